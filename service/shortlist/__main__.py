@@ -1,0 +1,3 @@
+from shortlist.cli.app import main
+
+main()

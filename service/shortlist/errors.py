@@ -1,0 +1,47 @@
+"""The failures that callers and operators are told about."""
+
+
+class ShortlistError(Exception):
+    """A failure whose message is written for the user."""
+
+
+class InvalidRequest(ShortlistError):
+    """A request that can never succeed. `field` is its path in the proto."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(field, problem)
+        self.field = field
+        # A status travels in HTTP/2 trailers, which clients cap at a few kilobytes.
+        self.problem = shorten(problem, 500)
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}"
+
+
+class Unauthenticated(ShortlistError):
+    """The call carries no token that the server knows."""
+
+
+class Overloaded(ShortlistError):
+    """The queue is full."""
+
+
+class Unavailable(ShortlistError):
+    """The server is loading, draining, or has lost its engine."""
+
+
+class SetupError(ShortlistError):
+    """A model, file or option that the command cannot start with."""
+
+
+class MaskError(ShortlistError):
+    """A constraint cannot say which tokens come next. It ends one branch of one request."""
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def require_at_most(field: str, value: int, limit: int, unit: str) -> None:
+    if value > limit:
+        raise InvalidRequest(field, f"has {value} {unit}; the limit is {limit}")

@@ -1,0 +1,120 @@
+"""What a caller gets back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from shortlist.limits import Capacity
+from shortlist.types.request import Method
+
+
+class Finish(Enum):
+    STOP = auto()
+    LENGTH = auto()
+    PRUNED = auto()
+    ERROR = auto()
+
+
+class Replay(Enum):
+    EXACT = auto()
+    BEST_EFFORT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    piece: bytes
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    logprob: float
+    perplexity: float
+    self_certainty: float
+    constraint_logprob: float
+    score: float | None = None
+    agreement: float | None = None
+
+
+@dataclass(frozen=True)
+class Field:
+    path: str
+    agreement: float | None
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    index: int
+    text: str
+    reasoning: str
+    seed: int | None
+    finish_reason: Finish
+    invalid_reason: str
+    token_count: int
+    scores: Scores
+    tokens: tuple[Token, ...]
+    captures: Mapping[str, str] = field(default_factory=dict)
+    fields: tuple[Field, ...] = ()
+
+    @property
+    def valid(self) -> bool:
+        return not self.invalid_reason
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    cached_prompt_tokens: int
+    completion_tokens: int
+    evaluated_tokens: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    queue: float
+    prompt: float
+    decode: float
+
+
+@dataclass(frozen=True)
+class Started:
+    n: int
+    seeds: tuple[int, ...]
+    fingerprint: str
+    replay: Replay
+
+
+@dataclass(frozen=True)
+class Delta:
+    index: int
+    text: str = ""
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    candidates: tuple[Candidate, ...]
+    ranking: tuple[int, ...]
+    seed: int | None
+    method: Method
+    fingerprint: str
+    replay: Replay
+    usage: Usage
+    timing: Timing
+
+    @property
+    def best(self) -> Candidate | None:
+        return self.candidates[self.ranking[0]] if self.ranking else None
+
+
+Event = Started | Delta | Candidate | Result
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    model: str
+    fingerprint: str
+    replay: Replay
+    capacity: Capacity
