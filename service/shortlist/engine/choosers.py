@@ -1,0 +1,122 @@
+"""Who decides a branch's next token: seeded draws, or a list of options to score."""
+
+import random
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Protocol
+
+import numpy as np
+
+from shortlist.engine.prediction import Prediction, TokenIds
+from shortlist.engine.sampler import Sampler
+from shortlist.errors import MaskError
+from shortlist.types.constraint import Matcher
+from shortlist.types.request import Sampling
+
+
+@dataclass(frozen=True)
+class Pick:
+    token: int
+    log_mass_allowed: float
+    chooser: "Chooser"
+    """For the candidates that picked this token."""
+
+
+class Chooser(Protocol):
+    @property
+    def indexes(self) -> Sequence[int]: ...
+
+    def choose(self, prediction: Prediction) -> list[Pick]:
+        """Divides the candidates by their next token. This chooser is spent afterwards."""
+
+    def begin_answer(self) -> None:
+        """Called once: at the start, or after the reasoning."""
+
+    def run_ahead(self, picked: int | None) -> tuple[list[int], bool]:
+        """Moves past a pick and the tokens it forces. Returns those, and whether they end it."""
+
+
+class Draws:
+    """Candidates that share a sampler and a matcher. Only their random numbers are their own."""
+
+    def __init__(
+        self, members: Mapping[int, random.Random], sampler: Sampler, matcher: Matcher | None
+    ) -> None:
+        self.indexes = list(members)
+        self._members = members
+        self._sampler = sampler
+        self._matcher = matcher
+        self._answering = False
+
+    @classmethod
+    def start(cls, seeds: Sequence[int], sampling: Sampling, matcher: Matcher | None) -> "Draws":
+        members = {index: random.Random(seed) for index, seed in enumerate(seeds)}
+        return cls(members, Sampler.start(sampling), matcher)
+
+    def choose(self, prediction: Prediction) -> list[Pick]:
+        allowed = self._allowed(len(prediction.logits))
+        distribution = self._sampler.distribution(prediction.logits, allowed)
+        groups: defaultdict[tuple[int, float], dict[int, random.Random]] = defaultdict(dict)
+        for index, generator in self._members.items():
+            groups[distribution.draw(generator.random())][index] = generator
+        log_mass = 0.0 if allowed is None else prediction.log_mass(allowed)
+        picks: list[Pick] = []
+        for (token, probability), members in groups.items():
+            matcher = self._matcher.copy() if picks and self._matcher else self._matcher
+            chooser = Draws(members, self._sampler.after_draw(token, probability), matcher)
+            chooser._answering = self._answering
+            picks.append(Pick(token, log_mass, chooser))
+        return picks
+
+    def begin_answer(self) -> None:
+        self._answering = True
+        # An answer should repeat the conclusion of its reasoning, so the penalties start afresh.
+        self._sampler = Sampler.start(self._sampler.settings)
+
+    def run_ahead(self, picked: int | None) -> tuple[list[int], bool]:
+        if self._matcher is None:
+            return [], False
+        if picked is not None:
+            self._matcher.advance(picked)
+        forced = self._matcher.forced()
+        for token in forced:
+            self._matcher.advance(token)
+        self._sampler = self._sampler.after_forced(forced)
+        return forced, self._matcher.is_complete()
+
+    def _allowed(self, vocabulary_size: int) -> TokenIds | None:
+        if self._matcher is None or not self._answering:
+            return None
+        bits = np.frombuffer(self._matcher.allowed(), np.uint8)
+        mask = np.unpackbits(bits, count=vocabulary_size, bitorder="little").view(np.bool_)
+        if not len(allowed := np.flatnonzero(mask)):
+            raise MaskError("no token can continue this text")
+        return allowed
+
+
+class Options:
+    """Candidates whose tokens are given. Each ends with the likeliest of the end tokens."""
+
+    def __init__(self, rest: Mapping[int, Sequence[int]], end_tokens: Sequence[int]) -> None:
+        self.indexes = list(rest)
+        self._rest = rest
+        self._end_tokens = end_tokens
+
+    def choose(self, prediction: Prediction) -> list[Pick]:
+        end = max(self._end_tokens, key=prediction.logprob)
+        groups: defaultdict[int, dict[int, Sequence[int]]] = defaultdict(dict)
+        for index, tokens in self._rest.items():
+            groups[tokens[0] if tokens else end][index] = tokens[1:]
+        log_mass = prediction.log_mass(np.array(list(groups)))
+        return [Pick(t, log_mass, Options(rest, self._end_tokens)) for t, rest in groups.items()]
+
+    def begin_answer(self) -> None:
+        pass
+
+    def run_ahead(self, picked: int | None) -> tuple[list[int], bool]:
+        columns = zip(*self._rest.values(), strict=False)
+        shared = [column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns)]
+        self._rest = {index: tokens[len(shared) :] for index, tokens in self._rest.items()}
+        return shared, False

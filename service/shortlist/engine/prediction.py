@@ -1,0 +1,34 @@
+"""The raw model's distribution over the next token, which all scores come from."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.model.protocol import Logits
+
+TokenIds = NDArray[np.intp]
+_FLOOR = -1e4  # Stands in for the -inf of a suppressed token, so that scores stay finite.
+
+
+class Prediction:
+    def __init__(self, logits: Logits) -> None:
+        mean = float(logits.mean())
+        if not math.isfinite(mean):
+            logits = np.maximum(logits, _FLOOR)
+            if not math.isfinite(mean := float(logits.mean())):
+                raise FloatingPointError("the model gave logits that are not numbers")
+        self.logits = logits
+        self._log_total = _log_sum_exp(logits)
+        self.certainty = self._log_total - mean - math.log(len(logits))
+
+    def logprob(self, token: int) -> float:
+        return float(self.logits[token]) - self._log_total
+
+    def log_mass(self, tokens: TokenIds) -> float:
+        return min(0.0, _log_sum_exp(self.logits[tokens]) - self._log_total)
+
+
+def _log_sum_exp(logits: Logits) -> float:
+    peak = logits.max()
+    return float(peak) + math.log(float(np.exp(logits - peak).sum()))

@@ -1,0 +1,98 @@
+"""From logits to the distribution that candidates draw from."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.engine.prediction import TokenIds
+from shortlist.model.protocol import Logits
+from shortlist.types.request import Sampling
+
+Weights = NDArray[np.float64]
+
+
+class Distribution:
+    def __init__(self, tokens: TokenIds | None, weights: Weights) -> None:
+        """With no `tokens`, the weights cover the whole vocabulary."""
+        self._tokens = tokens
+        self._weights = weights
+        self._cumulative = np.cumsum(weights)
+
+    def draw(self, uniform: float) -> tuple[int, float]:
+        """The token at `uniform` in [0, 1), and its probability."""
+        total = self._cumulative[-1]
+        place = int(np.searchsorted(self._cumulative, uniform * total, side="right"))
+        token = place if self._tokens is None else int(self._tokens[place])
+        return token, float(self._weights[place] / total)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """All that sampling remembers follows from the tokens so far, so a branch can share it."""
+
+    settings: Sampling
+    history: tuple[int, ...] = ()
+    mu: float = 0.0
+    """Mirostat's ceiling on surprise, in bits."""
+
+    @classmethod
+    def start(cls, settings: Sampling) -> Self:
+        return cls(settings, mu=2 * settings.mirostat.tau if settings.mirostat else 0.0)
+
+    def after_forced(self, tokens: Sequence[int]) -> Self:
+        return replace(self, history=(*self.history, *tokens))
+
+    def after_draw(self, token: int, probability: float) -> Self:
+        mu = self.mu
+        if mirostat := self.settings.mirostat:
+            mu -= mirostat.eta * (-math.log2(probability) - mirostat.tau)
+        return replace(self, history=(*self.history, token), mu=mu)
+
+    def distribution(self, logits: Logits, allowed: TokenIds | None) -> Distribution:
+        scores = self._penalise(logits.astype(np.float64))
+        if allowed is not None:
+            scores = scores[allowed]
+        if self.settings.temperature == 0:
+            best = np.argmax(scores, keepdims=True)
+            return Distribution(best if allowed is None else allowed[best], np.ones(1))
+        scores -= scores.max()
+        with np.errstate(over="ignore"):  # A tiny temperature sends the losers to -inf: right.
+            scores /= self.settings.temperature
+        return Distribution(allowed, self._truncate(np.exp(scores, out=scores)))
+
+    def _penalise(self, scores: Weights) -> Weights:
+        settings = self.settings
+        if settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty:
+            counts = Counter(self.history)
+            seen = scores[list(counts)]
+            seen *= np.where(seen > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
+            seen -= settings.frequency_penalty * np.array(list(counts.values()))
+            scores[list(counts)] = seen - settings.presence_penalty
+        return scores
+
+    def _truncate(self, weights: Weights) -> Weights:
+        """Zeroes the tokens that the settings rule out. The likeliest has weight 1, and stays."""
+        settings = self.settings
+        if settings.mirostat:
+            weights[weights < min(1.0, weights.sum() * 2 ** -max(self.mu, 0.0))] = 0
+        if 0 < settings.top_k < len(weights):
+            _keep_likeliest(weights, settings.top_k)
+        if settings.top_p < 1:
+            mass = np.cumsum(np.sort(weights)[::-1])
+            _keep_likeliest(weights, int(np.searchsorted(mass, settings.top_p * mass[-1])) + 1)
+        if settings.min_p:
+            weights[weights < settings.min_p] = 0
+        return weights
+
+
+def _keep_likeliest(weights: Weights, count: int) -> None:
+    """Among equals, the lowest tokens stay."""
+    least = np.partition(weights, -count)[-count]
+    room_for_equals = count - np.count_nonzero(weights > least)
+    weights[np.flatnonzero(weights == least)[room_for_equals:]] = 0
+    weights[weights < least] = 0

@@ -1,0 +1,72 @@
+"""What the engine is given, and what it reports."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from shortlist.types.constraint import Matcher
+from shortlist.types.pruning import Pruner
+from shortlist.types.request import Sampling
+from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
+
+
+@dataclass(frozen=True)
+class Thinking:
+    max_tokens: int
+    closer: str
+    closer_tokens: Sequence[int]
+    gap_tokens: Sequence[int]
+    """What stands between the closer and the answer."""
+
+    @property
+    def cells(self) -> int:
+        return self.max_tokens + len(self.closer_tokens) + len(self.gap_tokens)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A validated request: its `cells` fit the model."""
+
+    prompt: Sequence[int]
+    max_tokens: int
+    seeds: Sequence[int] = ()
+    """One for each candidate to sample."""
+    options: Sequence[Sequence[int]] = ()
+    """In place of seeds: the tokens of each candidate to score."""
+    sampling: Sampling = Sampling()  # noqa: RUF009 - it is frozen
+    matcher: Matcher | None = None
+    stop: Sequence[str] = ()
+    thinking: Thinking | None = None
+    pruner: Pruner | None = None
+    tenant: str = ""
+    stream: bool = False
+
+    @property
+    def cells(self) -> int:
+        """The most that the prompt and one candidate can occupy."""
+        return len(self.prompt) + self.max_tokens + (self.thinking.cells if self.thinking else 0)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Finished candidates with the same tokens, not yet judged."""
+
+    indexes: Sequence[int]
+    text: str
+    reasoning: str
+    finish: Finish
+    error: str
+    tokens: tuple[Token, ...]
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Done:
+    usage: Usage
+    timing: Timing
+
+
+Report = Delta | Draft | Done | Exception
+"""Done or an exception is a task's last."""
+
+Listener = Callable[[Sequence[Report]], object]
+"""Called on the engine's thread with one step's reports. It must not block."""

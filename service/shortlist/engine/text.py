@@ -1,0 +1,37 @@
+"""Turns a stream of token bytes into text that can be sent and never taken back."""
+
+import codecs
+from collections.abc import Sequence
+
+
+class TextStream:
+    """Holds back half a character, and whatever may yet become a stop string."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.text = ""
+        self.stopped = False
+        self._stops = stops
+        self._undecoded = b""
+        self._held = ""
+
+    def add(self, piece: bytes, *, last: bool = False) -> None:
+        data = self._undecoded + piece
+        decoded, used = codecs.utf_8_decode(data, "replace", last)
+        self._undecoded = data[used:]
+        pending = self._held + decoded
+        if hits := [at for stop in self._stops if (at := pending.find(stop)) >= 0]:
+            self.text += pending[: min(hits)]
+            self.stopped, self._held, self._undecoded = True, "", b""
+            return
+        safe = len(pending) if last else self._start_of_possible_stop(pending)
+        self.text += pending[:safe]
+        self._held = pending[safe:]
+
+    def close(self) -> None:
+        self.add(b"", last=True)
+
+    def _start_of_possible_stop(self, text: str) -> int:
+        starts = (
+            at for at in range(len(text)) if any(s.startswith(text[at:]) for s in self._stops)
+        )
+        return next(starts, len(text))

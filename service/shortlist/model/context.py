@@ -1,0 +1,137 @@
+"""A llama.cpp context with the stock kernels: the Model for `--replay fast`."""
+
+import ctypes
+from collections.abc import Sequence
+from itertools import count, islice
+
+import llama_cpp as llama
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.errors import SetupError
+from shortlist.model.protocol import BulkReader, Logits, Span, State
+from shortlist.model.weights import Weights, native_error
+
+_BATCH = 256
+
+
+def pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
+    return (ctypes.c_uint8 * len(data)).from_buffer(data.data)
+
+
+class Context:
+    max_rows = _BATCH
+    spare_cells = 0
+    spare_sequences = 0
+
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        cells: int,
+        sequences: int,
+        threads: int,
+        flash_attention: bool | None = None,
+    ) -> None:
+        self.weights = weights
+        self.cells = cells
+        self.sequences = sequences
+        self.threads = threads
+        self.can_trim = weights.keeps_every_token
+        params = llama.llama_context_default_params()
+        params.n_ctx = cells + self.spare_cells
+        params.n_seq_max = sequences + self.spare_sequences
+        params.n_batch = params.n_ubatch = _BATCH
+        params.n_threads = params.n_threads_batch = threads
+        params.kv_unified = True  # Without it, a fork copies the cache instead of sharing it.
+        params.swa_full = True
+        params.no_perf = True
+        params.flash_attn_type = {
+            None: llama.LLAMA_FLASH_ATTN_TYPE_AUTO,
+            True: llama.LLAMA_FLASH_ATTN_TYPE_ENABLED,
+            False: llama.LLAMA_FLASH_ATTN_TYPE_DISABLED,
+        }[flash_attention]
+        pointer = llama.llama_init_from_model(weights.pointer, params)
+        if not pointer:
+            raise SetupError(f"cannot make a context of {cells} tokens: {native_error()}")
+        self._pointer = pointer
+        memory = llama.llama_get_memory(pointer)
+        if not memory:
+            raise SetupError("this model cannot generate text: it keeps no state between tokens")
+        self._memory = memory
+        self._batch = llama.llama_batch_init(_BATCH, 0, 1)
+        self._vocabulary_size = len(weights.vocabulary.pieces)
+        # llama.cpp does not say how full it is, so each cell gets a serial number here.
+        self._serials = count()
+        self._held: dict[int, list[int]] = {}
+
+    def close(self) -> None:
+        llama.llama_batch_free(self._batch)
+        llama.llama_free(self._pointer)
+
+    def cells_in_use(self) -> int:
+        return len(set().union(*self._held.values()))
+
+    def has_room(self, cells: int) -> bool:
+        unshared = sum(map(len, self._held.values()))
+        return unshared + cells <= self.cells or self.cells_in_use() + cells <= self.cells
+
+    def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
+        batch, row, wanted = self._batch, 0, []
+        for span in spans:
+            start = self._extend(span.sequence, len(span.tokens))
+            for offset, token in enumerate(span.tokens):
+                batch.token[row] = token
+                batch.pos[row] = start + offset
+                batch.n_seq_id[row] = 1
+                batch.seq_id[row][0] = span.sequence
+                batch.logits[row] = offset >= len(span.tokens) - span.outputs
+                if batch.logits[row]:
+                    wanted.append(row)
+                row += 1
+        batch.n_tokens = row
+        if status := llama.llama_decode(self._pointer, batch):
+            raise RuntimeError(f"llama_decode returned {status}: {native_error()}")
+        return [self._logits(row) for row in wanted]
+
+    def fork(self, source: int, target: int) -> None:
+        llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+        self._held[target] = self._held[source].copy()
+
+    def free(self, sequence: int) -> None:
+        llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
+        self._held.pop(sequence, None)
+
+    def save(self, sequence: int) -> State:
+        data = np.empty(llama.llama_state_seq_get_size(self._pointer, sequence), np.uint8)
+        if not llama.llama_state_seq_get_data(self._pointer, pointer_to(data), len(data), sequence):
+            raise RuntimeError(f"cannot save a sequence: {native_error()}")
+        return State(data, len(self._held[sequence]))
+
+    def restore(self, sequence: int, state: State, length: int) -> None:
+        data = state.data
+        if not llama.llama_state_seq_set_data(self._pointer, pointer_to(data), len(data), sequence):
+            raise RuntimeError(f"cannot restore a sequence: {native_error()}")
+        self._extend(sequence, state.length)
+        if length < state.length:
+            self.trim(sequence, length)
+
+    def trim(self, sequence: int, length: int) -> None:
+        llama.llama_memory_seq_rm(self._memory, sequence, length, -1)
+        del self._held[sequence][length:]
+
+    def bulk_length(self, prompt_length: int) -> int:
+        return 0
+
+    def read_bulk(self, tokens: Sequence[int], state: State | None, length: int) -> BulkReader:
+        raise AssertionError("with the stock kernels, no prompt has a bulk")
+
+    def _extend(self, sequence: int, cells: int) -> int:
+        """Notes new cells, and returns the position of the first."""
+        held = self._held.setdefault(sequence, [])
+        held.extend(islice(self._serials, cells))
+        return len(held) - cells
+
+    def _logits(self, row: int) -> Logits:
+        pointer = llama.llama_get_logits_ith(self._pointer, row)
+        return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))

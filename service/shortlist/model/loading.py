@@ -1,0 +1,80 @@
+"""From a model reference and settings to everything that the engine and the pipeline need."""
+
+import hashlib
+import json
+import platform
+import re
+from dataclasses import dataclass
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+
+from shortlist.model.context import Context
+from shortlist.model.exact import ExactContext
+from shortlist.model.locate import locate, parts_of
+from shortlist.model.probe import replays_exactly
+from shortlist.model.prompt import Prompter
+from shortlist.model.weights import Weights, cpu_features
+from shortlist.types.response import Replay
+
+_LIBRARIES_THAT_SHAPE_OUTPUT = (
+    "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
+    "cel-expr-python"
+)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    reference: str
+    context: int
+    sequences: int
+    threads: int
+    gpu_layers: int
+    exact: bool
+    template_date: date
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    name: str
+    context: Context
+    prompter: Prompter
+    context_tokens: int
+    """The most tokens in one sequence: the cache's size, or what the model was trained for."""
+    replay: Replay
+    fingerprint: str
+
+
+def load(settings: ModelSettings) -> LoadedModel:
+    path = locate(settings.reference)
+    weights = Weights(path, exact=settings.exact, gpu_layers=settings.gpu_layers)
+    exact = settings.exact and replays_exactly(weights, settings.threads)
+    context = (ExactContext if exact else Context)(
+        weights, cells=settings.context, sequences=settings.sequences, threads=settings.threads
+    )
+    context_tokens = min(settings.context, weights.trained_context or settings.context)
+    shaping = [context_tokens, settings.exact, exact, weights.on_gpu, str(settings.template_date)]
+    return LoadedModel(
+        name=re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path.name),
+        context=context,
+        prompter=Prompter(
+            weights.vocabulary,
+            weights.chat_template,
+            weights.template_tokens,
+            settings.template_date,
+        ),
+        context_tokens=context_tokens,
+        replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
+        fingerprint=_fingerprint(path, shaping),
+    )
+
+
+def _fingerprint(path: Path, settings: object) -> str:
+    """The chat template is inside the weights' file, so their hash covers it."""
+    hashes = []
+    for part in parts_of(path):
+        with part.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
+    facts = [hashes, versions, platform.machine(), platform.libc_ver(), cpu_features(), settings]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,84 @@
+"""The model as the engine sees it: sequences of tokens that can be extended, forked and saved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A sequence's share of the model's cache, copied to host memory."""
+
+    data: NDArray[np.uint8]
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Tokens to append to one sequence."""
+
+    sequence: int
+    tokens: Sequence[int]
+    outputs: int
+    """How many of the last tokens need their logits."""
+
+
+class BulkReader(Protocol):
+    """Reads the bulk of one prompt apart from the live sequences."""
+
+    def read(self, *, brief: bool) -> State | None:
+        """Reads one chunk, a small one if `brief`. Returns the state after the last."""
+
+    def close(self) -> None: ...
+
+
+class Model(Protocol):
+    """Used from one thread only."""
+
+    @property
+    def cells(self) -> int:
+        """How many tokens the sequences can hold together. Forks share their common ones."""
+
+    @property
+    def sequences(self) -> int:
+        """Sequences are numbered from 0 up to this."""
+
+    @property
+    def max_rows(self) -> int:
+        """The most tokens in one decode."""
+
+    @property
+    def can_trim(self) -> bool:
+        """Whether a saved state also serves any prefix of its tokens."""
+
+    def has_room(self, cells: int) -> bool: ...
+
+    def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
+        """Returns the logits asked for, in order. They are valid until the next decode."""
+
+    def fork(self, source: int, target: int) -> None: ...
+
+    def free(self, sequence: int) -> None: ...
+
+    def save(self, sequence: int) -> State: ...
+
+    def restore(self, sequence: int, state: State, length: int) -> None:
+        """Fills an empty sequence with the first `length` tokens of a saved one.
+
+        It needs room for all of the saved one.
+        """
+
+    def bulk_length(self, prompt_length: int) -> int:
+        """How much of a prompt must go through `read_bulk` instead of `decode`.
+
+        The two round differently, so a saved token serves another prompt only if it falls on the
+        same side of this line in both.
+        """
+
+    def read_bulk(self, tokens: Sequence[int], state: State | None, length: int) -> BulkReader:
+        """Starts on `tokens`, of which `state` already holds the first `length`."""

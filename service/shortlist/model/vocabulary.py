@@ -1,0 +1,54 @@
+"""A model's tokens, as the rest of the service sees them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+class Tokenizer(Protocol):
+    def __call__(self, text: str, /, *, parse_control: bool = False) -> list[int]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    pieces: Sequence[bytes]
+    """Each token's bytes. A control token has none."""
+    end_tokens: tuple[int, ...]
+    tokenize: Tokenizer
+    """Tokenizes from the start of a text, where some tokenizers put a space in front."""
+    controls: Mapping[str, int] = field(default_factory=dict)
+    """The control tokens, by spelling."""
+    bos: int | None = None
+    """The token that every prompt starts with, if the model wants one."""
+
+    def spell(self, text: str) -> list[int]:
+        """Tokens for exactly `text`, as the continuation of something."""
+        tokens = self.tokenize(text)
+        if self.join(tokens) == text.encode():
+            return tokens
+        # The tokenizer put a space in front. Let it do that to a newline instead.
+        tokens = self.tokenize(f"\n{text}")
+        while len(self.join(tokens)) > len(text.encode()):
+            del tokens[0]
+        return tokens
+
+    def join(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(self.pieces[token] for token in tokens)
+
+
+def longest_match_vocabulary(pieces: Sequence[bytes], end_tokens: tuple[int, ...]) -> Vocabulary:
+    """A vocabulary that needs no model: it tokenizes by always taking the longest piece."""
+    token_of: Callable[[bytes], int | None] = {p: t for t, p in enumerate(pieces) if p}.get
+    longest = max(map(len, pieces))
+
+    def tokenize(text: str, /, *, parse_control: bool = False) -> list[int]:
+        data, tokens, start = text.encode(), [], 0
+        while start < len(data):
+            for end in range(min(len(data), start + longest), start, -1):
+                if (token := token_of(data[start:end])) is not None:
+                    tokens.append(token)
+                    break
+            start = end
+        return tokens
+
+    return Vocabulary(pieces, end_tokens, tokenize)

@@ -1,0 +1,123 @@
+"""A GGUF file loaded by llama.cpp."""
+
+import ctypes
+import os
+from collections import deque
+from functools import cached_property
+from pathlib import Path
+
+import llama_cpp as llama
+
+from shortlist.errors import SetupError
+from shortlist.model.vocabulary import Vocabulary
+
+_GGML_LOG_ERROR = 4
+_errors: deque[str] = deque(maxlen=8)
+
+
+@llama.llama_log_callback  # type: ignore[untyped-decorator]
+def _keep_errors(level: int, text: bytes, _: ctypes.c_void_p) -> None:
+    if level == _GGML_LOG_ERROR:
+        _errors.append(" ".join(text.decode(errors="replace").split()))
+
+
+def native_error() -> str:
+    """The first error that llama.cpp has logged since the last call, which is the cause."""
+    cause = _errors[0] if _errors else "llama.cpp gave no reason"
+    _errors.clear()
+    return cause
+
+
+def cpu_features() -> str:
+    return str(llama.llama_print_system_info().decode())
+
+
+class Weights:
+    def __init__(
+        self, path: Path, *, exact: bool = False, gpu_layers: int = 0, vocab_only: bool = False
+    ) -> None:
+        """With `exact`, only kernels that round alike at every batch size are used."""
+        if exact:
+            # K-quants otherwise change kernel with the batch. llama.cpp reads this once a process.
+            os.environ["GGML_CPU_TILED_MM"] = "0"
+        llama.llama_log_set(_keep_errors, ctypes.c_void_p())
+        llama.llama_backend_init()
+        params = llama.llama_model_default_params()
+        params.n_gpu_layers = gpu_layers
+        params.use_extra_bufts = not exact
+        params.vocab_only = vocab_only
+        _errors.clear()
+        pointer = llama.llama_model_load_from_file(os.fsencode(path), params)
+        if not pointer:
+            raise SetupError(f"cannot load {path}: {native_error()}")
+        self.pointer = pointer
+        self.on_gpu = gpu_layers != 0 and bool(llama.llama_supports_gpu_offload())
+        vocab = llama.llama_model_get_vocab(pointer)
+        if not vocab or llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_NONE:
+            raise SetupError(f"cannot load {path}: it has no tokenizer")
+        self._vocab = vocab
+        if llama.llama_model_has_encoder(pointer) or not self.vocabulary.end_tokens:
+            raise SetupError(f"cannot use {path}: it is not a decoder-only language model")
+
+    def close(self) -> None:
+        llama.llama_model_free(self.pointer)
+
+    @property
+    def trained_context(self) -> int:
+        return llama.llama_model_n_ctx_train(self.pointer)
+
+    @property
+    def keeps_every_token(self) -> bool:
+        """False for recurrent, hybrid and sliding-window models, whose state forgets."""
+        return not (
+            llama.llama_model_is_recurrent(self.pointer)
+            or llama.llama_model_is_hybrid(self.pointer)
+            or llama.llama_model_n_swa(self.pointer)
+        )
+
+    @property
+    def chat_template(self) -> str | None:
+        template = llama.llama_model_chat_template(self.pointer, None)
+        return template.decode(errors="replace") if template else None
+
+    @property
+    def template_tokens(self) -> dict[str, str]:
+        """The spellings that chat templates refer to."""
+        tokens = {
+            "bos_token": llama.llama_vocab_bos(self._vocab),
+            "eos_token": llama.llama_vocab_eos(self._vocab),
+        }
+        return {name: self._spelling(token) if token >= 0 else "" for name, token in tokens.items()}
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        vocab = self._vocab
+        tokens = range(llama.llama_vocab_n_tokens(vocab))
+        ends = tuple(token for token in tokens if llama.llama_vocab_is_eog(vocab, token))
+        hidden = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+        controls = {t for t in tokens if llama.llama_vocab_get_attr(vocab, t) & hidden} | {*ends}
+        buffer = ctypes.create_string_buffer(1 << 16)
+
+        def piece(token: int) -> bytes:
+            size = llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
+            return ctypes.string_at(buffer, size)
+
+        return Vocabulary(
+            pieces=[b"" if token in controls else piece(token) for token in tokens],
+            end_tokens=ends,
+            tokenize=self._tokenize,
+            controls={text: token for token in controls if (text := self._spelling(token))},
+            bos=llama.llama_vocab_bos(vocab) if llama.llama_vocab_get_add_bos(vocab) else None,
+        )
+
+    def _spelling(self, token: int) -> str:
+        return llama.llama_vocab_get_text(self._vocab, token).decode(errors="replace")
+
+    def _tokenize(self, text: str, /, *, parse_control: bool = False) -> list[int]:
+        data = text.encode()
+        # At worst a token a byte, and a space in front of each run between control tokens.
+        tokens = (llama.llama_token * (2 * len(data) + 8))()
+        count = llama.llama_tokenize(
+            self._vocab, data, len(data), tokens, len(tokens), False, parse_control
+        )
+        return list(tokens[:count])
