@@ -1,0 +1,144 @@
+// Package shortlist is the client of Shortlist, a gRPC service that samples N candidates from one
+// prompt and returns the best valid one. The messages are in [shortlist/shortlistv1].
+//
+// A call fails with an [*Error]. Its context's deadline covers all of its retries.
+package shortlist
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"math"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/status"
+
+	"shortlist/shortlistv1"
+)
+
+const defaultAddress = "127.0.0.1:50051"
+
+// Calls fail at once while gRPC waits to reconnect. Its default wait, 1 s growing to 2 min, would
+// spend every retry on a server that is already back.
+var promptReconnect = grpc.ConnectParams{
+	Backoff: backoff.Config{
+		BaseDelay: firstBackoff, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second,
+	},
+	MinConnectTimeout: 20 * time.Second,
+}
+
+// Client is a connection to a Shortlist server. It is safe for concurrent use.
+type Client struct {
+	conn *grpc.ClientConn
+	stub shortlistv1.ShortlistServiceClient
+	settings
+}
+
+// New returns a client of the server at address, or at 127.0.0.1:50051 if address is empty.
+// It connects on the first call.
+func New(address string, options ...Option) (*Client, error) {
+	settings, err := newSettings(options)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := grpc.NewClient(
+		cmp.Or(address, defaultAddress),
+		grpc.WithTransportCredentials(settings.transport),
+		grpc.WithConnectParams(promptReconnect),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt)),
+	)
+	if err != nil {
+		return nil, fmt.Errorf("shortlist: %w", err)
+	}
+	return &Client{conn, shortlistv1.NewShortlistServiceClient(conn), settings}, nil
+}
+
+// Close closes the connection, which ends the calls in flight.
+func (c *Client) Close() error {
+	return c.conn.Close()
+}
+
+// Generate returns when every candidate has finished. A response always has Best: if no candidate
+// is valid, the error is a [*NoValidCandidateError].
+func (c *Client) Generate(
+	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
+) (*shortlistv1.GenerateResponse, error) {
+	response, err := unary(ctx, c, c.stub.Generate, request, options)
+	if err != nil {
+		return nil, err
+	}
+	if response.Best == nil {
+		return nil, newNoValidCandidateError(response)
+	}
+	return response, nil
+}
+
+// Stream yields the events of one generation. Ranging over it makes the call, leaving the loop
+// cancels it, and an error ends it. If no candidate is valid, the result event has no Best.
+func (c *Client) Stream(
+	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
+) iter.Seq2[*shortlistv1.StreamGenerateResponse, error] {
+	return func(yield func(*shortlistv1.StreamGenerateResponse, error) bool) {
+		ctx, cancel := context.WithCancel(c.withMetadata(ctx, options))
+		defer cancel()
+
+		// Only the first event is retried: a later restart would repeat what the caller has seen.
+		var stream shortlistv1.ShortlistService_StreamGenerateClient
+		var event *shortlistv1.StreamGenerateResponse
+		err := retry(ctx, c.retries, func() (err error) {
+			if stream, err = c.stub.StreamGenerate(ctx, request); err == nil {
+				event, err = stream.Recv()
+			}
+			return err
+		})
+		for err == nil {
+			if !yield(event, nil) {
+				return
+			}
+			// Recv alone would go on to deliver the events that are already buffered.
+			if err = status.FromContextError(ctx.Err()).Err(); err == nil {
+				event, err = stream.Recv()
+			}
+		}
+		if err != io.EOF {
+			yield(nil, fromStatus(err))
+		}
+	}
+}
+
+// CheckConstraint compiles a constraint without generating, and says what no mask enforces.
+func (c *Client) CheckConstraint(
+	ctx context.Context, request *shortlistv1.CheckConstraintRequest, options ...CallOption,
+) (*shortlistv1.CheckConstraintResponse, error) {
+	return unary(ctx, c, c.stub.CheckConstraint, request, options)
+}
+
+// ServerInfo describes the model, the limits and the defaults.
+func (c *Client) ServerInfo(
+	ctx context.Context, options ...CallOption,
+) (*shortlistv1.GetServerInfoResponse, error) {
+	return unary(ctx, c, c.stub.GetServerInfo, &shortlistv1.GetServerInfoRequest{}, options)
+}
+
+func unary[Request, Response any](
+	ctx context.Context,
+	c *Client,
+	method func(context.Context, *Request, ...grpc.CallOption) (*Response, error),
+	request *Request,
+	options []CallOption,
+) (*Response, error) {
+	ctx = c.withMetadata(ctx, options)
+	var response *Response
+	err := retry(ctx, c.retries, func() (err error) {
+		response, err = method(ctx, request)
+		return err
+	})
+	if err != nil {
+		return nil, fromStatus(err)
+	}
+	return response, nil
+}

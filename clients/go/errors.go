@@ -1,0 +1,76 @@
+package shortlist
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"shortlist/shortlistv1"
+)
+
+// Error is a call that ended with a gRPC status other than OK.
+type Error struct {
+	Code codes.Code
+	// Message is the status message, as the server or the transport wrote it.
+	Message string
+	// Field is the request's field that the server refused, or empty if it named none.
+	Field string
+
+	status *status.Status
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("shortlist: %s: %s", e.Code, e.Message)
+}
+
+// GRPCStatus lets [status.Code] and [status.FromError] read the error, with all of its details.
+func (e *Error) GRPCStatus() *status.Status {
+	if e.status == nil {
+		return status.New(e.Code, e.Message)
+	}
+	return e.status
+}
+
+// Is lets [errors.Is] match [context.Canceled] and [context.DeadlineExceeded].
+func (e *Error) Is(target error) bool {
+	return e.Code == codes.Canceled && target == context.Canceled ||
+		e.Code == codes.DeadlineExceeded && target == context.DeadlineExceeded
+}
+
+func fromStatus(err error) *Error {
+	s := status.Convert(err)
+	return &Error{Code: s.Code(), Message: s.Message(), Field: refusedField(s), status: s}
+}
+
+func refusedField(s *status.Status) string {
+	for _, detail := range s.Details() {
+		if bad, ok := detail.(*errdetails.BadRequest); ok && len(bad.FieldViolations) > 0 {
+			return bad.FieldViolations[0].Field
+		}
+	}
+	return ""
+}
+
+// NoValidCandidateError is a [Client.Generate] that ran to its end with every candidate invalid.
+type NoValidCandidateError struct {
+	// Reasons has each candidate's InvalidReason, by index.
+	Reasons []string
+	// Response is the whole response, with the invalid candidates.
+	Response *shortlistv1.GenerateResponse
+}
+
+func (e *NoValidCandidateError) Error() string {
+	return "shortlist: no valid candidate: " + strings.Join(e.Reasons, "; ")
+}
+
+func newNoValidCandidateError(response *shortlistv1.GenerateResponse) *NoValidCandidateError {
+	reasons := make([]string, len(response.Candidates))
+	for i, candidate := range response.Candidates {
+		reasons[i] = candidate.InvalidReason
+	}
+	return &NoValidCandidateError{Reasons: reasons, Response: response}
+}

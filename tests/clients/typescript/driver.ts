@@ -1,0 +1,65 @@
+// The conformance driver: reads a plan as JSON on stdin, runs each case through the TypeScript
+// client, and prints a JSON array with one outcome a case.
+import { readFileSync } from "node:fs";
+import { json } from "node:stream/consumers";
+
+import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
+import { Client, NoValidCandidateError, ShortlistError } from "shortlist-client";
+import {
+  GenerateRequestSchema,
+  GenerateResponseSchema,
+  StreamGenerateResponseSchema,
+} from "shortlist-client/v1";
+
+interface Plan {
+  address: string;
+  token?: string;
+  ca?: string;
+  cert?: string;
+  key?: string;
+  retries?: number;
+  cases: Case[];
+}
+
+interface Case {
+  request: JsonValue;
+  mode: "unary" | "stream" | "cancel";
+  timeout?: number;
+  prefix?: string;
+}
+
+function open({ address, token, retries, ...files }: Plan): Client {
+  const [ca, cert, key] = [files.ca, files.cert, files.key].map((path) =>
+    path ? readFileSync(path) : undefined,
+  );
+  return new Client(address, { token, retries, tls: (ca ?? cert) && { ca, cert, key } });
+}
+
+async function run(client: Client, { request, mode, timeout = Infinity, prefix }: Case) {
+  const message = fromJson(GenerateRequestSchema, request);
+  const controller = new AbortController();
+  const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix };
+  try {
+    if (mode === "unary") {
+      return { response: toJson(GenerateResponseSchema, await client.generate(message, options)) };
+    }
+    const events = [];
+    for await (const response of client.stream(message, options)) {
+      events.push(toJson(StreamGenerateResponseSchema, response));
+      if (mode === "cancel" && response.event.case === "delta") controller.abort();
+    }
+    return { events };
+  } catch (error) {
+    if (error instanceof NoValidCandidateError) return { reasons: error.reasons };
+    if (!(error instanceof ShortlistError)) throw error;
+    if (controller.signal.aborted) return { code: error.code };
+    return { code: error.code, message: error.message, field: error.field };
+  }
+}
+
+const plan = (await json(process.stdin)) as Plan;
+const client = open(plan);
+const outcomes = [];
+for (const testCase of plan.cases) outcomes.push(await run(client, testCase));
+client.close();
+console.log(JSON.stringify(outcomes));
