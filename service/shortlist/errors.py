@@ -4,15 +4,21 @@
 class ShortlistError(Exception):
     """A failure whose message is written for the user."""
 
+    outcome = "internal"
+    """Its name in logs and metrics."""
+
 
 class InvalidRequest(ShortlistError):
     """A request that can never succeed. `field` is its path in the proto."""
+
+    outcome = "invalid"
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(field, problem)
         self.field = field
         # A status travels in HTTP/2 trailers, which clients cap at a few kilobytes.
-        self.problem = shorten(problem, 500)
+        clipped = problem.encode(errors="replace")[:600].decode(errors="ignore")
+        self.problem = clipped if len(clipped) == len(problem) else f"{clipped}..."
 
     def __str__(self) -> str:
         return f"{self.field}: {self.problem}"
@@ -21,13 +27,23 @@ class InvalidRequest(ShortlistError):
 class Unauthenticated(ShortlistError):
     """The call carries no token that the server knows."""
 
+    outcome = "unauthenticated"
+
 
 class Overloaded(ShortlistError):
     """The queue is full."""
 
+    outcome = "overloaded"
+
 
 class Unavailable(ShortlistError):
     """The server is loading, draining, or has lost its engine."""
+
+    outcome = "unavailable"
+
+
+class InternalError(ShortlistError):
+    """A fault of our own ended one call."""
 
 
 class SetupError(ShortlistError):

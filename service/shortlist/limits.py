@@ -14,7 +14,14 @@ MAX_CONSTRAINT_BYTES = 1 << 20
 MAX_CONSTRAINT_DEPTH = 100
 MAX_CONSTRAINT_RULES = 1500
 MAX_SOURCE_BYTES = 1 << 20
-MAX_SEED = 2**32 - 1
+MAX_TOP_LOGPROBS = 20
+
+# Seconds of CPU time, so that load on the machine does not change the outcome.
+COMPILE_SECONDS = 5.0
+KBNF_COMPILE_SECONDS = 1.0  # kbnf holds the GIL while it compiles, and so holds up every caller.
+MASK_SECONDS = 0.5
+VERDICT_SECONDS = 1.0
+SANDBOX_BYTES = 2 << 30
 
 DEFAULT_N = 1
 DEFAULT_MAX_TOKENS = 512

@@ -245,7 +245,9 @@ type GenerateRequest struct {
 	// If present, the model thinks freely first, and the constraint binds only the answer.
 	Reasoning *Reasoning `protobuf:"bytes,12,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	// How the valid candidates are ranked.
-	Selection     *Selection `protobuf:"bytes,13,opt,name=selection,proto3" json:"selection,omitempty"`
+	Selection *Selection `protobuf:"bytes,13,opt,name=selection,proto3" json:"selection,omitempty"`
+	// With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20.
+	TopLogprobs   int32 `protobuf:"varint,14,opt,name=top_logprobs,json=topLogprobs,proto3" json:"top_logprobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +382,13 @@ func (x *GenerateRequest) GetSelection() *Selection {
 		return x.Selection
 	}
 	return nil
+}
+
+func (x *GenerateRequest) GetTopLogprobs() int32 {
+	if x != nil {
+		return x.TopLogprobs
+	}
+	return 0
 }
 
 type isGenerateRequest_Prompt interface {
@@ -1761,7 +1770,10 @@ type Field struct {
 	// The share of valid candidates with this value here. Absent when Scores.agreement is.
 	Agreement *float64 `protobuf:"fixed64,2,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The sum of the logprobs of the tokens that spell the value.
-	Logprob       float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
+	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
+	// The two in one number from 0 to 1, to set a threshold on: agreement * exp(logprob), or
+	// exp(logprob) where agreement is absent.
+	Confidence    float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1817,6 +1829,13 @@ func (x *Field) GetLogprob() float64 {
 	return 0
 }
 
+func (x *Field) GetConfidence() float64 {
+	if x != nil {
+		return x.Confidence
+	}
+	return 0
+}
+
 // One token of an answer.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1825,7 +1844,9 @@ type Token struct {
 	// Its bytes, which may be part of a character. Empty for an end token.
 	Piece []byte `protobuf:"bytes,2,opt,name=piece,proto3" json:"piece,omitempty"`
 	// Its log probability under the raw model.
-	Logprob       float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
+	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
+	// The raw model's likeliest tokens at this place, if the request set `top_logprobs`.
+	Likeliest     []*Token `protobuf:"bytes,4,rep,name=likeliest,proto3" json:"likeliest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1879,6 +1900,13 @@ func (x *Token) GetLogprob() float64 {
 		return x.Logprob
 	}
 	return 0
+}
+
+func (x *Token) GetLikeliest() []*Token {
+	if x != nil {
+		return x.Likeliest
+	}
+	return nil
 }
 
 // Tokens counted for one request.
@@ -2537,9 +2565,11 @@ type Limits struct {
 	// Requests that generate at once.
 	MaxRunning int32 `protobuf:"varint,14,opt,name=max_running,json=maxRunning,proto3" json:"max_running,omitempty"`
 	// Requests that may wait besides.
-	MaxQueued     int32 `protobuf:"varint,15,opt,name=max_queued,json=maxQueued,proto3" json:"max_queued,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxQueued int32 `protobuf:"varint,15,opt,name=max_queued,json=maxQueued,proto3" json:"max_queued,omitempty"`
+	// Likeliest tokens listed at each place.
+	MaxTopLogprobs int32 `protobuf:"varint,16,opt,name=max_top_logprobs,json=maxTopLogprobs,proto3" json:"max_top_logprobs,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -2677,6 +2707,13 @@ func (x *Limits) GetMaxQueued() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxTopLogprobs() int32 {
+	if x != nil {
+		return x.MaxTopLogprobs
+	}
+	return 0
+}
+
 // What a request gets when it does not ask.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2763,7 +2800,7 @@ var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xa0\x04\n" +
+	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xc3\x04\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12(\n" +
 	"\x04chat\x18\x02 \x01(\v2\x12.shortlist.v1.ChatH\x00R\x04chat\x12\x11\n" +
@@ -2781,7 +2818,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	" \x01(\tH\x04R\x06source\x88\x01\x01\x12\x16\n" +
 	"\x06checks\x18\v \x03(\tR\x06checks\x125\n" +
 	"\treasoning\x18\f \x01(\v2\x17.shortlist.v1.ReasoningR\treasoning\x125\n" +
-	"\tselection\x18\r \x01(\v2\x17.shortlist.v1.SelectionR\tselectionB\b\n" +
+	"\tselection\x18\r \x01(\v2\x17.shortlist.v1.SelectionR\tselection\x12!\n" +
+	"\ftop_logprobs\x18\x0e \x01(\x05R\vtopLogprobsB\b\n" +
 	"\x06promptB\x04\n" +
 	"\x02_nB\r\n" +
 	"\v_max_tokensB\a\n" +
@@ -2909,17 +2947,21 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\tagreement\x18\x06 \x01(\x01H\x01R\tagreement\x88\x01\x01B\b\n" +
 	"\x06_scoreB\f\n" +
 	"\n" +
-	"_agreement\"f\n" +
+	"_agreement\"\x86\x01\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
 	"\tagreement\x18\x02 \x01(\x01H\x00R\tagreement\x88\x01\x01\x12\x18\n" +
-	"\alogprob\x18\x03 \x01(\x01R\alogprobB\f\n" +
+	"\alogprob\x18\x03 \x01(\x01R\alogprob\x12\x1e\n" +
 	"\n" +
-	"_agreement\"G\n" +
+	"confidence\x18\x04 \x01(\x01R\n" +
+	"confidenceB\f\n" +
+	"\n" +
+	"_agreement\"z\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
-	"\alogprob\x18\x03 \x01(\x01R\alogprob\"\xb6\x01\n" +
+	"\alogprob\x18\x03 \x01(\x01R\alogprob\x121\n" +
+	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\xb6\x01\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x05R\fpromptTokens\x120\n" +
 	"\x14cached_prompt_tokens\x18\x02 \x01(\x05R\x12cachedPromptTokens\x12+\n" +
@@ -2959,7 +3001,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06limits\x18\x03 \x01(\v2\x14.shortlist.v1.LimitsR\x06limits\x122\n" +
 	"\bdefaults\x18\x04 \x01(\v2\x16.shortlist.v1.DefaultsR\bdefaults\x12,\n" +
 	"\x06replay\x18\x05 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\tR\aversion\"\xc8\x04\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\"\xf2\x04\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -2980,7 +3022,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\vmax_running\x18\x0e \x01(\x05R\n" +
 	"maxRunning\x12\x1d\n" +
 	"\n" +
-	"max_queued\x18\x0f \x01(\x05R\tmaxQueued\"\xa5\x02\n" +
+	"max_queued\x18\x0f \x01(\x05R\tmaxQueued\x12(\n" +
+	"\x10max_top_logprobs\x18\x10 \x01(\x05R\x0emaxTopLogprobs\"\xa5\x02\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -3099,31 +3142,32 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	35, // 24: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
 	21, // 25: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
 	22, // 26: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	26, // 27: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	27, // 28: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	19, // 29: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	18, // 30: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	2,  // 31: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	8,  // 32: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	32, // 33: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	33, // 34: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 35: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	36, // 36: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	11, // 37: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 38: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 39: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 40: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	28, // 41: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	30, // 42: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	18, // 43: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	25, // 44: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	29, // 45: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	31, // 46: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	43, // [43:47] is the sub-list for method output_type
-	39, // [39:43] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	22, // 27: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	26, // 28: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	27, // 29: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	19, // 30: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	18, // 31: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	2,  // 32: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	8,  // 33: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	32, // 34: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	33, // 35: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 36: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	36, // 37: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	11, // 38: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 39: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 40: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 41: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	28, // 42: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	30, // 43: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	18, // 44: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	25, // 45: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	29, // 46: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	31, // 47: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	44, // [44:48] is the sub-list for method output_type
+	40, // [40:44] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }

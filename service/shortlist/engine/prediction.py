@@ -25,6 +25,12 @@ class Prediction:
     def logprob(self, token: int) -> float:
         return float(self.logits[token]) - self._log_total
 
+    def likeliest(self, count: int) -> list[int]:
+        if not count:
+            return []
+        tokens = np.argpartition(self.logits, -count)[-count:].tolist()
+        return sorted(tokens, key=lambda token: (-self.logits[token], token))
+
     def log_mass(self, tokens: TokenIds) -> float:
         return min(0.0, _log_sum_exp(self.logits[tokens]) - self._log_total)
 

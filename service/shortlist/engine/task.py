@@ -18,8 +18,12 @@ class Thinking:
     """What stands between the closer and the answer."""
 
     @property
+    def extra(self) -> int:
+        return len(self.closer_tokens) + len(self.gap_tokens)
+
+    @property
     def cells(self) -> int:
-        return self.max_tokens + len(self.closer_tokens) + len(self.gap_tokens)
+        return self.max_tokens + self.extra
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Task:
     pruner: Pruner | None = None
     tenant: str = ""
     stream: bool = False
+    top_logprobs: int = 0
 
     @property
     def cells(self) -> int:

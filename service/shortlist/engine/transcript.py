@@ -21,6 +21,7 @@ class Transcript:
         self.tokens: list[Token] = []
         self.logprob = 0.0
         self._pieces = pieces
+        self._top_logprobs = task.top_logprobs
         self._certainty = 0.0
         self._log_mass_allowed = 0.0
         self._reported = (0, 0)
@@ -38,7 +39,11 @@ class Transcript:
 
     def add_answer(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         logprob = prediction.logprob(token)
-        self.tokens.append(Token(token, self._pieces[token], logprob))
+        likeliest = tuple(
+            Token(other, self._pieces[other], prediction.logprob(other))
+            for other in prediction.likeliest(self._top_logprobs)
+        )
+        self.tokens.append(Token(token, self._pieces[token], logprob, likeliest))
         self.logprob += logprob
         self._certainty += prediction.certainty
         self._log_mass_allowed += log_mass_allowed

@@ -96,9 +96,7 @@ def _choose_gguf(names: Sequence[str], wanted: str, place: str) -> str | None:
     models = [
         name
         for name in names
-        if name.endswith(".gguf")
-        and "mmproj" not in name
-        and parts_of(Path(name))[0] == Path(name)
+        if name.endswith(".gguf") and "mmproj" not in name and parts_of(Path(name))[0] == Path(name)
     ]
     if not models:
         return None

@@ -106,7 +106,9 @@ class Prompter:
         if self._source is None:
             raise InvalidRequest("chat", "this model has no chat template; send a raw prompt")
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=["jinja2.ext.loopcontrols", _Generation],
         )
         environment.filters["tojson"] = _to_json
         return environment.from_string(self._source, {**self._globals, "raise_exception": _refuse})

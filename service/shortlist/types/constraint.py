@@ -70,6 +70,11 @@ class Template:
         return dict(self.slots)
 
 
+def slot_field(name: str) -> str:
+    """How an error names a slot."""
+    return f"constraint.template.slots[{name[:40]!r}]"
+
+
 Constraint = JsonSchema | Regex | Choices | Lark | Gbnf | Kbnf | Template
 
 

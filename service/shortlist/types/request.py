@@ -66,9 +66,10 @@ class Request:
     seed: int | None = None
     stop: tuple[str, ...] = ()
     token_logprobs: bool = False
+    top_logprobs: int = 0
     sampling: Sampling | None = None
     constraint: Constraint | None = None
     source: str | None = None
     checks: tuple[str, ...] = ()
     reasoning: Reasoning | None = None
-    selection: Selection = Selection()  # noqa: RUF009 - it is frozen
+    selection: Selection = Selection()

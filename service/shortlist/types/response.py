@@ -1,5 +1,6 @@
 """What a caller gets back."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -25,6 +26,7 @@ class Token:
     id: int
     piece: bytes
     logprob: float
+    likeliest: tuple["Token", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Field:
     path: str
     agreement: float | None
     logprob: float
+
+    @property
+    def confidence(self) -> float:
+        return (1.0 if self.agreement is None else self.agreement) * math.exp(self.logprob)
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,7 @@ class GenerateRequest(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
     SELECTION_FIELD_NUMBER: _builtins.int
+    TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one."""
     n: _builtins.int
@@ -160,6 +161,8 @@ class GenerateRequest(_message.Message):
     """Fills Candidate.tokens."""
     source: _builtins.str
     """What verbatim values and checks refer to. Default: the last user message, or the raw prompt."""
+    top_logprobs: _builtins.int
+    """With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20."""
     @_builtins.property
     def chat(self) -> Global___Chat:
         """A conversation, rendered by the model's own template. Its content is only ever text."""
@@ -204,10 +207,11 @@ class GenerateRequest(_message.Message):
         checks: _abc.Iterable[_builtins.str] | None = ...,
         reasoning: Global___Reasoning | None = ...,
         selection: Global___Selection | None = ...,
+        top_logprobs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_source", b"_source", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "source", b"source", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_source", b"_source", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "source", b"source", "stop", b"stop", "text", b"text", "token_logprobs", b"token_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_source", b"_source", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "source", b"source", "stop", b"stop", "text", b"text", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
@@ -959,22 +963,28 @@ class Field(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     AGREEMENT_FIELD_NUMBER: _builtins.int
     LOGPROB_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """A JSON pointer, or a slot's name."""
     agreement: _builtins.float
     """The share of valid candidates with this value here. Absent when Scores.agreement is."""
     logprob: _builtins.float
     """The sum of the logprobs of the tokens that spell the value."""
+    confidence: _builtins.float
+    """The two in one number from 0 to 1, to set a threshold on: agreement * exp(logprob), or
+    exp(logprob) where agreement is absent.
+    """
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         agreement: _builtins.float | None = ...,
         logprob: _builtins.float = ...,
+        confidence: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement", "logprob", b"logprob", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
@@ -991,22 +1001,28 @@ class Token(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PIECE_FIELD_NUMBER: _builtins.int
     LOGPROB_FIELD_NUMBER: _builtins.int
+    LIKELIEST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Its number in the model's vocabulary."""
     piece: _builtins.bytes
     """Its bytes, which may be part of a character. Empty for an end token."""
     logprob: _builtins.float
     """Its log probability under the raw model."""
+    @_builtins.property
+    def likeliest(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
+        """The raw model's likeliest tokens at this place, if the request set `top_logprobs`."""
+
     def __init__(
         self,
         *,
         id: _builtins.int = ...,
         piece: _builtins.bytes = ...,
         logprob: _builtins.float = ...,
+        likeliest: _abc.Iterable[Global___Token] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "logprob", b"logprob", "piece", b"piece"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "likeliest", b"likeliest", "logprob", b"logprob", "piece", b"piece"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1324,6 +1340,7 @@ class Limits(_message.Message):
     MAX_SOURCE_BYTES_FIELD_NUMBER: _builtins.int
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
     MAX_QUEUED_FIELD_NUMBER: _builtins.int
+    MAX_TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """Tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -1354,6 +1371,8 @@ class Limits(_message.Message):
     """Requests that generate at once."""
     max_queued: _builtins.int
     """Requests that may wait besides."""
+    max_top_logprobs: _builtins.int
+    """Likeliest tokens listed at each place."""
     def __init__(
         self,
         *,
@@ -1372,10 +1391,11 @@ class Limits(_message.Message):
         max_source_bytes: _builtins.int = ...,
         max_running: _builtins.int = ...,
         max_queued: _builtins.int = ...,
+        max_top_logprobs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_expression_bytes", b"max_expression_bytes", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_expression_bytes", b"max_expression_bytes", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

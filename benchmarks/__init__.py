@@ -1,0 +1,1 @@
+"""Measurements through real sockets. Run each as `python -m benchmarks.NAME`."""

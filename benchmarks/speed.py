@@ -1,0 +1,177 @@
+"""Shortlist against llama-server: the same GGUF, the same threads, each through its socket."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count, product
+from statistics import median
+from typing import Any
+
+import psutil
+
+from benchmarks.datasets import Messages, SlotFilling, chat, filler
+from benchmarks.report import print_machine, print_table
+from benchmarks.servers import MODEL, Peer, Shortlist
+from shortlist.model.locate import locate
+from shortlist_client import Client
+
+_CONTEXT = 8192
+_ESSAYS = ("a lighthouse keeper", "the history of bread", "a journey by train", "an old garden")
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    prompt: Callable[[int], Messages]
+    """The prompt of the call with this number. No number is used twice."""
+    n: int
+    peer_n: int
+    calls: int
+    """In each repeat."""
+    callers: int = 1
+    max_tokens: int = 128
+    schema: dict[str, Any] | None = None
+    prune: bool = False
+    options: Sequence[str] = field(default_factory=tuple)
+
+
+def all_work() -> dict[str, Work]:
+    task = SlotFilling("AddToPlaylist")
+
+    def extraction(number: int) -> Messages:
+        return task.messages(task.items[number].text)
+
+    def with_long_system_prompt(number: int) -> Messages:
+        messages = extraction(number)
+        messages[0]["content"] = f"{filler(56, number % 2)}\n\n{messages[0]['content']}"
+        return messages
+
+    def essay(number: int) -> Messages:
+        topic = _ESSAYS[number % len(_ESSAYS)]
+        return chat("You are a writer.", [], f"Write {500 + number} words about {topic}.")
+
+    def cold(number: int) -> Messages:
+        return chat(f"{number} {filler(198, number)}", [], "What must be done first?")
+
+    extract = partial(Work, prompt=extraction, calls=6, schema=task.schema())
+    write = partial(Work, prompt=essay, n=8, peer_n=8, calls=1, max_tokens=64)
+    return {
+        "all": extract("Extraction, all 8 candidates", n=8, peer_n=8),
+        "best8": extract("Extraction, best of 8, pruned", n=8, peer_n=8, prune=True),
+        "best20": extract("Best of 20, pruned, against its n=1", n=20, peer_n=1, prune=True),
+        "callers": extract(
+            "Four callers, n=4, two 1,000-token system prompts",
+            prompt=with_long_system_prompt,
+            n=4,
+            peer_n=4,
+            callers=4,
+            calls=8,
+        ),
+        "free": write("Free text, n=8, 64 tokens"),
+        "fast": write("The same with `--replay fast`", options=("--replay", "fast")),
+        "cold": Work("Cold 2,000-token prompt, first token", cold, 1, 1, calls=1, max_tokens=1),
+    }
+
+
+def call_ours(client: Client, work: Work, number: int) -> Any:
+    return client.generate(
+        work.prompt(number),
+        schema=work.schema,
+        n=work.n,
+        seed=number,
+        temperature=0.8,
+        max_tokens=work.max_tokens,
+        prune=work.prune,
+    ).response
+
+
+def call_peer(peer: Peer, work: Work, number: int) -> None:
+    as_json = {"type": "json_schema", "json_schema": {"name": "answer", "schema": work.schema}}
+    reply = peer.chat(
+        messages=work.prompt(number),
+        response_format=as_json if work.schema else {"type": "text"},
+        n=work.peer_n,
+        seed=number,
+        max_tokens=work.max_tokens,
+        **{"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0},
+    )
+    assert len(reply["choices"]) == work.peer_n
+
+
+def seconds_a_call(call: Callable[[int], object], work: Work, numbers: Sequence[int]) -> float:
+    started = time.perf_counter()
+    with ThreadPoolExecutor(work.callers) as callers:
+        list(callers.map(call, numbers))
+    return (time.perf_counter() - started) / len(numbers)
+
+
+@contextmanager
+def warm_peer(work: Work, setting: str, threads: int) -> Iterator[Peer]:
+    slots = work.peer_n * work.callers
+    # Without a unified cache each slot gets an equal share, and needs room for the whole prompt.
+    context = _CONTEXT if "-kvu" in setting.split() else max(_CONTEXT, 1280 * slots)
+    common = ["-m", locate(MODEL), "-t", threads, "-c", context, "-np", slots]
+    with Peer(*common, *setting.split()) as peer:
+        seconds_a_call(partial(call_peer, peer, work), work, range(work.callers))
+        yield peer
+
+
+def fastest_setting(work: Work, threads: int) -> str:
+    caches = ("-kvu", "-no-kvu") if work.peer_n > 1 else ("-kvu",)
+    trials = {}
+    for setting in map(" ".join, product(caches, ("-fa off", "-fa on"))):
+        with warm_peer(work, setting, threads) as peer:
+            numbers = range(4, 4 + max(work.callers, min(work.calls, 3)))
+            trials[setting] = seconds_a_call(partial(call_peer, peer, work), work, numbers)
+    return min(trials, key=lambda setting: trials[setting])
+
+
+def compare(work: Work, threads: int, repeats: int) -> list[object]:
+    setting = fastest_setting(work, threads)
+    slots = work.n * work.callers + work.callers
+    capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
+    with (
+        Shortlist("--model", MODEL, "--threads", threads, *capacity, *work.options) as server,
+        server.client() as client,
+        warm_peer(work, setting, threads) as peer,
+    ):
+        ours, theirs = partial(call_ours, client, work), partial(call_peer, peer, work)
+        seconds_a_call(ours, work, range(work.callers))
+        times: dict[object, list[float]] = {ours: [], theirs: []}
+        fresh = count(10)
+        for repeat in range(repeats):
+            numbers = [next(fresh) for _ in range(work.calls)]
+            for call in (ours, theirs) if repeat % 2 else (theirs, ours):
+                times[call].append(seconds_a_call(call, work, numbers))
+        ratios = [a / b for a, b in zip(times[ours], times[theirs], strict=True)]
+        return [
+            work.name,
+            f"{median(times[ours]):.2f}",
+            f"{median(times[theirs]):.2f}",
+            f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+            f"{1 / median(ratios):.2f}x",
+            f"{server.megabytes('VmHWM'):.0f} / {peer.megabytes('VmHWM'):.0f}",
+            f"`{setting}`",
+        ]
+
+
+def main() -> None:
+    work = all_work()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(work)}")
+    parser.add_argument("--threads", type=int, default=psutil.cpu_count())
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    print_machine()
+    print_table(
+        ("Work", "Ours, s", "Peer, s", "Time ratio", "Speed-up", "Peak MB, ours / peer", "Peer"),
+        (compare(work[row], args.threads, args.repeats) for row in args.rows or work),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Who may call: bearer tokens, and the files for TLS."""
+
+import hashlib
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shortlist.errors import SetupError, Unauthenticated
+
+
+class Tokens:
+    """With none, anyone may call, and all callers are one tenant."""
+
+    def __init__(self, tokens: Sequence[str] = ()) -> None:
+        # Looking up a hash takes no longer for a near miss than for a far one.
+        self._tenants = {_digest(token): str(place) for place, token in enumerate(tokens, 1)}
+
+    def __bool__(self) -> bool:
+        return bool(self._tenants)
+
+    def tenant(self, authorization: str | None) -> str:
+        """The token's place in the list, which is safe to log."""
+        if not self:
+            return ""
+        scheme, _, token = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthenticated("this server needs the header `authorization: Bearer TOKEN`")
+        if (tenant := self._tenants.get(_digest(token.strip()))) is None:
+            raise Unauthenticated("the bearer token is not one that this server knows")
+        return tenant
+
+
+@dataclass(frozen=True)
+class Tls:
+    cert: Path
+    key: Path
+    client_ca: Path | None
+
+    def context(self) -> ssl.SSLContext:
+        """Also the check of the files: gRPC would only say that it cannot bind."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self.cert, self.key, password="")
+        except OSError as error:
+            problem = f"{self.cert} and {self.key} are not a PEM certificate and its plain key"
+            raise SetupError(f"{problem}: {error}") from error
+        if self.client_ca:
+            try:
+                context.load_verify_locations(self.client_ca)
+            except OSError as error:
+                raise SetupError(f"{self.client_ca} is not a PEM certificate: {error}") from error
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="surrogatepass")).digest()

@@ -1,0 +1,8 @@
+"""The `shortlist` command, and the only place that wires real parts together."""
+
+import os
+
+# Before gRPC is imported: it would print its own version of each error that we report.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# The only children are started with exec, and gRPC's fork handlers would stall calls for them.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

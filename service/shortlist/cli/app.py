@@ -1,0 +1,45 @@
+"""The commands, and how their failures reach the terminal."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import shortlist_client
+from shortlist import __version__
+from shortlist.cli.batch import batch
+from shortlist.cli.commands import check, generate, status
+from shortlist.cli.groups import with_groups
+from shortlist.cli.serve import serve
+from shortlist.cli.terminal import printable
+from shortlist.errors import ShortlistError
+
+_FAILED = 1
+_NONE_VALID = 3
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _command in (serve, generate, batch, check, status):
+    app.command()(with_groups(_command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Sample N candidates from one prompt, and get the best valid one."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="shortlist")
+    except (ShortlistError, shortlist_client.ShortlistError, OSError) as error:
+        print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        sys.exit(_NONE_VALID if isinstance(error, shortlist_client.NoValidCandidate) else _FAILED)

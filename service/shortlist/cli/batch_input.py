@@ -1,0 +1,137 @@
+"""Reads a batch's items one at a time, from JSON Lines or CSV. A bad line is an item too."""
+
+import codecs
+import csv
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from shortlist.cli.files import encoding_of
+from shortlist.errors import SetupError
+from shortlist.limits import MAX_REQUEST_BYTES
+
+_UNDECODED = "\udc80"
+codecs.register_error("shortlist", lambda error: (_UNDECODED, getattr(error, "end", 0)))
+_NOT_TEXT = "is not valid in the file's encoding; name that with --encoding"
+
+
+@dataclass(frozen=True)
+class Item:
+    line: int
+    id: object = None
+    options: dict[str, Any] = field(default_factory=dict)
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Input:
+    file: Annotated[Path, typer.Argument(help="JSON Lines, or CSV with a header.")]
+    prompt_column: Annotated[str | None, typer.Option(help="Read CSV, with prompts here.")] = None
+    id_column: Annotated[str | None, typer.Option(help="The CSV column of ids, if not id.")] = None
+    encoding: Annotated[str | None, typer.Option(help="If not Unicode: cp1252, say.")] = None
+
+    def items(self) -> Iterator[Item]:
+        if not self.file.is_file():
+            raise SetupError(f"{self.file} is not a file")
+        with self.file.open("rb") as start:
+            encoding = self.encoding or encoding_of(start.read(4))
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise SetupError(f"{encoding!r} is not a text encoding") from None
+        with self.file.open(encoding=encoding, errors="shortlist") as text:
+            if self.prompt_column or self.file.suffix.lower() in (".csv", ".tsv"):
+                yield from self._csv_items(_lines(text))
+            else:
+                yield from (_json_item(*line) for line in _lines(text) if line[1].strip())
+
+    def _csv_items(self, lines: Iterator[tuple[int, str]]) -> Iterator[Item]:
+        first = next((line for _, line in lines if line.strip()), "")
+        if hint := re.fullmatch(r"sep=(.)\s*", first):  # Excel's.
+            first = next(lines, (0, ""))[1]
+        wanted = self.prompt_column or "prompt"
+        headers = {mark: _names(first, mark) for mark in (hint[1] if hint else ",;\t|")}
+        delimiter = max(headers, key=lambda mark: (wanted in headers[mark], len(headers[mark])))
+        header = headers[delimiter]
+        for column in filter(None, (wanted, self.id_column)):
+            if header.count(column) != 1:
+                raise SetupError(f"{self.file} needs one column {column!r}; it has {header}")
+        for line, row in _rows(lines, delimiter):
+            if isinstance(row, str):
+                yield Item(line, problem=row)
+            elif any(cell.strip() for cell in row):
+                cells = dict(zip(header, row, strict=False))
+                id = cells.get(self.id_column or "id")
+                if _UNDECODED in "".join(row):
+                    yield Item(line, None if _UNDECODED in (id or "") else id, problem=_NOT_TEXT)
+                elif any(row[len(header) :]) or wanted not in cells:
+                    yield Item(line, id, problem=f"has {len(row)} cells, not {len(header)}")
+                else:
+                    yield Item(line, id, {"prompt": cells[wanted]})
+
+
+def _lines(text: TextIO) -> Iterator[tuple[int, str]]:
+    """A line that is too long comes back cut just over the limit."""
+    number = 0
+    while line := text.readline(MAX_REQUEST_BYTES + 1):
+        rest = line
+        while rest and not rest.endswith("\n"):
+            rest = text.readline(MAX_REQUEST_BYTES)
+        number += 1
+        yield number, line.lstrip("\ufeff")  # Files that were joined have a BOM each.
+
+
+def _json_item(number: int, line: str) -> Item:
+    if len(line) > MAX_REQUEST_BYTES:
+        return Item(number, problem=f"is over the limit of {MAX_REQUEST_BYTES} bytes")
+    if _UNDECODED in line:
+        return Item(number, problem=_NOT_TEXT)
+    try:
+        options = json.loads(line, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        return Item(number, problem=f"is not JSON: {getattr(error, 'msg', error)}")
+    if not isinstance(options, dict):
+        return Item(number, problem="must be a JSON object")
+    id = options.pop("id", None)
+    if "messages" in options and "prompt" not in options:
+        options["prompt"] = options.pop("messages")
+    return Item(number, id, options, "" if "prompt" in options else "has no `prompt` or `messages`")
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    try:
+        return [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
+    except csv.Error:
+        return []
+
+
+def _rows(
+    lines: Iterator[tuple[int, str]], delimiter: str
+) -> Iterator[tuple[int, list[str] | str]]:
+    """After a broken row it reads on from the next line, so a stray quote swallows nothing."""
+    csv.field_size_limit(MAX_REQUEST_BYTES - 1)
+    again: deque[tuple[int, str]] = deque()
+    taken: list[tuple[int, str]] = []
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, None):
+            taken.append(line)
+            yield line[1]
+
+    while True:
+        taken.clear()
+        try:
+            row = next(csv.reader(feed(), delimiter=delimiter, strict=True))
+        except StopIteration:
+            return
+        except csv.Error as error:
+            again.extendleft(reversed(taken[1:]))
+            yield taken[0][0], f"is not CSV: {error}"
+        else:
+            yield taken[0][0], row

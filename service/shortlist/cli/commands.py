@@ -1,0 +1,114 @@
+"""The commands that make one call: generate, check and status."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from google.protobuf.message import Message
+
+from shortlist.cli.connection import ServerOptions, connect
+from shortlist.cli.doors import DEFAULT_ADDRESS
+from shortlist.cli.files import read_text, read_trimmed
+from shortlist.cli.request_options import RequestOptions, constraint_from_file
+from shortlist.cli.terminal import printable, watch
+from shortlist.cli.wiring import ModelOptions
+from shortlist.errors import SetupError
+from shortlist.wire.as_json import as_json
+from shortlist_client import NoValidCandidate, build_request
+from shortlist_client.v1.shortlist_pb2 import Replay
+
+_PROBE_SECONDS = 5.0
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the whole response as JSON.")]
+
+
+class Kind(StrEnum):
+    SCHEMA = "schema"
+    REGEX = "regex"
+    CHOICES = "choices"
+    LARK = "lark"
+    GBNF = "gbnf"
+    KBNF = "kbnf"
+    TEMPLATE = "template"
+
+
+def generate(
+    request: RequestOptions,
+    server: ServerOptions,
+    model: ModelOptions,
+    prompt: Annotated[str | None, typer.Argument(help="The user's message.")] = None,
+    prompt_file: Annotated[Path | None, typer.Option(help="The same, from a file or -.")] = None,
+    whole: AsJson = False,
+) -> None:
+    """Sample candidates and print the best. Exits 3 if none is valid.
+
+    Without --server, it starts a server of its own for the call.
+    """
+    if prompt_file and prompt is None:
+        prompt = read_text(prompt_file) if request.raw else read_trimmed(prompt_file)
+    elif prompt_file or prompt is None:
+        raise SetupError("give either a PROMPT or --prompt-file")
+    message = build_request(prompt, **request.for_client())
+    with connect(server, model) as client:
+        if sys.stdout.isatty() and not whole:
+            watch(client.stream(message))
+            return
+        try:
+            answer = client.generate(message)
+        except NoValidCandidate as error:
+            if whole:
+                _print_json(error.response)
+            raise
+    if whole:
+        _print_json(answer.response)
+    else:
+        sys.stdout.buffer.write(f"{answer.text}\n".encode())
+
+
+def check(
+    server: ServerOptions,
+    model: ModelOptions,
+    file: Annotated[Path, typer.Argument(help="A schema, grammar or template.")],
+    kind: Annotated[Kind | None, typer.Option(help="If the file does not show it.")] = None,
+    source: Annotated[str | None, typer.Option(help="What verbatim values quote.")] = None,
+) -> None:
+    """Compile a constraint, and list what is only checked once a candidate has finished."""
+    options = constraint_from_file(kind or _kind_of(file), file)
+    with connect(server, model) as client:
+        afterwards = client.check_constraint(**options | {"source": source})
+    if not afterwards:
+        print("It compiles, and the mask enforces all of it.")
+        return
+    print("It compiles. These keywords are only checked afterwards:")
+    for pointer in afterwards:
+        print(f"  {printable(pointer)}")
+
+
+def status(server: ServerOptions, whole: AsJson = False) -> None:
+    """Describe a running server. Exits 1 unless it is serving, so it also works as a probe."""
+    with server.client(server.server or DEFAULT_ADDRESS, retries=0) as client:
+        info = client.server_info(timeout=server.timeout or _PROBE_SECONDS)
+    if whole:
+        _print_json(info)
+    else:
+        facts = f"fingerprint {info.fingerprint}, {Replay.Name(info.replay)}"
+        print(printable(f"SERVING {info.model} ({facts}, Shortlist {info.version})"))
+
+
+def _print_json(message: Message) -> None:
+    print(json.dumps(as_json(message), indent=2))
+
+
+def _kind_of(file: Path) -> Kind:
+    if (suffix := file.suffix.lower().removeprefix(".")) in list(Kind):
+        return Kind(suffix)
+    try:
+        is_template = json.loads(read_text(file)).keys() == {"format", "slots"}
+    except (ValueError, AttributeError, RecursionError):
+        if suffix != "json":
+            raise SetupError(f"cannot tell what {file} holds; say it with --kind") from None
+        is_template = False
+    return Kind.TEMPLATE if is_template else Kind.SCHEMA

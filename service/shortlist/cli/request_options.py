@@ -1,0 +1,109 @@
+"""The options that describe a request, for `generate` and `batch`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shortlist.cli.files import read_lines, read_text, read_trimmed
+from shortlist.errors import SetupError
+
+Options = dict[str, Any]
+
+
+def _format(meaning: str, *names: str) -> Any:
+    return typer.Option(*names, help=meaning, rich_help_panel="Format", show_default=False)
+
+
+def _sample(meaning: str, *names: str) -> Any:
+    return typer.Option(*names, help=meaning, rich_help_panel="Sampling", show_default=False)
+
+
+def _select(meaning: str, *names: str) -> Any:
+    return typer.Option(*names, help=meaning, rich_help_panel="Selection", show_default=False)
+
+
+@dataclass(frozen=True)
+class RequestOptions:
+    system: Annotated[str | None, typer.Option(help="A system message.")] = None
+    system_file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None
+    raw: Annotated[bool, typer.Option("--raw", help="Skip the chat template.")] = False
+
+    schema: Annotated[Path | None, _format("A JSON Schema file.")] = None
+    regex: Annotated[str | None, _format("A regular expression.")] = None
+    regex_file: Annotated[Path | None, _format("The same, from a file.")] = None
+    choices: Annotated[list[str] | None, _format("An allowed answer; repeat it.", "--choice")] = (
+        None
+    )
+    choices_file: Annotated[Path | None, _format("The same, one a line.")] = None
+    lark: Annotated[Path | None, _format("A Lark grammar file.")] = None
+    gbnf: Annotated[Path | None, _format("A GBNF grammar file.")] = None
+    kbnf: Annotated[Path | None, _format("A KBNF grammar file.")] = None
+    template: Annotated[Path | None, _format("A JSON file with `format` and `slots`.")] = None
+    source: Annotated[str | None, _format("What verbatim values quote; else the prompt.")] = None
+    source_file: Annotated[Path | None, _format("The same, from a file.")] = None
+    checks: Annotated[list[str] | None, _format("A CEL predicate; repeat it.", "--check")] = None
+
+    n: Annotated[int | None, _sample("How many candidates.", "-n")] = None
+    seed: Annotated[int | None, _sample("Replays an earlier call or candidate.")] = None
+    max_tokens: Annotated[int | None, _sample("The longest answer.")] = None
+    stop: Annotated[list[str] | None, _sample("A string that ends an answer; repeat it.")] = None
+    reasoning: Annotated[int | None, _sample("Think first, for at most this many tokens.")] = None
+    temperature: Annotated[float | None, _sample("0 is greedy.")] = None
+    top_k: Annotated[int | None, _sample("Keep this many tokens.")] = None
+    top_p: Annotated[float | None, _sample("Keep this much probability.")] = None
+    min_p: Annotated[float | None, _sample("Drop tokens below this share of the likeliest.")] = None
+    repeat_penalty: Annotated[float | None, _sample("Scales the logits of used tokens.")] = None
+    presence_penalty: Annotated[float | None, _sample("Lowers each used token once.")] = None
+    frequency_penalty: Annotated[float | None, _sample("Lowers a token for each use.")] = None
+    mirostat_tau: Annotated[float | None, _sample("Mirostat 2's target, in bits.")] = None
+    mirostat_eta: Annotated[float | None, _sample("Mirostat 2's learning rate.")] = None
+    token_logprobs: Annotated[bool, _sample("Return each token's logprob.", "--logprobs")] = False
+
+    method: Annotated[
+        str | None,
+        _select(
+            "perplexity, logprob, vote, consensus, self-certainty, target-surprise, expression "
+            "or exhaustive."
+        ),
+    ] = None
+    top: Annotated[int | None, _select("Rank only this many.")] = None
+    distinct: Annotated[bool, _select("Rank each answer once.", "--distinct")] = False
+    prune: Annotated[bool, _select("Abandon candidates that cannot win.", "--prune")] = False
+    answer_path: Annotated[str | None, _select("The JSON pointer or slot to vote on.")] = None
+    target_surprise: Annotated[float | None, _select("The bits a token to aim for.")] = None
+    expression: Annotated[str | None, _select("The CEL score to rank by.")] = None
+
+    def for_client(self) -> Options:
+        options = {k: v for k, v in vars(self).items() if v is not None and v is not False}
+        for name in ("system", "regex", "source", "choices"):
+            if path := options.pop(f"{name}_file", None):
+                if name in options:
+                    raise SetupError(f"give the {name} directly or from a file, not both")
+                options[name] = read_lines(path) if name == "choices" else read_trimmed(path)
+        for kind in ("schema", "lark", "gbnf", "kbnf", "template"):
+            if kind in options:
+                options |= constraint_from_file(kind, options[kind])
+        for name in ("tau", "eta"):
+            if (value := options.pop(f"mirostat_{name}", None)) is not None:
+                options.setdefault("mirostat", {})[name] = value
+        return options
+
+
+def constraint_from_file(kind: str, path: Path) -> Options:
+    if kind == "choices":
+        return {kind: read_lines(path)}
+    if kind == "regex":
+        return {kind: read_trimmed(path)}
+    if kind != "template":
+        return {kind: read_text(path)}
+    try:
+        template = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path} is not JSON: {error}") from error
+    match template:
+        case {"format": str(text), "slots": dict(slots), **others} if not others:
+            return {"template": text, "slots": slots}
+    raise SetupError(f"{path} must be a JSON object with just `format` and `slots`")

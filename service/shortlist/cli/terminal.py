@@ -1,0 +1,134 @@
+"""Shows the candidates growing side by side, and then the ranking."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.panel import Panel
+from rich.table import Column, Table
+from rich.text import Text
+
+from shortlist_client import Candidate, Delta, GenerateResponse, Started, Stream
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PANEL_WIDTH = 28
+_PANEL_LINES = 7
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that a terminal would obey."""
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def watch(stream: Stream[Any]) -> None:
+    console, board = Console(highlight=False), _Board()
+    with stream:
+        with Live(board, console=console, refresh_per_second=8):
+            for event in stream:
+                board.note(event)
+        if response := board.response:
+            console.print(_ranking(response))
+            if response.HasField("best"):
+                _print_best(console, response)
+        stream.answer()
+
+
+class _Board:
+    def __init__(self) -> None:
+        self.response: GenerateResponse | None = None
+        self._candidates: list[Candidate] = []
+
+    def note(self, event: object) -> None:
+        match event:
+            case Started():
+                self._candidates = [Candidate(index=index) for index in range(event.n)]
+            case Delta():
+                self._candidates[event.index].text += event.text
+                self._candidates[event.index].reasoning += event.reasoning
+            case Candidate():
+                self._candidates[event.index] = event
+            case GenerateResponse():
+                self.response = event
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        candidates = self._candidates
+        columns = max(1, min(len(candidates), options.max_width // _PANEL_WIDTH))
+        rows = max(1, math.ceil(len(candidates) / columns))
+        lines = max(1, min(_PANEL_LINES, (console.height - 2) // rows - 2))
+        panels = [_panel(console, c, options.max_width // columns, lines) for c in candidates]
+        grid = Table.grid()
+        for start in range(0, len(panels), columns):
+            grid.add_row(*panels[start : start + columns])
+        yield grid
+
+
+def _panel(console: Console, candidate: Candidate, width: int, lines: int) -> Panel:
+    thought = printable(candidate.reasoning + "\n" * bool(candidate.reasoning))
+    text = Text.assemble((thought, "dim italic"), printable(candidate.text))
+    latest = list(text.wrap(console, max(1, width - 4)))[-lines:]
+    state, colour = "", "cyan"
+    if candidate.finish_reason == pb.FINISH_REASON_PRUNED:
+        state, colour = " pruned", "bright_black"
+    elif candidate.finish_reason:
+        state, colour = (" valid", "green") if candidate.valid else (" invalid", "red")
+    return Panel(
+        Text("\n").join(latest),
+        title=f"#{candidate.index}{state}",
+        border_style=colour,
+        width=width,
+        height=lines + 2,
+    )
+
+
+def _ranking(response: GenerateResponse) -> Table:
+    method = pb.SelectionMethod.Name(response.method).removeprefix("SELECTION_METHOD_").lower()
+    headings = ("rank", "#", "seed", "score", "agree")
+    table = _table([*(Column(h, justify="right") for h in headings), Column("answer", ratio=1)])
+    table.title, table.expand = f"Ranked by {method}", True
+    ranks = {index: rank for rank, index in enumerate(response.ranking, 1)}
+    for candidate in sorted(response.candidates, key=lambda c: ranks.get(c.index, math.inf)):
+        answer = Text(
+            printable(" ".join(candidate.text.split())), no_wrap=True, overflow="ellipsis"
+        )
+        table.add_row(
+            str(ranks.get(candidate.index, "-")),
+            str(candidate.index),
+            _shown(candidate, "seed", "d"),
+            _shown(candidate.scores, "score", ".3f"),
+            _shown(candidate.scores, "agreement", ".0%"),
+            answer if candidate.valid else Text(printable(candidate.invalid_reason), "red"),
+        )
+    return table
+
+
+def _print_best(console: Console, response: GenerateResponse) -> None:
+    best, usage, timing = response.best, response.usage, response.timing
+    console.print(Text(printable(best.text), "bold"), soft_wrap=True)
+    if best.fields:
+        numbers = (Column(h, justify="right") for h in ("confidence", "agree", "logprob"))
+        table = _table([Column("field"), *numbers])
+        for field in best.fields:
+            shown = f"{field.confidence:.2f}", _shown(field, "agreement", ".0%")
+            table.add_row(Text(printable(field.path)), *shown, f"{field.logprob:.2f}")
+        console.print(table)
+    seed = f"seed {best.seed}, " if best.HasField("seed") else ""
+    console.print(
+        f"Best: #{best.index}, {seed}logprob {best.scores.logprob:.2f}, "
+        f"perplexity {best.scores.perplexity:.3f}. {pb.Replay.Name(response.replay)}.\n"
+        f"{usage.completion_tokens} tokens from {usage.evaluated_tokens} rows in "
+        f"{timing.decode:.1f} s, after {usage.prompt_tokens} of prompt in {timing.prompt:.1f} s.",
+        style="dim",
+    )
+
+
+def _table(columns: Sequence[Column]) -> Table:
+    return Table(*columns, box=box.SIMPLE_HEAD, title_justify="left")
+
+
+def _shown(message: Any, name: str, style: str) -> str:
+    return format(getattr(message, name), style) if message.HasField(name) else ""

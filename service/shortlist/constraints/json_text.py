@@ -1,0 +1,56 @@
+"""Reads JSON strictly, and finds where each of its leaves is spelled."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from shortlist.errors import shorten
+from shortlist.types.answer import Leaf
+from shortlist.types.pointer import child_pointer
+
+_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|\[\s*\]|\{\s*\}|[^\s,:\[\]{}]+')
+
+
+def parse_json(text: str, *, unique_keys: bool = True) -> Any:
+    """Raises ValueError, also on what parsers disagree about: NaN, 1e999 and repeated keys."""
+    return json.loads(
+        text,
+        parse_constant=_refuse_number,
+        parse_float=lambda digits: (
+            n if math.isfinite(n := float(digits)) else _refuse_number(digits)
+        ),
+        object_pairs_hook=_without_repeats if unique_keys else None,
+    )
+
+
+def leaves_of(text: str, value: object) -> tuple[Leaf, ...]:
+    """`value` is the parsed text. An empty array or object is a leaf."""
+    spellings = _SCALAR.finditer(text)
+
+    def walk(value: object, pointer: str) -> Iterator[Leaf]:
+        if value and isinstance(value, dict):
+            for key, child in value.items():
+                next(spellings)
+                yield from walk(child, child_pointer(pointer, key))
+        elif value and isinstance(value, list):
+            for place, child in enumerate(value):
+                yield from walk(child, child_pointer(pointer, place))
+        else:
+            yield Leaf(pointer, value, *next(spellings).span())
+
+    return tuple(walk(value, ""))
+
+
+def _refuse_number(spelling: str) -> NoReturn:
+    raise ValueError(f"{shorten(spelling)} is not a finite number")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {shorten(key)!r} appears twice")
+        members[key] = value
+    return members

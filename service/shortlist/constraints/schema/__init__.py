@@ -1,0 +1,1 @@
+"""JSON Schema: the mask enforces what it can, and the verdict enforces everything."""

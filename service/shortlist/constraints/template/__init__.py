@@ -1,0 +1,1 @@
+"""Literal text with named slots."""

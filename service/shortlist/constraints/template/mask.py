@@ -1,0 +1,118 @@
+"""Builds a template's mask with Formatron."""
+
+import typing
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import pydantic
+
+from shortlist.constraints.kbnf import (
+    SENTINEL,
+    KbnfMatcher,
+    KbnfVocabulary,
+    catching_panics,
+    engine_config,
+    literal,
+)
+from shortlist.constraints.notation import with_ascii_digits
+from shortlist.constraints.source import Source
+from shortlist.constraints.template.avoiding import pattern_avoiding
+from shortlist.constraints.template.layout import Layout, number_pattern
+from shortlist.types.constraint import (
+    Choices,
+    NumberSlot,
+    Regex,
+    Slot,
+    Template,
+    TextSlot,
+    VerbatimSlot,
+)
+
+vars(pydantic).setdefault("typing", typing)  # Formatron imports this, and pydantic 2.12 dropped it.
+
+from formatron.extractor import NonterminalExtractor  # noqa: E402
+from formatron.formatter import FormatterBuilder  # noqa: E402
+
+
+def compile_template(template: Template, source: Source, vocabulary: KbnfVocabulary) -> KbnfMatcher:
+    layout = Layout.of(template)
+    slots = list(layout.slots.values())
+    builder = FormatterBuilder()
+
+    def append(expression: str) -> None:
+        # Literals go this way too, since append_str would read `$` and `\` in them.
+        builder.append_str(str(builder.extractor(partial(_Part, expression))))
+
+    for text, slot in zip(layout.literals, [*slots, None], strict=True):
+        if text:
+            append(literal(text))
+        if slot:
+            append(_expression(slot))
+    shared = _quotation_rules(source) if VerbatimSlot() in slots else []
+    append(";\n".join([literal(SENTINEL), *shared]))
+    with catching_panics():
+        formatter = builder.build(vocabulary.native, lambda tokens: "", engine_config())
+    # A Formatter cannot be forked, and its engine can.
+    return KbnfMatcher(formatter._engine, vocabulary)
+
+
+class _Part(NonterminalExtractor):  # type: ignore[misc]
+    def __init__(self, expression: str, nonterminal: str) -> None:
+        super().__init__(nonterminal)
+        self._expression = expression
+
+    @property
+    def kbnf_definition(self) -> str:
+        return f"{self.nonterminal} ::= {self._expression};"
+
+    def extract(self, input_str: str) -> None:
+        """Captures nothing: the verdict does that."""
+
+
+def _expression(slot: Slot) -> str:
+    match slot:
+        case Regex(pattern):
+            return f"#{literal(with_ascii_digits(pattern))}"
+        case Choices(options):
+            return " | ".join(map(literal, options))
+        case NumberSlot():
+            return f"#{literal(number_pattern(slot))}"
+        case TextSlot(stops):
+            return f"#{literal(pattern_avoiding(stops))}"
+        case VerbatimSlot():
+            return "quotation"
+
+
+def _quotation_rules(source: Source) -> Iterator[str]:
+    """A chain of the source's words, entered by first letter and then by word.
+
+    Formatron's `substr` would cut words in half, and a rule that lists every place where a
+    quotation can start takes the parser a second a mask.
+    """
+    source.require_words()
+    words = source.words
+    places: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for place, word in enumerate(words):
+        if not word.isspace():
+            places[word[0]][word].append(place)
+    last = max(at[-1] for group in places.values() for at in group.values())
+
+    def onward(place: int) -> str:
+        """What may follow the word at a place."""
+        if place == last:
+            return ""
+        return f"after_{place}" if words[place].isspace() else f"after_{place}?"
+
+    for place in range(last):
+        yield f"after_{place} ::= {literal(words[place + 1])} {onward(place + 1)}"
+    yield "quotation ::= " + " | ".join(f"{literal(c)} letter_{ord(c)}" for c in places)
+    for letter, group in places.items():
+        entries = []
+        for word, occurrences in group.items():
+            rest = literal(word[1:])
+            if sequels := " | ".join(f"after_{place}" for place in occurrences if place < last):
+                yield f"word_{occurrences[0]} ::= {sequels}"
+                rest += f" word_{occurrences[0]}?"
+            entries.append(rest)
+        yield f"letter_{ord(letter)} ::= {' | '.join(entries)}"

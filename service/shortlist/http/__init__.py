@@ -1,0 +1,1 @@
+"""The OpenAI-style door: a thin adapter onto the same pipeline."""

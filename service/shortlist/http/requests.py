@@ -1,0 +1,141 @@
+"""Reads an OpenAI request body as one of ours."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from shortlist.errors import InvalidRequest, shorten
+from shortlist.types.request import Request
+from shortlist.wire.requests import read_generate
+from shortlist_client import CallError, Options, build_request
+
+Body = dict[str, Any]
+
+_OURS = {*Options.__annotations__, "schema"}
+_WITHOUT_EFFECT = {
+    *("model", "user", "metadata", "store", "service_tier", "safety_identifier"),
+    *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls", "prediction"),
+}
+_NEUTRAL: dict[str, list[object]] = {
+    "echo": [False],
+    "suffix": [""],
+    "logit_bias": [{}],
+    "tools": [[]],
+    "functions": [[]],
+    "tool_choice": ["none", "auto"],
+    "function_call": ["none", "auto"],
+    "modalities": [["text"]],
+    "reasoning_effort": ["none"],
+}
+_ECHOED_IN_MESSAGES = {"role", "content", "reasoning_content", "parsed"}
+_UNSUPPORTED = "is not supported, and ignoring it would change the result"
+
+
+@dataclass(frozen=True)
+class Completion:
+    request: Request
+    is_chat: bool
+    stream: bool
+    stream_usage: bool
+    keep: int | None
+    """With `best_of`: how many of the valid candidates to return."""
+
+
+def read_completion(data: bytes, *, is_chat: bool) -> Completion:
+    body = {key: value for key, value in _parse(data).items() if value is not None}
+    stream = _take(body, "stream", bool, False)
+    stream_usage = bool(_take(body, "stream_options", dict, {}).get("include_usage"))
+    keep = _take_best_of(body, stream)
+    prompt = _take_chat(body) if is_chat else _take_prompt(body)
+    _take_response_format(body)
+    for name, value in body.items():
+        if name not in _OURS | _WITHOUT_EFFECT and value not in _NEUTRAL.get(name, []):
+            raise InvalidRequest(shorten(name), _UNSUPPORTED)
+    try:
+        message = build_request(prompt, **{name: body[name] for name in body if name in _OURS})
+    except CallError as error:
+        raise InvalidRequest(error.field, error.message.partition(": ")[2]) from None
+    return Completion(read_generate(message), is_chat, stream, stream_usage, keep)
+
+
+def _parse(data: bytes) -> Body:
+    try:
+        body = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest("request", f"is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise InvalidRequest("request", "must be a JSON object")
+    return body
+
+
+def _take(body: Body, name: str, kind: type, default: object = None) -> Any:
+    if name in body and type(body[name]) is not kind:
+        wanted = {bool: "true or false", int: "an integer", dict: "an object", list: "an array"}
+        raise InvalidRequest(name, f"is {shorten(json.dumps(body[name]))}, not {wanted[kind]}")
+    return body.pop(name, default)
+
+
+def _take_best_of(body: Body, stream: bool) -> int | None:
+    if (best_of := _take(body, "best_of", int)) is None:
+        return None
+    keep: int = _take(body, "n", int, 1)
+    if stream:
+        raise InvalidRequest("best_of", "cannot be streamed: the best are known only at the end")
+    if not 1 <= keep <= best_of:
+        raise InvalidRequest("best_of", f"is {best_of} and n is {keep}; it needs 1 <= n <= best_of")
+    body["n"] = best_of
+    if body.get("prune"):
+        body.setdefault("top", keep)
+    return keep
+
+
+def _take_prompt(body: Body) -> str:
+    body.setdefault("raw", True)
+    if (likeliest := _take(body, "logprobs", int)) is not None:
+        body |= {"token_logprobs": True, "top_logprobs": likeliest}
+    match body.pop("prompt", None):
+        case str(prompt) | [str(prompt)]:
+            return prompt
+    raise InvalidRequest("prompt", "must be one string")
+
+
+def _take_chat(body: Body) -> list[dict[str, str]]:
+    if _take(body, "logprobs", bool):
+        body["token_logprobs"] = True
+    budget = _take(body, "max_completion_tokens", int)
+    if budget is not None and body.setdefault("max_tokens", budget) != budget:
+        raise InvalidRequest("max_completion_tokens", "differs from max_tokens; give one of them")
+    messages = _take(body, "messages", list, [])
+    return [_message(f"messages[{place}]", message) for place, message in enumerate(messages)]
+
+
+def _message(field: str, message: object) -> dict[str, str]:
+    if not isinstance(message, dict):
+        raise InvalidRequest(field, "must be an object")
+    for name, value in message.items():
+        if value and name not in _ECHOED_IN_MESSAGES:
+            raise InvalidRequest(f"{field}.{shorten(name)}", _UNSUPPORTED)
+    role, content = message.get("role", ""), message.get("content")
+    texts = []
+    for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+        match part:
+            case {"type": "text", "text": str(text)}:
+                texts.append(text)
+            case _:
+                raise InvalidRequest(f"{field}.content", "must be a string, or parts of type text")
+    return {"role": "system" if role == "developer" else role, "content": "\n".join(texts)}
+
+
+def _take_response_format(body: Body) -> None:
+    match _take(body, "response_format", dict, {"type": "text"}):
+        case {"type": "text"}:
+            return
+        case {"type": "json_object"}:
+            schema = {"type": "object"}
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            pass
+        case _:
+            problem = "must be of type text, json_object, or json_schema with a schema"
+            raise InvalidRequest("response_format", problem)
+    if body.setdefault("schema", schema) is not schema:
+        raise InvalidRequest("response_format", "cannot be given beside `schema`")

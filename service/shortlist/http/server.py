@@ -1,0 +1,132 @@
+"""The three routes, on aiohttp."""
+
+import json
+import ssl
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+
+from aiohttp import web
+
+from shortlist.errors import (
+    InvalidRequest,
+    Overloaded,
+    ShortlistError,
+    Unauthenticated,
+    Unavailable,
+)
+from shortlist.http.requests import Body, read_completion
+from shortlist.http.responses import Reply
+from shortlist.limits import MAX_REQUEST_BYTES
+from shortlist.pipeline.gate import Gate
+from shortlist.pipeline.monitor import Record
+from shortlist.types.response import Event
+
+_STATUSES: dict[type[ShortlistError], tuple[int, str]] = {
+    InvalidRequest: (400, "invalid_request_error"),
+    Unauthenticated: (401, "authentication_error"),
+    Overloaded: (429, "rate_limit_error"),
+    Unavailable: (503, "server_error"),
+}
+_STREAM = web.RequestKey("stream", web.StreamResponse)
+
+_Handler = Callable[[web.Request, Record], Awaitable[web.StreamResponse]]
+
+
+class HttpServer:
+    def __init__(self, gate: Gate, grace: float) -> None:
+        self._gate = gate
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        routes: dict[tuple[str, str], _Handler] = {
+            ("POST", "/v1/chat/completions"): partial(self._complete, is_chat=True),
+            ("POST", "/v1/completions"): partial(self._complete, is_chat=False),
+            ("GET", "/v1/models"): self._models,
+            ("GET", "/v1/models/{name:.+}"): self._models,
+        }
+        for (method, path), handler in routes.items():
+            app.router.add_route(method, path, self._guarded(path.partition("/{")[0], handler))
+        app.router.add_route("*", "/{rest:.*}", _no_such_route)
+        self._runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, shutdown_timeout=grace
+        )
+
+    async def start(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
+        await self._runner.setup()
+        await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
+        return int(self._runner.addresses[0][1])
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()
+
+    def _guarded(
+        self, route: str, handler: _Handler
+    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            record = Record(route)
+            try:
+                with self._gate.enter(record, request.headers.get("authorization")):
+                    return await handler(request, record)
+            except ShortlistError as error:
+                status, kind = _STATUSES.get(type(error), (500, "server_error"))
+                field = error.field if isinstance(error, InvalidRequest) else None
+                body = _error(str(error), kind, field)
+                if (stream := request.get(_STREAM)) is None:
+                    return _json(record, body, status)
+                await _send(stream, json.dumps(body))
+                return stream
+
+        return handle
+
+    async def _models(self, request: web.Request, record: Record) -> web.StreamResponse:
+        model = {"id": self._gate.info().model, "object": "model", "created": 0, "owned_by": "you"}
+        is_one = "name" in request.match_info
+        return _json(record, model if is_one else {"object": "list", "data": [model]})
+
+    async def _complete(
+        self, request: web.Request, record: Record, *, is_chat: bool
+    ) -> web.StreamResponse:
+        try:
+            completion = read_completion(await request.read(), is_chat=is_chat)
+        except web.HTTPRequestEntityTooLarge:
+            problem = f"is over the limit of {MAX_REQUEST_BYTES} bytes"
+            raise InvalidRequest("request", problem) from None
+        reply = Reply(completion, record.id, self._gate.info().model)
+        if not completion.stream:
+            return _json(record, reply.whole(await self._gate.result(record, completion.request)))
+        events = self._gate.generate(record, completion.request, stream=True)
+        return await _stream(request, record, reply, events)
+
+
+async def _stream(
+    request: web.Request, record: Record, reply: Reply, events: AsyncGenerator[Event]
+) -> web.StreamResponse:
+    headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+    response = web.StreamResponse(headers=headers | {"x-request-id": record.id})
+    async with aclosing(events):
+        async for event in events:
+            if not response.prepared:  # Not before, so that a refusal still has its own status.
+                request[_STREAM] = response
+                await response.prepare(request)
+            for chunk in reply.chunks(event):
+                await _send(response, json.dumps(chunk))
+    await _send(response, "[DONE]")
+    return response
+
+
+async def _send(response: web.StreamResponse, data: str) -> None:
+    await response.write(f"data: {data}\n\n".encode())
+
+
+async def _no_such_route(request: web.Request) -> web.StreamResponse:
+    routes = "POST /v1/chat/completions, POST /v1/completions and GET /v1/models"
+    return web.json_response(
+        _error(f"the routes are {routes}", "invalid_request_error"), status=404
+    )
+
+
+def _json(record: Record, body: Body, status: int = 200) -> web.Response:
+    return web.json_response(body, status=status, headers={"x-request-id": record.id})
+
+
+def _error(message: str, kind: str, field: str | None = None) -> Body:
+    return {"error": {"message": message, "type": kind, "param": field, "code": None}}

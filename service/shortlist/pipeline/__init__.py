@@ -1,0 +1,1 @@
+"""One request's path: admit, validate, prompt, generate, judge, select."""

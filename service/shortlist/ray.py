@@ -1,0 +1,54 @@
+"""Shortlist as a Ray Serve application: `import_path: shortlist.ray:app`."""
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from ray import serve
+
+from shortlist.cli.doors import read_tokens
+from shortlist.cli.serve import log_as_json
+from shortlist.cli.wiring import CapacityOptions, ModelOptions, build_pipeline
+from shortlist.errors import SetupError
+from shortlist.pipeline.gate import Gate
+from shortlist.pipeline.monitor import Monitor
+from shortlist.rpc.servicer import Servicer
+
+__all__ = ["app"]
+
+
+def app(args: Mapping[str, Any]) -> Any:
+    """`args` are the model and capacity options of `shortlist serve`, and `token_file`."""
+    rest = {name.replace("-", "_"): value for name, value in args.items()}
+    model, capacity = _take(ModelOptions, rest), _take(CapacityOptions, rest)
+    token_file = rest.pop("token_file", None)
+    if rest:
+        raise SetupError(f"unknown arguments: {', '.join(rest)}")
+    # Ray would queue without bound. With room to spare here, our own gate refuses instead.
+    room = 4 * (capacity.max_running + capacity.max_queued) + 16
+    deployment = serve.deployment(_Replica, name="Shortlist", max_ongoing_requests=room)
+    return deployment.bind(model, capacity, Path(token_file) if token_file else None)
+
+
+class _Replica(Servicer):
+    async def __init__(  # type: ignore[misc]  # Ray awaits it, on the loop that takes the calls.
+        self, model: ModelOptions, capacity: CapacityOptions, token_file: Path | None
+    ) -> None:
+        log_as_json()
+        self._died = threading.Event()
+        gate = Gate(read_tokens(token_file), Monitor())
+        gate.open(await asyncio.to_thread(build_pipeline, model, capacity, self._died.set))
+        super().__init__(gate)
+
+    def check_health(self) -> None:
+        if self._died.is_set():
+            raise RuntimeError("the engine died")
+
+
+def _take(group: type, args: dict[str, Any]) -> Any:
+    given = {field.name: args.pop(field.name) for field in fields(group) if field.name in args}
+    return TypeAdapter(group).validate_python(given)

@@ -1,0 +1,108 @@
+"""The four RPCs. A failure becomes a status with details, before any message."""
+
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, Protocol
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from shortlist.errors import (
+    InvalidRequest,
+    Overloaded,
+    ShortlistError,
+    Unauthenticated,
+    Unavailable,
+)
+from shortlist.pipeline.gate import Gate
+from shortlist.pipeline.monitor import Record
+from shortlist.wire.requests import read_check, read_generate
+from shortlist.wire.responses import write_event, write_info, write_result
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_CODES: dict[type[ShortlistError], grpc.StatusCode] = {
+    InvalidRequest: grpc.StatusCode.INVALID_ARGUMENT,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Unavailable: grpc.StatusCode.UNAVAILABLE,
+}
+
+
+class Context(Protocol):
+    """What grpc.aio's context and Ray Serve's have in common. Ray's cannot `abort`."""
+
+    def invocation_metadata(self) -> Iterable[Any] | None: ...
+    def set_code(self, code: grpc.StatusCode, /) -> None: ...
+    def set_details(self, details: str, /) -> None: ...
+    def set_trailing_metadata(self, metadata: Any, /) -> None: ...
+
+
+class Servicer:
+    """A failed unary call still returns a message. With the status set, it is never sent."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    async def Generate(
+        self, request: pb.GenerateRequest, grpc_context: Context
+    ) -> pb.GenerateResponse:
+        record = Record("Generate")
+        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
+            return write_result(await self._gate.result(record, read_generate(request)))
+        return pb.GenerateResponse()
+
+    async def StreamGenerate(
+        self, request: pb.GenerateRequest, grpc_context: Context
+    ) -> AsyncGenerator[pb.StreamGenerateResponse]:
+        record = Record("StreamGenerate")
+        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
+            events = self._gate.generate(record, read_generate(request), stream=True)
+            async with aclosing(events):
+                async for event in events:
+                    yield write_event(event)
+
+    async def CheckConstraint(
+        self, request: pb.CheckConstraintRequest, grpc_context: Context
+    ) -> pb.CheckConstraintResponse:
+        record = Record("CheckConstraint")
+        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
+            afterwards = await self._gate.check_constraint(record, *read_check(request))
+            return pb.CheckConstraintResponse(checked_afterwards=afterwards)
+        return pb.CheckConstraintResponse()
+
+    async def GetServerInfo(
+        self, request: pb.GetServerInfoRequest, grpc_context: Context
+    ) -> pb.GetServerInfoResponse:
+        record = Record("GetServerInfo")
+        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
+            return write_info(self._gate.info())
+        return pb.GetServerInfoResponse()
+
+
+def _token(context: Context) -> str | None:
+    metadata = context.invocation_metadata() or ()
+    return next((value for key, value in metadata if key == "authorization"), None)
+
+
+@contextmanager
+def _reporting(record: Record, context: Context) -> Iterator[None]:
+    trailers: list[tuple[str, str | bytes]] = [("x-request-id", record.id)]
+    try:
+        yield
+    except ShortlistError as error:
+        status = _status(error)
+        context.set_code(status.code)
+        context.set_details(status.details)
+        trailers += status.trailing_metadata
+    context.set_trailing_metadata(tuple(trailers))
+
+
+def _status(error: ShortlistError) -> grpc.Status:
+    code = _CODES.get(type(error), grpc.StatusCode.INTERNAL)
+    status = status_pb2.Status(code=code.value[0], message=str(error))
+    if isinstance(error, InvalidRequest):
+        details = error_details_pb2.BadRequest()
+        details.field_violations.add(field=error.field, description=error.problem)
+        status.details.add().Pack(details)
+    return rpc_status.to_status(status)

@@ -1,0 +1,1 @@
+"""Runs what a caller can make slow or fatal in another process, under caps on time and memory."""

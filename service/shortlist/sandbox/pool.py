@@ -1,0 +1,103 @@
+"""Keeps a worker ready, and starts more only while one is held up."""
+
+import asyncio
+import os
+import queue
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import Pipe
+from typing import Any, TypeVar
+
+from shortlist.limits import SANDBOX_BYTES
+from shortlist.model.vocabulary import Vocabulary
+from shortlist.sandbox.errands import Errand, TryConstraint
+
+_Outcome = TypeVar("_Outcome")
+
+_PATIENCE = 0.3
+_LONGEST_WAIT = 120.0
+
+
+class TooCostly(Exception):
+    """An errand broke a cap, and its worker is gone."""
+
+
+class Sandbox:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        self._idle.put(_Worker(vocabulary))
+        # Two lanes, so that slow constraints never hold up the verdicts of running requests.
+        self._trials = ThreadPoolExecutor(3, "trial")
+        self._others = ThreadPoolExecutor(3, "verdict")
+
+    async def run(self, errand: Errand[_Outcome], seconds: float) -> _Outcome:
+        lane = self._trials if isinstance(errand, TryConstraint) else self._others
+        return await asyncio.wrap_future(lane.submit(self._run, errand, seconds))
+
+    def close(self) -> None:
+        for lane in (self._trials, self._others):
+            lane.shutdown(cancel_futures=True)
+        while not self._idle.empty():
+            self._idle.get().close()
+
+    def _run(self, errand: Errand[_Outcome], seconds: float) -> _Outcome:
+        worker = self._take()
+        outcome: _Outcome | Exception = worker.run(errand, seconds)
+        if self._idle.empty():
+            self._idle.put(worker)
+        else:
+            worker.close()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _take(self) -> "_Worker":
+        try:
+            if (worker := self._idle.get(timeout=_PATIENCE)).is_alive():
+                return worker
+            worker.close()
+        except queue.Empty:
+            pass
+        return _Worker(self._vocabulary)
+
+
+class _Worker:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shortlist.sandbox.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,  # A native library's last words quote the caller's text.
+                start_new_session=True,  # Out of the reach of Ctrl-C.
+                # Each thread's arena would count against the cap on address space.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
+            )
+        self._connection.send((vocabulary.pieces, vocabulary.end_tokens))
+        self._connection.recv()
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, errand: Errand[Any], seconds: float) -> Any:
+        try:
+            self._connection.send((errand, seconds))
+            if self._connection.poll(_LONGEST_WAIT):
+                return self._connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.wait()
+        timed_out = self._process.poll() in (None, -signal.SIGPROF)
+        self.close()
+        if timed_out:
+            raise TooCostly(f"takes more than the limit of {seconds:g} s")
+        raise TooCostly(f"overflows the stack, or the limit of {SANDBOX_BYTES >> 20} MiB of memory")
+
+    def close(self) -> None:
+        self._connection.close()
+        self._process.kill()
+        self._process.wait()

@@ -1,0 +1,1 @@
+"""Pure functions from finished candidates to a ranking."""

@@ -1,0 +1,85 @@
+"""The valid candidates of one request, and how far they agree."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+from shortlist.types.answer import Answer, Leaf
+from shortlist.types.pointer import value_at
+from shortlist.types.response import Candidate, Field
+
+NO_ANSWER = object()
+"""The vote of a candidate that has nothing at the `answer_path`."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    candidate: Candidate
+    answer: Answer
+
+    def key(self, path: str | None = None) -> Hashable:
+        """Equal for equal answers, or for equal parts if there is a path."""
+        value = self.answer.value
+        if path is not None:
+            try:
+                is_slot = self.answer.captures and isinstance(value, dict)
+                value = value[path] if is_slot else value_at(value, path)  # type: ignore[index]
+            except LookupError:
+                return NO_ANSWER
+        return canonical(value)
+
+    @cached_property
+    def facts(self) -> dict[str, Hashable]:
+        return {leaf.path: canonical(leaf.value) for leaf in self.answer.leaves}
+
+
+Pool = Sequence[Entry]
+
+
+def canonical(value: object) -> Hashable:
+    """Ignores the order of keys and the spelling of numbers, but keeps `true` apart from `1`."""
+    match value:
+        case dict():
+            return frozenset((key, canonical(item)) for key, item in value.items())
+        case list():
+            return (list, *map(canonical, value))
+        case bool():
+            return (bool, value)
+    return value
+
+
+def shares(pool: Pool, path: str | None = None) -> list[float]:
+    """For each entry, the share of the pool that gave its answer."""
+    keys = [entry.key(path) for entry in pool]
+    counts = Counter(key for key in keys if key is not NO_ANSWER)
+    return [counts[key] / len(pool) for key in keys]
+
+
+def with_confidence(pool: Pool, *, agreement: bool) -> list[Entry]:
+    """Fills in each candidate's fields, and if asked, all that is measured against the pool."""
+    counts = Counter(fact for entry in pool for fact in entry.facts.items())
+    annotated = []
+    for entry, share in zip(pool, shares(pool), strict=True):
+        candidate = entry.candidate
+        fields = tuple(
+            Field(fact[0], counts[fact] / len(pool) if agreement else None, logprob)
+            for fact, logprob in zip(
+                entry.facts.items(), _leaf_logprobs(candidate, entry.answer.leaves), strict=True
+            )
+        )
+        scores = replace(candidate.scores, agreement=share if agreement else None)
+        annotated.append(Entry(replace(candidate, scores=scores, fields=fields), entry.answer))
+    return annotated
+
+
+def _leaf_logprobs(candidate: Candidate, leaves: Sequence[Leaf]) -> list[float]:
+    """A token counts for each leaf that it overlaps."""
+    if not leaves:
+        return []
+    offsets = list(accumulate((len(character.encode()) for character in candidate.text), initial=0))
+    tokens = candidate.tokens
+    owners = [place for place, token in enumerate(tokens) for _ in token.piece]
+    spellings = (sorted(set(owners[offsets[leaf.start] : offsets[leaf.end]])) for leaf in leaves)
+    return [sum((tokens[place].logprob for place in spelling), 0.0) for spelling in spellings]

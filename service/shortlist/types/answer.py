@@ -1,0 +1,31 @@
+"""What the text of a valid candidate means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    """A scalar of a JSON answer or a slot of a template, and the characters that spell it."""
+
+    path: str
+    value: object
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: object
+    """The parsed JSON, a template's slots by name, or the text less any space around it."""
+    leaves: tuple[Leaf, ...] = ()
+    captures: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_text(cls, text: str) -> Self:
+        return cls(text.strip())
+
+
+Verdict = Answer | str
+"""The answer, or the reason why the text is invalid."""

@@ -1,0 +1,107 @@
+"""From the caller's messages to plain types."""
+
+from typing import Any
+
+from google.protobuf.message import Message as Proto
+
+from shortlist.errors import InvalidRequest, require_at_most
+from shortlist.limits import MAX_REQUEST_BYTES
+from shortlist.types import constraint as kinds
+from shortlist.types.request import (
+    Message,
+    Method,
+    Mirostat,
+    Reasoning,
+    Request,
+    Sampling,
+    Selection,
+)
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_TEXT_KINDS = {
+    kind.kind: kind for kind in (kinds.JsonSchema, kinds.Regex, kinds.Lark, kinds.Gbnf, kinds.Kbnf)
+}
+
+
+def read_generate(message: pb.GenerateRequest) -> Request:
+    _require_known_and_small(message)
+    fields = _present(message)
+    if "text" in fields:
+        fields["prompt"] = fields.pop("text")
+    elif fields.pop("chat", None) is not None:
+        fields["prompt"] = tuple(Message(m.role, m.content) for m in message.chat.messages)
+    else:
+        raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
+    readers: dict[str, Any] = {
+        "stop": tuple,
+        "checks": tuple,
+        "sampling": _sampling,
+        "constraint": _constraint,
+        "reasoning": lambda reasoning: Reasoning(**_present(reasoning)),
+        "selection": _selection,
+    }
+    read: dict[str, Any] = {name: readers[name](fields[name]) for name in readers if name in fields}
+    return Request(**fields | read)
+
+
+def read_check(message: pb.CheckConstraintRequest) -> tuple[kinds.Constraint, str | None]:
+    _require_known_and_small(message)
+    return _constraint(message.constraint), _present(message).get("source")
+
+
+def _require_known_and_small(message: Proto) -> None:
+    size = message.ByteSize()
+    require_at_most("request", size, MAX_REQUEST_BYTES, "bytes")
+    message.DiscardUnknownFields()
+    if message.ByteSize() < size:
+        raise InvalidRequest("request", "has a field that this version of the server does not know")
+
+
+def _present(message: Proto) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields()}
+
+
+def _sampling(message: pb.Sampling) -> Sampling | None:
+    if not (fields := _present(message)):
+        return None
+    if "mirostat" in fields:
+        fields["mirostat"] = Mirostat(**_present(message.mirostat))
+    return Sampling(**fields)
+
+
+def _selection(message: pb.Selection) -> Selection:
+    fields = _present(message)
+    if method := message.method:
+        if method not in pb.SelectionMethod.values():
+            raise InvalidRequest("selection.method", f"is {method}, which is not a method")
+        fields["method"] = Method[pb.SelectionMethod.Name(method).removeprefix("SELECTION_METHOD_")]
+    return Selection(**fields)
+
+
+def _constraint(message: pb.Constraint) -> kinds.Constraint:
+    match message.WhichOneof("kind"):
+        case None:
+            raise InvalidRequest("constraint", "has no kind set")
+        case "choices":
+            return kinds.Choices(tuple(message.choices.options))
+        case "template":
+            slots = message.template.slots
+            read = tuple((name, _slot(name, slots[name])) for name in sorted(slots))
+            return kinds.Template(message.template.format, read)
+        case kind:
+            return _TEXT_KINDS[kind](getattr(message, kind))
+
+
+def _slot(name: str, message: pb.Slot) -> kinds.Slot:
+    match kind := message.WhichOneof("kind"):
+        case "regex":
+            return kinds.Regex(message.regex)
+        case "choices":
+            return kinds.Choices(tuple(message.choices.options))
+        case "integer" | "number":
+            return kinds.NumberSlot(whole=kind == "integer")
+        case "text":
+            return kinds.TextSlot(tuple(message.text.stop))
+        case "verbatim":
+            return kinds.VerbatimSlot()
+    raise InvalidRequest(kinds.slot_field(name), "has no kind set")
