@@ -46,6 +46,16 @@ def fetch(url: str, body: object = None) -> str:
         return str(response.read().decode())
 
 
+def read_metric(address: str, name: str, **labels: str) -> float:
+    families = text_string_to_metric_families(fetch(f"http://{address}/metrics"))
+    return sum(
+        sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == f"shortlist_{name}" and labels.items() <= sample.labels.items()
+    )
+
+
 class Process:
     def __init__(self, command: Sequence[object], env: Mapping[str, str] | None = None) -> None:
         self._folder = tempfile.TemporaryDirectory()
@@ -107,13 +117,7 @@ class Shortlist(Process):
         return Client(self.address(), **settings)
 
     def metric(self, name: str, **labels: str) -> float:
-        families = text_string_to_metric_families(fetch(f"http://{self.address('metrics')}/"))
-        samples = (sample for family in families for sample in family.samples)
-        return sum(
-            sample.value
-            for sample in samples
-            if sample.name == f"shortlist_{name}" and labels.items() <= sample.labels.items()
-        )
+        return read_metric(self.address("metrics"), name, **labels)
 
 
 class Peer(Process):

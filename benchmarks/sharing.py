@@ -38,7 +38,9 @@ def main() -> None:
                 before = server.metric("model_seconds_total")
                 timing = call_ours(client, each, number).timing
                 total += timing.prompt + timing.decode
-                idle += timing.prompt + timing.decode - server.metric("model_seconds_total") + before
+                idle += (
+                    timing.prompt + timing.decode - server.metric("model_seconds_total") + before
+                )
             return f"{idle / total:.1%}"
 
         print_table(

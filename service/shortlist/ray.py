@@ -3,14 +3,14 @@
 import asyncio
 import threading
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 from ray import serve
 
-from shortlist.cli.doors import read_tokens
+from shortlist.cli.doors import DoorOptions, read_tokens
 from shortlist.cli.serve import log_as_json
 from shortlist.cli.wiring import CapacityOptions, ModelOptions, build_pipeline
 from shortlist.errors import SetupError
@@ -22,15 +22,23 @@ __all__ = ["app"]
 
 
 def app(args: Mapping[str, Any]) -> Any:
-    """`args` are the model and capacity options of `shortlist serve`, and `token_file`."""
+    """`args`: `replicas`, and the model, capacity and token file options of `shortlist serve`."""
     rest = {name.replace("-", "_"): value for name, value in args.items()}
     model, capacity = _take(ModelOptions, rest), _take(CapacityOptions, rest)
-    token_file = rest.pop("token_file", None)
+    replicas, token_file = int(rest.pop("replicas", 1)), rest.pop("token_file", None)
     if rest:
         raise SetupError(f"unknown arguments: {', '.join(rest)}")
     # Ray would queue without bound. With room to spare here, our own gate refuses instead.
     room = 4 * (capacity.max_running + capacity.max_queued) + 16
-    deployment = serve.deployment(_Replica, name="Shortlist", max_ongoing_requests=room)
+    model = replace(model, threads=model.threads or 1)
+    deployment = serve.deployment(
+        _Replica,
+        name="Shortlist",
+        num_replicas=replicas,
+        max_ongoing_requests=room,
+        graceful_shutdown_timeout_s=DoorOptions.grace,
+        ray_actor_options={"num_cpus": model.threads},
+    )
     return deployment.bind(model, capacity, Path(token_file) if token_file else None)
 
 

@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 import socket
+from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,14 +90,17 @@ async def open_doors(
         http = HttpServer(gate, _LAST_WORDS_SECONDS)
         doors["http"] = host, await http.start(host, port, tls_context)
         closing.push_async_callback(http.stop)
-    exposed = [_join(*at) for at in doors.values() if not ipaddress.ip_address(at[0]).is_loopback]
-    if exposed and not (tls or gate.needs_token):
+    if (exposed := exposed_addresses(doors.values())) and not (tls or gate.needs_token):
         warning = "listening beyond loopback with no TLS and no tokens: anyone there can call"
         _log.warning(warning, extra={"facts": {"addresses": exposed}})
     if options.metrics:
         host, port = _claim(options.metrics)
         doors["metrics"] = host, start_http_server(port, host, monitor.registry)[0].server_port
     return rpc, {name: _join(*at) for name, at in doors.items()}
+
+
+def exposed_addresses(doors: Iterable[tuple[str, int]]) -> list[str]:
+    return [_join(host, port) for host, port in doors if not ipaddress.ip_address(host).is_loopback]
 
 
 def _claim(address: str) -> tuple[str, int]:

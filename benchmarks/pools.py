@@ -1,0 +1,100 @@
+"""The labelled tasks, and their pools of candidates: generated once through the service, and kept."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from benchmarks.datasets import (
+    INTENTS,
+    Messages,
+    SlotFilling,
+    intent_messages,
+    utterances,
+    word_problem_messages,
+    word_problems,
+)
+from benchmarks.servers import ROOT
+from shortlist_client import Client, NoValidCandidate, build_request
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_KEPT = ROOT / "build/pools"
+_CALLERS = 3
+
+Tally = tuple[int, int, int]
+"""Right, given, wanted. With one answer an item, their F1 is accuracy."""
+
+
+@dataclass(frozen=True)
+class Item:
+    messages: Messages
+    options: dict[str, Any]
+    tally: Callable[[str | None], Tally]
+    slots: dict[str, str] | None = None
+
+
+def slot_items(places: range, *, verbatim: bool) -> list[Item]:
+    return [
+        Item(
+            task.messages(utterance.text),
+            {"schema": task.schema(verbatim=verbatim), "max_tokens": 256},
+            partial(_tally_slots, utterance.slots),
+            utterance.slots,
+        )
+        for task in map(SlotFilling, INTENTS)
+        for utterance in task.items[places.start : places.stop]
+    ]
+
+
+def intent_items(places: range) -> list[Item]:
+    return [
+        Item(intent_messages(u.text), {"choices": INTENTS}, partial(_tally_answer, str, intent))
+        for intent in INTENTS
+        for u in utterances(intent)[40 + places.start : 40 + places.stop]
+    ]
+
+
+def word_problem_items(places: range) -> list[Item]:
+    options = {"regex": r"-?[0-9]{1,9}(\.[0-9]{1,4})?", "reasoning": 80, "max_tokens": 16}
+    per_place = len(INTENTS)  # So that each task has as many items.
+    return [
+        Item(word_problem_messages(text), options, partial(_tally_answer, float, answer))
+        for text, answer in word_problems()[places.start * per_place : places.stop * per_place]
+    ]
+
+
+def is_right(value: str | None, wanted: str | None) -> bool:
+    return (value and value.strip().casefold()) == (wanted and wanted.casefold())
+
+
+def _tally_slots(wanted: dict[str, str], text: str | None) -> Tally:
+    given = {name: value for name, value in json.loads(text or "{}").items() if value is not None}
+    right = sum(is_right(value, wanted.get(name)) for name, value in given.items())
+    return right, len(given), len(wanted)
+
+
+def _tally_answer(read: Callable[[str], object], wanted: object, text: str | None) -> Tally:
+    return int(text is not None and read(text) == wanted), 1, 1
+
+
+def pools(client: Client, items: Sequence[Item], **options: Any) -> list[pb.GenerateResponse]:
+    fingerprint = client.server_info().fingerprint.encode()
+    _KEPT.mkdir(parents=True, exist_ok=True)
+
+    def pool(seed: int, item: Item) -> pb.GenerateResponse:
+        request = build_request(item.messages, seed=seed, **item.options, **options)
+        name = hashlib.sha256(fingerprint + request.SerializeToString(deterministic=True))
+        if not (path := _KEPT / name.hexdigest()).exists():
+            try:
+                response = client.generate(request).response
+            except NoValidCandidate as error:
+                response = error.response
+            path.with_suffix(".partial").write_bytes(response.SerializeToString())
+            path.with_suffix(".partial").replace(path)
+        return pb.GenerateResponse.FromString(path.read_bytes())
+
+    with ThreadPoolExecutor(_CALLERS) as callers:
+        return list(callers.map(pool, range(len(items)), items))

@@ -1,0 +1,57 @@
+"""The prefix cache behind deploy/haproxy.cfg: hashing on the prefix, against round robin."""
+
+import os
+import random
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from benchmarks.datasets import filler
+from benchmarks.report import print_machine, print_table
+from benchmarks.servers import ROOT, SMALL_MODEL, Process, Shortlist, free_port
+from shortlist_client import Client
+
+_PROMPTS = 8
+_REQUESTS = 120
+
+
+@contextmanager
+def haproxy(replicas: Sequence[Shortlist]) -> Iterator[str]:
+    """Gives its address."""
+    addresses = {f"REPLICA_{n}": replica.address() for n, replica in enumerate(replicas, 1)}
+    addresses["LISTEN"] = f"127.0.0.1:{free_port()}"
+    with Process(["haproxy", "-db", "-f", ROOT / "deploy/haproxy.cfg"], os.environ | addresses):
+        yield addresses["LISTEN"]
+
+
+def cached_share(*, hashed: bool, callers: int) -> str:
+    """Each replica's cache holds five of the eight system prompts."""
+    options = ("--model", SMALL_MODEL, "--threads", 1, "--cache-mb", 26)
+    with (
+        Shortlist(*options) as first,
+        Shortlist(*options) as second,
+        haproxy([first, second]) as address,
+        Client(address) as client,
+    ):
+
+        def call(number: int) -> tuple[int, int]:
+            system = filler(20, random.Random(number).randrange(_PROMPTS))
+            prefix = system if hashed else None
+            answer = client.generate(f"Task {number}?", system=system, prefix=prefix, max_tokens=1)
+            return answer.response.usage.cached_prompt_tokens, answer.response.usage.prompt_tokens
+
+        with ThreadPoolExecutor(callers) as pool:
+            cached, prompt = map(sum, zip(*pool.map(call, range(_REQUESTS)), strict=True))
+    return f"{cached / prompt:.0%}"
+
+
+def main() -> None:
+    print_machine()
+    print_table(
+        ("Callers", "Prompt tokens cached, with the header", "Round robin"),
+        ([n, *(cached_share(hashed=on, callers=n) for on in (True, False))] for n in (1, 4)),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,227 @@
+"""Does choosing beat greedy decoding? Replays every method over the same pools."""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.pools import Item, intent_items, is_right, pools, slot_items, word_problem_items
+from benchmarks.report import figure, print_machine, print_table
+from benchmarks.servers import MODEL, Shortlist
+from shortlist.constraints.expressions import Expression, variables_for
+from shortlist.constraints.json_text import leaves_of
+from shortlist.limits import DEFAULT_TEMPERATURE
+from shortlist.selection.methods import DEFAULT_METHODS, SCORERS
+from shortlist.selection.pool import Entry, with_confidence
+from shortlist.selection.ranking import rank
+from shortlist.types.answer import Answer
+from shortlist.types.request import Method, Selection
+from shortlist.types.response import Candidate, Finish, Scores
+from shortlist_client import Client, NoValidCandidate
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+N = 8
+SIZES = (1, 2, 4, 8)
+TEMPERATURES = (0.5, 0.8, 1.1)
+TEST, TUNING = range(26), range(26, 36)
+TASKS: dict[str, tuple[str, Callable[[range], list[Item]]]] = {
+    "Slots, verbatim": ("json_schema", partial(slot_items, verbatim=True)),
+    "Intent": ("choices", intent_items),
+    "SVAMP": ("regex", word_problem_items),
+    "Slots, plain": ("json_schema", partial(slot_items, verbatim=False)),
+}
+_SAMPLING_METHODS = [method for method in Method if method is not Method.EXHAUSTIVE]
+_EXPRESSION = Expression("", "scores.agreement - scores.perplexity", numeric=True)
+
+Tallies = NDArray[np.int64]
+Responses = Sequence[pb.GenerateResponse]
+
+
+def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) -> str | None:
+    """What the service would have returned: the first n of a pool are the pool of that n."""
+    pool = [_entry(c, "schema" in item.options) for c in response.candidates[:n] if c.valid]
+    selection = Selection(method, target_surprise=0.25)
+    if method is Method.EXPRESSION:
+        candidates = (entry.candidate for entry in with_confidence(pool, agreement=True))
+        scores = [_EXPRESSION.evaluate(variables_for(c.text, "", "", c.scores)) for c in candidates]
+    else:
+        scores = SCORERS[method](pool, selection)
+    ranking = rank(pool, scores, selection)
+    return response.candidates[ranking[0]].text if ranking else None
+
+
+def _entry(message: pb.Candidate, is_json: bool) -> Entry:
+    own, text = message.scores, message.text
+    scores = Scores(own.logprob, own.perplexity, own.self_certainty, own.constraint_logprob)
+    candidate = Candidate(message.index, text, "", None, Finish.STOP, "", 0, scores, ())
+    if not is_json:
+        return Entry(candidate, Answer.of_text(text))
+    return Entry(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
+
+
+def replayed(items: Sequence[Item], responses: Responses, method: Method, n: int = N) -> Tallies:
+    pairs = zip(items, responses, strict=True)
+    return np.array([item.tally(choose(item, response, method, n)) for item, response in pairs])
+
+
+def served(items: Sequence[Item], responses: Responses) -> Tallies:
+    return np.array(
+        [item.tally(r.best.text or None) for item, r in zip(items, responses, strict=True)]
+    )
+
+
+def oracle(items: Sequence[Item], responses: Responses, n: int = N) -> Tallies:
+    def best(item: Item, response: pb.GenerateResponse) -> tuple[int, int, int]:
+        tallies = [item.tally(c.text if c.valid else None) for c in response.candidates[:n]]
+        return max(tallies, key=lambda tally: (f1(np.array([tally])), -tally[1]))
+
+    return np.array(list(map(best, items, responses)))
+
+
+def f1(tallies: Tallies) -> float:
+    right, given, wanted = tallies.sum(axis=0)
+    return float(200 * right / (given + wanted))
+
+
+def against(tallies: Tallies, baseline: Tallies) -> str:
+    """The score, and its gain with a 95% interval from a paired bootstrap over the items."""
+    samples = np.random.default_rng(0).integers(len(tallies), size=(5000, len(tallies)))
+    low, high = np.percentile([f1(tallies[s]) - f1(baseline[s]) for s in samples], [2.5, 97.5])
+    return f"{f1(tallies):.1f}, {f1(tallies) - f1(baseline):+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def auroc(scores: Sequence[float], labels: Sequence[bool]) -> float:
+    values, is_positive = np.array(scores), np.array(labels)
+    gaps = values[is_positive, None] - values[None, ~is_positive]
+    return float(np.mean((gaps > 0) + (gaps == 0) / 2))
+
+
+def tune(client: Client) -> None:
+    """On items that the test never sees."""
+
+    def rows() -> Iterator[list[object]]:
+        for name, (_, make) in list(TASKS.items())[:3]:
+            items = make(TUNING)
+            for temperature in TEMPERATURES:
+                responses = pools(client, items, n=N, temperature=temperature, method="logprob")
+                scores = [replayed(items, responses, method) for method in _SAMPLING_METHODS]
+                yield [
+                    name,
+                    temperature,
+                    *(f"{f1(s):.1f}" for s in (*scores, oracle(items, responses))),
+                ]
+
+    print_table(("Task", "Temperature", *(m.name for m in _SAMPLING_METHODS), "Oracle"), rows())
+
+
+def test(client: Client) -> None:
+    columns: dict[str, dict[str, Tallies]] = {}
+    for name, (kind, make) in TASKS.items():
+        items = make(TEST)
+        responses = _test_pools(client, items)
+        columns[name] = column = {
+            "Greedy": served(items, pools(client, items, temperature=0)),
+            "One sample": replayed(items, responses, Method.LOGPROB, 1),
+            **{method.name: replayed(items, responses, method) for method in _SAMPLING_METHODS},
+            "Oracle": oracle(items, responses),
+            "Default": served(items, responses),
+        }
+        assert (column["Default"] == column[DEFAULT_METHODS[kind].name]).all()
+        if kind == "choices":
+            column["EXHAUSTIVE"] = served(items, pools(client, items, method="exhaustive"))
+    print_table(
+        ("Method", *columns),
+        (
+            [row, *(against(c[row], c["Greedy"]) if row in c else "" for c in columns.values())]
+            for row in columns["Intent"]
+        ),
+    )
+    plain, verbatim = columns["Slots, plain"], columns["Slots, verbatim"]
+    parts = {
+        "Verbatim": verbatim["Greedy"],
+        "Best of 8": plain["Default"],
+        "Both": verbatim["Default"],
+    }
+    print_table(
+        ("Added to greedy on the plain schema", "Slot F1"),
+        ((name, against(tallies, plain["Greedy"])) for name, tallies in parts.items()),
+    )
+    _print_confidence(client)
+
+
+def _test_pools(client: Client, items: Sequence[Item]) -> Responses:
+    return pools(client, items, n=N, temperature=DEFAULT_TEMPERATURE)
+
+
+def _print_confidence(client: Client) -> None:
+    items = slot_items(TEST, verbatim=True)
+    fields, labels, is_filled = [], [], []
+    for item, response in zip(items, _test_pools(client, items), strict=True):
+        for field in response.best.fields:
+            value = json.loads(response.best.text)[field.path[1:]]
+            fields.append(field)
+            labels.append(is_right(value, (item.slots or {}).get(field.path[1:])))
+            is_filled.append(value is not None)
+
+    def row(name: str) -> list[str]:
+        scores = [getattr(field, name) for field in fields]
+        filled = auroc(
+            np.compress(is_filled, scores).tolist(), np.compress(is_filled, labels).tolist()
+        )
+        return [name, f"{auroc(scores, labels):.3f}", f"{filled:.3f}"]
+
+    headings = ("AUROC", f"All {len(fields)} fields", f"The {sum(is_filled)} that are not null")
+    print_table(headings, map(row, ("confidence", "agreement", "logprob")))
+
+
+def plot(client: Client) -> None:
+    """Times are for one caller, with the examples cached, on every 13th item."""
+    with figure("quality", 2, 3) as axes:
+        for place, (name, (kind, make)) in enumerate(list(TASKS.items())[:3]):
+            items = make(TEST)
+            responses = _test_pools(client, items)
+            seconds = [_seconds(client, items[::13], n) for n in SIZES]
+            methods = dict.fromkeys([DEFAULT_METHODS[kind], Method.LOGPROB, Method.VOTE])
+            curves = {
+                m.name: [f1(replayed(items, responses, m, n)) for n in SIZES] for m in methods
+            }
+            curves["oracle"] = [f1(oracle(items, responses, n)) for n in SIZES]
+            greedy = f1(served(items, pools(client, items, temperature=0)))
+            for row, (label, xs) in enumerate((("n", SIZES), ("seconds a call", seconds))):
+                for curve, ys in curves.items():
+                    axes[row, place].plot(xs, ys, marker="o", label=curve)
+                axes[row, place].axhline(greedy, color="grey", linestyle="--", label="greedy")
+                axes[row, place].set(xlabel=label, ylabel="F1" if place == 0 else "accuracy")
+            axes[0, place].set_title(name)
+            axes[0, place].legend(fontsize=8)
+
+
+def _seconds(client: Client, items: Sequence[Item], n: int) -> float:
+    total = 0.0
+    for seed, item in enumerate(items):
+        client.generate([*item.messages[:-1], {"role": "user", "content": "?"}], max_tokens=1)
+        started = time.perf_counter()
+        with suppress(NoValidCandidate):
+            client.generate(item.messages, n=n, seed=seed, **item.options)
+        total += time.perf_counter() - started
+    return total / len(items)
+
+
+def main() -> None:
+    stages = {"tune": tune, "test": test, "plot": plot}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(stages)}")
+    args = parser.parse_args()
+    print_machine()
+    with Shortlist("--model", MODEL) as server, server.client() as client:
+        for stage in args.stages or stages:
+            stages[stage](client)
+
+
+if __name__ == "__main__":
+    main()

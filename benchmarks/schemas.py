@@ -1,0 +1,144 @@
+"""Real-world schemas and the JSON Schema Test Suite, against the mask and the verdict."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.datasets import data_path
+from benchmarks.report import print_machine, print_table
+from benchmarks.servers import MODEL, Shortlist
+from shortlist.constraints.masks import Masks
+from shortlist.constraints.verdict import judge_for
+from shortlist.errors import InvalidRequest, MaskError
+from shortlist.model.locate import locate
+from shortlist.model.vocabulary import Vocabulary
+from shortlist.model.weights import Weights
+from shortlist.types.answer import Answer
+from shortlist.types.constraint import JsonSchema, Matcher
+from shortlist_client import CallError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    can_be_written: bool
+    is_called_valid: bool
+
+
+def can_write(start: Matcher, vocabulary: Vocabulary, text: str) -> bool:
+    matcher = start.copy()
+    try:
+        for token in vocabulary.spell(text):
+            matcher.advance(token)
+        end = vocabulary.end_tokens[0]
+        return bool(matcher.allowed()[end // 8] >> end % 8 & 1)
+    except MaskError:
+        return False
+
+
+class Subject:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._masks = Masks(vocabulary)
+        self.seconds: list[float] = []
+
+    def compile(self, schema: object) -> Callable[[object], Outcome]:
+        """Raises InvalidRequest."""
+        constraint = JsonSchema(json.dumps(schema))
+        started = time.perf_counter()
+        mask = self._masks.compile(constraint, "")  # It computes the first mask too.
+        self.seconds.append(time.perf_counter() - started)
+        judge = judge_for(constraint, "")
+
+        def outcome(instance: object) -> Outcome:
+            text = json.dumps(instance, ensure_ascii=False)
+            is_valid = isinstance(judge(text), Answer)
+            return Outcome(can_write(mask.start, self._vocabulary, text), is_valid)
+
+        return outcome
+
+
+def real_world(subject: Subject) -> None:
+    lines = data_path("schemas/maskbench-600.jsonl").read_bytes().splitlines()
+    cases = [json.loads(line) for line in lines]
+    counts: Counter[str] = Counter()
+    for case in cases:
+        try:
+            outcome_of = subject.compile(case["schema"])
+        except InvalidRequest as error:
+            print(f"refused {case['name']}: {str(error)[:150]}")
+            continue
+        outcomes = [(test["valid"], outcome_of(test["data"])) for test in case["tests"]]
+        counts["accepted"] += 1
+        counts["right"] += all(
+            is_valid == (o.can_be_written and o.is_called_valid) for is_valid, o in outcomes
+        )
+        counts["invalid"] += sum(not is_valid for is_valid, _ in outcomes)
+        counts["missed"] += sum(o.is_called_valid and not is_valid for is_valid, o in outcomes)
+    middle, tail = np.percentile(subject.seconds, [50, 99]) * 1000
+    print_table(
+        (f"{len(cases)} real-world schemas", "Measured"),
+        [
+            ("Accepted", f"{counts['accepted'] / len(cases):.1%}"),
+            ("Right on every instance", f"{counts['right'] / len(cases):.1%}"),
+            ("Invalid instances called valid", f"{counts['missed']} of {counts['invalid']}"),
+            ("Compile and first mask", f"median {middle:.1f} ms, p99 {tail:.0f} ms"),
+            ("The whole of CheckConstraint", _through_the_socket([c["schema"] for c in cases])),
+        ],
+    )
+
+
+def _through_the_socket(schemas: list[dict[str, object]]) -> str:
+    """It adds the sandbox's trial, and the call itself."""
+    seconds = []
+    with Shortlist("--model", MODEL) as server, server.client() as client:
+        for schema in schemas:
+            started = time.perf_counter()
+            try:
+                client.check_constraint(schema=schema)
+            except CallError:
+                continue
+            seconds.append(time.perf_counter() - started)
+    middle, tail = np.percentile(seconds, [50, 99]) * 1000
+    return f"median {middle:.1f} ms, p99 {tail:.0f} ms"
+
+
+def test_suite(subject: Subject) -> None:
+    by_outcome: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for file in sorted(data_path("json-schema-test-suite").glob("*.json")):
+        for group in json.loads(file.read_bytes()):
+            try:
+                outcome_of = subject.compile(group["schema"])
+            except InvalidRequest:
+                is_possible = any(test["valid"] for test in group["tests"])
+                name = "Schema refused" if is_possible else "Right: refused, with no valid instance"
+                by_outcome[name][file.stem] += len(group["tests"])
+                continue
+            for test in group["tests"]:
+                outcome, name = outcome_of(test["data"]), "Right"
+                if outcome.is_called_valid != test["valid"]:
+                    name = "Valid, called invalid" if test["valid"] else "Invalid, called valid"
+                elif test["valid"] and not outcome.can_be_written:
+                    name = "Right, but the mask would not write it so"
+                by_outcome[name][file.stem] += 1
+    print_table(
+        ("JSON Schema Test Suite", "Tests", "Where"),
+        (
+            (name, files.total(), "" if name == "Right" else ", ".join(files))
+            for name, files in sorted(by_outcome.items())
+        ),
+    )
+
+
+def main() -> None:
+    print_machine()
+    subject = Subject(Weights(locate(MODEL), vocab_only=True).vocabulary)
+    real_world(subject)
+    test_suite(subject)
+
+
+if __name__ == "__main__":
+    main()

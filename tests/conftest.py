@@ -1,0 +1,61 @@
+import pytest
+import trustme
+from hypothesis import settings
+
+from benchmarks.servers import SMALL_MODEL, Shortlist
+from shortlist.model.locate import locate
+from tests.support.scripted import endless, scripted_server
+from tests.support.tiny_models import write_tiny_model
+from tests.support.tools import ENVIRONMENT
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    return locate(SMALL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
+    return write_tiny_model(path, "llama", template=template)
+
+
+@pytest.fixture(scope="session")
+def server(model_path):
+    with Shortlist("--model", model_path, "--http", "127.0.0.1:0", env=ENVIRONMENT) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with server.client() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def shared_scripted():
+    with scripted_server() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def scripted(shared_scripted):
+    yield shared_scripted
+    shared_scripted.model.release()
+    shared_scripted.model.script = endless
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A folder with ca.pem, and a .pem and a .key for each of server and client."""
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    for name in ("server", "client"):
+        issued = authority.issue_cert("localhost", "127.0.0.1")
+        issued.cert_chain_pems[0].write_to_path(folder / f"{name}.pem")
+        issued.private_key_pem.write_to_path(folder / f"{name}.key")
+    return folder

@@ -1,0 +1,139 @@
+import ctypes
+import random
+from contextlib import suppress
+
+import llama_cpp
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shortlist.constraints.gbnf import gbnf_to_lark
+from shortlist.constraints.guidance import compiles, lark_grammar
+from shortlist.errors import InvalidRequest
+from shortlist.model.weights import Weights
+from shortlist.types.constraint import Choices, Gbnf, Kbnf, Lark, Regex
+from tests.support.matching import Compiled
+from tests.support.tiny_models import FIRST_BYTE
+
+ALPHABET = 'abcgin-]"\n é語'
+WRITTEN = [
+    'root ::= w "ing"\nw ::= [a-z]+',
+    '# a comment\nroot ::= ( "a" |\n  "b" # another\n ){2,3} Rule-1\nRule-1 ::= [^ab\\n]?\n',
+    'root ::= [a-] [\\]\\x61] "\\"\\u00e9" .',
+    'root ::= "a" root "b" |',
+    'root ::= "ab"* "a"{2,} "c"{0} []',
+]
+
+
+@pytest.fixture(scope="module")
+def vocab(tiny_model):
+    return llama_cpp.llama_model_get_vocab(Weights(tiny_model, vocab_only=True).pointer)
+
+
+def llama_cpp_reads(vocab, grammar, text):
+    """Whether its sampler allows the text as a start, and whether as the whole."""
+    sampler = llama_cpp.llama_sampler_init_grammar(vocab, grammar.encode(), b"root")
+    assert sampler, grammar
+
+    def allows(token):
+        entry = llama_cpp.llama_token_data(token, 0, 0)
+        offer = llama_cpp.llama_token_data_array(ctypes.pointer(entry), 1, -1, False)
+        llama_cpp.llama_sampler_apply(sampler, ctypes.byref(offer))
+        return entry.logit == 0
+
+    try:
+        for byte in text.encode():
+            if not allows(FIRST_BYTE + byte):
+                return False, False
+            llama_cpp.llama_sampler_accept(sampler, FIRST_BYTE + byte)
+        return True, allows(llama_cpp.llama_vocab_eos(vocab))
+    finally:
+        llama_cpp.llama_sampler_free(sampler)
+
+
+def random_gbnf(chance):
+    def item(depth, rules):
+        atoms = ['"a"', '"ab"', '"in"', '"é"', "[a-c]", "[^a]", "[語b-]", ".", *rules]
+        group = depth and chance.random() < 0.3
+        atom = f"({body(depth - 1, rules)})" if group else chance.choice(atoms)
+        return atom + chance.choice(["", "", "", "*", "+", "?", "{2}", "{1,3}", "{2,}"])
+
+    def body(depth, rules):
+        # Each alternative starts with a character, since llama.cpp refuses left recursion.
+        return " | ".join(
+            " ".join(["[a-g]", *(item(depth, rules) for _ in range(chance.randrange(3)))])
+            for _ in range(chance.randint(1, 2))
+        )
+
+    return f"root ::= {body(1, ['x', 'root'])}\nx ::= {body(1, ['x'])}"
+
+
+@pytest.mark.parametrize("grammar", [*WRITTEN, *(random_gbnf(random.Random(n)) for n in range(25))])
+def test_gbnf_means_what_it_means_in_llama_cpp(vocab, grammar):
+    compiled, chance, verdicts = Compiled(Gbnf(grammar)), random.Random(0), set()
+    for _ in range(6):
+        text = ""
+        for _ in range(8):
+            readings = {text + c: llama_cpp_reads(vocab, grammar, text + c) for c in ALPHABET}
+            for longer, (_, is_whole) in readings.items():
+                assert compiled.accepts(longer) == is_whole, longer
+                verdicts.add(is_whole)
+            if not (onward := [longer for longer, (is_start, _) in readings.items() if is_start]):
+                break
+            text = chance.choice(onward)
+    assert False in verdicts
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(
+        st.sampled_from([*'()|*+?{},"[]^-.\\ \n#<a1', "root", "\nroot ::=", "\\x4", '"a"', "[a]"])
+    )
+)
+def test_any_gbnf_translates_to_lark_that_compiles_or_is_refused(parts):
+    with suppress(InvalidRequest):
+        assert compiles(lark_grammar(gbnf_to_lark("root ::= " + "".join(parts))))
+
+
+@pytest.mark.parametrize(
+    ("constraint", "good", "bad"),
+    [
+        (Gbnf(WRITTEN[0]), "going", "goin"),
+        (Lark('start: "(" start ")" | /[0-9]+/'), "((42))", "((42)"),
+        (Kbnf("start ::= '(' start ')' | #'[0-9]+';"), "((42))", "((42)"),
+        (Kbnf("start ::= #'[0-9]+';"), "123", ""),
+        (Regex(r"\d+"), "123", "٣"),
+        (Regex(r"[\d]\\d"), "1\\d", "1\\2"),
+        (Regex("^a|b$"), "b", "ab"),
+        (Regex("a"), "a", "a\n"),
+        (Regex("(?x) a b # comment"), "ab", "a b"),
+        (Choices(("a.c", '"\\\n🦉', "\x7f")), '"\\\n🦉', "abc"),
+    ],
+)
+def test_mask_and_verdict_agree(constraint, good, bad):
+    compiled = Compiled(constraint)
+    assert compiled.accepts(good) and not compiled.accepts(bad)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "cause"),
+    [
+        (Gbnf('root ::= "a"\nb ::= ("c"'), "line 2, column 11"),
+        (Gbnf("root ::= other"), "'other' is not defined"),
+        (Gbnf('start ::= "a"'), "'root' is not defined"),
+        (Gbnf("root ::= <think>"), "cannot name tokens"),
+        (Gbnf("root ::= " + "(" * 200), "the limit is 100"),
+        (Lark("start: missing"), "missing"),
+        (Lark("start: " + "(" * 101 + '"a"' + ")" * 101), "the limit is 100"),
+        (Lark("\n".join(f'r{n}: "a"' for n in range(3000))), "the limit is 1500"),
+        (Kbnf("start ::= missing;"), "missing"),
+        (Kbnf("start ::= " + "(" * 20_000), "the limit is 100"),
+        (Regex("([a-z"), "unclosed"),
+        (Regex(r"[^\s\S]"), "no text matches"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_grammar_is_refused_with_its_cause(constraint, cause):
+    with pytest.raises(InvalidRequest, match=cause) as refusal:
+        Compiled(constraint)
+    assert refusal.value.field == f"constraint.{constraint.kind}"

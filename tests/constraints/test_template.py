@@ -1,0 +1,93 @@
+import re
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shortlist.constraints.notation import full_matcher
+from shortlist.constraints.template.avoiding import pattern_avoiding
+from shortlist.constraints.template.layout import Layout
+from shortlist.errors import InvalidRequest
+from shortlist.types.constraint import Choices, NumberSlot, Regex, Template, TextSlot, VerbatimSlot
+from tests.support.matching import Compiled
+from tests.support.scripted import babbling
+
+
+def template(format, **slots):
+    return Template(format, tuple(slots.items()))
+
+
+@pytest.mark.parametrize(
+    ("constraint", "text", "captures"),
+    [
+        (template("{a}", a=Choices(("no", "none"))), "none", {"a": "none"}),
+        (template("{a}ne", a=Choices(("none", "no"))), "none", {"a": "no"}),
+        (template("{a} two", a=VerbatimSlot()), "one two", {"a": "one"}),
+        (template("{a}{b}", a=Regex(r"\d+"), b=Regex("[0-9]x")), "123x", {"a": "12", "b": "3x"}),
+        (template("{a}, {b}", a=TextSlot(), b=TextSlot()), "x, y, z", {"a": "x", "b": "y, z"}),
+        (template("{{${a}}} \\n'\"é", a=NumberSlot(False)), "{$-1.5e3} \\n'\"é", {"a": "-1.5e3"}),
+        (template("[{a}]", a=TextSlot(("]",))), "[]", {"a": ""}),
+        (template("no slots"), "no slots", {}),
+    ],
+)
+def test_captures_divide_the_text_exactly(constraint, text, captures):
+    compiled = Compiled(constraint, "one two three")
+    assert compiled.accepts(text) and compiled.judge(text).captures == captures
+
+
+@pytest.mark.parametrize(
+    ("slot", "text"),
+    [
+        (NumberSlot(True), "1.5"),
+        (NumberSlot(False), "01"),
+        (Regex(r"\d"), "٣"),
+        (TextSlot(("END",)), "an ENDing"),
+        (Choices(("a", "b")), "ab"),
+    ],
+)
+def test_a_slot_refuses_what_it_cannot_hold(slot, text):
+    assert not Compiled(template("{a}.", a=slot)).accepts(f"{text}.")
+
+
+@given(st.lists(st.text("ab]", min_size=1, max_size=4), max_size=3), st.text("ab]x\n", max_size=9))
+def test_the_avoiding_pattern_matches_just_the_texts_without_a_stop(stops, text):
+    assert full_matcher(pattern_avoiding(stops))(text) == all(stop not in text for stop in stops)
+
+
+@given(st.text("{}ab $\\", max_size=10))
+def test_any_format_is_read_as_python_reads_it_or_refused(format):
+    with suppress(InvalidRequest):
+        layout = Layout.of(template(format, a=TextSlot()))
+        assert "X".join(layout.literals) == format.format(a="X")
+
+
+@pytest.mark.parametrize(
+    ("format", "cause"),
+    [("{a} {a}", "2 times"), ("{a} {b}", "'b', not defined"), ("x", "0 times"), ("{a} }", "lone")],
+)
+def test_a_bad_format_is_refused(format, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        Layout.of(template(format, a=TextSlot()))
+
+
+def test_captures_put_into_the_format_give_each_candidates_text(scripted):
+    format, slots = (
+        "{a}-{b}|{c}",
+        {"a": {"regex": "[ab]+"}, "b": {"text": {"stop": ["|"]}}, "c": "integer"},
+    )
+    response = scripted.ask(babbling("ab-|12"), template=format, slots=slots, n=24, max_tokens=40)
+    valid = [candidate for candidate in response.candidates if candidate.valid]
+    assert len({candidate.text for candidate in valid}) > 5
+    assert any(re.search(r"\|\d\d", candidate.text) for candidate in valid)
+    assert all(format.format(**candidate.captures) == candidate.text for candidate in valid)
+
+
+def test_a_templates_literals_are_forced(scripted):
+    before = scripted.model.steps
+    options = {
+        "template": "A long start {a} and a long end",
+        "slots": {"a": {"choices": ["a", "b"]}},
+    }
+    assert scripted.ask(babbling("ab"), n=8, **options).best.valid
+    assert scripted.model.steps - before <= 3

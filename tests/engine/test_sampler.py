@@ -1,0 +1,76 @@
+import math
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from shortlist.engine.sampler import Sampler
+from shortlist.engine.seeds import candidate_seeds
+from shortlist.types.request import Mirostat, Sampling
+
+LOGITS = [2.0, 1.5, 1.0, 0.2, -0.5, -1.0, -3.0]
+HISTORY = [0, 0, 4]
+
+
+def reference(settings, allowed):
+    """The definitions, written the slow way."""
+    scores = dict(enumerate(LOGITS))
+    for token, uses in Counter(HISTORY).items():
+        scores[token] *= settings.repeat_penalty ** (-1 if scores[token] > 0 else 1)
+        scores[token] -= settings.presence_penalty + settings.frequency_penalty * uses
+    weights = {t: math.exp(scores[t] / settings.temperature) for t in allowed or scores}
+    kept = sorted(weights, key=weights.get, reverse=True)[: settings.top_k or None]
+    total = sum(weights[t] for t in kept)
+    kept = [
+        t for i, t in enumerate(kept) if sum(map(weights.get, kept[:i])) < settings.top_p * total
+    ]
+    kept = [t for t in kept if weights[t] >= settings.min_p * weights[kept[0]]]
+    if settings.mirostat:
+        kept = [t for t in kept if -math.log2(weights[t] / total) <= 2 * settings.mirostat.tau]
+    return {t: weights[t] / sum(map(weights.get, kept)) for t in kept}
+
+
+@pytest.mark.parametrize("allowed", [None, [1, 2, 4, 6]])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        Sampling(1.0),
+        Sampling(0.4),
+        Sampling(2.0, top_k=3),
+        Sampling(1.0, top_p=0.8),
+        Sampling(1.0, min_p=0.2),
+        Sampling(1.3, top_k=5, top_p=0.9, min_p=0.3),
+        Sampling(1.0, repeat_penalty=2.0),
+        Sampling(1.0, presence_penalty=1.0, frequency_penalty=0.7),
+        Sampling(1.0, mirostat=Mirostat(tau=1.5)),
+    ],
+)
+def test_draws_follow_the_reference_distribution(settings, allowed):
+    sampler = Sampler.start(settings).after_forced(HISTORY)
+    distribution = sampler.distribution(np.float32(LOGITS), allowed and np.array(allowed))
+    counts = Counter(distribution.draw(step / 5000)[0] for step in range(5000))
+    shares = {token: count / 5000 for token, count in counts.items()}
+    assert shares == pytest.approx(reference(settings, allowed), abs=1e-3)
+
+
+@pytest.mark.parametrize("temperature", [0, 1e-300])
+def test_the_lowest_temperatures_are_greedy(temperature):
+    sampler = Sampler.start(Sampling(temperature, top_k=3))
+    assert sampler.distribution(np.float32(LOGITS), np.array([2, 5])).draw(0.999) == (2, 1.0)
+
+
+def test_mirostat_steers_surprise_to_its_target():
+    logits, chance = -1.1 * np.log(np.arange(1, 2000, dtype=np.float32)), random.Random(0)
+    sampler, bits = Sampler.start(Sampling(1.0, mirostat=Mirostat(tau=3))), []
+    for _ in range(1000):
+        token, probability = sampler.distribution(logits, None).draw(chance.random())
+        sampler = sampler.after_draw(token, probability)
+        bits.append(-math.log2(probability))
+    assert np.mean(bits) == pytest.approx(3, abs=0.1)
+
+
+def test_neighbouring_seeds_share_no_candidates():
+    seeds = [seed for start in (0, 1, 2, 2**32 - 1) for seed in candidate_seeds(start, 64)]
+    assert len(set(seeds)) == 256
+    assert candidate_seeds(7, 20)[:3] == candidate_seeds(7, 3) and candidate_seeds(7, 1) == (7,)

@@ -1,0 +1,115 @@
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import openai
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from benchmarks.servers import Shortlist, eventually, free_port
+from benchmarks.soak import Soak, require_all_free
+from shortlist_client import CallError, Client
+from tests.support.scripted import endless, scripted_server
+from tests.support.tools import shortlist
+
+LONG = {"regex": "[a-z]{4000}", "max_tokens": 4000, "n": 16}
+
+
+def is_serving(address):
+    with grpc.insecure_channel(address) as channel:
+        reply = HealthStub(channel).Check(HealthCheckRequest(), wait_for_ready=True, timeout=60)
+    return reply.status == HealthCheckResponse.SERVING
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(CallError) as failure:
+        call(*arguments, **options)
+    return failure.value.code
+
+
+def test_beyond_the_queue_calls_are_refused_at_once_and_admitted_ones_finish():
+    with scripted_server(max_running=1, max_queued=2) as scripted:
+        scripted.model.hold()
+        streams = [scripted.stream(endless, max_tokens=5) for _ in range(3)]
+        for stream in streams:
+            next(stream)
+        assert code_of(scripted.ask, endless) is grpc.StatusCode.RESOURCE_EXHAUSTED
+        url = f"http://{scripted.addresses['http']}/v1"
+        with pytest.raises(openai.RateLimitError):
+            openai.OpenAI(base_url=url, api_key="x", max_retries=0).completions.create(
+                model="", prompt="a"
+            )
+        assert scripted.client.server_info().limits.max_queued == 2
+        scripted.model.release()
+        assert [len(stream.answer().text) for stream in streams] == [5] * 3
+        assert scripted.ask(endless, max_tokens=1).best.valid
+
+
+def test_while_loading_it_is_not_serving_and_can_be_stopped(tmp_path):
+    os.mkfifo(never := tmp_path / "never.gguf")
+    address = f"127.0.0.1:{free_port()}"
+    with Shortlist("--model", never, "--listen", address) as server:
+        assert not is_serving(address)
+        assert "loading" in shortlist("status", "--server", address, status=1).stderr
+    assert server.process.returncode == 0
+
+
+def test_while_draining_it_is_not_serving_and_started_calls_finish():
+    with scripted_server(doors={"grace": 60}) as scripted:
+        assert is_serving(address := scripted.addresses["grpc"])
+        scripted.model.hold()
+        next(stream := scripted.stream(endless, regex="[ab]{9}"))
+        scripted.server.stop()
+        eventually(lambda: not is_serving(address))
+        assert code_of(scripted.ask, endless) is grpc.StatusCode.UNAVAILABLE
+        scripted.model.release()
+        assert len(stream.answer().text) == 9
+
+
+def test_sigterm_lets_a_call_finish_cuts_one_that_outlasts_the_grace_and_exits_0(tiny_model):
+    with Shortlist("--model", tiny_model, "--grace", 3, "--threads", 1) as server:
+        client = server.client(retries=0)
+        short, long = client.stream("a", regex="[a-z]{30}"), client.stream("a", **LONG)
+        next(short), next(long)
+        server.process.send_signal(signal.SIGTERM)
+        assert len(short.answer().text) == 30
+        assert code_of(long.answer) is grpc.StatusCode.UNAVAILABLE
+        assert server.process.wait(30) == 0
+
+
+def test_if_the_engine_dies_every_call_fails_and_the_process_exits_1(tiny_model):
+    program = "tests.support.doomed"
+    with Shortlist("--model", tiny_model, "--max-running", 1, program=program) as server:
+        client = server.client(retries=0, timeout=30)
+        with ThreadPoolExecutor(3) as pool:
+            codes = set(pool.map(lambda _: code_of(client.generate, "a", **LONG), range(3)))
+        assert codes == {grpc.StatusCode.UNAVAILABLE}
+        assert server.process.wait(30) == 1 and "the disk fell off" in server.log
+
+
+@pytest.mark.parametrize("door", ["listen", "http", "metrics"])
+def test_a_port_in_use_is_one_line_and_status_1(server, tiny_model, door):
+    doors = ("--listen", "127.0.0.1:0", f"--{door}", server.address())
+    (line,) = shortlist("serve", "--model", tiny_model, *doors, status=1).stderr.splitlines()
+    assert server.address() in line and "in use" in line
+
+
+def test_a_client_waits_out_a_server_that_is_starting():
+    address = f"127.0.0.1:{free_port()}"
+    with Client(address, retries=30) as client, ThreadPoolExecutor(1) as pool:
+        call = pool.submit(client.generate, "a", regex="late")
+        threading.Event().wait(0.3)
+        with scripted_server(doors={"listen": address}):
+            assert call.result().text == "late"
+
+
+def test_a_short_soak(server, client):
+    soak, faults = Soak(client), len(server.events("fault"))
+    soak.run(range(120), callers=32)
+    require_all_free(server)
+    assert len(server.events("fault")) == faults
+    expected = {"answered and replayed", "cancelled", "DEADLINE_EXCEEDED", "INVALID_ARGUMENT"}
+    assert expected <= soak.outcomes.keys()

@@ -1,0 +1,127 @@
+"""Two replicas behind HAProxy, and under Ray Serve. One is killed under load."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
+import psutil
+import pytest
+
+from benchmarks.proxy import haproxy
+from benchmarks.servers import ROOT, Process, Shortlist, eventually, free_port
+from shortlist_client import CallError, Client, Delta
+from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
+
+OPTIONS = {"regex": "[a-z]{200}", "n": 2}
+
+
+@pytest.fixture(scope="module")
+def expected(tiny_model):
+    """What each seed gives on an undisturbed server."""
+    with Shortlist("--model", tiny_model, "--threads", 1) as server, server.client() as client:
+        return [
+            client.generate("a", seed=seed, **OPTIONS).response.candidates for seed in range(24)
+        ]
+
+
+def assert_survives(kill, client, expected):
+    def call(seed):
+        return client.generate("a", seed=seed, prefix=str(seed), **OPTIONS).response.candidates
+
+    with ThreadPoolExecutor(8) as pool:
+        calls = [pool.submit(call, seed) for seed in range(len(expected))]
+        calls[0].result()
+        kill()
+        assert not calls[-1].done()
+        assert [call.result() for call in calls] == expected
+
+
+def test_behind_haproxy(tiny_model, expected):
+    require("haproxy")
+    options = ("--model", tiny_model, "--threads", 1)
+    with (
+        Shortlist(*options) as first,
+        Shortlist(*options) as second,
+        haproxy([first, second]) as address,
+        Client(address) as client,
+    ):
+
+        def spread(prefixes):
+            before = [r.metric("requests_total", route="Generate") for r in (first, second)]
+            for prefix in prefixes:
+                client.generate("a", regex="a", prefix=prefix)
+            after = [r.metric("requests_total", route="Generate") for r in (first, second)]
+            return sorted(b - a for a, b in zip(before, after, strict=True))
+
+        assert spread(["one system prompt"] * 10) == [0, 10]
+        assert spread([None] * 10) == [5, 5]
+        assert spread(map(str, range(20)))[0] > 0
+        assert_survives(first.process.kill, client, expected)
+
+
+def test_haproxy_sends_nothing_to_a_replica_that_is_not_serving(tiny_model):
+    require("haproxy")
+    options = ("--model", tiny_model, "--threads", 1)
+    with (
+        Shortlist(*options, "--grace", 60) as draining,
+        Shortlist(*options) as second,
+        haproxy([draining, second]) as address,
+        Client(address, retries=0) as client,
+        draining.client() as direct,
+        direct.stream("a", regex="[a-z]{4000}", max_tokens=4000, n=64) as keeping_it_alive,
+    ):
+
+        def four_calls_succeed():
+            with suppress(CallError):
+                return all(client.server_info() for _ in range(4))
+
+        next(keeping_it_alive)
+        draining.process.terminate()
+        eventually(lambda: draining.events("draining"))
+        eventually(four_calls_succeed, 10)
+        assert draining.process.poll() is None
+
+
+def test_under_ray_serve(tiny_model, expected):
+    try:
+        import ray  # noqa: F401
+    except ImportError:
+        skip_outside_ci("needs the ray extra")
+    port = free_port()
+    command = [sys.executable, "-m", "tests.support.ray_cluster", ROOT / "deploy/ray-serve.yaml"]
+    env = ENVIRONMENT | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DEDUP_LOGS": "0"}
+    with (
+        Process([*command, tiny_model, port], env) as cluster,
+        Client(f"127.0.0.1:{port}", retries=10) as client,
+    ):
+        cluster.wait_for(lambda: "cluster is ready" in cluster.log)
+
+        def replicas():
+            family = psutil.Process(cluster.process.pid).children(recursive=True)
+            with suppress(psutil.Error):
+                return [p for p in family if "ServeReplica" in " ".join(p.cmdline())]
+            return []
+
+        stream = client.stream("a", seed=0, **OPTIONS)
+        text = "".join(e.text for e in stream if isinstance(e, Delta) and e.index == 0)
+        assert text == expected[0][0].text and stream.answer().response.candidates == expected[0]
+        assert client.check_constraint(schema={"uniqueItems": True}) == ["/uniqueItems"]
+        for call in (client.generate, lambda *a, **o: next(client.stream(*a, **o))):
+            with pytest.raises(CallError) as refusal:
+                call("a", top_p=2)
+            assert refusal.value.code is grpc.StatusCode.INVALID_ARGUMENT
+            assert refusal.value.field == "sampling.top_p"
+
+        endless = {"regex": "[a-z]{4000}", "max_tokens": 4000, "n": 64}
+        with client.stream("a", **endless) as stream:
+            next(stream)
+        with pytest.raises(CallError, match="DEADLINE_EXCEEDED"):
+            client.generate("a", timeout=1, **endless)
+        eventually(lambda: cluster.log.count('"outcome": "cancelled"') == 2)
+
+        victim, _ = eventually(replicas)
+        assert_survives(lambda: os.kill(victim.pid, signal.SIGKILL), client, expected)
+        eventually(lambda: len(set(replicas()) - {victim}) == 2, 120)

@@ -1,0 +1,79 @@
+"""Small inputs that hang, abort or segfault a library. The server and other callers live on."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from shortlist_client import CallError, Delta
+from tests.support.scripted import endless, saying
+
+CHAIN = {f"d{n}": {"items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(2000)} | {"d2000": {}}
+HOSTILE = [
+    {"kbnf": "start ::= #'a{1000000}';"},
+    {"template": "{a}", "slots": {"a": {"regex": "((a{1000}){1000}){1000}"}}},
+    {"kbnf": "start ::= #'((a{1000}){1000}){1000}';"},
+    {"kbnf": "start ::= #'[ab]*a[ab]{30}';"},
+    {"kbnf": "start ::= " + "(" * 20_000 + "'a'" + ")" * 20_000 + ";"},
+    {"kbnf": "start ::= 'a'" + "?" * 200_000 + ";"},
+    {"schema": {"$ref": "#/$defs/d0", "$defs": CHAIN}},
+    {"schema": {"$ref": "#"}},
+    {"lark": "start: r0\n" + "".join(f'r{n}: "a" r{n + 1}\n' for n in range(3000)) + 'r3000: "a"'},
+    {"gbnf": 'root ::= "a"' + "+" * 50_000},
+    {"regex": "(" * 50_000 + ")" * 50_000},
+]
+
+
+def test_each_is_refused_while_another_caller_keeps_streaming(scripted):
+    def refusal(options):
+        with pytest.raises(CallError) as caught:
+            scripted.client.check_constraint(**options)
+        return caught.value
+
+    with ThreadPoolExecutor(2) as pool:
+        refusals, streams = [pool.submit(refusal, options) for options in HOSTILE], 0
+        while not all(future.done() for future in refusals):
+            stream = scripted.stream(endless, regex="[ab]{200}")
+            assert "".join(e.text for e in stream if isinstance(e, Delta)) == stream.answer().text
+            streams += 1
+    assert streams > 1
+    for options, future in zip(HOSTILE, refusals, strict=True):
+        assert future.result().field.startswith("constraint."), str(options)[:60]
+
+
+def test_a_pattern_cannot_backtrack_for_ever(scripted):
+    script = saying({f'"{"a" * 60}"': 1})
+    response = scripted.ask(script, schema={"type": "string", "pattern": r"^(a|a)*\1(?=b)"})
+    assert not response.candidates[0].valid
+
+
+def test_a_check_cannot_run_for_ever(scripted):
+    check = "text.split('').all(x, " * 6 + "text.replace('a', text) != x" + ")" * 6
+    assert (
+        "could not be evaluated"
+        in scripted.ask(endless, max_tokens=200, checks=check).candidates[0].invalid_reason
+    )
+    assert scripted.ask(endless, regex="a").best.text == "a"
+
+
+def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted, tmp_path):
+    (file := tmp_path / "schema.json").write_text("{}")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/schema.json"
+        for target in (url, file.as_uri(), str(file)):
+            for schema in ({"$ref": target}, {"not": {"$ref": target}}):
+                with pytest.raises(CallError, match="constraint.json_schema"):
+                    scripted.client.check_constraint(schema=schema)
+        scripted.client.check_constraint(schema={"$schema": url, "$id": url})
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_a_worker_that_was_killed_is_replaced(server, client):
+    for worker in psutil.Process(server.process.pid).children():
+        worker.kill()
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            pass
+    assert client.generate("Hi", regex="replaced").text == "replaced"

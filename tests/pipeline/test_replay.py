@@ -1,0 +1,82 @@
+"""Seeds, through the real server and model."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks.datasets import filler
+from benchmarks.servers import Shortlist
+from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.scripted import respond
+
+BOAT = "Invent a boat name"
+
+
+def own(candidate):
+    """All that does not depend on the other candidates."""
+    candidate = pb.Candidate.FromString(candidate.SerializeToString())
+    candidate.index = 0
+    for name in ("score", "agreement"):
+        candidate.scores.ClearField(name)
+    candidate.ClearField("fields")
+    return candidate
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n": 8},
+        {"n": 4, "mirostat": {"tau": 4}, "repeat_penalty": 1.3},
+        {"n": 4, "regex": "(cat|dog)-[0-9]{3}", "reasoning": 3},
+        {"n": 3, "template": "SS {a} {b}", "slots": {"a": "verbatim", "b": "integer"}},
+    ],
+    ids=["free", "mirostat", "regex", "template"],
+)
+def test_each_seed_gives_its_candidate_again(client, options):
+    options |= {"max_tokens": 10, "token_logprobs": True}
+    response = respond(client, BOAT, seed=7, **options)
+    assert response.replay == pb.REPLAY_EXACT and response.seed == response.candidates[0].seed == 7
+    assert len({candidate.seed for candidate in response.candidates}) == options["n"]
+    for candidate in response.candidates:
+        alone = respond(client, BOAT, **options | {"n": 1, "seed": candidate.seed})
+        assert own(alone.candidates[0]) == own(candidate)
+
+
+@pytest.mark.parametrize("n", [20, 128])
+def test_any_n_works_in_one_wave_or_several(client, n):
+    options = {"max_tokens": 3, "seed": 0, "temperature": 3}
+    candidates = respond(client, BOAT, n=n, **options).candidates
+    assert [candidate.index for candidate in candidates] == list(range(n))
+    alone = respond(client, BOAT, **options | {"seed": candidates[-1].seed})
+    assert own(alone.best) == own(candidates[-1])
+
+
+def test_eight_greedy_candidates_cost_one(client):
+    one, eight = (respond(client, BOAT, n=n, temperature=0, top_k=5, max_tokens=6) for n in (1, 8))
+    assert {candidate.text for candidate in eight.candidates} == {one.best.text}
+    assert eight.usage.evaluated_tokens == one.usage.evaluated_tokens
+
+
+def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path):
+    prompt, options = filler(30, 77), {"n": 3, "max_tokens": 8}
+    cold = respond(client, prompt, **options)
+    options["seed"] = cold.seed
+    warm = respond(client, prompt, **options)
+    assert cold.usage.cached_prompt_tokens < 30 < warm.usage.cached_prompt_tokens
+    assert warm.usage.cached_prompt_tokens == warm.usage.prompt_tokens - 1
+    with ThreadPoolExecutor(4) as pool:
+        prompts = (filler(2, 1), filler(20, 2), prompt, BOAT)
+        crowded = list(pool.map(lambda text: respond(client, text, **options), prompts))[2]
+    with Shortlist("--model", model_path, "--threads", 1) as fresh, fresh.client() as other:
+        first = respond(other, prompt[: len(prompt) // 2] + filler(15, 78), max_tokens=1)
+        half = respond(other, prompt, **options)
+    assert first.seed != cold.seed and 100 < half.usage.cached_prompt_tokens < 250
+    assert cold.candidates == warm.candidates == crowded.candidates == half.candidates
+    assert cold.fingerprint == half.fingerprint
+
+
+def test_fast_replay_says_so_and_changes_the_fingerprint(client, model_path):
+    with Shortlist("--model", model_path, "--replay", "fast") as fast, fast.client() as other:
+        response = respond(other, BOAT, n=4, max_tokens=4)
+    assert response.replay == pb.REPLAY_BEST_EFFORT and len(response.ranking) == 4
+    assert response.fingerprint != client.server_info().fingerprint

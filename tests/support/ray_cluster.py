@@ -1,0 +1,29 @@
+"""Runs a Serve configuration on a local cluster until SIGTERM. Arguments: it, a model, a port."""
+
+import signal
+import sys
+from pathlib import Path
+
+import ray
+import yaml
+from ray import serve
+
+from benchmarks.servers import free_port
+from shortlist.ray import app
+
+file, model, port = sys.argv[1:]
+config = serve.schema.ServeDeploySchema(**yaml.safe_load(Path(file).read_text()))
+(application,) = config.applications
+assert application.import_path == "shortlist.ray:app"
+
+ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+try:
+    serve.start(
+        http_options={"host": config.http_options.host, "port": free_port()},
+        grpc_options=config.grpc_options.model_dump() | {"port": int(port)},
+    )
+    serve.run(app(application.args | {"model": model}))
+    print("cluster is ready", flush=True)
+    signal.pause()
+finally:
+    ray.shutdown()

@@ -1,0 +1,188 @@
+"""A model with chosen logits, which also holds the engine to the Model contract."""
+
+import math
+import threading
+import zlib
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from benchmarks.servers import read_metric
+from shortlist.access import Tokens
+from shortlist.cli.doors import DoorOptions
+from shortlist.cli.lifecycle import BackgroundServer, Server
+from shortlist.engine.engine import Engine
+from shortlist.limits import Capacity
+from shortlist.model.prompt import Prompter
+from shortlist.model.protocol import State
+from shortlist.model.vocabulary import longest_match_vocabulary
+from shortlist.pipeline.pipeline import Pipeline
+from shortlist.types.response import Replay, ServerInfo
+from shortlist_client import Client, NoValidCandidate
+
+WORDS = ["yes", "no", "car", "pet", "truck", "go E", "ND N", "OW x", "OT", "</think>"]
+END, OTHER_END = 256, 257
+PIECES = [*(bytes([byte]) for byte in range(256)), b"", b"", *(word.encode() for word in WORDS)]
+VOCABULARY = longest_match_vocabulary(PIECES, (END, OTHER_END))
+MARK = "\x02"
+"""Ends a prompt. A script sees what follows it."""
+TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}" + MARK
+
+
+def logits_for(probabilities):
+    """Keys are tokens or their text. The rest get almost nothing."""
+    logits = np.full(len(PIECES), -30, np.float32)
+    for key, probability in probabilities.items():
+        token = key if isinstance(key, int) else PIECES.index(key.encode())
+        logits[token] = math.log(probability)
+    return logits
+
+
+def table(rows):
+    """A script from the text so far to probabilities. After any other text, the end is certain."""
+    return lambda text: logits_for(rows.get(text.decode(errors="replace"), {END: 1}))
+
+
+def saying(texts):
+    """A script that says each text with the given probability, a byte at a time."""
+    spelled = {(t if isinstance(t, bytes) else t.encode()): p for t, p in texts.items()}
+
+    def script(so_far):
+        weights = {}
+        for text, probability in spelled.items():
+            if text.startswith(so_far):
+                token = text[len(so_far)] if len(text) > len(so_far) else END
+                weights[token] = weights.get(token, 0) + probability
+        return logits_for(weights or {END: 1})
+
+    return script
+
+
+def babbling(letters="abc", ending=0.5):
+    """A script whose probabilities are a hash of the text so far."""
+
+    def script(text):
+        weights = np.random.default_rng(zlib.crc32(text)).random(len(letters) + 1) ** 3 + 1e-3
+        return logits_for({**dict(zip(letters, weights, strict=False)), END: weights[-1] * ending})
+
+    return script
+
+
+def endless(text):
+    return logits_for({"a": 0.5, "b": 0.5})
+
+
+class ScriptedModel:
+    max_rows = 32
+
+    def __init__(self, script=endless, *, cells=4096, sequences=32, can_trim=True):
+        self.script, self.cells, self.sequences, self.can_trim = script, cells, sequences, can_trim
+        self.held = {}
+        self.steps = 0
+        self.turnstile = None
+        """If it is a semaphore, each decode waits for it."""
+        self.is_waiting = False
+
+    def hold(self):
+        self.turnstile = threading.Semaphore(0)
+
+    def release(self):
+        turnstile, self.turnstile = self.turnstile, None
+        if turnstile:
+            turnstile.release()
+
+    def has_room(self, cells):
+        return len({id(cell) for held in self.held.values() for cell in held}) + cells <= self.cells
+
+    def decode(self, spans):
+        if turnstile := self.turnstile:
+            self.is_waiting = True
+            turnstile.acquire()
+            self.is_waiting = False
+        self.steps += 1
+        rows = sum(len(span.tokens) for span in spans)
+        assert 0 < rows <= self.max_rows and self.has_room(rows)
+        logits = []
+        for span in spans:
+            assert 0 <= span.sequence < self.sequences
+            held = self.held.setdefault(span.sequence, [])
+            for place, token in enumerate(span.tokens):
+                held.append([token])
+                if place >= len(span.tokens) - span.outputs:
+                    text = VOCABULARY.join([cell[0] for cell in held])
+                    logits.append(self.script(text.rpartition(MARK.encode())[2]))
+        return logits
+
+    def fork(self, source, target):
+        assert target not in self.held
+        self.held[target] = self.held[source].copy()
+
+    def free(self, sequence):
+        self.held.pop(sequence, None)
+
+    def save(self, sequence):
+        tokens = np.array(self.held[sequence], np.int32).ravel()
+        return State(tokens.view(np.uint8), len(tokens))
+
+    def restore(self, sequence, state, length):
+        assert sequence not in self.held and self.has_room(state.length)
+        assert self.can_trim or length == state.length
+        self.held[sequence] = [[token] for token in state.data.view(np.int32)[:length].tolist()]
+
+    def bulk_length(self, prompt_length):
+        return 0
+
+
+@dataclass
+class Scripted:
+    model: ScriptedModel
+    server: Server
+    addresses: dict
+    client: Client
+    engine: Engine
+
+    def ask(self, script, prompt="Go", **options):
+        """The response, whether or not a candidate is valid."""
+        self.model.script = script
+        return respond(self.client, prompt, **{"seed": 1, "temperature": 1} | options)
+
+    def metric(self, name, **labels):
+        return read_metric(self.addresses["metrics"], name, **labels)
+
+    def stream(self, script, prompt="Go", **options):
+        self.model.script = script
+        return self.client.stream(prompt, **{"seed": 1, "temperature": 1} | options)
+
+
+def respond(client, prompt, **options):
+    try:
+        return client.generate(prompt, **options).response
+    except NoValidCandidate as error:
+        return error.response
+
+
+@contextmanager
+def scripted_server(
+    *, template=TEMPLATE, max_running=8, max_queued=64, tokens=(), doors=None, **shape
+):
+    """The real server, on real sockets, but for its model."""
+    model, engines = ScriptedModel(**shape), []
+
+    def build(on_death):
+        limits = Capacity(model.cells, max_running, max_queued)
+        engine = Engine(
+            model, VOCABULARY, max_running=max_running, cache_bytes=1 << 20, on_death=on_death
+        )
+        engines.append(engine)
+        prompter = Prompter(VOCABULARY, template, {}, date(2026, 1, 1))
+        return Pipeline(ServerInfo("scripted", "f", Replay.EXACT, limits), prompter, engine)
+
+    anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")
+    server = Server(build, DoorOptions(**anywhere | {"grace": 0} | (doors or {})), Tokens(tokens))
+    with BackgroundServer(server) as addresses, Client(addresses["grpc"], retries=0) as client:
+        try:
+            yield Scripted(model, server, addresses, client, engines[0])
+        finally:
+            model.release()
