@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _KEPT = ROOT / "build/pools"
 _CALLERS = 3
+_SLOT_INTENTS = ("AddToPlaylist", "RateBook", "GetWeather")
 
 Tally = tuple[int, int, int]
 """Right, given, wanted. With one answer an item, their F1 is accuracy."""
@@ -44,8 +46,8 @@ def slot_items(places: range, *, verbatim: bool) -> list[Item]:
             partial(_tally_slots, utterance.slots),
             utterance.slots,
         )
-        for task in map(SlotFilling, INTENTS)
-        for utterance in task.items[places.start : places.stop]
+        for task in map(SlotFilling, _SLOT_INTENTS)
+        for utterance in task.items[_share(places, _SLOT_INTENTS)]
     ]
 
 
@@ -53,17 +55,20 @@ def intent_items(places: range) -> list[Item]:
     return [
         Item(intent_messages(u.text), {"choices": INTENTS}, partial(_tally_answer, str, intent))
         for intent in INTENTS
-        for u in utterances(intent)[40 + places.start : 40 + places.stop]
+        for u in utterances(intent)[40:][_share(places, INTENTS)]
     ]
 
 
 def word_problem_items(places: range) -> list[Item]:
     options = {"regex": r"-?[0-9]{1,9}(\.[0-9]{1,4})?", "reasoning": 80, "max_tokens": 16}
-    per_place = len(INTENTS)  # So that each task has as many items.
     return [
         Item(word_problem_messages(text), options, partial(_tally_answer, float, answer))
-        for text, answer in word_problems()[places.start * per_place : places.stop * per_place]
+        for text, answer in word_problems()[places.start : places.stop]
     ]
+
+
+def _share(places: range, intents: Sequence[str]) -> slice:
+    return slice(*(math.ceil(place / len(intents)) for place in (places.start, places.stop)))
 
 
 def is_right(value: str | None, wanted: str | None) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from benchmarks.pools import Item, intent_items, is_right, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
 from benchmarks.servers import MODEL, Shortlist
-from shortlist.constraints.expressions import Expression, variables_for
+from shortlist.constraints.expressions import Expression
 from shortlist.constraints.json_text import leaves_of
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.selection.methods import DEFAULT_METHODS, SCORERS
@@ -28,7 +28,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 N = 8
 SIZES = (1, 2, 4, 8)
 TEMPERATURES = (0.5, 0.8, 1.1)
-TEST, TUNING = range(26), range(26, 36)
+TEST, TUNING = range(180), range(180, 240)
 TASKS: dict[str, tuple[str, Callable[[range], list[Item]]]] = {
     "Slots, verbatim": ("json_schema", partial(slot_items, verbatim=True)),
     "Intent": ("choices", intent_items),
@@ -48,7 +48,7 @@ def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) ->
     selection = Selection(method, target_surprise=0.25)
     if method is Method.EXPRESSION:
         candidates = (entry.candidate for entry in with_confidence(pool, agreement=True))
-        scores = [_EXPRESSION.evaluate(variables_for(c.text, "", "", c.scores)) for c in candidates]
+        scores = [float(_EXPRESSION.evaluate(c.text, "", "", c.scores)) for c in candidates]
     else:
         scores = SCORERS[method](pool, selection)
     ranking = rank(pool, scores, selection)

@@ -1,5 +1,3 @@
 """The Shortlist server. Its modules are private: programs use `shortlist_client` or the RPCs."""
 
-from importlib.metadata import version
-
-__version__ = version("shortlist")
+__version__ = "0.1.0"

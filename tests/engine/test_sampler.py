@@ -50,8 +50,9 @@ def test_draws_follow_the_reference_distribution(settings, allowed):
     sampler = Sampler.start(settings).after_forced(HISTORY)
     distribution = sampler.distribution(np.float32(LOGITS), allowed and np.array(allowed))
     counts = Counter(distribution.draw(step / 5000)[0] for step in range(5000))
-    shares = {token: count / 5000 for token, count in counts.items()}
-    assert shares == pytest.approx(reference(settings, allowed), abs=1e-3)
+    expected = reference(settings, allowed)
+    assert counts.keys() <= expected.keys()
+    assert {token: counts[token] / 5000 for token in expected} == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("temperature", [0, 1e-300])
@@ -74,3 +75,11 @@ def test_neighbouring_seeds_share_no_candidates():
     seeds = [seed for start in (0, 1, 2, 2**32 - 1) for seed in candidate_seeds(start, 64)]
     assert len(set(seeds)) == 256
     assert candidate_seeds(7, 20)[:3] == candidate_seeds(7, 3) and candidate_seeds(7, 1) == (7,)
+
+
+def test_a_large_vocabulary_is_drawn_in_proportion_and_never_at_a_zero():
+    logits = np.full(1000, -1e4, np.float32)
+    logits[[3, 255, 256, 700]] = np.log([0.1, 0.2, 0.3, 0.4])
+    distribution = Sampler.start(Sampling(1.0)).distribution(logits, None)
+    points = [0.0, 0.09, 0.11, 0.29, 0.31, 0.59, 0.61, math.nextafter(1, 0)]
+    assert [distribution.draw(point)[0] for point in points] == [3, 3, 255, 255, 256, 256, 700, 700]

@@ -136,3 +136,15 @@ def test_several_long_system_prompts_stay_cached_in_turn_within_the_budget():
         bench.add(turn, f"{turn}" + "w" * 500, 1)
         bench.run()
         assert 0 < bench.scheduler.prompts.cache.bytes_used <= 1 << 16
+
+
+@pytest.mark.parametrize(("tenant", "cached"), [("", 300), ("another", 0)])
+def test_running_jobs_of_one_tenant_hold_their_common_start_once(tenant, cached):
+    bench = Bench()
+    bench.add("first", "s" * 300 + "1", 50)
+    bench.run(12)
+    bench.add("second", "s" * 300 + "2", 50, tenant=tenant)
+    bench.run(12)
+    assert bench.model.has_room(bench.model.cells - 400) == bool(cached)
+    bench.run()
+    assert bench.finished["second"].usage.cached_prompt_tokens == cached

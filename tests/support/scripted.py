@@ -115,9 +115,9 @@ class ScriptedModel:
                     logits.append(self.script(text.rpartition(MARK.encode())[2]))
         return logits
 
-    def fork(self, source, target):
-        assert target not in self.held
-        self.held[target] = self.held[source].copy()
+    def fork(self, source, target, length=None):
+        assert target not in self.held and (self.can_trim or length is None)
+        self.held[target] = self.held[source][:length]
 
     def free(self, sequence):
         self.held.pop(sequence, None)

@@ -104,7 +104,7 @@ def build_request(
     for name, value in given.items():
         if name not in _PATHS:
             _refuse(name, "is not an option")
-        if (name, value) != ("reasoning", False):
+        if not (name == "reasoning" and value is False):
             _set(request, _PATHS[name], _in_full(name, value))
     return request
 

@@ -2,10 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import asdict
 from functools import cache
 from itertools import product
+from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_math, ext_strings
@@ -13,23 +12,8 @@ from cel_expr_python.ext import ext_math, ext_strings
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.types.response import Scores
 
-_NEAR = 1e-6
-
-Variables = Mapping[str, object]
-
-
-class EvaluationError(Exception):
-    """An expression has no value for one candidate."""
-
-
-def variables_for(text: str, output: object, source: str, scores: Scores) -> Variables:
-    known = {name: score for name, score in asdict(scores).items() if score is not None}
-    return {
-        "text": _for_cel(text),
-        "output": _for_cel(output),
-        "source": _for_cel(source),
-        "scores": known,
-    }
+_ABSOLUTE_TOLERANCE = 1e-6
+_RELATIVE_TOLERANCE = 1e-12
 
 
 class Expression:
@@ -45,18 +29,18 @@ class Expression:
         if (gives := self._program.return_type()) not in (*self._types, cel.Type.DYN):
             raise InvalidRequest(field, f"must give {self._wanted}, not {gives.name()}")
 
-    def evaluate(self, variables: Variables) -> float:
-        """True and false are 1 and 0."""
+    def evaluate(self, text: str, output: object, source: str, scores: Scores) -> float | str:
+        """The value, with true and false as 1 and 0, or the reason why there is none."""
+        known = {name: score for name, score in vars(scores).items() if score is not None}
+        variables = {"text": text, "output": output, "source": source, "scores": known}
         try:
-            result = self._program.eval(data=variables)
+            result = self._program.eval(data=_for_cel(variables))
         except RuntimeError as error:
-            raise EvaluationError(_complaint(error)) from error
+            return _complaint(error)
         if result.type() == cel.Type.ERROR:
-            raise EvaluationError(_complaint(result.value()))
+            return _complaint(result.value())
         if result.type() not in self._types or not math.isfinite(result.value()):
-            raise EvaluationError(
-                f"it gave {shorten(repr(result.plain_value()))}, not {self._wanted}"
-            )
+            return f"it gave {shorten(repr(result.plain_value()))}, not {self._wanted}"
         return float(result.value())
 
 
@@ -64,7 +48,7 @@ class Expression:
 def _environment() -> cel.Env:
     def near(a: float, b: float, tolerance: float | None = None) -> bool:
         if tolerance is None:
-            return math.isclose(a, b, rel_tol=_NEAR**2, abs_tol=_NEAR)
+            return math.isclose(a, b, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE)
         return abs(a - b) <= tolerance
 
     numbers = (cel.Type.DOUBLE, cel.Type.INT)
@@ -85,7 +69,7 @@ def _environment() -> cel.Env:
     )
 
 
-def _for_cel(value: object) -> object:
+def _for_cel(value: object) -> Any:
     match value:
         case str():
             return value.replace("\0", "\ufffd")  # The library would end the string there.

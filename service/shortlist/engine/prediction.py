@@ -37,4 +37,5 @@ class Prediction:
 
 def _log_sum_exp(logits: Logits) -> float:
     peak = logits.max()
-    return float(peak) + math.log(float(np.exp(logits - peak).sum()))
+    shifted = logits - peak
+    return float(peak) + math.log(float(np.exp(shifted, out=shifted).sum()))

@@ -10,6 +10,8 @@ from shortlist.model.protocol import State
 
 _SHORT_ENDING = 64
 
+Tokens = Sequence[int] | NDArray[np.int32]
+
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
@@ -44,7 +46,7 @@ class PrefixCache:
         best, length, most_shared = None, 0, 0
         for entry in self._entries:
             if entry.tenant == tenant:
-                shared = _shared_length(entry.tokens, tokens)
+                shared = shared_length(entry.tokens, tokens)
                 most_shared = max(most_shared, shared)
                 if (usable := self._usable(entry, shared, bulk_length)) >= max(length, 1):
                     best, length = entry, usable
@@ -65,9 +67,7 @@ class PrefixCache:
     def _usable(self, entry: _Entry, shared: int, bulk_length: int) -> int:
         if not self._can_trim:
             return shared if shared == len(entry.tokens) else 0
-        if entry.bulk_length != bulk_length:
-            return min(shared, entry.bulk_length, bulk_length)
-        return shared
+        return read_alike(shared, entry.bulk_length, bulk_length)
 
     def _replaces(self, new: _Entry, old: _Entry) -> bool:
         """One system prompt with a thousand short questions should take one entry."""
@@ -75,11 +75,18 @@ class PrefixCache:
             return False
         if not self._can_trim:
             return np.array_equal(new.tokens, old.tokens)
-        lost = len(old.tokens) - _shared_length(new.tokens, old.tokens)
+        lost = len(old.tokens) - shared_length(new.tokens, old.tokens)
         return lost <= min(_SHORT_ENDING, len(old.tokens) // 4)
 
 
-def _shared_length(a: NDArray[np.int32], b: NDArray[np.int32]) -> int:
+def read_alike(shared: int, bulk_length: int, other_bulk_length: int) -> int:
+    """How many of two prompts' shared tokens go through the same kernel in both."""
+    if bulk_length == other_bulk_length:
+        return shared
+    return min(shared, bulk_length, other_bulk_length)
+
+
+def shared_length(a: Tokens, b: Tokens) -> int:
     length = min(len(a), len(b))
-    differences = np.flatnonzero(a[:length] != b[:length])
+    differences = np.flatnonzero(np.not_equal(a[:length], b[:length]))
     return int(differences[0]) if len(differences) else length

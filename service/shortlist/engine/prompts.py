@@ -1,21 +1,28 @@
 """Gets each job's prompt into the model, from the prefix cache as far as it can."""
 
+from collections.abc import Sequence
+
 from shortlist.engine.job import Job
-from shortlist.engine.prefix_cache import Match, PrefixCache
+from shortlist.engine.prefix_cache import Match, PrefixCache, read_alike, shared_length
 from shortlist.engine.seating import Seating
 from shortlist.model.protocol import BulkReader, Model
 
 _LONG_READ = 128
 _WORTH_A_CHECKPOINT = 16
+_WORTH_A_COPY = 16
 
 
 class PromptLoader:
     """Long reads go one at a time, so that a prefix wanted by several jobs is read only once."""
 
-    def __init__(self, model: Model, seating: Seating, cache_bytes: int) -> None:
+    def __init__(
+        self, model: Model, seating: Seating, jobs: Sequence[Job], cache_bytes: int
+    ) -> None:
+        """`jobs` is the scheduler's live list."""
         self.cache = PrefixCache(cache_bytes, can_trim=model.can_trim)
         self._model = model
         self._seating = seating
+        self._jobs = jobs
         self._caching = cache_bytes > 0
         self._long_read: Job | None = None
         self._bulk: BulkReader | None = None
@@ -27,13 +34,16 @@ class PromptLoader:
         bulk_length = self._model.bulk_length(len(prompt))
         if job is not self._long_read:
             match = self._match(job, bulk_length)
+            donor, length = self._best_donor(job, bulk_length)
+            if length >= max(1, bulk_length, match.length - _WORTH_A_COPY):
+                match = Match(length=length)
             if match.length < bulk_length or len(prompt) - match.length > _LONG_READ:
                 if self._long_read:
                     return False
                 self._long_read = job
             job.cached_tokens = match.length
             if match.length >= bulk_length:
-                self._start(job, match)
+                self._start(job, match, donor)
                 return True
             self._bulk = self._model.read_bulk(prompt[:bulk_length], match.state, match.length)
         assert self._bulk is not None
@@ -76,7 +86,22 @@ class PromptLoader:
                 return Match(shared=match.shared)
         return match
 
-    def _start(self, job: Job, match: Match) -> None:
+    def _best_donor(self, job: Job, bulk_length: int) -> tuple[int | None, int]:
+        """A running job's anchor that holds the start of this prompt, and how much of it.
+
+        Sharing its cells beats restoring a copy of them, which attention would have to scan too.
+        """
+        donor, most = None, 0
+        for other in self._jobs if self._caching and self._model.can_trim else ():
+            if other.anchor_length and other.task.tenant == job.task.tenant:
+                theirs = other.task.prompt
+                shared = shared_length(theirs, job.task.prompt[:-1])
+                length = read_alike(shared, bulk_length, self._model.bulk_length(len(theirs)))
+                if length > most:
+                    donor, most = other.anchor, length
+        return donor, most
+
+    def _start(self, job: Job, match: Match, donor: int | None = None) -> None:
         trunk = job.branches[0]
         job.anchor = self._seating.take()
         trunk.sequence = self._seating.take()
@@ -84,6 +109,9 @@ class PromptLoader:
         if match.state:
             self._seating.make_room(match.state.length)
             self._model.restore(trunk.sequence, match.state, match.length)
+        elif match.length:
+            assert donor is not None
+            self._model.fork(donor, trunk.sequence, match.length)
         self._checkpoints[job] = self._worth_saving(len(job.task.prompt), match)
 
     def _worth_saving(self, prompt_length: int, match: Match) -> list[int]:

@@ -13,22 +13,38 @@ from shortlist.engine.prediction import TokenIds
 from shortlist.model.protocol import Logits
 from shortlist.types.request import Sampling
 
-Weights = NDArray[np.float64]
+Weights = NDArray[np.float32]
+
+_BLOCK = 256
+_COLDEST = 1e-30  # Any lower is zero in single precision.
 
 
 class Distribution:
+    """Finds a block and then a token in it: a running sum of every weight takes much longer."""
+
     def __init__(self, tokens: TokenIds | None, weights: Weights) -> None:
         """With no `tokens`, the weights cover the whole vocabulary."""
         self._tokens = tokens
         self._weights = weights
-        self._cumulative = np.cumsum(weights)
+        self._blocks = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))
 
     def draw(self, uniform: float) -> tuple[int, float]:
         """The token at `uniform` in [0, 1), and its probability."""
-        total = self._cumulative[-1]
-        place = int(np.searchsorted(self._cumulative, uniform * total, side="right"))
+        block, rest, total = _locate(self._blocks, uniform)
+        start = block * _BLOCK
+        place = start + _locate(self._weights[start : start + _BLOCK], rest)[0]
         token = place if self._tokens is None else int(self._tokens[place])
-        return token, float(self._weights[place] / total)
+        return token, float(self._weights[place]) / total
+
+
+def _locate(weights: Weights, uniform: float) -> tuple[int, float, float]:
+    """The weight at `uniform`, how far into it that lies, and the total. Never a weight of 0."""
+    ends = np.cumsum(weights, dtype=np.float64)
+    total = float(ends[-1])
+    point = min(uniform * total, math.nextafter(total, 0))
+    place = int(ends.searchsorted(point, side="right"))
+    start = float(ends[place - 1]) if place else 0.0
+    return place, (point - start) / (float(ends[place]) - start), total
 
 
 @dataclass(frozen=True)
@@ -54,21 +70,21 @@ class Sampler:
         return replace(self, history=(*self.history, token), mu=mu)
 
     def distribution(self, logits: Logits, allowed: TokenIds | None) -> Distribution:
-        scores = self._penalise(logits.astype(np.float64))
+        scores = self._penalise(logits)
         if allowed is not None:
             scores = scores[allowed]
         if self.settings.temperature == 0:
             best = np.argmax(scores, keepdims=True)
-            return Distribution(best if allowed is None else allowed[best], np.ones(1))
-        scores -= scores.max()
+            return Distribution(best if allowed is None else allowed[best], np.ones(1, np.float32))
+        scores = scores - scores.max()
         with np.errstate(over="ignore"):  # A tiny temperature sends the losers to -inf: right.
-            scores /= self.settings.temperature
+            scores /= max(self.settings.temperature, _COLDEST)
         return Distribution(allowed, self._truncate(np.exp(scores, out=scores)))
 
     def _penalise(self, scores: Weights) -> Weights:
         settings = self.settings
         if settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty:
-            counts = Counter(self.history)
+            scores, counts = scores.copy(), Counter(self.history)
             seen = scores[list(counts)]
             seen *= np.where(seen > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
             seen -= settings.frequency_penalty * np.array(list(counts.values()))
@@ -83,7 +99,7 @@ class Sampler:
         if 0 < settings.top_k < len(weights):
             _keep_likeliest(weights, settings.top_k)
         if settings.top_p < 1:
-            mass = np.cumsum(np.sort(weights)[::-1])
+            mass = np.cumsum(np.sort(weights)[::-1], dtype=np.float64)
             _keep_likeliest(weights, int(np.searchsorted(mass, settings.top_p * mass[-1])) + 1)
         if settings.min_p:
             weights[weights < settings.min_p] = 0

@@ -28,7 +28,7 @@ class Scheduler:
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
         self.seating = Seating(model, self.running)
-        self.prompts = PromptLoader(model, self.seating, cache_bytes)
+        self.prompts = PromptLoader(model, self.seating, self.running, cache_bytes)
         self.model_seconds = 0.0
         self._model = model
         self._max_running = max_running

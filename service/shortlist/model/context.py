@@ -94,9 +94,10 @@ class Context:
             raise RuntimeError(f"llama_decode returned {status}: {native_error()}")
         return [self._logits(row) for row in wanted]
 
-    def fork(self, source: int, target: int) -> None:
-        llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
-        self._held[target] = self._held[source].copy()
+    def fork(self, source: int, target: int, length: int | None = None) -> None:
+        end = -1 if length is None else length
+        llama.llama_memory_seq_cp(self._memory, source, target, -1, end)
+        self._held[target] = self._held[source][:length]
 
     def free(self, sequence: int) -> None:
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)

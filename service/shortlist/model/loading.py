@@ -9,6 +9,8 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
+from numpy.lib.introspect import opt_func_info
+
 from shortlist.model.context import Context
 from shortlist.model.exact import ExactContext
 from shortlist.model.locate import locate, parts_of
@@ -76,5 +78,7 @@ def _fingerprint(path: Path, settings: object) -> str:
         with part.open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
     versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
-    facts = [hashes, versions, platform.machine(), platform.libc_ver(), cpu_features(), settings]
+    # llama.cpp picks its kernels when it is built, and NumPy when it runs.
+    kernels = [cpu_features(), opt_func_info("^exp$", "float32")]
+    facts = [hashes, versions, platform.machine(), platform.libc_ver(), kernels, settings]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -61,7 +61,8 @@ class Model(Protocol):
     def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
         """Returns the logits asked for, in order. They are valid until the next decode."""
 
-    def fork(self, source: int, target: int) -> None: ...
+    def fork(self, source: int, target: int, length: int | None = None) -> None:
+        """Shares the source's cells with an empty sequence: all, or if `can_trim` the first few."""
 
     def free(self, sequence: int) -> None: ...
 

@@ -2,19 +2,27 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from shortlist.constraints.expressions import EvaluationError, Expression, variables_for
 from shortlist.constraints.masks import Masks, blaming
 from shortlist.constraints.verdict import judge_for
 from shortlist.types.answer import Verdict
 from shortlist.types.constraint import Constraint
 from shortlist.types.response import Scores
 
+if TYPE_CHECKING:
+    from shortlist.constraints.expressions import Expression
+
 _Outcome_co = TypeVar("_Outcome_co", covariant=True)
 
 _judge_for = lru_cache(16)(judge_for)
-_expression = lru_cache(256)(Expression)
+
+
+@lru_cache(256)
+def _compiled(tried: "TryExpression") -> "Expression":
+    from shortlist.constraints.expressions import Expression  # CEL takes 12 MB; not all need it.
+
+    return Expression(tried.field, tried.text, numeric=tried.numeric)
 
 
 class Errand(Protocol[_Outcome_co]):
@@ -56,7 +64,7 @@ class TryExpression:
     numeric: bool
 
     def run(self, masks: Masks) -> None:
-        _expression(self.field, self.text, numeric=self.numeric)
+        _compiled(self)
 
 
 @dataclass(frozen=True)
@@ -70,9 +78,4 @@ class Evaluate:
     scores: Scores
 
     def run(self, masks: Masks) -> float | str:
-        tried = self.expression
-        variables = variables_for(self.text, self.output, self.source, self.scores)
-        try:
-            return _expression(tried.field, tried.text, numeric=tried.numeric).evaluate(variables)
-        except EvaluationError as error:
-            return str(error)
+        return _compiled(self.expression).evaluate(self.text, self.output, self.source, self.scores)

@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TYPESCRIPT := clients/typescript
+export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
+
+.PHONY: demo test install proto lint bench bench-all
+
+demo: .venv/installed
+	@cat examples/request.txt
+	@$(BIN)/shortlist generate --prompt-file examples/request.txt --schema examples/booking.json \
+		--system-file examples/instructions.txt -n 8 $$(test -t 1 || echo --json)
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+install: .venv/installed
+
+proto: .venv/installed-dev
+	$(BIN)/python scripts/generate_stubs.py
+	scripts/generate-client-stubs.sh
+
+lint: .venv/installed-dev
+	@scripts/require.sh node npm go
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_stubs.py --check
+	scripts/generate-client-stubs.sh --check
+	$(TYPESCRIPT)/node_modules/.bin/buf lint proto
+	npm run --silent lint --prefix $(TYPESCRIPT)
+	test -z "$$(gofmt -l clients/go tests/clients/go)"
+	go vet -C clients/go ./...
+
+bench: .venv/installed-dev build/peer/bin/llama-server
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.sharing
+	$(BIN)/python -m benchmarks.scaling
+
+bench-all: bench
+	for name in schemas setup_costs quality proxy soak; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+build/peer/bin/llama-server: | .venv/installed-dev
+	benchmarks/build-peer.sh
+
+.venv/installed: pyproject.toml constraints.txt
+	@scripts/require.sh $(PYTHON) c++
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Python's venv module is needed: on Debian, python3-venv" >&2; exit 1; }
+	@$(PYTHON) -m venv .venv
+	@echo "Installing. The first time, this compiles llama.cpp: about 10 minutes of CPU time."
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(BIN)/pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,ray]'
+	@touch $@

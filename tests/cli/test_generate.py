@@ -1,0 +1,143 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from shortlist.cli.files import read_lines, read_text, read_trimmed
+from shortlist.errors import SetupError
+from tests.support.scripted import saying
+from tests.support.tools import ENVIRONMENT, shortlist
+
+
+@pytest.fixture
+def generate(scripted):
+    def generate(texts, *arguments, **options):
+        scripted.model.script = saying(texts)
+        server = ("--server", scripted.addresses["grpc"])
+        return shortlist("generate", *server, "--seed", 1, *arguments, **options)
+
+    return generate
+
+
+def in_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    env = ENVIRONMENT | {"TERM": "xterm", "COLUMNS": "120", "LINES": "40"}
+    command = [sys.executable, "-m", "shortlist", *arguments]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(ours, 65536):
+                shown += data
+    os.close(ours)
+    return shown.decode()
+
+
+def test_with_no_server_it_starts_its_own(model_path):
+    arguments = ("Is ice cold?", "-n", 4, "--regex", "yes|no", "--json", "--model", model_path)
+    done = shortlist("generate", *arguments)
+    response = json.loads(done.stdout)
+    assert response["best"]["text"] in ("yes", "no") and len(response["candidates"]) == 4
+    assert not done.stderr
+
+
+def test_piped_it_prints_only_the_winner(generate):
+    choices = ("--choice", "né", "--choice", "b")
+    assert generate({"né": 9, "b": 1}, "Go", "-n", 8, *choices).stdout == "né\n"
+
+
+def test_with_none_valid_it_exits_3_and_says_why(generate):
+    done = generate({"a": 1}, "Go", "--check", "text == 'b'", "--json", status=3)
+    assert "best" not in json.loads(done.stdout) and "text == 'b'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["Go", "--top-p", 2], "sampling.top_p"),
+        (["Go", "--temperature", "nan"], "sampling.temperature"),
+        (["Go", "--seed", -1], "seed"),
+        (["Go", "--method", "best"], "one of perplexity"),
+        (["Go", "--regex", "a", "--choice", "a"], "one kind"),
+        (["Go", "--schema", "missing.json"], "cannot read missing.json"),
+        (["\udcff"], "chat.messages"),
+        ([], "PROMPT"),
+    ],
+)
+def test_bad_arguments_are_one_line_and_status_1(generate, arguments, cause):
+    (line,) = generate({"a": 1}, *arguments, status=1).stderr.splitlines()
+    assert cause in line
+
+
+def test_a_terminal_shows_candidates_ranking_reasons_and_confidence(scripted, tmp_path):
+    (schema := tmp_path / "schema.json").write_text('{"type": "object"}')
+    scripted.model.script = saying({'{"k": "[red]\u009b"}': 1, '{"k": 2}': 1})
+    arguments = ["Go", "-n", "8", "--seed", "1", "--check", "output.k != 2", "--schema", schema]
+    shown = in_a_terminal("generate", *arguments, "--server", scripted.addresses["grpc"])
+    for part in (
+        "#0",
+        "#7",
+        " valid",
+        "Ranked by",
+        "is false",
+        "confidence",
+        "/k",
+        "seed",
+        "[red]\\x9b",
+    ):
+        assert part in shown
+    assert "\u009b" not in shown
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (file := tmp_path / "file").write_text("\n é\n\n語\n \n", encoding=encoding, newline=newline)
+    assert read_text(file) == "\n é\n\n語\n \n"
+    assert (read_trimmed(file), read_lines(file)) == (" é\n\n語", ["é", "語"])
+
+
+def test_a_file_in_another_encoding_is_refused_with_its_line(tmp_path):
+    (file := tmp_path / "file").write_text("fine\ncafé", encoding="cp1252")
+    with pytest.raises(SetupError, match="line 2"):
+        read_text(file)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("schema", '{\n"const": 7}'),
+        ("gbnf", 'root ::= a\n\na ::= "7"'),
+        ("lark", 'start: a\n\na: "7"'),
+        ("kbnf", 'start ::= a;\n\na ::= "7";'),
+        ("template", '{"format": "{a}",\n"slots": {"a": {"regex": "7"}}}'),
+        ("regex-file", "7"),
+    ],
+)
+def test_each_format_comes_from_a_file_saved_on_windows(generate, tmp_path, kind, text):
+    for name, content in (("format", text), ("prompt", "Go")):
+        (tmp_path / name).write_text(f"\n{content}\n\n", encoding="utf-16", newline="\r\n")
+    assert (
+        generate({"x": 1}, "--prompt-file", "prompt", f"--{kind}", "format", cwd=tmp_path).stdout
+        == "7\n"
+    )
+
+
+def test_check_lists_what_is_only_checked_afterwards(scripted, tmp_path):
+    def check(name, text, status=0):
+        (tmp_path / name).write_text(text)
+        return shortlist(
+            "check", tmp_path / name, "--server", scripted.addresses["grpc"], status=status
+        )
+
+    assert check("a.json", '{"items": {"uniqueItems": true}}').stdout.endswith(
+        "  /items/uniqueItems\n"
+    )
+    assert "enforces all" in check("b.json", '{"format": "{q}", "slots": {"q": "verbatim"}}').stdout
+    assert "line 1" in check("c.gbnf", "root ::= (", status=1).stderr

@@ -1,0 +1,79 @@
+"""Runs every example in the README and the docs, in order, against the small model."""
+
+import re
+import shlex
+import sys
+
+import pytest
+import typer
+
+from benchmarks.servers import ROOT, Process, free_port
+from shortlist.cli.app import app
+from shortlist.pipeline.monitor import Monitor
+from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.tools import ENVIRONMENT, require, run
+
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("clients/*/README.md")),
+]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
+# The demo runs. The rest would run this suite again, take an hour, or change the environment.
+DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_example_runs(page, server, model_path, certificates, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "proto").symlink_to(ROOT / "proto")
+    for file in certificates.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "tokens.txt").write_text("secret")
+    env = {"SHORTLIST": ROOT, "SHORTLIST_SERVER": server.address(), "SHORTLIST_MODEL": model_path}
+    env = {name: str(value) for name, value in env.items()}
+    if start := NEW_PROJECT.get(page.parent.name):
+        require(start.split()[0])
+        run(*start.split(), cwd=tmp_path)
+    for language, code in BLOCK.findall(page.read_text()):
+        assert language in ("sh", "python", "text"), f"cannot run {language!r}"
+        if code.startswith("shortlist serve"):
+            serve(code, env, tmp_path)
+            continue
+        code = code.replace("127.0.0.1:50051", server.address())
+        code = code.replace("127.0.0.1:8080", server.address("http"))
+        if language == "python":
+            run(sys.executable, "-c", code, cwd=tmp_path)
+        elif language == "sh":
+            require(*re.findall(r"^(grpcurl|curl|make)\b", code, re.MULTILINE))
+            code = DRY_RUNS.sub(r"\1--dry-run ", code)
+            code = re.sub(r"(?m)^(make |source .venv)", rf"cd {shlex.quote(str(ROOT))}; \1", code)
+            run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=tmp_path)
+
+
+def serve(code, env, folder):
+    on_loopback = re.sub(r"[\d.]+:\d+", lambda _: f"127.0.0.1:{free_port()}", code)
+    env = ENVIRONMENT | env | {"SHORTLIST_LISTEN": "127.0.0.1:0"}
+    with Process(["bash", "-c", f"cd {folder}; exec {on_loopback}"], env) as process:
+        process.wait_for(lambda: '"event": "ready"' in process.log)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_link_leads_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_operations_page_has_every_option_limit_and_metric(scripted):
+    page, info = (ROOT / "docs/operations.md").read_text(), scripted.client.server_info()
+    options = [p.opts[0] for p in typer.main.get_command(app).commands["serve"].params]
+    metrics = [m.name for m in Monitor().registry.collect() if m.name.startswith("shortlist")]
+    assert [name for name in [*options, *metrics] if f"`{name}" not in page] == []
+    for field in pb.Limits.DESCRIPTOR.fields:
+        if field.name not in ("context_tokens", "max_running", "max_queued"):
+            assert f"| `{field.name}` | {getattr(info.limits, field.name):,} |" in page
