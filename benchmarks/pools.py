@@ -1,4 +1,4 @@
-"""The labelled tasks, and their pools of candidates: generated once through the service, and kept."""
+"""The labelled tasks, and their pools of candidates: generated once by the service, and kept."""
 
 import hashlib
 import json

@@ -52,13 +52,13 @@ class Soak:
     def _one(self, number: int) -> str:
         chance = random.Random(number)
         kind, pattern = chance.choice(_KINDS)
-        options = {
+        options: dict[str, Any] = {
             "prompt": f"Is Ann {number} here?",
             "system": filler(chance.choice((1, 1, 20)), chance.randrange(3)),
             "timeout": _HANG_SECONDS,
         }
         if (fate := chance.randrange(15)) == 0:
-            with self.client.stream(**options | {"n": 4}) as stream:
+            with self.client.stream(**options, n=4) as stream:
                 next(stream)
                 time.sleep(chance.random())
             return "cancelled"
@@ -71,7 +71,7 @@ class Soak:
             )
         options |= kind
         try:
-            best = self.client.generate(**options | {"n": chance.choice((1, 2, 4))}).response.best
+            best = self.client.generate(**options, n=chance.choice((1, 2, 4))).response.best
         except NoValidCandidate:
             return "none valid"
         assert re.fullmatch(pattern, best.text), best
@@ -81,7 +81,7 @@ class Soak:
             assert jsonschema_rs.is_valid(_CLOSED, {"who": who[1]}), best
         if chance.randrange(10):
             return "answered"
-        again = self.client.generate(**options | {"seed": best.seed}).response.best
+        again = self.client.generate(**options, seed=best.seed).response.best
         assert _essence(again) == _essence(best), (again, best)
         return "answered and replayed"
 

@@ -40,7 +40,10 @@ def test_the_command_works_when_installed(origin, model_path, tmp_path):
 def test_the_client_installs_alone_with_nothing_to_compile(server, tmp_path):
     bin = environment(tmp_path)
     run(bin / "pip", "install", "--only-binary", ":all:", ROOT / "clients/python")
-    program = "import sys, shortlist_client as s; print(s.Client(sys.argv[1]).generate('a', regex='b').text)"
+    program = (
+        "import sys; from shortlist_client import Client;"
+        "print(Client(sys.argv[1]).generate('a', regex='b').text)"
+    )
     assert run(bin / "python", "-c", program, server.address(), cwd=tmp_path).stdout == "b\n"
     assert "llama" not in run(bin / "pip", "list").stdout
 

@@ -1,4 +1,4 @@
-"""The same calls from all three clients. The TypeScript and Go ones are built outside the checkout."""
+"""The same calls from all three clients. Two of them are built outside the checkout."""
 
 import json
 import shutil

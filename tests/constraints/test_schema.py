@@ -1,9 +1,12 @@
 import json
+from contextlib import suppress
 from datetime import date
 from enum import Enum
 from typing import Annotated, Literal
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from shortlist.errors import InvalidRequest
@@ -169,3 +172,46 @@ def test_leaves_are_found_where_they_are_spelled():
 def test_a_bad_schema_is_refused_with_its_cause(text, cause):
     with pytest.raises(InvalidRequest, match=cause):
         Compiled(JsonSchema(text))
+
+
+KEYWORDS = st.sampled_from(
+    [
+        *("type", "enum", "const", "required", "pattern", "format", "minimum", "exclusiveMinimum"),
+        *("multipleOf", "maxLength", "items", "prefixItems", "additionalItems", "properties"),
+        *("patternProperties", "additionalProperties", "allOf", "anyOf", "oneOf", "not", "$ref"),
+        *("$id", "id", "$defs", "$schema", "x-verbatim", "other", "a"),
+    ]
+)
+SCALARS = st.sampled_from(
+    [
+        None,
+        True,
+        False,
+        0,
+        2,
+        0.5,
+        "a",
+        "(",
+        "string",
+        "object",
+        "#",
+        "#/other",
+        "#/enum/0",
+        DRAFT_4,
+    ]
+)
+ANYTHING = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYWORDS, inner, max_size=3),
+)
+
+
+@settings(max_examples=500)
+@given(
+    st.dictionaries(KEYWORDS, ANYTHING, max_size=3), st.dictionaries(KEYWORDS, ANYTHING, max_size=3)
+)
+def test_any_schema_compiles_or_is_refused(root, other):
+    """The meta-schema does not look inside an unknown keyword, yet a $ref may lead there."""
+    for schema in (root, {"$ref": "#/other", "other": other}):
+        with suppress(InvalidRequest):
+            assert any(Compiled(schema, "a").mask.start.allowed())

@@ -59,7 +59,8 @@ def test_while_loading_it_is_not_serving_and_can_be_stopped(tmp_path):
 
 def test_while_draining_it_is_not_serving_and_started_calls_finish():
     with scripted_server(doors={"grace": 60}) as scripted:
-        assert is_serving(address := scripted.addresses["grpc"])
+        address = scripted.addresses["grpc"]
+        assert is_serving(address)
         scripted.model.hold()
         next(stream := scripted.stream(endless, regex="[ab]{9}"))
         scripted.server.stop()

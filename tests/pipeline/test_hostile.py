@@ -63,7 +63,7 @@ def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted,
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/schema.json"
         for target in (url, file.as_uri(), str(file)):
             for schema in ({"$ref": target}, {"not": {"$ref": target}}):
-                with pytest.raises(CallError, match="constraint.json_schema"):
+                with pytest.raises(CallError, match="json_schema"):
                     scripted.client.check_constraint(schema=schema)
         scripted.client.check_constraint(schema={"$schema": url, "$id": url})
         listener.setblocking(False)

@@ -9,7 +9,7 @@ from shortlist.engine.task import Done, Draft
 
 
 def run_traffic(model, vocabulary, tasks, seed=None, *, cache_bytes=0, max_running=4):
-    """For each task that was not cancelled, its drafts by index. With no seed, all start at once."""
+    """Each uncancelled task's drafts, by index. With no seed, all start at once."""
     chance = random.Random(seed)
     scheduler = Scheduler(model, max_running=max_running, cache_bytes=cache_bytes)
     reports = [[] for _ in tasks]

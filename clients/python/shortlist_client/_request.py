@@ -132,7 +132,10 @@ def _in_full(name: str, value: Any) -> object:
     """Spells an option's shorthand as the contract's JSON mapping does."""
     match name, value:
         case "schema", _ if not isinstance(value, str):
-            return json.dumps(value.model_json_schema() if isinstance(value, type) else value)
+            try:
+                return json.dumps(getattr(value, "model_json_schema", lambda: value)())
+            except (TypeError, ValueError, RecursionError) as error:
+                _refuse(_PATHS[name], f"is neither a Pydantic model nor JSON: {error}")
         case "stop" | "checks", str():
             return [value]
         case "reasoning", int():
@@ -162,7 +165,13 @@ def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:
         value = {key: value}
     try:
         json_format.ParseDict(value, request)
-    except (json_format.ParseError, TypeError, ValueError, ArithmeticError, SystemError) as error:
+    except (
+        json_format.ParseError,
+        TypeError,
+        ValueError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         cause = str(error).rpartition(" field: ")[2].partition("\n")[0].rstrip(".")
         _refuse(path, cause[:200])
 

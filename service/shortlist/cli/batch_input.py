@@ -14,7 +14,7 @@ import typer
 
 from shortlist.cli.files import encoding_of
 from shortlist.errors import SetupError
-from shortlist.limits import MAX_REQUEST_BYTES
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES
 
 _UNDECODED = "\udc80"
 codecs.register_error("shortlist", lambda error: (_UNDECODED, getattr(error, "end", 0)))
@@ -98,10 +98,20 @@ def _json_item(number: int, line: str) -> Item:
         return Item(number, problem=f"is not JSON: {getattr(error, 'msg', error)}")
     if not isinstance(options, dict):
         return Item(number, problem="must be a JSON object")
+    if _is_deeper(options, 2 * MAX_CONSTRAINT_DEPTH):
+        return Item(number, problem="is nested too deeply")
     id = options.pop("id", None)
     if "messages" in options and "prompt" not in options:
         options["prompt"] = options.pop("messages")
     return Item(number, id, options, "" if "prompt" in options else "has no `prompt` or `messages`")
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    """What barely parses here would overflow the stack when it is written out again."""
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
 def _names(line: str, delimiter: str) -> list[str]:

@@ -77,8 +77,9 @@ def check(
 ) -> None:
     """Compile a constraint, and list what is only checked once a candidate has finished."""
     options = constraint_from_file(kind or _kind_of(file), file)
+    options["source"] = source
     with connect(server, model) as client:
-        afterwards = client.check_constraint(**options | {"source": source})
+        afterwards = client.check_constraint(**options)
     if not afterwards:
         print("It compiles, and the mask enforces all of it.")
         return

@@ -32,10 +32,10 @@ class ServerOptions:
 
     def client(self, address: str, **more: Any) -> Client:
         secure = self.tls or self.ca or self.cert or self.key
-        settings = {"token": os.environ.get("SHORTLIST_TOKEN", "").strip(), "timeout": self.timeout}
+        token = os.environ.get("SHORTLIST_TOKEN", "").strip()
         try:
             tls = Tls(self.ca, self.cert, self.key) if secure else None
-            return Client(address, tls=tls, **settings | more)
+            return Client(address, tls=tls, token=token, timeout=self.timeout, **more)
         except ValueError as error:
             raise SetupError(str(error)) from error
 

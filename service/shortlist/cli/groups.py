@@ -18,7 +18,9 @@ def setting(name: str, meaning: str, panel: str, **more: Any) -> Any:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Spreads each parameter that is a dataclass into one option a field."""
     parameters = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+    }
     spread = [p for name, p in parameters.items() if name not in groups]
     spread += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
 from shortlist.access import Tokens
 from shortlist.cli.doors import DoorOptions, open_doors
@@ -37,7 +38,7 @@ class Server:
             self._stop.set_result(None)
 
     async def run(self) -> None:
-        stopping = asyncio.shield(asyncio.wrap_future(self._stop))
+        stopping: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(self._stop))
         async with AsyncExitStack() as closing:
             rpc, addresses = await open_doors(self._doors, self._gate, self._monitor, closing)
             loading = self._load()

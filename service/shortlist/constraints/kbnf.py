@@ -22,7 +22,6 @@ _ROOT = "shortlist_root"
 _MOST_TOKENS_FOR_A_LITERAL = 32
 _LONGEST_FORCED_RUN = 256
 
-logging.getLogger("kbnf").disabled = True
 logging.getLogger("kbnf").setLevel(logging.CRITICAL)  # It warns of each byte that has no token.
 
 

@@ -70,15 +70,17 @@ class HttpServer:
                 status, kind = _STATUSES.get(type(error), (500, "server_error"))
                 field = error.field if isinstance(error, InvalidRequest) else None
                 body = _error(str(error), kind, field)
-                if (stream := request.get(_STREAM)) is None:
+                if _STREAM not in request:
                     return _json(record, body, status)
+                stream: web.StreamResponse = request[_STREAM]
                 await _send(stream, json.dumps(body))
                 return stream
 
         return handle
 
     async def _models(self, request: web.Request, record: Record) -> web.StreamResponse:
-        model = {"id": self._gate.info().model, "object": "model", "created": 0, "owned_by": "you"}
+        name = self._gate.info().model
+        model = {"id": name, "object": "model", "created": 0, "owned_by": "shortlist"}
         is_one = "name" in request.match_info
         return _json(record, model if is_one else {"object": "list", "data": [model]})
 

@@ -64,7 +64,7 @@ class Weights:
 
     @property
     def trained_context(self) -> int:
-        return llama.llama_model_n_ctx_train(self.pointer)
+        return int(llama.llama_model_n_ctx_train(self.pointer))
 
     @property
     def keeps_every_token(self) -> bool:
@@ -111,7 +111,7 @@ class Weights:
         )
 
     def _spelling(self, token: int) -> str:
-        return llama.llama_vocab_get_text(self._vocab, token).decode(errors="replace")
+        return str(llama.llama_vocab_get_text(self._vocab, token), errors="replace")
 
     def _tokenize(self, text: str, /, *, parse_control: bool = False) -> list[int]:
         data = text.encode()

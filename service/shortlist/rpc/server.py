@@ -26,7 +26,7 @@ _OPTIONS = [
 class RpcServer:
     def __init__(self, gate: Gate, address: str, tls: Tls | None) -> None:
         self._server = server = grpc.aio.server(options=_OPTIONS)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         add_ShortlistServiceServicer_to_server(_WritingServicer(gate), server)  # type: ignore[arg-type]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         services = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]

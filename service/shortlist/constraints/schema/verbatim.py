@@ -5,7 +5,7 @@ just closely enough to know which strings are quotations, and the schema's own m
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from shortlist.constraints.schema.document import VERBATIM
 from shortlist.constraints.schema.relax import Node, Schema
@@ -73,7 +73,7 @@ class _Shapes:
             if id(union) not in decided:
                 return [self._rule([*nodes, branch], decided | {id(union)}) for branch in union]
         types = _TYPES.intersection(*map(_types_of, nodes))
-        shapes = {
+        shapes: dict[str, Callable[[], str]] = {
             "null": lambda: '"null"',
             "boolean": lambda: '"true" | "false"',
             "number": lambda: "NUMBER",
