@@ -71,13 +71,9 @@ def _share(places: range, intents: Sequence[str]) -> slice:
     return slice(*(math.ceil(place / len(intents)) for place in (places.start, places.stop)))
 
 
-def is_right(value: str | None, wanted: str | None) -> bool:
-    return (value and value.strip().casefold()) == (wanted and wanted.casefold())
-
-
 def _tally_slots(wanted: dict[str, str], text: str | None) -> Tally:
     given = {name: value for name, value in json.loads(text or "{}").items() if value is not None}
-    right = sum(is_right(value, wanted.get(name)) for name, value in given.items())
+    right = sum(value == wanted.get(name) for name, value in given.items())
     return right, len(given), len(wanted)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.pools import Item, intent_items, is_right, pools, slot_items, word_problem_items
+from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
 from benchmarks.servers import MODEL, Shortlist
 from shortlist.constraints.expressions import Expression
@@ -105,8 +105,8 @@ def tune(client: Client) -> None:
     """On items that the test never sees."""
 
     def rows() -> Iterator[list[object]]:
-        for name, (_, make) in list(TASKS.items())[:3]:
-            items = make(TUNING)
+        for name in ("Slots, verbatim", "Intent"):
+            items = TASKS[name][1](TUNING)
             for temperature in TEMPERATURES:
                 responses = pools(client, items, n=N, temperature=temperature, method="logprob")
                 scores = [replayed(items, responses, method) for method in _SAMPLING_METHODS]
@@ -129,9 +129,9 @@ def test(client: Client) -> None:
             "One sample": replayed(items, responses, Method.LOGPROB, 1),
             **{method.name: replayed(items, responses, method) for method in _SAMPLING_METHODS},
             "Oracle": oracle(items, responses),
-            "Default": served(items, responses),
         }
-        assert (column["Default"] == column[DEFAULT_METHODS[kind].name]).all()
+        column["Default"] = column[DEFAULT_METHODS[kind].name]
+        assert (served(items, responses) == column["LOGPROB"]).all()
         if kind == "choices":
             column["EXHAUSTIVE"] = served(items, pools(client, items, method="exhaustive"))
     print_table(
@@ -155,17 +155,18 @@ def test(client: Client) -> None:
 
 
 def _test_pools(client: Client, items: Sequence[Item]) -> Responses:
-    return pools(client, items, n=N, temperature=DEFAULT_TEMPERATURE)
+    return pools(client, items, n=N, temperature=DEFAULT_TEMPERATURE, method="logprob")
 
 
 def _print_confidence(client: Client) -> None:
     items = slot_items(TEST, verbatim=True)
     fields, labels, is_filled = [], [], []
     for item, response in zip(items, _test_pools(client, items), strict=True):
-        for field in response.best.fields:
-            value = json.loads(response.best.text)[field.path[1:]]
+        text = choose(item, response, DEFAULT_METHODS["json_schema"], N)
+        for field in next((c.fields for c in response.candidates if c.text == text), []):
+            value = json.loads(text or "")[field.path[1:]]
             fields.append(field)
-            labels.append(is_right(value, (item.slots or {}).get(field.path[1:])))
+            labels.append(value == (item.slots or {}).get(field.path[1:]))
             is_filled.append(value is not None)
 
     def row(name: str) -> list[str]:

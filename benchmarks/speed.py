@@ -130,8 +130,8 @@ def fastest_setting(work: Work, threads: int) -> str:
     return min(trials, key=lambda setting: trials[setting])
 
 
-def compare(work: Work, threads: int, repeats: int) -> list[object]:
-    setting = fastest_setting(work, threads)
+def compare(work: Work, threads: int, repeats: int, setting: str | None) -> list[object]:
+    setting = setting or fastest_setting(work, threads)
     slots = work.n * work.callers + work.callers
     capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
     with (
@@ -165,11 +165,12 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(work)}")
     parser.add_argument("--threads", type=int, default=psutil.cpu_count())
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--peer", help="its options, to skip the search for the fastest")
     args = parser.parse_args()
     print_machine()
     print_table(
         ("Work", "Ours, s", "Peer, s", "Time ratio", "Speed-up", "Peak MB, ours / peer", "Peer"),
-        (compare(work[row], args.threads, args.repeats) for row in args.rows or work),
+        (compare(work[row], args.threads, args.repeats, args.peer) for row in args.rows or work),
     )
 
 

@@ -1,10 +1,10 @@
 # pip install '.[ray]' on every node, then: serve run deploy/ray-serve.yaml
 http_options:
-  host: 127.0.0.1  # Ray's gRPC proxy listens on this host too.
+  host: 127.0.0.1
 grpc_options:
-  port: 50051
+  port: 50051  # Ray listens on every interface, so set token_file below or use a firewall.
   grpc_servicer_functions:
-    - shortlist_client.v1.shortlist_pb2_grpc.add_ShortlistServiceServicer_to_server
+    - shortlist.ray.add_to_proxy
 applications:
   - name: shortlist
     import_path: shortlist.ray:app

@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from shortlist.cli.wiring import CapacityOptions, ModelOptions, build_pipeline
 from shortlist.errors import SetupError
 from shortlist.pipeline.gate import Gate
 from shortlist.pipeline.monitor import Monitor
-from shortlist.rpc.servicer import Servicer
+from shortlist.rpc.ray_proxy import add_to_proxy
+from shortlist.rpc.servicer import Context, Servicer
+from shortlist_client.v1 import shortlist_pb2 as pb
 
-__all__ = ["app"]
+__all__ = ["add_to_proxy", "app"]
 
 
 def app(args: Mapping[str, Any]) -> Any:
@@ -51,6 +54,15 @@ class _Replica(Servicer):
         gate = Gate(read_tokens(token_file), Monitor())
         gate.open(await asyncio.to_thread(build_pipeline, model, capacity, self._died.set))
         super().__init__(gate)
+
+    async def StreamGenerate(
+        self, request: pb.GenerateRequest, grpc_context: Context
+    ) -> AsyncGenerator[pb.StreamGenerateResponse]:
+        async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
+            async for message in messages:
+                yield message
+        # Ray carries the status to its proxy only beside a message. add_to_proxy drops this one.
+        yield pb.StreamGenerateResponse()
 
     def check_health(self) -> None:
         if self._died.is_set():

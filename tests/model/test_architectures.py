@@ -16,7 +16,7 @@ from tests.support.tiny_models import write_tiny_model
 
 def plain_logprobs(path, prompt, candidate):
     """Through llama-cpp-python's own high-level class, which shares no code with ours."""
-    plain = llama_cpp.Llama(str(path), n_ctx=1024, logits_all=True, verbose=False)
+    plain = llama_cpp.Llama(str(path), n_ctx=1024, logits_all=True, flash_attn=True, verbose=False)
     start, answer = plain.tokenize(prompt.encode()), [token.id for token in candidate.tokens]
     plain.eval(start + answer)
     rows = plain.logits_to_logprobs(plain.scores[len(start) - 1 : len(start) + len(answer) - 1])
@@ -30,12 +30,11 @@ def test_scores_agree_with_a_plain_forward_pass(client, model_path):
     for candidate in response.candidates:
         expected, rows = plain_logprobs(model_path, prompt, candidate)
         scores = candidate.scores
-        # The two use different attention kernels, which round differently.
-        assert [token.logprob for token in candidate.tokens] == pytest.approx(expected, abs=0.3)
+        assert [token.logprob for token in candidate.tokens] == pytest.approx(expected, abs=1e-3)
         assert scores.logprob == pytest.approx(sum(token.logprob for token in candidate.tokens))
         assert scores.perplexity == pytest.approx(math.exp(-scores.logprob / len(expected)))
         uniform = -math.log(rows.shape[1])
-        assert scores.self_certainty == pytest.approx(uniform - rows.mean(), abs=0.1)
+        assert scores.self_certainty == pytest.approx(uniform - rows.mean(), abs=1e-3)
         assert scores.logprob < scores.constraint_logprob < 0
 
 

@@ -28,7 +28,7 @@ def with_bos(tiny_model):
 @pytest.fixture(scope="module")
 def original():
     file = huggingface_hub.hf_hub_download(SMALL_MODEL.removeprefix("hf:"), "tokenizer.json")
-    return tokenizers.Tokenizer.from_file(file)
+    return tokenizers.Tokenizer.from_file(file).compile()
 
 
 def tokens(weights, prompt, template=None, reasoning=False):

@@ -15,6 +15,8 @@ from benchmarks.servers import ROOT, Process, Shortlist, eventually, free_port
 from shortlist_client import CallError, Client, Delta
 from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
 
+# With clusters off, Ray keeps its own services on loopback.
+SWITCHED_OFF_IN_RAY = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_DEDUP_LOGS")
 OPTIONS = {"regex": "[a-z]{200}", "n": 2}
 
 
@@ -92,7 +94,7 @@ def test_under_ray_serve(tiny_model, expected):
         skip_outside_ci("needs the ray extra")
     port = free_port()
     command = [sys.executable, "-m", "tests.support.ray_cluster", ROOT / "deploy/ray-serve.yaml"]
-    env = ENVIRONMENT | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DEDUP_LOGS": "0"}
+    env = ENVIRONMENT | dict.fromkeys(SWITCHED_OFF_IN_RAY, "0")
     with (
         Process([*command, tiny_model, port], env) as cluster,
         Client(f"127.0.0.1:{port}", retries=10) as client,

@@ -16,7 +16,15 @@ config = serve.schema.ServeDeploySchema(**yaml.safe_load(Path(file).read_text())
 (application,) = config.applications
 assert application.import_path == "shortlist.ray:app"
 
-ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+
+def keep_the_proxy_on_loopback():
+    from ray.serve._private import default_impl
+
+    default_impl.add_grpc_address = lambda server, _: server.add_insecure_port(f"127.0.0.1:{port}")
+
+
+hook = {"worker_process_setup_hook": keep_the_proxy_on_loopback}
+ray.init(address="local", num_cpus=2, include_dashboard=False, runtime_env=hook)
 try:
     serve.start(
         http_options={"host": config.http_options.host, "port": free_port()},

@@ -21,6 +21,8 @@ from shortlist.wire.requests import read_check, read_generate
 from shortlist.wire.responses import write_event, write_info, write_result
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+REQUEST_ID = "x-request-id"
+
 _CODES: dict[type[ShortlistError], grpc.StatusCode] = {
     InvalidRequest: grpc.StatusCode.INVALID_ARGUMENT,
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
@@ -87,7 +89,7 @@ def _token(context: Context) -> str | None:
 
 @contextmanager
 def _reporting(record: Record, context: Context) -> Iterator[None]:
-    trailers: list[tuple[str, str | bytes]] = [("x-request-id", record.id)]
+    trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
     try:
         yield
     except ShortlistError as error:
@@ -95,7 +97,7 @@ def _reporting(record: Record, context: Context) -> Iterator[None]:
         context.set_code(status.code)
         context.set_details(status.details)
         trailers += status.trailing_metadata
-    context.set_trailing_metadata(tuple(trailers))
+    context.set_trailing_metadata(trailers)
 
 
 def _status(error: ShortlistError) -> grpc.Status:

@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 Node = dict[str, Any]
 Schema = Node | bool
 
+_COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _COPIED = {
     *("type", "enum", "const", "required", "pattern", "multipleOf", VERBATIM),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+    *_COUNTS,
 }
 _NEVER_MASKED = {
     *("not", "if", "then", "else", "uniqueItems", "contains", "minContains", "maxContains"),
@@ -87,6 +88,8 @@ class Relaxation:
         for keyword, value in self._in_force(node).items():
             if self._is_unmasked(keyword, value):
                 self.unmasked.add(child_pointer(pointer, keyword))
+            elif keyword in _COUNTS and isinstance(value, float) and value.is_integer():
+                relaxed[keyword] = int(value)
             elif keyword in _COPIED:
                 relaxed[keyword] = value
             elif keyword == "format" and value in _MASKED_EXACTLY | _MASKED_ROUGHLY:
