@@ -1,7 +1,8 @@
 """Registers the service with Ray Serve's gRPC proxy."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -24,10 +25,24 @@ def _correcting(handler: Callable[..., Any]) -> Callable[..., Any]:
         _correct_status(context)
         return response
 
-    async def stream(request: object, context: Any) -> AsyncIterator[object]:
-        async for response in handler(request, context):
-            if response:
-                yield response
+    async def stream(request: object, context: Any) -> None:
+        # Ray tells a replica of a cancellation only if it comes while Ray waits for a message.
+        # So one task does nothing else, and this one writes.
+        responses: asyncio.Queue[bytes | None] = asyncio.Queue()
+
+        async def receive() -> None:
+            async for response in handler(request, context):
+                responses.put_nowait(response)
+
+        receiving = asyncio.create_task(receive())
+        receiving.add_done_callback(lambda _: responses.put_nowait(None))
+        try:
+            while (response := await responses.get()) is not None:
+                if response:
+                    await context.write(response)
+            await receiving
+        finally:
+            receiving.cancel()
         _correct_status(context)
 
     return stream if inspect.isasyncgenfunction(handler) else unary
