@@ -20,6 +20,7 @@ from shortlist.model.locate import locate
 from shortlist_client import Client
 
 _CONTEXT = 8192
+_CELLS = 9216  # What we allocate for that context, with the eighth that is kept for small requests.
 _ESSAYS = ("a lighthouse keeper", "the history of bread", "a journey by train", "an old garden")
 
 
@@ -113,7 +114,7 @@ def seconds_a_call(call: Callable[[int], object], work: Work, numbers: Sequence[
 def warm_peer(work: Work, setting: str, threads: int) -> Iterator[Peer]:
     slots = work.peer_n * work.callers
     # Without a unified cache each slot gets an equal share, and needs room for the whole prompt.
-    context = _CONTEXT if "-kvu" in setting.split() else max(_CONTEXT, 1280 * slots)
+    context = _CELLS if "-kvu" in setting.split() else max(_CELLS, 1280 * slots)
     common = ["-m", locate(MODEL), "-t", threads, "-c", context, "-np", slots]
     with Peer(*common, *setting.split()) as peer:
         seconds_a_call(partial(call_peer, peer, work), work, range(work.callers))

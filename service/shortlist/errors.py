@@ -1,5 +1,7 @@
 """The failures that callers and operators are told about."""
 
+import traceback
+
 
 class ShortlistError(Exception):
     """A failure whose message is written for the user."""
@@ -52,6 +54,12 @@ class SetupError(ShortlistError):
 
 class MaskError(ShortlistError):
     """A constraint cannot say which tokens come next. It ends one branch of one request."""
+
+
+def whereabouts(error: BaseException) -> str:
+    """A traceback that is safe to log: it leaves out the message, which may quote a caller."""
+    notes = getattr(error, "__notes__", [])
+    return "".join([*traceback.format_tb(error.__traceback__), f"{type(error).__name__}\n", *notes])
 
 
 def shorten(text: str, limit: int = 80) -> str:

@@ -15,6 +15,7 @@ MAX_CONSTRAINT_DEPTH = 100
 MAX_CONSTRAINT_RULES = 1500
 MAX_SOURCE_BYTES = 1 << 20
 MAX_TOP_LOGPROBS = 20
+MAX_LISTED_TOKENS = 1 << 18
 
 # Seconds of CPU time, so that load on the machine does not change the outcome.
 COMPILE_SECONDS = 5.0

@@ -106,6 +106,7 @@ def test_any_gbnf_translates_to_lark_that_compiles_or_is_refused(parts):
         (Regex(r"[\d]\\d"), "1\\d", "1\\2"),
         (Regex("^a|b$"), "b", "ab"),
         (Regex("a"), "a", "a\n"),
+        (Regex(r"\w{1,300}"), "é" * 300, "é" * 301),
         (Regex("(?x) a b # comment"), "ab", "a b"),
         (Choices(("a.c", '"\\\n🦉', "\x7f")), '"\\\n🦉', "abc"),
     ],

@@ -22,6 +22,7 @@ INTEGER = {"type": "integer"}
     ("schema", "good", "bad", "afterwards"),
     [
         ({"items": INTEGER, "uniqueItems": True}, [1, 2], [1, 1], ["/uniqueItems"]),
+        ({"const": 2**53 + 1}, 2**53 + 1, 2**53, ["/const"]),
         ({"not": {"const": 3}}, 4, 3, ["/not"]),
         ({"if": INTEGER, "then": {"minimum": 5}}, 5, 4, ["/if", "/then"]),
         ({"oneOf": [INTEGER, {"minimum": 2}]}, 1, 3, ["/oneOf"]),
@@ -161,6 +162,7 @@ def test_leaves_are_found_where_they_are_spelled():
         ('{"type": "integer", "minimum": 2, "maximum": 1}', "Unsatisfiable"),
         ('{"type": "text"}', "at /type"),
         ('{"$ref": "#/nowhere"}', "nowhere"),
+        (json.dumps({"$schema": DRAFT_7, "items": {"$ref": "#", "x-verbatim": True}}), "allOf"),
         ('{"x-verbatim": "yes"}', "true or false"),
         ('{"const": "\\ud800"}', "is not JSON"),
         ('{"items": ' * 101 + "{}" + "}" * 101, "the limit is 100"),

@@ -91,3 +91,8 @@ def test_a_templates_literals_are_forced(scripted):
     }
     assert scripted.ask(babbling("ab"), n=8, **options).best.valid
     assert scripted.model.steps - before <= 3
+
+
+@pytest.mark.parametrize("digits", ["1e999", "1" * 5000], ids=["infinite", "endless"])
+def test_a_number_that_cannot_be_read_is_invalid(digits):
+    assert "cannot be read" in Compiled(template("{a}", a=NumberSlot(False))).judge(digits)

@@ -46,9 +46,11 @@ def test_no_shortage_or_traffic_changes_a_candidate(seed):
 
 
 class Bench:
-    def __init__(self, **shape):
+    def __init__(self, express_cells=0, **shape):
         self.model = ScriptedModel(endless, **shape)
-        self.scheduler = Scheduler(self.model, max_running=4, cache_bytes=1 << 16)
+        self.scheduler = Scheduler(
+            self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells
+        )
         self.finished = {}
 
     def add(self, name, prompt="go", max_tokens=10, n=1, **more):
@@ -94,14 +96,25 @@ def test_a_wide_request_does_not_starve_a_small_one():
     assert list(bench.finished) == ["small"]
 
 
-def test_small_requests_do_not_starve_one_that_needs_the_whole_cache():
-    bench = Bench(cells=100)
+def test_small_requests_and_those_that_need_the_whole_context_all_get_on():
+    bench = Bench(cells=112, express_cells=12)
     bench.add("first")
     bench.add("large", max_tokens=98)
-    for number in range(120):
+    bench.add("next large", max_tokens=98)
+    for number in range(220):
         bench.add(number)
         bench.run(1)
-    assert list(bench.finished)[:2] == ["first", "large"]
+    order = list(bench.finished)
+    assert 5 < order.index("large") < order.index("next large") - 5
+
+
+def test_a_job_with_slow_masks_advances_fewer_branches_a_step():
+    bench = Bench()
+    job = bench.add("slow", max_tokens=30, n=8)
+    bench.run(15)
+    job.seconds_a_turn, before = 1.0, sum(len(branch.tokens) for branch in job.branches)
+    bench.run(1)
+    assert len(job.branches) == 8 and sum(len(b.tokens) for b in job.branches) == before + 1
 
 
 def test_a_fault_in_one_job_touches_no_other():

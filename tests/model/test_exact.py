@@ -16,6 +16,7 @@ from shortlist.model.weights import Weights
 from shortlist.types.request import Sampling
 from tests.support.traffic import run_alone, run_traffic
 
+THREADS = 2
 CACHE_BYTES = 9 << 20  # Two of the three long prompts.
 
 
@@ -56,10 +57,10 @@ def differences(weights, context_class, seed, count=8):
     """Compares each request's last candidate amid traffic with the same seed alone."""
     vocabulary = weights.vocabulary
     tasks = random_tasks(vocabulary, seed, count)
-    with closing(context_class(weights, cells=700, sequences=14, threads=2)) as busy:
+    with closing(context_class(weights, cells=700, sequences=14, threads=THREADS)) as busy:
         results = run_traffic(busy, vocabulary, tasks, seed, cache_bytes=CACHE_BYTES)
     assert len(results) >= count // 2
-    with closing(context_class(weights, cells=256, sequences=8, threads=2)) as idle:
+    with closing(context_class(weights, cells=256, sequences=8, threads=THREADS)) as idle:
         for place, drafts in results.items():
             task = tasks[place]
             last = Task(task.prompt, task.max_tokens, task.seeds[-1:], sampling=task.sampling)
@@ -82,7 +83,7 @@ def test_traffic_cancellation_eviction_and_compaction_change_no_bit(weights, see
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M", "F16"])
 def test_it_holds_for_other_weights(model_path, weights, tmp_path, kind):
     with closing(Weights(quantized(model_path, tmp_path, kind), exact=True)) as other:
-        assert probe.replays_exactly(other, threads=2)
+        assert probe.replays_exactly(other, threads=THREADS)
         assert not any(differences(other, ExactContext, seed=5, count=6))
 
 
@@ -107,6 +108,6 @@ def test_it_fails_with_a_rule_switched_off(weights, broken):
 
 @pytest.mark.parametrize("broken", [LargeBatches, LoneRows])
 def test_the_probe_notices_a_rule_switched_off(weights, broken, monkeypatch):
-    assert probe.replays_exactly(weights, threads=2)
+    assert probe.replays_exactly(weights, threads=THREADS)
     monkeypatch.setattr(probe, "ExactContext", broken)
-    assert not probe.replays_exactly(weights, threads=2)
+    assert not probe.replays_exactly(weights, threads=THREADS)

@@ -114,3 +114,14 @@ def test_a_short_soak(server, client):
     assert len(server.events("fault")) == faults
     expected = {"answered and replayed", "cancelled", "DEADLINE_EXCEEDED", "INVALID_ARGUMENT"}
     assert expected <= soak.outcomes.keys()
+
+
+def test_calls_that_are_still_being_judged_when_the_grace_ends_are_unavailable():
+    with scripted_server() as scripted:
+        streams = [
+            scripted.stream(endless, n=128, max_tokens=9, checks=["true"] * 32) for _ in range(5)
+        ]
+        for stream in streams:
+            next(stream)
+        scripted.server.stop()
+        assert {code_of(stream.answer) for stream in streams} == {grpc.StatusCode.UNAVAILABLE}

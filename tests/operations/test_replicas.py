@@ -16,7 +16,11 @@ from shortlist_client import CallError, Client, Delta
 from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
 
 # With clusters off, Ray keeps its own services on loopback.
-SWITCHED_OFF_IN_RAY = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_DEDUP_LOGS")
+SWITCHED_OFF_IN_RAY = (
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
+    "RAY_USAGE_STATS_ENABLED",
+    "RAY_DEDUP_LOGS",
+)
 OPTIONS = {"regex": "[a-z]{200}", "n": 2}
 
 

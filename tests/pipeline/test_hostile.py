@@ -77,3 +77,20 @@ def test_a_worker_that_was_killed_is_replaced(server, client):
         while worker.status() != psutil.STATUS_ZOMBIE:
             pass
     assert client.generate("Hi", regex="replaced").text == "replaced"
+
+
+LOOP = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}
+FORKED_LOOP = {"type": "array", "prefixItems": [{"type": "boolean"}, LOOP], "minItems": 2}
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        {"gbnf": 'root ::= [a-z] x\nx ::= "c" x'},
+        {"schema": FORKED_LOOP | {"$defs": {"loop": LOOP}}},
+    ],
+)
+def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scripted, format):
+    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, timeout=30, **format)
+    assert "without end" in "".join(c.invalid_reason for c in response.candidates)
+    assert not response.ranking

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from shortlist.constraints import guidance
+from shortlist.constraints import timed
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import (
     END,
@@ -111,7 +111,7 @@ def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
 
 def test_a_mask_that_is_too_slow_ends_its_candidate(scripted, monkeypatch):
     def script(text):
-        monkeypatch.setattr(guidance, "MASK_SECONDS", -1)
+        monkeypatch.setattr(timed, "MASK_SECONDS", -1)
         return endless(text)
 
     assert (

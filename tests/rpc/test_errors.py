@@ -37,6 +37,8 @@ REFUSED = [
     *(("max_tokens", request(max_tokens=tokens)) for tokens in (0, 4096)),
     *(("reasoning.max_tokens", request(reasoning=tokens)) for tokens in (0, 4090)),
     ("top_logprobs", request(top_logprobs=2)),
+    ("top_logprobs", request(top_logprobs=20, token_logprobs=True, n=128)),
+    ("stop", request(method="exhaustive", choices=["a"], stop="b")),
     *(
         ("sampling.temperature", pb.GenerateRequest(text="a", sampling={"temperature": value}))
         for value in (math.nan, -1, math.inf)

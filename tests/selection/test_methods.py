@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from shortlist.selection.likeness import chrf, ngrams
+from shortlist.selection.likeness import chrf
 from shortlist.selection.pool import canonical
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import END, logits_for, saying, table
@@ -74,10 +74,9 @@ def test_a_fields_logprob_is_found_after_wide_characters(scripted):
 
 def test_chrf_by_hand():
     precision, recall = (1 + 1) / 2, (2 / 3 + 1 / 2) / 2
-    assert chrf(ngrams("ab"), ngrams("a bc")) == pytest.approx(
-        5 * precision * recall / (4 + recall)
-    )
-    assert [chrf(ngrams(a), ngrams(b)) for a, b in (("a", "b"), ("", "b"), ("", ""))] == [0, 0, 1]
+    table = chrf(["ab", "a bc", "z", ""])
+    assert table[0, 1] == pytest.approx(5 * precision * recall / (4 + recall))
+    assert table[2:].tolist() == [[0, 0, 1, 0], [0, 0, 0, 1]]
 
 
 def test_a_consensus_of_text_picks_the_central_one(scripted):

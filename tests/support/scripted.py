@@ -173,7 +173,12 @@ def scripted_server(
     def build(on_death):
         limits = Capacity(model.cells, max_running, max_queued)
         engine = Engine(
-            model, VOCABULARY, max_running=max_running, cache_bytes=1 << 20, on_death=on_death
+            model,
+            VOCABULARY,
+            max_running=max_running,
+            cache_bytes=1 << 20,
+            express_cells=0,
+            on_death=on_death,
         )
         engines.append(engine)
         prompter = Prompter(VOCABULARY, template, {}, date(2026, 1, 1))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shortlist.pipeline.pipeline import Pipeline
 
 _MOST_SEQUENCES = 254  # llama.cpp has 256, and exact replay takes two.
+_EXPRESS_SHARE = 8
 _THREAD_STACK_BYTES = 64 << 20
 
 
@@ -75,10 +76,12 @@ def build_pipeline(
         raise SetupError(f"--max-running {capacity.max_running} needs --sequences {needed} or more")
     # A grammar that fitted the sandbox's stack must fit ours.
     threading.stack_size(_THREAD_STACK_BYTES)
+    express_cells = model.context // _EXPRESS_SHARE
     loaded = load(
         ModelSettings(
             reference=model.model,
             context=model.context,
+            express_cells=express_cells,
             sequences=capacity.sequences,
             threads=model.threads or _usable_cores(),
             gpu_layers=model.gpu_layers,
@@ -91,6 +94,7 @@ def build_pipeline(
         loaded.prompter.vocabulary,
         max_running=capacity.max_running,
         cache_bytes=capacity.cache_mb << 20,
+        express_cells=express_cells,
         on_death=on_death,
     )
     limits = Capacity(loaded.context_tokens, capacity.max_running, capacity.max_queued)

@@ -1,19 +1,19 @@
 """The adapter for llguidance, which serves JSON Schema, regex, choices, Lark and GBNF."""
 
 import json
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Self
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from shortlist.errors import MaskError
-from shortlist.limits import MASK_SECONDS
 from shortlist.model.vocabulary import Vocabulary
 
-# A GBNF grammar is parsed a character at a time, which takes far more items than the defaults.
-_LIMITS = LLParserLimits(max_items_in_row=20_000, step_max_items=5_000_000, verbose_errors=False)
+_LONGEST_FORCED_TEXT = 1 << 15
+_LIMITS = LLParserLimits(max_items_in_row=20_000, step_max_items=300_000, verbose_errors=False)
+# A grammar that is parsed a character at a time takes far more items for one mask.
+_GRAMMAR_LIMITS = LLParserLimits(
+    max_items_in_row=20_000, step_max_items=5_000_000, verbose_errors=False
+)
 
 
 def lark_grammar(text: str) -> str:
@@ -42,15 +42,6 @@ def compiles(grammar: str) -> bool:
     return not LLMatcher.validate_grammar_with_warnings(grammar, limits=_LIMITS)[0]
 
 
-@contextmanager
-def within_mask_time() -> Iterator[None]:
-    """Ambiguity makes each mask slower than the last. This ends it before others suffer much."""
-    started = time.thread_time()
-    yield
-    if time.thread_time() - started > MASK_SECONDS:
-        raise MaskError(f"one mask took over {MASK_SECONDS:g} s; is the grammar ambiguous?")
-
-
 class GuidanceMatcher:
     """Raises what llguidance keeps as silent state."""
 
@@ -59,12 +50,13 @@ class GuidanceMatcher:
         self._raise_if_failed()
 
     def allowed(self) -> bytes:
-        with within_mask_time():
-            bits = self._matcher.compute_bitmask()
+        bits = self._matcher.compute_bitmask()
         self._raise_if_failed()
         return bits
 
     def forced(self) -> list[int]:
+        if len(self._matcher.compute_ff_bytes()) > _LONGEST_FORCED_TEXT:
+            raise MaskError("it forces text without end; does a rule or $ref never stop recurring?")
         tokens = self._matcher.compute_ff_tokens()
         self._raise_if_failed()
         return tokens
@@ -75,9 +67,6 @@ class GuidanceMatcher:
 
     def is_complete(self) -> bool:
         return self._matcher.is_stopped()
-
-    def can_end(self) -> bool:
-        return self._matcher.is_accepting()
 
     def copy(self) -> Self:
         return type(self)(self._matcher.deep_copy())
@@ -98,8 +87,9 @@ class Guidance:
             TokenizerWrapper(_Tokenizer(vocabulary)), eos_token=list(vocabulary.end_tokens)
         )
 
-    def matcher(self, grammar: str) -> GuidanceMatcher:
-        return GuidanceMatcher(LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS))
+    def matcher(self, grammar: str, *, fine_grained: bool = False) -> GuidanceMatcher:
+        limits = _GRAMMAR_LIMITS if fine_grained else _LIMITS
+        return GuidanceMatcher(LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits))
 
     def certain_tokens(self, start: bytes) -> list[int]:
         """The usual tokens for the start of a text, short of any that its rest could change."""

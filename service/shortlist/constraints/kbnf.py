@@ -13,7 +13,6 @@ from typing import Self
 import kbnf
 import numpy as np
 
-from shortlist.constraints.guidance import within_mask_time
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
 
@@ -121,7 +120,7 @@ class KbnfMatcher:
     def _text_tokens(self) -> bytes:
         if self._bits is None:
             words = np.zeros(len(self._vocabulary.plain.pieces) // 64 + 2, np.uint64)
-            with catching_panics(), within_mask_time():
+            with catching_panics():
                 self._engine.compute_allowed_token_ids()
                 self._engine.fill_torch_bitmask(words.ctypes.data)
             self._bits = words.tobytes()

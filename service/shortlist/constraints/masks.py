@@ -75,9 +75,10 @@ class Masks:
                 return Mask(self.guidance.matcher(lark_grammar(lark)))
             case Lark(text):
                 LARK.require_within_limits(text)
-                return Mask(self.guidance.matcher(lark_grammar(text)))
+                return Mask(self.guidance.matcher(lark_grammar(text), fine_grained=True))
             case Gbnf(text):
-                return Mask(self.guidance.matcher(lark_grammar(gbnf_to_lark(text))))
+                lark = gbnf_to_lark(text)
+                return Mask(self.guidance.matcher(lark_grammar(lark), fine_grained=True))
             case Kbnf(text):
                 KBNF.require_within_limits(text)
                 return Mask(self.kbnf.matcher(text))

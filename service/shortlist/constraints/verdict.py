@@ -1,6 +1,5 @@
 """Confirms a finished text afresh, trusting nothing that the mask did."""
 
-import json
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -40,12 +39,15 @@ def judge_for(constraint: Constraint | None, source: str) -> Judge:
                 layout = Layout.of(constraint)
                 return partial(_judge_template, layout, Capturer(layout, Source(source)))
             case Regex(pattern):
-                return partial(_judge_text, full_matcher(pattern), "does not match the regex")
+                try:
+                    matches = full_matcher(pattern)
+                except MaskError:  # `\w{1,300}` is too large for that engine, and not for this.
+                    matches = _parser(constraint)
+                return partial(_judge_text, matches, "does not match the regex")
             case Choices(options):
                 return partial(_judge_text, set(options).__contains__, "is not one of the choices")
             case _:
-                parses = partial(_parses, _byte_masks().compile(constraint, source).start)
-                return partial(_judge_text, parses, "does not match the grammar")
+                return partial(_judge_text, _parser(constraint), "does not match the grammar")
 
 
 def _judge_text(accepts: Callable[[str], bool], reason: str, text: str) -> Verdict:
@@ -69,11 +71,18 @@ def _judge_template(layout: Layout, capturer: Capturer, text: str) -> Verdict:
     if (spans := capturer.spans(text)) is None:
         return "does not match the template"
     captures = {name: text[start:end] for name, (start, end) in spans.items()}
-    values = {
-        name: json.loads(capture) if isinstance(layout.slots[name], NumberSlot) else capture
-        for name, capture in captures.items()
-    }
+    try:
+        values = {
+            name: parse_json(capture) if isinstance(layout.slots[name], NumberSlot) else capture
+            for name, capture in captures.items()
+        }
+    except ValueError as error:
+        return f"has a number that cannot be read: {error}"
     return Answer(values, tuple(Leaf(name, values[name], *spans[name]) for name in spans), captures)
+
+
+def _parser(constraint: Constraint) -> Callable[[str], bool]:
+    return partial(_parses, _byte_masks().compile(constraint, "").start)
 
 
 def _parses(start: Matcher, text: str) -> bool:

@@ -135,17 +135,17 @@ class Branch:
         self._run_ahead(None)
 
     def _run_ahead(self, picked: int | None) -> None:
+        room = self._task.max_tokens - len(self.transcript.tokens)
         try:
-            forced, complete = self._chooser.run_ahead(picked)
+            forced, complete = self._chooser.run_ahead(picked, room)
         except MaskError as error:
             self.end(Finish.ERROR, str(error))
             return
-        room = self._task.max_tokens - len(self.transcript.tokens)
-        self.tokens += forced[:room]
+        self.tokens += forced
         # An answer has at least one token: a format that allows only "" samples an end token.
-        if complete and len(forced) <= room and (forced or picked is not None):
+        if complete and (forced or picked is not None):
             self._after_forced = Finish.STOP
-        elif len(forced) >= room:
+        elif len(forced) == room:
             self._after_forced = Finish.LENGTH
         self._end_if_due()
 

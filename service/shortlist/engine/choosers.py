@@ -34,8 +34,8 @@ class Chooser(Protocol):
     def begin_answer(self) -> None:
         """Called once: at the start, or after the reasoning."""
 
-    def run_ahead(self, picked: int | None) -> tuple[list[int], bool]:
-        """Moves past a pick and the tokens it forces. Returns those, and whether they end it."""
+    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
+        """Moves past a pick and at most `room` forced tokens. Returns those, and if they end it."""
 
 
 class Draws:
@@ -75,12 +75,12 @@ class Draws:
         # An answer should repeat the conclusion of its reasoning, so the penalties start afresh.
         self._sampler = Sampler.start(self._sampler.settings)
 
-    def run_ahead(self, picked: int | None) -> tuple[list[int], bool]:
+    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
         if self._matcher is None:
             return [], False
         if picked is not None:
             self._matcher.advance(picked)
-        forced = self._matcher.forced()
+        forced = self._matcher.forced()[:room]
         for token in forced:
             self._matcher.advance(token)
         self._sampler = self._sampler.after_forced(forced)
@@ -115,8 +115,8 @@ class Options:
     def begin_answer(self) -> None:
         pass
 
-    def run_ahead(self, picked: int | None) -> tuple[list[int], bool]:
+    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
         columns = zip(*self._rest.values(), strict=False)
-        shared = [column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns)]
+        shared = [column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns)][:room]
         self._rest = {index: tokens[len(shared) :] for index, tokens in self._rest.items()}
         return shared, False

@@ -32,9 +32,12 @@ class Engine:
         *,
         max_running: int,
         cache_bytes: int,
-        on_death: Callable[[], object] = lambda: None,
+        express_cells: int,
+        on_death: Callable[[], object],
     ) -> None:
-        self._scheduler = Scheduler(model, max_running=max_running, cache_bytes=cache_bytes)
+        self._scheduler = Scheduler(
+            model, max_running=max_running, cache_bytes=cache_bytes, express_cells=express_cells
+        )
         self._vocabulary = vocabulary
         self._on_death = on_death
         self._lock = threading.Lock()

@@ -22,6 +22,8 @@ class Job:
         """A sequence that keeps what all branches share, so that a parked one can be rebuilt."""
         self.anchor_length = 0
         self.cached_tokens = 0
+        self.seconds_a_turn = 1e-3
+        """What one branch's masks and draws have lately cost a step."""
         self._listener = listener
         self._reports: list[Report] = []
         self._evaluated_tokens = 0

@@ -13,6 +13,8 @@ from shortlist.engine.seating import SEQUENCES_PER_JOB, Seating
 from shortlist.model.protocol import Logits, Model, Span
 
 _EFFICIENT_ROWS = 16
+_SECONDS_A_JOB = 0.25
+"""A job with slow masks advances only as many branches a step as fit in this."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,10 @@ class _Turn:
 
 
 class Scheduler:
-    def __init__(self, model: Model, *, max_running: int, cache_bytes: int) -> None:
+    def __init__(
+        self, model: Model, *, max_running: int, cache_bytes: int, express_cells: int = 0
+    ) -> None:
+        """No task may need more than the model's cells less `express_cells`."""
         assert max_running * SEQUENCES_PER_JOB <= model.sequences
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
@@ -32,6 +37,7 @@ class Scheduler:
         self.model_seconds = 0.0
         self._model = model
         self._max_running = max_running
+        self._express_cells = express_cells
         self._steps = 0
 
     def step(self) -> bool:
@@ -65,13 +71,21 @@ class Scheduler:
         return bool(leaving)
 
     def _admit(self) -> None:
-        """In order of arrival, so that small jobs cannot keep a large one waiting for ever."""
-        while self.waiting and len(self.running) < self._max_running:
-            reserved = sum(job.task.cells for job in self.running)
-            if reserved + self.waiting[0].task.cells > self._model.cells:
+        """In order of arrival, except that small jobs may always have the express cells.
+
+        Behind a job that has to wait, they get no more than those. So neither kind can starve.
+        """
+        express, is_blocked = self._express_cells, False
+        for job in list(self.waiting):
+            if len(self.running) == self._max_running:
                 break
-            self.running.append(self.waiting.popleft())
-            self.running[-1].note_admitted()
+            needs = [other.task.cells for other in [*self.running, job]]
+            small = sum(cells for cells in needs if cells <= express)
+            is_blocked |= sum(needs) - small + max(small, express) > self._model.cells
+            if not is_blocked or job.task.cells <= small <= express:
+                self.waiting.remove(job)
+                self.running.append(job)
+                job.note_admitted()
 
     def _load_prompts(self) -> bool:
         others_decode = any(job.has_started for job in self.running)
@@ -102,8 +116,11 @@ class Scheduler:
         for job in jobs:
             share = min(left, max(_EFFICIENT_ROWS, self._model.max_rows // len(jobs)))
             share = min(share, self.prompts.rows_until_checkpoint(job) or share)
-            for branch in sorted(job.due, key=lambda branch: branch.evaluated):
-                if branch.sequence is not None and (rows := min(share, branch.rows_owed)):
+            seated = (branch for branch in job.due if branch.sequence is not None)
+            affordable = max(1, int(_SECONDS_A_JOB / job.seconds_a_turn))
+            for branch in sorted(seated, key=lambda branch: branch.evaluated)[:affordable]:
+                if rows := min(share, branch.rows_owed):
+                    assert branch.sequence is not None
                     tokens = branch.tokens[branch.evaluated : branch.evaluated + rows]
                     outputs = min(rows, branch.outputs_among(rows))
                     yield _Turn(job, branch, Span(branch.sequence, tokens, outputs))
@@ -120,10 +137,12 @@ class Scheduler:
             self.prompts.save_progress(job)
             if not branch.rows_owed:
                 self._complete_turn(turn)
+            started = time.perf_counter()
             with _isolating(job):
                 for output in outputs:
-                    if not branch.finish:
+                    if not (branch.finish or job.cancelled):
                         splits += [(job, branch, new) for new in branch.observe(output)]
+            job.seconds_a_turn = (job.seconds_a_turn + time.perf_counter() - started) / 2
         # Seating can park a branch, so it waits until every branch has had its logits.
         for job, parent, offshoot in splits:
             job.branches.append(offshoot)

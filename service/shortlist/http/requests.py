@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from shortlist.errors import InvalidRequest, shorten
+from shortlist import limits
+from shortlist.errors import InvalidRequest, require_at_most, shorten
 from shortlist.types.request import Request
 from shortlist.wire.requests import read_generate
 from shortlist_client import CallError, Options, build_request
@@ -27,6 +28,13 @@ _NEUTRAL: dict[str, list[object]] = {
     "modalities": [["text"]],
     "reasoning_effort": ["none"],
 }
+_MOST_ITEMS = {
+    "messages": limits.MAX_MESSAGES,
+    "stop": limits.MAX_STOPS,
+    "checks": limits.MAX_CHECKS,
+    "choices": limits.MAX_CHOICES,
+    "slots": limits.MAX_CONSTRAINT_RULES,
+}
 _ECHOED_IN_MESSAGES = {"role", "content", "reasoning_content", "parsed"}
 _UNSUPPORTED = "is not supported, and ignoring it would change the result"
 
@@ -43,6 +51,9 @@ class Completion:
 
 def read_completion(data: bytes, *, is_chat: bool) -> Completion:
     body = {key: value for key, value in _parse(data).items() if value is not None}
+    for name, limit in _MOST_ITEMS.items():  # Before the slow work of converting them.
+        if isinstance(body.get(name), list | dict):
+            require_at_most(name, len(body[name]), limit, "items")
     stream = _take(body, "stream", bool, False)
     stream_usage = bool(_take(body, "stream_options", dict, {}).get("include_usage"))
     keep = _take_best_of(body, stream)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from shortlist.http.requests import Body, Completion
@@ -85,12 +86,13 @@ class Reply:
         return {
             "finish_reason": candidate.finish_reason.name.lower(),
             "logprobs": logprobs,
-            "shortlist": _without_text(as_json(write_candidate(candidate))),
+            "shortlist": _without_text(as_json(write_candidate(replace(candidate, tokens=())))),
         }
 
 
 def _summary(result: Result) -> Body:
-    summary = as_json(write_result(result))
+    candidates = tuple(replace(candidate, tokens=()) for candidate in result.candidates)
+    summary = as_json(write_result(replace(result, candidates=candidates)))
     summary.pop("best", None)
     return summary | {"candidates": [_without_text(c) for c in summary["candidates"]]}
 

@@ -1,5 +1,6 @@
 """The three routes, on aiohttp."""
 
+import asyncio
 import json
 import ssl
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -94,7 +95,8 @@ class HttpServer:
             raise InvalidRequest("request", problem) from None
         reply = Reply(completion, record.id, self._gate.info().model)
         if not completion.stream:
-            return _json(record, reply.whole(await self._gate.result(record, completion.request)))
+            result = await self._gate.result(record, completion.request)
+            return _json(record, await asyncio.to_thread(reply.whole, result))
         events = self._gate.generate(record, completion.request, stream=True)
         return await _stream(request, record, reply, events)
 

@@ -29,6 +29,8 @@ _LIBRARIES_THAT_SHAPE_OUTPUT = (
 class ModelSettings:
     reference: str
     context: int
+    express_cells: int
+    """Cells beyond the context."""
     sequences: int
     threads: int
     gpu_layers: int
@@ -52,7 +54,10 @@ def load(settings: ModelSettings) -> LoadedModel:
     weights = Weights(path, exact=settings.exact, gpu_layers=settings.gpu_layers)
     exact = settings.exact and replays_exactly(weights, settings.threads)
     context = (ExactContext if exact else Context)(
-        weights, cells=settings.context, sequences=settings.sequences, threads=settings.threads
+        weights,
+        cells=settings.context + settings.express_cells,
+        sequences=settings.sequences,
+        threads=settings.threads,
     )
     context_tokens = min(settings.context, weights.trained_context or settings.context)
     shaping = [context_tokens, settings.exact, exact, weights.on_gpu, str(settings.template_date)]

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 
 from shortlist.access import Tokens
-from shortlist.errors import InternalError, Overloaded, ShortlistError, Unavailable
+from shortlist.errors import InternalError, Overloaded, ShortlistError, Unavailable, whereabouts
 from shortlist.pipeline.monitor import Monitor, Record
 from shortlist.pipeline.pipeline import Pipeline
 from shortlist.types.constraint import Constraint
@@ -55,9 +54,7 @@ class Gate:
             record.note_cancelled()
             raise
         except Exception as error:
-            # Only where it happened: the message may quote the caller's text.
-            where = "".join(traceback.format_tb(error.__traceback__))
-            _log.error("fault", extra={"facts": {"id": record.id, type(error).__name__: where}})
+            _log.error("fault", extra={"facts": {"id": record.id, "where": whereabouts(error)}})
             fault = InternalError(f"a fault in the server, logged under the id {record.id}")
             record.note_error(fault)
             raise fault from error

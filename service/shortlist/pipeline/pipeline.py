@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from shortlist.constraints.masks import Masks, quotes_source
+from shortlist.constraints.timed import TimedMatcher
 from shortlist.engine.engine import Engine
 from shortlist.model.prompt import Prompter
 from shortlist.pipeline.compiled import CompiledConstraints
@@ -37,7 +38,7 @@ class Pipeline:
         matcher = None
         if request.constraint and not task.options:
             mask = await self._constraints.get(tenant, request.constraint, referee.quoted_source)
-            matcher = mask.start.copy()
+            matcher = TimedMatcher(mask.start.copy())
         task = replace(task, matcher=matcher, tenant=tenant, stream=stream)
         run = Run(request, task, referee, self.engine, self.info)
         following = asyncio.create_task(run.follow())

@@ -4,8 +4,8 @@ import secrets
 
 from shortlist.engine.seeds import candidate_seeds
 from shortlist.engine.task import Task, Thinking
-from shortlist.errors import InvalidRequest
-from shortlist.limits import DEFAULT_MAX_TOKENS
+from shortlist.errors import InvalidRequest, require_at_most
+from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
 from shortlist.model.prompt import Prompter
 from shortlist.types.constraint import Choices
 from shortlist.types.request import Method, Request, Sampling
@@ -37,9 +37,14 @@ class TaskBuilder:
         else:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
+        max_tokens = request.max_tokens or min(DEFAULT_MAX_TOKENS, room)
+        listed = (len(seeds) * max_tokens + sum(map(len, options))) * request.top_logprobs
+        require_at_most(
+            "top_logprobs", listed, MAX_LISTED_TOKENS, "tokens to list, with n and max_tokens"
+        )
         return Task(
             prompt=prompt,
-            max_tokens=request.max_tokens or min(DEFAULT_MAX_TOKENS, room),
+            max_tokens=max_tokens,
             seeds=seeds,
             options=options,
             sampling=request.sampling or Sampling(),

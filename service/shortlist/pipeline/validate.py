@@ -58,7 +58,6 @@ def check_constraint(constraint: Constraint) -> None:
             _check_choices(f"{field}.options", options)
         case Template(format, slots):
             _require_text(f"{field}.format", format)
-            require_at_most(f"{field}.slots", len(slots), limits.MAX_CONSTRAINT_RULES, "slots")
             texts = [format]
             for name, slot in slots:
                 if isinstance(slot, Choices):
@@ -81,7 +80,6 @@ def _check_prompt(prompt: str | Sequence[Message]) -> None:
     if isinstance(prompt, str):
         _require_text("text", prompt)
         return
-    require_at_most("chat.messages", len(prompt), limits.MAX_MESSAGES, "messages")
     for place, message in enumerate(prompt):
         if message.role not in _ROLES:
             problem = f"is {shorten(message.role)!r}; it must be one of {', '.join(_ROLES)}"
@@ -175,7 +173,12 @@ def _check_answer_path(path: str, constraint: Constraint | None) -> None:
 def _check_exhaustive(request: Request) -> None:
     if not isinstance(request.constraint, Choices):
         raise InvalidRequest("selection.method", "EXHAUSTIVE needs choices as the constraint")
-    unused = {"n": request.n > 1, "sampling": request.sampling, "reasoning": request.reasoning}
+    unused = {
+        "n": request.n > 1,
+        "sampling": request.sampling,
+        "reasoning": request.reasoning,
+        "stop": request.stop,
+    }
     for field, is_given in unused.items():
         if is_given:
             raise InvalidRequest(field, "has no effect with EXHAUSTIVE, which samples nothing")

@@ -1,5 +1,6 @@
 """The four RPCs. A failure becomes a status with details, before any message."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from shortlist.errors import (
 )
 from shortlist.pipeline.gate import Gate
 from shortlist.pipeline.monitor import Record
+from shortlist.types.response import Result
 from shortlist.wire.requests import read_check, read_generate
 from shortlist.wire.responses import write_event, write_info, write_result
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -51,7 +53,8 @@ class Servicer:
     ) -> pb.GenerateResponse:
         record = Record("Generate")
         with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
-            return write_result(await self._gate.result(record, read_generate(request)))
+            result = await self._gate.result(record, read_generate(request))
+            return await asyncio.to_thread(write_result, result)  # With logprobs, it can be large.
         return pb.GenerateResponse()
 
     async def StreamGenerate(
@@ -62,7 +65,10 @@ class Servicer:
             events = self._gate.generate(record, read_generate(request), stream=True)
             async with aclosing(events):
                 async for event in events:
-                    yield write_event(event)
+                    if isinstance(event, Result):
+                        yield await asyncio.to_thread(write_event, event)
+                    else:
+                        yield write_event(event)
 
     async def CheckConstraint(
         self, request: pb.CheckConstraintRequest, grpc_context: Context

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
+from shortlist.errors import Unavailable
 from shortlist.limits import SANDBOX_BYTES
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.sandbox.errands import Errand, TryConstraint
@@ -27,6 +28,7 @@ class TooCostly(Exception):
 class Sandbox:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
+        self._closed = False
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         self._idle.put(_Worker(vocabulary))
         # Two lanes, so that slow constraints never hold up the verdicts of running requests.
@@ -34,16 +36,23 @@ class Sandbox:
         self._others = ThreadPoolExecutor(3, "verdict")
 
     async def run(self, errand: Errand[_Outcome], seconds: float) -> _Outcome:
+        self._require_open()
         lane = self._trials if isinstance(errand, TryConstraint) else self._others
         return await asyncio.wrap_future(lane.submit(self._run, errand, seconds))
 
     def close(self) -> None:
+        self._closed = True
         for lane in (self._trials, self._others):
-            lane.shutdown(cancel_futures=True)
+            lane.shutdown()
         while not self._idle.empty():
             self._idle.get().close()
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise Unavailable("the server is shutting down")
+
     def _run(self, errand: Errand[_Outcome], seconds: float) -> _Outcome:
+        self._require_open()
         worker = self._take()
         outcome: _Outcome | Exception = worker.run(errand, seconds)
         if self._idle.empty():

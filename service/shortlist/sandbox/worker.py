@@ -3,12 +3,11 @@
 import resource
 import signal
 import sys
-import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from shortlist.constraints.masks import Masks
-from shortlist.errors import InvalidRequest
+from shortlist.errors import InvalidRequest, whereabouts
 from shortlist.limits import SANDBOX_BYTES
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.sandbox.errands import TryConstraint
@@ -33,9 +32,8 @@ def main() -> None:
             except InvalidRequest as error:
                 outcome = error
             except Exception as error:
-                # Only where it happened: the message may quote the caller's text.
-                where = "".join(traceback.format_tb(error.__traceback__))
-                outcome = RuntimeError(f"{type(error).__name__} in the sandbox\n{where}")
+                outcome = RuntimeError()
+                outcome.add_note(whereabouts(error))
             signal.setitimer(signal.ITIMER_PROF, 0)
             connection.send(outcome)
 

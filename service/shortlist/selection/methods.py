@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
-from shortlist.selection.likeness import chrf, field_likeness, ngrams
+from shortlist.selection.likeness import chrf, field_likeness
 from shortlist.selection.pool import Pool, shares
 from shortlist.types.request import Method, Selection
 
@@ -40,8 +40,7 @@ def vote(pool: Pool, selection: Selection) -> list[float]:
 def consensus(pool: Pool, selection: Selection) -> list[float]:
     if all(entry.facts for entry in pool):
         return [fmean(field_likeness(a.facts, b.facts) for b in pool) for a in pool]
-    texts = [ngrams(entry.candidate.text) for entry in pool]
-    return [fmean(chrf(a, b) for b in texts) for a in texts]
+    return [fmean(row) for row in chrf([entry.candidate.text for entry in pool])]
 
 
 def target_surprise(pool: Pool, selection: Selection) -> list[float]:

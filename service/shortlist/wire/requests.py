@@ -1,11 +1,11 @@
-"""From the caller's messages to plain types."""
+"""From the caller's messages to plain types. What is slow to convert is counted first."""
 
 from typing import Any
 
 from google.protobuf.message import Message as Proto
 
 from shortlist.errors import InvalidRequest, require_at_most
-from shortlist.limits import MAX_REQUEST_BYTES
+from shortlist.limits import MAX_CONSTRAINT_RULES, MAX_MESSAGES, MAX_REQUEST_BYTES
 from shortlist.types import constraint as kinds
 from shortlist.types.request import (
     Message,
@@ -29,6 +29,7 @@ def read_generate(message: pb.GenerateRequest) -> Request:
     if "text" in fields:
         fields["prompt"] = fields.pop("text")
     elif fields.pop("chat", None) is not None:
+        require_at_most("chat.messages", len(message.chat.messages), MAX_MESSAGES, "messages")
         fields["prompt"] = tuple(Message(m.role, m.content) for m in message.chat.messages)
     else:
         raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
@@ -86,6 +87,7 @@ def _constraint(message: pb.Constraint) -> kinds.Constraint:
             return kinds.Choices(tuple(message.choices.options))
         case "template":
             slots = message.template.slots
+            require_at_most("constraint.template.slots", len(slots), MAX_CONSTRAINT_RULES, "slots")
             read = tuple((name, _slot(name, slots[name])) for name in sorted(slots))
             return kinds.Template(message.template.format, read)
         case kind:

@@ -81,6 +81,7 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
             max_constraint_depth=limits.MAX_CONSTRAINT_DEPTH,
             max_constraint_rules=limits.MAX_CONSTRAINT_RULES,
             max_source_bytes=limits.MAX_SOURCE_BYTES,
+            max_listed_tokens=limits.MAX_LISTED_TOKENS,
             max_top_logprobs=limits.MAX_TOP_LOGPROBS,
         ),
         defaults=pb.Defaults(

@@ -1341,6 +1341,7 @@ class Limits(_message.Message):
     MAX_RUNNING_FIELD_NUMBER: _builtins.int
     MAX_QUEUED_FIELD_NUMBER: _builtins.int
     MAX_TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
+    MAX_LISTED_TOKENS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """Tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -1373,6 +1374,8 @@ class Limits(_message.Message):
     """Requests that may wait besides."""
     max_top_logprobs: _builtins.int
     """Likeliest tokens listed at each place."""
+    max_listed_tokens: _builtins.int
+    """The product of `n`, `max_tokens` and `top_logprobs`."""
     def __init__(
         self,
         *,
@@ -1392,10 +1395,11 @@ class Limits(_message.Message):
         max_running: _builtins.int = ...,
         max_queued: _builtins.int = ...,
         max_top_logprobs: _builtins.int = ...,
+        max_listed_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_expression_bytes", b"max_expression_bytes", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_expression_bytes", b"max_expression_bytes", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

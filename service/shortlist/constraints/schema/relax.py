@@ -111,6 +111,9 @@ class Relaxation:
     def _in_force(self, node: Node) -> Node:
         """The keywords that mean something in this draft, as 2020-12 would write them."""
         if "$ref" in node and self._draft <= 7:
+            if node.get(VERBATIM):
+                problem = f"draft {self._draft} would ignore {VERBATIM} beside $ref"
+                raise InvalidRequest(FIELD, f"{problem}; put the $ref inside an allOf")
             return {"$ref": node["$ref"]}
         node = {k: v for k, v in node.items() if _SINCE_DRAFT.get(k, 0) <= self._draft}
         if isinstance(node.get("items"), list):
@@ -123,6 +126,9 @@ class Relaxation:
     def _is_unmasked(self, keyword: str, value: Any) -> bool:
         if keyword == "uniqueItems":
             return bool(value)
+        if keyword in ("const", "enum"):  # llguidance would round a large integer to a double.
+            listed = value if isinstance(value, list) else [value]
+            return any(isinstance(number, int) and abs(number) > 2**53 for number in listed)
         if keyword == "format" and value in _ONLY_VALIDATED:
             return True
         if keyword in self._given_up:
