@@ -79,8 +79,16 @@ def test_csv_with_a_named_column(files, encoding, mark):
     assert first.options == {"prompt": 'two\nlines, "quoted"'}
 
 
-def test_a_missing_column_is_named(files):
-    assert "['id', 'Text']" in files.run("in.csv", "id,Text\n1,a", status=1).stderr
+def test_a_header_is_found_under_a_title_in_any_case(tmp_path):
+    (file := tmp_path / "in.csv").write_text('sep=,\nMy export\n\nID, Prompt\n7, "a, b"\n')
+    assert [(i.line, i.id, i.options) for i in Input(file).items()] == [
+        (5, "7", {"prompt": "a, b"})
+    ]
+
+
+def test_a_file_of_the_wrong_shape_is_one_error(files):
+    assert "['id', 'text']" in files.run("in.csv", "id,Text\n1,a", status=1).stderr
+    assert "JSON array" in files.run("in.json", '[\n{"prompt": "a"}\n]', status=1).stderr
 
 
 def test_after_a_kill_it_resumes_with_nothing_lost_or_doubled(files, scripted):

@@ -2568,8 +2568,10 @@ type Limits struct {
 	MaxQueued int32 `protobuf:"varint,15,opt,name=max_queued,json=maxQueued,proto3" json:"max_queued,omitempty"`
 	// Likeliest tokens listed at each place.
 	MaxTopLogprobs int32 `protobuf:"varint,16,opt,name=max_top_logprobs,json=maxTopLogprobs,proto3" json:"max_top_logprobs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The product of `n`, `max_tokens` and `top_logprobs`.
+	MaxListedTokens int32 `protobuf:"varint,17,opt,name=max_listed_tokens,json=maxListedTokens,proto3" json:"max_listed_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
@@ -2710,6 +2712,13 @@ func (x *Limits) GetMaxQueued() int32 {
 func (x *Limits) GetMaxTopLogprobs() int32 {
 	if x != nil {
 		return x.MaxTopLogprobs
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxListedTokens() int32 {
+	if x != nil {
+		return x.MaxListedTokens
 	}
 	return 0
 }
@@ -3001,7 +3010,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06limits\x18\x03 \x01(\v2\x14.shortlist.v1.LimitsR\x06limits\x122\n" +
 	"\bdefaults\x18\x04 \x01(\v2\x16.shortlist.v1.DefaultsR\bdefaults\x12,\n" +
 	"\x06replay\x18\x05 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\tR\aversion\"\xf2\x04\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\"\x9e\x05\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -3023,7 +3032,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"maxRunning\x12\x1d\n" +
 	"\n" +
 	"max_queued\x18\x0f \x01(\x05R\tmaxQueued\x12(\n" +
-	"\x10max_top_logprobs\x18\x10 \x01(\x05R\x0emaxTopLogprobs\"\xa5\x02\n" +
+	"\x10max_top_logprobs\x18\x10 \x01(\x05R\x0emaxTopLogprobs\x12*\n" +
+	"\x11max_listed_tokens\x18\x11 \x01(\x05R\x0fmaxListedTokens\"\xa5\x02\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +

@@ -3,10 +3,10 @@
 import codecs
 import csv
 import json
-import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -16,6 +16,7 @@ from shortlist.cli.files import encoding_of
 from shortlist.errors import SetupError
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES
 
+_MOST_TITLE_LINES = 20
 _UNDECODED = "\udc80"
 codecs.register_error("shortlist", lambda error: (_UNDECODED, getattr(error, "end", 0)))
 _NOT_TEXT = "is not valid in the file's encoding; name that with --encoding"
@@ -49,17 +50,19 @@ class Input:
             if self.prompt_column or self.file.suffix.lower() in (".csv", ".tsv"):
                 yield from self._csv_items(_lines(text))
             else:
-                yield from (_json_item(*line) for line in _lines(text) if line[1].strip())
+                for number, line in _lines(text):
+                    if number == 1 and line.strip() == "[":
+                        raise SetupError(
+                            f"{self.file} is one JSON array; it needs an object a line"
+                        )
+                    if line.strip():
+                        yield _json_item(number, line)
 
     def _csv_items(self, lines: Iterator[tuple[int, str]]) -> Iterator[Item]:
-        first = next((line for _, line in lines if line.strip()), "")
-        if hint := re.fullmatch(r"sep=(.)\s*", first):  # Excel's.
-            first = next(lines, (0, ""))[1]
-        wanted = self.prompt_column or "prompt"
-        headers = {mark: _names(first, mark) for mark in (hint[1] if hint else ",;\t|")}
-        delimiter = max(headers, key=lambda mark: (wanted in headers[mark], len(headers[mark])))
-        header = headers[delimiter]
-        for column in filter(None, (wanted, self.id_column)):
+        wanted = (self.prompt_column or "prompt").casefold()
+        id_column = (self.id_column or "id").casefold()
+        delimiter, header = _find_header(lines, wanted)
+        for column in (wanted, id_column) if self.id_column else (wanted,):
             if header.count(column) != 1:
                 raise SetupError(f"{self.file} needs one column {column!r}; it has {header}")
         for line, row in _rows(lines, delimiter):
@@ -67,7 +70,7 @@ class Input:
                 yield Item(line, problem=row)
             elif any(cell.strip() for cell in row):
                 cells = dict(zip(header, row, strict=False))
-                id = cells.get(self.id_column or "id")
+                id = cells.get(id_column)
                 if _UNDECODED in "".join(row):
                     yield Item(line, None if _UNDECODED in (id or "") else id, problem=_NOT_TEXT)
                 elif any(row[len(header) :]) or wanted not in cells:
@@ -114,9 +117,24 @@ def _is_deeper(value: object, levels: int) -> bool:
     return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
 
 
+def _find_header(lines: Iterator[tuple[int, str]], wanted: str) -> tuple[str, list[str]]:
+    """The delimiter and names of the first line with the wanted column, or else of the first."""
+    readings = []
+    for _, line in islice((line for line in lines if line[1].strip()), _MOST_TITLE_LINES):
+        options = [(mark, _names(line, mark)) for mark in ",;\t|"]
+        readings.append(max(options, key=lambda option: (wanted in option[1], len(option[1]))))
+        if wanted in readings[-1][1]:
+            return readings[-1]
+    return readings[0] if readings else (",", [])
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+
 def _names(line: str, delimiter: str) -> list[str]:
     try:
-        return [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
+        return [name.strip().casefold() for name in next(_reader([line], delimiter), [])]
     except csv.Error:
         return []
 
@@ -137,7 +155,7 @@ def _rows(
     while True:
         taken.clear()
         try:
-            row = next(csv.reader(feed(), delimiter=delimiter, strict=True))
+            row = next(_reader(feed(), delimiter))
         except StopIteration:
             return
         except csv.Error as error:
