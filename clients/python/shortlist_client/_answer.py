@@ -9,7 +9,6 @@ from shortlist_client._request import Schema
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Value_co = TypeVar("Value_co", covariant=True)
-Event = pb.Started | pb.Delta | pb.Candidate | pb.GenerateResponse
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,3 @@ def answer_of(
         confidence={field.path: field.confidence for field in best.fields},
         response=response,
     )
-
-
-def event_of(message: pb.StreamGenerateResponse) -> Event | None:
-    """None for a kind of event that is newer than this client."""
-    kind = message.WhichOneof("event")
-    return getattr(message, kind) if kind else None

@@ -1,13 +1,12 @@
 """The asyncio client. Its methods are those of Client, which documents them."""
 
 import asyncio
-import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
 
-from shortlist_client._answer import Answer, Event, Value_co, answer_of, event_of
+from shortlist_client._answer import Answer, Value_co, answer_of
 from shortlist_client._connection import (
     CHANNEL_OPTIONS,
     DEFAULT_ADDRESS,
@@ -18,7 +17,6 @@ from shortlist_client._connection import (
     check_request,
     credentials_for,
 )
-from shortlist_client._errors import CallError
 from shortlist_client._request import (
     ConstraintOptions,
     ModelT,
@@ -27,6 +25,7 @@ from shortlist_client._request import (
     Schema,
     build_request,
 )
+from shortlist_client._streaming import Event, Streaming
 from shortlist_client.v1 import shortlist_pb2 as pb
 from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
 
@@ -146,18 +145,7 @@ class AsyncClient:
         return await _call(self._stub.GetServerInfo, pb.GetServerInfoRequest(), attempts)
 
 
-class AsyncStream(AsyncIterator[Event], Generic[Value_co]):
-    def __init__(
-        self, stub: Any, request: pb.GenerateRequest, schema: Schema | None, attempts: Attempts
-    ) -> None:
-        self._stub = stub
-        self._request = request
-        self._schema = schema
-        self._attempts = attempts
-        self._call: Any = None
-        self._closed = False
-        self._response: pb.GenerateResponse | None = None
-
+class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
     async def __aenter__(self) -> Self:
         return self
 
@@ -166,35 +154,23 @@ class AsyncStream(AsyncIterator[Event], Generic[Value_co]):
 
     async def __anext__(self) -> Event:
         while not self._closed:
-            if self._call is None:
-                self._call = self._stub.StreamGenerate(self._request, **self._attempts.arguments())
-                weakref.finalize(self, self._call.cancel)
             try:
-                message = await self._call.read()
+                message = await self._current_call().read()
+                if not isinstance(message, pb.StreamGenerateResponse):
+                    break
+                if (event := self._event_of(message)) is not None:
+                    return event
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._attempts.pause_after(failure))
-                self._call = None
-                continue
-            if not isinstance(message, pb.StreamGenerateResponse):
-                break
-            self._attempts.commit()
-            if isinstance(event := event_of(message), pb.GenerateResponse):
-                self._response = event
-            if event is not None:
-                return event
+                await asyncio.sleep(self._pause_after(failure))
         raise StopAsyncIteration
 
     async def answer(self) -> Answer[Value_co]:
         async for _ in self:
             pass
-        if self._response is None:
-            raise CallError(grpc.StatusCode.CANCELLED, "the stream was closed before its result")
-        return answer_of(self._response, self._request, self._schema)
+        return self._answer()
 
     async def aclose(self) -> None:
-        self._closed = True
-        if self._call:
-            self._call.cancel()
+        self._cancel()
 
 
 async def _call(

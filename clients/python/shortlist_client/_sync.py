@@ -1,13 +1,12 @@
 """The blocking client."""
 
 import time
-import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
 
-from shortlist_client._answer import Answer, Event, Value_co, answer_of, event_of
+from shortlist_client._answer import Answer, Value_co, answer_of
 from shortlist_client._connection import (
     CHANNEL_OPTIONS,
     DEFAULT_ADDRESS,
@@ -18,7 +17,6 @@ from shortlist_client._connection import (
     check_request,
     credentials_for,
 )
-from shortlist_client._errors import CallError
 from shortlist_client._request import (
     ConstraintOptions,
     ModelT,
@@ -27,6 +25,7 @@ from shortlist_client._request import (
     Schema,
     build_request,
 )
+from shortlist_client._streaming import Event, Streaming
 from shortlist_client.v1 import shortlist_pb2 as pb
 from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
 
@@ -152,19 +151,8 @@ class Client:
         return _call(self._stub.GetServerInfo, pb.GetServerInfoRequest(), attempts)
 
 
-class Stream(Iterator[Event], Generic[Value_co]):
+class Stream(Streaming[Value_co], Iterator[Event]):
     """Started, then Deltas and finished Candidates, then the GenerateResponse."""
-
-    def __init__(
-        self, stub: Any, request: pb.GenerateRequest, schema: Schema | None, attempts: Attempts
-    ) -> None:
-        self._stub = stub
-        self._request = request
-        self._schema = schema
-        self._attempts = attempts
-        self._call: Any = None
-        self._closed = False
-        self._response: pb.GenerateResponse | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -174,36 +162,22 @@ class Stream(Iterator[Event], Generic[Value_co]):
 
     def __next__(self) -> Event:
         while not self._closed:
-            if self._call is None:
-                self._call = self._stub.StreamGenerate(self._request, **self._attempts.arguments())
-                weakref.finalize(self, self._call.cancel)
             try:
-                event = event_of(next(self._call))
+                if (event := self._event_of(next(self._current_call()))) is not None:
+                    return event
             except grpc.RpcError as failure:
-                if not self._closed:
-                    time.sleep(self._attempts.pause_after(failure))
-                    self._call = None
-                continue
-            self._attempts.commit()
-            if isinstance(event, pb.GenerateResponse):
-                self._response = event
-            if event is not None:
-                return event
+                time.sleep(self._pause_after(failure))
         raise StopIteration
 
     def answer(self) -> Answer[Value_co]:
         """Reads what is left, and returns or raises as `generate` would."""
         for _ in self:
             pass
-        if self._response is None:
-            raise CallError(grpc.StatusCode.CANCELLED, "the stream was closed before its result")
-        return answer_of(self._response, self._request, self._schema)
+        return self._answer()
 
     def close(self) -> None:
         """Cancels the call, from any thread."""
-        self._closed = True
-        if call := self._call:
-            call.cancel()
+        self._cancel()
 
 
 def _call(method: Callable[..., _Response], request: object, attempts: Attempts) -> _Response:
