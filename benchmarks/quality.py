@@ -17,7 +17,7 @@ from shortlist.constraints.expressions import Expression
 from shortlist.constraints.json_text import leaves_of
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.selection.methods import DEFAULT_METHODS, SCORERS
-from shortlist.selection.pool import Entry, with_confidence
+from shortlist.selection.pool import Entry, confidence, with_confidence
 from shortlist.selection.ranking import rank
 from shortlist.types.answer import Answer
 from shortlist.types.request import Method, Selection
@@ -163,10 +163,14 @@ def _print_confidence(client: Client) -> None:
     fields, labels, is_filled = [], [], []
     for item, response in zip(items, _test_pools(client, items), strict=True):
         text = choose(item, response, DEFAULT_METHODS["json_schema"], N)
-        for field in next((c.fields for c in response.candidates if c.text == text), []):
-            value = json.loads(text or "")[field.path[1:]]
+        valid = [(json.loads(c.text), c.fields) for c in response.candidates if c.valid]
+        answer = json.loads(text or "{}")
+        for place, (slot, value) in enumerate(answer.items()):
+            field = next(own for theirs, own in valid if theirs == answer)[place]
+            rivals = [own[place].logprob for theirs, own in valid if theirs[slot] != value]
+            field.confidence = confidence(field.logprob, rivals)  # Replayed, like the methods.
             fields.append(field)
-            labels.append(value == (item.slots or {}).get(field.path[1:]))
+            labels.append(value == (item.slots or {}).get(slot))
             is_filled.append(value is not None)
 
     def row(name: str) -> list[str]:

@@ -11,7 +11,7 @@ from shortlist.limits import VERDICT_SECONDS
 from shortlist.sandbox.errands import Evaluate, Judge, TryExpression
 from shortlist.sandbox.pool import Sandbox, TooCostly
 from shortlist.selection.methods import SCORERS
-from shortlist.selection.pool import Entry, Pool, with_confidence
+from shortlist.selection.pool import Entry, Pool, shares, with_confidence
 from shortlist.selection.ranking import rank
 from shortlist.types.answer import Answer, Verdict
 from shortlist.types.request import Method, Request
@@ -65,7 +65,7 @@ class Referee:
             pool, scores, failed = await self._score_by_expression(self._expression, pool)
         else:
             scores = await asyncio.to_thread(SCORERS[selection.method], pool, selection)
-        pool = with_confidence(pool, agreement=is_sample)
+        pool = await asyncio.to_thread(with_confidence, pool, agreement=is_sample)
         scored = [
             replace(entry.candidate, scores=replace(entry.candidate.scores, score=score))
             for entry, score in zip(pool, scores, strict=True)
@@ -93,9 +93,9 @@ class Referee:
     ) -> tuple[Pool, Sequence[float], list[Candidate]]:
         kept: list[Entry] = []
         scores, failed = [], []
-        for entry, agreed in zip(pool, with_confidence(pool, agreement=True), strict=True):
-            candidate = agreed.candidate
-            score = await self._evaluate(expression, candidate.text, entry.answer, candidate.scores)
+        for entry, share in zip(pool, shares(pool), strict=True):
+            known = replace(entry.candidate.scores, agreement=share)
+            score = await self._evaluate(expression, entry.candidate.text, entry.answer, known)
             if isinstance(score, str):
                 reason = f"{expression.field} could not be evaluated: {score}"
                 failed.append(replace(entry.candidate, invalid_reason=reason))

@@ -10,13 +10,13 @@ from shortlist.types.request import Method, Selection
 
 DEFAULT_METHODS = {
     "none": Method.PERPLEXITY,
-    "json_schema": Method.PERPLEXITY,
-    "template": Method.PERPLEXITY,
-    "choices": Method.LOGPROB,
+    "json_schema": Method.LOGPROB,
+    "template": Method.LOGPROB,
+    "choices": Method.VOTE,
     "regex": Method.VOTE,
-    "lark": Method.PERPLEXITY,
-    "gbnf": Method.PERPLEXITY,
-    "kbnf": Method.PERPLEXITY,
+    "lark": Method.VOTE,
+    "gbnf": Method.VOTE,
+    "kbnf": Method.VOTE,
 }
 """By kind of constraint. docs/selection.md has the measurements behind them."""
 

@@ -1,10 +1,11 @@
 """The valid candidates of one request, and how far they agree."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from shortlist.types.answer import Answer, Leaf
 from shortlist.types.pointer import value_at
@@ -57,20 +58,34 @@ def shares(pool: Pool, path: str | None = None) -> list[float]:
     return [counts[key] / len(pool) for key in keys]
 
 
+def confidence(logprob: float, rivals: Sequence[float]) -> float:
+    """A value's probability, discounted by that of the likeliest other value in its place."""
+    return math.exp(logprob) * (1 - math.exp(max(rivals, default=-math.inf)))
+
+
 def with_confidence(pool: Pool, *, agreement: bool) -> list[Entry]:
     """Fills in each candidate's fields, and if asked, all that is measured against the pool."""
-    counts = Counter(fact for entry in pool for fact in entry.facts.items())
+    readings = [
+        list(zip(e.facts.items(), _leaf_logprobs(e.candidate, e.answer.leaves), strict=True))
+        for e in pool
+    ]
+    seen: defaultdict[str, list[tuple[Hashable, float]]] = defaultdict(list)
+    for (path, value), logprob in chain.from_iterable(readings):
+        seen[path].append((value, logprob))
+
+    def field(path: str, value: Hashable, logprob: float) -> Field:
+        if not agreement:
+            return Field(path, None, logprob, confidence(logprob, []))
+        rivals = [theirs for other, theirs in seen[path] if other != value]
+        share = (len(seen[path]) - len(rivals)) / len(pool)
+        return Field(path, share, logprob, confidence(logprob, rivals))
+
     annotated = []
-    for entry, share in zip(pool, shares(pool), strict=True):
-        candidate = entry.candidate
-        fields = tuple(
-            Field(fact[0], counts[fact] / len(pool) if agreement else None, logprob)
-            for fact, logprob in zip(
-                entry.facts.items(), _leaf_logprobs(candidate, entry.answer.leaves), strict=True
-            )
-        )
-        scores = replace(candidate.scores, agreement=share if agreement else None)
-        annotated.append(Entry(replace(candidate, scores=scores, fields=fields), entry.answer))
+    for entry, own, share in zip(pool, readings, shares(pool), strict=True):
+        fields = tuple(field(*fact, logprob) for fact, logprob in own)
+        scores = replace(entry.candidate.scores, agreement=share if agreement else None)
+        candidate = replace(entry.candidate, scores=scores, fields=fields)
+        annotated.append(Entry(candidate, entry.answer))
     return annotated
 
 

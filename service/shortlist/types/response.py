@@ -1,6 +1,5 @@
 """What a caller gets back."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -44,10 +43,7 @@ class Field:
     path: str
     agreement: float | None
     logprob: float
-
-    @property
-    def confidence(self) -> float:
-        return (1.0 if self.agreement is None else self.agreement) * math.exp(self.logprob)
+    confidence: float
 
 
 @dataclass(frozen=True)

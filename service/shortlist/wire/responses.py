@@ -56,7 +56,7 @@ def write_candidate(candidate: Candidate) -> pb.Candidate:
         token_count=candidate.token_count,
         scores=pb.Scores(**vars(candidate.scores)),
         captures=candidate.captures,
-        fields=[pb.Field(**vars(f), confidence=f.confidence) for f in candidate.fields],
+        fields=[pb.Field(**vars(field)) for field in candidate.fields],
         tokens=map(_token, candidate.tokens),
     )
 

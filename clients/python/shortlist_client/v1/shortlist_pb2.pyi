@@ -971,8 +971,8 @@ class Field(_message.Message):
     logprob: _builtins.float
     """The sum of the logprobs of the tokens that spell the value."""
     confidence: _builtins.float
-    """The two in one number from 0 to 1, to set a threshold on: agreement * exp(logprob), or
-    exp(logprob) where agreement is absent.
+    """One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
+    likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
     """
     def __init__(
         self,
