@@ -185,12 +185,12 @@ def _print_confidence(client: Client) -> None:
 
 
 def plot(client: Client) -> None:
-    """Times are for one caller, with the examples cached, on every 13th item."""
+    """Times are for one caller, with the examples cached, on every 30th item."""
     with figure("quality", 2, 3) as axes:
         for place, (name, (kind, make)) in enumerate(list(TASKS.items())[:3]):
             items = make(TEST)
             responses = _test_pools(client, items)
-            seconds = [_seconds(client, items[::13], n) for n in SIZES]
+            seconds = [_seconds(client, items[::30], n) for n in SIZES]
             methods = dict.fromkeys([DEFAULT_METHODS[kind], Method.LOGPROB, Method.VOTE])
             curves = {
                 m.name: [f1(replayed(items, responses, m, n)) for n in SIZES] for m in methods

@@ -1771,8 +1771,8 @@ type Field struct {
 	Agreement *float64 `protobuf:"fixed64,2,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The sum of the logprobs of the tokens that spell the value.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
-	// The two in one number from 0 to 1, to set a threshold on: agreement * exp(logprob), or
-	// exp(logprob) where agreement is absent.
+	// One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
+	// likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
 	Confidence    float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

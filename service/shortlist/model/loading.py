@@ -1,5 +1,6 @@
 """From a model reference and settings to everything that the engine and the pipeline need."""
 
+import ctypes
 import hashlib
 import json
 import platform
@@ -19,6 +20,7 @@ from shortlist.model.prompt import Prompter
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
     "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
     "cel-expr-python"
@@ -51,6 +53,7 @@ class LoadedModel:
 
 def load(settings: ModelSettings) -> LoadedModel:
     path = locate(settings.reference)
+    _return_large_blocks()
     weights = Weights(path, exact=settings.exact, gpu_layers=settings.gpu_layers)
     exact = settings.exact and replays_exactly(weights, settings.threads)
     context = (ExactContext if exact else Context)(
@@ -74,6 +77,14 @@ def load(settings: ModelSettings) -> LoadedModel:
         replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
         fingerprint=_fingerprint(path, shaping),
     )
+
+
+def _return_large_blocks() -> None:
+    """Left alone, glibc learns to keep freed blocks of up to 32 MB: saved states, mostly."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
 def _fingerprint(path: Path, settings: object) -> str:

@@ -888,8 +888,8 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
   logprob: number;
 
   /**
-   * The two in one number from 0 to 1, to set a threshold on: agreement * exp(logprob), or
-   * exp(logprob) where agreement is absent.
+   * One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
+   * likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
    *
    * @generated from field: double confidence = 4;
    */
