@@ -32,9 +32,9 @@ def _alone(model: Model, tokens: list[int]) -> list[bytes]:
 
 def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
     state = _read(model, tokens)
-    for sequence in range(_NEIGHBOURS, -1, -1):
+    for sequence in range(_NEIGHBOURS + 1):  # So that 0 has cells at both ends of the cache.
         model.restore(sequence, state, _PREFIX)
-    model.free(_NEIGHBOURS)
+    model.free(_NEIGHBOURS // 2)
     crowd = [Span(1, tokens[: model.max_rows - 3], 2), Span(0, tokens[-4:-1], 3)]
     logits = [row.tobytes() for row in model.decode(crowd)[2:]]
     return [*logits, model.decode([Span(0, tokens[-1:], 1)])[0].tobytes()]
