@@ -8,19 +8,21 @@ from contextlib import contextmanager
 
 from benchmarks.datasets import filler
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import ROOT, SMALL_MODEL, Process, Shortlist, free_port
+from benchmarks.servers import ROOT, SMALL_MODEL, Process, Shortlist, eventually, free_port
 from shortlist_client import Client
 
 _PROMPTS = 8
-_REQUESTS = 120
+_REQUESTS = 80
 
 
 @contextmanager
 def haproxy(replicas: Sequence[Shortlist]) -> Iterator[str]:
-    """Gives its address."""
+    """Gives its address, once each replica has passed a health check."""
     addresses = {f"REPLICA_{n}": replica.address() for n, replica in enumerate(replicas, 1)}
     addresses["LISTEN"] = f"127.0.0.1:{free_port()}"
-    with Process(["haproxy", "-db", "-f", ROOT / "deploy/haproxy.cfg"], os.environ | addresses):
+    command = ["haproxy", "-db", "-f", ROOT / "deploy/haproxy.cfg"]
+    with Process(command, os.environ | addresses) as proxy:
+        eventually(lambda: proxy.log.count("succeeded") >= len(replicas))
         yield addresses["LISTEN"]
 
 
