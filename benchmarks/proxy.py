@@ -3,7 +3,6 @@
 import os
 import random
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from benchmarks.datasets import filler
@@ -26,7 +25,7 @@ def haproxy(replicas: Sequence[Shortlist]) -> Iterator[str]:
         yield addresses["LISTEN"]
 
 
-def cached_share(*, hashed: bool, callers: int) -> str:
+def cached_share(*, hashed: bool) -> str:
     """Each replica's cache holds five of the eight system prompts."""
     options = ("--model", SMALL_MODEL, "--threads", 1, "--cache-mb", 26)
     with (
@@ -42,16 +41,15 @@ def cached_share(*, hashed: bool, callers: int) -> str:
             answer = client.generate(f"Task {number}?", system=system, prefix=prefix, max_tokens=1)
             return answer.response.usage.cached_prompt_tokens, answer.response.usage.prompt_tokens
 
-        with ThreadPoolExecutor(callers) as pool:
-            cached, prompt = map(sum, zip(*pool.map(call, range(_REQUESTS)), strict=True))
+        cached, prompt = map(sum, zip(*map(call, range(_REQUESTS)), strict=True))
     return f"{cached / prompt:.0%}"
 
 
 def main() -> None:
     print_machine()
     print_table(
-        ("Callers", "Prompt tokens cached, with the header", "Round robin"),
-        ([n, *(cached_share(hashed=on, callers=n) for on in (True, False))] for n in (1, 4)),
+        ("With the prefix header", "Round robin"),
+        [(cached_share(hashed=True), cached_share(hashed=False))],
     )
 
 

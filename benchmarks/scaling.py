@@ -9,7 +9,7 @@ from benchmarks.servers import MODEL, Shortlist
 from benchmarks.speed import all_work, call_ours, seconds_a_call
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
-_ITEMS = range(10, 12)
+_ITEMS = range(10, 11)
 
 
 def measure(padding: int) -> tuple[int, dict[str, list[float]]]:

@@ -98,21 +98,30 @@ def _quotation_rules(source: Source) -> Iterator[str]:
             places[word[0]][word].append(place)
     last = max(at[-1] for group in places.values() for at in group.values())
 
-    def onward(place: int) -> str:
-        """What may follow the word at a place."""
-        if place == last:
-            return ""
-        return f"after_{place}" if words[place].isspace() else f"after_{place}?"
+    def sequels(place: int) -> Iterator[str]:
+        """What may follow a word. kbnf is slow to remove `?` and rules that only name another."""
+        if place < last:
+            end = place + 1
+            while words[end].isspace():
+                end += 1
+            step = literal("".join(words[place + 1 : end + 1]))
+            yield step
+            if end < last:
+                yield f"{step} after_{end}"
 
     for place in range(last):
-        yield f"after_{place} ::= {literal(words[place + 1])} {onward(place + 1)}"
-    yield "quotation ::= " + " | ".join(f"{literal(c)} letter_{ord(c)}" for c in places)
+        if not words[place].isspace():
+            yield f"after_{place} ::= {' | '.join(sequels(place))}"
+    starts = []
     for letter, group in places.items():
-        entries = []
+        rests = []
         for word, occurrences in group.items():
-            rest = literal(word[1:])
-            if sequels := " | ".join(f"after_{place}" for place in occurrences if place < last):
-                yield f"word_{occurrences[0]} ::= {sequels}"
-                rest += f" word_{occurrences[0]}?"
-            entries.append(rest)
-        yield f"letter_{ord(letter)} ::= {' | '.join(entries)}"
+            entries, entry = (rests, literal(word[1:])) if word[1:] else (starts, literal(word))
+            entries.append(entry)
+            if onward := " | ".join(sequel for at in occurrences for sequel in sequels(at)):
+                yield f"word_{occurrences[0]} ::= {onward}"
+                entries.append(f"{entry} word_{occurrences[0]}")
+        if rests:
+            yield f"letter_{ord(letter)} ::= {' | '.join(rests)}"
+            starts.append(f"{literal(letter)} letter_{ord(letter)}")
+    yield f"quotation ::= {' | '.join(starts)}"
