@@ -91,3 +91,11 @@ def test_anywhere_else_the_verdict_enforces_it(schema):
 def test_a_blank_source_is_refused(constraint):
     with pytest.raises(InvalidRequest, match="source: is blank"):
         Compiled(constraint, " \n")
+
+
+@pytest.mark.parametrize(
+    "format", [{"schema": QUOTE}, {"template": "{q}", "slots": {"q": "verbatim"}}]
+)
+def test_a_long_source_is_within_the_limits_on_a_real_vocabulary(client, format):
+    source = " ".join(f"{'abcdefg'[n % 7]}{n % 900}" for n in range(2000))
+    assert client.check_constraint(source=source, **format) == []

@@ -80,7 +80,7 @@ class GuidanceMatcher:
 
 
 class Guidance:
-    """llguidance's view of one vocabulary. It takes 0.1 to 0.2 s to build, so build it once."""
+    """llguidance's view of one vocabulary. It takes a few tenths of a second, so build it once."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._tokenizer = LLTokenizer(

@@ -35,6 +35,10 @@ def engine_config() -> kbnf.Config:
     engine = config.engine_config
     engine.cache_enabled = False  # It grows without bound, and every fork would copy it.
     config.engine_config = engine
+    compression = config.compression_config
+    # Each list of literals that it made into a regex would cost a pass over the vocabulary.
+    compression.min_terminals = 1 << 30
+    config.compression_config = compression
     return config
 
 
