@@ -112,9 +112,9 @@ def _quotation_rules(source: Source) -> Iterator[str]:
     for place in range(last):
         if not words[place].isspace():
             yield f"after_{place} ::= {' | '.join(sequels(place))}"
-    starts = []
+    starts: list[str] = []
     for letter, group in places.items():
-        rests = []
+        rests: list[str] = []
         for word, occurrences in group.items():
             entries, entry = (rests, literal(word[1:])) if word[1:] else (starts, literal(word))
             entries.append(entry)
