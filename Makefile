@@ -7,8 +7,8 @@ export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
 
 demo: .venv/installed
 	@cat examples/request.txt
-	@$(BIN)/shortlist generate --prompt-file examples/request.txt --schema examples/booking.json \
-		--system-file examples/instructions.txt -n 8 $$(test -t 1 || echo --json)
+	@test -t 1 || piped=--json; $(BIN)/shortlist generate -n 8 $$piped --schema examples/booking.json \
+		--system-file examples/instructions.txt --prompt-file examples/request.txt
 
 test: .venv/installed-dev
 	$(BIN)/pytest
