@@ -54,7 +54,7 @@ class Masks:
 
     def prepare_for(self, constraint: Constraint) -> None:
         """Does the set-up that the first constraint of its kind would otherwise pay for."""
-        if isinstance(constraint, Kbnf | Template):
+        if runs_on_kbnf(constraint):
             self.compile(Template("set-up", ()), "")
 
     def compile(self, constraint: Constraint, source: str) -> Mask:
@@ -86,6 +86,10 @@ class Masks:
                 from shortlist.constraints.template.mask import compile_template
 
                 return Mask(compile_template(constraint, source, self.kbnf))
+
+
+def runs_on_kbnf(constraint: Constraint) -> bool:
+    return isinstance(constraint, Kbnf | Template)
 
 
 def quotes_source(constraint: Constraint | None) -> bool:

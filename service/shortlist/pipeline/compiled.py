@@ -3,12 +3,12 @@
 import asyncio
 from collections import OrderedDict
 
-from shortlist.constraints.masks import Mask, Masks
+from shortlist.constraints.masks import Mask, Masks, runs_on_kbnf
 from shortlist.errors import InvalidRequest
 from shortlist.limits import COMPILE_SECONDS, KBNF_COMPILE_SECONDS
 from shortlist.sandbox.errands import TryConstraint
 from shortlist.sandbox.pool import Sandbox, TooCostly
-from shortlist.types.constraint import Constraint, Kbnf, Template
+from shortlist.types.constraint import Constraint
 
 _CAPACITY = 32
 
@@ -28,8 +28,7 @@ class CompiledConstraints:
         return mask
 
     async def _compile(self, constraint: Constraint, source: str) -> Mask:
-        on_kbnf = isinstance(constraint, Kbnf | Template)
-        seconds = KBNF_COMPILE_SECONDS if on_kbnf else COMPILE_SECONDS
+        seconds = KBNF_COMPILE_SECONDS if runs_on_kbnf(constraint) else COMPILE_SECONDS
         try:
             await self._sandbox.run(TryConstraint(constraint, source), seconds)
         except TooCostly as error:
