@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TYPESCRIPT := clients/typescript
+KERNELS := service/shortlist/model/kernels/native
 export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
 
 .PHONY: demo test install proto lint bench bench-all
@@ -23,6 +24,7 @@ lint: .venv/installed-dev
 	@scripts/require.sh node npm go
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $$(find $(KERNELS) tests -name '*.[ch]' -not -path '*/node_modules/*')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_stubs.py --check
@@ -43,8 +45,8 @@ bench-all: bench
 build/peer/bin/llama-server: | .venv/installed-dev
 	benchmarks/build-peer.sh
 
-.venv/installed: pyproject.toml constraints.txt
-	@scripts/require.sh $(PYTHON) c++
+.venv/installed: pyproject.toml constraints.txt $(shell find $(KERNELS) -type f)
+	@scripts/require.sh $(PYTHON) cc c++
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: try make PYTHON=python3.11")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Python's venv module is needed: on Debian, python3-venv" >&2; exit 1; }
 	@$(PYTHON) -m venv .venv

@@ -19,7 +19,7 @@ from shortlist.model.prompt import Prompter
 from shortlist.model.protocol import State
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.pipeline.pipeline import Pipeline
-from shortlist.types.response import Replay, ServerInfo
+from shortlist.types.response import Kernels, Replay, ServerInfo
 from shortlist_client import Client, NoValidCandidate
 
 WORDS = ["yes", "no", "car", "pet", "truck", "go E", "ND N", "OW x", "OT", "</think>"]
@@ -122,6 +122,9 @@ class ScriptedModel:
     def free(self, sequence):
         self.held.pop(sequence, None)
 
+    def state_bytes(self, sequence):
+        return self.save(sequence).data.nbytes
+
     def save(self, sequence):
         tokens = np.array(self.held[sequence], np.int32).ravel()
         return State(tokens.view(np.uint8), len(tokens))
@@ -130,9 +133,6 @@ class ScriptedModel:
         assert sequence not in self.held and self.has_room(state.length)
         assert self.can_trim or length == state.length
         self.held[sequence] = [[token] for token in state.data.view(np.int32)[:length].tolist()]
-
-    def bulk_length(self, prompt_length):
-        return 0
 
 
 @dataclass
@@ -182,7 +182,7 @@ def scripted_server(
         )
         engines.append(engine)
         prompter = Prompter(VOCABULARY, template, {}, date(2026, 1, 1))
-        return Pipeline(ServerInfo("scripted", "f", Replay.EXACT, limits), prompter, engine)
+        return Pipeline(ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels()), prompter, engine)
 
     anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")
     server = Server(build, DoorOptions(**anywhere | {"grace": 0} | (doors or {})), Tokens(tokens))

@@ -2456,7 +2456,9 @@ type GetServerInfoResponse struct {
 	// As in GenerateResponse.
 	Replay Replay `protobuf:"varint,5,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
 	// Shortlist's version.
-	Version       string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	// Which code computes the model.
+	Kernels       *Kernels `protobuf:"bytes,7,opt,name=kernels,proto3" json:"kernels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2533,6 +2535,79 @@ func (x *GetServerInfoResponse) GetVersion() string {
 	return ""
 }
 
+func (x *GetServerInfoResponse) GetKernels() *Kernels {
+	if x != nil {
+		return x.Kernels
+	}
+	return nil
+}
+
+// Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
+// matrix products of each format of weights, such as "Q4_K". All is empty when llama.cpp's kernels
+// compute the whole model: with `--replay fast`, and on a GPU.
+type Kernels struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or "portable".
+	InstructionSet string `protobuf:"bytes,1,opt,name=instruction_set,json=instructionSet,proto3" json:"instruction_set,omitempty"`
+	// The parts that Shortlist's kernels compute.
+	Own []string `protobuf:"bytes,2,rep,name=own,proto3" json:"own,omitempty"`
+	// The parts that are left to llama.cpp's.
+	Stock         []string `protobuf:"bytes,3,rep,name=stock,proto3" json:"stock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kernels) Reset() {
+	*x = Kernels{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kernels) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kernels) ProtoMessage() {}
+
+func (x *Kernels) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
+func (*Kernels) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Kernels) GetInstructionSet() string {
+	if x != nil {
+		return x.InstructionSet
+	}
+	return ""
+}
+
+func (x *Kernels) GetOwn() []string {
+	if x != nil {
+		return x.Own
+	}
+	return nil
+}
+
+func (x *Kernels) GetStock() []string {
+	if x != nil {
+		return x.Stock
+	}
+	return nil
+}
+
 // The most that a request may ask.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2576,7 +2651,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +2663,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +2676,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -2742,7 +2817,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +2829,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2767,7 +2842,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -3003,14 +3078,19 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\a_source\"H\n" +
 	"\x17CheckConstraintResponse\x12-\n" +
 	"\x12checked_afterwards\x18\x01 \x03(\tR\x11checkedAfterwards\"\x16\n" +
-	"\x14GetServerInfoRequest\"\xf9\x01\n" +
+	"\x14GetServerInfoRequest\"\xaa\x02\n" +
 	"\x15GetServerInfoResponse\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12,\n" +
 	"\x06limits\x18\x03 \x01(\v2\x14.shortlist.v1.LimitsR\x06limits\x122\n" +
 	"\bdefaults\x18\x04 \x01(\v2\x16.shortlist.v1.DefaultsR\bdefaults\x12,\n" +
 	"\x06replay\x18\x05 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\x18\n" +
-	"\aversion\x18\x06 \x01(\tR\aversion\"\x9e\x05\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12/\n" +
+	"\akernels\x18\a \x01(\v2\x15.shortlist.v1.KernelsR\akernels\"Z\n" +
+	"\aKernels\x12'\n" +
+	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
+	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\x9e\x05\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -3084,7 +3164,7 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
@@ -3118,11 +3198,12 @@ var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(*CheckConstraintResponse)(nil), // 29: shortlist.v1.CheckConstraintResponse
 	(*GetServerInfoRequest)(nil),    // 30: shortlist.v1.GetServerInfoRequest
 	(*GetServerInfoResponse)(nil),   // 31: shortlist.v1.GetServerInfoResponse
-	(*Limits)(nil),                  // 32: shortlist.v1.Limits
-	(*Defaults)(nil),                // 33: shortlist.v1.Defaults
-	nil,                             // 34: shortlist.v1.Template.SlotsEntry
-	nil,                             // 35: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 36: shortlist.v1.Defaults.MethodsEntry
+	(*Kernels)(nil),                 // 32: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 33: shortlist.v1.Limits
+	(*Defaults)(nil),                // 34: shortlist.v1.Defaults
+	nil,                             // 35: shortlist.v1.Template.SlotsEntry
+	nil,                             // 36: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 37: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	4,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
@@ -3134,7 +3215,7 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	7,  // 6: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
 	9,  // 7: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
 	10, // 8: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	34, // 9: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	35, // 9: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
 	9,  // 10: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
 	12, // 11: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
 	13, // 12: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
@@ -3149,7 +3230,7 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	24, // 21: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
 	1,  // 22: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
 	20, // 23: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	35, // 24: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	36, // 24: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
 	21, // 25: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
 	22, // 26: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
 	22, // 27: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
@@ -3159,25 +3240,26 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	18, // 31: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
 	2,  // 32: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
 	8,  // 33: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	32, // 34: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	33, // 35: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	33, // 34: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	34, // 35: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
 	2,  // 36: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	36, // 37: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	11, // 38: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 39: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 40: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 41: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	28, // 42: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	30, // 43: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	18, // 44: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	25, // 45: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	29, // 46: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	31, // 47: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	44, // [44:48] is the sub-list for method output_type
-	40, // [40:44] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	32, // 37: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	37, // 38: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	11, // 39: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 40: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 41: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 42: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	28, // 43: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	30, // 44: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	18, // 45: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	25, // 46: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	29, // 47: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	31, // 48: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	45, // [45:49] is the sub-list for method output_type
+	41, // [41:45] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -3227,7 +3309,7 @@ func file_shortlist_v1_shortlist_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   34,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

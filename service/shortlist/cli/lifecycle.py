@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from dataclasses import asdict
 from typing import Any
 
 from shortlist.access import Tokens
@@ -51,8 +52,13 @@ class Server:
             self._gate.open(pipeline)
             await rpc.report(serving=True)
             info = pipeline.info
-            facts = {"model": info.model, "fingerprint": info.fingerprint}
-            _log.info("ready", extra={"facts": addresses | facts | {"replay": info.replay.name}})
+            facts = {
+                "model": info.model,
+                "fingerprint": info.fingerprint,
+                "replay": info.replay.name,
+                "kernels": asdict(info.kernels),
+            }
+            _log.info("ready", extra={"facts": addresses | facts})
             self.addresses.set_result(addresses)
             await stopping
             _log.info("draining")

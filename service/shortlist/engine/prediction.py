@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from shortlist.model.kernels.softmax import summarise
 from shortlist.model.protocol import Logits
 
 TokenIds = NDArray[np.intp]
@@ -13,14 +14,14 @@ _FLOOR = -1e4  # Stands in for the -inf of a suppressed token, so that scores st
 
 class Prediction:
     def __init__(self, logits: Logits) -> None:
-        mean = float(logits.mean())
-        if not math.isfinite(mean):
+        summary = summarise(logits)
+        if not math.isfinite(summary.mean):
             logits = np.maximum(logits, _FLOOR)
-            if not math.isfinite(mean := float(logits.mean())):
+            if not math.isfinite((summary := summarise(logits)).mean):
                 raise FloatingPointError("the model gave logits that are not numbers")
         self.logits = logits
-        self._log_total = _log_sum_exp(logits)
-        self.certainty = self._log_total - mean - math.log(len(logits))
+        self._log_total = summary.log_sum_exp
+        self.certainty = self._log_total - summary.mean - math.log(len(logits))
 
     def logprob(self, token: int) -> float:
         return float(self.logits[token]) - self._log_total
@@ -32,10 +33,4 @@ class Prediction:
         return sorted(tokens, key=lambda token: (-self.logits[token], token))
 
     def log_mass(self, tokens: TokenIds) -> float:
-        return min(0.0, _log_sum_exp(self.logits[tokens]) - self._log_total)
-
-
-def _log_sum_exp(logits: Logits) -> float:
-    peak = logits.max()
-    shifted = logits - peak
-    return float(peak) + math.log(float(np.exp(shifted, out=shifted).sum()))
+        return min(0.0, summarise(self.logits[tokens]).log_sum_exp - self._log_total)

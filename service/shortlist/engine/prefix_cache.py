@@ -1,6 +1,6 @@
-"""Prompts that were read before, kept in host memory: attention scans every live cell."""
+"""Prompts that were read before, kept in host memory, where they take no cells from live work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,6 @@ Tokens = Sequence[int] | NDArray[np.int32]
 class _Entry:
     tenant: str
     tokens: NDArray[np.int32]
-    bulk_length: int
     state: State
 
 
@@ -40,7 +39,7 @@ class PrefixCache:
     def bytes_used(self) -> int:
         return sum(entry.state.data.nbytes for entry in self._entries)
 
-    def match(self, tenant: str, prompt: Sequence[int], bulk_length: int) -> Match:
+    def match(self, tenant: str, prompt: Sequence[int]) -> Match:
         """Always leaves the last token to evaluate, since its logits are needed."""
         tokens = np.array(prompt[:-1], np.int32)
         best, length, most_shared = None, 0, 0
@@ -48,7 +47,7 @@ class PrefixCache:
             if entry.tenant == tenant:
                 shared = shared_length(entry.tokens, tokens)
                 most_shared = max(most_shared, shared)
-                if (usable := self._usable(entry, shared, bulk_length)) >= max(length, 1):
+                if (usable := self._usable(entry, shared)) >= max(length, 1):
                     best, length = entry, usable
         if best is None:
             return Match(shared=most_shared)
@@ -56,34 +55,29 @@ class PrefixCache:
         self._entries.append(best)
         return Match(best.state, length, most_shared)
 
-    def insert(self, tenant: str, tokens: Sequence[int], bulk_length: int, state: State) -> None:
-        if state.data.nbytes > self._budget:
+    def insert(
+        self, tenant: str, tokens: Sequence[int], size: int, save: Callable[[], State]
+    ) -> None:
+        """Makes room for `size` bytes before it calls `save`, so the budget holds throughout."""
+        if size > self._budget:
             return
-        new = _Entry(tenant, np.array(tokens, np.int32), bulk_length, state)
-        self._entries = [old for old in self._entries if not self._replaces(new, old)] + [new]
-        while self.bytes_used > self._budget:
+        array = np.array(tokens, np.int32)
+        self._entries = [old for old in self._entries if not self._replaces(tenant, array, old)]
+        while self.bytes_used + size > self._budget:
             del self._entries[0]
+        self._entries.append(_Entry(tenant, array, save()))
 
-    def _usable(self, entry: _Entry, shared: int, bulk_length: int) -> int:
-        if not self._can_trim:
-            return shared if shared == len(entry.tokens) else 0
-        return read_alike(shared, entry.bulk_length, bulk_length)
+    def _usable(self, entry: _Entry, shared: int) -> int:
+        return shared if self._can_trim or shared == len(entry.tokens) else 0
 
-    def _replaces(self, new: _Entry, old: _Entry) -> bool:
+    def _replaces(self, tenant: str, tokens: Tokens, old: _Entry) -> bool:
         """One system prompt with a thousand short questions should take one entry."""
-        if (new.tenant, new.bulk_length) != (old.tenant, old.bulk_length):
+        if tenant != old.tenant:
             return False
         if not self._can_trim:
-            return np.array_equal(new.tokens, old.tokens)
-        lost = len(old.tokens) - shared_length(new.tokens, old.tokens)
+            return np.array_equal(tokens, old.tokens)
+        lost = len(old.tokens) - shared_length(tokens, old.tokens)
         return lost <= min(_SHORT_ENDING, len(old.tokens) // 4)
-
-
-def read_alike(shared: int, bulk_length: int, other_bulk_length: int) -> int:
-    """How many of two prompts' shared tokens go through the same kernel in both."""
-    if bulk_length == other_bulk_length:
-        return shared
-    return min(shared, bulk_length, other_bulk_length)
 
 
 def shared_length(a: Tokens, b: Tokens) -> int:

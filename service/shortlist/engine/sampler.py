@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.engine.prediction import TokenIds
+from shortlist.model.kernels.softmax import relative_weights
 from shortlist.model.protocol import Logits
 from shortlist.types.request import Sampling
 
@@ -76,10 +77,8 @@ class Sampler:
         if self.settings.temperature == 0:
             best = np.argmax(scores, keepdims=True)
             return Distribution(best if allowed is None else allowed[best], np.ones(1, np.float32))
-        scores = scores - scores.max()
-        with np.errstate(over="ignore"):  # A tiny temperature sends the losers to -inf: right.
-            scores /= max(self.settings.temperature, _COLDEST)
-        return Distribution(allowed, self._truncate(np.exp(scores, out=scores)))
+        weights = relative_weights(scores, max(self.settings.temperature, _COLDEST))
+        return Distribution(allowed, self._truncate(weights))
 
     def _penalise(self, scores: Weights) -> Weights:
         settings = self.settings

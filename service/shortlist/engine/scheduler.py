@@ -88,10 +88,8 @@ class Scheduler:
                 job.note_admitted()
 
     def _load_prompts(self) -> bool:
-        others_decode = any(job.has_started for job in self.running)
-        unstarted = [job for job in self.running if not job.has_started]
-        advanced = [self.prompts.advance(job, brief=others_decode) for job in unstarted]
-        return any(advanced)
+        started = [self.prompts.start(job) for job in self.running if not job.has_started]
+        return any(started)
 
     def _plan(self, job: Job) -> None:
         if job.has_started:

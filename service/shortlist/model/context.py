@@ -1,4 +1,4 @@
-"""A llama.cpp context with the stock kernels: the Model for `--replay fast`."""
+"""A llama.cpp context with the stock kernels: the Model for `--replay fast`, and for GPUs."""
 
 import ctypes
 from collections.abc import Sequence
@@ -9,49 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.errors import SetupError
-from shortlist.model.protocol import BulkReader, Logits, Span, State
+from shortlist.model.protocol import Logits, Span, State
 from shortlist.model.weights import Weights, native_error
+from shortlist.types.response import Kernels
 
 _BATCH = 256
 
 
-def pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
+def _pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
     return (ctypes.c_uint8 * len(data)).from_buffer(data.data)
 
 
 class Context:
     max_rows = _BATCH
-    spare_cells = 0
-    spare_sequences = 0
+    kernels = Kernels()
 
-    def __init__(
-        self,
-        weights: Weights,
-        *,
-        cells: int,
-        sequences: int,
-        threads: int,
-        flash_attention: bool | None = None,
-    ) -> None:
-        self.weights = weights
+    def __init__(self, weights: Weights, *, cells: int, sequences: int, threads: int) -> None:
         self.cells = cells
         self.sequences = sequences
-        self.threads = threads
         self.can_trim = weights.keeps_every_token
-        params = llama.llama_context_default_params()
-        params.n_ctx = cells + self.spare_cells
-        params.n_seq_max = sequences + self.spare_sequences
-        params.n_batch = params.n_ubatch = _BATCH
-        params.n_threads = params.n_threads_batch = threads
-        params.kv_unified = True  # Without it, a fork copies the cache instead of sharing it.
-        params.swa_full = True
-        params.no_perf = True
-        params.flash_attn_type = {
-            None: llama.LLAMA_FLASH_ATTN_TYPE_AUTO,
-            True: llama.LLAMA_FLASH_ATTN_TYPE_ENABLED,
-            False: llama.LLAMA_FLASH_ATTN_TYPE_DISABLED,
-        }[flash_attention]
-        pointer = llama.llama_init_from_model(weights.pointer, params)
+        self._threads = threads
+        pointer = llama.llama_init_from_model(weights.pointer, self._parameters())
         if not pointer:
             raise SetupError(f"cannot make a context of {cells} tokens: {native_error()}")
         self._pointer = pointer
@@ -103,29 +81,34 @@ class Context:
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
         self._held.pop(sequence, None)
 
+    def state_bytes(self, sequence: int) -> int:
+        return int(llama.llama_state_seq_get_size(self._pointer, sequence))
+
     def save(self, sequence: int) -> State:
-        data = np.empty(llama.llama_state_seq_get_size(self._pointer, sequence), np.uint8)
-        if not llama.llama_state_seq_get_data(self._pointer, pointer_to(data), len(data), sequence):
+        data = np.empty(self.state_bytes(sequence), np.uint8)
+        if not llama.llama_state_seq_get_data(self._pointer, _pointer_to(data), len(data), sequence):
             raise RuntimeError(f"cannot save a sequence: {native_error()}")
         return State(data, len(self._held[sequence]))
 
     def restore(self, sequence: int, state: State, length: int) -> None:
         data = state.data
-        if not llama.llama_state_seq_set_data(self._pointer, pointer_to(data), len(data), sequence):
+        if not llama.llama_state_seq_set_data(self._pointer, _pointer_to(data), len(data), sequence):
             raise RuntimeError(f"cannot restore a sequence: {native_error()}")
         self._extend(sequence, state.length)
         if length < state.length:
-            self.trim(sequence, length)
+            llama.llama_memory_seq_rm(self._memory, sequence, length, -1)
+            del self._held[sequence][length:]
 
-    def trim(self, sequence: int, length: int) -> None:
-        llama.llama_memory_seq_rm(self._memory, sequence, length, -1)
-        del self._held[sequence][length:]
-
-    def bulk_length(self, prompt_length: int) -> int:
-        return 0
-
-    def read_bulk(self, tokens: Sequence[int], state: State | None, length: int) -> BulkReader:
-        raise AssertionError("with the stock kernels, no prompt has a bulk")
+    def _parameters(self) -> llama.llama_context_params:
+        params = llama.llama_context_default_params()
+        params.n_ctx = max(self.cells, _BATCH)  # llama.cpp cuts the batch down to the cache.
+        params.n_seq_max = self.sequences
+        params.n_batch = params.n_ubatch = _BATCH
+        params.n_threads = params.n_threads_batch = self._threads
+        params.kv_unified = True  # Without it, a fork copies the cache instead of sharing it.
+        params.swa_full = True
+        params.no_perf = True
+        return params
 
     def _extend(self, sequence: int, cells: int) -> int:
         """Notes new cells, and returns the position of the first."""

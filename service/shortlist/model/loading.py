@@ -10,10 +10,9 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from numpy.lib.introspect import opt_func_info
-
 from shortlist.model.context import Context
-from shortlist.model.exact import ExactContext
+from shortlist.model.kernel_context import KernelContext
+from shortlist.model.kernels.library import source_digest, variants
 from shortlist.model.locate import locate, parts_of
 from shortlist.model.probe import replays_exactly
 from shortlist.model.prompt import Prompter
@@ -55,8 +54,8 @@ def load(settings: ModelSettings) -> LoadedModel:
     path = locate(settings.reference)
     _return_large_blocks()
     weights = Weights(path, exact=settings.exact, gpu_layers=settings.gpu_layers)
-    exact = settings.exact and replays_exactly(weights, settings.threads)
-    context = (ExactContext if exact else Context)(
+    exact = replays_exactly(weights, settings.threads)
+    context = (KernelContext if weights.packed else Context)(
         weights,
         cells=settings.context + settings.express_cells,
         sequences=settings.sequences,
@@ -94,7 +93,7 @@ def _fingerprint(path: Path, settings: object) -> str:
         with part.open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
     versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
-    # llama.cpp picks its kernels when it is built, and NumPy when it runs.
-    kernels = [cpu_features(), opt_func_info("^exp$", "float32")]
+    # llama.cpp picks its kernels when it is built, and we when we run. Sampling always uses ours.
+    kernels = [cpu_features(), variants()[0].name, source_digest()]
     facts = [hashes, versions, platform.machine(), platform.libc_ver(), kernels, settings]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

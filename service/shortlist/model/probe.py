@@ -1,47 +1,41 @@
 """Checks at start-up that this model, on this hardware, really replays bit for bit."""
 
 import random
-from collections.abc import Sequence
 from contextlib import closing
 
-from shortlist.model.exact import ExactContext
-from shortlist.model.protocol import Model, Span, State
+from shortlist.model.kernel_context import KernelContext
+from shortlist.model.protocol import Model, Span
 from shortlist.model.weights import Weights
 
-_PREFIX = 48
-_NEIGHBOURS = 12  # Copies of the prefix that take the cache past 512 cells, where kernels change.
+_PREFIX = 24
+_COPIES = (2, 3)  # Sequences that take the cache past 512 cells, where stock kernels change.
 
 
 def replays_exactly(weights: Weights, threads: int) -> bool:
     """Evaluates the same tokens alone and in a crowd, and compares the logits."""
-    if not weights.keeps_every_token or weights.on_gpu:
-        # llama.cpp splits batches and reuses cells for these in ways that no short probe can cover.
+    if not weights.packed or weights.has_recurrent_layers:
+        # llama.cpp splits batches and picks kernels for these in ways that no short probe covers.
         return False
-    tokens = random.Random(0).choices(range(len(weights.vocabulary.pieces)), k=72)
-    context = ExactContext(weights, cells=1024, sequences=_NEIGHBOURS + 1, threads=threads)
-    with closing(context):
-        return _alone(context, tokens) == _in_a_crowd(context, tokens)
+    with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
+        tokens = random.Random(0).choices(range(len(weights.vocabulary.pieces)), k=model.max_rows)
+        return _alone(model, tokens) == _in_a_crowd(model, tokens)
 
 
 def _alone(model: Model, tokens: list[int]) -> list[bytes]:
-    model.restore(0, _read(model, tokens[:_PREFIX]), _PREFIX)
+    model.decode([Span(0, tokens[:_PREFIX], 0)])
     logits = [model.decode([Span(0, [token], 1)])[0].tobytes() for token in tokens[-4:]]
     model.free(0)
     return logits
 
 
 def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
-    state = _read(model, tokens)
-    for sequence in range(_NEIGHBOURS + 1):  # So that 0 has cells at both ends of the cache.
-        model.restore(sequence, state, _PREFIX)
-    model.free(_NEIGHBOURS // 2)
-    crowd = [Span(1, tokens[: model.max_rows - 3], 2), Span(0, tokens[-4:-1], 3)]
-    logits = [row.tobytes() for row in model.decode(crowd)[2:]]
-    return [*logits, model.decode([Span(0, tokens[-1:], 1)])[0].tobytes()]
-
-
-def _read(model: Model, tokens: Sequence[int]) -> State:
-    with closing(model.read_bulk(tokens, None, 0)) as reader:
-        while (state := reader.read(brief=False)) is None:
-            pass
-        return state
+    """In a full batch and in small ones, with the sequence's cells apart and out of order."""
+    half = _PREFIX // 2
+    model.decode([Span(1, tokens[half:], 0), Span(0, tokens[:half], 0)])
+    state = model.save(1)
+    for sequence in _COPIES:
+        model.restore(sequence, state, state.length)
+    model.decode([Span(0, tokens[half:_PREFIX], 0)])
+    model.free(1)
+    crowd = [*(Span(sequence, tokens[:2], 1) for sequence in _COPIES), Span(0, tokens[-4:], 4)]
+    return [row.tobytes() for row in model.decode(crowd)[-4:]]

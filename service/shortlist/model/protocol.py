@@ -28,15 +28,6 @@ class Span:
     """How many of the last tokens need their logits."""
 
 
-class BulkReader(Protocol):
-    """Reads the bulk of one prompt apart from the live sequences."""
-
-    def read(self, *, brief: bool) -> State | None:
-        """Reads one chunk, a small one if `brief`. Returns the state after the last."""
-
-    def close(self) -> None: ...
-
-
 class Model(Protocol):
     """Used from one thread only."""
 
@@ -66,6 +57,9 @@ class Model(Protocol):
 
     def free(self, sequence: int) -> None: ...
 
+    def state_bytes(self, sequence: int) -> int:
+        """How large `save` would make it."""
+
     def save(self, sequence: int) -> State: ...
 
     def restore(self, sequence: int, state: State, length: int) -> None:
@@ -73,13 +67,3 @@ class Model(Protocol):
 
         It needs room for all of the saved one.
         """
-
-    def bulk_length(self, prompt_length: int) -> int:
-        """How much of a prompt must go through `read_bulk` instead of `decode`.
-
-        The two round differently, so a saved token serves another prompt only if it falls on the
-        same side of this line in both.
-        """
-
-    def read_bulk(self, tokens: Sequence[int], state: State | None, length: int) -> BulkReader:
-        """Starts on `tokens`, of which `state` already holds the first `length`."""

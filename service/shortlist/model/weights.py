@@ -9,6 +9,8 @@ from pathlib import Path
 import llama_cpp as llama
 
 from shortlist.errors import SetupError
+from shortlist.model.kernels.ggml import keep_to_the_cpu
+from shortlist.model.kernels.hook import PackedWeights
 from shortlist.model.vocabulary import Vocabulary
 
 _GGML_LOG_ERROR = 4
@@ -44,6 +46,11 @@ class Weights:
         llama.llama_backend_init()
         params = llama.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
+        self.on_gpu = gpu_layers != 0 and bool(llama.llama_supports_gpu_offload())
+        self.packed = PackedWeights() if exact and not self.on_gpu else None
+        """What our kernels need, if they are to serve this model."""
+        if self.packed:
+            keep_to_the_cpu(params)
         params.use_extra_bufts = not exact
         params.vocab_only = vocab_only
         _errors.clear()
@@ -51,7 +58,6 @@ class Weights:
         if not pointer:
             raise SetupError(f"cannot load {path}: {native_error()}")
         self.pointer = pointer
-        self.on_gpu = gpu_layers != 0 and bool(llama.llama_supports_gpu_offload())
         vocab = llama.llama_model_get_vocab(pointer)
         if not vocab or llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_NONE:
             raise SetupError(f"cannot load {path}: it has no tokenizer")
@@ -61,19 +67,22 @@ class Weights:
 
     def close(self) -> None:
         llama.llama_model_free(self.pointer)
+        if self.packed:
+            self.packed.close()
 
     @property
     def trained_context(self) -> int:
         return int(llama.llama_model_n_ctx_train(self.pointer))
 
     @property
+    def has_recurrent_layers(self) -> bool:
+        model = self.pointer
+        return bool(llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+
+    @property
     def keeps_every_token(self) -> bool:
         """False for recurrent, hybrid and sliding-window models, whose state forgets."""
-        return not (
-            llama.llama_model_is_recurrent(self.pointer)
-            or llama.llama_model_is_hybrid(self.pointer)
-            or llama.llama_model_n_swa(self.pointer)
-        )
+        return not (self.has_recurrent_layers or llama.llama_model_n_swa(self.pointer))
 
     @property
     def chat_template(self) -> str | None:

@@ -115,8 +115,18 @@ Event = Started | Delta | Candidate | Result
 
 
 @dataclass(frozen=True)
+class Kernels:
+    """Which code computes the model. With no instruction set, all of it is llama.cpp's."""
+
+    instruction_set: str = ""
+    own: tuple[str, ...] = ()
+    stock: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     model: str
     fingerprint: str
     replay: Replay
     capacity: Capacity
+    kernels: Kernels

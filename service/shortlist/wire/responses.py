@@ -67,6 +67,7 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
         fingerprint=info.fingerprint,
         replay=_replay(info.replay),
         version=__version__,
+        kernels=pb.Kernels(**vars(info.kernels)),
         limits=pb.Limits(
             **vars(info.capacity),
             max_n=limits.MAX_N,

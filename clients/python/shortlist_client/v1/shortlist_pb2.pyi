@@ -1285,6 +1285,7 @@ class GetServerInfoResponse(_message.Message):
     DEFAULTS_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name."""
     fingerprint: _builtins.str
@@ -1301,6 +1302,10 @@ class GetServerInfoResponse(_message.Message):
     def defaults(self) -> Global___Defaults:
         """What a request gets when it does not ask."""
 
+    @_builtins.property
+    def kernels(self) -> Global___Kernels:
+        """Which code computes the model."""
+
     def __init__(
         self,
         *,
@@ -1310,14 +1315,52 @@ class GetServerInfoResponse(_message.Message):
         defaults: Global___Defaults | None = ...,
         replay: Global___Replay.ValueType = ...,
         version: _builtins.str = ...,
+        kernels: Global___Kernels | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "limits", b"limits"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "kernels", b"kernels", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "fingerprint", b"fingerprint", "limits", b"limits", "model", b"model", "replay", b"replay", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "fingerprint", b"fingerprint", "kernels", b"kernels", "limits", b"limits", "model", b"model", "replay", b"replay", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetServerInfoResponse: _TypeAlias = GetServerInfoResponse  # noqa: Y015
+
+@_typing.final
+class Kernels(_message.Message):
+    """Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
+    matrix products of each format of weights, such as "Q4_K". All is empty when llama.cpp's kernels
+    compute the whole model: with `--replay fast`, and on a GPU.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INSTRUCTION_SET_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    STOCK_FIELD_NUMBER: _builtins.int
+    instruction_set: _builtins.str
+    """That of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or "portable"."""
+    @_builtins.property
+    def own(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The parts that Shortlist's kernels compute."""
+
+    @_builtins.property
+    def stock(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The parts that are left to llama.cpp's."""
+
+    def __init__(
+        self,
+        *,
+        instruction_set: _builtins.str = ...,
+        own: _abc.Iterable[_builtins.str] | None = ...,
+        stock: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instruction_set", b"instruction_set", "own", b"own", "stock", b"stock"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Kernels: _TypeAlias = Kernels  # noqa: Y015
 
 @_typing.final
 class Limits(_message.Message):

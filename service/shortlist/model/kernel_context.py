@@ -1,0 +1,62 @@
+"""A context on our own kernels, whose logits depend on a sequence's tokens and on nothing else.
+
+Products that we do not cover stay with llama.cpp. As `Weights(exact=True)` sets it up, it rounds
+alike for any number of rows but one. So a model that has such products never gets a lone row.
+"""
+
+from collections.abc import Sequence
+
+import llama_cpp as llama
+
+from shortlist.model.context import Context
+from shortlist.model.kernels.hook import Hook
+from shortlist.model.kernels.library import Variant, variants
+from shortlist.model.protocol import Logits, Span
+from shortlist.model.weights import Weights
+
+
+class KernelContext(Context):
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        cells: int,
+        sequences: int,
+        threads: int,
+        variant: Variant | None = None,
+    ) -> None:
+        """By default on the fastest variant that this CPU can run."""
+        assert weights.packed
+        self._hook = Hook(variant or variants()[0], weights.packed, threads)
+        # Recurrent layers never replay exactly, and a spare sequence would cost them a whole state.
+        self._may_pad = not weights.has_recurrent_layers
+        super().__init__(weights, cells=cells, sequences=sequences, threads=threads)
+        self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
+        self.free(0)
+        self.kernels = self._hook.coverage(recurrent_layers=weights.has_recurrent_layers)
+        self.max_rows -= self._pads
+
+    def close(self) -> None:
+        super().close()
+        self._hook.close()
+
+    def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
+        rows, outputs = sum(len(span.tokens) for span in spans), sum(s.outputs for s in spans)
+        if self._pads and 1 in (rows, outputs):
+            logits = super().decode([*spans, Span(self.sequences, [0], min(outputs, 1))])[:outputs]
+            self.free(self.sequences)
+        else:
+            logits = super().decode(spans)
+        self._hook.after_decode()
+        return logits
+
+    @property
+    def _pads(self) -> bool:
+        return self._may_pad and self._hook.leaves_products
+
+    def _parameters(self) -> llama.llama_context_params:
+        params = super()._parameters()
+        params.n_ctx += self._may_pad
+        params.n_seq_max += self._may_pad
+        self._hook.install(params)
+        return params

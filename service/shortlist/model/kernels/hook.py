@@ -1,0 +1,93 @@
+"""Owns the native objects that put the kernels into llama.cpp's graphs."""
+
+import ctypes
+from ctypes import POINTER, c_bool, c_int, c_uint64, c_void_p
+
+import llama_cpp as llama
+
+from shortlist.model.kernels import ggml
+from shortlist.model.kernels.library import Variant, function
+from shortlist.types.response import Kernels
+
+
+class _Status(ctypes.Structure):
+    """As in hook.c."""
+
+    _fields_ = (
+        ("own_formats", c_uint64),
+        ("stock_formats", c_uint64),
+        ("own_attention", c_bool),
+        ("stock_attention", c_bool),
+        ("experts", c_bool),
+        ("out_of_memory", c_bool),
+        ("cache_is_empty", c_bool),
+    )
+
+
+_new_store = function("store_new", c_void_p, c_void_p)
+_free_store = function("store_free", None, c_void_p)
+_new_hook = function("hook_new", POINTER(_Status), POINTER(Variant), c_void_p, c_int)
+_free_hook = function("hook_free", None, POINTER(_Status))
+_visit = ctypes.cast(function("hook_visit", None), llama.ggml_backend_sched_eval_callback)
+
+
+class PackedWeights:
+    """One model's matrices as the kernels read them. A hook packs each when it first meets it."""
+
+    def __init__(self) -> None:
+        self.pointer = _new_store(ctypes.cast(ggml.buffer_name, c_void_p))
+        if not self.pointer:
+            raise MemoryError
+
+    def close(self) -> None:
+        _free_store(self.pointer)
+
+
+class Hook:
+    """Serves one context, and must outlive it."""
+
+    def __init__(self, variant: Variant, weights: PackedWeights, threads: int) -> None:
+        self._variant = variant
+        self._pointer = _new_hook(variant, weights.pointer, threads)
+        if not self._pointer:
+            raise MemoryError
+        self._status = self._pointer.contents
+
+    def close(self) -> None:
+        _free_hook(self._pointer)
+
+    def install(self, params: llama.llama_context_params) -> None:
+        params.cb_eval = _visit
+        params.cb_eval_user_data = ctypes.cast(self._pointer, c_void_p)
+        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED  # The node that we take.
+
+    def after_decode(self) -> None:
+        self._status.cache_is_empty = False
+        if self._status.out_of_memory:
+            raise MemoryError("there is no memory for the kernels' weights or scratch")
+
+    @property
+    def leaves_products(self) -> bool:
+        """Whether it has left any matrix product, the experts' aside, to llama.cpp."""
+        return bool(self._status.stock_formats)
+
+    def coverage(self, *, recurrent_layers: bool) -> Kernels:
+        """Of the graphs so far."""
+        status = self._status
+        return Kernels(
+            self._variant.name,
+            own=_parts(status.own_formats, {"attention": status.own_attention}),
+            stock=_parts(
+                status.stock_formats,
+                {
+                    "attention": status.stock_attention,
+                    "experts": status.experts,
+                    "recurrent layers": recurrent_layers,
+                },
+            ),
+        )
+
+
+def _parts(formats: int, others: dict[str, bool]) -> tuple[str, ...]:
+    names = (ggml.type_name(bit) for bit in range(formats.bit_length()) if formats >> bit & 1)
+    return (*(name for name, is_present in others.items() if is_present), *sorted(names))

@@ -1,0 +1,83 @@
+// The layer between the algorithms and an instruction set. The file that SIMD_LAYER names defines:
+//
+//   LANES                        Floats in a vector.
+//   TILE_QUERIES                 How many pairs of vectors can be summed in registers: 6 or 12.
+//   FUSED                        Whether multiply_add rounds only once.
+//   multiply_add(a, b, c)        a * b + c.
+//   maximum(a, b)                NaN if b is.
+//   load_halves(address)         LANES halves, as floats.
+//   gather_eights(rows, offset)  Eight halves from each of rows[0], rows[8] and so on.
+//   zip_low(a, b), zip_high      In each eight halves, the first or last four of a and b in turn.
+//   equal_bits(halves, value)    A bit for each half that has this value.
+//
+// A layer that can multiply bytes also defines:
+//
+//   STRIP                        How many vectors of outputs can keep a block in registers.
+//   BYTE_ZERO                    What dot needs added to signed weights: 0 or 128.
+//   load_bytes(address)          LANES signed bytes, as floats.
+//   dot(start, weights, inputs, steps, bits)
+//                                In each lane, start plus the exact sum of its 4 * steps weights
+//                                of that many bits, times the inputs, which are never -128.
+#pragma once
+
+#include SIMD_LAYER
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+INLINE vfloat splat(float value) { return value - (vfloat){0}; }
+
+INLINE vfloat load(const float *address) {
+    vfloat vector;
+    memcpy(&vector, address, sizeof vector);
+    return vector;
+}
+
+INLINE void store(float *address, vfloat vector) { memcpy(address, &vector, sizeof vector); }
+
+INLINE vword load_words(const void *address) {
+    vword vector;
+    memcpy(&vector, address, sizeof vector);
+    return vector;
+}
+
+// Reads no more than `count` halves. The other lanes are 0.
+INLINE vhalf load_some_halves(const half *address, int count) {
+    if (count >= HALF_LANES) return (vhalf)load_words(address);
+    vhalf vector = {0};
+    memcpy(&vector, address, (size_t)count * sizeof(half));
+    return vector;
+}
+
+INLINE void store_as_floats(float *address, vhalf vector) {
+    half halves[HALF_LANES];
+    memcpy(halves, &vector, sizeof vector);
+    store(address, load_halves(halves));
+    store(address + LANES, load_halves(halves + LANES));
+}
+
+INLINE vfloat to_floats(vint integers) { return __builtin_convertvector(integers, vfloat); }
+
+INLINE float largest_lane(vfloat vector) {
+    float largest = vector[0];
+    for (int lane = 1; lane < LANES; lane++) largest = vector[lane] > largest ? vector[lane] : largest;
+    return largest;
+}
+
+// Adding this to a float of less than 2^22 rounds it to an integer, and leaves that in its low bits.
+#define ROUNDER 0x1.8p23f
+
+// e^x, to a few units in the last place, for x from -87 to 0. NaN stays NaN.
+INLINE vfloat exponential(vfloat x) {
+    vfloat rounded = multiply_add(x, splat(1.44269504f), splat(ROUNDER));
+    vfloat octaves = rounded - ROUNDER;
+    // ln 2 in two parts, the first so short that its product is exact.
+    vfloat rest = multiply_add(octaves, splat(-0x1.62e4p-1f), x);
+    rest = multiply_add(octaves, splat(-0x1.7f7d1cp-20f), rest);
+    static const float taylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    vfloat sum = splat(taylor[0]);
+    UNROLLED for (int term = 1; term < 7; term++) sum = multiply_add(sum, rest, splat(taylor[term]));
+    return sum * (vfloat)(((vword)rounded + 127) << 23);
+}
+
+INLINE int smaller(int a, int b) { return a < b ? a : b; }
+INLINE int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }

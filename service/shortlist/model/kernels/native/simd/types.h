@@ -1,0 +1,20 @@
+// Vectors of LANES words, in the extension of C that GCC and Clang share. Operators work lane by
+// lane, a comparison gives all ones or zero, and a cast keeps the bits.
+#pragma once
+
+#include <string.h>
+
+#include "../formats.h"
+
+enum { HALF_LANES = 2 * LANES };
+
+typedef float vfloat __attribute__((vector_size(4 * LANES)));
+typedef int32_t vint __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
+typedef int16_t vhalf __attribute__((vector_size(4 * LANES))); // The bits of halves.
+
+INLINE int32_t load_word(const void *address) {
+    int32_t word;
+    memcpy(&word, address, sizeof word);
+    return word;
+}

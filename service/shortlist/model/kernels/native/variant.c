@@ -1,0 +1,17 @@
+// Compiled once for each instruction set, with SIMD_LAYER, VARIANT and VARIANT_NAME set.
+#include "algorithms/attention.h"
+#include "algorithms/softmax.h"
+#ifdef STRIP
+#include "algorithms/product.h"
+#endif
+
+const Kernels VARIANT = {
+    .name = VARIANT_NAME,
+#ifdef STRIP
+    .round_inputs = round_inputs,
+    .multiply = multiply,
+#endif
+    .attention_scratch = attention_scratch,
+    .attend = attend,
+    .exponentiate = exponentiate,
+};

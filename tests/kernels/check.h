@@ -1,0 +1,31 @@
+// Each property draws one case from the seed, and holds a variant to a slow, plain reference.
+#pragma once
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels.h"
+
+void check_product(const Kernels *kernels);
+void check_attention(const Kernels *kernels);
+void check_softmax(const Kernels *kernels);
+
+#define REQUIRE(condition, ...)                                                                    \
+    do {                                                                                           \
+        if (!(condition)) fprintf(stderr, __VA_ARGS__), fail(#condition);                          \
+    } while (0)
+
+#define ONE_OF(...) ((const int[]){__VA_ARGS__}[below(sizeof((int[]){__VA_ARGS__}) / sizeof(int))])
+
+_Noreturn void fail(const char *condition);
+
+int below(int limit);
+double between(double low, double high);
+// Of either sign, with this exponent or a slightly lower one.
+half random_half(int exponent);
+double value_of(half bits);
+
+// Of exactly this size, so that a sanitizer sees any overrun, and full of NaNs. Freed after the case.
+void *allocate(size_t bytes);
