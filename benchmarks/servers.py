@@ -20,6 +20,7 @@ from shortlist_client import Client
 ROOT = Path(__file__).resolve().parent.parent
 SMALL_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 _Found = TypeVar("_Found")
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, product
 from statistics import median
@@ -14,20 +14,23 @@ from typing import Any
 import psutil
 
 from benchmarks.datasets import Messages, SlotFilling, chat, filler
+from benchmarks.quantized import model_file
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import MODEL, Peer, Shortlist
-from shortlist.model.locate import locate
+from benchmarks.servers import LARGE_MODEL, MODEL, Peer, Shortlist
 from shortlist_client import Client
 
 _CONTEXT = 8192
 _CELLS = 9216  # What we allocate for that context, with the eighth that is kept for small requests.
+_ALWAYS_NEW = 1000
 _ESSAYS = ("a lighthouse keeper", "the history of bread", "a journey by train", "an old garden")
+
+Prompt = Callable[[int], Messages]
 
 
 @dataclass(frozen=True)
 class Work:
     name: str
-    prompt: Callable[[int], Messages]
+    prompt: Prompt
     """The prompt of the call with this number. No number is used twice."""
     n: int
     peer_n: int
@@ -37,7 +40,11 @@ class Work:
     max_tokens: int = 128
     schema: dict[str, Any] | None = None
     prune: bool = False
-    options: Sequence[str] = field(default_factory=tuple)
+    model: tuple[str, str | None] = (MODEL, None)
+    """A reference, and the format to quantize it to."""
+    tokens: int = 1280
+    """The most in a prompt and one candidate."""
+    is_cold: bool = False
 
 
 def all_work() -> dict[str, Work]:
@@ -46,35 +53,58 @@ def all_work() -> dict[str, Work]:
     def extraction(number: int) -> Messages:
         return task.messages(task.items[number].text)
 
-    def with_long_system_prompt(number: int) -> Messages:
-        messages = extraction(number)
-        messages[0]["content"] = f"{filler(56, number % 2)}\n\n{messages[0]['content']}"
-        return messages
-
     def essay(number: int) -> Messages:
         topic = _ESSAYS[number % len(_ESSAYS)]
         return chat("You are a writer.", [], f"Write {500 + number} words about {topic}.")
 
-    def cold(number: int) -> Messages:
-        return chat(f"{number} {filler(198, number)}", [], "What must be done first?")
+    def behind(prompt: Prompt, sentences: int, *, versions: int = 1) -> Prompt:
+        """Puts ten tokens a sentence in front, which the calls with one version have in common."""
 
-    extract = partial(Work, prompt=extraction, calls=6, schema=task.schema())
+        def longer(number: int) -> Messages:
+            messages, version = prompt(number), number % versions
+            start = f"{version}. {filler(sentences, version)}"
+            messages[0]["content"] = f"{start}\n\n{messages[0]['content']}"
+            return messages
+
+        return longer
+
+    extract = partial(Work, prompt=extraction, n=8, peer_n=8, calls=6, schema=task.schema())
     write = partial(Work, prompt=essay, n=8, peer_n=8, calls=1, max_tokens=64)
+    write_one = partial(write, n=1, peer_n=1)
+    large = (LARGE_MODEL, "Q4_K_M")
     return {
-        "all": extract("Extraction, all 8 candidates", n=8, peer_n=8),
-        "best8": extract("Extraction, best of 8, pruned", n=8, peer_n=8, prune=True),
+        "all": extract("Extraction, all 8"),
+        "best8": extract("Extraction, best of 8, pruned", prune=True),
         "best20": extract("Best of 20, pruned, against its n=1", n=20, peer_n=1, prune=True),
         "callers": extract(
             "Four callers, n=4, two 1,000-token system prompts",
-            prompt=with_long_system_prompt,
+            prompt=behind(extraction, 56, versions=2),
             n=4,
             peer_n=4,
             callers=4,
             calls=8,
         ),
-        "free": write("Free text, n=8, 64 tokens"),
-        "fast": write("The same with `--replay fast`", options=("--replay", "fast")),
-        "cold": Work("Cold 2,000-token prompt, first token", cold, 1, 1, calls=1, max_tokens=1),
+        "free": write("Free text, n=8"),
+        "long": extract(
+            "All 8 behind 3,500 cached tokens", prompt=behind(extraction, 305), calls=1, tokens=3840
+        ),
+        "cold": extract(
+            "That prompt cold",
+            prompt=behind(extraction, 305, versions=_ALWAYS_NEW),
+            calls=1,
+            tokens=3840,
+            is_cold=True,
+        ),
+        "one": write_one("Free text, n=1, behind 450 tokens", prompt=behind(essay, 42), calls=2),
+        "one-long": write_one("The same behind 4,000", prompt=behind(essay, 397), tokens=4352),
+        "large": write("1.7B Q4_K_M: free text, n=8", model=large),
+        "large-cold": write_one(
+            "1.7B Q4_K_M: a cold 450-token prompt",
+            prompt=behind(essay, 42, versions=_ALWAYS_NEW),
+            max_tokens=1,
+            model=large,
+            is_cold=True,
+        ),
     }
 
 
@@ -110,15 +140,35 @@ def seconds_a_call(call: Callable[[int], object], work: Work, numbers: Sequence[
     return (time.perf_counter() - started) / len(numbers)
 
 
+def warm_up(call: Callable[[Work, int], object], work: Work) -> None:
+    """Brings the weights into memory, and what the prompts have in common into the cache."""
+    brief = replace(work, max_tokens=min(work.max_tokens, 4), schema=None, prune=False)
+    if work.is_cold:
+        brief = replace(brief, prompt=lambda _: chat("Be brief.", [], "Hello"))
+    seconds_a_call(partial(call, brief), brief, range(work.callers))
+
+
 @contextmanager
 def warm_peer(work: Work, setting: str, threads: int) -> Iterator[Peer]:
     slots = work.peer_n * work.callers
     # Without a unified cache each slot gets an equal share, and needs room for the whole prompt.
-    context = _CELLS if "-kvu" in setting.split() else max(_CELLS, 1280 * slots)
-    common = ["-m", locate(MODEL), "-t", threads, "-c", context, "-np", slots]
+    context = _CELLS if "-kvu" in setting.split() else max(_CELLS, work.tokens * slots)
+    common = ["-m", model_file(*work.model), "-t", threads, "-c", context, "-np", slots]
     with Peer(*common, *setting.split()) as peer:
-        seconds_a_call(partial(call_peer, peer, work), work, range(work.callers))
+        warm_up(partial(call_peer, peer), work)
         yield peer
+
+
+@contextmanager
+def warm_server(work: Work, threads: int) -> Iterator[tuple[Shortlist, Client]]:
+    slots = work.n * work.callers + work.callers
+    capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
+    with (
+        Shortlist("--model", model_file(*work.model), "--threads", threads, *capacity) as server,
+        server.client() as client,
+    ):
+        warm_up(partial(call_ours, client), work)
+        yield server, client
 
 
 def fastest_setting(work: Work, threads: int) -> str:
@@ -133,28 +183,20 @@ def fastest_setting(work: Work, threads: int) -> str:
 
 def compare(work: Work, threads: int, repeats: int, setting: str | None) -> list[object]:
     setting = setting or fastest_setting(work, threads)
-    slots = work.n * work.callers + work.callers
-    capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
-    with (
-        Shortlist("--model", MODEL, "--threads", threads, *capacity, *work.options) as server,
-        server.client() as client,
-        warm_peer(work, setting, threads) as peer,
-    ):
+    with warm_server(work, threads) as (server, client), warm_peer(work, setting, threads) as peer:
         ours, theirs = partial(call_ours, client, work), partial(call_peer, peer, work)
-        seconds_a_call(ours, work, range(work.callers))
         times: dict[object, list[float]] = {ours: [], theirs: []}
         fresh = count(10)
         for repeat in range(repeats):
             numbers = [next(fresh) for _ in range(work.calls)]
             for call in (ours, theirs) if repeat % 2 else (theirs, ours):
                 times[call].append(seconds_a_call(call, work, numbers))
-        ratios = [a / b for a, b in zip(times[ours], times[theirs], strict=True)]
+        ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
         return [
             work.name,
             f"{median(times[ours]):.2f}",
             f"{median(times[theirs]):.2f}",
             f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
-            f"{1 / median(ratios):.2f}x",
             f"{server.megabytes('VmHWM'):.0f} / {peer.megabytes('VmHWM'):.0f}",
             f"`{setting}`",
         ]
@@ -170,7 +212,7 @@ def main() -> None:
     args = parser.parse_args()
     print_machine()
     print_table(
-        ("Work", "Ours, s", "Peer, s", "Time ratio", "Speed-up", "Peak MB, ours / peer", "Peer"),
+        ("Work", "Ours, s", "Peer, s", "Times faster", "Peak MB, ours / peer", "Peer"),
         (compare(work[row], args.threads, args.repeats, args.peer) for row in args.rows or work),
     )
 

@@ -1,9 +1,12 @@
 #include "check.h"
 
-// A weight is the difference of these, and the rounding of a product follows their sizes.
 typedef struct {
-    double scaled, minimum;
+    double scale;
+    int code;
+    double minimum;
 } Weight;
+
+static double value_of_weight(Weight weight) { return weight.scale * weight.code - weight.minimum; }
 
 static double half_at(const uint8_t *bytes) { return value_of((half)(bytes[0] | bytes[1] << 8)); }
 
@@ -17,20 +20,20 @@ static int nibble(uint8_t byte, bool high) { return high ? byte / 16 : byte % 16
 
 // Weight i of a superblock, by the definition of its format.
 static Weight weight_at(FormatId format, const uint8_t *s, int i) {
-    if (format == Q8_0) return (Weight){half_at(s) * (int8_t)s[2 + i], 0};
-    if (format == Q4_0) return (Weight){half_at(s) * (nibble(s[2 + i % 16], i >= 16) - 8), 0};
+    if (format == Q8_0) return (Weight){half_at(s), (int8_t)s[2 + i], 0};
+    if (format == Q4_0) return (Weight){half_at(s), nibble(s[2 + i % 16], i >= 16) - 8, 0};
     if (format == Q5_0) {
         int code = nibble(s[6 + i % 16], i >= 16) + 16 * (s[2 + i / 8] >> i % 8 & 1);
-        return (Weight){half_at(s) * (code - 16), 0};
+        return (Weight){half_at(s), code - 16, 0};
     }
     if (format == Q6_K) {
         int low = nibble(s[i / 128 * 64 + i % 64], i % 128 >= 64);
         int high = s[128 + i / 128 * 32 + i % 32] >> i % 128 / 32 * 2 & 3;
-        return (Weight){half_at(s + 208) * (int8_t)s[192 + i / 16] * (low + 16 * high - 32), 0};
+        return (Weight){half_at(s + 208) * (int8_t)s[192 + i / 16], low + 16 * high - 32, 0};
     }
     int code = nibble(s[(format == Q5_K ? 48 : 16) + i / 64 * 32 + i % 32], i % 64 >= 32);
     if (format == Q5_K) code += 16 * (s[16 + i % 32] >> i / 32 & 1);
-    return (Weight){half_at(s) * six_bits(s + 4, i / 32, 0) * code,
+    return (Weight){half_at(s) * six_bits(s + 4, i / 32, 0), code,
                     half_at(s + 2) * six_bits(s + 4, i / 32, 1)};
 }
 
@@ -50,8 +53,9 @@ static void fill_inputs(float *block) {
     if (kind == 3) block[below(BLOCK)] = 1000;
 }
 
-static void round_to_bytes(const float *block, double *rounded) {
+static void round_to_bytes(const float *block, bool in_pairs, double *rounded) {
     float largest = 0;
+    for (int i = 0; in_pairs && i < BLOCK; i += 2) largest = fmaxf(largest, fabsf(block[i] + block[i + 1]));
     for (int i = 0; i < BLOCK; i++) largest = fmaxf(largest, fabsf(block[i]));
     for (int i = 0; i < BLOCK; i++)
         rounded[i] = largest ? nearbyintf(block[i] * (127 / largest)) * (largest / 127.0) : 0;
@@ -89,19 +93,22 @@ static void check_unpacking(const Matrix *matrix, const Weight *weights) {
     for (int o = 0; o < matrix->outputs; o++) {
         unpack_row(matrix, o, row);
         for (int i = 0; i < matrix->inputs; i++, weights++)
-            REQUIRE(row[i] == (float)(weights->scaled - weights->minimum), "weight %d, %d", o, i);
+            REQUIRE(row[i] == (float)value_of_weight(*weights), "weight %d, %d", o, i);
     }
 }
 
-static void check_row(const Matrix *matrix, const Weight *weights, const float *input,
+static void check_row(const Kernels *kernels, const Matrix *matrix, const Weight *weights, const float *input,
                       const float *output) {
     double rounded[matrix->inputs];
-    for (int i = 0; i < matrix->inputs; i += BLOCK) round_to_bytes(input + i, rounded + i);
+    bool in_pairs = matrix->format == Q8_0 && !strcmp(kernels->name, "avx2");
+    for (int i = 0; i < matrix->inputs; i += BLOCK) round_to_bytes(input + i, in_pairs, rounded + i);
     for (int o = 0; o < matrix->outputs; o++) {
         double expected = 0, size = 0;
         for (int i = 0; i < matrix->inputs; i++, weights++) {
-            expected += (weights->scaled - weights->minimum) * rounded[i];
-            size += (fabs(weights->scaled) + fabs(weights->minimum)) * fabs(rounded[i]);
+            expected += value_of_weight(*weights) * rounded[i];
+            // Q5_K's codes are moved by 16, and its minimum moves them back.
+            int code = abs(weights->code) + (matrix->format == Q5_K ? 2 * 16 : 0);
+            size += (fabs(weights->scale) * code + fabs(weights->minimum)) * fabs(rounded[i]);
         }
         double tolerance = size * 0x1p-24 * (matrix->inputs / BLOCK + 4); // A rounding a block.
         REQUIRE(fabs(output[o] - expected) <= tolerance, "format %d, output %d: %.9g for %.9g",
@@ -131,7 +138,7 @@ void check_product(const Kernels *kernels) {
             for (int o = 0; o < matrix.outputs; o++) REQUIRE(!isfinite(output[o]), "row %d", row);
             continue;
         }
-        check_row(&matrix, weights, own, output);
+        check_row(kernels, &matrix, weights, own, output);
         const float *alone = compute(kernels, (Product){&matrix, 1, own, stride, NULL, NULL});
         REQUIRE(!memcmp(alone, output, sizeof(float) * matrix.outputs), "row %d alone", row);
     }

@@ -54,11 +54,11 @@ static Block read_q6_k(const uint8_t *file, int index) {
     return block;
 }
 
-// The scale, then the codes.
+// The scale, then signed codes.
 static Block read_q8_0(const uint8_t *file) {
     Block block = {0};
     memcpy(block.factors, file, sizeof(half));
-    memcpy(block.codes, file + 2, BLOCK);
+    for (int i = 0; i < BLOCK; i++) block.codes[i] = file[2 + i] ^ 128;
     return block;
 }
 

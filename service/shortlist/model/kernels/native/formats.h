@@ -20,13 +20,13 @@ typedef struct {
     int file_bytes; // Of a superblock.
     int blocks;     // In a superblock.
     int groups;     // In a block, each with a scale of its own.
-    int bits;       // Of a code. Codes of 8 bits are signed, and the others unsigned.
+    int bits;       // Of a code, which is unsigned.
     int zero;
     bool has_minimum;
 } Format;
 
 static const Format formats[FORMATS] = {
-    [Q8_0] = {8, .file_bytes = 34, .blocks = 1, .groups = 1, .bits = 8},
+    [Q8_0] = {8, .file_bytes = 34, .blocks = 1, .groups = 1, .bits = 8, .zero = 128},
     [Q4_0] = {2, .file_bytes = 18, .blocks = 1, .groups = 1, .bits = 4, .zero = 8},
     [Q5_0] = {6, .file_bytes = 22, .blocks = 1, .groups = 1, .bits = 5, .zero = 16},
     [Q4_K] = {12, .file_bytes = 144, .blocks = 8, .groups = 1, .bits = 4, .has_minimum = true},

@@ -162,7 +162,7 @@ static void visit_attention(Hook *hook, Tensor *node) {
     const Tensor *queries = node->src[0], *keys = node->src[1], *values = node->src[2];
     const Tensor *mask = node->src[3];
     if (queries->type != TYPE_F32 || keys->type != TYPE_F16 || values->type != TYPE_F16 ||
-        queries->ne[3] != 1 || keys->ne[0] < 8 || keys->ne[2] != values->ne[2] || !mask ||
+        queries->ne[3] != 1 || keys->ne[2] != values->ne[2] || !mask ||
         mask->ne[0] != keys->ne[1] || mask->ne[2] != 1) {
         hook->status.stock_attention = true;
         return;

@@ -31,7 +31,7 @@ typedef struct {
     int8_t codes[BLOCK];
     float scale;
     float sum;         // Of the codes. It multiplies the weights' minimum.
-    int32_t starts[2]; // What each group's integer sum starts at, to cancel the weights' zero.
+    int32_t starts[2]; // What each group's integer sum starts at, to centre the weights' codes.
 } InputBlock;
 
 // output[row][o] = the sum over i of weights[o][i] * input[row][i].

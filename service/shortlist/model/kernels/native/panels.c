@@ -68,7 +68,7 @@ void unpack_row(const Matrix *matrix, int output, float *weights) {
             float scale = format.blocks > 1 ? factor * lane.multiples[group * PANEL] : factor;
             uint32_t word = get(lane, low_field(format, step));
             if (has_high_field(format)) word |= get(lane, high_field(format, step)) << 4;
-            int8_t codes[4];
+            uint8_t codes[4];
             memcpy(codes, &word, sizeof codes);
             for (int i = 0; i < 4; i++) *weights++ = scale * (codes[i] - format.zero) - minimum;
         }

@@ -16,8 +16,7 @@ typedef struct {
     Tree tree;
     Segment *segments;
     int32_t *cells;
-    float (*key_tile)[WIDTH];
-    Table queries, scores, sums;
+    Batch batch;
     size_t bytes;
 } Scratch;
 
@@ -40,25 +39,23 @@ INLINE Table carve_table(Scratch *scratch, void *memory, int rows, int columns) 
 
 static Scratch lay_out(const Attention *attention, void *memory) {
     const int group_rows = most_rows_in_a_group(attention);
-    const int queries = smaller(MOST_QUERIES, group_rows * heads_a_kv_head(attention));
-    Scratch s = {.tree.words = (attention->cells + 63) / 64};
+    const int queries = smaller(MOST_QUERIES, group_rows * attention->heads);
+    const int key_size = round_up(attention->key_size, WIDTH), value_size = round_up(attention->value_size, WIDTH);
+    Scratch s = {.tree.words = (attention->cells + 63) / 64, .batch.attention = attention};
     s.tree.seen = carve(&s, memory, sizeof(CellBits) * s.tree.words * attention->rows);
     s.tree.shared = carve(&s, memory, sizeof(CellBits) * s.tree.words);
     s.tree.groups = carve(&s, memory, sizeof(Group) * attention->rows);
     s.segments = carve(&s, memory, sizeof(Segment) * (1 + group_rows));
     s.cells = carve(&s, memory, sizeof(int32_t) * attention->cells * group_rows);
-    s.key_tile = carve(&s, memory, sizeof *s.key_tile * attention->key_size);
-    s.queries = carve_table(&s, memory, queries, attention->key_size);
-    s.sums = carve_table(&s, memory, queries, round_up(attention->value_size, WIDTH));
-    s.scores = carve_table(&s, memory, queries, attention->cells + WIDTH);
+    s.batch.cells = carve(&s, memory, sizeof(half) * WIDTH * key_size);
+    s.batch.tile = carve(&s, memory, sizeof(TileRow) * larger(key_size, value_size / WIDTH * VALUE_CELLS));
+    s.batch.scaled_queries = carve_table(&s, memory, queries, key_size);
+    s.batch.sums = carve_table(&s, memory, queries, value_size);
+    s.batch.scores = carve_table(&s, memory, queries, attention->cells + WIDTH);
     return s;
 }
 
 static size_t attention_scratch(const Attention *attention) { return lay_out(attention, NULL).bytes; }
-
-INLINE Cache cache_of(Heads heads, int kv_head, int size) {
-    return (Cache){(const half *)heads.data + kv_head * heads.head_stride, heads.stride, size};
-}
 
 static void cap_scores(float *scores, int count, float cap) {
     for (int i = 0; i < count; i += LANES) {
@@ -118,69 +115,64 @@ static float bias_for(float bound) {
     return 12 * bound;
 }
 
-// The part of a segment that concerns these queries, with those numbered from 0.
-INLINE Segment clip(Segment segment, Range queries) {
-    int first = segment.queries.first - queries.first;
-    segment.queries = (Range){first > 0 ? first : 0, smaller(segment.queries.end, queries.end) - queries.first};
-    return segment;
+typedef struct {
+    int row, head;
+    const Segment *own;
+    float total, bias;
+} Query;
+
+// Computes up to MOST_QUERIES of a group's queries, which are numbered by KV head first.
+INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Group group, Range range, int key_size, int value_size) {
+    const int heads = heads_a_kv_head(attention), count = range.end - range.first;
+    const Segment *segments = scratch->segments;
+    Batch batch = scratch->batch;
+    batch.queries = range;
+    batch.per_kv_head = group.rows * heads;
+    batch.kv_heads = (Range){range.first / batch.per_kv_head, (range.end - 1) / batch.per_kv_head + 1};
+
+    Query queries[MOST_QUERIES];
+    int longest = 0;
+    for (int q = 0; q < count; q++) {
+        const int number = range.first + q, row = number % batch.per_kv_head / heads;
+        Query query = queries[q] = (Query){group.first_row + row, number / batch.per_kv_head * heads + number % heads, .own = &segments[1 + row]};
+        longest = larger(longest, query.own->place + query.own->count);
+        const float *vector = (const float *)attention->queries.data + query.row * attention->queries.stride + query.head * attention->queries.head_stride;
+        for (int i = 0; i < key_size; i++) row_of(batch.scaled_queries, q)[i] = vector[i] * attention->scale;
+    }
+    batch.scores.stride = stride_for(longest + WIDTH);
+
+    half largest[MOST_QUERIES + LANES] = {0};
+    for (int s = 0; s <= group.rows; s++) score_segment(&batch, segments[s], largest, key_size, value_size);
+
+    for (int q = 0; q < count; q++) {
+        Query *query = &queries[q];
+        const int seen = query->own->place + query->own->count;
+        float *scores = row_of(batch.scores, q);
+        if (attention->softcap) cap_scores(scores, seen, attention->softcap);
+        if (scratch->tree.is_biased) {
+            add_mask(attention, query->row, query->head, segments[0], scores);
+            add_mask(attention, query->row, query->head, *query->own, scores);
+        }
+        query->total = weigh(scores, seen, attention->sinks ? attention->sinks[query->head] : -FLT_MAX);
+        query->bias = bias_for(query->total * load_halves(largest + q)[0]);
+        for (int i = 0; i < round_up(value_size, WIDTH); i++) row_of(batch.sums, q)[i] = query->bias;
+    }
+
+    for (int s = 0; s <= group.rows; s++) add_values(&batch, segments[s], value_size);
+
+    for (int q = 0; q < count; q++) {
+        const Query query = queries[q];
+        float *output = attention->output + ((size_t)query.row * attention->heads + query.head) * value_size;
+        for (int i = 0; i < value_size; i++) output[i] = (row_of(batch.sums, q)[i] - query.bias) / query.total;
+    }
 }
 
-// Computes up to MOST_QUERIES of a group's queries for one KV head.
-static void attend_together(const Attention *attention, const Scratch *scratch, Group group,
-                            int kv_head, Range queries) {
-    const int heads = heads_a_kv_head(attention), count = queries.end - queries.first;
-    const Cache keys = cache_of(attention->keys, kv_head, attention->key_size);
-    const Cache values = cache_of(attention->values, kv_head, attention->value_size);
-
-    Segment segments[1 + MOST_QUERIES] = {clip(scratch->segments[0], queries)};
-    int segment_count = 1, longest = 0;
-    struct {
-        int row, head, segment;
-        float total, bias;
-    } own[MOST_QUERIES];
-    for (int q = 0; q < count; q++) {
-        int row = (queries.first + q) / heads;
-        own[q].row = group.first_row + row;
-        own[q].head = kv_head * heads + (queries.first + q) % heads;
-        if (!q || own[q].row != own[q - 1].row) {
-            Segment segment = segments[segment_count++] = clip(scratch->segments[1 + row], queries);
-            if (segment.place + segment.count > longest) longest = segment.place + segment.count;
-        }
-        own[q].segment = segment_count - 1;
-        const float *query = (const float *)attention->queries.data +
-                             own[q].row * attention->queries.stride +
-                             own[q].head * attention->queries.head_stride;
-        for (int i = 0; i < keys.size; i++) row_of(scratch->queries, q)[i] = query[i] * attention->scale;
-    }
-
-    const Table scores = {scratch->scores.data, stride_for(longest + WIDTH)};
-    float largest[1 + MOST_QUERIES];
-    for (int s = 0; s < segment_count; s++) {
-        score_segment(keys, segments[s], scratch->queries, scratch->key_tile, scores);
-        largest[s] = largest_value(values, segments[s]);
-    }
-
-    for (int q = 0; q < count; q++) {
-        const Segment segment = segments[own[q].segment];
-        const int seen = segment.place + segment.count;
-        float *row = row_of(scores, q);
-        if (attention->softcap) cap_scores(row, seen, attention->softcap);
-        if (scratch->tree.is_biased) {
-            add_mask(attention, own[q].row, own[q].head, segments[0], row);
-            add_mask(attention, own[q].row, own[q].head, segment, row);
-        }
-        own[q].total = weigh(row, seen, attention->sinks ? attention->sinks[own[q].head] : -FLT_MAX);
-        own[q].bias = bias_for(own[q].total * fmaxf(largest[0], largest[own[q].segment]));
-        for (int i = 0; i < round_up(values.size, WIDTH); i++) row_of(scratch->sums, q)[i] = own[q].bias;
-    }
-
-    for (int s = 0; s < segment_count; s++) add_values(values, segments[s], scores, scratch->sums);
-
-    for (int q = 0; q < count; q++) {
-        float *output = attention->output + ((size_t)own[q].row * attention->heads + own[q].head) * values.size;
-        for (int i = 0; i < values.size; i++)
-            output[i] = (row_of(scratch->sums, q)[i] - own[q].bias) / own[q].total;
-    }
+// The commonest head sizes are compiled as constants, which unrolls the loops over a cell.
+static void attend_together(const Attention *attention, const Scratch *scratch, Group group, Range range) {
+    const int keys = attention->key_size, values = attention->value_size;
+    if (keys == 64 && values == 64) attend_sized(attention, scratch, group, range, 64, 64);
+    else if (keys == 128 && values == 128) attend_sized(attention, scratch, group, range, 128, 128);
+    else attend_sized(attention, scratch, group, range, keys, values);
 }
 
 // Where in a group's queries a thread's share begins, if all threads are to have equal costs.
@@ -203,10 +195,12 @@ static void attend(const Attention *attention, Thread thread, void *memory) {
         cost_before += group.cost;
         if (query < end) list_segments(attention, tree, group, scratch.segments, scratch.cells);
         while (query < end) {
-            int first = query % a_kv_head;
-            int count = smaller(MOST_QUERIES, smaller(a_kv_head - first, end - query));
-            attend_together(attention, &scratch, group, query / a_kv_head, (Range){first, first + count});
-            query += count;
+            // Whole KV heads if they fit, so that none is fetched twice.
+            int stop = query + MOST_QUERIES;
+            if (a_kv_head <= MOST_QUERIES) stop -= stop % a_kv_head;
+            stop = smaller(stop, end);
+            attend_together(attention, &scratch, group, (Range){query, stop});
+            query = stop;
         }
     }
 }

@@ -1,85 +1,43 @@
-// Attention's passes over one segment. Each fetches a cell once for all the queries that see it.
+// Attention's two passes over a segment. Each fetches a cell once for all the queries that see it.
 #pragma once
 
+#include "tile.h"
 #include "tree.h"
 
-enum {
-    WIDTH = 2 * LANES, // Of a tile: cells when scoring, and dimensions when summing values.
-    VALUE_CELLS = 64,  // In a tile of values.
-    CELLS_AHEAD = 16,  // How far ahead of its use a cell is asked for.
-};
+enum { VALUE_CELLS = 32 }; // In a tile of values.
 
-// Floats, a row for each query.
+// Up to MOST_QUERIES of a group's queries, which may span KV heads, and their working memory.
+// A cell keeps its heads side by side, so going through several at once reads memory in order.
 typedef struct {
-    float *data;
-    size_t stride;
-} Table;
+    const Attention *attention;
+    Range queries, kv_heads;
+    int per_kv_head; // Queries, in the whole group.
+    Table scaled_queries, scores, sums;
+    half *cells;
+    TileRow *tile;
+} Batch;
 
-INLINE float *row_of(Table table, int query) { return table.data + query * table.stride; }
-INLINE Table from_column(Table table, int column) { return (Table){table.data + column, table.stride}; }
-
-// The keys or the values of one KV head.
-typedef struct {
-    const half *data;
-    size_t stride;
-    int size;
-} Cache;
-
-// Beyond the segment's end, its last cell stands in.
-INLINE const half *cell_at(Cache cache, Segment segment, int index) {
-    return cache.data + segment.cells[smaller(index, segment.count - 1)] * cache.stride;
+// Those that see a segment in one KV head, numbered from the batch's first. There may be none.
+INLINE Range queries_of(const Batch *batch, Segment segment, int kv_head) {
+    const int start = kv_head * batch->per_kv_head - batch->queries.first;
+    return (Range){larger(start + segment.queries.first, 0),
+                   smaller(start + segment.queries.end, batch->queries.end - batch->queries.first)};
 }
 
-INLINE const half *fetch_cell(Cache cache, Segment segment, int index) {
-    const half *later = cell_at(cache, segment, index + CELLS_AHEAD);
-    for (int i = 0; i < cache.size; i += CACHE_LINE / sizeof(half)) __builtin_prefetch(later + i);
-    return cell_at(cache, segment, index);
-}
-
-// Scores start from nothing, and sums of values go on from where they were.
-typedef enum { SCORES, VALUES } Pass;
-
-INLINE vfloat add_term(Pass pass, vfloat factor, vfloat vector, vfloat sum) {
-    // A sum of values must never round a tie: see weigh(). Unfused, it is the product that counts.
-    if (pass == VALUES && !FUSED) return sum + (vfloat)((vint)(factor * vector) | 1);
-    return multiply_add(factor, vector, sum);
-}
-
-// For `count` queries, in registers: out[query] += factors[query][i] * tile[i], with i in order.
-INLINE void sum_in_registers(Pass pass, int count, Table factors, const float (*tile)[WIDTH],
-                             int depth, Table out, int first) {
-    vfloat sums[TILE_QUERIES][2];
-    UNROLLED for (int q = 0; q < count; q++) {
-        UNROLLED for (int v = 0; v < 2; v++)
-            sums[q][v] = pass == SCORES ? splat(0) : load(row_of(out, first + q) + v * LANES);
+// Returns a cell's vector, and asks for that of the cell `ahead` places later.
+INLINE const half *fetch(Heads heads, int kv_head, int size, Segment segment, int index, int ahead) {
+    const half *head = (const half *)heads.data + kv_head * heads.head_stride;
+    if (index + ahead < segment.count) {
+        const half *later = head + segment.cells[index + ahead] * heads.stride;
+        for (int i = 0; i < size; i += CACHE_LINE / sizeof(half)) __builtin_prefetch(later + i);
     }
-    for (int i = 0; i < depth; i++) {
-        vfloat left = load(tile[i]), right = load(tile[i] + LANES);
-        UNROLLED for (int q = 0; q < count; q++) {
-            vfloat factor = splat(row_of(factors, first + q)[i]);
-            sums[q][0] = add_term(pass, factor, left, sums[q][0]);
-            sums[q][1] = add_term(pass, factor, right, sums[q][1]);
-        }
-    }
-    UNROLLED for (int q = 0; q < count; q++) {
-        UNROLLED for (int v = 0; v < 2; v++) store(row_of(out, first + q) + v * LANES, sums[q][v]);
-    }
+    return head + segment.cells[index] * heads.stride;
 }
 
-INLINE void sum_tile(Pass pass, Range queries, Table factors, const float (*tile)[WIDTH], int depth,
-                     Table out) {
-    int query = queries.first;
-    static const int counts[] = {TILE_QUERIES, 6, 4, 3, 2, 1};
-    UNROLLED for (int kind = TILE_QUERIES == 6; kind < 6; kind++) {
-        for (; query + counts[kind] <= queries.end; query += counts[kind])
-            sum_in_registers(pass, counts[kind], factors, tile, depth, out, query);
-    }
-}
-
-// tile[i][c] = keys[c][offset + i], for eight values of i.
-INLINE void transpose_eight(const half *const *keys, int offset, float (*tile)[WIDTH]) {
+// tile[i][c] = keys[c * stride + i], for eight values of i.
+INLINE void transpose_eight(const half *keys, size_t stride, TileRow *tile) {
     vhalf rows[8], zipped[8];
-    UNROLLED for (int c = 0; c < 8; c++) rows[c] = gather_eights(keys + c, offset);
+    UNROLLED for (int c = 0; c < 8; c++) rows[c] = gather_eights(keys + c * stride, 8 * stride);
     UNROLLED for (int round = 0; round < 3; round++) {
         UNROLLED for (int c = 0; c < 4; c++) {
             zipped[2 * c] = zip_low(rows[c], rows[c + 4]);
@@ -91,50 +49,70 @@ INLINE void transpose_eight(const half *const *keys, int offset, float (*tile)[W
 }
 
 // A lane is a cell, so a score is summed in the order of its dimensions wherever its cell lies.
-// It writes up to WIDTH - 1 scores beyond the segment's. The keys must have 8 dimensions or more.
-static void score_segment(Cache keys, Segment segment, Table queries, float (*tile)[WIDTH],
-                          Table scores) {
+// The keys are copied first: in place, they may all fall in one set of the CPU's cache.
+INLINE void load_keys(const Batch *batch, int kv_head, Segment segment, Range cells, int size) {
+    const int padded = round_up(size, HALF_LANES);
+    for (int c = cells.first; c < cells.first + WIDTH; c++) {
+        const half *key = fetch(batch->attention->keys, kv_head, size, segment, smaller(c, cells.end - 1), WIDTH);
+        for (int i = 0; i < size; i += HALF_LANES) {
+            vhalf halves = load_some_halves(key + i, size - i);
+            memcpy(batch->cells + (c - cells.first) * padded + i, &halves, sizeof halves);
+        }
+    }
+    for (int i = 0; i < size; i += 8) transpose_eight(batch->cells + i, padded, batch->tile + i);
+}
+
+// Sizes compare as their bits do.
+INLINE vhalf largest_values(const Batch *batch, int kv_head, Segment segment, Range cells, vhalf largest, int size) {
+    for (int c = cells.first; c < cells.end; c++) {
+        const half *value = fetch(batch->attention->values, kv_head, size, segment, c, WIDTH);
+        for (int i = 0; i < size; i += HALF_LANES)
+            largest = maximum_integers(largest, load_some_halves(value + i, size - i) & 0x7fff);
+    }
+    return largest;
+}
+
+// Writes the scores, and up to WIDTH - 1 more beyond them. Raises each query's `largest` to the bits
+// of the largest size among the segment's values.
+INLINE void score_segment(const Batch *batch, Segment segment, half *largest, int key_size, int value_size) {
+    const Range heads = batch->kv_heads;
+    vhalf sizes[MOST_QUERIES];
+    for (int head = heads.first; head < heads.end; head++) sizes[head - heads.first] = (vhalf){0};
     for (int first = 0; first < segment.count; first += WIDTH) {
-        const half *cells[WIDTH];
-        for (int c = 0; c < WIDTH; c++) cells[c] = fetch_cell(keys, segment, first + c);
-        for (int offset = 0; offset < keys.size; offset += 8) {
-            int start = smaller(offset, keys.size - 8);
-            transpose_eight(cells, start, tile + start);
+        const Range cells = {first, smaller(first + WIDTH, segment.count)};
+        for (int head = heads.first; head < heads.end; head++) {
+            const Range queries = queries_of(batch, segment, head);
+            if (queries.first >= queries.end) continue;
+            load_keys(batch, head, segment, cells, key_size);
+            sum_tile(SCORES, queries, batch->scaled_queries, batch->tile, key_size,
+                     from_column(batch->scores, segment.place + first));
+            vhalf *size = &sizes[head - heads.first];
+            *size = largest_values(batch, head, segment, cells, *size, value_size);
         }
-        sum_tile(SCORES, segment.queries, queries, (const float(*)[WIDTH])tile, keys.size,
-                 from_column(scores, segment.place + first));
+    }
+    for (int head = heads.first; head < heads.end; head++) {
+        int size = 0;
+        for (int lane = 0; lane < HALF_LANES; lane++) size = larger(size, sizes[head - heads.first][lane]);
+        const Range queries = queries_of(batch, segment, head);
+        for (int q = queries.first; q < queries.end; q++) largest[q] = (half)larger(largest[q], size);
     }
 }
 
-// The largest size of any number among the segment's values. Infinite if one is not finite.
-static float largest_value(Cache values, Segment segment) {
-    vhalf exponents = {0};
-    for (int index = 0; index < segment.count; index++) {
-        const half *cell = fetch_cell(values, segment, index);
-        for (int i = 0; i < values.size; i += HALF_LANES) {
-            vhalf sizes = load_some_halves(cell + i, values.size - i) & 0x7fff;
-            vhalf larger = sizes > exponents;
-            exponents = (larger & sizes) | (~larger & exponents);
-        }
-    }
-    half largest[LANES] = {0};
-    for (int lane = 0; lane < HALF_LANES; lane++)
-        if (exponents[lane] > largest[0]) largest[0] = (half)smaller(exponents[lane], 0x7c00);
-    return load_halves(largest)[0];
-}
-
-// A lane is a dimension. Each row of `sums` is a whole number of WIDTHs.
-static void add_values(Cache values, Segment segment, Table weights, Table sums) {
+// A lane is a dimension. Each row of the sums is a whole number of WIDTHs.
+INLINE void add_values(const Batch *batch, Segment segment, int size) {
     for (int first = 0; first < segment.count; first += VALUE_CELLS) {
         const int count = smaller(VALUE_CELLS, segment.count - first);
-        const half *cells[VALUE_CELLS];
-        for (int c = 0; c < count; c++) cells[c] = fetch_cell(values, segment, first + c);
-        for (int i = 0; i < values.size; i += WIDTH) {
-            _Alignas(CACHE_LINE) float tile[VALUE_CELLS][WIDTH];
-            for (int c = 0; c < count; c++)
-                store_as_floats(tile[c], load_some_halves(cells[c] + i, values.size - i));
-            sum_tile(VALUES, segment.queries, from_column(weights, segment.place + first),
-                     (const float(*)[WIDTH])tile, count, from_column(sums, i));
+        const Table weights = from_column(batch->scores, segment.place + first);
+        for (int head = batch->kv_heads.first; head < batch->kv_heads.end; head++) {
+            const Range queries = queries_of(batch, segment, head);
+            if (queries.first >= queries.end) continue;
+            for (int c = 0; c < count; c++) {
+                const half *value = fetch(batch->attention->values, head, size, segment, first + c, VALUE_CELLS);
+                for (int i = 0; i < size; i += WIDTH)
+                    store_as_floats(batch->tile[i / WIDTH * VALUE_CELLS + c], load_some_halves(value + i, size - i));
+            }
+            for (int i = 0; i < size; i += WIDTH)
+                sum_tile(VALUES, queries, weights, batch->tile + i / WIDTH * VALUE_CELLS, count, from_column(batch->sums, i));
         }
     }
 }

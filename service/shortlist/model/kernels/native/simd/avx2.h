@@ -6,8 +6,10 @@
 #define LANES 8
 #define TILE_QUERIES 6
 #define FUSED true
-#define STRIP 1
-#define BYTE_ZERO 0
+#define STRIP 4
+#define STRIP_ROWS 2
+#define SIGNED_WEIGHTS false
+#define PAIRS_SATURATE true
 
 #include "types.h"
 
@@ -18,9 +20,10 @@ INLINE vfloat load_halves(const half *address) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)address));
 }
 
-INLINE vhalf gather_eights(const half *const *rows, int offset) {
-    return (vhalf)_mm256_set_m128i(_mm_loadu_si128((const void *)(rows[8] + offset)),
-                                   _mm_loadu_si128((const void *)(rows[0] + offset)));
+INLINE vhalf maximum_integers(vhalf a, vhalf b) { return (vhalf)_mm256_max_epi16((__m256i)a, (__m256i)b); }
+
+INLINE vhalf gather_eights(const half *start, size_t stride) {
+    return (vhalf)_mm256_set_m128i(_mm_loadu_si128((const void *)(start + stride)), _mm_loadu_si128((const void *)start));
 }
 
 INLINE vhalf zip_low(vhalf a, vhalf b) {
@@ -41,20 +44,20 @@ INLINE vfloat load_bytes(const int8_t *address) {
     return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)address)));
 }
 
-// The only byte multiply takes one side unsigned, and adds pairs in 16 bits, where they saturate.
-// So signed weights hand their signs to the inputs, and the narrower the weights, the more steps
-// are added up before they are widened.
-INLINE vint dot(vint start, const vword *weights, const int8_t *inputs, int steps, int bits) {
-    const int run = bits == 8 ? 1 : 128 >> bits;
-    _Pragma("GCC unroll 8") for (int first = 0; first < steps; first += run) {
-        __m256i pairs = _mm256_setzero_si256();
-        _Pragma("GCC unroll 8") for (int step = first; step < first + run; step++) {
-            __m256i weight = (__m256i)weights[step];
-            __m256i input = _mm256_set1_epi32(load_word(inputs + 4 * step));
-            if (bits == 8) input = _mm256_sign_epi8(input, weight), weight = _mm256_abs_epi8(weight);
-            pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16(weight, input));
-        }
-        start += (vint)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-    }
-    return start;
+// The only byte multiply adds its products in pairs, and saturates at 16 bits. Narrow weights stay
+// in 16 bits for a whole block, which just fits once they are centred. Bytes are widened at once.
+INLINE vint dot(vint sums, vword weights, vint inputs, int bits) {
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
+    sums = bits == 8 ? sums + (vint)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
+                     : (vint)_mm256_add_epi16((__m256i)sums, pairs);
+    __asm__("" : "+x"(sums)); // Or the compiler reorders the additions, and runs out of registers.
+    return sums;
+}
+
+INLINE uint32_t start_dots(uint32_t first, uint32_t second, int bits) {
+    return bits == 8 ? first + second : second << 16 | (first & 0xffff);
+}
+
+INLINE vint end_dots(vint sums, int bits) {
+    return bits == 8 ? sums : (vint)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }

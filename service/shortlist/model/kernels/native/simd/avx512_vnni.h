@@ -7,7 +7,9 @@
 #define TILE_QUERIES 12
 #define FUSED true
 #define STRIP 2
-#define BYTE_ZERO 128 // The byte multiply takes its weights unsigned.
+#define STRIP_ROWS 8
+#define SIGNED_WEIGHTS false
+#define PAIRS_SATURATE false
 
 #include "types.h"
 
@@ -18,11 +20,13 @@ INLINE vfloat load_halves(const half *address) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)address));
 }
 
-INLINE vhalf gather_eights(const half *const *rows, int offset) {
-    __m512i eights = _mm512_castsi128_si512(_mm_loadu_si128((const void *)(rows[0] + offset)));
-    eights = _mm512_inserti32x4(eights, _mm_loadu_si128((const void *)(rows[8] + offset)), 1);
-    eights = _mm512_inserti32x4(eights, _mm_loadu_si128((const void *)(rows[16] + offset)), 2);
-    eights = _mm512_inserti32x4(eights, _mm_loadu_si128((const void *)(rows[24] + offset)), 3);
+INLINE vhalf maximum_integers(vhalf a, vhalf b) { return (vhalf)_mm512_max_epi16((__m512i)a, (__m512i)b); }
+
+INLINE vhalf gather_eights(const half *start, size_t stride) {
+    __m512i eights = _mm512_castsi128_si512(_mm_loadu_si128((const void *)start));
+    eights = _mm512_inserti32x4(eights, _mm_loadu_si128((const void *)(start + stride)), 1);
+    eights = _mm512_inserti32x4(eights, _mm_loadu_si128((const void *)(start + 2 * stride)), 2);
+    eights = _mm512_inserti32x4(eights, _mm_loadu_si128((const void *)(start + 3 * stride)), 3);
     return (vhalf)eights;
 }
 
@@ -42,12 +46,9 @@ INLINE vfloat load_bytes(const int8_t *address) {
     return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)address)));
 }
 
-INLINE vint dot(vint start, const vword *weights, const int8_t *inputs, int steps, int bits) {
-    (void)bits;
-    __m512i sums = (__m512i)start;
-    _Pragma("GCC unroll 8") for (int step = 0; step < steps; step++) {
-        __m512i input = _mm512_set1_epi32(load_word(inputs + 4 * step));
-        sums = _mm512_dpbusd_epi32(sums, (__m512i)weights[step], input);
-    }
-    return (vint)sums;
+INLINE vint dot(vint sums, vword weights, vint inputs, UNUSED int bits) {
+    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
 }
+
+INLINE uint32_t start_dots(uint32_t first, uint32_t second, UNUSED int bits) { return first + second; }
+INLINE vint end_dots(vint sums, UNUSED int bits) { return sums; }

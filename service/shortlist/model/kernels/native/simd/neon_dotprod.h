@@ -6,8 +6,10 @@
 #define LANES 4
 #define TILE_QUERIES 12
 #define FUSED true
-#define STRIP 2
-#define BYTE_ZERO 0
+#define STRIP 4
+#define STRIP_ROWS 4
+#define SIGNED_WEIGHTS true
+#define PAIRS_SATURATE false
 
 #include "types.h"
 
@@ -18,8 +20,10 @@ INLINE vfloat load_halves(const half *address) {
     return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(address)));
 }
 
-INLINE vhalf gather_eights(const half *const *rows, int offset) {
-    return (vhalf)vld1q_u16(rows[0] + offset);
+INLINE vhalf maximum_integers(vhalf a, vhalf b) { return vmaxq_s16(a, b); }
+
+INLINE vhalf gather_eights(const half *start, UNUSED size_t stride) {
+    return (vhalf)vld1q_u16(start);
 }
 
 INLINE vhalf zip_low(vhalf a, vhalf b) { return vzip1q_s16(a, b); }
@@ -34,14 +38,9 @@ INLINE vfloat load_bytes(const int8_t *address) {
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
 }
 
-INLINE vint dot(vint start, const vword *weights, const int8_t *inputs, int steps, int bits) {
-    (void)bits;
-    _Pragma("GCC unroll 2") for (int step = 0; step < steps; step += 4) {
-        int8x16_t four_steps = vld1q_s8(inputs + 4 * step);
-        start = vdotq_laneq_s32(start, (int8x16_t)weights[step], four_steps, 0);
-        start = vdotq_laneq_s32(start, (int8x16_t)weights[step + 1], four_steps, 1);
-        start = vdotq_laneq_s32(start, (int8x16_t)weights[step + 2], four_steps, 2);
-        start = vdotq_laneq_s32(start, (int8x16_t)weights[step + 3], four_steps, 3);
-    }
-    return start;
+INLINE vint dot(vint sums, vword weights, vint inputs, UNUSED int bits) {
+    return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)inputs);
 }
+
+INLINE uint32_t start_dots(uint32_t first, uint32_t second, UNUSED int bits) { return first + second; }
+INLINE vint end_dots(vint sums, UNUSED int bits) { return sums; }

@@ -21,9 +21,11 @@ INLINE vfloat load_halves(const half *address) {
     return (vfloat)((bits ^ size) << 16 | finite | ((vword)(size >= 0x7c00) & 0x7f800000));
 }
 
-INLINE vhalf gather_eights(const half *const *rows, int offset) {
+INLINE vhalf maximum_integers(vhalf a, vhalf b) { return (a & (a > b)) | (b & (a <= b)); }
+
+INLINE vhalf gather_eights(const half *start, UNUSED size_t stride) {
     vhalf eight;
-    memcpy(&eight, rows[0] + offset, sizeof eight);
+    memcpy(&eight, start, sizeof eight);
     return eight;
 }
 

@@ -6,23 +6,28 @@
 //   multiply_add(a, b, c)        a * b + c.
 //   maximum(a, b)                NaN if b is.
 //   load_halves(address)         LANES halves, as floats.
-//   gather_eights(rows, offset)  Eight halves from each of rows[0], rows[8] and so on.
+//   maximum_integers(a, b)       Of the bits of halves.
+//   gather_eights(start, stride) A vector of eight halves from every `stride`.
 //   zip_low(a, b), zip_high      In each eight halves, the first or last four of a and b in turn.
 //   equal_bits(halves, value)    A bit for each half that has this value.
 //
 // A layer that can multiply bytes also defines:
 //
-//   STRIP                        How many vectors of outputs can keep a block in registers.
-//   BYTE_ZERO                    What dot needs added to signed weights: 0 or 128.
+//   STRIP, STRIP_ROWS            Vectors of outputs, by rows, whose sums fit in registers.
+//   SIGNED_WEIGHTS               Whether dot takes 8-bit weights signed.
+//   PAIRS_SATURATE               Whether, against 8-bit weights, each pair of inputs must add up to
+//                                no more than 128 in size.
 //   load_bytes(address)          LANES signed bytes, as floats.
-//   dot(start, weights, inputs, steps, bits)
-//                                In each lane, start plus the exact sum of its 4 * steps weights
-//                                of that many bits, times the inputs, which are never -128.
+//   dot(sums, weights, inputs, bits)
+//                                Adds to each lane its four weights times four signed inputs.
+//   start_dots(first, second, bits), end_dots(sums, bits)
+//                                Into and out of the form in which dot keeps sums. The first and
+//                                second pairs of each four start at these values.
 #pragma once
 
 #include SIMD_LAYER
 
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 
 INLINE vfloat splat(float value) { return value - (vfloat){0}; }
 
@@ -80,4 +85,5 @@ INLINE vfloat exponential(vfloat x) {
 }
 
 INLINE int smaller(int a, int b) { return a < b ? a : b; }
+INLINE int larger(int a, int b) { return a > b ? a : b; }
 INLINE int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }

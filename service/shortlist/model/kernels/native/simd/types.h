@@ -6,6 +6,8 @@
 
 #include "../formats.h"
 
+#define UNUSED __attribute__((unused))
+
 enum { HALF_LANES = 2 * LANES };
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));

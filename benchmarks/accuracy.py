@@ -1,0 +1,92 @@
+"""How far our kernels and llama.cpp's take each format from the same weights in F32."""
+
+import argparse
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from benchmarks.datasets import word_problems
+from benchmarks.quantized import quantize
+from benchmarks.report import print_machine, print_table
+from benchmarks.servers import LARGE_MODEL, MODEL
+from shortlist.model.context import Context
+from shortlist.model.kernel_context import KernelContext
+from shortlist.model.locate import locate
+from shortlist.model.protocol import Span
+from shortlist.model.weights import Weights
+
+# The K formats need rows that are a multiple of 256, which the smaller model's are not.
+_FORMATS = {
+    "Q8_0": (MODEL, "Q8_0"),
+    "Q4_0": (MODEL, "Q4_0"),
+    "Q5_0": (MODEL, "Q5_0"),
+    "Q4_K": (LARGE_MODEL, "Q4_K_S"),
+    "Q5_K": (LARGE_MODEL, "Q5_K_S"),
+    "Q6_K": (LARGE_MODEL, "Q6_K"),
+}
+_SHORT, _LONG, _SCORED = 128, 2048, 512
+_ROWS = 128
+
+Logprobs = NDArray[np.float32]
+
+
+def logprobs(path: Path, prompts: Sequence[Sequence[int]], *, ours: bool) -> list[Logprobs]:
+    """For each prompt, the distributions after its last few hundred tokens."""
+    threads, cells = psutil.cpu_count() or 1, max(map(len, prompts))
+    kind = KernelContext if ours else Context
+    with (
+        closing(Weights(path, exact=ours)) as weights,
+        closing(kind(weights, cells=cells, sequences=1, threads=threads)) as model,
+    ):
+        return [_read(model, prompt) for prompt in prompts]
+
+
+def _read(model: Context, prompt: Sequence[int]) -> Logprobs:
+    logits: list[Logprobs] = []
+    for start in range(0, len(prompt), _ROWS):
+        rows = prompt[start : start + _ROWS]
+        outputs = len(rows) if start >= len(prompt) - _SCORED else 0
+        logits += map(np.copy, model.decode([Span(0, rows, outputs)]))
+    model.free(0)
+    shifted = np.array(logits) - np.max(logits, axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def mean_kl(truth: Sequence[Logprobs], other: Sequence[Logprobs]) -> float:
+    p, q = np.concatenate(truth), np.concatenate(other)
+    return float((np.exp(p) * (p - q)).sum(axis=1, dtype=np.float64).mean())
+
+
+def compare(name: str) -> list[object]:
+    reference, kind = _FORMATS[name]
+    with closing(Weights(source := locate(reference), vocab_only=True)) as vocabulary:
+        tokens = vocabulary.vocabulary.tokenize("\n".join(text for text, _ in word_problems()))
+    short = [tokens[start : start + _SHORT] for start in range(_LONG, _LONG + _SCORED, _SHORT)]
+    prompts = [*short, tokens[:_LONG]]
+    with tempfile.TemporaryDirectory() as folder:
+        path = quantize(source, kind, Path(folder, "model.gguf"), pure=True)
+        truth = logprobs(quantize(path, "ALL_F32", Path(folder, "f32.gguf")), prompts, ours=False)
+        results = [logprobs(path, prompts, ours=ours) for ours in (False, True)]
+    row: list[object] = [name, reference.split("-")[1]]
+    for part in (slice(-1), slice(-1, None)):
+        stock, own = (mean_kl(truth[part], result[part]) for result in results)
+        row += [f"{own:.4f} / {stock:.4f}", f"{own / stock:.2f}"]
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("formats", nargs="*", help=f"some of: {', '.join(_FORMATS)}")
+    names = parser.parse_args().formats or _FORMATS
+    print_machine()
+    headings = ("Format", "Model", "Short: ours / stock", "Ratio", "Long: ours / stock", "Ratio")
+    print_table(headings, map(compare, names))
+
+
+if __name__ == "__main__":
+    main()
