@@ -40,7 +40,7 @@ bench: .venv/installed-dev build/peer/bin/llama-server
 	$(BIN)/python -m benchmarks.scaling
 
 bench-all: bench
-	for name in schemas setup_costs quality proxy soak; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in accuracy schemas setup_costs quality proxy soak; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 build/peer/bin/llama-server: | .venv/installed-dev
 	benchmarks/build-peer.sh

@@ -1,10 +1,13 @@
 import random
 
+import numpy as np
 import pytest
 
 from shortlist.engine.job import Job
+from shortlist.engine.prefix_cache import PrefixCache
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Done, Task, Thinking
+from shortlist.model.protocol import State
 from shortlist.types.constraint import Regex
 from shortlist.types.request import Mirostat, Sampling
 from tests.support.matching import MASKS
@@ -149,6 +152,19 @@ def test_several_long_system_prompts_stay_cached_in_turn_within_the_budget():
         bench.add(turn, f"{turn}" + "w" * 500, 1)
         bench.run()
         assert 0 < bench.scheduler.prompts.cache.bytes_used <= 1 << 16
+
+
+def test_the_prefix_cache_makes_room_before_it_saves():
+    cache, held = PrefixCache(100, can_trim=True), []
+
+    def save():
+        held.append(cache.bytes_used)
+        return State(np.zeros(40, np.uint8), 8)
+
+    for tokens in ([1] * 8, [1] * 7 + [2], [3] * 8, [4] * 8):
+        cache.insert("", tokens, 40, save)
+    cache.insert("", [4] * 9, 101, save)
+    assert held == [0, 0, 40, 40] and cache.match("", [4] * 9).length == 8
 
 
 @pytest.mark.parametrize(("tenant", "cached"), [("", 300), ("another", 0)])

@@ -50,7 +50,9 @@ static Case random_case(void) {
     c.parents = allocate(sizeof(int) * c.tokens);
     const int trunk = below(c.tokens + 1), spread = ONE_OF(1, 3, 12), roots = ONE_OF(30, 9999);
     for (int token = 0; token < c.tokens; token++)
-        c.parents[token] = token < trunk ? token - 1 : below(roots) ? token - 1 - below(spread) : -1;
+        c.parents[token] = token < trunk  ? token - 1
+                           : below(roots) ? token - 1 - below(spread)
+                                          : -1;
 
     a->keys = random_halves(c.tokens, a->kv_heads, a->key_size, false);
     a->values = random_halves(c.tokens, a->kv_heads, a->value_size, below(2));
@@ -89,7 +91,8 @@ static float *compute(const Kernels *kernels, const Case *c, const int *rows, in
     float *queries = allocate(sizeof(float) * a.rows * a.queries.stride);
     half *mask = allocate(sizeof(half) * a.rows * a.cells);
     for (int row = 0; row < a.rows; row++) {
-        memcpy(queries + row * a.queries.stride, query_of(c, rows[row], 0), sizeof(float) * a.queries.stride);
+        memcpy(queries + row * a.queries.stride, query_of(c, rows[row], 0),
+               sizeof(float) * a.queries.stride);
         for (int cell = 0; cell < a.cells; cell++) mask[row * a.cells + cell] = HIDDEN;
         for (int t = rows[row], back = 0; t >= 0 && back < c->window; t = c->parents[t], back++)
             mask[row * a.cells + cell_of[t]] = mask_at(c, back);
@@ -156,9 +159,11 @@ void check_attention(const Kernels *kernels) {
     if (row_count > c.tokens) row_count = c.tokens;
     const bool is_a_prompt = below(2);
     for (int row = 0; row < row_count; row++)
-        rows[row] = is_a_prompt ? c.tokens - row_count + row : c.tokens - 1 - below(c.tokens / 4 + 1);
+        rows[row] =
+            is_a_prompt ? c.tokens - row_count + row : c.tokens - 1 - below(c.tokens / 4 + 1);
     if (!below(4)) // It must not reach any row that does not see it.
-        *(half *)vector_of(below(2) ? c.shape.keys : c.shape.values, rows[row_count - 1], 0) = NOT_A_NUMBER;
+        *(half *)vector_of(below(2) ? c.shape.keys : c.shape.values, rows[row_count - 1], 0) =
+            NOT_A_NUMBER;
 
     const float *together = compute(kernels, &c, rows, row_count);
     const int size = c.shape.value_size, heads = c.shape.heads;
@@ -167,7 +172,8 @@ void check_attention(const Kernels *kernels) {
         for (int head = 0; head < heads; head++) {
             const float *output = together + (row * heads + head) * size;
             if (check_head(&c, rows[row], head, output))
-                REQUIRE(!memcmp(alone + head * size, output, sizeof(float) * size), "row %d, head %d alone", row, head);
+                REQUIRE(!memcmp(alone + head * size, output, sizeof(float) * size),
+                        "row %d, head %d alone", row, head);
         }
     }
 }

@@ -49,7 +49,8 @@ static const Kernels *find_variant(const char *name) {
     return NULL;
 }
 
-static void run(const char *name, void (*check)(const Kernels *), const Kernels *kernels, int seeds) {
+static void run(const char *name, void (*check)(const Kernels *), const Kernels *kernels,
+                int seeds) {
     property = name;
     for (seed = 0; seed < seeds; seed++) {
         state = (uint64_t)seed * 0x9e3779b97f4a7c15u;

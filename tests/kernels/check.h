@@ -27,5 +27,6 @@ double between(double low, double high);
 half random_half(int exponent);
 double value_of(half bits);
 
-// Of exactly this size, so that a sanitizer sees any overrun, and full of NaNs. Freed after the case.
+// Of exactly this size, so that a sanitizer sees any overrun, and full of NaNs. Freed after the
+// case.
 void *allocate(size_t bytes);

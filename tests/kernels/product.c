@@ -53,12 +53,21 @@ static void fill_inputs(float *block) {
     if (kind == 3) block[below(BLOCK)] = 1000;
 }
 
-static void round_to_bytes(const float *block, bool in_pairs, double *rounded) {
-    float largest = 0;
-    for (int i = 0; in_pairs && i < BLOCK; i += 2) largest = fmaxf(largest, fabsf(block[i] + block[i + 1]));
-    for (int i = 0; i < BLOCK; i++) largest = fmaxf(largest, fabsf(block[i]));
-    for (int i = 0; i < BLOCK; i++)
-        rounded[i] = largest ? nearbyintf(block[i] * (127 / largest)) * (largest / 127.0) : 0;
+// What the kernels round a row to, which is held to be within half a step of the row.
+static void round_to_bytes(const Kernels *kernels, const Matrix *matrix, const float *input,
+                           double *rounded) {
+    InputBlock blocks[matrix->inputs / BLOCK];
+    kernels->round_inputs(&(Product){matrix, 1, input, 0, blocks, NULL}, (Thread){0, 1});
+    const bool by_quarters = matrix->format == Q8_0 && !strcmp(kernels->name, "avx2");
+    for (int i = 0; i < matrix->inputs; i++) {
+        const InputBlock *block = &blocks[i / BLOCK];
+        double largest = 0,
+               step = (double)block->scale * (int16_t)block->multipliers[i % BLOCK / 8];
+        for (int j = 0; j < BLOCK; j++) largest = fmax(largest, fabsf(input[i - i % BLOCK + j]));
+        rounded[i] = block->codes[i % BLOCK] * step;
+        REQUIRE(step <= largest / 127 * (by_quarters ? 2 * 65 / 64.0 : 1) * 1.0001, "input %d", i);
+        REQUIRE(fabs(rounded[i] - input[i]) <= step * 0.5001, "input %d", i);
+    }
 }
 
 static float *compute(const Kernels *kernels, Product product) {
@@ -97,11 +106,10 @@ static void check_unpacking(const Matrix *matrix, const Weight *weights) {
     }
 }
 
-static void check_row(const Kernels *kernels, const Matrix *matrix, const Weight *weights, const float *input,
-                      const float *output) {
+static void check_row(const Kernels *kernels, const Matrix *matrix, const Weight *weights,
+                      const float *input, const float *output) {
     double rounded[matrix->inputs];
-    bool in_pairs = matrix->format == Q8_0 && !strcmp(kernels->name, "avx2");
-    for (int i = 0; i < matrix->inputs; i += BLOCK) round_to_bytes(input + i, in_pairs, rounded + i);
+    round_to_bytes(kernels, matrix, input, rounded);
     for (int o = 0; o < matrix->outputs; o++) {
         double expected = 0, size = 0;
         for (int i = 0; i < matrix->inputs; i++, weights++) {

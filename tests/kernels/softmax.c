@@ -14,12 +14,15 @@ void check_softmax(const Kernels *kernels) {
     for (int i = 0; i < count; i++) {
         double exponent = (logits[i] - peak) / temperature, expected = exp(exponent);
         total += expected;
-        if (exponent == 0 || exponent < -88) REQUIRE(weights[i] == (exponent == 0), "weight %d", i);
-        else REQUIRE(fabs(weights[i] - expected) <= expected * 0x1p-22 * (2 - exponent) + exp(-86.9),
+        if (exponent == 0 || exponent < -88)
+            REQUIRE(weights[i] == (exponent == 0), "weight %d", i);
+        else
+            REQUIRE(fabs(weights[i] - expected) <= expected * 0x1p-22 * (2 - exponent) + exp(-86.9),
                     "weight %d: %.9g for %.9g", i, weights[i], expected);
     }
     REQUIRE(summary.peak == peak, "%g", summary.peak);
     REQUIRE(summary.mean == mean || fabs(summary.mean - mean) <= 1e-6 * spread, "%g", summary.mean);
     REQUIRE(fabs(summary.total - total) <= 2e-6 * total, "%.9g for %.9g", summary.total, total);
-    REQUIRE(kernels->exponentiate(logits, count, temperature, NULL).total == summary.total, "total");
+    REQUIRE(kernels->exponentiate(logits, count, temperature, NULL).total == summary.total,
+            "total");
 }

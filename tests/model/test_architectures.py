@@ -2,25 +2,40 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import llama_cpp
+import numpy as np
 import pytest
 
 from benchmarks.datasets import filler
 from benchmarks.servers import Shortlist
 from benchmarks.soak import require_all_free
+from shortlist.model.kernel_context import KernelContext
+from shortlist.model.protocol import Span
+from shortlist.model.weights import Weights
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import respond
-from tests.support.tiny_models import write_tiny_model
+from tests.support.tiny_models import SHORT_CONTEXT, write_tiny_model
 
 
-def plain_logprobs(path, prompt, candidate):
+def plain_logprobs(path, prompt, candidate, context=1024):
     """Through llama-cpp-python's own high-level class, which shares no code with ours."""
-    plain = llama_cpp.Llama(str(path), n_ctx=1024, logits_all=True, flash_attn=True, verbose=False)
+    plain = llama_cpp.Llama(str(path), n_ctx=context, logits_all=True, verbose=False)
     start, answer = plain.tokenize(prompt.encode()), [token.id for token in candidate.tokens]
     plain.eval(start + answer)
     rows = plain.logits_to_logprobs(plain.scores[len(start) - 1 : len(start) + len(answer) - 1])
     plain.close()
+    return [float(row[token]) for row, token in zip(rows, answer, strict=True)]
+
+
+def one_pass_logprobs(path, prompt, candidate):
+    """With no engine, but on our kernels: llama.cpp's round quantized products otherwise."""
+    with closing(Weights(path, exact=True)) as weights:
+        vocabulary, answer = weights.vocabulary, [token.id for token in candidate.tokens]
+        with closing(KernelContext(weights, cells=256, sequences=1, threads=1)) as model:
+            span = Span(0, vocabulary.tokenize(prompt) + answer[:-1], len(answer))
+            rows = llama_cpp.Llama.logits_to_logprobs(np.array(model.decode([span])))
     return [float(row[token]) for row, token in zip(rows, answer, strict=True)], rows
 
 
@@ -28,7 +43,7 @@ def test_scores_agree_with_a_plain_forward_pass(client, model_path):
     prompt, options = "Paris is the capital of", {"raw": True, "token_logprobs": True, "seed": 3}
     response = respond(client, prompt, regex=r" [A-Z][a-z]{3,8}, a land in \w{3,9}", n=3, **options)
     for candidate in response.candidates:
-        expected, rows = plain_logprobs(model_path, prompt, candidate)
+        expected, rows = one_pass_logprobs(model_path, prompt, candidate)
         scores = candidate.scores
         assert [token.logprob for token in candidate.tokens] == pytest.approx(expected, abs=1e-3)
         assert scores.logprob == pytest.approx(sum(token.logprob for token in candidate.tokens))
@@ -38,8 +53,16 @@ def test_scores_agree_with_a_plain_forward_pass(client, model_path):
         assert scores.logprob < scores.constraint_logprob < 0
 
 
-@pytest.mark.parametrize("architecture", ["mamba", "jamba", "gemma2"])
-def test_recurrent_hybrid_and_sliding_window_models(architecture, tmp_path):
+@pytest.mark.parametrize(
+    ("architecture", "replay", "own", "stock"),
+    [
+        ("mamba", pb.REPLAY_BEST_EFFORT, [], ["recurrent layers", "F32"]),
+        ("jamba", pb.REPLAY_BEST_EFFORT, ["attention"], ["recurrent layers", "F32"]),
+        ("gemma2", pb.REPLAY_EXACT, ["attention"], ["F32"]),
+        ("gpt-oss", pb.REPLAY_EXACT, ["attention"], ["experts", "F32"]),
+    ],
+)
+def test_recurrent_hybrid_and_sliding_window_models(architecture, replay, own, stock, tmp_path):
     path = write_tiny_model(tmp_path / "tiny.gguf", architecture)
     shape = ("--context", 1024, "--sequences", 10, "--max-running", 3, "--threads", 1)
     with Shortlist("--model", path, *shape) as server, server.client() as client:
@@ -56,10 +79,24 @@ def test_recurrent_hybrid_and_sliding_window_models(architecture, tmp_path):
         with ThreadPoolExecutor(4) as pool:
             calls += pool.map(ask, [start + " ten", start[:90], filler(5, 1), "x"])
         require_all_free(server)
+        kernels = client.server_info().kernels
+    assert (kernels.own, kernels.stock) == (own, stock)
     for prompt, response in calls:
-        assert response.replay == pb.REPLAY_BEST_EFFORT
+        assert response.replay == replay
         for candidate in response.candidates[::5]:
-            expected, _ = plain_logprobs(path, prompt, candidate)
+            expected = plain_logprobs(path, prompt, candidate)
             assert [token.logprob for token in candidate.tokens] == pytest.approx(
                 expected, abs=0.02
             )
+
+
+def test_longrope_uses_the_factors_of_the_whole_context_for_all_of_a_prompt(tmp_path):
+    path, prompt = write_tiny_model(tmp_path / "tiny.gguf", "phi3"), filler(5, 0)
+    with Shortlist("--model", path, "--context", 1024) as server, server.client() as client:
+        options = {"regex": "[a-z]{8}", "token_logprobs": True, "max_tokens": 8}
+        response = respond(client, prompt, raw=True, seed=1, **options)
+    assert response.replay == pb.REPLAY_EXACT and 256 < response.usage.prompt_tokens < SHORT_CONTEXT
+    found = [token.logprob for token in response.best.tokens]
+    assert found == pytest.approx(plain_logprobs(path, prompt, response.best), abs=0.01)
+    short = plain_logprobs(path, prompt, response.best, context=SHORT_CONTEXT)
+    assert found != pytest.approx(short, abs=0.2)

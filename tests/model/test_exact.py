@@ -1,22 +1,24 @@
-"""Exact replay on the real model, in each kind of weights, and with each rule switched off."""
+"""Exact replay under traffic: on the real model, in each kind of weights, and in other shapes."""
 
-import ctypes
 import random
 from contextlib import closing
+from functools import partial
 
-import llama_cpp
 import pytest
 
 from benchmarks.datasets import filler
+from benchmarks.quantized import quantize
 from shortlist.engine.task import Task
 from shortlist.model import probe
 from shortlist.model.context import Context
-from shortlist.model.exact import ExactContext
+from shortlist.model.kernel_context import KernelContext
+from shortlist.model.kernels.hook import Hook
+from shortlist.model.kernels.library import variants
 from shortlist.model.weights import Weights
 from shortlist.types.request import Sampling
+from tests.support.tiny_models import Shape, write_tiny_model
 from tests.support.traffic import run_alone, run_traffic
 
-THREADS = 2
 CACHE_BYTES = 9 << 20  # Two of the three long prompts.
 
 
@@ -26,21 +28,21 @@ def weights(model_path):
         yield weights
 
 
-def quantized(source, folder, kind):
-    params = llama_cpp.llama_model_quantize_default_params()
-    params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
-    params.allow_requantize = True
-    target = folder / f"{kind}.gguf"
-    assert llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(params)) == 0
-    return target
+@pytest.fixture(scope="module")
+def uncovered(model_path, tmp_path_factory):
+    path = quantize(model_path, "F16", tmp_path_factory.mktemp("uncovered") / "f16.gguf")
+    with closing(Weights(path, exact=True)) as weights:
+        yield weights
 
 
 def random_tasks(vocabulary, seed, count):
     chance = random.Random(seed)
 
     def prompt():
-        start = filler(chance.choice([1, 6, 17]), chance.randrange(3))
-        return vocabulary.tokenize(f"{start} Story {chance.randrange(3)}:")
+        start = filler(17, chance.randrange(3))
+        return vocabulary.tokenize(start)[: chance.choice([10, 60, 170])] + vocabulary.tokenize(
+            f" Story {chance.randrange(3)}:"
+        )
 
     return [
         Task(
@@ -57,10 +59,10 @@ def differences(weights, context_class, seed, count=8):
     """Compares each request's last candidate amid traffic with the same seed alone."""
     vocabulary = weights.vocabulary
     tasks = random_tasks(vocabulary, seed, count)
-    with closing(context_class(weights, cells=700, sequences=14, threads=THREADS)) as busy:
+    with closing(context_class(weights, cells=700, sequences=14, threads=2)) as busy:
         results = run_traffic(busy, vocabulary, tasks, seed, cache_bytes=CACHE_BYTES)
     assert len(results) >= count // 2
-    with closing(context_class(weights, cells=256, sequences=8, threads=THREADS)) as idle:
+    with closing(context_class(weights, cells=700, sequences=8, threads=1)) as idle:
         for place, drafts in results.items():
             task = tasks[place]
             last = Task(task.prompt, task.max_tokens, task.seeds[-1:], sampling=task.sampling)
@@ -68,46 +70,56 @@ def differences(weights, context_class, seed, count=8):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_traffic_cancellation_eviction_and_compaction_change_no_bit(weights, seed):
-    compactions = []
-
-    class Watched(ExactContext):
-        def _compact(self):
-            compactions.append(self)
-            super()._compact()
-
-    assert not any(differences(weights, Watched, seed, 12))
-    assert compactions
+def test_traffic_cancellation_eviction_and_threads_change_no_bit(weights, seed):
+    assert not any(differences(weights, KernelContext, seed, 12))
 
 
-@pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M", "F16"])
-def test_it_holds_for_other_weights(model_path, weights, tmp_path, kind):
-    with closing(Weights(quantized(model_path, tmp_path, kind), exact=True)) as other:
-        assert probe.replays_exactly(other, threads=THREADS)
-        assert not any(differences(other, ExactContext, seed=5, count=6))
+@pytest.mark.parametrize("variant", variants()[1:], ids=lambda variant: variant.name)
+def test_it_holds_on_the_kernels_of_lesser_cpus(weights, variant):
+    assert not any(differences(weights, partial(KernelContext, variant=variant), seed=3, count=6))
 
 
-class LargeBatches(ExactContext):
-    max_rows = 200
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M"])
+def test_it_holds_for_other_weights(model_path, tmp_path, kind):
+    with closing(Weights(quantize(model_path, kind, tmp_path / "m.gguf"), exact=True)) as other:
+        assert probe.replays_exactly(other, threads=2)
+        assert not any(differences(other, KernelContext, seed=5, count=6))
 
 
-class LoneRows(ExactContext):
-    def _is_lone(self, rows, outputs):
-        return False
+def test_it_holds_for_weights_that_are_left_to_llama_cpp(uncovered):
+    assert probe.replays_exactly(uncovered, threads=2)
+    assert not any(differences(uncovered, KernelContext, seed=5, count=6))
 
 
-class ReusedCells(ExactContext):
-    def _bury(self, sequence):
-        pass
+@pytest.mark.parametrize(
+    ("architecture", "shape", "kind"),
+    [
+        ("gemma2", Shape(256, 4, 2, 256), "Q4_K_M"),
+        ("gpt-oss", Shape(256, 16, 2, 64), "MXFP4_MOE"),
+        ("gpt-oss", Shape(256, 16, 2, 64), "Q4_K_M"),
+        ("phi3", Shape(192, 2, 2, 96), "Q8_0"),
+        ("refact", Shape(256, 8, 1, 32), "Q5_K_M"),
+        *(("llama", Shape(256, 2, 1, 128), kind) for kind in ("Q3_K_M", "IQ4_NL", "Q5_1", "BF16")),
+    ],
+)
+def test_it_holds_for_other_families_and_formats(architecture, shape, kind, tmp_path):
+    source = write_tiny_model(tmp_path / "tiny.gguf", architecture, shape)
+    with closing(Weights(quantize(source, kind, tmp_path / "m.gguf"), exact=True)) as other:
+        assert probe.replays_exactly(other, threads=2)
+        for seed in range(3):
+            assert not any(differences(other, KernelContext, seed, 12))
 
 
-@pytest.mark.parametrize("broken", [LargeBatches, ReusedCells, Context])
-def test_it_fails_with_a_rule_switched_off(weights, broken):
-    assert any(any(differences(weights, broken, seed)) for seed in range(3))
+def test_it_fails_on_the_stock_kernels(weights):
+    assert any(any(differences(weights, Context, seed)) for seed in range(3))
 
 
-@pytest.mark.parametrize("broken", [LargeBatches, LoneRows])
-def test_the_probe_notices_a_rule_switched_off(weights, broken, monkeypatch):
-    assert probe.replays_exactly(weights, threads=THREADS)
-    monkeypatch.setattr(probe, "ExactContext", broken)
-    assert not probe.replays_exactly(weights, threads=THREADS)
+def test_the_probe_notices_the_stock_kernels(weights, monkeypatch):
+    assert probe.replays_exactly(weights, threads=2)
+    monkeypatch.setattr(probe, "KernelContext", Context)
+    assert not probe.replays_exactly(weights, threads=2)
+
+
+def test_the_probe_notices_a_lone_row_in_a_stock_product(uncovered, monkeypatch):
+    monkeypatch.setattr(Hook, "leaves_products", False)
+    assert not probe.replays_exactly(uncovered, threads=2)

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.datasets import filler
 from benchmarks.servers import Shortlist
+from shortlist.model.kernels.library import variants
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import respond
 
@@ -77,6 +78,15 @@ def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path
 
 def test_fast_replay_says_so_and_changes_the_fingerprint(client, model_path):
     with Shortlist("--model", model_path, "--replay", "fast") as fast, fast.client() as other:
-        response = respond(other, BOAT, n=4, max_tokens=4)
+        response, kernels = respond(other, BOAT, n=4, max_tokens=4), other.server_info().kernels
     assert response.replay == pb.REPLAY_BEST_EFFORT and len(response.ranking) == 4
     assert response.fingerprint != client.server_info().fingerprint
+    assert kernels == pb.Kernels()
+
+
+def test_the_log_and_the_server_info_say_which_kernels_serve(server, client):
+    fastest, *others = (variant.name for variant in variants())
+    own, stock = (["attention", "Q8_0"], []) if others else (["attention"], ["Q8_0"])
+    expected = {"instruction_set": fastest, "own": own, "stock": stock}
+    assert client.server_info().kernels == pb.Kernels(**expected)
+    assert server.events("ready")[0]["kernels"] == expected

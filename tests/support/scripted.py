@@ -182,7 +182,9 @@ def scripted_server(
         )
         engines.append(engine)
         prompter = Prompter(VOCABULARY, template, {}, date(2026, 1, 1))
-        return Pipeline(ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels()), prompter, engine)
+        return Pipeline(
+            ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels()), prompter, engine
+        )
 
     anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")
     server = Server(build, DoorOptions(**anywhere | {"grace": 0} | (doors or {})), Tokens(tokens))

@@ -1,75 +1,133 @@
-"""Writes GGUF files with random weights, for architectures that cannot trim a sequence."""
+"""Writes GGUF files with random weights, in the shapes of models that we cannot download."""
+
+from dataclasses import dataclass
 
 import gguf
 import numpy as np
 
-WIDTH, INNER, STATE, RANK, KERNEL, HEADS = 64, 128, 16, 4, 4, 2
+STATE, RANK, KERNEL, EXPERTS, WINDOW, SHORT_CONTEXT = 16, 4, 4, 4, 16, 512
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
 FIRST_BYTE = 3
 
-_ATTENTION = {f"attn_{part}.weight": (WIDTH, WIDTH) for part in ("q", "k", "v", "output")}
-_FEED_FORWARD = {
-    "ffn_norm.weight": (WIDTH,),
-    "ffn_gate.weight": (INNER, WIDTH),
-    "ffn_up.weight": (INNER, WIDTH),
-    "ffn_down.weight": (WIDTH, INNER),
-}
-_MAMBA = {
-    "ssm_in.weight": (2 * INNER, WIDTH),
-    "ssm_conv1d.weight": (INNER, KERNEL),
-    "ssm_conv1d.bias": (INNER,),
-    "ssm_x.weight": (RANK + 2 * STATE, INNER),
-    "ssm_dt.weight": (INNER, RANK),
-    "ssm_dt.bias": (INNER,),
-    "ssm_a": (INNER, STATE),
-    "ssm_d": (INNER,),
-    "ssm_out.weight": (WIDTH, INNER),
-}
-_JAMBA_NORMS = {
-    "ssm_dt_norm.weight": (RANK,),
-    "ssm_b_norm.weight": (STATE,),
-    "ssm_c_norm.weight": (STATE,),
-}
-_GEMMA_NORMS = {"post_attention_norm.weight": (WIDTH,), "post_ffw_norm.weight": (WIDTH,)}
-LAYERS = {
-    "llama": [_ATTENTION | _FEED_FORWARD] * 2,
-    "mamba": [_MAMBA] * 2,
-    "jamba": [_MAMBA | _JAMBA_NORMS | _FEED_FORWARD, _ATTENTION | _FEED_FORWARD],
-    "gemma2": [_ATTENTION | _FEED_FORWARD | _GEMMA_NORMS] * 2,
-}
+
+@dataclass(frozen=True)
+class Shape:
+    width: int = 64
+    heads: int = 2
+    kv_heads: int = 2
+    head_size: int = 32
+
+    @property
+    def inner(self):
+        return 2 * self.width
 
 
-def write_tiny_model(path, architecture, *, template=None, **writer_options):
-    layers = LAYERS[architecture]
+def _layers(architecture, shape):
+    width, inner = shape.width, shape.inner
+    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    attention = {
+        "attn_q.weight": (queries, width),
+        "attn_k.weight": (keys, width),
+        "attn_v.weight": (keys, width),
+        "attn_output.weight": (width, queries),
+    }
+    ungated = {"ffn_norm.weight": (width,), "ffn_down.weight": (width, inner)}
+    feed_forward = ungated | {"ffn_gate.weight": (inner, width), "ffn_up.weight": (inner, width)}
+    mamba = {
+        "ssm_in.weight": (2 * inner, width),
+        "ssm_conv1d.weight": (inner, KERNEL),
+        "ssm_conv1d.bias": (inner,),
+        "ssm_x.weight": (RANK + 2 * STATE, inner),
+        "ssm_dt.weight": (inner, RANK),
+        "ssm_dt.bias": (inner,),
+        "ssm_a": (inner, STATE),
+        "ssm_d": (inner,),
+        "ssm_out.weight": (width, inner),
+    }
+    jamba_norms = {
+        "ssm_dt_norm.weight": (RANK,),
+        "ssm_b_norm.weight": (STATE,),
+        "ssm_c_norm.weight": (STATE,),
+    }
+    gemma_norms = {"post_attention_norm.weight": (width,), "post_ffw_norm.weight": (width,)}
+    gpt_oss = {
+        "post_attention_norm.weight": (width,),
+        "attn_sinks.weight": (shape.heads,),
+        "attn_output.bias": (width,),
+        "ffn_gate_inp.weight": (EXPERTS, width),
+        "ffn_gate_inp.bias": (EXPERTS,),
+    }
+    for part, size in {
+        "gate": (inner, width),
+        "up": (inner, width),
+        "down": (width, inner),
+    }.items():
+        gpt_oss[f"ffn_{part}_exps.weight"] = (EXPERTS, *size)
+        gpt_oss[f"ffn_{part}_exps.bias"] = (EXPERTS, size[0])
+    return {
+        "llama": [attention | feed_forward] * 2,
+        "refact": [attention | feed_forward] * 2,  # ALiBi.
+        "phi3": [attention | ungated | {"ffn_up.weight": (2 * inner, width)}] * 2,
+        "gemma2": [attention | feed_forward | gemma_norms] * 2,
+        "gpt-oss": [attention | gpt_oss] * 2,
+        "mamba": [mamba] * 2,
+        "jamba": [mamba | jamba_norms | feed_forward, attention | feed_forward],
+    }[architecture]
+
+
+def write_tiny_model(path, architecture, shape=None, *, template=None, **writer_options):
+    shape = shape or Shape()
+    layers = _layers(architecture, shape)
     writer = gguf.GGUFWriter(path, architecture, **writer_options)
-    writer.add_context_length(4096)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(INNER)
-    writer.add_block_count(len(layers))
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_head_count(0 if architecture == "mamba" else HEADS)
-    writer.add_head_count_kv([HEADS if "attn_q.weight" in layer else 0 for layer in layers])
-    if architecture == "gemma2":
-        writer.add_sliding_window(16)
-    if "ssm_a" in layers[0]:
-        writer.add_ssm_conv_kernel(KERNEL)
-        writer.add_ssm_inner_size(INNER)
-        writer.add_ssm_state_size(STATE)
-        writer.add_ssm_time_step_rank(RANK)
+    _write_settings(writer, architecture, shape, layers)
     _write_tokenizer(writer, template)
-    shapes = {"token_embd.weight": (len(TOKENS), WIDTH), "output_norm.weight": (WIDTH,)}
+    sizes = {"token_embd.weight": (len(TOKENS), shape.width), "output_norm.weight": (shape.width,)}
+    if architecture == "gpt-oss":
+        sizes["output.weight"] = sizes["token_embd.weight"]
     for number, layer in enumerate(layers):
-        own = layer | {"attn_norm.weight": (WIDTH,)}
-        shapes |= {f"blk.{number}.{name}": shape for name, shape in own.items()}
+        own = layer | {"attn_norm.weight": (shape.width,)}
+        sizes |= {f"blk.{number}.{name}": size for name, size in own.items()}
     chance = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        values = chance.normal("norm" in name, 0.15, shape).astype(np.float32)
+    for name, size in sizes.items():
+        mean = 3 if "sinks" in name else "norm" in name
+        values = chance.normal(mean, 1.2 / shape.width**0.5, size).astype(np.float32)
         writer.add_tensor(name, -abs(values) if name.endswith("ssm_a") else values)
+    if architecture == "phi3":
+        for name, factor in {"short": 1, "long": 8}.items():
+            factors = np.full(shape.head_size // 2, factor, np.float32)
+            writer.add_tensor(f"rope_factors_{name}.weight", factors)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def _write_settings(writer, architecture, shape, layers):
+    writer.add_context_length(4096)
+    writer.add_embedding_length(shape.width)
+    writer.add_feed_forward_length(shape.inner)
+    writer.add_block_count(len(layers))
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_head_count(0 if architecture == "mamba" else shape.heads)
+    writer.add_head_count_kv([shape.kv_heads * ("attn_q.weight" in layer) for layer in layers])
+    writer.add_key_length(shape.head_size)
+    writer.add_value_length(shape.head_size)
+    if architecture in ("gemma2", "gpt-oss"):
+        writer.add_sliding_window(WINDOW)
+    if architecture == "gemma2":
+        writer.add_attn_logit_softcapping(2.0)  # Low enough to matter.
+    if architecture == "gpt-oss":
+        writer.add_expert_count(EXPERTS)
+        writer.add_expert_used_count(2)
+        writer.add_expert_feed_forward_length(shape.inner)
+    if architecture == "phi3":
+        writer.add_rope_scaling_orig_ctx_len(SHORT_CONTEXT)
+    if "ssm_a" in layers[0]:
+        writer.add_ssm_conv_kernel(KERNEL)
+        writer.add_ssm_inner_size(shape.inner)
+        writer.add_ssm_state_size(STATE)
+        writer.add_ssm_time_step_rank(RANK)
 
 
 def _write_tokenizer(writer, template):

@@ -45,7 +45,8 @@ class ModelOptions:
     threads: Annotated[int | None, _model("threads", "By default, one a core.", min=1)] = None
     gpu_layers: Annotated[int, _model("gpu-layers", "Layers to offload; -1 is all.", min=-1)] = 0
     replay: Annotated[
-        ReplayMode, _model("replay", "fast uses llama.cpp's own kernels, which do not replay exactly.")
+        ReplayMode,
+        _model("replay", "fast uses llama.cpp's own kernels, which do not replay exactly."),
     ] = ReplayMode.EXACT
     template_date: Annotated[
         datetime, _model("template-date", "Today, to chat templates.", formats=["%Y-%m-%d"])
@@ -98,7 +99,9 @@ def build_pipeline(
         on_death=on_death,
     )
     limits = Capacity(loaded.context_tokens, capacity.max_running, capacity.max_queued)
-    info = ServerInfo(loaded.name, loaded.fingerprint, loaded.replay, limits, loaded.context.kernels)
+    info = ServerInfo(
+        loaded.name, loaded.fingerprint, loaded.replay, limits, loaded.context.kernels
+    )
     return Pipeline(info, loaded.prompter, engine)
 
 

@@ -86,13 +86,17 @@ class Context:
 
     def save(self, sequence: int) -> State:
         data = np.empty(self.state_bytes(sequence), np.uint8)
-        if not llama.llama_state_seq_get_data(self._pointer, _pointer_to(data), len(data), sequence):
+        if not llama.llama_state_seq_get_data(
+            self._pointer, _pointer_to(data), len(data), sequence
+        ):
             raise RuntimeError(f"cannot save a sequence: {native_error()}")
         return State(data, len(self._held[sequence]))
 
     def restore(self, sequence: int, state: State, length: int) -> None:
         data = state.data
-        if not llama.llama_state_seq_set_data(self._pointer, _pointer_to(data), len(data), sequence):
+        if not llama.llama_state_seq_set_data(
+            self._pointer, _pointer_to(data), len(data), sequence
+        ):
             raise RuntimeError(f"cannot restore a sequence: {native_error()}")
         self._extend(sequence, state.length)
         if length < state.length:
@@ -100,7 +104,7 @@ class Context:
             del self._held[sequence][length:]
 
     def _parameters(self) -> llama.llama_context_params:
-        params = llama.llama_context_default_params()
+        params: llama.llama_context_params = llama.llama_context_default_params()
         params.n_ctx = max(self.cells, _BATCH)  # llama.cpp cuts the batch down to the cache.
         params.n_seq_max = self.sequences
         params.n_batch = params.n_ubatch = _BATCH

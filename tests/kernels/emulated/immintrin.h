@@ -39,7 +39,8 @@ static inline __m512 _mm512_cvtepi32_ps(__m512i integers) {
 static inline uint32_t _mm512_cmpeq_epi16_mask(__m512i a, __m512i b) {
     uint32_t mask = 0;
     for (int i = 0; i < 32; i++)
-        mask |= (uint32_t)(simde__m512i_to_private(a).i16[i] == simde__m512i_to_private(b).i16[i]) << i;
+        mask |= (uint32_t)(simde__m512i_to_private(a).i16[i] == simde__m512i_to_private(b).i16[i])
+                << i;
     return mask;
 }
 #endif

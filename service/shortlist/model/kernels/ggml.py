@@ -31,6 +31,6 @@ def keep_to_the_cpu(params: llama.llama_model_params) -> None:
 
     No parameter turns BLAS off, so it is unloaded, for the whole process.
     """
-    params.devices = ctypes.cast(_NO_DEVICES, c_void_p)
+    params.devices = ctypes.cast(_NO_DEVICES, c_void_p)  # type: ignore[assignment]
     while device := _device_by_type(_ACCELERATOR):
         _unload(_backend_of(device))

@@ -38,7 +38,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64)$")
   add_variant(avx2 -mavx2 -mfma -mf16c)
   add_variant(avx512_vnni -mavx512f -mavx512bw -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  add_variant(neon_dotprod -march=armv8.2-a+dotprod)
+  # GCC's early scheduling pass lifts every load to the top of a tile, and then spills them.
+  add_variant(neon_dotprod -march=armv8.2-a+dotprod $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
 add_library(shortlist_kernels MODULE hook.c store.c)

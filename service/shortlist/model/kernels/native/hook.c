@@ -16,7 +16,7 @@ enum { SPINS_BEFORE_YIELDING = 4096 };
 typedef struct {
     uint64_t own_formats, stock_formats; // A bit for each type of weights in a product.
     bool own_attention, stock_attention, experts;
-    bool out_of_memory; // If so, some node was left to the stock kernels, which round otherwise.
+    bool out_of_memory;  // If so, some node was left to the stock kernels, which round otherwise.
     bool cache_is_empty; // Python clears it after the first graph.
 } Status;
 
@@ -49,7 +49,9 @@ static void wait_for_all(Hook *hook, int threads) {
         if (spins > SPINS_BEFORE_YIELDING) sched_yield();
 }
 
-static int row_count(const Tensor *tensor) { return (int)(tensor->ne[1] * tensor->ne[2] * tensor->ne[3]); }
+static int row_count(const Tensor *tensor) {
+    return (int)(tensor->ne[1] * tensor->ne[2] * tensor->ne[3]);
+}
 
 static void run_product(Tensor *node, int index, int threads, void *argument) {
     Hook *hook = argument;
@@ -128,7 +130,8 @@ static void take(Hook *hook, Tensor *node, CustomOp *function, AttentionParams a
 }
 
 static bool has_even_rows(const Tensor *tensor) {
-    return (tensor->ne[2] == 1 || tensor->nb[2] == tensor->nb[1] * tensor->ne[1]) && tensor->ne[3] == 1;
+    return (tensor->ne[2] == 1 || tensor->nb[2] == tensor->nb[1] * tensor->ne[1]) &&
+           tensor->ne[3] == 1;
 }
 
 static void visit_product(Hook *hook, Tensor *node) {
@@ -138,7 +141,8 @@ static void visit_product(Hook *hook, Tensor *node) {
     if (!hook->kernels->multiply || !can_pack(hook->store, weights) || input->type != TYPE_F32 ||
         !has_even_rows(input)) {
         hook->status.stock_formats |= format;
-    } else if (ensure_packed(hook->store, weights) && reserve_scratch(hook, blocks * sizeof(InputBlock))) {
+    } else if (ensure_packed(hook->store, weights) &&
+               reserve_scratch(hook, blocks * sizeof(InputBlock))) {
         hook->status.own_formats |= format;
         take(hook, node, run_product, (AttentionParams){0});
     } else {
@@ -146,13 +150,16 @@ static void visit_product(Hook *hook, Tensor *node) {
     }
 }
 
-// An embedding that is tied to the output has been packed, and reading the file's would bring it back.
+// An embedding that is tied to the output has been packed, and reading the file's would bring it
+// back.
 static void visit_lookup(Hook *hook, Tensor *node) {
-    if (node->src[0]->extra && can_pack(hook->store, node->src[0]) && node->src[1]->nb[0] == sizeof(int32_t))
+    if (node->src[0]->extra && can_pack(hook->store, node->src[0]) &&
+        node->src[1]->nb[0] == sizeof(int32_t))
         take(hook, node, run_lookup, (AttentionParams){0});
 }
 
-// llama.cpp fills a new cache with zeros. Given back, its cells cost memory only once they are used.
+// llama.cpp fills a new cache with zeros. Given back, its cells cost memory only once they are
+// used.
 static void release_cache(const Tensor *view) {
     const Tensor *cache = view->view_src;
     if (cache && !strncmp(cache->name, "cache_", 6)) release_pages(cache->data, cache->nb[3]);
@@ -176,7 +183,10 @@ static void visit_attention(Hook *hook, Tensor *node) {
     }
     hook->status.own_attention = true;
     take(hook, node, run_attention, params);
-    if (hook->status.cache_is_empty) release_cache(keys), release_cache(values);
+    if (hook->status.cache_is_empty) {
+        release_cache(keys);
+        release_cache(values);
+    }
 }
 
 EXPORT bool shortlist_hook_visit(Tensor *node, bool is_asking, void *argument) {
@@ -194,7 +204,9 @@ EXPORT bool shortlist_hook_visit(Tensor *node, bool is_asking, void *argument) {
 // For a context that has this many threads at most. NULL if there is no memory.
 EXPORT Hook *shortlist_hook_new(const Kernels *kernels, Store *store, int threads) {
     Hook *hook = malloc(sizeof *hook);
-    if (hook) *hook = (Hook){.status.cache_is_empty = true, .kernels = kernels, .store = store, .threads = threads};
+    if (hook)
+        *hook = (Hook){
+            .status.cache_is_empty = true, .kernels = kernels, .store = store, .threads = threads};
     return hook;
 }
 

@@ -32,6 +32,7 @@ typedef struct {
     float scale;
     float sum;         // Of the codes. It multiplies the weights' minimum.
     int32_t starts[2]; // What each group's integer sum starts at, to centre the weights' codes.
+    int32_t multipliers[4]; // Of each quarter's scale, twice in 16 bits. See rounding.h.
 } InputBlock;
 
 // output[row][o] = the sum over i of weights[o][i] * input[row][i].

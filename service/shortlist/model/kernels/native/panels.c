@@ -62,7 +62,8 @@ void unpack_row(const Matrix *matrix, int output, float *weights) {
     for (int index = 0; index < matrix->inputs / BLOCK; index++) {
         Lane lane = lane_at(matrix, format, output, index);
         float factor = half_to_float(lane.factors[0]), minimum = 0;
-        if (format.has_minimum) minimum = half_to_float(lane.factors[PANEL]) * lane.multiples[PANEL];
+        if (format.has_minimum)
+            minimum = half_to_float(lane.factors[PANEL]) * lane.multiples[PANEL];
         for (int step = 0; step < STEPS; step++) {
             int group = step * format.groups / STEPS;
             float scale = format.blocks > 1 ? factor * lane.multiples[group * PANEL] : factor;

@@ -1,4 +1,5 @@
-// Weights as the products read them: interleaved, so that each 32-bit lane of a vector is an output.
+// Weights as the products read them: interleaved, so that each 32-bit lane of a vector is an
+// output.
 //
 // A panel is 32 outputs, by all the inputs. It is a run of superblocks, each of them
 //

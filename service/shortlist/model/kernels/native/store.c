@@ -49,6 +49,14 @@ static uint8_t *allocate(Store *store, size_t bytes) {
     return (uint8_t *)region + region->used - bytes;
 }
 
+// On the whole pages in a range.
+static void advise(void *start, size_t bytes, int advice) {
+    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+    uintptr_t first = ((uintptr_t)start + page - 1) / page * page;
+    uintptr_t end = ((uintptr_t)start + bytes) / page * page;
+    if (first < end) madvise((void *)first, end - first, advice);
+}
+
 static FormatId format_of(const Tensor *weights) {
     FormatId format = 0;
     while (format < FORMATS && formats[format].gguf_type != weights->type) format++;
@@ -69,13 +77,10 @@ bool ensure_packed(Store *store, Tensor *weights) {
     pack(&matrix, weights->data);
     weights->extra = memcpy(memory, &matrix, sizeof matrix);
     // The mapping stays, so any operation that is not ours still finds the weights as they were.
+    // Advice of their own sets them apart, or a fault on a neighbour could map them in again.
+    advise(weights->data, weights->nb[2], MADV_RANDOM);
     release_pages(weights->data, weights->nb[2]);
     return true;
 }
 
-void release_pages(void *start, size_t bytes) {
-    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-    uintptr_t first = ((uintptr_t)start + page - 1) / page * page;
-    uintptr_t end = ((uintptr_t)start + bytes) / page * page;
-    if (first < end) madvise((void *)first, end - first, MADV_DONTNEED);
-}
+void release_pages(void *start, size_t bytes) { advise(start, bytes, MADV_DONTNEED); }

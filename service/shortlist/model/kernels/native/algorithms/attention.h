@@ -40,7 +40,8 @@ INLINE Table carve_table(Scratch *scratch, void *memory, int rows, int columns) 
 static Scratch lay_out(const Attention *attention, void *memory) {
     const int group_rows = most_rows_in_a_group(attention);
     const int queries = smaller(MOST_QUERIES, group_rows * attention->heads);
-    const int key_size = round_up(attention->key_size, WIDTH), value_size = round_up(attention->value_size, WIDTH);
+    const int key_size = round_up(attention->key_size, WIDTH),
+              value_size = round_up(attention->value_size, WIDTH);
     Scratch s = {.tree.words = (attention->cells + 63) / 64, .batch.attention = attention};
     s.tree.seen = carve(&s, memory, sizeof(CellBits) * s.tree.words * attention->rows);
     s.tree.shared = carve(&s, memory, sizeof(CellBits) * s.tree.words);
@@ -48,14 +49,17 @@ static Scratch lay_out(const Attention *attention, void *memory) {
     s.segments = carve(&s, memory, sizeof(Segment) * (1 + group_rows));
     s.cells = carve(&s, memory, sizeof(int32_t) * attention->cells * group_rows);
     s.batch.cells = carve(&s, memory, sizeof(half) * WIDTH * key_size);
-    s.batch.tile = carve(&s, memory, sizeof(TileRow) * larger(key_size, value_size / WIDTH * VALUE_CELLS));
+    s.batch.tile =
+        carve(&s, memory, sizeof(TileRow) * larger(key_size, value_size / WIDTH * VALUE_CELLS));
     s.batch.scaled_queries = carve_table(&s, memory, queries, key_size);
     s.batch.sums = carve_table(&s, memory, queries, value_size);
     s.batch.scores = carve_table(&s, memory, queries, attention->cells + WIDTH);
     return s;
 }
 
-static size_t attention_scratch(const Attention *attention) { return lay_out(attention, NULL).bytes; }
+static size_t attention_scratch(const Attention *attention) {
+    return lay_out(attention, NULL).bytes;
+}
 
 static void cap_scores(float *scores, int count, float cap) {
     for (int i = 0; i < count; i += LANES) {
@@ -72,7 +76,8 @@ static float alibi_slope(const Attention *attention, int head) {
     return exp2f(-attention->max_bias * steps / whole);
 }
 
-static void add_mask(const Attention *attention, int row, int head, Segment segment, float *scores) {
+static void add_mask(const Attention *attention, int row, int head, Segment segment,
+                     float *scores) {
     const half *mask = attention->mask + (size_t)row * attention->cells;
     const float slope = alibi_slope(attention, head);
     for (int first = 0; first < segment.count; first += LANES) {
@@ -100,7 +105,7 @@ static float weigh(float *scores, int count, float sink) {
         for (int i = first; i < smaller(count, first + 255 * LANES); i += LANES) {
             vfloat weights = exponential(maximum(splat(LOWEST_SCORE), load(scores + i) - peak));
             store(scores + i, (vfloat)((vint)weights | 1));
-            totals += (vword)__builtin_convertvector(weights * 0x1p24f + 0.5f, vint);
+            totals += (vword) __builtin_convertvector(weights * 0x1p24f + 0.5f, vint);
         }
         for (int lane = 0; lane < LANES; lane++) total += totals[lane];
     }
@@ -109,11 +114,7 @@ static float weigh(float *scores, int count, float sink) {
 
 // Where to start a sum whose terms' sizes add up to `bound` at most. The sum then stays between
 // two powers of two, where floats are evenly spaced, so a term rounds alike whenever it is added.
-static float bias_for(float bound) {
-    int32_t exponent = load_word(&bound) & 0x7f800000;
-    memcpy(&bound, &exponent, sizeof bound);
-    return 12 * bound;
-}
+static float bias_for(float bound) { return 12 * float_of(bits_of(bound) & 0x7f800000); }
 
 typedef struct {
     int row, head;
@@ -122,27 +123,35 @@ typedef struct {
 } Query;
 
 // Computes up to MOST_QUERIES of a group's queries, which are numbered by KV head first.
-INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Group group, Range range, int key_size, int value_size) {
+INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Group group,
+                         Range range, int key_size, int value_size) {
     const int heads = heads_a_kv_head(attention), count = range.end - range.first;
     const Segment *segments = scratch->segments;
     Batch batch = scratch->batch;
     batch.queries = range;
     batch.per_kv_head = group.rows * heads;
-    batch.kv_heads = (Range){range.first / batch.per_kv_head, (range.end - 1) / batch.per_kv_head + 1};
+    batch.kv_heads =
+        (Range){range.first / batch.per_kv_head, (range.end - 1) / batch.per_kv_head + 1};
 
     Query queries[MOST_QUERIES];
     int longest = 0;
     for (int q = 0; q < count; q++) {
         const int number = range.first + q, row = number % batch.per_kv_head / heads;
-        Query query = queries[q] = (Query){group.first_row + row, number / batch.per_kv_head * heads + number % heads, .own = &segments[1 + row]};
+        Query query = queries[q] =
+            (Query){group.first_row + row, number / batch.per_kv_head * heads + number % heads,
+                    .own = &segments[1 + row]};
         longest = larger(longest, query.own->place + query.own->count);
-        const float *vector = (const float *)attention->queries.data + query.row * attention->queries.stride + query.head * attention->queries.head_stride;
-        for (int i = 0; i < key_size; i++) row_of(batch.scaled_queries, q)[i] = vector[i] * attention->scale;
+        const float *vector = (const float *)attention->queries.data +
+                              query.row * attention->queries.stride +
+                              query.head * attention->queries.head_stride;
+        for (int i = 0; i < key_size; i++)
+            row_of(batch.scaled_queries, q)[i] = vector[i] * attention->scale;
     }
     batch.scores.stride = stride_for(longest + WIDTH);
 
     half largest[MOST_QUERIES + LANES] = {0};
-    for (int s = 0; s <= group.rows; s++) score_segment(&batch, segments[s], largest, key_size, value_size);
+    for (int s = 0; s <= group.rows; s++)
+        score_segment(&batch, segments[s], largest, key_size, value_size);
 
     for (int q = 0; q < count; q++) {
         Query *query = &queries[q];
@@ -153,30 +162,39 @@ INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Gro
             add_mask(attention, query->row, query->head, segments[0], scores);
             add_mask(attention, query->row, query->head, *query->own, scores);
         }
-        query->total = weigh(scores, seen, attention->sinks ? attention->sinks[query->head] : -FLT_MAX);
+        query->total =
+            weigh(scores, seen, attention->sinks ? attention->sinks[query->head] : -FLT_MAX);
         query->bias = bias_for(query->total * load_halves(largest + q)[0]);
-        for (int i = 0; i < round_up(value_size, WIDTH); i++) row_of(batch.sums, q)[i] = query->bias;
+        for (int i = 0; i < round_up(value_size, WIDTH); i++)
+            row_of(batch.sums, q)[i] = query->bias;
     }
 
     for (int s = 0; s <= group.rows; s++) add_values(&batch, segments[s], value_size);
 
     for (int q = 0; q < count; q++) {
         const Query query = queries[q];
-        float *output = attention->output + ((size_t)query.row * attention->heads + query.head) * value_size;
-        for (int i = 0; i < value_size; i++) output[i] = (row_of(batch.sums, q)[i] - query.bias) / query.total;
+        float *output =
+            attention->output + ((size_t)query.row * attention->heads + query.head) * value_size;
+        for (int i = 0; i < value_size; i++)
+            output[i] = (row_of(batch.sums, q)[i] - query.bias) / query.total;
     }
 }
 
 // The commonest head sizes are compiled as constants, which unrolls the loops over a cell.
-static void attend_together(const Attention *attention, const Scratch *scratch, Group group, Range range) {
+static void attend_together(const Attention *attention, const Scratch *scratch, Group group,
+                            Range range) {
     const int keys = attention->key_size, values = attention->value_size;
-    if (keys == 64 && values == 64) attend_sized(attention, scratch, group, range, 64, 64);
-    else if (keys == 128 && values == 128) attend_sized(attention, scratch, group, range, 128, 128);
-    else attend_sized(attention, scratch, group, range, keys, values);
+    if (keys == 64 && values == 64)
+        attend_sized(attention, scratch, group, range, 64, 64);
+    else if (keys == 128 && values == 128)
+        attend_sized(attention, scratch, group, range, 128, 128);
+    else
+        attend_sized(attention, scratch, group, range, keys, values);
 }
 
 // Where in a group's queries a thread's share begins, if all threads are to have equal costs.
-INLINE int boundary(const Tree *tree, Thread thread, Group group, int64_t cost_before, int queries) {
+INLINE int boundary(const Tree *tree, Thread thread, Group group, int64_t cost_before,
+                    int queries) {
     int64_t into = tree->cost * thread.index / thread.count - cost_before;
     return into <= 0 ? 0 : into >= group.cost ? queries : (int)(into * queries / group.cost);
 }

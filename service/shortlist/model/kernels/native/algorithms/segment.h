@@ -25,7 +25,8 @@ INLINE Range queries_of(const Batch *batch, Segment segment, int kv_head) {
 }
 
 // Returns a cell's vector, and asks for that of the cell `ahead` places later.
-INLINE const half *fetch(Heads heads, int kv_head, int size, Segment segment, int index, int ahead) {
+INLINE const half *fetch(Heads heads, int kv_head, int size, Segment segment, int index,
+                         int ahead) {
     const half *head = (const half *)heads.data + kv_head * heads.head_stride;
     if (index + ahead < segment.count) {
         const half *later = head + segment.cells[index + ahead] * heads.stride;
@@ -37,15 +38,20 @@ INLINE const half *fetch(Heads heads, int kv_head, int size, Segment segment, in
 // tile[i][c] = keys[c * stride + i], for eight values of i.
 INLINE void transpose_eight(const half *keys, size_t stride, TileRow *tile) {
     vhalf rows[8], zipped[8];
-    UNROLLED for (int c = 0; c < 8; c++) rows[c] = gather_eights(keys + c * stride, 8 * stride);
-    UNROLLED for (int round = 0; round < 3; round++) {
-        UNROLLED for (int c = 0; c < 4; c++) {
+    UNROLLED
+    for (int c = 0; c < 8; c++) rows[c] = gather_eights(keys + c * stride, 8 * stride);
+    UNROLLED
+    for (int round = 0; round < 3; round++) {
+        UNROLLED
+        for (int c = 0; c < 4; c++) {
             zipped[2 * c] = zip_low(rows[c], rows[c + 4]);
             zipped[2 * c + 1] = zip_high(rows[c], rows[c + 4]);
         }
-        UNROLLED for (int c = 0; c < 8; c++) rows[c] = zipped[c];
+        UNROLLED
+        for (int c = 0; c < 8; c++) rows[c] = zipped[c];
     }
-    UNROLLED for (int i = 0; i < 8; i++) store_as_floats(tile[i], rows[i]);
+    UNROLLED
+    for (int i = 0; i < 8; i++) store_as_floats(tile[i], rows[i]);
 }
 
 // A lane is a cell, so a score is summed in the order of its dimensions wherever its cell lies.
@@ -53,7 +59,8 @@ INLINE void transpose_eight(const half *keys, size_t stride, TileRow *tile) {
 INLINE void load_keys(const Batch *batch, int kv_head, Segment segment, Range cells, int size) {
     const int padded = round_up(size, HALF_LANES);
     for (int c = cells.first; c < cells.first + WIDTH; c++) {
-        const half *key = fetch(batch->attention->keys, kv_head, size, segment, smaller(c, cells.end - 1), WIDTH);
+        const half *key =
+            fetch(batch->attention->keys, kv_head, size, segment, smaller(c, cells.end - 1), WIDTH);
         for (int i = 0; i < size; i += HALF_LANES) {
             vhalf halves = load_some_halves(key + i, size - i);
             memcpy(batch->cells + (c - cells.first) * padded + i, &halves, sizeof halves);
@@ -63,7 +70,8 @@ INLINE void load_keys(const Batch *batch, int kv_head, Segment segment, Range ce
 }
 
 // Sizes compare as their bits do.
-INLINE vhalf largest_values(const Batch *batch, int kv_head, Segment segment, Range cells, vhalf largest, int size) {
+INLINE vhalf largest_values(const Batch *batch, int kv_head, Segment segment, Range cells,
+                            vhalf largest, int size) {
     for (int c = cells.first; c < cells.end; c++) {
         const half *value = fetch(batch->attention->values, kv_head, size, segment, c, WIDTH);
         for (int i = 0; i < size; i += HALF_LANES)
@@ -72,9 +80,10 @@ INLINE vhalf largest_values(const Batch *batch, int kv_head, Segment segment, Ra
     return largest;
 }
 
-// Writes the scores, and up to WIDTH - 1 more beyond them. Raises each query's `largest` to the bits
-// of the largest size among the segment's values.
-INLINE void score_segment(const Batch *batch, Segment segment, half *largest, int key_size, int value_size) {
+// Writes the scores, and up to WIDTH - 1 more beyond them. Raises each query's `largest` to the
+// bits of the largest size among the segment's values.
+INLINE void score_segment(const Batch *batch, Segment segment, half *largest, int key_size,
+                          int value_size) {
     const Range heads = batch->kv_heads;
     vhalf sizes[MOST_QUERIES];
     for (int head = heads.first; head < heads.end; head++) sizes[head - heads.first] = (vhalf){0};
@@ -92,9 +101,11 @@ INLINE void score_segment(const Batch *batch, Segment segment, half *largest, in
     }
     for (int head = heads.first; head < heads.end; head++) {
         int size = 0;
-        for (int lane = 0; lane < HALF_LANES; lane++) size = larger(size, sizes[head - heads.first][lane]);
+        for (int lane = 0; lane < HALF_LANES; lane++)
+            size = larger(size, sizes[head - heads.first][lane]);
         const Range queries = queries_of(batch, segment, head);
-        for (int q = queries.first; q < queries.end; q++) largest[q] = (half)larger(largest[q], size);
+        for (int q = queries.first; q < queries.end; q++)
+            largest[q] = (half)larger(largest[q], size);
     }
 }
 
@@ -107,12 +118,15 @@ INLINE void add_values(const Batch *batch, Segment segment, int size) {
             const Range queries = queries_of(batch, segment, head);
             if (queries.first >= queries.end) continue;
             for (int c = 0; c < count; c++) {
-                const half *value = fetch(batch->attention->values, head, size, segment, first + c, VALUE_CELLS);
+                const half *value =
+                    fetch(batch->attention->values, head, size, segment, first + c, VALUE_CELLS);
                 for (int i = 0; i < size; i += WIDTH)
-                    store_as_floats(batch->tile[i / WIDTH * VALUE_CELLS + c], load_some_halves(value + i, size - i));
+                    store_as_floats(batch->tile[i / WIDTH * VALUE_CELLS + c],
+                                    load_some_halves(value + i, size - i));
             }
             for (int i = 0; i < size; i += WIDTH)
-                sum_tile(VALUES, queries, weights, batch->tile + i / WIDTH * VALUE_CELLS, count, from_column(batch->sums, i));
+                sum_tile(VALUES, queries, weights, batch->tile + i / WIDTH * VALUE_CELLS, count,
+                         from_column(batch->sums, i));
         }
     }
 }

@@ -43,8 +43,10 @@ static Summary exponentiate(const float *logits, int count, float temperature, f
             vfloat weight = exponential(maximum(splat(LOWEST_EXPONENT), x));
             weight = (vfloat)((vint)weight & ~(x < LOWEST_EXPONENT));
             totals += weight;
-            if (weights && count - i >= LANES) store(weights + i, weight);
-            else if (weights) memcpy(weights + i, &weight, (size_t)(count - i) * sizeof(float));
+            if (weights && count - i >= LANES)
+                store(weights + i, weight);
+            else if (weights)
+                memcpy(weights + i, &weight, (size_t)(count - i) * sizeof(float));
         }
         total += sum_of_lanes(totals);
     }

@@ -48,7 +48,9 @@ INLINE int most_rows_in_a_group(const Attention *attention) {
     return smaller(attention->rows, rows ? rows : 1);
 }
 
-INLINE CellBits *seen_by(const Tree *tree, int row) { return tree->seen + (size_t)row * tree->words; }
+INLINE CellBits *seen_by(const Tree *tree, int row) {
+    return tree->seen + (size_t)row * tree->words;
+}
 
 static void read_mask(const Attention *attention, Tree *tree) {
     memset(tree->seen, 0, (size_t)attention->rows * tree->words * sizeof(CellBits));

@@ -20,10 +20,13 @@ INLINE vfloat load_halves(const half *address) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)address));
 }
 
-INLINE vhalf maximum_integers(vhalf a, vhalf b) { return (vhalf)_mm256_max_epi16((__m256i)a, (__m256i)b); }
+INLINE vhalf maximum_integers(vhalf a, vhalf b) {
+    return (vhalf)_mm256_max_epi16((__m256i)a, (__m256i)b);
+}
 
 INLINE vhalf gather_eights(const half *start, size_t stride) {
-    return (vhalf)_mm256_set_m128i(_mm_loadu_si128((const void *)(start + stride)), _mm_loadu_si128((const void *)start));
+    return (vhalf)_mm256_set_m128i(_mm_loadu_si128((const void *)(start + stride)),
+                                   _mm_loadu_si128((const void *)start));
 }
 
 INLINE vhalf zip_low(vhalf a, vhalf b) {
@@ -46,9 +49,11 @@ INLINE vfloat load_bytes(const int8_t *address) {
 
 // The only byte multiply adds its products in pairs, and saturates at 16 bits. Narrow weights stay
 // in 16 bits for a whole block, which just fits once they are centred. Bytes are widened at once.
-INLINE vint dot(vint sums, vword weights, vint inputs, int bits) {
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
-    sums = bits == 8 ? sums + (vint)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
+INLINE vint dot(vint sums, vword weights, const int8_t *inputs, int step, int32_t multiplier,
+                int bits) {
+    __m256i four = _mm256_set1_epi32(load_word(inputs + 4 * step));
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, four);
+    sums = bits == 8 ? sums + (vint)_mm256_madd_epi16(pairs, _mm256_set1_epi32(multiplier))
                      : (vint)_mm256_add_epi16((__m256i)sums, pairs);
     __asm__("" : "+x"(sums)); // Or the compiler reorders the additions, and runs out of registers.
     return sums;

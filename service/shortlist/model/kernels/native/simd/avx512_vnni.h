@@ -20,7 +20,9 @@ INLINE vfloat load_halves(const half *address) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)address));
 }
 
-INLINE vhalf maximum_integers(vhalf a, vhalf b) { return (vhalf)_mm512_max_epi16((__m512i)a, (__m512i)b); }
+INLINE vhalf maximum_integers(vhalf a, vhalf b) {
+    return (vhalf)_mm512_max_epi16((__m512i)a, (__m512i)b);
+}
 
 INLINE vhalf gather_eights(const half *start, size_t stride) {
     __m512i eights = _mm512_castsi128_si512(_mm_loadu_si128((const void *)start));
@@ -46,9 +48,13 @@ INLINE vfloat load_bytes(const int8_t *address) {
     return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)address)));
 }
 
-INLINE vint dot(vint sums, vword weights, vint inputs, UNUSED int bits) {
-    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+INLINE vint dot(vint sums, vword weights, const int8_t *inputs, int step, UNUSED int32_t multiplier,
+                UNUSED int bits) {
+    __m512i four = _mm512_set1_epi32(load_word(inputs + 4 * step));
+    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, four);
 }
 
-INLINE uint32_t start_dots(uint32_t first, uint32_t second, UNUSED int bits) { return first + second; }
+INLINE uint32_t start_dots(uint32_t first, uint32_t second, UNUSED int bits) {
+    return first + second;
+}
 INLINE vint end_dots(vint sums, UNUSED int bits) { return sums; }

@@ -38,9 +38,19 @@ INLINE vfloat load_bytes(const int8_t *address) {
     return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
 }
 
-INLINE vint dot(vint sums, vword weights, vint inputs, UNUSED int bits) {
-    return vdotq_s32(sums, (int8x16_t)weights, (int8x16_t)inputs);
+INLINE vint dot(vint sums, vword weights, const int8_t *inputs, int step, UNUSED int32_t multiplier,
+                UNUSED int bits) {
+    const int8x16_t four_steps = vld1q_s8(inputs + step / 4 * 16);
+    switch (step % 4) { // The lane must be a literal.
+    case 0: sums = vdotq_laneq_s32(sums, (int8x16_t)weights, four_steps, 0); break;
+    case 1: sums = vdotq_laneq_s32(sums, (int8x16_t)weights, four_steps, 1); break;
+    case 2: sums = vdotq_laneq_s32(sums, (int8x16_t)weights, four_steps, 2); break;
+    default: sums = vdotq_laneq_s32(sums, (int8x16_t)weights, four_steps, 3);
+    }
+    return sums;
 }
 
-INLINE uint32_t start_dots(uint32_t first, uint32_t second, UNUSED int bits) { return first + second; }
+INLINE uint32_t start_dots(uint32_t first, uint32_t second, UNUSED int bits) {
+    return first + second;
+}
 INLINE vint end_dots(vint sums, UNUSED int bits) { return sums; }

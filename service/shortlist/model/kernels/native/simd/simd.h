@@ -18,8 +18,9 @@
 //   PAIRS_SATURATE               Whether, against 8-bit weights, each pair of inputs must add up to
 //                                no more than 128 in size.
 //   load_bytes(address)          LANES signed bytes, as floats.
-//   dot(sums, weights, inputs, bits)
-//                                Adds to each lane its four weights times four signed inputs.
+//   dot(sums, weights, inputs, step, multiplier, bits)
+//                                Adds to each lane its four weights times the step's inputs, and
+//                                where pairs saturate, times the multiplier.
 //   start_dots(first, second, bits), end_dots(sums, bits)
 //                                Into and out of the form in which dot keeps sums. The first and
 //                                second pairs of each four start at these values.
@@ -27,7 +28,19 @@
 
 #include SIMD_LAYER
 
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+INLINE uint32_t bits_of(float value) { return (uint32_t)load_word(&value); }
+
+INLINE float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
 
 INLINE vfloat splat(float value) { return value - (vfloat){0}; }
 
@@ -64,11 +77,13 @@ INLINE vfloat to_floats(vint integers) { return __builtin_convertvector(integers
 
 INLINE float largest_lane(vfloat vector) {
     float largest = vector[0];
-    for (int lane = 1; lane < LANES; lane++) largest = vector[lane] > largest ? vector[lane] : largest;
+    for (int lane = 1; lane < LANES; lane++)
+        largest = vector[lane] > largest ? vector[lane] : largest;
     return largest;
 }
 
-// Adding this to a float of less than 2^22 rounds it to an integer, and leaves that in its low bits.
+// Adding this to a float of less than 2^22 rounds it to an integer, and leaves that in its low
+// bits.
 #define ROUNDER 0x1.8p23f
 
 // e^x, to a few units in the last place, for x from -87 to 0. NaN stays NaN.
@@ -80,7 +95,8 @@ INLINE vfloat exponential(vfloat x) {
     rest = multiply_add(octaves, splat(-0x1.7f7d1cp-20f), rest);
     static const float taylor[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
     vfloat sum = splat(taylor[0]);
-    UNROLLED for (int term = 1; term < 7; term++) sum = multiply_add(sum, rest, splat(taylor[term]));
+    UNROLLED
+    for (int term = 1; term < 7; term++) sum = multiply_add(sum, rest, splat(taylor[term]));
     return sum * (vfloat)(((vword)rounded + 127) << 23);
 }
 
