@@ -29,7 +29,7 @@ _FORMATS = {
     "Q5_K": (LARGE_MODEL, "Q5_K_S"),
     "Q6_K": (LARGE_MODEL, "Q6_K"),
 }
-_SHORT, _LONG, _SCORED = 128, 2048, 512
+_SHORT, _SCORED = 128, 512
 _ROWS = 128
 
 Logprobs = NDArray[np.float32]
@@ -62,12 +62,12 @@ def mean_kl(truth: Sequence[Logprobs], other: Sequence[Logprobs]) -> float:
     return float((np.exp(p) * (p - q)).sum(axis=1, dtype=np.float64).mean())
 
 
-def compare(name: str) -> list[object]:
+def compare(name: str, length: int) -> list[object]:
     reference, kind = _FORMATS[name]
     with closing(Weights(source := locate(reference), vocab_only=True)) as vocabulary:
         tokens = vocabulary.vocabulary.tokenize("\n".join(text for text, _ in word_problems()))
-    short = [tokens[start : start + _SHORT] for start in range(_LONG, _LONG + _SCORED, _SHORT)]
-    prompts = [*short, tokens[:_LONG]]
+    short = [tokens[start : start + _SHORT] for start in range(0, _SCORED, _SHORT)]
+    prompts = [*short, tokens[_SCORED : _SCORED + length]]
     with tempfile.TemporaryDirectory() as folder:
         path = quantize(source, kind, Path(folder, "model.gguf"), pure=True)
         truth = logprobs(quantize(path, "ALL_F32", Path(folder, "f32.gguf")), prompts, ours=False)
@@ -82,10 +82,11 @@ def compare(name: str) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", help=f"some of: {', '.join(_FORMATS)}")
-    names = parser.parse_args().formats or _FORMATS
+    parser.add_argument("--long", type=int, default=1536, help="the tokens of the long prompt")
+    args = parser.parse_args()
     print_machine()
     headings = ("Format", "Model", "Short: ours / stock", "Ratio", "Long: ours / stock", "Ratio")
-    print_table(headings, map(compare, names))
+    print_table(headings, (compare(name, args.long) for name in args.formats or _FORMATS))
 
 
 if __name__ == "__main__":

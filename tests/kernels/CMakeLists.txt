@@ -7,6 +7,7 @@ add_subdirectory(../../service/shortlist/model/kernels/native native EXCLUDE_FRO
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 add_executable(check check.c attention.c product.c softmax.c)
 target_link_libraries(check kernels)
+add_dependencies(check shortlist_kernels) # So that all of the C is held to the warnings.
 
 option(EMULATE_AVX512 "Also check the AVX-512 layer, with SIMDe's intrinsics in place of the CPU's")
 if(EMULATE_AVX512)

@@ -39,8 +39,8 @@ static Case random_case(void) {
     bool is_long = c.tokens > 1000;
     a->kv_heads = is_long ? 1 : ONE_OF(1, 2, 3);
     a->heads = a->kv_heads * (is_long ? 2 : c.tokens < 20 ? ONE_OF(7, 16, 75) : ONE_OF(1, 2, 3, 4));
-    a->key_size = is_long ? 16 : ONE_OF(4, 20, 32, 64, 64, 80, 96, 100, 128, 256);
-    a->value_size = below(4) ? a->key_size : ONE_OF(1, 24, 64);
+    a->key_size = is_long ? 16 : ONE_OF(4, 20, 32, 64, 64, 80, 96, 100, 128, 256, 576);
+    a->value_size = below(4) ? a->key_size : ONE_OF(1, 24, 64, 512);
     a->scale = (float)(ONE_OF(0, 1, 1, 4, 40) / sqrt(a->key_size));
     a->softcap = (float)ONE_OF(0, 0, 2, 50);
     c.is_biased = !below(4);

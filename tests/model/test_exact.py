@@ -98,6 +98,7 @@ def test_it_holds_for_weights_that_are_left_to_llama_cpp(uncovered):
         ("gpt-oss", Shape(256, 16, 2, 64), "MXFP4_MOE"),
         ("gpt-oss", Shape(256, 16, 2, 64), "Q4_K_M"),
         ("phi3", Shape(192, 2, 2, 96), "Q8_0"),
+        ("deepseek2", Shape(256, 4, 1, 64), "Q4_K_M"),
         ("refact", Shape(256, 8, 1, 32), "Q5_K_M"),
         *(("llama", Shape(256, 2, 1, 128), kind) for kind in ("Q3_K_M", "IQ4_NL", "Q5_1", "BF16")),
     ],

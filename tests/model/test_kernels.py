@@ -67,6 +67,7 @@ def test_they_are_about_as_near_to_f32_as_the_stock_kernels(wide_model, tmp_path
         ("llama", Shape(64, 6, 2, 128)),
         ("gemma2", Shape(64, 4, 2, 256)),
         ("gpt-oss", Shape(64, 16, 2, 64)),
+        ("deepseek2", Shape(256, 4, 1, 64)),
         ("refact", Shape(96, 6, 1, 16)),
         ("phi3", Shape(160, 2, 2, 80)),
     ],

@@ -6,6 +6,7 @@ import gguf
 import numpy as np
 
 STATE, RANK, KERNEL, EXPERTS, WINDOW, SHORT_CONTEXT = 16, 4, 4, 4, 16, 512
+LATENT, ROTARY = 512, 64
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
 FIRST_BYTE = 3
 
@@ -64,7 +65,18 @@ def _layers(architecture, shape):
     }.items():
         gpt_oss[f"ffn_{part}_exps.weight"] = (EXPERTS, *size)
         gpt_oss[f"ffn_{part}_exps.bias"] = (EXPERTS, size[0])
+    latent = {  # Its values are a part of its keys, and its heads have matrices of their own.
+        "attn_q_a.weight": (LATENT, width),
+        "attn_q_a_norm.weight": (LATENT,),
+        "attn_q_b.weight": (shape.heads * (shape.head_size + ROTARY), LATENT),
+        "attn_kv_a_mqa.weight": (LATENT + ROTARY, width),
+        "attn_kv_a_norm.weight": (LATENT,),
+        "attn_k_b.weight": (shape.heads, LATENT, shape.head_size),
+        "attn_v_b.weight": (shape.heads, shape.head_size, LATENT),
+        "attn_output.weight": (width, queries),
+    }
     return {
+        "deepseek2": [latent | feed_forward] * 2,
         "llama": [attention | feed_forward] * 2,
         "refact": [attention | feed_forward] * 2,  # ALiBi.
         "phi3": [attention | ungated | {"ffn_up.weight": (2 * inner, width)}] * 2,
@@ -110,9 +122,19 @@ def _write_settings(writer, architecture, shape, layers):
     writer.add_block_count(len(layers))
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_head_count(0 if architecture == "mamba" else shape.heads)
-    writer.add_head_count_kv([shape.kv_heads * ("attn_q.weight" in layer) for layer in layers])
-    writer.add_key_length(shape.head_size)
-    writer.add_value_length(shape.head_size)
+    writer.add_head_count_kv([shape.kv_heads * ("ssm_a" not in layer) for layer in layers])
+    is_latent = architecture == "deepseek2"
+    writer.add_key_length(LATENT + ROTARY if is_latent else shape.head_size)
+    writer.add_value_length(LATENT if is_latent else shape.head_size)
+    if is_latent:
+        writer.add_key_length_mla(shape.head_size + ROTARY)
+        writer.add_value_length_mla(shape.head_size)
+        writer.add_q_lora_rank(LATENT)
+        writer.add_kv_lora_rank(LATENT)
+        writer.add_rope_dimension_count(ROTARY)
+        writer.add_leading_dense_block_count(len(layers))
+        writer.add_expert_feed_forward_length(shape.inner)
+        writer.add_expert_shared_count(0)
     if architecture in ("gemma2", "gpt-oss"):
         writer.add_sliding_window(WINDOW)
     if architecture == "gemma2":

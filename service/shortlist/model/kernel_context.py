@@ -1,7 +1,8 @@
 """A context on our own kernels, whose logits depend on a sequence's tokens and on nothing else.
 
-Products that we do not cover stay with llama.cpp. As `Weights(exact=True)` sets it up, it rounds
-alike for any number of rows but one. So a model that has such products never gets a lone row.
+Products that we do not cover stay with llama.cpp. As `Weights(exact=True)` sets it up, it mostly
+rounds alike for any number of rows but one, which the probe checks. So a model that has such
+products never gets a lone row.
 """
 
 from collections.abc import Sequence

@@ -8,6 +8,7 @@ from shortlist.model.protocol import Model, Span
 from shortlist.model.weights import Weights
 
 _PREFIX = 24
+_OUTPUTS = 5  # For each copy. On Arm, stock F16 products change kernel at 8 rows.
 _COPIES = (2, 3)  # Sequences that take the cache past 512 cells, where stock kernels change.
 
 
@@ -17,6 +18,8 @@ def replays_exactly(weights: Weights, threads: int) -> bool:
         # llama.cpp splits batches and picks kernels for these in ways that no short probe covers.
         return False
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
+        if "attention" in model.kernels.stock:
+            return False  # It depends on the order of the cells, though perhaps only when many.
         tokens = random.Random(0).choices(range(len(weights.vocabulary.pieces)), k=model.max_rows)
         return _alone(model, tokens) == _in_a_crowd(model, tokens)
 
@@ -37,5 +40,5 @@ def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
         model.restore(sequence, state, state.length)
     model.decode([Span(0, tokens[half:_PREFIX], 0)])
     model.free(1)
-    crowd = [*(Span(sequence, tokens[:2], 1) for sequence in _COPIES), Span(0, tokens[-4:], 4)]
+    crowd = [*(Span(sequence, tokens[:_OUTPUTS], _OUTPUTS) for sequence in _COPIES), Span(0, tokens[-4:], 4)]
     return [row.tobytes() for row in model.decode(crowd)[-4:]]

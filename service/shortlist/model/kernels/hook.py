@@ -5,9 +5,12 @@ from ctypes import POINTER, c_bool, c_int, c_uint64, c_void_p
 
 import llama_cpp as llama
 
+from shortlist.errors import ShortlistError
 from shortlist.model.kernels import ggml
 from shortlist.model.kernels.library import Variant, function
 from shortlist.types.response import Kernels
+
+_NO_MEMORY = "the kernels ran out of memory; with --replay fast, weights are paged from their file"
 
 
 class _Status(ctypes.Structure):
@@ -37,7 +40,7 @@ class PackedWeights:
     def __init__(self) -> None:
         self.pointer = _new_store(ctypes.cast(ggml.buffer_name, c_void_p))
         if not self.pointer:
-            raise MemoryError
+            raise ShortlistError(_NO_MEMORY)
 
     def close(self) -> None:
         _free_store(self.pointer)
@@ -50,7 +53,7 @@ class Hook:
         self._variant = variant
         self._pointer = _new_hook(variant, weights.pointer, threads)
         if not self._pointer:
-            raise MemoryError
+            raise ShortlistError(_NO_MEMORY)
         self._status = self._pointer.contents
 
     def close(self) -> None:
@@ -64,7 +67,7 @@ class Hook:
     def after_decode(self) -> None:
         self._status.cache_is_empty = False
         if self._status.out_of_memory:
-            raise MemoryError("there is no memory for the kernels' weights or scratch")
+            raise ShortlistError(_NO_MEMORY)
 
     @property
     def leaves_products(self) -> bool:

@@ -4,9 +4,6 @@ project(shortlist_kernels LANGUAGES C)
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-if(DEFINED ENV{CI})
-  set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
-endif()
 # Exactness needs every rounding to be the one that the source spells out.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-fast-math)
 

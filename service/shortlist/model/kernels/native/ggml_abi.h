@@ -14,6 +14,7 @@ enum {
     OP_MUL_MAT = 29,
     OP_MUL_MAT_ID = 30,
     OP_GET_ROWS = 40,
+    OP_TOP_K = 70,
     OP_FLASH_ATTN_EXT = 74,
     OP_CUSTOM = 95,
 };

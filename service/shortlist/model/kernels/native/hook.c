@@ -196,6 +196,7 @@ EXPORT bool shortlist_hook_visit(Tensor *node, bool is_asking, void *argument) {
     case OP_MUL_MAT: visit_product(hook, node); break;
     case OP_MUL_MAT_ID: hook->status.experts = true; break;
     case OP_GET_ROWS: visit_lookup(hook, node); break;
+    case OP_TOP_K: hook->status.stock_attention = true; break; // Sparse attention chooses cells.
     case OP_FLASH_ATTN_EXT: visit_attention(hook, node); break;
     }
     return false;

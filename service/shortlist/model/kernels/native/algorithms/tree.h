@@ -7,7 +7,7 @@
 #include "../simd/simd.h"
 
 enum {
-    MOST_QUERIES = 72, // Of one KV head, that go through a cell together.
+    MOST_QUERIES = 72, // That go through the cells together.
     CELL_COST = 4,     // Fetching a cell costs about as much as using it for this many queries.
 };
 
