@@ -27,9 +27,8 @@ FOR_ARM = (
     "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc",
 )
 QEMU = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
-NO_LEAK_CHECK = {
-    "ASAN_OPTIONS": "detect_leaks=0"
-}  # It needs ptrace, which qemu and containers lack.
+# It needs ptrace, which qemu and containers lack.
+NO_LEAK_CHECK = {"ASAN_OPTIONS": "detect_leaks=0"}
 
 
 def build(folder, *options):
