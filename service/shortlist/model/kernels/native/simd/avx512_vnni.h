@@ -7,7 +7,7 @@
 #define TILE_QUERIES 12
 #define FUSED true
 #define STRIP 2
-#define STRIP_ROWS 8
+#define STRIP_ROWS 4 // An unpacked block stays in 20 registers beside them.
 #define SIGNED_WEIGHTS false
 #define PAIRS_SATURATE false
 
