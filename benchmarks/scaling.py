@@ -21,7 +21,7 @@ from benchmarks.speed import (
 )
 
 _SIZES = (1, 2, 4, 8, 20)
-_REPEATS = 3
+_REPEATS = 5
 _OURS, _PEER = "Shortlist", "llama-server"
 
 

@@ -207,7 +207,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(work)}")
     parser.add_argument("--threads", type=int, default=psutil.cpu_count())
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer", help="its options, to skip the search for the fastest")
     args = parser.parse_args()
     print_machine()

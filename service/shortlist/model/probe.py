@@ -40,5 +40,5 @@ def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
         model.restore(sequence, state, state.length)
     model.decode([Span(0, tokens[half:_PREFIX], 0)])
     model.free(1)
-    crowd = [*(Span(sequence, tokens[:_OUTPUTS], _OUTPUTS) for sequence in _COPIES), Span(0, tokens[-4:], 4)]
-    return [row.tobytes() for row in model.decode(crowd)[-4:]]
+    crowd = [Span(sequence, tokens[:_OUTPUTS], _OUTPUTS) for sequence in _COPIES]
+    return [row.tobytes() for row in model.decode([*crowd, Span(0, tokens[-4:], 4)])[-4:]]
