@@ -33,7 +33,7 @@ def main() -> None:
         def idle_share(name: str) -> str:
             """With the prompt cached, so that all but one step is decoding."""
             each, idle, total = all_work()[name], 0.0, 0.0
-            for number in _ITEMS[:4]:
+            for number in _ITEMS:
                 call_ours(client, replace(each, n=1), number)
                 before = server.metric("model_seconds_total")
                 timing = call_ours(client, each, number).timing

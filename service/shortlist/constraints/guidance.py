@@ -1,6 +1,7 @@
 """The adapter for llguidance, which serves JSON Schema, regex, choices, Lark and GBNF."""
 
 import json
+from functools import lru_cache
 from typing import Self
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -102,7 +103,7 @@ class _Tokenizer:
     bos_token_id = None
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._spell = vocabulary.spell
+        self._spell = lru_cache(maxsize=32)(vocabulary.spell)  # Candidates force the same texts.
         self.eos_token_id = vocabulary.end_tokens[0]
         # llguidance keeps a token out of all text if it starts with 0xFF.
         self.tokens = [piece or b"\xff<[%d]>" % t for t, piece in enumerate(vocabulary.pieces)]

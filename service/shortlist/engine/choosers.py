@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 from typing import Protocol
 
@@ -89,11 +90,15 @@ class Draws:
     def _allowed(self, vocabulary_size: int) -> TokenIds | None:
         if self._matcher is None or not self._answering:
             return None
-        bits = np.frombuffer(self._matcher.allowed(), np.uint8)
-        mask = np.unpackbits(bits, count=vocabulary_size, bitorder="little").view(np.bool_)
-        if not len(allowed := np.flatnonzero(mask)):
+        if not len(allowed := _tokens_in(self._matcher.allowed(), vocabulary_size)):
             raise MaskError("no token can continue this text")
         return allowed
+
+
+@lru_cache(maxsize=16)  # The largest masks, such as that inside a string, come again and again.
+def _tokens_in(bits: bytes, vocabulary_size: int) -> TokenIds:
+    mask = np.unpackbits(np.frombuffer(bits, np.uint8), count=vocabulary_size, bitorder="little")
+    return np.flatnonzero(mask.view(np.bool_))
 
 
 class Options:

@@ -33,4 +33,4 @@ class Prediction:
         return sorted(tokens, key=lambda token: (-self.logits[token], token))
 
     def log_mass(self, tokens: TokenIds) -> float:
-        return min(0.0, summarise(self.logits[tokens]).log_sum_exp - self._log_total)
+        return min(0.0, summarise(self.logits.take(tokens)).log_sum_exp - self._log_total)

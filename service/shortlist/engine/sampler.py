@@ -27,20 +27,23 @@ class Distribution:
         """With no `tokens`, the weights cover the whole vocabulary."""
         self._tokens = tokens
         self._weights = weights
-        self._blocks = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))
+        self._blocks = _ends(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
 
     def draw(self, uniform: float) -> tuple[int, float]:
         """The token at `uniform` in [0, 1), and its probability."""
         block, rest, total = _locate(self._blocks, uniform)
         start = block * _BLOCK
-        place = start + _locate(self._weights[start : start + _BLOCK], rest)[0]
+        place = start + _locate(_ends(self._weights[start : start + _BLOCK]), rest)[0]
         token = place if self._tokens is None else int(self._tokens[place])
         return token, float(self._weights[place]) / total
 
 
-def _locate(weights: Weights, uniform: float) -> tuple[int, float, float]:
+def _ends(weights: Weights) -> NDArray[np.float64]:
+    return np.add.accumulate(weights, dtype=np.float64)
+
+
+def _locate(ends: NDArray[np.float64], uniform: float) -> tuple[int, float, float]:
     """The weight at `uniform`, how far into it that lies, and the total. Never a weight of 0."""
-    ends = np.cumsum(weights, dtype=np.float64)
     total = float(ends[-1])
     point = min(uniform * total, math.nextafter(total, 0))
     place = int(ends.searchsorted(point, side="right"))
@@ -73,7 +76,7 @@ class Sampler:
     def distribution(self, logits: Logits, allowed: TokenIds | None) -> Distribution:
         scores = self._penalise(logits)
         if allowed is not None:
-            scores = scores[allowed]
+            scores = scores.take(allowed)
         if self.settings.temperature == 0:
             best = np.argmax(scores, keepdims=True)
             return Distribution(best if allowed is None else allowed[best], np.ones(1, np.float32))

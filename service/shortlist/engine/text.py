@@ -23,7 +23,7 @@ class TextStream:
             self.text += pending[: min(hits)]
             self.stopped, self._held, self._undecoded = True, "", b""
             return
-        safe = len(pending) if last else self._start_of_possible_stop(pending)
+        safe = len(pending) if last or not self._stops else self._start_of_possible_stop(pending)
         self.text += pending[:safe]
         self._held = pending[safe:]
 
