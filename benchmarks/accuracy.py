@@ -2,22 +2,15 @@
 
 import argparse
 import tempfile
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-import psutil
-from numpy.typing import NDArray
-
 from benchmarks.datasets import word_problems
-from benchmarks.quantized import quantize
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import LARGE_MODEL, MODEL
-from shortlist.model.context import Context
-from shortlist.model.kernel_context import KernelContext
-from shortlist.model.locate import locate
-from shortlist.model.protocol import Span
+from harness.divergence import SCORED, logprobs, mean_kl
+from harness.quantized import quantize
+from harness.servers import LARGE_MODEL, MODEL
+from shortlist.model.files.locate import locate
 from shortlist.model.weights import Weights
 
 # The K formats need rows that are a multiple of 256, which the smaller model's are not.
@@ -29,45 +22,15 @@ _FORMATS = {
     "Q5_K": (LARGE_MODEL, "Q5_K_S"),
     "Q6_K": (LARGE_MODEL, "Q6_K"),
 }
-_SHORT, _SCORED = 128, 512
-_ROWS = 128
-
-Logprobs = NDArray[np.float32]
-
-
-def logprobs(path: Path, prompts: Sequence[Sequence[int]], *, ours: bool) -> list[Logprobs]:
-    """For each prompt, the distributions after its last few hundred tokens."""
-    threads, cells = psutil.cpu_count() or 1, max(map(len, prompts))
-    kind = KernelContext if ours else Context
-    with (
-        closing(Weights(path, exact=ours)) as weights,
-        closing(kind(weights, cells=cells, sequences=1, threads=threads)) as model,
-    ):
-        return [_read(model, prompt) for prompt in prompts]
-
-
-def _read(model: Context, prompt: Sequence[int]) -> Logprobs:
-    logits: list[Logprobs] = []
-    for start in range(0, len(prompt), _ROWS):
-        rows = prompt[start : start + _ROWS]
-        outputs = len(rows) if start >= len(prompt) - _SCORED else 0
-        logits += map(np.copy, model.decode([Span(0, rows, outputs)]))
-    model.free(0)
-    shifted = np.array(logits) - np.max(logits, axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
-
-
-def mean_kl(truth: Sequence[Logprobs], other: Sequence[Logprobs]) -> float:
-    p, q = np.concatenate(truth), np.concatenate(other)
-    return float((np.exp(p) * (p - q)).sum(axis=1, dtype=np.float64).mean())
+_SHORT = 128
 
 
 def compare(name: str, length: int) -> list[object]:
     reference, kind = _FORMATS[name]
     with closing(Weights(source := locate(reference), vocab_only=True)) as vocabulary:
         tokens = vocabulary.vocabulary.tokenize("\n".join(text for text, _ in word_problems()))
-    short = [tokens[start : start + _SHORT] for start in range(0, _SCORED, _SHORT)]
-    prompts = [*short, tokens[_SCORED : _SCORED + length]]
+    short = [tokens[start : start + _SHORT] for start in range(0, SCORED, _SHORT)]
+    prompts = [*short, tokens[SCORED : SCORED + length]]
     with tempfile.TemporaryDirectory() as folder:
         path = quantize(source, kind, Path(folder, "model.gguf"), pure=True)
         truth = logprobs(quantize(path, "ALL_F32", Path(folder, "f32.gguf")), prompts, ours=False)

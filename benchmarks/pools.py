@@ -18,7 +18,7 @@ from benchmarks.datasets import (
     word_problem_messages,
     word_problems,
 )
-from benchmarks.servers import ROOT
+from harness.servers import ROOT
 from shortlist_client import Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 

@@ -1,28 +1,14 @@
 """The prefix cache behind deploy/haproxy.cfg: hashing on the prefix, against round robin."""
 
-import os
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
-from benchmarks.datasets import filler
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import ROOT, SMALL_MODEL, Process, Shortlist, eventually, free_port
+from harness.prompts import filler
+from harness.servers import SMALL_MODEL, Shortlist, haproxy
 from shortlist_client import Client
 
 _PROMPTS = 8
 _REQUESTS = 80
-
-
-@contextmanager
-def haproxy(replicas: Sequence[Shortlist]) -> Iterator[str]:
-    """Gives its address, once each replica has passed a health check."""
-    addresses = {f"REPLICA_{n}": replica.address() for n, replica in enumerate(replicas, 1)}
-    addresses["LISTEN"] = f"127.0.0.1:{free_port()}"
-    command = ["haproxy", "-db", "-f", ROOT / "deploy/haproxy.cfg"]
-    with Process(command, os.environ | addresses) as proxy:
-        eventually(lambda: proxy.log.count("succeeded") >= len(replicas))
-        yield addresses["LISTEN"]
 
 
 def cached_share(*, hashed: bool) -> str:

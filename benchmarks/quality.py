@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
-from benchmarks.servers import MODEL, Shortlist
+from harness.servers import MODEL, Shortlist
 from shortlist.constraints.expressions import Expression
 from shortlist.constraints.json_text import leaves_of
 from shortlist.limits import DEFAULT_TEMPERATURE
-from shortlist.selection.methods import DEFAULT_METHODS, SCORERS
-from shortlist.selection.pool import Entry, confidence, with_confidence
+from shortlist.pipeline.validate import DEFAULT_METHODS
+from shortlist.selection.methods import METHODS
+from shortlist.selection.pool import ValidCandidate, confidence, with_confidence
 from shortlist.selection.ranking import rank
 from shortlist.types.answer import Answer
 from shortlist.types.request import Method, Selection
@@ -46,22 +47,22 @@ def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) ->
     """What the service would have returned: the first n of a pool are the pool of that n."""
     pool = [_entry(c, "schema" in item.options) for c in response.candidates[:n] if c.valid]
     selection = Selection(method, target_surprise=0.25)
-    if method is Method.EXPRESSION:
+    if scorer := METHODS[method].scorer:
+        scores = scorer(pool, selection)
+    else:
         candidates = (entry.candidate for entry in with_confidence(pool, agreement=True))
         scores = [float(_EXPRESSION.evaluate(c.text, "", "", c.scores)) for c in candidates]
-    else:
-        scores = SCORERS[method](pool, selection)
     ranking = rank(pool, scores, selection)
     return response.candidates[ranking[0]].text if ranking else None
 
 
-def _entry(message: pb.Candidate, is_json: bool) -> Entry:
+def _entry(message: pb.Candidate, is_json: bool) -> ValidCandidate:
     own, text = message.scores, message.text
     scores = Scores(own.logprob, own.perplexity, own.self_certainty, own.constraint_logprob)
     candidate = Candidate(message.index, text, "", None, Finish.STOP, "", 0, scores, ())
     if not is_json:
-        return Entry(candidate, Answer.of_text(text))
-    return Entry(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
+        return ValidCandidate(candidate, Answer.of_text(text))
+    return ValidCandidate(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
 
 
 def replayed(items: Sequence[Item], responses: Responses, method: Method, n: int = N) -> Tallies:

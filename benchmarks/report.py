@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.servers import ROOT
+from harness.servers import ROOT
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

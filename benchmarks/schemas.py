@@ -10,15 +10,15 @@ import numpy as np
 
 from benchmarks.datasets import data_path
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import MODEL, Shortlist
-from shortlist.constraints.masks import Masks
-from shortlist.constraints.verdict import judge_for
-from shortlist.errors import InvalidRequest, MaskError
-from shortlist.model.locate import locate
+from harness.masks import can_write
+from harness.servers import MODEL, Shortlist
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.errors import InvalidRequest
+from shortlist.model.files.locate import locate
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
 from shortlist.types.answer import Answer
-from shortlist.types.constraint import JsonSchema, Matcher
 from shortlist_client import CallError
 
 
@@ -28,34 +28,23 @@ class Outcome:
     is_called_valid: bool
 
 
-def can_write(start: Matcher, vocabulary: Vocabulary, text: str) -> bool:
-    matcher = start.copy()
-    try:
-        for token in vocabulary.spell(text):
-            matcher.advance(token)
-        end = vocabulary.end_tokens[0]
-        return bool(matcher.allowed()[end // 8] >> end % 8 & 1)
-    except MaskError:
-        return False
-
-
 class Subject:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._masks = Masks(vocabulary)
+        self._libraries = Libraries(vocabulary)
         self.seconds: list[float] = []
 
     def compile(self, schema: object) -> Callable[[object], Outcome]:
         """Raises InvalidRequest."""
         constraint = JsonSchema(json.dumps(schema))
         started = time.perf_counter()
-        mask = self._masks.compile(constraint, "")  # It computes the first mask too.
+        mask = constraint.compile(self._libraries, "")  # It computes the first mask too.
         self.seconds.append(time.perf_counter() - started)
-        judge = judge_for(constraint, "")
+        verify = constraint.verifier("")
 
         def outcome(instance: object) -> Outcome:
             text = json.dumps(instance, ensure_ascii=False)
-            is_valid = isinstance(judge(text), Answer)
+            is_valid = isinstance(verify(text), Answer)
             return Outcome(can_write(mask.start, self._vocabulary, text), is_valid)
 
         return outcome

@@ -7,11 +7,16 @@ from statistics import median
 
 from benchmarks.datasets import INTENTS, SlotFilling, utterances
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import ROOT
-from shortlist.constraints.kbnf import KbnfVocabulary
-from shortlist.constraints.masks import Masks
+from harness.servers import ROOT
+from shortlist.constraints.backends.kbnf import KbnfVocabulary
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.kinds import JsonSchema, Template
+from shortlist.constraints.template.slots import (
+    ChoicesSlot,
+    NumberSlot,
+    VerbatimSlot,
+)
 from shortlist.model.weights import Weights
-from shortlist.types.constraint import Choices, JsonSchema, NumberSlot, Template, VerbatimSlot
 
 
 def milliseconds(work: Callable[[], object]) -> str:
@@ -27,21 +32,21 @@ def main() -> None:
     print_machine()
     path = next(ROOT.glob("build/peer/*/vendor/llama.cpp/models/ggml-vocab-llama-bpe.gguf"))
     vocabulary = Weights(path, vocab_only=True).vocabulary
-    masks = Masks(vocabulary)
+    libraries = Libraries(vocabulary)
     words = " ".join(u.text for intent in INTENTS for u in utterances(intent)[:40]).split()
     source = " ".join(words[:2000])
     schema = JsonSchema(json.dumps(SlotFilling("AddToPlaylist").schema(verbatim=True)))
     plain = Template(
-        "{mood}: {stars}", (("mood", Choices(("a", "b"))), ("stars", NumberSlot(True)))
+        "{mood}: {stars}", (("mood", ChoicesSlot(("a", "b"))), ("stars", NumberSlot(True)))
     )
     quoting = Template("Quote: {quote}", (("quote", VerbatimSlot()),))
-    masks.prepare_for(plain)
+    plain.warm_up(libraries)
     work: dict[str, Callable[[], object]] = {
-        "llguidance's vocabulary, once": lambda: Masks(vocabulary),
+        "llguidance's vocabulary, once": lambda: Libraries(vocabulary),
         "Formatron's vocabulary, once": lambda: KbnfVocabulary(vocabulary, list),
-        "A new template after that": lambda: masks.compile(plain, ""),
-        "A schema with verbatim values, 2,000 words": lambda: masks.compile(schema, source),
-        "A template with a verbatim slot, 2,000 words": lambda: masks.compile(quoting, source),
+        "A new template after that": lambda: plain.compile(libraries, ""),
+        "A schema with verbatim values, 2,000 words": lambda: schema.compile(libraries, source),
+        "A template with a verbatim slot, 2,000 words": lambda: quoting.compile(libraries, source),
     }
     print_table(("Set-up", "ms"), ((name, milliseconds(each)) for name, each in work.items()))
 

@@ -4,8 +4,8 @@ import time
 from dataclasses import replace
 
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import MODEL, Shortlist
 from benchmarks.speed import all_work, call_ours
+from harness.servers import MODEL, Shortlist
 
 _ITEMS = range(10, 22)
 

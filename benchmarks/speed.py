@@ -13,10 +13,12 @@ from typing import Any
 
 import psutil
 
-from benchmarks.datasets import Messages, SlotFilling, chat, filler
-from benchmarks.quantized import model_file
+from benchmarks.datasets import Messages, SlotFilling, chat
+from benchmarks.peer import Peer
 from benchmarks.report import print_machine, print_table
-from benchmarks.servers import LARGE_MODEL, MODEL, Peer, Shortlist
+from harness.prompts import filler
+from harness.quantized import model_file
+from harness.servers import LARGE_MODEL, MODEL, Shortlist
 from shortlist_client import Client
 
 _CONTEXT = 8192

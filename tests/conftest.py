@@ -4,8 +4,8 @@ import pytest
 import trustme
 from hypothesis import settings
 
-from benchmarks.servers import SMALL_MODEL, Shortlist
-from shortlist.model.locate import locate
+from harness.servers import SMALL_MODEL, Shortlist
+from shortlist.model.files.locate import locate
 from tests.support.scripted import endless, scripted_server
 from tests.support.tiny_models import write_tiny_model
 from tests.support.tools import ENVIRONMENT

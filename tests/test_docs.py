@@ -7,9 +7,9 @@ import sys
 import pytest
 import typer
 
-from benchmarks.servers import ROOT, Process, free_port
+from harness.servers import ROOT, Process, free_port
 from shortlist.cli.app import app
-from shortlist.pipeline.monitor import Monitor
+from shortlist.pipeline.metrics import Metrics
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.tools import ENVIRONMENT, require, run
 
@@ -72,7 +72,7 @@ def test_every_link_leads_somewhere(page):
 def test_the_operations_page_has_every_option_limit_and_metric(scripted):
     page, info = (ROOT / "docs/operations.md").read_text(), scripted.client.server_info()
     options = [p.opts[0] for p in typer.main.get_command(app).commands["serve"].params]
-    metrics = [m.name for m in Monitor().registry.collect() if m.name.startswith("shortlist")]
+    metrics = [m.name for m in Metrics().registry.collect() if m.name.startswith("shortlist")]
     assert [name for name in [*options, *metrics] if f"`{name}" not in page] == []
     for field in pb.Limits.DESCRIPTOR.fields:
         if field.name not in ("context_tokens", "max_running", "max_queued"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.servers import ROOT
+from harness.servers import ROOT
 from tests.support.tools import require, run, skip_outside_ci
 
 

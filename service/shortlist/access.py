@@ -1,12 +1,14 @@
 """Who may call: bearer tokens, and the files for TLS."""
 
 import hashlib
+import os
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from shortlist.errors import SetupError, Unauthenticated
+from shortlist.text_files import read_lines
 
 
 class Tokens:
@@ -29,6 +31,21 @@ class Tokens:
         if (tenant := self._tenants.get(_digest(token.strip()))) is None:
             raise Unauthenticated("the bearer token is not one that this server knows")
         return tenant
+
+
+def read_tokens(file: Path | None) -> Tokens:
+    """A source that is named but empty is an error, since the server would be open to all."""
+    tokens = []
+    if file and not (tokens := [line for line in read_lines(file) if not line.startswith("#")]):
+        raise SetupError(f"{file} holds no tokens")
+    if (listed := os.environ.get("SHORTLIST_TOKENS")) is not None:
+        if not (more := listed.replace(",", " ").split()):
+            raise SetupError("SHORTLIST_TOKENS is set, but holds no tokens")
+        tokens += more
+    for place, token in enumerate(tokens, 1):
+        if not (token.isascii() and token.isprintable()) or " " in token:
+            raise SetupError(f"token {place} must be printable ASCII with no spaces")
+    return Tokens(tokens)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class MaskError(ShortlistError):
     """A constraint cannot say which tokens come next. It ends one branch of one request."""
 
 
-def whereabouts(error: BaseException) -> str:
+def safe_traceback(error: BaseException) -> str:
     """A traceback that is safe to log: it leaves out the message, which may quote a caller."""
     notes = getattr(error, "__notes__", [])
     return "".join([*traceback.format_tb(error.__traceback__), f"{type(error).__name__}\n", *notes])
@@ -64,8 +64,3 @@ def whereabouts(error: BaseException) -> str:
 
 def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
-
-
-def require_at_most(field: str, value: int, limit: int, unit: str) -> None:
-    if value > limit:
-        raise InvalidRequest(field, f"has {value} {unit}; the limit is {limit}")

@@ -11,14 +11,12 @@ from typing import Any
 from pydantic import TypeAdapter
 from ray import serve
 
-from shortlist.cli.doors import DoorOptions, read_tokens
-from shortlist.cli.serve import log_as_json
-from shortlist.cli.wiring import CapacityOptions, ModelOptions, build_pipeline
 from shortlist.errors import SetupError
-from shortlist.pipeline.gate import Gate
-from shortlist.pipeline.monitor import Monitor
 from shortlist.rpc.ray_proxy import add_to_proxy
 from shortlist.rpc.servicer import Context, Servicer
+from shortlist.server.logs import log_as_json
+from shortlist.server.parts import build_admission
+from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 __all__ = ["add_to_proxy", "app"]
@@ -27,11 +25,11 @@ __all__ = ["add_to_proxy", "app"]
 def app(args: Mapping[str, Any]) -> Any:
     """`args`: `replicas`, and the model, capacity and token file options of `shortlist serve`."""
     rest = {name.replace("-", "_"): value for name, value in args.items()}
-    model, capacity = _take(ModelOptions, rest), _take(CapacityOptions, rest)
+    model, capacity = _take(ModelSettings, rest), _take(CapacitySettings, rest)
     replicas, token_file = int(rest.pop("replicas", 1)), rest.pop("token_file", None)
     if rest:
         raise SetupError(f"unknown arguments: {', '.join(rest)}")
-    # Ray would queue without bound. With room to spare here, our own gate refuses instead.
+    # Ray would queue without bound. With room to spare here, our own limit refuses instead.
     room = 4 * (capacity.max_running + capacity.max_queued) + 16
     model = replace(model, threads=model.threads or 1)
     deployment = serve.deployment(
@@ -39,7 +37,7 @@ def app(args: Mapping[str, Any]) -> Any:
         name="Shortlist",
         num_replicas=replicas,
         max_ongoing_requests=room,
-        graceful_shutdown_timeout_s=DoorOptions.grace,
+        graceful_shutdown_timeout_s=NetworkSettings.grace,
         ray_actor_options={"num_cpus": model.threads},
     )
     return deployment.bind(model, capacity, Path(token_file) if token_file else None)
@@ -47,13 +45,12 @@ def app(args: Mapping[str, Any]) -> Any:
 
 class _Replica(Servicer):
     async def __init__(  # type: ignore[misc]  # Ray awaits it, on the loop that takes the calls.
-        self, model: ModelOptions, capacity: CapacityOptions, token_file: Path | None
+        self, model: ModelSettings, capacity: CapacitySettings, token_file: Path | None
     ) -> None:
         log_as_json()
         self._died = threading.Event()
-        gate = Gate(read_tokens(token_file), Monitor())
-        gate.open(await asyncio.to_thread(build_pipeline, model, capacity, self._died.set))
-        super().__init__(gate)
+        settings = model, capacity, token_file
+        super().__init__(await asyncio.to_thread(build_admission, *settings, self._died.set))
 
     async def StreamGenerate(
         self, request: pb.GenerateRequest, grpc_context: Context

@@ -5,9 +5,9 @@ import tracemalloc
 
 import pytest
 
-from benchmarks.servers import eventually
-from shortlist.cli import batch as command
-from shortlist.cli.batch_input import Input
+from harness.servers import eventually
+from shortlist.batch.read import Input
+from shortlist.batch.run import in_order
 from tests.support.scripted import endless, scripted_server
 from tests.support.tools import ENVIRONMENT, shortlist
 
@@ -133,7 +133,7 @@ def test_reading_and_ordering_100_000_lines_takes_constant_memory(tmp_path):
     def peak(count):
         (file := tmp_path / "in.jsonl").write_text(numbered(count))
         tracemalloc.start()
-        ordered = command._in_order(lambda item: item.options, Input(file).items(), 4)
+        ordered = in_order(lambda item: item.options, Input(file).items(), 4)
         assert sum(item.id == outcome["seed"] for item, outcome in ordered) == count
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()

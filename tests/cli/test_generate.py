@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from shortlist.cli.files import read_lines, read_text, read_trimmed
 from shortlist.errors import SetupError
+from shortlist.text_files import read_lines, read_text, read_trimmed
 from tests.support.scripted import saying
 from tests.support.tools import ENVIRONMENT, shortlist
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from benchmarks.servers import ROOT, eventually, free_port
+from harness.servers import ROOT, eventually, free_port
 from shortlist_client import CallError, Client, Delta, NoValidCandidate, Tls, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import scripted_server
@@ -105,12 +105,12 @@ def test_each_retries_until_a_server_with_mutual_tls_and_a_token_is_up(drive, ce
     identity = {"ca": ca, "cert": certificates / "client.pem", "key": certificates / "client.key"}
     cases = [case("stream", regex="up"), case(regex="up")]
     plan = {"address": f"localhost:{port}", "retries": 30, "cases": cases, **identity}
-    doors = {"tls_cert": certificates / "server.pem", "tls_key": certificates / "server.key"}
+    network = {"tls_cert": certificates / "server.pem", "tls_key": certificates / "server.key"}
     with ThreadPoolExecutor(1) as pool:
         early = pool.submit(drive, plan | {"token": "secret"})
         with pytest.raises(TimeoutError):
             early.result(1.5)
-        doors |= {"listen": f"127.0.0.1:{port}", "tls_client_ca": ca}
-        with scripted_server(tokens=["secret"], doors=doors):
+        network |= {"listen": f"127.0.0.1:{port}", "tls_client_ca": ca}
+        with scripted_server(tokens=["secret"], network=network):
             assert [essence(outcome).best.text for outcome in early.result()] == ["up", "up"]
             assert drive(plan | {"token": "wrong"})[0]["code"] == "UNAUTHENTICATED"

@@ -5,7 +5,7 @@ import grpc
 import pytest
 from pydantic import BaseModel
 
-from benchmarks.servers import eventually, free_port
+from harness.servers import eventually, free_port
 from shortlist_client import AsyncClient, CallError, Client, Delta, NoValidCandidate
 from tests.support.scripted import endless, saying
 

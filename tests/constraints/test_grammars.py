@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shortlist.constraints.gbnf import gbnf_to_lark
-from shortlist.constraints.guidance import compiles, lark_grammar
+from shortlist.constraints.backends.gbnf_to_lark import gbnf_to_lark
+from shortlist.constraints.backends.guidance import compiles, lark_grammar
+from shortlist.constraints.kinds import Choices, Gbnf, Kbnf, Lark, Regex
 from shortlist.errors import InvalidRequest
 from shortlist.model.weights import Weights
-from shortlist.types.constraint import Choices, Gbnf, Kbnf, Lark, Regex
 from tests.support.matching import Compiled
 from tests.support.tiny_models import FIRST_BYTE
 

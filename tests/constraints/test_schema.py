@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
+from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import InvalidRequest
-from shortlist.types.constraint import JsonSchema
 from tests.support.matching import Compiled, dumps
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
@@ -144,7 +144,7 @@ def test_json_that_parsers_disagree_on_is_invalid(text):
 
 def test_leaves_are_found_where_they_are_spelled():
     text = '{"a/b": [1, {"c": "x\\"]"}], "d": {}, "": null}'
-    leaves = Compiled({}).judge(text).leaves
+    leaves = Compiled({}).verify(text).leaves
     assert {leaf.path: text[leaf.start : leaf.end] for leaf in leaves} == {
         "/a~1b/0": "1",
         "/a~1b/1/c": '"x\\"]"',

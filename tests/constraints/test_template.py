@@ -5,11 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shortlist.constraints.kinds import Template
 from shortlist.constraints.notation import full_matcher
 from shortlist.constraints.template.avoiding import pattern_avoiding
 from shortlist.constraints.template.layout import Layout
+from shortlist.constraints.template.slots import (
+    ChoicesSlot,
+    NumberSlot,
+    RegexSlot,
+    TextSlot,
+    VerbatimSlot,
+)
 from shortlist.errors import InvalidRequest
-from shortlist.types.constraint import Choices, NumberSlot, Regex, Template, TextSlot, VerbatimSlot
 from tests.support.matching import Compiled
 from tests.support.scripted import babbling
 
@@ -21,10 +28,14 @@ def template(format, **slots):
 @pytest.mark.parametrize(
     ("constraint", "text", "captures"),
     [
-        (template("{a}", a=Choices(("no", "none"))), "none", {"a": "none"}),
-        (template("{a}ne", a=Choices(("none", "no"))), "none", {"a": "no"}),
+        (template("{a}", a=ChoicesSlot(("no", "none"))), "none", {"a": "none"}),
+        (template("{a}ne", a=ChoicesSlot(("none", "no"))), "none", {"a": "no"}),
         (template("{a} two", a=VerbatimSlot()), "one two", {"a": "one"}),
-        (template("{a}{b}", a=Regex(r"\d+"), b=Regex("[0-9]x")), "123x", {"a": "12", "b": "3x"}),
+        (
+            template("{a}{b}", a=RegexSlot(r"\d+"), b=RegexSlot("[0-9]x")),
+            "123x",
+            {"a": "12", "b": "3x"},
+        ),
         (template("{a}, {b}", a=TextSlot(), b=TextSlot()), "x, y, z", {"a": "x", "b": "y, z"}),
         (template("{{${a}}} \\n'\"é", a=NumberSlot(False)), "{$-1.5e3} \\n'\"é", {"a": "-1.5e3"}),
         (template("[{a}]", a=TextSlot(("]",))), "[]", {"a": ""}),
@@ -33,7 +44,7 @@ def template(format, **slots):
 )
 def test_captures_divide_the_text_exactly(constraint, text, captures):
     compiled = Compiled(constraint, "one two three")
-    assert compiled.accepts(text) and compiled.judge(text).captures == captures
+    assert compiled.accepts(text) and compiled.verify(text).captures == captures
 
 
 @pytest.mark.parametrize(
@@ -41,9 +52,9 @@ def test_captures_divide_the_text_exactly(constraint, text, captures):
     [
         (NumberSlot(True), "1.5"),
         (NumberSlot(False), "01"),
-        (Regex(r"\d"), "٣"),
+        (RegexSlot(r"\d"), "٣"),
         (TextSlot(("END",)), "an ENDing"),
-        (Choices(("a", "b")), "ab"),
+        (ChoicesSlot(("a", "b")), "ab"),
     ],
 )
 def test_a_slot_refuses_what_it_cannot_hold(slot, text):
@@ -58,7 +69,7 @@ def test_the_avoiding_pattern_matches_just_the_texts_without_a_stop(stops, text)
 @given(st.text("{}ab $\\", max_size=10))
 def test_any_format_is_read_as_python_reads_it_or_refused(format):
     with suppress(InvalidRequest):
-        layout = Layout.of(template(format, a=TextSlot()))
+        layout = Layout.of(format, {"a": TextSlot()})
         assert "X".join(layout.literals) == format.format(a="X")
 
 
@@ -68,7 +79,7 @@ def test_any_format_is_read_as_python_reads_it_or_refused(format):
 )
 def test_a_bad_format_is_refused(format, cause):
     with pytest.raises(InvalidRequest, match=cause):
-        Layout.of(template(format, a=TextSlot()))
+        Layout.of(format, {"a": TextSlot()})
 
 
 def test_captures_put_into_the_format_give_each_candidates_text(scripted):
@@ -95,4 +106,4 @@ def test_a_templates_literals_are_forced(scripted):
 
 @pytest.mark.parametrize("digits", ["1e999", "1" * 5000], ids=["infinite", "endless"])
 def test_a_number_that_cannot_be_read_is_invalid(digits):
-    assert "cannot be read" in Compiled(template("{a}", a=NumberSlot(False))).judge(digits)
+    assert "cannot be read" in Compiled(template("{a}", a=NumberSlot(False))).verify(digits)

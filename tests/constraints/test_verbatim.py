@@ -2,9 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shortlist.constraints.kinds import Template
 from shortlist.constraints.source import Source
+from shortlist.constraints.template.slots import (
+    VerbatimSlot,
+)
 from shortlist.errors import InvalidRequest
-from shortlist.types.constraint import Template, VerbatimSlot
 from tests.support.matching import Compiled, dumps
 
 SOURCE = 'Add "Blue Train" to\nAnn\'s list \\ 東京都に行く, 3.5 stars'
@@ -84,7 +87,7 @@ def test_it_is_masked_at_any_depth(schema, wrap):
 def test_anywhere_else_the_verdict_enforces_it(schema):
     compiled = Compiled(schema, SOURCE)
     assert compiled.accepts('{"a": "Blue"}') and compiled.mask.checked_afterwards
-    assert "x-verbatim fails at /a" in compiled.judge('{"a": "Red"}')
+    assert "x-verbatim fails at /a" in compiled.verify('{"a": "Red"}')
 
 
 @pytest.mark.parametrize("constraint", [QUOTE, SLOT])

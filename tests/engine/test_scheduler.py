@@ -1,68 +1,74 @@
 import random
+from dataclasses import replace
 
-import numpy as np
 import pytest
 
+from shortlist.engine import job as jobs
+from shortlist.engine.inbox import Cancel, Submit
 from shortlist.engine.job import Job
-from shortlist.engine.prefix_cache import PrefixCache
 from shortlist.engine.scheduler import Scheduler
-from shortlist.engine.task import Done, Task, Thinking
-from shortlist.model.protocol import State
-from shortlist.types.constraint import Regex
-from shortlist.types.request import Mirostat, Sampling
-from tests.support.matching import MASKS
+from shortlist.engine.task import Done
+from shortlist.types.stopping import Order
+from tests.support.calls import (
+    ARCHITECTURES,
+    cramped_model,
+    matcher_for,
+    random_call,
+    random_pruning,
+)
 from tests.support.scripted import VOCABULARY, ScriptedModel, babbling, endless
-from tests.support.traffic import run_alone, run_traffic
-
-SAMPLINGS = [Sampling(1.0), Sampling(1.0, repeat_penalty=2), Sampling(1.0, mirostat=Mirostat(1))]
-
-
-def random_task(chance):
-    pattern = chance.choice([None, "[abc]{1,3}-fixed-[abc]+", "start:(a|bb)*c"])
-    return Task(
-        prompt=VOCABULARY.tokenize(
-            chance.choice("xy") * chance.randrange(40) + chance.choice("pq")
-        ),
-        max_tokens=chance.randint(1, 20),
-        seeds=[chance.getrandbits(32) for _ in range(chance.randint(1, 12))],
-        sampling=chance.choice(SAMPLINGS),
-        matcher=pattern and MASKS.compile(Regex(pattern), "").start,
-        stop=chance.choice([[], ["cc"]]),
-        thinking=chance.choice([None, Thinking(4, "cb", VOCABULARY.spell("cb"), [10])]),
-    )
+from tests.support.traffic import Call, run_alone, run_idle, run_traffic
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_no_shortage_or_traffic_changes_a_candidate(seed):
     chance = random.Random(seed)
-    tasks = [random_task(chance) for _ in range(8)]
-    cramped = ScriptedModel(
-        babbling(),
-        cells=chance.choice([68, 100, 200]),
-        sequences=chance.choice([8, 9, 20]),
-        can_trim=chance.random() < 0.5,
-    )
-    results = run_traffic(cramped, VOCABULARY, tasks, seed, cache_bytes=chance.choice([0, 400]))
-    assert not cramped.held
-    for place, drafts in results.items():
-        assert drafts == run_alone(ScriptedModel(babbling()), VOCABULARY, tasks[place])
+    calls, model = [random_call(chance) for _ in range(8)], cramped_model(babbling(), chance)
+    outcomes = run_traffic(model, VOCABULARY, calls, seed, cache_bytes=chance.choice([0, 400]))
+    assert not model.held
+    for place, outcome in outcomes.items():
+        assert outcome.branches == run_alone(ScriptedModel(babbling()), VOCABULARY, calls[place])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_shortage_or_traffic_changes_what_is_pruned_or_wastes_rows_without_bound(seed):
+    chance = random.Random(seed)
+    calls = [random_call(chance).but(random_pruning(chance)) for _ in range(8)]
+    outcomes = run_traffic(cramped_model(babbling(), chance), VOCABULARY, calls, seed)
+    for place, outcome in outcomes.items():
+        assert outcome == run_idle(ScriptedModel(babbling()), VOCABULARY, calls[place])
+        unshared = run_idle(ScriptedModel(babbling()), VOCABULARY, calls[place].but()).usage
+        closers = 4 * calls[place].task.n
+        assert outcome.usage.evaluated_tokens <= 2 * (unshared.completion_tokens + closers)
 
 
 class Bench:
-    def __init__(self, express_cells=0, **shape):
+    def __init__(self, express_cells=0, max_rows=32, **shape):
         self.model = ScriptedModel(endless, **shape)
+        self.model.max_rows = max_rows
         self.scheduler = Scheduler(
-            self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells
+            self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells, draft=False
         )
         self.finished = {}
+        self.seconds = {}
+        """When each ended, by the model's own costs."""
 
-    def add(self, name, prompt="go", max_tokens=10, n=1, **more):
+    @property
+    def now(self):
+        cost = self.model.step_cost
+        return self.model.steps * cost.a_pass + self.model.rows * cost.a_row
+
+    def add(self, name, prompt="go", max_tokens=10, n=1, rule=None, **more):
         def listen(reports):
             if isinstance(reports[-1], Done | Exception):
-                self.finished[name] = reports[-1]
+                self.finished[name], self.seconds[name] = reports[-1], self.now
 
-        task = Task(VOCABULARY.tokenize(prompt), max_tokens, range(n), **more)
-        self.scheduler.waiting.append(job := Job(task, listen, VOCABULARY))
+        job = Call(VOCABULARY.tokenize(prompt), max_tokens, range(n), **more).job(
+            listen, VOCABULARY
+        )
+        if rule:
+            job = Job(replace(job.task, rule=rule), listen, VOCABULARY)
+        self.scheduler.receive(Submit(job))
         return job
 
     def run(self, steps=10_000):
@@ -77,17 +83,72 @@ def test_a_cancelled_job_is_free_within_one_step(steps):
     job = bench.add("it", "p" * 200, 100, n=8)
     bench.run(steps)
     assert bool(bench.model.held) == bool(steps)
-    job.cancelled = True
+    bench.scheduler.receive(Cancel(job))
     bench.run(1)
     assert not bench.model.held and not bench.scheduler.waiting and bench.model.steps == steps
 
 
-def test_a_long_prompt_is_read_between_the_steps_of_others():
-    bench = Bench()
-    bench.add("long", "p" * 1000, 1)
-    bench.add("short")
+@pytest.mark.parametrize("shape", ARCHITECTURES.values(), ids=ARCHITECTURES)
+def test_a_short_call_behind_a_cold_long_one_takes_a_small_part_of_its_time(shape):
+    bench = Bench(max_rows=256, **shape)
+    bench.add("long", "p" * 2000, 8)
+    bench.run(1)  # It arrived just as this step began.
+    bench.add("short", "q" * 170, 8)
     bench.run()
-    assert list(bench.finished) == ["short", "long"]
+    assert bench.seconds["short"] < 0.3 * bench.seconds["long"]
+
+
+def test_a_stream_gets_a_token_in_every_step_and_steps_stay_short_beside_long_prompts():
+    bench = Bench(max_rows=256)
+    stream = bench.add("stream", max_tokens=100)
+    bench.run(2)
+    bench.add("long", "p" * 1000)
+    bench.add("longer", "q" * 2000)
+    for _ in range(90):
+        written, rows = len(stream.branches[0].tokens), bench.model.rows
+        bench.run(1)
+        assert len(stream.branches[0].tokens) == written + 1
+        assert 16 < bench.model.rows - rows <= 33
+
+
+def test_a_flow_of_short_prompts_does_not_starve_a_long_one():
+    bench = Bench()
+    bench.add("long", "p" * 800, 1)
+    for number in range(60):
+        bench.add(number, f"{number}" * 30, 1)
+        bench.run(1)
+    assert "long" in bench.finished and len(bench.finished) < 60
+
+
+@pytest.mark.parametrize("shape", ARCHITECTURES.values(), ids=ARCHITECTURES)
+def test_a_job_waits_only_for_the_prefix_that_another_is_reading(shape):
+    bench = Bench(**shape)
+    bench.add("long", "s" * 200 + "p" * 1000, 1)
+    bench.add("sharing", "s" * 200 + "q", 1)
+    bench.add("stranger", "s" * 200 + "q", 1, tenant="another")
+    bench.run()
+    assert list(bench.finished)[-1] == "long"
+    assert bench.finished["sharing"].usage.cached_prompt_tokens == 200
+    assert bench.model.rows == 1200 + 1 + 201
+
+
+def test_a_job_reads_the_prefix_itself_if_the_one_that_it_waits_for_is_cancelled():
+    bench = Bench()
+    first = bench.add("first", "s" * 500)
+    bench.add("second", "s" * 500)
+    bench.run(3)
+    bench.scheduler.receive(Cancel(first))
+    bench.run()
+    assert list(bench.finished) == ["second"]
+
+
+def test_a_newcomer_gets_its_share_of_the_sequences():
+    bench = Bench(max_rows=256)
+    bench.add("wide", max_tokens=60, n=128)
+    bench.run(15)
+    bench.add("newcomer", max_tokens=20, n=8)
+    bench.run(21)
+    assert list(bench.finished) == ["newcomer"]
 
 
 def test_a_wide_request_does_not_starve_a_small_one():
@@ -111,31 +172,37 @@ def test_small_requests_and_those_that_need_the_whole_context_all_get_on():
     assert 5 < order.index("large") < order.index("next large") - 5
 
 
-def test_a_job_with_slow_masks_advances_fewer_branches_a_step():
+def test_a_job_with_slow_masks_advances_fewer_branches_a_step(monkeypatch):
     bench = Bench()
     job = bench.add("slow", max_tokens=30, n=8)
     bench.run(15)
-    job.seconds_a_turn, before = 1.0, sum(len(branch.tokens) for branch in job.branches)
+    monkeypatch.setattr(jobs, "_SECONDS_A_STEP", 1e-9)
+    before = sum(len(branch.tokens) for branch in job.branches)
     bench.run(1)
     assert len(job.branches) == 8 and sum(len(b.tokens) for b in job.branches) == before + 1
 
 
-def test_a_fault_in_one_job_touches_no_other():
+@pytest.mark.parametrize(
+    ("orders", "error"), [(lambda: 1 / 0, ZeroDivisionError), (lambda: [Order.HOLD], RuntimeError)]
+)
+def test_a_fault_in_one_job_touches_no_other(orders, error):
     class Faulty:
-        def plan(self, contenders):
-            raise ZeroDivisionError
+        prunes = True
+
+        def on_round(self, live):
+            return orders()
 
     bench = Bench()
-    bench.add("faulty", pruner=Faulty())
+    bench.add("faulty", rule=Faulty())
     bench.add("sound")
     bench.run()
-    assert isinstance(bench.finished["faulty"], ZeroDivisionError)
+    assert isinstance(bench.finished["faulty"], error)
     assert bench.finished["sound"].usage.completion_tokens == 10 and not bench.model.held
 
 
 def test_forced_tokens_ride_with_the_token_before_them():
     bench = Bench()
-    bench.add("it", max_tokens=50, matcher=MASKS.compile(Regex("[ab]-{20}[ab]"), "").start)
+    bench.add("it", max_tokens=50, matcher=matcher_for("[ab]-{20}[ab]"))
     bench.run()
     assert bench.finished["it"].usage.completion_tokens == 22 and bench.model.steps == 2
 
@@ -151,20 +218,7 @@ def test_several_long_system_prompts_stay_cached_in_turn_within_the_budget():
     for turn in range(40):
         bench.add(turn, f"{turn}" + "w" * 500, 1)
         bench.run()
-        assert 0 < bench.scheduler.prompts.cache.bytes_used <= 1 << 16
-
-
-def test_the_prefix_cache_makes_room_before_it_saves():
-    cache, held = PrefixCache(100, can_trim=True), []
-
-    def save():
-        held.append(cache.bytes_used)
-        return State(np.zeros(40, np.uint8), 8)
-
-    for tokens in ([1] * 8, [1] * 7 + [2], [3] * 8, [4] * 8):
-        cache.insert("", tokens, 40, save)
-    cache.insert("", [4] * 9, 101, save)
-    assert held == [0, 0, 40, 40] and cache.match("", [4] * 9).length == 8
+        assert 0 < bench.scheduler.kv.saved_bytes <= 1 << 16
 
 
 @pytest.mark.parametrize(("tenant", "cached"), [("", 300), ("another", 0)])

@@ -7,7 +7,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from benchmarks.servers import eventually
+from harness.servers import eventually
 from shortlist import limits
 from tests.support.scripted import endless, saying
 

@@ -8,9 +8,8 @@ import llama_cpp
 import numpy as np
 import pytest
 
-from benchmarks.datasets import filler
-from benchmarks.servers import Shortlist
-from benchmarks.soak import require_all_free
+from harness.prompts import filler
+from harness.servers import Shortlist, require_all_free
 from shortlist.model.kernel_context import KernelContext
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights

@@ -6,9 +6,10 @@ from functools import partial
 
 import pytest
 
-from benchmarks.datasets import filler
-from benchmarks.quantized import quantize
-from shortlist.engine.task import Task
+from harness.prompts import filler
+from harness.quantized import quantize
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.kinds import Regex
 from shortlist.model import probe
 from shortlist.model.context import Context
 from shortlist.model.kernel_context import KernelContext
@@ -17,7 +18,7 @@ from shortlist.model.kernels.library import variants
 from shortlist.model.weights import Weights
 from shortlist.types.request import Sampling
 from tests.support.tiny_models import Shape, write_tiny_model
-from tests.support.traffic import run_alone, run_traffic
+from tests.support.traffic import Call, run_alone, run_traffic
 
 CACHE_BYTES = 9 << 20  # Two of the three long prompts.
 
@@ -35,7 +36,7 @@ def uncovered(model_path, tmp_path_factory):
         yield weights
 
 
-def random_tasks(vocabulary, seed, count):
+def random_calls(vocabulary, seed, count):
     chance = random.Random(seed)
 
     def prompt():
@@ -44,29 +45,32 @@ def random_tasks(vocabulary, seed, count):
             f" Story {chance.randrange(3)}:"
         )
 
+    libraries = Libraries(vocabulary)
+    forcing = Regex("[a-z]{1,4}, or so they always say: [a-z ]+").compile(libraries, "").start
     return [
-        Task(
+        Call(
             prompt(),
             max_tokens=chance.randint(4, 14),
             seeds=[chance.getrandbits(32) for _ in range(chance.randint(1, 7))],
-            sampling=Sampling(1.0),
+            sampling=Sampling(chance.choice([0.4, 1.0])),
+            matcher=forcing if place % 2 else None,
         )
-        for _ in range(count)
+        for place in range(count)
     ]
 
 
 def differences(weights, context_class, seed, count=8):
-    """Compares each request's last candidate amid traffic with the same seed alone."""
+    """Compares each call's last candidate, amid traffic and guesses, with the same seed alone."""
     vocabulary = weights.vocabulary
-    tasks = random_tasks(vocabulary, seed, count)
+    calls = random_calls(vocabulary, seed, count)
     with closing(context_class(weights, cells=700, sequences=14, threads=2)) as busy:
-        results = run_traffic(busy, vocabulary, tasks, seed, cache_bytes=CACHE_BYTES)
-    assert len(results) >= count // 2
+        outcomes = run_traffic(busy, vocabulary, calls, seed, cache_bytes=CACHE_BYTES)
+    assert len(outcomes) >= count // 2
     with closing(context_class(weights, cells=700, sequences=8, threads=1)) as idle:
-        for place, drafts in results.items():
-            task = tasks[place]
-            last = Task(task.prompt, task.max_tokens, task.seeds[-1:], sampling=task.sampling)
-            yield drafts[len(task.seeds) - 1] != run_alone(idle, vocabulary, last)[0]
+        for place, outcome in outcomes.items():
+            seeds = calls[place].task.seeds
+            alone = run_alone(idle, vocabulary, calls[place].but(seeds=seeds[-1:]))
+            yield outcome.branches[len(seeds) - 1] != alone[0]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.accuracy import logprobs, mean_kl
-from benchmarks.quantized import quantize
+from harness.divergence import logprobs, mean_kl
+from harness.quantized import quantize
 from shortlist.model import loading
 from shortlist.model.kernel_context import KernelContext
 from shortlist.model.kernels.library import variants

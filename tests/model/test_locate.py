@@ -16,13 +16,13 @@ from urllib.parse import urlsplit
 import huggingface_hub
 import pytest
 
-from benchmarks.servers import SMALL_MODEL, eventually
+from harness.servers import SMALL_MODEL, eventually
 from shortlist.model.weights import Weights
 from tests.support.tiny_models import write_tiny_model
 from tests.support.tools import ENVIRONMENT, run, shortlist
 
 COMMIT = "a" * 40
-LOCATE = "import sys; from shortlist.model.locate import locate; print(locate(sys.argv[1]))"
+LOCATE = "import sys; from shortlist.model.files.locate import locate; print(locate(sys.argv[1]))"
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -7,8 +7,8 @@ import urllib.request
 import grpc
 import pytest
 
-from benchmarks.servers import Shortlist, eventually
-from shortlist.cli.doors import exposed_addresses
+from harness.servers import Shortlist, eventually
+from shortlist.server.listeners import exposed_addresses
 from shortlist_client import CallError, Client, Tls
 from tests.support.scripted import respond, scripted_server
 from tests.support.tools import ENVIRONMENT, shortlist
@@ -101,8 +101,10 @@ def test_status_describes_a_server_and_reads_its_token_from_the_environment(guar
 @pytest.mark.parametrize("is_mutual", [False, True])
 def test_tls_on_both_routes(certificates, is_mutual):
     ca, cert, key = (certificates / name for name in ("ca.pem", "client.pem", "client.key"))
-    doors = {"tls_cert": certificates / "server.pem", "tls_key": certificates / "server.key"}
-    with scripted_server(doors=doors | {"tls_client_ca": ca if is_mutual else None}) as scripted:
+    network = {"tls_cert": certificates / "server.pem", "tls_key": certificates / "server.key"}
+    with scripted_server(
+        network=network | {"tls_client_ca": ca if is_mutual else None}
+    ) as scripted:
 
         def grpc_works(tls):
             with Client(scripted.addresses["grpc"], tls=tls, retries=0) as client:
@@ -129,8 +131,8 @@ def test_tls_on_both_routes(certificates, is_mutual):
 
 
 def test_only_addresses_beyond_loopback_earn_the_warning():
-    doors = [("127.0.0.1", 1), ("::1", 2), ("0.0.0.0", 3), ("::", 4), ("192.0.2.1", 5)]
-    assert exposed_addresses(doors) == ["0.0.0.0:3", "[::]:4", "192.0.2.1:5"]
+    network = [("127.0.0.1", 1), ("::1", 2), ("0.0.0.0", 3), ("::", 4), ("192.0.2.1", 5)]
+    assert exposed_addresses(network) == ["0.0.0.0:3", "[::]:4", "192.0.2.1:5"]
 
 
 @pytest.mark.parametrize(

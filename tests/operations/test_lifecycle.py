@@ -9,8 +9,8 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from benchmarks.servers import Shortlist, eventually, free_port
-from benchmarks.soak import Soak, require_all_free
+from harness.servers import Shortlist, eventually, free_port, require_all_free
+from harness.soak import Soak
 from shortlist_client import CallError, Client
 from tests.support.scripted import endless, scripted_server
 from tests.support.tools import shortlist
@@ -58,7 +58,7 @@ def test_while_loading_it_is_not_serving_and_can_be_stopped(tmp_path):
 
 
 def test_while_draining_it_is_not_serving_and_started_calls_finish():
-    with scripted_server(doors={"grace": 60}) as scripted:
+    with scripted_server(network={"grace": 60}) as scripted:
         address = scripted.addresses["grpc"]
         assert is_serving(address)
         scripted.model.hold()
@@ -91,10 +91,10 @@ def test_if_the_engine_dies_every_call_fails_and_the_process_exits_1(tiny_model)
         assert server.process.wait(30) == 1 and "the disk fell off" in server.log
 
 
-@pytest.mark.parametrize("door", ["listen", "http", "metrics"])
-def test_a_port_in_use_is_one_line_and_status_1(server, tiny_model, door):
-    doors = ("--listen", "127.0.0.1:0", f"--{door}", server.address())
-    (line,) = shortlist("serve", "--model", tiny_model, *doors, status=1).stderr.splitlines()
+@pytest.mark.parametrize("listener", ["listen", "http", "metrics"])
+def test_a_port_in_use_is_one_line_and_status_1(server, tiny_model, listener):
+    network = ("--listen", "127.0.0.1:0", f"--{listener}", server.address())
+    (line,) = shortlist("serve", "--model", tiny_model, *network, status=1).stderr.splitlines()
     assert server.address() in line and "in use" in line
 
 
@@ -103,7 +103,7 @@ def test_a_client_waits_out_a_server_that_is_starting():
     with Client(address, retries=30) as client, ThreadPoolExecutor(1) as pool:
         call = pool.submit(client.generate, "a", regex="late")
         threading.Event().wait(0.3)
-        with scripted_server(doors={"listen": address}):
+        with scripted_server(network={"listen": address}):
             assert call.result().text == "late"
 
 

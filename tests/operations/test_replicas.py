@@ -10,8 +10,7 @@ import grpc
 import psutil
 import pytest
 
-from benchmarks.proxy import haproxy
-from benchmarks.servers import ROOT, Process, Shortlist, eventually, free_port
+from harness.servers import ROOT, Process, Shortlist, eventually, free_port, haproxy
 from shortlist_client import CallError, Client, Delta
 from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
 

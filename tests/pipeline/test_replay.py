@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.datasets import filler
-from benchmarks.servers import Shortlist
+from harness.prompts import filler
+from harness.servers import Shortlist
 from shortlist.model.kernels.library import variants
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import respond

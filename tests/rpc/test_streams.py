@@ -3,7 +3,7 @@ import asyncio
 import grpc
 import pytest
 
-from benchmarks.servers import eventually
+from harness.servers import eventually
 from shortlist.pipeline.outbox import Outbox
 from shortlist.types import response as plain
 from shortlist_client import CallError, Candidate, Delta, GenerateResponse, Started
@@ -56,18 +56,23 @@ def test_a_slow_reader_loses_nothing_and_holds_up_nobody(scripted):
     assert {len(c.text) for c in checked([first, *slow])[1].candidates} == {1, 5, 20}
 
 
-def test_unread_deltas_merge():
+@pytest.mark.parametrize(("written", "read"), [(100, 200), (10_000, 256)])
+def test_unread_deltas_merge_only_once_they_pile_up(written, read):
     async def scenario():
-        outbox = Outbox()
-        for _ in range(10_000):
+        outbox, end = Outbox(), plain.Delta(2)
+        for _ in range(written):
             outbox.put(plain.Delta(0, "a"))
             outbox.put(plain.Delta(1, reasoning="b"))
-        return await outbox.get(), await outbox.get()
+        outbox.put(end)
+        deltas = []
+        while (delta := await outbox.get()) is not end:
+            deltas.append(delta)
+        return deltas
 
-    assert asyncio.run(scenario()) == (
-        plain.Delta(0, "a" * 10_000),
-        plain.Delta(1, "", "b" * 10_000),
-    )
+    deltas = asyncio.run(scenario())
+    assert len(deltas) == read
+    assert "".join(d.text for d in deltas if d.index == 0) == "a" * written
+    assert "".join(d.reasoning for d in deltas if d.index == 1) == "b" * written
 
 
 @pytest.mark.parametrize("how", ["closed", "dropped", "expired"])

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from shortlist.selection.likeness import chrf
 from shortlist.selection.pool import canonical
+from shortlist.selection.similarity import chrf
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import END, logits_for, saying, table
 

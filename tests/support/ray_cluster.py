@@ -8,7 +8,7 @@ import ray
 import yaml
 from ray import serve
 
-from benchmarks.servers import free_port
+from harness.servers import free_port
 from shortlist.ray import app
 
 file, model, port = sys.argv[1:]

@@ -9,16 +9,17 @@ from datetime import date
 
 import numpy as np
 
-from benchmarks.servers import read_metric
+from harness.servers import read_metric
 from shortlist.access import Tokens
-from shortlist.cli.doors import DoorOptions
-from shortlist.cli.lifecycle import BackgroundServer, Server
+from shortlist.chat.renderer import ChatRenderer
 from shortlist.engine.engine import Engine
+from shortlist.engine.scheduler import Scheduler
 from shortlist.limits import Capacity
-from shortlist.model.prompt import Prompter
-from shortlist.model.protocol import State
+from shortlist.model.protocol import State, StepCost
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.pipeline.pipeline import Pipeline
+from shortlist.server.lifecycle import BackgroundServer, Server
+from shortlist.server.settings import NetworkSettings
 from shortlist.types.response import Kernels, Replay, ServerInfo
 from shortlist_client import Client, NoValidCandidate
 
@@ -76,10 +77,16 @@ def endless(text):
 
 class ScriptedModel:
     max_rows = 32
+    step_cost = StepCost(16.0, 1.0)  # So slow that the time for guessing never counts.
 
-    def __init__(self, script=endless, *, cells=4096, sequences=32, can_trim=True):
+    def __init__(
+        self, script=endless, *, cells=4096, sequences=32, can_trim=True, can_roll_back=True
+    ):
         self.script, self.cells, self.sequences, self.can_trim = script, cells, sequences, can_trim
+        self.can_roll_back = can_roll_back
         self.held = {}
+        self.last_starts = {}
+        self.rows = 0
         self.steps = 0
         self.turnstile = None
         """If it is a semaphore, each decode waits for it."""
@@ -104,7 +111,10 @@ class ScriptedModel:
         self.steps += 1
         rows = sum(len(span.tokens) for span in spans)
         assert 0 < rows <= self.max_rows and self.has_room(rows)
+        self.rows += rows
+        self.last_starts = {s.sequence: len(self.held.get(s.sequence, [])) for s in spans}
         logits = []
+        assert len(self.last_starts) == len(spans)
         for span in spans:
             assert 0 <= span.sequence < self.sequences
             held = self.held.setdefault(span.sequence, [])
@@ -115,9 +125,18 @@ class ScriptedModel:
                     logits.append(self.script(text.rpartition(MARK.encode())[2]))
         return logits
 
-    def fork(self, source, target, length=None):
-        assert target not in self.held and (self.can_trim or length is None)
+    def fork(self, source, target, length):
+        assert target not in self.held and self.serves(source, length)
         self.held[target] = self.held[source][:length]
+
+    def truncate(self, sequence, length):
+        assert self.serves(sequence, length)
+        del self.held[sequence][length:]
+
+    def serves(self, sequence, length):
+        whole = len(self.held[sequence])
+        recent = self.last_starts.get(sequence, whole) if self.can_roll_back else whole
+        return (1 if self.can_trim else recent) <= length <= whole
 
     def free(self, sequence):
         self.held.pop(sequence, None)
@@ -165,29 +184,25 @@ def respond(client, prompt, **options):
 
 @contextmanager
 def scripted_server(
-    *, template=TEMPLATE, max_running=8, max_queued=64, tokens=(), doors=None, **shape
+    *, template=TEMPLATE, max_running=8, max_queued=64, tokens=(), network=None, draft=True, **shape
 ):
     """The real server, on real sockets, but for its model."""
     model, engines = ScriptedModel(**shape), []
 
     def build(on_death):
         limits = Capacity(model.cells, max_running, max_queued)
-        engine = Engine(
-            model,
-            VOCABULARY,
-            max_running=max_running,
-            cache_bytes=1 << 20,
-            express_cells=0,
-            on_death=on_death,
-        )
+        scheduler = Scheduler(model, max_running=max_running, cache_bytes=1 << 20, draft=draft)
+        engine = Engine(scheduler, VOCABULARY, on_death)
         engines.append(engine)
-        prompter = Prompter(VOCABULARY, template, {}, date(2026, 1, 1))
+        renderer = ChatRenderer(VOCABULARY, template, {}, date(2026, 1, 1))
         return Pipeline(
-            ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels()), prompter, engine
+            ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels()), renderer, engine
         )
 
     anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")
-    server = Server(build, DoorOptions(**anywhere | {"grace": 0} | (doors or {})), Tokens(tokens))
+    server = Server(
+        build, NetworkSettings(**anywhere | {"grace": 0} | (network or {})), Tokens(tokens)
+    )
     with BackgroundServer(server) as addresses, Client(addresses["grpc"], retries=0) as client:
         try:
             yield Scripted(model, server, addresses, client, engines[0])

@@ -1,40 +1,103 @@
-"""Drives a scheduler by hand, so that a seed decides every arrival and cancellation."""
+"""Drives a scheduler by hand, so that a seed decides every arrival, verdict and cancellation."""
 
 import random
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from shortlist.engine.inbox import Cancel, Submit, Verified
 from shortlist.engine.job import Job
 from shortlist.engine.scheduler import Scheduler
-from shortlist.engine.task import Done, Draft
+from shortlist.engine.task import Done, FinishedBranch, Task
+from shortlist.selection.methods import method_row
+from shortlist.types.answer import Answer
+from shortlist.types.request import Method, Selection
+from shortlist.types.response import Candidate, Delta, Finish, Usage
+
+UNPRUNED = Selection(Method.LOGPROB)
 
 
-def run_traffic(model, vocabulary, tasks, seed=None, *, cache_bytes=0, max_running=4):
-    """Each uncancelled task's drafts, by index. With no seed, all start at once."""
+class Call:
+    """A task that can be run again and again: each run gets a new rule and matcher."""
+
+    def __init__(self, prompt, max_tokens, seeds, selection=UNPRUNED, **options):
+        self.task = Task(prompt, max_tokens, None, seeds, stream=True, **options)
+        self.selection = selection
+
+    def but(self, selection=UNPRUNED, **changes):
+        other = Call((), 0, (), selection)
+        other.task = replace(self.task, **changes)
+        return other
+
+    def job(self, listener, vocabulary):
+        rule = method_row(self.selection).rule(self.selection)(self.selection)
+        matcher = self.task.matcher and self.task.matcher.copy()
+        return Job(replace(self.task, rule=rule, matcher=matcher), listener, vocabulary)
+
+
+@dataclass
+class Outcome:
+    """Equal for two runs that a caller could not tell apart, but for their usage."""
+
+    branches: dict = field(default_factory=dict)
+    deltas: dict = field(default_factory=dict)
+    usage: Usage | None = field(default=None, compare=False)
+
+    @property
+    def was_pruned(self):
+        return any(branch.finish is Finish.PRUNED for branch in self.branches.values())
+
+
+def run_traffic(model, vocabulary, calls, seed=None, *, cancelling=0.03, **settings):
+    """Each uncancelled call's Outcome. With no seed, all start at once and no verdict is late."""
     chance = random.Random(seed)
-    scheduler = Scheduler(model, max_running=max_running, cache_bytes=cache_bytes)
-    reports = [[] for _ in tasks]
-    jobs = [
-        Job(replace(task, matcher=task.matcher and task.matcher.copy()), log.extend, vocabulary)
-        for task, log in zip(tasks, reports, strict=True)
-    ]
+    scheduler = Scheduler(model, **{"max_running": 4, "cache_bytes": 0} | settings)
+    outcomes, verdicts = {}, []
+
+    def listener(place):
+        def listen(reports):
+            outcome = outcomes[place]
+            for report in reports:
+                assert not isinstance(report, Exception), report
+                if isinstance(report, Delta):
+                    outcome.deltas.setdefault(report.index, []).append(report)
+                elif isinstance(report, Done):
+                    outcome.usage = report.usage
+                else:
+                    outcome.branches |= dict.fromkeys(report.indexes, replace(report, indexes=()))
+                    verdicts.extend(_verdicts(jobs[place], report))
+
+        outcomes[place] = Outcome()
+        return listen
+
+    jobs = [call.job(listener(place), vocabulary) for place, call in enumerate(calls)]
     arrivals = jobs.copy()
-    while scheduler.step() or arrivals:
+    while scheduler.step() or arrivals or verdicts:
         while arrivals and (seed is None or chance.random() < 0.3):
-            scheduler.waiting.append(arrivals.pop(0))
-        if seed is not None and scheduler.running and chance.random() < 0.03:
-            chance.choice(scheduler.running).cancelled = True
+            scheduler.receive(Submit(arrivals.pop(0)))
+        while verdicts and (seed is None or chance.random() < 0.7):
+            scheduler.receive(verdicts.pop(chance.randrange(len(verdicts))))
+        if seed is not None and scheduler.running and chance.random() < cancelling:
+            scheduler.receive(Cancel(job := chance.choice(list(scheduler.running))))
+            del outcomes[jobs.index(job)]
     assert not scheduler.running and not scheduler.waiting
-    assert scheduler.seating.sequences_in_use == 0
-    results = {}
-    for place, (job, log) in enumerate(zip(jobs, reports, strict=True)):
-        if not job.cancelled:
-            assert isinstance(log[-1], Done), log[-1]
-            drafts = (report for report in log if isinstance(report, Draft))
-            results[place] = {i: replace(d, indexes=()) for d in drafts for i in d.indexes}
-    return results
+    assert scheduler.kv.sequences_in_use == 0 and all(o.usage for o in outcomes.values())
+    return outcomes
 
 
-def run_alone(model, vocabulary, task):
-    """Each candidate as a request of its own, on an idle model with no cache."""
-    singles = (replace(task, seeds=[seed]) for seed in task.seeds)
-    return dict(enumerate(run_traffic(model, vocabulary, [one])[0][0] for one in singles))
+def _verdicts(job, branch: FinishedBranch):
+    answer = Answer.of_text(branch.text) if branch.finish in (Finish.STOP, Finish.LENGTH) else None
+    for index in branch.indexes:
+        candidate = Candidate(index, branch.text, "", None, branch.finish, "", 0, branch.scores, ())
+        yield Verified(job, candidate, answer)
+
+
+def run_idle(model, vocabulary, call, **settings):
+    """On an idle model with no cache, and by default with no guesses."""
+    return run_traffic(model, vocabulary, [call], **{"draft": False, "max_running": 1} | settings)[
+        0
+    ]
+
+
+def run_alone(model, vocabulary, call):
+    """Each candidate as a call of its own."""
+    singles = (call.but(seeds=[seed]) for seed in call.task.seeds)
+    return dict(enumerate(run_idle(model, vocabulary, one).branches[0] for one in singles))

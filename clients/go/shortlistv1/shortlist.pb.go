@@ -1918,10 +1918,15 @@ type Usage struct {
 	CachedPromptTokens int32 `protobuf:"varint,2,opt,name=cached_prompt_tokens,json=cachedPromptTokens,proto3" json:"cached_prompt_tokens,omitempty"`
 	// Answer and reasoning tokens, summed over the candidates.
 	CompletionTokens int32 `protobuf:"varint,3,opt,name=completion_tokens,json=completionTokens,proto3" json:"completion_tokens,omitempty"`
-	// Rows that the model evaluated after the prompt. Candidates that agree share their rows.
+	// Rows after the prompt that the candidates needed. Those that agree share their rows. Drafting
+	// does not add to it.
 	EvaluatedTokens int32 `protobuf:"varint,4,opt,name=evaluated_tokens,json=evaluatedTokens,proto3" json:"evaluated_tokens,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Rows that drafting evaluated on a guess, before they were known to be needed.
+	GuessedTokens int32 `protobuf:"varint,5,opt,name=guessed_tokens,json=guessedTokens,proto3" json:"guessed_tokens,omitempty"`
+	// How many of those proved to be needed.
+	AcceptedTokens int32 `protobuf:"varint,6,opt,name=accepted_tokens,json=acceptedTokens,proto3" json:"accepted_tokens,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -1978,6 +1983,20 @@ func (x *Usage) GetCompletionTokens() int32 {
 func (x *Usage) GetEvaluatedTokens() int32 {
 	if x != nil {
 		return x.EvaluatedTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetGuessedTokens() int32 {
+	if x != nil {
+		return x.GuessedTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetAcceptedTokens() int32 {
+	if x != nil {
+		return x.AcceptedTokens
 	}
 	return 0
 }
@@ -3045,12 +3064,14 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x01R\alogprob\x121\n" +
-	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\xb6\x01\n" +
+	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\x86\x02\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x05R\fpromptTokens\x120\n" +
 	"\x14cached_prompt_tokens\x18\x02 \x01(\x05R\x12cachedPromptTokens\x12+\n" +
 	"\x11completion_tokens\x18\x03 \x01(\x05R\x10completionTokens\x12)\n" +
-	"\x10evaluated_tokens\x18\x04 \x01(\x05R\x0fevaluatedTokens\"N\n" +
+	"\x10evaluated_tokens\x18\x04 \x01(\x05R\x0fevaluatedTokens\x12%\n" +
+	"\x0eguessed_tokens\x18\x05 \x01(\x05R\rguessedTokens\x12'\n" +
+	"\x0faccepted_tokens\x18\x06 \x01(\x05R\x0eacceptedTokens\"N\n" +
 	"\x06Timing\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x01R\x05queue\x12\x16\n" +
 	"\x06prompt\x18\x02 \x01(\x01R\x06prompt\x12\x16\n" +

@@ -1,4 +1,4 @@
-"""The `shortlist` command, and the only place that wires real parts together."""
+"""The `shortlist` command: flags and printing."""
 
 import os
 

@@ -10,12 +10,11 @@ import typer
 from google.protobuf.message import Message
 
 from shortlist.cli.connection import ServerOptions, connect
-from shortlist.cli.doors import DEFAULT_ADDRESS
-from shortlist.cli.files import read_text, read_trimmed
 from shortlist.cli.request_options import RequestOptions, constraint_from_file
 from shortlist.cli.terminal import printable, watch
-from shortlist.cli.wiring import ModelOptions
 from shortlist.errors import SetupError
+from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
+from shortlist.text_files import read_text, read_trimmed
 from shortlist.wire.as_json import as_json
 from shortlist_client import NoValidCandidate, build_request
 from shortlist_client.v1.shortlist_pb2 import Replay
@@ -38,7 +37,7 @@ class Kind(StrEnum):
 def generate(
     request: RequestOptions,
     server: ServerOptions,
-    model: ModelOptions,
+    model: ModelSettings,
     prompt: Annotated[str | None, typer.Argument(help="The user's message.")] = None,
     prompt_file: Annotated[Path | None, typer.Option(help="The same, from a file or -.")] = None,
     whole: AsJson = False,
@@ -70,7 +69,7 @@ def generate(
 
 def check(
     server: ServerOptions,
-    model: ModelOptions,
+    model: ModelSettings,
     file: Annotated[Path, typer.Argument(help="A schema, grammar or template.")],
     kind: Annotated[Kind | None, typer.Option(help="If the file does not show it.")] = None,
     source: Annotated[str | None, typer.Option(help="What verbatim values quote.")] = None,

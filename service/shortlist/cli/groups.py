@@ -1,18 +1,14 @@
 """Lets commands share sets of options, which Typer has no word for."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import typer
 
-
-def setting(name: str, meaning: str, panel: str, **more: Any) -> Any:
-    """An option that can also come from the environment, as SHORTLIST_ and its name."""
-    variable = f"SHORTLIST_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, help=meaning, rich_help_panel=panel, **more)
+from shortlist.server.settings import Setting
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -22,7 +18,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
     }
     spread = [p for name, p in parameters.items() if name not in groups]
-    spread += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+    spread += [p for group in groups.values() for p in _options(group)]
 
     @wraps(command)
     def gathered(**values: Any) -> None:
@@ -37,3 +33,21 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     )
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     return gathered
+
+
+def _options(group: Any) -> Iterator[inspect.Parameter]:
+    """A Setting can also come from the environment, as SHORTLIST_ and its name."""
+    for name, parameter in inspect.signature(group).parameters.items():
+        kind, option = get_args(parameter.annotation)
+        if isinstance(option, Setting):
+            flag = name.replace("_", "-")
+            option = typer.Option(
+                f"--{flag}/--no-{flag}" if parameter.default is True else f"--{flag}",
+                envvar=f"SHORTLIST_{name.upper()}",
+                help=option.meaning,
+                rich_help_panel=group.title,
+                min=option.least,
+                max=option.most,
+                formats=["%Y-%m-%d"],
+            )
+        yield parameter.replace(annotation=Annotated[kind, option])

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from shortlist.cli.files import read_lines, read_text, read_trimmed
 from shortlist.errors import SetupError
+from shortlist.text_files import read_lines, read_text, read_trimmed
 
 Options = dict[str, Any]
 

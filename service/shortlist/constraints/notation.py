@@ -7,7 +7,8 @@ from itertools import accumulate
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from shortlist.errors import MaskError, require_at_most
+from shortlist.bounds import require_at_most
+from shortlist.errors import MaskError
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
 
 _ASCII_CLASSES = {r"\d": "[0-9]", r"\D": "[^0-9]"}

@@ -7,14 +7,14 @@ from typing import Self, TypeVar
 
 from shortlist.errors import MaskError
 from shortlist.limits import MASK_SECONDS
-from shortlist.types.constraint import Matcher
+from shortlist.types.matcher import Matcher
 
 _Result = TypeVar("_Result")
 
 
 @dataclass
-class _Fuse:
-    blown: bool = False
+class _Clock:
+    timed_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TimedMatcher:
     """Native code cannot be interrupted. So after one slow call, all copies refuse any more."""
 
     _matcher: Matcher
-    _fuse: _Fuse = field(default_factory=_Fuse)
+    _clock: _Clock = field(default_factory=_Clock)
 
     def allowed(self) -> bytes:
         return self._timed(self._matcher.allowed)
@@ -39,11 +39,15 @@ class TimedMatcher:
     def copy(self) -> Self:
         return replace(self, _matcher=self._matcher.copy())
 
+    def untimed_copy(self) -> Matcher:
+        """However slow its calls are, they do not count against the others."""
+        return self._matcher.copy()
+
     def _timed(self, call: Callable[[], _Result]) -> _Result:
-        if self._fuse.blown:
+        if self._clock.timed_out:
             raise MaskError(f"one mask took over {MASK_SECONDS:g} s; is the grammar ambiguous?")
         started = time.thread_time()
         try:
             return call()
         finally:
-            self._fuse.blown = time.thread_time() - started > MASK_SECONDS
+            self._clock.timed_out = time.thread_time() - started > MASK_SECONDS

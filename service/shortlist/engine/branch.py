@@ -2,153 +2,191 @@
 
 import copy
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Self
 
 from shortlist.engine.choosers import Chooser, Draws, Options, Pick
 from shortlist.engine.prediction import Prediction
-from shortlist.engine.task import Draft, Task, Thinking
-from shortlist.engine.transcript import Transcript
+from shortlist.engine.segment import Segment, SegmentWriter
+from shortlist.engine.task import Task, Thinking
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import Matcher
 from shortlist.types.response import Finish
 
 
-class Branch:
-    """Its `tokens` run ahead of its transcript: forced ones are known before they are scored."""
+class Phase(Enum):
+    PREFILL = auto()
+    REASONING = auto()
+    ANSWER = auto()
+    CLOSING = auto()
+    """All of its tokens are known, and the forced ones at the end are still to be scored."""
+    DONE = auto()
 
-    def __init__(self, task: Task, vocabulary: Vocabulary) -> None:
+
+_MOVES = {
+    Phase.PREFILL: {Phase.REASONING, Phase.ANSWER, Phase.DONE},
+    Phase.REASONING: {Phase.ANSWER, Phase.DONE},
+    Phase.ANSWER: {Phase.CLOSING, Phase.DONE},
+    Phase.CLOSING: {Phase.DONE},
+    Phase.DONE: set(),
+}
+
+
+class Branch:
+    """Knows nothing of the cache: its methods are told how many of its tokens are `evaluated`."""
+
+    def __init__(self, root: Segment, task: Task, vocabulary: Vocabulary) -> None:
+        self.phase = Phase.PREFILL
         self.tokens = list(task.prompt)
-        self.transcript = Transcript(task, vocabulary.pieces)
-        self.finish: Finish | None = None
-        self.sequence: int | None = None
-        """Its place in the model's cache, or None while it is parked."""
-        self.evaluated = 0
-        """How many of its tokens that sequence holds."""
+        """They run ahead of the tree: forced ones are known before they are scored."""
         self._task = task
         self._end_tokens = vocabulary.end_tokens
-        self._thinking = task.thinking
+        self._writer = SegmentWriter(root, task, vocabulary.pieces)
         self._recorded = len(self.tokens)
-        self._after_forced: Finish | None = None
-        self._error = ""
+        self._ending: Finish | None = None
+        """How it ends, once its last token is known."""
         self._chooser: Chooser = (
             Options(dict(enumerate(task.options)), vocabulary.end_tokens)
             if task.options
             else Draws.start(task.seeds, task.sampling, task.matcher)
         )
-        if not self._thinking:
+        if not task.thinking:
             self._begin_answer()
+        if self.phase is Phase.DONE:
+            self._writer.commit(self.indexes)
 
     @property
     def indexes(self) -> Sequence[int]:
         return self._chooser.indexes
 
     @property
-    def logprob(self) -> float:
-        return self.transcript.logprob
+    def tip(self) -> Segment:
+        return self._writer.tip
 
     @property
-    def rows_owed(self) -> int:
-        """Tokens to evaluate before the next choice. Nothing follows a last token, so not that."""
-        return len(self.tokens) - (self._after_forced is not None) - self.evaluated
+    def room(self) -> int:
+        """How many more tokens it can draw or be forced in this phase."""
+        written, thinking = self._writer.open, self._task.thinking
+        if self._ending:
+            return 0
+        if thinking and self.phase in (Phase.PREFILL, Phase.REASONING):
+            return thinking.max_tokens - written.reasoning_tokens
+        return self._task.max_tokens - written.answer_tokens - len(self.tokens) + self._recorded
 
-    def outputs_among(self, rows: int) -> int:
-        """How many of its next rows predict a token that is not yet in the transcript."""
-        return max(0, self.evaluated + rows - self._recorded + 1)
+    def pending_rows(self, evaluated: int) -> int:
+        """Tokens to evaluate before the next draw. Nothing follows a last token, so not that."""
+        if self.phase is Phase.DONE:
+            return 0
+        return len(self.tokens) - (self._ending is not None) - evaluated
+
+    def outputs_until(self, evaluated: int) -> int:
+        """How many of the rows up to there predict a token that is not yet recorded."""
+        return max(0, evaluated - self._recorded + 1)
+
+    def scout(self) -> Matcher | None:
+        return self._chooser.scout()
 
     def observe(self, logits: Logits) -> list[Self]:
         """Takes the logits of its next output. Returns the branches that split off."""
+        if self.phase is Phase.DONE:
+            raise RuntimeError("a branch that is DONE takes no logits")
+        if self.phase is Phase.PREFILL:
+            self._move(Phase.REASONING if self._task.thinking else Phase.ANSWER)
         prediction = Prediction(logits)
         if self._recorded < len(self.tokens):
-            token = self.tokens[self._recorded]
-            self._record(token, prediction, prediction.logprob(token))
-            self._end_if_due()
+            self._score_forced(prediction)
             return []
         try:
             own, *others = self._chooser.choose(prediction)
         except MaskError as error:
-            self.end(Finish.ERROR, str(error))
+            self._end(Finish.ERROR, str(error))
+            self._writer.commit(self.indexes)
             return []
-        offshoots = [self._split() for _ in others]
-        for branch, pick in zip([self, *offshoots], [own, *others], strict=True):
+        children = [self._split() for _ in others]
+        for branch, pick in zip([self, *children], [own, *others], strict=True):
             branch._take(pick, prediction)
-        return offshoots
+        return children
 
-    def end(self, finish: Finish, error: str = "") -> None:
-        self.finish, self._error = finish, error
-        self.transcript.reasoning.close()
-        self.transcript.answer.close()
+    def drop(self) -> None:
+        self._move(Phase.DONE)
 
-    def draft(self) -> Draft:
-        assert self.finish is not None
-        transcript = self.transcript
-        return Draft(
-            indexes=self.indexes,
-            text=transcript.answer.text,
-            reasoning=transcript.reasoning.text,
-            finish=self.finish,
-            error=self._error,
-            tokens=tuple(transcript.tokens),
-            scores=transcript.scores(),
-        )
+    def _move(self, phase: Phase) -> None:
+        if phase not in _MOVES[self.phase]:
+            raise RuntimeError(f"a branch cannot go from {self.phase.name} to {phase.name}")
+        self.phase = phase
 
     def _split(self) -> Self:
-        twin = copy.copy(self)
-        twin.tokens = self.tokens.copy()
-        twin.transcript = self.transcript.copy()
-        twin.sequence = None
-        return twin
+        child = copy.copy(self)
+        child.tokens = self.tokens.copy()
+        child._writer = self._writer.copy()
+        return child
+
+    def _score_forced(self, prediction: Prediction) -> None:
+        token = self.tokens[self._recorded]
+        self._record(token, prediction, prediction.logprob(token))
+        self._close_if_due()
+        if self.phase is Phase.DONE:
+            self._writer.commit(self.indexes)
 
     def _take(self, pick: Pick, prediction: Prediction) -> None:
         self._chooser = pick.chooser
-        if self._thinking:
-            self._think(pick.token, self._thinking)
-            return
-        self.tokens.append(pick.token)
-        self._record(pick.token, prediction, pick.log_mass_allowed)
-        if not self.finish:
-            self._run_ahead(pick.token)
+        if self._task.thinking and self.phase is Phase.REASONING:
+            self._think(pick.token, self._task.thinking)
+        else:
+            self.tokens.append(pick.token)
+            self._record(pick.token, prediction, pick.log_mass_allowed)
+            if self.phase is Phase.ANSWER:
+                self._run_ahead(pick.token)
+        self._close_if_due()
+        self._writer.commit(self.indexes)
 
     def _record(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         self._recorded += 1
-        self.transcript.add_answer(token, prediction, log_mass_allowed)
-        if token in self._end_tokens or self.transcript.answer.stopped:
-            self.end(Finish.STOP)
+        self._writer.add_answer(token, prediction, log_mass_allowed)
+        if token in self._end_tokens or self._writer.answer.stopped:
+            self._end(Finish.STOP)
 
     def _think(self, token: int, thinking: Thinking) -> None:
-        gave_up = token in self._end_tokens
+        writer, gave_up = self._writer, token in self._end_tokens
         if not gave_up:
             self.tokens.append(token)
-            self.transcript.add_reasoning(token)
-        closed = self.transcript.reasoning.stopped or [token] == thinking.closer_tokens
-        over = closed or gave_up or self.transcript.reasoning_tokens == thinking.max_tokens
-        if over:
-            self.transcript.reasoning.close()
+            writer.add_reasoning(token)
+        closed = writer.reasoning.stopped or [token] == thinking.closer_tokens
+        is_over = closed or gave_up or writer.open.reasoning_tokens == thinking.max_tokens
+        if is_over:
+            writer.end_reasoning()
             self.tokens += [*([] if closed else thinking.closer_tokens), *thinking.gap_tokens]
         self._recorded = len(self.tokens)
-        if over:
+        if is_over:
+            self._move(Phase.ANSWER)
             self._begin_answer()
 
     def _begin_answer(self) -> None:
-        self._thinking = None
         self._chooser.begin_answer()
         self._run_ahead(None)
 
     def _run_ahead(self, picked: int | None) -> None:
-        room = self._task.max_tokens - len(self.transcript.tokens)
+        room = self.room
         try:
-            forced, complete = self._chooser.run_ahead(picked, room)
+            forced, is_complete = self._chooser.run_ahead(picked, room)
         except MaskError as error:
-            self.end(Finish.ERROR, str(error))
+            self._end(Finish.ERROR, str(error))
             return
         self.tokens += forced
         # An answer has at least one token: a format that allows only "" samples an end token.
-        if complete and (forced or picked is not None):
-            self._after_forced = Finish.STOP
+        if is_complete and (forced or picked is not None):
+            self._ending = Finish.STOP
         elif len(forced) == room:
-            self._after_forced = Finish.LENGTH
-        self._end_if_due()
+            self._ending = Finish.LENGTH
 
-    def _end_if_due(self) -> None:
-        if self._after_forced and not self.finish and self._recorded == len(self.tokens):
-            self.end(self._after_forced)
+    def _close_if_due(self) -> None:
+        if self._ending and self.phase is Phase.ANSWER:
+            self._move(Phase.CLOSING)
+        if self._ending and self.phase is Phase.CLOSING and self._recorded == len(self.tokens):
+            self._end(self._ending)
+
+    def _end(self, finish: Finish, error: str = "") -> None:
+        self._move(Phase.DONE)
+        self._writer.end(finish, error)

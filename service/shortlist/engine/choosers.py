@@ -10,10 +10,11 @@ from typing import Protocol
 
 import numpy as np
 
+from shortlist.constraints.timed import TimedMatcher
 from shortlist.engine.prediction import Prediction, TokenIds
 from shortlist.engine.sampler import Sampler
 from shortlist.errors import MaskError
-from shortlist.types.constraint import Matcher
+from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 
 
@@ -38,12 +39,15 @@ class Chooser(Protocol):
     def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
         """Moves past a pick and at most `room` forced tokens. Returns those, and if they end it."""
 
+    def scout(self) -> Matcher | None:
+        """A matcher to try guesses on, if one binds the next token. No candidate depends on it."""
+
 
 class Draws:
     """Candidates that share a sampler and a matcher. Only their random numbers are their own."""
 
     def __init__(
-        self, members: Mapping[int, random.Random], sampler: Sampler, matcher: Matcher | None
+        self, members: Mapping[int, random.Random], sampler: Sampler, matcher: TimedMatcher | None
     ) -> None:
         self.indexes = list(members)
         self._members = members
@@ -54,7 +58,7 @@ class Draws:
     @classmethod
     def start(cls, seeds: Sequence[int], sampling: Sampling, matcher: Matcher | None) -> "Draws":
         members = {index: random.Random(seed) for index, seed in enumerate(seeds)}
-        return cls(members, Sampler.start(sampling), matcher)
+        return cls(members, Sampler.start(sampling), TimedMatcher(matcher) if matcher else None)
 
     def choose(self, prediction: Prediction) -> list[Pick]:
         allowed = self._allowed(len(prediction.logits))
@@ -86,6 +90,9 @@ class Draws:
             self._matcher.advance(token)
         self._sampler = self._sampler.after_forced(forced)
         return forced, self._matcher.is_complete()
+
+    def scout(self) -> Matcher | None:
+        return self._matcher.untimed_copy() if self._matcher and self._answering else None
 
     def _allowed(self, vocabulary_size: int) -> TokenIds | None:
         if self._matcher is None or not self._answering:
@@ -125,3 +132,6 @@ class Options:
         shared = [column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns)][:room]
         self._rest = {index: tokens[len(shared) :] for index, tokens in self._rest.items()}
         return shared, False
+
+    def scout(self) -> None:
+        return None

@@ -1,15 +1,16 @@
-"""The engine's thread, and the verbs that other threads use: submit, cancel and wake."""
+"""The engine's thread, and the inbox through which other threads reach it."""
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from shortlist.engine.inbox import Message, Submit
 from shortlist.engine.job import Job
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Listener, Task
 from shortlist.errors import Unavailable
-from shortlist.model.protocol import Model
 from shortlist.model.vocabulary import Vocabulary
 
 _log = logging.getLogger(__name__)
@@ -26,24 +27,15 @@ class EngineStats:
 
 class Engine:
     def __init__(
-        self,
-        model: Model,
-        vocabulary: Vocabulary,
-        *,
-        max_running: int,
-        cache_bytes: int,
-        express_cells: int,
-        on_death: Callable[[], object],
+        self, scheduler: Scheduler, vocabulary: Vocabulary, on_death: Callable[[], object]
     ) -> None:
-        self._scheduler = Scheduler(
-            model, max_running=max_running, cache_bytes=cache_bytes, express_cells=express_cells
-        )
+        """From here on, only the engine's thread uses the scheduler."""
+        self._scheduler = scheduler
         self._vocabulary = vocabulary
         self._on_death = on_death
-        self._lock = threading.Lock()
-        self._arrivals: list[Job] = []
+        self._inbox: deque[Message] = deque()
+        self._changed = threading.Condition()
         self._closed: str | None = None
-        self._work = threading.Event()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -51,54 +43,52 @@ class Engine:
         """Does the work that needs no model, such as finding the first forced tokens."""
         return Job(task, listener, self._vocabulary)
 
-    def submit(self, job: Job) -> None:
-        with self._lock:
-            if self._closed:
+    def send(self, message: Message) -> None:
+        """Never waits for a step. A closed engine refuses new jobs, and has ended all others."""
+        with self._changed:
+            if not self._closed:
+                self._inbox.append(message)
+                self._changed.notify()
+            elif isinstance(message, Submit):
                 raise Unavailable(self._closed)
-            self._arrivals.append(job)
-        self.wake()
-
-    def cancel(self, job: Job) -> None:
-        """Its sequences are free before the next decode. It is harmless on a finished job."""
-        job.cancelled = True
-        self.wake()
-
-    def wake(self) -> None:
-        """Says that a pruner may now have an answer."""
-        self._work.set()
 
     def close(self) -> None:
-        self._closed = self._closed or "the server is shutting down"
-        self.wake()
+        self._close("the server is shutting down")
         self._thread.join()
 
     def stats(self) -> EngineStats:
         scheduler = self._scheduler
+        with self._changed:
+            waiting = len(scheduler.waiting) + sum(isinstance(m, Submit) for m in self._inbox)
         return EngineStats(
-            waiting=len(scheduler.waiting) + len(self._arrivals),
+            waiting=waiting,
             running=len(scheduler.running),
-            sequences_in_use=scheduler.seating.sequences_in_use,
-            cache_bytes=scheduler.prompts.cache.bytes_used,
-            model_seconds=scheduler.model_seconds,
+            sequences_in_use=scheduler.kv.sequences_in_use,
+            cache_bytes=scheduler.kv.saved_bytes,
+            model_seconds=scheduler.kv.model_seconds,
         )
 
     def _run(self) -> None:
         try:
             while not self._closed:
-                self._work.clear()
-                self._take_arrivals()
-                if not self._scheduler.step() and not self._closed:
-                    self._work.wait()
+                is_busy = self._scheduler.step()
+                self._read_inbox(wait=not is_busy)
         except BaseException:
             _log.exception("the engine died")
-            self._closed = "the engine died"
+            self._close("the engine died")
             self._on_death()
-        self._take_arrivals()
+        self._read_inbox(wait=False)
         for job in [*self._scheduler.running, *self._scheduler.waiting]:
             job.conclude(Unavailable(self._closed))
             job.flush()
 
-    def _take_arrivals(self) -> None:
-        with self._lock:
-            self._scheduler.waiting += self._arrivals
-            self._arrivals.clear()
+    def _read_inbox(self, *, wait: bool) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._inbox or self._closed or not wait)
+            while self._inbox:
+                self._scheduler.receive(self._inbox.popleft())
+
+    def _close(self, reason: str) -> None:
+        with self._changed:
+            self._closed = self._closed or reason
+            self._changed.notify()

@@ -1,80 +1,100 @@
-"""One task's progress: its branches, which of them are due, and what it has to report."""
+"""One task's progress: its branches, which of them may advance, and what it has to report."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from shortlist.engine.branch import Branch
-from shortlist.engine.task import Done, Listener, Report, Task
+from shortlist.engine.branch import Branch, Phase
+from shortlist.engine.drafting import Draft, Drafter
+from shortlist.engine.rounds import Rounds
+from shortlist.engine.segment import Segment
+from shortlist.engine.task import Done, FinishedBranch, Listener, Report, Task
+from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.response import Delta, Finish, Timing, Usage
+from shortlist.types.response import Finish, Timing, Usage
+
+_SECONDS_A_STEP = 0.25
+"""A job with slow masks advances only as many branches a step as fit in this."""
 
 
 class Job:
+    """Built on any thread. Once it is submitted, only the engine's touches it."""
+
     def __init__(self, task: Task, listener: Listener, vocabulary: Vocabulary) -> None:
+        root = Segment(range(task.n))
         self.task = task
-        self.cancelled = False
-        """The only field that another thread may write."""
-        self.over = False
-        self.branches = [Branch(task, vocabulary)]
-        self.due: list[Branch] = []
-        """The branches that may advance. With a pruner, what is left of the current round."""
-        self.anchor: int | None = None
-        """A sequence that keeps what all branches share, so that a parked one can be rebuilt."""
-        self.anchor_length = 0
+        self.is_over = False
+        self.branches = [Branch(root, task, vocabulary)]
+        self.rounds = Rounds(root, task)
+        self.drafter = None if task.options else Drafter(task.prompt, vocabulary)
         self.cached_tokens = 0
-        self.seconds_a_turn = 1e-3
-        """What one branch's masks and draws have lately cost a step."""
         self._listener = listener
         self._reports: list[Report] = []
-        self._evaluated_tokens = 0
-        self._completion_tokens = 0
+        self._seconds_a_branch = 1e-3
+        """What one branch's masks and draws have lately cost a step."""
+        self._completion_tokens = self._evaluated_rows = self._guessed_rows = 0
         self._submitted = self._admitted = time.perf_counter()
         self._first_output: float | None = None
 
     @property
-    def has_started(self) -> bool:
-        """Whether it has a place in the model's cache, and can be given rows."""
-        return self.anchor is not None
+    def is_reading_prompt(self) -> bool:
+        return self._first_output is None
+
+    @property
+    def branches_a_step(self) -> int:
+        return max(1, int(_SECONDS_A_STEP / self._seconds_a_branch))
 
     def note_admitted(self) -> None:
         self._admitted = time.perf_counter()
 
-    def note_rows(self, branch: Branch, rows: int) -> None:
-        branch.evaluated += rows
-        beyond_prompt = branch.evaluated - len(self.task.prompt)
-        self._evaluated_tokens += max(0, min(rows, beyond_prompt))
-        if beyond_prompt >= 0 and self._first_output is None:
-            self._first_output = time.perf_counter()
+    def due(self) -> list[Branch]:
+        """The branches that the stopping rule is waiting for."""
+        awaited = self.rounds.awaited()
+        return [branch for branch in self.branches if branch.tip in awaited]
 
-    def plan(self) -> None:
-        """Decides what is due. Rounds depend on the task alone, however steps divide them."""
-        if self.task.pruner is None:
-            self.due = self.branches.copy()
-        elif not self.due:
-            self.branches.sort(key=lambda branch: branch.indexes[0])
-            planned = self.task.pruner.plan(self.branches)
-            self.due = [self.branches[place] for place in planned.advance]
-            for place in planned.drop:
-                self.branches[place].end(Finish.PRUNED)
+    def grow(
+        self, branch: Branch, rows: range, draft: Draft, logits: Sequence[Logits]
+    ) -> dict[Branch, int]:
+        """Takes the logits of a branch's rows, and then of its draft.
 
-    def collect(self) -> list[Branch]:
-        """Reports what the branches wrote. Removes the finished ones, and returns them."""
-        if self.task.stream:
-            self._reports += self._deltas()
-        finished = [branch for branch in self.branches if branch.finish]
-        for branch in finished:
-            self._reports.append(branch.draft())
-            written = len(branch.transcript.tokens) + branch.transcript.reasoning_tokens
-            self._completion_tokens += written * len(branch.indexes)
-        self.branches = [branch for branch in self.branches if not branch.finish]
-        self.due = [branch for branch in self.due if not branch.finish]
-        if not self.branches:
+        Returns it and those that split off, each with how many of the evaluated tokens are its own.
+        """
+        started = time.perf_counter()
+        self._evaluated_rows += len(range(max(rows.start, len(self.task.prompt)), rows.stop))
+        self._guessed_rows += len(draft.tokens)
+        if self._first_output is None and rows.stop >= len(self.task.prompt):
+            self._first_output = started
+        own = len(logits) - len(draft.tokens)
+        lengths = {branch: rows.stop}
+        for row in logits[:own]:
+            if branch.phase is not Phase.DONE:
+                lengths |= dict.fromkeys(branch.observe(row), rows.stop)
+        self._seconds_a_branch = (self._seconds_a_branch + time.perf_counter() - started) / 2
+        for place, (token, row) in enumerate(
+            zip(draft.tokens, logits[own:], strict=True), rows.stop
+        ):
+            if not _accept(lengths, place, token, row):
+                break
+        if self.drafter and draft.guesses:
+            self.drafter.learn(draft, lengths)
+        self.branches += list(lengths)[1:]
+        return lengths
+
+    def catch_up(self) -> None:
+        """Reports what the rule lets be seen. Forgets the branches that have ended."""
+        for report in self.rounds.catch_up():
+            self._reports.append(report)
+            if isinstance(report, FinishedBranch):
+                self._note_finished(report)
+        self.branches = [branch for branch in self.branches if branch.phase is not Phase.DONE]
+        if self.rounds.is_over:
             self.conclude(self._done())
-        return finished
+
+    def cancel(self) -> None:
+        self.is_over = True
 
     def conclude(self, last: Done | Exception) -> None:
-        if not self.over:
-            self.over = True
+        if not self.is_over:
+            self.is_over = True
             self._reports.append(last)
 
     def flush(self) -> None:
@@ -82,11 +102,13 @@ class Job:
             reports, self._reports = self._reports, []
             self._listener(reports)
 
-    def _deltas(self) -> Iterable[Delta]:
-        for branch in self.branches:
-            text, reasoning = branch.transcript.take_news()
-            if text or reasoning:
-                yield from (Delta(index, text, reasoning) for index in branch.indexes)
+    def _note_finished(self, finished: FinishedBranch) -> None:
+        written = len(finished.tokens) + finished.reasoning_tokens
+        self._completion_tokens += written * len(finished.indexes)
+        if finished.finish is Finish.PRUNED:
+            for branch in self.branches:
+                if branch.indexes[0] in finished.indexes and branch.phase is not Phase.DONE:
+                    branch.drop()
 
     def _done(self) -> Done:
         now = time.perf_counter()
@@ -96,7 +118,9 @@ class Job:
                 prompt_tokens=len(self.task.prompt),
                 cached_prompt_tokens=self.cached_tokens,
                 completion_tokens=self._completion_tokens,
-                evaluated_tokens=self._evaluated_tokens,
+                evaluated_tokens=self._evaluated_rows + self.rounds.accepted_rows,
+                guessed_tokens=self._guessed_rows,
+                accepted_tokens=self.rounds.accepted_rows,
             ),
             Timing(
                 queue=self._admitted - self._submitted,
@@ -104,3 +128,14 @@ class Job:
                 decode=now - first_output,
             ),
         )
+
+
+def _accept(lengths: dict[Branch, int], place: int, token: int, logits: Logits) -> bool:
+    """Gives a guessed row to the branch that would have evaluated just that row next, if any."""
+    for branch, length in lengths.items():
+        if length == place and branch.pending_rows(place) and branch.tokens[place] == token:
+            branch.tip.guessed_rows += 1
+            children = branch.observe(logits) if branch.outputs_until(place + 1) else []
+            lengths |= dict.fromkeys([branch, *children], place + 1)
+            return True
+    return False

@@ -39,7 +39,7 @@ class PrefixCache:
     def bytes_used(self) -> int:
         return sum(entry.state.data.nbytes for entry in self._entries)
 
-    def match(self, tenant: str, prompt: Sequence[int]) -> Match:
+    def match(self, tenant: str, prompt: Tokens) -> Match:
         """Always leaves the last token to evaluate, since its logits are needed."""
         tokens = np.array(prompt[:-1], np.int32)
         best, length, most_shared = None, 0, 0
@@ -55,9 +55,7 @@ class PrefixCache:
         self._entries.append(best)
         return Match(best.state, length, most_shared)
 
-    def insert(
-        self, tenant: str, tokens: Sequence[int], size: int, save: Callable[[], State]
-    ) -> None:
+    def insert(self, tenant: str, tokens: Tokens, size: int, save: Callable[[], State]) -> None:
         """Makes room for `size` bytes before it calls `save`, so the budget holds throughout."""
         if size > self._budget:
             return

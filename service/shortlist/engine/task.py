@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from shortlist.types.constraint import Matcher
-from shortlist.types.pruning import Pruner
+from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
+from shortlist.types.stopping import StoppingRule
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Task:
 
     prompt: Sequence[int]
     max_tokens: int
+    rule: StoppingRule
     seeds: Sequence[int] = ()
     """One for each candidate to sample."""
     options: Sequence[Sequence[int]] = ()
@@ -40,10 +41,13 @@ class Task:
     matcher: Matcher | None = None
     stop: Sequence[str] = ()
     thinking: Thinking | None = None
-    pruner: Pruner | None = None
     tenant: str = ""
     stream: bool = False
     top_logprobs: int = 0
+
+    @property
+    def n(self) -> int:
+        return len(self.seeds or self.options)
 
     @property
     def cells(self) -> int:
@@ -52,14 +56,15 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Draft:
-    """Finished candidates with the same tokens, not yet judged."""
+class FinishedBranch:
+    """Finished candidates with the same tokens, not yet verified."""
 
     indexes: Sequence[int]
     text: str
     reasoning: str
     finish: Finish
     error: str
+    reasoning_tokens: int
     tokens: tuple[Token, ...]
     scores: Scores
 
@@ -70,7 +75,7 @@ class Done:
     timing: Timing
 
 
-Report = Delta | Draft | Done | Exception
+Report = Delta | FinishedBranch | Done | Exception
 """Done or an exception is a task's last."""
 
 Listener = Callable[[Sequence[Report]], object]

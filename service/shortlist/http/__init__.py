@@ -1,1 +1,1 @@
-"""The OpenAI-style door: a thin adapter onto the same pipeline."""
+"""The OpenAI-style front end: a thin adapter onto the same pipeline."""

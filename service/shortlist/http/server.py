@@ -1,4 +1,4 @@
-"""The three routes, on aiohttp."""
+"""Serves the routes on aiohttp, and turns failures into statuses."""
 
 import asyncio
 import json
@@ -16,11 +16,14 @@ from shortlist.errors import (
     Unauthenticated,
     Unavailable,
 )
-from shortlist.http.requests import Body, read_completion
-from shortlist.http.responses import Reply
+from shortlist.http.body import Body, Prompt, read_completion
+from shortlist.http.chat import ChatReply, take_messages
+from shortlist.http.completions import TextReply, take_prompt
+from shortlist.http.models import all_models, one_model
+from shortlist.http.reply import Reply
 from shortlist.limits import MAX_REQUEST_BYTES
-from shortlist.pipeline.gate import Gate
-from shortlist.pipeline.monitor import Record
+from shortlist.pipeline.admission import Admission
+from shortlist.pipeline.metrics import Record
 from shortlist.types.response import Event
 
 _STATUSES: dict[type[ShortlistError], tuple[int, str]] = {
@@ -35,14 +38,14 @@ _Handler = Callable[[web.Request, Record], Awaitable[web.StreamResponse]]
 
 
 class HttpServer:
-    def __init__(self, gate: Gate, grace: float) -> None:
-        self._gate = gate
+    def __init__(self, admission: Admission, grace: float) -> None:
+        self._admission = admission
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         routes: dict[tuple[str, str], _Handler] = {
-            ("POST", "/v1/chat/completions"): partial(self._complete, is_chat=True),
-            ("POST", "/v1/completions"): partial(self._complete, is_chat=False),
-            ("GET", "/v1/models"): self._models,
-            ("GET", "/v1/models/{name:.+}"): self._models,
+            ("POST", "/v1/chat/completions"): partial(self._complete, take_messages, ChatReply),
+            ("POST", "/v1/completions"): partial(self._complete, take_prompt, TextReply),
+            ("GET", "/v1/models"): partial(self._describe, all_models),
+            ("GET", "/v1/models/{name:.+}"): partial(self._describe, one_model),
         }
         for (method, path), handler in routes.items():
             app.router.add_route(method, path, self._guarded(path.partition("/{")[0], handler))
@@ -65,7 +68,7 @@ class HttpServer:
         async def handle(request: web.Request) -> web.StreamResponse:
             record = Record(route)
             try:
-                with self._gate.enter(record, request.headers.get("authorization")):
+                with self._admission.enter(record, request.headers.get("authorization")):
                     return await handler(request, record)
             except ShortlistError as error:
                 status, kind = _STATUSES.get(type(error), (500, "server_error"))
@@ -79,25 +82,28 @@ class HttpServer:
 
         return handle
 
-    async def _models(self, request: web.Request, record: Record) -> web.StreamResponse:
-        name = self._gate.info().model
-        model = {"id": name, "object": "model", "created": 0, "owned_by": "shortlist"}
-        is_one = "name" in request.match_info
-        return _json(record, model if is_one else {"object": "list", "data": [model]})
+    async def _describe(
+        self, write: Callable[[str], Body], request: web.Request, record: Record
+    ) -> web.StreamResponse:
+        return _json(record, write(self._admission.info().model))
 
     async def _complete(
-        self, request: web.Request, record: Record, *, is_chat: bool
+        self,
+        take_prompt: Callable[[Body], Prompt],
+        reply_type: type[Reply],
+        request: web.Request,
+        record: Record,
     ) -> web.StreamResponse:
         try:
-            completion = read_completion(await request.read(), is_chat=is_chat)
+            completion = read_completion(await request.read(), take_prompt)
         except web.HTTPRequestEntityTooLarge:
             problem = f"is over the limit of {MAX_REQUEST_BYTES} bytes"
             raise InvalidRequest("request", problem) from None
-        reply = Reply(completion, record.id, self._gate.info().model)
+        reply = reply_type(completion, record.id, self._admission.info().model)
         if not completion.stream:
-            result = await self._gate.result(record, completion.request)
+            result = await self._admission.result(record, completion.request)
             return _json(record, await asyncio.to_thread(reply.whole, result))
-        events = self._gate.generate(record, completion.request, stream=True)
+        events = self._admission.generate(record, completion.request, stream=True)
         return await _stream(request, record, reply, events)
 
 

@@ -1,1 +1,1 @@
-"""Weights, vocabulary and chat template, and the only calls into llama.cpp."""
+"""Weights and vocabulary, and the only calls into llama.cpp."""

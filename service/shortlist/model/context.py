@@ -1,6 +1,7 @@
 """A llama.cpp context with the stock kernels: the Model for `--replay fast`, and for GPUs."""
 
 import ctypes
+import time
 from collections.abc import Sequence
 from itertools import count, islice
 
@@ -9,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.errors import SetupError
-from shortlist.model.protocol import Logits, Span, State
+from shortlist.model.protocol import Logits, Span, State, StepCost
+from shortlist.model.step_timer import StepTimer
 from shortlist.model.weights import Weights, native_error
 from shortlist.types.response import Kernels
 
@@ -28,6 +30,9 @@ class Context:
         self.cells = cells
         self.sequences = sequences
         self.can_trim = weights.keeps_every_token
+        # A sliding window's cells are reused only by a later decode, which makes this safe.
+        self.can_roll_back = not weights.has_recurrent_layers
+        self._timer = StepTimer()
         self._threads = threads
         pointer = llama.llama_init_from_model(weights.pointer, self._parameters())
         if not pointer:
@@ -42,6 +47,10 @@ class Context:
         # llama.cpp does not say how full it is, so each cell gets a serial number here.
         self._serials = count()
         self._held: dict[int, list[int]] = {}
+
+    @property
+    def step_cost(self) -> StepCost:
+        return self._timer.cost
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
@@ -68,14 +77,22 @@ class Context:
                     wanted.append(row)
                 row += 1
         batch.n_tokens = row
+        started = time.perf_counter()
         if status := llama.llama_decode(self._pointer, batch):
             raise RuntimeError(f"llama_decode returned {status}: {native_error()}")
-        return [self._logits(row) for row in wanted]
+        logits = [self._logits(place) for place in wanted]  # On a GPU, this is what waits.
+        self._timer.note(row, time.perf_counter() - started)
+        return logits
 
-    def fork(self, source: int, target: int, length: int | None = None) -> None:
-        end = -1 if length is None else length
+    def fork(self, source: int, target: int, length: int) -> None:
+        end = length if length < len(self._held[source]) else -1
         llama.llama_memory_seq_cp(self._memory, source, target, -1, end)
         self._held[target] = self._held[source][:length]
+
+    def truncate(self, sequence: int, length: int) -> None:
+        if not llama.llama_memory_seq_rm(self._memory, sequence, length, -1):
+            raise RuntimeError("this model cannot truncate a sequence")
+        del self._held[sequence][length:]
 
     def free(self, sequence: int) -> None:
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
@@ -100,8 +117,7 @@ class Context:
             raise RuntimeError(f"cannot restore a sequence: {native_error()}")
         self._extend(sequence, state.length)
         if length < state.length:
-            llama.llama_memory_seq_rm(self._memory, sequence, length, -1)
-            del self._held[sequence][length:]
+            self.truncate(sequence, length)
 
     def _parameters(self) -> llama.llama_context_params:
         params: llama.llama_context_params = llama.llama_context_default_params()

@@ -11,11 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from shortlist.model.context import Context
+from shortlist.model.files.locate import locate, parts_of
 from shortlist.model.kernel_context import KernelContext
 from shortlist.model.kernels.library import source_digest, variants
-from shortlist.model.locate import locate, parts_of
 from shortlist.model.probe import replays_exactly
-from shortlist.model.prompt import Prompter
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
 
@@ -27,7 +26,7 @@ _LIBRARIES_THAT_SHAPE_OUTPUT = (
 
 
 @dataclass(frozen=True)
-class ModelSettings:
+class ModelSpec:
     reference: str
     context: int
     express_cells: int
@@ -43,35 +42,30 @@ class ModelSettings:
 class LoadedModel:
     name: str
     context: Context
-    prompter: Prompter
+    weights: Weights
     context_tokens: int
     """The most tokens in one sequence: the cache's size, or what the model was trained for."""
     replay: Replay
     fingerprint: str
 
 
-def load(settings: ModelSettings) -> LoadedModel:
-    path = locate(settings.reference)
+def load(spec: ModelSpec) -> LoadedModel:
+    path = locate(spec.reference)
     _return_large_blocks()
-    weights = Weights(path, exact=settings.exact, gpu_layers=settings.gpu_layers)
-    exact = replays_exactly(weights, settings.threads)
+    weights = Weights(path, exact=spec.exact, gpu_layers=spec.gpu_layers)
+    exact = replays_exactly(weights, spec.threads)
     context = (KernelContext if weights.packed else Context)(
         weights,
-        cells=settings.context + settings.express_cells,
-        sequences=settings.sequences,
-        threads=settings.threads,
+        cells=spec.context + spec.express_cells,
+        sequences=spec.sequences,
+        threads=spec.threads,
     )
-    context_tokens = min(settings.context, weights.trained_context or settings.context)
-    shaping = [context_tokens, settings.exact, exact, weights.on_gpu, str(settings.template_date)]
+    context_tokens = min(spec.context, weights.trained_context or spec.context)
+    shaping = [context_tokens, spec.exact, exact, weights.on_gpu, str(spec.template_date)]
     return LoadedModel(
         name=re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path.name),
         context=context,
-        prompter=Prompter(
-            weights.vocabulary,
-            weights.chat_template,
-            weights.template_tokens,
-            settings.template_date,
-        ),
+        weights=weights,
         context_tokens=context_tokens,
         replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
         fingerprint=_fingerprint(path, shaping),

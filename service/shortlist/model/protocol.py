@@ -28,6 +28,18 @@ class Span:
     """How many of the last tokens need their logits."""
 
 
+@dataclass(frozen=True)
+class StepCost:
+    """The seconds that a small decode takes: one pass over the weights, and more for each row."""
+
+    a_pass: float
+    a_row: float
+
+    @property
+    def rows_a_pass(self) -> float:
+        return self.a_pass / self.a_row
+
+
 class Model(Protocol):
     """Used from one thread only."""
 
@@ -45,15 +57,25 @@ class Model(Protocol):
 
     @property
     def can_trim(self) -> bool:
-        """Whether a saved state also serves any prefix of its tokens."""
+        """Whether a sequence, or a saved one, also serves any prefix of its tokens."""
+
+    @property
+    def can_roll_back(self) -> bool:
+        """Whether it at least serves the prefixes that end in the last decode."""
+
+    @property
+    def step_cost(self) -> StepCost: ...
 
     def has_room(self, cells: int) -> bool: ...
 
     def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
         """Returns the logits asked for, in order. They are valid until the next decode."""
 
-    def fork(self, source: int, target: int, length: int | None = None) -> None:
-        """Shares the source's cells with an empty sequence: all, or if `can_trim` the first few."""
+    def fork(self, source: int, target: int, length: int) -> None:
+        """Shares the cells of a prefix that the source serves with an empty sequence."""
+
+    def truncate(self, sequence: int, length: int) -> None:
+        """To a prefix that it serves."""
 
     def free(self, sequence: int) -> None: ...
 

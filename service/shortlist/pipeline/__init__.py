@@ -1,1 +1,1 @@
-"""One request's path: admit, validate, prompt, generate, judge, select."""
+"""One request's path: admit, validate, prepare, run, verify, select."""

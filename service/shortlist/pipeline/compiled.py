@@ -3,23 +3,23 @@
 import asyncio
 from collections import OrderedDict
 
-from shortlist.constraints.masks import Mask, Masks, runs_on_kbnf
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.constraint import Constraint, Mask
 from shortlist.errors import InvalidRequest
-from shortlist.limits import COMPILE_SECONDS, KBNF_COMPILE_SECONDS
-from shortlist.sandbox.errands import TryConstraint
-from shortlist.sandbox.pool import Sandbox, TooCostly
-from shortlist.types.constraint import Constraint
+from shortlist.sandbox.calls import TryConstraint
+from shortlist.sandbox.pool import LimitExceeded, Sandbox
 
 _CAPACITY = 32
 
 
 class CompiledConstraints:
-    def __init__(self, masks: Masks, sandbox: Sandbox) -> None:
-        self._masks = masks
+    def __init__(self, libraries: Libraries, sandbox: Sandbox) -> None:
+        self._libraries = libraries
         self._sandbox = sandbox
         self._recent: OrderedDict[tuple[str, Constraint, str], Mask] = OrderedDict()
 
     async def get(self, tenant: str, constraint: Constraint, source: str) -> Mask:
+        source = source if constraint.quotes_source else ""
         key = tenant, constraint, source
         mask = self._recent.pop(key, None) or await self._compile(constraint, source)
         self._recent[key] = mask
@@ -28,9 +28,8 @@ class CompiledConstraints:
         return mask
 
     async def _compile(self, constraint: Constraint, source: str) -> Mask:
-        seconds = KBNF_COMPILE_SECONDS if runs_on_kbnf(constraint) else COMPILE_SECONDS
         try:
-            await self._sandbox.run(TryConstraint(constraint, source), seconds)
-        except TooCostly as error:
-            raise InvalidRequest(f"constraint.{constraint.kind}", f"compiling it {error}") from None
-        return await asyncio.to_thread(self._masks.compile, constraint, source)
+            await self._sandbox.run(TryConstraint(constraint, source), constraint.compile_seconds)
+        except LimitExceeded as error:
+            raise InvalidRequest(constraint.field, f"compiling it {error}") from None
+        return await asyncio.to_thread(constraint.compile, self._libraries, source)

@@ -1,28 +1,31 @@
 """Holds one request's events until its reader takes them."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 
 from shortlist.types.response import Delta, Event
 
+_BACKLOG = 256
+"""A reader with so many unread events is slow. Fewer may just be the burst of one step."""
+
 
 class Outbox:
-    """Never makes the writer wait. It holds at most one delta a candidate, so it stays small."""
+    """Never makes the writer wait. It merges a slow reader's deltas, so it stays small."""
 
     def __init__(self) -> None:
         self._queue: deque[Event | Exception | int] = deque()
-        """A number stands for that candidate's delta."""
-        self._deltas: dict[int, Delta] = {}
+        """A number stands for that candidate's oldest delta."""
+        self._deltas: defaultdict[int, deque[Delta]] = defaultdict(deque)
         self._filled = asyncio.Event()
 
     def put(self, item: Event | Exception) -> None:
         if not isinstance(item, Delta):
             self._queue.append(item)
-        elif unread := self._deltas.get(item.index):
-            merged = Delta(item.index, unread.text + item.text, unread.reasoning + item.reasoning)
-            self._deltas[item.index] = merged
+        elif (unread := self._deltas[item.index]) and len(self._queue) >= _BACKLOG:
+            last = unread.pop()
+            unread.append(Delta(item.index, last.text + item.text, last.reasoning + item.reasoning))
         else:
-            self._deltas[item.index] = item
+            unread.append(item)
             self._queue.append(item.index)
         self._filled.set()
 
@@ -33,4 +36,4 @@ class Outbox:
         item = self._queue.popleft()
         if isinstance(item, Exception):
             raise item
-        return self._deltas.pop(item) if isinstance(item, int) else item
+        return self._deltas[item].popleft() if isinstance(item, int) else item

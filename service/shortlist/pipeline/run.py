@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shortlist.engine.engine import Engine
-from shortlist.engine.task import Done, Draft, Report, Task
+from shortlist.engine.inbox import Cancel, Submit, Verified
+from shortlist.engine.job import Job
+from shortlist.engine.task import Done, FinishedBranch, Report, Task
 from shortlist.pipeline.outbox import Outbox
-from shortlist.pipeline.referee import Referee
-from shortlist.selection.pool import Entry
-from shortlist.selection.pruning import Pruner
+from shortlist.pipeline.request import Request
+from shortlist.pipeline.select import Selector
+from shortlist.pipeline.verify import Verifier
+from shortlist.selection.pool import ValidCandidate
 from shortlist.types.answer import Answer
-from shortlist.types.request import Request
 from shortlist.types.response import Candidate, Delta, Result, ServerInfo, Started
 
 
@@ -19,33 +21,38 @@ class Run:
     """Works at its own pace, so that a slow reader holds no place in the engine."""
 
     def __init__(
-        self, request: Request, task: Task, referee: Referee, engine: Engine, info: ServerInfo
+        self,
+        request: Request,
+        task: Task,
+        verifier: Verifier,
+        selector: Selector,
+        engine: Engine,
+        info: ServerInfo,
     ) -> None:
         self.outbox = Outbox()
-        self._n = len(task.seeds or task.options)
-        self._pruner = Pruner(request.selection, self._n) if request.selection.prune else None
-        self._task = replace(task, pruner=self._pruner)
+        self._task = task
         self._request = request
-        self._referee = referee
+        self._verifier = verifier
+        self._selector = selector
         self._engine = engine
         self._info = info
         self._loop = asyncio.get_running_loop()
-        self._reports: asyncio.Queue[Draft | Done | Exception] = asyncio.Queue()
+        self._reports: asyncio.Queue[FinishedBranch | Done | Exception] = asyncio.Queue()
         self._candidates: dict[int, Candidate] = {}
-        self._pool: list[Entry] = []
+        self._pool: list[ValidCandidate] = []
 
     async def follow(self) -> None:
         """Ends by putting a result or an exception in the outbox. Cancelling it frees the job."""
         try:
             job = await asyncio.to_thread(self._engine.prepare, self._task, self._listen)
-            self._engine.submit(job)
+            self._engine.send(Submit(job))
             try:
                 seeds, info = tuple(self._task.seeds), self._info
-                self.outbox.put(Started(self._n, seeds, info.fingerprint, info.replay))
-                while isinstance(report := await self._reports.get(), Draft):
-                    await self._judge(report)
+                self.outbox.put(Started(self._task.n, seeds, info.fingerprint, info.replay))
+                while isinstance(report := await self._reports.get(), FinishedBranch):
+                    await self._verify(job, report)
             finally:
-                self._engine.cancel(job)
+                self._engine.send(Cancel(job))
             self.outbox.put(await self._result(report) if isinstance(report, Done) else report)
         except Exception as error:
             self.outbox.put(error)
@@ -60,38 +67,34 @@ class Run:
             else:
                 self._reports.put_nowait(report)
 
-    async def _judge(self, draft: Draft) -> None:
-        verdict = await self._referee.judge(draft)
+    async def _verify(self, job: Job, branch: FinishedBranch) -> None:
+        verdict = await self._verifier.verify(branch)
         answer = verdict if isinstance(verdict, Answer) else None
-        for index in draft.indexes:
+        for index in branch.indexes:
             self._candidates[index] = candidate = Candidate(
                 index=index,
-                text=draft.text,
-                reasoning=draft.reasoning,
+                text=branch.text,
+                reasoning=branch.reasoning,
                 seed=self._task.seeds[index] if self._task.seeds else None,
-                finish_reason=draft.finish,
+                finish_reason=branch.finish,
                 invalid_reason=verdict if isinstance(verdict, str) else "",
-                token_count=len(draft.tokens),
-                scores=draft.scores,
-                tokens=draft.tokens,
+                token_count=len(branch.tokens),
+                scores=branch.scores,
+                tokens=branch.tokens,
                 captures=answer.captures if answer else {},
             )
-            entry = Entry(candidate, answer) if answer else None
-            if entry:
-                self._pool.append(entry)
-            if self._pruner:
-                self._pruner.learn(entry)
+            if answer:
+                self._pool.append(ValidCandidate(candidate, answer))
+            self._engine.send(Verified(job, candidate, answer))
             self.outbox.put(self._as_asked(candidate))
-        if self._pruner:
-            self._engine.wake()
 
     async def _result(self, done: Done) -> Result:
         assert self._request.selection.method is not None
         self._pool.sort(key=lambda entry: entry.candidate.index)
-        scored, ranking = await self._referee.select(self._pool)
+        scored, ranking = await self._selector.select(self._pool)
         final = self._candidates | {candidate.index: candidate for candidate in scored}
         return Result(
-            candidates=tuple(self._as_asked(final[index]) for index in range(self._n)),
+            candidates=tuple(self._as_asked(final[index]) for index in range(self._task.n)),
             ranking=ranking,
             seed=next(iter(self._task.seeds), None),
             method=self._request.selection.method,

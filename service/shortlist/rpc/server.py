@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha import reflection
 from shortlist.access import Tls
 from shortlist.errors import SetupError
 from shortlist.limits import MAX_REQUEST_BYTES
-from shortlist.pipeline.gate import Gate
+from shortlist.pipeline.admission import Admission
 from shortlist.rpc.servicer import Servicer
 from shortlist_client.v1 import shortlist_pb2 as pb
 from shortlist_client.v1.shortlist_pb2_grpc import add_ShortlistServiceServicer_to_server
@@ -24,10 +24,10 @@ _OPTIONS = [
 
 
 class RpcServer:
-    def __init__(self, gate: Gate, address: str, tls: Tls | None) -> None:
+    def __init__(self, admission: Admission, address: str, tls: Tls | None) -> None:
         self._server = server = grpc.aio.server(options=_OPTIONS)
         self._health = health.aio.HealthServicer()
-        add_ShortlistServiceServicer_to_server(_WritingServicer(gate), server)  # type: ignore[arg-type]
+        add_ShortlistServiceServicer_to_server(_WritingServicer(admission), server)  # type: ignore[arg-type]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         services = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(services, server)

@@ -16,8 +16,8 @@ from shortlist.errors import (
     Unauthenticated,
     Unavailable,
 )
-from shortlist.pipeline.gate import Gate
-from shortlist.pipeline.monitor import Record
+from shortlist.pipeline.admission import Admission
+from shortlist.pipeline.metrics import Record
 from shortlist.types.response import Result
 from shortlist.wire.requests import read_check, read_generate
 from shortlist.wire.responses import write_event, write_info, write_result
@@ -45,15 +45,15 @@ class Context(Protocol):
 class Servicer:
     """A failed unary call still returns a message. With the status set, it is never sent."""
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
 
     async def Generate(
         self, request: pb.GenerateRequest, grpc_context: Context
     ) -> pb.GenerateResponse:
         record = Record("Generate")
-        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
-            result = await self._gate.result(record, read_generate(request))
+        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+            result = await self._admission.result(record, read_generate(request))
             return await asyncio.to_thread(write_result, result)  # With logprobs, it can be large.
         return pb.GenerateResponse()
 
@@ -61,8 +61,8 @@ class Servicer:
         self, request: pb.GenerateRequest, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
         record = Record("StreamGenerate")
-        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
-            events = self._gate.generate(record, read_generate(request), stream=True)
+        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+            events = self._admission.generate(record, read_generate(request), stream=True)
             async with aclosing(events):
                 async for event in events:
                     if isinstance(event, Result):
@@ -74,8 +74,8 @@ class Servicer:
         self, request: pb.CheckConstraintRequest, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
         record = Record("CheckConstraint")
-        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
-            afterwards = await self._gate.check_constraint(record, *read_check(request))
+        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+            afterwards = await self._admission.check_constraint(record, *read_check(request))
             return pb.CheckConstraintResponse(checked_afterwards=afterwards)
         return pb.CheckConstraintResponse()
 
@@ -83,8 +83,8 @@ class Servicer:
         self, request: pb.GetServerInfoRequest, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
         record = Record("GetServerInfo")
-        with _reporting(record, grpc_context), self._gate.enter(record, _token(grpc_context)):
-            return write_info(self._gate.info())
+        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+            return write_info(self._admission.info())
         return pb.GetServerInfoResponse()
 
 

@@ -13,16 +13,16 @@ from typing import Any, TypeVar
 from shortlist.errors import Unavailable
 from shortlist.limits import SANDBOX_BYTES
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.sandbox.errands import Errand, TryConstraint
+from shortlist.sandbox.calls import SandboxCall, TryConstraint
 
 _Outcome = TypeVar("_Outcome")
 
-_PATIENCE = 0.3
+_WORKER_WAIT_SECONDS = 0.3
 _LONGEST_WAIT = 120.0
 
 
-class TooCostly(Exception):
-    """An errand broke a cap, and its worker is gone."""
+class LimitExceeded(Exception):
+    """A call broke a cap, and its worker is gone."""
 
 
 class Sandbox:
@@ -35,10 +35,10 @@ class Sandbox:
         self._trials = ThreadPoolExecutor(3, "trial")
         self._others = ThreadPoolExecutor(3, "verdict")
 
-    async def run(self, errand: Errand[_Outcome], seconds: float) -> _Outcome:
+    async def run(self, call: SandboxCall[_Outcome], seconds: float) -> _Outcome:
         self._require_open()
-        lane = self._trials if isinstance(errand, TryConstraint) else self._others
-        return await asyncio.wrap_future(lane.submit(self._run, errand, seconds))
+        lane = self._trials if isinstance(call, TryConstraint) else self._others
+        return await asyncio.wrap_future(lane.submit(self._run, call, seconds))
 
     def close(self) -> None:
         self._closed = True
@@ -51,10 +51,10 @@ class Sandbox:
         if self._closed:
             raise Unavailable("the server is shutting down")
 
-    def _run(self, errand: Errand[_Outcome], seconds: float) -> _Outcome:
+    def _run(self, call: SandboxCall[_Outcome], seconds: float) -> _Outcome:
         self._require_open()
         worker = self._take()
-        outcome: _Outcome | Exception = worker.run(errand, seconds)
+        outcome: _Outcome | Exception = worker.run(call, seconds)
         if self._idle.empty():
             self._idle.put(worker)
         else:
@@ -65,7 +65,7 @@ class Sandbox:
 
     def _take(self) -> "_Worker":
         try:
-            if (worker := self._idle.get(timeout=_PATIENCE)).is_alive():
+            if (worker := self._idle.get(timeout=_WORKER_WAIT_SECONDS)).is_alive():
                 return worker
             worker.close()
         except queue.Empty:
@@ -93,9 +93,9 @@ class _Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, errand: Errand[Any], seconds: float) -> Any:
+    def run(self, call: SandboxCall[Any], seconds: float) -> Any:
         try:
-            self._connection.send((errand, seconds))
+            self._connection.send((call, seconds))
             if self._connection.poll(_LONGEST_WAIT):
                 return self._connection.recv()
         except (EOFError, ConnectionError):
@@ -103,8 +103,10 @@ class _Worker:
         timed_out = self._process.poll() in (None, -signal.SIGPROF)
         self.close()
         if timed_out:
-            raise TooCostly(f"takes more than the limit of {seconds:g} s")
-        raise TooCostly(f"overflows the stack, or the limit of {SANDBOX_BYTES >> 20} MiB of memory")
+            raise LimitExceeded(f"takes more than the limit of {seconds:g} s")
+        raise LimitExceeded(
+            f"overflows the stack, or the limit of {SANDBOX_BYTES >> 20} MiB of memory"
+        )
 
     def close(self) -> None:
         self._connection.close()

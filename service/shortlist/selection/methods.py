@@ -1,69 +1,51 @@
-"""Each method scores the valid candidates. Higher is better."""
+"""Each method is a row: where its candidates come from, its scorer, and its rule for pruning."""
 
-import math
-from collections.abc import Callable
-from statistics import fmean
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from shortlist.selection.likeness import chrf, field_likeness
-from shortlist.selection.pool import Pool, shares
+from shortlist.selection import scorers
+from shortlist.selection.stopping import LogprobBound, Rule, RunAll, VoteSettled
 from shortlist.types.request import Method, Selection
 
-DEFAULT_METHODS = {
-    "none": Method.PERPLEXITY,
-    "json_schema": Method.LOGPROB,
-    "template": Method.LOGPROB,
-    "choices": Method.VOTE,
-    "regex": Method.VOTE,
-    "lark": Method.VOTE,
-    "gbnf": Method.VOTE,
-    "kbnf": Method.VOTE,
+
+class Source(Enum):
+    SAMPLED = auto()
+    ENUMERATED = auto()
+    """One candidate for each of the constraint's choices."""
+
+
+@dataclass(frozen=True)
+class MethodRow:
+    scorer: scorers.Scorer | None
+    """None stands for the caller's own expression, which only the sandbox may run."""
+    source: Source = Source.SAMPLED
+    pruning: type[Rule] | None = None
+    """Its stopping rule under `prune`."""
+    requires: tuple[str, ...] = ()
+    accepts: tuple[str, ...] = ()
+    """With `requires`, the fields of Selection that are refused under other methods."""
+
+    def rule(self, selection: Selection) -> type[Rule]:
+        return self.pruning if self.pruning and selection.prune else RunAll
+
+    def is_unbiased(self, selection: Selection) -> bool:
+        """Whether the pool is a fair sample of the model, so that agreement means something."""
+        return self.source is Source.SAMPLED and self.rule(selection).is_unbiased
+
+
+METHODS = {
+    Method.PERPLEXITY: MethodRow(scorers.perplexity),
+    Method.LOGPROB: MethodRow(scorers.logprob, pruning=LogprobBound),
+    Method.VOTE: MethodRow(scorers.vote, pruning=VoteSettled, accepts=("answer_path",)),
+    Method.CONSENSUS: MethodRow(scorers.consensus),
+    Method.SELF_CERTAINTY: MethodRow(scorers.self_certainty),
+    Method.TARGET_SURPRISE: MethodRow(scorers.target_surprise, requires=("target_surprise",)),
+    Method.EXPRESSION: MethodRow(None, requires=("expression",)),
+    Method.EXHAUSTIVE: MethodRow(scorers.probability, Source.ENUMERATED),
 }
-"""By kind of constraint. docs/selection.md has the measurements behind them."""
 
 
-def perplexity(pool: Pool, selection: Selection) -> list[float]:
-    return [-entry.candidate.scores.perplexity for entry in pool]
-
-
-def logprob(pool: Pool, selection: Selection) -> list[float]:
-    return [entry.candidate.scores.logprob for entry in pool]
-
-
-def self_certainty(pool: Pool, selection: Selection) -> list[float]:
-    return [entry.candidate.scores.self_certainty for entry in pool]
-
-
-def vote(pool: Pool, selection: Selection) -> list[float]:
-    return shares(pool, selection.answer_path)
-
-
-def consensus(pool: Pool, selection: Selection) -> list[float]:
-    if all(entry.facts for entry in pool):
-        return [fmean(field_likeness(a.facts, b.facts) for b in pool) for a in pool]
-    return [fmean(row) for row in chrf([entry.candidate.text for entry in pool])]
-
-
-def target_surprise(pool: Pool, selection: Selection) -> list[float]:
-    assert selection.target_surprise is not None
-    bits = (math.log2(entry.candidate.scores.perplexity) for entry in pool)
-    return [-abs(mean - selection.target_surprise) for mean in bits]
-
-
-def probability(pool: Pool, selection: Selection) -> list[float]:
-    logprobs = logprob(pool, selection)
-    peak = max(logprobs, default=0.0)
-    weights = [math.exp(value - peak) for value in logprobs]
-    total = math.fsum(weights)
-    return [weight / total for weight in weights]
-
-
-SCORERS: dict[Method, Callable[[Pool, Selection], list[float]]] = {
-    Method.PERPLEXITY: perplexity,
-    Method.LOGPROB: logprob,
-    Method.SELF_CERTAINTY: self_certainty,
-    Method.VOTE: vote,
-    Method.CONSENSUS: consensus,
-    Method.TARGET_SURPRISE: target_surprise,
-    Method.EXHAUSTIVE: probability,
-}
-"""EXPRESSION is the caller's own function, and runs in the sandbox."""
+def method_row(selection: Selection) -> MethodRow:
+    """Of a validated selection, which always names its method."""
+    assert selection.method is not None
+    return METHODS[selection.method]

@@ -16,7 +16,7 @@ NO_ANSWER = object()
 
 
 @dataclass(frozen=True)
-class Entry:
+class ValidCandidate:
     candidate: Candidate
     answer: Answer
 
@@ -36,7 +36,7 @@ class Entry:
         return {leaf.path: canonical(leaf.value) for leaf in self.answer.leaves}
 
 
-Pool = Sequence[Entry]
+Pool = Sequence[ValidCandidate]
 
 
 def canonical(value: object) -> Hashable:
@@ -63,7 +63,7 @@ def confidence(logprob: float, rivals: Sequence[float]) -> float:
     return math.exp(logprob) * (1 - math.exp(max(rivals, default=-math.inf)))
 
 
-def with_confidence(pool: Pool, *, agreement: bool) -> list[Entry]:
+def with_confidence(pool: Pool, *, agreement: bool) -> list[ValidCandidate]:
     """Fills in each candidate's fields, and if asked, all that is measured against the pool."""
     readings = [
         list(zip(e.facts.items(), _leaf_logprobs(e.candidate, e.answer.leaves), strict=True))
@@ -85,7 +85,7 @@ def with_confidence(pool: Pool, *, agreement: bool) -> list[Entry]:
         fields = tuple(field(*fact, logprob) for fact, logprob in own)
         scores = replace(entry.candidate.scores, agreement=share if agreement else None)
         candidate = replace(entry.candidate, scores=scores, fields=fields)
-        annotated.append(Entry(candidate, entry.answer))
+        annotated.append(ValidCandidate(candidate, entry.answer))
     return annotated
 
 

@@ -1,10 +1,11 @@
-"""What a caller asks for. None stands for a field that the caller left out."""
+"""The parts of a request that the lower layers read. None is a field that the caller left out."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Annotated
 
-from shortlist.limits import DEFAULT_N, DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE
-from shortlist.types.constraint import Constraint
+from shortlist.bounds import Range
+from shortlist.limits import DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE
 
 
 @dataclass(frozen=True)
@@ -15,25 +16,25 @@ class Message:
 
 @dataclass(frozen=True)
 class Mirostat:
-    tau: float = 5.0
-    eta: float = 0.1
+    tau: Annotated[float, Range(0, 100, above=True)] = 5.0
+    eta: Annotated[float, Range(0, 1, above=True)] = 0.1
 
 
 @dataclass(frozen=True)
 class Sampling:
-    temperature: float = DEFAULT_TEMPERATURE
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repeat_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
+    temperature: Annotated[float, Range(0, 100)] = DEFAULT_TEMPERATURE
+    top_k: Annotated[int, Range(0)] = 0
+    top_p: Annotated[float, Range(0, 1, above=True)] = 1.0
+    min_p: Annotated[float, Range(0, 1)] = 0.0
+    repeat_penalty: Annotated[float, Range(0.01, 100)] = 1.0
+    presence_penalty: Annotated[float, Range(-100, 100)] = 0.0
+    frequency_penalty: Annotated[float, Range(-100, 100)] = 0.0
     mirostat: Mirostat | None = None
 
 
 @dataclass(frozen=True)
 class Reasoning:
-    max_tokens: int = DEFAULT_REASONING_TOKENS
+    max_tokens: Annotated[int, Range(1)] = DEFAULT_REASONING_TOKENS
 
 
 class Method(Enum):
@@ -50,26 +51,9 @@ class Method(Enum):
 @dataclass(frozen=True)
 class Selection:
     method: Method | None = None
-    top: int | None = None
+    top: Annotated[int | None, Range(1)] = None
     prune: bool = False
     answer_path: str | None = None
-    target_surprise: float | None = None
+    target_surprise: Annotated[float | None, Range(0, 100)] = None
     expression: str | None = None
     distinct: bool = False
-
-
-@dataclass(frozen=True)
-class Request:
-    prompt: str | tuple[Message, ...]
-    n: int = DEFAULT_N
-    max_tokens: int | None = None
-    seed: int | None = None
-    stop: tuple[str, ...] = ()
-    token_logprobs: bool = False
-    top_logprobs: int = 0
-    sampling: Sampling | None = None
-    constraint: Constraint | None = None
-    source: str | None = None
-    checks: tuple[str, ...] = ()
-    reasoning: Reasoning | None = None
-    selection: Selection = Selection()

@@ -71,6 +71,8 @@ class Usage:
     cached_prompt_tokens: int
     completion_tokens: int
     evaluated_tokens: int
+    guessed_tokens: int
+    accepted_tokens: int
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Protobuf to plain types and back, for both doors."""
+"""Protobuf to plain types and back, for both front ends."""

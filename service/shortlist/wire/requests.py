@@ -4,23 +4,21 @@ from typing import Any
 
 from google.protobuf.message import Message as Proto
 
-from shortlist.errors import InvalidRequest, require_at_most
-from shortlist.limits import MAX_CONSTRAINT_RULES, MAX_MESSAGES, MAX_REQUEST_BYTES
-from shortlist.types import constraint as kinds
+from shortlist.bounds import require_at_most
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.kinds import KINDS
+from shortlist.errors import InvalidRequest
+from shortlist.limits import MAX_MESSAGES, MAX_REQUEST_BYTES
+from shortlist.pipeline.request import Request
 from shortlist.types.request import (
     Message,
     Method,
     Mirostat,
     Reasoning,
-    Request,
     Sampling,
     Selection,
 )
 from shortlist_client.v1 import shortlist_pb2 as pb
-
-_TEXT_KINDS = {
-    kind.kind: kind for kind in (kinds.JsonSchema, kinds.Regex, kinds.Lark, kinds.Gbnf, kinds.Kbnf)
-}
 
 
 def read_generate(message: pb.GenerateRequest) -> Request:
@@ -45,7 +43,7 @@ def read_generate(message: pb.GenerateRequest) -> Request:
     return Request(**fields | read)
 
 
-def read_check(message: pb.CheckConstraintRequest) -> tuple[kinds.Constraint, str | None]:
+def read_check(message: pb.CheckConstraintRequest) -> tuple[Constraint, str | None]:
     _require_known_and_small(message)
     return _constraint(message.constraint), _present(message).get("source")
 
@@ -79,31 +77,7 @@ def _selection(message: pb.Selection) -> Selection:
     return Selection(**fields)
 
 
-def _constraint(message: pb.Constraint) -> kinds.Constraint:
-    match message.WhichOneof("kind"):
-        case None:
-            raise InvalidRequest("constraint", "has no kind set")
-        case "choices":
-            return kinds.Choices(tuple(message.choices.options))
-        case "template":
-            slots = message.template.slots
-            require_at_most("constraint.template.slots", len(slots), MAX_CONSTRAINT_RULES, "slots")
-            read = tuple((name, _slot(name, slots[name])) for name in sorted(slots))
-            return kinds.Template(message.template.format, read)
-        case kind:
-            return _TEXT_KINDS[kind](getattr(message, kind))
-
-
-def _slot(name: str, message: pb.Slot) -> kinds.Slot:
-    match kind := message.WhichOneof("kind"):
-        case "regex":
-            return kinds.Regex(message.regex)
-        case "choices":
-            return kinds.Choices(tuple(message.choices.options))
-        case "integer" | "number":
-            return kinds.NumberSlot(whole=kind == "integer")
-        case "text":
-            return kinds.TextSlot(tuple(message.text.stop))
-        case "verbatim":
-            return kinds.VerbatimSlot()
-    raise InvalidRequest(kinds.slot_field(name), "has no kind set")
+def _constraint(message: pb.Constraint) -> Constraint:
+    if (kind := message.WhichOneof("kind")) is None:
+        raise InvalidRequest("constraint", "has no kind set")
+    return KINDS[kind].read(getattr(message, kind))

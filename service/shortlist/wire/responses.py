@@ -1,7 +1,7 @@
 """From plain types to our messages."""
 
 from shortlist import __version__, limits
-from shortlist.selection.methods import DEFAULT_METHODS
+from shortlist.pipeline.validate import DEFAULT_METHODS
 from shortlist.types.request import Method
 from shortlist.types.response import (
     Candidate,

@@ -1038,6 +1038,8 @@ class Usage(_message.Message):
     CACHED_PROMPT_TOKENS_FIELD_NUMBER: _builtins.int
     COMPLETION_TOKENS_FIELD_NUMBER: _builtins.int
     EVALUATED_TOKENS_FIELD_NUMBER: _builtins.int
+    GUESSED_TOKENS_FIELD_NUMBER: _builtins.int
+    ACCEPTED_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
     """The length of the prompt."""
     cached_prompt_tokens: _builtins.int
@@ -1045,7 +1047,13 @@ class Usage(_message.Message):
     completion_tokens: _builtins.int
     """Answer and reasoning tokens, summed over the candidates."""
     evaluated_tokens: _builtins.int
-    """Rows that the model evaluated after the prompt. Candidates that agree share their rows."""
+    """Rows after the prompt that the candidates needed. Those that agree share their rows. Drafting
+    does not add to it.
+    """
+    guessed_tokens: _builtins.int
+    """Rows that drafting evaluated on a guess, before they were known to be needed."""
+    accepted_tokens: _builtins.int
+    """How many of those proved to be needed."""
     def __init__(
         self,
         *,
@@ -1053,10 +1061,12 @@ class Usage(_message.Message):
         cached_prompt_tokens: _builtins.int = ...,
         completion_tokens: _builtins.int = ...,
         evaluated_tokens: _builtins.int = ...,
+        guessed_tokens: _builtins.int = ...,
+        accepted_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "prompt_tokens", b"prompt_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "prompt_tokens", b"prompt_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

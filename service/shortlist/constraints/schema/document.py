@@ -8,9 +8,10 @@ from typing import Any
 import jsonschema_rs
 from referencing import Specification, jsonschema
 
+from shortlist.bounds import require_at_most
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.source import Source
-from shortlist.errors import InvalidRequest, require_at_most, shorten
+from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
 from shortlist.types.pointer import child_pointer
 
@@ -49,7 +50,7 @@ class Document:
         require_at_most(FIELD, len(references), MAX_CONSTRAINT_RULES, "different $ref targets")
         self.draft, self._validator = self._read()
 
-    def objection(self, value: object) -> str:
+    def first_error(self, value: object) -> str:
         """Why a value is invalid, or "" if it is valid."""
         try:
             self._validator.validate(value)

@@ -2,16 +2,16 @@
 
 from typing import Self
 
-from shortlist.constraints.guidance import Guidance, lark_grammar, schema_grammar
+from shortlist.constraints.backends.guidance import Guidance, lark_grammar, schema_grammar
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.relax import Relaxation
 from shortlist.constraints.schema.verbatim import verbatim_lark
 from shortlist.errors import MaskError
-from shortlist.types.constraint import Matcher
+from shortlist.types.matcher import Matcher
 
 # A phrase of llguidance's complaint, and the keywords to give up for it. The first that is new is
 # tried; the last ones answer any complaint.
-_CONCESSIONS = (
+_FALLBACKS = (
     ("oneOf", {"oneOf"}),
     ("patternProperties", {"patternProperties"}),
     ("Properties only supported", {"minProperties", "maxProperties"}),
@@ -34,16 +34,16 @@ def compile_schema(document: Document, guidance: Guidance) -> tuple[Matcher, tup
             matcher: Matcher = guidance.matcher(schema_grammar(relaxation.schema))
             break
         except MaskError as error:
-            given_up |= _concession(error, given_up)
+            given_up |= _fallback(error, given_up)
     if relaxation.has_verbatim:
         quoting = verbatim_lark(relaxation.schema, document.source)
         matcher = _Both(matcher, guidance.matcher(lark_grammar(quoting)))
     return matcher, tuple(sorted(relaxation.unmasked))
 
 
-def _concession(error: MaskError, given_up: set[str]) -> set[str]:
+def _fallback(error: MaskError, given_up: set[str]) -> set[str]:
     if "Unsatisfiable" not in str(error):
-        for phrase, keywords in _CONCESSIONS:
+        for phrase, keywords in _FALLBACKS:
             if phrase in str(error) and not keywords <= given_up:
                 return keywords
     raise error

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from shortlist.constraints.guidance import compiles, schema_grammar
+from shortlist.constraints.backends.guidance import compiles, schema_grammar
 from shortlist.constraints.schema.document import FIELD, VERBATIM, Document
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.types.pointer import child_pointer

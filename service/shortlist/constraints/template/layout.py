@@ -2,23 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from shortlist.constraints.notation import full_matcher
 from shortlist.constraints.source import Source
-from shortlist.errors import InvalidRequest, MaskError, shorten
-from shortlist.types.constraint import (
-    Choices,
+from shortlist.constraints.template.slots import (
+    ChoicesSlot,
     NumberSlot,
-    Regex,
+    RegexSlot,
     Slot,
-    Template,
     TextSlot,
     VerbatimSlot,
     slot_field,
 )
+from shortlist.errors import InvalidRequest, MaskError, shorten
 
 _FORMAT = "constraint.template.format"
 _MARKUP = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
@@ -39,9 +38,9 @@ class Layout:
     slots: dict[str, Slot]
 
     @classmethod
-    def of(cls, template: Template) -> Self:
+    def of(cls, format: str, slots: Mapping[str, Slot]) -> Self:
         literals, names = [""], []
-        for place, part in enumerate(_MARKUP.split(template.format)):
+        for place, part in enumerate(_MARKUP.split(format)):
             if place % 2 == 0:
                 literals[-1] += part
             elif part in ("{{", "}}"):
@@ -51,7 +50,7 @@ class Layout:
             else:
                 names.append(part[1:-1])
                 literals.append("")
-        slots, uses = template.slot_by_name, Counter(names)
+        uses = Counter(names)
         for name in [*names, *slots]:
             if name not in slots:
                 raise InvalidRequest(_FORMAT, f"names the slot {shorten(name)!r}, not defined")
@@ -103,12 +102,12 @@ class Capturer:
 
 def _test_for(name: str, slot: Slot, source: Source) -> Callable[[str], bool]:
     match slot:
-        case Regex(pattern):
+        case RegexSlot(pattern):
             try:
                 return full_matcher(pattern)
             except MaskError as error:
                 raise InvalidRequest(f"{slot_field(name)}.regex", str(error)) from error
-        case Choices(options):
+        case ChoicesSlot(options):
             return set(options).__contains__
         case NumberSlot():
             return full_matcher(number_pattern(slot))

@@ -7,7 +7,7 @@ from functools import partial
 
 import pydantic
 
-from shortlist.constraints.kbnf import (
+from shortlist.constraints.backends.kbnf import (
     SENTINEL,
     KbnfMatcher,
     KbnfVocabulary,
@@ -19,12 +19,11 @@ from shortlist.constraints.notation import with_ascii_digits
 from shortlist.constraints.source import Source
 from shortlist.constraints.template.avoiding import pattern_avoiding
 from shortlist.constraints.template.layout import Layout, number_pattern
-from shortlist.types.constraint import (
-    Choices,
+from shortlist.constraints.template.slots import (
+    ChoicesSlot,
     NumberSlot,
-    Regex,
+    RegexSlot,
     Slot,
-    Template,
     TextSlot,
     VerbatimSlot,
 )
@@ -35,8 +34,7 @@ from formatron.extractor import NonterminalExtractor  # noqa: E402
 from formatron.formatter import FormatterBuilder  # noqa: E402
 
 
-def compile_template(template: Template, source: Source, vocabulary: KbnfVocabulary) -> KbnfMatcher:
-    layout = Layout.of(template)
+def compile_template(layout: Layout, source: Source, vocabulary: KbnfVocabulary) -> KbnfMatcher:
     slots = list(layout.slots.values())
     builder = FormatterBuilder()
 
@@ -72,9 +70,9 @@ class _Part(NonterminalExtractor):  # type: ignore[misc]
 
 def _expression(slot: Slot) -> str:
     match slot:
-        case Regex(pattern):
+        case RegexSlot(pattern):
             return f"#{literal(with_ascii_digits(pattern))}"
-        case Choices(options):
+        case ChoicesSlot(options):
             return " | ".join(map(literal, options))
         case NumberSlot():
             return f"#{literal(number_pattern(slot))}"

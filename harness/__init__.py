@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: servers, model files, prompts and traffic."""

@@ -1,0 +1,34 @@
+"""Models in other formats, made with llama.cpp's quantizer."""
+
+import ctypes
+from pathlib import Path
+
+import llama_cpp
+
+from harness.servers import ROOT
+from shortlist.model.files.locate import locate
+from shortlist.model.weights import native_error
+
+
+def quantize(source: Path, kind: str, target: Path, *, pure: bool = False) -> Path:
+    """`kind` is a file type such as Q4_K_M or ALL_F32. With `pure`, it mixes no other format in."""
+    params = llama_cpp.llama_model_quantize_default_params()
+    name = kind if kind.startswith("ALL_") else f"MOSTLY_{kind}"
+    params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_{name}")
+    params.allow_requantize = True
+    params.pure = pure
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(params)):
+        raise RuntimeError(f"cannot quantize {source}: {native_error()}")
+    return target
+
+
+def model_file(reference: str, kind: str | None) -> Path:
+    """The model as Shortlist finds it, or else in that format, which is made once, in build/."""
+    source = locate(reference)
+    if kind is None:
+        return source
+    target = ROOT / "build/models" / f"{source.stem.removesuffix('-Q8_0')}-{kind}.gguf"
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        quantize(source, kind, target.with_suffix(".part")).rename(target)
+    return target

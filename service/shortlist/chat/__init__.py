@@ -1,0 +1,1 @@
+"""From a conversation to tokens, in the model's own format."""

@@ -1,0 +1,1 @@
+"""The libraries that compute masks, and the translation into their notations."""

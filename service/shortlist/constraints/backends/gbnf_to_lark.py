@@ -1,0 +1,166 @@
+"""Translates llama.cpp's GBNF to Lark, keeping its meaning.
+
+GBNF has no lexer, and Lark's is greedy: as terminals, `[a-z]+ "ing"` would never match "going".
+So every terminal here is one character, and the parser does all the rest.
+"""
+
+import re
+from typing import NoReturn
+
+from shortlist.bounds import require_at_most
+from shortlist.errors import InvalidRequest
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
+
+_FIELD = "constraint.gbnf"
+_NAME = re.compile(r"[A-Za-z0-9-]+")
+_SPACE_IN_LINE = re.compile(r"(?:[ \t]|#[^\r\n]*)*")
+_SPACE = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*)*")
+_NUMBER = re.compile(r"[0-9]{1,9}")
+_HEX_ESCAPE = re.compile(r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
+_ESCAPES = {"t": "\t", "r": "\r", "n": "\n", **{mark: mark for mark in '\\"[]-'}}
+_MOST_REPEATS = 2000  # llama.cpp refuses a larger minimum, and reads a larger maximum as none.
+_SCALAR_VALUES = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+_NOTHING = r"/[^\s\S]/"
+
+
+def gbnf_to_lark(grammar: str) -> str:
+    return _Translator(grammar).translate()
+
+
+class _Translator:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._at = 0
+        self._numbers = {"root": 0}
+        """Lark reads case and hyphens in a name, so rules are numbered instead."""
+
+    def translate(self) -> str:
+        bodies = {}
+        self._take(_SPACE)
+        while self._at < len(self._text):
+            name = self._take(_NAME) or self._fail("a rule's name")
+            self._take(_SPACE_IN_LINE)
+            self._expect("::=")
+            self._take(_SPACE)
+            bodies[name] = self._alternatives(depth=0)
+            if self._peek() not in ("", "\r", "\n"):
+                self._fail("the end of the line")
+            self._take(_SPACE)
+        require_at_most(_FIELD, len(bodies), MAX_CONSTRAINT_RULES, "rules")
+        if undefined := [name for name in self._numbers if name not in bodies]:
+            raise InvalidRequest(_FIELD, f"the rule {undefined[0]!r} is not defined")
+        rules = (f"{self._rule(name)}: {body}" for name, body in bodies.items())
+        return "\n".join(["start: r0", *rules])
+
+    def _alternatives(self, depth: int) -> str:
+        require_at_most(_FIELD, depth, MAX_CONSTRAINT_DEPTH, "levels of nesting")
+        alternatives = [self._sequence(depth)]
+        while self._skip("|"):
+            self._take(_SPACE)
+            alternatives.append(self._sequence(depth))
+        return " | ".join(alternatives)
+
+    def _sequence(self, depth: int) -> str:
+        space = _SPACE if depth else _SPACE_IN_LINE
+        items: list[str] = []
+        while True:
+            if (item := self._item(depth)) is not None:
+                items.append(item)
+            elif items and (repeat := self._repeat(space)):
+                items[-1] = '""' if repeat == "{0,0}" else f"({items[-1]}){repeat}"
+            else:
+                return " ".join(items) or '""'
+            self._take(space)
+
+    def _item(self, depth: int) -> str | None:
+        if self._skip('"'):
+            characters = []
+            while not self._skip('"'):
+                code = self._character()
+                characters.append(_one_of([(code, code)]))
+            return " ".join(characters) or '""'
+        if self._skip("["):
+            return self._character_class()
+        if self._skip("."):
+            return _one_of([], negated=True)
+        if self._skip("("):
+            self._take(_SPACE)
+            group = self._alternatives(depth + 1)
+            self._expect(")")
+            return f"({group})"
+        if self._peek() in ("<", "!"):
+            self._fail("text: a grammar here cannot name tokens")
+        return self._rule(name) if (name := self._take(_NAME)) else None
+
+    def _character_class(self) -> str:
+        negated = self._skip("^")
+        ranges = []
+        while not self._skip("]"):
+            first = self._character()
+            is_range = not self._text.startswith("-]", self._at) and self._skip("-")
+            ranges.append((first, self._character() if is_range else first))
+        return _one_of(ranges, negated=negated) if ranges else '""'
+
+    def _character(self) -> int:
+        if escape := self._take(_HEX_ESCAPE):
+            return int(escape[2:], 16)
+        character = _ESCAPES.get(self._peek()) if self._skip("\\") else self._peek()
+        if not character:
+            self._fail("a character or a known escape")
+        self._at += 1
+        return ord(character)
+
+    def _repeat(self, space: re.Pattern[str]) -> str | None:
+        for mark in "*+?":
+            if self._skip(mark):
+                return mark
+        if not self._skip("{"):
+            return None
+        least = most = self._count(space)
+        if least is None or least > _MOST_REPEATS:
+            self._fail(f"a count of at most {_MOST_REPEATS}")
+        if self._skip(","):
+            most = self._count(space)
+        if most is not None and most < least:
+            self._fail(f"a count of at least {least}")
+        self._expect("}")
+        return f"{{{least},{'' if most is None or most > _MOST_REPEATS else most}}}"
+
+    def _count(self, space: re.Pattern[str]) -> int | None:
+        self._take(space)
+        digits = self._take(_NUMBER)
+        self._take(space)
+        return int(digits) if digits else None
+
+    def _rule(self, name: str) -> str:
+        return f"r{self._numbers.setdefault(name, len(self._numbers))}"
+
+    def _peek(self) -> str:
+        return self._text[self._at : self._at + 1]
+
+    def _take(self, pattern: re.Pattern[str]) -> str:
+        found = match[0] if (match := pattern.match(self._text, self._at)) else ""
+        self._at += len(found)
+        return found
+
+    def _skip(self, literal: str) -> bool:
+        if found := self._text.startswith(literal, self._at):
+            self._at += len(literal)
+        return found
+
+    def _expect(self, literal: str) -> None:
+        if not self._skip(literal):
+            self._fail(repr(literal))
+
+    def _fail(self, expected: str) -> NoReturn:
+        line = self._text.count("\n", 0, self._at) + 1
+        column = self._at - self._text.rfind("\n", 0, self._at)
+        raise InvalidRequest(_FIELD, f"at line {line}, column {column}: expected {expected}")
+
+
+def _one_of(ranges: list[tuple[int, int]], *, negated: bool = False) -> str:
+    clipped = [(max(a, low), min(b, high)) for a, b in ranges for low, high in _SCALAR_VALUES]
+    members = "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in clipped if a <= b)
+    if not members:
+        return r"/[\s\S]/" if negated else _NOTHING
+    return f"/[{'^' * negated}{members}]/"

@@ -1,0 +1,23 @@
+"""Each library's view of one vocabulary."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from shortlist.constraints.backends.guidance import Guidance
+from shortlist.model.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from shortlist.constraints.backends.kbnf import KbnfVocabulary
+
+
+class Libraries:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.guidance = Guidance(vocabulary)
+        self._vocabulary = vocabulary
+
+    @cached_property
+    def kbnf(self) -> "KbnfVocabulary":
+        # Most servers never pay for it.
+        from shortlist.constraints.backends.kbnf import KbnfVocabulary
+
+        return KbnfVocabulary(self._vocabulary, self.guidance.certain_tokens)

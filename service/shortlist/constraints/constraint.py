@@ -1,0 +1,109 @@
+"""What every kind of constraint provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from shortlist.bounds import require_size, require_text
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.source import Source
+from shortlist.errors import InvalidRequest, MaskError
+from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
+from shortlist.types.answer import Answer, Verdict
+from shortlist.types.matcher import Matcher
+from shortlist.types.request import Method
+
+Verify = Callable[[str], Verdict]
+
+HAS_NO_PARTS = "needs a JSON Schema or a template"
+
+
+@dataclass(frozen=True)
+class Mask:
+    start: Matcher
+    """Never advanced: each user takes a copy."""
+    checked_afterwards: tuple[str, ...] = ()
+
+
+class Constraint(ABC):
+    """A kind is a frozen dataclass, so that it can key a cache and travel to the sandbox."""
+
+    kind: ClassVar[str]
+    """Its field in the proto's `Constraint`."""
+    default_method: ClassVar[Method] = Method.VOTE
+    """docs/selection.md has the measurements behind it."""
+    compile_seconds: ClassVar[float] = COMPILE_SECONDS
+
+    @classmethod
+    @abstractmethod
+    def read(cls, value: Any) -> Self:
+        """From the value of that field."""
+
+    @abstractmethod
+    def validate(self) -> None:
+        """Refuses what is quick and safe to find out, with InvalidRequest."""
+
+    @abstractmethod
+    def _mask(self, libraries: Libraries, source: Source) -> Mask: ...
+
+    @abstractmethod
+    def _verifier(self, source: Source) -> Verify: ...
+
+    @property
+    def field(self) -> str:
+        return f"constraint.{self.kind}"
+
+    @property
+    def quotes_source(self) -> bool:
+        """If not, one compiled constraint serves every source."""
+        return False
+
+    def answer_path_problem(self, path: str) -> str | None:
+        """Why a vote cannot be taken on this part of the answer, if it cannot."""
+        return HAS_NO_PARTS
+
+    def warm_up(self, libraries: Libraries) -> None:  # noqa: B027 - most kinds need none
+        """Does the set-up that the first constraint of its kind would otherwise pay for."""
+
+    def compile(self, libraries: Libraries, source: str) -> Mask:
+        """It can hang or crash on a small input, so try it in the sandbox first."""
+        with self.as_invalid_request():
+            mask = self._mask(libraries, Source(source))
+            if not any(mask.start.allowed()):
+                raise MaskError("no text matches it")
+            return mask
+
+    def verifier(self, source: str) -> Verify:
+        """Confirms a finished text afresh, from its characters and not from the mask's state."""
+        with self.as_invalid_request():
+            return self._verifier(Source(source))
+
+    @contextmanager
+    def as_invalid_request(self) -> Iterator[None]:
+        """A mask that fails before its first token is the fault of the request."""
+        try:
+            yield
+        except MaskError as error:
+            raise InvalidRequest(self.field, str(error)) from error
+
+
+@dataclass(frozen=True)
+class TextConstraint(Constraint):
+    """A kind that the caller gives as one string."""
+
+    text: str
+
+    @classmethod
+    def read(cls, value: str) -> Self:
+        return cls(value)
+
+    def validate(self) -> None:
+        require_text(self.field, self.text)
+        require_size(self.field, self.text, MAX_CONSTRAINT_BYTES)
+
+
+def accepting(accepts: Callable[[str], bool], reason: str) -> Verify:
+    """The verdict for a kind whose answers have no parts."""
+    return lambda text: Answer.of_text(text) if accepts(text) else reason

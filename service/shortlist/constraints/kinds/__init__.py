@@ -1,0 +1,15 @@
+"""The kinds of constraint, by the name of each one's field in the proto."""
+
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.kinds.choices import Choices
+from shortlist.constraints.kinds.gbnf import Gbnf
+from shortlist.constraints.kinds.json_schema import JsonSchema
+from shortlist.constraints.kinds.kbnf import Kbnf
+from shortlist.constraints.kinds.lark import Lark
+from shortlist.constraints.kinds.regex import Regex
+from shortlist.constraints.kinds.template import Template
+
+__all__ = ["KINDS", "Choices", "Gbnf", "JsonSchema", "Kbnf", "Lark", "Regex", "Template"]
+
+_ALL: list[type[Constraint]] = [JsonSchema, Regex, Choices, Lark, Gbnf, Kbnf, Template]
+KINDS = {each.kind: each for each in _ALL}

@@ -1,0 +1,51 @@
+"""A JSON Schema."""
+
+from functools import partial
+
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.constraint import Mask, TextConstraint, Verify
+from shortlist.constraints.json_text import leaves_of, parse_json
+from shortlist.constraints.schema.document import VERBATIM, Document
+from shortlist.constraints.schema.mask import compile_schema
+from shortlist.constraints.source import Source
+from shortlist.errors import shorten
+from shortlist.limits import (
+    MAX_CONSTRAINT_DEPTH,
+)
+from shortlist.types.answer import Answer, Verdict
+from shortlist.types.pointer import is_pointer
+from shortlist.types.request import Method
+
+
+class JsonSchema(TextConstraint):
+    kind = "json_schema"
+    default_method = Method.LOGPROB
+
+    @property
+    def quotes_source(self) -> bool:
+        # The keyword may be spelled with escapes.
+        return any(mark in self.text for mark in (VERBATIM, "\\u002", "\\u006", "\\u007"))
+
+    def answer_path_problem(self, path: str) -> str | None:
+        if is_pointer(path):
+            return None
+        return f"is {shorten(path)!r}; it must be a JSON pointer, such as /answer"
+
+    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+        return Mask(*compile_schema(Document(self.text, source), libraries.guidance))
+
+    def _verifier(self, source: Source) -> Verify:
+        return partial(_verify, Document(self.text, source))
+
+
+def _verify(document: Document, text: str) -> Verdict:
+    try:
+        value = parse_json(text)
+        leaves = leaves_of(text, value)
+        if max(leaf.path.count("/") for leaf in leaves) > MAX_CONSTRAINT_DEPTH:
+            raise RecursionError
+        return document.first_error(value) or Answer(value, leaves)
+    except RecursionError:
+        return f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}"
+    except ValueError as error:
+        return f"is not JSON: {error}"

@@ -1,0 +1,106 @@
+"""Literal text with named slots."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from shortlist.bounds import (
+    require_at_most,
+    require_options,
+    require_size,
+    require_stops,
+    require_text,
+)
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.constraint import Constraint, Mask, Verify
+from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.source import Source
+from shortlist.constraints.template.layout import Capturer, Layout
+from shortlist.constraints.template.slots import (
+    ChoicesSlot,
+    NumberSlot,
+    RegexSlot,
+    Slot,
+    TextSlot,
+    VerbatimSlot,
+    read_slot,
+    slot_field,
+)
+from shortlist.errors import InvalidRequest, shorten
+from shortlist.limits import (
+    KBNF_COMPILE_SECONDS,
+    MAX_CONSTRAINT_BYTES,
+    MAX_CONSTRAINT_RULES,
+)
+from shortlist.types.answer import Answer, Leaf, Verdict
+from shortlist.types.request import Method
+
+
+@dataclass(frozen=True)
+class Template(Constraint):
+    kind = "template"
+    default_method = Method.LOGPROB
+    compile_seconds = KBNF_COMPILE_SECONDS
+
+    format: str
+    slots: tuple[tuple[str, Slot], ...]
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        slots = value.slots
+        require_at_most("constraint.template.slots", len(slots), MAX_CONSTRAINT_RULES, "slots")
+        read = tuple((name, read_slot(name, slots[name])) for name in sorted(slots))
+        return cls(value.format, read)
+
+    @property
+    def quotes_source(self) -> bool:
+        return any(isinstance(slot, VerbatimSlot) for _, slot in self.slots)
+
+    def validate(self) -> None:
+        require_text(f"{self.field}.format", self.format)
+        texts = [self.format]
+        for name, slot in self.slots:
+            match slot:
+                case ChoicesSlot(options):
+                    require_options(f"{slot_field(name)}.choices.options", options)
+                    texts += options
+                case TextSlot(stops):
+                    require_stops(f"{slot_field(name)}.text.stop", stops)
+                case RegexSlot(pattern):
+                    require_text(f"{slot_field(name)}.regex", pattern)
+                    texts.append(pattern)
+        require_size(self.field, "".join(texts), MAX_CONSTRAINT_BYTES)
+        if any("\0" in text for text in texts):
+            raise InvalidRequest(self.field, "cannot hold the character NUL")
+
+    def answer_path_problem(self, path: str) -> str | None:
+        if path in dict(self.slots):
+            return None
+        return f"is {shorten(path)!r}, which is not a slot of the template"
+
+    def warm_up(self, libraries: Libraries) -> None:
+        Template("set-up", ()).compile(libraries, "")
+
+    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+        from shortlist.constraints.template.mask import compile_template  # A slow import.
+
+        layout = Layout.of(self.format, dict(self.slots))
+        return Mask(compile_template(layout, source, libraries.kbnf))
+
+    def _verifier(self, source: Source) -> Verify:
+        layout = Layout.of(self.format, dict(self.slots))
+        return partial(_verify, layout, Capturer(layout, source))
+
+
+def _verify(layout: Layout, capturer: Capturer, text: str) -> Verdict:
+    if (spans := capturer.spans(text)) is None:
+        return "does not match the template"
+    captures = {name: text[start:end] for name, (start, end) in spans.items()}
+    try:
+        values = {
+            name: parse_json(capture) if isinstance(layout.slots[name], NumberSlot) else capture
+            for name, capture in captures.items()
+        }
+    except ValueError as error:
+        return f"has a number that cannot be read: {error}"
+    return Answer(values, tuple(Leaf(name, values[name], *spans[name]) for name in spans), captures)

@@ -1,0 +1,82 @@
+"""Divides the rows of one step among the jobs that want them."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+from shortlist.model.protocol import StepCost
+
+_Key = TypeVar("_Key")
+
+_LEAST_SHARE = 16
+_LEAST_CHUNK = 8
+_CHUNKS_BESIDE_DECODING = 4
+_CHUNKS_ALONE = 8
+_LEAST_ROWS_ALONE = 128  # Read as fast as any more, and a call that arrives must wait them out.
+
+
+@dataclass(frozen=True)
+class Demand(Generic[_Key]):
+    """One job's wish: rows for each of its branches, the most urgent first."""
+
+    rows: Mapping[_Key, int]
+    is_prompt: bool
+
+
+@dataclass(frozen=True)
+class Budget:
+    rows: int
+    chunk: int
+    """So many rows of a prompt about double a small step, and are still read near full speed."""
+
+    @classmethod
+    def of(cls, max_rows: int, cost: StepCost) -> Self:
+        return cls(max_rows, min(max(_LEAST_CHUNK, round(cost.rows_a_pass)), max_rows // 2))
+
+
+def plan_batch(demands: Sequence[Demand[_Key]], budget: Budget, turn: int) -> dict[_Key, int]:
+    """Decoding goes first, and prompts share a capped remainder. `demands` are oldest first.
+
+    A job that is decoding keeps the steps short even while it wants no rows, since it soon will.
+    """
+    prompts = {key: rows for d in demands if d.is_prompt for key, rows in d.rows.items()}
+    decoding = [demand.rows for demand in demands if not demand.is_prompt]
+    plan = _share_equally(decoding, budget.rows - (budget.chunk if prompts else 0), turn)
+    used = sum(plan.values())
+    if decoding:
+        cap = max(used, min(len(prompts), _CHUNKS_BESIDE_DECODING) * budget.chunk)
+    else:
+        cap = max(_LEAST_ROWS_ALONE, _CHUNKS_ALONE * budget.chunk)
+    return plan | _shortest_first(prompts, min(cap, budget.rows - used), budget.chunk)
+
+
+def _share_equally(jobs: Sequence[Mapping[_Key, int]], left: int, turn: int) -> dict[_Key, int]:
+    """When there are too many for that, they take turns at going first."""
+    queue = deque(filter(None, jobs))
+    queue.rotate(turn)
+    equal = max(_LEAST_SHARE, left // max(1, len(queue)))
+    plan = {}
+    for wanted in queue:
+        share = min(left, equal)
+        for key, rows in wanted.items():
+            if rows := min(rows, share):
+                plan[key] = rows
+                share -= rows
+                left -= rows
+    return plan
+
+
+def _shortest_first(prompts: Mapping[_Key, int], left: int, chunk: int) -> dict[_Key, int]:
+    """The oldest always gets a chunk, so that no flow of short prompts can starve it."""
+    plan = dict.fromkeys(prompts, 0)
+    for oldest in list(prompts)[:1]:
+        plan[oldest] = min(prompts[oldest], chunk)
+        left -= plan[oldest]
+    for place, key in enumerate(sorted(prompts, key=prompts.__getitem__)):
+        more = min(prompts[key] - plan[key], left)
+        if place and plan[key] + more < prompts[key]:
+            break  # These rows would only delay the first token of a prompt that ends here.
+        plan[key] += more
+        left -= more
+    return {key: rows for key, rows in plan.items() if rows}

@@ -1,0 +1,266 @@
+"""The one owner of the model's cache: its sequences, its cells and the saved prefixes.
+
+A fork needs no sequence until it runs, and a sequence that is released passes to the forks that it
+hosts. So where the model can trim, any n fits in any number of sequences with no row evaluated
+twice. Only eviction loses rows: for lack of cells, or to give another job its share of sequences.
+"""
+
+import time
+from bisect import insort
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from shortlist.engine.prefix_cache import Match, PrefixCache, shared_length
+from shortlist.engine.reservation import Handle, Reservation
+from shortlist.model.protocol import Logits, Model, Span
+
+SEQUENCES_PER_JOB = 2
+"""At most: one for a branch, and a prompt sequence."""
+
+_WORTH_A_CHECKPOINT = 16
+_WORTH_A_COPY = 16
+_WORTH_A_WAIT = 32
+
+
+class KvCache:
+    def __init__(
+        self, model: Model, *, max_running: int, cache_bytes: int, express_cells: int = 0
+    ) -> None:
+        """No reservation may need more than the model's cells less `express_cells`."""
+        assert max_running * SEQUENCES_PER_JOB <= model.sequences
+        self.model_seconds = 0.0
+        self._model = model
+        self._max_running = max_running
+        self._express_cells = express_cells
+        self._caching = cache_bytes > 0
+        self._prefixes = PrefixCache(cache_bytes, can_trim=model.can_trim)
+        self._free = list(range(model.sequences))
+        self._reservations: list[Reservation] = []
+
+    @property
+    def sequences_in_use(self) -> int:
+        return self._model.sequences - len(self._free)
+
+    @property
+    def saved_bytes(self) -> int:
+        return self._prefixes.bytes_used
+
+    def can_reserve(self, cells: int, *, overtaking: bool) -> bool:
+        """Small jobs may always have the express cells, and to overtake get no more than those."""
+        if len(self._reservations) == self._max_running:
+            return False
+        needs = [*(reservation.cells for reservation in self._reservations), cells]
+        express = self._express_cells
+        small = sum(need for need in needs if need <= express)
+        fits = sum(needs) - small + max(small, express) <= self._model.cells
+        return (fits and not overtaking) or cells <= small <= express
+
+    def reserve(
+        self, tenant: str, prompt: Sequence[int], cells: int, *, keeps_sequences: bool
+    ) -> Handle:
+        """Returns the first handle, which is empty."""
+        reservation = Reservation(tenant, np.array(prompt, np.int32), cells, keeps_sequences)
+        self._reservations.append(reservation)
+        return Handle(reservation)
+
+    def attach(self, handle: Handle, goal: int) -> bool:
+        """Makes a handle resident, to be extended to `goal`. Returns False if it has to wait."""
+        if handle.sequence is not None:
+            return True
+        if handle.host is None:
+            return self._attach_first(handle)
+        if handle.reservation.resident and not self._make_way_for(handle, goal):
+            return False
+        handle.goal = goal
+        sequence = self._take()
+        self._model.fork(handle.host.resident_sequence, sequence, handle.length)
+        self._make_resident(handle, sequence)
+        return True
+
+    def rows_until_checkpoint(self, handle: Handle) -> int | None:
+        """A state that cannot be trimmed has to be saved at exactly the length that is wanted."""
+        checkpoints = handle.reservation.checkpoints
+        return checkpoints[0] - handle.length if checkpoints and not self._model.can_trim else None
+
+    def extend(self, rows: Sequence[tuple[Handle, Sequence[int], int]]) -> Sequence[Logits]:
+        """One decode: each handle's new tokens, and how many of the last need their logits."""
+        spans = [Span(handle.resident_sequence, tokens, last) for handle, tokens, last in rows]
+        started = time.perf_counter()
+        logits = self._model.decode(spans)
+        self.model_seconds += time.perf_counter() - started
+        for handle, tokens, _ in rows:
+            handle.length += len(tokens)
+            self._save_if_due(handle)
+        return logits
+
+    def fork(self, parent: Handle, length: int) -> Handle:
+        """At the resident parent's end, or among the tokens that it has just been extended by."""
+        reservation, sequence = parent.reservation, parent.resident_sequence
+        if not reservation.trunk_length:
+            reservation.trunk_length = length
+            if trunk := reservation.prompt_sequence:
+                self._model.fork(sequence, trunk.resident_sequence, length)
+        child = Handle(reservation, length, host=parent)
+        reservation.hosted.append(child)
+        if not self._model.can_trim:  # Once the parent has moved on, it will be too late.
+            if self._spare_sequences() > 0:
+                self._make_resident(child, self._take())
+                self._model.fork(sequence, child.resident_sequence, length)
+            else:
+                _fall_back(child)
+        return child
+
+    def truncate(self, handle: Handle, length: int) -> None:
+        if length < handle.length:
+            self._model.truncate(handle.resident_sequence, length)
+            handle.length = handle.goal = length
+
+    def release(self, handle: Handle) -> None:
+        reservation = handle.reservation
+        if handle.sequence is None:
+            if handle.host:
+                reservation.hosted.remove(handle)
+        elif hosted := [other for other in reservation.hosted if other.host is handle]:
+            heir = max(hosted, key=lambda other: other.length)
+            self.truncate(handle, heir.length)
+            reservation.resident.remove(handle)
+            for other in hosted:
+                other.host = heir
+            self._make_resident(heir, handle.sequence)
+        else:
+            reservation.resident.remove(handle)
+            self._give_back(handle)
+
+    def unreserve(self, reservation: Reservation) -> None:
+        """Releases all of its handles too."""
+        self._reservations.remove(reservation)
+        for handle in filter(None, [*reservation.resident, reservation.prompt_sequence]):
+            self._give_back(handle)
+
+    def evict(self, reservation: Reservation | None = None) -> None:
+        """The shortest resident, by default of the job that has most."""
+        reservation = reservation or max(self._reservations, key=lambda r: len(r.resident))
+        assert len(reservation.resident) > 1, "more was reserved than the cache holds"
+        victim = min(reservation.resident, key=lambda handle: handle.length)
+        reservation.resident.remove(victim)
+        reservation.hosted.append(victim)
+        self._give_back(victim)
+        for handle in reservation.hosted:
+            if handle is victim or handle.host is victim:
+                _fall_back(handle)
+                handle.was_evicted = True
+
+    def _spare_sequences(self) -> int:
+        """One is kept for each job that may yet start, so that its arrival evicts nothing."""
+        started = sum(bool(reservation.resident) for reservation in self._reservations)
+        return len(self._free) - (self._max_running - started)
+
+    def _make_way_for(self, handle: Handle, goal: int) -> bool:
+        """Finds a sequence and cells for an evictable handle, if they are to be had."""
+        richest = None
+        if self._spare_sequences() <= 0:
+            others = (r for r in self._reservations if not r.keeps_sequences)
+            richest = max(others, key=lambda r: len(r.resident), default=handle.reservation)
+            if len(richest.resident) <= len(handle.reservation.resident) + 1:
+                return False
+        owed = sum(max(0, h.goal - h.length) for r in self._reservations for h in r.resident)
+        # The margin keeps a branch from being rebuilt only to be evicted again.
+        margin = self._model.cells // 8 if handle.was_evicted else 0
+        if not self._model.has_room(owed + goal - handle.length + margin):
+            return False
+        if richest:
+            self.evict(richest)
+        return True
+
+    def _attach_first(self, handle: Handle) -> bool:
+        """Takes as much of the prompt as it can from a running job or from the prefix cache."""
+        reservation = handle.reservation
+        match, owner = self._best_prefix(reservation)
+        if self._awaits_prefix(reservation, match.length):
+            return False
+        if not self._model.can_trim:
+            reservation.prompt_sequence = Handle(reservation, sequence=self._take())
+        handle.sequence = self._take()
+        reservation.resident.append(handle)
+        if owner:
+            self._model.fork(owner.resident[0].resident_sequence, handle.sequence, match.length)
+        elif match.state:
+            while not self._model.has_room(match.state.length):
+                self.evict()
+            self._model.restore(handle.sequence, match.state, match.length)
+        handle.length = reservation.cached_tokens = match.length
+        reservation.checkpoints = self._worth_saving(len(reservation.prompt), match)
+        return True
+
+    def _best_prefix(self, reservation: Reservation) -> tuple[Match, Reservation | None]:
+        """Sharing a running job's cells beats a copy of them, which attention would read too."""
+        match = self._prefixes.match(reservation.tenant, reservation.prompt)
+        # A state comes back whole before it is trimmed, and may be more than the job reserved.
+        whole = match.state.length if match.state else 0
+        if whole > reservation.cells and not self._model.has_room(whole):
+            match = Match(shared=match.shared)
+        if self._model.can_trim and (shared := self._shared_with_others(reservation)):
+            held = {other: min(shared[other], other.resident[0].length) for other in shared}
+            prefix_owner = max(held, key=held.__getitem__)
+            if held[prefix_owner] >= max(1, match.length - _WORTH_A_COPY):
+                return Match(length=held[prefix_owner]), prefix_owner
+        return match, None
+
+    def _awaits_prefix(self, reservation: Reservation, length: int) -> bool:
+        """Whether another job is in a long read that will give more of this prompt than `length`."""
+        for other, shared in self._shared_with_others(reservation).items():
+            is_long = shared >= other.cached_tokens + _WORTH_A_WAIT
+            if is_long and shared > max(length, other.resident[0].length):
+                if not self._model.can_trim and shared not in other.checkpoints:
+                    insort(other.checkpoints, shared)
+                return True
+        return False
+
+    def _shared_with_others(self, reservation: Reservation) -> dict[Reservation, int]:
+        return {
+            other: shared_length(other.prompt[:-1], reservation.prompt[:-1])
+            for other in self._reservations
+            if self._caching and other.resident and other.tenant == reservation.tenant
+        }
+
+    def _worth_saving(self, prompt_length: int, match: Match) -> list[int]:
+        last = prompt_length - 1
+        if not self._caching or match.length >= last:
+            return []
+        if self._model.can_trim:
+            return [prompt_length]
+        # Where it parts from an earlier prompt, the next is likely to as well.
+        is_parting = match.length + _WORTH_A_CHECKPOINT <= match.shared < last
+        return [match.shared, last] if is_parting else [last]
+
+    def _save_if_due(self, handle: Handle) -> None:
+        reservation, sequence = handle.reservation, handle.resident_sequence
+        if reservation.checkpoints and handle.length >= reservation.checkpoints[0]:
+            tokens = reservation.prompt[: reservation.checkpoints.pop(0)]
+            size, save = self._model.state_bytes(sequence), partial(self._model.save, sequence)
+            self._prefixes.insert(reservation.tenant, tokens, size, save)
+
+    def _take(self) -> int:
+        if not self._free:
+            self.evict()
+        return self._free.pop()
+
+    def _make_resident(self, handle: Handle, sequence: int) -> None:
+        handle.reservation.hosted.remove(handle)
+        handle.reservation.resident.append(handle)
+        handle.sequence, handle.host = sequence, None
+
+    def _give_back(self, handle: Handle) -> None:
+        self._model.free(handle.resident_sequence)
+        self._free.append(handle.resident_sequence)
+        handle.sequence = None
+
+
+def _fall_back(handle: Handle) -> None:
+    """To the trunk, from which its own tokens will be evaluated again."""
+    reservation = handle.reservation
+    longest = max(reservation.resident, key=lambda other: other.length)
+    handle.host = reservation.prompt_sequence or longest
+    handle.length = reservation.trunk_length

@@ -1,0 +1,98 @@
+"""The token tree as it is handed from a branch, which writes it, to the rounds, which read it."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from shortlist.engine.prediction import Prediction
+from shortlist.engine.task import Task
+from shortlist.engine.text import TextStream
+from shortlist.types.response import Finish, Token
+
+
+@dataclass(eq=False, slots=True)
+class Segment:
+    """Any forced tokens, and then one draw. Where it ends depends on the task alone."""
+
+    indexes: Sequence[int]
+    tokens: tuple[Token, ...] = ()
+    text: str = ""
+    reasoning: str = ""
+    held_back: tuple[str, str] = ("", "")
+    """The text and the reasoning that would follow, were it dropped here."""
+    finish: Finish | None = None
+    error: str = ""
+
+    # These are sums from the root.
+    answer_tokens: int = 0
+    reasoning_tokens: int = 0
+    logprob: float = 0.0
+    certainty: float = 0.0
+    log_mass_allowed: float = 0.0
+
+    children: list["Segment"] = field(default_factory=list)
+    """One for each token that its candidates drew next. Empty until they have."""
+    guessed_rows: int = 0
+    """The rows behind those children that were evaluated as guesses."""
+
+    def sequel(self) -> "Segment":
+        return Segment(
+            self.indexes,
+            answer_tokens=self.answer_tokens,
+            reasoning_tokens=self.reasoning_tokens,
+            logprob=self.logprob,
+            certainty=self.certainty,
+            log_mass_allowed=self.log_mass_allowed,
+        )
+
+
+class SegmentWriter:
+    """Fills `open` a token at a time, and then hangs it on `tip`."""
+
+    def __init__(self, tip: Segment, task: Task, pieces: Sequence[bytes]) -> None:
+        self.tip = tip
+        self.open = tip.sequel()
+        self.answer = TextStream(task.stop)
+        self.reasoning = TextStream([task.thinking.closer] if task.thinking else [])
+        self._pieces = pieces
+        self._top_logprobs = task.top_logprobs
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.open = copy.copy(self.open)
+        twin.open.children = []
+        twin.answer = copy.copy(self.answer)
+        twin.reasoning = copy.copy(self.reasoning)
+        return twin
+
+    def add_reasoning(self, token: int) -> None:
+        self.open.reasoning_tokens += 1
+        self.open.reasoning += self.reasoning.add(self._pieces[token])
+
+    def end_reasoning(self) -> None:
+        self.open.reasoning += self.reasoning.close()
+
+    def add_answer(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
+        segment, logprob = self.open, prediction.logprob(token)
+        likeliest = tuple(
+            Token(other, self._pieces[other], prediction.logprob(other))
+            for other in prediction.likeliest(self._top_logprobs)
+        )
+        segment.tokens += (Token(token, self._pieces[token], logprob, likeliest),)
+        segment.text += self.answer.add(self._pieces[token])
+        segment.answer_tokens += 1
+        segment.logprob += logprob
+        segment.certainty += prediction.certainty
+        segment.log_mass_allowed += log_mass_allowed
+
+    def end(self, finish: Finish, error: str) -> None:
+        self.end_reasoning()
+        self.open.text += self.answer.close()
+        self.open.finish, self.open.error = finish, error
+
+    def commit(self, indexes: Sequence[int]) -> None:
+        self.open.indexes = indexes
+        self.open.held_back = self.answer.held_back, self.reasoning.held_back
+        self.tip.children.append(self.open)
+        self.tip, self.open = self.open, self.open.sequel()

@@ -1,0 +1,82 @@
+"""Turns a validated request into the engine's terms, or says why it cannot fit."""
+
+import secrets
+
+from shortlist.bounds import require_at_most
+from shortlist.chat.renderer import ChatRenderer
+from shortlist.constraints.kinds import Choices
+from shortlist.engine.seeds import candidate_seeds
+from shortlist.engine.task import Task, Thinking
+from shortlist.errors import InvalidRequest
+from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
+from shortlist.pipeline.request import Request
+from shortlist.selection.methods import Source, method_row
+from shortlist.types.request import Sampling
+
+
+class TaskBuilder:
+    def __init__(self, renderer: ChatRenderer, context_tokens: int) -> None:
+        self._renderer = renderer
+        self._vocabulary = vocabulary = renderer.vocabulary
+        self._context = context_tokens
+        self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
+
+    def build(self, request: Request) -> Task:
+        prompt = self._prompt(request)
+        room = self._context - len(prompt)
+        thinking = self._thinking(request.reasoning.max_tokens) if request.reasoning else None
+        if thinking:
+            self._require_fit(
+                "reasoning.max_tokens", thinking.max_tokens, room - thinking.extra - 1
+            )
+            room -= thinking.cells
+        if request.max_tokens:
+            self._require_fit("max_tokens", request.max_tokens, room)
+        seeds: tuple[int, ...] = ()
+        options = []
+        method = method_row(request.selection)
+        if method.source is Source.ENUMERATED:
+            assert isinstance(request.constraint, Choices)
+            options = [self._vocabulary.spell(option) for option in request.constraint.options]
+        else:
+            seed = secrets.randbits(32) if request.seed is None else request.seed
+            seeds = candidate_seeds(seed, request.n)
+        max_tokens = request.max_tokens or min(DEFAULT_MAX_TOKENS, room)
+        listed = (len(seeds) * max_tokens + sum(map(len, options))) * request.top_logprobs
+        require_at_most(
+            "top_logprobs", listed, MAX_LISTED_TOKENS, "tokens to list, with n and max_tokens"
+        )
+        return Task(
+            prompt=prompt,
+            max_tokens=max_tokens,
+            rule=method.rule(request.selection)(request.selection),
+            seeds=seeds,
+            options=options,
+            sampling=request.sampling or Sampling(),
+            stop=request.stop,
+            thinking=thinking,
+            top_logprobs=request.top_logprobs,
+        )
+
+    def _prompt(self, request: Request) -> list[int]:
+        prompt = request.prompt
+        field = "text" if isinstance(prompt, str) else "chat"
+        size = len(prompt) if isinstance(prompt, str) else sum(len(m.content) for m in prompt)
+        limit = f"the context holds {self._context}, answer included"
+        if (fewest := size // self._longest_token) >= self._context:  # Spares the tokenizer.
+            raise InvalidRequest(field, f"has at least {fewest} tokens; {limit}")
+        tokens = self._renderer.tokens(prompt, reasoning=request.reasoning is not None)
+        if not 0 < len(tokens) < self._context:
+            raise InvalidRequest(field, f"has {len(tokens)} tokens; {limit}")
+        return tokens
+
+    def _thinking(self, max_tokens: int) -> Thinking:
+        style, vocabulary = self._renderer.thinking, self._vocabulary
+        control = vocabulary.controls.get(style.closer)
+        closer = vocabulary.spell(style.closer) if control is None else [control]
+        return Thinking(max_tokens, style.closer, closer, vocabulary.spell(style.gap))
+
+    def _require_fit(self, field: str, wanted: int, room: int) -> None:
+        if wanted > room:
+            problem = f"is {wanted}, but the context of {self._context} has room for {max(room, 0)}"
+            raise InvalidRequest(field, problem)

@@ -1,0 +1,26 @@
+"""What a caller asks for. Each field has its name in the proto, and its bounds."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from shortlist.bounds import Range
+from shortlist.constraints.constraint import Constraint
+from shortlist.limits import DEFAULT_N, MAX_N, MAX_TOP_LOGPROBS
+from shortlist.types.request import Message, Reasoning, Sampling, Selection
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str | tuple[Message, ...]
+    n: Annotated[int, Range(1, MAX_N)] = DEFAULT_N
+    max_tokens: Annotated[int | None, Range(1)] = None
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    token_logprobs: bool = False
+    top_logprobs: Annotated[int, Range(0, MAX_TOP_LOGPROBS)] = 0
+    sampling: Sampling | None = None
+    constraint: Constraint | None = None
+    source: str | None = None
+    checks: tuple[str, ...] = ()
+    reasoning: Reasoning | None = None
+    selection: Selection = Selection()  # noqa: RUF009 - it is frozen

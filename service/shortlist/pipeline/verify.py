@@ -1,0 +1,50 @@
+"""Decides whether a finished branch is valid: the constraint's verdict, and then the checks."""
+
+from shortlist.engine.task import FinishedBranch
+from shortlist.errors import shorten
+from shortlist.limits import VERDICT_SECONDS
+from shortlist.pipeline.expression import SandboxedExpression
+from shortlist.pipeline.request import Request
+from shortlist.sandbox.calls import VerifyText
+from shortlist.sandbox.pool import LimitExceeded, Sandbox
+from shortlist.types.answer import Answer, Verdict
+from shortlist.types.response import Finish
+
+
+class Verifier:
+    def __init__(self, request: Request, sandbox: Sandbox) -> None:
+        self._constraint = request.constraint
+        self._sandbox = sandbox
+        self._source = request.source or ""
+        self.checks = [
+            SandboxedExpression(sandbox, f"checks[{place}]", check, self._source, numeric=False)
+            for place, check in enumerate(request.checks)
+        ]
+
+    async def verify(self, branch: FinishedBranch) -> Verdict:
+        answer = await self._confirm(branch)
+        if isinstance(answer, str):
+            return answer
+        for check in self.checks:
+            outcome = await check.evaluate(branch.text, answer, branch.scores)
+            name = f"{check.field} `{shorten(check.text, 200)}`"
+            if isinstance(outcome, str):
+                return f"{name} could not be evaluated: {outcome}"
+            if not outcome:
+                return f"{name} is false"
+        return answer
+
+    async def _confirm(self, branch: FinishedBranch) -> Verdict:
+        if branch.finish is Finish.ERROR:
+            return f"the constraint failed: {branch.error}"
+        if branch.finish is Finish.PRUNED:
+            return "pruned: it could no longer change the result"
+        if (constraint := self._constraint) is None:
+            return Answer.of_text(branch.text)
+        if branch.finish is Finish.LENGTH:
+            return f"cut off by max_tokens after {len(branch.tokens)} tokens"
+        call = VerifyText(constraint, self._source if constraint.quotes_source else "", branch.text)
+        try:
+            return await self._sandbox.run(call, VERDICT_SECONDS)
+        except LimitExceeded as error:
+            return f"confirming it {error}"

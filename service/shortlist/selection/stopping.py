@@ -1,0 +1,89 @@
+"""The stopping rules: which branches can still change the result, and which of them to advance."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+
+from shortlist.selection.pool import NO_ANSWER, ValidCandidate
+from shortlist.selection.ranking import rank
+from shortlist.selection.scorers import logprob
+from shortlist.types.answer import Answer
+from shortlist.types.request import Selection
+from shortlist.types.response import Candidate, Finish
+from shortlist.types.stopping import LiveBranch, Order
+
+_SPARE_BRANCHES = 1
+
+
+class Rule(ABC):
+    """A StoppingRule that keeps the valid candidates."""
+
+    prunes = True
+    is_unbiased = True
+    """Whether those that it lets finish are a fair sample of all."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._pool: list[ValidCandidate] = []
+
+    def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
+        if answer:
+            self._pool.append(ValidCandidate(candidate, answer))
+
+    @abstractmethod
+    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]: ...
+
+    def _uncut(self) -> list[ValidCandidate]:
+        """One that was cut off ranks after all of these."""
+        return [valid for valid in self._pool if valid.candidate.finish_reason is Finish.STOP]
+
+
+class RunAll(Rule):
+    prunes = False
+
+    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
+        return [Order.FINISH] * len(live)
+
+
+class LogprobBound(Rule):
+    """A logprob only falls, so a branch below the last place in the `top` can never enter it."""
+
+    is_unbiased = False
+
+    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
+        assert self._selection.top is not None
+        bar = self._bar()
+        orders = [Order.HOLD if branch.logprob >= bar else Order.DROP for branch in live]
+        alive = [place for place, order in enumerate(orders) if order is Order.HOLD]
+        # Those that are still reasoning all stand at zero, and go together.
+        reasoning = sum(branch.logprob == 0 for branch in live)
+        width = max(self._selection.top + _SPARE_BRANCHES, reasoning)
+        for place in sorted(alive, key=lambda place: -live[place].logprob)[:width]:
+            orders[place] = Order.STEP
+        return orders
+
+    def _bar(self) -> float:
+        pool, selection = self._uncut(), self._selection
+        leaders = rank(pool, logprob(pool, selection), selection)
+        if len(leaders) != selection.top:
+            return -math.inf
+        return next(v.candidate.scores.logprob for v in pool if v.candidate.index == leaders[-1])
+
+
+class VoteSettled(Rule):
+    """Advances the fewest candidates that would settle the vote if they all joined the leader."""
+
+    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
+        unfinished = sorted(index for branch in live for index in branch.indexes)
+        if (lead := self._lead()) > len(unfinished):
+            return [Order.DROP] * len(live)
+        last_in_wave = unfinished[: (len(unfinished) - lead) // 2 + 1][-1]
+        return [Order.STEP if min(b.indexes) <= last_in_wave else Order.HOLD for b in live]
+
+    def _lead(self) -> int:
+        """The margin of the answer that would win now."""
+        path = self._selection.answer_path
+        votes = Counter(key for valid in self._pool if (key := valid.key(path)) is not NO_ANSWER)
+        (leader, most), (_, second), *_ = [*votes.most_common(2), (NO_ANSWER, 0), (NO_ANSWER, 0)]
+        return most - second if any(valid.key(path) == leader for valid in self._uncut()) else 0

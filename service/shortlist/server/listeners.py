@@ -1,0 +1,79 @@
+"""Opens the ports: gRPC, HTTP and metrics."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+
+from prometheus_client import start_http_server
+
+from shortlist.access import Tls
+from shortlist.errors import SetupError
+from shortlist.pipeline.admission import Admission
+from shortlist.pipeline.metrics import Metrics
+from shortlist.rpc.server import RpcServer
+from shortlist.server.settings import NetworkSettings
+
+_log = logging.getLogger(__name__)
+_LAST_WORDS_SECONDS = 2.0  # For a finished call's response to leave.
+
+
+async def open_listeners(
+    network: NetworkSettings, admission: Admission, metrics: Metrics, closing: AsyncExitStack
+) -> tuple[RpcServer, dict[str, str]]:
+    """Returns the gRPC server, and the address of each listener with its real port."""
+    tls = _tls(network)
+    tls_context = tls.context() if tls else None
+    host, port = _claim(network.listen)
+    rpc = RpcServer(admission, _join(host, port), tls)
+    await rpc.start()
+    closing.push_async_callback(rpc.stop, _LAST_WORDS_SECONDS)
+    bound = {"grpc": (host, rpc.port)}
+    if network.http:
+        from shortlist.http.server import HttpServer  # Most servers never pay for aiohttp.
+
+        host, port = _claim(network.http)
+        http = HttpServer(admission, _LAST_WORDS_SECONDS)
+        bound["http"] = host, await http.start(host, port, tls_context)
+        closing.push_async_callback(http.stop)
+    if (exposed := exposed_addresses(bound.values())) and not (tls or admission.needs_token):
+        warning = "listening beyond loopback with no TLS and no tokens: anyone there can call"
+        _log.warning(warning, extra={"facts": {"addresses": exposed}})
+    if network.metrics:
+        host, port = _claim(network.metrics)
+        bound["metrics"] = host, start_http_server(port, host, metrics.registry)[0].server_port
+    return rpc, {name: _join(*at) for name, at in bound.items()}
+
+
+def exposed_addresses(bound: Iterable[tuple[str, int]]) -> list[str]:
+    return [_join(host, port) for host, port in bound if not ipaddress.ip_address(host).is_loopback]
+
+
+def _tls(network: NetworkSettings) -> Tls | None:
+    if not (network.tls_cert or network.tls_key or network.tls_client_ca):
+        return None
+    if not (network.tls_cert and network.tls_key):
+        raise SetupError("TLS needs both --tls-cert and --tls-key")
+    return Tls(network.tls_cert, network.tls_key, network.tls_client_ca)
+
+
+def _claim(address: str) -> tuple[str, int]:
+    """Resolves an address and tries it, since gRPC does not say why it cannot bind."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 1 << 16):
+        raise SetupError(f"{address!r} is not HOST:PORT")
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        family, *_, resolved = min(found, key=lambda entry: entry[0])  # IPv4 first.
+        with socket.socket(family) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind(resolved)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise SetupError(f"cannot listen on {address}: {cause}") from error
+    return str(resolved[0]), int(port)
+
+
+def _join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,87 @@
+"""Builds the model, the engine and the pipeline that the settings describe."""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from shortlist.access import read_tokens
+from shortlist.chat.renderer import ChatRenderer
+from shortlist.engine.engine import Engine
+from shortlist.engine.kv import SEQUENCES_PER_JOB
+from shortlist.engine.scheduler import Scheduler
+from shortlist.errors import SetupError
+from shortlist.limits import Capacity
+from shortlist.pipeline.admission import Admission
+from shortlist.pipeline.metrics import Metrics
+from shortlist.pipeline.pipeline import Pipeline
+from shortlist.server.settings import CapacitySettings, ModelSettings, ReplayMode
+from shortlist.types.response import ServerInfo
+
+_EXPRESS_SHARE = 8
+_THREAD_STACK_BYTES = 64 << 20
+
+
+def build_pipeline(
+    model: ModelSettings, capacity: CapacitySettings, on_death: Callable[[], object]
+) -> Pipeline:
+    """Blocks while it downloads and loads."""
+    from shortlist.model.loading import ModelSpec, load  # Not before the listeners answer.
+
+    if (needed := capacity.max_running * SEQUENCES_PER_JOB) > capacity.sequences:
+        raise SetupError(f"--max-running {capacity.max_running} needs --sequences {needed} or more")
+    # A grammar that fitted the sandbox's stack must fit ours.
+    threading.stack_size(_THREAD_STACK_BYTES)
+    express_cells = model.context // _EXPRESS_SHARE
+    loaded = load(
+        ModelSpec(
+            reference=model.model,
+            context=model.context,
+            express_cells=express_cells,
+            sequences=capacity.sequences,
+            threads=model.threads or _usable_cores(),
+            gpu_layers=model.gpu_layers,
+            exact=model.replay == ReplayMode.EXACT,
+            template_date=model.template_date.date(),
+        )
+    )
+    weights = loaded.weights
+    renderer = ChatRenderer(
+        weights.vocabulary,
+        weights.chat_template,
+        weights.template_tokens,
+        model.template_date.date(),
+    )
+    scheduler = Scheduler(
+        loaded.context,
+        max_running=capacity.max_running,
+        cache_bytes=capacity.cache_mb << 20,
+        express_cells=express_cells,
+        draft=capacity.draft,
+    )
+    limits = Capacity(loaded.context_tokens, capacity.max_running, capacity.max_queued)
+    info = ServerInfo(
+        loaded.name, loaded.fingerprint, loaded.replay, limits, loaded.context.kernels
+    )
+    return Pipeline(info, renderer, Engine(scheduler, weights.vocabulary, on_death))
+
+
+def build_admission(
+    model: ModelSettings,
+    capacity: CapacitySettings,
+    token_file: Path | None,
+    on_death: Callable[[], object],
+) -> Admission:
+    """All that lies behind the listeners, for a host that has its own."""
+    admission = Admission(read_tokens(token_file), Metrics())
+    admission.open(build_pipeline(model, capacity, on_death))
+    return admission
+
+
+def _usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    physical = psutil.cpu_count(logical=False) or 1
+    # Hyper-threads add little on a large machine, but a small virtual one has nothing else.
+    return min(allowed or 1, max(physical, 4))
