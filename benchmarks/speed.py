@@ -40,6 +40,7 @@ class Work:
     """In each repeat."""
     callers: int = 1
     max_tokens: int = 128
+    temperature: float = 0.8
     schema: dict[str, Any] | None = None
     prune: bool = False
     model: tuple[str, str | None] = (MODEL, None)
@@ -116,7 +117,7 @@ def call_ours(client: Client, work: Work, number: int) -> Any:
         schema=work.schema,
         n=work.n,
         seed=number,
-        temperature=0.8,
+        temperature=work.temperature,
         max_tokens=work.max_tokens,
         prune=work.prune,
     ).response
@@ -130,7 +131,7 @@ def call_peer(peer: Peer, work: Work, number: int) -> None:
         n=work.peer_n,
         seed=number,
         max_tokens=work.max_tokens,
-        **{"temperature": 0.8, "top_k": 0, "top_p": 1, "min_p": 0},
+        **{"temperature": work.temperature, "top_k": 0, "top_p": 1, "min_p": 0},
     )
     assert len(reply["choices"]) == work.peer_n
 
@@ -162,13 +163,11 @@ def warm_peer(work: Work, setting: str, threads: int) -> Iterator[Peer]:
 
 
 @contextmanager
-def warm_server(work: Work, threads: int) -> Iterator[tuple[Shortlist, Client]]:
+def warm_server(work: Work, threads: int, *options: str) -> Iterator[tuple[Shortlist, Client]]:
     slots = work.n * work.callers + work.callers
     capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
-    with (
-        Shortlist("--model", model_file(*work.model), "--threads", threads, *capacity) as server,
-        server.client() as client,
-    ):
+    model = ["--model", model_file(*work.model), "--threads", threads]
+    with Shortlist(*model, *capacity, *options) as server, server.client() as client:
         warm_up(partial(call_ours, client), work)
         yield server, client
 
@@ -183,22 +182,31 @@ def fastest_setting(work: Work, threads: int) -> str:
     return min(trials, key=lambda setting: trials[setting])
 
 
+def race(
+    ours: Callable[[int], object], theirs: Callable[[int], object], work: Work, repeats: int
+) -> list[str]:
+    """Each one's seconds a call, and how many times faster ours is. They take turns to go first."""
+    times: dict[object, list[float]] = {ours: [], theirs: []}
+    fresh = count(10)
+    for repeat in range(repeats):
+        numbers = [next(fresh) for _ in range(work.calls)]
+        for call in (ours, theirs) if repeat % 2 else (theirs, ours):
+            times[call].append(seconds_a_call(call, work, numbers))
+    ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
+    return [
+        f"{median(times[ours]):.2f}",
+        f"{median(times[theirs]):.2f}",
+        f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+    ]
+
+
 def compare(work: Work, threads: int, repeats: int, setting: str | None) -> list[object]:
     setting = setting or fastest_setting(work, threads)
     with warm_server(work, threads) as (server, client), warm_peer(work, setting, threads) as peer:
         ours, theirs = partial(call_ours, client, work), partial(call_peer, peer, work)
-        times: dict[object, list[float]] = {ours: [], theirs: []}
-        fresh = count(10)
-        for repeat in range(repeats):
-            numbers = [next(fresh) for _ in range(work.calls)]
-            for call in (ours, theirs) if repeat % 2 else (theirs, ours):
-                times[call].append(seconds_a_call(call, work, numbers))
-        ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
         return [
             work.name,
-            f"{median(times[ours]):.2f}",
-            f"{median(times[theirs]):.2f}",
-            f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+            *race(ours, theirs, work, repeats),
             f"{server.megabytes('VmHWM'):.0f} / {peer.megabytes('VmHWM'):.0f}",
             f"`{setting}`",
         ]

@@ -102,8 +102,8 @@ def test_a_stream_gets_a_token_in_every_step_and_steps_stay_short_beside_long_pr
     bench = Bench(max_rows=256)
     stream = bench.add("stream", max_tokens=100)
     bench.run(2)
-    bench.add("long", "p" * 1000)
-    bench.add("longer", "q" * 2000)
+    bench.add("long", "p" * 2000)
+    bench.add("longer", "q" * 3000)
     for _ in range(90):
         written, rows = len(stream.branches[0].tokens), bench.model.rows
         bench.run(1)

@@ -1,7 +1,7 @@
 """What every kind of constraint provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -59,6 +59,11 @@ class Constraint(ABC):
     def quotes_source(self) -> bool:
         """If not, one compiled constraint serves every source."""
         return False
+
+    @property
+    def literals(self) -> Sequence[str]:
+        """The fixed texts that end its free values, in order. They are only used for guesses."""
+        return ()
 
     def answer_path_problem(self, path: str) -> str | None:
         """Why a vote cannot be taken on this part of the answer, if it cannot."""

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Sequence
 
+from shortlist.engine.batch_item import BatchItem
 from shortlist.engine.branch import Branch, Phase
-from shortlist.engine.drafting import Draft, Drafter
+from shortlist.engine.drafting import Drafter
 from shortlist.engine.rounds import Rounds
 from shortlist.engine.segment import Segment
 from shortlist.engine.task import Done, FinishedBranch, Listener, Report, Task
@@ -25,7 +26,7 @@ class Job:
         self.is_over = False
         self.branches = [Branch(root, task, vocabulary)]
         self.rounds = Rounds(root, task)
-        self.drafter = None if task.options else Drafter(task.prompt, vocabulary)
+        self.drafter = None if task.options else Drafter(task, vocabulary)
         self.cached_tokens = 0
         self._listener = listener
         self._reports: list[Report] = []
@@ -51,27 +52,26 @@ class Job:
         awaited = self.rounds.awaited()
         return [branch for branch in self.branches if branch.tip in awaited]
 
-    def grow(
-        self, branch: Branch, rows: range, draft: Draft, logits: Sequence[Logits]
-    ) -> dict[Branch, int]:
-        """Takes the logits of a branch's rows, and then of its draft.
+    def held(self) -> dict[Branch, float]:
+        """The others, with the chance that it will come to want each, the likeliest first."""
+        awaited, chance = self.rounds.awaited(), self.task.rule.chance_of_order
+        chances = {b: chance(b.tip) for b in self.branches if b.tip not in awaited}
+        return dict(sorted(chances.items(), key=lambda pair: -pair[1]))
 
-        Returns it and those that split off, each with how many of the evaluated tokens are its own.
+    def grow(self, item: BatchItem, logits: Sequence[Logits]) -> dict[Branch, int]:
+        """Takes an item's logits.
+
+        Returns its branch and any that split off, each with how many evaluated tokens are its own.
         """
-        started = time.perf_counter()
-        self._evaluated_rows += len(range(max(rows.start, len(self.task.prompt)), rows.stop))
-        self._guessed_rows += len(draft.tokens)
-        if self._first_output is None and rows.stop >= len(self.task.prompt):
-            self._first_output = started
-        own = len(logits) - len(draft.tokens)
-        lengths = {branch: rows.stop}
+        branch, draft, end = item.branch, item.draft, item.rows.stop
+        self._count(item)
+        started, own = time.perf_counter(), branch.outputs_until(end)
+        lengths = {branch: end}
         for row in logits[:own]:
             if branch.phase is not Phase.DONE:
-                lengths |= dict.fromkeys(branch.observe(row), rows.stop)
+                lengths |= dict.fromkeys(branch.observe(row), end)
         self._seconds_a_branch = (self._seconds_a_branch + time.perf_counter() - started) / 2
-        for place, (token, row) in enumerate(
-            zip(draft.tokens, logits[own:], strict=True), rows.stop
-        ):
+        for place, (token, row) in enumerate(zip(draft.tokens, logits[own:], strict=True), end):
             if not _accept(lengths, place, token, row):
                 break
         if self.drafter and draft.guesses:
@@ -101,6 +101,17 @@ class Job:
         if self._reports:
             reports, self._reports = self._reports, []
             self._listener(reports)
+
+    def _count(self, item: BatchItem) -> None:
+        rows, prompt = item.rows, len(self.task.prompt)
+        self._guessed_rows += len(item.draft.tokens)
+        if item.is_early:
+            self._guessed_rows += len(rows)
+            item.branch.tip.guessed_rows += len(rows)
+        else:
+            self._evaluated_rows += len(range(max(rows.start, prompt), rows.stop))
+        if self._first_output is None and rows.stop >= prompt:
+            self._first_output = time.perf_counter()
 
     def _note_finished(self, finished: FinishedBranch) -> None:
         written = len(finished.tokens) + finished.reasoning_tokens

@@ -65,12 +65,14 @@ class KvCache:
         self._reservations.append(reservation)
         return Handle(reservation)
 
-    def attach(self, handle: Handle, goal: int) -> bool:
+    def attach(self, handle: Handle, goal: int, *, may_evict: bool = True) -> bool:
         """Makes a handle resident, to be extended to `goal`. Returns False if it has to wait."""
         if handle.sequence is not None:
             return True
         if handle.host is None:
             return self._attach_first(handle)
+        if not may_evict and self._spare_sequences() <= 0:
+            return False
         if handle.reservation.resident and not self._make_way_for(handle, goal):
             return False
         handle.goal = goal
@@ -209,7 +211,7 @@ class KvCache:
         return match, None
 
     def _awaits_prefix(self, reservation: Reservation, length: int) -> bool:
-        """Whether another job is in a long read that will give more of this prompt than `length`."""
+        """Whether another job is in a long read that will give more than `length` of this one."""
         for other, shared in self._shared_with_others(reservation).items():
             is_long = shared >= other.cached_tokens + _WORTH_A_WAIT
             if is_long and shared > max(length, other.resident[0].length):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import islice
 
+from shortlist.engine.batch_item import BatchItem
 from shortlist.engine.batching import Budget, Demand, plan_batch
 from shortlist.engine.branch import Branch, Phase
 from shortlist.engine.drafting import Draft, SpareRows
@@ -14,22 +15,7 @@ from shortlist.engine.kv import KvCache
 from shortlist.engine.reservation import Handle, Reservation
 from shortlist.model.protocol import Model
 
-
-@dataclass
-class BatchItem:
-    job: Job
-    branch: Branch
-    rows: range
-    """Places in the branch's tokens."""
-    draft: Draft = field(default_factory=Draft)
-
-    @property
-    def tokens(self) -> list[int]:
-        return self.branch.tokens[self.rows.start : self.rows.stop] + self.draft.tokens
-
-    @property
-    def outputs(self) -> int:
-        return self.branch.outputs_until(self.rows.stop) + len(self.draft.tokens)
+_Batch = list[tuple[Job, BatchItem]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +40,7 @@ class Scheduler:
         self.waiting: list[Job] = []
         self.running: dict[Job, _Holdings] = {}
         self._model = model
-        self._drafts = draft and model.can_roll_back
+        self._drafts = draft
         self._steps = 0
 
     def receive(self, message: Message) -> None:
@@ -74,9 +60,7 @@ class Scheduler:
         if admitted := self._admit():
             self._settle()
         if batch := self._plan():
-            if self._drafts:
-                self._add_drafts(batch)
-            self._run(batch)
+            self._run(self._with_guesses(batch) if self._drafts else batch)
             self._settle()
         return admitted or bool(batch)
 
@@ -112,7 +96,7 @@ class Scheduler:
         self.waiting = blocked
         return len(self.running) > before
 
-    def _plan(self) -> list[BatchItem]:
+    def _plan(self) -> _Batch:
         neediest = sorted(self.running, key=lambda job: len(self.running[job].reservation.resident))
         due = {job: self._attach(job) for job in neediest}
         budget = Budget.of(self._model.max_rows, self._model.step_cost)
@@ -122,8 +106,7 @@ class Scheduler:
             if self._model.has_room(sum(plan.values())):
                 break
             self.kv.evict()
-        starts = {(job, branch): self.running[job].handles[branch].length for job, branch in plan}
-        return [BatchItem(*key, range(start, start + plan[key])) for key, start in starts.items()]
+        return [(job, self._item(job, branch, rows)) for (job, branch), rows in plan.items()]
 
     def _attach(self, job: Job) -> list[Branch]:
         """Makes the branches that are due resident, as far as it can, and returns them all."""
@@ -149,27 +132,46 @@ class Scheduler:
         }
         return Demand(rows, job.is_reading_prompt)
 
-    def _add_drafts(self, batch: Sequence[BatchItem]) -> None:
-        used = sum(len(item.rows) for item in batch)
-        spare = SpareRows(self._model.max_rows - used, len(batch), self._model.step_cost)
-        for item in batch:
-            job, branch = item.job, item.branch
-            if job.drafter and not branch.pending_rows(item.rows.stop):
-                with _isolating(job):
-                    item.draft = job.drafter.draft(branch, spare)
-        guessed = sum(len(item.draft.tokens) for item in batch)
-        if guessed and not self._model.has_room(used + guessed):  # A guess evicts nothing.
-            for item in batch:
-                item.draft = Draft()
+    def _item(self, job: Job, branch: Branch, rows: int) -> BatchItem:
+        start = self.running[job].handles[branch].length
+        return BatchItem(branch, range(start, start + rows))
 
-    def _run(self, batch: Sequence[BatchItem]) -> None:
-        rows = [(self.running[i.job].handles[i.branch], i.tokens, i.outputs) for i in batch]
+    def _with_guesses(self, needed: _Batch) -> _Batch:
+        model, used = self._model, sum(len(item.rows) for _, item in needed)
+        spare = SpareRows(model.max_rows - used, len(needed), model.step_cost)
+        batch = [*needed, *self._early_items(needed, spare)]
+        for job, item in batch if model.can_roll_back else ():
+            if job.drafter and not item.branch.pending_rows(item.rows.stop):
+                with _isolating(job):
+                    item.draft = job.drafter.draft(item.branch, item.chance, spare)
+        rows = sum(len(item.rows) + len(item.draft.tokens) for _, item in batch)
+        if rows == used or model.has_room(rows):
+            return batch
+        return [(job, replace(item, draft=Draft())) for job, item in needed]  # They evict nothing.
+
+    def _early_items(self, needed: _Batch, spare: SpareRows) -> Iterator[tuple[Job, BatchItem]]:
+        """For the branches that a stopping rule holds, and is likely to want."""
+        busy = {item.branch for _, item in needed}
+        for job in dict.fromkeys(job for job, _ in needed if job.task.rule.prunes):
+            for branch, chance in job.held().items():
+                handle = self.running[job].handles[branch]
+                rows = branch.pending_rows(handle.length)
+                if (
+                    branch not in busy
+                    and spare.would_pay(rows, chance)
+                    and self.kv.attach(handle, len(branch.tokens), may_evict=False)
+                ):
+                    spare.take(rows)
+                    yield job, replace(self._item(job, branch, rows), is_early=True, chance=chance)
+
+    def _run(self, batch: _Batch) -> None:
+        rows = [(self.running[job].handles[i.branch], i.tokens, i.outputs) for job, i in batch]
         logits = iter(self.kv.extend(rows))
-        for item, (handle, _, outputs) in zip(batch, rows, strict=True):
-            job, own, lengths = item.job, list(islice(logits, outputs)), None
+        for (job, item), (handle, _, outputs) in zip(batch, rows, strict=True):
+            own, lengths = list(islice(logits, outputs)), None
             if not job.is_over:
                 with _isolating(job):
-                    lengths = job.grow(item.branch, item.rows, item.draft, own)
+                    lengths = job.grow(item, own)
             if lengths:
                 self._divide(job, handle, lengths)
 

@@ -5,9 +5,10 @@ from statistics import median
 
 from shortlist.model.protocol import StepCost
 
-_FEW_ROWS, _MANY_ROWS = range(1, 4), range(8, 33)
+# The first rows hide behind the wait for the weights, and would make all rows look cheap.
+_FEW_ROWS, _MANY_ROWS = range(3, 8), range(10, 33)
 _REMEMBERED = 31
-_FIRST_ESTIMATE = StepCost(0.02, 0.0025)
+_FIRST_ESTIMATE = StepCost(0.012, 0.003)
 _FEWEST_ROWS_A_PASS, _MOST_ROWS_A_PASS = 1.0, 32.0
 
 

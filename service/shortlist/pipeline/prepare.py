@@ -13,6 +13,8 @@ from shortlist.pipeline.request import Request
 from shortlist.selection.methods import Source, method_row
 from shortlist.types.request import Sampling
 
+_LITERALS, _LITERAL_CHARACTERS = 32, 32  # As much of them as guessing has any use for.
+
 
 class TaskBuilder:
     def __init__(self, renderer: ChatRenderer, context_tokens: int) -> None:
@@ -46,6 +48,7 @@ class TaskBuilder:
         require_at_most(
             "top_logprobs", listed, MAX_LISTED_TOKENS, "tokens to list, with n and max_tokens"
         )
+        literals = request.constraint.literals[:_LITERALS] if request.constraint else ()
         return Task(
             prompt=prompt,
             max_tokens=max_tokens,
@@ -53,6 +56,7 @@ class TaskBuilder:
             seeds=seeds,
             options=options,
             sampling=request.sampling or Sampling(),
+            literals=[self._vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in literals],
             stop=request.stop,
             thinking=thinking,
             top_logprobs=request.top_logprobs,

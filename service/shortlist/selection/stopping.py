@@ -13,7 +13,8 @@ from shortlist.types.request import Selection
 from shortlist.types.response import Candidate, Finish
 from shortlist.types.stopping import LiveBranch, Order
 
-_SPARE_BRANCHES = 1
+_NATS_BEHIND = 0.35
+"""So far behind the leaders, a branch is e times less likely to be wanted. It was measured."""
 
 
 class Rule(ABC):
@@ -34,6 +35,9 @@ class Rule(ABC):
     @abstractmethod
     def on_round(self, live: Sequence[LiveBranch]) -> list[Order]: ...
 
+    def chance_of_order(self, branch: LiveBranch) -> float:
+        return 0.0
+
     def _uncut(self) -> list[ValidCandidate]:
         """One that was cut off ranks after all of these."""
         return [valid for valid in self._pool if valid.candidate.finish_reason is Finish.STOP]
@@ -50,18 +54,22 @@ class LogprobBound(Rule):
     """A logprob only falls, so a branch below the last place in the `top` can never enter it."""
 
     is_unbiased = False
+    _last_stepped = 0.0
 
     def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
+        """Best first, which evaluates nothing that a later bound would have spared."""
         assert self._selection.top is not None
         bar = self._bar()
         orders = [Order.HOLD if branch.logprob >= bar else Order.DROP for branch in live]
         alive = [place for place, order in enumerate(orders) if order is Order.HOLD]
         # Those that are still reasoning all stand at zero, and go together.
-        reasoning = sum(branch.logprob == 0 for branch in live)
-        width = max(self._selection.top + _SPARE_BRANCHES, reasoning)
+        width = max(self._selection.top, sum(branch.logprob == 0 for branch in live))
         for place in sorted(alive, key=lambda place: -live[place].logprob)[:width]:
-            orders[place] = Order.STEP
+            orders[place], self._last_stepped = Order.STEP, live[place].logprob
         return orders
+
+    def chance_of_order(self, branch: LiveBranch) -> float:
+        return math.exp(min(0.0, branch.logprob - self._last_stepped) / _NATS_BEHIND)
 
     def _bar(self) -> float:
         pool, selection = self._uncut(), self._selection

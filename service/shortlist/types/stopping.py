@@ -39,3 +39,6 @@ class StoppingRule(Protocol):
 
     def on_round(self, live: Sequence[LiveBranch]) -> Sequence[Order]:
         """All orders are carried out, and all verdicts are in. Not every new one may be HOLD."""
+
+    def chance_of_order(self, branch: LiveBranch) -> float:
+        """That a branch with no order will yet get one. Only drafting asks, whenever it likes."""

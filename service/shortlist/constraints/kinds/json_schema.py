@@ -1,5 +1,6 @@
 """A JSON Schema."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from shortlist.constraints.backends.libraries import Libraries
@@ -25,6 +26,10 @@ class JsonSchema(TextConstraint):
     def quotes_source(self) -> bool:
         # The keyword may be spelled with escapes.
         return any(mark in self.text for mark in (VERBATIM, "\\u002", "\\u006", "\\u007"))
+
+    @property
+    def literals(self) -> Sequence[str]:
+        return ('",',)
 
     def answer_path_problem(self, path: str) -> str | None:
         if is_pointer(path):

@@ -1,5 +1,6 @@
 """Literal text with named slots."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -56,6 +57,10 @@ class Template(Constraint):
     def quotes_source(self) -> bool:
         return any(isinstance(slot, VerbatimSlot) for _, slot in self.slots)
 
+    @property
+    def literals(self) -> Sequence[str]:
+        return [text for text in self._layout().literals[1:] if text]
+
     def validate(self) -> None:
         require_text(f"{self.field}.format", self.format)
         texts = [self.format]
@@ -84,12 +89,14 @@ class Template(Constraint):
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         from shortlist.constraints.template.mask import compile_template  # A slow import.
 
-        layout = Layout.of(self.format, dict(self.slots))
-        return Mask(compile_template(layout, source, libraries.kbnf))
+        return Mask(compile_template(self._layout(), source, libraries.kbnf))
 
     def _verifier(self, source: Source) -> Verify:
-        layout = Layout.of(self.format, dict(self.slots))
+        layout = self._layout()
         return partial(_verify, layout, Capturer(layout, source))
+
+    def _layout(self) -> Layout:
+        return Layout.of(self.format, dict(self.slots))
 
 
 def _verify(layout: Layout, capturer: Capturer, text: str) -> Verdict:

@@ -1,0 +1,103 @@
+"""Guesses one job's next draws, and learns how far to trust each kind of guess."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shortlist.engine.branch import Branch
+from shortlist.engine.lookup import MATCH_LENGTHS, Passage, Sequel, look_up
+from shortlist.engine.task import Task
+from shortlist.model.vocabulary import Vocabulary
+
+Kind = int | str
+
+_PRIORS: dict[Kind, float] = {
+    # The token that followed an ending of so many tokens.
+    **dict(zip(MATCH_LENGTHS, (0.3, 0.4, 0.6, 0.75, 0.88, 0.92), strict=True)),
+    # Inside a value of a format:
+    "value goes on": 0.88,
+    "quotation ends": 0.7,
+    "value ends": 0.4,
+}
+"""How often each kind was right for SmolLM2-360M, on extraction, sums, copying and essays."""
+_PRIOR_WEIGHT = 4
+_PASSAGES = 24
+_TOKENS_A_RARE_ONE = 500
+
+
+@dataclass(frozen=True)
+class Guess:
+    token: int
+    kind: Kind
+    weight: float = 1.0
+    """Below 1 where the occurrences that it comes from disagree."""
+
+
+class Guesser:
+    """It draws on the prompt, on what the job's branches wrote, and on the format's literals."""
+
+    def __init__(self, task: Task, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._literals = task.literals
+        self._prompt = Passage(vocabulary)
+        self._prompt.extend(task.prompt)
+        rare = max(1, len(task.prompt) // _TOKENS_A_RARE_ONE)
+        self._common = {token for token, count in Counter(task.prompt).items() if count > rare}
+        self._written: dict[Branch, Passage] = {}
+        """The latest last."""
+        self._tries = dict.fromkeys(_PRIORS, float(_PRIOR_WEIGHT))
+        self._hits = {kind: prior * _PRIOR_WEIGHT for kind, prior in _PRIORS.items()}
+
+    def read(self, branch: Branch) -> None:
+        """Takes in what a branch has written. The guesses that follow are for that branch."""
+        passage = self._written.pop(branch, None) or Passage(self._vocabulary)
+        passage.extend(branch.tokens[len(self._prompt.tokens) + len(passage.tokens) :])
+        self._written[branch] = passage
+        if len(self._written) > _PASSAGES:
+            del self._written[next(iter(self._written))]
+
+    def guess(self, tokens: Sequence[int], allowed: bytes | None) -> Guess | None:
+        """The draw after `tokens`, under a mask if there is one."""
+        passages = [*reversed(self._written.values()), self._prompt]
+        sequel = look_up(tokens, passages, self._vocabulary)
+        if sequel and allowed and not _is_set(allowed, sequel.token):
+            sequel = None
+        closer = self._closer(tokens[-1], passages[0], allowed) if allowed else None
+        if closer is None:
+            return Guess(sequel.token, sequel.matched, _weight(sequel)) if sequel else None
+        if sequel is None:
+            return Guess(closer, "value ends")
+        if self._is_past_the_quotation(sequel):
+            return Guess(closer, "quotation ends")
+        return Guess(sequel.token, "value goes on", _weight(sequel))
+
+    def chance(self, guess: Guess) -> float:
+        return min(0.99, guess.weight * self._hits[guess.kind] / self._tries[guess.kind])
+
+    def learn(self, guess: Guess, *, was_right: bool) -> None:
+        self._tries[guess.kind] += guess.weight
+        self._hits[guess.kind] += was_right
+
+    def _closer(self, last: int, own: Passage, allowed: bytes) -> int | None:
+        """The first token of the format's next literal, if the value could end here."""
+        pieces, join = self._vocabulary.pieces, self._vocabulary.join
+        unwritten = (literal for literal in self._literals if join(literal) not in own.text)
+        literal = next(unwritten, None) or next(reversed(self._literals), None)
+        if not literal or not _is_set(allowed, literal[0]):
+            return None
+        has_just_opened = pieces[last].endswith(pieces[literal[0]][:1])
+        return None if has_just_opened else literal[0]
+
+    def _is_past_the_quotation(self, sequel: Sequel) -> bool:
+        """Values are the prompt's rare words. The common ones are what stands between them."""
+        is_quoted = sequel.passage is self._prompt and sequel.matched < MATCH_LENGTHS[-1]
+        return is_quoted and sequel.token in self._common
+
+
+def _weight(sequel: Sequel) -> float:
+    return math.pow(sequel.share, 1.5)  # A split vote proved less sure than its share.
+
+
+def _is_set(bits: bytes, token: int) -> bool:
+    return bool(bits[token // 8] >> token % 8 & 1)
