@@ -88,6 +88,9 @@ class Branch:
     def scout(self) -> Matcher | None:
         return self._chooser.scout()
 
+    def peek(self, draws: int) -> float | None:
+        return self._chooser.peek(draws)
+
     def observe(self, logits: Logits) -> list[Self]:
         """Takes the logits of its next output. Returns the branches that split off."""
         if self.phase is Phase.DONE:

@@ -1,5 +1,6 @@
 """Who decides a branch's next token: seeded draws, or a list of options to score."""
 
+import copy
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -41,6 +42,9 @@ class Chooser(Protocol):
 
     def scout(self) -> Matcher | None:
         """A matcher to try guesses on, if one binds the next token. No candidate depends on it."""
+
+    def peek(self, draws: int) -> float | None:
+        """The random number that follows so many draws, if one alone will pick that token."""
 
 
 class Draws:
@@ -94,6 +98,12 @@ class Draws:
     def scout(self) -> Matcher | None:
         return self._matcher.untimed_copy() if self._matcher and self._answering else None
 
+    def peek(self, draws: int) -> float | None:
+        if len(self._members) > 1 or not self._sampler.settings.temperature:
+            return None
+        generator = copy.copy(self._members[self.indexes[0]])
+        return [generator.random() for _ in range(draws + 1)][-1]
+
     def _allowed(self, vocabulary_size: int) -> TokenIds | None:
         if self._matcher is None or not self._answering:
             return None
@@ -134,4 +144,7 @@ class Options:
         return shared, False
 
     def scout(self) -> None:
+        return None
+
+    def peek(self, draws: int) -> None:
         return None

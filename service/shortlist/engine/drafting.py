@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from shortlist.engine.branch import Branch
 from shortlist.engine.guesser import Guess, Guesser
@@ -16,6 +17,7 @@ from shortlist.engine.task import Task
 from shortlist.errors import MaskError
 from shortlist.model.protocol import StepCost
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import Matcher
 
 _MOST_GUESSED_ROWS = 32
 _STILL_WANTED = 0.9
@@ -80,29 +82,32 @@ class Drafter:
     def _extend(
         self, draft: Draft, branch: Branch, chance: float, spare: SpareRows, deadline: float
     ) -> None:
-        # The last token needs no row.
         if (room := branch.room - 1) < 1 or time.perf_counter() > deadline:
             return
         self._guesser.read(branch)
         scout, recent = branch.scout(), branch.tokens[-MATCH_LENGTHS[-1] :]
-        while time.perf_counter() < deadline and (
-            guess := self._guesser.guess(recent + draft.tokens, scout.allowed() if scout else None)
-        ):
+        while time.perf_counter() < deadline and not (scout and scout.is_complete()):
+            mask, peek = (
+                scout.allowed() if scout else None,
+                partial(branch.peek, len(draft.guesses)),
+            )
+            if not (guess := self._guesser.guess(recent + draft.tokens, mask, peek)):
+                return
             draft.guesses[len(branch.tokens) + len(draft.tokens)] = guess
             chance *= self._guesser.chance(guess) * self._still_wanted
             if not (self._pieces[guess.token] and spare.would_pay(1, chance)):
                 return
-            run = [guess.token]
-            if scout:
-                scout.advance(guess.token)
-                for token in scout.forced()[:room]:
-                    scout.advance(token)
-                    run.append(token)
-                if scout.is_complete():
-                    run.pop()
+            run = _rows_for(guess.token, scout, room) if scout else [guess.token]
             if len(draft.tokens) + len(run) > room or not spare.would_pay(len(run), chance):
                 return
             spare.take(len(run))
             draft.tokens += run
-            if scout and scout.is_complete():
-                return
+
+
+def _rows_for(token: int, scout: Matcher, room: int) -> list[int]:
+    """Moves past a token and those that it forces. The last of an answer needs no row."""
+    scout.advance(token)
+    forced = scout.forced()[:room]
+    for each in forced:
+        scout.advance(each)
+    return [token, *forced][: -1 if scout.is_complete() else None]

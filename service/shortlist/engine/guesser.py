@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from shortlist.engine.branch import Branch
 from shortlist.engine.lookup import MATCH_LENGTHS, Passage, Sequel, look_up
@@ -11,6 +12,8 @@ from shortlist.engine.task import Task
 from shortlist.model.vocabulary import Vocabulary
 
 Kind = int | str
+Peek = Callable[[], float | None]
+"""The random number that the draw will use, if one alone decides it."""
 
 _PRIORS: dict[Kind, float] = {
     # The token that followed an ending of so many tokens.
@@ -23,6 +26,8 @@ _PRIORS: dict[Kind, float] = {
 """How often each kind was right for SmolLM2-360M, on extraction, sums, copying and essays."""
 _PRIOR_WEIGHT = 4
 _PASSAGES = 24
+_ERROR_OF_A_SHARE = NormalDist(0, 0.2)
+"""How far the model's probability of a token lies from its share of the occurrences."""
 _TOKENS_A_RARE_ONE = 500
 
 
@@ -57,20 +62,18 @@ class Guesser:
         if len(self._written) > _PASSAGES:
             del self._written[next(iter(self._written))]
 
-    def guess(self, tokens: Sequence[int], allowed: bytes | None) -> Guess | None:
+    def guess(self, tokens: Sequence[int], allowed: bytes | None, peek: Peek) -> Guess | None:
         """The draw after `tokens`, under a mask if there is one."""
         passages = [*reversed(self._written.values()), self._prompt]
-        sequel = look_up(tokens, passages, self._vocabulary)
-        if sequel and allowed and not _is_set(allowed, sequel.token):
-            sequel = None
+        sequel = look_up(tokens, passages, self._vocabulary, lambda t: _allows(allowed, t))
         closer = self._closer(tokens[-1], passages[0], allowed) if allowed else None
         if closer is None:
-            return Guess(sequel.token, sequel.matched, _weight(sequel)) if sequel else None
+            return _from_sequel(sequel, sequel.matched, peek) if sequel else None
         if sequel is None:
             return Guess(closer, "value ends")
         if self._is_past_the_quotation(sequel):
             return Guess(closer, "quotation ends")
-        return Guess(sequel.token, "value goes on", _weight(sequel))
+        return _from_sequel(sequel, "value goes on", peek)
 
     def chance(self, guess: Guess) -> float:
         return min(0.99, guess.weight * self._hits[guess.kind] / self._tries[guess.kind])
@@ -84,7 +87,7 @@ class Guesser:
         pieces, join = self._vocabulary.pieces, self._vocabulary.join
         unwritten = (literal for literal in self._literals if join(literal) not in own.text)
         literal = next(unwritten, None) or next(reversed(self._literals), None)
-        if not literal or not _is_set(allowed, literal[0]):
+        if not literal or not _allows(allowed, literal[0]):
             return None
         has_just_opened = pieces[last].endswith(pieces[literal[0]][:1])
         return None if has_just_opened else literal[0]
@@ -95,9 +98,17 @@ class Guesser:
         return is_quoted and sequel.token in self._common
 
 
-def _weight(sequel: Sequel) -> float:
-    return math.pow(sequel.share, 1.5)  # A split vote proved less sure than its share.
+def _from_sequel(sequel: Sequel, kind: Kind, peek: Peek) -> Guess:
+    shares = sequel.shares
+    if len(shares) == 2 and sequel.matched > 2 and (uniform := peek()) is not None:
+        # Such as null or a string. The sampler lays tokens out in order, so a low number
+        # draws the first.
+        first, second = sorted(shares)
+        chance = _ERROR_OF_A_SHARE.cdf(shares[first] - uniform)
+        return Guess(first, kind, chance) if chance > 0.5 else Guess(second, kind, 1 - chance)
+    # A split vote proved less sure than its share.
+    return Guess(sequel.token, kind, math.pow(shares[sequel.token], 1.5))
 
 
-def _is_set(bits: bytes, token: int) -> bool:
-    return bool(bits[token // 8] >> token % 8 & 1)
+def _allows(mask: bytes | None, token: int) -> bool:
+    return mask is None or bool(mask[token // 8] >> token % 8 & 1)

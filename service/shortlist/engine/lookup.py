@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
 
@@ -47,16 +47,24 @@ class Passage:
 
 @dataclass(frozen=True)
 class Sequel:
-    """The token that most often followed the longest ending that was found."""
+    """What followed the longest ending that was found."""
 
-    token: int
     matched: int
-    share: float
+    shares: dict[int, float]
+    """By token, the commonest first."""
     passage: Passage
+    """Where the commonest was found."""
+
+    @property
+    def token(self) -> int:
+        return next(iter(self.shares))
 
 
 def look_up(
-    tokens: Sequence[int], passages: Iterable[Passage], vocabulary: Vocabulary
+    tokens: Sequence[int],
+    passages: Sequence[Passage],
+    vocabulary: Vocabulary,
+    allows: Callable[[int], bool],
 ) -> Sequel | None:
     """Among equals, the earlier passage wins."""
     found, matched = [], 0
@@ -66,11 +74,13 @@ def look_up(
         if length > len(tokens) or not (longer := list(islice(places, _MOST_OCCURRENCES))):
             break
         found, matched = longer, length
-    votes = [(t, passage) for passage, end in found if (t := passage.token_at(end)) is not None]
+    sequels = ((passage.token_at(end), passage) for passage, end in found)
+    votes = [(token, passage) for token, passage in sequels if token is not None and allows(token)]
     if not votes:
         return None
-    ((token, count),) = Counter(token for token, _ in votes).most_common(1)
-    return Sequel(token, matched, count / len(found), dict(reversed(votes))[token])
+    counts = Counter(token for token, _ in votes).most_common()
+    shares = {token: count / len(votes) for token, count in counts}
+    return Sequel(matched, shares, next(p for token, p in votes if token == counts[0][0]))
 
 
 def _pieces(tokens: Sequence[int], vocabulary: Vocabulary) -> list[bytes]:
