@@ -12,17 +12,18 @@ from benchmarks.report import print_machine, print_table
 from benchmarks.speed import Work, all_work, call_ours, race, warm_server
 from shortlist_client import Client
 
-_STORIES = 6
+_PROBLEMS = 4
 
 
 def passage(number: int) -> str:
-    """Some word problems, without their questions."""
-    problems = word_problems()[_STORIES * number : _STORIES * (number + 1)]
-    return " ".join(f"{text.rpartition('. ')[0]}." for text, _ in problems)
+    """Some word problems, from all over the set: neighbours differ only in a few words."""
+    problems = word_problems()
+    return " ".join(problems[(number + 125 * k) % len(problems)][0] for k in range(_PROBLEMS))
 
 
 def copying(number: int) -> Messages:
-    return chat("Repeat the user's text exactly.", [(passage(80), passage(80))], passage(number))
+    examples = [(passage(example), passage(example)) for example in (100, 110)]
+    return chat("Repeat the user's text exactly.", examples, passage(number))
 
 
 def drafting_work() -> dict[str, Work]:

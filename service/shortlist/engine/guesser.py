@@ -19,9 +19,11 @@ _PRIORS: dict[Kind, float] = {
     # The token that followed an ending of so many tokens.
     **dict(zip(MATCH_LENGTHS, (0.3, 0.4, 0.6, 0.75, 0.88, 0.92), strict=True)),
     # Inside a value of a format:
+    "value of one example": 0.15,
+    "value of others": 0.6,
     "value goes on": 0.88,
     "quotation ends": 0.7,
-    "value ends": 0.4,
+    "value ends": 0.45,
 }
 """How often each kind was right for SmolLM2-360M, on extraction, sums, copying and essays."""
 _PRIOR_WEIGHT = 4
@@ -66,9 +68,12 @@ class Guesser:
         """The draw after `tokens`, under a mask if there is one."""
         passages = [*reversed(self._written.values()), self._prompt]
         sequel = look_up(tokens, passages, self._vocabulary, lambda t: _allows(allowed, t))
-        closer = self._closer(tokens[-1], passages[0], allowed) if allowed else None
-        if closer is None:
+        closer = self._closer(passages[0])
+        if closer is None or not (allowed and _allows(allowed, closer)):
             return _from_sequel(sequel, sequel.matched, peek) if sequel else None
+        pieces = self._vocabulary.pieces
+        if pieces[tokens[-1]].endswith(pieces[closer][:1]):  # A quotation mark that opens it.
+            return self._start_of_value(sequel) if sequel else None
         if sequel is None:
             return Guess(closer, "value ends")
         if self._is_past_the_quotation(sequel):
@@ -82,15 +87,19 @@ class Guesser:
         self._tries[guess.kind] += guess.weight
         self._hits[guess.kind] += was_right
 
-    def _closer(self, last: int, own: Passage, allowed: bytes) -> int | None:
-        """The first token of the format's next literal, if the value could end here."""
-        pieces, join = self._vocabulary.pieces, self._vocabulary.join
-        unwritten = (literal for literal in self._literals if join(literal) not in own.text)
+    def _closer(self, own: Passage) -> int | None:
+        """The first token of the format's next literal."""
+        unwritten = (each for each in self._literals if self._vocabulary.join(each) not in own.text)
         literal = next(unwritten, None) or next(reversed(self._literals), None)
-        if not literal or not _allows(allowed, literal[0]):
-            return None
-        has_just_opened = pieces[last].endswith(pieces[literal[0]][:1])
-        return None if has_just_opened else literal[0]
+        return literal[0] if literal else None
+
+    def _start_of_value(self, sequel: Sequel) -> Guess:
+        """A sibling's value is worth a try. A worked example's is not, unless it recurs."""
+        token = sequel.token
+        is_stale = sequel.passage is self._prompt and sequel.votes[token] == 1
+        return Guess(
+            token, "value of one example" if is_stale else "value of others", sequel.share(token)
+        )
 
     def _is_past_the_quotation(self, sequel: Sequel) -> bool:
         """Values are the prompt's rare words. The common ones are what stands between them."""
@@ -99,15 +108,13 @@ class Guesser:
 
 
 def _from_sequel(sequel: Sequel, kind: Kind, peek: Peek) -> Guess:
-    shares = sequel.shares
-    if len(shares) == 2 and sequel.matched > 2 and (uniform := peek()) is not None:
-        # Such as null or a string. The sampler lays tokens out in order, so a low number
-        # draws the first.
-        first, second = sorted(shares)
-        chance = _ERROR_OF_A_SHARE.cdf(shares[first] - uniform)
+    if sequel.is_a_choice and (uniform := peek()) is not None:
+        # The sampler lays the tokens out in order, so a low number draws the first.
+        first, second = sorted(sequel.votes)
+        chance = _ERROR_OF_A_SHARE.cdf(sequel.share(first) - uniform)
         return Guess(first, kind, chance) if chance > 0.5 else Guess(second, kind, 1 - chance)
     # A split vote proved less sure than its share.
-    return Guess(sequel.token, kind, math.pow(shares[sequel.token], 1.5))
+    return Guess(sequel.token, kind, math.pow(sequel.share(sequel.token), 1.5))
 
 
 def _allows(mask: bytes | None, token: int) -> bool:
