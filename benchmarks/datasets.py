@@ -49,8 +49,10 @@ def utterances(intent: str) -> list[Utterance]:
 class SlotFilling:
     """One intent's slots as nullable strings, after six worked examples."""
 
-    def __init__(self, intent: str) -> None:
+    def __init__(self, intent: str, draw: int = 0) -> None:
+        """Each draw has its own examples, and its own first 20 items."""
         everything = utterances(intent)
+        everything = everything[(start := draw * 40) :] + everything[:start]
         self.slots = sorted({name for utterance in everything for name in utterance.slots})
         self.examples: list[Utterance] = []
         for _ in range(_EXAMPLES):  # Each shows as many new slots as one of the first 40 can.

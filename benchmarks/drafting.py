@@ -12,13 +12,14 @@ from benchmarks.report import print_machine, print_table
 from benchmarks.speed import Work, all_work, call_ours, race, warm_server
 from shortlist_client import Client
 
-_PROBLEMS = 4
+_PROBLEMS, _WORDS = 4, 92
 
 
 def passage(number: int) -> str:
-    """Some word problems, from all over the set: neighbours differ only in a few words."""
+    """Just over 100 tokens of word problems, from all over the set: neighbours are alike."""
     problems = word_problems()
-    return " ".join(problems[(number + 125 * k) % len(problems)][0] for k in range(_PROBLEMS))
+    texts = (problems[(number + 125 * k) % len(problems)][0] for k in range(_PROBLEMS))
+    return " ".join(" ".join(texts).split()[:_WORDS])
 
 
 def copying(number: int) -> Messages:

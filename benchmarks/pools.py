@@ -38,7 +38,7 @@ class Item:
     slots: dict[str, str] | None = None
 
 
-def slot_items(places: range, *, verbatim: bool) -> list[Item]:
+def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
     return [
         Item(
             task.messages(utterance.text),
@@ -46,7 +46,7 @@ def slot_items(places: range, *, verbatim: bool) -> list[Item]:
             partial(_tally_slots, utterance.slots),
             utterance.slots,
         )
-        for task in map(SlotFilling, _SLOT_INTENTS)
+        for task in (SlotFilling(intent, draw) for intent in _SLOT_INTENTS)
         for utterance in task.items[_share(places, _SLOT_INTENTS)]
     ]
 

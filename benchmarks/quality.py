@@ -30,6 +30,7 @@ N = 8
 SIZES = (1, 2, 4, 8)
 TEMPERATURES = (0.5, 0.8, 1.1)
 TEST, TUNING = range(180), range(180, 240)
+DRAWS, A_DRAW = range(2, 7), range(60)  # Draw 0 is that of the test, and draw 1 has its items.
 TASKS: dict[str, tuple[str, Callable[[range], list[Item]]]] = {
     "Slots, verbatim": ("json_schema", partial(slot_items, verbatim=True)),
     "Intent": ("choices", intent_items),
@@ -142,17 +143,34 @@ def test(client: Client) -> None:
             for row in columns["Intent"]
         ),
     )
-    plain, verbatim = columns["Slots, plain"], columns["Slots, verbatim"]
-    parts = {
-        "Verbatim": verbatim["Greedy"],
-        "Best of 8": plain["Default"],
-        "Both": verbatim["Default"],
-    }
-    print_table(
-        ("Added to greedy on the plain schema", "Slot F1"),
-        ((name, against(tallies, plain["Greedy"])) for name, tallies in parts.items()),
-    )
     _print_confidence(client)
+
+
+def draws(client: Client) -> None:
+    """What each part adds to greedy decoding, over other worked examples and other requests."""
+    parts = {
+        "Greedy": (False, 1),
+        "Verbatim": (True, 1),
+        "Best of 8": (False, N),
+        "Both": (True, N),
+    }
+
+    def tallies(draw: int, verbatim: bool, n: int) -> Tallies:
+        items = slot_items(A_DRAW, draw, verbatim=verbatim)
+        greedy = n == 1
+        return served(
+            items, pools(client, items, temperature=0) if greedy else _test_pools(client, items)
+        )
+
+    rows = {str(draw): [tallies(draw, *part) for part in parts.values()] for draw in DRAWS}
+    rows["All"] = [np.concatenate(column) for column in zip(*rows.values(), strict=True)]
+    print_table(
+        ("Draw", *parts),
+        (
+            [name, f"{f1(greedy):.1f}", *(against(other, greedy) for other in others)]
+            for name, (greedy, *others) in rows.items()
+        ),
+    )
 
 
 def _test_pools(client: Client, items: Sequence[Item]) -> Responses:
@@ -219,7 +237,7 @@ def _seconds(client: Client, items: Sequence[Item], n: int) -> float:
 
 
 def main() -> None:
-    stages = {"tune": tune, "test": test, "plot": plot}
+    stages = {"tune": tune, "test": test, "draws": draws, "plot": plot}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(stages)}")
     args = parser.parse_args()

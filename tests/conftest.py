@@ -1,5 +1,3 @@
-import os
-
 import pytest
 import trustme
 from hypothesis import settings
@@ -9,9 +7,6 @@ from shortlist.model.files.locate import locate
 from tests.support.scripted import endless, scripted_server
 from tests.support.tiny_models import write_tiny_model
 from tests.support.tools import ENVIRONMENT
-
-# Weights(exact=True) sets this, but llama.cpp reads it only once, and other tests compute earlier.
-os.environ["GGML_CPU_TILED_MM"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

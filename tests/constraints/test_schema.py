@@ -1,5 +1,5 @@
 import json
-from contextlib import suppress
+import random
 from datetime import date
 from enum import Enum
 from typing import Annotated, Literal
@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import InvalidRequest
-from tests.support.matching import Compiled, dumps
+from shortlist.types.answer import Answer
+from tests.support.matching import LIBRARIES, Compiled, dumps
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -106,6 +107,9 @@ def test_a_pydantic_schema_works_unchanged():
     home = Home(pet=cat, size="s", since=date.min, spot=(1, 2.5), tags={"a"}, rooms={"é": 1})
     compiled, value = Compiled(Home.model_json_schema()), home.model_dump(mode="json")
     assert compiled.accepts(dumps(value)) and not compiled.accepts(dumps(value | {"size": "m"}))
+    written = [compiled.write(random.Random(seed)) for seed in range(40)]
+    homes = [Home.model_validate_json(text) for text in written if compiled.is_valid(text)]
+    assert len(homes) > 20 and {type(home.pet) for home in homes} == {Cat, Dog}
 
 
 def test_a_schema_in_the_style_of_zod_works_unchanged():
@@ -202,6 +206,7 @@ SCALARS = st.sampled_from(
         DRAFT_4,
     ]
 )
+SAMPLES = ("null", "true", "0", "2", "0.5", '"a"', "[]", "{}", '{"a": 0}')
 ANYTHING = st.recursive(
     SCALARS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYWORDS, inner, max_size=3),
@@ -212,8 +217,17 @@ ANYTHING = st.recursive(
 @given(
     st.dictionaries(KEYWORDS, ANYTHING, max_size=3), st.dictionaries(KEYWORDS, ANYTHING, max_size=3)
 )
-def test_any_schema_compiles_or_is_refused(root, other):
+def test_a_schema_that_some_value_satisfies_compiles_or_meets_a_stated_limit(root, other):
     """The meta-schema does not look inside an unknown keyword, yet a $ref may lead there."""
     for schema in (root, {"$ref": "#/other", "other": other}):
-        with suppress(InvalidRequest):
-            assert any(Compiled(schema, "a").mask.start.allowed())
+        constraint = JsonSchema(json.dumps(schema))
+        try:
+            verify = constraint.verifier("a")
+        except InvalidRequest as error:
+            assert "is not a valid schema" in error.problem
+            continue
+        try:
+            constraint.compile(LIBRARIES, "a")
+        except InvalidRequest as error:
+            valid = [text for text in SAMPLES if isinstance(verify(text), Answer)]
+            assert not valid, error

@@ -52,6 +52,20 @@ def test_scores_agree_with_a_plain_forward_pass(client, model_path):
         assert scores.logprob < scores.constraint_logprob < 0
 
 
+def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_path):
+    start, ending = f"The password is zebra lamp. {filler(40, 0)}", " The password is"
+    options = {"regex": " zebra lamp[a-z .]{30}", "token_logprobs": True, "seed": 3, "n": 3}
+    response = respond(client, start + ending, raw=True, **options)
+    assert response.usage.prompt_tokens > 400
+    for candidate in response.candidates:
+        found = [token.logprob for token in candidate.tokens]
+        assert found == pytest.approx(
+            plain_logprobs(model_path, start + ending, candidate), abs=0.3
+        )
+    forgetful = plain_logprobs(model_path, filler(40, 0) + ending, candidate)
+    assert found != pytest.approx(forgetful, abs=2)
+
+
 @pytest.mark.parametrize(
     ("architecture", "replay", "own", "stock"),
     [

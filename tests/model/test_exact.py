@@ -1,8 +1,10 @@
 """Exact replay under traffic: on the real model, in each kind of weights, and in other shapes."""
 
 import random
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
+from multiprocessing import get_context
 
 import pytest
 
@@ -107,12 +109,19 @@ def test_it_holds_for_weights_that_are_left_to_llama_cpp(uncovered):
         *(("llama", Shape(256, 2, 1, 128), kind) for kind in ("Q3_K_M", "IQ4_NL", "Q5_1", "BF16")),
     ],
 )
-def test_it_holds_for_other_families_and_formats(architecture, shape, kind, tmp_path):
+def test_it_holds_for_other_families_and_formats(architecture, shape, kind, tmp_path, monkeypatch):
+    """In a new process, as a server is: llama.cpp reads its variables only once."""
     source = write_tiny_model(tmp_path / "tiny.gguf", architecture, shape)
-    with closing(Weights(quantize(source, kind, tmp_path / "m.gguf"), exact=True)) as other:
-        assert probe.replays_exactly(other, threads=2)
+    monkeypatch.delenv("GGML_CPU_TILED_MM", raising=False)
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        process.submit(require_exact, quantize(source, kind, tmp_path / "m.gguf")).result()
+
+
+def require_exact(path):
+    with closing(Weights(path, exact=True)) as weights:
+        assert probe.replays_exactly(weights, threads=2)
         for seed in range(3):
-            assert not any(differences(other, KernelContext, seed, 12))
+            assert not any(differences(weights, KernelContext, seed, 12))
 
 
 def test_it_fails_on_the_stock_kernels(weights):

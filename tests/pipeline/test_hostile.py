@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from harness.servers import eventually
 from shortlist_client import CallError, Delta
 from tests.support.scripted import endless, saying
 
@@ -77,6 +78,21 @@ def test_a_worker_that_was_killed_is_replaced(server, client):
         while worker.status() != psutil.STATUS_ZOMBIE:
             pass
     assert client.generate("Hi", regex="replaced").text == "replaced"
+
+
+def test_a_worker_that_is_killed_at_its_work_holds_up_no_call(server, client):
+    def busy_worker():
+        workers = psutil.Process(server.process.pid).children()
+        return next((w for w in workers if w.cpu_times().user > idle.get(w.pid, 9) + 0.3), None)
+
+    client.check_constraint(kbnf="start ::= 'set up';")
+    idle = {w.pid: w.cpu_times().user for w in psutil.Process(server.process.pid).children()}
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(client.check_constraint, kbnf="start ::= #'[ab]*a[ab]{30}';", timeout=60)
+        eventually(busy_worker).kill()
+        assert client.generate("Hi", regex="meanwhile").text == "meanwhile"
+        assert slow.exception().field == "constraint.kbnf"
+    assert not server.events("fault")
 
 
 LOOP = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}

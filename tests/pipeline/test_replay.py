@@ -90,3 +90,26 @@ def test_the_log_and_the_server_info_say_which_kernels_serve(server, client):
     expected = {"instruction_set": fastest, "own": own, "stock": stock}
     assert client.server_info().kernels == pb.Kernels(**expected)
     assert server.events("ready")[0]["kernels"] == expected
+
+
+def test_drafting_is_on_by_default_and_turning_it_off_changes_no_bit(client, model_path):
+    text = "Maria Lopez of Harbour Lane booked a table for six."
+    value = {"type": ["string", "null"]}
+    schema = {"properties": dict.fromkeys(("name", "street"), value), "type": "object"}
+    schema |= {"required": ["name", "street"], "additionalProperties": False}
+    calls = [
+        {"raw": True, "temperature": 0.3},
+        {"schema": schema, "n": 12, "prune": True},
+        {"template": "{who} of {where}.", "slots": {"who": "verbatim", "where": "verbatim"}},
+    ]
+
+    def responses(client):
+        common = {"seed": 1, "max_tokens": 24, "token_logprobs": True}
+        return [respond(client, f"{text}\n{text}\n", **common, **call) for call in calls]
+
+    with Shortlist("--model", model_path, "--no-draft") as server, server.client() as other:
+        pairs = list(zip(responses(client), responses(other), strict=True))
+    for drafted, plain in pairs:
+        assert (drafted.candidates, drafted.fingerprint) == (plain.candidates, plain.fingerprint)
+        assert not plain.usage.guessed_tokens
+    assert sum(drafted.usage.accepted_tokens for drafted, _ in pairs) > 0

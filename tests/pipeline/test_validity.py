@@ -101,11 +101,9 @@ def test_candidates_share_no_matcher_state(scripted):
 
 
 def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
-    schema = {"type": "string", "x-verbatim": True, "maxLength": 3}
-    response = scripted.ask(
-        saying({'"ab"': 1, '"cdefg"': 1}), schema=schema, source="ab cdefg", n=8
-    )
-    assert response.best.text == '"ab"'
+    endless_after_b = 'root ::= "a" | "b" loop\nloop ::= "c" loop'
+    response = scripted.ask(saying({"a": 1, "b": 1}), gbnf=endless_after_b, n=8)
+    assert response.best.text == "a"
     assert {c.finish_reason for c in response.candidates if not c.valid} == {pb.FINISH_REASON_ERROR}
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import grpc
 import pytest
@@ -6,7 +7,8 @@ import pytest
 from harness.servers import eventually
 from shortlist.pipeline.outbox import Outbox
 from shortlist.types import response as plain
-from shortlist_client import CallError, Candidate, Delta, GenerateResponse, Started
+from shortlist_client import CallError, Candidate, Delta, GenerateResponse, Started, build_request
+from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
 from tests.support.scripted import endless, saying, table
 
 
@@ -48,12 +50,19 @@ def test_reasoning_streams_apart_from_the_text(client):
 
 
 def test_a_slow_reader_loses_nothing_and_holds_up_nobody(scripted):
-    script = saying({"a": 1, "b" * 5: 1, "c" * 20: 1})
-    slow = scripted.stream(script, n=12)
-    first = next(slow)
-    eventually(lambda: scripted.engine.stats().running == 0)
-    assert scripted.ask(script).best.valid
-    assert {len(c.text) for c in checked([first, *slow])[1].candidates} == {1, 5, 20}
+    small_window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    scripted.model.script = saying({"a": 1, "b" * 5: 1, "c" * 900: 8})
+    request = build_request("Go", n=128, seed=1, temperature=1, max_tokens=1000)
+    with grpc.insecure_channel(scripted.addresses["grpc"], small_window) as channel:
+        slow = ShortlistServiceStub(channel).StreamGenerate(request)
+        first = next(slow)
+        assert scripted.client.generate("Go", regex="a").text == "a"
+        eventually(lambda: scripted.engine.stats().running == 0)
+        time.sleep(0.5)
+        assert scripted.metric("admitted") == 1  # The server is still waiting to write.
+        deltas, result = checked(getattr(m, m.WhichOneof("event")) for m in [first, *slow])
+    assert {len(c.text) for c in result.candidates} == {1, 5, 900}
+    assert max(map(len, deltas)) > 100
 
 
 @pytest.mark.parametrize(("written", "read"), [(100, 200), (10_000, 256)])

@@ -135,4 +135,14 @@ def test_exhaustive_takes_200_options_on_the_real_model(client):
     answer = client.generate("99, 100, 101, ", raw=True, choices=options, method="exhaustive")
     candidates = answer.response.candidates
     assert [candidate.text for candidate in candidates] == options
-    assert sum(candidate.scores.score for candidate in candidates) == pytest.approx(1)
+    for option in ("7", "102", "199"):  # Through the sampler, with a mask that leaves no choice.
+        forced = client.generate(
+            "99, 100, 101, ", raw=True, regex=f"{option}🦉?", temperature=0, token_logprobs=True
+        )
+        assert forced.text == option
+        assert candidates[int(option)].scores.logprob == forced.response.best.scores.logprob
+    odds = candidates[102].scores.score / candidates[199].scores.score
+    assert math.log(odds) == pytest.approx(
+        candidates[102].scores.logprob - candidates[199].scores.logprob
+    )
+    assert odds > 10

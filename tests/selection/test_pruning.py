@@ -1,19 +1,29 @@
 import random
 
-import pytest
-
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import babbling, saying
+
+SEEDS = range(60)
 
 
 def random_options(chance):
     return {
         "seed": chance.getrandbits(32),
-        "n": chance.randint(1, 24),
-        "max_tokens": chance.randint(2, 9),
+        "n": chance.randint(12, 24),
+        "max_tokens": chance.randint(6, 12),
         **chance.choice([{}, {"regex": "[abc]{1,2}(--[ab]+)?"}, {"reasoning": 2}]),
-        **chance.choice([{}, {"checks": "!text.startsWith('a')"}]),
+        **chance.choice([{}, {"checks": "!text.endsWith('ab')"}]),
     }
+
+
+def never_empty(ending):
+    """Whether or not it has reasoned, it writes a letter before it may end."""
+    starting, going_on = babbling(ending=1e-9), babbling(ending=ending)
+    return lambda text: (going_on if text.rpartition(b":\n")[2] else starting)(text)
+
+
+def was_pruned(response):
+    return any(c.finish_reason == pb.FINISH_REASON_PRUNED for c in response.candidates)
 
 
 def ranked(response):
@@ -22,21 +32,31 @@ def ranked(response):
     ]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_pruning_by_logprob_keeps_the_top(scripted, seed):
-    chance, script = random.Random(seed), babbling(ending=2)
-    options = random_options(chance) | {"top": chance.randint(1, 5), "distinct": seed % 2 == 0}
-    pruned = scripted.ask(script, prune=True, **options)
-    assert ranked(pruned) == ranked(scripted.ask(script, method="logprob", **options))
-    assert pruned.candidates == scripted.ask(script, prune=True, **options).candidates
+def test_pruning_by_logprob_keeps_the_top(scripted):
+    script, pruning = never_empty(2), 0
+    for seed in SEEDS:
+        chance = random.Random(seed)
+        options = random_options(chance) | {"top": chance.randint(1, 3), "distinct": seed % 2 == 0}
+        pruned = scripted.ask(script, prune=True, **options)
+        assert pruned.best.text, seed
+        assert ranked(pruned) == ranked(scripted.ask(script, method="logprob", **options)), seed
+        assert pruned.candidates == scripted.ask(script, prune=True, **options).candidates, seed
+        pruning += was_pruned(pruned)
+    assert pruning > 0.75 * len(SEEDS)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_pruning_a_vote_keeps_the_winner(scripted, seed):
-    script = babbling("ab", ending=6)
-    options = random_options(random.Random(seed)) | {"method": "vote"}
-    pruned = scripted.ask(script, prune=True, **options)
-    assert pruned.best.text.strip() == scripted.ask(script, **options).best.text.strip()
+def test_pruning_a_vote_keeps_the_winner(scripted):
+    answers, pruning = saying({"a": 10, "b--ab": 3, "c--bba": 2, "ac--a": 1}), 0
+
+    def script(text):
+        return answers(text.rpartition(b":\n")[2])
+
+    for seed in SEEDS:
+        options = random_options(random.Random(seed)) | {"method": "vote"}
+        pruned = scripted.ask(script, prune=True, **options)
+        assert pruned.best.text == scripted.ask(script, **options).best.text != "", seed
+        pruning += was_pruned(pruned)
+    assert pruning > 0.75 * len(SEEDS)
 
 
 def test_pruning_by_logprob_saves_rows_and_reports_no_agreement(scripted):

@@ -71,6 +71,20 @@ def babbling(letters="abc", ending=0.5):
     return script
 
 
+def quoting(passage, faithful=0.85):
+    """A script that mostly goes on as the passage does after the last two bytes, or babbles."""
+    babble, passage = babbling(ending=0.1), passage.encode()
+
+    def script(text):
+        logits = babble(text)
+        if 0 <= (at := passage.find(text[-2:])) < len(passage) - 2:
+            others = np.exp(logits).sum() * faithful / (1 - faithful)
+            logits[passage[at + len(text[-2:])]] = math.log(others)
+        return logits
+
+    return script
+
+
 def endless(text):
     return logits_for({"a": 0.5, "b": 0.5})
 

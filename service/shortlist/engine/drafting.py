@@ -20,9 +20,10 @@ from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.matcher import Matcher
 
 _MOST_GUESSED_ROWS = 32
+_MARGIN = 1.2  # A guess that would only break even is not worth the errors in its estimate.
 _STILL_WANTED = 0.9
 """Under pruning, the chance that a branch is still worth its rows one draw later."""
-_TIME_FOR_GUESSING = 0.01
+_TIME_FOR_GUESSING = 0.005
 """The share of a step that guessing may take, beyond the time that it has saved."""
 
 
@@ -36,7 +37,8 @@ class SpareRows:
         self._a_row = cost.a_row
 
     def would_pay(self, rows: int, chance: float) -> bool:
-        return rows <= self._left and chance * self.saving > (1 - chance) * rows * self._a_row
+        waste = (1 - chance) * rows * self._a_row
+        return rows <= self._left and chance * self.saving > _MARGIN * waste
 
     def take(self, rows: int) -> None:
         self._left -= rows
@@ -62,11 +64,11 @@ class Drafter:
     def draft(self, branch: Branch, chance: float, spare: SpareRows) -> Draft:
         """`chance` is that the branch's next draw is wanted at all."""
         draft, self._saving = Draft(), spare.saving
-        credit = spare.saving if self._credit is None else self._credit
-        deadline = time.perf_counter() + credit + _TIME_FOR_GUESSING * spare.saving
+        credit = spare.saving / 2 if self._credit is None else self._credit
+        deadline = time.thread_time() + credit + _TIME_FOR_GUESSING * spare.saving
         with suppress(MaskError):  # If the draw goes that way too, it will meet the same.
             self._extend(draft, branch, chance, spare, deadline)
-        self._credit = deadline - time.perf_counter()
+        self._credit = deadline - time.thread_time()
         return draft
 
     def learn(self, draft: Draft, lengths: Mapping[Branch, int]) -> None:
@@ -82,11 +84,11 @@ class Drafter:
     def _extend(
         self, draft: Draft, branch: Branch, chance: float, spare: SpareRows, deadline: float
     ) -> None:
-        if (room := branch.room - 1) < 1 or time.perf_counter() > deadline:
+        if (room := branch.room - 1) < 1 or time.thread_time() > deadline:
             return
         self._guesser.read(branch)
         scout, recent = branch.scout(), branch.tokens[-MATCH_LENGTHS[-1] :]
-        while time.perf_counter() < deadline and not (scout and scout.is_complete()):
+        while time.thread_time() < deadline and not (scout and scout.is_complete()):
             mask, peek = (
                 scout.allowed() if scout else None,
                 partial(branch.peek, len(draft.guesses)),

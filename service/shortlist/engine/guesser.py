@@ -17,7 +17,7 @@ Peek = Callable[[], float | None]
 
 _PRIORS: dict[Kind, float] = {
     # The token that followed an ending of so many tokens.
-    **dict(zip(MATCH_LENGTHS, (0.3, 0.4, 0.6, 0.75, 0.88, 0.92), strict=True)),
+    **dict(zip(MATCH_LENGTHS, (0.2, 0.3, 0.6, 0.75, 0.88, 0.92), strict=True)),
     # Inside a value of a format:
     "value of one example": 0.15,
     "value of others": 0.6,

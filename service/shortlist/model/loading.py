@@ -18,6 +18,9 @@ from shortlist.model.probe import replays_exactly
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
 
+OUTPUT_REVISION = 1
+"""Raised whenever a change to our Python changes what a request and its seed give."""
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
     "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
@@ -87,6 +90,7 @@ def _fingerprint(path: Path, settings: object) -> str:
         with part.open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
     versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
+    versions.append(str(OUTPUT_REVISION))
     # llama.cpp picks its kernels when it is built, and we when we run. Sampling always uses ours.
     kernels = [cpu_features(), variants()[0].name, source_digest()]
     facts = [hashes, versions, platform.machine(), platform.libc_ver(), kernels, settings]

@@ -1,0 +1,34 @@
+"""The Python client for Shortlist. The messages of the contract are in `shortlist_client.v1`."""
+
+from shortlist_client._answer import Answer
+from shortlist_client._async import AsyncClient, AsyncStream
+from shortlist_client._connection import Tls
+from shortlist_client._errors import CallError, NoValidCandidate, ShortlistError
+from shortlist_client._request import Options, build_request
+from shortlist_client._sync import Client, Stream
+from shortlist_client.v1.shortlist_pb2 import (
+    Candidate,
+    Delta,
+    GenerateRequest,
+    GenerateResponse,
+    Started,
+)
+
+__all__ = [
+    "Answer",
+    "AsyncClient",
+    "AsyncStream",
+    "CallError",
+    "Candidate",
+    "Client",
+    "Delta",
+    "GenerateRequest",
+    "GenerateResponse",
+    "NoValidCandidate",
+    "Options",
+    "ShortlistError",
+    "Started",
+    "Stream",
+    "Tls",
+    "build_request",
+]

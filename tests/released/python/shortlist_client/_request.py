@@ -1,0 +1,180 @@
+"""Builds a request from flat keyword options."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, Protocol, Self, TypedDict, TypeVar, Unpack
+
+import grpc
+from google.protobuf import json_format
+
+from shortlist_client._errors import CallError
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+
+class Model(Protocol):
+    """What is needed of a Pydantic model."""
+
+    @classmethod
+    def model_json_schema(cls) -> dict[str, Any]: ...
+
+    @classmethod
+    def model_validate_json(cls, json_data: str, /) -> Self: ...
+
+
+ModelT = TypeVar("ModelT", bound=Model)
+Prompt = str | Sequence[Mapping[str, str]] | pb.GenerateRequest
+"""A user's message, a list of {"role", "content"}, or a request to add the options to."""
+Schema = type[Model] | Mapping[str, Any] | str | bool
+
+
+class ConstraintOptions(TypedDict, total=False):
+    regex: str
+    choices: Sequence[str]
+    lark: str
+    gbnf: str
+    kbnf: str
+    template: str
+    slots: Mapping[str, str | Mapping[str, Any]]
+    """Each is "integer", "number", "text" or "verbatim", or one of {"regex": pattern},
+    {"choices": [...]} and {"text": {"stop": [...]}}."""
+    source: str
+
+
+class Options(ConstraintOptions, total=False):
+    """Each has the meaning of the contract's field of the same name."""
+
+    system: str
+    """A system message to put first."""
+    raw: bool
+    """Sends a string as it is, not through the chat template."""
+    n: int
+    max_tokens: int
+    seed: int
+    stop: str | Sequence[str]
+    token_logprobs: bool
+    top_logprobs: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    repeat_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    mirostat: Mapping[str, float]
+    checks: str | Sequence[str]
+    reasoning: bool | int
+    """True for the server's budget, or a number of tokens."""
+    method: str
+    """A selection method's short name, such as "vote"."""
+    top: int
+    prune: bool
+    answer_path: str
+    target_surprise: float
+    expression: str
+    distinct: bool
+
+
+_CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template")
+_PATHS = {
+    **{name: name for name in ("n", "max_tokens", "seed", "stop", "source", "checks")},
+    **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning")},
+    **{name: f"sampling.{name}" for name in pb.Sampling.DESCRIPTOR.fields_by_name},
+    **{name: f"selection.{name}" for name in pb.Selection.DESCRIPTOR.fields_by_name},
+    **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf")},
+    "schema": "constraint.json_schema",
+    "choices": "constraint.choices.options",
+    "template": "constraint.template.format",
+    "slots": "constraint.template.slots",
+}
+
+
+def build_request(
+    prompt: Prompt, *, schema: Schema | None = None, **options: Unpack[Options]
+) -> pb.GenerateRequest:
+    """An option that is None is left out. One that cannot be sent raises CallError."""
+    given = {
+        key: value for key, value in {"schema": schema, **options}.items() if value is not None
+    }
+    request = pb.GenerateRequest()
+    _set_prompt(request, prompt, given.pop("system", None), given.pop("raw", False))
+    if len(kinds := [name for name in _CONSTRAINTS if name in given]) > 1:
+        _refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
+    if "slots" in given and "template" not in given:
+        _refuse("slots", "needs a template")
+    for name, value in given.items():
+        if name not in _PATHS:
+            _refuse(name, "is not an option")
+        if not (name == "reasoning" and value is False):
+            _set(request, _PATHS[name], _in_full(name, value))
+    return request
+
+
+def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw: object) -> None:
+    if not isinstance(raw, bool):
+        _refuse("raw", "must be true or false")
+    if isinstance(prompt, pb.GenerateRequest):
+        if raw or system is not None:
+            _refuse("prompt", "is a whole request, so `raw` and `system` do not apply")
+        request.CopyFrom(prompt)
+    elif raw:
+        if system is not None:
+            _refuse("system", "needs a chat, and the prompt is raw")
+        _set(request, "text", prompt)
+    elif isinstance(prompt, Sequence):
+        first = [] if system is None else [{"role": "system", "content": system}]
+        rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        _set(request, "chat.messages", [*first, *rest])
+    else:
+        _refuse("prompt", "must be a string or a list of messages")
+
+
+def _in_full(name: str, value: Any) -> object:
+    """Spells an option's shorthand as the contract's JSON mapping does."""
+    match name, value:
+        case "schema", _ if not isinstance(value, str):
+            try:
+                return json.dumps(getattr(value, "model_json_schema", lambda: value)())
+            except (TypeError, ValueError, RecursionError) as error:
+                _refuse(_PATHS[name], f"is neither a Pydantic model nor JSON: {error}")
+        case "stop" | "checks", str():
+            return [value]
+        case "reasoning", int():
+            return {} if value is True else {"max_tokens": value}
+        case "method", str():
+            full = f"SELECTION_METHOD_{value.upper().replace('-', '_')}"
+            if full not in (names := pb.SelectionMethod.keys()):
+                known = ", ".join(n.removeprefix("SELECTION_METHOD_").lower() for n in names[1:])
+                _refuse("selection.method", f"is {value!r}; it must be one of {known}")
+            return full
+        case "slots", Mapping():
+            return {key: _slot(slot) for key, slot in value.items()}
+    return value
+
+
+def _slot(slot: object) -> object:
+    match slot:
+        case str():
+            return {slot: {}}
+        case {"choices": [*options], **others}:
+            return {"choices": {"options": options}, **others}
+    return slot
+
+
+def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:
+    for key in reversed(path.split(".")):
+        value = {key: value}
+    try:
+        json_format.ParseDict(value, request)
+    except (
+        json_format.ParseError,
+        TypeError,
+        ValueError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        cause = str(error).rpartition(" field: ")[2].partition("\n")[0].rstrip(".")
+        _refuse(path, cause[:200])
+
+
+def _refuse(field: str, problem: str) -> NoReturn:
+    raise CallError(grpc.StatusCode.INVALID_ARGUMENT, f"{field}: {problem}", field)

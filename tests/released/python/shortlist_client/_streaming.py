@@ -1,0 +1,55 @@
+"""All of a stream but its waiting, which the two clients do in their own ways."""
+
+import weakref
+from typing import Any, Generic
+
+import grpc
+
+from shortlist_client._answer import Answer, Value_co, answer_of
+from shortlist_client._connection import Attempts
+from shortlist_client._errors import CallError
+from shortlist_client._request import Schema
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+Event = pb.Started | pb.Delta | pb.Candidate | pb.GenerateResponse
+
+
+class Streaming(Generic[Value_co]):
+    def __init__(
+        self, stub: Any, request: pb.GenerateRequest, schema: Schema | None, attempts: Attempts
+    ) -> None:
+        self._stub = stub
+        self._request = request
+        self._schema = schema
+        self._attempts = attempts
+        self._call: Any = None
+        self._closed = False
+        self._response: pb.GenerateResponse | None = None
+
+    def _current_call(self) -> Any:
+        if self._call is None:
+            self._call = self._stub.StreamGenerate(self._request, **self._attempts.arguments())
+            weakref.finalize(self, self._call.cancel)
+        return self._call
+
+    def _pause_after(self, failure: grpc.RpcError) -> float:
+        pause = 0.0 if self._closed else self._attempts.pause_after(failure)
+        self._call = None
+        return pause
+
+    def _event_of(self, message: pb.StreamGenerateResponse) -> Event | None:
+        """None for a kind of event that is newer than this client."""
+        self._attempts.commit()
+        if (kind := message.WhichOneof("event")) == "result":
+            self._response = message.result
+        return getattr(message, kind) if kind else None
+
+    def _answer(self) -> Answer[Value_co]:
+        if self._response is None:
+            raise CallError(grpc.StatusCode.CANCELLED, "the stream was closed before its result")
+        return answer_of(self._response, self._request, self._schema)
+
+    def _cancel(self) -> None:
+        self._closed = True
+        if call := self._call:
+            call.cancel()

@@ -1,0 +1,1 @@
+"""Generated from proto/shortlist/v1 by `make proto`."""

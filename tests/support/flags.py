@@ -1,0 +1,21 @@
+"""Prints each command's flags, with their variables and defaults."""
+
+import json
+
+import typer
+
+from shortlist.cli.app import app
+
+
+def flags():
+    return {
+        f"{name} {flag}": [parameter.envvar, str(parameter.default)]
+        for name, command in typer.main.get_command(app).commands.items()
+        for parameter in command.params
+        for flag in parameter.opts
+    }
+
+
+if __name__ == "__main__":
+    lines = (f"  {json.dumps(flag)}: {json.dumps(rest)}" for flag, rest in flags().items())
+    print("{", ",\n".join(lines), "}", sep="\n")

@@ -1,0 +1,49 @@
+"""Holds the server's types, the flat options and the command's flags to the proto."""
+
+from dataclasses import fields
+
+import pytest
+
+from shortlist.cli.commands import Kind
+from shortlist.cli.request_options import RequestOptions
+from shortlist.constraints.kinds import KINDS
+from shortlist.pipeline.request import Request
+from shortlist.selection.methods import METHODS
+from shortlist.types import request as plain
+from shortlist_client import Options
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+
+def names(message):
+    return set(message.DESCRIPTOR.fields_by_name)
+
+
+def own_names(dataclass):
+    return {field.name for field in fields(dataclass)}
+
+
+FLAT_KINDS = names(pb.Constraint) - {"json_schema"} | {"schema"}
+FLAT = names(pb.GenerateRequest) - {"text", "chat", "sampling", "constraint", "selection"}
+FLAT |= names(pb.Sampling) | names(pb.Selection) | FLAT_KINDS | {"system", "raw", "slots"}
+
+
+@pytest.mark.parametrize("name", ["Message", "Mirostat", "Reasoning", "Sampling", "Selection"])
+def test_each_part_of_a_request_has_its_declaration(name):
+    assert own_names(getattr(plain, name)) == names(getattr(pb, name))
+
+
+def test_each_field_kind_and_method_has_its_declaration():
+    assert own_names(Request) == names(pb.GenerateRequest) - {"text", "chat"} | {"prompt"}
+    assert set(KINDS) == names(pb.Constraint)
+    assert {f"SELECTION_METHOD_{m.name}" for m in METHODS} == set(pb.SelectionMethod.keys()[1:])
+
+
+def test_each_field_is_a_flat_option():
+    assert {*Options.__annotations__, "schema"} == FLAT
+
+
+def test_each_flat_option_is_a_flag():
+    flags = {name.removesuffix("_file") for name in own_names(RequestOptions)}
+    mirostat = {f"mirostat_{name}" for name in names(pb.Mirostat)}
+    assert flags == FLAT - {"mirostat", "slots"} | mirostat  # Slots are in the template's file.
+    assert set(Kind) == FLAT_KINDS

@@ -1,0 +1,53 @@
+"""What was written against the release, or stored by it, works with today's code."""
+
+import json
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from harness.servers import ROOT
+from tests.support.flags import flags
+from tests.support.tools import run, shortlist
+
+RELEASED = ROOT / "tests/released"
+BATCH_FLAGS = ("-n", 3, "--seed", 7, "--choice", "Yes", "--choice", "No", "--temperature", 0.5)
+
+
+def test_the_released_clients_calls_work_through_that_client_and_through_todays(server):
+    program = (ROOT / "tests/support/released_program.py", server.address())
+    # Without `site`, the installed client is out of reach.
+    path = os.pathsep.join([str(RELEASED / "python"), sysconfig.get_path("purelib")])
+    then = json.loads(run(sys.executable, "-S", *program, env={"PYTHONPATH": path}).stdout)
+    now = json.loads(run(sys.executable, *program).stdout)
+    assert [Path(each["client"]).is_relative_to(RELEASED) for each in (then, now)] == [True, False]
+    assert (learned := then["learned"]) == now["learned"]
+    assert learned["awaited"] == [learned["streamed"]] * 2 != ["", ""]
+    assert learned["afterwards"] == ["/uniqueItems"] and learned["answers"][-1][0] == "mugs!"
+    kinds = ["choices", "gbnf", "json_schema", "kbnf", "lark", "none", "regex", "template"]
+    assert learned["limits"][:2] == [128, 0.8] and set(kinds) <= set(learned["limits"][2])
+    assert learned["refusal"][:2] == ["INVALID_ARGUMENT", "sampling.top_p"]
+    assert "checks[0] `false` is false" in str(learned["reasons"])
+
+
+@pytest.mark.parametrize("kept", [7, 3.5, 0], ids=["whole", "killed in a write", "new"])
+def test_a_released_batch_resumes_and_its_records_keep_their_shape(server, tmp_path, kept):
+    released = (RELEASED / "batch/output.jsonl").read_bytes().splitlines(keepends=True)
+    whole = b"".join(released[: int(kept)])
+    (output := tmp_path / "out.jsonl").write_bytes(whole + (released[3][:70] if kept % 1 else b""))
+    arguments = (RELEASED / "batch/input.jsonl", "-o", output, "--server", server.address())
+    summary = shortlist("batch", *arguments, *BATCH_FLAGS).stderr
+    assert f"4 answered and 3 failed; {int(kept)} were there already" in summary
+    assert output.read_bytes().startswith(whole)
+    lines = output.read_bytes().splitlines()
+    for then, now in zip(map(json.loads, released), map(json.loads, lines), strict=True):
+        assert then.keys() <= now.keys()
+        assert all(then.get(key) == now.get(key) for key in ("line", "id", "digest", "error"))
+        assert then.get("scores", {}).keys() <= now.get("scores", {}).keys()
+
+
+def test_every_released_flag_keeps_its_variable_and_its_default():
+    released, today = json.loads((RELEASED / "flags.json").read_text()), flags()
+    assert {flag: today.get(flag) for flag in released} == released
