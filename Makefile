@@ -36,9 +36,7 @@ lint: .venv/installed-dev
 	go vet -C clients/go ./...
 
 bench: .venv/installed-dev build/peer/bin/llama-server
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.sharing
-	$(BIN)/python -m benchmarks.scaling
+	for name in scaling speed drafting fairness sharing; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench
 	for name in accuracy schemas setup_costs quality proxy soak; do $(BIN)/python -m benchmarks.$$name || exit; done

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import count, product
 from statistics import median
 from typing import Any
@@ -24,6 +24,11 @@ from shortlist_client import Client
 _CONTEXT = 8192
 _CELLS = 9216  # What we allocate for that context, with the eighth that is kept for small requests.
 _ALWAYS_NEW = 1000
+# How many tokens must match, and how many are then guessed. Its defaults are 12 and 48.
+_PEER_DRAFTS = [
+    f"--spec-type ngram-simple --spec-ngram-simple-size-n {n} --spec-ngram-simple-size-m {m}"
+    for n, m in ((2, 4), (4, 8))
+]
 _ESSAYS = ("a lighthouse keeper", "the history of bread", "a journey by train", "an old garden")
 
 Prompt = Callable[[int], Messages]
@@ -173,13 +178,17 @@ def warm_server(work: Work, threads: int, *options: str) -> Iterator[tuple[Short
 
 
 def fastest_setting(work: Work, threads: int) -> str:
-    caches = ("-kvu", "-no-kvu") if work.peer_n > 1 else ("-kvu",)
-    trials = {}
-    for setting in map(" ".join, product(caches, ("-fa off", "-fa on"))):
+    """First the cache and attention, and then, with the best of those, the drafts."""
+
+    @cache
+    def seconds(setting: str) -> float:
         with warm_peer(work, setting, threads) as peer:
             numbers = range(4, 4 + max(work.callers, min(work.calls, 3)))
-            trials[setting] = seconds_a_call(partial(call_peer, peer, work), work, numbers)
-    return min(trials, key=lambda setting: trials[setting])
+            return seconds_a_call(partial(call_peer, peer, work), work, numbers)
+
+    caches = ("-kvu", "-no-kvu") if work.peer_n > 1 else ("-kvu",)
+    plain = min(map(" ".join, product(caches, ("-fa off", "-fa on"))), key=seconds)
+    return min([plain, *(f"{plain} {drafts}" for drafts in _PEER_DRAFTS)], key=seconds)
 
 
 def race(

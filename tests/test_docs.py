@@ -23,13 +23,37 @@ NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 # The demo runs. The rest would run this suite again, take an hour, or change the environment.
 DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
 
+SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
+# What each page's examples print, in order.
+PRINTS = {
+    "README.md": [
+        r'"ranking": \[\s+\d',
+        r'"text": "(yes|no)"',
+        r"^item='.+' count=\d+ \d+ \{'/item'",
+    ],
+    "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
+    "docs/command.md": ["^(Yes|No)$", "answers.jsonl: 3 answered and 0 failed"],
+    "docs/constraints.md": [
+        *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^1\d{3}$", "^(Yes|No)$"),
+        *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
+    ],
+    "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2,
+    "docs/operations.md": ["^SERVING SmolLM2"],
+    "docs/selection.md": [r'"ranking": \[(\s+\d+,){4}\s+\d+\s+\]', "'total': '10'"],
+    "clients/go/README.md": [SEED],
+    "clients/python/README.md": [r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", "^0 ", "^1 "],
+    "clients/typescript/README.md": [SEED],
+}
+
 
 def name_of(page):
     return str(page.relative_to(ROOT))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_every_example_runs(page, server, model_path, certificates, tmp_path):
+def test_every_example_runs_and_prints_what_it_should(
+    page, server, model_path, certificates, tmp_path
+):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "proto").symlink_to(ROOT / "proto")
     for file in certificates.iterdir():
@@ -40,6 +64,7 @@ def test_every_example_runs(page, server, model_path, certificates, tmp_path):
     if start := NEW_PROJECT.get(page.parent.name):
         require(start.split()[0])
         run(*start.split(), cwd=tmp_path)
+    done = []
     for language, code in BLOCK.findall(page.read_text()):
         assert language in ("sh", "python", "text"), f"cannot run {language!r}"
         if code.startswith("shortlist serve"):
@@ -48,12 +73,16 @@ def test_every_example_runs(page, server, model_path, certificates, tmp_path):
         code = code.replace("127.0.0.1:50051", server.address())
         code = code.replace("127.0.0.1:8080", server.address("http"))
         if language == "python":
-            run(sys.executable, "-c", code, cwd=tmp_path)
+            done.append(run(sys.executable, "-c", code, cwd=tmp_path))
         elif language == "sh":
             require(*re.findall(r"^(grpcurl|curl|make)\b", code, re.MULTILINE))
             code = DRY_RUNS.sub(r"\1--dry-run ", code)
             code = re.sub(r"(?m)^(make |source .venv)", rf"cd {shlex.quote(str(ROOT))}; \1", code)
-            run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=tmp_path)
+            done.append(run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=tmp_path))
+    printed = "".join(each.stdout + each.stderr for each in done)
+    for pattern in PRINTS[name_of(page)] if done else ():
+        assert (found := re.search(pattern, printed, re.MULTILINE)), (pattern, printed[:2000])
+        printed = printed[found.end() :]
 
 
 def serve(code, env, folder):
