@@ -81,7 +81,8 @@ def test_every_example_runs_and_prints_what_it_should(
             done.append(run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=tmp_path))
     printed = "".join(each.stdout + each.stderr for each in done)
     for pattern in PRINTS[name_of(page)] if done else ():
-        assert (found := re.search(pattern, printed, re.MULTILINE)), (pattern, printed[:2000])
+        found = re.search(pattern, printed, re.MULTILINE)
+        assert found, (pattern, printed[:2000])
         printed = printed[found.end() :]
 
 

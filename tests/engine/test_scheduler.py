@@ -132,6 +132,16 @@ def test_a_job_waits_only_for_the_prefix_that_another_is_reading(shape):
     assert bench.model.rows == 1200 + 1 + 201
 
 
+@pytest.mark.parametrize("shape", ARCHITECTURES.values(), ids=ARCHITECTURES)
+def test_a_prefix_that_a_job_waits_for_is_not_read_behind_another_long_prompt(shape):
+    bench = Bench(**shape)
+    bench.add("unrelated", "u" * 1000, 1)
+    bench.add("longer", "s" * 40 + "p" * 1500, 1)
+    bench.add("short", "s" * 40 + "q", 1)
+    bench.run(6)
+    assert list(bench.finished) == ["short"]
+
+
 def test_a_job_reads_the_prefix_itself_if_the_one_that_it_waits_for_is_cancelled():
     bench = Bench()
     first = bench.add("first", "s" * 500)

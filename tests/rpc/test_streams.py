@@ -84,6 +84,15 @@ def test_unread_deltas_merge_only_once_they_pile_up(written, read):
     assert "".join(d.reasoning for d in deltas if d.index == 1) == "b" * written
 
 
+def test_a_burst_of_deltas_is_not_merged_for_a_reader_that_has_kept_up():
+    async def scenario():
+        outbox = Outbox()
+        outbox.put(*[plain.Delta(0, "a")] * 4000)
+        return {await outbox.get() for _ in range(4000)}
+
+    assert asyncio.run(asyncio.wait_for(scenario(), 10)) == {plain.Delta(0, "a")}
+
+
 @pytest.mark.parametrize("how", ["closed", "dropped", "expired"])
 def test_a_call_that_is_given_up_frees_its_sequences(scripted, how):
     scripted.model.hold()

@@ -61,7 +61,7 @@ class RequestOptions:
     mirostat_tau: Annotated[float | None, _sample("Mirostat 2's target, in bits.")] = None
     mirostat_eta: Annotated[float | None, _sample("Mirostat 2's learning rate.")] = None
     token_logprobs: Annotated[bool, _sample("Return each token's logprob.", "--logprobs")] = False
-    top_logprobs: Annotated[int | None, _sample("With it, list so many of the likeliest.")] = None
+    top_logprobs: Annotated[int | None, _sample("With --logprobs: the likeliest to list.")] = None
 
     method: Annotated[
         str | None,

@@ -89,10 +89,8 @@ class Drafter:
         self._guesser.read(branch)
         scout, recent = branch.scout(), branch.tokens[-MATCH_LENGTHS[-1] :]
         while time.thread_time() < deadline and not (scout and scout.is_complete()):
-            mask, peek = (
-                scout.allowed() if scout else None,
-                partial(branch.peek, len(draft.guesses)),
-            )
+            mask = scout.allowed() if scout else None
+            peek = partial(branch.peek, len(draft.guesses))
             if not (guess := self._guesser.guess(recent + draft.tokens, mask, peek)):
                 return
             draft.guesses[len(branch.tokens) + len(draft.tokens)] = guess

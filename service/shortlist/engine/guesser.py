@@ -97,9 +97,8 @@ class Guesser:
         """A sibling's value is worth a try. A worked example's is not, unless it recurs."""
         token = sequel.token
         is_stale = sequel.passage is self._prompt and sequel.votes[token] == 1
-        return Guess(
-            token, "value of one example" if is_stale else "value of others", sequel.share(token)
-        )
+        kind = "value of one example" if is_stale else "value of others"
+        return Guess(token, kind, sequel.share(token))
 
     def _is_past_the_quotation(self, sequel: Sequel) -> bool:
         """Values are the prompt's rare words. The common ones are what stands between them."""

@@ -2,7 +2,7 @@
 
 A fork needs no sequence until it runs, and a sequence that is released passes to the forks that it
 hosts. So where the model can trim, any n fits in any number of sequences with no row evaluated
-twice. Only eviction loses rows: for lack of cells, or to give another job its share of sequences.
+twice. Only eviction loses rows: for lack of cells, or because another job is owed a sequence.
 """
 
 import time
@@ -81,10 +81,12 @@ class KvCache:
         self._make_resident(handle, sequence)
         return True
 
-    def rows_until_checkpoint(self, handle: Handle) -> int | None:
-        """A state that cannot be trimmed has to be saved at exactly the length that is wanted."""
-        checkpoints = handle.reservation.checkpoints
-        return checkpoints[0] - handle.length if checkpoints and not self._model.can_trim else None
+    def rows_until_pause(self, handle: Handle) -> int | None:
+        """To where another job waits, or where a state that cannot be trimmed has to be saved."""
+        reservation = handle.reservation
+        saves = () if self._model.can_trim else reservation.checkpoints
+        ahead = (at - handle.length for at in (*reservation.awaited, *saves) if at > handle.length)
+        return min(ahead, default=None)
 
     def extend(self, rows: Sequence[tuple[Handle, Sequence[int], int]]) -> Sequence[Logits]:
         """One decode: each handle's new tokens, and how many of the last need their logits."""
@@ -155,7 +157,7 @@ class KvCache:
                 handle.was_evicted = True
 
     def _spare_sequences(self) -> int:
-        """One is kept for each job that may yet start, so that its arrival evicts nothing."""
+        """One is kept for each job that may yet start, so that only a prompt sequence can evict."""
         started = sum(bool(reservation.resident) for reservation in self._reservations)
         return len(self._free) - (self._max_running - started)
 
@@ -215,6 +217,7 @@ class KvCache:
         for other, shared in self._shared_with_others(reservation).items():
             is_long = shared >= other.cached_tokens + _WORTH_A_WAIT
             if is_long and shared > max(length, other.resident[0].length):
+                other.awaited.add(shared)
                 if not self._model.can_trim and shared not in other.checkpoints:
                     insort(other.checkpoints, shared)
                 return True

@@ -42,3 +42,5 @@ class Reservation:
     cached_tokens: int = 0
     checkpoints: list[int] = field(default_factory=list)
     """The lengths at which the prompt is still to be saved in the prefix cache, rising."""
+    awaited: set[int] = field(default_factory=set)
+    """The lengths of its prompt that other jobs have waited for."""

@@ -126,7 +126,7 @@ class Scheduler:
         ]
         resident.sort(key=lambda branch: handles[branch].length)
         rows = {
-            (job, branch): self.kv.rows_until_checkpoint(handles[branch])
+            (job, branch): self.kv.rows_until_pause(handles[branch])
             or branch.pending_rows(handles[branch].length)
             for branch in resident[: job.branches_a_step]
         }

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from shortlist.types.response import Delta, Event
 
 _BACKLOG = 256
-"""A reader with so many unread events is slow. Fewer may just be the burst of one step."""
+"""A reader with so many unread events is slow."""
 
 
 class Outbox:
@@ -18,15 +18,20 @@ class Outbox:
         self._deltas: defaultdict[int, deque[Delta]] = defaultdict(deque)
         self._filled = asyncio.Event()
 
-    def put(self, item: Event | Exception) -> None:
-        if not isinstance(item, Delta):
-            self._queue.append(item)
-        elif (unread := self._deltas[item.index]) and len(self._queue) >= _BACKLOG:
-            last = unread.pop()
-            unread.append(Delta(item.index, last.text + item.text, last.reasoning + item.reasoning))
-        else:
-            unread.append(item)
-            self._queue.append(item.index)
+    def put(self, *items: Event | Exception) -> None:
+        """However many come at once, they do not make a reader slow that has kept up so far."""
+        is_slow = len(self._queue) >= _BACKLOG
+        for item in items:
+            if not isinstance(item, Delta):
+                self._queue.append(item)
+            elif (unread := self._deltas[item.index]) and is_slow:
+                old = unread.pop()
+                unread.append(
+                    Delta(old.index, old.text + item.text, old.reasoning + item.reasoning)
+                )
+            else:
+                unread.append(item)
+                self._queue.append(item.index)
         self._filled.set()
 
     async def get(self) -> Event:

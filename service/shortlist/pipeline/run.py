@@ -61,10 +61,10 @@ class Run:
         self._loop.call_soon_threadsafe(self._receive, reports)
 
     def _receive(self, reports: Sequence[Report]) -> None:
+        if deltas := [report for report in reports if isinstance(report, Delta)]:
+            self.outbox.put(*deltas)
         for report in reports:
-            if isinstance(report, Delta):
-                self.outbox.put(report)
-            else:
+            if not isinstance(report, Delta):
                 self._reports.put_nowait(report)
 
     async def _verify(self, job: Job, branch: FinishedBranch) -> None:
