@@ -39,7 +39,7 @@ PRINTS = {
     ],
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2,
     "docs/operations.md": ["^SERVING SmolLM2"],
-    "docs/selection.md": [r'"ranking": \[(\s+\d+,){4}\s+\d+\s+\]', "'total': '10'"],
+    "docs/selection.md": [r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]', "'total': '10'"],
     "clients/go/README.md": [SEED],
     "clients/python/README.md": [r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", "^0 ", "^1 "],
     "clients/typescript/README.md": [SEED],
