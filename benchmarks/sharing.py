@@ -48,7 +48,7 @@ def main() -> None:
             [
                 ("Prompt tokens", response.usage.prompt_tokens),
                 ("Tokens an answer", f"{tokens / len(_ITEMS) / work.n:.0f}"),
-                ("Rows evaluated, of tokens returned", f"{rows / tokens:.0%}"),
+                ("Rows needed, of tokens returned", f"{rows / tokens:.0%}"),
                 ("Time, of eight n=1 calls", f"{together / apart:.0%}"),
                 ("Model idle while decoding, extraction", idle_share("all")),
                 ("Model idle while decoding, free text", idle_share("free")),
