@@ -47,7 +47,7 @@ def behind(server: Shortlist, client: Client, max_tokens: int) -> list[object]:
 
 def gaps(client: Client, *, beside_a_long_prompt: bool) -> list[str]:
     """Between the deltas of one stream: for 100 of them, or until the long call ends."""
-    times = []
+    times: list[float] = []
     with (
         ThreadPoolExecutor(1) as pool,
         client.stream("Write a story.", regex="[a-z ]{4000}", max_tokens=4000, seed=1) as stream,
