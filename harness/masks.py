@@ -2,7 +2,7 @@
 
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import Matcher
+from shortlist.types.matcher import Matcher, allows
 
 
 def can_write(start: Matcher, vocabulary: Vocabulary, text: str) -> bool:
@@ -10,7 +10,6 @@ def can_write(start: Matcher, vocabulary: Vocabulary, text: str) -> bool:
     try:
         for token in vocabulary.spell(text):
             matcher.advance(token)
-        end = vocabulary.end_tokens[0]
-        return bool(matcher.allowed()[end // 8] >> end % 8 & 1)
+        return allows(matcher.allowed(), vocabulary.end_tokens[0])
     except MaskError:
         return False

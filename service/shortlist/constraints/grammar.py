@@ -7,7 +7,7 @@ from shortlist.constraints.constraint import TextConstraint, Verify, accepting
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import longest_match_vocabulary
-from shortlist.types.matcher import Matcher
+from shortlist.types.matcher import Matcher, allows
 
 _END = 256
 
@@ -24,7 +24,7 @@ def _parses(matcher: Matcher, text: str) -> bool:
     try:
         for byte in text.encode():
             matcher.advance(byte)
-        return bool(matcher.allowed()[_END // 8] & 1 << _END % 8)
+        return allows(matcher.allowed(), _END)
     except MaskError:
         return False
 

@@ -10,6 +10,7 @@ from shortlist.engine.branch import Branch
 from shortlist.engine.lookup import MATCH_LENGTHS, Passage, Sequel, look_up
 from shortlist.engine.task import Task
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import allows
 
 Kind = int | str
 Peek = Callable[[], float | None]
@@ -67,9 +68,11 @@ class Guesser:
     def guess(self, tokens: Sequence[int], allowed: bytes | None, peek: Peek) -> Guess | None:
         """The draw after `tokens`, under a mask if there is one."""
         passages = [*reversed(self._written.values()), self._prompt]
-        sequel = look_up(tokens, passages, self._vocabulary, lambda t: _allows(allowed, t))
+        sequel = look_up(
+            tokens, passages, self._vocabulary, lambda t: allowed is None or allows(allowed, t)
+        )
         closer = self._closer(passages[0])
-        if closer is None or not (allowed and _allows(allowed, closer)):
+        if closer is None or not (allowed and allows(allowed, closer)):
             return _from_sequel(sequel, sequel.matched, peek) if sequel else None
         pieces = self._vocabulary.pieces
         if pieces[tokens[-1]].endswith(pieces[closer][:1]):  # A quotation mark that opens it.
@@ -114,7 +117,3 @@ def _from_sequel(sequel: Sequel, kind: Kind, peek: Peek) -> Guess:
         return Guess(first, kind, chance) if chance > 0.5 else Guess(second, kind, 1 - chance)
     # A split vote proved less sure than its share.
     return Guess(sequel.token, kind, math.pow(sequel.share(sequel.token), 1.5))
-
-
-def _allows(mask: bytes | None, token: int) -> bool:
-    return mask is None or bool(mask[token // 8] >> token % 8 & 1)

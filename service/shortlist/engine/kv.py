@@ -7,7 +7,7 @@ twice. Only eviction loses rows: for lack of cells, or because another job is ow
 
 import time
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -181,8 +181,9 @@ class KvCache:
     def _attach_first(self, handle: Handle) -> bool:
         """Takes as much of the prompt as it can from a running job or from the prefix cache."""
         reservation = handle.reservation
-        match, owner = self._best_prefix(reservation)
-        if self._awaits_prefix(reservation, match.length):
+        common = self._shared_with_others(reservation)
+        match, owner = self._best_prefix(reservation, common)
+        if self._awaits_prefix(common, match.length):
             return False
         if not self._model.can_trim:
             reservation.prompt_sequence = Handle(reservation, sequence=self._take())
@@ -198,23 +199,25 @@ class KvCache:
         reservation.checkpoints = self._worth_saving(len(reservation.prompt), match)
         return True
 
-    def _best_prefix(self, reservation: Reservation) -> tuple[Match, Reservation | None]:
+    def _best_prefix(
+        self, reservation: Reservation, common: Mapping[Reservation, int]
+    ) -> tuple[Match, Reservation | None]:
         """Sharing a running job's cells beats a copy of them, which attention would read too."""
         match = self._prefixes.match(reservation.tenant, reservation.prompt)
         # A state comes back whole before it is trimmed, and may be more than the job reserved.
         whole = match.state.length if match.state else 0
         if whole > reservation.cells and not self._model.has_room(whole):
             match = Match(shared=match.shared)
-        if self._model.can_trim and (shared := self._shared_with_others(reservation)):
-            held = {other: min(shared[other], other.resident[0].length) for other in shared}
+        if self._model.can_trim and common:
+            held = {other: min(common[other], other.resident[0].length) for other in common}
             prefix_owner = max(held, key=held.__getitem__)
             if held[prefix_owner] >= max(1, match.length - _WORTH_A_COPY):
                 return Match(length=held[prefix_owner]), prefix_owner
         return match, None
 
-    def _awaits_prefix(self, reservation: Reservation, length: int) -> bool:
+    def _awaits_prefix(self, common: Mapping[Reservation, int], length: int) -> bool:
         """Whether another job is in a long read that will give more than `length` of this one."""
-        for other, shared in self._shared_with_others(reservation).items():
+        for other, shared in common.items():
             is_long = shared >= other.cached_tokens + _WORTH_A_WAIT
             if is_long and shared > max(length, other.resident[0].length):
                 other.awaited.add(shared)

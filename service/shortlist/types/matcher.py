@@ -19,3 +19,8 @@ class Matcher(Protocol):
         """Whether the answer is whole and nothing can follow it."""
 
     def copy(self) -> Self: ...
+
+
+def allows(mask: bytes, token: int) -> bool:
+    """Reads what `Matcher.allowed` gives."""
+    return bool(mask[token // 8] >> token % 8 & 1)
