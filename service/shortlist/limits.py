@@ -17,12 +17,25 @@ MAX_SOURCE_BYTES = 1 << 20
 MAX_TOP_LOGPROBS = 20
 MAX_LISTED_TOKENS = 1 << 18
 
-# Seconds of CPU time, so that load on the machine does not change the outcome.
+# What llama.cpp's tokenizer may be given in one text.
+MAX_RUN = 1 << 16
+MAX_RESCANNED_RUN = 4096
+MAX_SPECIAL_TOKENS = 1 << 15
+MAX_REGEX_STRETCHES = 5000  # Above two for each of MAX_MESSAGES.
+MAX_SPECIAL_COMPARISONS = 1 << 28
+
+# Seconds of CPU time, so that load on the machine hardly counts.
+READ_SECONDS = 5.0
 COMPILE_SECONDS = 5.0
-KBNF_COMPILE_SECONDS = 1.0  # kbnf holds the GIL while it compiles, and so holds up every caller.
+KBNF_COMPILE_SECONDS = 1.0
 MASK_SECONDS = 0.5
+DRAW_SECONDS = 2.0  # For the masks of all the branches that one token starts.
 VERDICT_SECONDS = 1.0
 SANDBOX_BYTES = 2 << 30
+CONSTRAINT_CACHE_BYTES = 256 << 20
+
+HEADER_SECONDS = 10.0
+UPLOAD_SECONDS = 30.0
 
 DEFAULT_N = 1
 DEFAULT_MAX_TOKENS = 512
@@ -37,3 +50,7 @@ class Capacity:
     context_tokens: int
     max_running: int
     max_queued: int
+
+    @property
+    def places(self) -> int:
+        return self.max_running + self.max_queued

@@ -9,6 +9,7 @@ STATE, RANK, KERNEL, EXPERTS, WINDOW, SHORT_CONTEXT = 16, 4, 4, 4, 16, 512
 LATENT, ROTARY = 512, 64
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
 FIRST_BYTE = 3
+KINDS = gguf.TokenType
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,19 @@ def _layers(architecture, shape):
     }[architecture]
 
 
-def write_tiny_model(path, architecture, shape=None, *, template=None, **writer_options):
+def write_tiny_model(
+    path, architecture, shape=None, *, template=None, pre_tokenizer=None, **writer_options
+):
     shape = shape or Shape()
     layers = _layers(architecture, shape)
     writer = gguf.GGUFWriter(path, architecture, **writer_options)
     _write_settings(writer, architecture, shape, layers)
-    _write_tokenizer(writer, template)
+    if pre_tokenizer:
+        _write_byte_pairs(writer, pre_tokenizer)
+    else:
+        _write_sentence_pieces(writer, TOKENS)
+    if template:
+        writer.add_chat_template(template)
     sizes = {"token_embd.weight": (len(TOKENS), shape.width), "output_norm.weight": (shape.width,)}
     if architecture == "gpt-oss":
         sizes["output.weight"] = sizes["token_embd.weight"]
@@ -108,6 +116,20 @@ def write_tiny_model(path, architecture, shape=None, *, template=None, **writer_
         for name, factor in {"short": 1, "long": 8}.items():
             factors = np.full(shape.head_size // 2, factor, np.float32)
             writer.add_tensor(f"rope_factors_{name}.weight", factors)
+    return _finish(writer, path)
+
+
+def write_vocabulary(path, *, pre_tokenizer=None, tokens=TOKENS):
+    """A file to load with `vocab_only`. Its `tokens` are SentencePiece's, and `<x>` is special."""
+    writer = gguf.GGUFWriter(path, "llama")
+    if pre_tokenizer:
+        _write_byte_pairs(writer, pre_tokenizer)
+    else:
+        _write_sentence_pieces(writer, tokens)
+    return _finish(writer, path)
+
+
+def _finish(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -152,14 +174,30 @@ def _write_settings(writer, architecture, shape, layers):
         writer.add_ssm_time_step_rank(RANK)
 
 
-def _write_tokenizer(writer, template):
-    kinds = gguf.TokenType
+def _write_sentence_pieces(writer, tokens):
+    def kind(token):
+        if token.startswith("<0x"):
+            return KINDS.BYTE
+        return KINDS.CONTROL if token.endswith(">") else KINDS.NORMAL
+
     writer.add_tokenizer_model("llama")
-    writer.add_token_list(TOKENS)
-    writer.add_token_scores([0.0] * len(TOKENS))
-    writer.add_token_types([kinds.UNKNOWN, *[kinds.CONTROL] * 2, *[kinds.BYTE] * 256, kinds.NORMAL])
+    writer.add_token_list(tokens)
+    writer.add_token_scores([0.0] * len(tokens))
+    writer.add_token_types([KINDS.UNKNOWN, *map(kind, tokens[1:])])
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
     writer.add_add_bos_token(True)
-    if template:
-        writer.add_chat_template(template)
+
+
+def _write_byte_pairs(writer, pre_tokenizer):
+    """As many tokens as TOKENS. The first is as long as a real vocabulary's longest."""
+    unprintable = iter(range(256, 512))
+    is_printable = [chr(byte).isprintable() and chr(byte) != " " for byte in range(256)]
+    alphabet = [chr(byte if is_printable[byte] else next(unprintable)) for byte in range(256)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre_tokenizer)
+    writer.add_token_list([f"<{'x' * 126}>", "<s>", "</s>", *alphabet, "aa"])
+    writer.add_token_merges(["a a"])
+    writer.add_token_types([KINDS.CONTROL] * FIRST_BYTE + [KINDS.NORMAL] * 257)
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)

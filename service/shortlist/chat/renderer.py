@@ -1,18 +1,19 @@
 """Turns a raw prompt or a conversation into tokens."""
 
-import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
-from itertools import count
 
 from jinja2 import Template, TemplateError
 
 from shortlist.chat.jinja import compile_template
 from shortlist.chat.thinking import thinking_style
 from shortlist.errors import InvalidRequest
+from shortlist.model.spellings import Spellings
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.request import Message
+
+_MARK = "\ud800"  # Half of a surrogate pair, which no request can hold.
 
 
 class ChatRenderer:
@@ -27,36 +28,41 @@ class ChatRenderer:
         self.thinking = thinking_style(template or "")
         self._source = template
         self._globals = {**template_tokens, "strftime_now": today.strftime}
-        spellings = sorted(vocabulary.controls, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+        self._controls = Spellings(vocabulary.controls)
 
-    def tokens(self, prompt: str | Sequence[Message], *, reasoning: bool) -> list[int]:
+    def text(self, prompt: str | Sequence[Message], *, reasoning: bool) -> str:
         if isinstance(prompt, str):
-            text = self._open_thinking(prompt) if reasoning else prompt
+            return self._open_thinking(prompt) if reasoning else prompt
+        return self._render(prompt, reasoning)
+
+    def tokens(
+        self, prompt: str | Sequence[Message], *, reasoning: bool, text: str | None = None
+    ) -> list[int]:
+        """Pass the prompt's `text` if it is at hand. Raises RefusedText."""
+        if isinstance(prompt, str) or not any(map(self._spells_a_control, prompt)):
+            text = self.text(prompt, reasoning=reasoning) if text is None else text
             tokens = self.vocabulary.tokenize(text, parse_control=True)
         else:
-            tokens = self._chat_tokens(prompt, reasoning)
+            tokens = self._tokens_with_plain_content(prompt, reasoning)
         bos = self.vocabulary.bos
         return tokens if bos is None or tokens[:1] == [bos] else [bos, *tokens]
 
-    def _chat_tokens(self, messages: Sequence[Message], reasoning: bool) -> list[int]:
-        if not any(self._control.search(message.content) for message in messages):
-            return self.vocabulary.tokenize(self._render(messages, reasoning), parse_control=True)
-        # A mark inside each control token that the content spells hides it from the split below.
-        used = set().union(self._source or "", *(message.content for message in messages))
-        mark = next(chr(code) for code in count(0xE000) if chr(code) not in used)
-        start_of_control = re.compile(f"(?={self._control.pattern}).", re.DOTALL)
-        marked = [
-            Message(message.role, start_of_control.sub(rf"\g<0>{mark}", message.content))
-            for message in messages
-        ]
+    def _spells_a_control(self, message: Message) -> bool:
+        return any(self._controls.matches(message.content))
+
+    def _tokens_with_plain_content(self, messages: Sequence[Message], reasoning: bool) -> list[int]:
+        marked = [Message(message.role, self._marked(message.content)) for message in messages]
         tokens = []
-        for place, part in enumerate(self._control.split(self._render(marked, reasoning))):
-            if place % 2:
-                tokens.append(self.vocabulary.controls[part])
-            else:
-                tokens += self.vocabulary.tokenize(part.replace(mark, ""))
+        for plain, control in self._controls.split(self._render(marked, reasoning)):
+            tokens += self.vocabulary.tokenize(plain.replace(_MARK, ""))
+            if control:
+                tokens.append(self.vocabulary.controls[control])
         return tokens
+
+    def _marked(self, text: str) -> str:
+        """A mark inside each control token that it spells hides that from a split."""
+        cuts = [match.start() + 1 for match in self._controls.matches(text, overlapping=True)]
+        return _MARK.join([text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)])
 
     def _render(self, messages: Sequence[Message], reasoning: bool) -> str:
         try:

@@ -4,6 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from shortlist.errors import MaskError
+
+
+class RefusedText(MaskError):
+    """A text that could crash or hold up the tokenizer. Met while generating, it ends a branch."""
+
 
 class Tokenizer(Protocol):
     def __call__(self, text: str, /, *, parse_control: bool = False) -> list[int]: ...
@@ -15,11 +21,18 @@ class Vocabulary:
     """Each token's bytes. A control token has none."""
     end_tokens: tuple[int, ...]
     tokenize: Tokenizer
-    """Tokenizes from the start of a text, where some tokenizers put a space in front."""
+    """Tokenizes from the start of a text, where some put a space in front. Raises RefusedText."""
     controls: Mapping[str, int] = field(default_factory=dict)
     """The control tokens, by spelling."""
     bos: int | None = None
     """The token that every prompt starts with, if the model wants one."""
+    screen: Callable[[str], object] = lambda text: None
+    """Raises the RefusedText that `tokenize` would, for a text that is to reach it in parts."""
+    overflow: Callable[[str, int], int | None] = lambda text, room: None
+    """The length of a start of the text that alone has far more tokens than `room`, if one has.
+
+    Ask this before tokenizing a text of any size. Raises RefusedText.
+    """
 
     def spell(self, text: str) -> list[int]:
         """Tokens for exactly `text`, as the continuation of something."""
@@ -28,9 +41,11 @@ class Vocabulary:
             return tokens
         # The tokenizer put a space in front. Let it do that to a newline instead.
         tokens = self.tokenize(f"\n{text}")
-        while len(self.join(tokens)) > len(text.encode()):
-            del tokens[0]
-        return tokens
+        start, excess = 0, len(self.join(tokens)) - len(text.encode())
+        while excess > 0:
+            excess -= len(self.pieces[tokens[start]])
+            start += 1
+        return tokens[start:]
 
     def join(self, tokens: Sequence[int]) -> bytes:
         return b"".join(self.pieces[token] for token in tokens)

@@ -11,9 +11,11 @@ import llama_cpp as llama
 from shortlist.errors import SetupError
 from shortlist.model.kernels.ggml import keep_to_the_cpu
 from shortlist.model.kernels.hook import PackedWeights
+from shortlist.model.tokenizer import NativeTokenizer
 from shortlist.model.vocabulary import Vocabulary
 
 _GGML_LOG_ERROR = 4
+_HIDDEN = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _errors: deque[str] = deque(maxlen=8)
 
 
@@ -103,30 +105,39 @@ class Weights:
         vocab = self._vocab
         tokens = range(llama.llama_vocab_n_tokens(vocab))
         ends = tuple(token for token in tokens if llama.llama_vocab_is_eog(vocab, token))
-        hidden = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
-        controls = {t for t in tokens if llama.llama_vocab_get_attr(vocab, t) & hidden} | {*ends}
+        attributes = [llama.llama_vocab_get_attr(vocab, token) for token in tokens]
+        controls = {token for token in tokens if attributes[token] & _HIDDEN} | {*ends}
+        added = {t for t in tokens if attributes[t] & llama.LLAMA_TOKEN_ATTR_USER_DEFINED}
         buffer = ctypes.create_string_buffer(1 << 16)
 
         def piece(token: int) -> bytes:
             size = llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
             return ctypes.string_at(buffer, size)
 
+        pieces = [b"" if token in controls else piece(token) for token in tokens]
+        spellings = [text for token in controls | added if (text := self._spelling(token))]
+        tokenizer = NativeTokenizer(vocab, self._pre_tokenizer, pieces, spellings)
         return Vocabulary(
-            pieces=[b"" if token in controls else piece(token) for token in tokens],
+            pieces=pieces,
             end_tokens=ends,
-            tokenize=self._tokenize,
+            tokenize=tokenizer,
             controls={text: token for token in controls if (text := self._spelling(token))},
             bos=llama.llama_vocab_bos(vocab) if llama.llama_vocab_get_add_bos(vocab) else None,
+            screen=tokenizer.screen,
+            overflow=tokenizer.overflow,
         )
 
     def _spelling(self, token: int) -> str:
         return str(llama.llama_vocab_get_text(self._vocab, token), errors="replace")
 
-    def _tokenize(self, text: str, /, *, parse_control: bool = False) -> list[int]:
-        data = text.encode()
-        # At worst a token a byte, and a space in front of each run between control tokens.
-        tokens = (llama.llama_token * (2 * len(data) + 8))()
-        count = llama.llama_tokenize(
-            self._vocab, data, len(data), tokens, len(tokens), False, parse_control
-        )
-        return list(tokens[:count])
+    @property
+    def _pre_tokenizer(self) -> str:
+        if self._metadata("tokenizer.ggml.model") == "gemma4":  # It overrides the file's choice.
+            return "gemma4"
+        return self._metadata("tokenizer.ggml.pre")
+
+    def _metadata(self, key: str) -> str:
+        """Empty if the file lacks it."""
+        buffer = ctypes.create_string_buffer(256)
+        llama.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")

@@ -1,19 +1,24 @@
 """Turns a validated request into the engine's terms, or says why it cannot fit."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from shortlist.bounds import require_at_most
 from shortlist.chat.renderer import ChatRenderer
+from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
 from shortlist.engine.seeds import candidate_seeds
 from shortlist.engine.task import Task, Thinking
 from shortlist.errors import InvalidRequest
 from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
+from shortlist.model.vocabulary import RefusedText
 from shortlist.pipeline.request import Request
 from shortlist.selection.methods import Source, method_row
 from shortlist.types.request import Sampling
 
 _LITERALS, _LITERAL_CHARACTERS = 32, 32  # As much of them as guessing has any use for.
+_ENDS_ANY_RUN = ". ."
 
 
 class TaskBuilder:
@@ -39,7 +44,7 @@ class TaskBuilder:
         method = method_row(request.selection)
         if method.source is Source.ENUMERATED:
             assert isinstance(request.constraint, Choices)
-            options = [self._vocabulary.spell(option) for option in request.constraint.options]
+            options = self._options(request.constraint)
         else:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
@@ -48,7 +53,6 @@ class TaskBuilder:
         require_at_most(
             "top_logprobs", listed, MAX_LISTED_TOKENS, "tokens to list, with n and max_tokens"
         )
-        literals = request.constraint.literals[:_LITERALS] if request.constraint else ()
         return Task(
             prompt=prompt,
             max_tokens=max_tokens,
@@ -56,7 +60,7 @@ class TaskBuilder:
             seeds=seeds,
             options=options,
             sampling=request.sampling or Sampling(),
-            literals=[self._vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in literals],
+            literals=self._literals(request.constraint) if request.constraint else [],
             stop=request.stop,
             thinking=thinking,
             top_logprobs=request.top_logprobs,
@@ -69,10 +73,31 @@ class TaskBuilder:
         limit = f"the context holds {self._context}, answer included"
         if (fewest := size // self._longest_token) >= self._context:  # Spares the tokenizer.
             raise InvalidRequest(field, f"has at least {fewest} tokens; {limit}")
-        tokens = self._renderer.tokens(prompt, reasoning=request.reasoning is not None)
+        reasoning = request.reasoning is not None
+        text = self._renderer.text(prompt, reasoning=reasoning)
+        with _blaming(field):
+            if end := self._vocabulary.overflow(text, self._context):
+                problem = f"has over {self._context} tokens in its first {end} characters"
+                raise InvalidRequest(field, f"{problem}; {limit}")
+            tokens = self._renderer.tokens(prompt, reasoning=reasoning, text=text)
         if not 0 < len(tokens) < self._context:
             raise InvalidRequest(field, f"has {len(tokens)} tokens; {limit}")
         return tokens
+
+    def _options(self, choices: Choices) -> list[list[int]]:
+        """One that is far longer than the context is cut short, since its end is never reached."""
+        vocabulary, field = self._vocabulary, f"{choices.field}.options"
+        with _blaming(field):
+            vocabulary.screen(_ENDS_ANY_RUN.join(choices.options))  # Their costs add up.
+            return [
+                vocabulary.spell(option[: vocabulary.overflow(option, self._context)])
+                for option in choices.options
+            ]
+
+    def _literals(self, constraint: Constraint) -> list[list[int]]:
+        texts = constraint.literals[:_LITERALS]
+        with _blaming(constraint.field):
+            return [self._vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in texts]
 
     def _thinking(self, max_tokens: int) -> Thinking:
         style, vocabulary = self._renderer.thinking, self._vocabulary
@@ -84,3 +109,11 @@ class TaskBuilder:
         if wanted > room:
             problem = f"is {wanted}, but the context of {self._context} has room for {max(room, 0)}"
             raise InvalidRequest(field, problem)
+
+
+@contextmanager
+def _blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except RefusedText as error:
+        raise InvalidRequest(field, str(error)) from None

@@ -1,0 +1,129 @@
+"""The one way into llama.cpp's tokenizer, which sees only what it can survive."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import llama_cpp as llama
+import numpy as np
+
+from shortlist.limits import MAX_REGEX_STRETCHES, MAX_SPECIAL_COMPARISONS, MAX_SPECIAL_TOKENS
+from shortlist.model.runs import limited_runs, longest_run
+from shortlist.model.spellings import Spellings
+from shortlist.model.vocabulary import RefusedText
+
+_SHALLOW_RUN = 1024
+"""Any thread's stack holds this, and no text so short is slow."""
+_DEEP_STACK_BYTES = 128 << 20  # Built by GCC 12, std::regex takes 21 MB for the longest run.
+_SLICE = 1 << 14
+_MARGIN = 2  # Cutting a text into slices changes its count of tokens by far less.
+_NEED_EVERY_BYTE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_RWKV)
+"""Without a token for a byte, the first aborts the process and the second may never return."""
+
+_changing_stack_size = threading.Lock()
+
+
+class NativeTokenizer:
+    def __init__(
+        self,
+        vocab: llama.llama_vocab_p,
+        pre_tokenizer: str,
+        pieces: Sequence[bytes],
+        special_spellings: Sequence[str],
+    ) -> None:
+        self._vocab = vocab
+        kind = llama.llama_vocab_type(vocab)
+        self._runs = limited_runs(pre_tokenizer) if kind == llama.LLAMA_VOCAB_TYPE_BPE else ()
+        self._specials = Spellings(special_spellings)
+        self._specials_by_first_byte = np.bincount(
+            np.array([spelling.encode()[0] for spelling in special_spellings], np.uint8),
+            minlength=256,
+        )
+        lacks_bytes = len({piece for piece in pieces if len(piece) == 1}) < 256
+        self._pieces = frozenset(pieces) if lacks_bytes and kind in _NEED_EVERY_BYTE else None
+        """If some characters cannot be spelled."""
+
+    def __call__(self, text: str, /, *, parse_control: bool = False) -> list[int]:
+        if self.screen(text) > _SHALLOW_RUN:
+            return _on_a_deep_stack(lambda: self._tokenize(text, parse_control))
+        return self._tokenize(text, parse_control)
+
+    def screen(self, text: str) -> int:
+        """Raises RefusedText. Returns the longest run, where that could matter to the stack."""
+        if self._pieces is not None:
+            _require_spellable(text, self._pieces)
+        if len(text) <= _SHALLOW_RUN:
+            return 0
+        longest = longest_run(text, self._runs) if self._runs else 0
+        self._require_few_comparisons(text)
+        self._require_few_specials(text)
+        return longest
+
+    def overflow(self, text: str, room: int) -> int | None:
+        """Counts slice by slice, and so stops long before the end of a huge text."""
+        if len(text) <= _SLICE:
+            return None
+        self.screen(text)
+        count = 0
+        for start in range(0, len(text), _SLICE):
+            stretches = self._specials.split(text[start : start + _SLICE])
+            count += len(self(" ".join(plain for plain, _ in stretches if plain)))
+            if count > _MARGIN * room:
+                return min(start + _SLICE, len(text))
+        return None
+
+    def _require_few_specials(self, text: str) -> None:
+        """Cutting at them takes quadratic time, and std::regex is compiled for each stretch."""
+        stretches = 0
+        for specials, (plain, _) in enumerate(self._specials.split(text)):
+            stretches += bool(plain)
+            if specials > MAX_SPECIAL_TOKENS:
+                raise RefusedText(f"has more special tokens than the limit of {MAX_SPECIAL_TOKENS}")
+            if self._runs and stretches > MAX_REGEX_STRETCHES:
+                raise RefusedText(
+                    "has too many stretches of text between special tokens; "
+                    f"this model's tokenizer takes at most {MAX_REGEX_STRETCHES}"
+                )
+
+    def _require_few_comparisons(self, text: str) -> None:
+        """llama.cpp looks for each special token in turn, and stops wherever its first byte is."""
+        data = np.frombuffer(text.encode(), np.uint8)
+        if self._specials_by_first_byte.take(data).sum() > MAX_SPECIAL_COMPARISONS:
+            raise RefusedText(
+                "has too many characters that could start a special token: this model's "
+                f"tokenizer may compare at most {MAX_SPECIAL_COMPARISONS}"
+            )
+
+    def _tokenize(self, text: str, parse_control: bool) -> list[int]:
+        data = text.encode()
+        room = len(data) + 8
+        while True:
+            tokens = np.empty(room, np.int32)
+            pointer = tokens.ctypes.data_as(ctypes.POINTER(llama.llama_token))
+            count = llama.llama_tokenize(
+                self._vocab, data, len(data), pointer, room, False, parse_control
+            )
+            if count >= 0:
+                return list(tokens[:count].tolist())
+            room = -count  # It added spaces, or normalised the text to a longer one.
+
+
+def _require_spellable(text: str, pieces: frozenset[bytes]) -> None:
+    for start in range(0, len(text), _SLICE):  # Lets other threads take the GIL.
+        for character in dict.fromkeys(text[start : start + _SLICE]):
+            data = character.encode()
+            if data not in pieces and any(bytes([byte]) not in pieces for byte in data):
+                raise RefusedText(f"has U+{ord(character):04X}, which this model has no token for")
+
+
+def _on_a_deep_stack(call: Callable[[], list[int]]) -> list[int]:
+    """The caller's thread may be a host's, such as Ray's, with a stack of any size."""
+    with ThreadPoolExecutor(1, "tokenizer") as thread:
+        with _changing_stack_size:
+            usual = threading.stack_size(_DEEP_STACK_BYTES)
+            try:
+                tokens = thread.submit(call)
+            finally:
+                threading.stack_size(usual)
+        return tokens.result()
