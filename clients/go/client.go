@@ -10,56 +10,37 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"math"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/status"
 
 	"shortlist/shortlistv1"
 )
 
-const defaultAddress = "127.0.0.1:50051"
-
-// Calls fail at once while gRPC waits to reconnect. Its default wait, 1 s growing to 2 min, would
-// spend every retry on a server that is already back.
-var promptReconnect = grpc.ConnectParams{
-	Backoff: backoff.Config{
-		BaseDelay: firstBackoff, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second,
-	},
-	MinConnectTimeout: 20 * time.Second,
-}
-
-// Client is a connection to a Shortlist server. It is safe for concurrent use.
+// Client is a connection to Shortlist servers. It is safe for concurrent use.
 type Client struct {
-	conn *grpc.ClientConn
-	stub shortlistv1.ShortlistServiceClient
+	channels *channels
 	settings
 }
 
 // New returns a client of the server at address, or at 127.0.0.1:50051 if address is empty.
-// It connects on the first call.
+// The address may list several, with commas: calls take turns at them. It connects on the first
+// call.
 func New(address string, options ...Option) (*Client, error) {
 	settings, err := newSettings(options)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("shortlist: %w", err)
 	}
-	conn, err := grpc.NewClient(
-		cmp.Or(address, defaultAddress),
-		grpc.WithTransportCredentials(settings.transport),
-		grpc.WithConnectParams(promptReconnect),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt)),
-	)
+	channels, err := openChannels(cmp.Or(address, defaultAddress), settings)
 	if err != nil {
 		return nil, fmt.Errorf("shortlist: %w", err)
 	}
-	return &Client{conn, shortlistv1.NewShortlistServiceClient(conn), settings}, nil
+	return &Client{channels, settings}, nil
 }
 
-// Close closes the connection, which ends the calls in flight.
+// Close closes the connections, which ends the calls in flight.
 func (c *Client) Close() error {
-	return c.conn.Close()
+	return c.channels.close()
 }
 
 // Generate returns when every candidate has finished. A response always has Best: if no candidate
@@ -67,7 +48,7 @@ func (c *Client) Close() error {
 func (c *Client) Generate(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) (*shortlistv1.GenerateResponse, error) {
-	response, err := unary(ctx, c, c.stub.Generate, request, options)
+	response, err := unary(ctx, c, stub.Generate, request, options)
 	if err != nil {
 		return nil, err
 	}
@@ -89,8 +70,8 @@ func (c *Client) Stream(
 		// Only the first event is retried: a later restart would repeat what the caller has seen.
 		var stream shortlistv1.ShortlistService_StreamGenerateClient
 		var event *shortlistv1.StreamGenerateResponse
-		err := retry(ctx, c.retries, func() (err error) {
-			if stream, err = c.stub.StreamGenerate(ctx, request); err == nil {
+		err := c.call(ctx, func(s stub) (err error) {
+			if stream, err = s.StreamGenerate(ctx, request); err == nil {
 				event, err = stream.Recv()
 			}
 			return err
@@ -114,27 +95,31 @@ func (c *Client) Stream(
 func (c *Client) CheckConstraint(
 	ctx context.Context, request *shortlistv1.CheckConstraintRequest, options ...CallOption,
 ) (*shortlistv1.CheckConstraintResponse, error) {
-	return unary(ctx, c, c.stub.CheckConstraint, request, options)
+	return unary(ctx, c, stub.CheckConstraint, request, options)
 }
 
 // ServerInfo describes the model, the limits and the defaults.
 func (c *Client) ServerInfo(
 	ctx context.Context, options ...CallOption,
 ) (*shortlistv1.GetServerInfoResponse, error) {
-	return unary(ctx, c, c.stub.GetServerInfo, &shortlistv1.GetServerInfoRequest{}, options)
+	return unary(ctx, c, stub.GetServerInfo, &shortlistv1.GetServerInfoRequest{}, options)
+}
+
+func (c *Client) call(ctx context.Context, attempt func(stub) error) error {
+	return retry(ctx, c.retries, func() error { return c.channels.round(ctx, attempt) })
 }
 
 func unary[Request, Response any](
 	ctx context.Context,
 	c *Client,
-	method func(context.Context, *Request, ...grpc.CallOption) (*Response, error),
+	method func(stub, context.Context, *Request, ...grpc.CallOption) (*Response, error),
 	request *Request,
 	options []CallOption,
 ) (*Response, error) {
 	ctx = c.withMetadata(ctx, options)
 	var response *Response
-	err := retry(ctx, c.retries, func() (err error) {
-		response, err = method(ctx, request)
+	err := c.call(ctx, func(s stub) (err error) {
+		response, err = method(s, ctx, request)
 		return err
 	})
 	if err != nil {

@@ -1,17 +1,15 @@
 package shortlist
 
 import (
-	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"strings"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
 )
 
 // An Option configures a [Client].
@@ -29,9 +27,21 @@ func WithToken(token string) Option {
 	return func(s *settings) { s.token = token }
 }
 
-// WithRetries sets how many times a call is repeated after Unavailable. The default is 5.
+// WithRetries sets how many times a call is repeated once every address is Unavailable. The default
+// is 5.
 func WithRetries(retries int) Option {
 	return func(s *settings) { s.retries = retries }
+}
+
+// WithMetadata sends a key and its value with every call. Repeat it for other keys. A value is
+// printable ASCII.
+func WithMetadata(key, value string) Option {
+	return func(s *settings) { s.metadata[strings.ToLower(key)] = value }
+}
+
+// WithDialOptions adds grpc-go's options, which override this client's own.
+func WithDialOptions(options ...grpc.DialOption) Option {
+	return func(s *settings) { s.dial = append(s.dial, options...) }
 }
 
 // A CallOption configures one call.
@@ -48,6 +58,8 @@ type settings struct {
 	transport credentials.TransportCredentials
 	token     string
 	retries   int
+	metadata  map[string]string
+	dial      []grpc.DialOption
 }
 
 type callSettings struct {
@@ -55,29 +67,16 @@ type callSettings struct {
 }
 
 func newSettings(options []Option) (settings, error) {
-	s := settings{transport: insecure.NewCredentials(), retries: defaultRetries}
+	s := settings{
+		transport: insecure.NewCredentials(),
+		retries:   defaultRetries,
+		metadata:  map[string]string{},
+	}
 	for _, option := range options {
 		option(&s)
 	}
 	if s.retries < 0 {
-		return s, fmt.Errorf("shortlist: retries must be at least 0, got %d", s.retries)
+		return s, fmt.Errorf("retries must be at least 0, got %d", s.retries)
 	}
-	if strings.ContainsFunc(s.token, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return s, errors.New("shortlist: token must be printable ASCII, with no line break")
-	}
-	return s, nil
-}
-
-func (s *settings) withMetadata(ctx context.Context, options []CallOption) context.Context {
-	var call callSettings
-	for _, option := range options {
-		option(&call)
-	}
-	if s.token != "" {
-		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+s.token)
-	}
-	if call.prefixHash != "" {
-		ctx = metadata.AppendToOutgoingContext(ctx, "x-shortlist-prefix", call.prefixHash)
-	}
-	return ctx
+	return s, s.checkMetadata()
 }

@@ -66,6 +66,15 @@ def test_a_bad_line_is_an_error_record_and_the_rest_go_on(files):
     assert (len(records[0]["text"]), records[0]["seed"], records[-1]["value"]) == (9, 1, [1])
 
 
+def test_an_option_of_the_wrong_type_fails_its_line_alone(files):
+    wrong = [{"reasoning": "\ud83d"}, {"reasoning": ""}, {"temperature": True}, {"\ud83d": 1}, {}]
+    text = "\n".join(json.dumps({"prompt": "Go", **options}) for options in wrong)
+    assert "1 answered and 4 failed" in files.run("in.jsonl", text).stderr
+    fields = [record["error"]["field"] for record in files.records()[:4]]
+    assert fields == ["reasoning", "reasoning", "sampling.temperature", "\\ud83d"]
+    assert json.dumps(files.records(), ensure_ascii=False).encode()
+
+
 @pytest.mark.parametrize(
     ("encoding", "mark"), [("utf-8-sig", ","), ("utf-16", "\t"), ("utf-8", ";")]
 )

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from harness.servers import eventually, free_port
 from shortlist_client import AsyncClient, CallError, Client, Delta, NoValidCandidate
+from tests.clients.peers import silent_address, stand_in
 from tests.support.scripted import endless, saying
 
 
@@ -79,6 +80,18 @@ def test_closing_an_async_stream_or_cancelling_a_task_cancels_the_call(scripted)
             await asyncio.to_thread(eventually, lambda: scripted.metric("admitted") == 0)
 
     asyncio.run(scenario())
+
+
+def test_the_async_client_takes_turns_at_the_addresses_that_answer():
+    async def scenario(address):
+        async with AsyncClient(address, retries=0, timeout=10, metadata={"k": "v"}) as client:
+            streamed = [await client.stream("Go").answer() for _ in range(30)]
+            unary = [await client.generate("Go") for _ in range(4)]
+        return sorted(answer.text for answer in streamed[-4:] + unary)
+
+    with stand_in("a") as a, stand_in("b") as b, silent_address() as silent:
+        assert asyncio.run(scenario(f"{silent},{a.address},{b.address}")) == [*"aaaabbbb"]
+    assert a.heard[0]["k"] == "v"
 
 
 def test_a_deadline_covers_the_retries():

@@ -107,7 +107,7 @@ def test_under_ray_serve(tiny_model, expected):
         def replicas():
             family = psutil.Process(cluster.process.pid).children(recursive=True)
             with suppress(psutil.Error):
-                return [p for p in family if "ServeReplica" in " ".join(p.cmdline())]
+                return [p for p in family if "ServeReplica:shortlist" in " ".join(p.cmdline())]
             return []
 
         stream = client.stream("a", seed=0, **OPTIONS)
@@ -129,4 +129,12 @@ def test_under_ray_serve(tiny_model, expected):
 
         victim, _ = eventually(replicas)
         assert_survives(lambda: os.kill(victim.pid, signal.SIGKILL), client, expected)
+        cluster.process.send_signal(signal.SIGUSR1)
         eventually(lambda: len(set(replicas()) - {victim}) == 2, 120)
+
+        cluster.wait_for(lambda: "second is ready" in cluster.log)
+        for name, max_running in (("second", 1), ("shortlist", 16)):
+            with Client(f"127.0.0.1:{port}", metadata={"application": name}) as addressed:
+                assert addressed.server_info().limits.max_running == max_running
+        with pytest.raises(CallError, match="NOT_FOUND"):
+            client.server_info()

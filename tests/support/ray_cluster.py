@@ -1,7 +1,11 @@
-"""Runs a Serve configuration on a local cluster until SIGTERM. Arguments: it, a model, a port."""
+"""Runs a Serve configuration on a local cluster until SIGTERM. Arguments: it, a model, a port.
+
+SIGUSR1 adds an application named `second`, which runs one request at a time.
+"""
 
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import ray
@@ -23,15 +27,20 @@ def keep_the_proxy_on_loopback():
     default_impl.add_grpc_address = lambda server, _: server.add_insecure_port(f"127.0.0.1:{port}")
 
 
+second_wanted = threading.Event()
+signal.signal(signal.SIGUSR1, lambda *_: second_wanted.set())
 hook = {"worker_process_setup_hook": keep_the_proxy_on_loopback}
-ray.init(address="local", num_cpus=2, include_dashboard=False, runtime_env=hook)
+ray.init(address="local", num_cpus=3, include_dashboard=False, runtime_env=hook)
 try:
     serve.start(
         http_options={"host": config.http_options.host, "port": free_port()},
         grpc_options=config.grpc_options.model_dump() | {"port": int(port)},
     )
-    serve.run(app(application.args | {"model": model}))
+    serve.run(app(application.args | {"model": model}), name=application.name)
     print("cluster is ready", flush=True)
+    second_wanted.wait()
+    serve.run(app({"model": model, "max_running": 1}), name="second", route_prefix="/second")
+    print("second is ready", flush=True)
     signal.pause()
 finally:
     ray.shutdown()

@@ -2,7 +2,7 @@
 
 from shortlist_client._answer import Answer
 from shortlist_client._async import AsyncClient, AsyncStream
-from shortlist_client._connection import Tls
+from shortlist_client._channels import Tls
 from shortlist_client._errors import CallError, NoValidCandidate, ShortlistError
 from shortlist_client._request import Options, build_request
 from shortlist_client._sync import Client, Stream

@@ -1,22 +1,16 @@
 """The asyncio client. Its methods are those of Client, which documents them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Self, TypeVar, Unpack, overload
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Self, Unpack, overload
 
 import grpc
 
+from shortlist_client._addresses import DEFAULT_ADDRESS
 from shortlist_client._answer import Answer, Value_co, answer_of
-from shortlist_client._connection import (
-    CHANNEL_OPTIONS,
-    DEFAULT_ADDRESS,
-    DEFAULT_RETRIES,
-    Attempts,
-    Policy,
-    Tls,
-    check_request,
-    credentials_for,
-)
+from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
+from shortlist_client._channels import ChannelOptions, Channels, Tls
+from shortlist_client._metadata import fixed_metadata
 from shortlist_client._request import (
     ConstraintOptions,
     ModelT,
@@ -24,12 +18,10 @@ from shortlist_client._request import (
     Prompt,
     Schema,
     build_request,
+    check_request,
 )
 from shortlist_client._streaming import Event, Streaming
 from shortlist_client.v1 import shortlist_pb2 as pb
-from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
-
-_Response = TypeVar("_Response")
 
 
 class AsyncClient:
@@ -43,14 +35,12 @@ class AsyncClient:
         tls: Tls | None = None,
         timeout: float | None = None,
         retries: int = DEFAULT_RETRIES,
+        metadata: Mapping[str, str] | None = None,
+        channel_options: ChannelOptions | None = None,
     ) -> None:
-        self._policy = Policy(token, timeout, retries)
-        self._channel = (
-            grpc.aio.secure_channel(address, credentials_for(tls), CHANNEL_OPTIONS)
-            if tls
-            else grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
-        )
-        self._stub = ShortlistServiceStub(self._channel)
+        pairs = fixed_metadata(token, metadata)
+        self._channels = Channels(grpc.aio, address, tls, channel_options)
+        self._policy = Policy(self._channels, pairs, timeout, retries)
 
     async def __aenter__(self) -> Self:
         return self
@@ -59,7 +49,8 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
-        await self._channel.close()
+        for channel in self._channels.opened:
+            await channel.close()
 
     @overload
     async def generate(
@@ -94,7 +85,7 @@ class AsyncClient:
     ) -> "Answer[Any]":
         request = build_request(prompt, schema=schema, **options)
         attempts = Attempts(self._policy, timeout, prefix)
-        return answer_of(await _call(self._stub.Generate, request, attempts), request, schema)
+        return answer_of(await _call("Generate", request, attempts), request, schema)
 
     @overload
     def stream(
@@ -128,7 +119,7 @@ class AsyncClient:
         **options: Unpack[Options],
     ) -> "AsyncStream[Any]":
         request = build_request(prompt, schema=schema, **options)
-        return AsyncStream(self._stub, request, schema, Attempts(self._policy, timeout, prefix))
+        return AsyncStream(request, schema, Attempts(self._policy, timeout, prefix))
 
     async def check_constraint(
         self,
@@ -138,11 +129,13 @@ class AsyncClient:
         **options: Unpack[ConstraintOptions],
     ) -> list[str]:
         request, attempts = check_request(schema, **options), Attempts(self._policy, timeout)
-        return list((await _call(self._stub.CheckConstraint, request, attempts)).checked_afterwards)
+        return list((await _call("CheckConstraint", request, attempts)).checked_afterwards)
 
     async def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
         attempts = Attempts(self._policy, timeout)
-        return await _call(self._stub.GetServerInfo, pb.GetServerInfoRequest(), attempts)
+        request = pb.GetServerInfoRequest()
+        info: pb.GetServerInfoResponse = await _call("GetServerInfo", request, attempts)
+        return info
 
 
 class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
@@ -154,6 +147,9 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
 
     async def __anext__(self) -> Event:
         while not self._closed:
+            if self._must_wait():
+                await asyncio.sleep(CONNECTING_PAUSE)
+                continue
             try:
                 message = await self._current_call().read()
                 if not isinstance(message, pb.StreamGenerateResponse):
@@ -173,11 +169,11 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
         self._cancel()
 
 
-async def _call(
-    method: Callable[..., Awaitable[_Response]], request: object, attempts: Attempts
-) -> _Response:
+async def _call(method: str, request: object, attempts: Attempts) -> Any:
     while True:
+        while attempts.must_wait():
+            await asyncio.sleep(CONNECTING_PAUSE)
         try:
-            return await method(request, **attempts.arguments())
+            return await attempts.start(method, request)
         except grpc.RpcError as failure:
             await asyncio.sleep(attempts.pause_after(failure))

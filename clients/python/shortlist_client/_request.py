@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NoReturn, Protocol, Self, TypedDict, TypeVar, Unpack
 
 import grpc
 from google.protobuf import json_format
 
 from shortlist_client._errors import CallError
+from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
@@ -109,9 +111,20 @@ def build_request(
     return request
 
 
+def check_request(
+    schema: Schema | None, **options: Unpack[ConstraintOptions]
+) -> pb.CheckConstraintRequest:
+    constraint = build_request("", schema=schema, **options).constraint
+    return pb.CheckConstraintRequest(constraint=constraint, source=options.get("source"))
+
+
 def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw: object) -> None:
     if not isinstance(raw, bool):
         _refuse("raw", "must be true or false")
+    if not isinstance(system, str | None):
+        _refuse("system", "must be a string")
+    if system and not is_unicode(system):
+        _refuse("system", NOT_UNICODE)
     if isinstance(prompt, pb.GenerateRequest):
         if raw or system is not None:
             _refuse("prompt", "is a whole request, so `raw` and `system` do not apply")
@@ -132,23 +145,32 @@ def _in_full(name: str, value: Any) -> object:
     """Spells an option's shorthand as the contract's JSON mapping does."""
     match name, value:
         case "schema", _ if not isinstance(value, str):
-            try:
-                return json.dumps(getattr(value, "model_json_schema", lambda: value)())
-            except (TypeError, ValueError, RecursionError) as error:
-                _refuse(_PATHS[name], f"is neither a Pydantic model nor JSON: {error}")
+            return _schema_text(value)
         case "stop" | "checks", str():
             return [value]
         case "reasoning", int():
             return {} if value is True else {"max_tokens": value}
+        case "reasoning", _ if not isinstance(value, Mapping):
+            _refuse(name, "must be true, false or a whole number of tokens")
         case "method", str():
             full = f"SELECTION_METHOD_{value.upper().replace('-', '_')}"
             if full not in (names := pb.SelectionMethod.keys()):
                 known = ", ".join(n.removeprefix("SELECTION_METHOD_").lower() for n in names[1:])
-                _refuse("selection.method", f"is {value!r}; it must be one of {known}")
+                _refuse("selection.method", f"is {value[:80]!r}; it must be one of {known}")
             return full
         case "slots", Mapping():
             return {key: _slot(slot) for key, slot in value.items()}
     return value
+
+
+def _schema_text(schema: object) -> str:
+    try:
+        document = getattr(schema, "model_json_schema", lambda: schema)()
+        if not is_unicode(json.dumps(document, ensure_ascii=False)):
+            _refuse(_PATHS["schema"], NOT_UNICODE)
+        return json.dumps(document)
+    except (TypeError, ValueError, RecursionError) as error:
+        _refuse(_PATHS["schema"], f"is neither a Pydantic model nor JSON: {error}")
 
 
 def _slot(slot: object) -> object:
@@ -161,7 +183,11 @@ def _slot(slot: object) -> object:
 
 
 def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:
-    for key in reversed(path.split(".")):
+    *parents, name = keys = path.split(".")
+    message = reduce(getattr, parents, request)
+    for problem in problems(message.DESCRIPTOR.fields_by_name[name], value):
+        _refuse(path, problem)
+    for key in reversed(keys):
         value = {key: value}
     try:
         json_format.ParseDict(value, request)
@@ -173,8 +199,9 @@ def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:
         RecursionError,
     ) as error:
         cause = str(error).rpartition(" field: ")[2].partition("\n")[0].rstrip(".")
-        _refuse(path, cause[:200])
+        _refuse(path, cause)
 
 
 def _refuse(field: str, problem: str) -> NoReturn:
+    field, problem = quotable(field), quotable(problem, 400)
     raise CallError(grpc.StatusCode.INVALID_ARGUMENT, f"{field}: {problem}", field)

@@ -6,7 +6,7 @@ from typing import Any, Generic
 import grpc
 
 from shortlist_client._answer import Answer, Value_co, answer_of
-from shortlist_client._connection import Attempts
+from shortlist_client._attempts import Attempts
 from shortlist_client._errors import CallError
 from shortlist_client._request import Schema
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -16,9 +16,8 @@ Event = pb.Started | pb.Delta | pb.Candidate | pb.GenerateResponse
 
 class Streaming(Generic[Value_co]):
     def __init__(
-        self, stub: Any, request: pb.GenerateRequest, schema: Schema | None, attempts: Attempts
+        self, request: pb.GenerateRequest, schema: Schema | None, attempts: Attempts
     ) -> None:
-        self._stub = stub
         self._request = request
         self._schema = schema
         self._attempts = attempts
@@ -26,9 +25,12 @@ class Streaming(Generic[Value_co]):
         self._closed = False
         self._response: pb.GenerateResponse | None = None
 
+    def _must_wait(self) -> bool:
+        return self._call is None and self._attempts.must_wait()
+
     def _current_call(self) -> Any:
         if self._call is None:
-            self._call = self._stub.StreamGenerate(self._request, **self._attempts.arguments())
+            self._call = self._attempts.start("StreamGenerate", self._request)
             weakref.finalize(self, self._call.cancel)
         return self._call
 

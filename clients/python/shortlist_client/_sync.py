@@ -1,22 +1,16 @@
 """The blocking client."""
 
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar, Unpack, overload
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, Unpack, overload
 
 import grpc
 
+from shortlist_client._addresses import DEFAULT_ADDRESS
 from shortlist_client._answer import Answer, Value_co, answer_of
-from shortlist_client._connection import (
-    CHANNEL_OPTIONS,
-    DEFAULT_ADDRESS,
-    DEFAULT_RETRIES,
-    Attempts,
-    Policy,
-    Tls,
-    check_request,
-    credentials_for,
-)
+from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
+from shortlist_client._channels import ChannelOptions, Channels, Tls
+from shortlist_client._metadata import fixed_metadata
 from shortlist_client._request import (
     ConstraintOptions,
     ModelT,
@@ -24,16 +18,18 @@ from shortlist_client._request import (
     Prompt,
     Schema,
     build_request,
+    check_request,
 )
 from shortlist_client._streaming import Event, Streaming
 from shortlist_client.v1 import shortlist_pb2 as pb
-from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
-
-_Response = TypeVar("_Response")
 
 
 class Client:
-    """Safe to share between threads. A `timeout` is in seconds, and covers all retries."""
+    """Safe to share between threads. A `timeout` is in seconds, and covers all retries.
+
+    `address` may list several, with commas: calls take turns at them. `metadata` goes with every
+    call. `channel_options` are gRPC's, and override this client's own.
+    """
 
     def __init__(
         self,
@@ -43,14 +39,12 @@ class Client:
         tls: Tls | None = None,
         timeout: float | None = None,
         retries: int = DEFAULT_RETRIES,
+        metadata: Mapping[str, str] | None = None,
+        channel_options: ChannelOptions | None = None,
     ) -> None:
-        self._policy = Policy(token, timeout, retries)
-        self._channel = (
-            grpc.secure_channel(address, credentials_for(tls), CHANNEL_OPTIONS)
-            if tls
-            else grpc.insecure_channel(address, CHANNEL_OPTIONS)
-        )
-        self._stub = ShortlistServiceStub(self._channel)
+        pairs = fixed_metadata(token, metadata)
+        self._channels = Channels(grpc, address, tls, channel_options)
+        self._policy = Policy(self._channels, pairs, timeout, retries)
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +53,8 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels.opened:
+            channel.close()
 
     @overload
     def generate(
@@ -97,7 +92,7 @@ class Client:
         Behind a proxy, calls with the same `prefix` go to the same replica, and share its cache.
         """
         request = build_request(prompt, schema=schema, **options)
-        response = _call(self._stub.Generate, request, Attempts(self._policy, timeout, prefix))
+        response = _call("Generate", request, Attempts(self._policy, timeout, prefix))
         return answer_of(response, request, schema)
 
     @overload
@@ -133,7 +128,7 @@ class Client:
     ) -> "Stream[Any]":
         """The same call as `generate`, as events. It starts when the first is asked for."""
         request = build_request(prompt, schema=schema, **options)
-        return Stream(self._stub, request, schema, Attempts(self._policy, timeout, prefix))
+        return Stream(request, schema, Attempts(self._policy, timeout, prefix))
 
     def check_constraint(
         self,
@@ -144,11 +139,12 @@ class Client:
     ) -> list[str]:
         """JSON pointers to the keywords that are only checked once a candidate has finished."""
         request, attempts = check_request(schema, **options), Attempts(self._policy, timeout)
-        return list(_call(self._stub.CheckConstraint, request, attempts).checked_afterwards)
+        return list(_call("CheckConstraint", request, attempts).checked_afterwards)
 
     def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
         attempts = Attempts(self._policy, timeout)
-        return _call(self._stub.GetServerInfo, pb.GetServerInfoRequest(), attempts)
+        info: pb.GetServerInfoResponse = _call("GetServerInfo", pb.GetServerInfoRequest(), attempts)
+        return info
 
 
 class Stream(Streaming[Value_co], Iterator[Event]):
@@ -163,7 +159,9 @@ class Stream(Streaming[Value_co], Iterator[Event]):
     def __next__(self) -> Event:
         while not self._closed:
             try:
-                if (event := self._event_of(next(self._current_call()))) is not None:
+                if self._must_wait():
+                    time.sleep(CONNECTING_PAUSE)
+                elif (event := self._event_of(next(self._current_call()))) is not None:
                     return event
             except grpc.RpcError as failure:
                 time.sleep(self._pause_after(failure))
@@ -180,9 +178,11 @@ class Stream(Streaming[Value_co], Iterator[Event]):
         self._cancel()
 
 
-def _call(method: Callable[..., _Response], request: object, attempts: Attempts) -> _Response:
+def _call(method: str, request: object, attempts: Attempts) -> Any:
     while True:
+        while attempts.must_wait():
+            time.sleep(CONNECTING_PAUSE)
         try:
-            return method(request, **attempts.arguments())
+            return attempts.start(method, request)
         except grpc.RpcError as failure:
             time.sleep(attempts.pause_after(failure))

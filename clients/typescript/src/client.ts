@@ -16,10 +16,11 @@ import { Transport } from "./transport.js";
 
 const { method } = ShortlistService;
 
-/** A client of one Shortlist server. It connects on first use; calls fail with `ShortlistError`. */
+/** A client of Shortlist servers. It connects on first use; calls fail with `ShortlistError`. */
 export class Client {
   readonly #transport: Transport;
 
+  /** `address` may list several, with commas: calls take turns at them. */
   constructor(address = "127.0.0.1:50051", options: ClientOptions = {}) {
     this.#transport = new Transport(address, options);
   }
@@ -58,7 +59,7 @@ export class Client {
     return this.#transport.unary(method.getServerInfo, {}, options);
   }
 
-  /** Releases the connection. An idle client does not keep the process alive. */
+  /** Releases the connections. An idle client does not keep the process alive. */
   close(): void {
     this.#transport.close();
   }

@@ -1,10 +1,16 @@
+import type { ChannelOptions } from "@grpc/grpc-js";
+
 export interface ClientOptions {
   /** A bearer token, sent with every call unless empty. Without `tls` it travels in the clear. */
   token?: string | undefined;
   /** `true` connects over TLS and trusts Node's root certificates. Default: no TLS. */
   tls?: boolean | TlsOptions | undefined;
-  /** How many times a call is repeated after UNAVAILABLE. Default 5. */
+  /** How many times a call is repeated once every address is UNAVAILABLE. Default 5. */
   retries?: number | undefined;
+  /** Sent with every call. Values are printable ASCII. */
+  metadata?: Readonly<Record<string, string>> | undefined;
+  /** grpc-js's options, which override this client's own. */
+  channelOptions?: ChannelOptions | undefined;
 }
 
 /** Each value is the content of a PEM file, as in `node:tls`. */

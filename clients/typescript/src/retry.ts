@@ -22,13 +22,16 @@ export async function retry<T>(budget: Budget, attempt: () => Promise<T>): Promi
     try {
       return await attempt();
     } catch (error) {
-      const unavailable = error instanceof ShortlistError && error.code === "UNAVAILABLE";
-      if (!unavailable || retried === budget.retries) throw error;
+      if (!isUnavailable(error) || retried === budget.retries) throw error;
       const backoff = Math.min(FIRST_BACKOFF_MS * 2 ** retried, MAX_BACKOFF_MS);
       // Jitter keeps the clients of a restarted server from all returning at once.
       await pause((backoff * (1 + Math.random())) / 2, budget, error);
     }
   }
+}
+
+export function isUnavailable(error: unknown): error is ShortlistError {
+  return error instanceof ShortlistError && error.code === "UNAVAILABLE";
 }
 
 export function throwIfAborted(signal: AbortSignal | undefined): void {

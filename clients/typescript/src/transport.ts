@@ -1,5 +1,3 @@
-import { createHash } from "node:crypto";
-
 import {
   create,
   type DescMessage,
@@ -8,12 +6,14 @@ import {
   type MessageShape,
   toBinary,
 } from "@bufbuild/protobuf";
-import * as grpc from "@grpc/grpc-js";
+import type * as grpc from "@grpc/grpc-js";
 
+import { Channels } from "./channels.js";
 import { ShortlistError } from "./errors.js";
 import { ShortlistService } from "./gen/shortlist/v1/shortlist_pb.js";
+import { fixedMetadata, withPrefix } from "./metadata.js";
 import type { CallOptions, ClientOptions } from "./options.js";
-import { DEFAULT_RETRIES, FIRST_BACKOFF_MS, retry, throwIfAborted } from "./retry.js";
+import { DEFAULT_RETRIES, retry, throwIfAborted } from "./retry.js";
 import { fromStatus } from "./status.js";
 
 interface Method<I extends DescMessage, O extends DescMessage> {
@@ -22,34 +22,22 @@ interface Method<I extends DescMessage, O extends DescMessage> {
   output: O;
 }
 
-const CHANNEL_OPTIONS: grpc.ChannelOptions = {
-  "grpc.max_receive_message_length": -1,
-  // Calls fail at once while gRPC waits to reconnect. Its default wait, 1 s growing to 2 min, would
-  // spend every retry on a server that is already back.
-  "grpc.initial_reconnect_backoff_ms": FIRST_BACKOFF_MS,
-  "grpc.max_reconnect_backoff_ms": 1000,
-};
-
 // grpc-js throws, where no caller can catch it, on a timeout too long for gRPC's header.
 const MAX_TIMEOUT_MS = 1e14;
 
-/** Carries protobuf-es messages over a grpc-js channel. */
+/** Carries protobuf-es messages over grpc-js channels. */
 export class Transport {
-  readonly #channel: grpc.Client;
-  readonly #token: string;
+  readonly #channels: Channels;
+  readonly #metadata: grpc.Metadata;
   readonly #retries: number;
-  #closed = false;
 
-  constructor(address: string, { token = "", tls, retries = DEFAULT_RETRIES }: ClientOptions) {
+  constructor(address: string, options: ClientOptions) {
+    const { retries = DEFAULT_RETRIES } = options;
     if (!Number.isInteger(retries) || retries < 0) {
       throw new RangeError(`retries must be a whole number, at least 0, got ${retries}`);
     }
-    // grpc-js would refuse it too, but with the token in the error's message.
-    if (/[^ -~]/.test(token)) {
-      throw new TypeError("token must be printable ASCII, with no line break");
-    }
-    this.#channel = new grpc.Client(address, credentials(tls), CHANNEL_OPTIONS);
-    this.#token = token;
+    this.#metadata = fixedMetadata(options);
+    this.#channels = new Channels(address, options);
     this.#retries = retries;
   }
 
@@ -58,11 +46,10 @@ export class Transport {
     request: MessageInitShape<I>,
     options: CallOptions,
   ): Promise<MessageShape<O>> {
-    const { budget, attempt } = this.#prepare(method, request, options);
     // On the wire a unary call is a stream of one message, which counts only once OK follows it.
-    return retry(budget, async () => {
+    return this.#call(method, request, options, async (messages) => {
       const responses: MessageShape<O>[] = [];
-      for await (const response of attempt()) responses.push(response);
+      for await (const response of messages) responses.push(response);
       const [response] = responses;
       if (response === undefined || responses.length > 1) {
         throw new ShortlistError("INTERNAL", `expected 1 response, got ${responses.length}`);
@@ -76,12 +63,11 @@ export class Transport {
     request: MessageInitShape<I>,
     options: CallOptions,
   ): AsyncGenerator<MessageShape<O>, void, undefined> {
-    const { budget, attempt } = this.#prepare(method, request, options);
     // Only the first message is retried: a later restart would repeat what the caller has seen.
-    const { first, rest } = await retry(budget, async () => {
-      const messages = attempt();
-      return { first: await messages.next(), rest: messages };
-    });
+    const { first, rest } = await this.#call(method, request, options, async (messages) => ({
+      first: await messages.next(),
+      rest: messages,
+    }));
     try {
       if (!first.done) yield first.value;
       yield* rest;
@@ -91,23 +77,22 @@ export class Transport {
   }
 
   close(): void {
-    this.#closed = true;
-    this.#channel.close();
+    this.#channels.close();
   }
 
-  /** Fixes the bytes, the metadata and the deadline that every attempt at one call shares. */
-  #prepare<I extends DescMessage, O extends DescMessage>(
+  /** Gives `read` the messages of each attempt. All share their bytes, metadata and deadline. */
+  #call<I extends DescMessage, O extends DescMessage, T>(
     method: Method<I, O>,
     request: MessageInitShape<I>,
     { signal, timeoutMs = Infinity, prefix }: CallOptions,
-  ) {
+    read: (messages: AsyncGenerator<MessageShape<O>, void, undefined>) => Promise<T>,
+  ): Promise<T> {
     if (Number.isNaN(timeoutMs)) throw new RangeError("timeoutMs must be a number, got NaN");
     const deadline = timeoutMs > MAX_TIMEOUT_MS ? Infinity : Date.now() + timeoutMs;
     const body = encode(method.input, request);
-    const metadata = this.#metadata(prefix);
-    const start = () => {
-      if (this.#closed) throw new ShortlistError("CANCELLED", "the client is closed");
-      return this.#channel.makeServerStreamRequest(
+    const metadata = withPrefix(this.#metadata, prefix);
+    const start = (client: grpc.Client) =>
+      client.makeServerStreamRequest(
         `/${ShortlistService.typeName}/${method.name}`,
         (bytes: Buffer) => bytes,
         (bytes) => fromBinary(method.output, bytes),
@@ -115,21 +100,9 @@ export class Transport {
         metadata,
         { deadline },
       );
-    };
-    return {
-      budget: { retries: this.#retries, deadline, signal },
-      attempt: () => receive(start, signal),
-    };
-  }
-
-  #metadata(prefix: string | undefined): grpc.Metadata {
-    const metadata = new grpc.Metadata();
-    if (this.#token) metadata.set("authorization", `Bearer ${this.#token}`);
-    if (prefix !== undefined) {
-      const digest = createHash("sha256").update(prefix, "utf8").digest("hex");
-      metadata.set("x-shortlist-prefix", digest.slice(0, 16));
-    }
-    return metadata;
+    const budget = { retries: this.#retries, deadline, signal };
+    const attempt = (client: grpc.Client) => read(receive(() => start(client), signal));
+    return retry(budget, () => this.#channels.round(budget, attempt));
   }
 }
 
@@ -166,12 +139,4 @@ function encode<I extends DescMessage>(schema: I, request: MessageInitShape<I>):
     // A `number` can hold what its field cannot, such as a seed of -1.
     throw new ShortlistError("INVALID_ARGUMENT", (cause as Error).message, { cause });
   }
-}
-
-function credentials(tls: ClientOptions["tls"]): grpc.ChannelCredentials {
-  if (!tls) return grpc.credentials.createInsecure();
-  if (tls === true) return grpc.credentials.createSsl();
-  const pems = [tls.ca, tls.key, tls.cert];
-  const [ca, key, cert] = pems.map((pem) => (pem === undefined ? null : Buffer.from(pem)));
-  return grpc.credentials.createSsl(ca, key, cert);
 }

@@ -1,5 +1,5 @@
-// The conformance driver: reads a plan as JSON on stdin, runs each case through the Go client, and
-// prints a JSON array with one outcome a case.
+// The conformance driver: reads plans as JSON on stdin, runs each one's cases through a Go client,
+// and prints for each plan an array with one outcome a case, or why the client was refused.
 package main
 
 import (
@@ -28,23 +28,35 @@ type testCase struct {
 
 type outcome map[string]any
 
+type plan struct {
+	connection
+	Cases []testCase
+}
+
 func main() {
-	var plan struct {
-		connection
-		Cases []testCase
+	var plans []plan
+	check(json.NewDecoder(os.Stdin).Decode(&plans))
+	results := make([]any, len(plans))
+	for i, p := range plans {
+		results[i] = p.run()
 	}
-	check(json.NewDecoder(os.Stdin).Decode(&plan))
-	client := plan.open()
+	check(json.NewEncoder(os.Stdout).Encode(results))
+}
+
+func (p plan) run() any {
+	client, err := p.open()
+	if err != nil {
+		return err.Error()
+	}
 	defer client.Close()
 
-	outcomes := make([]outcome, len(plan.Cases))
-	for i, c := range plan.Cases {
-		var err error
+	outcomes := make([]outcome, len(p.Cases))
+	for i, c := range p.Cases {
 		if outcomes[i], err = c.run(client); err != nil {
 			outcomes[i] = failure(err)
 		}
 	}
-	check(json.NewEncoder(os.Stdout).Encode(outcomes))
+	return outcomes
 }
 
 func (c testCase) run(client *shortlist.Client) (outcome, error) {

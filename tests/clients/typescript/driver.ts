@@ -1,5 +1,5 @@
-// The conformance driver: reads a plan as JSON on stdin, runs each case through the TypeScript
-// client, and prints a JSON array with one outcome a case.
+// The conformance driver: reads plans as JSON on stdin, runs each one's cases through a TypeScript
+// client, and prints for each plan an array with one outcome a case, or why the client was refused.
 import { readFileSync } from "node:fs";
 import { json } from "node:stream/consumers";
 
@@ -18,6 +18,8 @@ interface Plan {
   cert?: string;
   key?: string;
   retries?: number;
+  metadata?: Record<string, string>;
+  channelOptions?: Record<string, number>;
   cases: Case[];
 }
 
@@ -28,11 +30,12 @@ interface Case {
   prefix?: string;
 }
 
-function open({ address, token, retries, ...files }: Plan): Client {
+function open({ address, token, retries, metadata, channelOptions, ...files }: Plan): Client {
   const [ca, cert, key] = [files.ca, files.cert, files.key].map((path) =>
     path ? readFileSync(path) : undefined,
   );
-  return new Client(address, { token, retries, tls: (ca ?? cert) && { ca, cert, key } });
+  const tls = (ca ?? cert) && { ca, cert, key };
+  return new Client(address, { token, retries, tls, metadata, channelOptions });
 }
 
 async function run(client: Client, { request, mode, timeout = Infinity, prefix }: Case) {
@@ -57,9 +60,19 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix }
   }
 }
 
-const plan = (await json(process.stdin)) as Plan;
-const client = open(plan);
-const outcomes = [];
-for (const testCase of plan.cases) outcomes.push(await run(client, testCase));
-client.close();
-console.log(JSON.stringify(outcomes));
+async function follow(plan: Plan) {
+  let client;
+  try {
+    client = open(plan);
+  } catch (error) {
+    return (error as TypeError).message;
+  }
+  const outcomes = [];
+  for (const testCase of plan.cases) outcomes.push(await run(client, testCase));
+  client.close();
+  return outcomes;
+}
+
+const results = [];
+for (const plan of (await json(process.stdin)) as Plan[]) results.push(await follow(plan));
+console.log(JSON.stringify(results));

@@ -1,0 +1,75 @@
+"""Runs plans through each client. Two of them are built outside the checkout.
+
+A plan has a client's settings and its `cases`. Its result is an outcome for each case, or the
+message with which the settings were refused.
+"""
+
+import json
+import shutil
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from harness.servers import ROOT
+from shortlist_client import CallError, Client, Delta, NoValidCandidate, Tls
+from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.tools import require, run
+
+LANGUAGES = ("python", "typescript", "go")
+
+
+def drive_python(plan):
+    tls = Tls(plan["ca"], plan.get("cert"), plan.get("key")) if "ca" in plan else None
+    settings = {name: plan[name] for name in ("token", "retries", "metadata") if name in plan}
+
+    def outcome(case):
+        request, timeout = ParseDict(case["request"], pb.GenerateRequest()), case.get("timeout")
+        if case["mode"] == "unary":
+            return {"response": MessageToDict(client.generate(request, timeout=timeout).response)}
+        with client.stream(request) as stream:
+            if case["mode"] == "cancel":
+                next(event for event in stream if isinstance(event, Delta))
+                stream.close()
+            return {"events": [{"result": MessageToDict(stream.answer().response)}]}
+
+    def guarded(case):
+        try:
+            return outcome(case)
+        except NoValidCandidate as error:
+            return {"reasons": error.reasons}
+        except CallError as error:
+            return {"code": error.code.name, "message": error.message, "field": error.field}
+
+    try:
+        options = plan.get("channelOptions")
+        client = Client(plan["address"], tls=tls, channel_options=options, **settings)
+    except ValueError as error:
+        return str(error)
+    with client:
+        return [guarded(case) for case in plan["cases"]]
+
+
+def build_driver(language, folder):
+    """Returns a function from plans to their results. The Python client runs in this process."""
+    if language == "python":
+        return lambda *plans, env=None: [drive_python(plan) for plan in plans]
+    package = ROOT / "clients" / language
+    shutil.copytree(ROOT / "tests/clients" / language, folder, dirs_exist_ok=True)
+    if language == "go":
+        require("go")
+        run("go", "mod", "edit", "-replace", f"shortlist={package}", cwd=folder)
+        run("go", "mod", "tidy", cwd=folder)
+        run("go", "build", "-o", "driver", ".", cwd=folder)
+        command = [folder / "driver"]
+    else:
+        require("node", "npm")
+        run("npm", "install", "--prefix", package)
+        tarball = run("npm", "pack", "--silent", package, cwd=folder).stdout.strip()
+        run("npm", "install", f"./{tarball}", cwd=folder)
+        run("npm", "run", "build", cwd=folder)
+        command = ["node", folder / "dist/driver.js"]
+
+    def drive(*plans, env=None):
+        done = run(*command, input=json.dumps(plans, default=str), env=env, timeout=60)
+        return json.loads(done.stdout)
+
+    return drive
