@@ -16,6 +16,6 @@ USER 10001
 ENV PATH=/opt/shortlist/bin:$PATH HOME=/home/shortlist SHORTLIST_LISTEN=0.0.0.0:50051
 VOLUME /home/shortlist/.cache
 EXPOSE 50051
-HEALTHCHECK --start-period=10m CMD ["shortlist", "status"]
+HEALTHCHECK --start-period=10m CMD ["shortlist", "health"]
 ENTRYPOINT ["shortlist"]
 CMD ["serve"]

@@ -8,7 +8,7 @@ import typer
 import shortlist_client
 from shortlist import __version__
 from shortlist.cli.batch import batch
-from shortlist.cli.commands import check, generate, status
+from shortlist.cli.commands import check, generate, health, status
 from shortlist.cli.groups import with_groups
 from shortlist.cli.serve import serve
 from shortlist.cli.terminal import printable
@@ -18,7 +18,7 @@ _FAILED = 1
 _NONE_VALID = 3
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (serve, generate, batch, check, status):
+for _command in (serve, generate, batch, check, status, health):
     app.command()(with_groups(_command))
 
 

@@ -1,6 +1,8 @@
-"""The commands that make one call: generate, check and status."""
+"""The commands that make one call: generate, check, status and health."""
 
 import json
+import os
+import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -20,6 +22,7 @@ from shortlist_client import NoValidCandidate, build_request
 from shortlist_client.v1.shortlist_pb2 import Replay
 
 _PROBE_SECONDS = 5.0
+_EVERY_INTERFACE = re.compile(r"^(0\.0\.0\.0|\[::\]):")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole response as JSON.")]
 
@@ -88,7 +91,7 @@ def check(
 
 
 def status(server: ServerOptions, whole: AsJson = False) -> None:
-    """Describe a running server. Exits 1 unless it is serving, so it also works as a probe."""
+    """Describe a running server. Exits 1 unless it is serving and takes the token."""
     with server.client(server.server or DEFAULT_ADDRESS, retries=0) as client:
         info = client.server_info(timeout=server.timeout or _PROBE_SECONDS)
     if whole:
@@ -96,6 +99,20 @@ def status(server: ServerOptions, whole: AsJson = False) -> None:
     else:
         facts = f"fingerprint {info.fingerprint}, {Replay.Name(info.replay)}"
         print(printable(f"SERVING {info.model} ({facts}, Shortlist {info.version})"))
+
+
+def health(server: ServerOptions) -> None:
+    """Ask gRPC health, which needs no token. Exits 1 unless every address is SERVING.
+
+    Without --server, it asks where `serve` listens: SHORTLIST_LISTEN, or the default.
+    """
+    listening = os.environ.get("SHORTLIST_LISTEN") or DEFAULT_ADDRESS
+    address = server.server or _EVERY_INTERFACE.sub("127.0.0.1:", listening)
+    states = dict(server.health(address, server.timeout or _PROBE_SECONDS))
+    for target, state in states.items():
+        print(printable(f"{target} {state}"))
+    if set(states.values()) != {"SERVING"}:
+        raise typer.Exit(1)
 
 
 def _print_json(message: Message) -> None:

@@ -7,30 +7,68 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
 from shortlist.errors import SetupError
 from shortlist.server.settings import ModelSettings, Setting
 from shortlist_client import Client, Tls
+from shortlist_client._channels import Channels
+from shortlist_client._metadata import fixed_metadata
 
 
 @dataclass(frozen=True)
 class ServerOptions:
     title: ClassVar[str] = "Server (its token comes from SHORTLIST_TOKEN)"
 
-    server: Annotated[str | None, Setting("HOST:PORT of a running server.")] = None
+    server: Annotated[
+        str | None, Setting("HOST:PORT of a running server, or a list with commas.")
+    ] = None
     timeout: Annotated[float | None, Setting("Seconds for each call.", 0)] = None
     tls: Annotated[bool, Setting("Use TLS, with the usual roots.")] = False
     ca: Annotated[Path | None, Setting("Use TLS, and trust this CA.")] = None
     cert: Annotated[Path | None, Setting("A certificate for mutual TLS.")] = None
     key: Annotated[Path | None, Setting("Its private key.")] = None
+    metadata: Annotated[list[str] | None, Setting("KEY=VALUE for every call; repeat it.")] = None
 
     def client(self, address: str, **more: Any) -> Client:
-        secure = self.tls or self.ca or self.cert or self.key
         token = os.environ.get("SHORTLIST_TOKEN", "").strip()
-        try:
-            tls = Tls(self.ca, self.cert, self.key) if secure else None
-            return Client(address, tls=tls, token=token, timeout=self.timeout, **more)
-        except ValueError as error:
-            raise SetupError(str(error)) from error
+        with _as_setup_error():
+            more |= {"tls": self._tls(), "metadata": self._metadata(), "timeout": self.timeout}
+            return Client(address, token=token, **more)
+
+    def health(self, address: str, timeout: float) -> Iterator[tuple[str, str]]:
+        """Each address of the list, with what gRPC health says of it or why it says nothing."""
+        with _as_setup_error():
+            metadata = fixed_metadata(None, self._metadata())
+            channels = Channels(grpc, address, self._tls(), None)
+        for target, channel in zip(channels.targets, channels.opened, strict=True):
+            with channel:
+                check = HealthStub(channel).Check
+                try:
+                    reply = check(HealthCheckRequest(), timeout=timeout, metadata=metadata)
+                    yield target, HealthCheckResponse.ServingStatus.Name(reply.status)
+                except grpc.RpcError as error:
+                    yield target, f"{error.code().name}: {error.details()}"
+
+    def _tls(self) -> Tls | None:
+        secure = self.tls or self.ca or self.cert or self.key
+        return Tls(self.ca, self.cert, self.key) if secure else None
+
+    def _metadata(self) -> dict[str, str]:
+        parts = [pair.partition("=") for pair in self.metadata or ()]
+        if not all(equals for _, equals, _ in parts):
+            raise SetupError("--metadata takes KEY=VALUE")
+        return {key: value for key, _, value in parts}
+
+
+@contextmanager
+def _as_setup_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise SetupError(str(error)) from error
 
 
 @contextmanager
