@@ -1,14 +1,11 @@
 import random
-from dataclasses import replace
 
 import pytest
 
 from shortlist.engine import job as jobs
-from shortlist.engine.inbox import Cancel, Submit
-from shortlist.engine.job import Job
-from shortlist.engine.scheduler import Scheduler
-from shortlist.engine.task import Done
+from shortlist.engine.inbox import Cancel
 from shortlist.types.stopping import Order
+from tests.support.bench import Bench
 from tests.support.calls import (
     ARCHITECTURES,
     cramped_model,
@@ -16,8 +13,8 @@ from tests.support.calls import (
     random_call,
     random_pruning,
 )
-from tests.support.scripted import VOCABULARY, ScriptedModel, babbling, endless
-from tests.support.traffic import Call, run_alone, run_idle, run_traffic
+from tests.support.scripted import VOCABULARY, ScriptedModel, babbling
+from tests.support.traffic import run_alone, run_idle, run_traffic
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -40,41 +37,6 @@ def test_no_shortage_or_traffic_changes_what_is_pruned_or_wastes_rows_without_bo
         unshared = run_idle(ScriptedModel(babbling()), VOCABULARY, calls[place].but()).usage
         closers = 4 * calls[place].task.n
         assert outcome.usage.evaluated_tokens <= 2 * (unshared.completion_tokens + closers)
-
-
-class Bench:
-    def __init__(self, express_cells=0, max_rows=32, **shape):
-        self.model = ScriptedModel(endless, **shape)
-        self.model.max_rows = max_rows
-        self.scheduler = Scheduler(
-            self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells, draft=False
-        )
-        self.finished = {}
-        self.seconds = {}
-        """When each ended, by the model's own costs."""
-
-    @property
-    def now(self):
-        cost = self.model.step_cost
-        return self.model.steps * cost.a_pass + self.model.rows * cost.a_row
-
-    def add(self, name, prompt="go", max_tokens=10, n=1, rule=None, **more):
-        def listen(reports):
-            if isinstance(reports[-1], Done | Exception):
-                self.finished[name], self.seconds[name] = reports[-1], self.now
-
-        job = Call(VOCABULARY.tokenize(prompt), max_tokens, range(n), **more).job(
-            listen, VOCABULARY
-        )
-        if rule:
-            job = Job(replace(job.task, rule=rule), listen, VOCABULARY)
-        self.scheduler.receive(Submit(job))
-        return job
-
-    def run(self, steps=10_000):
-        for _ in range(steps):
-            if not self.scheduler.step():
-                break
 
 
 @pytest.mark.parametrize("steps", [0, 2, 12], ids=["queued", "in the prompt", "decoding"])

@@ -15,6 +15,7 @@ from shortlist.types.response import Finish, Timing, Usage
 
 _SECONDS_A_STEP = 0.25
 """A job with slow masks advances only as many branches a step as fit in this."""
+_SLOW_BRANCH_SECONDS = 0.05
 
 
 class Job:
@@ -42,7 +43,11 @@ class Job:
 
     @property
     def branches_a_step(self) -> int:
-        return max(1, int(_SECONDS_A_STEP / self._seconds_a_branch))
+        return 1 if self.is_slow else max(1, int(_SECONDS_A_STEP / self._seconds_a_branch))
+
+    @property
+    def is_slow(self) -> bool:
+        return self._seconds_a_branch > _SLOW_BRANCH_SECONDS
 
     def note_admitted(self) -> None:
         self._admitted = time.perf_counter()

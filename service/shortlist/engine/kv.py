@@ -5,6 +5,7 @@ hosts. So where the model can trim, any n fits in any number of sequences with n
 twice. Only eviction loses rows: for lack of cells, or because another job is owed a sequence.
 """
 
+import logging
 import time
 from bisect import insort
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,10 @@ import numpy as np
 
 from shortlist.engine.prefix_cache import Match, PrefixCache, shared_length
 from shortlist.engine.reservation import Handle, Reservation
-from shortlist.model.protocol import Logits, Model, Span
+from shortlist.errors import safe_traceback
+from shortlist.model.protocol import Logits, Model, Span, State
+
+_log = logging.getLogger(__name__)
 
 SEQUENCES_PER_JOB = 2
 """At most: one for a branch, and a prompt sequence."""
@@ -191,12 +195,22 @@ class KvCache:
         reservation.resident.append(handle)
         if owner:
             self._model.fork(owner.resident[0].resident_sequence, handle.sequence, match.length)
-        elif match.state:
-            while not self._model.has_room(match.state.length):
-                self.evict()
-            self._model.restore(handle.sequence, match.state, match.length)
+        elif match.state and not self._restore(handle.sequence, match.state, match.length):
+            match = Match(shared=match.shared)
         handle.length = reservation.cached_tokens = match.length
         reservation.checkpoints = self._worth_saving(len(reservation.prompt), match)
+        return True
+
+    def _restore(self, sequence: int, state: State, length: int) -> bool:
+        while not self._model.has_room(state.length):
+            self.evict()
+        try:
+            self._model.restore(sequence, state, length)
+        except Exception as error:
+            _log_failure("restore", error)
+            self._model.free(sequence)
+            self._prefixes.discard(state)
+            return False
         return True
 
     def _best_prefix(
@@ -247,8 +261,11 @@ class KvCache:
         reservation, sequence = handle.reservation, handle.resident_sequence
         if reservation.checkpoints and handle.length >= reservation.checkpoints[0]:
             tokens = reservation.prompt[: reservation.checkpoints.pop(0)]
-            size, save = self._model.state_bytes(sequence), partial(self._model.save, sequence)
-            self._prefixes.insert(reservation.tenant, tokens, size, save)
+            try:
+                size, save = self._model.state_bytes(sequence), partial(self._model.save, sequence)
+                self._prefixes.insert(reservation.tenant, tokens, size, save)
+            except Exception as error:
+                _log_failure("save", error)
 
     def _take(self) -> int:
         if not self._free:
@@ -264,6 +281,12 @@ class KvCache:
         self._model.free(handle.resident_sequence)
         self._free.append(handle.resident_sequence)
         handle.sequence = None
+
+
+def _log_failure(action: str, error: Exception) -> None:
+    """No call depends on the prefix cache: a prompt that it lacks is read again."""
+    facts = {"action": action, "where": safe_traceback(error)}
+    _log.warning("the prefix cache failed", extra={"facts": facts})
 
 
 def _fall_back(handle: Handle) -> None:

@@ -65,6 +65,9 @@ class PrefixCache:
             del self._entries[0]
         self._entries.append(_Entry(tenant, array, save()))
 
+    def discard(self, state: State) -> None:
+        self._entries = [entry for entry in self._entries if entry.state is not state]
+
     def _usable(self, entry: _Entry, shared: int) -> int:
         return shared if self._can_trim or shared == len(entry.tokens) else 0
 

@@ -1,5 +1,7 @@
 """One step of the engine: admit, plan rows, decode them in one batch, and grow the trees."""
 
+import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ from shortlist.engine.drafting import Draft, SpareRows
 from shortlist.engine.inbox import Cancel, Message, Submit, Verified
 from shortlist.engine.job import Job
 from shortlist.engine.kv import KvCache
+from shortlist.engine.pacing import Pacer
 from shortlist.engine.reservation import Handle, Reservation
 from shortlist.model.protocol import Model
 
@@ -41,6 +44,7 @@ class Scheduler:
         self.running: dict[Job, _Holdings] = {}
         self._model = model
         self._drafts = draft
+        self._pacer = Pacer()
         self._steps = 0
 
     def receive(self, message: Message) -> None:
@@ -61,8 +65,9 @@ class Scheduler:
             self._settle()
         if batch := self._plan():
             self._run(self._with_guesses(batch) if self._drafts else batch)
+        if is_busy := bool(batch) or any(job.is_over for job in self.running):
             self._settle()
-        return admitted or bool(batch)
+        return admitted or is_busy
 
     def _settle(self) -> None:
         """Frees before it reports, so that a caller who sees the end sees free sequences."""
@@ -101,8 +106,10 @@ class Scheduler:
         due = {job: self._attach(job) for job in neediest}
         budget = Budget.of(self._model.max_rows, self._model.step_cost)
         while True:
-            demands = [self._demand(job, due[job]) for job in self.running]
-            plan = plan_batch(demands, budget, self._steps)
+            demands = {job: self._demand(job, due[job]) for job in self.running}
+            for job in self._pacer.sitting_out([job for job in demands if demands[job].rows]):
+                del demands[job]
+            plan = plan_batch(list(demands.values()), budget, self._steps)
             if self._model.has_room(sum(plan.values())):
                 break
             self.kv.evict()
@@ -110,7 +117,9 @@ class Scheduler:
 
     def _attach(self, job: Job) -> list[Branch]:
         """Makes the branches that are due resident, as far as it can, and returns them all."""
-        holdings, due = self.running[job], job.due()
+        holdings, due = self.running[job], []
+        with _isolating(job):
+            due = job.due()
         for branch in due:
             if not self.kv.attach(holdings.handles[branch], len(branch.tokens)):
                 break
@@ -153,7 +162,10 @@ class Scheduler:
         """For the branches that a stopping rule holds, and is likely to want."""
         busy = {item.branch for _, item in needed}
         for job in dict.fromkeys(job for job, _ in needed if job.task.rule.prunes):
-            for branch, chance in job.held().items():
+            held = {}
+            with _isolating(job):
+                held = job.held()
+            for branch, chance in held.items():
                 handle = self.running[job].handles[branch]
                 rows = branch.pending_rows(handle.length)
                 if (
@@ -166,14 +178,28 @@ class Scheduler:
 
     def _run(self, batch: _Batch) -> None:
         rows = [(self.running[job].handles[i.branch], i.tokens, i.outputs) for job, i in batch]
-        logits = iter(self.kv.extend(rows))
+        try:
+            logits = iter(self.kv.extend(rows))
+        except MemoryError as error:
+            self._shed(batch, error)
+            return
         for (job, item), (handle, _, outputs) in zip(batch, rows, strict=True):
             own, lengths = list(islice(logits, outputs)), None
             if not job.is_over:
+                started = time.perf_counter()
                 with _isolating(job):
                     lengths = job.grow(item, own)
+                self._pacer.note(job, time.perf_counter() - started)
             if lengths:
                 self._divide(job, handle, lengths)
+
+    def _shed(self, batch: _Batch, error: MemoryError) -> None:
+        """Ends the job with most logits in a step that found no memory. The others try again."""
+        outputs = Counter[Job]()
+        for job, item in batch:
+            outputs[job] += item.outputs
+        for job, _ in outputs.most_common(1 if self._model.can_roll_back else None):
+            job.conclude(error)
 
     def _divide(self, job: Job, handle: Handle, lengths: Mapping[Branch, int]) -> None:
         """The longest of the branches that go on keeps the handle, and the others fork from it."""

@@ -16,6 +16,7 @@ from shortlist.model.weights import Weights, native_error
 from shortlist.types.response import Kernels
 
 _BATCH = 256
+_ALLOCATION_FAILED = -2
 
 
 def _pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
@@ -78,8 +79,12 @@ class Context:
                 row += 1
         batch.n_tokens = row
         started = time.perf_counter()
-        if status := llama.llama_decode(self._pointer, batch):
-            raise RuntimeError(f"llama_decode returned {status}: {native_error()}")
+        try:
+            self._compute()
+        except MemoryError:
+            for span in spans if self.can_roll_back else ():
+                self.truncate(span.sequence, len(self._held[span.sequence]) - len(span.tokens))
+            raise
         logits = [self._logits(place) for place in wanted]  # On a GPU, this is what waits.
         self._timer.note(row, time.perf_counter() - started)
         return logits
@@ -129,6 +134,11 @@ class Context:
         params.swa_full = True
         params.no_perf = True
         return params
+
+    def _compute(self) -> None:
+        if status := llama.llama_decode(self._pointer, self._batch):
+            failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
+            raise failure(f"llama_decode returned {status}: {native_error()}")
 
     def _extend(self, sequence: int, cells: int) -> int:
         """Notes new cells, and returns the position of the first."""

@@ -43,13 +43,15 @@ class KernelContext(Context):
 
     def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
         rows, outputs = sum(len(span.tokens) for span in spans), sum(s.outputs for s in spans)
-        if self._pads and 1 in (rows, outputs):
-            logits = super().decode([*spans, Span(self.sequences, [0], min(outputs, 1))])[:outputs]
-            self.free(self.sequences)
-        else:
-            logits = super().decode(spans)
-        self._hook.after_decode()
+        if not (self._pads and 1 in (rows, outputs)):
+            return super().decode(spans)
+        logits = super().decode([*spans, Span(self.sequences, [0], min(outputs, 1))])[:outputs]
+        self.free(self.sequences)
         return logits
+
+    def _compute(self) -> None:
+        super()._compute()
+        self._hook.after_decode()
 
     @property
     def _pads(self) -> bool:

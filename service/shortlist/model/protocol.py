@@ -69,7 +69,11 @@ class Model(Protocol):
     def has_room(self, cells: int) -> bool: ...
 
     def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
-        """Returns the logits asked for, in order. They are valid until the next decode."""
+        """Returns the logits asked for, in order. They are valid until the next decode.
+
+        After a MemoryError, the sequences are as they were if it can roll back, and otherwise
+        fit only to be freed. After any other exception, the model is broken.
+        """
 
     def fork(self, source: int, target: int, length: int) -> None:
         """Shares the cells of a prefix that the source serves with an empty sequence."""
@@ -82,10 +86,11 @@ class Model(Protocol):
     def state_bytes(self, sequence: int) -> int:
         """How large `save` would make it."""
 
-    def save(self, sequence: int) -> State: ...
+    def save(self, sequence: int) -> State:
+        """If it fails, nothing has changed."""
 
     def restore(self, sequence: int, state: State, length: int) -> None:
         """Fills an empty sequence with the first `length` tokens of a saved one.
 
-        It needs room for all of the saved one.
+        It needs room for all of the saved one. If it fails, free the sequence.
         """

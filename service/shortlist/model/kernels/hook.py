@@ -5,12 +5,18 @@ from ctypes import POINTER, c_bool, c_int, c_uint64, c_void_p
 
 import llama_cpp as llama
 
-from shortlist.errors import ShortlistError
+from shortlist.errors import SetupError
 from shortlist.model.kernels import ggml
 from shortlist.model.kernels.library import Variant, function
 from shortlist.types.response import Kernels
 
-_NO_MEMORY = "the kernels ran out of memory; with --replay fast, weights are paged from their file"
+
+class _NoMemory(SetupError, MemoryError):
+    """At the start it ends the command, and later one call."""
+
+    def __init__(self) -> None:
+        advice = "with --replay fast, weights are paged from their file"
+        super().__init__(f"the kernels ran out of memory; {advice}")
 
 
 class _Status(ctypes.Structure):
@@ -40,7 +46,7 @@ class PackedWeights:
     def __init__(self) -> None:
         self.pointer = _new_store(ctypes.cast(ggml.buffer_name, c_void_p))
         if not self.pointer:
-            raise ShortlistError(_NO_MEMORY)
+            raise _NoMemory
 
     def close(self) -> None:
         _free_store(self.pointer)
@@ -53,7 +59,7 @@ class Hook:
         self._variant = variant
         self._pointer = _new_hook(variant, weights.pointer, threads)
         if not self._pointer:
-            raise ShortlistError(_NO_MEMORY)
+            raise _NoMemory
         self._status = self._pointer.contents
 
     def close(self) -> None:
@@ -67,7 +73,8 @@ class Hook:
     def after_decode(self) -> None:
         self._status.cache_is_empty = False
         if self._status.out_of_memory:
-            raise ShortlistError(_NO_MEMORY)
+            self._status.out_of_memory = False
+            raise _NoMemory
 
     @property
     def leaves_products(self) -> bool:

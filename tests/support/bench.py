@@ -1,0 +1,45 @@
+"""A scheduler on a scripted model, stepped by hand."""
+
+from dataclasses import replace
+
+from shortlist.engine.inbox import Submit
+from shortlist.engine.job import Job
+from shortlist.engine.scheduler import Scheduler
+from shortlist.engine.task import Done
+from tests.support.scripted import VOCABULARY, ScriptedModel, endless
+from tests.support.traffic import Call
+
+
+class Bench:
+    def __init__(self, express_cells=0, max_rows=32, **shape):
+        self.model = ScriptedModel(endless, **shape)
+        self.model.max_rows = max_rows
+        self.scheduler = Scheduler(
+            self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells, draft=False
+        )
+        self.finished = {}
+        self.seconds = {}
+        """When each ended, by the model's own costs."""
+
+    @property
+    def now(self):
+        cost = self.model.step_cost
+        return self.model.steps * cost.a_pass + self.model.rows * cost.a_row
+
+    def add(self, name, prompt="go", max_tokens=10, n=1, rule=None, **more):
+        def listen(reports):
+            if isinstance(reports[-1], Done | Exception):
+                self.finished[name], self.seconds[name] = reports[-1], self.now
+
+        job = Call(VOCABULARY.tokenize(prompt), max_tokens, range(n), **more).job(
+            listen, VOCABULARY
+        )
+        if rule:
+            job = Job(replace(job.task, rule=rule), listen, VOCABULARY)
+        self.scheduler.receive(Submit(job))
+        return job
+
+    def run(self, steps=10_000):
+        for _ in range(steps):
+            if not self.scheduler.step():
+                break
