@@ -1,6 +1,8 @@
 """The failures that callers and operators are told about."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class ShortlistError(Exception):
@@ -33,9 +35,15 @@ class Unauthenticated(ShortlistError):
 
 
 class Overloaded(ShortlistError):
-    """The queue is full."""
+    """The server has no room for the call: in its queue, among its uploads, or in memory."""
 
     outcome = "overloaded"
+
+
+class UploadFailed(ShortlistError):
+    """The request did not arrive whole, or not in time."""
+
+    outcome = "cancelled"
 
 
 class Unavailable(ShortlistError):
@@ -54,6 +62,22 @@ class SetupError(ShortlistError):
 
 class MaskError(ShortlistError):
     """A constraint cannot say which tokens come next. It ends one branch of one request."""
+
+
+class LimitExceeded(Exception):
+    """A caller's work broke a cap on CPU time or memory. The message lacks its subject."""
+
+
+@contextmanager
+def as_refusal(field: str, work: str) -> Iterator[None]:
+    """Such a cap may hold on one try and not on the next, so it ends the whole call.
+
+    If it only made a candidate invalid, one seed could have two results.
+    """
+    try:
+        yield
+    except LimitExceeded as error:
+        raise InvalidRequest(field, f"{work} {error}") from None
 
 
 def safe_traceback(error: BaseException) -> str:

@@ -13,7 +13,7 @@ from ray import serve
 
 from shortlist.errors import SetupError
 from shortlist.rpc.ray_proxy import add_to_proxy
-from shortlist.rpc.servicer import Context, Servicer
+from shortlist.rpc.servicer import Context, Incoming, Servicer
 from shortlist.server.logs import log_as_json
 from shortlist.server.parts import build_admission
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
@@ -53,7 +53,7 @@ class _Replica(Servicer):
         super().__init__(await asyncio.to_thread(build_admission, *settings, self._died.set))
 
     async def StreamGenerate(
-        self, request: pb.GenerateRequest, grpc_context: Context
+        self, request: Incoming, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
         async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
             async for message in messages:

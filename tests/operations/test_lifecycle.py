@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import openai
@@ -9,8 +10,10 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from harness.servers import Shortlist, eventually, free_port, require_all_free
+from harness.misbehaving import HEALTH
+from harness.servers import Shortlist, free_port, require_all_free
 from harness.soak import Soak
+from harness.sockets import GrpcCall
 from shortlist_client import CallError, Client
 from tests.support.scripted import endless, scripted_server
 from tests.support.tools import shortlist
@@ -57,15 +60,20 @@ def test_while_loading_it_is_not_serving_and_can_be_stopped(tmp_path):
     assert server.process.returncode == 0
 
 
-def test_while_draining_it_is_not_serving_and_started_calls_finish():
+def test_a_drain_starts_with_not_serving_and_goaway_and_started_calls_finish():
     with scripted_server(network={"grace": 60}) as scripted:
         address = scripted.addresses["grpc"]
-        assert is_serving(address)
-        scripted.model.hold()
-        next(stream := scripted.stream(endless, regex="[ab]{9}"))
-        scripted.server.stop()
-        eventually(lambda: not is_serving(address))
-        assert code_of(scripted.ask, endless) is grpc.StatusCode.UNAVAILABLE
+        with grpc.insecure_channel(address) as channel, closing(GrpcCall(address, HEALTH)) as raw:
+            watch = HealthStub(channel).Watch(HealthCheckRequest())
+            assert next(watch).status == HealthCheckResponse.SERVING
+            scripted.model.hold()
+            next(stream := scripted.stream(endless, regex="[ab]{9}"))
+            scripted.server.stop()
+            assert next(watch).status == HealthCheckResponse.NOT_SERVING
+            raw.wait_for_goaway()
+            assert watch.code() is grpc.StatusCode.UNAVAILABLE
+        with Client(address, retries=0) as late:
+            assert code_of(late.generate, "a") is grpc.StatusCode.UNAVAILABLE
         scripted.model.release()
         assert len(stream.answer().text) == 9
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shortlist_client import CallError
+from shortlist_client import CallError, Candidate
 from tests.support.scripted import saying
 
 OBJECT = {"type": "object"}
@@ -44,6 +44,15 @@ def test_an_error_while_evaluating_fails_only_that_candidate(scripted, options):
     )
     assert {c.text for c in response.candidates if c.valid} == {'{"a": 1}'}
     assert all("could not be evaluated" in reason for reason in reasons(response) - {""})
+
+
+@pytest.mark.parametrize("expression", ["output.a", "output.a * scores.agreement"])
+def test_a_candidate_with_no_score_is_invalid_in_the_stream_as_in_the_result(scripted, expression):
+    options = {"schema": OBJECT, "n": 16, "method": "expression", "expression": expression}
+    *events, result = scripted.stream(saying({'{"a": 1}': 1, "{}": 1}), **options)
+    finished = sorted((e.index, e.invalid_reason) for e in events if isinstance(e, Candidate))
+    assert finished == [(c.index, c.invalid_reason) for c in result.candidates]
+    assert {c.valid for c in result.candidates} == {True, False}
 
 
 def test_an_expression_can_read_agreement(scripted):

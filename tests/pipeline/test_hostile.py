@@ -3,10 +3,9 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
-from harness.servers import eventually
+from shortlist.constraints import timed
 from shortlist_client import CallError, Delta
 from tests.support.scripted import endless, saying
 
@@ -49,15 +48,6 @@ def test_a_pattern_cannot_backtrack_for_ever(scripted):
     assert not response.candidates[0].valid
 
 
-def test_a_check_cannot_run_for_ever(scripted):
-    check = "text.split('').all(x, " * 6 + "text.replace('a', text) != x" + ")" * 6
-    assert (
-        "could not be evaluated"
-        in scripted.ask(endless, max_tokens=200, checks=check).candidates[0].invalid_reason
-    )
-    assert scripted.ask(endless, regex="a").best.text == "a"
-
-
 def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted, tmp_path):
     (file := tmp_path / "schema.json").write_text("{}")
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -72,41 +62,19 @@ def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted,
             listener.accept()
 
 
-def test_a_worker_that_was_killed_is_replaced(server, client):
-    for worker in psutil.Process(server.process.pid).children():
-        worker.kill()
-        while worker.status() != psutil.STATUS_ZOMBIE:
-            pass
-    assert client.generate("Hi", regex="replaced").text == "replaced"
-
-
-def test_a_worker_that_is_killed_at_its_work_holds_up_no_call(server, client):
-    def busy_worker():
-        workers = psutil.Process(server.process.pid).children()
-        return next((w for w in workers if w.cpu_times().user > idle.get(w.pid, 9) + 0.3), None)
-
-    client.check_constraint(kbnf="start ::= 'set up';")
-    idle = {w.pid: w.cpu_times().user for w in psutil.Process(server.process.pid).children()}
-    with ThreadPoolExecutor(1) as pool:
-        slow = pool.submit(client.check_constraint, kbnf="start ::= #'[ab]*a[ab]{30}';", timeout=60)
-        eventually(busy_worker).kill()
-        assert client.generate("Hi", regex="meanwhile").text == "meanwhile"
-        assert slow.exception().field == "constraint.kbnf"
-    assert not server.events("fault")
-
-
 LOOP = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}
 FORKED_LOOP = {"type": "array", "prefixItems": [{"type": "boolean"}, LOOP], "minItems": 2}
 
 
-@pytest.mark.parametrize(
-    "format",
-    [
-        {"gbnf": 'root ::= [a-z] x\nx ::= "c" x'},
-        {"schema": FORKED_LOOP | {"$defs": {"loop": LOOP}}},
-    ],
-)
-def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scripted, format):
-    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, timeout=30, **format)
+def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scripted):
+    schema = FORKED_LOOP | {"$defs": {"loop": LOOP}}
+    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, schema=schema)
     assert "without end" in "".join(c.invalid_reason for c in response.candidates)
     assert not response.ranking
+
+
+def test_one_draw_that_starts_many_slow_branches_ends_the_call(scripted, monkeypatch):
+    monkeypatch.setattr(timed, "DRAW_SECONDS", 0.1)
+    with pytest.raises(CallError, match=r"limit of 0\.1 s a token") as refusal:
+        scripted.ask(endless, n=64, temperature=100, gbnf='root ::= [a-z] x\nx ::= "c" x')
+    assert refusal.value.field == "constraint.gbnf"

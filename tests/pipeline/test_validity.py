@@ -3,6 +3,7 @@ import math
 import pytest
 
 from shortlist.constraints import timed
+from shortlist_client import CallError
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import (
     END,
@@ -107,14 +108,14 @@ def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
     assert {c.finish_reason for c in response.candidates if not c.valid} == {pb.FINISH_REASON_ERROR}
 
 
-def test_a_mask_that_is_too_slow_ends_its_candidate(scripted, monkeypatch):
+def test_a_mask_that_is_too_slow_fails_the_call_and_not_some_candidates(scripted, monkeypatch):
     def script(text):
         monkeypatch.setattr(timed, "MASK_SECONDS", -1)
         return endless(text)
 
-    assert (
-        "one mask took over" in scripted.ask(script, regex="[ab]{7}").candidates[0].invalid_reason
-    )
+    with pytest.raises(CallError, match="more than the limit") as refusal:
+        scripted.ask(script, regex="[ab]{7}")
+    assert refusal.value.field == "constraint.regex"
 
 
 def test_logprob_counts_forced_tokens_and_a_sampled_end(scripted):

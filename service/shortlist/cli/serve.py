@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 
+from shortlist.server.descriptors import allow_descriptors
 from shortlist.server.logs import log_as_json
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 
@@ -13,6 +14,7 @@ def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSett
     from shortlist.server.lifecycle import Server  # The other commands start faster without it.
 
     log_as_json()
+    allow_descriptors(network.max_connections)
     server = Server.of(model, capacity, network)
 
     async def run() -> None:

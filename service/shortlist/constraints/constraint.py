@@ -41,6 +41,11 @@ class Constraint(ABC):
     def read(cls, value: Any) -> Self:
         """From the value of that field."""
 
+    @classmethod
+    @abstractmethod
+    def example(cls) -> Self:
+        """A simple one, to do the set-up that the first of its kind would otherwise pay for."""
+
     @abstractmethod
     def validate(self) -> None:
         """Refuses what is quick and safe to find out, with InvalidRequest."""
@@ -69,11 +74,12 @@ class Constraint(ABC):
         """Why a vote cannot be taken on this part of the answer, if it cannot."""
         return HAS_NO_PARTS
 
-    def warm_up(self, libraries: Libraries) -> None:  # noqa: B027 - most kinds need none
-        """Does the set-up that the first constraint of its kind would otherwise pay for."""
+    def quoted(self, source: str) -> str:
+        """As much of the source as it depends on."""
+        return source if self.quotes_source else ""
 
     def compile(self, libraries: Libraries, source: str) -> Mask:
-        """It can hang or crash on a small input, so try it in the sandbox first."""
+        """It can hang or crash on a small input, so the server leaves it to the sandbox."""
         with self.as_invalid_request():
             mask = self._mask(libraries, Source(source))
             if not any(mask.start.allowed()):
@@ -98,11 +104,17 @@ class Constraint(ABC):
 class TextConstraint(Constraint):
     """A kind that the caller gives as one string."""
 
+    example_text: ClassVar[str]
+
     text: str
 
     @classmethod
     def read(cls, value: str) -> Self:
         return cls(value)
+
+    @classmethod
+    def example(cls) -> Self:
+        return cls(cls.example_text)
 
     def validate(self) -> None:
         require_text(self.field, self.text)

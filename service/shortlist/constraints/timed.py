@@ -1,28 +1,42 @@
 """Keeps one request's masks from holding up the engine."""
 
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from shortlist.errors import MaskError
-from shortlist.limits import MASK_SECONDS
+from shortlist.errors import LimitExceeded
+from shortlist.limits import DRAW_SECONDS, MASK_SECONDS
 from shortlist.types.matcher import Matcher
 
 _Result = TypeVar("_Result")
 
 
+class _Clock(threading.local):
+    """A thread's CPU time, with that which other processes have spent for it."""
+
+    elsewhere = 0.0
+
+    def now(self) -> float:
+        return time.thread_time() + self.elsewhere
+
+
+clock = _Clock()
+
+
 @dataclass
-class _Clock:
-    timed_out: bool = False
+class _Draw:
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class TimedMatcher:
-    """Native code cannot be interrupted. So after one slow call, all copies refuse any more."""
+    """Native code cannot be interrupted, so a slow call ends the request once it has returned."""
 
     _matcher: Matcher
-    _clock: _Clock = field(default_factory=_Clock)
+    _draw: _Draw = field(default_factory=_Draw)
+    """Shared with its copies, since one draw can start a branch for every candidate."""
 
     def allowed(self) -> bytes:
         return self._timed(self._matcher.allowed)
@@ -37,17 +51,22 @@ class TimedMatcher:
         return self._timed(self._matcher.is_complete)
 
     def copy(self) -> Self:
-        return replace(self, _matcher=self._matcher.copy())
+        return type(self)(self._matcher.copy(), self._draw)
+
+    def for_next_draw(self) -> Self:
+        return type(self)(self._matcher)
 
     def untimed_copy(self) -> Matcher:
-        """However slow its calls are, they do not count against the others."""
         return self._matcher.copy()
 
     def _timed(self, call: Callable[[], _Result]) -> _Result:
-        if self._clock.timed_out:
-            raise MaskError(f"one mask took over {MASK_SECONDS:g} s; is the grammar ambiguous?")
-        started = time.thread_time()
+        if self._draw.seconds > DRAW_SECONDS:
+            raise LimitExceeded(f"takes more than the limit of {DRAW_SECONDS:g} s a token")
+        started = clock.now()
         try:
-            return call()
+            result = call()
         finally:
-            self._clock.timed_out = time.thread_time() - started > MASK_SECONDS
+            self._draw.seconds += (seconds := clock.now() - started)
+        if seconds > MASK_SECONDS:
+            raise LimitExceeded(f"takes more than the limit of {MASK_SECONDS:g} s")
+        return result

@@ -65,6 +65,7 @@ class Draws:
         return cls(members, Sampler.start(sampling), TimedMatcher(matcher) if matcher else None)
 
     def choose(self, prediction: Prediction) -> list[Pick]:
+        self._matcher = self._matcher.for_next_draw() if self._matcher else None
         allowed = self._allowed(len(prediction.logits))
         distribution = self._sampler.distribution(prediction.logits, allowed)
         groups: defaultdict[tuple[int, float], dict[int, random.Random]] = defaultdict(dict)

@@ -65,10 +65,10 @@ class Drafter:
         """`chance` is that the branch's next draw is wanted at all."""
         draft, self._saving = Draft(), spare.saving
         credit = spare.saving / 2 if self._credit is None else self._credit
-        deadline = time.thread_time() + credit + _TIME_FOR_GUESSING * spare.saving
+        deadline = time.perf_counter() + credit + _TIME_FOR_GUESSING * spare.saving
         with suppress(MaskError):  # If the draw goes that way too, it will meet the same.
             self._extend(draft, branch, chance, spare, deadline)
-        self._credit = deadline - time.thread_time()
+        self._credit = deadline - time.perf_counter()
         return draft
 
     def learn(self, draft: Draft, lengths: Mapping[Branch, int]) -> None:
@@ -84,11 +84,11 @@ class Drafter:
     def _extend(
         self, draft: Draft, branch: Branch, chance: float, spare: SpareRows, deadline: float
     ) -> None:
-        if (room := branch.room - 1) < 1 or time.thread_time() > deadline:
+        if (room := branch.room - 1) < 1 or time.perf_counter() > deadline:
             return
         self._guesser.read(branch)
         scout, recent = branch.scout(), branch.tokens[-MATCH_LENGTHS[-1] :]
-        while time.thread_time() < deadline and not (scout and scout.is_complete()):
+        while time.perf_counter() < deadline and not (scout and scout.is_complete()):
             mask = scout.allowed() if scout else None
             peek = partial(branch.peek, len(draft.guesses))
             if not (guess := self._guesser.guess(recent + draft.tokens, mask, peek)):

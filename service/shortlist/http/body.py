@@ -8,6 +8,7 @@ from typing import Any
 from shortlist import limits
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, shorten
+from shortlist.http.encoding import decoded
 from shortlist.pipeline.request import Request
 from shortlist.wire.requests import read_generate
 from shortlist_client import CallError, Options, build_request
@@ -50,12 +51,13 @@ class Completion:
     """With `best_of`: how many of the valid candidates to return."""
 
 
-def read_completion(data: bytes, take_prompt: Callable[[Body], Prompt]) -> Completion:
+def read_completion(
+    data: bytes, encoding: str, take_prompt: Callable[[Body], Prompt]
+) -> Completion:
     """`take_prompt` takes the route's own fields out of the body."""
-    body = {key: value for key, value in _parse(data).items() if value is not None}
-    for name, limit in _MOST_ITEMS.items():  # Before the slow work of converting them.
-        if isinstance(body.get(name), list | dict):
-            require_at_most(name, len(body[name]), limit, "items")
+    given = _parse(decoded(data, encoding))
+    body = {key: value for key, value in given.items() if value is not None}
+    _require_few_items(body)
     stream = take(body, "stream", bool, False)
     stream_usage = bool(take(body, "stream_options", dict, {}).get("include_usage"))
     keep = _take_best_of(body, stream)
@@ -68,7 +70,7 @@ def read_completion(data: bytes, take_prompt: Callable[[Body], Prompt]) -> Compl
         message = build_request(prompt, **{name: body[name] for name in body if name in _OURS})
     except CallError as error:
         raise InvalidRequest(error.field, error.message.partition(": ")[2]) from None
-    return Completion(read_generate(message), stream, stream_usage, keep)
+    return Completion(read_generate(message.SerializeToString()), stream, stream_usage, keep)
 
 
 def _parse(data: bytes) -> Body:
@@ -79,6 +81,18 @@ def _parse(data: bytes) -> Body:
     if not isinstance(body, dict):
         raise InvalidRequest("request", "must be a JSON object")
     return body
+
+
+def _require_few_items(body: Body) -> None:
+    """Before the slow work of converting them. A slot's lists are up to three objects deep."""
+    for name, limit in _MOST_ITEMS.items():
+        if isinstance(body.get(name), list | dict):
+            require_at_most(name, len(body[name]), limit, "items")
+    parts = [body.get("slots")]
+    for _ in range(3):
+        parts = [inner for part in parts if isinstance(part, dict) for inner in part.values()]
+        for items in (part for part in parts if isinstance(part, list)):
+            require_at_most("slots", len(items), limits.MAX_CHOICES, "items in one list")
 
 
 def take(body: Body, name: str, kind: type, default: object = None) -> Any:

@@ -1,5 +1,6 @@
 """Writes our events in OpenAI's shapes. What those have no place for goes under `shortlist`."""
 
+import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -68,6 +69,12 @@ class Reply(ABC):
                 yield self._last | {"shortlist": _summary(event)}
                 if self._completion.stream_usage:
                     yield self._envelope | {"choices": [], "usage": _usage(event)}
+
+    def dumps(self, body: Body) -> str:
+        """The encoder in C is faster, but would hold the GIL for all of a long list of tokens."""
+        if self._completion.request.top_logprobs:
+            return "".join(json.JSONEncoder().iterencode(body))
+        return json.dumps(body)
 
     def _chunk(self, index: int, said: Body) -> Body:
         return self._envelope | {"choices": [_choice(index, said)]}

@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from shortlist.access import Tokens
-from shortlist.constraints.constraint import Constraint
 from shortlist.errors import InternalError, Overloaded, ShortlistError, Unavailable, safe_traceback
+from shortlist.pipeline.call import Call
 from shortlist.pipeline.metrics import Metrics, Record
 from shortlist.pipeline.pipeline import Pipeline
-from shortlist.pipeline.request import Request
-from shortlist.types.response import Event, Result, ServerInfo, Started
+from shortlist.pipeline.uploads import Uploads
+from shortlist.types.response import ServerInfo
 
 _log = logging.getLogger(__name__)
+_FEWEST_UPLOADS = 16
 
 
 class Admission:
@@ -24,6 +25,7 @@ class Admission:
         self._metrics = metrics
         self._pipeline: Pipeline | None = None
         self._why_closed = "the server is loading its model"
+        self._uploads = Uploads(_FEWEST_UPLOADS)
         self._admitted = 0
         self._empty = asyncio.Event()
         self._empty.set()
@@ -32,13 +34,19 @@ class Admission:
     def needs_token(self) -> bool:
         return bool(self._tokens)
 
+    def declare(self, route: str) -> None:
+        self._metrics.declare(route)
+
     def open(self, pipeline: Pipeline) -> None:
+        self._uploads = Uploads(max(_FEWEST_UPLOADS, pipeline.info.capacity.places))
         self._pipeline = pipeline
         self._metrics.watch(pipeline.engine)
 
-    async def drain(self) -> None:
-        """Refuses new calls, and returns when the admitted ones have ended."""
+    def close(self) -> None:
+        """Refuses new calls. The admitted ones go on."""
         self._pipeline, self._why_closed = None, "the server is shutting down"
+
+    async def emptied(self) -> None:
         await self._empty.wait()
 
     @contextmanager
@@ -53,6 +61,9 @@ class Admission:
         except (asyncio.CancelledError, GeneratorExit, ConnectionError):
             record.note_cancelled()
             raise
+        except MemoryError:
+            record.note_error(refusal := Overloaded("the server ran out of memory for this call"))
+            raise refusal from None
         except Exception as error:
             _log.error("fault", extra={"facts": {"id": record.id, "where": safe_traceback(error)}})
             fault = InternalError(f"a fault in the server, logged under the id {record.id}")
@@ -64,48 +75,28 @@ class Admission:
     def info(self) -> ServerInfo:
         return self._ready().info
 
-    async def generate(
-        self, record: Record, request: Request, *, stream: bool
-    ) -> AsyncGenerator[Event]:
-        with self._place() as pipeline:
-            async with aclosing(pipeline.generate(request, record.tenant, stream=stream)) as events:
-                async for event in events:
-                    if isinstance(event, Started):
-                        record.started = event
-                    elif isinstance(event, Result):
-                        record.result = event
-                    yield event
-
-    async def result(self, record: Record, request: Request) -> Result:
-        async for _ in self.generate(record, request, stream=False):
-            pass
-        assert record.result is not None
-        return record.result
-
-    async def check_constraint(
-        self, record: Record, constraint: Constraint, source: str | None
-    ) -> tuple[str, ...]:
-        with self._place() as pipeline:
-            return await pipeline.check_constraint(constraint, source, record.tenant)
+    @asynccontextmanager
+    async def admit(
+        self, record: Record, receive: Callable[[], Awaitable[bytes]]
+    ) -> AsyncIterator[Call]:
+        """A call keeps its place until its reader has had everything, which bounds memory."""
+        self._ready()
+        data = await self._uploads.receive(record.tenant, receive)
+        pipeline = self._ready()
+        capacity = pipeline.info.capacity
+        if self._admitted >= capacity.places:
+            limit = f"{capacity.max_running} running and {capacity.max_queued} queued"
+            raise Overloaded(f"the server is at its limit of {limit}; try again later")
+        self._count(+1)
+        try:
+            yield Call(pipeline, record, data)
+        finally:
+            self._count(-1)
 
     def _ready(self) -> Pipeline:
         if self._pipeline is None:
             raise Unavailable(self._why_closed)
         return self._pipeline
-
-    @contextmanager
-    def _place(self) -> Iterator[Pipeline]:
-        """A call keeps its place until its reader has had everything, which bounds memory."""
-        pipeline = self._ready()
-        capacity = pipeline.info.capacity
-        if self._admitted >= capacity.max_running + capacity.max_queued:
-            limit = f"{capacity.max_running} running and {capacity.max_queued} queued"
-            raise Overloaded(f"the server is at its limit of {limit}; try again later")
-        self._count(+1)
-        try:
-            yield pipeline
-        finally:
-            self._count(-1)
 
     def _count(self, change: int) -> None:
         self._admitted += change

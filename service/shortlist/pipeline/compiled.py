@@ -1,35 +1,71 @@
-"""Compiled constraints: tried in the sandbox first, and kept for the next request."""
+"""Compiled constraints: each is compiled once however many calls wait for it, and then kept."""
 
 import asyncio
-from collections import OrderedDict
+from collections import Counter
+from collections.abc import Awaitable, Callable
 
-from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import Constraint, Mask
-from shortlist.errors import InvalidRequest
-from shortlist.sandbox.calls import TryConstraint
-from shortlist.sandbox.pool import LimitExceeded, Sandbox
+from cachetools import TTLCache
 
-_CAPACITY = 32
+from shortlist.constraints.constraint import Constraint
+from shortlist.limits import CONSTRAINT_CACHE_BYTES
+from shortlist.sandbox.sandbox import Compiled
+
+_SOURCES_A_CONSTRAINT = 4
+_UNUSED_SECONDS = 3600
+
+_Key = tuple[str, Constraint]
+_BySource = dict[str, Compiled]
+"""The least recently used first."""
 
 
 class CompiledConstraints:
-    def __init__(self, libraries: Libraries, sandbox: Sandbox) -> None:
-        self._libraries = libraries
-        self._sandbox = sandbox
-        self._recent: OrderedDict[tuple[str, Constraint, str], Mask] = OrderedDict()
+    """Used from the event loop only."""
 
-    async def get(self, tenant: str, constraint: Constraint, source: str) -> Mask:
-        source = source if constraint.quotes_source else ""
-        key = tenant, constraint, source
-        mask = self._recent.pop(key, None) or await self._compile(constraint, source)
-        self._recent[key] = mask
-        if len(self._recent) > _CAPACITY:
-            self._recent.popitem(last=False)
-        return mask
+    def __init__(
+        self,
+        compile: Callable[[Constraint, str], Awaitable[Compiled]],
+        budget_bytes: int = CONSTRAINT_CACHE_BYTES,
+    ) -> None:
+        self._compile = compile
+        self._kept: TTLCache[_Key, _BySource] = TTLCache(
+            budget_bytes, _UNUSED_SECONDS, getsizeof=_size
+        )
+        self._underway: dict[tuple[_Key, str], asyncio.Future[Compiled]] = {}
+        self._waiting = Counter[tuple[_Key, str]]()
 
-    async def _compile(self, constraint: Constraint, source: str) -> Mask:
+    async def get(self, tenant: str, constraint: Constraint, source: str) -> Compiled:
+        key, source = (tenant, constraint), constraint.quoted(source)
+        compiled = self._kept.get(key, {}).get(source)
+        if compiled is None or compiled.is_lost:
+            compiled = await self._merged(key, source)
+        self._keep(key, source, compiled)
+        return compiled
+
+    async def _merged(self, key: _Key, source: str) -> Compiled:
+        """The work is given up when the last call that wants it has gone."""
+        work = key, source
+        if work not in self._underway:
+            self._underway[work] = asyncio.ensure_future(self._compile(key[1], source))
+        self._waiting[work] += 1
         try:
-            await self._sandbox.run(TryConstraint(constraint, source), constraint.compile_seconds)
-        except LimitExceeded as error:
-            raise InvalidRequest(constraint.field, f"compiling it {error}") from None
-        return await asyncio.to_thread(constraint.compile, self._libraries, source)
+            return await asyncio.shield(self._underway[work])
+        finally:
+            self._waiting[work] -= 1
+            if not self._waiting[work]:
+                del self._waiting[work]
+                self._underway.pop(work).cancel()
+
+    def _keep(self, key: _Key, source: str, compiled: Compiled) -> None:
+        """A constraint that is kept already evicts only its own sources for a new one."""
+        kept, before = self._kept, self._kept.get(key, {})
+        room = kept.maxsize - kept.currsize + _size(before) if before else kept.maxsize
+        entries = [*((s, c) for s, c in before.items() if s != source), (source, compiled)]
+        for count in range(_SOURCES_A_CONSTRAINT, 0, -1):
+            if _size(latest := dict(entries[-count:])) <= room:
+                kept.pop(key, None)
+                kept[key] = latest
+                return
+
+
+def _size(by_source: _BySource) -> int:
+    return sum(compiled.size for compiled in by_source.values())

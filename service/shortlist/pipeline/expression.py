@@ -1,34 +1,28 @@
 """A caller's CEL, which is only ever compiled and run in the sandbox."""
 
-from shortlist.errors import InvalidRequest
-from shortlist.limits import VERDICT_SECONDS
+from shortlist.errors import as_refusal
 from shortlist.sandbox.calls import Evaluate, TryExpression
-from shortlist.sandbox.pool import LimitExceeded, Sandbox
+from shortlist.sandbox.lanes import Route
 from shortlist.types.answer import Answer
 from shortlist.types.response import Scores
 
 
 class SandboxedExpression:
-    def __init__(
-        self, sandbox: Sandbox, field: str, text: str, source: str, *, numeric: bool
-    ) -> None:
+    """Where it breaks a limit, it raises InvalidRequest."""
+
+    def __init__(self, route: Route, field: str, text: str, source: str, *, numeric: bool) -> None:
         self.field = field
         self.text = text
-        self._sandbox = sandbox
-        self._source = source
+        self._route = route
+        self._source = source if "source" in text else ""
         self._trial = TryExpression(field, text, numeric)
 
     async def compile(self) -> None:
-        """Raises InvalidRequest."""
-        try:
-            await self._sandbox.run(self._trial, VERDICT_SECONDS)
-        except LimitExceeded as error:
-            raise InvalidRequest(self.field, f"compiling it {error}") from None
+        with as_refusal(self.field, "compiling it"):
+            await self._route.run(self._trial)
 
     async def evaluate(self, text: str, answer: Answer, scores: Scores) -> float | str:
         """Its value, or the reason why it has none."""
         call = Evaluate(self._trial, text, answer.value, self._source, scores)
-        try:
-            return await self._sandbox.run(call, VERDICT_SECONDS)
-        except LimitExceeded as error:
-            return f"it {error}"
+        with as_refusal(self.field, "evaluating it"):
+            return await self._route.run(call)

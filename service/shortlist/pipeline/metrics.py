@@ -12,10 +12,15 @@ from prometheus_client.registry import Collector
 
 from shortlist.engine.engine import Engine
 from shortlist.errors import ShortlistError
+from shortlist.log_budget import LogBudget
 from shortlist.types.response import Finish, Result, Started
 
 _log = logging.getLogger(__name__)
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
+_OUTCOMES = (
+    *("ok", "none_valid", "invalid", "unauthenticated"),
+    *("overloaded", "unavailable", "cancelled", "internal"),
+)
 
 
 @dataclass
@@ -66,6 +71,14 @@ class Metrics:
             "guessed_tokens": counter("guessed_tokens", "Rows evaluated on a guess"),
             "accepted_tokens": counter("accepted_tokens", "Guessed rows that were needed"),
         }
+        for verdict in ("valid", "invalid", "pruned"):
+            self._candidates.labels(verdict)
+        self._unserved = {outcome: LogBudget(lines=100, seconds=60) for outcome in _OUTCOMES}
+
+    def declare(self, route: str) -> None:
+        """Starts its counters at 0, or Prometheus's `increase` would miss the first of each."""
+        for outcome in _OUTCOMES:
+            self._requests.labels(route, outcome)
 
     def watch(self, engine: Engine) -> None:
         self.registry.register(_EngineCollector(engine))
@@ -73,11 +86,15 @@ class Metrics:
     def finish(self, record: Record) -> None:
         seconds = time.perf_counter() - record.arrival
         self._requests.labels(record.route, record.outcome).inc()
+        skipped = {} if record.started else self._unserved[record.outcome].take()
+        if skipped is None:
+            return
         facts: dict[str, object] = {
             "id": record.id,
             "route": record.route,
             "outcome": record.outcome,
             "seconds": round(seconds, 4),
+            **skipped,
         }
         if record.tenant:
             facts["tenant"] = record.tenant

@@ -2,21 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 from shortlist.chat.renderer import ChatRenderer
-from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.kinds import Choices
 from shortlist.engine.engine import Engine
 from shortlist.pipeline.compiled import CompiledConstraints
 from shortlist.pipeline.prepare import TaskBuilder
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.run import Run
 from shortlist.pipeline.select import Selector
-from shortlist.pipeline.validate import check_source, validated
 from shortlist.pipeline.verify import Verifier
-from shortlist.sandbox.pool import Sandbox
+from shortlist.sandbox.calls import Read
+from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.response import Event, Result, ServerInfo
+
+_Parsed = TypeVar("_Parsed")
+
+_SMALL_BYTES = 16 << 10
+"""However it is made up, a request of this size takes a few milliseconds to read."""
+_LONG_CHARACTERS = 1 << 16
 
 
 class Pipeline:
@@ -25,24 +33,33 @@ class Pipeline:
         self.engine = engine
         self._tasks = TaskBuilder(renderer, info.capacity.context_tokens)
         self._sandbox = Sandbox(renderer.vocabulary)
-        self._constraints = CompiledConstraints(Libraries(renderer.vocabulary), self._sandbox)
+        self._constraints = CompiledConstraints(self._sandbox.compile)
+        self._slow_thread = ThreadPoolExecutor(1, "slow")
+        """Long prompts and slow first masks wait for this one, and leave the others free."""
+
+    async def read(self, call: Read[_Parsed], *, may_expand: bool = False) -> _Parsed:
+        """A parser holds the GIL, so on a thread it would still hold up every other call."""
+        if may_expand or len(call.data) > _SMALL_BYTES:
+            return await self._sandbox.read(call)
+        return call.run()
 
     async def generate(
         self, request: Request, tenant: str, *, stream: bool
     ) -> AsyncGenerator[Event]:
-        """Raises InvalidRequest before its first event. Closing it cancels the request."""
-        request = validated(request)
-        task = await asyncio.to_thread(self._tasks.build, request)
-        verifier, selector = Verifier(request, self._sandbox), Selector(request, self._sandbox)
+        """Takes a validated request. Closing it cancels the request."""
+        threads = self._slow_thread if _characters(request) > _LONG_CHARACTERS else None
+        task = await asyncio.get_running_loop().run_in_executor(threads, self._tasks.build, request)
+        route = self._sandbox.verdicts()
+        verifier, selector = Verifier(request, route), Selector(request, route)
         for expression in filter(None, [*verifier.checks, selector.expression]):
             await expression.compile()
-        matcher = None
+        start, is_slow = None, False
         if request.constraint and not task.options:
-            mask = await self._constraints.get(tenant, request.constraint, request.source or "")
-            matcher = mask.start.copy()
-        task = replace(task, matcher=matcher, tenant=tenant, stream=stream)
+            compiled = await self._constraints.get(tenant, request.constraint, request.source or "")
+            start, is_slow = compiled.mask.start, compiled.is_slow
+        task = replace(task, tenant=tenant, stream=stream)
         run = Run(request, task, verifier, selector, self.engine, self.info)
-        following = asyncio.create_task(run.follow())
+        following = asyncio.create_task(run.follow(start, self._slow_thread if is_slow else None))
         try:
             while not isinstance(event := await run.outbox.get(), Result):
                 yield event
@@ -51,14 +68,19 @@ class Pipeline:
             following.cancel()
 
     async def check_constraint(
-        self, constraint: Constraint, source: str | None, tenant: str
+        self, constraint: Constraint, source: str, tenant: str
     ) -> tuple[str, ...]:
         """The keywords that only the verdict enforces."""
-        source = "any source" if source is None else source
-        constraint.validate()
-        check_source(source)
-        return (await self._constraints.get(tenant, constraint, source)).checked_afterwards
+        return (await self._constraints.get(tenant, constraint, source)).mask.checked_afterwards
 
     def close(self) -> None:
         self.engine.close()
         self._sandbox.close()
+
+
+def _characters(request: Request) -> int:
+    """How much there is to tokenize."""
+    prompt, constraint = request.prompt, request.constraint
+    texts = [prompt] if isinstance(prompt, str) else [message.content for message in prompt]
+    options = constraint.options if isinstance(constraint, Choices) else ()
+    return sum(map(len, [*texts, *options]))

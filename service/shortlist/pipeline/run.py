@@ -2,18 +2,21 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 
 from shortlist.engine.engine import Engine
 from shortlist.engine.inbox import Cancel, Submit, Verified
 from shortlist.engine.job import Job
 from shortlist.engine.task import Done, FinishedBranch, Report, Task
+from shortlist.errors import as_refusal
 from shortlist.pipeline.outbox import Outbox
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.select import Selector
 from shortlist.pipeline.verify import Verifier
 from shortlist.selection.pool import ValidCandidate
 from shortlist.types.answer import Answer
+from shortlist.types.matcher import Matcher
 from shortlist.types.response import Candidate, Delta, Result, ServerInfo, Started
 
 
@@ -41,21 +44,36 @@ class Run:
         self._candidates: dict[int, Candidate] = {}
         self._pool: list[ValidCandidate] = []
 
-    async def follow(self) -> None:
+    async def follow(self, start: Matcher | None, threads: Executor | None) -> None:
         """Ends by putting a result or an exception in the outbox. Cancelling it frees the job."""
+        constraint = self._request.constraint
         try:
-            job = await asyncio.to_thread(self._engine.prepare, self._task, self._listen)
-            self._engine.send(Submit(job))
-            try:
-                seeds, info = tuple(self._task.seeds), self._info
-                self.outbox.put(Started(self._task.n, seeds, info.fingerprint, info.replay))
-                while isinstance(report := await self._reports.get(), FinishedBranch):
-                    await self._verify(job, report)
-            finally:
-                self._engine.send(Cancel(job))
-            self.outbox.put(await self._result(report) if isinstance(report, Done) else report)
+            with as_refusal(
+                constraint.field if constraint else "constraint",
+                "finding the tokens that it allows",
+            ):
+                job = await self._loop.run_in_executor(threads, self._prepare, start)
+                done = await self._generate(job)
+            self.outbox.put(await self._result(done))
         except Exception as error:
             self.outbox.put(error)
+
+    def _prepare(self, start: Matcher | None) -> Job:
+        task = replace(self._task, matcher=start.copy() if start else None)
+        return self._engine.prepare(task, self._listen)
+
+    async def _generate(self, job: Job) -> Done:
+        self._engine.send(Submit(job))
+        try:
+            seeds, info = tuple(self._task.seeds), self._info
+            self.outbox.put(Started(self._task.n, seeds, info.fingerprint, info.replay))
+            while isinstance(report := await self._reports.get(), FinishedBranch):
+                await self._verify(job, report)
+        finally:
+            self._engine.send(Cancel(job))
+        if isinstance(report, Exception):
+            raise report
+        return report
 
     def _listen(self, reports: Sequence[Report]) -> None:
         self._loop.call_soon_threadsafe(self._receive, reports)
@@ -69,6 +87,8 @@ class Run:
 
     async def _verify(self, job: Job, branch: FinishedBranch) -> None:
         verdict = await self._verifier.verify(branch)
+        if isinstance(verdict, Answer):
+            verdict = await self._selector.problem(branch.text, verdict, branch.scores) or verdict
         answer = verdict if isinstance(verdict, Answer) else None
         for index in branch.indexes:
             self._candidates[index] = candidate = Candidate(
@@ -86,13 +106,17 @@ class Run:
             if answer:
                 self._pool.append(ValidCandidate(candidate, answer))
             self._engine.send(Verified(job, candidate, answer))
-            self.outbox.put(self._as_asked(candidate))
+            if not (answer and self._selector.decides_validity_last):
+                self.outbox.put(self._as_asked(candidate))
 
     async def _result(self, done: Done) -> Result:
         assert self._request.selection.method is not None
         self._pool.sort(key=lambda entry: entry.candidate.index)
         scored, ranking = await self._selector.select(self._pool)
         final = self._candidates | {candidate.index: candidate for candidate in scored}
+        for candidate in (e.candidate for e in self._pool if self._selector.decides_validity_last):
+            reason = final[candidate.index].invalid_reason
+            self.outbox.put(self._as_asked(replace(candidate, invalid_reason=reason)))
         return Result(
             candidates=tuple(self._as_asked(final[index]) for index in range(self._task.n)),
             ranking=ranking,

@@ -1,25 +1,43 @@
 """Scores and ranks one request's valid candidates."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from shortlist.pipeline.expression import SandboxedExpression
 from shortlist.pipeline.request import Request
-from shortlist.sandbox.pool import Sandbox
+from shortlist.sandbox.lanes import Route
 from shortlist.selection.methods import method_row
 from shortlist.selection.pool import Pool, ValidCandidate, shares, with_confidence
 from shortlist.selection.ranking import rank
-from shortlist.types.response import Candidate
+from shortlist.types.answer import Answer
+from shortlist.types.response import Candidate, Scores
+
+_MAY_READ_AGREEMENT = re.compile(
+    r"\bscores\b(?!\.(logprob|perplexity|self_certainty|constraint_logprob)\b)"
+)
 
 
 class Selector:
-    def __init__(self, request: Request, sandbox: Sandbox) -> None:
+    def __init__(self, request: Request, route: Route) -> None:
         self._selection = request.selection
         self.expression = None
         if (text := request.selection.expression) is not None:
             field, source = "selection.expression", request.source or ""
-            self.expression = SandboxedExpression(sandbox, field, text, source, numeric=True)
+            self.expression = SandboxedExpression(route, field, text, source, numeric=True)
+
+    @property
+    def decides_validity_last(self) -> bool:
+        """Whether only the whole pool can show that a candidate has no score."""
+        return bool(self.expression and _MAY_READ_AGREEMENT.search(self.expression.text))
+
+    async def problem(self, text: str, answer: Answer, scores: Scores) -> str | None:
+        """Why a candidate that is otherwise valid cannot be ranked, if that is known already."""
+        if self.expression is None or self.decides_validity_last:
+            return None
+        score = await self.expression.evaluate(text, answer, scores)
+        return _no_score(self.expression, score) if isinstance(score, str) else None
 
     async def select(self, pool: Pool) -> tuple[list[Candidate], tuple[int, ...]]:
         """Returns the pool's candidates with their pool scores, and the ranking."""
@@ -48,9 +66,12 @@ async def _score_by(
         known = replace(valid.candidate.scores, agreement=share)
         score = await expression.evaluate(valid.candidate.text, valid.answer, known)
         if isinstance(score, str):
-            reason = f"{expression.field} could not be evaluated: {score}"
-            failed.append(replace(valid.candidate, invalid_reason=reason))
+            failed.append(replace(valid.candidate, invalid_reason=_no_score(expression, score)))
         else:
             kept.append(valid)
             scores.append(score)
     return kept, scores, failed
+
+
+def _no_score(expression: SandboxedExpression, cause: str) -> str:
+    return f"{expression.field} could not be evaluated: {cause}"

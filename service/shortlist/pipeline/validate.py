@@ -31,8 +31,7 @@ def validated(request: Request) -> Request:
     require_stops("stop", request.stop)
     if request.sampling and request.sampling.mirostat:
         _check_beside_mirostat(request.sampling)
-    source = _default_source(request.prompt) if request.source is None else request.source
-    check_source(source)
+    source = _settled_source(request)
     if request.constraint:
         request.constraint.validate()
     require_at_most("checks", len(request.checks), limits.MAX_CHECKS, "checks")
@@ -57,10 +56,25 @@ def _check_prompt(prompt: str | Sequence[Message]) -> None:
         raise InvalidRequest("chat.messages", "is empty")
 
 
-def _default_source(prompt: str | Sequence[Message]) -> str:
-    if isinstance(prompt, str):
-        return prompt
-    return next((message.content for message in reversed(prompt) if message.role == "user"), "")
+def _settled_source(request: Request) -> str:
+    """By default the prompt, or its last user's message, but only if anything reads it."""
+    if request.source is not None:
+        check_source(request.source)
+        return request.source
+    expressions = "".join([*request.checks, request.selection.expression or ""])
+    if "source" not in expressions and not (
+        request.constraint and request.constraint.quotes_source
+    ):
+        return ""
+    field, source = "text", request.prompt
+    if not isinstance(source, str):
+        users = [
+            (f"chat.messages[{at}]", m.content) for at, m in enumerate(source) if m.role == "user"
+        ]
+        field, source = users[-1] if users else ("chat", "")
+    unit = "bytes, and serves as the source"
+    require_at_most(field, len(source.encode()), limits.MAX_SOURCE_BYTES, unit)
+    return source
 
 
 def _check_beside_mirostat(sampling: Sampling) -> None:

@@ -1,23 +1,22 @@
 """Decides whether a finished branch is valid: the constraint's verdict, and then the checks."""
 
 from shortlist.engine.task import FinishedBranch
-from shortlist.errors import shorten
-from shortlist.limits import VERDICT_SECONDS
+from shortlist.errors import as_refusal, shorten
 from shortlist.pipeline.expression import SandboxedExpression
 from shortlist.pipeline.request import Request
 from shortlist.sandbox.calls import VerifyText
-from shortlist.sandbox.pool import LimitExceeded, Sandbox
+from shortlist.sandbox.lanes import Route
 from shortlist.types.answer import Answer, Verdict
 from shortlist.types.response import Finish
 
 
 class Verifier:
-    def __init__(self, request: Request, sandbox: Sandbox) -> None:
+    def __init__(self, request: Request, route: Route) -> None:
         self._constraint = request.constraint
-        self._sandbox = sandbox
+        self._route = route
         self._source = request.source or ""
         self.checks = [
-            SandboxedExpression(sandbox, f"checks[{place}]", check, self._source, numeric=False)
+            SandboxedExpression(route, f"checks[{place}]", check, self._source, numeric=False)
             for place, check in enumerate(request.checks)
         ]
 
@@ -43,8 +42,6 @@ class Verifier:
             return Answer.of_text(branch.text)
         if branch.finish is Finish.LENGTH:
             return f"cut off by max_tokens after {len(branch.tokens)} tokens"
-        call = VerifyText(constraint, self._source if constraint.quotes_source else "", branch.text)
-        try:
-            return await self._sandbox.run(call, VERDICT_SECONDS)
-        except LimitExceeded as error:
-            return f"confirming it {error}"
+        call = VerifyText(constraint, constraint.quoted(self._source), branch.text)
+        with as_refusal(constraint.field, "confirming a candidate"):
+            return await self._route.run(call)

@@ -1,5 +1,7 @@
 """A gRPC server with our service, standard health and reflection."""
 
+import asyncio
+import math
 from contextlib import aclosing
 from typing import Any
 
@@ -7,29 +9,50 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from shortlist import limits
 from shortlist.access import Tls
 from shortlist.errors import SetupError
-from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.pipeline.admission import Admission
-from shortlist.rpc.servicer import Servicer
+from shortlist.rpc.servicer import SERVICE, Incoming, Servicer
+from shortlist.rpc.tokenless import TokenlessLimits
 from shortlist_client.v1 import shortlist_pb2 as pb
-from shortlist_client.v1.shortlist_pb2_grpc import add_ShortlistServiceServicer_to_server
 
-_SERVICE = pb.DESCRIPTOR.services_by_name["ShortlistService"].full_name
-_OPTIONS = [
-    ("grpc.so_reuseport", 0),  # Or a second server would silently share the port.
+_OPTIONS = {
+    "grpc.so_reuseport": 0,  # Or a second server would silently share the port.
     # Above our own limit, so that a near miss gets our error rather than the transport's.
-    ("grpc.max_receive_message_length", 2 * MAX_REQUEST_BYTES),
-]
+    "grpc.max_receive_message_length": 2 * limits.MAX_REQUEST_BYTES,
+    # Of a request that we have not begun to read, it then takes 64 KB, and not 4 MB.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 1 << 16,
+    "grpc.max_concurrent_streams": 256,
+    "grpc.max_connection_idle_ms": 300_000,
+    # Finds a client that has vanished, and ends its calls.
+    "grpc.keepalive_time_ms": 60_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+    # Lets clients do the same, as often as any gRPC library will.
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.min_ping_interval_without_data_ms": 500,
+}
 
 
 class RpcServer:
-    def __init__(self, admission: Admission, address: str, tls: Tls | None) -> None:
-        self._server = server = grpc.aio.server(options=_OPTIONS)
+    def __init__(
+        self, admission: Admission, address: str, tls: Tls | None, most_connections: int
+    ) -> None:
+        options = _OPTIONS | {
+            "grpc.max_allowed_incoming_connections": most_connections,
+            "grpc.server_handshake_timeout_ms": round(1000 * limits.HEADER_SECONDS),
+        }
+        self._tokenless = TokenlessLimits()
+        self._server = server = grpc.aio.server(
+            handlers=[_handlers(admission)],
+            interceptors=[self._tokenless],
+            options=list(options.items()),
+        )
         self._health = health.aio.HealthServicer()
-        add_ShortlistServiceServicer_to_server(_WritingServicer(admission), server)  # type: ignore[arg-type]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        services = [_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(services, server)
         try:
             if tls:
@@ -45,16 +68,35 @@ class RpcServer:
 
     async def report(self, *, serving: bool) -> None:
         statuses = health_pb2.HealthCheckResponse
-        for service in ("", _SERVICE):
+        for service in ("", SERVICE):
             await self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
 
+    def go_away(self) -> None:
+        """Closes the port, and sends GOAWAY. The calls that have started go on, until `stop`."""
+        self._tokenless.end_watches()
+        self._leaving = asyncio.create_task(self._server.stop(math.inf))
+
     async def stop(self, grace: float) -> None:
+        self._tokenless.end_watches()
         await self._server.stop(grace)
+
+
+def _handlers(admission: Admission) -> grpc.GenericRpcHandler:
+    """On the wire, a unary request is a stream of one message. Those are left to us to read."""
+    servicer, handlers = _WritingServicer(admission), {}
+    for method in pb.DESCRIPTOR.pool.FindServiceByName(SERVICE).methods:
+        admission.declare(method.name)
+        kind: Any = grpc.stream_unary_rpc_method_handler
+        if method.server_streaming:
+            kind = grpc.stream_stream_rpc_method_handler
+        serialize = getattr(pb, method.output_type.name).SerializeToString
+        handlers[method.name] = kind(getattr(servicer, method.name), None, serialize)
+    return grpc.method_handlers_generic_handler(SERVICE, handlers)
 
 
 class _WritingServicer(Servicer):
     async def StreamGenerate(  # type: ignore[override]
-        self, request: pb.GenerateRequest, grpc_context: Any
+        self, request: Incoming, grpc_context: Any
     ) -> None:
         """gRPC would leave a cancelled generator, and so its job, to the garbage collector."""
         async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:

@@ -1,11 +1,13 @@
-"""The four RPCs. A failure becomes a status with details, before any message."""
+"""The four RPCs. A failure becomes a status with details."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import grpc
+from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
@@ -15,21 +17,27 @@ from shortlist.errors import (
     ShortlistError,
     Unauthenticated,
     Unavailable,
+    UploadFailed,
 )
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Record
-from shortlist.types.response import Result
+from shortlist.types.response import is_large
 from shortlist.wire.requests import read_check, read_generate
 from shortlist.wire.responses import write_event, write_info, write_result
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+SERVICE = pb.DESCRIPTOR.services_by_name["ShortlistService"].full_name
 REQUEST_ID = "x-request-id"
+
+Incoming = AsyncIterator[bytes] | Message
+"""Our own server leaves a request unread, so that we decide when to read it. Ray's does not."""
 
 _CODES: dict[type[ShortlistError], grpc.StatusCode] = {
     InvalidRequest: grpc.StatusCode.INVALID_ARGUMENT,
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
     Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Unavailable: grpc.StatusCode.UNAVAILABLE,
+    UploadFailed: grpc.StatusCode.DEADLINE_EXCEEDED,
 }
 
 
@@ -48,44 +56,54 @@ class Servicer:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
 
-    async def Generate(
-        self, request: pb.GenerateRequest, grpc_context: Context
-    ) -> pb.GenerateResponse:
+    async def Generate(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
         record = Record("Generate")
         with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
-            result = await self._admission.result(record, read_generate(request))
-            return await asyncio.to_thread(write_result, result)  # With logprobs, it can be large.
+            async with self._admission.admit(record, partial(_receive, request)) as call:
+                result = await call.result(await call.read(read_generate))
+                return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
         return pb.GenerateResponse()
 
     async def StreamGenerate(
-        self, request: pb.GenerateRequest, grpc_context: Context
+        self, request: Incoming, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
         record = Record("StreamGenerate")
         with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
-            events = self._admission.generate(record, read_generate(request), stream=True)
-            async with aclosing(events):
+            async with (
+                self._admission.admit(record, partial(_receive, request)) as call,
+                aclosing(call.events(await call.read(read_generate))) as events,
+            ):
                 async for event in events:
-                    if isinstance(event, Result):
+                    if is_large(event):
                         yield await asyncio.to_thread(write_event, event)
                     else:
                         yield write_event(event)
 
     async def CheckConstraint(
-        self, request: pb.CheckConstraintRequest, grpc_context: Context
+        self, request: Incoming, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
         record = Record("CheckConstraint")
         with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
-            afterwards = await self._admission.check_constraint(record, *read_check(request))
-            return pb.CheckConstraintResponse(checked_afterwards=afterwards)
+            async with self._admission.admit(record, partial(_receive, request)) as call:
+                afterwards = await call.check_constraint(*await call.read(read_check))
+                return pb.CheckConstraintResponse(checked_afterwards=afterwards)
         return pb.CheckConstraintResponse()
 
     async def GetServerInfo(
-        self, request: pb.GetServerInfoRequest, grpc_context: Context
+        self, request: Incoming, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
         record = Record("GetServerInfo")
         with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
             return write_info(self._admission.info())
         return pb.GetServerInfoResponse()
+
+
+async def _receive(request: Incoming) -> bytes:
+    if isinstance(request, Message):
+        return request.SerializeToString()
+    if (data := await anext(request, None)) is None:
+        raise UploadFailed("the request ended before its message")
+    return data
 
 
 def _token(context: Context) -> str | None:
@@ -99,15 +117,16 @@ def _reporting(record: Record, context: Context) -> Iterator[None]:
     try:
         yield
     except ShortlistError as error:
-        status = _status(error)
+        status = status_of(error)
         context.set_code(status.code)
         context.set_details(status.details)
         trailers += status.trailing_metadata
     context.set_trailing_metadata(trailers)
 
 
-def _status(error: ShortlistError) -> grpc.Status:
-    code = _CODES.get(type(error), grpc.StatusCode.INTERNAL)
+def status_of(error: ShortlistError) -> grpc.Status:
+    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    code = next(codes, grpc.StatusCode.INTERNAL)
     status = status_pb2.Status(code=code.value[0], message=str(error))
     if isinstance(error, InvalidRequest):
         details = error_details_pb2.BadRequest()

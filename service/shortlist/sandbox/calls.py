@@ -1,12 +1,18 @@
-"""What the sandbox can be asked to do. Each `run` happens in the worker."""
+"""What the sandbox can be asked to do. Each `run` happens in a worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
+import psutil
+
+from shortlist.constraints.backends.guidance import GuidanceGrammar, GuidanceMatcher, Intersection
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint
 from shortlist.types.answer import Verdict
+from shortlist.types.matcher import Matcher
 from shortlist.types.response import Scores
 
 if TYPE_CHECKING:
@@ -14,6 +20,10 @@ if TYPE_CHECKING:
 
 _Outcome_co = TypeVar("_Outcome_co", covariant=True)
 
+START = 0
+"""The number of a hosted mask's first matcher."""
+
+_hosted: dict[int, Matcher] = {}
 _verifier = lru_cache(16)(Constraint.verifier)
 
 
@@ -25,23 +35,92 @@ def _compiled(tried: "TryExpression") -> "Expression":
 
 
 class SandboxCall(Protocol[_Outcome_co]):
+    @property
+    def warm_up(self) -> "SandboxCall[object] | None":
+        """A call with nothing of the caller's in it, which does the set-up that this one needs."""
+
     def run(self, libraries: Libraries) -> _Outcome_co: ...
+
+    def __hash__(self) -> int: ...
 
 
 @dataclass(frozen=True)
-class TryConstraint:
-    """Does all that the server will do before the first token. Raises InvalidRequest."""
+class _Import:
+    module: str
+    warm_up = None
+
+    def run(self, libraries: Libraries) -> None:
+        import_module(self.module)
+
+
+@dataclass(frozen=True)
+class Read(Generic[_Outcome_co]):
+    """Parses and validates a request's bytes. Raises InvalidRequest."""
+
+    reader: Callable[..., _Outcome_co]
+    data: bytes
+    options: tuple[object, ...] = ()
+
+    @property
+    def warm_up(self) -> _Import:
+        return _Import(self.reader.__module__)
+
+    def run(self, libraries: Libraries | None = None) -> _Outcome_co:
+        return self.reader(self.data, *self.options)
+
+
+@dataclass(frozen=True)
+class Trial:
+    grammars: tuple[GuidanceGrammar, ...]
+    """With none, the worker hosts the mask."""
+    checked_afterwards: tuple[str, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class Compile:
+    """Does all that will be done before the first token. Raises InvalidRequest."""
 
     constraint: Constraint
     source: str
 
-    def run(self, libraries: Libraries) -> None:
-        _verifier(self.constraint, self.source)
-        matcher = self.constraint.compile(libraries, self.source).start
+    @property
+    def warm_up(self) -> "Compile":
+        return Compile(self.constraint.example(), "")
+
+    def run(self, libraries: Libraries) -> Trial:
+        self.constraint.verifier(self.source)
+        mask = self.constraint.compile(libraries, self.source)
         with self.constraint.as_invalid_request():
+            matcher = mask.start.copy()
             for token in matcher.forced():
                 matcher.advance(token)
             matcher.allowed()
+        _hosted[START] = start = mask.start
+        grammars = start.grammars if isinstance(start, GuidanceMatcher | Intersection) else ()
+        return Trial(grammars, mask.checked_afterwards, psutil.Process().memory_full_info().uss)
+
+
+@dataclass(frozen=True)
+class AskMatcher:
+    """Calls a method of a hosted matcher. For `copy`, the argument is the number of the new one."""
+
+    number: int
+    method: str
+    argument: int | None
+    dropped: tuple[int, ...]
+    warm_up = None
+
+    def run(self, libraries: Libraries) -> object:
+        for number in self.dropped:
+            del _hosted[number]
+        method = getattr(_hosted[self.number], self.method)
+        if self.argument is None:
+            return method()
+        if self.method == "copy":
+            _hosted[self.argument] = method()
+            return None
+        return method(self.argument)
 
 
 @dataclass(frozen=True)
@@ -49,6 +128,10 @@ class VerifyText:
     constraint: Constraint
     source: str
     text: str
+
+    @property
+    def warm_up(self) -> "VerifyText":
+        return VerifyText(self.constraint.example(), "", "1")
 
     def run(self, libraries: Libraries) -> Verdict:
         return _verifier(self.constraint, self.source)(self.text)
@@ -61,6 +144,10 @@ class TryExpression:
     field: str
     text: str
     numeric: bool
+
+    @property
+    def warm_up(self) -> "TryExpression":
+        return TryExpression("", "true", numeric=False)
 
     def run(self, libraries: Libraries) -> None:
         _compiled(self)
@@ -75,6 +162,10 @@ class Evaluate:
     output: object
     source: str
     scores: Scores
+
+    @property
+    def warm_up(self) -> TryExpression:
+        return self.expression.warm_up
 
     def run(self, libraries: Libraries) -> float | str:
         return _compiled(self.expression).evaluate(self.text, self.output, self.source, self.scores)

@@ -16,11 +16,15 @@ from shortlist.errors import ShortlistError
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Metrics
 from shortlist.pipeline.pipeline import Pipeline
+from shortlist.rpc.server import RpcServer
 from shortlist.server.listeners import open_listeners
 from shortlist.server.parts import build_pipeline
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 
 _log = logging.getLogger(__name__)
+
+_REFUSING_SECONDS = 0.1
+"""Before GOAWAY, calls that have arrived get UNAVAILABLE from us. After it, gRPC cancels them."""
 
 Build = Callable[[Callable[[], object]], Pipeline]
 """Makes a pipeline, given what to call if its engine dies."""
@@ -72,12 +76,19 @@ class Server:
             _log.info("ready", extra={"facts": addresses | facts})
             self.addresses.set_result(addresses)
             await stopping
-            _log.info("draining")
-            await rpc.report(serving=False)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._admission.drain(), self._network.grace)
+            await self._drain(rpc)
         if self._engine_died:
             raise ShortlistError("the engine died; the log has the cause")
+
+    async def _drain(self, rpc: RpcServer) -> None:
+        _log.info("draining")
+        self._admission.close()
+        await rpc.report(serving=False)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._network.grace):
+                await asyncio.sleep(_REFUSING_SECONDS)
+                rpc.go_away()
+                await self._admission.emptied()
 
     def _load(self) -> asyncio.Future[Pipeline]:
         """On a daemon thread, so that a stop need not wait for a download."""

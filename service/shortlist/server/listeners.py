@@ -5,15 +5,19 @@ import logging
 import socket
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-
-from prometheus_client import start_http_server
+from ssl import SSLContext
+from typing import TYPE_CHECKING
 
 from shortlist.access import Tls
 from shortlist.errors import SetupError
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Metrics
 from shortlist.rpc.server import RpcServer
+from shortlist.server.descriptors import ConnectionLimits
 from shortlist.server.settings import NetworkSettings
+
+if TYPE_CHECKING:
+    from aiohttp.web import Application
 
 _log = logging.getLogger(__name__)
 _LAST_WORDS_SECONDS = 2.0  # For a finished call's response to leave.
@@ -26,24 +30,40 @@ async def open_listeners(
     tls = _tls(network)
     tls_context = tls.context() if tls else None
     host, port = _claim(network.listen)
-    rpc = RpcServer(admission, _join(host, port), tls)
+    limits = ConnectionLimits.fitting(network.max_connections, ports=2 if network.http else 1)
+    rpc = RpcServer(admission, _join(host, port), tls, limits.each_port)
     await rpc.start()
     closing.push_async_callback(rpc.stop, _LAST_WORDS_SECONDS)
     bound = {"grpc": (host, rpc.port)}
     if network.http:
-        from shortlist.http.server import HttpServer  # Most servers never pay for aiohttp.
+        from shortlist.http.routes import Routes  # Not every server has to pay for aiohttp.
 
-        host, port = _claim(network.http)
-        http = HttpServer(admission, _LAST_WORDS_SECONDS)
-        bound["http"] = host, await http.start(host, port, tls_context)
-        closing.push_async_callback(http.stop)
+        app = Routes(admission).app
+        bound["http"] = await _serve(app, network.http, limits.each_port, tls_context, closing)
     if (exposed := exposed_addresses(bound.values())) and not (tls or admission.needs_token):
         warning = "listening beyond loopback with no TLS and no tokens: anyone there can call"
         _log.warning(warning, extra={"facts": {"addresses": exposed}})
     if network.metrics:
-        host, port = _claim(network.metrics)
-        bound["metrics"] = host, start_http_server(port, host, metrics.registry)[0].server_port
+        from shortlist.http.metrics import metrics_app
+
+        app = metrics_app(metrics)
+        bound["metrics"] = await _serve(app, network.metrics, limits.metrics, None, closing)
+    if limits.each_port < network.max_connections:
+        warning = "too few file descriptors for --max-connections"
+        _log.warning(warning, extra={"facts": {"max_connections": limits.each_port}})
     return rpc, {name: _join(*at) for name, at in bound.items()}
+
+
+async def _serve(
+    app: "Application", address: str, most: int, tls: SSLContext | None, closing: AsyncExitStack
+) -> tuple[str, int]:
+    from shortlist.http.listener import Listener
+
+    host, port = _claim(address)
+    listener = Listener(app, most, _LAST_WORDS_SECONDS)
+    port = await listener.start(host, port, tls)
+    closing.push_async_callback(listener.stop)
+    return host, port
 
 
 def exposed_addresses(bound: Iterable[tuple[str, int]]) -> list[str]:

@@ -64,4 +64,5 @@ class NetworkSettings:
     token_file: Annotated[
         Path | None, Setting("Bearer tokens, one a line. Or set SHORTLIST_TOKENS.")
     ] = None
+    max_connections: Annotated[int, Setting("Connections at once, on each port.", 1)] = 1024
     grace: Annotated[float, Setting("Seconds for calls to finish after SIGTERM.")] = 30.0

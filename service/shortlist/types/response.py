@@ -116,6 +116,11 @@ class Result:
 Event = Started | Delta | Candidate | Result
 
 
+def is_large(event: Event) -> bool:
+    """Whether writing it may be too much work for the event loop."""
+    return isinstance(event, Result) or (isinstance(event, Candidate) and bool(event.tokens))
+
+
 @dataclass(frozen=True)
 class Kernels:
     """Which code computes the model. With no instruction set, all of it is llama.cpp's."""

@@ -1,7 +1,8 @@
-"""From the caller's messages to plain types. What is slow to convert is counted first."""
+"""From the caller's messages to plain, validated types."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Proto
 
 from shortlist.bounds import require_at_most
@@ -10,6 +11,7 @@ from shortlist.constraints.kinds import KINDS
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_MESSAGES, MAX_REQUEST_BYTES
 from shortlist.pipeline.request import Request
+from shortlist.pipeline.validate import check_source, validated
 from shortlist.types.request import (
     Message,
     Method,
@@ -20,9 +22,11 @@ from shortlist.types.request import (
 )
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+_Message = TypeVar("_Message", bound=Proto)
 
-def read_generate(message: pb.GenerateRequest) -> Request:
-    _require_known_and_small(message)
+
+def read_generate(data: bytes) -> Request:
+    message = _parse(pb.GenerateRequest(), data)
     fields = _present(message)
     if "text" in fields:
         fields["prompt"] = fields.pop("text")
@@ -40,20 +44,32 @@ def read_generate(message: pb.GenerateRequest) -> Request:
         "selection": _selection,
     }
     read: dict[str, Any] = {name: readers[name](fields[name]) for name in readers if name in fields}
-    return Request(**fields | read)
+    return validated(Request(**fields | read))
 
 
-def read_check(message: pb.CheckConstraintRequest) -> tuple[Constraint, str | None]:
-    _require_known_and_small(message)
-    return _constraint(message.constraint), _present(message).get("source")
+def read_check(data: bytes) -> tuple[Constraint, str]:
+    message = _parse(pb.CheckConstraintRequest(), data)
+    constraint, source = (
+        _constraint(message.constraint),
+        _present(message).get("source", "any source"),
+    )
+    constraint.validate()
+    check_source(source)
+    return constraint, source
 
 
-def _require_known_and_small(message: Proto) -> None:
+def _parse(message: _Message, data: bytes) -> _Message:
+    require_at_most("request", len(data), MAX_REQUEST_BYTES, "bytes")
+    try:
+        message.ParseFromString(data)
+    except DecodeError:
+        problem = f"is not a {message.DESCRIPTOR.name}, or has a string that is not UTF-8"
+        raise InvalidRequest("request", problem) from None
     size = message.ByteSize()
-    require_at_most("request", size, MAX_REQUEST_BYTES, "bytes")
     message.DiscardUnknownFields()
     if message.ByteSize() < size:
         raise InvalidRequest("request", "has a field that this version of the server does not know")
+    return message
 
 
 def _present(message: Proto) -> dict[str, Any]:

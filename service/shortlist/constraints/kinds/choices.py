@@ -4,9 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-from shortlist.bounds import (
-    require_options,
-)
+from shortlist.bounds import require_options
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify, accepting
@@ -22,6 +20,10 @@ class Choices(Constraint):
     @classmethod
     def read(cls, value: Any) -> Self:
         return cls(tuple(value.options))
+
+    @classmethod
+    def example(cls) -> Self:
+        return cls(("1", "2"))
 
     def validate(self) -> None:
         require_options(f"{self.field}.options", self.options)

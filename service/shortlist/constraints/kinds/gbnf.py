@@ -10,7 +10,8 @@ from shortlist.constraints.source import Source
 
 class Gbnf(Grammar):
     kind = "gbnf"
+    example_text = "root ::= [0-9]"
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         lark = gbnf_to_lark(self.text)
-        return Mask(libraries.guidance.matcher(lark_grammar(lark), fine_grained=True))
+        return Mask(libraries.guidance.matcher(lark_grammar(lark, fine_grained=True)))

@@ -10,9 +10,7 @@ from shortlist.constraints.schema.document import VERBATIM, Document
 from shortlist.constraints.schema.mask import compile_schema
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
-from shortlist.limits import (
-    MAX_CONSTRAINT_DEPTH,
-)
+from shortlist.limits import MAX_CONSTRAINT_DEPTH
 from shortlist.types.answer import Answer, Verdict
 from shortlist.types.pointer import is_pointer
 from shortlist.types.request import Method
@@ -20,6 +18,7 @@ from shortlist.types.request import Method
 
 class JsonSchema(TextConstraint):
     kind = "json_schema"
+    example_text = '{"type": "integer"}'
     default_method = Method.LOGPROB
 
     @property

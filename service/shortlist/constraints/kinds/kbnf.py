@@ -5,17 +5,13 @@ from shortlist.constraints.constraint import Mask
 from shortlist.constraints.grammar import Grammar
 from shortlist.constraints.notation import KBNF
 from shortlist.constraints.source import Source
-from shortlist.limits import (
-    KBNF_COMPILE_SECONDS,
-)
+from shortlist.limits import KBNF_COMPILE_SECONDS
 
 
 class Kbnf(Grammar):
     kind = "kbnf"
+    example_text = "start ::= '1';"
     compile_seconds = KBNF_COMPILE_SECONDS
-
-    def warm_up(self, libraries: Libraries) -> None:
-        libraries.kbnf.matcher("start ::= 'a';")
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         KBNF.require_within_limits(self.text)

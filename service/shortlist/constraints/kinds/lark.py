@@ -10,7 +10,8 @@ from shortlist.constraints.source import Source
 
 class Lark(Grammar):
     kind = "lark"
+    example_text = "start: /[0-9]/"
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         LARK.require_within_limits(self.text)
-        return Mask(libraries.guidance.matcher(lark_grammar(self.text), fine_grained=True))
+        return Mask(libraries.guidance.matcher(lark_grammar(self.text, fine_grained=True)))

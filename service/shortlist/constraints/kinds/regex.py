@@ -11,6 +11,7 @@ from shortlist.errors import MaskError
 
 class Regex(Grammar):
     kind = "regex"
+    example_text = "[0-9]"
     mismatch = "does not match the regex"
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:

@@ -53,6 +53,10 @@ class Template(Constraint):
         read = tuple((name, read_slot(name, slots[name])) for name in sorted(slots))
         return cls(value.format, read)
 
+    @classmethod
+    def example(cls) -> Self:
+        return cls("1", ())
+
     @property
     def quotes_source(self) -> bool:
         return any(isinstance(slot, VerbatimSlot) for _, slot in self.slots)
@@ -82,9 +86,6 @@ class Template(Constraint):
         if path in dict(self.slots):
             return None
         return f"is {shorten(path)!r}, which is not a slot of the template"
-
-    def warm_up(self, libraries: Libraries) -> None:
-        Template("set-up", ()).compile(libraries, "")
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         from shortlist.constraints.template.mask import compile_template  # A slow import.

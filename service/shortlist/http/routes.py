@@ -1,46 +1,36 @@
-"""Serves the routes on aiohttp, and turns failures into statuses."""
+"""The routes, as an aiohttp application."""
 
 import asyncio
 import json
-import ssl
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from shortlist.errors import (
-    InvalidRequest,
-    Overloaded,
-    ShortlistError,
-    Unauthenticated,
-    Unavailable,
-)
+from shortlist.errors import ShortlistError
 from shortlist.http.body import Body, Prompt, read_completion
 from shortlist.http.chat import ChatReply, take_messages
 from shortlist.http.completions import TextReply, take_prompt
+from shortlist.http.encoding import IDENTITY, too_large
+from shortlist.http.errors import NoSuchRoute, error_body, error_status, not_http
 from shortlist.http.models import all_models, one_model
 from shortlist.http.reply import Reply
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Record
-from shortlist.types.response import Event
+from shortlist.types.response import Event, is_large
 
-_STATUSES: dict[type[ShortlistError], tuple[int, str]] = {
-    InvalidRequest: (400, "invalid_request_error"),
-    Unauthenticated: (401, "authentication_error"),
-    Overloaded: (429, "rate_limit_error"),
-    Unavailable: (503, "server_error"),
-}
 _STREAM = web.RequestKey("stream", web.StreamResponse)
 
 _Handler = Callable[[web.Request, Record], Awaitable[web.StreamResponse]]
 
 
-class HttpServer:
-    def __init__(self, admission: Admission, grace: float) -> None:
+class Routes:
+    def __init__(self, admission: Admission) -> None:
         self._admission = admission
-        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        self.app = app = web.Application()
         routes: dict[tuple[str, str], _Handler] = {
             ("POST", "/v1/chat/completions"): partial(self._complete, take_messages, ChatReply),
             ("POST", "/v1/completions"): partial(self._complete, take_prompt, TextReply),
@@ -50,17 +40,6 @@ class HttpServer:
         for (method, path), handler in routes.items():
             app.router.add_route(method, path, self._guarded(path.partition("/{")[0], handler))
         app.router.add_route("*", "/{rest:.*}", _no_such_route)
-        self._runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, shutdown_timeout=grace
-        )
-
-    async def start(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
-        await self._runner.setup()
-        await web.TCPSite(self._runner, host, port, ssl_context=tls).start()
-        return int(self._runner.addresses[0][1])
-
-    async def stop(self) -> None:
-        await self._runner.cleanup()
 
     def _guarded(
         self, route: str, handler: _Handler
@@ -71,21 +50,20 @@ class HttpServer:
                 with self._admission.enter(record, request.headers.get("authorization")):
                     return await handler(request, record)
             except ShortlistError as error:
-                status, kind = _STATUSES.get(type(error), (500, "server_error"))
-                field = error.field if isinstance(error, InvalidRequest) else None
-                body = _error(str(error), kind, field)
+                text = json.dumps(error_body(error))
                 if _STREAM not in request:
-                    return _json(record, body, status)
+                    return _json(record, text, error_status(error))
                 stream: web.StreamResponse = request[_STREAM]
-                await _send(stream, json.dumps(body))
+                await _send(stream, text)
                 return stream
 
+        self._admission.declare(route)
         return handle
 
     async def _describe(
         self, write: Callable[[str], Body], request: web.Request, record: Record
     ) -> web.StreamResponse:
-        return _json(record, write(self._admission.info().model))
+        return _json(record, json.dumps(write(self._admission.info().model)))
 
     async def _complete(
         self,
@@ -94,22 +72,42 @@ class HttpServer:
         request: web.Request,
         record: Record,
     ) -> web.StreamResponse:
-        try:
-            completion = read_completion(await request.read(), take_prompt)
-        except web.HTTPRequestEntityTooLarge:
-            problem = f"is over the limit of {MAX_REQUEST_BYTES} bytes"
-            raise InvalidRequest("request", problem) from None
-        reply = reply_type(completion, record.id, self._admission.info().model)
-        if not completion.stream:
-            result = await self._admission.result(record, completion.request)
-            return _json(record, await asyncio.to_thread(reply.whole, result))
-        events = self._admission.generate(record, completion.request, stream=True)
-        return await _stream(request, record, reply, events)
+        encoding = request.headers.get("content-encoding", "").lower() or IDENTITY
+        async with self._admission.admit(record, partial(_receive, request)) as call:
+            completion = await call.read(
+                read_completion, encoding, take_prompt, may_expand=encoding != IDENTITY
+            )
+            reply = reply_type(completion, record.id, call.info.model)
+            if completion.stream:
+                return await _stream(request, record, reply, call.events(completion.request))
+            result = await call.result(completion.request)
+            text = await asyncio.to_thread(lambda: reply.dumps(reply.whole(result)))
+            return _json(record, text)
+
+
+async def _receive(request: web.Request) -> bytes:
+    """Unlike `request.read`, it leaves no copy that a refused request would keep."""
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise too_large()
+    data = bytearray()
+    try:
+        async for piece in request.content.iter_any():
+            data += piece
+            if len(data) > MAX_REQUEST_BYTES:
+                raise too_large()
+        return bytes(data)
+    except HttpProcessingError as error:
+        raise not_http(error.message) from None
+    finally:
+        data.clear()
 
 
 async def _stream(
     request: web.Request, record: Record, reply: Reply, events: AsyncGenerator[Event]
 ) -> web.StreamResponse:
+    def texts(event: Event) -> list[str]:
+        return [reply.dumps(chunk) for chunk in reply.chunks(event)]
+
     headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
     response = web.StreamResponse(headers=headers | {"x-request-id": record.id})
     async with aclosing(events):
@@ -117,8 +115,8 @@ async def _stream(
             if not response.prepared:  # Not before, so that a refusal still has its own status.
                 request[_STREAM] = response
                 await response.prepare(request)
-            for chunk in reply.chunks(event):
-                await _send(response, json.dumps(chunk))
+            for text in await asyncio.to_thread(texts, event) if is_large(event) else texts(event):
+                await _send(response, text)
     await _send(response, "[DONE]")
     return response
 
@@ -129,14 +127,9 @@ async def _send(response: web.StreamResponse, data: str) -> None:
 
 async def _no_such_route(request: web.Request) -> web.StreamResponse:
     routes = "POST /v1/chat/completions, POST /v1/completions and GET /v1/models"
-    return web.json_response(
-        _error(f"the routes are {routes}", "invalid_request_error"), status=404
-    )
+    error = NoSuchRoute(f"the routes are {routes}")
+    return web.json_response(error_body(error), status=error_status(error))
 
 
-def _json(record: Record, body: Body, status: int = 200) -> web.Response:
-    return web.json_response(body, status=status, headers={"x-request-id": record.id})
-
-
-def _error(message: str, kind: str, field: str | None = None) -> Body:
-    return {"error": {"message": message, "type": kind, "param": field, "code": None}}
+def _json(record: Record, text: str, status: int = 200) -> web.Response:
+    return web.json_response(text=text, status=status, headers={"x-request-id": record.id})

@@ -1,0 +1,46 @@
+"""Failures in OpenAI's shape."""
+
+from shortlist.errors import (
+    InvalidRequest,
+    Overloaded,
+    ShortlistError,
+    Unauthenticated,
+    Unavailable,
+    UploadFailed,
+)
+from shortlist.http.body import Body
+
+
+class NoSuchRoute(ShortlistError):
+    pass
+
+
+_STATUSES: dict[type[ShortlistError], tuple[int, str]] = {
+    InvalidRequest: (400, "invalid_request_error"),
+    Unauthenticated: (401, "authentication_error"),
+    NoSuchRoute: (404, "invalid_request_error"),
+    UploadFailed: (408, "invalid_request_error"),
+    Overloaded: (429, "rate_limit_error"),
+    Unavailable: (503, "server_error"),
+    ShortlistError: (500, "server_error"),
+}
+
+
+def error_status(error: ShortlistError) -> int:
+    return _described(error)[0]
+
+
+def error_body(error: ShortlistError) -> Body:
+    field = error.field if isinstance(error, InvalidRequest) else None
+    kind = _described(error)[1]
+    return {"error": {"message": str(error), "type": kind, "param": field, "code": None}}
+
+
+def not_http(complaint: str) -> InvalidRequest:
+    """Of the parser's complaint, it leaves out the lines that quote the request."""
+    cause = complaint.partition("\n")[0].rstrip(":")
+    return InvalidRequest("request", f"is not valid HTTP: {cause}")
+
+
+def _described(error: ShortlistError) -> tuple[int, str]:
+    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))

@@ -1,0 +1,138 @@
+"""The server's ends of the fork server and of its workers."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from typing import TypeVar
+
+from shortlist.constraints.timed import clock
+from shortlist.errors import LimitExceeded, Unavailable
+from shortlist.limits import SANDBOX_BYTES
+from shortlist.model.vocabulary import Vocabulary
+from shortlist.sandbox.calls import SandboxCall
+from shortlist.sandbox.worker import OUT_OF_MEMORY
+
+_Outcome = TypeVar("_Outcome")
+
+_CRASHES = {OUT_OF_MEMORY, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL}
+_WAIT_FOR_A_SECOND = 20  # Of CPU time, which a busy machine is slow to give.
+_LEAST_WAIT_SECONDS = 10
+
+
+class WorkerLost(Unavailable):
+    """Something other than its call ended a worker, or kept it from starting."""
+
+    def __init__(self) -> None:
+        super().__init__("the server lost a worker process; try again")
+
+
+class Worker:
+    """For one thread at a time. Its process ends once this is closed or collected."""
+
+    def __init__(self, pid: int, calls: Connection, status: Connection) -> None:
+        self._pid = pid
+        self._calls = calls
+        self._status = status
+
+    @property
+    def is_closed(self) -> bool:
+        return self._calls.closed
+
+    @property
+    def has_ended(self) -> bool:
+        return self.is_closed or self._status.poll()
+
+    def run(self, call: SandboxCall[_Outcome], seconds: float) -> _Outcome:
+        """Raises what the call raised, or, having ended, LimitExceeded or WorkerLost."""
+        try:
+            self._calls.send((call, seconds))
+            if not self._calls.poll(_LEAST_WAIT_SECONDS + _WAIT_FOR_A_SECOND * seconds):
+                os.kill(self._pid, signal.SIGKILL)
+            reply: tuple[_Outcome | Exception, float] = self._calls.recv()
+        except (EOFError, OSError):
+            self.close()
+            raise self._cause_of_death(seconds) from None
+        outcome, spent = reply
+        clock.elsewhere += spent
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def close(self) -> None:
+        self._calls.close()
+
+    def _cause_of_death(self, seconds: float) -> Exception:
+        code = None
+        with suppress(EOFError, OSError):
+            code = self._status.recv() if self._status.poll(_LEAST_WAIT_SECONDS) else None
+        if code == -signal.SIGPROF:
+            return LimitExceeded(f"takes more than the limit of {seconds:g} s")
+        if code in _CRASHES:
+            limit = f"the limit of {SANDBOX_BYTES >> 20} MiB of memory"
+            return LimitExceeded(f"overflows the stack, or {limit}")
+        return WorkerLost()
+
+
+class ForkServer:
+    """Any thread may use it. If its process has died, the next fork starts another."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._lock = threading.Lock()
+        self._closed = False
+        self._start()
+
+    def fork(self, warm_up: SandboxCall[object] | None, niceness: int) -> Worker:
+        with self._lock:
+            if self._closed:
+                raise Unavailable("the server is shutting down")
+            try:
+                (calls, their_calls), (status, their_status) = Pipe(), Pipe()
+            except OSError:
+                raise WorkerLost from None
+            try:
+                if self._control.closed:
+                    self._start()
+                self._control.send((warm_up, niceness))
+                for end in (their_calls, their_status):
+                    with end:
+                        send_handle(self._control, end.fileno(), self._process.pid)
+                return Worker(self._control.recv(), calls, status)
+            except (EOFError, OSError):
+                self._stop()
+                raise WorkerLost from None
+
+    def close(self) -> None:
+        """Ends every worker too, busy or not."""
+        with self._lock:
+            self._closed = True
+            self._stop()
+
+    def _start(self) -> None:
+        self._control, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shortlist.sandbox.fork_server", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,  # A native library's last words quote the caller's text.
+                process_group=0,  # Out of the reach of Ctrl-C.
+                # Each thread's arena would count against the cap on address space.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
+            )
+        self._control.send((self._vocabulary.pieces, self._vocabulary.end_tokens))
+        self._control.recv()
+
+    def _stop(self) -> None:
+        if self._process.returncode is None:  # Until it is waited for, the group's id is ours.
+            with suppress(ProcessLookupError, PermissionError):  # All of them have ended.
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._control.close()
