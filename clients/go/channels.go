@@ -44,8 +44,9 @@ var defaultDialOptions = []grpc.DialOption{
 // channels has a channel to each address, so that each host has its own DNS look-ups, its own name
 // checked under TLS, and its own choice of proxy.
 type channels struct {
-	all  []*grpc.ClientConn
-	turn atomic.Uint32
+	all    []*grpc.ClientConn
+	turn   atomic.Uint32
+	closed atomic.Bool
 }
 
 func openChannels(address string, s settings) (*channels, error) {
@@ -71,6 +72,7 @@ func openChannels(address string, s settings) (*channels, error) {
 }
 
 func (c *channels) close() (err error) {
+	c.closed.Store(true)
 	for _, conn := range c.all {
 		err = errors.Join(err, conn.Close())
 	}
@@ -84,6 +86,10 @@ func (c *channels) round(ctx context.Context, attempt func(stub) error) error {
 		chosen := choose(ctx, untried, turn)
 		untried = slices.DeleteFunc(untried, func(conn *grpc.ClientConn) bool { return conn == chosen })
 		err := attempt(shortlistv1.NewShortlistServiceClient(chosen))
+		if status.Code(err) == codes.Canceled && ctx.Err() == nil && !c.closed.Load() {
+			// A stopping gRPC server does this to the calls that it has not yet taken up.
+			err = status.Error(codes.Unavailable, "the server cancelled the call")
+		}
 		if status.Code(err) != codes.Unavailable || len(untried) == 0 {
 			return err
 		}

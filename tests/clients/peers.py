@@ -24,8 +24,8 @@ class StandIn(pb_grpc.ShortlistServiceServicer):
 
     def Generate(self, request, context):
         self.heard.append(dict(context.invocation_metadata()))
-        if self.text is None:
-            context.abort(grpc.StatusCode.UNAVAILABLE, "draining")
+        if isinstance(self.text, grpc.StatusCode):
+            context.abort(self.text, "draining")
         return pb.GenerateResponse(best=pb.Candidate(text=self.text))
 
     def StreamGenerate(self, request, context):
@@ -34,7 +34,7 @@ class StandIn(pb_grpc.ShortlistServiceServicer):
 
 @contextmanager
 def stand_in(text, *addresses, certificate=None):
-    """A server with gRPC's defaults that answers `text`, or for None is UNAVAILABLE.
+    """A server with gRPC's defaults that answers `text`, or fails with it if it is a status code.
 
     Its health is NOT_SERVING.
     """

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from itertools import count
 
+import grpc
 import pytest
 import trustme
 from google.protobuf.json_format import MessageToDict, ParseDict
@@ -146,9 +147,14 @@ def test_calls_take_turns_at_a_list_of_addresses_and_at_a_names_records(drive):
     assert [Counter(said(result)[-10:]) for result in results] == [{"a": 5, "b": 5}] * 3
 
 
-def test_a_call_moves_on_from_addresses_that_are_unavailable_dead_or_silent(drive):
-    with stand_in("up") as up, stand_in(None) as unavailable, silent_address() as silent:
-        others = [silent, unavailable.address, f"127.0.0.1:{free_port()}"]
+def test_a_call_moves_on_from_addresses_that_are_stopping_dead_or_silent(drive):
+    with (
+        stand_in("up") as up,
+        stand_in(grpc.StatusCode.UNAVAILABLE) as draining,
+        stand_in(grpc.StatusCode.CANCELLED) as stopping,
+        silent_address() as silent,
+    ):
+        others = [silent, draining.address, stopping.address, f"127.0.0.1:{free_port()}"]
         address = ",".join([*others, up.address])
         started = time.monotonic()
         unary, streamed, nowhere, empty = drive(
@@ -158,7 +164,7 @@ def test_a_call_moves_on_from_addresses_that_are_unavailable_dead_or_silent(driv
             plan_for(f"{up.address},"),
         )
         assert time.monotonic() - started < 15, "it waited for the silent address"
-    assert said(unary + streamed) == ["up"] * 40 and len(unavailable.heard) > 1
+    assert said(unary + streamed) == ["up"] * 40 and draining.heard and stopping.heard
     assert said(nowhere) == ["UNAVAILABLE"] and "empty entry" in empty
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -92,6 +93,15 @@ def test_the_async_client_takes_turns_at_the_addresses_that_answer():
     with stand_in("a") as a, stand_in("b") as b, silent_address() as silent:
         assert asyncio.run(scenario(f"{silent},{a.address},{b.address}")) == [*"aaaabbbb"]
     assert a.heard[0]["k"] == "v"
+
+
+def test_closing_the_client_cancels_its_calls_with_no_retry(scripted):
+    scripted.model.hold()
+    with ThreadPoolExecutor(1) as pool, Client(scripted.addresses["grpc"]) as client:
+        call = pool.submit(client.generate, "Go", timeout=30)
+        eventually(lambda: scripted.model.is_waiting)
+        client.close()
+    assert call.exception().code is grpc.StatusCode.CANCELLED
 
 
 def test_a_deadline_covers_the_retries():

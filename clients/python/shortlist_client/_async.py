@@ -49,8 +49,7 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
-        for channel in self._channels.opened:
-            await channel.close()
+        await asyncio.gather(*self._channels.close())
 
     @overload
     async def generate(

@@ -58,6 +58,9 @@ class Attempts:
     def pause_after(self, failure: grpc.RpcError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         error = CallError._from_rpc(failure)
+        if error.code is grpc.StatusCode.CANCELLED and not self._channels.are_closed:
+            # A stopping gRPC server does this to the calls that it has not yet taken up.
+            error = CallError(grpc.StatusCode.UNAVAILABLE, "the server cancelled the call")
         if error.code is not grpc.StatusCode.UNAVAILABLE:
             raise error from None
         if self._round.untried:

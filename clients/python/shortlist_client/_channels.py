@@ -58,9 +58,15 @@ class Channels:
             else api.insecure_channel(target, _options(target, given))
             for target in self.targets
         ]
+        self.are_closed = False
         self._stubs = {channel: ShortlistServiceStub(channel) for channel in self.opened}
         # From a random start, so that programs which make one call each are spread too.
         self._turns = itertools.count(random.SystemRandom().randrange(len(self.opened)))
+
+    def close(self) -> list[Any]:
+        """Returns what there is to await, for `grpc.aio`."""
+        self.are_closed = True
+        return [channel.close() for channel in self.opened]
 
     def new_round(self) -> "Round":
         return Round(dict(self._stubs), next(self._turns))

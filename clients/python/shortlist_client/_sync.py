@@ -53,8 +53,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        for channel in self._channels.opened:
-            channel.close()
+        self._channels.close()
 
     @overload
     def generate(

@@ -125,7 +125,10 @@ async function* receive<T>(
     }
   } catch (error) {
     throwIfAborted(signal);
-    throw fromStatus(error as grpc.ServiceError);
+    const failure = fromStatus(error as grpc.ServiceError);
+    if (failure.code !== "CANCELLED") throw failure;
+    // A stopping gRPC server does this to the calls that it has not yet taken up.
+    throw new ShortlistError("UNAVAILABLE", "the server cancelled the call", { cause: error });
   } finally {
     signal?.removeEventListener("abort", cancel);
     cancel();
