@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from shortlist import limits
 from shortlist.chat.renderer import ChatRenderer
-from shortlist.constraints.kinds import Choices
-from shortlist.errors import InvalidRequest
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.kinds import Choices, Regex
+from shortlist.errors import InvalidRequest, MaskError
 from shortlist.model import spellings
 from shortlist.model.runs import RUNS_BY_PRE_TOKENIZER
 from shortlist.model.vocabulary import RefusedText
@@ -134,6 +135,14 @@ def test_a_character_that_sentencepiece_cannot_spell_is_refused(load):
     assert vocabulary.join(vocabulary.spell("a 語\n")).decode() == "a 語\n"
     with pytest.raises(RefusedText, match=r"U\+00E9"):
         vocabulary.screen("aé")
+
+
+def test_forced_text_that_is_refused_fails_as_any_mask_does(load):
+    vocabulary, pattern = load("deepseek-llm"), f"[xy] {{{limits.MAX_RESCANNED_RUN + 1}}}1"
+    matcher = Regex(pattern).compile(Libraries(vocabulary), "").start
+    matcher.advance(*vocabulary.spell("x"))
+    with pytest.raises(MaskError, match="a run of 4097 spaces"):
+        matcher.forced()
 
 
 def test_a_text_may_have_more_tokens_than_bytes(load):

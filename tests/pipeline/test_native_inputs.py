@@ -43,12 +43,6 @@ def test_a_run_that_would_overflow_the_stack_is_refused(regex_client, field, pro
     assert caught.value.field == field
 
 
-def test_such_a_run_in_forced_text_ends_only_its_own_call(regex_client):
-    response = respond(regex_client, "Hi", regex="[xy]a{300000}", max_tokens=4)
-    assert "the constraint failed" in response.candidates[0].invalid_reason
-    assert regex_client.generate("Hi", regex="after").text == "after"
-
-
 @pytest.mark.parametrize(
     "sampling",
     [
