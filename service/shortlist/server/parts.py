@@ -1,11 +1,8 @@
 """Builds the model, the engine and the pipeline that the settings describe."""
 
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-
-import psutil
 
 from shortlist.access import read_tokens
 from shortlist.chat.renderer import ChatRenderer
@@ -17,6 +14,7 @@ from shortlist.limits import Capacity
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Metrics
 from shortlist.pipeline.pipeline import Pipeline
+from shortlist.server.cores import usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings, ReplayMode
 from shortlist.types.response import ServerInfo
 
@@ -41,7 +39,7 @@ def build_pipeline(
             context=model.context,
             express_cells=express_cells,
             sequences=capacity.sequences,
-            threads=model.threads or _usable_cores(),
+            threads=model.threads or usable_cores(),
             gpu_layers=model.gpu_layers,
             exact=model.replay == ReplayMode.EXACT,
             template_date=model.template_date.date(),
@@ -78,10 +76,3 @@ def build_admission(
     admission = Admission(read_tokens(token_file), Metrics())
     admission.open(build_pipeline(model, capacity, on_death))
     return admission
-
-
-def _usable_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    physical = psutil.cpu_count(logical=False) or 1
-    # Hyper-threads add little on a large machine, but a small virtual one has nothing else.
-    return min(allowed or 1, max(physical, 4))

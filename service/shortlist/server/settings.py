@@ -30,7 +30,7 @@ class ModelSettings:
         "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
     )
     context: Annotated[int, Setting("Tokens that all requests share.", 16)] = 8192
-    threads: Annotated[int | None, Setting("By default, one a core.", 1)] = None
+    threads: Annotated[int | None, Setting("By default, as many as run at full speed.", 1)] = None
     gpu_layers: Annotated[int, Setting("Layers to offload; -1 is all.", -1)] = 0
     replay: Annotated[
         ReplayMode, Setting("fast uses llama.cpp's own kernels, which do not replay exactly.")

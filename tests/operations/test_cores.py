@@ -1,0 +1,61 @@
+"""The default for --threads, on copies of the files that Linux would show."""
+
+import os
+
+import pytest
+
+from shortlist.server.cores import linux_cores, usable_cores
+
+CPU = "sys/devices/system/cpu/cpu{}/"
+GROUPS = "sys/fs/cgroup/"
+
+
+def siblings(pairs):
+    name = CPU + "topology/thread_siblings_list"
+    return {name.format(cpu): f"{cpu & ~1}-{cpu | 1}" for cpu in range(2 * pairs)}
+
+
+def capacities(*each):
+    return {(CPU + "cpu_capacity").format(cpu): str(value) for cpu, value in enumerate(each)}
+
+
+def quota(value, group=""):
+    return {"proc/self/cgroup": "0::/pod/app", f"{GROUPS}{group}/cpu.max": f"{value} 100000"}
+
+
+def old_quota(value):
+    return {
+        "proc/self/cgroup": "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1",
+        GROUPS + "cpu,cpuacct/cpu.cfs_quota_us": str(value),
+        GROUPS + "cpu,cpuacct/cpu.cfs_period_us": "100000",
+    }
+
+
+HYBRID = siblings(6) | {"sys/devices/cpu_atom/cpus": "12-18,19"}
+MACHINES = {
+    "nothing known": (range(32), {}, 32),
+    "hyper-threads": (range(32), siblings(16), 16),
+    "a small virtual machine": (range(2), siblings(1), 2),
+    "a quota of 2": (range(32), quota(200_000), 2),
+    "a quota on a parent": (range(32), quota("max", "pod/app") | quota(350_000, "pod"), 3),
+    "a quota under 1": (range(32), quota(50_000, "pod/app"), 1),
+    "no quota": (range(32), quota("max"), 32),
+    "a quota in version 1": (range(32), old_quota(200_000), 2),
+    "no quota in version 1": (range(32), old_quota(-1), 32),
+    "Intel's efficiency cores": (range(20), HYBRID, 6),
+    "only those": (range(12, 20), HYBRID, 8),
+    "big and little": (range(8), capacities(*[400] * 4, 870, 870, 870, 1024), 4),
+}
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_as_many_threads_as_can_run_at_full_speed(machine, tmp_path):
+    allowed, files, cores = MACHINES[machine]
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert linux_cores(set(allowed), tmp_path) == cores
+
+
+def test_this_machines_own_files_can_be_read():
+    assert 1 <= usable_cores() <= os.cpu_count()
