@@ -43,9 +43,7 @@ def main() -> None:
     Template.example().compile(libraries, "")
     work: dict[str, Callable[[], object]] = {
         "llguidance's vocabulary, once": lambda: Libraries(vocabulary),
-        "Formatron's vocabulary, once": lambda: KbnfVocabulary(
-            vocabulary, libraries.guidance.certain_tokens
-        ),
+        "Formatron's vocabulary, once": lambda: KbnfVocabulary(vocabulary, list),
         "A new template after that": lambda: plain.compile(libraries, ""),
         "A schema with verbatim values, 2,000 words": lambda: schema.compile(libraries, source),
         "A template with a verbatim slot, 2,000 words": lambda: quoting.compile(libraries, source),

@@ -13,6 +13,11 @@ SLOW_CHECK: dict[str, Any] = {
     "checks": "[1, 2, 3, 4, 5, 6, 7, 8, 9].all(x, " * 4 + "size(source + string(x)) > 0" + ")" * 4,
     "source": "a" * 1_000_000,
 }
+_SWITCHES = " | ".join(f"q::set_bit({bit})" for bit in range(40))
+SLOW_MASK: dict[str, Any] = {
+    "lark": f'start: /[xy]/ /[xy]/ p::0\np::_: "z" | {_SWITCHES}\nq::_: "w" | p::_'
+}
+"""It compiles at once, and its third mask would take minutes."""
 _SLOT = {"text": {"stop": [""] * 1_000_000}}
 MILLION_STOPS = json.dumps(
     {"prompt": "a", "template": "{a}", "slots": {"a": _SLOT}}, separators=(",", ":")

@@ -69,7 +69,7 @@ class LimitExceeded(Exception):
 
 
 @contextmanager
-def as_refusal(field: str, work: str) -> Iterator[None]:
+def as_refusal(field: str, work: str, hint: str = "") -> Iterator[None]:
     """Such a cap may hold on one try and not on the next, so it ends the whole call.
 
     If it only made a candidate invalid, one seed could have two results.
@@ -77,7 +77,7 @@ def as_refusal(field: str, work: str) -> Iterator[None]:
     try:
         yield
     except LimitExceeded as error:
-        raise InvalidRequest(field, f"{work} {error}") from None
+        raise InvalidRequest(field, f"{work} {error}{hint}") from None
 
 
 def safe_traceback(error: BaseException) -> str:

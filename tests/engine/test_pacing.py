@@ -17,6 +17,15 @@ def slow_jobs(monkeypatch, bench, names):
     return spent
 
 
+def test_after_a_slow_step_jobs_with_untried_masks_rest_too(monkeypatch):
+    bench = Bench()
+    slow_jobs(monkeypatch, bench, "a")
+    bench.add("untried", max_tokens=3, has_untried_masks=True)
+    bench.add("tried", max_tokens=20)
+    bench.run()
+    assert list(bench.finished) == ["tried", "untried", "a"]
+
+
 def test_jobs_with_slow_masks_get_a_quarter_of_the_time_and_still_finish(monkeypatch):
     bench = Bench()
     spent = slow_jobs(monkeypatch, bench, "abc")

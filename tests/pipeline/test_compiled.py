@@ -3,10 +3,12 @@
 import asyncio
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 from shortlist.constraints.kinds import JsonSchema, Regex
 from shortlist.pipeline.compiled import CompiledConstraints
-from shortlist.sandbox.sandbox import Compiled, Sandbox
+from shortlist.sandbox.hosted import Compiled
+from shortlist.sandbox.sandbox import Sandbox
 from tests.support.scripted import VOCABULARY, endless, scripted_server
 
 QUOTING = JsonSchema('{"type": "string", "x-verbatim": true}')
@@ -26,7 +28,7 @@ class Cache:
         except asyncio.CancelledError:
             self.cancelled += 1
             raise
-        return Compiled(None, 10 + len(source), False, None)
+        return Compiled(SimpleNamespace(is_spent=False), (), 10 + len(source), False)
 
     def get(self, constraint, source="", tenant=""):
         return asyncio.run(self.constraints.get(tenant, constraint, source))

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.misbehaving import SLOW_MASK
 from shortlist.constraints import timed
 from shortlist_client import CallError, Delta
 from tests.support.scripted import endless, saying
@@ -64,6 +65,7 @@ def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted,
 
 LOOP = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}
 FORKED_LOOP = {"type": "array", "prefixItems": [{"type": "boolean"}, LOOP], "minItems": 2}
+HUGE_CONSTANTS = {"items": {"const": "x" * 10_000}, "minItems": 10**9}
 
 
 def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scripted):
@@ -73,8 +75,25 @@ def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scri
     assert not response.ranking
 
 
-def test_one_draw_that_starts_many_slow_branches_ends_the_call(scripted, monkeypatch):
-    monkeypatch.setattr(timed, "DRAW_SECONDS", 0.1)
-    with pytest.raises(CallError, match=r"limit of 0\.1 s a token") as refusal:
-        scripted.ask(endless, n=64, temperature=100, gbnf='root ::= [a-z] x\nx ::= "c" x')
-    assert refusal.value.field == "constraint.gbnf"
+def test_the_branches_of_one_draw_share_a_limit(scripted, monkeypatch):
+    monkeypatch.setattr(timed, "DRAW_SECONDS", 0.01)
+    schema = FORKED_LOOP | {"$defs": {"loop": LOOP}}
+    with pytest.raises(CallError, match=r"limit of 0\.01 s a token"):
+        scripted.ask(endless, n=64, temperature=100, schema=schema)
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        SLOW_MASK,
+        {"gbnf": 'root ::= [a-z] x\nx ::= "c" x'},
+        {"schema": FORKED_LOOP | {"prefixItems": [{"type": "boolean"}]} | HUGE_CONSTANTS},
+    ],
+    ids=["minutes", "forced without end", "gigabytes"],
+)
+def test_a_mask_that_runs_away_after_the_first_is_stopped(scripted, format):
+    scripted.client.check_constraint(**format)
+    with pytest.raises(CallError, match="finding the tokens that it allows") as refusal:
+        scripted.ask(endless, timeout=20, **format)
+    assert refusal.value.field.startswith("constraint.")
+    assert scripted.ask(endless, regex="a").best.valid

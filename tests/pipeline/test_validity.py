@@ -102,9 +102,10 @@ def test_candidates_share_no_matcher_state(scripted):
 
 
 def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
-    endless_after_b = 'root ::= "a" | "b" loop\nloop ::= "c" loop'
-    response = scripted.ask(saying({"a": 1, "b": 1}), gbnf=endless_after_b, n=8)
-    assert response.best.text == "a"
+    loop = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}
+    schema = {"anyOf": [{"const": 1}, loop], "$defs": {"loop": loop}}
+    response = scripted.ask(saying({"1": 1, "{": 1}), schema=schema, n=8)
+    assert response.best.text == "1"
     assert {c.finish_reason for c in response.candidates if not c.valid} == {pb.FINISH_REASON_ERROR}
 
 

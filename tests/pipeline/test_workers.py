@@ -9,6 +9,7 @@ import pytest
 
 from harness.misbehaving import SLOW_CHECK, slow_constraint
 from harness.servers import eventually
+from shortlist.sandbox import hosted
 from shortlist_client import CallError
 from tests.support.scripted import endless, scripted_server
 
@@ -106,10 +107,16 @@ def test_a_call_whose_mask_loses_its_host_can_be_sent_again(own):
     assert scripted.ask(endless, **options).best.valid
 
 
-def test_kbnf_never_runs_in_the_servers_process(server, client):
-    def has_kbnf(process):
-        return any("/kbnf/" in mapped.path for mapped in process.memory_maps())
-
-    assert client.generate("Hi", kbnf="start ::= 'elsewhere';").text == "elsewhere"
-    process = psutil.Process(server.process.pid)
-    assert not has_kbnf(process) and has_kbnf(process.children()[0])
+def test_a_host_that_has_grown_is_not_kept(own, monkeypatch):
+    scripted, processes = own
+    old = set(processes())
+    scripted.client.check_constraint(regex="[ab]{3}")
+    (host,) = set(processes()) - old
+    scripted.ask(endless, regex="[ab]{3}")
+    assert is_alive(host)
+    scripted.model.hold()
+    next(stream := scripted.stream(endless, regex="[ab]{3}"))
+    monkeypatch.setattr(hosted, "_MOST_GROWTH_BYTES", -1)
+    scripted.model.release()
+    assert stream.answer().text
+    eventually(lambda: not is_alive(host), 10)

@@ -79,7 +79,7 @@ class Constraint(ABC):
         return source if self.quotes_source else ""
 
     def compile(self, libraries: Libraries, source: str) -> Mask:
-        """It can hang or crash on a small input, so the server leaves it to the sandbox."""
+        """It can hang or crash on a small input, as can its masks: only the sandbox runs them."""
         with self.as_invalid_request():
             mask = self._mask(libraries, Source(source))
             if not any(mask.start.allowed()):

@@ -72,10 +72,12 @@ class Job:
         self._count(item)
         started, own = time.perf_counter(), branch.outputs_until(end)
         lengths = {branch: end}
-        for row in logits[:own]:
-            if branch.phase is not Phase.DONE:
-                lengths |= dict.fromkeys(branch.observe(row), end)
-        self._seconds_a_branch = (self._seconds_a_branch + time.perf_counter() - started) / 2
+        try:
+            for row in logits[:own]:
+                if branch.phase is not Phase.DONE:
+                    lengths |= dict.fromkeys(branch.observe(row), end)
+        finally:
+            self._seconds_a_branch = (self._seconds_a_branch + time.perf_counter() - started) / 2
         for place, (token, row) in enumerate(zip(draft.tokens, logits[own:], strict=True), end):
             if not _accept(lengths, place, token, row):
                 break

@@ -9,7 +9,11 @@ _REST_FOR_A_SECOND = 3.0
 
 
 class Pacer:
-    """Such jobs take turns, and together get a quarter of the time while others want it."""
+    """Such jobs take turns, and together get a quarter of the time while others want it.
+
+    A mask shows itself to be slow only by holding up a step. So after one has, jobs whose masks
+    are untried rest too.
+    """
 
     def __init__(self) -> None:
         self._resting_until = 0.0
@@ -17,13 +21,15 @@ class Pacer:
 
     def sitting_out(self, ready: Sequence[Job]) -> list[Job]:
         """Of the jobs that want rows, those that get none in this step. Never all of them."""
-        slow = [job for job in ready if job.is_slow]
-        if slow and (len(slow) == len(ready) or time.perf_counter() >= self._resting_until):
+        is_resting = time.perf_counter() < self._resting_until
+        out = [job for job in ready if job.is_slow or (is_resting and job.task.has_untried_masks)]
+        if out and (len(out) == len(ready) or not is_resting):
             self._turn += 1
-            del slow[self._turn % len(slow)]
-        return slow
+            del out[self._turn % len(out)]
+        return out
 
     def note(self, job: Job, seconds: float) -> None:
         """Takes the time that a job's own code has just spent."""
         if job.is_slow:
-            self._resting_until = time.perf_counter() + _REST_FOR_A_SECOND * seconds
+            now = time.perf_counter()
+            self._resting_until = max(self._resting_until, now + _REST_FOR_A_SECOND * seconds)

@@ -39,6 +39,8 @@ class Task:
     """In place of seeds: the tokens of each candidate to score."""
     sampling: Sampling = Sampling()  # noqa: RUF009 - it is frozen
     matcher: Matcher | None = None
+    has_untried_masks: bool = False
+    """Whether no call has shown yet that the matcher's work stays within its limits."""
     literals: Sequence[Sequence[int]] = ()
     """The tokens of those of its constraint, to guess from."""
     stop: Sequence[str] = ()

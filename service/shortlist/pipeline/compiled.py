@@ -8,7 +8,7 @@ from cachetools import TTLCache
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.limits import CONSTRAINT_CACHE_BYTES
-from shortlist.sandbox.sandbox import Compiled
+from shortlist.sandbox.hosted import Compiled
 
 _SOURCES_A_CONSTRAINT = 4
 _UNUSED_SECONDS = 3600
@@ -36,10 +36,19 @@ class CompiledConstraints:
     async def get(self, tenant: str, constraint: Constraint, source: str) -> Compiled:
         key, source = (tenant, constraint), constraint.quoted(source)
         compiled = self._kept.get(key, {}).get(source)
-        if compiled is None or compiled.is_lost:
+        if compiled is None or compiled.host.is_spent:
             compiled = await self._merged(key, source)
         self._keep(key, source, compiled)
         return compiled
+
+    def drop_if_spent(self, tenant: str, constraint: Constraint) -> None:
+        key = tenant, constraint
+        before = self._kept.get(key, {})
+        sound = {source: each for source, each in before.items() if not each.host.is_spent}
+        if len(sound) < len(before):
+            del self._kept[key]
+            if sound:
+                self._kept[key] = sound
 
     async def _merged(self, key: _Key, source: str) -> Compiled:
         """The work is given up when the last call that wants it has gone."""

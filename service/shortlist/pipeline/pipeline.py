@@ -53,25 +53,31 @@ class Pipeline:
         verifier, selector = Verifier(request, route), Selector(request, route)
         for expression in filter(None, [*verifier.checks, selector.expression]):
             await expression.compile()
-        start, is_slow = None, False
-        if request.constraint and not task.options:
-            compiled = await self._constraints.get(tenant, request.constraint, request.source or "")
-            start, is_slow = compiled.mask.start, compiled.is_slow
+        compiled, constraint = None, None if task.options else request.constraint
+        if constraint:
+            compiled = await self._constraints.get(tenant, constraint, request.source or "")
+            host = compiled.host
+            task = replace(task, matcher=host.start(), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
         run = Run(request, task, verifier, selector, self.engine, self.info)
-        following = asyncio.create_task(run.follow(start, self._slow_thread if is_slow else None))
+        threads = self._slow_thread if compiled and compiled.is_slow else None
+        following = asyncio.create_task(run.follow(threads))
         try:
             while not isinstance(event := await run.outbox.get(), Result):
                 yield event
+            if compiled:
+                compiled.host.has_served = True
             yield event
         finally:
             following.cancel()
+            if constraint:
+                self._constraints.drop_if_spent(tenant, constraint)
 
     async def check_constraint(
         self, constraint: Constraint, source: str, tenant: str
     ) -> tuple[str, ...]:
         """The keywords that only the verdict enforces."""
-        return (await self._constraints.get(tenant, constraint, source)).mask.checked_afterwards
+        return (await self._constraints.get(tenant, constraint, source)).checked_afterwards
 
     def close(self) -> None:
         self.engine.close()

@@ -16,7 +16,6 @@ from shortlist.pipeline.select import Selector
 from shortlist.pipeline.verify import Verifier
 from shortlist.selection.pool import ValidCandidate
 from shortlist.types.answer import Answer
-from shortlist.types.matcher import Matcher
 from shortlist.types.response import Candidate, Delta, Result, ServerInfo, Started
 
 
@@ -44,23 +43,19 @@ class Run:
         self._candidates: dict[int, Candidate] = {}
         self._pool: list[ValidCandidate] = []
 
-    async def follow(self, start: Matcher | None, threads: Executor | None) -> None:
+    async def follow(self, threads: Executor | None) -> None:
         """Ends by putting a result or an exception in the outbox. Cancelling it frees the job."""
-        constraint = self._request.constraint
+        field = self._request.constraint.field if self._request.constraint else "constraint"
+        hint = "; is it ambiguous, or does it force text without end?"
         try:
-            with as_refusal(
-                constraint.field if constraint else "constraint",
-                "finding the tokens that it allows",
-            ):
-                job = await self._loop.run_in_executor(threads, self._prepare, start)
+            with as_refusal(field, "finding the tokens that it allows", hint):
+                job = await self._loop.run_in_executor(
+                    threads, self._engine.prepare, self._task, self._listen
+                )
                 done = await self._generate(job)
             self.outbox.put(await self._result(done))
         except Exception as error:
             self.outbox.put(error)
-
-    def _prepare(self, start: Matcher | None) -> Job:
-        task = replace(self._task, matcher=start.copy() if start else None)
-        return self._engine.prepare(task, self._listen)
 
     async def _generate(self, job: Job) -> Done:
         self._engine.send(Submit(job))

@@ -1,4 +1,4 @@
-"""What the sandbox can be asked to do. Each `run` happens in a worker."""
+"""The sandbox's calls for reading and verifying. Each `run` happens in a worker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,13 +6,9 @@ from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
-import psutil
-
-from shortlist.constraints.backends.guidance import GuidanceGrammar, GuidanceMatcher, Intersection
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint
 from shortlist.types.answer import Verdict
-from shortlist.types.matcher import Matcher
 from shortlist.types.response import Scores
 
 if TYPE_CHECKING:
@@ -20,10 +16,6 @@ if TYPE_CHECKING:
 
 _Outcome_co = TypeVar("_Outcome_co", covariant=True)
 
-START = 0
-"""The number of a hosted mask's first matcher."""
-
-_hosted: dict[int, Matcher] = {}
 _verifier = lru_cache(16)(Constraint.verifier)
 
 
@@ -67,60 +59,6 @@ class Read(Generic[_Outcome_co]):
 
     def run(self, libraries: Libraries | None = None) -> _Outcome_co:
         return self.reader(self.data, *self.options)
-
-
-@dataclass(frozen=True)
-class Trial:
-    grammars: tuple[GuidanceGrammar, ...]
-    """With none, the worker hosts the mask."""
-    checked_afterwards: tuple[str, ...]
-    size: int
-
-
-@dataclass(frozen=True)
-class Compile:
-    """Does all that will be done before the first token. Raises InvalidRequest."""
-
-    constraint: Constraint
-    source: str
-
-    @property
-    def warm_up(self) -> "Compile":
-        return Compile(self.constraint.example(), "")
-
-    def run(self, libraries: Libraries) -> Trial:
-        self.constraint.verifier(self.source)
-        mask = self.constraint.compile(libraries, self.source)
-        with self.constraint.as_invalid_request():
-            matcher = mask.start.copy()
-            for token in matcher.forced():
-                matcher.advance(token)
-            matcher.allowed()
-        _hosted[START] = start = mask.start
-        grammars = start.grammars if isinstance(start, GuidanceMatcher | Intersection) else ()
-        return Trial(grammars, mask.checked_afterwards, psutil.Process().memory_full_info().uss)
-
-
-@dataclass(frozen=True)
-class AskMatcher:
-    """Calls a method of a hosted matcher. For `copy`, the argument is the number of the new one."""
-
-    number: int
-    method: str
-    argument: int | None
-    dropped: tuple[int, ...]
-    warm_up = None
-
-    def run(self, libraries: Libraries) -> object:
-        for number in self.dropped:
-            del _hosted[number]
-        method = getattr(_hosted[self.number], self.method)
-        if self.argument is None:
-            return method()
-        if self.method == "copy":
-            _hosted[self.argument] = method()
-            return None
-        return method(self.argument)
 
 
 @dataclass(frozen=True)

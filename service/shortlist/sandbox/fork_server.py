@@ -16,14 +16,17 @@ from multiprocessing.reduction import recv_handle
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.limits import SANDBOX_BYTES
-from shortlist.model.vocabulary import longest_match_vocabulary
+from shortlist.model.vocabulary import Vocabulary
+from shortlist.sandbox.tokenizing import RemoteTokenizer
 from shortlist.sandbox.worker import serve, warm_up
 
 
 class _Forker:
     def __init__(self, control: Connection) -> None:
         self._control = control
-        self._libraries = Libraries(longest_match_vocabulary(*control.recv()))
+        self._tokenizer = RemoteTokenizer(control)
+        pieces, end_tokens = control.recv()
+        self._libraries = Libraries(Vocabulary(pieces, end_tokens, self._tokenizer))
         self._children: dict[int, tuple[BaseProcess, Connection]] = {}
         """By sentinel, each with where to report its exit status."""
 
@@ -53,6 +56,7 @@ class _Forker:
         for inherited in (self._control, status, *(end for _, end in self._children.values())):
             inherited.close()
         os.nice(niceness)
+        self._tokenizer.connection = calls
         serve(calls, self._libraries)
 
     def _reap(self, child: BaseProcess, status: Connection) -> None:

@@ -9,13 +9,14 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from shortlist.constraints.timed import clock
 from shortlist.errors import LimitExceeded, Unavailable
 from shortlist.limits import SANDBOX_BYTES
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.sandbox.calls import SandboxCall
+from shortlist.sandbox.tokenizing import Tokenize
 from shortlist.sandbox.worker import OUT_OF_MEMORY
 
 _Outcome = TypeVar("_Outcome")
@@ -23,6 +24,7 @@ _Outcome = TypeVar("_Outcome")
 _CRASHES = {OUT_OF_MEMORY, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL}
 _WAIT_FOR_A_SECOND = 20  # Of CPU time, which a busy machine is slow to give.
 _LEAST_WAIT_SECONDS = 10
+_LONGEST_SET_UP_SECONDS = 120
 
 
 class WorkerLost(Unavailable):
@@ -35,7 +37,11 @@ class WorkerLost(Unavailable):
 class Worker:
     """For one thread at a time. Its process ends once this is closed or collected."""
 
-    def __init__(self, pid: int, calls: Connection, status: Connection) -> None:
+    def __init__(
+        self, pid: int, calls: Connection, status: Connection, vocabulary: Vocabulary
+    ) -> None:
+        self.peak_bytes = 0
+        self._vocabulary = vocabulary
         self._pid = pid
         self._calls = calls
         self._status = status
@@ -52,17 +58,20 @@ class Worker:
         """Raises what the call raised, or, having ended, LimitExceeded or WorkerLost."""
         try:
             self._calls.send((call, seconds))
-            if not self._calls.poll(_LEAST_WAIT_SECONDS + _WAIT_FOR_A_SECOND * seconds):
-                os.kill(self._pid, signal.SIGKILL)
-            reply: tuple[_Outcome | Exception, float] = self._calls.recv()
+            wait = _LEAST_WAIT_SECONDS + _WAIT_FOR_A_SECOND * seconds
+            reply = _reply(self._calls, self._vocabulary, wait)
+        except TimeoutError:  # It is stopped or stuck, so its id is still its own.
+            os.kill(self._pid, signal.SIGKILL)
+            self.close()
+            raise WorkerLost from None
         except (EOFError, OSError):
             self.close()
             raise self._cause_of_death(seconds) from None
-        outcome, spent = reply
+        outcome, spent, self.peak_bytes = reply
         clock.elsewhere += spent
         if isinstance(outcome, Exception):
             raise outcome
-        return outcome
+        return cast(_Outcome, outcome)
 
     def close(self) -> None:
         self._calls.close()
@@ -103,7 +112,7 @@ class ForkServer:
                 for end in (their_calls, their_status):
                     with end:
                         send_handle(self._control, end.fileno(), self._process.pid)
-                return Worker(self._control.recv(), calls, status)
+                return Worker(self._control_reply(), calls, status, self._vocabulary)
             except (EOFError, OSError):
                 self._stop()
                 raise WorkerLost from None
@@ -128,7 +137,10 @@ class ForkServer:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
             )
         self._control.send((self._vocabulary.pieces, self._vocabulary.end_tokens))
-        self._control.recv()
+        self._control_reply()
+
+    def _control_reply(self) -> Any:
+        return _reply(self._control, self._vocabulary, _LONGEST_SET_UP_SECONDS)
 
     def _stop(self) -> None:
         if self._process.returncode is None:  # Until it is waited for, the group's id is ours.
@@ -136,3 +148,12 @@ class ForkServer:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._control.close()
+
+
+def _reply(connection: Connection, vocabulary: Vocabulary, wait: float) -> Any:
+    """Meanwhile it tokenizes whatever it is asked to."""
+    while connection.poll(wait):
+        if not isinstance(message := connection.recv(), Tokenize):
+            return message
+        connection.send(message.answer(vocabulary))
+    raise TimeoutError

@@ -1,6 +1,8 @@
 """A worker's process. It runs calls from a socket until the server closes it."""
 
+import resource
 import signal
+import sys
 import time
 from contextlib import suppress
 from functools import cache
@@ -12,6 +14,7 @@ from shortlist.sandbox.calls import SandboxCall
 
 OUT_OF_MEMORY = 12
 """An exit status."""
+_PEAK_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @cache
@@ -29,7 +32,8 @@ def serve(connection: Connection, libraries: Libraries) -> None:
             started = time.process_time()
             outcome = _outcome(call, libraries)
             signal.setitimer(signal.ITIMER_PROF, 0)
-            connection.send((outcome, time.process_time() - started))
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _PEAK_UNIT
+            connection.send((outcome, time.process_time() - started, peak))
 
 
 def _outcome(call: SandboxCall[object], libraries: Libraries) -> object:

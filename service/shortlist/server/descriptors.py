@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-_KEPT = 256
+_KEPT = 384
 """For the sandbox, gRPC's own, and files."""
 _METRICS_CONNECTIONS = 16
 

@@ -1,6 +1,5 @@
 """Builds the model, the engine and the pipeline that the settings describe."""
 
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from shortlist.server.settings import CapacitySettings, ModelSettings, ReplayMod
 from shortlist.types.response import ServerInfo
 
 _EXPRESS_SHARE = 8
-_THREAD_STACK_BYTES = 64 << 20
 
 
 def build_pipeline(
@@ -30,8 +28,6 @@ def build_pipeline(
 
     if (needed := capacity.max_running * SEQUENCES_PER_JOB) > capacity.sequences:
         raise SetupError(f"--max-running {capacity.max_running} needs --sequences {needed} or more")
-    # A grammar that fitted the sandbox's stack must fit ours.
-    threading.stack_size(_THREAD_STACK_BYTES)
     express_cells = model.context // _EXPRESS_SHARE
     loaded = load(
         ModelSpec(

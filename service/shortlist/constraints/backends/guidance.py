@@ -1,7 +1,7 @@
 """The adapter for llguidance, which serves JSON Schema, regex, choices, Lark and GBNF."""
 
 import json
-from dataclasses import dataclass
+import re
 from functools import lru_cache
 from typing import Self
 
@@ -18,26 +18,18 @@ _GRAMMAR_LIMITS = LLParserLimits(
 )
 
 
-@dataclass(frozen=True)
-class GuidanceGrammar:
-    """All that llguidance needs to build a matcher, in any process."""
-
-    text: str
-    fine_grained: bool = False
-
-
-def lark_grammar(text: str, *, fine_grained: bool = False) -> GuidanceGrammar:
+def lark_grammar(text: str) -> str:
     # Unwrapped, text that starts with a brace would be taken for llguidance's own JSON format.
-    return GuidanceGrammar(json.dumps({"grammars": [{"lark_grammar": text}]}), fine_grained)
+    return json.dumps({"grammars": [{"lark_grammar": text}]})
 
 
-def regex_grammar(pattern: str) -> GuidanceGrammar:
-    return GuidanceGrammar(LLMatcher.grammar_from_regex(pattern))
+def regex_grammar(pattern: str) -> str:
+    return LLMatcher.grammar_from_regex(pattern)
 
 
-def schema_grammar(schema: object, *, coerce_one_of: bool = False) -> GuidanceGrammar:
+def schema_grammar(schema: object, *, coerce_one_of: bool = False) -> str:
     # With free whitespace, a model that likes newlines never finishes, and nothing is forced.
-    text = LLMatcher.grammar_from_json_schema(
+    return LLMatcher.grammar_from_json_schema(
         json.dumps(schema),
         overrides={
             "item_separator": ", ",
@@ -46,18 +38,16 @@ def schema_grammar(schema: object, *, coerce_one_of: bool = False) -> GuidanceGr
             "coerce_one_of": coerce_one_of,
         },
     )
-    return GuidanceGrammar(text)
 
 
-def compiles(grammar: GuidanceGrammar) -> bool:
-    return not LLMatcher.validate_grammar_with_warnings(grammar.text, limits=_LIMITS)[0]
+def compiles(grammar: str) -> bool:
+    return not LLMatcher.validate_grammar_with_warnings(grammar, limits=_LIMITS)[0]
 
 
 class GuidanceMatcher:
     """Raises what llguidance keeps as silent state."""
 
-    def __init__(self, matcher: LLMatcher, grammar: GuidanceGrammar) -> None:
-        self.grammars = (grammar,)
+    def __init__(self, matcher: LLMatcher) -> None:
         self._matcher = matcher
         self._raise_if_failed()
 
@@ -81,62 +71,33 @@ class GuidanceMatcher:
         return self._matcher.is_stopped()
 
     def copy(self) -> Self:
-        return type(self)(self._matcher.deep_copy(), *self.grammars)
+        return type(self)(self._matcher.deep_copy())
 
     def _raise_if_failed(self) -> None:
         if self._matcher.is_error():
             error = self._matcher.get_error().removesuffix("<non-verbose/>")
+            if refusal := re.search(r"RefusedText\(.(.*?).\)", error):  # Inside a panic's text.
+                raise MaskError(f"the text that it forces {refusal[1]}")
             if "NoExtension" in error:
                 raise MaskError("no text matches it from here")
             raise MaskError(" ".join(error.partition("<backtrace>")[0].split()))
-
-
-class Intersection:
-    """The texts that two matchers allow. The first says what is forced and when it is whole."""
-
-    def __init__(self, lead: GuidanceMatcher, other: GuidanceMatcher) -> None:
-        self.grammars = (*lead.grammars, *other.grammars)
-        self._lead = lead
-        self._other = other
-
-    def allowed(self) -> bytes:
-        lead, other = self._lead.allowed(), self._other.allowed()
-        return (int.from_bytes(lead) & int.from_bytes(other)).to_bytes(len(lead))
-
-    def forced(self) -> list[int]:
-        return self._lead.forced()
-
-    def advance(self, token: int) -> None:
-        self._lead.advance(token)
-        self._other.advance(token)
-
-    def is_complete(self) -> bool:
-        return self._lead.is_complete()
-
-    def copy(self) -> Self:
-        return type(self)(self._lead.copy(), self._other.copy())
 
 
 class Guidance:
     """llguidance's view of one vocabulary. It takes a few tenths of a second, so build it once."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
         self._tokenizer = LLTokenizer(
             TokenizerWrapper(_Tokenizer(vocabulary)), eos_token=list(vocabulary.end_tokens)
         )
 
-    def matcher(self, grammar: GuidanceGrammar) -> GuidanceMatcher:
-        """Frees the GIL while it compiles."""
-        limits = _GRAMMAR_LIMITS if grammar.fine_grained else _LIMITS
-        native = LLMatcher(self._tokenizer, grammar.text, log_level=0, limits=limits)
-        return GuidanceMatcher(native, grammar)
+    def matcher(self, grammar: str, *, fine_grained: bool = False) -> GuidanceMatcher:
+        limits = _GRAMMAR_LIMITS if fine_grained else _LIMITS
+        return GuidanceMatcher(LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits))
 
-    def certain_tokens(self, start: bytes, is_all: bool) -> list[int]:
+    def certain_tokens(self, start: bytes) -> list[int]:
         """The usual tokens for the start of a text, short of any that its rest could change."""
-        if is_all:
-            return self._vocabulary.spell(start.decode())
-        return self._tokenizer.tokenize_partial(start)[0] if start else []
+        return self._tokenizer.tokenize_partial(start)[0]
 
 
 class _Tokenizer:
@@ -145,7 +106,7 @@ class _Tokenizer:
     bos_token_id = None
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._spell = lru_cache(maxsize=32)(vocabulary.spell)  # Candidates force the same texts.
+        self._spell = lru_cache(maxsize=256)(vocabulary.spell)  # Candidates force the same texts.
         self.eos_token_id = vocabulary.end_tokens[0]
         # llguidance keeps a token out of all text if it starts with 0xFF.
         self.tokens = [piece or b"\xff<[%d]>" % t for t, piece in enumerate(vocabulary.pieces)]

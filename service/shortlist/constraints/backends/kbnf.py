@@ -56,7 +56,7 @@ class KbnfVocabulary:
     """kbnf's view of one vocabulary. It takes a few tenths of a second, so build it once."""
 
     def __init__(
-        self, vocabulary: Vocabulary, certain_tokens: Callable[[bytes, bool], list[int]]
+        self, vocabulary: Vocabulary, certain_tokens: Callable[[bytes], list[int]]
     ) -> None:
         self.plain = vocabulary
         self.certain_tokens = certain_tokens
@@ -86,16 +86,16 @@ class KbnfMatcher:
         return bytes(bits)
 
     def forced(self) -> list[int]:
-        return self._vocabulary.certain_tokens(*self.forced_text())
-
-    def forced_text(self) -> tuple[bytes, bool]:
-        """The bytes that must come next, and whether they are whole characters that end it."""
         self._text_tokens()
         scout, run = self.copy(), b""
         while len(run) < _LONGEST_FORCED_RUN and (byte := scout._only_next_byte()):
             scout.feed(byte)
             run += byte
-        return run, bool(run) and scout.is_complete() and _is_whole_text(run)
+        if not run:
+            return []
+        if scout.is_complete() and _is_whole_text(run):
+            return self._vocabulary.plain.spell(run.decode())
+        return self._vocabulary.certain_tokens(run)
 
     def advance(self, token: int) -> None:
         self.feed(self._vocabulary.plain.pieces[token])

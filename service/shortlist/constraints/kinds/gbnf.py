@@ -14,4 +14,4 @@ class Gbnf(Grammar):
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         lark = gbnf_to_lark(self.text)
-        return Mask(libraries.guidance.matcher(lark_grammar(lark, fine_grained=True)))
+        return Mask(libraries.guidance.matcher(lark_grammar(lark), fine_grained=True))

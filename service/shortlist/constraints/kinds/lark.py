@@ -14,4 +14,4 @@ class Lark(Grammar):
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         LARK.require_within_limits(self.text)
-        return Mask(libraries.guidance.matcher(lark_grammar(self.text, fine_grained=True)))
+        return Mask(libraries.guidance.matcher(lark_grammar(self.text), fine_grained=True))

@@ -1,11 +1,8 @@
 """Compiles as much of a schema as llguidance can take."""
 
-from shortlist.constraints.backends.guidance import (
-    Guidance,
-    Intersection,
-    lark_grammar,
-    schema_grammar,
-)
+from typing import Self
+
+from shortlist.constraints.backends.guidance import Guidance, lark_grammar, schema_grammar
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.relax import Relaxation
 from shortlist.constraints.schema.verbatim import verbatim_lark
@@ -34,14 +31,13 @@ def compile_schema(document: Document, guidance: Guidance) -> tuple[Matcher, tup
     while True:
         relaxation = Relaxation(document, given_up)
         try:
-            lead = guidance.matcher(schema_grammar(relaxation.schema))
+            matcher: Matcher = guidance.matcher(schema_grammar(relaxation.schema))
             break
         except MaskError as error:
             given_up |= _fallback(error, given_up)
-    matcher: Matcher = lead
     if relaxation.has_verbatim:
         quoting = verbatim_lark(relaxation.schema, document.source)
-        matcher = Intersection(lead, guidance.matcher(lark_grammar(quoting)))
+        matcher = _Both(matcher, guidance.matcher(lark_grammar(quoting)))
     return matcher, tuple(sorted(relaxation.unmasked))
 
 
@@ -51,3 +47,28 @@ def _fallback(error: MaskError, given_up: set[str]) -> set[str]:
             if phrase in str(error) and not keywords <= given_up:
                 return keywords
     raise error
+
+
+class _Both:
+    """The texts that two matchers allow. The first says what is forced and when it is whole."""
+
+    def __init__(self, lead: Matcher, other: Matcher) -> None:
+        self._lead = lead
+        self._other = other
+
+    def allowed(self) -> bytes:
+        lead, other = self._lead.allowed(), self._other.allowed()
+        return (int.from_bytes(lead) & int.from_bytes(other)).to_bytes(len(lead))
+
+    def forced(self) -> list[int]:
+        return self._lead.forced()
+
+    def advance(self, token: int) -> None:
+        self._lead.advance(token)
+        self._other.advance(token)
+
+    def is_complete(self) -> bool:
+        return self._lead.is_complete()
+
+    def copy(self) -> Self:
+        return type(self)(self._lead.copy(), self._other.copy())

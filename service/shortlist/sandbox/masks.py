@@ -1,0 +1,76 @@
+"""The calls that make a worker the host of a mask, and then use it. Each `run` happens there."""
+
+from dataclasses import dataclass
+
+import psutil
+
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.constraint import Constraint
+from shortlist.errors import MaskError
+from shortlist.types.matcher import Matcher
+
+START = 0
+"""The number of the matcher that is never advanced."""
+
+Bookkeeping = tuple[int, int | None]
+"""A matcher's number, and that of the one to copy it from, or None to forget it."""
+
+_matchers: dict[int, Matcher] = {}
+
+
+@dataclass(frozen=True)
+class Compile:
+    """Gives the keywords that it does not enforce, and its size. Raises InvalidRequest."""
+
+    constraint: Constraint
+    source: str
+
+    @property
+    def warm_up(self) -> "Compile":
+        return Compile(self.constraint.example(), "")
+
+    def run(self, libraries: Libraries) -> tuple[tuple[str, ...], int]:
+        self.constraint.verifier(self.source)
+        mask = self.constraint.compile(libraries, self.source)
+        with self.constraint.as_invalid_request():  # All that comes before the first draw.
+            matcher = mask.start.copy()
+            for token in matcher.forced():
+                matcher.advance(token)
+            matcher.allowed()
+        _matchers[START] = mask.start
+        return mask.checked_afterwards, psutil.Process().memory_full_info().uss
+
+
+@dataclass(frozen=True)
+class Outlook:
+    forced: list[int]
+    is_complete: bool
+    allowed: bytes | MaskError | None
+    """None if tokens are forced, since the next mask is the one after them."""
+
+
+@dataclass(frozen=True)
+class Look:
+    """Moves a matcher past some tokens, and says what may follow them."""
+
+    bookkeeping: tuple[Bookkeeping, ...]
+    number: int
+    tokens: tuple[int, ...]
+    at_forced: bool
+    warm_up = None
+
+    def run(self, libraries: Libraries) -> Outlook:
+        for number, original in self.bookkeeping:
+            if original is None:
+                del _matchers[number]
+            else:
+                _matchers[number] = _matchers[original].copy()
+        matcher = _matchers[self.number]
+        for token in self.tokens:
+            matcher.advance(token)
+        forced = matcher.forced() if self.at_forced else []
+        is_complete = matcher.is_complete()
+        try:
+            return Outlook(forced, is_complete, None if forced else matcher.allowed())
+        except MaskError as error:  # Only a branch that goes on to draw here has met it.
+            return Outlook(forced, is_complete, error)
