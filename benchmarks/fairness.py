@@ -1,13 +1,14 @@
-"""What a cold 2,000-token prompt does to a short call just behind it, and to a running stream."""
+"""What a cold 2,000-token prompt does to a short call and to a stream, and what busy cores do."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import count, pairwise
 from statistics import median
 
 from benchmarks.report import print_machine, print_table
 from harness.prompts import filler
-from harness.servers import MODEL, Shortlist, eventually
+from harness.servers import MODEL, Shortlist, busy_process, eventually
 from shortlist_client import Client, Delta
 
 _REPEATS = 3
@@ -62,6 +63,13 @@ def gaps(client: Client, *, beside_a_long_prompt: bool) -> list[str]:
     return [f"{median(waits):.0f}", f"{max(waits):.0f}", f"{long.result()[0]:.2f}" if long else ""]
 
 
+def on_busy_cores(client: Client, processes: int) -> list[object]:
+    with ExitStack() as stack:
+        for _ in range(processes):
+            stack.enter_context(busy_process())
+        return [processes, *gaps(client, beside_a_long_prompt=False)[:2]]
+
+
 def main() -> None:
     print_machine()
     with Shortlist("--model", MODEL) as server, server.client() as client:
@@ -77,6 +85,10 @@ def main() -> None:
                 ["Beside the long prompt", *gaps(client, beside_a_long_prompt=True)],
                 ["No stream", "", "", f"{cold_call(client, _LONG, 1)[0]:.2f}"],
             ],
+        )
+        print_table(
+            ("Busy processes", "Median gap, ms", "Longest gap, ms"),
+            (on_busy_cores(client, processes) for processes in (0, 1, 2, 4, 8)),
         )
 
 

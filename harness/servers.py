@@ -9,7 +9,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -90,11 +90,25 @@ class Process:
         return eventually(find_while_alive, 900)
 
     def megabytes(self, measure: str) -> float:
-        """VmRSS, or its peak VmHWM, summed over the process and its children. Linux only."""
-        family = [self.process.pid, *(c.pid for c in psutil.Process(self.process.pid).children())]
+        """VmRSS, or its peak VmHWM, summed over the process and its children. Linux only.
+
+        Their forks add the pages that they now have to themselves.
+        """
+        children = psutil.Process(self.process.pid).children()
+        family = [self.process.pid, *(child.pid for child in children)]
         statuses = (Path(f"/proc/{pid}/status").read_text().splitlines() for pid in family)
         lines = (line for status in statuses for line in status if line.startswith(measure))
-        return sum(int(line.split()[1]) for line in lines) * 1024 / 1e6
+        total = sum(int(line.split()[1]) for line in lines) * 1024
+        for fork in (fork for child in children for fork in child.children()):
+            with suppress(psutil.NoSuchProcess):
+                total += fork.memory_full_info().uss
+        return total / 1e6
+
+
+def busy_process() -> Process:
+    """Keeps one core busy, for at most a few minutes."""
+    spin = "import time\nwhile time.process_time() < 120: sum(range(10**5))"
+    return Process([sys.executable, "-S", "-c", spin])
 
 
 class Shortlist(Process):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from shortlist.errors import SetupError
 from shortlist.model.protocol import Logits, Span, State, StepCost
 from shortlist.model.step_timer import StepTimer
+from shortlist.model.waiting import Crowding
 from shortlist.model.weights import Weights, native_error
 from shortlist.types.response import Kernels
 
@@ -35,6 +36,7 @@ class Context:
         self.can_roll_back = not weights.has_recurrent_layers
         self._timer = StepTimer()
         self._threads = threads
+        self._crowding = Crowding(threads)
         pointer = llama.llama_init_from_model(weights.pointer, self._parameters())
         if not pointer:
             raise SetupError(f"cannot make a context of {cells} tokens: {native_error()}")
@@ -54,6 +56,7 @@ class Context:
         return self._timer.cost
 
     def close(self) -> None:
+        self._crowding.close()
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._pointer)
 
@@ -78,6 +81,7 @@ class Context:
                     wanted.append(row)
                 row += 1
         batch.n_tokens = row
+        self._crowding.check()
         started = time.perf_counter()
         try:
             self._compute()
@@ -86,7 +90,9 @@ class Context:
                 self.truncate(span.sequence, len(self._held[span.sequence]) - len(span.tokens))
             raise
         logits = [self._logits(place) for place in wanted]  # On a GPU, this is what waits.
-        self._timer.note(row, time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        self._timer.note(row, seconds)
+        self._crowding.note(seconds)
         return logits
 
     def fork(self, source: int, target: int, length: int) -> None:

@@ -50,6 +50,7 @@ class KernelContext(Context):
         return logits
 
     def _compute(self) -> None:
+        self._hook.before_decode(is_crowded=self._crowding.is_crowded)
         super()._compute()
         self._hook.after_decode()
 

@@ -30,6 +30,7 @@ class _Status(ctypes.Structure):
         ("experts", c_bool),
         ("out_of_memory", c_bool),
         ("cache_is_empty", c_bool),
+        ("is_crowded", c_bool),
     )
 
 
@@ -69,6 +70,9 @@ class Hook:
         params.cb_eval = _visit
         params.cb_eval_user_data = ctypes.cast(self._pointer, c_void_p)
         params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED  # The node that we take.
+
+    def before_decode(self, *, is_crowded: bool) -> None:
+        self._status.is_crowded = is_crowded
 
     def after_decode(self) -> None:
         self._status.cache_is_empty = False

@@ -40,5 +40,5 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
 endif()
 
 add_library(shortlist_kernels MODULE hook.c store.c)
-target_link_libraries(shortlist_kernels PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,kernels>)
+target_link_libraries(shortlist_kernels PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,kernels> -pthread)
 install(TARGETS shortlist_kernels DESTINATION shortlist/model/kernels)

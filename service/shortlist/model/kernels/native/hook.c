@@ -3,14 +3,13 @@
 // Before it computes a graph, ggml asks that callback whether it wants to see each node's result.
 // The hook always says no, so the graph runs whole on ggml's threads, but first it turns the nodes
 // that it covers into custom operations. A graph that is reused keeps them.
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "barrier.h"
 #include "store.h"
 
-enum { SPINS_BEFORE_YIELDING = 4096 };
+enum { SPINS = 1 << 22, SPINS_WHEN_CROWDED = 1 << 14 }; // About 1.5 ms, and 5 microseconds.
 
 // What the hook has met. Python finds it at the start of the hook.
 typedef struct {
@@ -18,6 +17,7 @@ typedef struct {
     bool own_attention, stock_attention, experts;
     bool out_of_memory;  // If so, some node was left to the stock kernels, which round otherwise.
     bool cache_is_empty; // Python clears it after the first graph.
+    bool is_crowded;     // Python sets it while other work runs on our cores.
 } Status;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     int threads;
     void *scratch;
     size_t scratch_bytes;
-    atomic_uint arrived, round;
+    Barrier barrier; // ggml does not give custom operations its own.
 } Hook;
 
 // The parameters of a node that the hook has taken.
@@ -37,17 +37,6 @@ typedef struct {
 } Params;
 
 _Static_assert(sizeof(Params) <= sizeof((Tensor *)0)->op_params, "the parameters must fit a node");
-
-// ggml does not give custom operations its own barrier.
-static void wait_for_all(Hook *hook, int threads) {
-    unsigned round = hook->round;
-    if (++hook->arrived == (unsigned)threads) {
-        hook->arrived = 0;
-        hook->round++;
-    }
-    for (unsigned spins = 0; hook->round == round; spins++)
-        if (spins > SPINS_BEFORE_YIELDING) sched_yield();
-}
 
 static int row_count(const Tensor *tensor) {
     return (int)(tensor->ne[1] * tensor->ne[2] * tensor->ne[3]);
@@ -65,7 +54,7 @@ static void run_product(Tensor *node, int index, int threads, void *argument) {
         .output = node->data,
     };
     hook->kernels->round_inputs(&product, (Thread){index, threads});
-    wait_for_all(hook, threads);
+    wait_for_all(&hook->barrier, threads, hook->status.is_crowded ? SPINS_WHEN_CROWDED : SPINS);
     hook->kernels->multiply(&product, (Thread){index, threads});
 }
 
@@ -207,7 +196,12 @@ EXPORT Hook *shortlist_hook_new(const Kernels *kernels, Store *store, int thread
     Hook *hook = malloc(sizeof *hook);
     if (hook)
         *hook = (Hook){
-            .status.cache_is_empty = true, .kernels = kernels, .store = store, .threads = threads};
+            .status.cache_is_empty = true,
+            .kernels = kernels,
+            .store = store,
+            .threads = threads,
+            .barrier = NEW_BARRIER,
+        };
     return hook;
 }
 

@@ -1,0 +1,96 @@
+"""Whether the model's threads spin or sleep while they wait for one another.
+
+They meet hundreds of times a step. On cores of their own, spinning is up to twice as fast. On
+shared ones, a spinning thread keeps out the one that it waits for, and a step can take seconds.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from ctypes import c_uint, c_void_p
+from dataclasses import dataclass
+
+import llama_cpp as llama
+import psutil
+
+_WINDOW_SECONDS = 0.15  # The kernel counts in hundredths.
+_CROWDED_CORES = 0.35
+
+
+@dataclass(frozen=True)
+class _Reading:
+    at: float
+    others: float
+    """CPU seconds of all else on our cores, the event loop included."""
+
+
+class Crowding:
+    """Watches whether other work is running on the cores that the model needs. Linux only."""
+
+    def __init__(self, threads: int) -> None:
+        self._cpus = os.sched_getaffinity(0) if sys.platform == "linux" and threads > 1 else set()
+        self._spare = len(self._cpus) - threads
+        self._last: _Reading | None = None
+        self._decoding = 0.0
+        self._team: _IdleTeam | None = None
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._team is not None
+
+    def check(self) -> None:
+        """Before each decode."""
+        last = self._last
+        if not self._cpus or (last and time.perf_counter() < last.at + _WINDOW_SECONDS):
+            return
+        self._last = now = self._read()
+        if last:
+            # Between decodes, a core is free for the masks' processes.
+            free = min(now.at - last.at - self._decoding, self._decoding)
+            others = (now.others - last.others - free) / (now.at - last.at - free)
+            if others <= self._spare + _CROWDED_CORES:
+                self.close()
+            elif self._team is None:
+                self._team = _IdleTeam(max(self._spare, 0) + 2)
+        self._decoding = 0.0
+
+    def note(self, seconds: float) -> None:
+        """After each decode."""
+        self._decoding += seconds
+
+    def close(self) -> None:
+        if self._team:
+            self._team.disband()
+            self._team = None
+
+    def _read(self) -> _Reading:
+        times = [
+            each for cpu, each in enumerate(psutil.cpu_times(percpu=True)) if cpu in self._cpus
+        ]
+        others = sum(each.user + each.nice + each.system for each in times) - time.process_time()
+        if (main := threading.main_thread().ident) and main != threading.get_ident():
+            others += time.clock_gettime(time.pthread_getcpuclockid(main))
+        return _Reading(time.perf_counter(), others)
+
+
+class _IdleTeam:
+    """GNU OpenMP, which runs ggml's threads, reads its spin count once, as it loads.
+
+    But it all but stops spinning while it has more threads than there are CPUs. These only sleep.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._disbanded = threading.Event()
+        if hasattr(llama.llama_cpp._lib, "GOMP_parallel"):
+            threading.Thread(target=self._lead, args=[size], name="idle", daemon=True).start()
+
+    def disband(self) -> None:
+        self._disbanded.set()
+
+    def _lead(self, size: int) -> None:
+        signature = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_uint)
+        in_parallel = signature(("GOMP_parallel", llama.llama_cpp._lib))
+        in_parallel(ctypes.CDLL(None).free, None, size, 0)  # Each frees NULL.
+        self._disbanded.wait()  # A team lasts as long as the thread that started it.
