@@ -34,10 +34,10 @@ var defaultDialOptions = []grpc.DialOption{
 		MinConnectTimeout: 20 * time.Second,
 	}),
 	grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
-	// A server with gRPC's defaults, such as Ray's proxy, hangs up on a silent call whose pings are
-	// less than 5 minutes apart.
+	// No shorter, since a server with gRPC's defaults, such as Ray's proxy, hangs up at the fourth
+	// ping in one silence.
 	grpc.WithKeepaliveParams(keepalive.ClientParameters{
-		Time: 310 * time.Second, Timeout: 20 * time.Second,
+		Time: 60 * time.Second, Timeout: 20 * time.Second,
 	}),
 }
 

@@ -26,9 +26,9 @@ _DEFAULT_OPTIONS: dict[str, int | str] = {
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.service_config": json.dumps({"loadBalancingConfig": [{"round_robin": {}}]}),
-    # A server with gRPC's defaults, such as Ray's proxy, hangs up on a silent call whose pings are
-    # less than 5 minutes apart.
-    "grpc.keepalive_time_ms": 310_000,
+    # No shorter, since a server with gRPC's defaults, such as Ray's proxy, hangs up at the fourth
+    # ping in one silence.
+    "grpc.keepalive_time_ms": 60_000,
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,  # Or pings would be held back in a long call.
 }

@@ -21,9 +21,9 @@ const DEFAULT_OPTIONS: grpc.ChannelOptions = {
   "grpc.max_reconnect_backoff_ms": 1000,
   [CONNECT_TIMEOUT]: 20_000,
   "grpc.service_config": JSON.stringify({ loadBalancingConfig: [{ round_robin: {} }] }),
-  // A server with gRPC's defaults, such as Ray's proxy, hangs up on a silent call whose pings are
-  // less than 5 minutes apart.
-  "grpc.keepalive_time_ms": 310_000,
+  // No shorter, since a server with gRPC's defaults, such as Ray's proxy, hangs up at the fourth
+  // ping in one silence.
+  "grpc.keepalive_time_ms": 60_000,
   "grpc.keepalive_timeout_ms": 20_000,
 };
 

@@ -59,7 +59,7 @@ def read_completion(
     body = {key: value for key, value in given.items() if value is not None}
     _require_few_items(body)
     stream = take(body, "stream", bool, False)
-    stream_usage = bool(take(body, "stream_options", dict, {}).get("include_usage"))
+    stream_usage = _take_stream_usage(body)
     keep = _take_best_of(body, stream)
     prompt = take_prompt(body)
     _take_response_format(body)
@@ -100,6 +100,12 @@ def take(body: Body, name: str, kind: type, default: object = None) -> Any:
         wanted = {bool: "true or false", int: "an integer", dict: "an object", list: "an array"}
         raise InvalidRequest(name, f"is {shorten(json.dumps(body[name]))}, not {wanted[kind]}")
     return body.pop(name, default)
+
+
+def _take_stream_usage(body: Body) -> bool:
+    options, name = take(body, "stream_options", dict, {}), "stream_options.include_usage"
+    wish = options.get("include_usage")
+    return wish is not None and bool(take({name: wish}, name, bool))
 
 
 def _take_best_of(body: Body, stream: bool) -> int | None:
