@@ -37,6 +37,19 @@ _MALFORMED: list[dict[str, Any]] = [
 ]
 
 
+def honest_call(client: Client, number: int) -> object:
+    """A seeded call of some kind. Returns all of its result that must replay."""
+    chance = random.Random(number)
+    kind, n = chance.choice(_KINDS)[0], chance.choice((1, 2, 4))
+    try:
+        response = client.generate(
+            f"Is Ann {number} here?", seed=number, n=n, timeout=_HANG_SECONDS, **kind
+        ).response
+    except NoValidCandidate as error:
+        response = error.response
+    return list(response.candidates), list(response.ranking)
+
+
 @dataclass
 class Soak:
     client: Client
