@@ -81,7 +81,7 @@ class Context:
                     wanted.append(row)
                 row += 1
         batch.n_tokens = row
-        self._crowding.check()
+        self._crowding.before_decode()
         started = time.perf_counter()
         try:
             self._compute()
@@ -92,7 +92,7 @@ class Context:
         logits = [self._logits(place) for place in wanted]  # On a GPU, this is what waits.
         seconds = time.perf_counter() - started
         self._timer.note(row, seconds)
-        self._crowding.note(seconds)
+        self._crowding.after_decode(seconds)
         return logits
 
     def fork(self, source: int, target: int, length: int) -> None:

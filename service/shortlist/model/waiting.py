@@ -10,20 +10,13 @@ import sys
 import threading
 import time
 from ctypes import c_uint, c_void_p
-from dataclasses import dataclass
 
 import llama_cpp as llama
 import psutil
 
 _WINDOW_SECONDS = 0.15  # The kernel counts in hundredths.
+_PAUSE_SECONDS = 0.1
 _CROWDED_CORES = 0.35
-
-
-@dataclass(frozen=True)
-class _Reading:
-    at: float
-    others: float
-    """CPU seconds of all else on our cores, the event loop included."""
 
 
 class Crowding:
@@ -32,47 +25,57 @@ class Crowding:
     def __init__(self, threads: int) -> None:
         self._cpus = os.sched_getaffinity(0) if sys.platform == "linux" and threads > 1 else set()
         self._spare = len(self._cpus) - threads
-        self._last: _Reading | None = None
-        self._decoding = 0.0
+        self._started_at = self._decoded_at = self._decoding = self._others_before = 0.0
         self._team: _IdleTeam | None = None
 
     @property
     def is_crowded(self) -> bool:
         return self._team is not None
 
-    def check(self) -> None:
-        """Before each decode."""
-        last = self._last
-        if not self._cpus or (last and time.perf_counter() < last.at + _WINDOW_SECONDS):
-            return
-        self._last = now = self._read()
-        if last:
-            # Between decodes, a core is free for the masks' processes.
-            free = min(now.at - last.at - self._decoding, self._decoding)
-            others = (now.others - last.others - free) / (now.at - last.at - free)
-            if others <= self._spare + _CROWDED_CORES:
+    def before_decode(self) -> None:
+        """What ran in a pause was often the caller, so a pause can only show cores to be free."""
+        if self._cpus and time.perf_counter() > self._decoded_at + _PAUSE_SECONDS:
+            if self._window_is_over() and not self._were_crowded():
+                self.close()
+            self._start_window()
+
+    def after_decode(self, seconds: float) -> None:
+        self._decoded_at = time.perf_counter()
+        self._decoding += seconds
+        if self._cpus and self._window_is_over():
+            if not self._were_crowded():
                 self.close()
             elif self._team is None:
                 self._team = _IdleTeam(max(self._spare, 0) + 2)
-        self._decoding = 0.0
-
-    def note(self, seconds: float) -> None:
-        """After each decode."""
-        self._decoding += seconds
+            self._start_window()
 
     def close(self) -> None:
         if self._team:
             self._team.disband()
             self._team = None
 
-    def _read(self) -> _Reading:
+    def _start_window(self) -> None:
+        self._started_at, self._decoding = time.perf_counter(), 0.0
+        self._others_before = self._others()
+
+    def _window_is_over(self) -> bool:
+        return time.perf_counter() > self._started_at + _WINDOW_SECONDS
+
+    def _were_crowded(self) -> bool:
+        seconds = time.perf_counter() - self._started_at
+        free = min(seconds - self._decoding, self._decoding)  # One core, for the masks' hosts.
+        cores = (self._others() - self._others_before - free) / (seconds - free)
+        return cores > self._spare + _CROWDED_CORES
+
+    def _others(self) -> float:
+        """The CPU seconds of all else on our cores, the event loop included."""
         times = [
             each for cpu, each in enumerate(psutil.cpu_times(percpu=True)) if cpu in self._cpus
         ]
         others = sum(each.user + each.nice + each.system for each in times) - time.process_time()
         if (main := threading.main_thread().ident) and main != threading.get_ident():
             others += time.clock_gettime(time.pthread_getcpuclockid(main))
-        return _Reading(time.perf_counter(), others)
+        return others
 
 
 class _IdleTeam:
