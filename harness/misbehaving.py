@@ -130,7 +130,7 @@ class Misbehaver:
 
 
 def _require_status(code: grpc.StatusCode, client: Client, options: dict[str, Any]) -> None:
-    options = {"prompt": "Go", "timeout": 300} | options
+    options = {"prompt": "Go", "timeout": 300, **options}
     try:
         client.generate(**options)
     except CallError as error:

@@ -4,6 +4,7 @@ A few hundred bytes of grammar can make one mask take minutes and gigabytes, lon
 first, and only a process can be stopped. kbnf also holds the GIL while it works.
 """
 
+import ctypes
 import threading
 from collections import deque
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from shortlist.sandbox.masks import START, Bookkeeping, Look, Outlook
 from shortlist.sandbox.processes import Worker
 
 _MOST_GROWTH_BYTES = 32 << 20
+_current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
 
 
 @dataclass(frozen=True)
@@ -54,48 +56,57 @@ class Host:
     def forget(self, number: int) -> None:
         self._unsent.append((number, None))
 
-    def look(self, number: int, tokens: tuple[int, ...], *, at_forced: bool) -> Outlook:
+    def look(self, number: int, tokens: tuple[int, ...], *, past_forced: bool) -> Outlook:
         with self._lock:
             unsent = tuple(self._unsent.popleft() for _ in range(len(self._unsent)))
-            return self._worker.run(Look(unsent, number, tokens, at_forced), MASK_SECONDS)
+            call = Look(unsent, number, tokens, past_forced, _current_cpu())
+            return self._worker.run(call, MASK_SECONDS)
 
 
 class HostedMatcher:
-    """Asks its host about once a token: moves and copies go with the next question."""
+    """Asks its host once a draw. Moves and copies go with the next question.
+
+    After `forced`, it must be moved past all of those tokens before it has another mask.
+    """
 
     def __init__(self, host: Host, number: int) -> None:
         self._host = host
         self._number = number
-        self._unsent: list[int] = []
+        self._unsent: tuple[int, ...] = ()
+        self._behind = 0
+        """The forced tokens that its host has moved past, and it has not."""
         self._outlook: Outlook | None = None
 
     def __del__(self) -> None:
         self._host.forget(self._number)
 
     def allowed(self) -> bytes:
-        if self._outlook is None or self._outlook.allowed is None:
-            self._look(at_forced=False)
-        assert self._outlook is not None and self._outlook.allowed is not None
-        if isinstance(self._outlook.allowed, Exception):
-            raise self._outlook.allowed
-        return self._outlook.allowed
+        assert not self._behind
+        allowed = (self._outlook or self._look(past_forced=False)).allowed
+        if isinstance(allowed, Exception):
+            raise allowed
+        return allowed
 
     def forced(self) -> list[int]:
-        return self._look(at_forced=True).forced
+        return self._look(past_forced=True).forced
 
     def advance(self, token: int) -> None:
-        self._unsent.append(token)
-        self._outlook = None
+        if self._behind:
+            self._behind -= 1
+        else:
+            self._unsent, self._outlook = (*self._unsent, token), None
 
     def is_complete(self) -> bool:
-        return (self._outlook or self._look(at_forced=False)).is_complete
+        return not self._behind and (self._outlook or self._look(past_forced=False)).is_complete
 
     def copy(self) -> Self:
         twin = type(self)(self._host, self._host.copy(self._number))
-        twin._unsent, twin._outlook = self._unsent.copy(), self._outlook
+        twin._unsent, twin._behind, twin._outlook = self._unsent, self._behind, self._outlook
         return twin
 
-    def _look(self, *, at_forced: bool) -> Outlook:
-        tokens, self._unsent = tuple(self._unsent), []
-        self._outlook = self._host.look(self._number, tokens, at_forced=at_forced)
+    def _look(self, *, past_forced: bool) -> Outlook:
+        assert not self._behind
+        tokens, self._unsent = self._unsent, ()
+        self._outlook = self._host.look(self._number, tokens, past_forced=past_forced)
+        self._behind = len(self._outlook.forced)
         return self._outlook

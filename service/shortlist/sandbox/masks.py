@@ -1,5 +1,7 @@
 """The calls that make a worker the host of a mask, and then use it. Each `run` happens there."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
@@ -44,9 +46,10 @@ class Compile:
 @dataclass(frozen=True)
 class Outlook:
     forced: list[int]
+    """The matcher has moved past these, and the rest is as it stands there."""
     is_complete: bool
-    allowed: bytes | MaskError | None
-    """None if tokens are forced, since the next mask is the one after them."""
+    allowed: bytes | MaskError
+    """An error here is met only by a branch that goes on to draw."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,15 @@ class Look:
     bookkeeping: tuple[Bookkeeping, ...]
     number: int
     tokens: tuple[int, ...]
-    at_forced: bool
+    past_forced: bool
+    cpu: int | None
+    """The asker's, which is free while it waits. Waking a host on another takes twice as long."""
     warm_up = None
 
     def run(self, libraries: Libraries) -> Outlook:
+        if self.cpu is not None:
+            with suppress(OSError):
+                os.sched_setaffinity(0, {self.cpu})
         for number, original in self.bookkeeping:
             if original is None:
                 del _matchers[number]
@@ -68,9 +76,11 @@ class Look:
         matcher = _matchers[self.number]
         for token in self.tokens:
             matcher.advance(token)
-        forced = matcher.forced() if self.at_forced else []
+        forced = matcher.forced() if self.past_forced else []
+        for token in forced:
+            matcher.advance(token)
         is_complete = matcher.is_complete()
         try:
-            return Outlook(forced, is_complete, None if forced else matcher.allowed())
-        except MaskError as error:  # Only a branch that goes on to draw here has met it.
+            return Outlook(forced, is_complete, matcher.allowed())
+        except MaskError as error:
             return Outlook(forced, is_complete, error)
