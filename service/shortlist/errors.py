@@ -13,7 +13,7 @@ class ShortlistError(Exception):
 
 
 class InvalidRequest(ShortlistError):
-    """A request that can never succeed. `field` is its path in the proto."""
+    """A request that is not worth sending again. `field` is its path in the proto."""
 
     outcome = "invalid"
 

@@ -173,7 +173,7 @@ class SlowAfter:
 
 
 def test_a_slow_mask_behind_a_wrong_guess_ends_the_guessing_and_not_the_candidate(monkeypatch):
-    monkeypatch.setattr(timed, "MASK_SECONDS", 0.05)
+    monkeypatch.setattr(timed, "DRAW_SECONDS", 0.05)
     slow_calls, model = [], ScriptedModel(saying({"abcd-" * 9: 1}))
     model.step_cost = StepCost(0.05, 0.001)
     matcher = SlowAfter(matcher_for(".*"), ord("!"), slow_calls)

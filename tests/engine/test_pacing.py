@@ -5,25 +5,27 @@ from shortlist.engine import pacing
 from tests.support.bench import Bench
 
 
-def slow_jobs(monkeypatch, bench, names):
+def slow_jobs(monkeypatch, bench, names, *, known=True):
     """Each of their steps takes a second, and any step a tenth."""
     slow, spent = [bench.add(name, max_tokens=60) for name in names], []
-    monkeypatch.setattr(jobs.Job, "is_slow", property(lambda job: job in slow))
+    monkeypatch.setattr(
+        jobs.Job, "is_slow", property(lambda job: job in (slow if known else spent))
+    )
     clock = SimpleNamespace(perf_counter=lambda: len(spent) + bench.model.steps / 10)
     for job in slow:
-        job.grow = lambda *arguments, grow=job.grow: spent.append(1) or grow(*arguments)
+        job.grow = lambda *args, job=job, grow=job.grow: spent.append(job) or grow(*args)
     monkeypatch.setattr(pacing, "time", clock)
-    monkeypatch.setattr("shortlist.engine.scheduler.time", clock)
     return spent
 
 
-def test_after_a_slow_step_jobs_with_untried_masks_rest_too(monkeypatch):
+def test_after_a_first_slow_step_its_tenants_untried_masks_rest_once(monkeypatch):
     bench = Bench()
-    slow_jobs(monkeypatch, bench, "a")
-    bench.add("untried", max_tokens=3, has_untried_masks=True)
-    bench.add("tried", max_tokens=20)
+    slow_jobs(monkeypatch, bench, "a", known=False)
+    bench.add("untried", max_tokens=10, has_untried_masks=True)
+    bench.add("another's", max_tokens=15, has_untried_masks=True, tenant="2")
+    bench.add("tried", max_tokens=60)
     bench.run()
-    assert list(bench.finished) == ["tried", "untried", "a"]
+    assert list(bench.finished) == ["another's", "untried", "tried", "a"]
 
 
 def test_jobs_with_slow_masks_get_a_quarter_of_the_time_and_still_finish(monkeypatch):

@@ -7,12 +7,14 @@ import logging
 import resource
 import time
 import zlib
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from harness.misbehaving import GENERATE, HEALTH, MILLION_STOPS, gzip_bomb
 from harness.servers import Shortlist, eventually, fetch
@@ -36,7 +38,7 @@ def send(scripted, body, **headers):
     return answer(post(scripted.addresses["http"], body, content_length=len(body), **headers))
 
 
-def test_a_thousand_idle_connections_on_1024_descriptors_silence_no_port(tiny_model):
+def test_a_thousand_idle_connections_to_http_on_1024_descriptors_silence_no_port(tiny_model):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(4096, hard)), hard))
     options = ("--model", tiny_model, "--http", "127.0.0.1:0")
@@ -71,6 +73,32 @@ def test_a_connection_that_asks_nothing_is_closed_and_one_that_is_busy_is_not(mo
         eventually(lambda: all(map(is_closed, silent)), 10)
         scripted.model.release()
         assert answer(busy)[0] == 200
+
+
+def test_a_connection_that_never_reads_gives_way_to_a_new_one():
+    def is_served():
+        with suppress(ConnectionError):
+            return send(scripted, BODY)[0] == 200
+
+    with (
+        scripted_server(network={"max_connections": 1}) as scripted,
+        connect(scripted.addresses["http"]) as deaf,
+    ):
+        deaf.settimeout(1)
+        with pytest.raises(TimeoutError):
+            deaf.sendall(b"GET / HTTP/1.1\r\nhost: x\r\n\r\n" * 1_000_000)
+        eventually(is_served, 30)
+
+
+def test_a_reflection_stream_may_stay_open(scripted, monkeypatch):
+    def requests():
+        for _ in range(2):
+            yield ServerReflectionRequest(list_services="")
+            time.sleep(0.3)
+
+    monkeypatch.setattr(limits, "UPLOAD_SECONDS", 0.1)
+    with grpc.insecure_channel(scripted.addresses["grpc"]) as channel:
+        assert len(list(ServerReflectionStub(channel).ServerReflectionInfo(requests()))) == 2
 
 
 def test_the_grpc_port_has_a_limit_on_connections():
@@ -110,6 +138,14 @@ def test_one_tenants_uploads_push_out_none_of_anothers():
         assert answer(patient)[0] == 200
         for upload in flood:
             upload.close()
+
+
+def test_a_body_with_no_token_is_refused_before_it_is_inflated(monkeypatch):
+    monkeypatch.setattr(zlib, "decompressobj", None)
+    with scripted_server(tokens=["secret"]) as scripted:
+        assert send(scripted, gzip_bomb(16), content_encoding="gzip")[0] == 401
+        allowed = {"content_encoding": "gzip", "authorization": "Bearer secret"}
+        assert send(scripted, gzip.compress(BODY), **allowed)[0] == 200  # In a worker.
 
 
 def test_a_call_with_no_token_is_refused_before_its_message_is_read():

@@ -4,7 +4,10 @@ import os
 
 import pytest
 
+from shortlist.model import loading
+from shortlist.server import parts
 from shortlist.server.cores import linux_cores, usable_cores
+from shortlist.server.settings import CapacitySettings, ModelSettings
 
 CPU = "sys/devices/system/cpu/cpu{}/"
 GROUPS = "sys/fs/cgroup/"
@@ -59,3 +62,11 @@ def test_as_many_threads_as_can_run_at_full_speed(machine, tmp_path):
 
 def test_this_machines_own_files_can_be_read():
     assert 1 <= usable_cores() <= os.cpu_count()
+
+
+def test_that_number_is_the_default(tiny_model, monkeypatch):
+    specs, load = [], loading.load
+    monkeypatch.setattr(parts, "usable_cores", lambda: 3)
+    monkeypatch.setattr(loading, "load", lambda spec: specs.append(spec) or load(spec))
+    parts.build_pipeline(ModelSettings(str(tiny_model)), CapacitySettings(), print).close()
+    assert specs[0].threads == 3

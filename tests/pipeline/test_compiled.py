@@ -28,7 +28,7 @@ class Cache:
         except asyncio.CancelledError:
             self.cancelled += 1
             raise
-        return Compiled(SimpleNamespace(is_spent=False), (), 10 + len(source), False)
+        return Compiled(SimpleNamespace(is_spent=False, size=10 + len(source)), (), False)
 
     def get(self, constraint, source="", tenant=""):
         return asyncio.run(self.constraints.get(tenant, constraint, source))
@@ -70,6 +70,15 @@ def test_the_budget_is_in_bytes_and_the_least_recently_used_leaves():
     assert cache.compiles == {"a": 1, "b": 2, "c": 1, "d": 1}
 
 
+def test_a_host_is_charged_for_what_it_has_grown_by():
+    cache = Cache(30)
+    cache.get(Regex("a")).host.size += 10
+    cache.constraints.note_use("", Regex("a"))
+    for pattern in "bca":
+        cache.get(Regex(pattern))
+    assert cache.compiles["a"] == 2
+
+
 def test_one_schema_over_forty_sources_evicts_nothing_else():
     cache, others = Cache(100), [Regex("a"), Regex("b"), JsonSchema(QUOTING.text + " ")]
     for constraint in others:
@@ -94,7 +103,9 @@ def test_a_constraint_is_charged_for_what_it_takes_once_compiled():
     sandbox = Sandbox(VOCABULARY)
     try:
         sources = ("one word", " ".join(map(str, range(10_000))))
-        small, large = (asyncio.run(sandbox.compile(QUOTING, source)).size for source in sources)
+        small, large = (
+            asyncio.run(sandbox.compile(QUOTING, source)).host.size for source in sources
+        )
     finally:
         sandbox.close()
     assert large > small + 20 * len(sources[1])

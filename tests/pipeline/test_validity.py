@@ -109,9 +109,11 @@ def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
     assert {c.finish_reason for c in response.candidates if not c.valid} == {pb.FINISH_REASON_ERROR}
 
 
-def test_a_mask_that_is_too_slow_fails_the_call_and_not_some_candidates(scripted, monkeypatch):
+def test_a_draw_whose_masks_are_too_slow_fails_the_call_and_not_some_candidates(
+    scripted, monkeypatch
+):
     def script(text):
-        monkeypatch.setattr(timed, "MASK_SECONDS", -1)
+        monkeypatch.setattr(timed, "DRAW_SECONDS", -1)
         return endless(text)
 
     with pytest.raises(CallError, match="more than the limit") as refusal:

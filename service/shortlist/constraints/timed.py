@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from shortlist.errors import LimitExceeded
-from shortlist.limits import DRAW_SECONDS, MASK_SECONDS
+from shortlist.limits import DRAW_SECONDS
 from shortlist.types.matcher import Matcher
 
 _Result = TypeVar("_Result")
@@ -32,7 +32,7 @@ class _Draw:
 
 @dataclass(frozen=True)
 class TimedMatcher:
-    """Native code cannot be interrupted, so a slow call ends the request once it has returned."""
+    """Limits the masks of one draw together. Their host limits each."""
 
     _matcher: Matcher
     _draw: _Draw = field(default_factory=_Draw)
@@ -64,9 +64,6 @@ class TimedMatcher:
             raise LimitExceeded(f"takes more than the limit of {DRAW_SECONDS:g} s a token")
         started = clock.now()
         try:
-            result = call()
+            return call()
         finally:
-            self._draw.seconds += (seconds := clock.now() - started)
-        if seconds > MASK_SECONDS:
-            raise LimitExceeded(f"takes more than the limit of {MASK_SECONDS:g} s")
-        return result
+            self._draw.seconds += clock.now() - started

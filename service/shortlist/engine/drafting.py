@@ -14,7 +14,7 @@ from shortlist.engine.branch import Branch
 from shortlist.engine.guesser import Guess, Guesser
 from shortlist.engine.lookup import MATCH_LENGTHS
 from shortlist.engine.task import Task
-from shortlist.errors import MaskError
+from shortlist.errors import LimitExceeded, MaskError
 from shortlist.model.protocol import StepCost
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.matcher import Matcher
@@ -66,7 +66,8 @@ class Drafter:
         draft, self._saving = Draft(), spare.saving
         credit = spare.saving / 2 if self._credit is None else self._credit
         deadline = time.perf_counter() + credit + _TIME_FOR_GUESSING * spare.saving
-        with suppress(MaskError):  # If the draw goes that way too, it will meet the same.
+        # If the draw goes that way too, it will meet the same.
+        with suppress(MaskError, LimitExceeded):
             self._extend(draft, branch, chance, spare, deadline)
         self._credit = deadline - time.perf_counter()
         return draft

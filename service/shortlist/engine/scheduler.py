@@ -1,6 +1,5 @@
 """One step of the engine: admit, plan rows, decode them in one batch, and grow the trees."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -151,7 +150,7 @@ class Scheduler:
         batch = [*needed, *self._early_items(needed, spare)]
         for job, item in batch if model.can_roll_back else ():
             if job.drafter and not item.branch.pending_rows(item.rows.stop):
-                with _isolating(job):
+                with self._pacer.timing(job), _isolating(job):
                     item.draft = job.drafter.draft(item.branch, item.chance, spare)
         rows = sum(len(item.rows) + len(item.draft.tokens) for _, item in batch)
         if rows == used or model.has_room(rows):
@@ -186,10 +185,8 @@ class Scheduler:
         for (job, item), (handle, _, outputs) in zip(batch, rows, strict=True):
             own, lengths = list(islice(logits, outputs)), None
             if not job.is_over:
-                started = time.perf_counter()
-                with _isolating(job):
+                with self._pacer.timing(job), _isolating(job):
                     lengths = job.grow(item, own)
-                self._pacer.note(job, time.perf_counter() - started)
             if lengths:
                 self._divide(job, handle, lengths)
 

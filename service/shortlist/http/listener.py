@@ -45,7 +45,8 @@ class _Connection(web.RequestHandler):
 
     @property
     def is_busy(self) -> bool:
-        return self._request_in_progress or bool(self._messages)
+        """Not if it is only waiting for its peer to read."""
+        return (self._request_in_progress or bool(self._messages)) and not self.writing_paused
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)

@@ -79,7 +79,7 @@ class Admission:
     async def admit(
         self, record: Record, receive: Callable[[], Awaitable[bytes]]
     ) -> AsyncIterator[Call]:
-        """A call keeps its place until its reader has had everything, which bounds memory."""
+        """A stream keeps its place until its reader has had everything, which bounds memory."""
         self._ready()
         data = await self._uploads.receive(record.tenant, receive)
         pipeline = self._ready()

@@ -10,7 +10,7 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.limits import CONSTRAINT_CACHE_BYTES
 from shortlist.sandbox.hosted import Compiled
 
-_SOURCES_A_CONSTRAINT = 4
+_MOST_SOURCES = 4
 _UNUSED_SECONDS = 3600
 
 _Key = tuple[str, Constraint]
@@ -38,17 +38,14 @@ class CompiledConstraints:
         compiled = self._kept.get(key, {}).get(source)
         if compiled is None or compiled.host.is_spent:
             compiled = await self._merged(key, source)
-        self._keep(key, source, compiled)
+        others = {s: each for s, each in self._kept.get(key, {}).items() if s != source}
+        self._keep(key, others | {source: compiled})
         return compiled
 
-    def drop_if_spent(self, tenant: str, constraint: Constraint) -> None:
-        key = tenant, constraint
-        before = self._kept.get(key, {})
-        sound = {source: each for source, each in before.items() if not each.host.is_spent}
-        if len(sound) < len(before):
-            del self._kept[key]
-            if sound:
-                self._kept[key] = sound
+    def note_use(self, tenant: str, constraint: Constraint) -> None:
+        """After a call, a host may have grown, or be spent."""
+        if by_source := self._kept.get(key := (tenant, constraint)):
+            self._keep(key, by_source)
 
     async def _merged(self, key: _Key, source: str) -> Compiled:
         """The work is given up when the last call that wants it has gone."""
@@ -64,17 +61,17 @@ class CompiledConstraints:
                 del self._waiting[work]
                 self._underway.pop(work).cancel()
 
-    def _keep(self, key: _Key, source: str, compiled: Compiled) -> None:
-        """A constraint that is kept already evicts only its own sources for a new one."""
-        kept, before = self._kept, self._kept.get(key, {})
-        room = kept.maxsize - kept.currsize + _size(before) if before else kept.maxsize
-        entries = [*((s, c) for s, c in before.items() if s != source), (source, compiled)]
-        for count in range(_SOURCES_A_CONSTRAINT, 0, -1):
-            if _size(latest := dict(entries[-count:])) <= room:
-                kept.pop(key, None)
-                kept[key] = latest
-                return
+    def _keep(self, key: _Key, by_source: _BySource) -> None:
+        """A constraint that is kept already evicts only its own sources."""
+        kept, latest = self._kept, _BySource()
+        room = kept.maxsize if kept.pop(key, None) is None else kept.maxsize - kept.currsize
+        for source, compiled in reversed(by_source.items()):
+            more = {source: compiled} | latest
+            if not compiled.host.is_spent and len(more) <= _MOST_SOURCES and _size(more) <= room:
+                latest = more
+        if latest:
+            kept[key] = latest
 
 
 def _size(by_source: _BySource) -> int:
-    return sum(compiled.size for compiled in by_source.values())
+    return sum(compiled.host.size for compiled in by_source.values())

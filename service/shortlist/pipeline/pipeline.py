@@ -17,6 +17,7 @@ from shortlist.pipeline.run import Run
 from shortlist.pipeline.select import Selector
 from shortlist.pipeline.verify import Verifier
 from shortlist.sandbox.calls import Read
+from shortlist.sandbox.hosted import HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.response import Event, Result, ServerInfo
 
@@ -57,7 +58,7 @@ class Pipeline:
         if constraint:
             compiled = await self._constraints.get(tenant, constraint, request.source or "")
             host = compiled.host
-            task = replace(task, matcher=host.start(), has_untried_masks=not host.has_served)
+            task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
         run = Run(request, task, verifier, selector, self.engine, self.info)
         threads = self._slow_thread if compiled and compiled.is_slow else None
@@ -71,7 +72,7 @@ class Pipeline:
         finally:
             following.cancel()
             if constraint:
-                self._constraints.drop_if_spent(tenant, constraint)
+                self._constraints.note_use(tenant, constraint)
 
     async def check_constraint(
         self, constraint: Constraint, source: str, tenant: str

@@ -17,13 +17,14 @@ class Uploads:
     Refusing the newest would let stalled uploads shut out those that arrive in a moment.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, *, has_deadline: bool = True) -> None:
+        self._has_deadline = has_deadline
         self._limit = limit
         self._deadlines: defaultdict[str, list[asyncio.Timeout]] = defaultdict(list)
 
     async def receive(self, tenant: str, read: Callable[[], Awaitable[_Whole]]) -> _Whole:
         own, seconds = self._deadlines[tenant], limits.UPLOAD_SECONDS
-        deadline = asyncio.timeout(seconds)
+        deadline = asyncio.timeout(seconds if self._has_deadline else None)
         try:
             async with deadline:
                 self._make_room()

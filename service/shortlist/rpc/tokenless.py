@@ -23,6 +23,7 @@ class TokenlessLimits(grpc.aio.ServerInterceptor):
 
     def __init__(self) -> None:
         self._uploads = Uploads(_MOST_UPLOADS)
+        self._reflecting = Uploads(_MOST_UPLOADS, has_deadline=False)  # Tools keep a stream open.
         self._watches: set[asyncio.Timeout] = set()
 
     def end_watches(self) -> None:
@@ -43,7 +44,7 @@ class TokenlessLimits(grpc.aio.ServerInterceptor):
         requests = (_parse(handler, data) async for data in raw)
         try:
             if handler.request_streaming:  # All of it counts as an upload.
-                await self._uploads.receive("", partial(_converse, handler, requests, context))
+                await self._reflecting.receive("", partial(_converse, handler, requests, context))
                 return
             request = await self._uploads.receive("", partial(_only, requests))
             if handler.response_streaming:

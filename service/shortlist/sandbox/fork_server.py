@@ -47,9 +47,12 @@ class _Forker:
         child = multiprocessing.get_context("fork").Process(
             target=self._work, args=(calls, status, niceness)
         )
-        with calls:
-            child.start()
-        self._children[child.sentinel] = child, status
+        try:
+            with calls:
+                child.start()
+            self._children[child.sentinel] = child, status
+        except OSError:  # No process, memory or descriptor is left. The other workers go on.
+            status.close()
         self._control.send(child.pid)
 
     def _work(self, calls: Connection, status: Connection, niceness: int) -> None:

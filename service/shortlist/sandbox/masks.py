@@ -14,9 +14,6 @@ from shortlist.types.matcher import Matcher
 START = 0
 """The number of the matcher that is never advanced."""
 
-Bookkeeping = tuple[int, int | None]
-"""A matcher's number, and that of the one to copy it from, or None to forget it."""
-
 _matchers: dict[int, Matcher] = {}
 
 
@@ -48,19 +45,23 @@ class Outlook:
     forced: list[int]
     """The matcher has moved past these, and the rest is as it stands there."""
     is_complete: bool
-    allowed: bytes | MaskError
-    """An error here is met only by a branch that goes on to draw."""
+    allowed: bytes | str
+    """Or why there is no mask. That is met only by a branch that goes on to draw."""
 
 
 @dataclass(frozen=True)
 class Look:
     """Moves a matcher past some tokens, and says what may follow them."""
 
-    bookkeeping: tuple[Bookkeeping, ...]
+    origin: int
     number: int
+    """What the matcher is called afterwards."""
     tokens: tuple[int, ...]
-    past_forced: bool
-    cpu: int | None
+    past_forced: bool = False
+    takes_origin: bool = False
+    """Otherwise a copy moves."""
+    forgotten: tuple[int, ...] = ()
+    cpu: int | None = None
     """The asker's, which is free while it waits. Waking a host on another takes twice as long."""
     warm_up = None
 
@@ -68,12 +69,10 @@ class Look:
         if self.cpu is not None:
             with suppress(OSError):
                 os.sched_setaffinity(0, {self.cpu})
-        for number, original in self.bookkeeping:
-            if original is None:
-                del _matchers[number]
-            else:
-                _matchers[number] = _matchers[original].copy()
-        matcher = _matchers[self.number]
+        for number in self.forgotten:
+            _matchers.pop(number, None)  # It may have moved on, or been a lost worker's.
+        matcher = _matchers.pop(self.origin) if self.takes_origin else _matchers[self.origin].copy()
+        _matchers[self.number] = matcher
         for token in self.tokens:
             matcher.advance(token)
         forced = matcher.forced() if self.past_forced else []
@@ -83,4 +82,4 @@ class Look:
         try:
             return Outlook(forced, is_complete, matcher.allowed())
         except MaskError as error:
-            return Outlook(forced, is_complete, error)
+            return Outlook(forced, is_complete, str(error))

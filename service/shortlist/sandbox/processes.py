@@ -70,7 +70,10 @@ class Worker:
         outcome, spent, self.peak_bytes = reply
         clock.elsewhere += spent
         if isinstance(outcome, Exception):
-            raise outcome
+            try:
+                raise outcome
+            finally:
+                del outcome  # Or it and its traceback would keep each other, and this worker.
         return cast(_Outcome, outcome)
 
     def close(self) -> None:
@@ -106,16 +109,20 @@ class ForkServer:
             except OSError:
                 raise WorkerLost from None
             try:
-                if self._control.closed:
+                if self._control.closed or self._control.poll():  # Unasked, it only hangs up.
+                    self._stop()
                     self._start()
                 self._control.send((warm_up, niceness))
                 for end in (their_calls, their_status):
                     with end:
                         send_handle(self._control, end.fileno(), self._process.pid)
-                return Worker(self._control_reply(), calls, status, self._vocabulary)
+                pid = self._control_reply()
             except (EOFError, OSError):
                 self._stop()
                 raise WorkerLost from None
+        if pid is None:
+            raise WorkerLost
+        return Worker(pid, calls, status, self._vocabulary)
 
     def close(self) -> None:
         """Ends every worker too, busy or not."""

@@ -5,13 +5,19 @@ from typing import TypeVar
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import as_refusal
-from shortlist.limits import COMPILE_SECONDS, KBNF_COMPILE_SECONDS, READ_SECONDS, VERDICT_SECONDS
+from shortlist.limits import (
+    COMPILE_SECONDS,
+    KBNF_COMPILE_SECONDS,
+    MASK_SECONDS,
+    READ_SECONDS,
+    VERDICT_SECONDS,
+)
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.sandbox.calls import Read
 from shortlist.sandbox.hosted import Compiled, Host
 from shortlist.sandbox.lanes import Lane, Route
 from shortlist.sandbox.masks import Compile
-from shortlist.sandbox.processes import ForkServer
+from shortlist.sandbox.processes import ForkServer, Worker, WorkerLost
 
 _Parsed = TypeVar("_Parsed")
 
@@ -51,5 +57,18 @@ class Sandbox:
 
 def _compile(call: Compile, lane: Lane) -> Compiled:
     worker = lane.fork(call)
-    checked_afterwards, size = worker.run(call, lane.seconds)
-    return Compiled(Host(worker), checked_afterwards, size, lane.seconds > _QUICK_SECONDS)
+    try:
+        checked_afterwards, size = worker.run(call, lane.seconds)
+    except Exception:
+        worker.close()  # The traceback may keep it for long.
+        raise
+    is_slow = lane.seconds > _QUICK_SECONDS
+
+    def again() -> Worker:
+        """The engine waits for this, so a slow one is left to the caller's retry."""
+        if is_slow:
+            raise WorkerLost
+        (replacement := lane.fork(call)).run(call, MASK_SECONDS)
+        return replacement
+
+    return Compiled(Host(worker, size, again), checked_afterwards, is_slow)
