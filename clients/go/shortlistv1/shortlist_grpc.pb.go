@@ -31,9 +31,10 @@ const (
 //
 // Samples N candidates from one prompt and returns the best valid one.
 //
-// Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-// google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-// UNAVAILABLE that the server is loading or draining.
+// INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+// arrives before any message, unless a mask or check breaks a limit on time or memory.
+// RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+// loading, draining or failing.
 type ShortlistServiceClient interface {
 	// Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
 	Generate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
@@ -108,9 +109,10 @@ func (c *shortlistServiceClient) GetServerInfo(ctx context.Context, in *GetServe
 //
 // Samples N candidates from one prompt and returns the best valid one.
 //
-// Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-// google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-// UNAVAILABLE that the server is loading or draining.
+// INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+// arrives before any message, unless a mask or check breaks a limit on time or memory.
+// RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+// loading, draining or failing.
 type ShortlistServiceServer interface {
 	// Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
 	Generate(context.Context, *GenerateRequest) (*GenerateResponse, error)

@@ -28,9 +28,10 @@ if _version_not_supported:
 class ShortlistServiceStub:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-    google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-    UNAVAILABLE that the server is loading or draining.
+    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+    loading, draining or failing.
     """
 
     def __init__(self, channel):
@@ -64,9 +65,10 @@ class ShortlistServiceStub:
 class ShortlistServiceServicer:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-    google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-    UNAVAILABLE that the server is loading or draining.
+    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+    loading, draining or failing.
     """
 
     def Generate(self, request, context):
@@ -131,9 +133,10 @@ def add_ShortlistServiceServicer_to_server(servicer, server):
 class ShortlistService:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-    google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-    UNAVAILABLE that the server is loading or draining.
+    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+    loading, draining or failing.
     """
 
     @staticmethod

@@ -29,9 +29,10 @@ GRPC_VERSION: str
 class ShortlistServiceStub:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-    google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-    UNAVAILABLE that the server is loading or draining.
+    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+    loading, draining or failing.
     """
 
     @_typing.overload
@@ -51,9 +52,10 @@ class ShortlistServiceStub:
 class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """Samples N candidates from one prompt and returns the best valid one.
 
-    Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-    google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-    UNAVAILABLE that the server is loading or draining.
+    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+    loading, draining or failing.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -69,9 +71,10 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
 class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
     """Samples N candidates from one prompt and returns the best valid one.
 
-    Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
-    google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
-    UNAVAILABLE that the server is loading or draining.
+    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+    loading, draining or failing.
     """
 
     @_abc_1.abstractmethod

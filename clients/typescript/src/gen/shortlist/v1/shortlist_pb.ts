@@ -1675,9 +1675,10 @@ export const ReplaySchema: GenEnum<Replay> = /*@__PURE__*/
 /**
  * Samples N candidates from one prompt and returns the best valid one.
  *
- * Errors arrive before any message. INVALID_ARGUMENT can never succeed, and carries a
- * google.rpc.BadRequest that names the field. RESOURCE_EXHAUSTED means that the queue is full,
- * UNAVAILABLE that the server is loading or draining.
+ * INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
+ * arrives before any message, unless a mask or check breaks a limit on time or memory.
+ * RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
+ * loading, draining or failing.
  *
  * @generated from service shortlist.v1.ShortlistService
  */
