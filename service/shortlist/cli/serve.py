@@ -1,6 +1,7 @@
 """`shortlist serve`."""
 
 import asyncio
+import gc
 import os
 import signal
 
@@ -16,6 +17,7 @@ def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSett
     log_as_json()
     allow_descriptors(network.max_connections)
     server = Server.of(model, capacity, network)
+    server.addresses.add_done_callback(lambda _: _set_aside_what_is_loaded())
 
     async def run() -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -25,3 +27,9 @@ def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSett
     asyncio.run(run())
     if not server.addresses.done():
         os._exit(0)  # The loader is still at work, and an orderly exit would wait for it.
+
+
+def _set_aside_what_is_loaded() -> None:
+    """Or every full collection would walk it, and stop all calls for a tenth of a second."""
+    gc.collect()
+    gc.freeze()
