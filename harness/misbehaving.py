@@ -15,6 +15,7 @@ from typing import Any
 import grpc
 
 from harness.prompts import filler
+from harness.servers import eventually
 from harness.sockets import GrpcCall, idle_connections, is_closed, post
 from shortlist.limits import HEADER_SECONDS, MAX_REQUEST_BYTES
 from shortlist_client import CallError, Client
@@ -31,7 +32,7 @@ _SWITCHES = " | ".join(f"q::set_bit({bit})" for bit in range(40))
 SLOW_MASK: dict[str, Any] = {
     "lark": f'start: /[xy]/ /[xy]/ p::0\np::_: "z" | {_SWITCHES}\nq::_: "w" | p::_'
 }
-"""It compiles at once, and its third mask would take minutes."""
+"""It compiles at once, and a later mask would take minutes."""
 _SLOT = {"text": {"stop": [""] * 1_000_000}}
 MILLION_STOPS = json.dumps(
     {"prompt": "a", "template": "{a}", "slots": {"a": _SLOT}}, separators=(",", ":")
@@ -78,7 +79,8 @@ class Misbehaver:
             idle_connections(self.grpc_address, 500) as over_grpc,
         ):
             time.sleep(HEADER_SECONDS + 2)
-            assert all(map(is_closed, [*over_http, *over_grpc]))
+            # Their time counts from when the server gets round to accepting them.
+            eventually(lambda: all(map(is_closed, [*over_http, *over_grpc])), HEADER_SECONDS)
 
     def _stop_short(self) -> None:
         size, bearer = MAX_REQUEST_BYTES, f"Bearer {self.token}"

@@ -89,17 +89,17 @@ async def _receive(request: web.Request) -> bytes:
     """Unlike `request.read`, it leaves no copy that a refused request would keep."""
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise too_large()
-    data = bytearray()
+    pieces, size = [], 0
     try:
         async for piece in request.content.iter_any():
-            data += piece
-            if len(data) > MAX_REQUEST_BYTES:
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_REQUEST_BYTES:
                 raise too_large()
-        return bytes(data)
+        return b"".join(pieces)
     except HttpProcessingError as error:
         raise not_http(error.message) from None
     finally:
-        data.clear()
+        pieces.clear()
 
 
 async def _stream(
