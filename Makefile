@@ -12,7 +12,7 @@ demo: .venv/installed
 		--system-file examples/instructions.txt --prompt-file examples/request.txt
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 install: .venv/installed
 

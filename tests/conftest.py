@@ -11,6 +11,16 @@ from tests.support.tools import ENVIRONMENT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+BUILD_IN_THE_CHECKOUT = {"test_conformance", "test_docs", "test_packaging"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A group's tests run in one process, in order."""
+    for item in items:
+        group = "builds" if item.path.stem in BUILD_IN_THE_CHECKOUT else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
 
 @pytest.fixture(scope="session")
 def model_path():
