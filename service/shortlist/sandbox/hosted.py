@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Self
 from weakref import WeakSet
@@ -104,7 +104,7 @@ class Host:
 
     def _ask(self, call: Look) -> Outlook:
         forgotten = tuple(self._forgotten.popleft() for _ in range(len(self._forgotten)))
-        call = replace(call, forgotten=forgotten, cpu=_current_cpu())
+        call = call._replace(forgotten=forgotten, cpu=_current_cpu())
         return self._worker.run(call, MASK_SECONDS)
 
 

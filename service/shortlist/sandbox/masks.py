@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import psutil
 
@@ -40,8 +41,7 @@ class Compile:
         return mask.checked_afterwards, psutil.Process().memory_full_info().uss
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(NamedTuple):
     forced: list[int]
     """The matcher has moved past these, and the rest is as it stands there."""
     is_complete: bool
@@ -49,8 +49,7 @@ class Outlook:
     """Or why there is no mask. That is met only by a branch that goes on to draw."""
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     """Moves a matcher past some tokens, and says what may follow them."""
 
     origin: int
@@ -63,7 +62,10 @@ class Look:
     forgotten: tuple[int, ...] = ()
     cpu: int | None = None
     """The asker's, which is free while it waits. Waking a host on another takes twice as long."""
-    warm_up = None
+
+    @property
+    def warm_up(self) -> None:
+        return None
 
     def run(self, libraries: Libraries) -> Outlook:
         if self.cpu is not None:

@@ -1,6 +1,7 @@
 """The server's ends of the fork server and of its workers."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -159,7 +160,9 @@ class ForkServer:
 
 def _reply(connection: Connection, vocabulary: Vocabulary, wait: float) -> Any:
     """Meanwhile it tokenizes whatever it is asked to."""
-    while connection.poll(wait):
+    arrival = select.poll()  # The connection's own takes many times as long.
+    arrival.register(connection, select.POLLIN)
+    while arrival.poll(1000 * wait):
         if not isinstance(message := connection.recv(), Tokenize):
             return message
         connection.send(message.answer(vocabulary))
