@@ -160,7 +160,7 @@ def test_a_call_with_no_token_is_refused_before_its_message_is_read():
 @pytest.mark.parametrize(
     ("encoding", "body"),
     [
-        ("gzip", gzip.compress(BODY)),
+        ("gzip", gzip.compress(BODY, mtime=0)),  # Or its id differs between test processes.
         ("Deflate", zlib.compress(BODY)),
         ("deflate", zlib.compress(BODY, wbits=-15)),
         ("identity", BODY),
