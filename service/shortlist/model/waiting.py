@@ -35,36 +35,34 @@ class Crowding:
     def before_decode(self) -> None:
         """What ran in a pause was often the caller, so a pause can only show cores to be free."""
         if self._cpus and time.perf_counter() > self._decoded_at + _PAUSE_SECONDS:
-            if self._window_is_over() and not self._were_crowded():
+            is_whole, was_crowded = self._window_is_over(), self._end_window()
+            if is_whole and not was_crowded:
                 self.close()
-            self._start_window()
 
     def after_decode(self, seconds: float) -> None:
         self._decoded_at = time.perf_counter()
         self._decoding += seconds
         if self._cpus and self._window_is_over():
-            if not self._were_crowded():
+            if not self._end_window():
                 self.close()
             elif self._team is None:
                 self._team = _IdleTeam(max(self._spare, 0) + 2)
-            self._start_window()
 
     def close(self) -> None:
         if self._team:
             self._team.disband()
             self._team = None
 
-    def _start_window(self) -> None:
-        self._started_at, self._decoding = time.perf_counter(), 0.0
-        self._others_before = self._others()
-
     def _window_is_over(self) -> bool:
         return time.perf_counter() > self._started_at + _WINDOW_SECONDS
 
-    def _were_crowded(self) -> bool:
-        seconds = time.perf_counter() - self._started_at
+    def _end_window(self) -> bool:
+        """Starts the next, and says whether the cores were crowded in this one."""
+        now, others = time.perf_counter(), self._others()
+        seconds = now - self._started_at
         free = min(seconds - self._decoding, self._decoding)  # One core, for the masks' hosts.
-        cores = (self._others() - self._others_before - free) / (seconds - free)
+        cores = (others - self._others_before - free) / (seconds - free)
+        self._started_at, self._decoding, self._others_before = now, 0.0, others
         return cores > self._spare + _CROWDED_CORES
 
     def _others(self) -> float:
