@@ -15,7 +15,6 @@ from typing import Any
 import grpc
 
 from harness.prompts import filler
-from harness.servers import eventually
 from harness.sockets import GrpcCall, idle_connections, is_closed, post
 from shortlist.limits import HEADER_SECONDS, MAX_REQUEST_BYTES
 from shortlist_client import CallError, Client
@@ -79,8 +78,7 @@ class Misbehaver:
             idle_connections(self.grpc_address, 500) as over_grpc,
         ):
             time.sleep(HEADER_SECONDS + 2)
-            # Their time counts from when the server gets round to accepting them.
-            eventually(lambda: all(map(is_closed, [*over_http, *over_grpc])), HEADER_SECONDS)
+            assert all(map(is_closed, [*over_http, *over_grpc]))
 
     def _stop_short(self) -> None:
         size, bearer = MAX_REQUEST_BYTES, f"Bearer {self.token}"
