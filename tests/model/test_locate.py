@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import resource
 import shutil
 import signal
@@ -13,15 +14,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import huggingface_hub
 import pytest
 
 from harness.servers import SMALL_MODEL, eventually
+from shortlist.model.files.hub import download, list_files
 from shortlist.model.weights import Weights
 from tests.support.tiny_models import write_tiny_model
 from tests.support.tools import ENVIRONMENT, run, shortlist
 
-COMMIT = "a" * 40
+COMMIT, UNSERVED_COMMIT = "a" * 40, "b" * 40
 LOCATE = "import sys; from shortlist.model.files.locate import locate; print(locate(sys.argv[1]))"
 
 
@@ -29,8 +30,11 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path, files = urlsplit(self.path).path, self.server.files
         self.server.requests.append(path)
+        if UNSERVED_COMMIT in path:
+            self.send_error(404)
+            return
         if "/resolve/" in path:
-            body = files[path.rpartition("/")[2]]
+            body = files[path.partition("/resolve/")[2].partition("/")[2]]
         elif "/tree/" in path:
             entries = [
                 {"type": "file", "path": n, "size": len(b), "oid": n} for n, b in files.items()
@@ -38,7 +42,7 @@ class Hub(BaseHTTPRequestHandler):
             body = json.dumps(entries).encode()
         else:
             siblings = [{"rfilename": name} for name in files]
-            body = json.dumps({"id": "o/r", "sha": COMMIT, "siblings": siblings}).encode()
+            body = json.dumps({"id": "o/r", "sha": self.server.head, "siblings": siblings}).encode()
         self.send_response(200)
         self.send_header("content-length", len(body))
         self.send_header("x-repo-commit", COMMIT)
@@ -66,6 +70,7 @@ def hub(tmp_path):
             threading.Event(),
             threading.Event(),
         )
+        hub.head = COMMIT
         hub.env = {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
             "HF_HUB_CACHE": str(tmp_path / "hub"),
@@ -79,11 +84,9 @@ def hub(tmp_path):
 
 @pytest.fixture(scope="module")
 def safetensors():
-    patterns = ["*.json", "model.safetensors"]
     repository = SMALL_MODEL.removeprefix("hf:")
-    return huggingface_hub.snapshot_download(
-        repository, allow_patterns=patterns, ignore_patterns="*/*"
-    )
+    settings = [name for name in list_files(repository) if re.fullmatch(r"[^/]*\.json", name)]
+    return str(download(repository, [*settings, "model.safetensors"]))
 
 
 def located(reference, env, **options):
@@ -109,6 +112,14 @@ def test_a_gguf_repository_gives_the_quant_asked_for_and_then_needs_no_network(h
     assert located("hf:o/r", hub.env).name == "m-Q8_0.gguf" and not hub.requests
 
 
+@pytest.mark.parametrize("folder", ["", "Q8_0/"])
+def test_a_mirror_may_announce_a_commit_that_it_does_not_serve(hub, folder):
+    hub.files = {f"{folder}m-0000{n}-of-00002.gguf": b"GGUF%d" % n for n in (1, 2)}
+    hub.head = UNSERVED_COMMIT
+    parts = sorted(located("hf:o/r", hub.env).parent.iterdir())
+    assert [part.read_bytes() for part in parts] == [b"GGUF1", b"GGUF2"]
+
+
 def test_a_split_model_is_fetched_whole_and_loads(hub, tmp_path):
     write_tiny_model(tmp_path / "m.gguf", "llama", split_max_tensors=8)
     hub.files = {part.name: part.read_bytes() for part in tmp_path.glob("m-*.gguf")}
@@ -116,10 +127,14 @@ def test_a_split_model_is_fetched_whole_and_loads(hub, tmp_path):
     assert first.name == "m-00001-of-00003.gguf" and Weights(first).trained_context == 4096
 
 
-def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
-    hub.files = {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": b"large"}
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"config.json": b'{"model_type": "gpt2"}'}, "convert_hf_to_gguf.py"), ({}, "no config.json")],
+)
+def test_what_cannot_be_converted_is_refused_before_its_weights_are_fetched(hub, settings, cause):
+    hub.files = settings | {"model.safetensors": b"large"}
     done = shortlist("generate", "hi", "--model", "hf:o/r", env=hub.env, status=1)
-    assert "convert_hf_to_gguf.py" in done.stderr
+    assert cause in done.stderr
     assert not any("safetensors" in path for path in hub.requests)
 
 

@@ -16,10 +16,17 @@ def list_files(repository: str) -> list[str]:
 
 
 def download(repository: str, names: Sequence[str]) -> Path:
-    """Returns the folder that holds the files."""
+    """Returns the folder that holds the files, all of one commit.
+
+    That is the commit of the first file, since a mirror may announce one that it does not serve.
+    """
     with _reporting(repository):
+        first = Path(huggingface_hub.hf_hub_download(repository, names[0]))
+        commit = first.parents[names[0].count("/")].name
         patterns = [glob.escape(name) for name in names]
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+        return Path(
+            huggingface_hub.snapshot_download(repository, revision=commit, allow_patterns=patterns)
+        )
 
 
 @contextmanager

@@ -82,6 +82,8 @@ def _from_hub(repository: str, wanted: str) -> Path:
     weights = [n for n in names if re.fullmatch(r"model[^/]*\.safetensors", n)]
     if not weights:
         raise SetupError(f"{repository} has no GGUF or safetensors files")
+    if "config.json" not in names:
+        raise SetupError(f"{repository} has no config.json, which conversion needs")
     settings = [n for n in names if re.fullmatch(r"[^/]*\.(json|jinja)", n)]
     read_config(hub.download(repository, settings))  # Refuses before the large download.
     _convert_once(hub.download(repository, settings + weights), converted)
