@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from shortlist.constraints import timed
 from shortlist.model.loading import OUTPUT_REVISION
 from shortlist.model.protocol import StepCost
 from shortlist.types.request import Sampling
@@ -172,8 +171,7 @@ class SlowAfter:
         return SlowAfter(self.matcher.copy(), self.token, self.slow_calls, self.is_slow)
 
 
-def test_a_slow_mask_behind_a_wrong_guess_ends_the_guessing_and_not_the_candidate(monkeypatch):
-    monkeypatch.setattr(timed, "DRAW_SECONDS", 0.05)
+def test_a_slow_mask_behind_a_wrong_guess_ends_the_guessing_and_not_the_candidate():
     slow_calls, model = [], ScriptedModel(saying({"abcd-" * 9: 1}))
     model.step_cost = StepCost(0.05, 0.001)
     matcher = SlowAfter(matcher_for(".*"), ord("!"), slow_calls)
