@@ -23,7 +23,7 @@ from shortlist_client import Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _KEPT = ROOT / "build/pools"
-_CALLERS = 3
+_CALLERS = 8
 _SLOT_INTENTS = ("AddToPlaylist", "RateBook", "GetWeather")
 
 Tally = tuple[int, int, int]
@@ -43,7 +43,7 @@ def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
         Item(
             task.messages(utterance.text),
             {"schema": task.schema(verbatim=verbatim), "max_tokens": 256},
-            partial(_tally_slots, utterance.slots),
+            partial(tally_slots, utterance.slots),
             utterance.slots,
         )
         for task in (SlotFilling(intent, draw) for intent in _SLOT_INTENTS)
@@ -53,7 +53,7 @@ def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
 
 def intent_items(places: range) -> list[Item]:
     return [
-        Item(intent_messages(u.text), {"choices": INTENTS}, partial(_tally_answer, str, intent))
+        Item(intent_messages(u.text), {"choices": INTENTS}, partial(tally_answer, str, intent))
         for intent in INTENTS
         for u in utterances(intent)[40:][_share(places, INTENTS)]
     ]
@@ -62,7 +62,7 @@ def intent_items(places: range) -> list[Item]:
 def word_problem_items(places: range) -> list[Item]:
     options = {"regex": r"-?[0-9]{1,9}(\.[0-9]{1,4})?", "reasoning": 80, "max_tokens": 16}
     return [
-        Item(word_problem_messages(text), options, partial(_tally_answer, float, answer))
+        Item(word_problem_messages(text), options, partial(tally_answer, float, answer))
         for text, answer in word_problems()[places.start : places.stop]
     ]
 
@@ -71,13 +71,13 @@ def _share(places: range, intents: Sequence[str]) -> slice:
     return slice(*(math.ceil(place / len(intents)) for place in (places.start, places.stop)))
 
 
-def _tally_slots(wanted: dict[str, str], text: str | None) -> Tally:
+def tally_slots(wanted: dict[str, str], text: str | None) -> Tally:
     given = {name: value for name, value in json.loads(text or "{}").items() if value is not None}
     right = sum(value == wanted.get(name) for name, value in given.items())
     return right, len(given), len(wanted)
 
 
-def _tally_answer(read: Callable[[str], object], wanted: object, text: str | None) -> Tally:
+def tally_answer(read: Callable[[str], object], wanted: object, text: str | None) -> Tally:
     return int(text is not None and read(text) == wanted), 1, 1
 
 

@@ -5,15 +5,17 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
+from benchmarks.first_try import describing, first_try
+from benchmarks.measures import Responses, Tallies, against, auroc, f1, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
-from harness.servers import MODEL, Shortlist
-from shortlist.constraints.expressions import Expression
+from harness.servers import LARGE_MODEL, MODEL, Shortlist
+from shortlist.constraints.cel.expression import Expression
 from shortlist.constraints.json_text import leaves_of
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.pipeline.validate import DEFAULT_METHODS
@@ -40,9 +42,6 @@ TASKS: dict[str, tuple[str, Callable[[range], list[Item]]]] = {
 _SAMPLING_METHODS = [method for method in Method if method is not Method.EXHAUSTIVE]
 _EXPRESSION = Expression("", "scores.agreement - scores.perplexity", numeric=True)
 
-Tallies = NDArray[np.int64]
-Responses = Sequence[pb.GenerateResponse]
-
 
 def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) -> str | None:
     """What the service would have returned: the first n of a pool are the pool of that n."""
@@ -61,6 +60,7 @@ def _entry(message: pb.Candidate, is_json: bool) -> ValidCandidate:
     own, text = message.scores, message.text
     scores = Scores(own.logprob, own.perplexity, own.self_certainty, own.constraint_logprob)
     candidate = Candidate(message.index, text, "", None, Finish.STOP, "", 0, scores, ())
+    candidate = replace(candidate, forced_end=message.forced_end)
     if not is_json:
         return ValidCandidate(candidate, Answer.of_text(text))
     return ValidCandidate(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
@@ -71,36 +71,12 @@ def replayed(items: Sequence[Item], responses: Responses, method: Method, n: int
     return np.array([item.tally(choose(item, response, method, n)) for item, response in pairs])
 
 
-def served(items: Sequence[Item], responses: Responses) -> Tallies:
-    return np.array(
-        [item.tally(r.best.text or None) for item, r in zip(items, responses, strict=True)]
-    )
-
-
 def oracle(items: Sequence[Item], responses: Responses, n: int = N) -> Tallies:
     def best(item: Item, response: pb.GenerateResponse) -> tuple[int, int, int]:
         tallies = [item.tally(c.text if c.valid else None) for c in response.candidates[:n]]
         return max(tallies, key=lambda tally: (f1(np.array([tally])), -tally[1]))
 
     return np.array(list(map(best, items, responses)))
-
-
-def f1(tallies: Tallies) -> float:
-    right, given, wanted = tallies.sum(axis=0)
-    return float(200 * right / (given + wanted))
-
-
-def against(tallies: Tallies, baseline: Tallies) -> str:
-    """The score, and its gain with a 95% interval from a paired bootstrap over the items."""
-    samples = np.random.default_rng(0).integers(len(tallies), size=(5000, len(tallies)))
-    low, high = np.percentile([f1(tallies[s]) - f1(baseline[s]) for s in samples], [2.5, 97.5])
-    return f"{f1(tallies):.1f}, {f1(tallies) - f1(baseline):+.1f} ({low:+.1f} to {high:+.1f})"
-
-
-def auroc(scores: Sequence[float], labels: Sequence[bool]) -> float:
-    values, is_positive = np.array(scores), np.array(labels)
-    gaps = values[is_positive, None] - values[None, ~is_positive]
-    return float(np.mean((gaps > 0) + (gaps == 0) / 2))
 
 
 def tune(client: Client) -> None:
@@ -237,14 +213,18 @@ def _seconds(client: Client, items: Sequence[Item], n: int) -> float:
 
 
 def main() -> None:
-    stages = {"tune": tune, "test": test, "draws": draws, "plot": plot}
+    on_both = {"first-try": first_try, "describing": describing}
+    stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(stages)}")
-    args = parser.parse_args()
+    asked = parser.parse_args().stages or list(stages)
     print_machine()
-    with Shortlist("--model", MODEL) as server, server.client() as client:
-        for stage in args.stages or stages:
-            stages[stage](client)
+    for model, names in ((MODEL, asked), (LARGE_MODEL, [n for n in asked if n in on_both])):
+        if names:
+            print(f"\n{model}")
+            with Shortlist("--model", model) as server, server.client() as client:
+                for name in names:
+                    stages[name](client)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ _numbers = count()
 
 def slow_constraint(number: int) -> dict[str, Any]:
     """Each number gives another, so that no two compiles can be merged."""
-    return {"kbnf": f"start ::= '{number}' #'[ab]*a[ab]{{30}}';"}
+    return {"kbnf": f"start ::= '{number}' #'[ab]*a[ab]{{30}}' | '(' start ')';"}
 
 
 @cache

@@ -22,9 +22,12 @@ def own_names(dataclass):
     return {field.name for field in fields(dataclass)}
 
 
-FLAT_KINDS = names(pb.Constraint) - {"json_schema"} | {"schema"}
+KIND_NAMES = names(pb.Constraint) - {"describe"}
+FLAT_KINDS = KIND_NAMES - {"json_schema"} | {"schema"}
 FLAT = names(pb.GenerateRequest) - {"text", "chat", "sampling", "constraint", "selection"}
-FLAT |= names(pb.Sampling) | names(pb.Selection) | FLAT_KINDS | {"system", "raw", "slots"}
+FLAT |= (
+    names(pb.Sampling) | names(pb.Selection) | FLAT_KINDS | {"system", "raw", "slots", "describe"}
+)
 
 
 @pytest.mark.parametrize("name", ["Message", "Mirostat", "Reasoning", "Sampling", "Selection"])
@@ -33,8 +36,11 @@ def test_each_part_of_a_request_has_its_declaration(name):
 
 
 def test_each_field_kind_and_method_has_its_declaration():
-    assert own_names(Request) == names(pb.GenerateRequest) - {"text", "chat"} | {"prompt"}
-    assert set(KINDS) == names(pb.Constraint)
+    assert own_names(Request) - {"prompt", "describe"} == names(pb.GenerateRequest) - {
+        "text",
+        "chat",
+    }
+    assert set(KINDS) == KIND_NAMES
     assert {f"SELECTION_METHOD_{m.name}" for m in METHODS} == set(pb.SelectionMethod.keys()[1:])
 
 
@@ -45,5 +51,5 @@ def test_each_field_is_a_flat_option():
 def test_each_flat_option_is_a_flag():
     flags = {name.removesuffix("_file") for name in own_names(RequestOptions)}
     mirostat = {f"mirostat_{name}" for name in names(pb.Mirostat)}
-    assert flags == FLAT - {"mirostat", "slots"} | mirostat  # Slots are in the template's file.
+    assert flags == FLAT - {"mirostat", "slots"} | mirostat | {"choice_descriptions"}
     assert set(Kind) == FLAT_KINDS

@@ -91,6 +91,13 @@ func (c *Client) Stream(
 	}
 }
 
+// RenderPrompt gives what the model would read for this request, and how many tokens that is.
+func (c *Client) RenderPrompt(
+	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
+) (*shortlistv1.RenderPromptResponse, error) {
+	return unary(ctx, c, stub.RenderPrompt, request, options)
+}
+
 // CheckConstraint compiles a constraint without generating, and says what no mask enforces.
 func (c *Client) CheckConstraint(
 	ctx context.Context, request *shortlistv1.CheckConstraintRequest, options ...CallOption,

@@ -1,13 +1,12 @@
 """Holds a request's fields to their limits. A refusal gives the field, its value and its limit."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
-from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import MAX_CHOICES, MAX_CONSTRAINT_BYTES, MAX_STOP_BYTES, MAX_STOPS
+from shortlist.errors import InvalidRequest
+from shortlist.limits import MAX_STOP_BYTES, MAX_STOPS
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,3 @@ def require_stops(field: str, stops: Sequence[str]) -> None:
     for place, stop in enumerate(stops):
         require_text(f"{field}[{place}]", stop)
         require_size(f"{field}[{place}]", stop, MAX_STOP_BYTES)
-
-
-def require_options(field: str, options: Sequence[str]) -> None:
-    if not options:
-        raise InvalidRequest(field, "is empty")
-    require_at_most(field, len(options), MAX_CHOICES, "options")
-    require_size(field, "".join(options), MAX_CONSTRAINT_BYTES)
-    counts = Counter(options)
-    for place, option in enumerate(options):
-        require_text(f"{field}[{place}]", option)
-        if counts[option] > 1:
-            raise InvalidRequest(field, f"has {shorten(option)!r} {counts[option]} times")

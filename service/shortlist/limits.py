@@ -14,8 +14,10 @@ MAX_CONSTRAINT_BYTES = 1 << 20
 MAX_CONSTRAINT_DEPTH = 100
 MAX_CONSTRAINT_RULES = 1500
 MAX_SOURCE_BYTES = 1 << 20
+MAX_SPANS = 1000
 MAX_TOP_LOGPROBS = 20
 MAX_LISTED_TOKENS = 1 << 18
+CHECK_ITERATIONS = 10_000  # CEL's library fixes it.
 
 # What llama.cpp's tokenizer may be given in one text.
 MAX_RUN = 1 << 16

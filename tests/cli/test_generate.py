@@ -141,3 +141,34 @@ def test_check_lists_what_is_only_checked_afterwards(scripted, tmp_path):
     )
     assert "enforces all" in check("b.json", '{"format": "{q}", "slots": {"q": "verbatim"}}').stdout
     assert "line 1" in check("c.gbnf", "root ::= (", status=1).stderr
+
+
+def test_show_prompt_prints_what_the_model_would_read(generate):
+    choices = ("--choice", "a=b", "--choice", "c", "--choice-description", "a=b=The first")
+    done = generate({}, "Go", *choices, "--show-prompt")
+    assert "- a=b: The first\n- c" in done.stdout and done.stdout.endswith("Go\x02")
+    assert done.stderr.endswith(" tokens\n")
+    assert generate({}, "Go", *choices, "--no-describe", "--show-prompt").stdout == "Go\x02"
+
+
+def test_a_schema_that_restricts_nothing_gets_a_warning(generate, scripted, tmp_path):
+    (schema := tmp_path / "schema.json").write_text('{"name": "string", "age": "integer"}')
+    (lines := tmp_path / "in.jsonl").write_text('{"prompt": "a"}\n{"prompt": "b"}\n')
+    server = ("--server", scripted.addresses["grpc"])
+    generated = generate({"1": 1}, "Go", "--schema", schema)
+    checked = shortlist("check", schema, *server)
+    batch = shortlist("batch", lines, "-o", tmp_path / "out.jsonl", "--schema", schema, *server)
+    for done in (generated, checked, batch):
+        assert done.stderr.count("Warning: the schema allows any JSON") == 1
+    assert "enforces all" not in checked.stdout
+
+
+def test_the_terminal_highlights_what_was_quoted(scripted, tmp_path):
+    (schema := tmp_path / "schema.json").write_text('{"type": "string", "x-verbatim": true}')
+    scripted.model.script = saying({'"blue mugs"': 1})
+    prompt = f"{'far ' * 100}send \x1b[2J blue  mugs today"
+    shown = in_a_terminal(
+        "generate", prompt, "--schema", schema, "--server", scripted.addresses["grpc"]
+    )
+    assert "\x1b[1;30;43mblue  mugs\x1b[0m" in shown
+    assert r"send \x1b[2J" in shown and shown.count("far") < 20

@@ -25,6 +25,8 @@ def drive_python(plan):
         request, timeout = ParseDict(case["request"], pb.GenerateRequest()), case.get("timeout")
         if case["mode"] == "unary":
             return {"response": MessageToDict(client.generate(request, timeout=timeout).response)}
+        if case["mode"] == "render":
+            return MessageToDict(client.render_prompt(request))
         with client.stream(request) as stream:
             if case["mode"] == "cancel":
                 next(event for event in stream if isinstance(event, Delta))

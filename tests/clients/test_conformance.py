@@ -70,6 +70,7 @@ def test_all_clients_get_identical_results(drive, server):
         case(n=3, seed=4294967295, max_tokens=5, token_logprobs=True),
         case(seed=0, **wide),
         case("stream", seed=0, **wide),
+        case("render", **wide),
         case("stream", choices=["é", "é"]),
         case(regex="a", checks="false", n=2),
         case("cancel", **long),
@@ -80,8 +81,9 @@ def test_all_clients_get_identical_results(drive, server):
     outcomes = list(map(essence, *drive(plan)))
     eventually(lambda: server.metric("requests_total", outcome="cancelled") == cancelled + 2)
     assert outcomes == list(map(essence, drive_python(plan)))
-    seeded, unary, streamed, refused, invalid, *given_up = outcomes
+    seeded, unary, streamed, rendered, refused, invalid, *given_up = outcomes
     assert seeded.seed == 4294967295 and unary == streamed and unary.best.valid
+    assert "東京" in rendered["text"] and rendered["tokens"] > 0 and unary.best.fields[0].spans
     assert refused["field"] == "constraint.choices.options" and "'é'" in refused["message"]
     assert len(invalid["reasons"]) == 2 and given_up == ["CANCELLED", "DEADLINE_EXCEEDED"]
 

@@ -22,7 +22,7 @@ SLOTS = {
 GOOD = {
     **dict.fromkeys(("system", "source", "answer_path", "expression", "template"), "a"),
     **dict.fromkeys(("regex", "lark", "gbnf", "kbnf"), "a"),
-    **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct"), True),
+    **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct", "describe"), True),
     **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
     **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
@@ -44,7 +44,7 @@ WRONG_FOR = {
 
 
 def build(name, value):
-    needed = {"template": "{a}"} if name == "slots" else {}
+    needed = {"template": "{a}"} if name in ("slots", "describe") else {}
     return build_request(**{"prompt": "Go", **needed, name: value})
 
 

@@ -6,13 +6,18 @@ import llama_cpp
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from llguidance import LLMatcher
 
+from harness.masks import can_write
 from shortlist.constraints.backends.gbnf_to_lark import gbnf_to_lark
-from shortlist.constraints.backends.guidance import compiles, lark_grammar
+from shortlist.constraints.backends.guidance import lark_grammar
+from shortlist.constraints.backends.kbnf_to_lark import kbnf_to_lark
 from shortlist.constraints.kinds import Choices, Gbnf, Kbnf, Lark, Regex
 from shortlist.errors import InvalidRequest
 from shortlist.model.weights import Weights
-from tests.support.matching import Compiled
+from shortlist_client import CallError
+from tests.support.matching import LIBRARIES, Compiled
+from tests.support.scripted import VOCABULARY
 from tests.support.tiny_models import FIRST_BYTE
 
 ALPHABET = 'abcgin-]"\n é語'
@@ -92,7 +97,8 @@ def test_gbnf_means_what_it_means_in_llama_cpp(vocab, grammar):
 )
 def test_any_gbnf_translates_to_lark_that_compiles_or_is_refused(parts):
     with suppress(InvalidRequest):
-        assert compiles(lark_grammar(gbnf_to_lark("root ::= " + "".join(parts))))
+        grammar = lark_grammar(gbnf_to_lark("root ::= " + "".join(parts)))
+        assert not LLMatcher.validate_grammar_with_warnings(grammar)[0]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +108,7 @@ def test_any_gbnf_translates_to_lark_that_compiles_or_is_refused(parts):
         (Lark('start: "(" start ")" | /[0-9]+/'), "((42))", "((42)"),
         (Kbnf("start ::= '(' start ')' | #'[0-9]+';"), "((42))", "((42)"),
         (Kbnf("start ::= #'[0-9]+';"), "123", ""),
+        (Lark('?start.2: a | B\na.-1: "a"\nB.3: "b.1:"'), "b.1:", "b"),
         (Regex(r"\d+"), "123", "٣"),
         (Regex(r"[\d]\\d"), "1\\d", "1\\2"),
         (Regex("^a|b$"), "b", "ab"),
@@ -124,7 +131,11 @@ def test_mask_and_verdict_agree(constraint, good, bad):
         (Gbnf('start ::= "a"'), "'root' is not defined"),
         (Gbnf("root ::= <think>"), "cannot name tokens"),
         (Gbnf("root ::= " + "(" * 200), "the limit is 100"),
-        (Lark("start: missing"), "missing"),
+        (Lark("start: missing"), 'at line 1, column 8: unknown name: "missing"$'),
+        (Lark('start.9: a\na: ("c"'), r"at line 2, column 8: Expected token '\)', found '\\n'$"),
+        (Lark('start: "a'), "at line 1, column 10: a stray character or an open string$"),
+        (Lark("start: /(/"), r'at line 1, column 8: invalid regex "\(": unclosed group$'),
+        (Kbnf("start ::= a;\na ::= #'\\w';\n"), "at line 2: .* lone backslash"),
         (Lark("start: " + "(" * 101 + '"a"' + ")" * 101), "the limit is 100"),
         (Lark("\n".join(f'r{n}: "a"' for n in range(3000))), "the limit is 1500"),
         (Kbnf("start ::= missing;"), "missing"),
@@ -138,3 +149,32 @@ def test_a_bad_grammar_is_refused_with_its_cause(constraint, cause):
     with pytest.raises(InvalidRequest, match=cause) as refusal:
         Compiled(constraint)
     assert refusal.value.field == f"constraint.{constraint.kind}"
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        r"start ::= #'[ing]+' 'ing'; (* greedy *)",
+        r"""start ::= x {"-" x} ['\n']; x ::= 'a'+ | "\u00e9\u{8a9e}"; x ::= 'b'? '\x63';""",
+        r"""start ::= ('"' | '\'' | #'\\]|/')* 'a';""",
+    ],
+)
+def test_kbnf_means_the_same_to_both_of_its_engines(grammar):
+    ours = LIBRARIES.guidance.matcher(lark_grammar(kbnf_to_lark(grammar)))
+    compiled, chance = Compiled(Kbnf(grammar)), random.Random(0)
+    theirs = LIBRARIES.kbnf.matcher(grammar, None)
+    for text in (compiled.write(chance) for _ in range(30)):
+        for each in (text, text[:-1], text[1:], text + chance.choice(ALPHABET)):
+            assert can_write(ours, VOCABULARY, each) == can_write(theirs, VOCABULARY, each), each
+
+
+@pytest.mark.parametrize("method", ["vote", "exhaustive"])
+def test_a_choice_that_the_vocabulary_cannot_spell_is_refused_by_its_character(client, method):
+    with pytest.raises(CallError, match=r"constraint\.choices.*has U\+001D"):
+        client.generate("Go", choices=["a", "b\x1d"], method=method)
+
+
+@pytest.mark.parametrize("format", [{"template": "a\x1d"}, {"regex": r"a\x1d"}])
+def test_and_so_is_any_text_that_must_be_written(client, format):
+    with pytest.raises(CallError, match=r"has U\+001D"):
+        client.generate("Go", **format)

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shortlist.constraints.backends import kbnf_limits
 from shortlist.constraints.kinds import Template
 from shortlist.constraints.notation import full_matcher
+from shortlist.constraints.template import mask
 from shortlist.constraints.template.avoiding import pattern_avoiding
 from shortlist.constraints.template.layout import Layout
 from shortlist.constraints.template.slots import (
@@ -18,7 +20,7 @@ from shortlist.constraints.template.slots import (
 )
 from shortlist.errors import InvalidRequest
 from tests.support.matching import Compiled
-from tests.support.scripted import babbling
+from tests.support.scripted import PIECES, babbling
 
 
 def template(format, **slots):
@@ -61,7 +63,10 @@ def test_a_slot_refuses_what_it_cannot_hold(slot, text):
     assert not Compiled(template("{a}.", a=slot)).accepts(f"{text}.")
 
 
-@given(st.lists(st.text("ab]", min_size=1, max_size=4), max_size=3), st.text("ab]x\n", max_size=9))
+@given(
+    st.lists(st.text("ab]", min_size=1, max_size=4), min_size=1, max_size=3),
+    st.text("ab]x\n", max_size=9),
+)
 def test_the_avoiding_pattern_matches_just_the_texts_without_a_stop(stops, text):
     assert full_matcher(pattern_avoiding(stops))(text) == all(stop not in text for stop in stops)
 
@@ -99,6 +104,7 @@ def test_a_templates_literals_are_forced(scripted):
     options = {
         "template": "A long start {a} and a long end",
         "slots": {"a": {"choices": ["a", "b"]}},
+        "describe": False,
     }
     assert scripted.ask(babbling("ab"), n=8, **options).best.valid
     assert scripted.model.steps - before <= 3
@@ -107,3 +113,47 @@ def test_a_templates_literals_are_forced(scripted):
 @pytest.mark.parametrize("digits", ["1e999", "1" * 5000], ids=["infinite", "endless"])
 def test_a_number_that_cannot_be_read_is_invalid(digits):
     assert "cannot be read" in Compiled(template("{a}", a=NumberSlot(False))).verify(digits)
+
+
+STOPS = ("the end", "answer", "question", "therefore", "in short", "done")
+LONGEST_STOPS = tuple(f"{n:x}".join(["ab"] * 85) for n in range(16))
+
+
+@pytest.mark.parametrize(
+    ("slots", "good", "bad", "is_formatrons"),
+    [
+        ([NumberSlot(False), ChoicesSlot(("a", "b"))], "1.5;a", "1.5;c", True),
+        ([TextSlot(("END",)), VerbatimSlot()], "EN;one two", "END;one", True),
+        ([TextSlot(STOPS)], "the answe", "an answer", False),
+        ([TextSlot(LONGEST_STOPS)], LONGEST_STOPS[9][1:], f"a{LONGEST_STOPS[9]}", False),
+        ([RegexSlot(r"\w{1,10}")], "é" * 10, "é" * 11, False),
+        ([RegexSlot(r"\w{1,300}")], "é" * 300, "é" * 301, False),
+        ([RegexSlot(r"[^\n]{1,200}"), RegexSlot("a")], "a;a;a", "a\n;a", False),
+        ([TextSlot((";",))] * 8, "a;;;;;;;h", ";;;;;;;;", False),
+        ([NumberSlot(True)] * 1500, ";".join("7" * 1500), "7;7", False),
+    ],
+    ids=["short", "a stop", "six stops", "all stops", "word", "words", "line", "eight", "most"],
+)
+def test_what_formatron_is_slow_on_goes_to_llguidance(slots, good, bad, is_formatrons, monkeypatch):
+    monkeypatch.setattr(kbnf_limits, "_BYTES_TIMES_TOKENS", 9000 * len(PIECES))
+    built, build = [], mask.formatron_frame
+    monkeypatch.setattr(mask, "formatron_frame", lambda *a: built.append(build(*a)) or built[0])
+    named = {f"s{place}": slot for place, slot in enumerate(slots)}
+    compiled = Compiled(template(";".join(f"{{{name}}}" for name in named), **named), "one two")
+    assert compiled.accepts(good) and not compiled.accepts(bad)
+    assert bool(built) == is_formatrons
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        {"template": "{a}.", "slots": {"a": {"regex": r"[^\n]{1,200}"}}},
+        {"template": "{a}.", "slots": {"a": {"text": {"stop": STOPS}}}},
+        {"kbnf": r"start ::= #'\\w{1,10}' ' ' #'[^\n]{1,200}';"},
+        {"kbnf": r"start ::= #'\\w{1,10}' | '(' start ')';"},
+        {"kbnf": "start ::= " + "t ';' " * 20 + "; t ::= #'[^;]*';"},
+    ],
+    ids=["line", "stops", "kbnf", "recursive", "twenty texts"],
+)
+def test_ordinary_slots_are_within_the_limits_on_a_real_vocabulary(client, format):
+    assert client.check_constraint(**format) == []

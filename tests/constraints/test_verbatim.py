@@ -1,14 +1,18 @@
 import pytest
-from hypothesis import given
+import regex
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shortlist.constraints.kinds import Template
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.kinds import JsonSchema, Template
 from shortlist.constraints.source import Source
-from shortlist.constraints.template.slots import (
-    VerbatimSlot,
-)
+from shortlist.constraints.template.slots import RegexSlot, TextSlot, VerbatimSlot
 from shortlist.errors import InvalidRequest
+from shortlist.limits import MAX_SOURCE_BYTES
+from shortlist.model.weights import Weights
+from shortlist.types.matcher import allows
 from tests.support.matching import Compiled, dumps
+from tests.support.scripted import saying
 
 SOURCE = 'Add "Blue Train" to\nAnn\'s list \\ 東京都に行く, 3.5 stars'
 QUOTE = {"type": "string", "x-verbatim": True}
@@ -26,7 +30,7 @@ TAGGED = [
             (v, True)
             for v in ("Add", '"Blue Train"', "to\nAnn's", "list \\", "京都", "3.5", SOURCE)
         ),
-        *((v, False) for v in ("", " ", "Blu", "rain", "Add ", "\nAnn's", "Ann", "3", "Add Blue")),
+        *((v, False) for v in ("", " ", "Blu", "rain", "Add ", "\nAnn's", "An", "3", "Add Blue")),
     ],
 )
 def test_a_value_is_a_run_of_whole_words(value, is_quoted):
@@ -47,11 +51,12 @@ def test_masks_and_verdict_agree_on_every_substring(source):
     [
         (
             {"properties": {"a": {"properties": {"b": QUOTE}}}},
-            lambda v: {"a": {"b": v, "c": "free"}},
+            lambda v: {"a": {"b": v}},
         ),
         ({"items": {"items": QUOTE}}, lambda v: [["Add", v]]),
         ({"prefixItems": [{"type": "string"}, QUOTE]}, lambda v: ["free", v, "free"]),
         ({"additionalProperties": QUOTE}, lambda v: {"free": v}),
+        ({"patternProperties": {"^a": QUOTE}}, lambda v: {"ab": v, "b": "free"}),
         ({"items": {"$ref": "#/$defs/q"}, "$defs": {"q": QUOTE}}, lambda v: [v]),
         (
             {"properties": {"q": QUOTE, "more": {"$ref": "#"}}},
@@ -80,12 +85,8 @@ def test_it_is_masked_at_any_depth(schema, wrap):
     assert not compiled.mask.checked_afterwards
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [{"patternProperties": {"^a": QUOTE}}, {"if": True, "then": {"properties": {"a": QUOTE}}}],
-)
-def test_anywhere_else_the_verdict_enforces_it(schema):
-    compiled = Compiled(schema, SOURCE)
+def test_anywhere_else_the_verdict_enforces_it():
+    compiled = Compiled({"if": True, "then": {"properties": {"a": QUOTE}}}, SOURCE)
     assert compiled.accepts('{"a": "Blue"}') and compiled.mask.checked_afterwards
     assert "x-verbatim fails at /a" in compiled.verify('{"a": "Red"}')
 
@@ -97,8 +98,151 @@ def test_a_blank_source_is_refused(constraint):
 
 
 @pytest.mark.parametrize(
-    "format", [{"schema": QUOTE}, {"template": "{q}", "slots": {"q": "verbatim"}}]
+    ("source", "reachable", "halves"),
+    [
+        ("No.A7731 USD1060.00 Acme's", ["A7731", "1060.00", "Acme", "USD"], ["1060", "00", "cme"]),
+        ("1,060.50;7 don't id_42 12kg", ["1,060.50", "7", "42", "12"], ["060.50", "don", "t", "2"]),
+        ("单价100\uff0c2件 Name\uff1aJohn", ["100", "2", "John", "单价"], ["10", "Joh"]),
+        ("서울에서 Acme에 갔다", ["서울", "Acme"], ["Acm"]),
+        ("دبي والقاهرة وبالقاهرة", ["القاهرة", "دبي"], ["القا", "هرة"]),
+        ("at 10:30\u202fPM", ["10:30", "10:30 PM", "10:30\u202fPM"], ["10:3"]),
+        ("Maria\r\nLopez and Ana  Ruiz", ["Maria Lopez", "Ana Ruiz", "Ana  Ruiz"], ["MariaLopez"]),
+        (
+            "cafe\u0301 हिन्दी カタカナ 👩\u200d🚀",
+            ["cafe\u0301", "हिन्दी"],
+            ["cafe", "हि", "カタ", "👩"],
+        ),
+    ],
+    ids=["codes", "numbers", "Chinese", "Korean", "Arabic", "narrow space", "wrapped", "marks"],
 )
-def test_a_long_source_is_within_the_limits_on_a_real_vocabulary(client, format):
-    source = " ".join(f"{'abcdefg'[n % 7]}{n % 900}" for n in range(2000))
-    assert client.check_constraint(source=source, **format) == []
+def test_real_text_is_reachable_and_half_a_word_is_not(source, reachable, halves):
+    schema, template = Compiled(QUOTE, source), Compiled(SLOT, source)
+    for value in (*reachable, *halves):
+        assert (
+            schema.accepts(dumps(value)) == template.accepts(f"<{value}>") == (value in reachable)
+        )
+
+
+@settings(max_examples=500)
+@given(st.text("aé1٣.,':;_ \n\u202f\u0301\u200d\u00ad語서カوא👩🇩🇪tﬁ", max_size=8))
+def test_every_boundary_of_unicodes_words_is_still_one(text):
+    theirs = {found.start() for found in regex.finditer(r"(?V1w)\b", text)}
+    assert all(Source(text).boundaries[place] for place in theirs)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"maxLength": 4},
+        {"minLength": 9, "maxLength": 11},
+        {"pattern": r"^[A-Z]\d+$"},
+        {"pattern": r"\d{4}|^To", "maxLength": 12},
+        {"pattern": r"^(?!x)([A-Z][a-z]+ ?){2}$"},
+        {"pattern": '"'},
+        {"format": "email"},
+        {"format": "date"},
+        {"enum": ["Maria", "Paul"]},
+    ],
+    ids=str,
+)
+def test_beside_other_keywords_it_writes_all_that_fit_and_meets_no_dead_end(rules):
+    source = 'Tomorrow A7731 and A77x go to "Maria\nLopez", m@x.io, on 2031-01-05'
+    compiled = Compiled(QUOTE | rules, source)
+    texts = {
+        dumps(text[a:b])
+        for text in (source, source.replace("\n", " "))
+        for b in range(len(text) + 1)
+        for a in range(b)
+    }
+    assert compiled.everything() == set(filter(compiled.is_valid, texts)) != set()
+
+
+ATOMS = st.sampled_from(["a", "b", ".", "[^a]", r"\d", " ", "^", "$"])
+PATTERNS = st.recursive(
+    ATOMS,
+    lambda inner: st.one_of(
+        st.tuples(inner, st.sampled_from(["", "|"]), inner).map("".join),
+        st.builds("({}){}".format, inner, st.sampled_from(["*", "+", "?", "{2}", "{0,2}", "{2,}"])),
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=200)
+@given(PATTERNS, st.text("ab1 ,", min_size=1, max_size=8).map(lambda text: f"a{text}"))
+def test_any_regular_pattern_is_followed_exactly(pattern, source):
+    compiled = Compiled(
+        {"type": ["string", "null"], "x-verbatim": True, "pattern": pattern}, source
+    )
+    texts = (source, " ".join(source.split()))
+    runs = {dumps(t[a:b]) for t in texts for b in range(len(t) + 1) for a in range(b)}
+    assert compiled.everything() == {"null", *filter(compiled.is_valid, runs)}
+
+
+def test_a_source_in_which_nothing_fits_is_refused_unless_it_is_yet_to_come():
+    with pytest.raises(InvalidRequest, match="source: has no run of words that fits"):
+        Compiled(QUOTE | {"pattern": r"\d"}, "no digits")
+    assert Compiled(QUOTE | {"pattern": r"\d"}, None).mask.checked_afterwards == ()
+
+
+@pytest.mark.parametrize(
+    ("slots", "text"),
+    [
+        ({"a": VerbatimSlot(), "b": VerbatimSlot()}, "one two two three"),
+        ({"a": TextSlot(), "b": VerbatimSlot()}, "any text one two"),
+        ({"a": RegexSlot(".+"), "b": VerbatimSlot()}, "any text three"),
+    ],
+)
+def test_a_template_finds_a_way_to_divide_a_text(slots, text):
+    compiled = Compiled(Template("{a} {b}", tuple(slots.items())), "one two three")
+    assert compiled.accepts(text) and not compiled.accepts(f"{text} four")
+
+
+@pytest.mark.parametrize(
+    ("constraint", "text"),
+    [
+        (
+            JsonSchema(dumps({"type": "array", "items": QUOTE})),
+            '["$5 (net)", "Maria Lopez.", "(net)", "東京"]',
+        ),
+        (Template("Name: {q}.", (("q", VerbatimSlot()),)), "Name: Maria Lopez."),
+    ],
+    ids=["schema", "template"],
+)
+def test_the_usual_tokens_may_straddle_the_ends_of_a_quotation(model_path, constraint, text):
+    vocabulary = Weights(model_path, vocab_only=True).vocabulary
+    source = "Pay $5 (net) to Maria\nLopez. 東京 \x1d"
+    matcher = constraint.compile(Libraries(vocabulary), source).start
+    for token in vocabulary.spell(text):
+        assert allows(matcher.allowed(), token), vocabulary.pieces[token]
+        matcher.advance(token)
+    assert allows(matcher.allowed(), vocabulary.end_tokens[0])
+
+
+def test_spans_are_code_points_and_only_for_verbatim_values(scripted):
+    source = "🦉 Maria\n Lopez met Maria Lopez, not Maria Lopezz"
+    schema = {"properties": {"who": QUOTE, "free": {"type": "string"}}}
+    scripted.model.script = saying({'{"who": "Maria Lopez", "free": "Maria Lopez"}': 1})
+    answer = scripted.client.generate(source, schema=schema)
+    assert answer.spans == {"/who": [(2, 14), (19, 30)]}
+    scripted.model.script = saying({"met": 1})
+    answer = scripted.client.generate(source, template="{q}", slots={"q": "verbatim"})
+    assert answer.spans == {"q": [(15, 18)]}
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ({"schema": QUOTE}, '"the needle N42"'),
+        ({"schema": QUOTE | {"pattern": r"N\d+$", "maxLength": 20}}, '"the needle N42"'),
+        ({"template": "<{q}>", "slots": {"q": "verbatim"}}, "<the needle N42>"),
+    ],
+    ids=["schema", "pattern", "template"],
+)
+def test_a_source_may_be_as_long_as_the_stated_limit(scripted, format, text):
+    needle = " the\nneedle N42"
+    hay = " ".join(f"{'abcdefg'[n % 7]}{n}" for n in range(200_000))
+    source = hay[: MAX_SOURCE_BYTES - len(needle)] + needle
+    best = scripted.ask(saying({text: 1}), source=source, **format).best
+    assert best.text == text
+    assert [source[span.start : span.end] for span in best.fields[0].spans] == [needle[1:]]

@@ -1,4 +1,5 @@
 import pytest
+from pydantic import BaseModel
 
 from shortlist_client import CallError, Candidate
 from tests.support.scripted import saying
@@ -72,3 +73,73 @@ def test_a_bad_check_is_refused_with_its_position(scripted, check, cause):
     with pytest.raises(CallError, match=cause) as refusal:
         scripted.ask(SUMS, checks=["true", check])
     assert refusal.value.field == "checks[1]"
+
+
+class Line(BaseModel):
+    price: float
+
+
+class Invoice(BaseModel):
+    id: int
+    name: str
+    lines: list[Line]
+
+
+INVOICE = saying({'{"id": 1234567, "name": "a", "lines": [{"price": 2.5}]}': 1})
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "output.id % 2 == 1 && output.id + 1 == 1234568 && 2 * output.id > 0",
+        "source.contains(string(output.id)) && string(output.lines[0].price) == '2.5'",
+        "output.id * 2.0 == 2469134 && output.id / (output.id * 2.0) == 0.5",
+        "output.id / 2 == 617283.5 && 7 / 2 == 3 && size(text) * 0.5 > 1 && size(text) > 0.5",
+        "string(duration('1s')) == '1s' && 'string(' == 'str' + 'ing('",
+        "output.name != null && !has(output.other) && (true || output.other)",
+        "output.lines.all(line, line.price > 0) && 'output.typo' != ''",
+    ],
+)
+def test_whole_numbers_act_as_people_expect(scripted, check):
+    assert reasons(scripted.ask(INVOICE, "No. 1234567", schema=Invoice, checks=check)) == {""}
+
+
+def test_a_whole_number_beyond_a_doubles_precision_stays_exact(scripted):
+    check = "string(output) == text && output % 10 == 3 && output * 2.0 > 0"
+    script = saying({"9007199254740993": 1})
+    assert reasons(scripted.ask(script, schema={"type": "integer"}, checks=check)) == {""}
+
+
+def test_an_expression_may_mix_whole_numbers_and_fractions(scripted):
+    options = {"method": "expression", "expression": "size(text) * 0.1", "n": 16}
+    assert scripted.ask(saying({"a": 1, "bbbbb": 1}), **options).best.scores.score == 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"method": "expression", "expression": "scores.tokn_count"}, "no field 'tokn_count'"),
+        ({"checks": "scores.agreement > 0.5"}, "it has logprob, perplexity"),
+        ({"checks": "output.n > 1"}, "output has no field 'n'"),
+        ({"schema": Invoice, "checks": "output.nmae == 'a'"}, "it has id, name, lines"),
+        ({"schema": Invoice, "checks": "output['lines'][0].prise > 0"}, "no field 'prise'"),
+        ({"schema": Invoice, "checks": "output.lines.all(l, l.prise > 0)"}, "l has no field"),
+        ({"schema": Invoice, "checks": "output.name > 3"}, r"column 13: .*\(string, int\)"),
+        ({"schema": Invoice, "checks": "output.id"}, "must give true or false"),
+        ({"template": "{a}", "slots": {"a": "text"}, "checks": "output.b == ''"}, "it has a$"),
+        ({"checks": "text.matches('(')"}, "invalid regular expression"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_is_refused_before_anything_is_generated(scripted, options, cause):
+    steps = scripted.model.steps
+    with pytest.raises(CallError, match=cause):
+        scripted.ask(INVOICE, **options)
+    assert scripted.model.steps == steps
+
+
+@pytest.mark.parametrize(("items", "reason"), [(90, ""), (100, "the limit of 10000 steps")])
+def test_the_limit_on_loops_is_stated(scripted, items, reason):
+    schema, check = {"const": [1] * items}, "output.all(a, output.all(b, a == b))"
+    (candidate,) = scripted.ask(SUMS, schema=schema, checks=check).candidates
+    assert reason in candidate.invalid_reason and candidate.valid == (not reason)

@@ -9,6 +9,7 @@ from shortlist.constraints.kinds import JsonSchema, Regex
 from shortlist.pipeline.compiled import CompiledConstraints
 from shortlist.sandbox.hosted import Compiled
 from shortlist.sandbox.sandbox import Sandbox
+from shortlist.types.outline import Outline
 from tests.support.scripted import VOCABULARY, endless, scripted_server
 
 QUOTING = JsonSchema('{"type": "string", "x-verbatim": true}')
@@ -28,7 +29,9 @@ class Cache:
         except asyncio.CancelledError:
             self.cancelled += 1
             raise
-        return Compiled(SimpleNamespace(is_spent=False, size=10 + len(source)), (), False)
+        return Compiled(
+            SimpleNamespace(is_spent=False, size=10 + len(source)), (), Outline(), False
+        )
 
     def get(self, constraint, source="", tenant=""):
         return asyncio.run(self.constraints.get(tenant, constraint, source))

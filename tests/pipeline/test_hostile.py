@@ -15,7 +15,7 @@ HOSTILE = [
     {"kbnf": "start ::= #'a{1000000}';"},
     {"template": "{a}", "slots": {"a": {"regex": "((a{1000}){1000}){1000}"}}},
     {"kbnf": "start ::= #'((a{1000}){1000}){1000}';"},
-    {"kbnf": "start ::= #'[ab]*a[ab]{30}';"},
+    {"kbnf": "start ::= #'[ab]*a[ab]{30}' | '(' start ')';"},
     {"kbnf": "start ::= " + "(" * 20_000 + "'a'" + ")" * 20_000 + ";"},
     {"kbnf": "start ::= 'a'" + "?" * 200_000 + ";"},
     {"schema": {"$ref": "#/$defs/d0", "$defs": CHAIN}},
@@ -63,23 +63,20 @@ def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted,
             listener.accept()
 
 
-LOOP = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}
-FORKED_LOOP = {"type": "array", "prefixItems": [{"type": "boolean"}, LOOP], "minItems": 2}
+FORKED_LOOP = 'start: ("t" | "f") loop\nloop: "{n: " loop'
 HUGE_CONSTANTS = {"items": {"const": "x" * 10_000}, "minItems": 10**9}
 
 
 def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scripted):
-    schema = FORKED_LOOP | {"$defs": {"loop": LOOP}}
-    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, schema=schema)
+    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, lark=FORKED_LOOP)
     assert "without end" in "".join(c.invalid_reason for c in response.candidates)
     assert not response.ranking
 
 
 def test_the_branches_of_one_draw_share_a_limit(scripted, monkeypatch):
     monkeypatch.setattr(timed, "DRAW_SECONDS", 0.01)
-    schema = FORKED_LOOP | {"$defs": {"loop": LOOP}}
     with pytest.raises(CallError, match=r"limit of 0\.01 s a token"):
-        scripted.ask(endless, n=64, temperature=100, schema=schema)
+        scripted.ask(endless, n=64, temperature=100, lark=FORKED_LOOP)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +84,7 @@ def test_the_branches_of_one_draw_share_a_limit(scripted, monkeypatch):
     [
         SLOW_MASK,
         {"gbnf": 'root ::= [a-z] x\nx ::= "c" x'},
-        {"schema": FORKED_LOOP | {"prefixItems": [{"type": "boolean"}]} | HUGE_CONSTANTS},
+        {"schema": {"type": "array", "prefixItems": [{"type": "boolean"}]} | HUGE_CONSTANTS},
     ],
     ids=["minutes", "forced without end", "gigabytes"],
 )

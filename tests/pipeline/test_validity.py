@@ -101,10 +101,15 @@ def test_candidates_share_no_matcher_state(scripted):
     assert {candidate.text[:3] for candidate in response.candidates} == {"cat", "dog"}
 
 
-def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
+def test_a_branch_of_a_schema_that_can_never_end_is_never_entered(scripted):
     loop = {"type": "object", "properties": {"n": {"$ref": "#/$defs/loop"}}, "required": ["n"]}
     schema = {"anyOf": [{"const": 1}, loop], "$defs": {"loop": loop}}
     response = scripted.ask(saying({"1": 1, "{": 1}), schema=schema, n=8)
+    assert {(c.text, c.valid) for c in response.candidates} == {("1", True)}
+
+
+def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
+    response = scripted.ask(saying({"1": 1, "{": 1}), lark='start: "1" | x\nx: "{n: " x', n=8)
     assert response.best.text == "1"
     assert {c.finish_reason for c in response.candidates if not c.valid} == {pb.FINISH_REASON_ERROR}
 

@@ -123,7 +123,10 @@ def test_a_fault_in_one_call_is_internal_and_the_server_lives(scripted):
 def test_server_info_states_every_limit(scripted):
     info = scripted.client.server_info()
     assert len(info.limits.ListFields()) == len(pb.Limits.DESCRIPTOR.fields)
-    assert set(info.defaults.methods) == {"none", *pb.Constraint.DESCRIPTOR.fields_by_name}
+    assert set(info.defaults.methods) == {
+        "none",
+        *(f.name for f in pb.Constraint.DESCRIPTOR.oneofs[0].fields),
+    }
     assert scripted.ask(endless, regex="a").method == info.defaults.methods["regex"]
 
 

@@ -689,7 +689,10 @@ type Constraint struct {
 	//	*Constraint_Gbnf
 	//	*Constraint_Kbnf
 	//	*Constraint_Template
-	Kind          isConstraint_Kind `protobuf_oneof:"kind"`
+	Kind isConstraint_Kind `protobuf_oneof:"kind"`
+	// Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
+	// Default: true for a schema, choices or a template, unless it would take room from the answer.
+	Describe      *bool `protobuf:"varint,8,opt,name=describe,proto3,oneof" json:"describe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -794,6 +797,13 @@ func (x *Constraint) GetTemplate() *Template {
 	return nil
 }
 
+func (x *Constraint) GetDescribe() bool {
+	if x != nil && x.Describe != nil {
+		return *x.Describe
+	}
+	return false
+}
+
 type isConstraint_Kind interface {
 	isConstraint_Kind()
 }
@@ -851,7 +861,9 @@ func (*Constraint_Template) isConstraint_Kind() {}
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At least one; none empty, none repeated.
-	Options       []string `protobuf:"bytes,1,rep,name=options,proto3" json:"options,omitempty"`
+	Options []string `protobuf:"bytes,1,rep,name=options,proto3" json:"options,omitempty"`
+	// What some of the options mean. The model reads it where the constraint is described.
+	Descriptions  map[string]string `protobuf:"bytes,2,rep,name=descriptions,proto3" json:"descriptions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -889,6 +901,13 @@ func (*Choices) Descriptor() ([]byte, []int) {
 func (x *Choices) GetOptions() []string {
 	if x != nil {
 		return x.Options
+	}
+	return nil
+}
+
+func (x *Choices) GetDescriptions() map[string]string {
+	if x != nil {
+		return x.Descriptions
 	}
 	return nil
 }
@@ -1426,7 +1445,9 @@ type GenerateResponse struct {
 	// Tokens counted.
 	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Time taken.
-	Timing        *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
+	Timing *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
+	// As in CheckConstraintResponse.
+	Warnings      []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1524,6 +1545,13 @@ func (x *GenerateResponse) GetTiming() *Timing {
 	return nil
 }
 
+func (x *GenerateResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // One sampled answer.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1550,7 +1578,10 @@ type Candidate struct {
 	// For a valid JSON or template answer, in the result: the confidence in each field.
 	Fields []*Field `protobuf:"bytes,11,rep,name=fields,proto3" json:"fields,omitempty"`
 	// Each token of the answer, if the request set `token_logprobs`.
-	Tokens        []*Token `protobuf:"bytes,12,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	Tokens []*Token `protobuf:"bytes,12,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// It is valid, but a bound ended a word or a number that the model was still writing. It ranks
+	// after those that ended by themselves.
+	ForcedEnd     bool `protobuf:"varint,13,opt,name=forced_end,json=forcedEnd,proto3" json:"forced_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1669,6 +1700,13 @@ func (x *Candidate) GetTokens() []*Token {
 	return nil
 }
 
+func (x *Candidate) GetForcedEnd() bool {
+	if x != nil {
+		return x.ForcedEnd
+	}
+	return false
+}
+
 // Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
 type Scores struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1773,7 +1811,9 @@ type Field struct {
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
 	// One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
 	// likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
-	Confidence    float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
+	Confidence float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
+	// For a verbatim value: each place in the source that it matches, up to the first 1,000.
+	Spans         []*Span `protobuf:"bytes,5,rep,name=spans,proto3" json:"spans,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1836,6 +1876,68 @@ func (x *Field) GetConfidence() float64 {
 	return 0
 }
 
+func (x *Field) GetSpans() []*Span {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+// A stretch of the source, in Unicode code points.
+type Span struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its first.
+	Start int32 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	// The one after its last.
+	End           int32 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Span) Reset() {
+	*x = Span{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Span) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Span) ProtoMessage() {}
+
+func (x *Span) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Span.ProtoReflect.Descriptor instead.
+func (*Span) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Span) GetStart() int32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Span) GetEnd() int32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
 // One token of an answer.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1853,7 +1955,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +1967,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +1980,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Token) GetId() int32 {
@@ -1931,7 +2033,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2045,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2058,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -2016,7 +2118,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2130,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2143,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -2083,7 +2185,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2197,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2210,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -2203,7 +2305,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2215,7 +2317,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2228,7 +2330,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -2274,7 +2376,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2286,7 +2388,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2299,7 +2401,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -2323,6 +2425,61 @@ func (x *Delta) GetReasoning() string {
 	return ""
 }
 
+// A prompt as the model reads it.
+type RenderPromptResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// After the chat template, and with any description of the format.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// How many tokens that is, with BOS: what Usage.prompt_tokens would be.
+	Tokens        int32 `protobuf:"varint,2,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenderPromptResponse) Reset() {
+	*x = RenderPromptResponse{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenderPromptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenderPromptResponse) ProtoMessage() {}
+
+func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
+func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RenderPromptResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *RenderPromptResponse) GetTokens() int32 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
 // A constraint to compile.
 type CheckConstraintRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2336,7 +2493,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2505,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2518,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -2383,13 +2540,15 @@ type CheckConstraintResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// JSON pointers to the schema's keywords that only the final verdict enforces in full.
 	CheckedAfterwards []string `protobuf:"bytes,1,rep,name=checked_afterwards,json=checkedAfterwards,proto3" json:"checked_afterwards,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// What is allowed, and unlikely to be what was meant.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2401,7 +2560,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2414,12 +2573,19 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
 	if x != nil {
 		return x.CheckedAfterwards
+	}
+	return nil
+}
+
+func (x *CheckConstraintResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -2433,7 +2599,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2445,7 +2611,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2458,7 +2624,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
 }
 
 // What this server runs, and what it accepts.
@@ -2484,7 +2650,7 @@ type GetServerInfoResponse struct {
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2496,7 +2662,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2509,7 +2675,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -2578,7 +2744,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2756,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2769,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -2670,7 +2836,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2682,7 +2848,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2695,7 +2861,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -2836,7 +3002,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +3014,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +3027,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -2953,7 +3119,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x03tau\x18\x01 \x01(\x01H\x00R\x03tau\x88\x01\x01\x12\x15\n" +
 	"\x03eta\x18\x02 \x01(\x01H\x01R\x03eta\x88\x01\x01B\x06\n" +
 	"\x04_tauB\x06\n" +
-	"\x04_eta\"\xfa\x01\n" +
+	"\x04_eta\"\xa8\x02\n" +
 	"\n" +
 	"Constraint\x12!\n" +
 	"\vjson_schema\x18\x01 \x01(\tH\x00R\n" +
@@ -2963,10 +3129,16 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x04lark\x18\x04 \x01(\tH\x00R\x04lark\x12\x14\n" +
 	"\x04gbnf\x18\x05 \x01(\tH\x00R\x04gbnf\x12\x14\n" +
 	"\x04kbnf\x18\x06 \x01(\tH\x00R\x04kbnf\x124\n" +
-	"\btemplate\x18\a \x01(\v2\x16.shortlist.v1.TemplateH\x00R\btemplateB\x06\n" +
-	"\x04kind\"#\n" +
+	"\btemplate\x18\a \x01(\v2\x16.shortlist.v1.TemplateH\x00R\btemplate\x12\x1f\n" +
+	"\bdescribe\x18\b \x01(\bH\x01R\bdescribe\x88\x01\x01B\x06\n" +
+	"\x04kindB\v\n" +
+	"\t_describe\"\xb1\x01\n" +
 	"\aChoices\x12\x18\n" +
-	"\aoptions\x18\x01 \x03(\tR\aoptions\"\xa9\x01\n" +
+	"\aoptions\x18\x01 \x03(\tR\aoptions\x12K\n" +
+	"\fdescriptions\x18\x02 \x03(\v2'.shortlist.v1.Choices.DescriptionsEntryR\fdescriptions\x1a?\n" +
+	"\x11DescriptionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\x01\n" +
 	"\bTemplate\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\tR\x06format\x127\n" +
 	"\x05slots\x18\x02 \x03(\v2!.shortlist.v1.Template.SlotsEntryR\x05slots\x1aL\n" +
@@ -3006,7 +3178,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x04_topB\x0e\n" +
 	"\f_answer_pathB\x12\n" +
 	"\x10_target_surpriseB\r\n" +
-	"\v_expression\"\x94\x03\n" +
+	"\v_expression\"\xb0\x03\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -3018,8 +3190,10 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\vfingerprint\x18\x06 \x01(\tR\vfingerprint\x12,\n" +
 	"\x06replay\x18\a \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12)\n" +
 	"\x05usage\x18\b \x01(\v2\x13.shortlist.v1.UsageR\x05usage\x12,\n" +
-	"\x06timing\x18\t \x01(\v2\x14.shortlist.v1.TimingR\x06timingB\a\n" +
-	"\x05_seed\"\x9c\x04\n" +
+	"\x06timing\x18\t \x01(\v2\x14.shortlist.v1.TimingR\x06timing\x12\x1a\n" +
+	"\bwarnings\x18\n" +
+	" \x03(\tR\bwarningsB\a\n" +
+	"\x05_seed\"\xbb\x04\n" +
 	"\tCandidate\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
@@ -3034,7 +3208,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\bcaptures\x18\n" +
 	" \x03(\v2%.shortlist.v1.Candidate.CapturesEntryR\bcaptures\x12+\n" +
 	"\x06fields\x18\v \x03(\v2\x13.shortlist.v1.FieldR\x06fields\x12+\n" +
-	"\x06tokens\x18\f \x03(\v2\x13.shortlist.v1.TokenR\x06tokens\x1a;\n" +
+	"\x06tokens\x18\f \x03(\v2\x13.shortlist.v1.TokenR\x06tokens\x12\x1d\n" +
+	"\n" +
+	"forced_end\x18\r \x01(\bR\tforcedEnd\x1a;\n" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
@@ -3050,16 +3226,20 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\tagreement\x18\x06 \x01(\x01H\x01R\tagreement\x88\x01\x01B\b\n" +
 	"\x06_scoreB\f\n" +
 	"\n" +
-	"_agreement\"\x86\x01\n" +
+	"_agreement\"\xb0\x01\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
 	"\tagreement\x18\x02 \x01(\x01H\x00R\tagreement\x88\x01\x01\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x01R\alogprob\x12\x1e\n" +
 	"\n" +
 	"confidence\x18\x04 \x01(\x01R\n" +
-	"confidenceB\f\n" +
+	"confidence\x12(\n" +
+	"\x05spans\x18\x05 \x03(\v2\x12.shortlist.v1.SpanR\x05spansB\f\n" +
 	"\n" +
-	"_agreement\"z\n" +
+	"_agreement\".\n" +
+	"\x04Span\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x05R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x05R\x03end\"z\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
@@ -3090,15 +3270,19 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05Delta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
-	"\treasoning\x18\x03 \x01(\tR\treasoning\"z\n" +
+	"\treasoning\x18\x03 \x01(\tR\treasoning\"B\n" +
+	"\x14RenderPromptResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
+	"\x06tokens\x18\x02 \x01(\x05R\x06tokens\"z\n" +
 	"\x16CheckConstraintRequest\x128\n" +
 	"\n" +
 	"constraint\x18\x01 \x01(\v2\x18.shortlist.v1.ConstraintR\n" +
 	"constraint\x12\x1b\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x88\x01\x01B\t\n" +
-	"\a_source\"H\n" +
+	"\a_source\"d\n" +
 	"\x17CheckConstraintResponse\x12-\n" +
-	"\x12checked_afterwards\x18\x01 \x03(\tR\x11checkedAfterwards\"\x16\n" +
+	"\x12checked_afterwards\x18\x01 \x03(\tR\x11checkedAfterwards\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x16\n" +
 	"\x14GetServerInfoRequest\"\xaa\x02\n" +
 	"\x15GetServerInfoResponse\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12 \n" +
@@ -3164,10 +3348,11 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06Replay\x12\x16\n" +
 	"\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fREPLAY_EXACT\x10\x01\x12\x16\n" +
-	"\x12REPLAY_BEST_EFFORT\x10\x022\xf0\x02\n" +
+	"\x12REPLAY_BEST_EFFORT\x10\x022\xc3\x03\n" +
 	"\x10ShortlistService\x12I\n" +
 	"\bGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12W\n" +
-	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12^\n" +
+	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12Q\n" +
+	"\fRenderPrompt\x12\x1d.shortlist.v1.GenerateRequest\x1a\".shortlist.v1.RenderPromptResponse\x12^\n" +
 	"\x0fCheckConstraint\x12$.shortlist.v1.CheckConstraintRequest\x1a%.shortlist.v1.CheckConstraintResponse\x12X\n" +
 	"\rGetServerInfo\x12\".shortlist.v1.GetServerInfoRequest\x1a#.shortlist.v1.GetServerInfoResponseB;\n" +
 	"\x10dev.shortlist.v1B\x0eShortlistProtoP\x01Z\x15shortlist/shortlistv1b\x06proto3"
@@ -3185,7 +3370,7 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
@@ -3209,22 +3394,25 @@ var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(*Candidate)(nil),               // 19: shortlist.v1.Candidate
 	(*Scores)(nil),                  // 20: shortlist.v1.Scores
 	(*Field)(nil),                   // 21: shortlist.v1.Field
-	(*Token)(nil),                   // 22: shortlist.v1.Token
-	(*Usage)(nil),                   // 23: shortlist.v1.Usage
-	(*Timing)(nil),                  // 24: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 25: shortlist.v1.StreamGenerateResponse
-	(*Started)(nil),                 // 26: shortlist.v1.Started
-	(*Delta)(nil),                   // 27: shortlist.v1.Delta
-	(*CheckConstraintRequest)(nil),  // 28: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 29: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 30: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 31: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 32: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 33: shortlist.v1.Limits
-	(*Defaults)(nil),                // 34: shortlist.v1.Defaults
-	nil,                             // 35: shortlist.v1.Template.SlotsEntry
-	nil,                             // 36: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 37: shortlist.v1.Defaults.MethodsEntry
+	(*Span)(nil),                    // 22: shortlist.v1.Span
+	(*Token)(nil),                   // 23: shortlist.v1.Token
+	(*Usage)(nil),                   // 24: shortlist.v1.Usage
+	(*Timing)(nil),                  // 25: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 26: shortlist.v1.StreamGenerateResponse
+	(*Started)(nil),                 // 27: shortlist.v1.Started
+	(*Delta)(nil),                   // 28: shortlist.v1.Delta
+	(*RenderPromptResponse)(nil),    // 29: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 30: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 31: shortlist.v1.CheckConstraintResponse
+	(*GetServerInfoRequest)(nil),    // 32: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 33: shortlist.v1.GetServerInfoResponse
+	(*Kernels)(nil),                 // 34: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 35: shortlist.v1.Limits
+	(*Defaults)(nil),                // 36: shortlist.v1.Defaults
+	nil,                             // 37: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 38: shortlist.v1.Template.SlotsEntry
+	nil,                             // 39: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 40: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	4,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
@@ -3236,51 +3424,55 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	7,  // 6: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
 	9,  // 7: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
 	10, // 8: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	35, // 9: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
-	9,  // 10: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
-	12, // 11: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
-	13, // 12: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
-	14, // 13: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
-	15, // 14: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
-	0,  // 15: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
-	19, // 16: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	19, // 17: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 18: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 19: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	23, // 20: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	24, // 21: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	1,  // 22: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	20, // 23: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	36, // 24: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	21, // 25: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	22, // 26: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	22, // 27: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	26, // 28: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	27, // 29: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	19, // 30: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	18, // 31: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	2,  // 32: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	8,  // 33: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	33, // 34: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	34, // 35: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 36: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	32, // 37: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	37, // 38: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	11, // 39: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 40: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 41: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 42: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	28, // 43: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	30, // 44: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	18, // 45: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	25, // 46: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	29, // 47: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	31, // 48: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	45, // [45:49] is the sub-list for method output_type
-	41, // [41:45] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	37, // 9: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	38, // 10: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	9,  // 11: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
+	12, // 12: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
+	13, // 13: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
+	14, // 14: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
+	15, // 15: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
+	0,  // 16: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
+	19, // 17: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	19, // 18: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 19: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 20: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	24, // 21: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	25, // 22: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	1,  // 23: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	20, // 24: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	39, // 25: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	21, // 26: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	23, // 27: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	22, // 28: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	23, // 29: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	27, // 30: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	28, // 31: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	19, // 32: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	18, // 33: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	2,  // 34: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	8,  // 35: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	35, // 36: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	36, // 37: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 38: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	34, // 39: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	40, // 40: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	11, // 41: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 42: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 43: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 44: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 45: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	30, // 46: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	32, // 47: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	18, // 48: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	26, // 49: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	29, // 50: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	31, // 51: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	33, // 52: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	48, // [48:53] is the sub-list for method output_type
+	43, // [43:48] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -3317,20 +3509,20 @@ func file_shortlist_v1_shortlist_proto_init() {
 	file_shortlist_v1_shortlist_proto_msgTypes[16].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[17].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[22].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[23].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[25].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   35,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -10,16 +10,16 @@ from shortlist_client._addresses import DEFAULT_ADDRESS
 from shortlist_client._answer import Answer, Value_co, answer_of
 from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
 from shortlist_client._channels import ChannelOptions, Channels, Tls
+from shortlist_client._errors import unmasked_keywords
 from shortlist_client._metadata import fixed_metadata
 from shortlist_client._request import (
     ConstraintOptions,
-    ModelT,
     Options,
     Prompt,
-    Schema,
     build_request,
     check_request,
 )
+from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -56,11 +56,11 @@ class AsyncClient:
         self,
         prompt: Prompt,
         *,
-        schema: type[ModelT],
+        schema: type[Value],
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
-    ) -> "Answer[ModelT]": ...
+    ) -> "Answer[Value]": ...
 
     @overload
     async def generate(
@@ -91,11 +91,11 @@ class AsyncClient:
         self,
         prompt: Prompt,
         *,
-        schema: type[ModelT],
+        schema: type[Value],
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
-    ) -> "AsyncStream[ModelT]": ...
+    ) -> "AsyncStream[Value]": ...
 
     @overload
     def stream(
@@ -120,6 +120,20 @@ class AsyncClient:
         request = build_request(prompt, schema=schema, **options)
         return AsyncStream(request, schema, Attempts(self._policy, timeout, prefix))
 
+    async def render_prompt(
+        self,
+        prompt: Prompt,
+        *,
+        schema: Schema | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> pb.RenderPromptResponse:
+        """The `text` that the model would read for this call, and how many `tokens` it has."""
+        request = build_request(prompt, schema=schema, **options)
+        attempts = Attempts(self._policy, timeout)
+        rendered: pb.RenderPromptResponse = await _call("RenderPrompt", request, attempts)
+        return rendered
+
     async def check_constraint(
         self,
         *,
@@ -128,7 +142,7 @@ class AsyncClient:
         **options: Unpack[ConstraintOptions],
     ) -> list[str]:
         request, attempts = check_request(schema, **options), Attempts(self._policy, timeout)
-        return list((await _call("CheckConstraint", request, attempts)).checked_afterwards)
+        return unmasked_keywords(await _call("CheckConstraint", request, attempts))
 
     async def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
         attempts = Attempts(self._policy, timeout)

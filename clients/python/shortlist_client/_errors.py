@@ -1,12 +1,13 @@
-"""What a call can raise."""
+"""What a call can raise, or warn of."""
 
+import warnings
 from collections import Counter
 from typing import Any, Self
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
-from shortlist_client.v1.shortlist_pb2 import GenerateResponse
+from shortlist_client.v1.shortlist_pb2 import CheckConstraintResponse, GenerateResponse
 
 
 class ShortlistError(Exception):
@@ -48,3 +49,13 @@ class NoValidCandidate(ShortlistError):
     def __str__(self) -> str:
         counts = Counter(self.reasons).most_common()
         return "no candidate is valid: " + "; ".join(f"{why} (x{n})" for why, n in counts)
+
+
+class ConstraintWarning(UserWarning):
+    """A constraint is allowed, and unlikely to be what was meant."""
+
+
+def unmasked_keywords(response: CheckConstraintResponse) -> list[str]:
+    for warning in response.warnings:
+        warnings.warn(warning, ConstraintWarning, stacklevel=3)
+    return list(response.checked_afterwards)

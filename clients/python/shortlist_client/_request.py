@@ -3,35 +3,24 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any, NoReturn, Protocol, Self, TypedDict, TypeVar, Unpack
+from typing import Any, NoReturn, TypedDict, Unpack
 
 import grpc
 from google.protobuf import json_format
 
 from shortlist_client._errors import CallError
+from shortlist_client._schema import Schema, document_of
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-
-class Model(Protocol):
-    """What is needed of a Pydantic model."""
-
-    @classmethod
-    def model_json_schema(cls) -> dict[str, Any]: ...
-
-    @classmethod
-    def model_validate_json(cls, json_data: str, /) -> Self: ...
-
-
-ModelT = TypeVar("ModelT", bound=Model)
 Prompt = str | Sequence[Mapping[str, str]] | pb.GenerateRequest
 """A user's message, a list of {"role", "content"}, or a request to add the options to."""
-Schema = type[Model] | Mapping[str, Any] | str | bool
 
 
 class ConstraintOptions(TypedDict, total=False):
     regex: str
-    choices: Sequence[str]
+    choices: Sequence[str] | Mapping[str, str]
+    """The options, or each with what it means."""
     lark: str
     gbnf: str
     kbnf: str
@@ -49,6 +38,7 @@ class Options(ConstraintOptions, total=False):
     """A system message to put first."""
     raw: bool
     """Sends a string as it is, not through the chat template."""
+    describe: bool
     n: int
     max_tokens: int
     seed: int
@@ -82,7 +72,7 @@ _PATHS = {
     **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning")},
     **{name: f"sampling.{name}" for name in pb.Sampling.DESCRIPTOR.fields_by_name},
     **{name: f"selection.{name}" for name in pb.Selection.DESCRIPTOR.fields_by_name},
-    **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf")},
+    **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf", "describe")},
     "schema": "constraint.json_schema",
     "choices": "constraint.choices.options",
     "template": "constraint.template.format",
@@ -103,10 +93,14 @@ def build_request(
         _refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
     if "slots" in given and "template" not in given:
         _refuse("slots", "needs a template")
+    if not (kinds or request.HasField("constraint")) and given.pop("describe", False) is not False:
+        _refuse("describe", "needs a constraint")
     for name, value in given.items():
         if name not in _PATHS:
             _refuse(name, "is not an option")
-        if not (name == "reasoning" and value is False):
+        if name == "choices" and isinstance(value, Mapping):
+            _set(request, "constraint.choices", _choices(value))
+        elif not (name == "reasoning" and value is False):
             _set(request, _PATHS[name], _in_full(name, value))
     return request
 
@@ -165,12 +159,12 @@ def _in_full(name: str, value: Any) -> object:
 
 def _schema_text(schema: object) -> str:
     try:
-        document = getattr(schema, "model_json_schema", lambda: schema)()
+        document = document_of(schema)
         if not is_unicode(json.dumps(document, ensure_ascii=False)):
             _refuse(_PATHS["schema"], NOT_UNICODE)
         return json.dumps(document)
-    except (TypeError, ValueError, RecursionError) as error:
-        _refuse(_PATHS["schema"], f"is neither a Pydantic model nor JSON: {error}")
+    except (TypeError, ValueError, RuntimeError, NameError, ImportError) as error:
+        _refuse(_PATHS["schema"], f"is neither JSON nor a type that Pydantic takes: {error}")
 
 
 def _slot(slot: object) -> object:
@@ -179,7 +173,14 @@ def _slot(slot: object) -> object:
             return {slot: {}}
         case {"choices": [*options], **others}:
             return {"choices": {"options": options}, **others}
+        case {"choices": {**described}, **others} if not isinstance(described.get("options"), list):
+            return {"choices": _choices(described), **others}
     return slot
+
+
+def _choices(described: Mapping[Any, Any]) -> dict[str, object]:
+    meanings = {option: text for option, text in described.items() if text is not None}
+    return {"options": list(described), "descriptions": meanings}
 
 
 def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:

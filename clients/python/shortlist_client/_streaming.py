@@ -8,7 +8,7 @@ import grpc
 from shortlist_client._answer import Answer, Value_co, answer_of
 from shortlist_client._attempts import Attempts
 from shortlist_client._errors import CallError
-from shortlist_client._request import Schema
+from shortlist_client._schema import Schema
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Event = pb.Started | pb.Delta | pb.Candidate | pb.GenerateResponse

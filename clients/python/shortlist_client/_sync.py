@@ -10,16 +10,16 @@ from shortlist_client._addresses import DEFAULT_ADDRESS
 from shortlist_client._answer import Answer, Value_co, answer_of
 from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
 from shortlist_client._channels import ChannelOptions, Channels, Tls
+from shortlist_client._errors import unmasked_keywords
 from shortlist_client._metadata import fixed_metadata
 from shortlist_client._request import (
     ConstraintOptions,
-    ModelT,
     Options,
     Prompt,
-    Schema,
     build_request,
     check_request,
 )
+from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -60,11 +60,11 @@ class Client:
         self,
         prompt: Prompt,
         *,
-        schema: type[ModelT],
+        schema: type[Value],
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
-    ) -> "Answer[ModelT]": ...
+    ) -> "Answer[Value]": ...
 
     @overload
     def generate(
@@ -99,11 +99,11 @@ class Client:
         self,
         prompt: Prompt,
         *,
-        schema: type[ModelT],
+        schema: type[Value],
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
-    ) -> "Stream[ModelT]": ...
+    ) -> "Stream[Value]": ...
 
     @overload
     def stream(
@@ -129,6 +129,20 @@ class Client:
         request = build_request(prompt, schema=schema, **options)
         return Stream(request, schema, Attempts(self._policy, timeout, prefix))
 
+    def render_prompt(
+        self,
+        prompt: Prompt,
+        *,
+        schema: Schema | None = None,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> pb.RenderPromptResponse:
+        """The `text` that the model would read for this call, and how many `tokens` it has."""
+        request = build_request(prompt, schema=schema, **options)
+        attempts = Attempts(self._policy, timeout)
+        rendered: pb.RenderPromptResponse = _call("RenderPrompt", request, attempts)
+        return rendered
+
     def check_constraint(
         self,
         *,
@@ -138,7 +152,7 @@ class Client:
     ) -> list[str]:
         """JSON pointers to the keywords that are only checked once a candidate has finished."""
         request, attempts = check_request(schema, **options), Attempts(self._policy, timeout)
-        return list(_call("CheckConstraint", request, attempts).checked_afterwards)
+        return unmasked_keywords(_call("CheckConstraint", request, attempts))
 
     def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
         attempts = Attempts(self._policy, timeout)

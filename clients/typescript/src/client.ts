@@ -8,6 +8,7 @@ import {
   type GenerateRequestSchema,
   type GenerateResponse,
   type GetServerInfoResponse,
+  type RenderPromptResponse,
   ShortlistService,
   type StreamGenerateResponse,
 } from "./gen/shortlist/v1/shortlist_pb.js";
@@ -44,6 +45,14 @@ export class Client {
     options: CallOptions = {},
   ): AsyncIterableIterator<StreamGenerateResponse> {
     return this.#transport.stream(method.streamGenerate, request, options);
+  }
+
+  /** What the model would read for this request, and how many tokens that is. */
+  renderPrompt(
+    request: MessageInitShape<typeof GenerateRequestSchema>,
+    options: CallOptions = {},
+  ): Promise<RenderPromptResponse> {
+    return this.#transport.unary(method.renderPrompt, request, options);
   }
 
   /** Compiles a constraint without generating, and says what no mask enforces. */

@@ -20,7 +20,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 Record = dict[str, Any]
 
-_CONSTRAINTS = {"schema", "slots", *pb.Constraint.DESCRIPTOR.fields_by_name}
+_CONSTRAINTS = {"schema", "slots", *(f.name for f in pb.Constraint.DESCRIPTOR.oneofs[0].fields)}
 _FAULTS_OF_A_LINE = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -76,6 +76,8 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
             kept = {
                 name: best[name] for name in _KEPT if name in best and best[name] not in ("", [])
             }
+            kept |= {"forced_end": True} if best["forced_end"] else {}
+            kept |= {"warnings": warnings} if (warnings := [*answer.response.warnings]) else {}
             return {"value": answer.value, "text": answer.text, **kept}
 
 

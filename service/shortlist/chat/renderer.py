@@ -1,6 +1,7 @@
 """Turns a raw prompt or a conversation into tokens."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from functools import cached_property
 
@@ -46,6 +47,22 @@ class ChatRenderer:
             tokens = self._tokens_with_plain_content(prompt, reasoning)
         bos = self.vocabulary.bos
         return tokens if bos is None or tokens[:1] == [bos] else [bos, *tokens]
+
+    def with_instructions(self, messages: Sequence[Message], text: str) -> tuple[Message, ...]:
+        """They end the system turn, so the prefix cache keeps them. Without one, they lead."""
+        first, *rest = messages
+        if first.role == "system":
+            return (Message("system", f"{first.content}\n\n{text}".lstrip("\n")), *rest)
+        if self._has_a_system_turn:
+            return (Message("system", text), *messages)
+        return (Message(first.role, f"{text}\n\n{first.content}"), *rest)
+
+    @cached_property
+    def _has_a_system_turn(self) -> bool:
+        """Some templates refuse one, and some drop it."""
+        with suppress(InvalidRequest):
+            return _MARK in self._render([Message("system", _MARK), Message("user", "?")], False)
+        return False
 
     def _spells_a_control(self, message: Message) -> bool:
         return any(self._controls.matches(message.content))

@@ -14,6 +14,7 @@ from shortlist.batch.run import in_order, outcome_of
 from shortlist.batch.write import Output
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions
+from shortlist.cli.terminal import warn
 from shortlist.server.settings import ModelSettings
 from shortlist_client import build_request
 
@@ -43,9 +44,12 @@ def batch(
         if (resumed := written.records) < total:
             with connect(server, model) as client, _progress_bar() as bar:
                 task = bar.add_task("Answering", total=total, completed=resumed)
+                warned: set[str] = set()
                 work = partial(outcome_of, client, defaults)
                 for item, outcome in in_order(work, items, concurrency):
                     written.add(item, outcome)
+                    warn(new := set(outcome.get("warnings", ())) - warned)
+                    warned |= new
                     bar.advance(task)
     errors = written.errors
     summary = f"{total - errors} answered and {errors} failed; {resumed} were there already."

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +14,13 @@ from google.protobuf.message import Message
 
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, constraint_from_file
-from shortlist.cli.terminal import printable, watch
+from shortlist.cli.terminal import printable, warn, watch
 from shortlist.errors import SetupError
 from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
 from shortlist.text_files import read_text, read_trimmed
 from shortlist.wire.as_json import as_json
-from shortlist_client import NoValidCandidate, build_request
-from shortlist_client.v1.shortlist_pb2 import Replay
+from shortlist_client import ConstraintWarning, GenerateRequest, NoValidCandidate, build_request
+from shortlist_client.v1.shortlist_pb2 import RenderPromptResponse, Replay
 
 _PROBE_SECONDS = 5.0
 _EVERY_INTERFACE = re.compile(r"^(0\.0\.0\.0|\[::\]):")
@@ -44,6 +45,9 @@ def generate(
     prompt: Annotated[str | None, typer.Argument(help="The user's message.")] = None,
     prompt_file: Annotated[Path | None, typer.Option(help="The same, from a file or -.")] = None,
     whole: AsJson = False,
+    show_prompt: Annotated[
+        bool, typer.Option("--show-prompt", help="Print what the model would read, and stop.")
+    ] = False,
 ) -> None:
     """Sample candidates and print the best. Exits 3 if none is valid.
 
@@ -55,8 +59,11 @@ def generate(
         raise SetupError("give either a PROMPT or --prompt-file")
     message = build_request(prompt, **request.for_client())
     with connect(server, model) as client:
+        if show_prompt:
+            _print_prompt(client.render_prompt(message), whole)
+            return
         if sys.stdout.isatty() and not whole:
-            watch(client.stream(message))
+            watch(client.stream(message), _source_of(message))
             return
         try:
             answer = client.generate(message)
@@ -64,6 +71,7 @@ def generate(
             if whole:
                 _print_json(error.response)
             raise
+    warn(answer.response.warnings)
     if whole:
         _print_json(answer.response)
     else:
@@ -80,10 +88,12 @@ def check(
     """Compile a constraint, and list what is only checked once a candidate has finished."""
     options = constraint_from_file(kind or _kind_of(file), file)
     options["source"] = source
-    with connect(server, model) as client:
+    with connect(server, model) as client, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConstraintWarning)
         afterwards = client.check_constraint(**options)
+    warn(doubts := [str(each.message) for each in caught if each.category is ConstraintWarning])
     if not afterwards:
-        print("It compiles, and the mask enforces all of it.")
+        print("It compiles." if doubts else "It compiles, and the mask enforces all of it.")
         return
     print("It compiles. These keywords are only checked afterwards:")
     for pointer in afterwards:
@@ -113,6 +123,23 @@ def health(server: ServerOptions) -> None:
         print(printable(f"{target} {state}"))
     if set(states.values()) != {"SERVING"}:
         raise typer.Exit(1)
+
+
+def _print_prompt(rendered: RenderPromptResponse, whole: bool) -> None:
+    if whole:
+        _print_json(rendered)
+        return
+    text = f"{printable(rendered.text)}\n" if sys.stdout.isatty() else rendered.text
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
+    print(f"{rendered.tokens} tokens", file=sys.stderr)
+
+
+def _source_of(request: GenerateRequest) -> str:
+    """The command's chat always ends with the user's message."""
+    if request.HasField("source"):
+        return request.source
+    return request.text or next((m.content for m in reversed(request.chat.messages)), "")
 
 
 def _print_json(message: Message) -> None:

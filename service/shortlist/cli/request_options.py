@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shortlist.errors import SetupError
+from shortlist.errors import SetupError, shorten
 from shortlist.text_files import read_lines, read_text, read_trimmed
 
 Options = dict[str, Any]
@@ -38,10 +38,16 @@ class RequestOptions:
         None
     )
     choices_file: Annotated[Path | None, _format("The same, one a line.")] = None
+    choice_descriptions: Annotated[
+        list[str] | None, _format("CHOICE=WHAT IT MEANS; repeat it.", "--choice-description")
+    ] = None
     lark: Annotated[Path | None, _format("A Lark grammar file.")] = None
     gbnf: Annotated[Path | None, _format("A GBNF grammar file.")] = None
     kbnf: Annotated[Path | None, _format("A KBNF grammar file.")] = None
     template: Annotated[Path | None, _format("A JSON file with `format` and `slots`.")] = None
+    describe: Annotated[
+        bool | None, _format("Tell the model the format.", "--describe/--no-describe")
+    ] = None
     source: Annotated[str | None, _format("What verbatim values quote; else the prompt.")] = None
     source_file: Annotated[Path | None, _format("The same, from a file.")] = None
     checks: Annotated[list[str] | None, _format("A CEL predicate; repeat it.", "--check")] = None
@@ -79,11 +85,14 @@ class RequestOptions:
 
     def for_client(self) -> Options:
         options = {k: v for k, v in vars(self).items() if v is not None and v is not False}
+        options |= {} if self.describe is None else {"describe": self.describe}
         for name in ("system", "regex", "source", "choices"):
             if path := options.pop(f"{name}_file", None):
                 if name in options:
                     raise SetupError(f"give the {name} directly or from a file, not both")
                 options[name] = read_lines(path) if name == "choices" else read_trimmed(path)
+        if described := options.pop("choice_descriptions", None):
+            options["choices"] = _with_meanings(options.get("choices", []), described)
         for kind in ("schema", "lark", "gbnf", "kbnf", "template"):
             if kind in options:
                 options |= constraint_from_file(kind, options[kind])
@@ -91,6 +100,17 @@ class RequestOptions:
             if (value := options.pop(f"mirostat_{name}", None)) is not None:
                 options.setdefault("mirostat", {})[name] = value
         return options
+
+
+def _with_meanings(choices: list[str], described: list[str]) -> dict[str, str | None]:
+    meanings: dict[str, str | None] = dict.fromkeys(choices)
+    for text in described:
+        if not (named := [choice for choice in choices if text.startswith(f"{choice}=")]):
+            problem = f"--choice-description {shorten(text)!r} does not start with a choice and ="
+            raise SetupError(problem)
+        choice = max(named, key=len)
+        meanings[choice] = text[len(choice) + 1 :]
+    return meanings
 
 
 def constraint_from_file(kind: str, path: Path) -> Options:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
@@ -18,6 +19,8 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PANEL_WIDTH = 28
 _PANEL_LINES = 7
+_AROUND_A_QUOTATION = 60
+_PLACES_A_FIELD = 3
 
 
 def printable(text: str) -> str:
@@ -25,15 +28,22 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
-def watch(stream: Stream[Any]) -> None:
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def watch(stream: Stream[Any], source: str) -> None:
     console, board = Console(highlight=False), _Board()
     with stream:
         with Live(board, console=console, refresh_per_second=8):
             for event in stream:
                 board.note(event)
         if response := board.response:
+            warn(response.warnings)
             console.print(_ranking(response))
             if response.HasField("best"):
+                _print_quoted(console, response.best, source)
                 _print_best(console, response)
         stream.answer()
 
@@ -76,6 +86,8 @@ def _panel(console: Console, candidate: Candidate, width: int, lines: int) -> Pa
         state, colour = " pruned", "bright_black"
     elif candidate.finish_reason:
         state, colour = (" valid", "green") if candidate.valid else (" invalid", "red")
+    if candidate.forced_end:
+        state, colour = " forced end", "yellow"
     return Panel(
         Text("\n").join(latest),
         title=f"#{candidate.index}{state}",
@@ -104,6 +116,27 @@ def _ranking(response: GenerateResponse) -> Table:
             answer if candidate.valid else Text(printable(candidate.invalid_reason), "red"),
         )
     return table
+
+
+def _print_quoted(console: Console, best: Candidate, source: str) -> None:
+    """The source around the winner's verbatim values, with those highlighted."""
+    spans = sorted((s.start, s.end) for field in best.fields for s in field.spans[:_PLACES_A_FIELD])
+    if not spans:
+        return
+    text, shown = Text(), 0
+    for start, end in spans:
+        between = _shortened(source[shown:start], after=shown > 0, before=True)
+        text.append(printable(between), "dim")
+        text.append(printable(source[max(start, shown) : end]), "bold black on yellow")
+        shown = max(shown, end)
+    text.append(printable(_shortened(source[shown:], after=True, before=False)), "dim")
+    console.print(text, end="\n\n")
+
+
+def _shortened(text: str, *, after: bool, before: bool) -> str:
+    """For the text that comes after a quotation, before one, or both."""
+    head, tail = _AROUND_A_QUOTATION * after, _AROUND_A_QUOTATION * before
+    return text if len(text) <= head + tail else f"{text[:head]} ... {text[len(text) - tail :]}"
 
 
 def _print_best(console: Console, response: GenerateResponse) -> None:

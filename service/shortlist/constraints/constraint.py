@@ -8,11 +8,13 @@ from typing import Any, ClassVar, Self
 
 from shortlist.bounds import require_size, require_text
 from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.forced_end import without_upper_bounds
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError
 from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
 from shortlist.types.answer import Answer, Verdict
 from shortlist.types.matcher import Matcher
+from shortlist.types.outline import Outline
 from shortlist.types.request import Method
 
 Verify = Callable[[str], Verdict]
@@ -34,6 +36,8 @@ class Constraint(ABC):
     """Its field in the proto's `Constraint`."""
     default_method: ClassVar[Method] = Method.VOTE
     """docs/selection.md has the measurements behind it."""
+    is_described: ClassVar[bool] = True
+    """Whether the model is told of it when the caller does not say."""
     compile_seconds: ClassVar[float] = COMPILE_SECONDS
 
     @classmethod
@@ -49,6 +53,10 @@ class Constraint(ABC):
     @abstractmethod
     def validate(self) -> None:
         """Refuses what is quick and safe to find out, with InvalidRequest."""
+
+    @abstractmethod
+    def outline(self) -> Outline:
+        """For one that compiles."""
 
     @abstractmethod
     def _mask(self, libraries: Libraries, source: Source) -> Mask: ...
@@ -70,15 +78,25 @@ class Constraint(ABC):
         """The fixed texts that end its free values, in order. They are only used for guesses."""
         return ()
 
+    @property
+    def unbounded(self) -> Self:
+        """The same with no upper bounds on lengths."""
+        return self
+
+    @property
+    def may_chop(self) -> bool:
+        """Whether a bound could end one of its values before the model does."""
+        return self.unbounded != self
+
     def answer_path_problem(self, path: str) -> str | None:
         """Why a vote cannot be taken on this part of the answer, if it cannot."""
         return HAS_NO_PARTS
 
-    def quoted(self, source: str) -> str:
+    def quoted(self, source: str | None) -> str | None:
         """As much of the source as it depends on."""
         return source if self.quotes_source else ""
 
-    def compile(self, libraries: Libraries, source: str) -> Mask:
+    def compile(self, libraries: Libraries, source: str | None) -> Mask:
         """It can hang or crash on a small input, as can its masks: only the sandbox runs them."""
         with self.as_invalid_request():
             mask = self._mask(libraries, Source(source))
@@ -86,7 +104,7 @@ class Constraint(ABC):
                 raise MaskError("no text matches it")
             return mask
 
-    def verifier(self, source: str) -> Verify:
+    def verifier(self, source: str | None) -> Verify:
         """Confirms a finished text afresh, from its characters and not from the mask's state."""
         with self.as_invalid_request():
             return self._verifier(Source(source))
@@ -115,6 +133,10 @@ class TextConstraint(Constraint):
     @classmethod
     def example(cls) -> Self:
         return cls(cls.example_text)
+
+    @property
+    def unbounded(self) -> Self:
+        return type(self)(without_upper_bounds(self.text))
 
     def validate(self) -> None:
         require_text(self.field, self.text)

@@ -1,37 +1,71 @@
-"""The text that verbatim values quote from."""
+"""The text that verbatim values quote from, and where a quotation may start and end."""
 
+import re
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import islice
 
+import numpy as np
 import regex
+from numpy.typing import NDArray
 
 from shortlist.errors import InvalidRequest
+from shortlist.limits import MAX_SPANS
+from shortlist.types.answer import Span
 
-_WORD_BOUNDARY = regex.compile(r"(?V1w)\b")
+_WORD = regex.compile(
+    r"""
+    [A-Za-z]++(?![^\x00-\x26\x28-\x7f])  # Most words, sooner than the rules below would find them.
+    | [\s\x1c-\x1f]
+    | (?: [وفبكل](?=[\p{Arabic}&&\p{L}]{3})  # "And", "by" and "to" are written onto the next word.
+        | [ובהלמשכ](?=\p{WB=Hebrew_Letter}{3})
+        | (?: [[\p{WB=ALetter}\p{WB=Hebrew_Letter}]--\p{Hangul}]+
+              [\p{WB=Extend}\p{WB=Format}\u200d]* )+ (?:['\u2019]t\b)?
+        | (?<=\p{L})['\u2019](?:[sdm]|ll|re|ve)\b
+        | \d+(?:[.,'\u2019\u066b\u066c\uff0e]\d+)*
+        | \p{WB=Katakana}+
+        | \X  # Korean joins particles to its words, so each syllable stands alone, as in Chinese.
+      ) \p{WB=Extend}*
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_LONE_SPACE = re.compile(r"(?<!\s) (?!\s)")
 
 
 class Source:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str | None) -> None:
+        """None stands for a source that is yet to come, and may hold anything."""
+        self.is_known = text is not None
+        self.text = "any source" if text is None else text
 
     @cached_property
-    def words(self) -> list[str]:
-        """The text, cut at Unicode word boundaries. Spaces and punctuation are words here too."""
-        return [word for word in _WORD_BOUNDARY.split(self.text) if word]
+    def boundaries(self) -> NDArray[np.bool_]:
+        """Whether a word starts or ends at each offset. Punctuation marks are words here too."""
+        boundaries = np.zeros(len(self.text) + 1, np.bool_)
+        boundaries[np.cumsum([0, *map(len, _WORD.findall(self.text))])] = True
+        return boundaries
+
+    @cached_property
+    def _squeezed(self) -> str:
+        return " ".join(self.text.split())
 
     def require_words(self) -> None:
         if not self.text.strip():
             raise InvalidRequest("source", "is blank, so a verbatim value has nothing to quote")
 
     def contains(self, value: str) -> bool:
-        """Whether `value` is a run of whole words, with no space at either end."""
-        if not value or value != value.strip():
-            return False
-        start = self.text.find(value)
-        while start >= 0 and not {start, start + len(value)} <= self._boundaries:
-            start = self.text.find(value, start + 1)
-        return start >= 0
+        return any(self._places(value))
 
-    @cached_property
-    def _boundaries(self) -> set[int]:
-        return set(accumulate(map(len, self.words), initial=0))
+    def spans(self, value: str) -> tuple[Span, ...]:
+        return tuple(islice(self._places(value), MAX_SPANS))
+
+    def _places(self, value: str) -> Iterator[Span]:
+        """Where it is a run of whole words. A space in it stands for any run of whitespace."""
+        if not value or value != value.strip() or " ".join(value.split()) not in self._squeezed:
+            return
+        pattern = re.compile(r"\s++".join(map(re.escape, _LONE_SPACE.split(value))))
+        found = pattern.search(self.text)
+        while found:
+            if self.boundaries[found.start()] and self.boundaries[found.end()]:
+                yield Span(*found.span())
+            found = pattern.search(self.text, found.start() + 1)

@@ -1,6 +1,7 @@
 """A leaf of the token tree: the candidates that have written the same tokens so far."""
 
 import copy
+import re
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Self
@@ -25,6 +26,7 @@ class Phase(Enum):
     DONE = auto()
 
 
+_OPEN_END = re.compile(rb"[\w\s\x80-\xff]\Z")
 _MOVES = {
     Phase.PREFILL: {Phase.REASONING, Phase.ANSWER, Phase.DONE},
     Phase.REASONING: {Phase.ANSWER, Phase.DONE},
@@ -43,6 +45,7 @@ class Branch:
         """They run ahead of the tree: forced ones are known before they are scored."""
         self._task = task
         self._end_tokens = vocabulary.end_tokens
+        self._pieces = vocabulary.pieces
         self._writer = SegmentWriter(root, task, vocabulary.pieces)
         self._recorded = len(self.tokens)
         self._ending: Finish | None = None
@@ -180,9 +183,14 @@ class Branch:
         self.tokens += forced
         # An answer has at least one token: a format that allows only "" samples an end token.
         if is_complete and (forced or picked is not None):
-            self._ending = Finish.STOP
+            if forced or not room or not self._may_be_chopped(self.tokens[-1]):
+                self._ending = Finish.STOP
         elif len(forced) == room:
             self._ending = Finish.LENGTH
+
+    def _may_be_chopped(self, last: int) -> bool:
+        """If so it samples an end token, since only that row shows what the model wanted."""
+        return self._task.may_chop and bool(_OPEN_END.search(self._pieces[last]))
 
     def _close_if_due(self) -> None:
         if self._ending and self.phase is Phase.ANSWER:

@@ -1,14 +1,17 @@
 """The token tree as it is handed from a branch, which writes it, to the rounds, which read it."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from shortlist.engine.prediction import Prediction
-from shortlist.engine.task import Task
+from shortlist.engine.task import Overruled, Task
 from shortlist.engine.text import TextStream
 from shortlist.types.response import Finish, Token
+
+_LOG_OF_HALF = math.log(0.5)
 
 
 @dataclass(eq=False, slots=True)
@@ -17,6 +20,7 @@ class Segment:
 
     indexes: Sequence[int]
     tokens: tuple[Token, ...] = ()
+    overruled: tuple[Overruled, ...] = ()
     text: str = ""
     reasoning: str = ""
     held_back: tuple[str, str] = ("", "")
@@ -57,6 +61,7 @@ class SegmentWriter:
         self.reasoning = TextStream([task.thinking.closer] if task.thinking else [])
         self._pieces = pieces
         self._top_logprobs = task.top_logprobs
+        self._may_chop = task.may_chop
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -79,6 +84,10 @@ class SegmentWriter:
             Token(other, self._pieces[other], prediction.logprob(other))
             for other in prediction.likeliest(self._top_logprobs)
         )
+        if self._may_chop and log_mass_allowed < _LOG_OF_HALF:
+            favourite = int(prediction.logits.argmax())
+            if prediction.logprob(favourite) > log_mass_allowed:
+                segment.overruled += (Overruled(segment.answer_tokens, self._pieces[favourite]),)
         segment.tokens += (Token(token, self._pieces[token], logprob, likeliest),)
         segment.text += self.answer.add(self._pieces[token])
         segment.answer_tokens += 1

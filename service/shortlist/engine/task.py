@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
@@ -41,6 +42,8 @@ class Task:
     matcher: Matcher | None = None
     has_untried_masks: bool = False
     """Whether no call has shown yet that the matcher's work stays within its limits."""
+    may_chop: bool = False
+    """Whether a bound in the constraint could end a value before the model does."""
     literals: Sequence[Sequence[int]] = ()
     """The tokens of those of its constraint, to guess from."""
     stop: Sequence[str] = ()
@@ -48,6 +51,7 @@ class Task:
     tenant: str = ""
     stream: bool = False
     top_logprobs: int = 0
+    prompt_text: str = ""
 
     @property
     def n(self) -> int:
@@ -57,6 +61,13 @@ class Task:
     def cells(self) -> int:
         """The most that the prompt and one candidate can occupy."""
         return len(self.prompt) + self.max_tokens + (self.thinking.cells if self.thinking else 0)
+
+
+class Overruled(NamedTuple):
+    """A token that the model put above all that the mask allowed, taken together."""
+
+    place: int
+    piece: bytes
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,7 @@ class FinishedBranch:
     error: str
     reasoning_tokens: int
     tokens: tuple[Token, ...]
+    overruled: tuple[Overruled, ...]
     scores: Scores
 
 

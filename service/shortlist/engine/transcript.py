@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shortlist.engine.segment import Segment
-from shortlist.engine.task import FinishedBranch
+from shortlist.engine.task import FinishedBranch, Overruled
 from shortlist.types.response import Finish, Scores, Token
 
 _LARGEST_EXPONENT = 700.0
@@ -15,6 +15,7 @@ _LARGEST_EXPONENT = 700.0
 class Transcript:
     tip: Segment
     tokens: tuple[Token, ...] = ()
+    overruled: tuple[Overruled, ...] = ()
     text: str = ""
     reasoning: str = ""
 
@@ -30,6 +31,7 @@ class Transcript:
         return Transcript(
             segment,
             self.tokens + segment.tokens,
+            self.overruled + segment.overruled,
             self.text + segment.text,
             self.reasoning + segment.reasoning,
         )
@@ -44,6 +46,7 @@ class Transcript:
             error=tip.error,
             reasoning_tokens=tip.reasoning_tokens,
             tokens=self.tokens,
+            overruled=self.overruled,
             scores=Scores(
                 logprob=tip.logprob,
                 perplexity=math.exp(min(-tip.logprob / count, _LARGEST_EXPONENT)),

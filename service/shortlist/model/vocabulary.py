@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from shortlist.errors import MaskError
 
 
 class RefusedText(MaskError):
-    """A text that could crash or hold up the tokenizer. Met while generating, it ends a branch."""
+    """A text that no tokens spell, or that could crash or hold up the tokenizer."""
 
 
 class Tokenizer(Protocol):
@@ -35,7 +36,8 @@ class Vocabulary:
     """
 
     def spell(self, text: str) -> list[int]:
-        """Tokens for exactly `text`, as the continuation of something."""
+        """Tokens for exactly `text`, as the continuation of something. Raises RefusedText."""
+        self.require_writable(text)
         tokens = self.tokenize(text)
         if self.join(tokens) == text.encode():
             return tokens
@@ -47,8 +49,22 @@ class Vocabulary:
             start += 1
         return tokens[start:]
 
+    def lacks(self, text: str) -> bool:
+        """Whether it has a byte for which there is no token."""
+        return any(byte in text.encode() for byte in self._missing_bytes)
+
+    def require_writable(self, text: str) -> None:
+        if self.lacks(text):
+            character = next(filter(self.lacks, text))
+            raise RefusedText(f"has U+{ord(character):04X}, for which the model has no token")
+
     def join(self, tokens: Sequence[int]) -> bytes:
         return b"".join(self.pieces[token] for token in tokens)
+
+    @cached_property
+    def _missing_bytes(self) -> bytes:
+        single = {piece[0] for piece in self.pieces if len(piece) == 1}
+        return bytes(byte for byte in range(256) if byte not in single)
 
 
 def longest_match_vocabulary(pieces: Sequence[bytes], end_tokens: tuple[int, ...]) -> Vocabulary:

@@ -9,7 +9,7 @@ from shortlist.pipeline.metrics import Record
 from shortlist.pipeline.pipeline import Pipeline
 from shortlist.pipeline.request import Request
 from shortlist.sandbox.calls import Read
-from shortlist.types.response import Event, Result, Started
+from shortlist.types.response import CheckedConstraint, Event, RenderedPrompt, Result, Started
 
 _Parsed = TypeVar("_Parsed")
 
@@ -44,5 +44,10 @@ class Call:
         assert self._record.result is not None
         return self._record.result
 
-    async def check_constraint(self, constraint: Constraint, source: str) -> tuple[str, ...]:
+    async def render_prompt(self, request: Request) -> RenderedPrompt:
+        return await self._pipeline.render_prompt(request, self._record.tenant)
+
+    async def check_constraint(
+        self, constraint: Constraint, source: str | None
+    ) -> CheckedConstraint:
         return await self._pipeline.check_constraint(constraint, source, self._record.tenant)

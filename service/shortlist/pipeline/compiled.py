@@ -14,7 +14,7 @@ _MOST_SOURCES = 4
 _UNUSED_SECONDS = 3600
 
 _Key = tuple[str, Constraint]
-_BySource = dict[str, Compiled]
+_BySource = dict[str | None, Compiled]
 """The least recently used first."""
 
 
@@ -23,17 +23,17 @@ class CompiledConstraints:
 
     def __init__(
         self,
-        compile: Callable[[Constraint, str], Awaitable[Compiled]],
+        compile: Callable[[Constraint, str | None], Awaitable[Compiled]],
         budget_bytes: int = CONSTRAINT_CACHE_BYTES,
     ) -> None:
         self._compile = compile
         self._kept: TTLCache[_Key, _BySource] = TTLCache(
             budget_bytes, _UNUSED_SECONDS, getsizeof=_size
         )
-        self._underway: dict[tuple[_Key, str], asyncio.Future[Compiled]] = {}
-        self._waiting = Counter[tuple[_Key, str]]()
+        self._underway: dict[tuple[_Key, str | None], asyncio.Future[Compiled]] = {}
+        self._waiting = Counter[tuple[_Key, str | None]]()
 
-    async def get(self, tenant: str, constraint: Constraint, source: str) -> Compiled:
+    async def get(self, tenant: str, constraint: Constraint, source: str | None) -> Compiled:
         key, source = (tenant, constraint), constraint.quoted(source)
         compiled = self._kept.get(key, {}).get(source)
         if compiled is None or compiled.host.is_spent:
@@ -47,7 +47,7 @@ class CompiledConstraints:
         if by_source := self._kept.get(key := (tenant, constraint)):
             self._keep(key, by_source)
 
-    async def _merged(self, key: _Key, source: str) -> Compiled:
+    async def _merged(self, key: _Key, source: str | None) -> Compiled:
         """The work is given up when the last call that wants it has gone."""
         work = key, source
         if work not in self._underway:

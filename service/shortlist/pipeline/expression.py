@@ -1,9 +1,10 @@
 """A caller's CEL, which is only ever compiled and run in the sandbox."""
 
 from shortlist.errors import as_refusal
-from shortlist.sandbox.calls import Evaluate, TryExpression
+from shortlist.sandbox.calls import Evaluate, Examine, TryExpression
 from shortlist.sandbox.lanes import Route
 from shortlist.types.answer import Answer
+from shortlist.types.outline import Part
 from shortlist.types.response import Scores
 
 
@@ -17,9 +18,9 @@ class SandboxedExpression:
         self._source = source if "source" in text else ""
         self._trial = TryExpression(field, text, numeric)
 
-    async def compile(self) -> None:
+    async def compile(self, output: Part) -> None:
         with as_refusal(self.field, "compiling it"):
-            await self._route.run(self._trial)
+            await self._route.run(Examine(self._trial, output))
 
     async def evaluate(self, text: str, answer: Answer, scores: Scores) -> float | str:
         """Its value, or the reason why it has none."""

@@ -10,6 +10,7 @@ from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
 from shortlist.engine.engine import Engine
+from shortlist.engine.task import Task
 from shortlist.pipeline.compiled import CompiledConstraints
 from shortlist.pipeline.prepare import TaskBuilder
 from shortlist.pipeline.request import Request
@@ -17,9 +18,11 @@ from shortlist.pipeline.run import Run
 from shortlist.pipeline.select import Selector
 from shortlist.pipeline.verify import Verifier
 from shortlist.sandbox.calls import Read
-from shortlist.sandbox.hosted import HostedMatcher
+from shortlist.sandbox.hosted import Compiled, HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
-from shortlist.types.response import Event, Result, ServerInfo
+from shortlist.selection.methods import Source, method_row
+from shortlist.types.outline import Outline
+from shortlist.types.response import CheckedConstraint, Event, RenderedPrompt, Result, ServerInfo
 
 _Parsed = TypeVar("_Parsed")
 
@@ -48,19 +51,16 @@ class Pipeline:
         self, request: Request, tenant: str, *, stream: bool
     ) -> AsyncGenerator[Event]:
         """Takes a validated request. Closing it cancels the request."""
-        threads = self._slow_thread if _characters(request) > _LONG_CHARACTERS else None
-        task = await asyncio.get_running_loop().run_in_executor(threads, self._tasks.build, request)
+        task, compiled, outline = await self._prepare(request, tenant)
         route = self._sandbox.verdicts()
         verifier, selector = Verifier(request, route), Selector(request, route)
         for expression in filter(None, [*verifier.checks, selector.expression]):
-            await expression.compile()
-        compiled, constraint = None, None if task.options else request.constraint
-        if constraint:
-            compiled = await self._constraints.get(tenant, constraint, request.source or "")
+            await expression.compile(outline.output)
+        if compiled:
             host = compiled.host
             task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
-        run = Run(request, task, verifier, selector, self.engine, self.info)
+        run = Run(request, task, verifier, selector, self.engine, self.info, outline.warnings)
         threads = self._slow_thread if compiled and compiled.is_slow else None
         following = asyncio.create_task(run.follow(threads))
         try:
@@ -71,14 +71,33 @@ class Pipeline:
             yield event
         finally:
             following.cancel()
-            if constraint:
-                self._constraints.note_use(tenant, constraint)
+            if request.constraint:
+                self._constraints.note_use(tenant, request.constraint)
+
+    async def render_prompt(self, request: Request, tenant: str) -> RenderedPrompt:
+        task, _, _ = await self._prepare(request, tenant)
+        return RenderedPrompt(task.prompt_text, len(task.prompt))
 
     async def check_constraint(
-        self, constraint: Constraint, source: str, tenant: str
-    ) -> tuple[str, ...]:
-        """The keywords that only the verdict enforces."""
-        return (await self._constraints.get(tenant, constraint, source)).checked_afterwards
+        self, constraint: Constraint, source: str | None, tenant: str
+    ) -> CheckedConstraint:
+        compiled = await self._constraints.get(tenant, constraint, source)
+        return CheckedConstraint(compiled.checked_afterwards, compiled.outline.warnings)
+
+    async def _prepare(
+        self, request: Request, tenant: str
+    ) -> tuple[Task, Compiled | None, Outline]:
+        compiled, constraint = None, request.constraint
+        if constraint and method_row(request.selection).source is Source.SAMPLED:
+            compiled = await self._constraints.get(tenant, constraint, request.source)
+        outline = (
+            compiled.outline if compiled else constraint.outline() if constraint else Outline()
+        )
+        is_long = _characters(request) + len(outline.description) > _LONG_CHARACTERS
+        task = await asyncio.get_running_loop().run_in_executor(
+            self._slow_thread if is_long else None, self._tasks.build, request, outline.description
+        )
+        return task, compiled, outline
 
     def close(self) -> None:
         self.engine.close()

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from shortlist.bounds import require_at_most
 from shortlist.chat.renderer import ChatRenderer
@@ -28,8 +29,24 @@ class TaskBuilder:
         self._context = context_tokens
         self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
 
-    def build(self, request: Request) -> Task:
-        prompt = self._prompt(request)
+    def build(self, request: Request, description: str) -> Task:
+        """By default, a description goes in only where it costs the answer no room."""
+        plain = self._build(request)
+        if isinstance(request.prompt, str) or not _wants_description(request):
+            return plain
+        try:
+            messages = self._renderer.with_instructions(request.prompt, description)
+            described = self._build(replace(request, prompt=messages))
+        except InvalidRequest as error:
+            if request.describe:
+                raise InvalidRequest(
+                    error.field, f"with the description, {error.problem}"
+                ) from None
+            return plain
+        return described if request.describe or described.max_tokens == plain.max_tokens else plain
+
+    def _build(self, request: Request) -> Task:
+        text, prompt = self._prompt(request)
         room = self._context - len(prompt)
         thinking = self._thinking(request.reasoning.max_tokens) if request.reasoning else None
         if thinking:
@@ -55,18 +72,20 @@ class TaskBuilder:
         )
         return Task(
             prompt=prompt,
+            prompt_text=text,
             max_tokens=max_tokens,
             rule=method.rule(request.selection)(request.selection),
             seeds=seeds,
             options=options,
             sampling=request.sampling or Sampling(),
+            may_chop=bool(request.constraint and request.constraint.may_chop),
             literals=self._literals(request.constraint) if request.constraint else [],
             stop=request.stop,
             thinking=thinking,
             top_logprobs=request.top_logprobs,
         )
 
-    def _prompt(self, request: Request) -> list[int]:
+    def _prompt(self, request: Request) -> tuple[str, list[int]]:
         prompt = request.prompt
         field = "text" if isinstance(prompt, str) else "chat"
         size = len(prompt) if isinstance(prompt, str) else sum(len(m.content) for m in prompt)
@@ -82,7 +101,7 @@ class TaskBuilder:
             tokens = self._renderer.tokens(prompt, reasoning=reasoning, text=text)
         if not 0 < len(tokens) < self._context:
             raise InvalidRequest(field, f"has {len(tokens)} tokens; {limit}")
-        return tokens
+        return text, tokens
 
     def _options(self, choices: Choices) -> list[list[int]]:
         """One that is far longer than the context is cut short, since its end is never reached."""
@@ -109,6 +128,12 @@ class TaskBuilder:
         if wanted > room:
             problem = f"is {wanted}, but the context of {self._context} has room for {max(room, 0)}"
             raise InvalidRequest(field, problem)
+
+
+def _wants_description(request: Request) -> bool:
+    if request.constraint is None:
+        return False
+    return request.constraint.is_described if request.describe is None else request.describe
 
 
 @contextmanager

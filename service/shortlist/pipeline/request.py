@@ -20,6 +20,8 @@ class Request:
     top_logprobs: Annotated[int, Range(0, MAX_TOP_LOGPROBS)] = 0
     sampling: Sampling | None = None
     constraint: Constraint | None = None
+    describe: bool | None = None
+    """In the proto, it is the constraint's."""
     source: str | None = None
     checks: tuple[str, ...] = ()
     reasoning: Reasoning | None = None

@@ -30,6 +30,7 @@ class Run:
         selector: Selector,
         engine: Engine,
         info: ServerInfo,
+        warnings: tuple[str, ...],
     ) -> None:
         self.outbox = Outbox()
         self._task = task
@@ -38,6 +39,7 @@ class Run:
         self._selector = selector
         self._engine = engine
         self._info = info
+        self._warnings = warnings
         self._loop = asyncio.get_running_loop()
         self._reports: asyncio.Queue[FinishedBranch | Done | Exception] = asyncio.Queue()
         self._candidates: dict[int, Candidate] = {}
@@ -97,6 +99,7 @@ class Run:
                 scores=branch.scores,
                 tokens=branch.tokens,
                 captures=answer.captures if answer else {},
+                forced_end=bool(answer and answer.forced_end),
             )
             if answer:
                 self._pool.append(ValidCandidate(candidate, answer))
@@ -121,6 +124,7 @@ class Run:
             replay=self._info.replay,
             usage=done.usage,
             timing=done.timing,
+            warnings=self._warnings,
         )
 
     def _as_asked(self, candidate: Candidate) -> Candidate:

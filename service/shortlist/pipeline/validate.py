@@ -34,6 +34,8 @@ def validated(request: Request) -> Request:
     source = _settled_source(request)
     if request.constraint:
         request.constraint.validate()
+    if request.describe and isinstance(request.prompt, str):
+        raise InvalidRequest("constraint.describe", "needs a chat: a raw prompt is never changed")
     require_at_most("checks", len(request.checks), limits.MAX_CHECKS, "checks")
     for place, check in enumerate(request.checks):
         require_size(f"checks[{place}]", check, limits.MAX_EXPRESSION_BYTES)

@@ -1,5 +1,6 @@
 """Decides whether a finished branch is valid: the constraint's verdict, and then the checks."""
 
+from shortlist.constraints.forced_end import Wish
 from shortlist.engine.task import FinishedBranch
 from shortlist.errors import as_refusal, shorten
 from shortlist.pipeline.expression import SandboxedExpression
@@ -42,6 +43,13 @@ class Verifier:
             return Answer.of_text(branch.text)
         if branch.finish is Finish.LENGTH:
             return f"cut off by max_tokens after {len(branch.tokens)} tokens"
-        call = VerifyText(constraint, constraint.quoted(self._source), branch.text)
+        call = VerifyText(constraint, constraint.quoted(self._source), branch.text, _wishes(branch))
         with as_refusal(constraint.field, "confirming a candidate"):
             return await self._route.run(call)
+
+
+def _wishes(branch: FinishedBranch) -> tuple[Wish, ...]:
+    def offset(place: int) -> int:
+        return len(b"".join(token.piece for token in branch.tokens[:place]).decode(errors="ignore"))
+
+    return tuple(Wish(offset(at), piece.decode(errors="replace")) for at, piece in branch.overruled)

@@ -1,4 +1,4 @@
-"""The four RPCs. A failure becomes a status with details."""
+"""The RPCs. A failure becomes a status with details."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
@@ -79,14 +79,24 @@ class Servicer:
                     else:
                         yield write_event(event)
 
+    async def RenderPrompt(
+        self, request: Incoming, grpc_context: Context
+    ) -> pb.RenderPromptResponse:
+        record = Record("RenderPrompt")
+        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+            async with self._admission.admit(record, partial(_receive, request)) as call:
+                rendered = await call.render_prompt(await call.read(read_generate))
+                return pb.RenderPromptResponse(**vars(rendered))
+        return pb.RenderPromptResponse()
+
     async def CheckConstraint(
         self, request: Incoming, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
         record = Record("CheckConstraint")
         with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
             async with self._admission.admit(record, partial(_receive, request)) as call:
-                afterwards = await call.check_constraint(*await call.read(read_check))
-                return pb.CheckConstraintResponse(checked_afterwards=afterwards)
+                checked = await call.check_constraint(*await call.read(read_check))
+                return pb.CheckConstraintResponse(**vars(checked))
         return pb.CheckConstraintResponse()
 
     async def GetServerInfo(

@@ -1,18 +1,21 @@
 """The sandbox's calls for reading and verifying. Each `run` happens in a worker."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.forced_end import Wish, chops_a_number, chops_a_word
+from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Verdict
+from shortlist.types.outline import Part
 from shortlist.types.response import Scores
 
 if TYPE_CHECKING:
-    from shortlist.constraints.expressions import Expression
+    from shortlist.constraints.cel.expression import Expression
 
 _Outcome_co = TypeVar("_Outcome_co", covariant=True)
 
@@ -21,7 +24,7 @@ _verifier = lru_cache(16)(Constraint.verifier)
 
 @lru_cache(256)
 def _compiled(tried: "TryExpression") -> "Expression":
-    from shortlist.constraints.expressions import Expression  # CEL takes 12 MB; not all need it.
+    from shortlist.constraints.cel.expression import Expression  # It takes 12 MB.
 
     return Expression(tried.field, tried.text, numeric=tried.numeric)
 
@@ -64,15 +67,28 @@ class Read(Generic[_Outcome_co]):
 @dataclass(frozen=True)
 class VerifyText:
     constraint: Constraint
-    source: str
+    source: str | None
     text: str
+    wishes: tuple[Wish, ...] = ()
 
     @property
     def warm_up(self) -> "VerifyText":
         return VerifyText(self.constraint.example(), "", "1")
 
     def run(self, libraries: Libraries) -> Verdict:
-        return _verifier(self.constraint, self.source)(self.text)
+        verify = _verifier(self.constraint, self.source)
+        if isinstance(answer := verify(self.text), str) or not self.wishes:
+            return answer
+        is_chopped = chops_a_number(answer, self.wishes) or chops_a_word(
+            self.text, answer, self.wishes, verify, self._verify_unbounded
+        )
+        return replace(answer, forced_end=is_chopped)
+
+    def _verify_unbounded(self, text: str) -> Verdict:
+        try:
+            return _verifier(self.constraint.unbounded, self.source)(text)
+        except InvalidRequest as error:  # What looked like a bound was something else.
+            return error.problem
 
 
 @dataclass(frozen=True)
@@ -89,6 +105,21 @@ class TryExpression:
 
     def run(self, libraries: Libraries) -> None:
         _compiled(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Examine:
+    """Holds an expression against the answers that it will see. Raises InvalidRequest."""
+
+    expression: TryExpression
+    output: Part
+
+    @property
+    def warm_up(self) -> TryExpression:
+        return self.expression.warm_up
+
+    def run(self, libraries: Libraries) -> None:
+        _compiled(self.expression).require_sense(self.output)
 
 
 @dataclass(frozen=True)

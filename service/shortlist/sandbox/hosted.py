@@ -18,6 +18,7 @@ from shortlist.errors import LimitExceeded, MaskError
 from shortlist.limits import MASK_SECONDS
 from shortlist.sandbox.masks import START, Look, Outlook
 from shortlist.sandbox.processes import Worker, WorkerLost
+from shortlist.types.outline import Outline
 
 _MOST_GROWTH_BYTES = 32 << 20
 _current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
@@ -27,6 +28,7 @@ _current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
 class Compiled:
     host: "Host"
     checked_afterwards: tuple[str, ...]
+    outline: Outline
     is_slow: bool
 
 

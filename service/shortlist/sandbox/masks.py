@@ -11,6 +11,7 @@ from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import MaskError
 from shortlist.types.matcher import Matcher
+from shortlist.types.outline import Outline
 
 START = 0
 """The number of the matcher that is never advanced."""
@@ -19,17 +20,28 @@ _matchers: dict[int, Matcher] = {}
 
 
 @dataclass(frozen=True)
+class _WarmUp:
+    example: Constraint
+    quotes_source: bool
+    warm_up = None
+
+    def run(self, libraries: Libraries) -> object:
+        Compile(self.example, "").run(libraries)
+        return self.quotes_source and libraries.trie
+
+
+@dataclass(frozen=True)
 class Compile:
-    """Gives the keywords that it does not enforce, and its size. Raises InvalidRequest."""
+    """Gives the keywords that it does not enforce, its outline and size. Raises InvalidRequest."""
 
     constraint: Constraint
-    source: str
+    source: str | None
 
     @property
-    def warm_up(self) -> "Compile":
-        return Compile(self.constraint.example(), "")
+    def warm_up(self) -> _WarmUp:
+        return _WarmUp(self.constraint.example(), self.constraint.quotes_source)
 
-    def run(self, libraries: Libraries) -> tuple[tuple[str, ...], int]:
+    def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline, int]:
         self.constraint.verifier(self.source)
         mask = self.constraint.compile(libraries, self.source)
         with self.constraint.as_invalid_request():  # All that comes before the first draw.
@@ -38,7 +50,8 @@ class Compile:
                 matcher.advance(token)
             matcher.allowed()
         _matchers[START] = mask.start
-        return mask.checked_afterwards, psutil.Process().memory_full_info().uss
+        outline = self.constraint.outline()
+        return mask.checked_afterwards, outline, psutil.Process().memory_full_info().uss
 
 
 class Outlook(NamedTuple):

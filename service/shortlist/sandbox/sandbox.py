@@ -44,7 +44,7 @@ class Sandbox:
         """For all of one request's verdicts and expressions."""
         return Route(self._verifying)
 
-    async def compile(self, constraint: Constraint, source: str) -> Compiled:
+    async def compile(self, constraint: Constraint, source: str | None) -> Compiled:
         lanes = [lane for lane in self._compiling if lane.seconds <= constraint.compile_seconds]
         with as_refusal(constraint.field, "compiling it"):
             return await Route(lanes).submit(partial(_compile, Compile(constraint, source)))
@@ -58,7 +58,7 @@ class Sandbox:
 def _compile(call: Compile, lane: Lane) -> Compiled:
     worker = lane.fork(call)
     try:
-        checked_afterwards, size = worker.run(call, lane.seconds)
+        checked_afterwards, outline, size = worker.run(call, lane.seconds)
     except Exception:
         worker.close()  # The traceback may keep it for long.
         raise
@@ -71,4 +71,4 @@ def _compile(call: Compile, lane: Lane) -> Compiled:
         (replacement := lane.fork(call)).run(call, MASK_SECONDS)
         return replacement
 
-    return Compiled(Host(worker, size, again), checked_afterwards, is_slow)
+    return Compiled(Host(worker, size, again), checked_afterwards, outline, is_slow)

@@ -82,7 +82,10 @@ def with_confidence(pool: Pool, *, agreement: bool) -> list[ValidCandidate]:
 
     annotated = []
     for entry, own, share in zip(pool, readings, shares(pool), strict=True):
-        fields = tuple(field(*fact, logprob) for fact, logprob in own)
+        fields = tuple(
+            replace(field(*fact, logprob), spans=leaf.spans)
+            for (fact, logprob), leaf in zip(own, entry.answer.leaves, strict=True)
+        )
         scores = replace(entry.candidate.scores, agreement=share if agreement else None)
         candidate = replace(entry.candidate, scores=scores, fields=fields)
         annotated.append(ValidCandidate(candidate, entry.answer))

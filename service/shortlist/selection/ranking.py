@@ -4,16 +4,19 @@ from collections.abc import Hashable, Sequence
 
 from shortlist.selection.pool import Pool
 from shortlist.types.request import Selection
-from shortlist.types.response import Finish
 
 
 def rank(pool: Pool, scores: Sequence[float], selection: Selection) -> tuple[int, ...]:
-    """The candidates' indexes: finished before cut, then by score, logprob and index."""
+    """Indexes: those that ended by themselves first, then by score, logprob and index."""
 
     def order(place: int) -> tuple[bool, float, float, int]:
         candidate = pool[place].candidate
-        was_cut = candidate.finish_reason is not Finish.STOP
-        return was_cut, -scores[place], -candidate.scores.logprob, candidate.index
+        return (
+            not candidate.ended_by_itself,
+            -scores[place],
+            -candidate.scores.logprob,
+            candidate.index,
+        )
 
     firsts: dict[Hashable, int] = {}
     for place in sorted(range(len(pool)), key=order):

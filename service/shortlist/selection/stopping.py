@@ -10,7 +10,7 @@ from shortlist.selection.ranking import rank
 from shortlist.selection.scorers import logprob
 from shortlist.types.answer import Answer
 from shortlist.types.request import Selection
-from shortlist.types.response import Candidate, Finish
+from shortlist.types.response import Candidate
 from shortlist.types.stopping import LiveBranch, Order
 
 _NATS_BEHIND = 0.35
@@ -40,7 +40,7 @@ class Rule(ABC):
 
     def _uncut(self) -> list[ValidCandidate]:
         """One that was cut off ranks after all of these."""
-        return [valid for valid in self._pool if valid.candidate.finish_reason is Finish.STOP]
+        return [valid for valid in self._pool if valid.candidate.ended_by_itself]
 
 
 class RunAll(Rule):

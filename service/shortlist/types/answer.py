@@ -2,7 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +18,8 @@ class Leaf:
     value: object
     start: int
     end: int
+    spans: tuple[Span, ...] = ()
+    """If it is a verbatim value, where it stands in the source."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Answer:
     """The parsed JSON, a template's slots by name, or the text less any space around it."""
     leaves: tuple[Leaf, ...] = ()
     captures: Mapping[str, str] = field(default_factory=dict)
+    forced_end: bool = False
 
     @classmethod
     def of_text(cls, text: str) -> Self:

@@ -2,6 +2,9 @@
 
 from typing import Protocol, Self
 
+RESERVED = "\0"
+"""No answer in JSON, a template or KBNF holds it, so their masks can use it as a mark."""
+
 
 class Matcher(Protocol):
     """A position in a compiled constraint. Any method may raise MaskError."""

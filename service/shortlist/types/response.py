@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from shortlist.limits import Capacity
+from shortlist.types.answer import Span
 from shortlist.types.request import Method
 
 
@@ -44,6 +45,7 @@ class Field:
     agreement: float | None
     logprob: float
     confidence: float
+    spans: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,15 @@ class Candidate:
     tokens: tuple[Token, ...]
     captures: Mapping[str, str] = field(default_factory=dict)
     fields: tuple[Field, ...] = ()
+    forced_end: bool = False
 
     @property
     def valid(self) -> bool:
         return not self.invalid_reason
+
+    @property
+    def ended_by_itself(self) -> bool:
+        return self.finish_reason is Finish.STOP and not self.forced_end
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,7 @@ class Result:
     replay: Replay
     usage: Usage
     timing: Timing
+    warnings: tuple[str, ...] = ()
 
     @property
     def best(self) -> Candidate | None:
@@ -119,6 +127,18 @@ Event = Started | Delta | Candidate | Result
 def is_large(event: Event) -> bool:
     """Whether writing it may be too much work for the event loop."""
     return isinstance(event, Result) or (isinstance(event, Candidate) and bool(event.tokens))
+
+
+@dataclass(frozen=True)
+class RenderedPrompt:
+    text: str
+    tokens: int
+
+
+@dataclass(frozen=True)
+class CheckedConstraint:
+    checked_afterwards: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)

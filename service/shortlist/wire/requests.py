@@ -44,18 +44,16 @@ def read_generate(data: bytes) -> Request:
         "selection": _selection,
     }
     read: dict[str, Any] = {name: readers[name](fields[name]) for name in readers if name in fields}
+    fields["describe"] = _present(message.constraint).get("describe")
     return validated(Request(**fields | read))
 
 
-def read_check(data: bytes) -> tuple[Constraint, str]:
+def read_check(data: bytes) -> tuple[Constraint, str | None]:
     message = _parse(pb.CheckConstraintRequest(), data)
-    constraint, source = (
-        _constraint(message.constraint),
-        _present(message).get("source", "any source"),
-    )
+    constraint = _constraint(message.constraint)
     constraint.validate()
-    check_source(source)
-    return constraint, source
+    check_source(message.source)
+    return constraint, _present(message).get("source")
 
 
 def _parse(message: _Message, data: bytes) -> _Message:

@@ -7,6 +7,7 @@ from shortlist.types.response import (
     Candidate,
     Delta,
     Event,
+    Field,
     Replay,
     Result,
     ServerInfo,
@@ -41,6 +42,7 @@ def write_result(result: Result) -> pb.GenerateResponse:
         replay=_replay(result.replay),
         usage=pb.Usage(**vars(result.usage)),
         timing=pb.Timing(**vars(result.timing)),
+        warnings=result.warnings,
     )
 
 
@@ -56,8 +58,9 @@ def write_candidate(candidate: Candidate) -> pb.Candidate:
         token_count=candidate.token_count,
         scores=pb.Scores(**vars(candidate.scores)),
         captures=candidate.captures,
-        fields=[pb.Field(**vars(field)) for field in candidate.fields],
+        fields=map(_field, candidate.fields),
         tokens=map(_token, candidate.tokens),
+        forced_end=candidate.forced_end,
     )
 
 
@@ -92,6 +95,16 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
             reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
             methods={kind: _method(method) for kind, method in DEFAULT_METHODS.items()},
         ),
+    )
+
+
+def _field(field: Field) -> pb.Field:
+    return pb.Field(
+        path=field.path,
+        agreement=field.agreement,
+        logprob=field.logprob,
+        confidence=field.confidence,
+        spans=[pb.Span(start=start, end=end) for start, end in field.spans],
     )
 
 

@@ -80,6 +80,10 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		}
 		return outcome{"response": toJSON(response)}, nil
 	}
+	if c.Mode == "render" {
+		rendered, err := client.RenderPrompt(ctx, request, options...)
+		return outcome{"text": rendered.GetText(), "tokens": rendered.GetTokens()}, err
+	}
 	events := []json.RawMessage{}
 	for event, err := range client.Stream(ctx, request, options...) {
 		if c.Mode == "cancel" && errors.Is(err, context.Canceled) {

@@ -25,7 +25,7 @@ interface Plan {
 
 interface Case {
   request: JsonValue;
-  mode: "unary" | "stream" | "cancel";
+  mode: "unary" | "render" | "stream" | "cancel";
   timeout?: number;
   prefix?: string;
 }
@@ -45,6 +45,10 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix }
   try {
     if (mode === "unary") {
       return { response: toJson(GenerateResponseSchema, await client.generate(message, options)) };
+    }
+    if (mode === "render") {
+      const { text, tokens } = await client.renderPrompt(message, options);
+      return { text, tokens };
     }
     const events = [];
     for await (const response of client.stream(message, options)) {

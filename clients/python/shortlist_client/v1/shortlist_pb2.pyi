@@ -413,6 +413,7 @@ class Constraint(_message.Message):
     GBNF_FIELD_NUMBER: _builtins.int
     KBNF_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
+    DESCRIBE_FIELD_NUMBER: _builtins.int
     json_schema: _builtins.str
     """A JSON Schema, as JSON text. A string with `"x-verbatim": true` is quoted from the source."""
     regex: _builtins.str
@@ -423,6 +424,10 @@ class Constraint(_message.Message):
     """A grammar in llama.cpp's GBNF, from the rule `root`."""
     kbnf: _builtins.str
     """A grammar in Formatron's KBNF, from the rule `start`."""
+    describe: _builtins.bool
+    """Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
+    Default: true for a schema, choices or a template, unless it would take room from the answer.
+    """
     @_builtins.property
     def choices(self) -> Global___Choices:
         """One of a list of strings."""
@@ -441,13 +446,19 @@ class Constraint(_message.Message):
         gbnf: _builtins.str = ...,
         kbnf: _builtins.str = ...,
         template: Global___Template | None = ...,
+        describe: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_describe", b"_describe", "choices", b"choices", "describe", b"describe", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_describe", b"_describe", "choices", b"choices", "describe", b"describe", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__describe: _TypeAlias = _typing.Literal["describe"]  # noqa: Y015
+    _WhichOneofArgType__describe: _TypeAlias = _typing.Literal["_describe", b"_describe"]  # noqa: Y015
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["json_schema", "regex", "choices", "lark", "gbnf", "kbnf", "template"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__describe) -> _WhichOneofReturnType__describe | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Constraint: _TypeAlias = Constraint  # noqa: Y015
@@ -458,19 +469,45 @@ class Choices(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class DescriptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OPTIONS_FIELD_NUMBER: _builtins.int
+    DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At least one; none empty, none repeated."""
+
+    @_builtins.property
+    def descriptions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What some of the options mean. The model reads it where the constraint is described."""
 
     def __init__(
         self,
         *,
         options: _abc.Iterable[_builtins.str] | None = ...,
+        descriptions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["descriptions", b"descriptions", "options", b"options"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -754,6 +791,7 @@ class GenerateResponse(_message.Message):
     REPLAY_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The request's seed. Absent under EXHAUSTIVE."""
     method: Global___SelectionMethod.ValueType
@@ -782,6 +820,10 @@ class GenerateResponse(_message.Message):
     def timing(self) -> Global___Timing:
         """Time taken."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in CheckConstraintResponse."""
+
     def __init__(
         self,
         *,
@@ -794,10 +836,11 @@ class GenerateResponse(_message.Message):
         replay: Global___Replay.ValueType = ...,
         usage: Global___Usage | None = ...,
         timing: Global___Timing | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -843,6 +886,7 @@ class Candidate(_message.Message):
     CAPTURES_FIELD_NUMBER: _builtins.int
     FIELDS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
+    FORCED_END_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in GenerateResponse.candidates."""
     text: _builtins.str
@@ -859,6 +903,10 @@ class Candidate(_message.Message):
     """Why not, if it does not."""
     token_count: _builtins.int
     """Tokens in the answer, with the end token if the model chose one."""
+    forced_end: _builtins.bool
+    """It is valid, but a bound ended a word or a number that the model was still writing. It ranks
+    after those that ended by themselves.
+    """
     @_builtins.property
     def scores(self) -> Global___Scores:
         """How good it is, by each measure."""
@@ -890,10 +938,11 @@ class Candidate(_message.Message):
         captures: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         fields: _abc.Iterable[Global___Field] | None = ...,
         tokens: _abc.Iterable[Global___Token] | None = ...,
+        forced_end: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "scores", b"scores", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "valid", b"valid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "valid", b"valid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -964,6 +1013,7 @@ class Field(_message.Message):
     AGREEMENT_FIELD_NUMBER: _builtins.int
     LOGPROB_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    SPANS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """A JSON pointer, or a slot's name."""
     agreement: _builtins.float
@@ -974,6 +1024,10 @@ class Field(_message.Message):
     """One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
     likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
     """
+    @_builtins.property
+    def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
+        """For a verbatim value: each place in the source that it matches, up to the first 1,000."""
+
     def __init__(
         self,
         *,
@@ -981,16 +1035,43 @@ class Field(_message.Message):
         agreement: _builtins.float | None = ...,
         logprob: _builtins.float = ...,
         confidence: _builtins.float = ...,
+        spans: _abc.Iterable[Global___Span] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path", "spans", b"spans"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement) -> _WhichOneofReturnType__agreement | None: ...
 
 Global___Field: _TypeAlias = Field  # noqa: Y015
+
+@_typing.final
+class Span(_message.Message):
+    """A stretch of the source, in Unicode code points."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """Its first."""
+    end: _builtins.int
+    """The one after its last."""
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Span: _TypeAlias = Span  # noqa: Y015
 
 @_typing.final
 class Token(_message.Message):
@@ -1213,6 +1294,32 @@ class Delta(_message.Message):
 Global___Delta: _TypeAlias = Delta  # noqa: Y015
 
 @_typing.final
+class RenderPromptResponse(_message.Message):
+    """A prompt as the model reads it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """After the chat template, and with any description of the format."""
+    tokens: _builtins.int
+    """How many tokens that is, with BOS: what Usage.prompt_tokens would be."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderPromptResponse: _TypeAlias = RenderPromptResponse  # noqa: Y015
+
+@_typing.final
 class CheckConstraintRequest(_message.Message):
     """A constraint to compile."""
 
@@ -1249,18 +1356,24 @@ class CheckConstraintResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECKED_AFTERWARDS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def checked_afterwards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """JSON pointers to the schema's keywords that only the final verdict enforces in full."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What is allowed, and unlikely to be what was meant."""
 
     def __init__(
         self,
         *,
         checked_afterwards: _abc.Iterable[_builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_afterwards", b"checked_afterwards"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_afterwards", b"checked_afterwards", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

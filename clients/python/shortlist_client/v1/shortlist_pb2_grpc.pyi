@@ -43,6 +43,8 @@ class ShortlistServiceStub:
     """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
     StreamGenerate: _grpc.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]
     """The same call, with each candidate's text as it grows."""
+    RenderPrompt: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]
+    """What the model would read for this request. It generates nothing."""
     CheckConstraint: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]
     """Compiles a constraint without generating, and says what no mask enforces."""
     GetServerInfo: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]
@@ -63,6 +65,8 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
     StreamGenerate: _aio.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]  # type: ignore[assignment]
     """The same call, with each candidate's text as it grows."""
+    RenderPrompt: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]  # type: ignore[assignment]
+    """What the model would read for this request. It generates nothing."""
     CheckConstraint: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]  # type: ignore[assignment]
     """Compiles a constraint without generating, and says what no mask enforces."""
     GetServerInfo: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]  # type: ignore[assignment]
@@ -92,6 +96,14 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_shortlist_pb2.StreamGenerateResponse], _abc.AsyncIterator[_shortlist_pb2.StreamGenerateResponse]]:
         """The same call, with each candidate's text as it grows."""
+
+    @_abc_1.abstractmethod
+    def RenderPrompt(
+        self,
+        request: _shortlist_pb2.GenerateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_shortlist_pb2.RenderPromptResponse, _abc.Awaitable[_shortlist_pb2.RenderPromptResponse]]:
+        """What the model would read for this request. It generates nothing."""
 
     @_abc_1.abstractmethod
     def CheckConstraint(

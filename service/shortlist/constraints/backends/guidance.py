@@ -1,15 +1,19 @@
 """The adapter for llguidance, which serves JSON Schema, regex, choices, Lark and GBNF."""
 
+import copy
 import json
 import re
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Self
 
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
 
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import RESERVED
 
+_DEAD_END = "no text matches it from here"
 _LONGEST_FORCED_TEXT = 1 << 15
 _LIMITS = LLParserLimits(max_items_in_row=20_000, step_max_items=300_000, verbose_errors=False)
 # A grammar that is parsed a character at a time takes far more items for one mask.
@@ -27,21 +31,13 @@ def regex_grammar(pattern: str) -> str:
     return LLMatcher.grammar_from_regex(pattern)
 
 
-def schema_grammar(schema: object, *, coerce_one_of: bool = False) -> str:
-    # With free whitespace, a model that likes newlines never finishes, and nothing is forced.
-    return LLMatcher.grammar_from_json_schema(
-        json.dumps(schema),
-        overrides={
-            "item_separator": ", ",
-            "key_separator": ": ",
-            "whitespace_flexible": False,
-            "coerce_one_of": coerce_one_of,
-        },
-    )
+def lark_regex(pattern: str) -> str:
+    return f"/{regex_to_lark(pattern, '')}/"
 
 
-def compiles(grammar: str) -> bool:
-    return not LLMatcher.validate_grammar_with_warnings(grammar, limits=_LIMITS)[0]
+def lark_schema(schema: Mapping[str, object]) -> str:
+    """For a scalar. With free whitespace, a model that likes newlines would never finish."""
+    return f"%json {json.dumps({**schema, 'x-guidance': {'whitespace_flexible': False}})}"
 
 
 class GuidanceMatcher:
@@ -71,16 +67,68 @@ class GuidanceMatcher:
         return self._matcher.is_stopped()
 
     def copy(self) -> Self:
-        return type(self)(self._matcher.deep_copy())
+        twin = copy.copy(self)
+        twin._matcher = self._matcher.deep_copy()
+        return twin
 
     def _raise_if_failed(self) -> None:
         if self._matcher.is_error():
-            error = self._matcher.get_error().removesuffix("<non-verbose/>")
-            if refusal := re.search(r"RefusedText\(.(.*?).\)", error):  # Inside a panic's text.
-                raise MaskError(f"the text that it forces {refusal[1]}")
-            if "NoExtension" in error:
-                raise MaskError("no text matches it from here")
-            raise MaskError(" ".join(error.partition("<backtrace>")[0].split()))
+            raise _complaint(self._matcher.get_error())
+
+
+class GuidanceFrame(GuidanceMatcher):
+    """For a grammar with holes, each of which starts with the reserved character."""
+
+    def __init__(
+        self,
+        matcher: LLMatcher,
+        byte_tokens: Mapping[int, int],
+        certain: Callable[[bytes], list[int]],
+    ) -> None:
+        super().__init__(matcher)
+        self._byte_tokens = byte_tokens
+        self._certain_tokens = certain
+
+    def forced(self) -> list[int]:
+        text, hole, _ = self._matcher.compute_ff_bytes().partition(RESERVED.encode())
+        return self._certain_tokens(text) if hole else super().forced()
+
+    def takes(self, data: bytes) -> bool:
+        tokens = [self._byte_tokens[byte] for byte in data]
+        return not self.is_complete() and self._matcher.validate_tokens(tokens) == len(tokens)
+
+    def feed(self, data: bytes) -> None:
+        for byte in data:
+            self.advance(self._byte_tokens[byte])
+
+
+class GrammarError(MaskError):
+    """Its place is kept apart, since that means something only to one who wrote the Lark."""
+
+    def __init__(self, problem: str, place: str) -> None:
+        super().__init__(problem)
+        self.place = place
+
+
+def is_satisfiable(item: str) -> bool:
+    """For a `lark_schema`. Raises MaskError if it does not compile."""
+    if (error := LLMatcher.validate_grammar(f"start: {item}")) and "Unsatisfiable" not in error:
+        raise _complaint(error)
+    return not error
+
+
+def _complaint(error: str) -> MaskError:
+    if refusal := re.search(r"RefusedText\(.(.*?).\)", error):  # Inside a panic's text.
+        return MaskError(f"the text that it forces {refusal[1]}")
+    if "NoExtension" in error:
+        return MaskError(_DEAD_END)
+    error = error.removesuffix("<non-verbose/>").partition("<backtrace>")[0]
+    error = re.split(r"\n +\d+ \| ", error)[0]  # An excerpt follows, drawn for a terminal.
+    error = re.sub(r"(?s)regex parse error:.*\nerror: | \(in regex\)| \(at \".*\)$", "", error)
+    error = " ".join(re.sub("lexer error$", "a stray character or an open string", error).split())
+    if placed := re.fullmatch(r"(?:at )?(\d+)\((\d+)\): (.*)", error):
+        return GrammarError(placed[3], f"line {placed[1]}, column {placed[2]}")
+    return MaskError(error)
 
 
 class Guidance:
@@ -90,10 +138,26 @@ class Guidance:
         self._tokenizer = LLTokenizer(
             TokenizerWrapper(_Tokenizer(vocabulary)), eos_token=list(vocabulary.end_tokens)
         )
+        self._vocabulary = vocabulary
+        self._byte_tokens = {p[0]: t for t, p in enumerate(vocabulary.pieces) if len(p) == 1}
 
     def matcher(self, grammar: str, *, fine_grained: bool = False) -> GuidanceMatcher:
         limits = _GRAMMAR_LIMITS if fine_grained else _LIMITS
         return GuidanceMatcher(LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits))
+
+    def frame(self, grammar: str) -> GuidanceFrame:
+        self._vocabulary.require_writable(RESERVED)
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+        return GuidanceFrame(matcher, self._byte_tokens, self.certain_tokens)
+
+    def can_match(self, terminal: str) -> bool:
+        """Whether any text matches. Raises MaskError if it does not compile."""
+        try:
+            return any(self.matcher(lark_grammar(f"start: T\nT: {terminal}")).allowed())
+        except MaskError as error:
+            if str(error) == _DEAD_END:
+                return False
+            raise
 
     def certain_tokens(self, start: bytes) -> list[int]:
         """The usual tokens for the start of a text, short of any that its rest could change."""

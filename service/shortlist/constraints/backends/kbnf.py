@@ -1,11 +1,12 @@
 """The adapter for kbnf, Formatron's engine, which serves templates and KBNF.
 
 kbnf finishes at its first chance, so `[0-9]+` would end after one digit. Every grammar here is
-therefore closed by a sentinel byte that no token holds: an answer may end where that would fit.
+therefore closed by the reserved byte, which no token holds: an answer may end where that would fit.
 """
 
 import copy
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -13,13 +14,16 @@ from typing import Self
 import kbnf
 import numpy as np
 
+from shortlist.constraints.backends.kbnf_limits import TooLarge, automaton_budget
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import RESERVED
 
-SENTINEL = "\0"
 _ROOT = "shortlist_root"
 _MOST_TOKENS_FOR_A_LITERAL = 32
 _LONGEST_FORCED_RUN = 256
+_UNREAD = re.compile(r'VerboseError \{ errors: \[\("((?:\\.|[^"\\])*+)"')
+"""A syntax error is a dump of the parser's stack, which starts with the rest of the grammar."""
 
 logging.getLogger("kbnf").setLevel(logging.CRITICAL)  # It warns of each byte that has no token.
 
@@ -30,18 +34,6 @@ def literal(text: str) -> str:
     return f"'{''.join(plain)}'"
 
 
-def engine_config() -> kbnf.Config:
-    config = kbnf.Config()
-    engine = config.engine_config
-    engine.cache_enabled = False  # It grows without bound, and every fork would copy it.
-    config.engine_config = engine
-    compression = config.compression_config
-    # Each list of literals that it made into a regex would cost a pass over the vocabulary.
-    compression.min_terminals = 1 << 30
-    config.compression_config = compression
-    return config
-
-
 @contextmanager
 def catching_panics() -> Iterator[None]:
     try:
@@ -49,6 +41,8 @@ def catching_panics() -> Iterator[None]:
     except BaseException as error:
         if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
             raise
+        if "exceeded size limit" in str(error):
+            raise TooLarge from None
         raise MaskError(" ".join(str(error).split())) from None
 
 
@@ -60,15 +54,40 @@ class KbnfVocabulary:
     ) -> None:
         self.plain = vocabulary
         self.certain_tokens = certain_tokens
-        usable = {t: p for t, p in enumerate(vocabulary.pieces) if p and SENTINEL.encode() not in p}
+        usable = {t: p for t, p in enumerate(vocabulary.pieces) if p and RESERVED.encode() not in p}
         self.native = kbnf.Vocabulary({token: kbnf.Token(p) for token, p in usable.items()}, {})
 
-    def matcher(self, grammar: str) -> "KbnfMatcher":
-        config = engine_config()
+    def config(self, regexes: int | None) -> kbnf.Config:
+        """So many regexes share a budget. With None they have none, and each mask is slow."""
+        config = kbnf.Config()
+        engine, regex = config.engine_config, config.regex_config
+        compression = config.compression_config
+        engine.cache_enabled = False  # It grows without bound, and every fork would copy it.
+        # Each list of literals that it made into a regex would cost a pass over the vocabulary.
+        compression.min_terminals = 1 << 30
+        if regexes is None:
+            regex.min_tokens_required_for_eager_regex_cache = None
+        else:
+            budget = automaton_budget(len(self.plain.pieces))
+            regex.max_memory_usage = budget // max(regexes, 1)
+            regex.min_tokens_required_for_eager_regex_cache = 0  # Or it repeats that for each use.
+        config.engine_config, config.regex_config = engine, regex
+        config.compression_config = compression
+        return config
+
+    def matcher(self, grammar: str, regexes: int | None) -> "KbnfMatcher":
+        config = self.config(regexes)
         config.start_nonterminal = _ROOT
-        closed = f"{grammar}\n{_ROOT} ::= start {literal(SENTINEL)};"
-        with catching_panics():
-            return KbnfMatcher(kbnf.Engine(closed, self.native, config), self)
+        closed = f"{grammar}\n{_ROOT} ::= start {literal(RESERVED)};"
+        try:
+            with catching_panics():
+                return KbnfMatcher(kbnf.Engine(closed, self.native, config), self)
+        except MaskError as error:
+            if not (unread := _UNREAD.search(str(error))):
+                raise
+            line = closed.count("\n") + 1 - re.findall(r"\\.", unread[1]).count(r"\n")
+            hint = "is a `;` missing, or is there a lone backslash?"
+            raise MaskError(f"at line {line}: it cannot be read from here; {hint}") from None
 
 
 class KbnfMatcher:
@@ -108,18 +127,25 @@ class KbnfMatcher:
     def is_complete(self) -> bool:
         return self.can_end() and not any(self._text_tokens())
 
+    def takes(self, data: bytes) -> bool:
+        return self._after(data) is not None
+
     def can_end(self) -> bool:
-        scout = self.copy()
-        try:
-            scout.feed(SENTINEL.encode())
-        except MaskError:
-            return False
-        return bool(scout._engine.is_finished())
+        scout = self._after(RESERVED.encode())
+        return bool(scout and scout._engine.is_finished())
 
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._engine = copy.copy(self._engine)
         return twin
+
+    def _after(self, data: bytes) -> Self | None:
+        scout = self.copy()
+        try:
+            scout.feed(data)
+        except MaskError:
+            return None
+        return scout
 
     def _text_tokens(self) -> bytes:
         if self._bits is None:
@@ -136,7 +162,7 @@ class KbnfMatcher:
             return None
         pieces = self._vocabulary.plain.pieces
         firsts = {pieces[t][:1] for t in self._engine.get_allowed_token_ids_from_last_computation()}
-        return firsts.pop() if len(firsts) == 1 and not self.can_end() else None
+        return firsts.pop() if len(firsts) == 1 and not self.takes(RESERVED.encode()) else None
 
 
 def _is_whole_text(data: bytes) -> bool:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from shortlist.constraints.backends.guidance import Guidance
+from shortlist.constraints.backends.trie import Trie
 from shortlist.model.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -13,11 +14,15 @@ if TYPE_CHECKING:
 class Libraries:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.guidance = Guidance(vocabulary)
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
+
+    @cached_property
+    def trie(self) -> Trie:
+        return Trie(self.vocabulary.pieces)
 
     @cached_property
     def kbnf(self) -> "KbnfVocabulary":
         # Most servers never pay for it.
         from shortlist.constraints.backends.kbnf import KbnfVocabulary
 
-        return KbnfVocabulary(self._vocabulary, self.guidance.certain_tokens)
+        return KbnfVocabulary(self.vocabulary, self.guidance.certain_tokens)

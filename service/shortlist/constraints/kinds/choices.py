@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-from shortlist.bounds import require_options
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify, accepting
+from shortlist.constraints.options import Descriptions, read_choices, require_choices
 from shortlist.constraints.source import Source
+from shortlist.types.outline import Outline
 
 
 @dataclass(frozen=True)
@@ -16,19 +17,26 @@ class Choices(Constraint):
     kind = "choices"
 
     options: tuple[str, ...]
+    descriptions: Descriptions = ()
 
     @classmethod
     def read(cls, value: Any) -> Self:
-        return cls(tuple(value.options))
+        return cls(*read_choices(value))
 
     @classmethod
     def example(cls) -> Self:
         return cls(("1", "2"))
 
     def validate(self) -> None:
-        require_options(f"{self.field}.options", self.options)
+        require_choices(self.field, self.options, self.descriptions)
+
+    def outline(self) -> Outline:
+        meanings = {option: f": {text}" for option, text in self.descriptions if text}
+        lines = (f"- {option}{meanings.get(option, '')}" for option in self.options)
+        return Outline("\n".join(["Answer with one of these:", *lines]))
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
+        libraries.vocabulary.require_writable("".join(self.options))
         lark = f"start: OPTION\nOPTION: {' | '.join(map(json.dumps, self.options))}"
         return Mask(libraries.guidance.matcher(lark_grammar(lark)))
 

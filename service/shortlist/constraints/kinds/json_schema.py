@@ -8,10 +8,14 @@ from shortlist.constraints.constraint import Mask, TextConstraint, Verify
 from shortlist.constraints.json_text import leaves_of, parse_json
 from shortlist.constraints.schema.document import VERBATIM, Document
 from shortlist.constraints.schema.mask import compile_schema
+from shortlist.constraints.schema.outline import describe, part_of
+from shortlist.constraints.schema.relax import Relaxation
+from shortlist.constraints.schema.shapes import Shapes
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH
 from shortlist.types.answer import Answer, Verdict
+from shortlist.types.outline import Outline
 from shortlist.types.pointer import is_pointer
 from shortlist.types.request import Method
 
@@ -30,13 +34,23 @@ class JsonSchema(TextConstraint):
     def literals(self) -> Sequence[str]:
         return ('",',)
 
+    @property
+    def may_chop(self) -> bool:
+        return super().may_chop or '"integer"' in self.text or '"number"' in self.text
+
+    def outline(self) -> Outline:
+        document = Document(self.text, Source(None))
+        root = Shapes(Relaxation(document)).root
+        return Outline(describe(root), part_of(root), document.warnings)
+
     def answer_path_problem(self, path: str) -> str | None:
         if is_pointer(path):
             return None
         return f"is {shorten(path)!r}; it must be a JSON pointer, such as /answer"
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
-        return Mask(*compile_schema(Document(self.text, source), libraries.guidance))
+        shapes = Shapes(Relaxation(Document(self.text, source)))
+        return Mask(compile_schema(shapes, source, libraries), tuple(sorted(shapes.unmasked)))
 
     def _verifier(self, source: Source) -> Verify:
         return partial(_verify, Document(self.text, source))
@@ -48,7 +62,7 @@ def _verify(document: Document, text: str) -> Verdict:
         leaves = leaves_of(text, value)
         if max(leaf.path.count("/") for leaf in leaves) > MAX_CONSTRAINT_DEPTH:
             raise RecursionError
-        return document.first_error(value) or Answer(value, leaves)
+        return document.first_error(value) or Answer(value, document.with_spans(value, leaves))
     except RecursionError:
         return f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}"
     except ValueError as error:

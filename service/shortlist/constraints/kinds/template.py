@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 from shortlist.bounds import (
     require_at_most,
-    require_options,
     require_size,
     require_stops,
     require_text,
 )
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify
+from shortlist.constraints.forced_end import without_upper_bounds
 from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.options import require_choices
 from shortlist.constraints.source import Source
 from shortlist.constraints.template.layout import Capturer, Layout
 from shortlist.constraints.template.slots import (
@@ -24,16 +26,17 @@ from shortlist.constraints.template.slots import (
     Slot,
     TextSlot,
     VerbatimSlot,
+    describe_slot,
     read_slot,
     slot_field,
 )
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import (
-    KBNF_COMPILE_SECONDS,
     MAX_CONSTRAINT_BYTES,
     MAX_CONSTRAINT_RULES,
 )
 from shortlist.types.answer import Answer, Leaf, Verdict
+from shortlist.types.outline import TEXT, Outline, Part
 from shortlist.types.request import Method
 
 
@@ -41,7 +44,6 @@ from shortlist.types.request import Method
 class Template(Constraint):
     kind = "template"
     default_method = Method.LOGPROB
-    compile_seconds = KBNF_COMPILE_SECONDS
 
     format: str
     slots: tuple[tuple[str, Slot], ...]
@@ -65,13 +67,39 @@ class Template(Constraint):
     def literals(self) -> Sequence[str]:
         return [text for text in self._layout().literals[1:] if text]
 
+    @property
+    def unbounded(self) -> Self:
+        def loosened(slot: Slot) -> Slot:
+            return (
+                RegexSlot(without_upper_bounds(slot.pattern))
+                if isinstance(slot, RegexSlot)
+                else slot
+            )
+
+        return type(self)(self.format, tuple((name, loosened(slot)) for name, slot in self.slots))
+
+    @property
+    def may_chop(self) -> bool:
+        return super().may_chop or any(isinstance(slot, NumberSlot) for _, slot in self.slots)
+
+    def outline(self) -> Outline:
+        layout = self._layout()
+        blanks = [*(f"<{name}>" for name in layout.slots), ""]
+        form = "".join(chain.from_iterable(zip(layout.literals, blanks, strict=True)))
+        lines = (f"- <{name}> is {describe_slot(slot)}" for name, slot in layout.slots.items())
+        members = {
+            n: Part("number", {}) if isinstance(s, NumberSlot) else TEXT for n, s in self.slots
+        }
+        description = "\n".join(["Answer in this format:", form, *lines])
+        return Outline(description, Part("object", members))
+
     def validate(self) -> None:
         require_text(f"{self.field}.format", self.format)
         texts = [self.format]
         for name, slot in self.slots:
             match slot:
-                case ChoicesSlot(options):
-                    require_options(f"{slot_field(name)}.choices.options", options)
+                case ChoicesSlot(options, descriptions):
+                    require_choices(f"{slot_field(name)}.choices", options, descriptions)
                     texts += options
                 case TextSlot(stops):
                     require_stops(f"{slot_field(name)}.text.stop", stops)
@@ -90,17 +118,17 @@ class Template(Constraint):
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         from shortlist.constraints.template.mask import compile_template  # A slow import.
 
-        return Mask(compile_template(self._layout(), source, libraries.kbnf))
+        return Mask(compile_template(self._layout(), source, libraries))
 
     def _verifier(self, source: Source) -> Verify:
         layout = self._layout()
-        return partial(_verify, layout, Capturer(layout, source))
+        return partial(_verify, layout, source, Capturer(layout, source))
 
     def _layout(self) -> Layout:
         return Layout.of(self.format, dict(self.slots))
 
 
-def _verify(layout: Layout, capturer: Capturer, text: str) -> Verdict:
+def _verify(layout: Layout, source: Source, capturer: Capturer, text: str) -> Verdict:
     if (spans := capturer.spans(text)) is None:
         return "does not match the template"
     captures = {name: text[start:end] for name, (start, end) in spans.items()}
@@ -111,4 +139,6 @@ def _verify(layout: Layout, capturer: Capturer, text: str) -> Verdict:
         }
     except ValueError as error:
         return f"has a number that cannot be read: {error}"
-    return Answer(values, tuple(Leaf(name, values[name], *spans[name]) for name in spans), captures)
+    quoted = {n: source.spans(captures[n]) for n in spans if layout.slots[n] == VerbatimSlot()}
+    leaves = (Leaf(name, values[name], *spans[name], quoted.get(name, ())) for name in spans)
+    return Answer(values, tuple(leaves), captures)

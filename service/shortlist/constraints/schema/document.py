@@ -1,8 +1,10 @@
 """A caller's schema: parsed, measured against the limits, and read in its own draft."""
 
 import json
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
@@ -10,14 +12,32 @@ from referencing import Specification, jsonschema
 
 from shortlist.bounds import require_at_most
 from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.pattern import for_validator
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
+from shortlist.types.answer import Leaf
 from shortlist.types.pointer import child_pointer
 
 FIELD = "constraint.json_schema"
 VERBATIM = "x-verbatim"
-_BACKTRACK_LIMIT = 1_000_000
+_OPTIONS = {
+    "validate_formats": True,
+    "offline": True,
+    "pattern_options": jsonschema_rs.FancyRegexOptions(backtrack_limit=1_000_000),
+}
+_WITHIN_DATA = re.compile(r"(?<!/properties)(?<!/\$defs)(?<!/definitions)/(const|enum)(/|$)")
+_ASSERTING = {
+    *("type", "enum", "const", "$ref", "$dynamicRef", "$recursiveRef", "format", "pattern"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "required", "multipleOf", "uniqueItems", VERBATIM),
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
+    *("propertyNames", "dependencies", "dependentRequired", "dependentSchemas"),
+    *("items", "prefixItems", "unevaluatedItems", "contains"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"),
+    *("minItems", "maxItems", "minProperties", "maxProperties"),
+}
+_WRAPPED = ("schema", "json_schema", "parameters", "input_schema", "function")
+_BESIDE_THE_WRAPPED = {"name", "description", "strict", "type"}
 
 
 @dataclass(frozen=True)
@@ -38,17 +58,55 @@ _4 = Draft(4, "draft-04", jsonschema_rs.Draft4Validator, jsonschema.DRAFT4)
 
 class Document:
     def __init__(self, text: str, source: Source) -> None:
-        self.root = _parse(text)
+        self.root = _unwrapped(_parse(text))
         self.source = source
         self.pointers: dict[int, str] = {}
         """Where each object lies, by its id()."""
+        self._has_verbatim = False
         references = set()
         for pointer, node in _objects(self.root):
             self.pointers[id(node)] = pointer
             if isinstance(reference := node.get("$ref"), str):
                 references.add(reference)
+            self._has_verbatim |= VERBATIM in node
+            if not _WITHIN_DATA.search(pointer):
+                _respell_patterns(node)
         require_at_most(FIELD, len(references), MAX_CONSTRAINT_RULES, "different $ref targets")
         self.draft, self._validator = self._read()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """For what is well formed, and unlikely to be what its author meant."""
+        keys = list(self.root) if isinstance(self.root, dict) else []
+        if not keys or _ASSERTING.intersection(keys):
+            return ()
+        example = json.dumps({"type": "object", "properties": {shorten(keys[0], 40): "..."}})
+        problem = (
+            f"the schema allows any JSON: no key at its root, such as {shorten(keys[0], 40)!r}"
+        )
+        return (f"{problem}, is a keyword that restricts a value. Fields go in {example}",)
+
+    def with_spans(self, value: object, leaves: tuple[Leaf, ...]) -> tuple[Leaf, ...]:
+        """Gives the verbatim leaves of a valid value their places in the source."""
+        if not self._has_verbatim:
+            return leaves
+        notes = self._annotator.evaluate(value).annotations()
+        quoted = {
+            note["instanceLocation"]
+            for note in notes
+            if isinstance(note["annotations"], dict) and note["annotations"].get(VERBATIM) is True
+        }
+        return tuple(
+            replace(leaf, spans=self.source.spans(leaf.value))
+            if leaf.path in quoted and isinstance(leaf.value, str)
+            else leaf
+            for leaf in leaves
+        )
+
+    @cached_property
+    def _annotator(self) -> Any:
+        """To this one our keyword is unknown, so it reports each place where that applies."""
+        return self.draft.validator(self.root, **_OPTIONS)
 
     def first_error(self, value: object) -> str:
         """Why a value is invalid, or "" if it is valid."""
@@ -67,13 +125,8 @@ class Document:
         problems = []
         for draft in drafts or (_2020, _7, _4):
             try:
-                return draft, draft.validator(
-                    self.root,
-                    validate_formats=True,
-                    offline=True,
-                    keywords={VERBATIM: _verbatim_keyword(self.source)},
-                    pattern_options=jsonschema_rs.FancyRegexOptions(_BACKTRACK_LIMIT),
-                )
+                keywords = {VERBATIM: _verbatim_keyword(self.source)}
+                return draft, draft.validator(self.root, keywords=keywords, **_OPTIONS)
             except jsonschema_rs.ValidationError as error:
                 place = child_pointer("", *error.instance_path) or "the root"
                 problems.append(f"is not a valid schema at {place}: {error.message}")
@@ -93,6 +146,23 @@ def _parse(text: str) -> Any:
     if not isinstance(root, dict | bool):
         raise InvalidRequest(FIELD, f"must be a JSON object, not {shorten(text.strip())}")
     return root
+
+
+def _unwrapped(root: Any) -> Any:
+    """The schema within one of the envelopes that OpenAI's API, and others, put around it."""
+    while isinstance(root, dict) and root.get("type", "function") in ("function", "json_schema"):
+        inner = [key for key in root if key not in _BESIDE_THE_WRAPPED]
+        if len(inner) != 1 or inner[0] not in _WRAPPED or not isinstance(root[inner[0]], dict):
+            break
+        root = root[inner[0]]
+    return root
+
+
+def _respell_patterns(node: dict[str, Any]) -> None:
+    if isinstance(pattern := node.get("pattern"), str):
+        node["pattern"] = for_validator(pattern)
+    if isinstance(patterned := node.get("patternProperties"), dict):
+        node["patternProperties"] = {for_validator(p): each for p, each in patterned.items()}
 
 
 def _objects(value: object, pointer: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:

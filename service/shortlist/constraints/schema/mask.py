@@ -1,74 +1,91 @@
-"""Compiles as much of a schema as llguidance can take."""
+"""Writes a schema as a Lark grammar.
 
-from typing import Self
+llguidance's own compiler keeps keys in order, lets numbers run on, and has no room for quotations.
+So it gets only the strings and the multiples, and the structure around them is ours.
+"""
 
-from shortlist.constraints.backends.guidance import Guidance, lark_grammar, schema_grammar
-from shortlist.constraints.schema.document import Document
-from shortlist.constraints.schema.relax import Relaxation
-from shortlist.constraints.schema.verbatim import verbatim_lark
-from shortlist.errors import MaskError
+import json
+from collections.abc import Iterator
+
+from shortlist.constraints.backends.guidance import lark_grammar
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.quoting.matcher import Holes
+from shortlist.constraints.schema.containers import Array, Object
+from shortlist.constraints.schema.scalars import Scalars
+from shortlist.constraints.schema.shapes import Shape, Shapes, are_disjoint
+from shortlist.constraints.source import Source
+from shortlist.errors import InvalidRequest, MaskError
 from shortlist.types.matcher import Matcher
 
-# A phrase of llguidance's complaint, and the keywords to give up for it. The first that is new is
-# tried; the last ones answer any complaint.
-_FALLBACKS = (
-    ("oneOf", {"oneOf"}),
-    ("patternProperties", {"patternProperties"}),
-    ("Properties only supported", {"minProperties", "maxProperties"}),
-    ("multipleOf", {"multipleOf"}),
-    ("regex", {"some patterns"}),
-    ("regex", {"patternProperties"}),
-    ("", {"minLength", "maxLength", "minItems", "maxItems"}),
-    ("", {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}),
-    ("", {"pattern", "format", "patternProperties", "oneOf"}),
-    ("", {"allOf"}),
-)
+_Form = str | Array | Object
+_MANY_RULES = 100
 
 
-def compile_schema(document: Document, guidance: Guidance) -> tuple[Matcher, tuple[str, ...]]:
-    """Returns the matcher, and the keywords that it does not fully enforce."""
-    given_up: set[str] = set()
-    while True:
-        relaxation = Relaxation(document, given_up)
-        try:
-            matcher: Matcher = guidance.matcher(schema_grammar(relaxation.schema))
-            break
-        except MaskError as error:
-            given_up |= _fallback(error, given_up)
-    if relaxation.has_verbatim:
-        quoting = verbatim_lark(relaxation.schema, document.source)
-        matcher = _Both(matcher, guidance.matcher(lark_grammar(quoting)))
-    return matcher, tuple(sorted(relaxation.unmasked))
+def compile_schema(shapes: Shapes, source: Source, libraries: Libraries) -> Matcher:
+    """Adds to `shapes.unmasked` what it has to leave out."""
+    holes = Holes(libraries, source, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
+    scalars = Scalars(libraries.guidance, source, holes)
+    forms = _explore(shapes.root, scalars)
+    names = _name_the_possible(forms)
+    if shapes.root not in names:
+        if source.is_known and holes.has_found_nothing:
+            problem = "has no run of words that fits the pattern and the length of a verbatim value"
+            raise InvalidRequest("source", problem)
+        raise MaskError("no value satisfies it")
+    one_each = {names[shape]: forms[shape] for shape in reversed(forms) if shape in names}
+    rules = [rule for name, own in one_each.items() for rule in _rules(name, own, names)]
+    start = f"start: {names[shapes.root]}"
+    if len(one_each) > _MANY_RULES:  # Shown the innermost first, llguidance keeps within its stack.
+        start = f"start: /[^\\s\\S]/ {' '.join(one_each)} | {names[shapes.root]}"
+    lark = "\n".join([start, *rules, *scalars.definitions])
+    if holes:
+        return holes.filled(libraries.guidance.frame(lark_grammar(lark)))
+    return libraries.guidance.matcher(lark_grammar(lark))
 
 
-def _fallback(error: MaskError, given_up: set[str]) -> set[str]:
-    if "Unsatisfiable" not in str(error):
-        for phrase, keywords in _FALLBACKS:
-            if phrase in str(error) and not keywords <= given_up:
-                return keywords
-    raise error
+def _explore(root: Shape, scalars: Scalars) -> dict[Shape, list[_Form]]:
+    forms: dict[Shape, list[_Form]] = {}
+    for shape in (queue := [root]):
+        if shape not in forms:
+            forms[shape] = list(dict.fromkeys(filter(None, _forms(shape, scalars))))
+            queue += [p for form in forms[shape] if not isinstance(form, str) for p in form.parts]
+    return forms
 
 
-class _Both:
-    """The texts that two matchers allow. The first says what is forced and when it is whole."""
+def _forms(shape: Shape, scalars: Scalars) -> Iterator[_Form | None]:
+    unions = {id(n): n for variant in shape.variants for n in variant.nodes if "oneOf" in n}
+    for node in unions.values():
+        if not are_disjoint([shape.shapes.of([branch]) for branch in node["oneOf"]]):
+            shape.shapes.leave_to_verdict([node], "oneOf")
+    for variant in shape.variants:
+        yield from scalars.of(variant)
+        if variant.values is None and "array" in variant.types:
+            yield Array.of(variant)
+        if variant.values is None and "object" in variant.types:
+            yield Object.of(variant, scalars)
 
-    def __init__(self, lead: Matcher, other: Matcher) -> None:
-        self._lead = lead
-        self._other = other
 
-    def allowed(self) -> bytes:
-        lead, other = self._lead.allowed(), self._other.allowed()
-        return (int.from_bytes(lead) & int.from_bytes(other)).to_bytes(len(lead))
+def _name_the_possible(forms: dict[Shape, list[_Form]]) -> dict[Shape, str]:
+    """The grammar leaves out the rest, so that no text leads to a dead end."""
+    names: dict[Shape, str] = {}
+    shared: dict[tuple[_Form, ...], str] = {}
+    count = None
+    while count != len(names):
+        count = len(names)
+        for shape in reversed(forms):
+            if shape not in names and any(_is_possible(form, names) for form in forms[shape]):
+                names[shape] = shared.setdefault(tuple(forms[shape]), f"shape{len(shared)}")
+    return names
 
-    def forced(self) -> list[int]:
-        return self._lead.forced()
 
-    def advance(self, token: int) -> None:
-        self._lead.advance(token)
-        self._other.advance(token)
+def _is_possible(form: _Form, names: dict[Shape, str]) -> bool:
+    return isinstance(form, str) or form.is_possible(names)
 
-    def is_complete(self) -> bool:
-        return self._lead.is_complete()
 
-    def copy(self) -> Self:
-        return type(self)(self._lead.copy(), self._other.copy())
+def _rules(name: str, forms: list[_Form], names: dict[Shape, str]) -> Iterator[str]:
+    options = []
+    for place, form in enumerate(form for form in forms if _is_possible(form, names)):
+        options.append(form if isinstance(form, str) else f"{name}_{place}")
+        if not isinstance(form, str):
+            yield from form.rules(options[-1], names)
+    yield f"{name}: {' | '.join(options)}"

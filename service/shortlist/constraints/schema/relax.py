@@ -1,36 +1,51 @@
-"""Rewrites a schema of any draft as one that llguidance can compile.
+"""Rewrites a schema of any draft in the keywords of 2020-12 that a mask can enforce.
 
-The result uses the keywords of 2020-12, and all its references point into its own `$defs`. It may
-allow more than the original. Each keyword that it leaves out or weakens is noted.
+The result may allow more than the original. Each keyword that it leaves out is noted.
 """
 
-from collections.abc import Collection
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from shortlist.constraints.backends.guidance import compiles, schema_grammar
+from shortlist.constraints.schema import formats
 from shortlist.constraints.schema.document import FIELD, VERBATIM, Document
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.types.pointer import child_pointer
 
 if TYPE_CHECKING:
-    from referencing._core import Resolver
+    from referencing._core import Resolved, Resolver
 
 Node = dict[str, Any]
 Schema = Node | bool
+
+WHERE = "x-where"
+"""Each node's pointer in the original."""
+MENTIONED = "x-mentioned"
+"""The keys that a node's unmasked keywords speak of, where it has such keywords."""
 
 _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _COPIED = {
     *("type", "enum", "const", "required", "pattern", "multipleOf", VERBATIM),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *("description", "default"),
     *_COUNTS,
 }
 _NEVER_MASKED = {
     *("not", "if", "then", "else", "uniqueItems", "contains", "minContains", "maxContains"),
-    *("dependencies", "dependentRequired", "dependentSchemas", "propertyNames"),
+    *("dependencies", "dependentRequired", "dependentSchemas"),
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
+}
+_ABOUT_KEYS = {"not", "if", "then", "else", "dependencies", "dependentRequired", "dependentSchemas"}
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("type", "pattern", "format", "$ref"), str),
+    **dict.fromkeys(("enum", "required", "allOf", "anyOf", "oneOf", "prefixItems"), list),
+    **dict.fromkeys(("properties", "patternProperties", "dependencies"), dict),
+    **dict.fromkeys(("dependentRequired", "dependentSchemas"), dict),
+    **dict.fromkeys((*_COUNTS, "multipleOf", "minimum", "maximum"), (int, float)),
+    **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (int, float)),
 }
 _SINCE_DRAFT = {
     **dict.fromkeys(("const", "contains", "propertyNames"), 6),
@@ -39,40 +54,37 @@ _SINCE_DRAFT = {
     **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties", "$recursiveRef"), 2019),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
-_MASKED_EXACTLY = {"uuid", "ipv4"}
-_MASKED_ROUGHLY = {"date-time", "date", "time", "duration", "email", "hostname", "ipv6", "uri"}
-_ONLY_VALIDATED = {
-    *("idn-email", "idn-hostname", "iri", "iri-reference", "uri-reference", "uri-template"),
-    *("json-pointer", "relative-json-pointer", "regex"),
-}
 
 
 class Relaxation:
-    def __init__(self, document: Document, given_up: Collection[str]) -> None:
-        """`given_up` names keywords that llguidance supports, but not as this schema uses them."""
+    def __init__(self, document: Document) -> None:
         self.unmasked: set[str] = set()
-        self.has_verbatim = False
+        self.definitions: dict[int, Schema] = {}
+        """By what a `$ref` now holds."""
         self._document = document
         self._draft = document.draft.number
-        self._given_up = given_up
-        self._names: dict[int, str] = {}
-        self._pending: list[tuple[str, Any, Resolver[Any]]] = []
-        self._pattern_keywords: set[str] = set()
+        self._pending: list[tuple[Any, Resolver[Any]]] = []
         resource = document.draft.specification.create_resource(document.root)
-        definitions: dict[str, Schema] = {}
         root = self._reference_to(document.root, Registry().resolver_with_root(resource))
         while self._pending:  # A loop, since a chain of references can be deeper than the stack.
-            name, target, resolver = self._pending.pop()
-            definitions[name] = self._relax_within(target, resolver)
-        self.schema: Node = {"$ref": root, "$defs": definitions}
-        if self.has_verbatim:  # The verbatim mask does not match patterns against keys.
-            self.unmasked |= self._pattern_keywords
+            target, resolver = self._pending.pop()
+            self.definitions[id(target)] = self._relax_within(target, resolver)
+        self.root = self.definitions[root]
+        self._refuse_circles()
 
-    def _reference_to(self, target: object, resolver: "Resolver[Any]") -> str:
-        if id(target) not in self._names:
-            self._names[id(target)] = name = f"d{len(self._names)}"
-            self._pending.append((name, target, resolver))
-        return f"#/$defs/{self._names[id(target)]}"
+    def _refuse_circles(self) -> None:
+        nodes = {key: node for key, node in self.definitions.items() if isinstance(node, dict)}
+        try:
+            TopologicalSorter({k: [n["$ref"]] for k, n in nodes.items() if "$ref" in n}).prepare()
+        except CycleError as error:
+            place = nodes[error.args[1][0]][WHERE] or "the root"
+            raise InvalidRequest(FIELD, f"the $ref at {place} leads only back to itself") from None
+
+    def _reference_to(self, target: object, resolver: "Resolver[Any]") -> int:
+        if id(target) not in self.definitions:
+            self.definitions[id(target)] = True
+            self._pending.append((target, resolver))
+        return id(target)
 
     def _relax(self, node: Any, resolver: "Resolver[Any]") -> Schema:
         if isinstance(node, dict):
@@ -84,37 +96,59 @@ class Relaxation:
         if not isinstance(node, dict):
             return node is not False
         pointer = self._document.pointers[id(node)]
-        relaxed: Node = {}
+        relaxed: Node = {WHERE: pointer}
         for keyword, value in self._in_force(node).items():
-            if self._is_unmasked(keyword, value):
+            if _is_unmasked(keyword, value):
                 self.unmasked.add(child_pointer(pointer, keyword))
-            elif keyword in _COUNTS and isinstance(value, float) and value.is_integer():
+            if keyword in _COUNTS:
                 relaxed[keyword] = int(value)
-            elif keyword in _COPIED:
+            elif (
+                keyword in _COPIED
+                or keyword == "unevaluatedProperties"
+                or (keyword == "format" and value in formats.PATTERNS)
+            ):
                 relaxed[keyword] = value
-            elif keyword == "format" and value in _MASKED_EXACTLY | _MASKED_ROUGHLY:
-                relaxed[keyword] = value
-                if value in _MASKED_ROUGHLY:
-                    self.unmasked.add(child_pointer(pointer, keyword))
             elif keyword == "$ref":
                 relaxed[keyword] = self._follow(value, resolver)
-            elif keyword in ("items", "additionalProperties"):
+            elif keyword in ("items", "additionalProperties", "propertyNames"):
                 relaxed[keyword] = self._relax(value, resolver)
             elif keyword in ("allOf", "anyOf", "oneOf", "prefixItems"):
                 relaxed[keyword] = [self._relax(child, resolver) for child in value]
             elif keyword in ("properties", "patternProperties"):
                 relaxed[keyword] = {key: self._relax(sub, resolver) for key, sub in value.items()}
-        self.has_verbatim |= relaxed.get(VERBATIM, False)
-        self._weaken(relaxed, pointer)
+            elif keyword in _ABOUT_KEYS:
+                found = self._mentioned({keyword: value}, resolver, set())
+                relaxed.setdefault(MENTIONED, []).extend(found)
         return relaxed
+
+    def _mentioned(self, node: Any, resolver: "Resolver[Any]", seen: set[int]) -> Iterator[str]:
+        """The keys of the same object that a schema has a use for."""
+        if isinstance(node, list):  # It is one of `dependencies`.
+            yield from (key for key in node if isinstance(key, str))
+        if not isinstance(node, dict) or id(node) in seen:
+            return
+        seen.add(id(node))
+        node = _well_formed(node)
+        yield from (*node.get("properties", ()), *node.get("required", ()))
+        inner = [node.get(keyword) for keyword in ("if", "then", "else")]
+        inner += [each for k in ("allOf", "anyOf", "oneOf") for each in node.get(k, ())]
+        for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
+            yield from node.get(keyword, ())
+            inner += node.get(keyword, {}).values()
+        for each in inner:
+            yield from self._mentioned(each, resolver, seen)
+        if "$ref" in node:
+            found = self._look_up(node["$ref"], resolver)
+            yield from self._mentioned(found.contents, found.resolver, seen)
 
     def _in_force(self, node: Node) -> Node:
         """The keywords that mean something in this draft, as 2020-12 would write them."""
+        node = _well_formed(node)
         if "$ref" in node and self._draft <= 7:
             if node.get(VERBATIM):
                 problem = f"draft {self._draft} would ignore {VERBATIM} beside $ref"
                 raise InvalidRequest(FIELD, f"{problem}; put the $ref inside an allOf")
-            return {"$ref": node["$ref"]}
+            return {k: node[k] for k in ("$ref", "description") if k in node}
         node = {k: v for k, v in node.items() if _SINCE_DRAFT.get(k, 0) <= self._draft}
         if isinstance(node.get("items"), list):
             node["prefixItems"], node["items"] = node["items"], node.get("additionalItems", True)
@@ -123,36 +157,30 @@ class Relaxation:
                 node[flag] = node.pop(bound)
         return node
 
-    def _is_unmasked(self, keyword: str, value: Any) -> bool:
-        if keyword == "uniqueItems":
-            return bool(value)
-        if keyword in ("const", "enum"):  # llguidance would round a large integer to a double.
-            listed = value if isinstance(value, list) else [value]
-            return any(isinstance(number, int) and abs(number) > 2**53 for number in listed)
-        if keyword == "format" and value in _ONLY_VALIDATED:
-            return True
-        if keyword in self._given_up:
-            return keyword not in ("oneOf", "patternProperties")  # These two are only weakened.
-        if keyword == "pattern" and "some patterns" in self._given_up:
-            return not compiles(schema_grammar({"type": "string", "pattern": value}))
-        return keyword in _NEVER_MASKED
+    def _follow(self, reference: str, resolver: "Resolver[Any]") -> int:
+        found = self._look_up(reference, resolver)
+        return self._reference_to(found.contents, found.resolver)
 
-    def _weaken(self, relaxed: Node, pointer: str) -> None:
-        if "oneOf" in relaxed and "oneOf" in self._given_up:
-            self.unmasked.add(child_pointer(pointer, "oneOf"))
-            relaxed.setdefault("allOf", []).append({"anyOf": relaxed.pop("oneOf")})
-        if relaxed.get("patternProperties"):
-            self._pattern_keywords.add(child_pointer(pointer, "patternProperties"))
-            if "patternProperties" in self._given_up:
-                self.unmasked.add(child_pointer(pointer, "patternProperties"))
-                patterned = relaxed.pop("patternProperties").values()
-                others = relaxed.get("additionalProperties", True)
-                relaxed["additionalProperties"] = {"anyOf": [*patterned, others]}
-
-    def _follow(self, reference: str, resolver: "Resolver[Any]") -> str:
+    def _look_up(self, reference: str, resolver: "Resolver[Any]") -> "Resolved[Any]":
         try:
-            found = resolver.lookup(reference)
+            return resolver.lookup(reference)
         except (Unresolvable, AttributeError, TypeError, ValueError) as error:
             problem = f"the $ref {shorten(reference)!r} is not within the schema"
             raise InvalidRequest(FIELD, problem) from error
-        return self._reference_to(found.contents, found.resolver)
+
+
+def _well_formed(node: Node) -> Node:
+    """The meta-schema does not look inside an unknown keyword, yet a $ref may lead there."""
+
+    def is_sound(keyword: str, value: Any) -> bool:
+        if keyword in ("type", "required") and isinstance(value, list):
+            return all(isinstance(name, str) for name in value)
+        return isinstance(value, _TYPES.get(keyword, object))
+
+    return {keyword: value for keyword, value in node.items() if is_sound(keyword, value)}
+
+
+def _is_unmasked(keyword: str, value: Any) -> bool:
+    if keyword == "format":
+        return value in (formats.OUTLINES.keys() - formats.MASKED_EXACTLY) | formats.ONLY_VALIDATED
+    return bool(value) if keyword == "uniqueItems" else keyword in _NEVER_MASKED

@@ -11,9 +11,10 @@ _State = str | None
 
 
 def pattern_avoiding(stops: Sequence[str]) -> str:
-    """Builds the automaton that searches for the stops, and eliminates its states one by one."""
-    if not stops:
-        return r"[\s\S]*"
+    """Builds the automaton that searches for the stops, and eliminates its states one by one.
+
+    There must be at least one.
+    """
     edges = _search_automaton(stops)
     for state in sorted(edges.keys() - {""}, key=lambda state: (-len(state), state)):
         exits = edges.pop(state)

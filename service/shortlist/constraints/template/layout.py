@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from shortlist.constraints.notation import full_matcher
+from shortlist.constraints.grammar import regex_test
 from shortlist.constraints.source import Source
 from shortlist.constraints.template.slots import (
     ChoicesSlot,
@@ -18,16 +18,12 @@ from shortlist.constraints.template.slots import (
     slot_field,
 )
 from shortlist.errors import InvalidRequest, MaskError, shorten
+from shortlist.types.answer import Span
 
 _FORMAT = "constraint.template.format"
 _MARKUP = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
 _INTEGER = "-?(?:0|[1-9][0-9]*)"
-
-Span = tuple[int, int]
-
-
-def number_pattern(slot: NumberSlot) -> str:
-    return _INTEGER if slot.whole else rf"{_INTEGER}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
+_NUMBER = rf"{_INTEGER}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,7 @@ class Capturer:
                     self._ends(text, place, start), reverse=isinstance(self._slots[place], TextSlot)
                 )
                 gap = len(self._literals[place + 1])
-                paths += [(end + gap, (*spans, (start, end))) for end in ends]
+                paths += [(end + gap, (*spans, Span(start, end))) for end in ends]
         return None
 
     def _ends(self, text: str, place: int, start: int) -> Iterator[int]:
@@ -104,13 +100,13 @@ def _test_for(name: str, slot: Slot, source: Source) -> Callable[[str], bool]:
     match slot:
         case RegexSlot(pattern):
             try:
-                return full_matcher(pattern)
+                return regex_test(pattern)
             except MaskError as error:
                 raise InvalidRequest(f"{slot_field(name)}.regex", str(error)) from error
         case ChoicesSlot(options):
             return set(options).__contains__
         case NumberSlot():
-            return full_matcher(number_pattern(slot))
+            return regex_test(_INTEGER if slot.whole else _NUMBER)
         case TextSlot(stops):
             return lambda value: not any(stop in value for stop in stops)
         case VerbatimSlot():

@@ -1,125 +1,83 @@
-"""Builds a template's mask with Formatron."""
+"""Builds a template's mask: with Formatron where it is quick, and otherwise with llguidance."""
 
-import typing
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-import pydantic
-
-from shortlist.constraints.backends.kbnf import (
-    SENTINEL,
-    KbnfMatcher,
-    KbnfVocabulary,
-    catching_panics,
-    engine_config,
-    literal,
-)
+from shortlist.constraints.backends.guidance import lark_grammar, lark_regex
+from shortlist.constraints.backends.kbnf_limits import TooLarge
+from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.notation import with_ascii_digits
+from shortlist.constraints.numbers import any_number
+from shortlist.constraints.quoting.automaton import Demands
+from shortlist.constraints.quoting.matcher import Holes
 from shortlist.constraints.source import Source
-from shortlist.constraints.template.avoiding import pattern_avoiding
-from shortlist.constraints.template.layout import Layout, number_pattern
+from shortlist.constraints.template.formatron import formatron_frame
+from shortlist.constraints.template.layout import Layout
 from shortlist.constraints.template.slots import (
     ChoicesSlot,
     NumberSlot,
+    Part,
     RegexSlot,
-    Slot,
     TextSlot,
     VerbatimSlot,
 )
+from shortlist.errors import InvalidRequest
+from shortlist.types.matcher import Matcher
 
-vars(pydantic).setdefault("typing", typing)  # Formatron imports this, and pydantic 2.12 dropped it.
-
-from formatron.extractor import NonterminalExtractor  # noqa: E402
-from formatron.formatter import FormatterBuilder  # noqa: E402
-
-
-def compile_template(layout: Layout, source: Source, vocabulary: KbnfVocabulary) -> KbnfMatcher:
-    slots = list(layout.slots.values())
-    builder = FormatterBuilder()
-
-    def append(expression: str) -> None:
-        # Literals go this way too, since append_str would read `$` and `\` in them.
-        builder.append_str(str(builder.extractor(partial(_Part, expression))))
-
-    for text, slot in zip(layout.literals, [*slots, None], strict=True):
-        if text:
-            append(literal(text))
-        if slot:
-            append(_expression(slot))
-    shared = _quotation_rules(source) if VerbatimSlot() in slots else []
-    append(";\n".join([literal(SENTINEL), *shared]))
-    with catching_panics():
-        formatter = builder.build(vocabulary.native, lambda tokens: "", engine_config())
-    # A Formatter cannot be forked, and its engine can.
-    return KbnfMatcher(formatter._engine, vocabulary)
+_ANYTHING = "/(?s:.*)/"
 
 
-class _Part(NonterminalExtractor):  # type: ignore[misc]
-    def __init__(self, expression: str, nonterminal: str) -> None:
-        super().__init__(nonterminal)
-        self._expression = expression
+def compile_template(layout: Layout, source: Source, libraries: Libraries) -> Matcher:
+    holes = Holes(libraries, source, str)
+    parts = list(_parts(layout, holes))
+    options = (
+        o for slot in layout.slots.values() if isinstance(slot, ChoicesSlot) for o in slot.options
+    )
+    libraries.vocabulary.require_writable("".join([*layout.literals, *options]))
+    # Formatron cannot keep a regex from matching the marker of a hole.
+    if not (holes and any(isinstance(part, RegexSlot) for part in parts)):
+        with suppress(TooLarge):
+            frame = formatron_frame(parts, libraries.kbnf)
+            return holes.filled(frame) if holes else frame
+    grammar, guidance = lark_grammar(_lark(parts, has_holes=bool(holes))), libraries.guidance
+    return holes.filled(guidance.frame(grammar)) if holes else guidance.matcher(grammar)
 
-    @property
-    def kbnf_definition(self) -> str:
-        return f"{self.nonterminal} ::= {self._expression};"
 
-    def extract(self, input_str: str) -> None:
-        """Captures nothing: the verdict does that."""
+def _parts(layout: Layout, holes: Holes) -> Iterator[Part]:
+    """A literal, or the marker of a hole, is a choice of one."""
+    literals = layout.literals
+    for place, slot in enumerate([*layout.slots.values(), None]):
+        if literals[place]:
+            yield ChoicesSlot((literals[place],))
+        if isinstance(slot, VerbatimSlot):
+            if not (marker := holes.marker(Demands(), [literals[place]], [literals[place + 1]])):
+                raise InvalidRequest("source", "has no word that the model can write")
+            yield ChoicesSlot((marker,))
+        elif slot:
+            yield slot
 
 
-def _expression(slot: Slot) -> str:
-    match slot:
-        case RegexSlot(pattern):
-            return f"#{literal(with_ascii_digits(pattern))}"
+def _lark(parts: Sequence[Part], *, has_holes: bool) -> str:
+    """One terminal, since the lexer would never hand back what one slot took from the next."""
+    names = {part: f"PART{place}" for place, part in enumerate(dict.fromkeys(parts))}
+    rules = [f"start: WHOLE\nWHOLE: {' '.join(names[part] for part in parts)}"]
+    for part, name in names.items():
+        is_free = isinstance(part, RegexSlot | TextSlot)
+        rules.append(f"{name}: {_terminal(part)}" + r" & /[^\x00]*/" * (is_free and has_holes))
+    return "\n".join(rules)
+
+
+def _terminal(part: Part) -> str:
+    match part:
         case ChoicesSlot(options):
-            return " | ".join(map(literal, options))
-        case NumberSlot():
-            return f"#{literal(number_pattern(slot))}"
-        case TextSlot(stops):
-            return f"#{literal(pattern_avoiding(stops))}"
-        case VerbatimSlot():
-            return "quotation"
-
-
-def _quotation_rules(source: Source) -> Iterator[str]:
-    """A chain of the source's words, entered by first letter and then by word.
-
-    Formatron's `substr` would cut words in half, and a rule that lists every place where a
-    quotation can start takes the parser a second a mask.
-    """
-    source.require_words()
-    words = source.words
-    places: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for place, word in enumerate(words):
-        if not word.isspace():
-            places[word[0]][word].append(place)
-    last = max(at[-1] for group in places.values() for at in group.values())
-
-    def sequels(place: int) -> Iterator[str]:
-        """What may follow a word. kbnf is slow to remove `?` and rules that only name another."""
-        if place < last:
-            end = place + 1
-            while words[end].isspace():
-                end += 1
-            step = literal("".join(words[place + 1 : end + 1]))
-            yield step
-            if end < last:
-                yield f"{step} after_{end}"
-
-    for place in range(last):
-        if not words[place].isspace():
-            yield f"after_{place} ::= {' | '.join(sequels(place))}"
-    starts: list[str] = []
-    for letter, group in places.items():
-        rests: list[str] = []
-        for word, occurrences in group.items():
-            entries, entry = (rests, literal(word[1:])) if word[1:] else (starts, literal(word))
-            entries.append(entry)
-            if onward := " | ".join(sequel for at in occurrences for sequel in sequels(at)):
-                yield f"word_{occurrences[0]} ::= {onward}"
-                entries.append(f"{entry} word_{occurrences[0]}")
-        if rests:
-            yield f"letter_{ord(letter)} ::= {' | '.join(rests)}"
-            starts.append(f"{literal(letter)} letter_{ord(letter)}")
-    yield f"quotation ::= {' | '.join(starts)}"
+            return " | ".join(map(json.dumps, options))
+        case RegexSlot(pattern):
+            return lark_regex(with_ascii_digits(pattern))
+        case NumberSlot(whole):
+            return lark_regex(any_number(whole=whole))
+        case TextSlot(stops) if stops:
+            return (
+                f"{_ANYTHING} & ~({_ANYTHING} ({' | '.join(map(json.dumps, stops))}) {_ANYTHING})"
+            )
+    return _ANYTHING

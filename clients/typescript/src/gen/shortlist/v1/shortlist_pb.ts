@@ -10,7 +10,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file shortlist/v1/shortlist.proto.
  */
 export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
-  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEixQMKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAVCCAoGcHJvbXB0QgQKAl9uQg0KC19tYXhfdG9rZW5zQgcKBV9zZWVkQgkKB19zb3VyY2UiLwoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlIigKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJItICCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhsKDnJlcGVhdF9wZW5hbHR5GAUgASgBSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESKAoIbWlyb3N0YXQYCCABKAsyFi5zaG9ydGxpc3QudjEuTWlyb3N0YXRCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQhEKD19yZXBlYXRfcGVuYWx0eUITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHkiPgoITWlyb3N0YXQSEAoDdGF1GAEgASgBSACIAQESEAoDZXRhGAIgASgBSAGIAQFCBgoEX3RhdUIGCgRfZXRhIsIBCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASDwoFcmVnZXgYAiABKAlIABIoCgdjaG9pY2VzGAMgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIOCgRsYXJrGAQgASgJSAASDgoEZ2JuZhgFIAEoCUgAEg4KBGtibmYYBiABKAlIABIqCgh0ZW1wbGF0ZRgHIAEoCzIWLnNob3J0bGlzdC52MS5UZW1wbGF0ZUgAQgYKBGtpbmQiGgoHQ2hvaWNlcxIPCgdvcHRpb25zGAEgAygJIo4BCghUZW1wbGF0ZRIOCgZmb3JtYXQYASABKAkSMAoFc2xvdHMYAiADKAsyIS5zaG9ydGxpc3QudjEuVGVtcGxhdGUuU2xvdHNFbnRyeRpACgpTbG90c0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnNob3J0bGlzdC52MS5TbG90OgI4ASL7AQoEU2xvdBIPCgVyZWdleBgBIAEoCUgAEigKB2Nob2ljZXMYAiABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEiwKB2ludGVnZXIYAyABKAsyGS5zaG9ydGxpc3QudjEuSW50ZWdlclNsb3RIABIqCgZudW1iZXIYBCABKAsyGC5zaG9ydGxpc3QudjEuTnVtYmVyU2xvdEgAEiYKBHRleHQYBSABKAsyFi5zaG9ydGxpc3QudjEuVGV4dFNsb3RIABIuCgh2ZXJiYXRpbRgGIAEoCzIaLnNob3J0bGlzdC52MS5WZXJiYXRpbVNsb3RIAEIGCgRraW5kIg0KC0ludGVnZXJTbG90IgwKCk51bWJlclNsb3QiGAoIVGV4dFNsb3QSDAoEc3RvcBgBIAMoCSIOCgxWZXJiYXRpbVNsb3QiMwoJUmVhc29uaW5nEhcKCm1heF90b2tlbnMYASABKAVIAIgBAUINCgtfbWF4X3Rva2VucyL5AQoJU2VsZWN0aW9uEi0KBm1ldGhvZBgBIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEAoDdG9wGAIgASgFSACIAQESDQoFcHJ1bmUYAyABKAgSGAoLYW5zd2VyX3BhdGgYBCABKAlIAYgBARIcCg90YXJnZXRfc3VycHJpc2UYBSABKAFIAogBARIXCgpleHByZXNzaW9uGAYgASgJSAOIAQESEAoIZGlzdGluY3QYByABKAhCBgoEX3RvcEIOCgxfYW5zd2VyX3BhdGhCEgoQX3RhcmdldF9zdXJwcmlzZUINCgtfZXhwcmVzc2lvbiLHAgoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZ0IHCgVfc2VlZCKgAwoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4aLwoNQ2FwdHVyZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9zZWVkIqUBCgZTY29yZXMSEgoFc2NvcmUYASABKAFIAIgBARIPCgdsb2dwcm9iGAIgASgBEhIKCnBlcnBsZXhpdHkYAyABKAESFgoOc2VsZl9jZXJ0YWludHkYBCABKAESGgoSY29uc3RyYWludF9sb2dwcm9iGAUgASgBEhYKCWFncmVlbWVudBgGIAEoAUgBiAEBQggKBl9zY29yZUIMCgpfYWdyZWVtZW50ImAKBUZpZWxkEgwKBHBhdGgYASABKAkSFgoJYWdyZWVtZW50GAIgASgBSACIAQESDwoHbG9ncHJvYhgDIAEoARISCgpjb25maWRlbmNlGAQgASgBQgwKCl9hZ3JlZW1lbnQiWwoFVG9rZW4SCgoCaWQYASABKAUSDQoFcGllY2UYAiABKAwSDwoHbG9ncHJvYhgDIAEoARImCglsaWtlbGllc3QYBCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4iogEKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKAUSHAoUY2FjaGVkX3Byb21wdF90b2tlbnMYAiABKAUSGQoRY29tcGxldGlvbl90b2tlbnMYAyABKAUSGAoQZXZhbHVhdGVkX3Rva2VucxgEIAEoBRIWCg5ndWVzc2VkX3Rva2VucxgFIAEoBRIXCg9hY2NlcHRlZF90b2tlbnMYBiABKAUiNwoGVGltaW5nEg0KBXF1ZXVlGAEgASgBEg4KBnByb21wdBgCIAEoARIOCgZkZWNvZGUYAyABKAEi0AEKFlN0cmVhbUdlbmVyYXRlUmVzcG9uc2USKAoHc3RhcnRlZBgBIAEoCzIVLnNob3J0bGlzdC52MS5TdGFydGVkSAASJAoFZGVsdGEYAiABKAsyEy5zaG9ydGxpc3QudjEuRGVsdGFIABIrCghmaW5pc2hlZBgDIAEoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGVIABIwCgZyZXN1bHQYBCABKAsyHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZUgAQgcKBWV2ZW50Il4KB1N0YXJ0ZWQSDQoFc2VlZHMYASADKA0SEwoLZmluZ2VycHJpbnQYAiABKAkSJAoGcmVwbGF5GAMgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIJCgFuGAQgASgFIjcKBURlbHRhEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJImYKFkNoZWNrQ29uc3RyYWludFJlcXVlc3QSLAoKY29uc3RyYWludBgBIAEoCzIYLnNob3J0bGlzdC52MS5Db25zdHJhaW50EhMKBnNvdXJjZRgCIAEoCUgAiAEBQgkKB19zb3VyY2UiNQoXQ2hlY2tDb25zdHJhaW50UmVzcG9uc2USGgoSY2hlY2tlZF9hZnRlcndhcmRzGAEgAygJIhYKFEdldFNlcnZlckluZm9SZXF1ZXN0IuoBChVHZXRTZXJ2ZXJJbmZvUmVzcG9uc2USDQoFbW9kZWwYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSJAoGbGltaXRzGAMgASgLMhQuc2hvcnRsaXN0LnYxLkxpbWl0cxIoCghkZWZhdWx0cxgEIAEoCzIWLnNob3J0bGlzdC52MS5EZWZhdWx0cxIkCgZyZXBsYXkYBSABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5Eg8KB3ZlcnNpb24YBiABKAkSJgoHa2VybmVscxgHIAEoCzIVLnNob3J0bGlzdC52MS5LZXJuZWxzIj4KB0tlcm5lbHMSFwoPaW5zdHJ1Y3Rpb25fc2V0GAEgASgJEgsKA293bhgCIAMoCRINCgVzdG9jaxgDIAMoCSKkAwoGTGltaXRzEhYKDmNvbnRleHRfdG9rZW5zGAEgASgFEg0KBW1heF9uGAIgASgFEhkKEW1heF9yZXF1ZXN0X2J5dGVzGAMgASgFEhQKDG1heF9tZXNzYWdlcxgEIAEoBRIRCgltYXhfc3RvcHMYBSABKAUSFgoObWF4X3N0b3BfYnl0ZXMYBiABKAUSEwoLbWF4X2Nob2ljZXMYByABKAUSEgoKbWF4X2NoZWNrcxgIIAEoBRIcChRtYXhfZXhwcmVzc2lvbl9ieXRlcxgJIAEoBRIcChRtYXhfY29uc3RyYWludF9ieXRlcxgKIAEoBRIcChRtYXhfY29uc3RyYWludF9kZXB0aBgLIAEoBRIcChRtYXhfY29uc3RyYWludF9ydWxlcxgMIAEoBRIYChBtYXhfc291cmNlX2J5dGVzGA0gASgFEhMKC21heF9ydW5uaW5nGA4gASgFEhIKCm1heF9xdWV1ZWQYDyABKAUSGAoQbWF4X3RvcF9sb2dwcm9icxgQIAEoBRIZChFtYXhfbGlzdGVkX3Rva2VucxgRIAEoBSLhAQoIRGVmYXVsdHMSCQoBbhgBIAEoBRISCgptYXhfdG9rZW5zGAIgASgFEhMKC3RlbXBlcmF0dXJlGAMgASgBEhwKFHJlYXNvbmluZ19tYXhfdG9rZW5zGAQgASgFEjQKB21ldGhvZHMYBSADKAsyIy5zaG9ydGxpc3QudjEuRGVmYXVsdHMuTWV0aG9kc0VudHJ5Gk0KDE1ldGhvZHNFbnRyeRILCgNrZXkYASABKAkSLAoFdmFsdWUYAiABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kOgI4ASq6AgoPU2VsZWN0aW9uTWV0aG9kEiAKHFNFTEVDVElPTl9NRVRIT0RfVU5TUEVDSUZJRUQQABIfChtTRUxFQ1RJT05fTUVUSE9EX1BFUlBMRVhJVFkQARIcChhTRUxFQ1RJT05fTUVUSE9EX0xPR1BST0IQAhIZChVTRUxFQ1RJT05fTUVUSE9EX1ZPVEUQAxIeChpTRUxFQ1RJT05fTUVUSE9EX0NPTlNFTlNVUxAEEiMKH1NFTEVDVElPTl9NRVRIT0RfU0VMRl9DRVJUQUlOVFkQBRIkCiBTRUxFQ1RJT05fTUVUSE9EX1RBUkdFVF9TVVJQUklTRRAGEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhQUkVTU0lPThAHEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhIQVVTVElWRRAIKpIBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAISGAoURklOSVNIX1JFQVNPTl9QUlVORUQQAxIXChNGSU5JU0hfUkVBU09OX0VSUk9SEAQqSgoGUmVwbGF5EhYKElJFUExBWV9VTlNQRUNJRklFRBAAEhAKDFJFUExBWV9FWEFDVBABEhYKElJFUExBWV9CRVNUX0VGRk9SVBACMvACChBTaG9ydGxpc3RTZXJ2aWNlEkkKCEdlbmVyYXRlEh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBoeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlElcKDlN0cmVhbUdlbmVyYXRlEh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBokLnNob3J0bGlzdC52MS5TdHJlYW1HZW5lcmF0ZVJlc3BvbnNlMAESXgoPQ2hlY2tDb25zdHJhaW50EiQuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlcXVlc3QaJS5zaG9ydGxpc3QudjEuQ2hlY2tDb25zdHJhaW50UmVzcG9uc2USWAoNR2V0U2VydmVySW5mbxIiLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVxdWVzdBojLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVzcG9uc2VCOwoQZGV2LnNob3J0bGlzdC52MUIOU2hvcnRsaXN0UHJvdG9QAVoVc2hvcnRsaXN0L3Nob3J0bGlzdHYxYgZwcm90bzM");
+  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEixQMKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAVCCAoGcHJvbXB0QgQKAl9uQg0KC19tYXhfdG9rZW5zQgcKBV9zZWVkQgkKB19zb3VyY2UiLwoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlIigKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJItICCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhsKDnJlcGVhdF9wZW5hbHR5GAUgASgBSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESKAoIbWlyb3N0YXQYCCABKAsyFi5zaG9ydGxpc3QudjEuTWlyb3N0YXRCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQhEKD19yZXBlYXRfcGVuYWx0eUITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHkiPgoITWlyb3N0YXQSEAoDdGF1GAEgASgBSACIAQESEAoDZXRhGAIgASgBSAGIAQFCBgoEX3RhdUIGCgRfZXRhIuYBCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASDwoFcmVnZXgYAiABKAlIABIoCgdjaG9pY2VzGAMgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIOCgRsYXJrGAQgASgJSAASDgoEZ2JuZhgFIAEoCUgAEg4KBGtibmYYBiABKAlIABIqCgh0ZW1wbGF0ZRgHIAEoCzIWLnNob3J0bGlzdC52MS5UZW1wbGF0ZUgAEhUKCGRlc2NyaWJlGAggASgISAGIAQFCBgoEa2luZEILCglfZGVzY3JpYmUijgEKB0Nob2ljZXMSDwoHb3B0aW9ucxgBIAMoCRI9CgxkZXNjcmlwdGlvbnMYAiADKAsyJy5zaG9ydGxpc3QudjEuQ2hvaWNlcy5EZXNjcmlwdGlvbnNFbnRyeRozChFEZXNjcmlwdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4BCghUZW1wbGF0ZRIOCgZmb3JtYXQYASABKAkSMAoFc2xvdHMYAiADKAsyIS5zaG9ydGxpc3QudjEuVGVtcGxhdGUuU2xvdHNFbnRyeRpACgpTbG90c0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnNob3J0bGlzdC52MS5TbG90OgI4ASL7AQoEU2xvdBIPCgVyZWdleBgBIAEoCUgAEigKB2Nob2ljZXMYAiABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEiwKB2ludGVnZXIYAyABKAsyGS5zaG9ydGxpc3QudjEuSW50ZWdlclNsb3RIABIqCgZudW1iZXIYBCABKAsyGC5zaG9ydGxpc3QudjEuTnVtYmVyU2xvdEgAEiYKBHRleHQYBSABKAsyFi5zaG9ydGxpc3QudjEuVGV4dFNsb3RIABIuCgh2ZXJiYXRpbRgGIAEoCzIaLnNob3J0bGlzdC52MS5WZXJiYXRpbVNsb3RIAEIGCgRraW5kIg0KC0ludGVnZXJTbG90IgwKCk51bWJlclNsb3QiGAoIVGV4dFNsb3QSDAoEc3RvcBgBIAMoCSIOCgxWZXJiYXRpbVNsb3QiMwoJUmVhc29uaW5nEhcKCm1heF90b2tlbnMYASABKAVIAIgBAUINCgtfbWF4X3Rva2VucyL5AQoJU2VsZWN0aW9uEi0KBm1ldGhvZBgBIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEAoDdG9wGAIgASgFSACIAQESDQoFcHJ1bmUYAyABKAgSGAoLYW5zd2VyX3BhdGgYBCABKAlIAYgBARIcCg90YXJnZXRfc3VycHJpc2UYBSABKAFIAogBARIXCgpleHByZXNzaW9uGAYgASgJSAOIAQESEAoIZGlzdGluY3QYByABKAhCBgoEX3RvcEIOCgxfYW5zd2VyX3BhdGhCEgoQX3RhcmdldF9zdXJwcmlzZUINCgtfZXhwcmVzc2lvbiLZAgoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZxIQCgh3YXJuaW5ncxgKIAMoCUIHCgVfc2VlZCK0AwoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBovCg1DYXB0dXJlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX3NlZWQipQEKBlNjb3JlcxISCgVzY29yZRgBIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAiABKAESEgoKcGVycGxleGl0eRgDIAEoARIWCg5zZWxmX2NlcnRhaW50eRgEIAEoARIaChJjb25zdHJhaW50X2xvZ3Byb2IYBSABKAESFgoJYWdyZWVtZW50GAYgASgBSAGIAQFCCAoGX3Njb3JlQgwKCl9hZ3JlZW1lbnQigwEKBUZpZWxkEgwKBHBhdGgYASABKAkSFgoJYWdyZWVtZW50GAIgASgBSACIAQESDwoHbG9ncHJvYhgDIAEoARISCgpjb25maWRlbmNlGAQgASgBEiEKBXNwYW5zGAUgAygLMhIuc2hvcnRsaXN0LnYxLlNwYW5CDAoKX2FncmVlbWVudCIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJbCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbiKiAQoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoBRIcChRjYWNoZWRfcHJvbXB0X3Rva2VucxgCIAEoBRIZChFjb21wbGV0aW9uX3Rva2VucxgDIAEoBRIYChBldmFsdWF0ZWRfdG9rZW5zGAQgASgFEhYKDmd1ZXNzZWRfdG9rZW5zGAUgASgFEhcKD2FjY2VwdGVkX3Rva2VucxgGIAEoBSI3CgZUaW1pbmcSDQoFcXVldWUYASABKAESDgoGcHJvbXB0GAIgASgBEg4KBmRlY29kZRgDIAEoASLQAQoWU3RyZWFtR2VuZXJhdGVSZXNwb25zZRIoCgdzdGFydGVkGAEgASgLMhUuc2hvcnRsaXN0LnYxLlN0YXJ0ZWRIABIkCgVkZWx0YRgCIAEoCzITLnNob3J0bGlzdC52MS5EZWx0YUgAEisKCGZpbmlzaGVkGAMgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZUgAEjAKBnJlc3VsdBgEIAEoCzIeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlSABCBwoFZXZlbnQiXgoHU3RhcnRlZBINCgVzZWVkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZyZXBsYXkYAyABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EgkKAW4YBCABKAUiNwoFRGVsdGESDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkiNAoUUmVuZGVyUHJvbXB0UmVzcG9uc2USDAoEdGV4dBgBIAEoCRIOCgZ0b2tlbnMYAiABKAUiZgoWQ2hlY2tDb25zdHJhaW50UmVxdWVzdBIsCgpjb25zdHJhaW50GAEgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAIgASgJSACIAQFCCQoHX3NvdXJjZSJHChdDaGVja0NvbnN0cmFpbnRSZXNwb25zZRIaChJjaGVja2VkX2FmdGVyd2FyZHMYASADKAkSEAoId2FybmluZ3MYAiADKAkiFgoUR2V0U2VydmVySW5mb1JlcXVlc3Qi6gEKFUdldFNlcnZlckluZm9SZXNwb25zZRINCgVtb2RlbBgBIAEoCRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZsaW1pdHMYAyABKAsyFC5zaG9ydGxpc3QudjEuTGltaXRzEigKCGRlZmF1bHRzGAQgASgLMhYuc2hvcnRsaXN0LnYxLkRlZmF1bHRzEiQKBnJlcGxheRgFIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSDwoHdmVyc2lvbhgGIAEoCRImCgdrZXJuZWxzGAcgASgLMhUuc2hvcnRsaXN0LnYxLktlcm5lbHMiPgoHS2VybmVscxIXCg9pbnN0cnVjdGlvbl9zZXQYASABKAkSCwoDb3duGAIgAygJEg0KBXN0b2NrGAMgAygJIqQDCgZMaW1pdHMSFgoOY29udGV4dF90b2tlbnMYASABKAUSDQoFbWF4X24YAiABKAUSGQoRbWF4X3JlcXVlc3RfYnl0ZXMYAyABKAUSFAoMbWF4X21lc3NhZ2VzGAQgASgFEhEKCW1heF9zdG9wcxgFIAEoBRIWCg5tYXhfc3RvcF9ieXRlcxgGIAEoBRITCgttYXhfY2hvaWNlcxgHIAEoBRISCgptYXhfY2hlY2tzGAggASgFEhwKFG1heF9leHByZXNzaW9uX2J5dGVzGAkgASgFEhwKFG1heF9jb25zdHJhaW50X2J5dGVzGAogASgFEhwKFG1heF9jb25zdHJhaW50X2RlcHRoGAsgASgFEhwKFG1heF9jb25zdHJhaW50X3J1bGVzGAwgASgFEhgKEG1heF9zb3VyY2VfYnl0ZXMYDSABKAUSEwoLbWF4X3J1bm5pbmcYDiABKAUSEgoKbWF4X3F1ZXVlZBgPIAEoBRIYChBtYXhfdG9wX2xvZ3Byb2JzGBAgASgFEhkKEW1heF9saXN0ZWRfdG9rZW5zGBEgASgFIuEBCghEZWZhdWx0cxIJCgFuGAEgASgFEhIKCm1heF90b2tlbnMYAiABKAUSEwoLdGVtcGVyYXR1cmUYAyABKAESHAoUcmVhc29uaW5nX21heF90b2tlbnMYBCABKAUSNAoHbWV0aG9kcxgFIAMoCzIjLnNob3J0bGlzdC52MS5EZWZhdWx0cy5NZXRob2RzRW50cnkaTQoMTWV0aG9kc0VudHJ5EgsKA2tleRgBIAEoCRIsCgV2YWx1ZRgCIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2Q6AjgBKroCCg9TZWxlY3Rpb25NZXRob2QSIAocU0VMRUNUSU9OX01FVEhPRF9VTlNQRUNJRklFRBAAEh8KG1NFTEVDVElPTl9NRVRIT0RfUEVSUExFWElUWRABEhwKGFNFTEVDVElPTl9NRVRIT0RfTE9HUFJPQhACEhkKFVNFTEVDVElPTl9NRVRIT0RfVk9URRADEh4KGlNFTEVDVElPTl9NRVRIT0RfQ09OU0VOU1VTEAQSIwofU0VMRUNUSU9OX01FVEhPRF9TRUxGX0NFUlRBSU5UWRAFEiQKIFNFTEVDVElPTl9NRVRIT0RfVEFSR0VUX1NVUlBSSVNFEAYSHwobU0VMRUNUSU9OX01FVEhPRF9FWFBSRVNTSU9OEAcSHwobU0VMRUNUSU9OX01FVEhPRF9FWEhBVVNUSVZFEAgqkgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIYChRGSU5JU0hfUkVBU09OX1BSVU5FRBADEhcKE0ZJTklTSF9SRUFTT05fRVJST1IQBCpKCgZSZXBsYXkSFgoSUkVQTEFZX1VOU1BFQ0lGSUVEEAASEAoMUkVQTEFZX0VYQUNUEAESFgoSUkVQTEFZX0JFU1RfRUZGT1JUEAIywwMKEFNob3J0bGlzdFNlcnZpY2USSQoIR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USVwoOU3RyZWFtR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiQuc2hvcnRsaXN0LnYxLlN0cmVhbUdlbmVyYXRlUmVzcG9uc2UwARJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
 
 /**
  * One prompt, and how to sample, constrain and rank its candidates.
@@ -350,6 +350,14 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     value: Template;
     case: "template";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
+   * Default: true for a schema, choices or a template, unless it would take room from the answer.
+   *
+   * @generated from field: optional bool describe = 8;
+   */
+  describe?: boolean | undefined;
 };
 
 /**
@@ -371,6 +379,13 @@ export type Choices = Message$1<"shortlist.v1.Choices"> & {
    * @generated from field: repeated string options = 1;
    */
   options: string[];
+
+  /**
+   * What some of the options mean. The model reads it where the constraint is described.
+   *
+   * @generated from field: map<string, string> descriptions = 2;
+   */
+  descriptions: { [key: string]: string };
 };
 
 /**
@@ -695,6 +710,13 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
    * @generated from field: shortlist.v1.Timing timing = 9;
    */
   timing?: Timing | undefined;
+
+  /**
+   * As in CheckConstraintResponse.
+   *
+   * @generated from field: repeated string warnings = 10;
+   */
+  warnings: string[];
 };
 
 /**
@@ -793,6 +815,14 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
    * @generated from field: repeated shortlist.v1.Token tokens = 12;
    */
   tokens: Token[];
+
+  /**
+   * It is valid, but a bound ended a word or a number that the model was still writing. It ranks
+   * after those that ended by themselves.
+   *
+   * @generated from field: bool forced_end = 13;
+   */
+  forcedEnd: boolean;
 };
 
 /**
@@ -894,6 +924,13 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
    * @generated from field: double confidence = 4;
    */
   confidence: number;
+
+  /**
+   * For a verbatim value: each place in the source that it matches, up to the first 1,000.
+   *
+   * @generated from field: repeated shortlist.v1.Span spans = 5;
+   */
+  spans: Span[];
 };
 
 /**
@@ -902,6 +939,34 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
  */
 export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 18);
+
+/**
+ * A stretch of the source, in Unicode code points.
+ *
+ * @generated from message shortlist.v1.Span
+ */
+export type Span = Message$1<"shortlist.v1.Span"> & {
+  /**
+   * Its first.
+   *
+   * @generated from field: int32 start = 1;
+   */
+  start: number;
+
+  /**
+   * The one after its last.
+   *
+   * @generated from field: int32 end = 2;
+   */
+  end: number;
+};
+
+/**
+ * Describes the message shortlist.v1.Span.
+ * Use `create(SpanSchema)` to create a new message.
+ */
+export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
  * One token of an answer.
@@ -943,7 +1008,7 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 19);
+  messageDesc(file_shortlist_v1_shortlist, 20);
 
 /**
  * Tokens counted for one request.
@@ -1000,7 +1065,7 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 20);
+  messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
  * Where one request's time went, in seconds.
@@ -1035,7 +1100,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
  * Use `create(TimingSchema)` to create a new message.
  */
 export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 21);
+  messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
  * One event of a stream: `started` first, `result` last, and one `finished` a candidate.
@@ -1088,7 +1153,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
  * Use `create(StreamGenerateResponseSchema)` to create a new message.
  */
 export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 22);
+  messageDesc(file_shortlist_v1_shortlist, 23);
 
 /**
  * What is known before the first token.
@@ -1130,7 +1195,7 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 23);
+  messageDesc(file_shortlist_v1_shortlist, 24);
 
 /**
  * New text of one candidate. Its deltas join to exactly its text; a slow reader gets them merged.
@@ -1165,7 +1230,35 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 24);
+  messageDesc(file_shortlist_v1_shortlist, 25);
+
+/**
+ * A prompt as the model reads it.
+ *
+ * @generated from message shortlist.v1.RenderPromptResponse
+ */
+export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"> & {
+  /**
+   * After the chat template, and with any description of the format.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+
+  /**
+   * How many tokens that is, with BOS: what Usage.prompt_tokens would be.
+   *
+   * @generated from field: int32 tokens = 2;
+   */
+  tokens: number;
+};
+
+/**
+ * Describes the message shortlist.v1.RenderPromptResponse.
+ * Use `create(RenderPromptResponseSchema)` to create a new message.
+ */
+export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
  * A constraint to compile.
@@ -1193,7 +1286,7 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
  * Use `create(CheckConstraintRequestSchema)` to create a new message.
  */
 export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 25);
+  messageDesc(file_shortlist_v1_shortlist, 27);
 
 /**
  * The constraint compiles.
@@ -1207,6 +1300,13 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
    * @generated from field: repeated string checked_afterwards = 1;
    */
   checkedAfterwards: string[];
+
+  /**
+   * What is allowed, and unlikely to be what was meant.
+   *
+   * @generated from field: repeated string warnings = 2;
+   */
+  warnings: string[];
 };
 
 /**
@@ -1214,7 +1314,7 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
  * Use `create(CheckConstraintResponseSchema)` to create a new message.
  */
 export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 26);
+  messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
  * Takes no options.
@@ -1229,7 +1329,7 @@ export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"
  * Use `create(GetServerInfoRequestSchema)` to create a new message.
  */
 export const GetServerInfoRequestSchema: GenMessage<GetServerInfoRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 27);
+  messageDesc(file_shortlist_v1_shortlist, 29);
 
 /**
  * What this server runs, and what it accepts.
@@ -1292,7 +1392,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
  * Use `create(GetServerInfoResponseSchema)` to create a new message.
  */
 export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 28);
+  messageDesc(file_shortlist_v1_shortlist, 30);
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
@@ -1329,7 +1429,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
  * Use `create(KernelsSchema)` to create a new message.
  */
 export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 29);
+  messageDesc(file_shortlist_v1_shortlist, 31);
 
 /**
  * The most that a request may ask.
@@ -1462,7 +1562,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 30);
+  messageDesc(file_shortlist_v1_shortlist, 32);
 
 /**
  * What a request gets when it does not ask.
@@ -1511,7 +1611,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
  * Use `create(DefaultsSchema)` to create a new message.
  */
 export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 31);
+  messageDesc(file_shortlist_v1_shortlist, 33);
 
 /**
  * What `Scores.score` measures.
@@ -1702,6 +1802,16 @@ export const ShortlistService: GenService<{
     methodKind: "server_streaming";
     input: typeof GenerateRequestSchema;
     output: typeof StreamGenerateResponseSchema;
+  },
+  /**
+   * What the model would read for this request. It generates nothing.
+   *
+   * @generated from rpc shortlist.v1.ShortlistService.RenderPrompt
+   */
+  renderPrompt: {
+    methodKind: "unary";
+    input: typeof GenerateRequestSchema;
+    output: typeof RenderPromptResponseSchema;
   },
   /**
    * Compiles a constraint without generating, and says what no mask enforces.

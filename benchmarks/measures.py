@@ -1,0 +1,36 @@
+"""Scores over labelled items."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.pools import Item
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+Tallies = NDArray[np.int64]
+Responses = Sequence[pb.GenerateResponse]
+
+
+def served(items: Sequence[Item], responses: Responses) -> Tallies:
+    return np.array(
+        [item.tally(r.best.text or None) for item, r in zip(items, responses, strict=True)]
+    )
+
+
+def f1(tallies: Tallies) -> float:
+    right, given, wanted = tallies.sum(axis=0)
+    return float(200 * right / (given + wanted))
+
+
+def against(tallies: Tallies, baseline: Tallies) -> str:
+    """The score, and its gain with a 95% interval from a paired bootstrap over the items."""
+    samples = np.random.default_rng(0).integers(len(tallies), size=(5000, len(tallies)))
+    low, high = np.percentile([f1(tallies[s]) - f1(baseline[s]) for s in samples], [2.5, 97.5])
+    return f"{f1(tallies):.1f}, {f1(tallies) - f1(baseline):+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def auroc(scores: Sequence[float], labels: Sequence[bool]) -> float:
+    values, is_positive = np.array(scores), np.array(labels)
+    gaps = values[is_positive, None] - values[None, ~is_positive]
+    return float(np.mean((gaps > 0) + (gaps == 0) / 2))

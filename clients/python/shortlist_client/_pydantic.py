@@ -1,0 +1,176 @@
+"""Writes into a type's JSON Schema what Pydantic checks and leaves out of its own.
+
+Only this module needs Pydantic, and it is imported only for a caller who passes a type.
+"""
+
+import json
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from typing import Any, Self
+
+from pydantic import BaseModel, ByteSize, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+
+from shortlist_client import _patterns as patterns
+from shortlist_client._errors import NoValidCandidate
+from shortlist_client.v1.shortlist_pb2 import GenerateResponse
+
+Json = dict[str, Any]
+Core = Mapping[str, Any]
+
+_NOT_ZERO = {"anyOf": [{"exclusiveMinimum": 0}, {"exclusiveMaximum": 0}]}
+_BOUNDS = ("gt", "ge", "lt", "le")
+
+
+def adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    return annotation if isinstance(annotation, TypeAdapter) else TypeAdapter(annotation)
+
+
+def json_schema(annotation: Any) -> object:
+    own = getattr(annotation, "model_json_schema", None)
+    if own and getattr(own, "__func__", None) is not vars(BaseModel)["model_json_schema"].__func__:
+        return own()
+    return adapter_for(annotation).json_schema(schema_generator=_Exacting)
+
+
+class _Exacting(GenerateJsonSchema):
+    def generate_inner(self, schema: Any) -> Json:
+        written = super().generate_inner(schema)
+        if written.get("type") == "string" or "anyOf" in written:
+            for each in written.get("anyOf", [written]):
+                if pattern := patterns.BY_FORMAT.get(each.get("format", "")):
+                    _require(each, pattern)
+        if "keys_schema" in schema and written.get("type") == "object":
+            written |= self._keys(schema["keys_schema"])
+        return written
+
+    def str_schema(self, schema: Any) -> Json:
+        written = super().str_schema(schema)
+        is_stripped = schema.get("strip_whitespace", self._config.str_strip_whitespace)
+        is_measured = written.keys() & {"minLength", "pattern"}
+        return _require(written, patterns.TRIMMED) if is_stripped and is_measured else written
+
+    def complex_schema(self, schema: Any) -> Json:
+        return _require({"type": "string"}, patterns.COMPLEX)
+
+    def url_schema(self, schema: Any) -> Json:
+        pattern = patterns.url(schema.get("allowed_schemes"), many_hosts=False)
+        return _require(super().url_schema(schema), pattern)
+
+    def multi_host_url_schema(self, schema: Any) -> Json:
+        pattern = patterns.url(schema.get("allowed_schemes"), many_hosts=True)
+        return _require(super().multi_host_url_schema(schema), pattern)
+
+    def date_schema(self, schema: Any) -> Json:
+        return _within_days(super().date_schema(schema), schema, timedelta(days=1))
+
+    def datetime_schema(self, schema: Any) -> Json:
+        return _within_days(_zoned(super().datetime_schema(schema), schema), schema, timedelta())
+
+    def time_schema(self, schema: Any) -> Json:
+        return _zoned(super().time_schema(schema), schema)
+
+    def decimal_schema(self, schema: Any) -> Json:
+        """Only a number can have bounds, and only a string can count its digits freely."""
+        digits, places = schema.get("max_digits"), schema.get("decimal_places")
+        number = super().decimal_schema(schema)["anyOf"][0]
+        string = _require({"type": "string"}, patterns.decimal(digits, places))
+        rules: list[Json] = [] if places is None else [{"multipleOf": float(f"1e-{places}")}]
+        if digits is not None:
+            limit = 10 ** max(digits - (places or 0), 0)
+            rules.append({"exclusiveMinimum": -limit, "exclusiveMaximum": limit})
+            rules += [_NOT_ZERO] if limit == 1 else []  # Zero itself counts as a whole digit.
+        number |= {"allOf": rules} if rules else {}
+        if any(schema.get(bound) is not None for bound in (*_BOUNDS, "multiple_of")):
+            return dict(number)
+        return string if digits is not None and places is None else {"anyOf": [number, string]}
+
+    def function_after_schema(self, schema: Any) -> Json:
+        if getattr(schema["function"]["function"], "__self__", None) is ByteSize:
+            size = _require({"type": "string"}, patterns.BYTE_SIZE)
+            return {"anyOf": [size, {"type": "integer", "minimum": 0}]}
+        return super().function_after_schema(schema)
+
+    def _keys(self, core: Any) -> Json:
+        """A key is a string in JSON, whatever it is parsed as."""
+        key = self.resolve_ref_schema(self.generate_inner(core))
+        if listed := key.get("enum", [key["const"]] if "const" in key else []):
+            names = {
+                "enum": [each if isinstance(each, str) else json.dumps(each) for each in listed]
+            }
+        elif key.get("type") == "boolean":
+            names = {"enum": ["true", "false"]}
+        elif key.get("type") in ("integer", "number"):
+            names = _require({}, _numeric_keys(key))
+        elif key.get("type") == "string" or "anyOf" in key:
+            names = _strings_of(key)
+        else:
+            return {}
+        return {"propertyNames": names} if names.keys() - {"type"} else {}
+
+
+def _strings_of(key: Json) -> Json:
+    if "anyOf" not in key:
+        return key
+    numbers = [each for each in key["anyOf"] if each.get("type") in ("integer", "number")]
+    others = [each for each in key["anyOf"] if each not in numbers]
+    return {"anyOf": [*others, *(_require({}, _numeric_keys(each)) for each in numbers)]}
+
+
+def _numeric_keys(key: Json) -> str:
+    if key["type"] == "number":
+        return patterns.NUMBER
+    low = key.get("minimum", key.get("exclusiveMinimum", -2) + 1)
+    return r"[1-9]\d{0,17}" if low > 0 else "-?" * (low < 0) + patterns.INTEGER
+
+
+def _require(schema: Json, pattern: str) -> Json:
+    rule = {"pattern": f"^({pattern})$"}
+    if rule not in schema.setdefault("allOf", []):
+        schema["allOf"].append(rule)
+    return schema
+
+
+def _zoned(written: Json, core: Core) -> Json:
+    is_naive = core.get("tz_constraint") == "naive" and "format" in written
+    return written | {"format": f"{written['format']}-local"} if is_naive else written
+
+
+def _within_days(written: Json, core: Core, strictness: timedelta) -> Json:
+    """A bound on a moment holds its own day open, and leaves the hours to the client."""
+    bounds = {bound: core[bound] for bound in _BOUNDS if isinstance(core.get(bound), date)}
+    if now := core.get("now_op"):
+        bounds["lt" if now == "past" else "gt"] = date.today()
+    for bound, moment in bounds.items() if written.get("type") == "string" else ():
+        day = moment.date() if isinstance(moment, datetime) else moment
+        shift = {"gt": strictness, "lt": -strictness}.get(bound, timedelta())
+        _require(written, patterns.from_day(day + shift, onward=bound.startswith("g")))
+    return written
+
+
+class Rejected(NoValidCandidate, ValidationError):
+    """Every valid candidate was rejected. It has Pydantic's errors for the first of the ranking."""
+
+    def __init__(self, *as_pydantic_builds_it: object) -> None:
+        pass
+
+    @classmethod
+    def of(cls, response: GenerateResponse, first: ValidationError) -> Self:
+        errors = [
+            InitErrorDetails(
+                type=PydanticCustomError(error["type"], error["msg"]),
+                loc=error["loc"],
+                input=error["input"],
+            )
+            for error in first.errors()
+        ]
+        rejected = cls.from_exception_data(first.title, errors)
+        NoValidCandidate.__init__(rejected, response)
+        return rejected
+
+
+def reason(error: Any) -> str:
+    first = error.errors()[0]
+    place = "".join(f"/{step}" for step in first["loc"]) or "the root"
+    return f"{error.title} rejects it at {place}: {first['msg']}"

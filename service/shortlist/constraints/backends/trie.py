@@ -1,0 +1,47 @@
+"""A vocabulary as a trie in arrays, so that many places in a text can go down it at once."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.types.matcher import RESERVED
+
+Nodes = NDArray[np.intp]
+NOWHERE = -1
+
+
+class Trie:
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self.mask_bytes = len(pieces) // 8 + 1
+        self.reserved = [t for t, piece in enumerate(pieces) if RESERVED.encode() in piece]
+        self._tokens: defaultdict[bytes, list[int]] = defaultdict(list)
+        for token, piece in enumerate(pieces):
+            self._tokens[piece].append(token)
+        data = np.frombuffer(b"".join(self._tokens), np.uint8)
+        lengths = np.array([len(piece) for piece in self._tokens])
+        ends = lengths.cumsum()
+        places, nodes, levels, count = ends - lengths, np.zeros_like(ends), [], 1
+        while (goes_on := places < ends).any():
+            places, ends = places[goes_on], ends[goes_on]
+            edges, which = np.unique(nodes[goes_on] * 256 + data[places], return_inverse=True)
+            levels.append(edges)
+            places, nodes, count = places + 1, count + which, count + len(edges)
+        self._edges = np.concatenate([*levels, [count * 256]])
+        """In order, each a parent times 256 plus a byte. The root is 0, and edge n leads to n+1."""
+
+    def node(self, start: bytes) -> int:
+        nodes = np.zeros(1, np.intp)
+        for byte in start:
+            nodes = self.children(nodes, np.array([byte], np.uint8))
+        return int(nodes[0])
+
+    def children(self, nodes: Nodes, data: NDArray[np.uint8]) -> Nodes:
+        edges = nodes * 256 + data
+        found = self._edges.searchsorted(edges)
+        return np.where(self._edges[found] == edges, found + 1, NOWHERE)
+
+    def tokens(self, texts: Iterable[bytes]) -> list[int]:
+        """Those whose piece is one of the texts."""
+        return [token for text in texts for token in self._tokens.get(text, ())]

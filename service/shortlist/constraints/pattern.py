@@ -1,0 +1,124 @@
+"""Reads a schema's `pattern` as JavaScript does, and spells it so that Rust's engines agree.
+
+JavaScript takes a stray `{` or `-` for the character, where they see a mistake or an operator.
+What only they know, such as `(?i)`, keeps its meaning there.
+"""
+
+import re
+from collections.abc import Iterator
+
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = (
+    rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|x{_HEX}{{2}}"
+    r"|[pPux]\{[^}]*\}|[pP][A-Z]|c[A-Za-z]|k<\w+>|.)"
+)
+_TOKEN = re.compile(
+    rf"""
+    (?P<set>\[(?:\\.|[^]\\])*\])
+    | (?P<escape>{_ESCAPE})
+    | (?P<operator>\((?:\?(?:[=!]|<[=!]|P?<\w+>|[a-zA-Z-]*[:)]))? | (?:[*+?]|\{{\d+(?:,\d*)?\}})\??)
+    | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_IN_A_SET = re.compile(rf"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
+_CLASS = re.compile(r"\\[dDwWsS]|\\[pP].+")
+_MEANINGFUL = set(r"dDwWsSbBtnrfvAz123456789\.+*?()|[]{}^$-/")
+_ANY_BUT_A_LINE_END = r"[^\n\r\u2028\u2029]"
+
+
+def tokens(pattern: str) -> Iterator[str]:
+    """Each is an operator, an assertion, or a pattern for one character."""
+    for token in _TOKEN.finditer(pattern):
+        match token.lastgroup, token[0]:
+            case "set", text:
+                yield _set(text[1:-1])
+            case "escape", text:
+                yield _escape(text)
+            case None, "{" | "}" | "]" as text:
+                yield f"\\{text}"
+            case _, text:
+                yield text
+
+
+def for_validator(pattern: str) -> str:
+    return "".join(tokens(pattern))
+
+
+def for_mask(pattern: str) -> list[str]:
+    """Unlike the validator, a mask's engine gives `.`, `\\d` and `\\w` Rust's own meanings."""
+    parts = list(tokens(pattern))
+    has_flags = any(re.match(r"\(\?[a-zA-Z-]+[:)]", part) for part in parts)
+    return [_ANY_BUT_A_LINE_END if p == "." and not has_flags else _in_ascii(p) for p in parts]
+
+
+def without_assertions(parts: list[str]) -> list[str]:
+    """Leaves out look-around and word boundaries. What remains matches more, and is regular."""
+    kept, depth = [], 0
+    for part in parts:
+        if depth or part in ("(?=", "(?!", "(?<=", "(?<!"):
+            depth += _opens(part) - (part == ")")
+            kept += ["(?:", ")"] * (not depth)  # A repeat may follow.
+        elif part not in (r"\b", r"\B"):
+            kept.append(part)
+    return kept
+
+
+def for_whole_text(pattern: str) -> str:
+    """A pattern may match anywhere. This matches the whole of such a text."""
+    options: list[list[str]] = [[]]
+    depth = 0
+    for part in for_mask(pattern):
+        depth += _opens(part) - (part == ")")
+        if part == "|" and not depth:
+            options.append([])
+        else:
+            options[-1].append(part)
+    anything = "(?s:.*)"
+    return "|".join(
+        "".join([anything * ("^" not in each), *each, anything * ("$" not in each)])
+        for each in options
+    )
+
+
+def _opens(part: str) -> bool:
+    return part.startswith("(") and not part.endswith(")")
+
+
+def _in_ascii(token: str) -> str:
+    classes = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
+    return re.sub(r"\\.", lambda escape: classes.get(escape[0], escape[0]), token)
+
+
+def _set(body: str) -> str:
+    negation, body = ("^", body[1:]) if body.startswith("^") else ("", body)
+    if not body:
+        return r"[\s\S]" if negation else r"[^\s\S]"
+    members = []
+    for low, high in _IN_A_SET.findall(body):
+        dash = r"\-" if _CLASS.fullmatch(low) or _CLASS.fullmatch(high) else "-"
+        members.append(_member(low) + (dash + _member(high) if high else ""))
+    return f"[{negation}{''.join(members)}]"
+
+
+def _member(text: str) -> str:
+    if text == r"\b":
+        return r"\x08"
+    if text.startswith("\\"):
+        return _escape(text)
+    return f"\\{text}" if text in "[-" else _coded(text) if text in "&~" else text
+
+
+def _escape(text: str) -> str:
+    body = text[1:]
+    if re.fullmatch(r"u....\\u....", body):
+        return bytes.fromhex(body[1:5] + body[7:]).decode("utf-16-be")
+    if re.fullmatch("c.", body):
+        return _coded(chr(ord(body[1]) % 32))
+    if len(body) > 1 or body in _MEANINGFUL:
+        return text
+    return _coded("\0" if body == "0" else body)
+
+
+def _coded(character: str) -> str:
+    return f"\\x{ord(character):02x}" if character.isascii() else character

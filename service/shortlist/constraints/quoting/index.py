@@ -1,0 +1,197 @@
+"""Finds the tokens that go on quoting a source. Time and memory grow in step with the source."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.constraints.backends.trie import NOWHERE, Trie
+from shortlist.constraints.quoting.automaton import DEAD, START, Automaton, Demands
+from shortlist.constraints.source import Source
+
+_NEVER = 1 << 30
+_BARRIER = "\uffff"  # Unicode reserves it for such uses, so no quotation needs to cross it.
+
+
+class Passage:
+    """A source as an answer spells it: as it stands, and then with one space for any whitespace.
+
+    Its arrays have an entry for each character.
+    """
+
+    def __init__(self, source: Source, spell: Callable[[str], bytes | None]) -> None:
+        """`spell` gives a character's bytes, or None if an answer cannot hold it."""
+        source.require_words()
+        codes = np.frombuffer(f"{source.text}{_BARRIER}".encode("utf-32-le"), np.uint32)
+        present = np.flatnonzero(np.bincount(np.append(codes, ord(" "))))
+        self.alphabet = [chr(code) for code in present]
+        numbers = np.zeros(present[-1] + 1, np.int32)
+        numbers[present] = range(len(present))
+        letters, boundaries = numbers[codes], source.boundaries
+        spaces = np.array([character.isspace() for character in self.alphabet])
+        if re.search(r"[^\S ]|  ", source.text):
+            is_space = spaces[letters]
+            kept = ~(is_space & np.roll(is_space, 1))
+            letters = np.append(letters, np.where(is_space, numbers[ord(" ")], letters)[kept])
+            boundaries = np.append(boundaries, boundaries[kept])
+        self.letters = letters
+        """Places in the alphabet."""
+        spellings = [None if each == _BARRIER else spell(each) for each in self.alphabet]
+        self.is_unwritable = np.array([spelling is None for spelling in spellings])
+        is_solid = ~spaces[letters]
+        self.starts: NDArray[np.bool_] = boundaries & is_solid
+        self.ends: NDArray[np.bool_] = boundaries & np.roll(is_solid, 1)
+        """Whether a quotation may end before it."""
+        padded = np.array([spelling or b"?" for spelling in spellings])
+        sizes = np.array([len(spelling or b"?") for spelling in spellings], np.uint8)
+        self.sizes = sizes[letters]
+        rows = padded.view(np.uint8).reshape(len(padded), -1)[letters]
+        self.data = rows[np.arange(rows.shape[1]) < self.sizes[:, None]].tobytes()
+
+
+class Index:
+    """The quotations from a passage that meet some demands. Its arrays have an entry a byte."""
+
+    def __init__(self, passage: Passage, demands: Demands, trie: Trie) -> None:
+        automaton = Automaton(demands, passage.alphabet)
+        states, kinds = automaton.moves.shape
+        barrier, self._same_character = kinds, kinds + 1
+        self._moves = np.column_stack([automaton.moves, [DEAD] * states, range(states)])
+        self._accepting = automaton.accepting
+        self._passage, self._trie = passage, trie
+        self._data = np.frombuffer(passage.data, np.uint8)
+        firsts = passage.sizes.cumsum(dtype=np.intp) - passage.sizes
+        columns = np.where(passage.is_unwritable, barrier, automaton.columns)[passage.letters]
+        self._columns = np.full(len(self._data), self._same_character, np.int32)
+        self._columns[firsts] = columns
+        self._ends = np.zeros(len(self._data) + 1, np.bool_)
+        self._ends[firsts] = passage.ends
+        room = min(demands.longest if demands.longest is not None else _NEVER, _NEVER - 1)
+        distances = _Distances(self._moves, self._accepting, demands.longest)
+        rows = distances.rows(columns * 2 + passage.ends)
+        self._distances = np.array(distances.table)
+        self._rows = np.repeat(rows[1:], passage.sizes)
+        """After each byte, the row of `_distances` that tells how far off the nearest end is."""
+        is_start = passage.starts & (self._distances[rows[:-1], START] <= room)
+        self.start = Quotation(self, firsts[is_start], START, room)
+
+    def after(self, quotation: "Quotation", byte: int) -> "Quotation | None":
+        places = quotation.places[self._data[quotation.places] == byte]
+        states, rooms, is_live = self._step(places, quotation.state, quotation.room)
+        if not len(places := places[is_live]):
+            return None
+        return Quotation(self, places + 1, states[is_live][0], rooms[is_live][0])
+
+    def can_end(self, quotation: "Quotation") -> bool:
+        return bool(self._accepting[quotation.state] and self._ends[quotation.places].any())
+
+    def sequels(self, quotation: "Quotation", lead: bytes, tails: Collection[bytes]) -> "Sequels":
+        places, data = quotation.places, self._passage.data
+        if (node := self._trie.node(lead)) == NOWHERE:
+            return Sequels([], {})
+        nodes = np.full(len(places), node)
+        states, rooms = np.full(len(places), quotation.state), np.full(len(places), quotation.room)
+        texts: list[bytes] = []
+        whole = [b""] if quotation.can_end else []
+        length = 0
+        while len(places):
+            nodes = self._trie.children(nodes, self._data[places])
+            states, rooms, is_live = self._step(places, states, rooms)
+            kept = np.flatnonzero(is_live & (nodes != NOWHERE))
+            places, nodes, states, rooms = places[kept] + 1, nodes[kept], states[kept], rooms[kept]
+            length += 1
+            is_end = self._ends[places] & self._accepting[states]
+            for found, which in ((texts, slice(None)), (whole, is_end)):
+                one_each = dict(zip(nodes[which].tolist(), places[which].tolist(), strict=True))
+                found += [lead + data[end - length : end] for end in one_each.values()]
+        closing = {tail: self._trie.tokens(text + tail for text in whole) for tail in tails}
+        return Sequels(self._trie.tokens(texts), {t: ids for t, ids in closing.items() if ids})
+
+    def _step(
+        self,
+        places: NDArray[np.intp],
+        states: NDArray[np.intp] | int,
+        rooms: NDArray[np.intp] | int,
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.bool_]]:
+        """Moves each past its byte, and says whether it can still come to an end."""
+        columns = self._columns[places]
+        moved, left = self._moves[states, columns], rooms - (columns != self._same_character)
+        return moved, left, self._distances[self._rows[places], moved] <= left
+
+
+@dataclass(frozen=True)
+class Sequels:
+    inner: list[int]
+    """The tokens that stay within the quotation."""
+    closing: dict[bytes, list[int]]
+    """Those that end it, by the text with which they go on."""
+
+
+@dataclass(eq=False)
+class Quotation:
+    """The start of one, which can be finished. What it has found out, it keeps."""
+
+    index: Index
+    places: NDArray[np.intp]
+    """Where it goes on in the passage."""
+    state: int
+    room: int
+    """How many more characters it may take."""
+    _sequels: dict[tuple[bytes, Collection[bytes]], Sequels] = field(default_factory=dict)
+
+    @cached_property
+    def can_end(self) -> bool:
+        return self.index.can_end(self)
+
+    def after(self, byte: int) -> "Quotation | None":
+        return self.index.after(self, byte)
+
+    def sequels(self, lead: bytes, tails: frozenset[bytes]) -> Sequels:
+        """Of the tokens that start with `lead`, which stands before the quotation."""
+        if (lead, tails) not in self._sequels:
+            self._sequels[lead, tails] = self.index.sequels(self, lead, tails)
+        return self._sequels[lead, tails]
+
+
+class _Distances:
+    """Reads a passage backwards. A row has, for each state, the characters to the nearest end."""
+
+    def __init__(
+        self, moves: NDArray[np.intp], accepting: NDArray[np.bool_], longest: int | None
+    ) -> None:
+        self.table = [np.full(len(accepting), _NEVER, np.int32)]
+        """The first is a spare, so that no row in use is numbered 0."""
+        self._moves, self._accepting = moves, accepting
+        # With no bound, a character costs nothing, and few rows differ.
+        self._cost, self._longest = (0, 0) if longest is None else (1, min(longest, _NEVER - 1))
+        self._numbers: dict[bytes, int] = {}
+        self._steps: list[list[int]] = [[]]
+        """From a row and an event to the row before it, or to 0 if that is yet to be found."""
+
+    def rows(self, events: NDArray[np.intp]) -> NDArray[np.int32]:
+        """The row before each character, and one after the last.
+
+        An event is twice a character's column, plus one if a quotation may end before it.
+        """
+        steps, row = self._steps, self._number(self.table[0])
+        rows = [row, *[row := steps[row][e] or self._before(row, e) for e in events[::-1].tolist()]]
+        return np.array(rows[::-1], np.int32)
+
+    def _before(self, row: int, event: int) -> int:
+        column, is_end = divmod(event, 2)
+        distances = self.table[row][self._moves[:, column]] + self._cost
+        distances[distances > self._longest] = _NEVER
+        if is_end:
+            distances[self._accepting] = 0
+        self._steps[row][event] = self._number(distances)
+        return self._steps[row][event]
+
+    def _number(self, distances: NDArray[np.int32]) -> int:
+        if (key := distances.tobytes()) not in self._numbers:
+            self._numbers[key] = len(self.table)
+            self.table.append(distances)
+            self._steps.append([0] * 2 * self._moves.shape[1])
+        return self._numbers[key]

@@ -1,0 +1,216 @@
+"""The Lark for a schema's arrays and objects."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from shortlist.constraints.schema import formats
+from shortlist.constraints.schema.scalars import ANY_KEY, Scalars, spelling
+from shortlist.constraints.schema.shapes import Shape, Variant
+
+Names = Mapping[Shape, str]
+"""The rule of each shape that some value can have."""
+
+_ENDLESS = 1 << 24
+"""No answer has so many items."""
+_STATE_BITS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    items: list[Shape]
+    """The last is for all that follow."""
+    fewest: int
+    most: int
+
+    @classmethod
+    def of(cls, variant: Variant) -> Self:
+        items = [variant.item(place) for place in range(variant.fixed_items + 1)]
+        return cls(items, *_counts(variant, "minItems", "maxItems"))
+
+    @property
+    def parts(self) -> list[Shape]:
+        return self.items
+
+    def is_possible(self, names: Names) -> bool:
+        return self.fewest <= self._most(names)
+
+    def rules(self, name: str, names: Names) -> Iterator[str]:
+        """There is a rule for each fixed place, since nested groups would be too deep."""
+        most, last = self._most(names), len(self.items) - 1
+        yield f'{name}: "[" {f"{name}_0" * bool(most)}{"?" * (most > self.fewest == 0)} "]"'
+        for place, item in enumerate(self.items[:most]):
+            if place == last:
+                rest = _repeated(f'(", " {names[item]})', self.fewest - last - 1, most - last - 1)
+            else:
+                rest = f'(", " {name}_{place + 1})' * (place + 1 < most)
+                rest += "?" * (self.fewest <= place + 1 < most)
+            yield f"{name}_{place}: {names[item]} {rest}"
+
+    def _most(self, names: Names) -> int:
+        impossible = (place for place, item in enumerate(self.items) if item not in names)
+        return min(self.most, next(impossible, self.most))
+
+
+@dataclass(frozen=True)
+class _Member:
+    key: str
+    """In Lark."""
+    value: Shape
+    is_required: bool = False
+
+    def lark(self, names: Names) -> str:
+        return f'{self.key} ": " {names[self.value]}'
+
+
+@dataclass(frozen=True, eq=False)
+class Object:
+    """Required keys come in order, optional ones at their place or later, and any others last."""
+
+    variant: Variant
+    named: list[_Member]
+    others: list[_Member]
+    fewest: int
+    most: int
+
+    @classmethod
+    def of(cls, variant: Variant, scalars: Scalars) -> Self:
+        fewest, most = _counts(variant, "minProperties", "maxProperties")
+        keys, shapes_of_keys = list(variant.keys), [ANY_KEY]
+        if variant.is_closed:
+            shapes_of_keys = []
+        elif variant.all("propertyNames"):
+            keys, shapes_of_keys = _allowed_keys(variant, scalars)
+        named = [_Member(spelling(key), variant.member(key), variant.writes(key)) for key in keys]
+        others = _others(variant, scalars, shapes_of_keys, [member.key for member in named])
+        return cls(variant, named, list(others), fewest, most)
+
+    @property
+    def parts(self) -> list[Shape]:
+        return [member.value for member in (*self.named, *self.others)]
+
+    def is_possible(self, names: Names) -> bool:
+        required = [member.value in names for member in self.named if member.is_required]
+        named = sum(member.value in names for member in self.named)
+        has_others = any(member.value in names for member in self.others)
+        is_enough = has_others or self.fewest <= named
+        return all(required) and max(len(required), self.fewest) <= self.most and is_enough
+
+    def rules(self, name: str, names: Names) -> Iterator[str]:
+        named = [member for member in self.named if member.value in names]
+        other = " | ".join(member.lark(names) for member in self.others if member.value in names)
+        required = sum(member.is_required for member in named)
+        optional = len(named) - required
+        spare = self.fewest - required, self.most - required
+        is_free = optional + max(required.bit_length(), 1) <= _STATE_BITS
+        if optional and (other or not is_free) and (spare[0] > 0 or self.most < _ENDLESS):
+            keywords = ("minProperties", "maxProperties")
+            self.variant.shapes.leave_to_verdict(self.variant.nodes, *keywords)
+            spare = 0, _ENDLESS
+        if other and spare[1]:
+            more = _repeated(f'(", " {name}_other)', spare[0] - 1, spare[1] - 1)
+            yield f"{name}_other: {other}"
+            yield f"{name}_others: {name}_other {more}"
+        others = f"{name}_others" if other and spare[1] else ""
+        if not optional:
+            members = ' ", " '.join(member.lark(names) for member in named)
+            rest = "(" + '", " ' * bool(members) + f"{others})" + "?" * (spare[0] <= 0)
+            yield f'{name}: "{{" {members} {rest if others else ""} "}}"'
+        else:
+            moves = _any_order(named, *spare) if is_free else _in_order(named)
+            yield from moves.rules(name, [member.lark(names) for member in named], others)
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """How an object goes from key to key, in llguidance's rules with 64 bits of state."""
+
+    keys: list[tuple[str, str]]
+    """For each: when it may come, and the state after it."""
+    may_end: str
+    may_go_on: str
+    may_be_empty: bool
+
+    def rules(self, name: str, members: list[str], others: str) -> Iterator[str]:
+        moves = zip(members, self.keys, strict=True)
+        options = [f"{member} {name}_next::{state} %if {when}" for member, (when, state) in moves]
+        options += [f'{others} "}}" %if {self.may_end}'] if others else []
+        yield f'{name}: "{{" {name}_key::0' + ' | "{" "}"' * self.may_be_empty
+        yield f"{name}_key::_: {' | '.join(options)}"
+        when = "true" if others else self.may_go_on
+        yield f'{name}_next::_: ", " {name}_key::_ %if {when} | "}}" %if {self.may_end}'
+
+
+def _any_order(members: list[_Member], fewest: int, most: int) -> _Moves:
+    """The state has a bit for each optional key, and above those counts the required ones."""
+    optional = sum(not member.is_required for member in members)
+    used, count = f"[0:{optional}]", f"[{optional}:{_STATE_BITS}]"
+    has_room = f"bit_count_lt({used}, {min(most, optional)})"
+    keys, required = [], 0
+    for place, member in enumerate(members):
+        if member.is_required:
+            keys.append((f"eq({count}, {required})", f"incr({count})"))
+            required += 1
+        else:
+            when = f"bit_clear({place - required})"
+            when = f"and({when}, ge({count}, {required}))" if required else when
+            when = f"and({when}, {has_room})" if most < optional else when
+            keys.append((when, f"set_bit({place - required})"))
+    has_all = f"ge({count}, {required})"
+    may_end = f"and({has_all}, bit_count_ge({used}, {max(fewest, 0)}))"
+    return _Moves(keys, may_end, f"or(not({has_all}), {has_room})", not required and fewest <= 0)
+
+
+def _in_order(members: list[_Member]) -> _Moves:
+    """The state is how many keys have been written or passed over."""
+    keys, passed = [], 0
+    for place, member in enumerate(members):
+        keys.append((f"and(ge(_, {passed}), le(_, {place}))", str(place + 1)))
+        passed = place + 1 if member.is_required else passed
+    return _Moves(keys, f"ge(_, {passed})", f"lt(_, {len(members)})", not passed)
+
+
+def _allowed_keys(variant: Variant, scalars: Scalars) -> tuple[list[str], list[str]]:
+    """Under `propertyNames`: the keys that are listed, and a terminal for each other kind."""
+    keys, kinds, is_exact = list(variant.keys), [], not variant.keys
+    for names in variant.shapes.of(variant.all("propertyNames")).variants:
+        if names.values is not None:
+            keys += [value for value in names.values if isinstance(value, str)]
+        elif "string" in names.types:
+            shortest, longest = _counts(names, "minLength", "maxLength")
+            lengths = [rf"^[\s\S]{{{shortest},{longest}}}$"] * (shortest > 0 or longest < _ENDLESS)
+            outlines = [formats.PATTERNS[f] for f in names.all("format")]
+            terminals = [*map(scalars.key_matching, [*names.all("pattern"), *lengths, *outlines])]
+            kinds.append(" & ".join(filter(None, terminals)) or ANY_KEY)
+            is_exact &= None not in terminals and not names.is_verbatim
+    if not is_exact:
+        variant.shapes.leave_to_verdict(variant.nodes, "propertyNames")
+    return list(dict.fromkeys(keys)), kinds
+
+
+def _others(
+    variant: Variant, scalars: Scalars, kinds: list[str], taken: list[str]
+) -> Iterator[_Member]:
+    patterned = {p: scalars.key_matching(p) for ps in variant.all("patternProperties") for p in ps}
+    if len(patterned) > 1 or None in patterned.values():  # One key may match several.
+        variant.shapes.leave_to_verdict(variant.nodes, "patternProperties")
+    named = [" | ".join(taken)] if taken else []
+    for kind in kinds:
+        for pattern, terminal in patterned.items():
+            if key := scalars.key([kind, terminal] if terminal else [kind], named):
+                yield _Member(key, variant.other_member(pattern))
+        value = variant.other_member()
+        if value.variants and (
+            key := scalars.key([kind], [*named, *filter(None, patterned.values())])
+        ):
+            yield _Member(key, value)
+
+
+def _counts(variant: Variant, lower: str, upper: str) -> tuple[int, int]:
+    return min(max([0, *variant.all(lower)]), _ENDLESS), min([_ENDLESS, *variant.all(upper)])
+
+
+def _repeated(item: str, fewest: int, most: int) -> str:
+    if most > _ENDLESS // 2:
+        return f"{item}{{{fewest},}}" if fewest > 0 else f"{item}*"
+    return f"{item}{{{max(fewest, 0)},{most}}}" if most else ""

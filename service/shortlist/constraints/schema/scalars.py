@@ -1,0 +1,193 @@
+"""The Lark for a schema's strings, numbers, keys and listed values."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from shortlist.constraints.backends.guidance import (
+    Guidance,
+    is_satisfiable,
+    lark_regex,
+    lark_schema,
+)
+from shortlist.constraints.numbers import Interval
+from shortlist.constraints.pattern import for_mask, for_whole_text, without_assertions
+from shortlist.constraints.quoting.automaton import Demands, can_follow
+from shortlist.constraints.quoting.matcher import Holes
+from shortlist.constraints.schema import formats
+from shortlist.constraints.schema.relax import Node
+from shortlist.constraints.schema.shapes import Variant, type_of
+from shortlist.constraints.source import Source
+from shortlist.errors import MaskError
+
+_BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+_LONGEST_BESIDE_A_PATTERN = 2000
+_SAFE_INTEGER = 2**53
+_BEFORE_A_STRING = ('": "', ', "', '["')
+_AFTER_A_STRING = ('", "', '"}, ', '"], ', '"}}', '"}]', '"]}', '"]]')
+_UNESCAPED = r'[^"\\\x00-\x1f]'
+ANY_KEY = rf'/"({_UNESCAPED}|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))*"/'
+
+
+class Scalars:
+    """Each method gives an item of a rule, or None where no value is possible."""
+
+    def __init__(self, guidance: Guidance, source: Source, holes: Holes) -> None:
+        self._guidance, self._source, self._holes = guidance, source, holes
+        self._names: dict[str, str] = {}
+        self._quotations: dict[Demands, str | None] = {}
+        self._trials: dict[str, bool | None] = {}
+
+    @property
+    def definitions(self) -> list[str]:
+        return [f"{name}: {body}" for body, name in self._names.items()]
+
+    def of(self, variant: Variant) -> Iterator[str | None]:
+        types = variant.types
+        if (values := variant.values) is not None:
+            if variant.is_verbatim and self._source.is_known:
+                values = [v for v in values if not isinstance(v, str) or self._source.contains(v)]
+            nested = [value for value in values if isinstance(value, list | dict)]
+            flat = [value for value in values if not isinstance(value, list | dict)]
+            yield self.terminal(" | ".join(text for value in flat for text in _spellings(value)))
+            yield from map(_nested, nested)
+            return
+        if "string" in types:
+            yield self._quotation(variant) if variant.is_verbatim else self._string(variant)
+        if "integer" in types:
+            yield self._number(variant)
+        yield from ['"true"', '"false"'] * ("boolean" in types) + ['"null"'] * ("null" in types)
+
+    def terminal(self, body: str | None) -> str | None:
+        return self._names.setdefault(body, f"T{len(self._names)}") if body else None
+
+    def key(self, matching: Sequence[str], avoiding: Sequence[str]) -> str | None:
+        """A key that is all of some terminals, and none of others."""
+        body = " & ".join([*matching, *(f"~({other})" for other in avoiding)])
+        is_plain = list(matching) == [ANY_KEY] and all(other[0] == '"' for other in avoiding)
+        return (
+            self.terminal(body) if is_plain or self._trial(self._guidance.can_match, body) else None
+        )
+
+    def key_matching(self, pattern: str) -> str | None:
+        """A terminal's body, or None if the mask cannot take the pattern."""
+        body = f'("\\"" (/{_UNESCAPED}*/ & {lark_regex(for_whole_text(pattern))}) "\\"")'
+        return None if self._trial(self._guidance.can_match, body) is None else body
+
+    def _string(self, variant: Variant) -> str | None:
+        """Gives up as few of its rules as llguidance needs, the last ones first."""
+        rules = list(_string_rules(variant))
+        counts = range(len(rules), max(len(rules) - 3, 0), -1)
+        for kept in (kept for count in counts for kept in combinations(rules, count)):
+            item = lark_schema({"type": "string", "allOf": [rule for _, _, rule in kept]})
+            if (is_possible := self._trial(is_satisfiable, item)) is not None:
+                break
+        else:
+            kept, item, is_possible = (), lark_schema({"type": "string"}), True
+        for node, keyword, _ in (rule for rule in rules if rule not in kept):
+            variant.shapes.leave_to_verdict([node], keyword)
+        return self._rule(item) if is_possible else None
+
+    def _quotation(self, variant: Variant) -> str | None:
+        patterns = [formats.PATTERNS[f] for f in variant.all("format")]
+        for node in (node for node in variant.nodes if "pattern" in node):
+            if can_follow(pattern := _regular_part(variant, node)):
+                patterns.append(pattern)
+            else:
+                variant.shapes.leave_to_verdict([node], "pattern")
+        shortest, longest = variant.all("minLength"), variant.all("maxLength")
+        demands = Demands(tuple(patterns), max([1, *shortest]), min(longest, default=None))
+        if demands not in self._quotations:
+            marker = self._holes.marker(demands, _BEFORE_A_STRING, _AFTER_A_STRING)
+            self._quotations[demands] = marker and json.dumps(f'"{marker}"')
+        return self._quotations[demands]
+
+    def _number(self, variant: Variant) -> str | None:
+        interval = Interval(whole="number" not in variant.types)
+        for keyword in _BOUNDS:
+            limit = Interval.above if "inimum" in keyword else Interval.below
+            for bound in variant.all(keyword):
+                interval = limit(interval, bound, strictly=keyword.startswith("exclusive"))
+        low, high = interval.ends()
+        if (
+            low > high and not interval.whole and _are_ordered(variant)
+        ):  # It is finer than we write.
+            variant.shapes.leave_to_verdict(variant.nodes, *_BOUNDS)
+            interval = replace(interval, low=None, high=None)
+        elif low <= high and (factors := variant.all("multipleOf")):
+            safe = [{"minimum": -_SAFE_INTEGER, "maximum": _SAFE_INTEGER}]
+            bounds = [{k: b} for k in _BOUNDS for b in variant.all(k) if abs(b) < _SAFE_INTEGER]
+            rules = [*safe, *bounds, *({"multipleOf": factor} for factor in factors)]
+            item = lark_schema({"type": "integer" if interval.whole else "number", "allOf": rules})
+            is_safe = low < _SAFE_INTEGER and high > -_SAFE_INTEGER
+            if is_safe and (is_possible := self._trial(is_satisfiable, item)) is not None:
+                return self._rule(item) if is_possible else None
+            variant.shapes.leave_to_verdict(variant.nodes, "multipleOf")
+        return self.terminal(interval.lark())
+
+    def _rule(self, body: str) -> str:
+        return self._names.setdefault(body, f"scalar{len(self._names)}")
+
+    def _trial(self, can_match: Callable[[str], bool], item: str) -> bool | None:
+        """Whether any text matches it. None if llguidance cannot tell."""
+        if item not in self._trials:
+            try:
+                self._trials[item] = can_match(item)
+            except MaskError:
+                self._trials[item] = None
+        return self._trials[item]
+
+
+def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:
+    """Each with its node and keyword. To intersect large regexes, llguidance has too little fuel."""
+    has_pattern = bool(variant.all("pattern"))
+    for node in variant.nodes:
+        if "pattern" in node:
+            yield node, "pattern", {"pattern": _regular_part(variant, node)}
+        if name := node.get("format"):
+            is_ours = has_pattern or name in formats.ONLY_MASKED
+            yield (
+                node,
+                "format",
+                {"pattern": formats.PATTERNS[name]} if is_ours else {"format": name},
+            )
+        for keyword in (keyword for keyword in ("minLength", "maxLength") if keyword in node):
+            if has_pattern and node[keyword] > _LONGEST_BESIDE_A_PATTERN:
+                variant.shapes.leave_to_verdict([node], keyword)
+            else:
+                yield node, keyword, {keyword: node[keyword]}
+
+
+def _regular_part(variant: Variant, node: Node) -> str:
+    tokens = for_mask(node["pattern"])
+    if (kept := without_assertions(tokens)) != tokens:
+        variant.shapes.leave_to_verdict([node], "pattern")
+    return "".join(kept)
+
+
+def _are_ordered(variant: Variant) -> bool:
+    lows = [*variant.all("minimum"), *variant.all("exclusiveMinimum")]
+    highs = [*variant.all("maximum"), *variant.all("exclusiveMaximum")]
+    excluded = [*variant.all("exclusiveMinimum"), *variant.all("exclusiveMaximum")]
+    return bool(max(lows) < min(highs) or max(lows) == min(highs) not in excluded)
+
+
+def spelling(value: object) -> str:
+    """A Lark literal for a scalar as JSON writes it."""
+    return json.dumps(json.dumps(value, ensure_ascii=False))
+
+
+def _spellings(value: object) -> list[str]:
+    is_both = isinstance(value, float) and type_of(value) == "integer" and abs(value) < 1e16
+    return [spelling(value), *([spelling(int(value))] if is_both else [])]  # type: ignore[call-overload]
+
+
+def _nested(value: object) -> str:
+    """In pieces, since a longer terminal would hide a shorter one in another branch of a union."""
+    if isinstance(value, dict):
+        members = (f'{spelling(key)} ": " {_nested(item)}' for key, item in value.items())
+        return '"{" ' + ' ", " '.join(members) + ' "}"'
+    if isinstance(value, list):
+        return '"[" ' + ' ", " '.join(map(_nested, value)) + ' "]"'
+    return f"({' | '.join(_spellings(value))})"

@@ -1,0 +1,242 @@
+"""What a relaxed schema says of each value, with references followed and unions spread out."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jsonschema_rs
+
+from shortlist.constraints.schema.document import VERBATIM
+from shortlist.constraints.schema.relax import MENTIONED, WHERE, Node, Relaxation, Schema
+from shortlist.types.pointer import child_pointer
+
+TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_UNIONS = ("anyOf", "oneOf")
+_WHICH_KEYS = ("maxProperties", "oneOf", MENTIONED)
+"""Under these, a key that is there with null is not the same as none."""
+_MOST_VARIANTS = 256
+_OF_SCALARS = {
+    *("pattern", "format", "minLength", "maxLength", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+}
+
+
+class Shapes:
+    """Has one shape for each set of schemas that apply to a value together."""
+
+    def __init__(self, relaxation: Relaxation) -> None:
+        self.unmasked = set(relaxation.unmasked)
+        """Pointers to the keywords that the mask does not fully enforce."""
+        self._definitions = relaxation.definitions
+        self._known: dict[frozenset[int], Shape] = {}
+        self.root = self.of([relaxation.root])
+
+    def of(self, schemas: Iterable[Schema]) -> "Shape":
+        nodes = self.with_all_they_include(schemas)
+        return self._known.setdefault(frozenset(map(id, nodes)), Shape(self, nodes))
+
+    def with_all_they_include(self, schemas: Iterable[Schema]) -> tuple[Node, ...]:
+        nodes: dict[int, Node] = {}
+        stack = list(schemas)[::-1]
+        while stack:
+            node = _NOTHING if (schema := stack.pop()) is False else schema
+            if node is not True and id(node) not in nodes:
+                nodes[id(node)] = node
+                stack += reversed(node.get("allOf", []))
+                stack += [self._definitions[node["$ref"]]] if "$ref" in node else []
+        return tuple(nodes.values())
+
+    def leave_to_verdict(self, nodes: Iterable[Node], *keywords: str) -> None:
+        self.unmasked |= {child_pointer(n[WHERE], k) for n in nodes for k in keywords if k in n}
+
+
+_NOTHING: Node = {"type": []}
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    shapes: Shapes
+    nodes: tuple[Node, ...]
+
+    @cached_property
+    def variants(self) -> list["Variant"]:
+        """One for each way to pick a branch of each union. Of too many unions, the first count."""
+        done: list[Variant] = []
+        pending = [(Variant(self.shapes, self.nodes), frozenset[int]())]
+        while pending:
+            variant, decided = pending.pop()
+            if not variant.types:
+                continue
+            unions = ((n, k) for n in variant.nodes for k in _UNIONS if k in n)
+            undecided = [(n, k) for n, k in unions if id(n[k]) not in decided]
+            if undecided and (len(undecided) == 1 or len(done) + len(pending) < _MOST_VARIANTS):
+                node, keyword = undecided[0]
+                branches = [variant.with_also(branch) for branch in reversed(node[keyword])]
+                pending += [(branch, decided | {id(node[keyword])}) for branch in branches]
+                continue
+            for node, keyword in undecided:
+                self.shapes.leave_to_verdict([node], keyword)
+            done.append(variant)
+        return done
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """Schemas that all apply, with no choice left among them."""
+
+    shapes: Shapes
+    nodes: tuple[Node, ...]
+
+    def with_also(self, schema: Schema) -> "Variant":
+        return Variant(self.shapes, self.shapes.with_all_they_include([*self.nodes, schema]))
+
+    def all(self, keyword: str) -> list[Any]:
+        return [node[keyword] for node in self.nodes if keyword in node]
+
+    @property
+    def is_verbatim(self) -> bool:
+        return any(self.all(VERBATIM))
+
+    @cached_property
+    def types(self) -> list[str]:
+        """With "number" comes "integer"."""
+        types = list(TYPES)
+        for stated in self.all("type"):
+            names = [stated] if isinstance(stated, str) else stated
+            types = [t for t in types if t in names or (t == "integer" and "number" in names)]
+        return types
+
+    @cached_property
+    def values(self) -> list[Any] | None:
+        """All that it allows, if it lists them."""
+        if not (lists := [*([value] for value in self.all("const")), *self.all("enum")]):
+            return None
+        rules = [rule for node in self.nodes if (rule := _only(node, _OF_SCALARS))]
+        others = [set(map(identity, values)) for values in lists[1:]]
+        return [
+            value
+            for value in lists[0]
+            if type_of(value) in self.types
+            and all(identity(value) in each for each in others)
+            and all(satisfies(rule, value) for rule in rules)
+        ]
+
+    @cached_property
+    def required(self) -> list[str]:
+        return list(dict.fromkeys(key for keys in self.all("required") for key in keys))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Those that it names, in its own order."""
+        named = (key for keys in (*self.all("properties"), self.required) for key in keys)
+        mentioned = (key for keys in self.all(MENTIONED) for key in keys)
+        return list(dict.fromkeys([*named, *mentioned]))
+
+    def writes(self, key: str) -> bool:
+        """Whether every answer has the key. One that defaults to null loses nothing by that."""
+        if any(key in keys for keys in self.all("required")):
+            return True
+        shape = self.member(key)
+        return (
+            [node["default"] for node in shape.nodes if "default" in node] == [None]
+            and any(each.values is None and "null" in each.types for each in shape.variants)
+            and not any(map(self.all, _WHICH_KEYS))
+        )
+
+    @property
+    def is_closed(self) -> bool:
+        """An author who lists properties means just those, unless the schema asks for others."""
+        asking = ("additionalProperties", "patternProperties", "propertyNames")
+        return (
+            any(self.all("properties"))
+            and all(each is False for keyword in asking for each in self.all(keyword))
+            and all(each is False for each in self.all("unevaluatedProperties"))
+            and max(self.all("minProperties"), default=0) <= len(self.keys)
+        )
+
+    def member(self, key: str) -> Shape:
+        def schemas(node: Node) -> list[Schema]:
+            patterned = node.get("patternProperties", {}).items()
+            found = [schema for p, schema in patterned if satisfies({"pattern": p}, key)]
+            if key in node.get("properties", {}):
+                return [node["properties"][key], *found]
+            return found or [node.get("additionalProperties", True)]
+
+        return self.shapes.of(schema for node in self.nodes for schema in schemas(node))
+
+    def other_member(self, pattern: str | None = None) -> Shape:
+        """For a key that it does not name, which matches that pattern and no other."""
+        return self.shapes.of(
+            node.get("patternProperties", {}).get(pattern, node.get("additionalProperties", True))
+            for node in self.nodes
+        )
+
+    @property
+    def fixed_items(self) -> int:
+        return max(map(len, self.all("prefixItems")), default=0)
+
+    def item(self, place: int) -> Shape:
+        return self.shapes.of(
+            prefix[place] if place < len(prefix) else node.get("items", True)
+            for node in self.nodes
+            for prefix in [node.get("prefixItems", [])]
+        )
+
+
+def are_disjoint(branches: list[Shape]) -> bool:
+    """Whether types, listed values or the tags of objects show that no value fits two."""
+    objects = [v for shape in branches for v in shape.variants if "object" in v.types]
+    tags = (key for first in objects[:1] for key in first.required)
+    tag = next((key for key in tags if all(_tags(each, key) for each in objects)), None)
+
+    def claims(variant: Variant) -> Iterator[tuple[str, str | None]]:
+        if variant.values is not None:
+            yield from ((type_of(value), identity(value)) for value in variant.values)
+            return
+        for name in variant.types:
+            tags = _tags(variant, tag) if name == "object" and tag is not None else []
+            yield from ((name, identity(each)) for each in tags) if tags else [(name, None)]
+
+    owners: defaultdict[tuple[str, str | None], set[int]] = defaultdict(set)
+    for place, shape in enumerate(branches):
+        for claim in (claim for variant in shape.variants for claim in claims(variant)):
+            owners[claim].add(place)
+    return all(len(own | owners.get((name, None), own)) == 1 for (name, _), own in owners.items())
+
+
+def _tags(variant: Variant, key: str) -> list[object]:
+    lists = [each.values for each in variant.member(key).variants]
+    is_tagged = key in variant.required and variant.values is None and None not in lists
+    return [value for values in lists for value in values or ()] if is_tagged else []
+
+
+def type_of(value: object) -> str:
+    if isinstance(value, float):
+        return "integer" if value.is_integer() else "number"
+    names = {str: "string", int: "integer", bool: "boolean", list: "array", dict: "object"}
+    return names.get(type(value), "null")
+
+
+def identity(value: Any) -> str:
+    return json.dumps(int(value) if type_of(value) == "integer" else value, sort_keys=True)
+
+
+def satisfies(rule: Node, value: object) -> bool:
+    """For a schema that refers to nothing. One that is malformed allows anything."""
+    validator = _validator(json.dumps(rule))
+    return validator is None or validator.is_valid(value)
+
+
+@lru_cache(256)
+def _validator(rule: str) -> jsonschema_rs.Validator | None:
+    try:
+        return jsonschema_rs.validator_for(json.loads(rule), validate_formats=True)
+    except ValueError:
+        return None
+
+
+def _only(node: Node, keywords: set[str]) -> Node:
+    return {keyword: node[keyword] for keyword in node.keys() & keywords}

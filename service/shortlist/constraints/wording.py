@@ -1,0 +1,14 @@
+"""Phrases of the descriptions that a model reads. docs/constraints.md has how they were chosen."""
+
+from collections.abc import Mapping, Sequence
+
+FIELDS = "Answer with a JSON object that has these fields:"
+NULLS = "Use null for a field that the message does not give."
+_MOST_LISTED = 50
+
+
+def listed(options: Sequence[str], meanings: Mapping[str, str] | None = None) -> str:
+    if len(options) == 1:
+        return f"always {options[0]}"
+    shown = (f"{o} ({meanings[o]})" if meanings and o in meanings else o for o in options)
+    return "one of " + ", ".join([*shown][:_MOST_LISTED] + ["..."] * (len(options) > _MOST_LISTED))

@@ -1,0 +1,25 @@
+"""What is known of a constraint's answers before there is one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Part:
+    """An answer, or a value within it, as a check sees it. None stands for "not known"."""
+
+    type: str | None = None
+    """As JSON Schema names it, with "number" for integers too."""
+    members: Mapping[str, "Part"] | None = None
+    item: "Part | None" = None
+
+
+TEXT = Part("string", {})
+
+
+@dataclass(frozen=True)
+class Outline:
+    description: str = ""
+    """What the model is told."""
+    output: Part = TEXT
+    warnings: tuple[str, ...] = ()

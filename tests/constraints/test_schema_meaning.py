@@ -1,0 +1,235 @@
+"""The mask writes what a schema's author meant, and the verdict stays that of the original."""
+
+import json
+import math
+import random
+from decimal import Decimal
+from itertools import permutations
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.errors import InvalidRequest
+from tests.support.matching import Compiled, dumps
+from tests.support.scripted import logits_for, saying
+
+ONE, STRING = {"const": 1}, {"type": "string"}
+LISTED = {"type": "object", "properties": {"a": ONE}}
+
+
+def ones(keys):
+    return dumps(dict.fromkeys(keys, 1))
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        LISTED,
+        {"allOf": [LISTED]},
+        {"anyOf": [LISTED, {"properties": {"b": ONE}, "required": ["c"]}]},
+    ],
+)
+def test_an_object_that_lists_properties_gets_no_others_though_they_are_valid(schema):
+    compiled = Compiled(schema)
+    assert compiled.accepts(ones("a"))
+    assert compiled.is_valid(ones("ab")) and not compiled.can_write(ones("ab"))
+
+
+@pytest.mark.parametrize(
+    "asking",
+    [
+        {"additionalProperties": True},
+        {"additionalProperties": {"type": "integer"}},
+        {"unevaluatedProperties": True},
+        {"patternProperties": {"^b": ONE}},
+        {"propertyNames": {"maxLength": 1}},
+        {"required": ["b"]},
+        {"minProperties": 2},
+        {"allOf": [{"properties": {"b": ONE}}]},
+        {"dependentRequired": {"a": ["b"]}},
+        {"if": True, "then": {"$ref": "#/$defs/b"}, "$defs": {"b": {"required": ["b"]}}},
+    ],
+    ids=lambda asking: next(iter(asking)),
+)
+def test_it_gets_others_where_the_schema_asks_for_them(asking):
+    assert Compiled(LISTED | asking).accepts(ones("ab"))
+
+
+def test_an_optional_key_may_come_late_but_only_once_and_never_before_a_required_one():
+    schema = {"type": "object", "properties": dict.fromkeys("aRbc", ONE), "required": ["R"]}
+    orders = (keys for size in range(5) for keys in permutations("aRbc", size) if "R" in keys)
+    expected = {ones(keys) for keys in orders if set(keys[: keys.index("R")]) <= {"a"}}
+    assert Compiled(schema).everything() == expected
+
+
+@pytest.mark.parametrize(("count", "is_free"), [(63, True), (64, False), (1500, False)])
+def test_very_many_optional_keys_keep_their_order(count, is_free):
+    compiled = Compiled({"type": "object", "properties": {f"k{n}": ONE for n in range(count)}})
+    assert compiled.accepts(ones(["k1", "k62"])) and compiled.accepts("{}")
+    assert compiled.can_write(ones(["k62", "k1"])) == is_free
+
+
+def test_a_text_that_gives_the_end_first_fills_both(scripted):
+    schema = {"type": "object", "properties": {"start": STRING, "end": STRING}}
+    best = scripted.ask(saying({'{"end": "5pm", "start": "3pm"}': 1}), schema=schema).best
+    assert json.loads(best.text) == {"start": "3pm", "end": "5pm"}
+
+
+def test_a_key_that_defaults_to_null_is_always_written():
+    class Meeting(BaseModel):
+        start: bool | None = None
+        length: bool = True
+
+    compiled = Compiled(Meeting.model_json_schema())
+    assert all("start" in json.loads(text) for text in compiled.everything())
+    assert compiled.accepts('{"start": null}') and compiled.is_valid("{}")
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        {"schema": {"type": "integer"}},
+        {"schema": {"type": "integer", "minimum": 1}},
+        {"schema": {"type": "integer", "multipleOf": 3}},
+        {"schema": {"type": "number"}},
+        {"schema": {"type": "number", "minimum": 0, "exclusiveMaximum": 0.95}},
+        {"template": "{n}", "slots": {"n": "integer"}},
+        {"template": "{n}", "slots": {"n": "number"}},
+    ],
+    ids=str,
+)
+def test_a_number_ends_though_a_digit_is_always_the_favourite(scripted, format):
+    favourites = logits_for({"9": 0.9, "3": 0.05, ".": 0.01, "0": 0.01})
+    best = scripted.ask(lambda text: favourites, temperature=0, **format).best
+    assert best.valid and best.forced_end and math.isfinite(float(best.text))
+    assert "." in best.text or abs(int(best.text)) < 2**63
+
+
+@pytest.mark.parametrize("huge", [2**63 - 1, 2**64, 3.4e38, 1.7976931348623157e308])
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_a_huge_bound_costs_no_other_its_mask(kind, huge):
+    small, large = {"type": "integer", "minimum": 1, "maximum": 5}, {"type": kind, "maximum": huge}
+    compiled = Compiled({"type": "array", "prefixItems": [small, large]})
+    assert compiled.accepts(f"[5, {2**63 - 1}]") and not compiled.accepts("[6, 1]")
+    assert not compiled.accepts(f"[1, {2 * int(huge)}]") and not compiled.mask.checked_afterwards
+
+
+NUMBERS = st.decimals(-200, 200, places=2).map(float) | st.integers(-1200, 1200)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["integer", "number"]),
+    st.dictionaries(st.sampled_from(["minimum", "exclusiveMinimum"]), NUMBERS),
+    st.dictionaries(st.sampled_from(["maximum", "exclusiveMaximum"]), NUMBERS),
+)
+def test_the_mask_and_the_verdict_agree_around_any_bounds(kind, lower, upper):
+    near = [Decimal(str(b)) for b in (0, *lower.values(), *upper.values())]
+    steps = ["0", "1", "0.001", "0.1", "10", "1000"]
+    values = {
+        (b + sign * Decimal(s)).normalize() + 0 for b in near for s in steps for sign in (1, -1)
+    }
+    texts = [f"{value.normalize():f}" for value in {*values, *map(Decimal, map(int, values))}]
+    schema = {"type": kind, **lower, **upper}
+    try:
+        compiled = Compiled(schema)
+    except InvalidRequest:
+        verify = JsonSchema(dumps(schema)).verifier("")
+        assert all(isinstance(verify(text), str) for text in texts)
+    else:
+        assert any([compiled.accepts(text) for text in texts])  # noqa: C419 - each one asserts
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^[\w-.]+$", "a-b.c", "a,é"),
+        (r"^{[a-z]+}$", "{ab}", "ab"),
+        (r"^a{,3}$", "a{,3}", "aa"),
+        (r"^[[a&&b]+]$", "[&]", "c]"),
+        (r"^\<\_\e\/\>$", "<_e/>", "_e/"),
+        (r"^[^]\cJ\uD83E\uDD89$", "\n\n🦉", "\n\n"),
+        (r"^.$", "é", "\r"),
+        (r"(?i)^\p{L}a\z", "éA", "1a"),
+    ],
+)
+def test_a_pattern_is_masked_with_javascripts_meaning(pattern, good, bad):
+    compiled = Compiled({"type": "string", "pattern": pattern})
+    assert compiled.accepts(dumps(good)) and not compiled.accepts(dumps(bad))
+    assert not compiled.mask.checked_afterwards
+
+
+def test_of_a_pattern_with_look_around_the_rest_is_masked():
+    compiled = Compiled({"type": "string", "pattern": r"^(?!0)\d+$"})
+    assert compiled.accepts('"10"') and not compiled.can_write('"a"')
+    assert not compiled.is_valid('"01"') and compiled.mask.checked_afterwards == ("/pattern",)
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"name": "o", "strict": True, "schema": LISTED},
+        {"type": "json_schema", "json_schema": {"name": "o", "schema": LISTED}},
+        {"type": "function", "function": {"name": "o", "description": "", "parameters": LISTED}},
+    ],
+)
+def test_the_schema_inside_an_envelope_is_used(wrapped):
+    assert Compiled(wrapped).everything() == {"{}", ones("a")}
+    assert not Compiled(wrapped).is_valid("1")
+
+
+def test_a_chain_of_references_may_be_as_long_as_the_limit():
+    chain = {f"d{n}": {"properties": {"a": {"$ref": f"#/$defs/d{n + 1}"}}} for n in range(1499)}
+    compiled = Compiled({"$ref": "#/$defs/d0", "$defs": chain | {"d1499": ONE}})
+    assert compiled.accepts('{"a": {"a": {}}}')
+
+
+COUNTS = st.integers(0, 3)
+SCHEMAS = st.recursive(
+    st.sampled_from([False, ONE, {"type": "null"}, {"enum": ["a", [], 2]}, {"$ref": "#"}])
+    | st.fixed_dictionaries({"type": st.just("string"), "minLength": COUNTS, "maxLength": COUNTS}),
+    lambda inner: st.one_of(
+        st.fixed_dictionaries(
+            {"type": st.just("array"), "items": inner},
+            optional={
+                "prefixItems": st.lists(inner, min_size=1, max_size=2),
+                "minItems": COUNTS,
+                "maxItems": COUNTS,
+            },
+        ),
+        st.fixed_dictionaries(
+            {
+                "type": st.just("object"),
+                "properties": st.dictionaries(st.sampled_from("abc"), inner),
+            },
+            optional={
+                "required": st.lists(st.sampled_from("abd"), unique=True),
+                "additionalProperties": inner,
+                "minProperties": COUNTS,
+                "maxProperties": COUNTS,
+            },
+        ),
+        st.dictionaries(
+            st.sampled_from(["anyOf", "allOf", "oneOf"]),
+            st.lists(inner.filter(lambda each: each != {"$ref": "#"}), min_size=1, max_size=2),
+            min_size=1,
+        ),
+    ),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=400)
+@given(SCHEMAS.filter(lambda schema: schema != {"$ref": "#"}))
+def test_what_the_mask_writes_is_valid_and_it_meets_no_dead_end(schema):
+    try:
+        compiled = Compiled(schema)
+    except InvalidRequest as error:
+        assert error.problem == "no value satisfies it"
+        assume(False)
+    for text in (compiled.write(random.Random(seed)) for seed in range(4)):
+        is_excused = compiled.mask.checked_afterwards or "twice" in str(compiled.verify(text))
+        assert compiled.is_valid(text) or is_excused, (text, compiled.verify(text))
