@@ -24,6 +24,8 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _KEPT = ROOT / "build/pools"
 _CALLERS = 8
+_AS_WRITTEN = {"describe": False}
+"""These prompts have their own instructions and examples."""
 _SLOT_INTENTS = ("AddToPlaylist", "RateBook", "GetWeather")
 
 Tally = tuple[int, int, int]
@@ -42,7 +44,7 @@ def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
     return [
         Item(
             task.messages(utterance.text),
-            {"schema": task.schema(verbatim=verbatim), "max_tokens": 256},
+            {"schema": task.schema(verbatim=verbatim), "max_tokens": 256, **_AS_WRITTEN},
             partial(tally_slots, utterance.slots),
             utterance.slots,
         )
@@ -53,7 +55,11 @@ def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
 
 def intent_items(places: range) -> list[Item]:
     return [
-        Item(intent_messages(u.text), {"choices": INTENTS}, partial(tally_answer, str, intent))
+        Item(
+            intent_messages(u.text),
+            {"choices": INTENTS, **_AS_WRITTEN},
+            partial(tally_answer, str, intent),
+        )
         for intent in INTENTS
         for u in utterances(intent)[40:][_share(places, INTENTS)]
     ]
@@ -86,7 +92,7 @@ def pools(client: Client, items: Sequence[Item], **options: Any) -> list[pb.Gene
     _KEPT.mkdir(parents=True, exist_ok=True)
 
     def pool(seed: int, item: Item) -> pb.GenerateResponse:
-        request = build_request(item.messages, seed=seed, **item.options, **options)
+        request = build_request(item.messages, seed=seed, **item.options | options)
         name = hashlib.sha256(fingerprint + request.SerializeToString(deterministic=True))
         if not (path := _KEPT / name.hexdigest()).exists():
             try:

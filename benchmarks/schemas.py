@@ -1,11 +1,15 @@
 """Real-world schemas and the JSON Schema Test Suite, against the mask and the verdict."""
 
+import copy
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
+import jsonschema_rs
 import numpy as np
 
 from benchmarks.datasets import data_path
@@ -19,6 +23,7 @@ from shortlist.model.files.locate import locate
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
 from shortlist.types.answer import Answer
+from shortlist.types.pointer import value_at
 from shortlist_client import CallError
 
 
@@ -62,9 +67,12 @@ def real_world(subject: Subject) -> None:
             continue
         outcomes = [(test["valid"], outcome_of(test["data"])) for test in case["tests"]]
         counts["accepted"] += 1
-        counts["right"] += all(
-            is_valid == (o.can_be_written and o.is_called_valid) for is_valid, o in outcomes
+        counts["right"] += _are_right(outcomes)
+        declared = (
+            (test["valid"], outcome_of(_declared_part(case["schema"], test)))
+            for test in case["tests"]
         )
+        counts["declared"] += _are_right(declared)
         counts["invalid"] += sum(not is_valid for is_valid, _ in outcomes)
         counts["missed"] += sum(o.is_called_valid and not is_valid for is_valid, o in outcomes)
     middle, tail = np.percentile(subject.seconds, [50, 99]) * 1000
@@ -73,11 +81,38 @@ def real_world(subject: Subject) -> None:
         [
             ("Accepted", f"{counts['accepted'] / len(cases):.1%}"),
             ("Right on every instance", f"{counts['right'] / len(cases):.1%}"),
+            ("The same, without undeclared keys", f"{counts['declared'] / len(cases):.1%}"),
             ("Invalid instances called valid", f"{counts['missed']} of {counts['invalid']}"),
             ("Compile and first mask", f"median {middle:.1f} ms, p99 {tail:.0f} ms"),
             ("The whole of CheckConstraint", _through_the_socket([c["schema"] for c in cases])),
         ],
     )
+
+
+def _are_right(outcomes: Iterable[tuple[bool, Outcome]]) -> bool:
+    return all(is_valid == (o.can_be_written and o.is_called_valid) for is_valid, o in outcomes)
+
+
+def _declared_part(schema: Any, test: dict[str, Any]) -> object:
+    """A valid instance less the keys that no keyword describes, as the validator reports them."""
+    instance = copy.deepcopy(test["data"])
+    if not test["valid"]:
+        return instance
+    try:
+        validator = jsonschema_rs.validator_for(schema, offline=True)
+    except ValueError:
+        return instance
+    declared: defaultdict[str, set[str]] = defaultdict(set)
+    notes: list[Any] = validator.evaluate(instance).annotations()
+    for note in notes:
+        if note["schemaLocation"].lower().endswith("properties"):
+            declared[note["instanceLocation"]].update(note["annotations"])
+    for pointer, keys in declared.items():
+        with suppress(LookupError):
+            if isinstance(members := value_at(instance, pointer), dict):
+                for key in members.keys() - keys:
+                    del members[key]
+    return instance if validator.is_valid(instance) else test["data"]
 
 
 def _through_the_socket(schemas: list[dict[str, object]]) -> str:

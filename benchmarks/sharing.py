@@ -26,7 +26,7 @@ def main() -> None:
             started = time.perf_counter()
             for candidate in response.candidates:
                 prompt, seed = work.prompt(number), candidate.seed
-                alone = client.generate(prompt, schema=work.schema, seed=seed, temperature=0.8)
+                alone = client.generate(prompt, schema=work.schema, describe=False, seed=seed)
                 assert alone.text == candidate.text
             apart += time.perf_counter() - started
 

@@ -120,6 +120,7 @@ def call_ours(client: Client, work: Work, number: int) -> Any:
     return client.generate(
         work.prompt(number),
         schema=work.schema,
+        describe=False,  # Both servers read the same prompt.
         n=work.n,
         seed=number,
         temperature=work.temperature,

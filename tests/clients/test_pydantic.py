@@ -4,7 +4,7 @@ import json
 import random
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, IntEnum
 from fractions import Fraction
@@ -47,6 +47,15 @@ class Pair(NamedTuple):
 
 class Row(TypedDict):
     n: int
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(BaseModel, json_schema_mode_override="serialization"):
+    kind: Literal["dog"] = "dog"
+    price: Decimal
 
 
 def named(*names, example):
@@ -96,6 +105,12 @@ EXAMPLES = [
     *[(dict[UUID, int], {ID: 1}), (dict[date, int], {"2024-02-29": 1})],
     *[(dict[Literal["a", "b"], int], {"b": 1}), (dict[Decimal, int], {"1.50": 1})],
     (dict[pydantic.constr(pattern="^a"), int], {"ab": 1}),
+    bounded(Cat | Dog, {"kind": "cat"}, discriminator="kind"),
+    bounded(datetime, "2020-01-01T23:00:00-05:00", ge=datetime(2020, 1, 2, tzinfo=UTC)),
+    (dict[pydantic.conint(ge=1, le=5), int], {"5": 1}),
+    *[(pydantic.EmailStr, "Bob@Example.COM"), (pydantic.HttpUrl, "HTTPS://r3---my_host.example/")],
+    *[(pydantic.AnyUrl, "s3://1_bucket/k"), (pydantic.AnyUrl, "sqlite:///a.db")],
+    (pydantic.RedisDsn, "redis://:secret@db_1:6379/0"),
     *[(Counter[int], {"1": 2}), (OrderedDict[int, int], {"1": 2})],
 ]
 
@@ -185,6 +200,22 @@ def test_what_it_does_not_take_is_refused(schema):
         build_request("Go", schema=schema)
 
 
+@pytest.mark.parametrize(
+    ("annotation", "quoted"),
+    [
+        (pydantic.EmailStr, "ann@example.org"),
+        (pydantic.HttpUrl, "https://example.org"),
+        (date, "2031-01-05"),
+    ],
+    ids=["email", "url", "date"],
+)
+def test_a_verbatim_value_of_such_a_type_is_one_that_it_accepts(annotation, quoted):
+    verbatim = Annotated[annotation, Field(json_schema_extra={"x-verbatim": True})]
+    schema = JsonSchema(build_request("", schema=verbatim).constraint.json_schema)
+    texts = Compiled(schema, "ann@example.org or https://example.org by 2031-01-05").everything()
+    assert json.dumps(quoted) in texts and all(map(TypeAdapter(annotation).validate_json, texts))
+
+
 def test_a_models_own_schema_is_still_used():
     class Fixed(BaseModel):
         @classmethod
@@ -221,6 +252,7 @@ def test_if_it_rejects_all_the_error_is_both_ours_and_pydantics(scripted):
     with pytest.raises(NoValidCandidate, match=r"it is odd \(x2\)") as caught:
         scripted.client.stream("Go", schema=Even, n=2).answer()
     assert isinstance(caught.value, ValidationError) and caught.value.errors()[0]["loc"] == ("n",)
+    assert str(caught.value.errors()[0]["ctx"]["error"]) == "it is odd"
 
 
 def test_the_readmes_model_gets_just_its_own_keys_from_a_real_model(client):

@@ -58,6 +58,25 @@ def test_it_gets_others_where_the_schema_asks_for_them(asking):
     assert Compiled(LISTED | asking).accepts(ones("ab"))
 
 
+def test_so_do_the_objects_within_it_that_an_unmasked_keyword_speaks_of():
+    wanted = {"required": ["b"]}
+    assert Compiled({"items": LISTED, "contains": wanted}).accepts(f"[{ones('ab')}]")
+    schema = {"properties": {"o": LISTED}, "if": True, "then": {"properties": {"o": wanted}}}
+    assert Compiled(schema).accepts(f'{{"o": {ones("ab")}}}')
+
+
+@pytest.mark.parametrize("bound", ["minimum", "exclusiveMinimum"])
+def test_a_positive_number_may_have_an_exponent(bound):
+    compiled = Compiled({"type": "number", bound: 0})
+    assert compiled.accepts("6.02e23") and compiled.accepts("0.1e-05")
+    assert compiled.accepts("0.0e1") == (bound == "minimum") and not compiled.accepts("-1e1")
+
+
+def test_verbatim_on_a_list_gets_a_warning():
+    (warning,) = JsonSchema('{"type": "array", "x-verbatim": true}').outline().warnings
+    assert "at the root does nothing" in warning
+
+
 def test_an_optional_key_may_come_late_but_only_once_and_never_before_a_required_one():
     schema = {"type": "object", "properties": dict.fromkeys("aRbc", ONE), "required": ["R"]}
     orders = (keys for size in range(5) for keys in permutations("aRbc", size) if "R" in keys)
@@ -152,6 +171,8 @@ def test_the_mask_and_the_verdict_agree_around_any_bounds(kind, lower, upper):
         (r"^[[a&&b]+]$", "[&]", "c]"),
         (r"^\<\_\e\/\>$", "<_e/>", "_e/"),
         (r"^[^]\cJ\uD83E\uDD89$", "\n\n🦉", "\n\n"),
+        (r"^[^]]{1, 3}[[:digit:]_-]\Z", "ab-", "a]1"),
+        (r"^[\U0001F600-\U0001F64F][\D]$", "😀é", "😀1"),
         (r"^.$", "é", "\r"),
         (r"(?i)^\p{L}a\z", "éA", "1a"),
     ],

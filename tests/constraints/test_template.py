@@ -104,7 +104,6 @@ def test_a_templates_literals_are_forced(scripted):
     options = {
         "template": "A long start {a} and a long end",
         "slots": {"a": {"choices": ["a", "b"]}},
-        "describe": False,
     }
     assert scripted.ask(babbling("ab"), n=8, **options).best.valid
     assert scripted.model.steps - before <= 3

@@ -139,6 +139,7 @@ def test_every_boundary_of_unicodes_words_is_still_one(text):
         {"pattern": r"\d{4}|^To", "maxLength": 12},
         {"pattern": r"^(?!x)([A-Z][a-z]+ ?){2}$"},
         {"pattern": '"'},
+        {"pattern": r"^[\d-]+$|^[^\W\d]{2}$"},
         {"format": "email"},
         {"format": "date"},
         {"enum": ["Maria", "Paul"]},

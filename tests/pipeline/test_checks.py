@@ -96,6 +96,8 @@ INVOICE = saying({'{"id": 1234567, "name": "a", "lines": [{"price": 2.5}]}': 1})
         "output.id * 2.0 == 2469134 && output.id / (output.id * 2.0) == 0.5",
         "output.id / 2 == 617283.5 && 7 / 2 == 3 && size(text) * 0.5 > 1 && size(text) > 0.5",
         "string(duration('1s')) == '1s' && 'string(' == 'str' + 'ing('",
+        "output.lines.all(text, text.price > 0) && text.contains('a') && output.id > 1u",
+        "string(dyn(duration('1s'))) == '1s'",
         "output.name != null && !has(output.other) && (true || output.other)",
         "output.lines.all(line, line.price > 0) && 'output.typo' != ''",
     ],
@@ -106,8 +108,8 @@ def test_whole_numbers_act_as_people_expect(scripted, check):
 
 def test_a_whole_number_beyond_a_doubles_precision_stays_exact(scripted):
     check = "string(output) == text && output % 10 == 3 && output * 2.0 > 0"
-    script = saying({"9007199254740993": 1})
-    assert reasons(scripted.ask(script, schema={"type": "integer"}, checks=check)) == {""}
+    script, checks = saying({"9007199254740993": 1}), [check, "output * output > 0.0"]
+    assert reasons(scripted.ask(script, schema={"type": "integer"}, checks=checks)) == {""}
 
 
 def test_an_expression_may_mix_whole_numbers_and_fractions(scripted):

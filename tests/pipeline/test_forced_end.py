@@ -53,8 +53,11 @@ def test_nor_is_one_that_the_format_and_not_a_bound_has_ended(scripted, format, 
     assert wanted.startswith(best.text) and best.text != wanted and not best.forced_end
 
 
-def test_a_number_that_its_range_cuts_short_is_marked(scripted):
-    best = scripted.ask(saying({"120": 1}), schema={"type": "integer", "maximum": 99}).best
+@pytest.mark.parametrize("wanted", ["120", "12e3"])
+def test_a_number_that_its_range_cuts_short_is_marked(scripted, wanted):
+    best = scripted.ask(
+        saying({wanted: 1}), schema={"type": "integer", "maximum": 99}, temperature=0
+    ).best
     assert (best.text, best.forced_end) == ("12", True)
 
 

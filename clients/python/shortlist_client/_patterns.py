@@ -1,7 +1,7 @@
 """Patterns for the strings that Pydantic parses. Each allows every value in its usual spelling."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import date
 
 _YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
@@ -15,14 +15,14 @@ _BYTE = r"(25[0-5]|(2[0-4]|1\d|[1-9])?\d)"
 _IPV4 = rf"({_BYTE}\.){{3}}{_BYTE}"
 _GROUP = "[0-9a-fA-F]{1,4}"
 _IPV4_BITS, _IPV6_BITS = r"/(3[0-2]|[12]?\d)", r"/(12[0-8]|(1[01]|[1-9])?\d)"
-_LABEL = r"[A-Za-z\d]+(-[A-Za-z\d]+)*"
+_LABEL = r"[A-Za-z\d]+(--?[A-Za-z\d]+)*"
 _PORT = r"(\d{1,4}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
 _IN_A_URL = r"([\w.~!$&'()*+,;=:@/?-]|%[\da-fA-F]{2})"
 _ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
 _DELIVERABLE = (
-    r"(?=.{1,254}$)(?!.*[^.@<]{64}[^<]*$)(?!.*\.(arpa|invalid|local|localhost|onion|test)>?$)"
+    r"(?=.{1,254}$)(?!.*[^.@<]{64}[^<]*$)(?!.*\.(?i:arpa|invalid|local|localhost|onion|test)>?$)"
 )
-_EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[a-z]{{2,24}}"
+_EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[A-Za-z]{{2,24}}"
 _NAME = r"[A-Za-z\d'\xc0-\xd6\xd8-\xf6\xf8-\u02af-]+"
 
 INTEGER = r"(0|[1-9]\d{0,17})"
@@ -44,7 +44,7 @@ def _base64(symbols: str) -> str:
 
 _SHORTENED = "|".join(f"{_groups(before)}::{_groups(7 - before)}" for before in range(8))
 _IPV6 = f"({_GROUP}(:{_GROUP}){{7}}|{_SHORTENED})"
-_HOST = rf"(({_LABEL}\.)*[A-Za-z]({_LABEL})?(-{_LABEL})?|{_IPV4}|\[{_IPV6}\])"
+_HOST = rf"(([\w-]+\.)*[\d_-]*[A-Za-z][\w-]*|{_IPV4}|\[{_IPV6}\])"
 _WITH_BITS = {"v4": f"{_IPV4}({_IPV4_BITS})?", "v6": f"{_IPV6}({_IPV6_BITS})?"}
 _WITH_BITS["vany"] = "|".join(_WITH_BITS.values())
 
@@ -66,17 +66,18 @@ BY_FORMAT = {
 }
 
 
-def url(schemes: Iterable[str] | None, *, many_hosts: bool) -> str:
+def url(schemes: Collection[str] | None, *, many_hosts: bool) -> str:
     place = f"{_HOST}(:{_PORT})?"
-    authority = rf"([\w.~%-]+(:[\w.~%!$&*+=-]*)?@)?{place}" + f"(,{place})*" * many_hosts
+    authority = rf"([\w.~%!$&*+=:-]+@)?{place}" + f"(,{place})*" * many_hosts
     rest = f"([/?]{_IN_A_URL}*)?(#{_IN_A_URL}*)?"
-    file = f"file://{_HOST}?/{_IN_A_URL}*"
     if schemes is None:
-        return rf"(?!file:)[a-z][a-z\d+.-]*://{authority}{rest}|{file}|(mailto|tel|urn|data):{_IN_A_URL}+"
-    others = "|".join(scheme.replace("+", r"\+") for scheme in schemes if scheme != "file")
-    return "|".join(
-        [f"({others})://{authority}{rest}"] * bool(others) + [file] * ("file" in schemes)
-    )
+        scheme = r"[A-Za-z][A-Za-z\d+.-]*"
+        hostless = f"(?!(?i:https?|wss?|ftp):){scheme}:(///)?[A-Za-z\\d+]{_IN_A_URL}*"
+        return f"(?!(?i:file):){scheme}://{authority}{rest}|{hostless}"
+    cased = [each for scheme in schemes if scheme != "file" for each in (scheme, scheme.upper())]
+    with_host = f"({'|'.join(cased).replace('+', '[+]')})://{authority}{rest}"
+    file = f"file://{_HOST}?/{_IN_A_URL}*"
+    return "|".join([with_host] * bool(cased) + [file] * ("file" in schemes))
 
 
 def decimal(digits: int | None, places: int | None) -> str:

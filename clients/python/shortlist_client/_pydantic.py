@@ -3,8 +3,11 @@
 Only this module needs Pydantic, and it is imported only for a caller who passes a type.
 """
 
+import inspect
 import json
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any, Self
 
@@ -20,6 +23,7 @@ Json = dict[str, Any]
 Core = Mapping[str, Any]
 
 _NOT_ZERO = {"anyOf": [{"exclusiveMinimum": 0}, {"exclusiveMaximum": 0}]}
+_MOST_LISTED_KEYS = 500
 _BOUNDS = ("gt", "ge", "lt", "le")
 
 
@@ -28,10 +32,13 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
 
 
 def json_schema(annotation: Any) -> object:
-    own = getattr(annotation, "model_json_schema", None)
-    if own and getattr(own, "__func__", None) is not vars(BaseModel)["model_json_schema"].__func__:
-        return own()
-    return adapter_for(annotation).json_schema(schema_generator=_Exacting)
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return adapter_for(annotation).json_schema(schema_generator=_Exacting)
+    try:
+        inspect.signature(annotation.model_json_schema).bind(schema_generator=_Exacting)
+    except TypeError:  # The model has its own, which takes no generator.
+        return annotation.model_json_schema()
+    return annotation.model_json_schema(schema_generator=_Exacting)
 
 
 class _Exacting(GenerateJsonSchema):
@@ -63,10 +70,10 @@ class _Exacting(GenerateJsonSchema):
         return _require(super().multi_host_url_schema(schema), pattern)
 
     def date_schema(self, schema: Any) -> Json:
-        return _within_days(super().date_schema(schema), schema, timedelta(days=1))
+        return _within_days(super().date_schema(schema), schema, is_a_day=True)
 
     def datetime_schema(self, schema: Any) -> Json:
-        return _within_days(_zoned(super().datetime_schema(schema), schema), schema, timedelta())
+        return _within_days(_zoned(super().datetime_schema(schema), schema), schema, is_a_day=False)
 
     def time_schema(self, schema: Any) -> Json:
         return _zoned(super().time_schema(schema), schema)
@@ -74,8 +81,9 @@ class _Exacting(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> Json:
         """Only a number can have bounds, and only a string can count its digits freely."""
         digits, places = schema.get("max_digits"), schema.get("decimal_places")
-        number = super().decimal_schema(schema)["anyOf"][0]
         string = _require({"type": "string"}, patterns.decimal(digits, places))
+        if not (number := super().decimal_schema(schema).get("anyOf", [None])[0]):
+            return string
         rules: list[Json] = [] if places is None else [{"multipleOf": float(f"1e-{places}")}]
         if digits is not None:
             limit = 10 ** max(digits - (places or 0), 0)
@@ -122,6 +130,9 @@ def _numeric_keys(key: Json) -> str:
     if key["type"] == "number":
         return patterns.NUMBER
     low = key.get("minimum", key.get("exclusiveMinimum", -2) + 1)
+    high = key.get("maximum", key.get("exclusiveMaximum", math.inf) - 1)
+    if key.keys() & {"minimum", "exclusiveMinimum"} and high - low < _MOST_LISTED_KEYS:
+        return "|".join(map(str, range(math.ceil(low), math.floor(high) + 1)))
     return r"[1-9]\d{0,17}" if low > 0 else "-?" * (low < 0) + patterns.INTEGER
 
 
@@ -137,15 +148,17 @@ def _zoned(written: Json, core: Core) -> Json:
     return written | {"format": f"{written['format']}-local"} if is_naive else written
 
 
-def _within_days(written: Json, core: Core, strictness: timedelta) -> Json:
-    """A bound on a moment holds its own day open, and leaves the hours to the client."""
+def _within_days(written: Json, core: Core, *, is_a_day: bool) -> Json:
+    """A bound on a moment leaves a day to the client, since the answer may be in another zone."""
     bounds = {bound: core[bound] for bound in _BOUNDS if isinstance(core.get(bound), date)}
     if now := core.get("now_op"):
         bounds["lt" if now == "past" else "gt"] = date.today()
     for bound, moment in bounds.items() if written.get("type") == "string" else ():
         day = moment.date() if isinstance(moment, datetime) else moment
-        shift = {"gt": strictness, "lt": -strictness}.get(bound, timedelta())
-        _require(written, patterns.from_day(day + shift, onward=bound.startswith("g")))
+        onward, inward = bound.startswith("g"), int(bound.endswith("t")) if is_a_day else -1
+        with suppress(OverflowError):
+            day += timedelta(days=inward if onward else -inward)
+        _require(written, patterns.from_day(day, onward=onward))
     return written
 
 
@@ -159,7 +172,10 @@ class Rejected(NoValidCandidate, ValidationError):
     def of(cls, response: GenerateResponse, first: ValidationError) -> Self:
         errors = [
             InitErrorDetails(
-                type=PydanticCustomError(error["type"], error["msg"]),
+                type=error["type"]
+                if "url" in error
+                else PydanticCustomError(error["type"], error["msg"]),
+                ctx=error.get("ctx", {}),
                 loc=error["loc"],
                 input=error["input"],
             )

@@ -173,7 +173,9 @@ def _slot(slot: object) -> object:
             return {slot: {}}
         case {"choices": [*options], **others}:
             return {"choices": {"options": options}, **others}
-        case {"choices": {**described}, **others} if not isinstance(described.get("options"), list):
+        case {"choices": {**described}, **others} if not isinstance(
+            described.get("options"), list | tuple
+        ):
             return {"choices": _choices(described), **others}
     return slot
 

@@ -36,8 +36,6 @@ class Constraint(ABC):
     """Its field in the proto's `Constraint`."""
     default_method: ClassVar[Method] = Method.VOTE
     """docs/selection.md has the measurements behind it."""
-    is_described: ClassVar[bool] = True
-    """Whether the model is told of it when the caller does not say."""
     compile_seconds: ClassVar[float] = COMPILE_SECONDS
 
     @classmethod
@@ -77,6 +75,11 @@ class Constraint(ABC):
     def literals(self) -> Sequence[str]:
         """The fixed texts that end its free values, in order. They are only used for guesses."""
         return ()
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the model is told of it by default. docs/selection.md has the measurements."""
+        return False
 
     @property
     def unbounded(self) -> Self:

@@ -9,6 +9,7 @@ from shortlist.types.answer import Answer, Verdict
 _UPPER_BOUND = re.compile(r"\{(\d*), *\d+\}|~ *(\d+)\.\.\d+")
 _MAX_LENGTH = re.compile(r'"maxLength"(?=\s*:\s*\d)')
 _WORDY = re.compile(r"[^\W_]|\ufffd")  # That stands for part of a character.
+_MORE_OF_A_NUMBER = re.compile(r"\d|[eE][\d+-]*\Z")
 _MOST_TRIES = 16
 
 
@@ -27,7 +28,7 @@ def without_upper_bounds(text: str) -> str:
 
 def chops_a_number(answer: Answer, wishes: Sequence[Wish]) -> bool:
     ends = {leaf.end for leaf in answer.leaves if type(leaf.value) in (int, float)}
-    return any(wish.offset in ends and wish.text[:1].isdecimal() for wish in wishes)
+    return any(wish.offset in ends and _MORE_OF_A_NUMBER.match(wish.text) for wish in wishes)
 
 
 def chops_a_word(

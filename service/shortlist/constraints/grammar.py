@@ -17,7 +17,6 @@ _END = 256
 
 
 class Grammar(TextConstraint):
-    is_described = False
     noun = "grammar"
 
     def outline(self) -> Outline:

@@ -43,6 +43,9 @@ class Interval:
         """A terminal's body, or None if it has no number."""
         if not self.whole and self.low is None and self.high is None:
             return f"/{any_number(whole=False)}/"
+        if not self.whole and self.high is None and self.low in (0, self._step):
+            nonzero = " & /[0.]*[1-9].*/" if self.low else ""
+            return f"/{_magnitudes(_DIGITS)}{_FRACTION}{_EXPONENT}/{nonzero}"
         low, high = self.ends()
         signs = [self._between(max(low, Fraction()), high)] if high >= 0 else []
         if low < 0:

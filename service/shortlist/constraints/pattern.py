@@ -1,7 +1,7 @@
 """Reads a schema's `pattern` as JavaScript does, and spells it so that Rust's engines agree.
 
 JavaScript takes a stray `{` or `-` for the character, where they see a mistake or an operator.
-What only they know, such as `(?i)`, keeps its meaning there.
+What Pydantic's patterns mean by `(?i)`, `[^]]` or `[[:alpha:]]`, they still mean.
 """
 
 import re
@@ -10,13 +10,15 @@ from collections.abc import Iterator
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = (
     rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|x{_HEX}{{2}}"
+    rf"|U{_HEX}{{8}}"
     r"|[pPux]\{[^}]*\}|[pP][A-Z]|c[A-Za-z]|k<\w+>|.)"
 )
 _TOKEN = re.compile(
     rf"""
-    (?P<set>\[(?:\\.|[^]\\])*\])
+    (?P<set>\[\^?(?:\](?=[^\[]*\]))?(?:\[:\w+:\]|\\.|[^]\\])*\])
     | (?P<escape>{_ESCAPE})
-    | (?P<operator>\((?:\?(?:[=!]|<[=!]|P?<\w+>|[a-zA-Z-]*[:)]))? | (?:[*+?]|\{{\d+(?:,\d*)?\}})\??)
+    | (?P<operator>\((?:\?(?:[=!]|<[=!]|P?<\w+>|[a-zA-Z-]*[:)]))?
+                 | (?:[*+?]|\{{\d+(?:,[ ]*\d*)?\}})\??)
     | .
     """,
     re.VERBOSE | re.DOTALL,
@@ -24,6 +26,14 @@ _TOKEN = re.compile(
 _IN_A_SET = re.compile(rf"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
 _CLASS = re.compile(r"\\[dDwWsS]|\\[pP].+")
 _MEANINGFUL = set(r"dDwWsSbBtnrfvAz123456789\.+*?()|[]{}^$-/")
+_POSIX = {
+    **{"alpha": "A-Za-z", "digit": "0-9", "alnum": "0-9A-Za-z", "xdigit": "0-9A-Fa-f"},
+    **{"upper": "A-Z", "lower": "a-z", "space": r"\s", "word": r"\w"},
+}
+_ASCII = {
+    **{r"\d": "0-9", r"\D": r"\x00-\x2f\x3a-\x{10ffff}", r"\w": "0-9A-Za-z_"},
+    r"\W": r"\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x{10ffff}",
+}
 _ANY_BUT_A_LINE_END = r"[^\n\r\u2028\u2029]"
 
 
@@ -37,6 +47,8 @@ def tokens(pattern: str) -> Iterator[str]:
                 yield _escape(text)
             case None, "{" | "}" | "]" as text:
                 yield f"\\{text}"
+            case "operator", text:
+                yield text.replace(" ", "")
             case _, text:
                 yield text
 
@@ -76,7 +88,7 @@ def for_whole_text(pattern: str) -> str:
             options[-1].append(part)
     anything = "(?s:.*)"
     return "|".join(
-        "".join([anything * ("^" not in each), *each, anything * ("$" not in each)])
+        "".join([anything * (each[:1] != ["^"]), *each, anything * (each[-1:] != ["$"])])
         for each in options
     )
 
@@ -86,19 +98,23 @@ def _opens(part: str) -> bool:
 
 
 def _in_ascii(token: str) -> str:
-    classes = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
-    return re.sub(r"\\.", lambda escape: classes.get(escape[0], escape[0]), token)
+    if token in _ASCII:
+        return f"[{_ASCII[token]}]"
+    return re.sub(r"\\.", lambda escape: _ASCII.get(escape[0], escape[0]), token)
 
 
 def _set(body: str) -> str:
     negation, body = ("^", body[1:]) if body.startswith("^") else ("", body)
     if not body:
         return r"[\s\S]" if negation else r"[^\s\S]"
+    body = re.sub(r"\[:(\w+):\]", lambda named: _POSIX.get(named[1], named[0]), body)
     members = []
     for low, high in _IN_A_SET.findall(body):
         dash = r"\-" if _CLASS.fullmatch(low) or _CLASS.fullmatch(high) else "-"
         members.append(_member(low) + (dash + _member(high) if high else ""))
-    return f"[{negation}{''.join(members)}]"
+    if len(members) > 1 and members[-1] == r"\-" and not body.endswith(r"\-"):
+        members[-1] = "-"  # All agree on this one, and a message should show what was written.
+    return f"[{negation}{re.sub('&(?=&)|~(?=~)', lambda c: _coded(c[0]), ''.join(members))}]"
 
 
 def _member(text: str) -> str:
@@ -106,13 +122,15 @@ def _member(text: str) -> str:
         return r"\x08"
     if text.startswith("\\"):
         return _escape(text)
-    return f"\\{text}" if text in "[-" else _coded(text) if text in "&~" else text
+    return f"\\{text}" if text in "[]-" else text
 
 
 def _escape(text: str) -> str:
     body = text[1:]
     if re.fullmatch(r"u....\\u....", body):
         return bytes.fromhex(body[1:5] + body[7:]).decode("utf-16-be")
+    if body == "Z":  # Python's end of the text.
+        return r"\z"
     if re.fullmatch("c.", body):
         return _coded(chr(ord(body[1]) % 32))
     if len(body) > 1 or body in _MEANINGFUL:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 FIELDS = "Answer with a JSON object that has these fields:"
 NULLS = "Use null for a field that the message does not give."
+OPTIONS = "Answer with the one option that best fits the user's message.\nOptions:"
 _MOST_LISTED = 50
 
 

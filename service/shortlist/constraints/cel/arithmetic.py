@@ -34,12 +34,17 @@ def functions() -> list[cel.FunctionDecl]:
 
 def comparisons() -> list[cel.FunctionDecl]:
     names = ("_<_", "_<=_", "_>_", "_>=_", "_==_", "_!=_")
-    return [_function(name, cel.Type.BOOL, _MIXED) for name in names]
+    unsigned = [(cel.Type.UINT, _DOUBLE), (_DOUBLE, cel.Type.UINT)]
+    return [_function(name, cel.Type.BOOL, _MIXED + unsigned) for name in names]
 
 
-def number(value: int) -> int | float:
-    """A double, unless that would round it. Unlike float(value), this overflows to infinity."""
-    return value if 2**53 < abs(value) < 2**63 else float(str(value))
+def number(value: int) -> float:
+    """A double, unless that would round it."""
+    return value if 2**53 < abs(value) < 2**63 else double(value)
+
+
+def double(value: int) -> float:
+    return float(str(value))  # Unlike float(value), this overflows to infinity.
 
 
 def _function(

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
@@ -42,6 +43,7 @@ class Expression:
         except RuntimeError as error:
             raise InvalidRequest(field, _complaint(error)) from error
         self._require_result(checked)
+        self._as_written = _runtime().deserialize(checked.serialize())
         with suppress(RuntimeError):  # It is of a timestamp, say, which only CEL's own takes.
             checked = _checker().compile(_renamed(text, "string", arithmetic.AS_TEXT))
         self._program = _runtime().deserialize(checked.serialize())
@@ -50,8 +52,9 @@ class Expression:
         """Raises InvalidRequest for a mistake that would otherwise show only on a candidate."""
         hidden = ("score",) if self._numeric else ("score", "agreement")
         scores = {each.name: Part("number") for each in fields(Scores) if each.name not in hidden}
+        roots = {"output": output, "scores": Part(None, scores), "text": Part(), "source": Part()}
         try:
-            found = list(references(self._text, {"output": output, "scores": Part(None, scores)}))
+            found = list(references(self._text, roots))
         except UnknownPart as error:
             raise InvalidRequest(self._field, str(error)) from None
         typed = self._text
@@ -72,7 +75,10 @@ class Expression:
         """The value, with true and false as 1 and 0, or the reason why there is none."""
         known = {name: score for name, score in vars(scores).items() if score is not None}
         variables = {"text": text, "output": output, "source": source, "scores": known}
-        if isinstance(result := _run(self._program, variables), str):
+        if isinstance(result := _run(self._program, _for_cel(variables, arithmetic.number)), str):
+            # Large integers can overflow where doubles do not.
+            result = _run(self._as_written, _for_cel(variables, arithmetic.double))
+        if isinstance(result, str):
             return result
         if result.type() not in self._types or not math.isfinite(result.value()):
             return f"it gave {shorten(repr(result.plain_value()))}, not {self._wanted}"
@@ -115,7 +121,7 @@ def _renamed(text: str, function: str, name: str) -> str:
 
 def _run(program: cel.Expression, variables: dict[str, object]) -> cel.Value | str:
     try:
-        result = program.eval(data=_for_cel(variables))
+        result = program.eval(data=variables)
     except RuntimeError as error:
         if "Iteration budget" in str(error):
             return f"its loops take more than the limit of {CHECK_ITERATIONS} steps in all"
@@ -123,16 +129,16 @@ def _run(program: cel.Expression, variables: dict[str, object]) -> cel.Value | s
     return _complaint(result.value()) if result.type() == cel.Type.ERROR else result
 
 
-def _for_cel(value: object) -> Any:
+def _for_cel(value: object, number: Callable[[int], float]) -> Any:
     match value:
         case str():
             return value.replace("\0", "\ufffd")  # The library would end the string there.
         case int() if not isinstance(value, bool):
-            return arithmetic.number(value)
+            return number(value)
         case list():
-            return [_for_cel(item) for item in value]
+            return [_for_cel(item, number) for item in value]
         case dict():
-            return {_for_cel(key): _for_cel(item) for key, item in value.items()}
+            return {_for_cel(key, number): _for_cel(item, number) for key, item in value.items()}
     return value
 
 

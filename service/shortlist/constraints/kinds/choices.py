@@ -9,6 +9,7 @@ from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify, accepting
 from shortlist.constraints.options import Descriptions, read_choices, require_choices
 from shortlist.constraints.source import Source
+from shortlist.constraints.wording import OPTIONS
 from shortlist.types.outline import Outline
 
 
@@ -27,13 +28,17 @@ class Choices(Constraint):
     def example(cls) -> Self:
         return cls(("1", "2"))
 
+    @property
+    def is_described(self) -> bool:
+        return True
+
     def validate(self) -> None:
         require_choices(self.field, self.options, self.descriptions)
 
     def outline(self) -> Outline:
         meanings = {option: f": {text}" for option, text in self.descriptions if text}
         lines = (f"- {option}{meanings.get(option, '')}" for option in self.options)
-        return Outline("\n".join(["Answer with one of these:", *lines]))
+        return Outline("\n".join([OPTIONS, *lines]))
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         libraries.vocabulary.require_writable("".join(self.options))

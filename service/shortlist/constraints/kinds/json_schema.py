@@ -35,6 +35,10 @@ class JsonSchema(TextConstraint):
         return ('",',)
 
     @property
+    def is_described(self) -> bool:
+        return True
+
+    @property
     def may_chop(self) -> bool:
         return super().may_chop or '"integer"' in self.text or '"number"' in self.text
 

@@ -68,6 +68,10 @@ class Template(Constraint):
         return [text for text in self._layout().literals[1:] if text]
 
     @property
+    def is_described(self) -> bool:
+        return any(isinstance(slot, ChoicesSlot) and slot.descriptions for _, slot in self.slots)
+
+    @property
     def unbounded(self) -> Self:
         def loosened(slot: Slot) -> Slot:
             return (

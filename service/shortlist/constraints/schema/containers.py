@@ -38,14 +38,18 @@ class Array:
     def rules(self, name: str, names: Names) -> Iterator[str]:
         """There is a rule for each fixed place, since nested groups would be too deep."""
         most, last = self._most(names), len(self.items) - 1
-        yield f'{name}: "[" {f"{name}_0" * bool(most)}{"?" * (most > self.fewest == 0)} "]"'
+        yield f'{name}: "[" {self._from(0, most, f"{name}_0")} "]"'
         for place, item in enumerate(self.items[:most]):
             if place == last:
                 rest = _repeated(f'(", " {names[item]})', self.fewest - last - 1, most - last - 1)
             else:
-                rest = f'(", " {name}_{place + 1})' * (place + 1 < most)
-                rest += "?" * (self.fewest <= place + 1 < most)
+                rest = self._from(place + 1, most, f'(", " {name}_{place + 1})')
             yield f"{name}_{place}: {names[item]} {rest}"
+
+    def _from(self, place: int, most: int, items: str) -> str:
+        if place >= most:
+            return ""
+        return items if place < self.fewest else f"{items}?"
 
     def _most(self, names: Names) -> int:
         impossible = (place for place, item in enumerate(self.items) if item not in names)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jsonschema_rs
@@ -36,8 +36,9 @@ _ASSERTING = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"),
     *("minItems", "maxItems", "minProperties", "maxProperties"),
 }
+_MOST_WARNINGS = 10
 _WRAPPED = ("schema", "json_schema", "parameters", "input_schema", "function")
-_BESIDE_THE_WRAPPED = {"name", "description", "strict", "type"}
+_BESIDE_THE_WRAPPED = {"name", "title", "description", "strict", "type"}
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,17 @@ class Document:
     @property
     def warnings(self) -> tuple[str, ...]:
         """For what is well formed, and unlikely to be what its author meant."""
-        keys = list(self.root) if isinstance(self.root, dict) else []
-        if not keys or _ASSERTING.intersection(keys):
-            return ()
-        example = json.dumps({"type": "object", "properties": {shorten(keys[0], 40): "..."}})
-        problem = (
-            f"the schema allows any JSON: no key at its root, such as {shorten(keys[0], 40)!r}"
-        )
-        return (f"{problem}, is a keyword that restricts a value. Fields go in {example}",)
+        found = [
+            f"{VERBATIM} at {pointer or 'the root'} does nothing: put it on the strings within"
+            for pointer, node in _objects(self.root)
+            if node.get(VERBATIM) is True and node.get("type") in ("array", "object")
+        ]
+        if isinstance(self.root, dict) and self.root and not _ASSERTING & self.root.keys():
+            key = shorten(next(iter(self.root)), 40)
+            example = json.dumps({"type": "object", "properties": {key: {"type": "string"}}})
+            problem = f"no key at its root, such as {key!r}, is a keyword that restricts a value"
+            found.append(f"the schema allows any JSON: {problem}. Write fields as in {example}")
+        return tuple(map(partial(shorten, limit=400), found[:_MOST_WARNINGS]))
 
     def with_spans(self, value: object, leaves: tuple[Leaf, ...]) -> tuple[Leaf, ...]:
         """Gives the verbatim leaves of a valid value their places in the source."""

@@ -3,7 +3,6 @@
 The result may allow more than the original. Each keyword that it leaves out is noted.
 """
 
-from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,8 @@ WHERE = "x-where"
 """Each node's pointer in the original."""
 MENTIONED = "x-mentioned"
 """The keys that a node's unmasked keywords speak of, where it has such keywords."""
+WITHIN = "x-within"
+"""By key, or by None for items: nodes with what those keywords mention further down."""
 
 _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _COPIED = {
@@ -38,11 +39,20 @@ _NEVER_MASKED = {
     *("dependencies", "dependentRequired", "dependentSchemas"),
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
 }
-_ABOUT_KEYS = {"not", "if", "then", "else", "dependencies", "dependentRequired", "dependentSchemas"}
+_ABOUT_KEYS = {
+    "contains",
+    "not",
+    "if",
+    "then",
+    "else",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+}
 _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("type", "pattern", "format", "$ref"), str),
     **dict.fromkeys(("enum", "required", "allOf", "anyOf", "oneOf", "prefixItems"), list),
-    **dict.fromkeys(("properties", "patternProperties", "dependencies"), dict),
+    **dict.fromkeys(("properties", "patternProperties", "dependencies", "discriminator"), dict),
     **dict.fromkeys(("dependentRequired", "dependentSchemas"), dict),
     **dict.fromkeys((*_COUNTS, "multipleOf", "minimum", "maximum"), (int, float)),
     **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (int, float)),
@@ -117,29 +127,37 @@ class Relaxation:
             elif keyword in ("properties", "patternProperties"):
                 relaxed[keyword] = {key: self._relax(sub, resolver) for key, sub in value.items()}
             elif keyword in _ABOUT_KEYS:
-                found = self._mentioned({keyword: value}, resolver, set())
-                relaxed.setdefault(MENTIONED, []).extend(found)
+                self._note_mentions(relaxed, {keyword: value}, resolver, set())
+        if isinstance(tag := _well_formed(node).get("discriminator", {}).get("propertyName"), str):
+            relaxed["required"] = [*relaxed.get("required", ()), tag]  # Even if it has a default.
         return relaxed
 
-    def _mentioned(self, node: Any, resolver: "Resolver[Any]", seen: set[int]) -> Iterator[str]:
-        """The keys of the same object that a schema has a use for."""
+    def _note_mentions(
+        self, notes: Node, node: Any, resolver: "Resolver[Any]", seen: set[int]
+    ) -> None:
+        """Adds the keys that an unmasked schema has a use for, so that the mask can write them."""
+        keys = notes.setdefault(MENTIONED, [])
         if isinstance(node, list):  # It is one of `dependencies`.
-            yield from (key for key in node if isinstance(key, str))
+            keys += [key for key in node if isinstance(key, str)]
         if not isinstance(node, dict) or id(node) in seen:
             return
         seen.add(id(node))
         node = _well_formed(node)
-        yield from (*node.get("properties", ()), *node.get("required", ()))
+        keys += [*node.get("properties", ()), *node.get("required", ())]
         inner = [node.get(keyword) for keyword in ("if", "then", "else")]
         inner += [each for k in ("allOf", "anyOf", "oneOf") for each in node.get(k, ())]
         for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
-            yield from node.get(keyword, ())
+            keys += node.get(keyword, ())
             inner += node.get(keyword, {}).values()
         for each in inner:
-            yield from self._mentioned(each, resolver, seen)
+            self._note_mentions(notes, each, resolver, seen)
+        items = [(None, node[keyword]) for keyword in ("items", "contains") if keyword in node]
+        for key, each in (*node.get("properties", {}).items(), *items):
+            below = notes.setdefault(WITHIN, {}).setdefault(key, {})
+            self._note_mentions(below, each, resolver, seen)
         if "$ref" in node:
             found = self._look_up(node["$ref"], resolver)
-            yield from self._mentioned(found.contents, found.resolver, seen)
+            self._note_mentions(notes, found.contents, found.resolver, seen)
 
     def _in_force(self, node: Node) -> Node:
         """The keywords that mean something in this draft, as 2020-12 would write them."""

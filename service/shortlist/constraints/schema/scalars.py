@@ -140,7 +140,7 @@ class Scalars:
 
 
 def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:
-    """Each with its node and keyword. To intersect large regexes, llguidance has too little fuel."""
+    """Each with its node and keyword. llguidance runs out of fuel intersecting large regexes."""
     has_pattern = bool(variant.all("pattern"))
     for node in variant.nodes:
         if "pattern" in node:
@@ -167,10 +167,10 @@ def _regular_part(variant: Variant, node: Node) -> str:
 
 
 def _are_ordered(variant: Variant) -> bool:
-    lows = [*variant.all("minimum"), *variant.all("exclusiveMinimum")]
-    highs = [*variant.all("maximum"), *variant.all("exclusiveMaximum")]
-    excluded = [*variant.all("exclusiveMinimum"), *variant.all("exclusiveMaximum")]
-    return bool(max(lows) < min(highs) or max(lows) == min(highs) not in excluded)
+    low = max([*variant.all("minimum"), *variant.all("exclusiveMinimum")])
+    high = min([*variant.all("maximum"), *variant.all("exclusiveMaximum")])
+    is_excluded = low in variant.all("exclusiveMinimum") or high in variant.all("exclusiveMaximum")
+    return bool(low < high if is_excluded else low <= high)
 
 
 def spelling(value: object) -> str:

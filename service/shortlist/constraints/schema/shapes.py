@@ -10,7 +10,7 @@ from typing import Any
 import jsonschema_rs
 
 from shortlist.constraints.schema.document import VERBATIM
-from shortlist.constraints.schema.relax import MENTIONED, WHERE, Node, Relaxation, Schema
+from shortlist.constraints.schema.relax import MENTIONED, WHERE, WITHIN, Node, Relaxation, Schema
 from shortlist.types.pointer import child_pointer
 
 TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
@@ -165,7 +165,7 @@ class Variant:
                 return [node["properties"][key], *found]
             return found or [node.get("additionalProperties", True)]
 
-        return self.shapes.of(schema for node in self.nodes for schema in schemas(node))
+        return self._part((schema for node in self.nodes for schema in schemas(node)), key)
 
     def other_member(self, pattern: str | None = None) -> Shape:
         """For a key that it does not name, which matches that pattern and no other."""
@@ -179,11 +179,15 @@ class Variant:
         return max(map(len, self.all("prefixItems")), default=0)
 
     def item(self, place: int) -> Shape:
-        return self.shapes.of(
+        schemas = (
             prefix[place] if place < len(prefix) else node.get("items", True)
             for node in self.nodes
             for prefix in [node.get("prefixItems", [])]
         )
+        return self._part(schemas, None)
+
+    def _part(self, schemas: Iterable[Schema], key: str | None) -> Shape:
+        return self.shapes.of([*schemas, *(each[key] for each in self.all(WITHIN) if key in each)])
 
 
 def are_disjoint(branches: list[Shape]) -> bool:
