@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ByteSize, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, ValidationError
 
 from shortlist_client import _patterns as patterns
 from shortlist_client._errors import NoValidCandidate
@@ -170,20 +170,15 @@ class Rejected(NoValidCandidate, ValidationError):
 
     @classmethod
     def of(cls, response: GenerateResponse, first: ValidationError) -> Self:
-        errors = [
-            InitErrorDetails(
-                type=error["type"]
-                if "url" in error
-                else PydanticCustomError(error["type"], error["msg"]),
-                ctx=error.get("ctx", {}),
-                loc=error["loc"],
-                input=error["input"],
-            )
-            for error in first.errors()
-        ]
-        rejected = cls.from_exception_data(first.title, errors)
+        rejected = cls.from_exception_data(first.title, list(map(_to_raise_again, first.errors())))
         NoValidCandidate.__init__(rejected, response)
         return rejected
+
+
+def _to_raise_again(error: ErrorDetails) -> InitErrorDetails:
+    is_built_in = "url" in error
+    kind = error["type"] if is_built_in else PydanticCustomError(error["type"], error["msg"])
+    return {"type": kind, "ctx": error.get("ctx", {}), "loc": error["loc"], "input": error["input"]}
 
 
 def reason(error: Any) -> str:

@@ -35,9 +35,8 @@ def _is_json(schema: object) -> bool:
 
 
 def _only_acts_as_a_model(schema: object) -> bool:
-    is_pydantics = isinstance(schema, type) and hasattr(schema, "__pydantic_core_schema__")
-    return (
-        hasattr(schema, "model_json_schema")
-        and not is_pydantics
-        and not hasattr(schema, "__origin__")
+    """Any class with a model's two methods will do, and then Pydantic is not needed."""
+    is_pydantics = hasattr(schema, "__origin__") or (
+        isinstance(schema, type) and hasattr(schema, "__pydantic_core_schema__")
     )
+    return hasattr(schema, "model_json_schema") and not is_pydantics

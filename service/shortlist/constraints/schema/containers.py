@@ -118,8 +118,10 @@ class Object:
         others = f"{name}_others" if other and spare[1] else ""
         if not optional:
             members = ' ", " '.join(member.lark(names) for member in named)
-            rest = "(" + '", " ' * bool(members) + f"{others})" + "?" * (spare[0] <= 0)
-            yield f'{name}: "{{" {members} {rest if others else ""} "}}"'
+            if others:
+                members += f' (", " {others})' if members else others
+                members += "?" if spare[0] <= 0 else ""
+            yield f'{name}: "{{" {members} "}}"'
         else:
             moves = _any_order(named, *spare) if is_free else _in_order(named)
             yield from moves.rules(name, [member.lark(names) for member in named], others)
@@ -199,14 +201,13 @@ def _others(
     if len(patterned) > 1 or None in patterned.values():  # One key may match several.
         variant.shapes.leave_to_verdict(variant.nodes, "patternProperties")
     named = [" | ".join(taken)] if taken else []
+    masked = [terminal for terminal in patterned.values() if terminal]
     for kind in kinds:
         for pattern, terminal in patterned.items():
             if key := scalars.key([kind, terminal] if terminal else [kind], named):
                 yield _Member(key, variant.other_member(pattern))
         value = variant.other_member()
-        if value.variants and (
-            key := scalars.key([kind], [*named, *filter(None, patterned.values())])
-        ):
+        if value.variants and (key := scalars.key([kind], [*named, *masked])):
             yield _Member(key, value)
 
 

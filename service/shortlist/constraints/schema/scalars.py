@@ -17,11 +17,12 @@ from shortlist.constraints.quoting.automaton import Demands, can_follow
 from shortlist.constraints.quoting.matcher import Holes
 from shortlist.constraints.schema import formats
 from shortlist.constraints.schema.relax import Node
-from shortlist.constraints.schema.shapes import Variant, type_of
+from shortlist.constraints.schema.shapes import Variant
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
 
-_BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+_LOWER_BOUNDS = ("minimum", "exclusiveMinimum")
+_BOUNDS = (*_LOWER_BOUNDS, "maximum", "exclusiveMaximum")
 _LONGEST_BESIDE_A_PATTERN = 2000
 _SAFE_INTEGER = 2**53
 _BEFORE_A_STRING = ('": "', ', "', '["')
@@ -66,9 +67,8 @@ class Scalars:
         """A key that is all of some terminals, and none of others."""
         body = " & ".join([*matching, *(f"~({other})" for other in avoiding)])
         is_plain = list(matching) == [ANY_KEY] and all(other[0] == '"' for other in avoiding)
-        return (
-            self.terminal(body) if is_plain or self._trial(self._guidance.can_match, body) else None
-        )
+        is_possible = is_plain or self._trial(self._guidance.can_match, body)
+        return self.terminal(body) if is_possible else None
 
     def key_matching(self, pattern: str) -> str | None:
         """A terminal's body, or None if the mask cannot take the pattern."""
@@ -106,13 +106,12 @@ class Scalars:
     def _number(self, variant: Variant) -> str | None:
         interval = Interval(whole="number" not in variant.types)
         for keyword in _BOUNDS:
-            limit = Interval.above if "inimum" in keyword else Interval.below
+            limit = Interval.above if keyword in _LOWER_BOUNDS else Interval.below
             for bound in variant.all(keyword):
                 interval = limit(interval, bound, strictly=keyword.startswith("exclusive"))
         low, high = interval.ends()
-        if (
-            low > high and not interval.whole and _are_ordered(variant)
-        ):  # It is finer than we write.
+        if low > high and not interval.whole and _are_ordered(variant):
+            # The range is narrower than the last decimal that is written.
             variant.shapes.leave_to_verdict(variant.nodes, *_BOUNDS)
             interval = replace(interval, low=None, high=None)
         elif low <= high and (factors := variant.all("multipleOf")):
@@ -147,11 +146,8 @@ def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:
             yield node, "pattern", {"pattern": _regular_part(variant, node)}
         if name := node.get("format"):
             is_ours = has_pattern or name in formats.ONLY_MASKED
-            yield (
-                node,
-                "format",
-                {"pattern": formats.PATTERNS[name]} if is_ours else {"format": name},
-            )
+            rule = {"pattern": formats.PATTERNS[name]} if is_ours else {"format": name}
+            yield node, "format", rule
         for keyword in (keyword for keyword in ("minLength", "maxLength") if keyword in node):
             if has_pattern and node[keyword] > _LONGEST_BESIDE_A_PATTERN:
                 variant.shapes.leave_to_verdict([node], keyword)
@@ -179,8 +175,9 @@ def spelling(value: object) -> str:
 
 
 def _spellings(value: object) -> list[str]:
-    is_both = isinstance(value, float) and type_of(value) == "integer" and abs(value) < 1e16
-    return [spelling(value), *([spelling(int(value))] if is_both else [])]  # type: ignore[call-overload]
+    if isinstance(value, float) and value.is_integer() and abs(value) < _SAFE_INTEGER:
+        return [spelling(value), spelling(int(value))]
+    return [spelling(value)]
 
 
 def _nested(value: object) -> str:
