@@ -34,6 +34,7 @@ PRINTS = {
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
     "docs/command.md": ["^(Yes|No)$", "answers.jsonl: 3 answered and 0 failed"],
     "docs/constraints.md": [
+        "^- bug: Something is broken$",
         *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^1\d{3}$", "^(Yes|No)$"),
         *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
     ],

@@ -15,7 +15,7 @@ from shortlist.types.answer import Span
 
 _WORD = regex.compile(
     r"""
-    [A-Za-z]++(?![^\x00-\x26\x28-\x7f])  # Most words, sooner than the rules below would find them.
+    (?:[A-Za-z]++|[0-9]++)[ ]  # Most words, with their space, sooner than the rules below.
     | [\s\x1c-\x1f]
     | (?: [وفبكل](?=[\p{Arabic}&&\p{L}]{3})  # "And", "by" and "to" are written onto the next word.
         | [ובהלמשכ](?=\p{WB=Hebrew_Letter}{3})
@@ -41,7 +41,8 @@ class Source:
     @cached_property
     def boundaries(self) -> NDArray[np.bool_]:
         """Whether a word starts or ends at each offset. Punctuation marks are words here too."""
-        boundaries = np.zeros(len(self.text) + 1, np.bool_)
+        codes = np.frombuffer(f"{self.text} ".encode("utf-32-le"), np.uint32)
+        boundaries = codes == ord(" ")
         boundaries[np.cumsum([0, *map(len, _WORD.findall(self.text))])] = True
         return boundaries
 

@@ -22,6 +22,7 @@ from shortlist.sandbox.processes import ForkServer, Worker, WorkerLost
 _Parsed = TypeVar("_Parsed")
 
 _QUICK_SECONDS = 0.1
+_SECONDS_A_CHARACTER = 1e-6
 _BEHIND_THE_ENGINE = 5  # A niceness.
 
 
@@ -45,7 +46,10 @@ class Sandbox:
         return Route(self._verifying)
 
     async def compile(self, constraint: Constraint, source: str | None) -> Compiled:
-        lanes = [lane for lane in self._compiling if lane.seconds <= constraint.compile_seconds]
+        likely = len(source or "") * _SECONDS_A_CHARACTER  # A shorter slice would only be lost.
+        lanes = [
+            each for each in self._compiling if likely < each.seconds <= constraint.compile_seconds
+        ]
         with as_refusal(constraint.field, "compiling it"):
             return await Route(lanes).submit(partial(_compile, Compile(constraint, source)))
 

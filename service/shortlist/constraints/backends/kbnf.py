@@ -67,6 +67,7 @@ class KbnfVocabulary:
         compression.min_terminals = 1 << 30
         if regexes is None:
             regex.min_tokens_required_for_eager_regex_cache = None
+            engine.rejected_token_prefix_cache_enabled = False  # Few are, so it only costs.
         else:
             budget = automaton_budget(len(self.plain.pieces))
             regex.max_memory_usage = budget // max(regexes, 1)

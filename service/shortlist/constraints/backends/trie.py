@@ -42,6 +42,12 @@ class Trie:
         found = self._edges.searchsorted(edges)
         return np.where(self._edges[found] == edges, found + 1, NOWHERE)
 
+    def one_of_each(self, nodes: Nodes) -> NDArray[np.bool_]:
+        """Marks one of any that are equal, without sorting them."""
+        places, last = np.arange(len(nodes)), np.empty(len(self._edges), np.intp)
+        last[nodes] = places
+        return last[nodes] == places  # type: ignore[no-any-return]
+
     def tokens(self, texts: Iterable[bytes]) -> list[int]:
         """Those whose piece is one of the texts."""
         return [token for text in texts for token in self._tokens.get(text, ())]

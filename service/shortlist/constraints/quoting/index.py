@@ -1,7 +1,7 @@
 """Finds the tokens that go on quoting a source. Time and memory grow in step with the source."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,8 @@ from shortlist.constraints.quoting.automaton import DEAD, START, Automaton, Dema
 from shortlist.constraints.source import Source
 
 _NEVER = 1 << 30
+_LONGEST_KEPT_TWICE = 250_000
+"""A longer source is only kept with single spaces, which halves the time."""
 _BARRIER = "\uffff"  # Unicode reserves it for such uses, so no quotation needs to cross it.
 
 
@@ -25,22 +27,27 @@ class Passage:
     def __init__(self, source: Source, spell: Callable[[str], bytes | None]) -> None:
         """`spell` gives a character's bytes, or None if an answer cannot hold it."""
         source.require_words()
-        codes = np.frombuffer(f"{source.text}{_BARRIER}".encode("utf-32-le"), np.uint32)
+        text = source.text.rstrip()
+        codes = np.frombuffer(f"{text}{_BARRIER}".encode("utf-32-le"), np.uint32)
         present = np.flatnonzero(np.bincount(np.append(codes, ord(" "))))
         self.alphabet = [chr(code) for code in present]
         numbers = np.zeros(present[-1] + 1, np.int32)
         numbers[present] = range(len(present))
-        letters, boundaries = numbers[codes], source.boundaries
+        letters, boundaries = numbers[codes], source.boundaries[: len(codes)]
         spaces = np.array([character.isspace() for character in self.alphabet])
-        if re.search(r"[^\S ]|  ", source.text):
+        if re.search(r"[^\S ]|  ", text):
             is_space = spaces[letters]
             kept = ~(is_space & np.roll(is_space, 1))
-            letters = np.append(letters, np.where(is_space, numbers[ord(" ")], letters)[kept])
-            boundaries = np.append(boundaries, boundaries[kept])
+            squeezed = np.where(is_space, numbers[ord(" ")], letters)[kept]
+            first = len(letters) if len(text) <= _LONGEST_KEPT_TWICE else 0
+            letters = np.append(letters[:first], squeezed)
+            boundaries = np.append(boundaries[:first], boundaries[kept])
         self.letters = letters
         """Places in the alphabet."""
         spellings = [None if each == _BARRIER else spell(each) for each in self.alphabet]
         self.is_unwritable = np.array([spelling is None for spelling in spellings])
+        self.has_obstacles = _BARRIER in text or spellings.count(None) > 1
+        """Whether it has a character that an answer cannot hold."""
         is_solid = ~spaces[letters]
         self.starts: NDArray[np.bool_] = boundaries & is_solid
         self.ends: NDArray[np.bool_] = boundaries & np.roll(is_solid, 1)
@@ -48,8 +55,7 @@ class Passage:
         padded = np.array([spelling or b"?" for spelling in spellings])
         sizes = np.array([len(spelling or b"?") for spelling in spellings], np.uint8)
         self.sizes = sizes[letters]
-        rows = padded.view(np.uint8).reshape(len(padded), -1)[letters]
-        self.data = rows[np.arange(rows.shape[1]) < self.sizes[:, None]].tobytes()
+        self.data = padded.take(letters).tobytes().translate(None, b"\0")  # No spelling has a NUL.
 
 
 class Index:
@@ -63,20 +69,28 @@ class Index:
         self._accepting = automaton.accepting
         self._passage, self._trie = passage, trie
         self._data = np.frombuffer(passage.data, np.uint8)
-        firsts = passage.sizes.cumsum(dtype=np.intp) - passage.sizes
-        columns = np.where(passage.is_unwritable, barrier, automaton.columns)[passage.letters]
+        firsts = passage.sizes.cumsum(dtype=np.int32) - passage.sizes
+        by_letter = np.where(passage.is_unwritable, barrier, automaton.columns).astype(np.int32)
+        columns = by_letter.take(passage.letters)
         self._columns = np.full(len(self._data), self._same_character, np.int32)
         self._columns[firsts] = columns
         self._ends = np.zeros(len(self._data) + 1, np.bool_)
         self._ends[firsts] = passage.ends
         room = min(demands.longest if demands.longest is not None else _NEVER, _NEVER - 1)
         distances = _Distances(self._moves, self._accepting, demands.longest)
-        rows = distances.rows(columns * 2 + passage.ends)
+        if demands == Demands() and not passage.has_obstacles:
+            rows = distances.rows_with_no_demands(len(columns))
+        else:
+            rows = distances.rows(columns * 2 + passage.ends)
         self._distances = np.array(distances.table)
         self._rows = np.repeat(rows[1:], passage.sizes)
         """After each byte, the row of `_distances` that tells how far off the nearest end is."""
-        is_start = passage.starts & (self._distances[rows[:-1], START] <= room)
-        self.start = Quotation(self, firsts[is_start], START, room)
+        is_start = (
+            passage.starts
+            & (columns != barrier)
+            & (self._distances[:, START] <= room).take(rows[:-1])
+        )
+        self.start = Quotation(self, firsts[is_start].astype(np.intp), START, room)
 
     def after(self, quotation: "Quotation", byte: int) -> "Quotation | None":
         places = quotation.places[self._data[quotation.places] == byte]
@@ -88,27 +102,28 @@ class Index:
     def can_end(self, quotation: "Quotation") -> bool:
         return bool(self._accepting[quotation.state] and self._ends[quotation.places].any())
 
-    def sequels(self, quotation: "Quotation", lead: bytes, tails: Collection[bytes]) -> "Sequels":
+    def sequels(self, quotation: "Quotation", lead: bytes) -> "Sequels":
         places, data = quotation.places, self._passage.data
         if (node := self._trie.node(lead)) == NOWHERE:
-            return Sequels([], {})
+            return Sequels(self._trie, [], [])
         nodes = np.full(len(places), node)
         states, rooms = np.full(len(places), quotation.state), np.full(len(places), quotation.room)
         texts: list[bytes] = []
         whole = [b""] if quotation.can_end else []
         length = 0
         while len(places):
-            nodes = self._trie.children(nodes, self._data[places])
+            nodes = self._trie.children(nodes, self._data.take(places))
             states, rooms, is_live = self._step(places, states, rooms)
             kept = np.flatnonzero(is_live & (nodes != NOWHERE))
-            places, nodes, states, rooms = places[kept] + 1, nodes[kept], states[kept], rooms[kept]
+            places, nodes, states, rooms = (
+                a.take(kept) for a in (places + 1, nodes, states, rooms)
+            )
             length += 1
-            is_end = self._ends[places] & self._accepting[states]
+            is_end = self._ends.take(places) & self._accepting.take(states)
             for found, which in ((texts, slice(None)), (whole, is_end)):
-                one_each = dict(zip(nodes[which].tolist(), places[which].tolist(), strict=True))
-                found += [lead + data[end - length : end] for end in one_each.values()]
-        closing = {tail: self._trie.tokens(text + tail for text in whole) for tail in tails}
-        return Sequels(self._trie.tokens(texts), {t: ids for t, ids in closing.items() if ids})
+                one_each = places[which][self._trie.one_of_each(nodes[which])]
+                found += [lead + data[end - length : end] for end in one_each.tolist()]
+        return Sequels(self._trie, self._trie.tokens(texts), whole)
 
     def _step(
         self,
@@ -117,17 +132,26 @@ class Index:
         rooms: NDArray[np.intp] | int,
     ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.bool_]]:
         """Moves each past its byte, and says whether it can still come to an end."""
-        columns = self._columns[places]
-        moved, left = self._moves[states, columns], rooms - (columns != self._same_character)
-        return moved, left, self._distances[self._rows[places], moved] <= left
+        columns, (count, kinds) = self._columns.take(places), self._moves.shape
+        moved = self._moves.take(states * kinds + columns)
+        left = rooms - (columns != self._same_character)
+        return moved, left, self._distances.take(self._rows.take(places) * count + moved) <= left
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Sequels:
+    _trie: Trie
     inner: list[int]
     """The tokens that stay within the quotation."""
-    closing: dict[bytes, list[int]]
-    """Those that end it, by the text with which they go on."""
+    _whole: list[bytes]
+    """The starts of tokens with which it could end."""
+    _closing: dict[bytes, list[int]] = field(default_factory=dict)
+
+    def closing(self, tail: bytes) -> list[int]:
+        """The tokens that end the quotation, and then have `tail`."""
+        if tail not in self._closing:
+            self._closing[tail] = self._trie.tokens(text + tail for text in self._whole)
+        return self._closing[tail]
 
 
 @dataclass(eq=False)
@@ -140,7 +164,7 @@ class Quotation:
     state: int
     room: int
     """How many more characters it may take."""
-    _sequels: dict[tuple[bytes, Collection[bytes]], Sequels] = field(default_factory=dict)
+    _sequels: dict[bytes, Sequels] = field(default_factory=dict)
 
     @cached_property
     def can_end(self) -> bool:
@@ -149,11 +173,11 @@ class Quotation:
     def after(self, byte: int) -> "Quotation | None":
         return self.index.after(self, byte)
 
-    def sequels(self, lead: bytes, tails: frozenset[bytes]) -> Sequels:
+    def sequels(self, lead: bytes) -> Sequels:
         """Of the tokens that start with `lead`, which stands before the quotation."""
-        if (lead, tails) not in self._sequels:
-            self._sequels[lead, tails] = self.index.sequels(self, lead, tails)
-        return self._sequels[lead, tails]
+        if lead not in self._sequels:
+            self._sequels[lead] = self.index.sequels(self, lead)
+        return self._sequels[lead]
 
 
 class _Distances:
@@ -171,14 +195,21 @@ class _Distances:
         self._steps: list[list[int]] = [[]]
         """From a row and an event to the row before it, or to 0 if that is yet to be found."""
 
-    def rows(self, events: NDArray[np.intp]) -> NDArray[np.int32]:
+    def rows(self, events: NDArray[np.int32]) -> NDArray[np.int32]:
         """The row before each character, and one after the last.
 
         An event is twice a character's column, plus one if a quotation may end before it.
         """
         steps, row = self._steps, self._number(self.table[0])
-        rows = [row, *[row := steps[row][e] or self._before(row, e) for e in events[::-1].tolist()]]
-        return np.array(rows[::-1], np.int32)
+        backwards = memoryview(events[::-1])
+        rows = [row, *[row := steps[row][event] or self._before(row, event) for event in backwards]]
+        return np.fromiter(rows, np.int32, len(rows))[::-1]
+
+    def rows_with_no_demands(self, characters: int) -> NDArray[np.int32]:
+        """Needs no pass: whatever has not run into a barrier can come to an end."""
+        distances = np.zeros(len(self._accepting), np.int32)
+        distances[DEAD] = _NEVER
+        return np.full(characters + 1, self._number(distances), np.int32)
 
     def _before(self, row: int, event: int) -> int:
         column, is_end = divmod(event, 2)

@@ -56,6 +56,8 @@ class Holes:
         sizes = range(1, _LONGEST_OVERLAP + 1)
         leads = frozenset(text.encode()[-size:] for text in before if text for size in sizes)
         tails = frozenset(text.encode()[:size] for text in after if text for size in sizes)
+        for lead in (b"", *leads):  # In a long source these are slow, and a mask has less time.
+            start.sequels(lead)
         marker = f"{RESERVED}{len(self._holes)};"
         self._holes.append(_Hole(marker.encode(), start, leads, tails))
         return marker
@@ -172,6 +174,6 @@ class _Quoting:
 
 def _sequels(frame: Frame, way: bytes, quotation: Quotation, lead: bytes, hole: _Hole) -> list[int]:
     """`way` takes the frame past the hole."""
-    sequels = quotation.sequels(lead, hole.tails)
-    closing = (tokens for tail, tokens in sequels.closing.items() if frame.takes(way + tail))
-    return sum(closing, sequels.inner)
+    sequels = quotation.sequels(lead)
+    tails = (tail for tail in hole.tails if sequels.closing(tail) and frame.takes(way + tail))
+    return sum(map(sequels.closing, tails), sequels.inner)
