@@ -42,7 +42,7 @@ class Source:
     def boundaries(self) -> NDArray[np.bool_]:
         """Whether a word starts or ends at each offset. Punctuation marks are words here too."""
         codes = np.frombuffer(f"{self.text} ".encode("utf-32-le"), np.uint32)
-        boundaries = codes == ord(" ")
+        boundaries: NDArray[np.bool_] = codes == ord(" ")
         boundaries[np.cumsum([0, *map(len, _WORD.findall(self.text))])] = True
         return boundaries
 

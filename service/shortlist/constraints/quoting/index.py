@@ -201,7 +201,7 @@ class _Distances:
         An event is twice a character's column, plus one if a quotation may end before it.
         """
         steps, row = self._steps, self._number(self.table[0])
-        backwards = memoryview(events[::-1])
+        backwards = events[::-1].data
         rows = [row, *[row := steps[row][event] or self._before(row, event) for event in backwards]]
         return np.fromiter(rows, np.int32, len(rows))[::-1]
 
