@@ -691,7 +691,7 @@ type Constraint struct {
 	//	*Constraint_Template
 	Kind isConstraint_Kind `protobuf_oneof:"kind"`
 	// Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-	// Default: true for a schema, choices or a template, unless it would take room from the answer.
+	// Default: true for a schema or choices, unless it would take room from the answer.
 	Describe      *bool `protobuf:"varint,8,opt,name=describe,proto3,oneof" json:"describe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

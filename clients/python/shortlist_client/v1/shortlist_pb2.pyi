@@ -426,7 +426,7 @@ class Constraint(_message.Message):
     """A grammar in Formatron's KBNF, from the rule `start`."""
     describe: _builtins.bool
     """Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-    Default: true for a schema, choices or a template, unless it would take room from the answer.
+    Default: true for a schema or choices, unless it would take room from the answer.
     """
     @_builtins.property
     def choices(self) -> Global___Choices:

@@ -353,7 +353,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
 
   /**
    * Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-   * Default: true for a schema, choices or a template, unless it would take room from the answer.
+   * Default: true for a schema or choices, unless it would take room from the answer.
    *
    * @generated from field: optional bool describe = 8;
    */
