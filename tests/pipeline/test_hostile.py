@@ -63,12 +63,17 @@ def test_a_reference_to_a_url_or_a_file_is_refused_and_nothing_is_read(scripted,
             listener.accept()
 
 
-FORKED_LOOP = 'start: ("t" | "f") loop\nloop: "{n: " loop'
+FLOOD = {"const": "x" * 60_000}
+FORKED_FLOOD = {
+    "type": "array",
+    "prefixItems": [{"enum": list("abcdefghijklmnopqrstuvwxyz")}, FLOOD],
+}
+FORKED_FLOOD["minItems"] = 2
 HUGE_CONSTANTS = {"items": {"const": "x" * 10_000}, "minItems": 10**9}
 
 
 def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scripted):
-    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, lark=FORKED_LOOP)
+    response = scripted.ask(endless, n=64, temperature=100, max_tokens=20, schema=FORKED_FLOOD)
     assert "without end" in "".join(c.invalid_reason for c in response.candidates)
     assert not response.ranking
 
@@ -76,7 +81,7 @@ def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scri
 def test_the_branches_of_one_draw_share_a_limit(scripted, monkeypatch):
     monkeypatch.setattr(timed, "DRAW_SECONDS", 0.01)
     with pytest.raises(CallError, match=r"limit of 0\.01 s a token"):
-        scripted.ask(endless, n=64, temperature=100, lark=FORKED_LOOP)
+        scripted.ask(endless, n=64, temperature=100, schema=FORKED_FLOOD)
 
 
 @pytest.mark.parametrize(

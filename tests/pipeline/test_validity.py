@@ -109,7 +109,8 @@ def test_a_branch_of_a_schema_that_can_never_end_is_never_entered(scripted):
 
 
 def test_a_mask_that_fails_midway_ends_only_that_candidate(scripted):
-    response = scripted.ask(saying({"1": 1, "{": 1}), lark='start: "1" | x\nx: "{n: " x', n=8)
+    schema = {"enum": [1, {"n": "x" * 60_000}]}
+    response = scripted.ask(saying({"1": 1, "{": 1}), schema=schema, n=8)
     assert response.best.text == "1"
     assert {c.finish_reason for c in response.candidates if not c.valid} == {pb.FINISH_REASON_ERROR}
 

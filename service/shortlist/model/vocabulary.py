@@ -50,8 +50,12 @@ class Vocabulary:
         return tokens[start:]
 
     def lacks(self, text: str) -> bool:
-        """Whether it has a byte for which there is no token."""
-        return any(byte in text.encode() for byte in self._missing_bytes)
+        """Whether it has a character with no token of its own, and a byte that has none."""
+        data, missing = text.encode(), self._missing_bytes
+        return any(byte in data for byte in missing) and any(
+            any(byte in missing for byte in character) and character not in self.pieces
+            for character in map(str.encode, set(text))
+        )
 
     def require_writable(self, text: str) -> None:
         if self.lacks(text):

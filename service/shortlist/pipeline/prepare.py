@@ -29,7 +29,7 @@ class TaskBuilder:
         self._context = context_tokens
         self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
 
-    def build(self, request: Request, description: str) -> Task:
+    def build(self, request: Request, description: str = "") -> Task:
         """By default, a description goes in only where it costs the answer no room."""
         plain = self._build(request)
         if isinstance(request.prompt, str) or not _wants_description(request):
