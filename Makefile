@@ -50,7 +50,7 @@ build/peer/bin/llama-server: | .venv/installed-dev
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Python's venv module is needed: on Debian, python3-venv" >&2; exit 1; }
 	@$(PYTHON) -m venv .venv
 	@echo "Installing. The first time, this compiles llama.cpp: about 10 minutes of CPU time."
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(BIN)/pip install --quiet -c constraints.txt -e .
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(BIN)/pip install --quiet -c constraints.txt -e '.[tuning]'
 	@touch $@
 
 .venv/installed-dev: .venv/installed

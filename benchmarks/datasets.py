@@ -30,6 +30,7 @@ class Utterance:
     intent: str
     text: str
     slots: dict[str, str]
+    spans: dict[str, tuple[int, int]]
 
 
 @cache
@@ -41,9 +42,19 @@ def utterances(intent: str) -> list[Utterance]:
         pairs = [(part["entity"], part["text"].strip()) for part in row["data"] if "entity" in part]
         if len(dict(pairs)) == len(pairs):
             text = "".join(part["text"] for part in row["data"]).strip()
-            found.append(Utterance(intent, text, dict(pairs)))
+            found.append(Utterance(intent, text, dict(pairs), _spans(row["data"])))
     random.Random(0).shuffle(found)
     return found
+
+
+def _spans(parts: list[dict[str, str]]) -> dict[str, tuple[int, int]]:
+    spans, before = {}, ""
+    for part in parts:
+        before = (before + part["text"]).lstrip()
+        if "entity" in part:
+            end = len(before.rstrip())
+            spans[part["entity"]] = end - len(part["text"].strip()), end
+    return spans
 
 
 class SlotFilling:

@@ -48,7 +48,7 @@ func (c *Client) Close() error {
 func (c *Client) Generate(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) (*shortlistv1.GenerateResponse, error) {
-	response, err := unary(ctx, c, stub.Generate, request, options)
+	response, err := unary(ctx, c, stub.Generate, onTask(request, options), options)
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +63,7 @@ func (c *Client) Generate(
 func (c *Client) Stream(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) iter.Seq2[*shortlistv1.StreamGenerateResponse, error] {
+	request = onTask(request, options)
 	return func(yield func(*shortlistv1.StreamGenerateResponse, error) bool) {
 		ctx, cancel := context.WithCancel(c.withMetadata(ctx, options))
 		defer cancel()
@@ -95,7 +96,7 @@ func (c *Client) Stream(
 func (c *Client) RenderPrompt(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) (*shortlistv1.RenderPromptResponse, error) {
-	return unary(ctx, c, stub.RenderPrompt, request, options)
+	return unary(ctx, c, stub.RenderPrompt, onTask(request, options), options)
 }
 
 // CheckConstraint compiles a constraint without generating, and says what no mask enforces.

@@ -47,10 +47,7 @@ func (s *settings) checkMetadata() error {
 }
 
 func (s *settings) withMetadata(ctx context.Context, options []CallOption) context.Context {
-	var call callSettings
-	for _, option := range options {
-		option(&call)
-	}
+	call := newCallSettings(options)
 	for key, value := range s.metadata {
 		ctx = metadata.AppendToOutgoingContext(ctx, key, value)
 	}

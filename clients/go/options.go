@@ -64,6 +64,14 @@ type settings struct {
 
 type callSettings struct {
 	prefixHash string
+	task       *Task
+}
+
+func newCallSettings(options []CallOption) (s callSettings) {
+	for _, option := range options {
+		option(&s)
+	}
+	return s
 }
 
 func newSettings(options []Option) (settings, error) {

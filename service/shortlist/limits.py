@@ -17,6 +17,10 @@ MAX_SOURCE_BYTES = 1 << 20
 MAX_SPANS = 1000
 MAX_TOP_LOGPROBS = 20
 MAX_LISTED_TOKENS = 1 << 18
+MAX_EXAMPLES = 10_000
+MAX_SHOTS = 64
+MAX_RANKER_WEIGHTS = 4096
+MAX_WEIGHT = 1000
 CHECK_ITERATIONS = 10_000  # CEL's library fixes it.
 
 # What llama.cpp's tokenizer may be given in one text.
@@ -28,6 +32,7 @@ MAX_SPECIAL_COMPARISONS = 1 << 28
 
 # Seconds of CPU time, so that load on the machine hardly counts.
 READ_SECONDS = 5.0
+INDEX_SECONDS = 10.0
 COMPILE_SECONDS = 5.0
 KBNF_COMPILE_SECONDS = 1.0
 MASK_SECONDS = 0.5
@@ -35,6 +40,7 @@ DRAW_SECONDS = 2.0  # For the masks of all the branches that one token starts.
 VERDICT_SECONDS = 1.0
 SANDBOX_BYTES = 2 << 30
 CONSTRAINT_CACHE_BYTES = 256 << 20
+EXAMPLE_CACHE_BYTES = 128 << 20
 
 HEADER_SECONDS = 10.0
 UPLOAD_SECONDS = 30.0
@@ -43,6 +49,11 @@ DEFAULT_N = 1
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_REASONING_TOKENS = 256
+DEFAULT_SHOTS = 6
+
+# How many labels a fit generates for.
+FEWEST_LABELS = 10
+DEFAULT_FITTED_LABELS = 200
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,13 @@ def drive_python(plan):
 
     def outcome(case):
         request, timeout = ParseDict(case["request"], pb.GenerateRequest()), case.get("timeout")
+        task = case.get("task")
         if case["mode"] == "unary":
-            return {"response": MessageToDict(client.generate(request, timeout=timeout).response)}
+            answer = client.generate(request, timeout=timeout, task=task)
+            return {"response": MessageToDict(answer.response)}
         if case["mode"] == "render":
-            return MessageToDict(client.render_prompt(request))
-        with client.stream(request) as stream:
+            return MessageToDict(client.render_prompt(request, task=task))
+        with client.stream(request, task=task) as stream:
             if case["mode"] == "cancel":
                 next(event for event in stream if isinstance(event, Delta))
                 stream.close()

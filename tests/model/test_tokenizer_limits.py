@@ -58,7 +58,7 @@ def build(vocabulary, prompt, context, options=None):
     renderer = ChatRenderer(vocabulary, "{{ messages[0].content }}", {}, date(2026, 1, 1))
     selection = Selection(Method.EXHAUSTIVE if options else Method.LOGPROB)
     request = Request(prompt, constraint=options and Choices(options), selection=selection)
-    return TaskBuilder(renderer, context).build(request)
+    return TaskBuilder(renderer, context).build(request)[0]
 
 
 def test_no_pre_tokenizer_overflows_the_stack_of_the_thread_that_calls_it(tmp_path):

@@ -210,7 +210,7 @@ def scripted_server(
         engines.append(engine)
         renderer = ChatRenderer(VOCABULARY, template, {}, date(2026, 1, 1))
         return Pipeline(
-            ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels()), renderer, engine
+            ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d"), renderer, engine
         )
 
     anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")

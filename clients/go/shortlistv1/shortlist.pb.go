@@ -44,6 +44,9 @@ const (
 	// For choices, with no sampling: one candidate an option, scored by its probability among the
 	// valid options.
 	SelectionMethod_SELECTION_METHOD_EXHAUSTIVE SelectionMethod = 8
+	// The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
+	// For an answer without fields, its probability. It needs a `ranker`.
+	SelectionMethod_SELECTION_METHOD_RANKER SelectionMethod = 9
 )
 
 // Enum value maps for SelectionMethod.
@@ -58,6 +61,7 @@ var (
 		6: "SELECTION_METHOD_TARGET_SURPRISE",
 		7: "SELECTION_METHOD_EXPRESSION",
 		8: "SELECTION_METHOD_EXHAUSTIVE",
+		9: "SELECTION_METHOD_RANKER",
 	}
 	SelectionMethod_value = map[string]int32{
 		"SELECTION_METHOD_UNSPECIFIED":     0,
@@ -69,6 +73,7 @@ var (
 		"SELECTION_METHOD_TARGET_SURPRISE": 6,
 		"SELECTION_METHOD_EXPRESSION":      7,
 		"SELECTION_METHOD_EXHAUSTIVE":      8,
+		"SELECTION_METHOD_RANKER":          9,
 	}
 )
 
@@ -247,7 +252,13 @@ type GenerateRequest struct {
 	// How the valid candidates are ranked.
 	Selection *Selection `protobuf:"bytes,13,opt,name=selection,proto3" json:"selection,omitempty"`
 	// With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20.
-	TopLogprobs   int32 `protobuf:"varint,14,opt,name=top_logprobs,json=topLogprobs,proto3" json:"top_logprobs,omitempty"`
+	TopLogprobs int32 `protobuf:"varint,14,opt,name=top_logprobs,json=topLogprobs,proto3" json:"top_logprobs,omitempty"`
+	// Worked examples, for a chat. Those nearest to the last user message go in as turns after the
+	// system message, the nearest last. They are never part of `source`.
+	Examples []*Example `protobuf:"bytes,15,rep,name=examples,proto3" json:"examples,omitempty"`
+	// How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
+	// as leave the answer its room.
+	Shots         *int32 `protobuf:"varint,16,opt,name=shots,proto3,oneof" json:"shots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +402,20 @@ func (x *GenerateRequest) GetTopLogprobs() int32 {
 	return 0
 }
 
+func (x *GenerateRequest) GetExamples() []*Example {
+	if x != nil {
+		return x.Examples
+	}
+	return nil
+}
+
+func (x *GenerateRequest) GetShots() int32 {
+	if x != nil && x.Shots != nil {
+		return *x.Shots
+	}
+	return 0
+}
+
 type isGenerateRequest_Prompt interface {
 	isGenerateRequest_Prompt()
 }
@@ -409,6 +434,62 @@ func (*GenerateRequest_Text) isGenerateRequest_Prompt() {}
 
 func (*GenerateRequest_Chat) isGenerateRequest_Prompt() {}
 
+// A user's message with its right answer.
+type Example struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The message. Verbatim values in the output quote from it.
+	Input string `protobuf:"bytes,1,opt,name=input,proto3" json:"input,omitempty"`
+	// The answer's text, which must satisfy the constraint. JSON may be spelled in any way. For a
+	// template, it may also be a JSON object of the slots.
+	Output        string `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Example) Reset() {
+	*x = Example{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Example) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Example) ProtoMessage() {}
+
+func (x *Example) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Example.ProtoReflect.Descriptor instead.
+func (*Example) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Example) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
+}
+
+func (x *Example) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
 // A conversation that the model continues as the assistant.
 type Chat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -420,7 +501,7 @@ type Chat struct {
 
 func (x *Chat) Reset() {
 	*x = Chat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +513,7 @@ func (x *Chat) String() string {
 func (*Chat) ProtoMessage() {}
 
 func (x *Chat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +526,7 @@ func (x *Chat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chat.ProtoReflect.Descriptor instead.
 func (*Chat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Chat) GetMessages() []*Message {
@@ -468,7 +549,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +561,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +574,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Message) GetRole() string {
@@ -536,7 +617,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -548,7 +629,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -561,7 +642,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Sampling) GetTemperature() float64 {
@@ -633,7 +714,7 @@ type Mirostat struct {
 
 func (x *Mirostat) Reset() {
 	*x = Mirostat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +726,7 @@ func (x *Mirostat) String() string {
 func (*Mirostat) ProtoMessage() {}
 
 func (x *Mirostat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +739,7 @@ func (x *Mirostat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mirostat.ProtoReflect.Descriptor instead.
 func (*Mirostat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Mirostat) GetTau() float64 {
@@ -699,7 +780,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +792,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +805,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Constraint) GetKind() isConstraint_Kind {
@@ -870,7 +951,7 @@ type Choices struct {
 
 func (x *Choices) Reset() {
 	*x = Choices{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +963,7 @@ func (x *Choices) String() string {
 func (*Choices) ProtoMessage() {}
 
 func (x *Choices) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +976,7 @@ func (x *Choices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Choices.ProtoReflect.Descriptor instead.
 func (*Choices) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Choices) GetOptions() []string {
@@ -925,7 +1006,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1018,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1031,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Template) GetFormat() string {
@@ -987,7 +1068,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1080,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1093,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Slot) GetKind() isSlot_Kind {
@@ -1131,7 +1212,7 @@ type IntegerSlot struct {
 
 func (x *IntegerSlot) Reset() {
 	*x = IntegerSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1224,7 @@ func (x *IntegerSlot) String() string {
 func (*IntegerSlot) ProtoMessage() {}
 
 func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1237,7 @@ func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IntegerSlot.ProtoReflect.Descriptor instead.
 func (*IntegerSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
 }
 
 // A slot for any number.
@@ -1168,7 +1249,7 @@ type NumberSlot struct {
 
 func (x *NumberSlot) Reset() {
 	*x = NumberSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1261,7 @@ func (x *NumberSlot) String() string {
 func (*NumberSlot) ProtoMessage() {}
 
 func (x *NumberSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1274,7 @@ func (x *NumberSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NumberSlot.ProtoReflect.Descriptor instead.
 func (*NumberSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
 }
 
 // A slot for free text, which may be empty.
@@ -1207,7 +1288,7 @@ type TextSlot struct {
 
 func (x *TextSlot) Reset() {
 	*x = TextSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1300,7 @@ func (x *TextSlot) String() string {
 func (*TextSlot) ProtoMessage() {}
 
 func (x *TextSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1313,7 @@ func (x *TextSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextSlot.ProtoReflect.Descriptor instead.
 func (*TextSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TextSlot) GetStop() []string {
@@ -1251,7 +1332,7 @@ type VerbatimSlot struct {
 
 func (x *VerbatimSlot) Reset() {
 	*x = VerbatimSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1344,7 @@ func (x *VerbatimSlot) String() string {
 func (*VerbatimSlot) ProtoMessage() {}
 
 func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1357,7 @@ func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerbatimSlot.ProtoReflect.Descriptor instead.
 func (*VerbatimSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
 }
 
 // Free thinking before the answer.
@@ -1290,7 +1371,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1383,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1396,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reasoning) GetMaxTokens() int32 {
@@ -1328,7 +1409,8 @@ func (x *Reasoning) GetMaxTokens() int32 {
 // How to rank the valid candidates. An option that the method does not use is refused.
 type Selection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: the best measured for the kind of constraint, or LOGPROB with `prune`.
+	// Default: RANKER with a `ranker`, LOGPROB with `prune`, or else the best measured for the kind
+	// of constraint.
 	Method SelectionMethod `protobuf:"varint,1,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
 	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune`.
 	Top *int32 `protobuf:"varint,2,opt,name=top,proto3,oneof" json:"top,omitempty"`
@@ -1341,14 +1423,17 @@ type Selection struct {
 	// For EXPRESSION, which requires it: CEL that gives a number, higher being better.
 	Expression *string `protobuf:"bytes,6,opt,name=expression,proto3,oneof" json:"expression,omitempty"`
 	// Ranks each different answer only once.
-	Distinct      bool `protobuf:"varint,7,opt,name=distinct,proto3" json:"distinct,omitempty"`
+	Distinct bool `protobuf:"varint,7,opt,name=distinct,proto3" json:"distinct,omitempty"`
+	// Gives answers and their fields a `probability`, under any method. It needs the `examples` that
+	// it was fitted with, and the whole pool, so it refuses `prune`.
+	Ranker        *Ranker `protobuf:"bytes,8,opt,name=ranker,proto3" json:"ranker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1445,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1458,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Selection) GetMethod() SelectionMethod {
@@ -1425,6 +1510,96 @@ func (x *Selection) GetDistinct() bool {
 	return false
 }
 
+func (x *Selection) GetRanker() *Ranker {
+	if x != nil {
+		return x.Ranker
+	}
+	return nil
+}
+
+// What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
+type Ranker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the features. This contract knows 1.
+	Version int32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// The name of the model that it was fitted on.
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// That model's digest. On a server with another, the response has a warning.
+	ModelDigest string `protobuf:"bytes,3,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
+	// The candidates in each pool that it was fitted on; another `n` gets a warning. 0 stands for one
+	// an option, as under EXHAUSTIVE, and then RANKER samples nothing either.
+	N int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
+	// By feature: at most Limits.max_ranker_weights, each from -1000 to 1000.
+	Weights       map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ranker) Reset() {
+	*x = Ranker{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ranker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ranker) ProtoMessage() {}
+
+func (x *Ranker) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ranker.ProtoReflect.Descriptor instead.
+func (*Ranker) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Ranker) GetVersion() int32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Ranker) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Ranker) GetModelDigest() string {
+	if x != nil {
+		return x.ModelDigest
+	}
+	return ""
+}
+
+func (x *Ranker) GetN() int32 {
+	if x != nil {
+		return x.N
+	}
+	return 0
+}
+
+func (x *Ranker) GetWeights() map[string]float64 {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
 // The candidates and their ranking.
 type GenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1446,7 +1621,7 @@ type GenerateResponse struct {
 	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Time taken.
 	Timing *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
-	// As in CheckConstraintResponse.
+	// As in CheckConstraintResponse, and for examples that did not fit or a ranker out of its place.
 	Warnings      []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1454,7 +1629,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1641,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1654,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GenerateResponse) GetBest() *Candidate {
@@ -1588,7 +1763,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1775,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1788,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Candidate) GetIndex() int32 {
@@ -1723,14 +1898,17 @@ type Scores struct {
 	ConstraintLogprob float64 `protobuf:"fixed64,5,opt,name=constraint_logprob,json=constraintLogprob,proto3" json:"constraint_logprob,omitempty"`
 	// The share of valid candidates with this answer. Only in the result, on valid candidates, and
 	// not under EXHAUSTIVE or LOGPROB with `prune`.
-	Agreement     *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
+	Agreement *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
+	// The calibrated probability that the whole answer is right. Only in the result, on valid
+	// candidates, and with a ranker.
+	Probability   *float64 `protobuf:"fixed64,7,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Scores) Reset() {
 	*x = Scores{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1920,7 @@ func (x *Scores) String() string {
 func (*Scores) ProtoMessage() {}
 
 func (x *Scores) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1933,7 @@ func (x *Scores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scores.ProtoReflect.Descriptor instead.
 func (*Scores) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Scores) GetScore() float64 {
@@ -1800,6 +1978,13 @@ func (x *Scores) GetAgreement() float64 {
 	return 0
 }
 
+func (x *Scores) GetProbability() float64 {
+	if x != nil && x.Probability != nil {
+		return *x.Probability
+	}
+	return 0
+}
+
 // The confidence in one leaf of a JSON answer, or one slot of a template.
 type Field struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1813,14 +1998,16 @@ type Field struct {
 	// likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
 	Confidence float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
 	// For a verbatim value: each place in the source that it matches, up to the first 1,000.
-	Spans         []*Span `protobuf:"bytes,5,rep,name=spans,proto3" json:"spans,omitempty"`
+	Spans []*Span `protobuf:"bytes,5,rep,name=spans,proto3" json:"spans,omitempty"`
+	// The calibrated probability that this value is right. Only with a ranker.
+	Probability   *float64 `protobuf:"fixed64,6,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +2019,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +2032,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Field) GetPath() string {
@@ -1883,6 +2070,13 @@ func (x *Field) GetSpans() []*Span {
 	return nil
 }
 
+func (x *Field) GetProbability() float64 {
+	if x != nil && x.Probability != nil {
+		return *x.Probability
+	}
+	return 0
+}
+
 // A stretch of the source, in Unicode code points.
 type Span struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1896,7 +2090,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2102,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2115,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Span) GetStart() int32 {
@@ -1955,7 +2149,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1967,7 +2161,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1980,7 +2174,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Token) GetId() int32 {
@@ -2033,7 +2227,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2239,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2252,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -2118,7 +2312,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2324,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2337,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -2185,7 +2379,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2197,7 +2391,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2210,7 +2404,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -2305,7 +2499,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +2511,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +2524,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -2376,7 +2570,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2388,7 +2582,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2401,7 +2595,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -2438,7 +2632,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2644,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2657,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -2493,7 +2687,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2699,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2712,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -2548,7 +2742,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2560,7 +2754,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2573,7 +2767,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -2599,7 +2793,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2611,7 +2805,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2624,7 +2818,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 // What this server runs, and what it accepts.
@@ -2643,14 +2837,16 @@ type GetServerInfoResponse struct {
 	// Shortlist's version.
 	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	// Which code computes the model.
-	Kernels       *Kernels `protobuf:"bytes,7,opt,name=kernels,proto3" json:"kernels,omitempty"`
+	Kernels *Kernels `protobuf:"bytes,7,opt,name=kernels,proto3" json:"kernels,omitempty"`
+	// Identifies the model's weights, whatever their file is called.
+	ModelDigest   string `protobuf:"bytes,8,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2662,7 +2858,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2675,7 +2871,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -2727,6 +2923,13 @@ func (x *GetServerInfoResponse) GetKernels() *Kernels {
 	return nil
 }
 
+func (x *GetServerInfoResponse) GetModelDigest() string {
+	if x != nil {
+		return x.ModelDigest
+	}
+	return ""
+}
+
 // Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
 // matrix products of each format of weights, such as "Q4_K". All is empty when llama.cpp's kernels
 // compute the whole model: with `--replay fast`, and on a GPU.
@@ -2744,7 +2947,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2756,7 +2959,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2769,7 +2972,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -2830,13 +3033,19 @@ type Limits struct {
 	MaxTopLogprobs int32 `protobuf:"varint,16,opt,name=max_top_logprobs,json=maxTopLogprobs,proto3" json:"max_top_logprobs,omitempty"`
 	// The product of `n`, `max_tokens` and `top_logprobs`.
 	MaxListedTokens int32 `protobuf:"varint,17,opt,name=max_listed_tokens,json=maxListedTokens,proto3" json:"max_listed_tokens,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Examples in a request.
+	MaxExamples int32 `protobuf:"varint,18,opt,name=max_examples,json=maxExamples,proto3" json:"max_examples,omitempty"`
+	// Examples in a prompt.
+	MaxShots int32 `protobuf:"varint,19,opt,name=max_shots,json=maxShots,proto3" json:"max_shots,omitempty"`
+	// Weights in a ranker.
+	MaxRankerWeights int32 `protobuf:"varint,20,opt,name=max_ranker_weights,json=maxRankerWeights,proto3" json:"max_ranker_weights,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +3057,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +3070,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -2983,6 +3192,27 @@ func (x *Limits) GetMaxListedTokens() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxExamples() int32 {
+	if x != nil {
+		return x.MaxExamples
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxShots() int32 {
+	if x != nil {
+		return x.MaxShots
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxRankerWeights() int32 {
+	if x != nil {
+		return x.MaxRankerWeights
+	}
+	return 0
+}
+
 // What a request gets when it does not ask.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2995,14 +3225,16 @@ type Defaults struct {
 	// Tokens of reasoning.
 	ReasoningMaxTokens int32 `protobuf:"varint,4,opt,name=reasoning_max_tokens,json=reasoningMaxTokens,proto3" json:"reasoning_max_tokens,omitempty"`
 	// The selection method, by the name of the constraint's field, or "none".
-	Methods       map[string]SelectionMethod `protobuf:"bytes,5,rep,name=methods,proto3" json:"methods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=shortlist.v1.SelectionMethod"`
+	Methods map[string]SelectionMethod `protobuf:"bytes,5,rep,name=methods,proto3" json:"methods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=shortlist.v1.SelectionMethod"`
+	// Examples in a prompt.
+	Shots         int32 `protobuf:"varint,6,opt,name=shots,proto3" json:"shots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3014,7 +3246,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3027,7 +3259,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -3065,11 +3297,18 @@ func (x *Defaults) GetMethods() map[string]SelectionMethod {
 	return nil
 }
 
+func (x *Defaults) GetShots() int32 {
+	if x != nil {
+		return x.Shots
+	}
+	return 0
+}
+
 var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xc3\x04\n" +
+	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\x9b\x05\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12(\n" +
 	"\x04chat\x18\x02 \x01(\v2\x12.shortlist.v1.ChatH\x00R\x04chat\x12\x11\n" +
@@ -3088,12 +3327,18 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06checks\x18\v \x03(\tR\x06checks\x125\n" +
 	"\treasoning\x18\f \x01(\v2\x17.shortlist.v1.ReasoningR\treasoning\x125\n" +
 	"\tselection\x18\r \x01(\v2\x17.shortlist.v1.SelectionR\tselection\x12!\n" +
-	"\ftop_logprobs\x18\x0e \x01(\x05R\vtopLogprobsB\b\n" +
+	"\ftop_logprobs\x18\x0e \x01(\x05R\vtopLogprobs\x121\n" +
+	"\bexamples\x18\x0f \x03(\v2\x15.shortlist.v1.ExampleR\bexamples\x12\x19\n" +
+	"\x05shots\x18\x10 \x01(\x05H\x05R\x05shots\x88\x01\x01B\b\n" +
 	"\x06promptB\x04\n" +
 	"\x02_nB\r\n" +
 	"\v_max_tokensB\a\n" +
 	"\x05_seedB\t\n" +
-	"\a_source\"9\n" +
+	"\a_sourceB\b\n" +
+	"\x06_shots\"7\n" +
+	"\aExample\x12\x14\n" +
+	"\x05input\x18\x01 \x01(\tR\x05input\x12\x16\n" +
+	"\x06output\x18\x02 \x01(\tR\x06output\"9\n" +
 	"\x04Chat\x121\n" +
 	"\bmessages\x18\x01 \x03(\v2\x15.shortlist.v1.MessageR\bmessages\"7\n" +
 	"\aMessage\x12\x12\n" +
@@ -3163,7 +3408,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\tReasoning\x12\"\n" +
 	"\n" +
 	"max_tokens\x18\x01 \x01(\x05H\x00R\tmaxTokens\x88\x01\x01B\r\n" +
-	"\v_max_tokens\"\xbf\x02\n" +
+	"\v_max_tokens\"\xed\x02\n" +
 	"\tSelection\x125\n" +
 	"\x06method\x18\x01 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x06method\x12\x15\n" +
 	"\x03top\x18\x02 \x01(\x05H\x00R\x03top\x88\x01\x01\x12\x14\n" +
@@ -3174,11 +3419,21 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"expression\x18\x06 \x01(\tH\x03R\n" +
 	"expression\x88\x01\x01\x12\x1a\n" +
-	"\bdistinct\x18\a \x01(\bR\bdistinctB\x06\n" +
+	"\bdistinct\x18\a \x01(\bR\bdistinct\x12,\n" +
+	"\x06ranker\x18\b \x01(\v2\x14.shortlist.v1.RankerR\x06rankerB\x06\n" +
 	"\x04_topB\x0e\n" +
 	"\f_answer_pathB\x12\n" +
 	"\x10_target_surpriseB\r\n" +
-	"\v_expression\"\xb0\x03\n" +
+	"\v_expression\"\xe2\x01\n" +
+	"\x06Ranker\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x05R\aversion\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +
+	"\fmodel_digest\x18\x03 \x01(\tR\vmodelDigest\x12\f\n" +
+	"\x01n\x18\x04 \x01(\x05R\x01n\x12;\n" +
+	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x1a:\n" +
+	"\fWeightsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xb0\x03\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -3214,7 +3469,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
-	"\x05_seed\"\xee\x01\n" +
+	"\x05_seed\"\xa5\x02\n" +
 	"\x06Scores\x12\x19\n" +
 	"\x05score\x18\x01 \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x01R\alogprob\x12\x1e\n" +
@@ -3223,10 +3478,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"perplexity\x12%\n" +
 	"\x0eself_certainty\x18\x04 \x01(\x01R\rselfCertainty\x12-\n" +
 	"\x12constraint_logprob\x18\x05 \x01(\x01R\x11constraintLogprob\x12!\n" +
-	"\tagreement\x18\x06 \x01(\x01H\x01R\tagreement\x88\x01\x01B\b\n" +
+	"\tagreement\x18\x06 \x01(\x01H\x01R\tagreement\x88\x01\x01\x12%\n" +
+	"\vprobability\x18\a \x01(\x01H\x02R\vprobability\x88\x01\x01B\b\n" +
 	"\x06_scoreB\f\n" +
 	"\n" +
-	"_agreement\"\xb0\x01\n" +
+	"_agreementB\x0e\n" +
+	"\f_probability\"\xe7\x01\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
 	"\tagreement\x18\x02 \x01(\x01H\x00R\tagreement\x88\x01\x01\x12\x18\n" +
@@ -3234,9 +3491,11 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"confidence\x18\x04 \x01(\x01R\n" +
 	"confidence\x12(\n" +
-	"\x05spans\x18\x05 \x03(\v2\x12.shortlist.v1.SpanR\x05spansB\f\n" +
+	"\x05spans\x18\x05 \x03(\v2\x12.shortlist.v1.SpanR\x05spans\x12%\n" +
+	"\vprobability\x18\x06 \x01(\x01H\x01R\vprobability\x88\x01\x01B\f\n" +
 	"\n" +
-	"_agreement\".\n" +
+	"_agreementB\x0e\n" +
+	"\f_probability\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x05R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x05R\x03end\"z\n" +
@@ -3283,7 +3542,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x17CheckConstraintResponse\x12-\n" +
 	"\x12checked_afterwards\x18\x01 \x03(\tR\x11checkedAfterwards\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x16\n" +
-	"\x14GetServerInfoRequest\"\xaa\x02\n" +
+	"\x14GetServerInfoRequest\"\xcd\x02\n" +
 	"\x15GetServerInfoResponse\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12,\n" +
@@ -3291,11 +3550,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\bdefaults\x18\x04 \x01(\v2\x16.shortlist.v1.DefaultsR\bdefaults\x12,\n" +
 	"\x06replay\x18\x05 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12/\n" +
-	"\akernels\x18\a \x01(\v2\x15.shortlist.v1.KernelsR\akernels\"Z\n" +
+	"\akernels\x18\a \x01(\v2\x15.shortlist.v1.KernelsR\akernels\x12!\n" +
+	"\fmodel_digest\x18\b \x01(\tR\vmodelDigest\"Z\n" +
 	"\aKernels\x12'\n" +
 	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
 	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
-	"\x05stock\x18\x03 \x03(\tR\x05stock\"\x9e\x05\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\x8c\x06\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -3318,17 +3578,21 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"max_queued\x18\x0f \x01(\x05R\tmaxQueued\x12(\n" +
 	"\x10max_top_logprobs\x18\x10 \x01(\x05R\x0emaxTopLogprobs\x12*\n" +
-	"\x11max_listed_tokens\x18\x11 \x01(\x05R\x0fmaxListedTokens\"\xa5\x02\n" +
+	"\x11max_listed_tokens\x18\x11 \x01(\x05R\x0fmaxListedTokens\x12!\n" +
+	"\fmax_examples\x18\x12 \x01(\x05R\vmaxExamples\x12\x1b\n" +
+	"\tmax_shots\x18\x13 \x01(\x05R\bmaxShots\x12,\n" +
+	"\x12max_ranker_weights\x18\x14 \x01(\x05R\x10maxRankerWeights\"\xbb\x02\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
 	"max_tokens\x18\x02 \x01(\x05R\tmaxTokens\x12 \n" +
 	"\vtemperature\x18\x03 \x01(\x01R\vtemperature\x120\n" +
 	"\x14reasoning_max_tokens\x18\x04 \x01(\x05R\x12reasoningMaxTokens\x12=\n" +
-	"\amethods\x18\x05 \x03(\v2#.shortlist.v1.Defaults.MethodsEntryR\amethods\x1aY\n" +
+	"\amethods\x18\x05 \x03(\v2#.shortlist.v1.Defaults.MethodsEntryR\amethods\x12\x14\n" +
+	"\x05shots\x18\x06 \x01(\x05R\x05shots\x1aY\n" +
 	"\fMethodsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xba\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xd7\x02\n" +
 	"\x0fSelectionMethod\x12 \n" +
 	"\x1cSELECTION_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bSELECTION_METHOD_PERPLEXITY\x10\x01\x12\x1c\n" +
@@ -3338,7 +3602,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x1fSELECTION_METHOD_SELF_CERTAINTY\x10\x05\x12$\n" +
 	" SELECTION_METHOD_TARGET_SURPRISE\x10\x06\x12\x1f\n" +
 	"\x1bSELECTION_METHOD_EXPRESSION\x10\a\x12\x1f\n" +
-	"\x1bSELECTION_METHOD_EXHAUSTIVE\x10\b*\x92\x01\n" +
+	"\x1bSELECTION_METHOD_EXHAUSTIVE\x10\b\x12\x1b\n" +
+	"\x17SELECTION_METHOD_RANKER\x10\t*\x92\x01\n" +
 	"\fFinishReason\x12\x1d\n" +
 	"\x19FINISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FINISH_REASON_STOP\x10\x01\x12\x18\n" +
@@ -3370,109 +3635,115 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
 	(Replay)(0),                     // 2: shortlist.v1.Replay
 	(*GenerateRequest)(nil),         // 3: shortlist.v1.GenerateRequest
-	(*Chat)(nil),                    // 4: shortlist.v1.Chat
-	(*Message)(nil),                 // 5: shortlist.v1.Message
-	(*Sampling)(nil),                // 6: shortlist.v1.Sampling
-	(*Mirostat)(nil),                // 7: shortlist.v1.Mirostat
-	(*Constraint)(nil),              // 8: shortlist.v1.Constraint
-	(*Choices)(nil),                 // 9: shortlist.v1.Choices
-	(*Template)(nil),                // 10: shortlist.v1.Template
-	(*Slot)(nil),                    // 11: shortlist.v1.Slot
-	(*IntegerSlot)(nil),             // 12: shortlist.v1.IntegerSlot
-	(*NumberSlot)(nil),              // 13: shortlist.v1.NumberSlot
-	(*TextSlot)(nil),                // 14: shortlist.v1.TextSlot
-	(*VerbatimSlot)(nil),            // 15: shortlist.v1.VerbatimSlot
-	(*Reasoning)(nil),               // 16: shortlist.v1.Reasoning
-	(*Selection)(nil),               // 17: shortlist.v1.Selection
-	(*GenerateResponse)(nil),        // 18: shortlist.v1.GenerateResponse
-	(*Candidate)(nil),               // 19: shortlist.v1.Candidate
-	(*Scores)(nil),                  // 20: shortlist.v1.Scores
-	(*Field)(nil),                   // 21: shortlist.v1.Field
-	(*Span)(nil),                    // 22: shortlist.v1.Span
-	(*Token)(nil),                   // 23: shortlist.v1.Token
-	(*Usage)(nil),                   // 24: shortlist.v1.Usage
-	(*Timing)(nil),                  // 25: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 26: shortlist.v1.StreamGenerateResponse
-	(*Started)(nil),                 // 27: shortlist.v1.Started
-	(*Delta)(nil),                   // 28: shortlist.v1.Delta
-	(*RenderPromptResponse)(nil),    // 29: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 30: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 31: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 32: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 33: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 34: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 35: shortlist.v1.Limits
-	(*Defaults)(nil),                // 36: shortlist.v1.Defaults
-	nil,                             // 37: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 38: shortlist.v1.Template.SlotsEntry
-	nil,                             // 39: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 40: shortlist.v1.Defaults.MethodsEntry
+	(*Example)(nil),                 // 4: shortlist.v1.Example
+	(*Chat)(nil),                    // 5: shortlist.v1.Chat
+	(*Message)(nil),                 // 6: shortlist.v1.Message
+	(*Sampling)(nil),                // 7: shortlist.v1.Sampling
+	(*Mirostat)(nil),                // 8: shortlist.v1.Mirostat
+	(*Constraint)(nil),              // 9: shortlist.v1.Constraint
+	(*Choices)(nil),                 // 10: shortlist.v1.Choices
+	(*Template)(nil),                // 11: shortlist.v1.Template
+	(*Slot)(nil),                    // 12: shortlist.v1.Slot
+	(*IntegerSlot)(nil),             // 13: shortlist.v1.IntegerSlot
+	(*NumberSlot)(nil),              // 14: shortlist.v1.NumberSlot
+	(*TextSlot)(nil),                // 15: shortlist.v1.TextSlot
+	(*VerbatimSlot)(nil),            // 16: shortlist.v1.VerbatimSlot
+	(*Reasoning)(nil),               // 17: shortlist.v1.Reasoning
+	(*Selection)(nil),               // 18: shortlist.v1.Selection
+	(*Ranker)(nil),                  // 19: shortlist.v1.Ranker
+	(*GenerateResponse)(nil),        // 20: shortlist.v1.GenerateResponse
+	(*Candidate)(nil),               // 21: shortlist.v1.Candidate
+	(*Scores)(nil),                  // 22: shortlist.v1.Scores
+	(*Field)(nil),                   // 23: shortlist.v1.Field
+	(*Span)(nil),                    // 24: shortlist.v1.Span
+	(*Token)(nil),                   // 25: shortlist.v1.Token
+	(*Usage)(nil),                   // 26: shortlist.v1.Usage
+	(*Timing)(nil),                  // 27: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 28: shortlist.v1.StreamGenerateResponse
+	(*Started)(nil),                 // 29: shortlist.v1.Started
+	(*Delta)(nil),                   // 30: shortlist.v1.Delta
+	(*RenderPromptResponse)(nil),    // 31: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 32: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 33: shortlist.v1.CheckConstraintResponse
+	(*GetServerInfoRequest)(nil),    // 34: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 35: shortlist.v1.GetServerInfoResponse
+	(*Kernels)(nil),                 // 36: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 37: shortlist.v1.Limits
+	(*Defaults)(nil),                // 38: shortlist.v1.Defaults
+	nil,                             // 39: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 40: shortlist.v1.Template.SlotsEntry
+	nil,                             // 41: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 42: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 43: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
-	4,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
-	6,  // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
-	8,  // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
-	16, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
-	17, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
-	5,  // 5: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
-	7,  // 6: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
-	9,  // 7: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
-	10, // 8: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	37, // 9: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	38, // 10: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
-	9,  // 11: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
-	12, // 12: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
-	13, // 13: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
-	14, // 14: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
-	15, // 15: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
-	0,  // 16: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
-	19, // 17: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	19, // 18: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 19: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 20: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	24, // 21: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	25, // 22: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	1,  // 23: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	20, // 24: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	39, // 25: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	21, // 26: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	23, // 27: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	22, // 28: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	23, // 29: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	27, // 30: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	28, // 31: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	19, // 32: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	18, // 33: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	2,  // 34: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	8,  // 35: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	35, // 36: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	36, // 37: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 38: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	34, // 39: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	40, // 40: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	11, // 41: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 42: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 43: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 44: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 45: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	30, // 46: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	32, // 47: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	18, // 48: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	26, // 49: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	29, // 50: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	31, // 51: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	33, // 52: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	48, // [48:53] is the sub-list for method output_type
-	43, // [43:48] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	5,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
+	7,  // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
+	9,  // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
+	17, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
+	18, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
+	4,  // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
+	6,  // 6: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
+	8,  // 7: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
+	10, // 8: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
+	11, // 9: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
+	39, // 10: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	40, // 11: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	10, // 12: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
+	13, // 13: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
+	14, // 14: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
+	15, // 15: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
+	16, // 16: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
+	0,  // 17: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
+	19, // 18: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
+	41, // 19: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	21, // 20: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	21, // 21: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 22: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 23: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	26, // 24: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	27, // 25: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	1,  // 26: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	22, // 27: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	42, // 28: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	23, // 29: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	25, // 30: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	24, // 31: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	25, // 32: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	29, // 33: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	30, // 34: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	21, // 35: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	20, // 36: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	2,  // 37: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	9,  // 38: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	37, // 39: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	38, // 40: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 41: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	36, // 42: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	43, // 43: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	12, // 44: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 45: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 46: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 47: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 48: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	32, // 49: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	34, // 50: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	20, // 51: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	28, // 52: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	31, // 53: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	33, // 54: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	35, // 55: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	51, // [51:56] is the sub-list for method output_type
+	46, // [46:51] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -3484,9 +3755,9 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*GenerateRequest_Text)(nil),
 		(*GenerateRequest_Chat)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[3].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[4].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[5].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[5].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[6].OneofWrappers = []any{
 		(*Constraint_JsonSchema)(nil),
 		(*Constraint_Regex)(nil),
 		(*Constraint_Choices)(nil),
@@ -3495,7 +3766,7 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Constraint_Kbnf)(nil),
 		(*Constraint_Template)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[8].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[9].OneofWrappers = []any{
 		(*Slot_Regex)(nil),
 		(*Slot_Choices)(nil),
 		(*Slot_Integer)(nil),
@@ -3503,26 +3774,26 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Slot_Text)(nil),
 		(*Slot_Verbatim)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[13].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[14].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[15].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[16].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[17].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[23].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[19].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[20].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[25].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[27].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   38,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

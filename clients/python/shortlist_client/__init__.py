@@ -3,7 +3,13 @@
 from shortlist_client._answer import Answer
 from shortlist_client._async import AsyncClient, AsyncStream
 from shortlist_client._channels import Tls
-from shortlist_client._errors import CallError, ConstraintWarning, NoValidCandidate, ShortlistError
+from shortlist_client._errors import (
+    CallError,
+    ConstraintWarning,
+    NoValidCandidate,
+    ShortlistError,
+    TaskWarning,
+)
 from shortlist_client._request import Options, build_request
 from shortlist_client._sync import Client, Stream
 from shortlist_client.v1.shortlist_pb2 import (
@@ -30,6 +36,7 @@ __all__ = [
     "ShortlistError",
     "Started",
     "Stream",
+    "TaskWarning",
     "Tls",
     "build_request",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from shortlist_client._errors import NoValidCandidate
+from shortlist_client._errors import NoValidCandidate, warn_of_ranker
 from shortlist_client._schema import Schema, parser_of
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -27,11 +27,16 @@ class Answer(Generic[Value_co]):
     """Every candidate, with all its scores."""
     spans: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     """For each verbatim field: the slices of the source that it matches."""
+    probability: float | None = None
+    """With a fitted task: the calibrated probability that the whole answer is right."""
+    field_probabilities: dict[str, float] = field(default_factory=dict)
+    """The same for each field."""
 
 
 def answer_of(
     response: pb.GenerateResponse, request: pb.GenerateRequest, schema: Schema | None
 ) -> Answer[Any]:
+    warn_of_ranker(response)
     if not response.HasField("best"):
         raise NoValidCandidate(response)
     value: object = response.best.text
@@ -48,6 +53,10 @@ def answer_of(
         confidence={field.path: field.confidence for field in best.fields},
         response=response,
         spans={f.path: [(s.start, s.end) for s in f.spans] for f in best.fields if f.spans},
+        probability=best.scores.probability if best.scores.HasField("probability") else None,
+        field_probabilities={
+            f.path: f.probability for f in best.fields if f.HasField("probability")
+        },
     )
 
 

@@ -21,6 +21,7 @@ from shortlist_client._request import (
 )
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
+from shortlist_client._task import TaskPath
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
@@ -57,6 +58,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: type[Value],
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -68,6 +70,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -78,11 +81,12 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]":
-        request = build_request(prompt, schema=schema, **options)
+        request = build_request(prompt, schema=schema, task=task, **options)
         attempts = Attempts(self._policy, timeout, prefix)
         return answer_of(await _call("Generate", request, attempts), request, schema)
 
@@ -92,6 +96,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: type[Value],
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -103,6 +108,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -113,11 +119,12 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
     ) -> "AsyncStream[Any]":
-        request = build_request(prompt, schema=schema, **options)
+        request = build_request(prompt, schema=schema, task=task, **options)
         return AsyncStream(request, schema, Attempts(self._policy, timeout, prefix))
 
     async def render_prompt(
@@ -125,11 +132,12 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> pb.RenderPromptResponse:
         """The `text` that the model would read for this call, and how many `tokens` it has."""
-        request = build_request(prompt, schema=schema, **options)
+        request = build_request(prompt, schema=schema, task=task, **options)
         attempts = Attempts(self._policy, timeout)
         rendered: pb.RenderPromptResponse = await _call("RenderPrompt", request, attempts)
         return rendered

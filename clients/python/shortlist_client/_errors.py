@@ -55,6 +55,16 @@ class ConstraintWarning(UserWarning):
     """A constraint is allowed, and unlikely to be what was meant."""
 
 
+class TaskWarning(UserWarning):
+    """A task is used on another model, or with another `n`, than it was fitted for."""
+
+
+def warn_of_ranker(response: GenerateResponse) -> None:
+    for warning in response.warnings:
+        if warning.startswith("the ranker "):
+            warnings.warn(warning, TaskWarning, stacklevel=4)
+
+
 def unmasked_keywords(response: CheckConstraintResponse) -> list[str]:
     for warning in response.warnings:
         warnings.warn(warning, ConstraintWarning, stacklevel=3)

@@ -13,7 +13,13 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ByteSize, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, ValidationError
+from pydantic_core import (
+    ErrorDetails,
+    InitErrorDetails,
+    PydanticCustomError,
+    ValidationError,
+    to_jsonable_python,
+)
 
 from shortlist_client import _patterns as patterns
 from shortlist_client._errors import NoValidCandidate
@@ -29,6 +35,11 @@ _BOUNDS = ("gt", "ge", "lt", "le")
 
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
     return annotation if isinstance(annotation, TypeAdapter) else TypeAdapter(annotation)
+
+
+def jsonable(value: object) -> object:
+    """A model, a date or the like, as an answer would hold it."""
+    return to_jsonable_python(value, by_alias=True, round_trip=True)
 
 
 def json_schema(annotation: Any) -> object:

@@ -9,7 +9,9 @@ import grpc
 from google.protobuf import json_format
 
 from shortlist_client._errors import CallError
+from shortlist_client._examples import Example, as_messages
 from shortlist_client._schema import Schema, document_of
+from shortlist_client._task import TaskPath, on_task, read_task
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -64,12 +66,16 @@ class Options(ConstraintOptions, total=False):
     target_surprise: float
     expression: str
     distinct: bool
+    examples: Sequence[Example]
+    shots: int
+    ranker: Mapping[str, Any]
+    """As a task file has it."""
 
 
 _CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template")
 _PATHS = {
     **{name: name for name in ("n", "max_tokens", "seed", "stop", "source", "checks")},
-    **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning")},
+    **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning", "shots")},
     **{name: f"sampling.{name}" for name in pb.Sampling.DESCRIPTOR.fields_by_name},
     **{name: f"selection.{name}" for name in pb.Selection.DESCRIPTOR.fields_by_name},
     **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf", "describe")},
@@ -81,9 +87,16 @@ _PATHS = {
 
 
 def build_request(
-    prompt: Prompt, *, schema: Schema | None = None, **options: Unpack[Options]
+    prompt: Prompt,
+    *,
+    schema: Schema | None = None,
+    task: TaskPath | None = None,
+    **options: Unpack[Options],
 ) -> pb.GenerateRequest:
-    """An option that is None is left out. One that cannot be sent raises CallError."""
+    """An option that is None is left out. One that cannot be sent raises CallError.
+
+    `task` is a file from `shortlist fit`, whose options hold unless they are given here.
+    """
     given = {
         key: value for key, value in {"schema": schema, **options}.items() if value is not None
     }
@@ -91,13 +104,21 @@ def build_request(
     _set_prompt(request, prompt, given.pop("system", None), given.pop("raw", False))
     if len(kinds := [name for name in _CONSTRAINTS if name in given]) > 1:
         _refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
+    if task is not None:
+        request = on_task(_task(task), request)
+        if kinds:
+            request.constraint.ClearField("kind")
     if "slots" in given and "template" not in given:
         _refuse("slots", "needs a template")
     if not (kinds or request.HasField("constraint")) and given.pop("describe", False) is not False:
         _refuse("describe", "needs a constraint")
+    if "examples" in given:
+        _set_examples(request, given.pop("examples"))
     for name, value in given.items():
         if name not in _PATHS:
             _refuse(name, "is not an option")
+        if name == "ranker":
+            request.selection.ClearField("ranker")
         if name == "choices" and isinstance(value, Mapping):
             _set(request, "constraint.choices", _choices(value))
         elif not (name == "reasoning" and value is False):
@@ -133,6 +154,22 @@ def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw
         _set(request, "chat.messages", [*first, *rest])
     else:
         _refuse("prompt", "must be a string or a list of messages")
+
+
+def _task(path: TaskPath) -> pb.GenerateRequest:
+    try:
+        return read_task(path)
+    except (ValueError, TypeError) as error:
+        _refuse("task", str(error))
+
+
+def _set_examples(request: pb.GenerateRequest, examples: object) -> None:
+    request.ClearField("examples")
+    try:
+        request.examples.extend(list(as_messages(examples)))
+    except ValueError as error:
+        place, problem = error.args
+        _refuse(f"examples{place}", problem)
 
 
 def _in_full(name: str, value: Any) -> object:

@@ -21,6 +21,7 @@ from shortlist_client._request import (
 )
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
+from shortlist_client._task import TaskPath
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
@@ -61,6 +62,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: type[Value],
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -72,6 +74,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -82,6 +85,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -90,7 +94,7 @@ class Client:
 
         Behind a proxy, calls with the same `prefix` go to the same replica, and share its cache.
         """
-        request = build_request(prompt, schema=schema, **options)
+        request = build_request(prompt, schema=schema, task=task, **options)
         response = _call("Generate", request, Attempts(self._policy, timeout, prefix))
         return answer_of(response, request, schema)
 
@@ -100,6 +104,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: type[Value],
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -111,6 +116,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -121,12 +127,13 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
     ) -> "Stream[Any]":
         """The same call as `generate`, as events. It starts when the first is asked for."""
-        request = build_request(prompt, schema=schema, **options)
+        request = build_request(prompt, schema=schema, task=task, **options)
         return Stream(request, schema, Attempts(self._policy, timeout, prefix))
 
     def render_prompt(
@@ -134,11 +141,12 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
+        task: TaskPath | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> pb.RenderPromptResponse:
         """The `text` that the model would read for this call, and how many `tokens` it has."""
-        request = build_request(prompt, schema=schema, **options)
+        request = build_request(prompt, schema=schema, task=task, **options)
         attempts = Attempts(self._policy, timeout)
         rendered: pb.RenderPromptResponse = _call("RenderPrompt", request, attempts)
         return rendered

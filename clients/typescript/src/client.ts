@@ -13,6 +13,7 @@ import {
   type StreamGenerateResponse,
 } from "./gen/shortlist/v1/shortlist_pb.js";
 import type { CallOptions, ClientOptions } from "./options.js";
+import { onTask } from "./task.js";
 import { Transport } from "./transport.js";
 
 const { method } = ShortlistService;
@@ -31,7 +32,8 @@ export class Client {
     request: MessageInitShape<typeof GenerateRequestSchema>,
     options: CallOptions = {},
   ): Promise<GenerateResponse & { best: Candidate }> {
-    const response = await this.#transport.unary(method.generate, request, options);
+    const whole = onTask(options.task, request);
+    const response = await this.#transport.unary(method.generate, whole, options);
     if (response.best === undefined) throw new NoValidCandidateError(response);
     return { ...response, best: response.best };
   }
@@ -44,7 +46,7 @@ export class Client {
     request: MessageInitShape<typeof GenerateRequestSchema>,
     options: CallOptions = {},
   ): AsyncIterableIterator<StreamGenerateResponse> {
-    return this.#transport.stream(method.streamGenerate, request, options);
+    return this.#transport.stream(method.streamGenerate, onTask(options.task, request), options);
   }
 
   /** What the model would read for this request, and how many tokens that is. */
@@ -52,7 +54,7 @@ export class Client {
     request: MessageInitShape<typeof GenerateRequestSchema>,
     options: CallOptions = {},
   ): Promise<RenderPromptResponse> {
-    return this.#transport.unary(method.renderPrompt, request, options);
+    return this.#transport.unary(method.renderPrompt, onTask(options.task, request), options);
   }
 
   /** Compiles a constraint without generating, and says what no mask enforces. */

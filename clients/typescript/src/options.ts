@@ -1,5 +1,7 @@
 import type { ChannelOptions } from "@grpc/grpc-js";
 
+import type { Task } from "./task.js";
+
 export interface ClientOptions {
   /** A bearer token, sent with every call unless empty. Without `tls` it travels in the clear. */
   token?: string | undefined;
@@ -33,4 +35,6 @@ export interface CallOptions {
    * cached. Any text is legal, and only a hash of it is sent.
    */
   prefix?: string | undefined;
+  /** From `loadTask`. Its options, examples and ranker hold, unless the request has its own. */
+  task?: Task | undefined;
 }

@@ -6,7 +6,7 @@ import json
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -26,6 +26,8 @@ class Item:
     id: object = None
     options: dict[str, Any] = field(default_factory=dict)
     problem: str = ""
+    cells: tuple[tuple[str, str], ...] = ()
+    """Of a CSV row, each with its column's name in lower case."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Input:
                 elif any(row[len(header) :]) or wanted not in cells:
                     yield Item(line, id, problem=f"has {len(row)} cells, not {len(header)}")
                 else:
-                    yield Item(line, id, {"prompt": cells[wanted]})
+                    named = tuple(zip_longest(header, row[: len(header)], fillvalue=""))
+                    yield Item(line, id, {"prompt": cells[wanted]}, cells=named)
 
 
 def _lines(text: TextIO) -> Iterator[tuple[int, str]]:

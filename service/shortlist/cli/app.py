@@ -1,6 +1,7 @@
 """The commands, and how their failures reach the terminal."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -12,14 +13,15 @@ from shortlist.cli.commands import check, generate, health, status
 from shortlist.cli.groups import with_groups
 from shortlist.cli.serve import serve
 from shortlist.cli.terminal import printable
+from shortlist.cli.tuning import evaluate, fit
 from shortlist.errors import ShortlistError
 
 _FAILED = 1
 _NONE_VALID = 3
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (serve, generate, batch, check, status, health):
-    app.command()(with_groups(_command))
+for _command in (serve, generate, batch, evaluate, fit, check, status, health):
+    app.command("eval" if _command is evaluate else None)(with_groups(_command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,6 +40,7 @@ def _root(
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", shortlist_client.TaskWarning)  # The commands print their own.
     try:
         app(prog_name="shortlist")
     except (ShortlistError, shortlist_client.ShortlistError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The options that describe a request, for `generate` and `batch`."""
+"""The options that describe a request, for each command that makes one."""
 
 import json
 from dataclasses import dataclass
@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from google.protobuf.json_format import MessageToDict
 
+from shortlist.batch.read import Input
 from shortlist.errors import SetupError, shorten
 from shortlist.text_files import read_lines, read_text, read_trimmed
+from shortlist_client import build_request
 
 Options = dict[str, Any]
 
@@ -25,11 +28,20 @@ def _select(meaning: str, *names: str) -> Any:
     return typer.Option(*names, help=meaning, rich_help_panel="Selection", show_default=False)
 
 
+def _learn(meaning: str) -> Any:
+    return typer.Option(help=meaning, rich_help_panel="Learning", show_default=False)
+
+
 @dataclass(frozen=True)
 class RequestOptions:
     system: Annotated[str | None, typer.Option(help="A system message.")] = None
     system_file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None
     raw: Annotated[bool, typer.Option("--raw", help="Skip the chat template.")] = False
+
+    task: Annotated[Path | None, _learn("A file from `fit`. Other options override it.")] = None
+    examples: Annotated[Path | None, _learn("Labelled items; the nearest go in as turns.")] = None
+    shots: Annotated[int | None, _learn("How many of them.")] = None
+    ranker: Annotated[Path | None, _learn("A task file, to take only its ranker from.")] = None
 
     schema: Annotated[Path | None, _format("A JSON Schema file.")] = None
     regex: Annotated[str | None, _format("A regular expression.")] = None
@@ -72,8 +84,8 @@ class RequestOptions:
     method: Annotated[
         str | None,
         _select(
-            "perplexity, logprob, vote, consensus, self-certainty, target-surprise, expression "
-            "or exhaustive."
+            "perplexity, logprob, vote, consensus, self-certainty, target-surprise, expression, "
+            "exhaustive or ranker."
         ),
     ] = None
     top: Annotated[int | None, _select("Rank only this many.")] = None
@@ -99,7 +111,17 @@ class RequestOptions:
         for name in ("tau", "eta"):
             if (value := options.pop(f"mirostat_{name}", None)) is not None:
                 options.setdefault("mirostat", {})[name] = value
+        if path := options.pop("ranker", None):
+            options["ranker"] = MessageToDict(build_request("", task=path).selection.ranker)
+        if path := options.pop("examples", None):
+            options["examples"] = _examples(path, options)
         return options
+
+
+def _examples(path: Path, options: Options) -> list[tuple[str, str]]:
+    from shortlist.tuning.labels import as_examples, constraint_of, read_labels  # A slow import.
+
+    return as_examples(read_labels(Input(path), constraint_of(options)))
 
 
 def _with_meanings(choices: list[str], described: list[str]) -> dict[str, str | None]:

@@ -3,13 +3,16 @@
 import math
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.panel import Panel
+from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -31,6 +34,15 @@ def printable(text: str) -> str:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+@contextmanager
+def progress(verb: str, total: int, completed: int = 0) -> Iterator[Callable[[], None]]:
+    """Gives what advances the bar. Only a terminal shows it."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        yield partial(bar.advance, bar.add_task(verb, total=total, completed=completed))
 
 
 def watch(stream: Stream[Any], source: str) -> None:
@@ -143,15 +155,18 @@ def _print_best(console: Console, response: GenerateResponse) -> None:
     best, usage, timing = response.best, response.usage, response.timing
     console.print(Text(printable(best.text), "bold"), soft_wrap=True)
     if best.fields:
-        numbers = (Column(h, justify="right") for h in ("confidence", "agree", "logprob"))
+        trust = "probability" if best.scores.HasField("probability") else "confidence"
+        numbers = (Column(h, justify="right") for h in (trust, "agree", "logprob"))
         table = _table([Column("field"), *numbers])
         for field in best.fields:
-            shown = f"{field.confidence:.2f}", _shown(field, "agreement", ".0%")
+            shown = f"{getattr(field, trust):.2f}", _shown(field, "agreement", ".0%")
             table.add_row(Text(printable(field.path)), *shown, f"{field.logprob:.2f}")
         console.print(table)
     seed = f"seed {best.seed}, " if best.HasField("seed") else ""
+    chance = _shown(best.scores, "probability", ".2f")
     console.print(
-        f"Best: #{best.index}, {seed}logprob {best.scores.logprob:.2f}, "
+        f"Best: #{best.index}, {seed}{chance and f'probability {chance}, '}"
+        f"logprob {best.scores.logprob:.2f}, "
         f"perplexity {best.scores.perplexity:.3f}. {pb.Replay.Name(response.replay)}.\n"
         f"{usage.completion_tokens} tokens from {usage.evaluated_tokens} rows in "
         f"{timing.decode:.1f} s, after {usage.prompt_tokens} of prompt in {timing.prompt:.1f} s.",

@@ -95,6 +95,10 @@ class Constraint(ABC):
         """Why a vote cannot be taken on this part of the answer, if it cannot."""
         return HAS_NO_PARTS
 
+    def speller(self) -> Callable[[str], str]:
+        """Respells an example's output as the mask would write it. That raises ValueError."""
+        return str
+
     def quoted(self, source: str | None) -> str | None:
         """As much of the source as it depends on."""
         return source if self.quotes_source else ""
@@ -107,10 +111,10 @@ class Constraint(ABC):
                 raise MaskError("no text matches it")
             return mask
 
-    def verifier(self, source: str | None) -> Verify:
+    def verifier(self, source: str | Source | None) -> Verify:
         """Confirms a finished text afresh, from its characters and not from the mask's state."""
         with self.as_invalid_request():
-            return self._verifier(Source(source))
+            return self._verifier(source if isinstance(source, Source) else Source(source))
 
     @contextmanager
     def as_invalid_request(self) -> Iterator[None]:

@@ -6,29 +6,13 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SPANS
 from shortlist.types.answer import Span
+from shortlist.words import pieces
 
-_WORD = regex.compile(
-    r"""
-    (?:[A-Za-z]++|[0-9]++)[ ]  # Most words, with their space, sooner than the rules below.
-    | [\s\x1c-\x1f]
-    | (?: [وفبكل](?=[\p{Arabic}&&\p{L}]{3})  # "And", "by" and "to" are written onto the next word.
-        | [ובהלמשכ](?=\p{WB=Hebrew_Letter}{3})
-        | (?: [[\p{WB=ALetter}\p{WB=Hebrew_Letter}]--\p{Hangul}]+
-              [\p{WB=Extend}\p{WB=Format}\u200d]* )+ (?:['\u2019]t\b)?
-        | (?<=\p{L})['\u2019](?:[sdm]|ll|re|ve)\b
-        | \d+(?:[.,'\u2019\u066b\u066c\uff0e]\d+)*
-        | \p{WB=Katakana}+
-        | \X  # Korean joins particles to its words, so each syllable stands alone, as in Chinese.
-      ) \p{WB=Extend}*
-    """,
-    regex.VERBOSE | regex.VERSION1,
-)
 _LONE_SPACE = re.compile(r"(?<!\s) (?!\s)")
 
 
@@ -38,12 +22,17 @@ class Source:
         self.is_known = text is not None
         self.text = "any source" if text is None else text
 
+    def become(self, text: str) -> None:
+        """So that one verifier, which may be slow to build, serves text after text."""
+        vars(self).clear()
+        self.is_known, self.text = True, text
+
     @cached_property
     def boundaries(self) -> NDArray[np.bool_]:
         """Whether a word starts or ends at each offset. Punctuation marks are words here too."""
         codes = np.frombuffer(f"{self.text} ".encode("utf-32-le"), np.uint32)
         boundaries: NDArray[np.bool_] = codes == ord(" ")
-        boundaries[np.cumsum([0, *map(len, _WORD.findall(self.text))])] = True
+        boundaries[np.cumsum([0, *map(len, pieces(self.text))])] = True
         return boundaries
 
     @cached_property

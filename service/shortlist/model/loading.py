@@ -44,6 +44,7 @@ class ModelSpec:
 @dataclass(frozen=True)
 class LoadedModel:
     name: str
+    digest: str
     context: Context
     weights: Weights
     context_tokens: int
@@ -65,13 +66,15 @@ def load(spec: ModelSpec) -> LoadedModel:
     )
     context_tokens = min(spec.context, weights.trained_context or spec.context)
     shaping = [context_tokens, spec.exact, exact, weights.on_gpu, str(spec.template_date)]
+    hashes = list(map(_hash, parts_of(path)))
     return LoadedModel(
         name=re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path.name),
+        digest=_digest(hashes),
         context=context,
         weights=weights,
         context_tokens=context_tokens,
         replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
-        fingerprint=_fingerprint(path, shaping),
+        fingerprint=_fingerprint(hashes, shaping),
     )
 
 
@@ -83,15 +86,20 @@ def _return_large_blocks() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
-def _fingerprint(path: Path, settings: object) -> str:
-    """The chat template is inside the weights' file, so their hash covers it."""
-    hashes = []
-    for part in parts_of(path):
-        with part.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _fingerprint(hashes: list[str], settings: object) -> str:
+    """The chat template is inside the weights' file, so their hashes cover it."""
     versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
     versions.append(str(OUTPUT_REVISION))
     # llama.cpp picks its kernels when it is built, and we when we run. Sampling always uses ours.
     kernels = [cpu_features(), variants()[0].name, source_digest()]
     facts = [hashes, versions, platform.machine(), platform.libc_ver(), kernels, settings]
+    return _digest(facts)
+
+
+def _digest(facts: object) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

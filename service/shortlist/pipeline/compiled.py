@@ -1,13 +1,12 @@
 """Compiled constraints: each is compiled once however many calls wait for it, and then kept."""
 
-import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from cachetools import TTLCache
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.limits import CONSTRAINT_CACHE_BYTES
+from shortlist.pipeline.single_flight import SingleFlight
 from shortlist.sandbox.hosted import Compiled
 
 _MOST_SOURCES = 4
@@ -26,18 +25,17 @@ class CompiledConstraints:
         compile: Callable[[Constraint, str | None], Awaitable[Compiled]],
         budget_bytes: int = CONSTRAINT_CACHE_BYTES,
     ) -> None:
-        self._compile = compile
         self._kept: TTLCache[_Key, _BySource] = TTLCache(
             budget_bytes, _UNUSED_SECONDS, getsizeof=_size
         )
-        self._underway: dict[tuple[_Key, str | None], asyncio.Future[Compiled]] = {}
-        self._waiting = Counter[tuple[_Key, str | None]]()
+        self._compile = compile
+        self._underway = SingleFlight[Compiled]()
 
     async def get(self, tenant: str, constraint: Constraint, source: str | None) -> Compiled:
         key, source = (tenant, constraint), constraint.quoted(source)
         compiled = self._kept.get(key, {}).get(source)
         if compiled is None or compiled.host.is_spent:
-            compiled = await self._merged(key, source)
+            compiled = await self._underway.run((key, source), self._compile, constraint, source)
         others = {s: each for s, each in self._kept.get(key, {}).items() if s != source}
         self._keep(key, others | {source: compiled})
         return compiled
@@ -46,20 +44,6 @@ class CompiledConstraints:
         """After a call, a host may have grown, or be spent."""
         if by_source := self._kept.get(key := (tenant, constraint)):
             self._keep(key, by_source)
-
-    async def _merged(self, key: _Key, source: str | None) -> Compiled:
-        """The work is given up when the last call that wants it has gone."""
-        work = key, source
-        if work not in self._underway:
-            self._underway[work] = asyncio.ensure_future(self._compile(key[1], source))
-        self._waiting[work] += 1
-        try:
-            return await asyncio.shield(self._underway[work])
-        finally:
-            self._waiting[work] -= 1
-            if not self._waiting[work]:
-                del self._waiting[work]
-                self._underway.pop(work).cancel()
 
     def _keep(self, key: _Key, by_source: _BySource) -> None:
         """A constraint that is kept already evicts only its own sources."""

@@ -4,24 +4,30 @@ import asyncio
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
 from shortlist.engine.engine import Engine
 from shortlist.engine.task import Task
+from shortlist.limits import DEFAULT_SHOTS
 from shortlist.pipeline.compiled import CompiledConstraints
+from shortlist.pipeline.indexes import ExampleIndexes, Indexed
 from shortlist.pipeline.prepare import TaskBuilder
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.run import Run
 from shortlist.pipeline.select import Selector
 from shortlist.pipeline.verify import Verifier
+from shortlist.pipeline.warnings import about_examples, about_ranker
 from shortlist.sandbox.calls import Read
 from shortlist.sandbox.hosted import Compiled, HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.selection.methods import Source, method_row
-from shortlist.types.outline import Outline
+from shortlist.types.outline import Outline, Part
+from shortlist.types.request import Examples
 from shortlist.types.response import CheckedConstraint, Event, RenderedPrompt, Result, ServerInfo
 
 _Parsed = TypeVar("_Parsed")
@@ -31,6 +37,14 @@ _SMALL_BYTES = 16 << 10
 _LONG_CHARACTERS = 1 << 16
 
 
+class _Prepared(NamedTuple):
+    task: Task
+    compiled: Compiled | None
+    indexed: Indexed | None
+    output: Part
+    warnings: tuple[str, ...]
+
+
 class Pipeline:
     def __init__(self, info: ServerInfo, renderer: ChatRenderer, engine: Engine) -> None:
         self.info = info
@@ -38,6 +52,7 @@ class Pipeline:
         self._tasks = TaskBuilder(renderer, info.capacity.context_tokens)
         self._sandbox = Sandbox(renderer.vocabulary)
         self._constraints = CompiledConstraints(self._sandbox.compile)
+        self._indexes = ExampleIndexes(self._sandbox.index)
         self._slow_thread = ThreadPoolExecutor(1, "slow")
         """Long prompts and slow first masks wait for this one, and leave the others free."""
 
@@ -51,16 +66,16 @@ class Pipeline:
         self, request: Request, tenant: str, *, stream: bool
     ) -> AsyncGenerator[Event]:
         """Takes a validated request. Closing it cancels the request."""
-        task, compiled, outline = await self._prepare(request, tenant)
+        task, compiled, indexed, output, warnings = await self._prepare(request, tenant)
         route = self._sandbox.verdicts()
-        verifier, selector = Verifier(request, route), Selector(request, route)
+        verifier, selector = Verifier(request, route), Selector(request, route, indexed)
         for expression in filter(None, [*verifier.checks, selector.expression]):
-            await expression.compile(outline.output)
+            await expression.compile(output)
         if compiled:
             host = compiled.host
             task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
-        run = Run(request, task, verifier, selector, self.engine, self.info, outline.warnings)
+        run = Run(request, task, verifier, selector, self.engine, self.info, warnings)
         threads = self._slow_thread if compiled and compiled.is_slow else None
         following = asyncio.create_task(run.follow(threads))
         try:
@@ -75,7 +90,7 @@ class Pipeline:
                 self._constraints.note_use(tenant, request.constraint)
 
     async def render_prompt(self, request: Request, tenant: str) -> RenderedPrompt:
-        task, _, _ = await self._prepare(request, tenant)
+        task = (await self._prepare(request, tenant)).task
         return RenderedPrompt(task.prompt_text, len(task.prompt))
 
     async def check_constraint(
@@ -84,29 +99,34 @@ class Pipeline:
         compiled = await self._constraints.get(tenant, constraint, source)
         return CheckedConstraint(compiled.checked_afterwards, compiled.outline.warnings)
 
-    async def _prepare(
-        self, request: Request, tenant: str
-    ) -> tuple[Task, Compiled | None, Outline]:
+    async def _prepare(self, request: Request, tenant: str) -> _Prepared:
         compiled, constraint = None, request.constraint
         if constraint and method_row(request.selection).source is Source.SAMPLED:
             compiled = await self._constraints.get(tenant, constraint, request.source)
         outline = (
             compiled.outline if compiled else constraint.outline() if constraint else Outline()
         )
-        is_long = _characters(request) + len(outline.description) > _LONG_CHARACTERS
-        task = await asyncio.get_running_loop().run_in_executor(
-            self._slow_thread if is_long else None, self._tasks.build, request, outline.description
+        indexed = await self._indexes.get(tenant, request) if request.examples else None
+        nearest: Examples = ()
+        if indexed:
+            shots = DEFAULT_SHOTS if request.shots is None else request.shots
+            nearest = await asyncio.to_thread(indexed.index.nearest, request.question[1], shots)
+        is_long = _characters(request, nearest) + len(outline.description) > _LONG_CHARACTERS
+        task, shown = await asyncio.get_running_loop().run_in_executor(
+            self._slow_thread if is_long else None,
+            partial(self._tasks.build, request, outline.description, nearest),
         )
-        return task, compiled, outline
+        warnings = (*about_examples(shown, len(nearest)), *about_ranker(request, self.info))
+        return _Prepared(task, compiled, indexed, outline.output, outline.warnings + warnings)
 
     def close(self) -> None:
         self.engine.close()
         self._sandbox.close()
 
 
-def _characters(request: Request) -> int:
+def _characters(request: Request, examples: Examples) -> int:
     """How much there is to tokenize."""
     prompt, constraint = request.prompt, request.constraint
     texts = [prompt] if isinstance(prompt, str) else [message.content for message in prompt]
     options = constraint.options if isinstance(constraint, Choices) else ()
-    return sum(map(len, [*texts, *options]))
+    return sum(map(len, [*texts, *options, *chain(*examples)]))

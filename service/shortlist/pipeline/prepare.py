@@ -2,10 +2,12 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from shortlist.bounds import require_at_most
+from shortlist.chat.examples import with_examples
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
@@ -16,7 +18,7 @@ from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
 from shortlist.model.vocabulary import RefusedText
 from shortlist.pipeline.request import Request
 from shortlist.selection.methods import Source, method_row
-from shortlist.types.request import Sampling
+from shortlist.types.request import Examples, Sampling
 
 _LITERALS, _LITERAL_CHARACTERS = 32, 32  # As much of them as guessing has any use for.
 _ENDS_ANY_RUN = ". ."
@@ -29,21 +31,32 @@ class TaskBuilder:
         self._context = context_tokens
         self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
 
-    def build(self, request: Request, description: str = "") -> Task:
-        """By default, a description goes in only where it costs the answer no room."""
-        plain = self._build(request)
-        if isinstance(request.prompt, str) or not _wants_description(request):
-            return plain
+    def build(
+        self, request: Request, description: str = "", examples: Examples = ()
+    ) -> tuple[Task, int]:
+        """Also gives how many of the examples went in. The nearest of them is the last.
+
+        What is there only by default gives way, if it would cost the answer room.
+        """
+        *fuller, least = _additions(request, description, examples)
+        for additions in fuller:
+            with suppress(InvalidRequest):
+                task = self._build(self._with(request, *additions))
+                if task.max_tokens == (request.max_tokens or DEFAULT_MAX_TOKENS):
+                    return task, len(additions.examples)
         try:
-            messages = self._renderer.with_instructions(request.prompt, description)
-            described = self._build(replace(request, prompt=messages))
+            return self._build(self._with(request, *least)), len(least.examples)
         except InvalidRequest as error:
-            if request.describe:
-                raise InvalidRequest(
-                    error.field, f"with the description, {error.problem}"
-                ) from None
-            return plain
-        return described if request.describe or described.max_tokens == plain.max_tokens else plain
+            self._build(request)  # It may fail without them too.
+            raise InvalidRequest(error.field, f"with {least}, {error.problem}") from None
+
+    def _with(self, request: Request, description: str, examples: Examples) -> Request:
+        if isinstance(messages := request.prompt, str):
+            return request
+        messages = with_examples(messages, examples)
+        if description:
+            messages = self._renderer.with_instructions(messages, description)
+        return replace(request, prompt=messages)
 
     def _build(self, request: Request) -> Task:
         text, prompt = self._prompt(request)
@@ -130,10 +143,25 @@ class TaskBuilder:
             raise InvalidRequest(field, problem)
 
 
-def _wants_description(request: Request) -> bool:
-    if request.constraint is None:
-        return False
-    return request.constraint.is_described if request.describe is None else request.describe
+class _Additions(NamedTuple):
+    description: str
+    examples: Examples
+
+    def __str__(self) -> str:
+        names = ["the description"] * bool(self.description)
+        return " and ".join(names + ["the examples"] * bool(self.examples))
+
+
+def _additions(request: Request, description: str, examples: Examples) -> list[_Additions]:
+    """Best first. Examples do a description's work, so that is the first to go."""
+    if request.constraint is None or isinstance(request.prompt, str) or request.describe is False:
+        descriptions = [""]
+    elif request.describe:
+        descriptions = [description]
+    else:
+        descriptions = [description, ""] if request.constraint.is_described else [""]
+    drops = range(len(examples) + 1) if request.shots is None else [0]
+    return [_Additions(text, examples[drop:]) for drop in drops for text in descriptions]
 
 
 @contextmanager

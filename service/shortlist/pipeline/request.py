@@ -5,8 +5,8 @@ from typing import Annotated
 
 from shortlist.bounds import Range
 from shortlist.constraints.constraint import Constraint
-from shortlist.limits import DEFAULT_N, MAX_N, MAX_TOP_LOGPROBS
-from shortlist.types.request import Message, Reasoning, Sampling, Selection
+from shortlist.limits import DEFAULT_N, MAX_N, MAX_SHOTS, MAX_TOP_LOGPROBS
+from shortlist.types.request import Examples, Message, Reasoning, Sampling, Selection
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,13 @@ class Request:
     checks: tuple[str, ...] = ()
     reasoning: Reasoning | None = None
     selection: Selection = Selection()  # noqa: RUF009 - it is frozen
+    examples: Examples = ()
+    shots: Annotated[int | None, Range(0, MAX_SHOTS)] = None
+
+    @property
+    def question(self) -> tuple[str, str]:
+        """The field and the text of the last user's message, or of the raw prompt."""
+        if isinstance(self.prompt, str):
+            return "text", self.prompt
+        users = [(at, m.content) for at, m in enumerate(self.prompt) if m.role == "user"]
+        return (f"chat.messages[{users[-1][0]}]", users[-1][1]) if users else ("chat", "")

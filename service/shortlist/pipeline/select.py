@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shortlist.pipeline.expression import SandboxedExpression
+from shortlist.pipeline.indexes import Indexed
 from shortlist.pipeline.request import Request
 from shortlist.sandbox.lanes import Route
-from shortlist.selection.methods import method_row
+from shortlist.selection.features import claims_of
+from shortlist.selection.methods import Source, method_row
 from shortlist.selection.pool import Pool, ValidCandidate, shares, with_confidence
+from shortlist.selection.ranker import with_probability
 from shortlist.selection.ranking import rank
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Scores
@@ -20,8 +23,9 @@ _MAY_READ_AGREEMENT = re.compile(
 
 
 class Selector:
-    def __init__(self, request: Request, route: Route) -> None:
-        self._selection = request.selection
+    def __init__(self, request: Request, route: Route, indexed: Indexed | None) -> None:
+        self._request = request
+        self._indexed = indexed
         self.expression = None
         if (text := request.selection.expression) is not None:
             field, source = "selection.expression", request.source or ""
@@ -41,20 +45,30 @@ class Selector:
 
     async def select(self, pool: Pool) -> tuple[list[Candidate], tuple[int, ...]]:
         """Returns the pool's candidates with their pool scores, and the ranking."""
-        selection, method = self._selection, method_row(self._selection)
+        selection, method = self._request.selection, method_row(self._request.selection)
         failed: list[Candidate] = []
+        scores: Sequence[float] = ()
         if self.expression:
             pool, scores, failed = await _score_by(self.expression, pool)
-        else:
-            assert method.scorer is not None
+        pool = await asyncio.to_thread(self._annotated, pool)
+        if method.scorer:
             scores = await asyncio.to_thread(method.scorer, pool, selection)
-        agreement = method.is_unbiased(selection)
-        pool = await asyncio.to_thread(with_confidence, pool, agreement=agreement)
         scored = [
             replace(valid.candidate, scores=replace(valid.candidate.scores, score=score))
             for valid, score in zip(pool, scores, strict=True)
         ]
         return [*scored, *failed], rank(pool, scores, selection)
+
+    def _annotated(self, pool: Pool) -> Pool:
+        request, method = self._request, method_row(self._request.selection)
+        pool = with_confidence(pool, agreement=method.is_unbiased(request.selection))
+        if (ranker := request.selection.ranker) is None:
+            return pool
+        assert self._indexed and self._indexed.precedents
+        nearness = self._indexed.index.nearness(request.question[1])
+        evidence = self._indexed.precedents.about(request.source or "", nearness)
+        claims = claims_of(pool, evidence, is_complete=method.source is Source.ENUMERATED)
+        return with_probability(claims, ranker.weights)
 
 
 async def _score_by(

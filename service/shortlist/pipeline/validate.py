@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from shortlist import limits
 from shortlist.bounds import (
+    Range,
     require_at_most,
     require_ranges,
     require_size,
@@ -15,10 +16,12 @@ from shortlist.constraints.constraint import HAS_NO_PARTS
 from shortlist.constraints.kinds import KINDS, Choices
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.pipeline.request import Request
-from shortlist.selection.methods import METHODS, Source
+from shortlist.selection.features import FEATURES_VERSION
+from shortlist.selection.methods import METHODS, Source, method_row
 from shortlist.types.request import Message, Method, Sampling, Selection
 
 DEFAULT_METHODS = {"none": Method.PERPLEXITY} | {k: c.default_method for k, c in KINDS.items()}
+_WEIGHT = Range(-limits.MAX_WEIGHT, limits.MAX_WEIGHT)
 _ROLES = ("system", "user", "assistant")
 
 
@@ -36,6 +39,7 @@ def validated(request: Request) -> Request:
         request.constraint.validate()
     if request.describe and isinstance(request.prompt, str):
         raise InvalidRequest("constraint.describe", "needs a chat: a raw prompt is never changed")
+    _check_examples(request)
     require_at_most("checks", len(request.checks), limits.MAX_CHECKS, "checks")
     for place, check in enumerate(request.checks):
         require_size(f"checks[{place}]", check, limits.MAX_EXPRESSION_BYTES)
@@ -58,22 +62,24 @@ def _check_prompt(prompt: str | Sequence[Message]) -> None:
         raise InvalidRequest("chat.messages", "is empty")
 
 
+def _check_examples(request: Request) -> None:
+    require_at_most("examples", len(request.examples), limits.MAX_EXAMPLES, "examples")
+    if request.examples and isinstance(request.prompt, str):
+        raise InvalidRequest("examples", "need a chat: a raw prompt is never changed")
+    if request.shots and not request.examples:
+        raise InvalidRequest("shots", "needs examples")
+
+
 def _settled_source(request: Request) -> str:
     """By default the prompt, or its last user's message, but only if anything reads it."""
     if request.source is not None:
         check_source(request.source)
         return request.source
     expressions = "".join([*request.checks, request.selection.expression or ""])
-    if "source" not in expressions and not (
-        request.constraint and request.constraint.quotes_source
-    ):
+    is_quoted = request.constraint and request.constraint.quotes_source
+    if not ("source" in expressions or is_quoted or request.selection.ranker):
         return ""
-    field, source = "text", request.prompt
-    if not isinstance(source, str):
-        users = [
-            (f"chat.messages[{at}]", m.content) for at, m in enumerate(source) if m.role == "user"
-        ]
-        field, source = users[-1] if users else ("chat", "")
+    field, source = request.question
     unit = "bytes, and serves as the source"
     require_at_most(field, len(source.encode()), limits.MAX_SOURCE_BYTES, unit)
     return source
@@ -90,16 +96,39 @@ def _check_beside_mirostat(sampling: Sampling) -> None:
 def _settled_selection(request: Request) -> Selection:
     selection, constraint = request.selection, request.constraint
     default = DEFAULT_METHODS[constraint.kind if constraint else "none"]
-    method = selection.method or (Method.LOGPROB if selection.prune else default)
+    default = Method.RANKER if selection.ranker else Method.LOGPROB if selection.prune else default
+    method = selection.method or default
+    if selection.ranker or method is Method.RANKER:
+        _check_ranker(request)
     require_size("selection.expression", selection.expression or "", limits.MAX_EXPRESSION_BYTES)
     _check_options(selection, method)
     if (path := selection.answer_path) is not None and (
         problem := constraint.answer_path_problem(path) if constraint else HAS_NO_PARTS
     ):
         raise InvalidRequest("selection.answer_path", problem)
-    if METHODS[method].source is Source.ENUMERATED:
+    settled = replace(
+        selection, method=method, top=selection.top or (1 if selection.prune else None)
+    )
+    if method_row(settled).source is Source.ENUMERATED:
         _check_enumerated(request, method)
-    return replace(selection, method=method, top=selection.top or (1 if selection.prune else None))
+    return settled
+
+
+def _check_ranker(request: Request) -> None:
+    field = "selection.ranker"
+    if (ranker := request.selection.ranker) is None:
+        raise InvalidRequest(field, "is required by RANKER: `shortlist fit` makes one")
+    if ranker.version != FEATURES_VERSION:
+        problem = f"is {ranker.version}, and this server knows {FEATURES_VERSION}"
+        raise InvalidRequest(f"{field}.version", f"{problem}; upgrade it, or fit the task again")
+    for name, weight in ranker.weights.items():
+        _WEIGHT.require(f"{field}.weights[{shorten(name, 40)!r}]", weight)
+    if not request.examples:
+        raise InvalidRequest(field, "needs the examples that it was fitted with")
+    if request.selection.prune:
+        raise InvalidRequest(
+            "selection.prune", "cannot go with a ranker, which needs the whole pool"
+        )
 
 
 def _check_options(selection: Selection, method: Method) -> None:

@@ -1,4 +1,4 @@
-"""Separate workers for reading requests, for compiling and for verifying."""
+"""Separate workers for reading requests, for indexing examples, for compiling and for verifying."""
 
 from functools import partial
 from typing import TypeVar
@@ -7,13 +7,14 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.errors import as_refusal
 from shortlist.limits import (
     COMPILE_SECONDS,
+    INDEX_SECONDS,
     KBNF_COMPILE_SECONDS,
     MASK_SECONDS,
     READ_SECONDS,
     VERDICT_SECONDS,
 )
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.sandbox.calls import Read
+from shortlist.sandbox.calls import Read, SandboxCall
 from shortlist.sandbox.hosted import Compiled, Host
 from shortlist.sandbox.lanes import Lane, Route
 from shortlist.sandbox.masks import Compile
@@ -32,6 +33,7 @@ class Sandbox:
         quick = partial(Lane, self._forks, _QUICK_SECONDS, workers=2)
         slow = partial(Lane, self._forks, niceness=_BEHIND_THE_ENGINE)
         self._reading = [quick(), slow(READ_SECONDS)]
+        self._indexing = [quick(), slow(INDEX_SECONDS)]
         self._verifying = [quick(), slow(VERDICT_SECONDS)]
         # The engine will wait for these workers' masks, so none of them is behind it.
         longer = [Lane(self._forks, limit) for limit in (KBNF_COMPILE_SECONDS, COMPILE_SECONDS)]
@@ -40,6 +42,10 @@ class Sandbox:
     async def read(self, call: Read[_Parsed]) -> _Parsed:
         with as_refusal("request", "reading it"):
             return await Route(self._reading).run(call)
+
+    async def index(self, call: SandboxCall[_Parsed]) -> _Parsed:
+        with as_refusal("examples", "checking and indexing them"):
+            return await Route(self._indexing).run(call)
 
     def verdicts(self) -> Route:
         """For all of one request's verdicts and expressions."""
@@ -55,7 +61,7 @@ class Sandbox:
 
     def close(self) -> None:
         self._forks.close()
-        for lane in (*self._reading, *self._verifying, *self._compiling):
+        for lane in (*self._reading, *self._indexing, *self._verifying, *self._compiling):
             lane.close()
 
 

@@ -1,9 +1,9 @@
 """Each method is a row: where its candidates come from, its scorer, and its rule for pruning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from shortlist.selection import scorers
+from shortlist.selection import ranker, scorers
 from shortlist.selection.stopping import LogprobBound, Rule, RunAll, VoteSettled
 from shortlist.types.request import Method, Selection
 
@@ -42,10 +42,14 @@ METHODS = {
     Method.TARGET_SURPRISE: MethodRow(scorers.target_surprise, requires=("target_surprise",)),
     Method.EXPRESSION: MethodRow(None, requires=("expression",)),
     Method.EXHAUSTIVE: MethodRow(scorers.probability, Source.ENUMERATED),
+    Method.RANKER: MethodRow(ranker.expected_gain),
 }
 
 
 def method_row(selection: Selection) -> MethodRow:
     """Of a validated selection, which always names its method."""
     assert selection.method is not None
-    return METHODS[selection.method]
+    row = METHODS[selection.method]
+    if selection.method is Method.RANKER and selection.ranker and not selection.ranker.n:
+        return replace(row, source=Source.ENUMERATED)  # As were the pools that it was fitted on.
+    return row

@@ -57,7 +57,12 @@ def build_pipeline(
     )
     limits = Capacity(loaded.context_tokens, capacity.max_running, capacity.max_queued)
     info = ServerInfo(
-        loaded.name, loaded.fingerprint, loaded.replay, limits, loaded.context.kernels
+        loaded.name,
+        loaded.fingerprint,
+        loaded.replay,
+        limits,
+        loaded.context.kernels,
+        loaded.digest,
     )
     return Pipeline(info, renderer, Engine(scheduler, weights.vocabulary, on_death))
 

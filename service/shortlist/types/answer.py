@@ -35,5 +35,14 @@ class Answer:
         return cls(text.strip())
 
 
+@dataclass(frozen=True)
+class Example:
+    """A user's message, and its right answer as the mask would write it."""
+
+    input: str
+    text: str
+    answer: Answer
+
+
 Verdict = Answer | str
 """The answer, or the reason why the text is invalid."""

@@ -1,17 +1,22 @@
 """The parts of a request that the lower layers read. None is a field that the caller left out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Annotated
 
 from shortlist.bounds import Range
-from shortlist.limits import DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE
+from shortlist.limits import DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE, MAX_N
 
 
 @dataclass(frozen=True)
 class Message:
     role: str
     content: str
+
+
+Examples = tuple[tuple[str, str], ...]
+"""Each input with its output. Thousands of plain tuples pass between processes in no time."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,16 @@ class Method(Enum):
     TARGET_SURPRISE = auto()
     EXPRESSION = auto()
     EXHAUSTIVE = auto()
+    RANKER = auto()
+
+
+@dataclass(frozen=True)
+class Ranker:
+    weights: Mapping[str, float]
+    version: int = 0
+    model: str = ""
+    model_digest: str = ""
+    n: Annotated[int, Range(0, MAX_N)] = 0
 
 
 @dataclass(frozen=True)
@@ -57,3 +72,4 @@ class Selection:
     target_surprise: Annotated[float | None, Range(0, 100)] = None
     expression: str | None = None
     distinct: bool = False
+    ranker: Ranker | None = None

@@ -37,6 +37,7 @@ class Scores:
     constraint_logprob: float
     score: float | None = None
     agreement: float | None = None
+    probability: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Field:
     logprob: float
     confidence: float
     spans: tuple[Span, ...] = ()
+    probability: float | None = None
 
 
 @dataclass(frozen=True)
@@ -157,3 +159,4 @@ class ServerInfo:
     replay: Replay
     capacity: Capacity
     kernels: Kernels
+    model_digest: str

@@ -9,13 +9,14 @@ from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import KINDS
 from shortlist.errors import InvalidRequest
-from shortlist.limits import MAX_MESSAGES, MAX_REQUEST_BYTES
+from shortlist.limits import MAX_MESSAGES, MAX_RANKER_WEIGHTS, MAX_REQUEST_BYTES
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.validate import check_source, validated
 from shortlist.types.request import (
     Message,
     Method,
     Mirostat,
+    Ranker,
     Reasoning,
     Sampling,
     Selection,
@@ -38,6 +39,7 @@ def read_generate(data: bytes) -> Request:
     readers: dict[str, Any] = {
         "stop": tuple,
         "checks": tuple,
+        "examples": lambda examples: tuple((each.input, each.output) for each in examples),
         "sampling": _sampling,
         "constraint": _constraint,
         "reasoning": lambda reasoning: Reasoning(**_present(reasoning)),
@@ -88,7 +90,16 @@ def _selection(message: pb.Selection) -> Selection:
         if method not in pb.SelectionMethod.values():
             raise InvalidRequest("selection.method", f"is {method}, which is not a method")
         fields["method"] = Method[pb.SelectionMethod.Name(method).removeprefix("SELECTION_METHOD_")]
+    if "ranker" in fields:
+        fields["ranker"] = _ranker(message.ranker)
     return Selection(**fields)
+
+
+def _ranker(message: pb.Ranker) -> Ranker:
+    require_at_most("selection.ranker.weights", len(message.weights), MAX_RANKER_WEIGHTS, "weights")
+    fields = _present(message)
+    fields["weights"] = dict(message.weights)
+    return Ranker(**fields)
 
 
 def _constraint(message: pb.Constraint) -> Constraint:

@@ -67,6 +67,7 @@ def write_candidate(candidate: Candidate) -> pb.Candidate:
 def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
     return pb.GetServerInfoResponse(
         model=info.model,
+        model_digest=info.model_digest,
         fingerprint=info.fingerprint,
         replay=_replay(info.replay),
         version=__version__,
@@ -87,6 +88,9 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
             max_source_bytes=limits.MAX_SOURCE_BYTES,
             max_listed_tokens=limits.MAX_LISTED_TOKENS,
             max_top_logprobs=limits.MAX_TOP_LOGPROBS,
+            max_examples=limits.MAX_EXAMPLES,
+            max_shots=limits.MAX_SHOTS,
+            max_ranker_weights=limits.MAX_RANKER_WEIGHTS,
         ),
         defaults=pb.Defaults(
             n=limits.DEFAULT_N,
@@ -94,6 +98,7 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
             temperature=limits.DEFAULT_TEMPERATURE,
             reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
             methods={kind: _method(method) for kind, method in DEFAULT_METHODS.items()},
+            shots=limits.DEFAULT_SHOTS,
         ),
     )
 
@@ -104,6 +109,7 @@ def _field(field: Field) -> pb.Field:
         agreement=field.agreement,
         logprob=field.logprob,
         confidence=field.confidence,
+        probability=field.probability,
         spans=[pb.Span(start=start, end=end) for start, end in field.spans],
     )
 

@@ -24,6 +24,7 @@ type testCase struct {
 	Mode    string
 	Timeout *float64
 	Prefix  *string
+	Task    *string
 }
 
 type outcome map[string]any
@@ -71,6 +72,13 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 	var options []shortlist.CallOption
 	if c.Prefix != nil {
 		options = append(options, shortlist.WithPrefix(*c.Prefix))
+	}
+	if c.Task != nil {
+		task, err := shortlist.LoadTask(*c.Task)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, shortlist.WithTask(task))
 	}
 
 	if c.Mode == "unary" {

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { json } from "node:stream/consumers";
 
 import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
-import { Client, NoValidCandidateError, ShortlistError } from "shortlist-client";
+import { Client, loadTask, NoValidCandidateError, ShortlistError } from "shortlist-client";
 import {
   GenerateRequestSchema,
   GenerateResponseSchema,
@@ -28,6 +28,7 @@ interface Case {
   mode: "unary" | "render" | "stream" | "cancel";
   timeout?: number;
   prefix?: string;
+  task?: string;
 }
 
 function open({ address, token, retries, metadata, channelOptions, ...files }: Plan): Client {
@@ -38,11 +39,12 @@ function open({ address, token, retries, metadata, channelOptions, ...files }: P
   return new Client(address, { token, retries, tls, metadata, channelOptions });
 }
 
-async function run(client: Client, { request, mode, timeout = Infinity, prefix }: Case) {
+async function run(client: Client, { request, mode, timeout = Infinity, prefix, ...files }: Case) {
   const message = fromJson(GenerateRequestSchema, request);
   const controller = new AbortController();
-  const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix };
   try {
+    const task = files.task === undefined ? undefined : await loadTask(files.task);
+    const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix, task };
     if (mode === "unary") {
       return { response: toJson(GenerateResponseSchema, await client.generate(message, options)) };
     }

@@ -45,6 +45,10 @@ class _SelectionMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Selec
     """For choices, with no sampling: one candidate an option, scored by its probability among the
     valid options.
     """
+    SELECTION_METHOD_RANKER: _SelectionMethod.ValueType  # 9
+    """The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
+    For an answer without fields, its probability. It needs a `ranker`.
+    """
 
 class SelectionMethod(_SelectionMethod, metaclass=_SelectionMethodEnumTypeWrapper):
     """What `Scores.score` measures."""
@@ -68,6 +72,10 @@ SELECTION_METHOD_EXPRESSION: SelectionMethod.ValueType  # 7
 SELECTION_METHOD_EXHAUSTIVE: SelectionMethod.ValueType  # 8
 """For choices, with no sampling: one candidate an option, scored by its probability among the
 valid options.
+"""
+SELECTION_METHOD_RANKER: SelectionMethod.ValueType  # 9
+"""The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
+For an answer without fields, its probability. It needs a `ranker`.
 """
 Global___SelectionMethod: _TypeAlias = SelectionMethod  # noqa: Y015
 
@@ -147,6 +155,8 @@ class GenerateRequest(_message.Message):
     REASONING_FIELD_NUMBER: _builtins.int
     SELECTION_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
+    EXAMPLES_FIELD_NUMBER: _builtins.int
+    SHOTS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one."""
     n: _builtins.int
@@ -163,6 +173,10 @@ class GenerateRequest(_message.Message):
     """What verbatim values and checks refer to. Default: the last user message, or the raw prompt."""
     top_logprobs: _builtins.int
     """With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20."""
+    shots: _builtins.int
+    """How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
+    as leave the answer its room.
+    """
     @_builtins.property
     def chat(self) -> Global___Chat:
         """A conversation, rendered by the model's own template. Its content is only ever text."""
@@ -191,6 +205,12 @@ class GenerateRequest(_message.Message):
     def selection(self) -> Global___Selection:
         """How the valid candidates are ranked."""
 
+    @_builtins.property
+    def examples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Example]:
+        """Worked examples, for a chat. Those nearest to the last user message go in as turns after the
+        system message, the nearest last. They are never part of `source`.
+        """
+
     def __init__(
         self,
         *,
@@ -208,10 +228,12 @@ class GenerateRequest(_message.Message):
         reasoning: Global___Reasoning | None = ...,
         selection: Global___Selection | None = ...,
         top_logprobs: _builtins.int = ...,
+        examples: _abc.Iterable[Global___Example] | None = ...,
+        shots: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_source", b"_source", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "source", b"source", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_source", b"_source", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "source", b"source", "stop", b"stop", "text", b"text", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "examples", b"examples", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
@@ -219,6 +241,8 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__n: _TypeAlias = _typing.Literal["_n", b"_n"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__shots: _TypeAlias = _typing.Literal["shots"]  # noqa: Y015
+    _WhichOneofArgType__shots: _TypeAlias = _typing.Literal["_shots", b"_shots"]  # noqa: Y015
     _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
     _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
     _WhichOneofReturnType_prompt: _TypeAlias = _typing.Literal["text", "chat"]  # noqa: Y015
@@ -230,11 +254,41 @@ class GenerateRequest(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shots) -> _WhichOneofReturnType__shots | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_prompt) -> _WhichOneofReturnType_prompt | None: ...
 
 Global___GenerateRequest: _TypeAlias = GenerateRequest  # noqa: Y015
+
+@_typing.final
+class Example(_message.Message):
+    """A user's message with its right answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    input: _builtins.str
+    """The message. Verbatim values in the output quote from it."""
+    output: _builtins.str
+    """The answer's text, which must satisfy the constraint. JSON may be spelled in any way. For a
+    template, it may also be a JSON object of the slots.
+    """
+    def __init__(
+        self,
+        *,
+        input: _builtins.str = ...,
+        output: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "output", b"output"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Example: _TypeAlias = Example  # noqa: Y015
 
 @_typing.final
 class Chat(_message.Message):
@@ -728,8 +782,11 @@ class Selection(_message.Message):
     TARGET_SURPRISE_FIELD_NUMBER: _builtins.int
     EXPRESSION_FIELD_NUMBER: _builtins.int
     DISTINCT_FIELD_NUMBER: _builtins.int
+    RANKER_FIELD_NUMBER: _builtins.int
     method: Global___SelectionMethod.ValueType
-    """Default: the best measured for the kind of constraint, or LOGPROB with `prune`."""
+    """Default: RANKER with a `ranker`, LOGPROB with `prune`, or else the best measured for the kind
+    of constraint.
+    """
     top: _builtins.int
     """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune`."""
     prune: _builtins.bool
@@ -742,6 +799,12 @@ class Selection(_message.Message):
     """For EXPRESSION, which requires it: CEL that gives a number, higher being better."""
     distinct: _builtins.bool
     """Ranks each different answer only once."""
+    @_builtins.property
+    def ranker(self) -> Global___Ranker:
+        """Gives answers and their fields a `probability`, under any method. It needs the `examples` that
+        it was fitted with, and the whole pool, so it refuses `prune`.
+        """
+
     def __init__(
         self,
         *,
@@ -752,10 +815,11 @@ class Selection(_message.Message):
         target_surprise: _builtins.float | None = ...,
         expression: _builtins.str | None = ...,
         distinct: _builtins.bool = ...,
+        ranker: Global___Ranker | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "expression", b"expression", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "expression", b"expression", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "distinct", b"distinct", "expression", b"expression", "method", b"method", "prune", b"prune", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "distinct", b"distinct", "expression", b"expression", "method", b"method", "prune", b"prune", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_path: _TypeAlias = _typing.Literal["answer_path"]  # noqa: Y015
     _WhichOneofArgType__answer_path: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path"]  # noqa: Y015
@@ -775,6 +839,68 @@ class Selection(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__top) -> _WhichOneofReturnType__top | None: ...
 
 Global___Selection: _TypeAlias = Selection  # noqa: Y015
+
+@_typing.final
+class Ranker(_message.Message):
+    """What `shortlist fit` learnt. It is data: a weight for each of the server's own features."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class WeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    MODEL_DIGEST_FIELD_NUMBER: _builtins.int
+    N_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """Of the features. This contract knows 1."""
+    model: _builtins.str
+    """The name of the model that it was fitted on."""
+    model_digest: _builtins.str
+    """That model's digest. On a server with another, the response has a warning."""
+    n: _builtins.int
+    """The candidates in each pool that it was fitted on; another `n` gets a warning. 0 stands for one
+    an option, as under EXHAUSTIVE, and then RANKER samples nothing either.
+    """
+    @_builtins.property
+    def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By feature: at most Limits.max_ranker_weights, each from -1000 to 1000."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        model: _builtins.str = ...,
+        model_digest: _builtins.str = ...,
+        n: _builtins.int = ...,
+        weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "model_digest", b"model_digest", "n", b"n", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ranker: _TypeAlias = Ranker  # noqa: Y015
 
 @_typing.final
 class GenerateResponse(_message.Message):
@@ -822,7 +948,7 @@ class GenerateResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """As in CheckConstraintResponse."""
+        """As in CheckConstraintResponse, and for examples that did not fit or a ranker out of its place."""
 
     def __init__(
         self,
@@ -962,6 +1088,7 @@ class Scores(_message.Message):
     SELF_CERTAINTY_FIELD_NUMBER: _builtins.int
     CONSTRAINT_LOGPROB_FIELD_NUMBER: _builtins.int
     AGREEMENT_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """What the method ranked by; higher is better. Only in the result, on valid candidates."""
     logprob: _builtins.float
@@ -978,6 +1105,10 @@ class Scores(_message.Message):
     """The share of valid candidates with this answer. Only in the result, on valid candidates, and
     not under EXHAUSTIVE or LOGPROB with `prune`.
     """
+    probability: _builtins.float
+    """The calibrated probability that the whole answer is right. Only in the result, on valid
+    candidates, and with a ranker.
+    """
     def __init__(
         self,
         *,
@@ -987,17 +1118,22 @@ class Scores(_message.Message):
         self_certainty: _builtins.float = ...,
         constraint_logprob: _builtins.float = ...,
         agreement: _builtins.float | None = ...,
+        probability: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_score", b"_score", "agreement", b"agreement", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "probability", b"probability", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_score", b"_score", "agreement", b"agreement", "constraint_logprob", b"constraint_logprob", "logprob", b"logprob", "perplexity", b"perplexity", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "constraint_logprob", b"constraint_logprob", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
+    _WhichOneofReturnType__probability: _TypeAlias = _typing.Literal["probability"]  # noqa: Y015
+    _WhichOneofArgType__probability: _TypeAlias = _typing.Literal["_probability", b"_probability"]  # noqa: Y015
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement) -> _WhichOneofReturnType__agreement | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__probability) -> _WhichOneofReturnType__probability | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
@@ -1014,6 +1150,7 @@ class Field(_message.Message):
     LOGPROB_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     SPANS_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """A JSON pointer, or a slot's name."""
     agreement: _builtins.float
@@ -1024,6 +1161,8 @@ class Field(_message.Message):
     """One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
     likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
     """
+    probability: _builtins.float
+    """The calibrated probability that this value is right. Only with a ranker."""
     @_builtins.property
     def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
         """For a verbatim value: each place in the source that it matches, up to the first 1,000."""
@@ -1036,14 +1175,20 @@ class Field(_message.Message):
         logprob: _builtins.float = ...,
         confidence: _builtins.float = ...,
         spans: _abc.Iterable[Global___Span] | None = ...,
+        probability: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "agreement", b"agreement", "probability", b"probability"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path", "spans", b"spans"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path", "probability", b"probability", "spans", b"spans"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
+    _WhichOneofReturnType__probability: _TypeAlias = _typing.Literal["probability"]  # noqa: Y015
+    _WhichOneofArgType__probability: _TypeAlias = _typing.Literal["_probability", b"_probability"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement) -> _WhichOneofReturnType__agreement | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__probability) -> _WhichOneofReturnType__probability | None: ...
 
 Global___Field: _TypeAlias = Field  # noqa: Y015
 
@@ -1409,6 +1554,7 @@ class GetServerInfoResponse(_message.Message):
     REPLAY_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     KERNELS_FIELD_NUMBER: _builtins.int
+    MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name."""
     fingerprint: _builtins.str
@@ -1417,6 +1563,8 @@ class GetServerInfoResponse(_message.Message):
     """As in GenerateResponse."""
     version: _builtins.str
     """Shortlist's version."""
+    model_digest: _builtins.str
+    """Identifies the model's weights, whatever their file is called."""
     @_builtins.property
     def limits(self) -> Global___Limits:
         """The most that a request may ask."""
@@ -1439,10 +1587,11 @@ class GetServerInfoResponse(_message.Message):
         replay: Global___Replay.ValueType = ...,
         version: _builtins.str = ...,
         kernels: Global___Kernels | None = ...,
+        model_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "kernels", b"kernels", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "fingerprint", b"fingerprint", "kernels", b"kernels", "limits", b"limits", "model", b"model", "replay", b"replay", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "fingerprint", b"fingerprint", "kernels", b"kernels", "limits", b"limits", "model", b"model", "model_digest", b"model_digest", "replay", b"replay", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1508,6 +1657,9 @@ class Limits(_message.Message):
     MAX_QUEUED_FIELD_NUMBER: _builtins.int
     MAX_TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     MAX_LISTED_TOKENS_FIELD_NUMBER: _builtins.int
+    MAX_EXAMPLES_FIELD_NUMBER: _builtins.int
+    MAX_SHOTS_FIELD_NUMBER: _builtins.int
+    MAX_RANKER_WEIGHTS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """Tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -1542,6 +1694,12 @@ class Limits(_message.Message):
     """Likeliest tokens listed at each place."""
     max_listed_tokens: _builtins.int
     """The product of `n`, `max_tokens` and `top_logprobs`."""
+    max_examples: _builtins.int
+    """Examples in a request."""
+    max_shots: _builtins.int
+    """Examples in a prompt."""
+    max_ranker_weights: _builtins.int
+    """Weights in a ranker."""
     def __init__(
         self,
         *,
@@ -1562,10 +1720,13 @@ class Limits(_message.Message):
         max_queued: _builtins.int = ...,
         max_top_logprobs: _builtins.int = ...,
         max_listed_tokens: _builtins.int = ...,
+        max_examples: _builtins.int = ...,
+        max_shots: _builtins.int = ...,
+        max_ranker_weights: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_expression_bytes", b"max_expression_bytes", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1602,6 +1763,7 @@ class Defaults(_message.Message):
     TEMPERATURE_FIELD_NUMBER: _builtins.int
     REASONING_MAX_TOKENS_FIELD_NUMBER: _builtins.int
     METHODS_FIELD_NUMBER: _builtins.int
+    SHOTS_FIELD_NUMBER: _builtins.int
     n: _builtins.int
     """Candidates."""
     max_tokens: _builtins.int
@@ -1610,6 +1772,8 @@ class Defaults(_message.Message):
     """Sampling temperature."""
     reasoning_max_tokens: _builtins.int
     """Tokens of reasoning."""
+    shots: _builtins.int
+    """Examples in a prompt."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
         """The selection method, by the name of the constraint's field, or "none"."""
@@ -1622,10 +1786,11 @@ class Defaults(_message.Message):
         temperature: _builtins.float = ...,
         reasoning_max_tokens: _builtins.int = ...,
         methods: _abc.Mapping[_builtins.str, Global___SelectionMethod.ValueType] | None = ...,
+        shots: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "methods", b"methods", "n", b"n", "reasoning_max_tokens", b"reasoning_max_tokens", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "methods", b"methods", "n", b"n", "reasoning_max_tokens", b"reasoning_max_tokens", "shots", b"shots", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -50,7 +50,7 @@ class Expression:
 
     def require_sense(self, output: Part) -> None:
         """Raises InvalidRequest for a mistake that would otherwise show only on a candidate."""
-        hidden = ("score",) if self._numeric else ("score", "agreement")
+        hidden = ("score", "probability", *["agreement"] * (not self._numeric))
         scores = {each.name: Part("number") for each in fields(Scores) if each.name not in hidden}
         roots = {"output": output, "scores": Part(None, scores), "text": Part(), "source": Part()}
         try:

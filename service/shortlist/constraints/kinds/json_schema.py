@@ -1,6 +1,6 @@
 """A JSON Schema."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from shortlist.constraints.backends.libraries import Libraries
@@ -10,7 +10,8 @@ from shortlist.constraints.schema.document import VERBATIM, Document
 from shortlist.constraints.schema.mask import compile_schema
 from shortlist.constraints.schema.outline import describe, part_of
 from shortlist.constraints.schema.relax import Relaxation
-from shortlist.constraints.schema.shapes import Shapes
+from shortlist.constraints.schema.shapes import Shape, Shapes
+from shortlist.constraints.schema.spelling import respelled
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH
@@ -46,6 +47,12 @@ class JsonSchema(TextConstraint):
         document = Document(self.text, Source(None))
         root = Shapes(Relaxation(document)).root
         return Outline(describe(root), part_of(root), document.warnings)
+
+    def shape(self) -> Shape:
+        return Shapes(Relaxation(Document(self.text, Source(None)))).root
+
+    def speller(self) -> Callable[[str], str]:
+        return partial(respelled, self.shape())
 
     def answer_path_problem(self, path: str) -> str | None:
         if is_pointer(path):

@@ -1,9 +1,9 @@
 """Literal text with named slots."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any, Self
 
 from shortlist.bounds import (
@@ -88,8 +88,7 @@ class Template(Constraint):
 
     def outline(self) -> Outline:
         layout = self._layout()
-        blanks = [*(f"<{name}>" for name in layout.slots), ""]
-        form = "".join(chain.from_iterable(zip(layout.literals, blanks, strict=True)))
+        form = layout.filled({name: f"<{name}>" for name in layout.slots})
         lines = (f"- <{name}> is {describe_slot(slot)}" for name, slot in layout.slots.items())
         members = {
             n: Part("number", {}) if isinstance(s, NumberSlot) else TEXT for n, s in self.slots
@@ -119,6 +118,9 @@ class Template(Constraint):
             return None
         return f"is {shorten(path)!r}, which is not a slot of the template"
 
+    def speller(self) -> Callable[[str], str]:
+        return partial(_spelled, self._layout())
+
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         from shortlist.constraints.template.mask import compile_template  # A slow import.
 
@@ -130,6 +132,22 @@ class Template(Constraint):
 
     def _layout(self) -> Layout:
         return Layout.of(self.format, dict(self.slots))
+
+
+def _spelled(layout: Layout, output: str) -> str:
+    """An output is the template's text, or a JSON object of its slots."""
+    try:
+        values = parse_json(output)
+    except (ValueError, RecursionError):
+        return output
+    is_json_itself = layout.literals[0].lstrip().startswith("{")
+    if not isinstance(values, dict) or (is_json_itself and values.keys() != layout.slots.keys()):
+        return output
+    if missing := [name for name in layout.slots if values.get(name) is None]:
+        raise ValueError(f"has no value for the slot {shorten(missing[0])!r}")
+    if others := [name for name in values if name not in layout.slots]:
+        raise ValueError(f"has the key {shorten(others[0])!r}, which is not a slot")
+    return layout.filled({n: v if isinstance(v, str) else json.dumps(v) for n, v in values.items()})
 
 
 def _verify(layout: Layout, source: Source, capturer: Capturer, text: str) -> Verdict:

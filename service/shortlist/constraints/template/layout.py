@@ -55,6 +55,10 @@ class Layout:
                 raise InvalidRequest(_FORMAT, problem)
         return cls(tuple(literals), {name: slots[name] for name in names})
 
+    def filled(self, texts: Mapping[str, str]) -> str:
+        pairs = zip(self.slots, self.literals[1:], strict=True)
+        return self.literals[0] + "".join(texts[name] + literal for name, literal in pairs)
+
 
 class Capturer:
     """Formatron's own captures are greedy and never go back, so they can be wrong. These do."""

@@ -10,7 +10,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file shortlist/v1/shortlist.proto.
  */
 export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
-  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEixQMKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAVCCAoGcHJvbXB0QgQKAl9uQg0KC19tYXhfdG9rZW5zQgcKBV9zZWVkQgkKB19zb3VyY2UiLwoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlIigKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJItICCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhsKDnJlcGVhdF9wZW5hbHR5GAUgASgBSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESKAoIbWlyb3N0YXQYCCABKAsyFi5zaG9ydGxpc3QudjEuTWlyb3N0YXRCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQhEKD19yZXBlYXRfcGVuYWx0eUITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHkiPgoITWlyb3N0YXQSEAoDdGF1GAEgASgBSACIAQESEAoDZXRhGAIgASgBSAGIAQFCBgoEX3RhdUIGCgRfZXRhIuYBCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASDwoFcmVnZXgYAiABKAlIABIoCgdjaG9pY2VzGAMgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIOCgRsYXJrGAQgASgJSAASDgoEZ2JuZhgFIAEoCUgAEg4KBGtibmYYBiABKAlIABIqCgh0ZW1wbGF0ZRgHIAEoCzIWLnNob3J0bGlzdC52MS5UZW1wbGF0ZUgAEhUKCGRlc2NyaWJlGAggASgISAGIAQFCBgoEa2luZEILCglfZGVzY3JpYmUijgEKB0Nob2ljZXMSDwoHb3B0aW9ucxgBIAMoCRI9CgxkZXNjcmlwdGlvbnMYAiADKAsyJy5zaG9ydGxpc3QudjEuQ2hvaWNlcy5EZXNjcmlwdGlvbnNFbnRyeRozChFEZXNjcmlwdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4BCghUZW1wbGF0ZRIOCgZmb3JtYXQYASABKAkSMAoFc2xvdHMYAiADKAsyIS5zaG9ydGxpc3QudjEuVGVtcGxhdGUuU2xvdHNFbnRyeRpACgpTbG90c0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnNob3J0bGlzdC52MS5TbG90OgI4ASL7AQoEU2xvdBIPCgVyZWdleBgBIAEoCUgAEigKB2Nob2ljZXMYAiABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEiwKB2ludGVnZXIYAyABKAsyGS5zaG9ydGxpc3QudjEuSW50ZWdlclNsb3RIABIqCgZudW1iZXIYBCABKAsyGC5zaG9ydGxpc3QudjEuTnVtYmVyU2xvdEgAEiYKBHRleHQYBSABKAsyFi5zaG9ydGxpc3QudjEuVGV4dFNsb3RIABIuCgh2ZXJiYXRpbRgGIAEoCzIaLnNob3J0bGlzdC52MS5WZXJiYXRpbVNsb3RIAEIGCgRraW5kIg0KC0ludGVnZXJTbG90IgwKCk51bWJlclNsb3QiGAoIVGV4dFNsb3QSDAoEc3RvcBgBIAMoCSIOCgxWZXJiYXRpbVNsb3QiMwoJUmVhc29uaW5nEhcKCm1heF90b2tlbnMYASABKAVIAIgBAUINCgtfbWF4X3Rva2VucyL5AQoJU2VsZWN0aW9uEi0KBm1ldGhvZBgBIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEAoDdG9wGAIgASgFSACIAQESDQoFcHJ1bmUYAyABKAgSGAoLYW5zd2VyX3BhdGgYBCABKAlIAYgBARIcCg90YXJnZXRfc3VycHJpc2UYBSABKAFIAogBARIXCgpleHByZXNzaW9uGAYgASgJSAOIAQESEAoIZGlzdGluY3QYByABKAhCBgoEX3RvcEIOCgxfYW5zd2VyX3BhdGhCEgoQX3RhcmdldF9zdXJwcmlzZUINCgtfZXhwcmVzc2lvbiLZAgoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZxIQCgh3YXJuaW5ncxgKIAMoCUIHCgVfc2VlZCK0AwoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBovCg1DYXB0dXJlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX3NlZWQipQEKBlNjb3JlcxISCgVzY29yZRgBIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAiABKAESEgoKcGVycGxleGl0eRgDIAEoARIWCg5zZWxmX2NlcnRhaW50eRgEIAEoARIaChJjb25zdHJhaW50X2xvZ3Byb2IYBSABKAESFgoJYWdyZWVtZW50GAYgASgBSAGIAQFCCAoGX3Njb3JlQgwKCl9hZ3JlZW1lbnQigwEKBUZpZWxkEgwKBHBhdGgYASABKAkSFgoJYWdyZWVtZW50GAIgASgBSACIAQESDwoHbG9ncHJvYhgDIAEoARISCgpjb25maWRlbmNlGAQgASgBEiEKBXNwYW5zGAUgAygLMhIuc2hvcnRsaXN0LnYxLlNwYW5CDAoKX2FncmVlbWVudCIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJbCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbiKiAQoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoBRIcChRjYWNoZWRfcHJvbXB0X3Rva2VucxgCIAEoBRIZChFjb21wbGV0aW9uX3Rva2VucxgDIAEoBRIYChBldmFsdWF0ZWRfdG9rZW5zGAQgASgFEhYKDmd1ZXNzZWRfdG9rZW5zGAUgASgFEhcKD2FjY2VwdGVkX3Rva2VucxgGIAEoBSI3CgZUaW1pbmcSDQoFcXVldWUYASABKAESDgoGcHJvbXB0GAIgASgBEg4KBmRlY29kZRgDIAEoASLQAQoWU3RyZWFtR2VuZXJhdGVSZXNwb25zZRIoCgdzdGFydGVkGAEgASgLMhUuc2hvcnRsaXN0LnYxLlN0YXJ0ZWRIABIkCgVkZWx0YRgCIAEoCzITLnNob3J0bGlzdC52MS5EZWx0YUgAEisKCGZpbmlzaGVkGAMgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZUgAEjAKBnJlc3VsdBgEIAEoCzIeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlSABCBwoFZXZlbnQiXgoHU3RhcnRlZBINCgVzZWVkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZyZXBsYXkYAyABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EgkKAW4YBCABKAUiNwoFRGVsdGESDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkiNAoUUmVuZGVyUHJvbXB0UmVzcG9uc2USDAoEdGV4dBgBIAEoCRIOCgZ0b2tlbnMYAiABKAUiZgoWQ2hlY2tDb25zdHJhaW50UmVxdWVzdBIsCgpjb25zdHJhaW50GAEgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAIgASgJSACIAQFCCQoHX3NvdXJjZSJHChdDaGVja0NvbnN0cmFpbnRSZXNwb25zZRIaChJjaGVja2VkX2FmdGVyd2FyZHMYASADKAkSEAoId2FybmluZ3MYAiADKAkiFgoUR2V0U2VydmVySW5mb1JlcXVlc3Qi6gEKFUdldFNlcnZlckluZm9SZXNwb25zZRINCgVtb2RlbBgBIAEoCRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZsaW1pdHMYAyABKAsyFC5zaG9ydGxpc3QudjEuTGltaXRzEigKCGRlZmF1bHRzGAQgASgLMhYuc2hvcnRsaXN0LnYxLkRlZmF1bHRzEiQKBnJlcGxheRgFIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSDwoHdmVyc2lvbhgGIAEoCRImCgdrZXJuZWxzGAcgASgLMhUuc2hvcnRsaXN0LnYxLktlcm5lbHMiPgoHS2VybmVscxIXCg9pbnN0cnVjdGlvbl9zZXQYASABKAkSCwoDb3duGAIgAygJEg0KBXN0b2NrGAMgAygJIqQDCgZMaW1pdHMSFgoOY29udGV4dF90b2tlbnMYASABKAUSDQoFbWF4X24YAiABKAUSGQoRbWF4X3JlcXVlc3RfYnl0ZXMYAyABKAUSFAoMbWF4X21lc3NhZ2VzGAQgASgFEhEKCW1heF9zdG9wcxgFIAEoBRIWCg5tYXhfc3RvcF9ieXRlcxgGIAEoBRITCgttYXhfY2hvaWNlcxgHIAEoBRISCgptYXhfY2hlY2tzGAggASgFEhwKFG1heF9leHByZXNzaW9uX2J5dGVzGAkgASgFEhwKFG1heF9jb25zdHJhaW50X2J5dGVzGAogASgFEhwKFG1heF9jb25zdHJhaW50X2RlcHRoGAsgASgFEhwKFG1heF9jb25zdHJhaW50X3J1bGVzGAwgASgFEhgKEG1heF9zb3VyY2VfYnl0ZXMYDSABKAUSEwoLbWF4X3J1bm5pbmcYDiABKAUSEgoKbWF4X3F1ZXVlZBgPIAEoBRIYChBtYXhfdG9wX2xvZ3Byb2JzGBAgASgFEhkKEW1heF9saXN0ZWRfdG9rZW5zGBEgASgFIuEBCghEZWZhdWx0cxIJCgFuGAEgASgFEhIKCm1heF90b2tlbnMYAiABKAUSEwoLdGVtcGVyYXR1cmUYAyABKAESHAoUcmVhc29uaW5nX21heF90b2tlbnMYBCABKAUSNAoHbWV0aG9kcxgFIAMoCzIjLnNob3J0bGlzdC52MS5EZWZhdWx0cy5NZXRob2RzRW50cnkaTQoMTWV0aG9kc0VudHJ5EgsKA2tleRgBIAEoCRIsCgV2YWx1ZRgCIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2Q6AjgBKroCCg9TZWxlY3Rpb25NZXRob2QSIAocU0VMRUNUSU9OX01FVEhPRF9VTlNQRUNJRklFRBAAEh8KG1NFTEVDVElPTl9NRVRIT0RfUEVSUExFWElUWRABEhwKGFNFTEVDVElPTl9NRVRIT0RfTE9HUFJPQhACEhkKFVNFTEVDVElPTl9NRVRIT0RfVk9URRADEh4KGlNFTEVDVElPTl9NRVRIT0RfQ09OU0VOU1VTEAQSIwofU0VMRUNUSU9OX01FVEhPRF9TRUxGX0NFUlRBSU5UWRAFEiQKIFNFTEVDVElPTl9NRVRIT0RfVEFSR0VUX1NVUlBSSVNFEAYSHwobU0VMRUNUSU9OX01FVEhPRF9FWFBSRVNTSU9OEAcSHwobU0VMRUNUSU9OX01FVEhPRF9FWEhBVVNUSVZFEAgqkgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIYChRGSU5JU0hfUkVBU09OX1BSVU5FRBADEhcKE0ZJTklTSF9SRUFTT05fRVJST1IQBCpKCgZSZXBsYXkSFgoSUkVQTEFZX1VOU1BFQ0lGSUVEEAASEAoMUkVQTEFZX0VYQUNUEAESFgoSUkVQTEFZX0JFU1RfRUZGT1JUEAIywwMKEFNob3J0bGlzdFNlcnZpY2USSQoIR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USVwoOU3RyZWFtR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiQuc2hvcnRsaXN0LnYxLlN0cmVhbUdlbmVyYXRlUmVzcG9uc2UwARJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
+  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEijAQKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90cyIoCgdFeGFtcGxlEg0KBWlucHV0GAEgASgJEg4KBm91dHB1dBgCIAEoCSIvCgRDaGF0EicKCG1lc3NhZ2VzGAEgAygLMhUuc2hvcnRsaXN0LnYxLk1lc3NhZ2UiKAoHTWVzc2FnZRIMCgRyb2xlGAEgASgJEg8KB2NvbnRlbnQYAiABKAki0gIKCFNhbXBsaW5nEhgKC3RlbXBlcmF0dXJlGAEgASgBSACIAQESEgoFdG9wX2sYAiABKAVIAYgBARISCgV0b3BfcBgDIAEoAUgCiAEBEhIKBW1pbl9wGAQgASgBSAOIAQESGwoOcmVwZWF0X3BlbmFsdHkYBSABKAFIBIgBARIdChBwcmVzZW5jZV9wZW5hbHR5GAYgASgBSAWIAQESHgoRZnJlcXVlbmN5X3BlbmFsdHkYByABKAFIBogBARIoCghtaXJvc3RhdBgIIAEoCzIWLnNob3J0bGlzdC52MS5NaXJvc3RhdEIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCEQoPX3JlcGVhdF9wZW5hbHR5QhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eSI+CghNaXJvc3RhdBIQCgN0YXUYASABKAFIAIgBARIQCgNldGEYAiABKAFIAYgBAUIGCgRfdGF1QgYKBF9ldGEi5gEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIPCgVyZWdleBgCIAEoCUgAEigKB2Nob2ljZXMYAyABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEg4KBGxhcmsYBCABKAlIABIOCgRnYm5mGAUgASgJSAASDgoEa2JuZhgGIAEoCUgAEioKCHRlbXBsYXRlGAcgASgLMhYuc2hvcnRsaXN0LnYxLlRlbXBsYXRlSAASFQoIZGVzY3JpYmUYCCABKAhIAYgBAUIGCgRraW5kQgsKCV9kZXNjcmliZSKOAQoHQ2hvaWNlcxIPCgdvcHRpb25zGAEgAygJEj0KDGRlc2NyaXB0aW9ucxgCIAMoCzInLnNob3J0bGlzdC52MS5DaG9pY2VzLkRlc2NyaXB0aW9uc0VudHJ5GjMKEURlc2NyaXB0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEijgEKCFRlbXBsYXRlEg4KBmZvcm1hdBgBIAEoCRIwCgVzbG90cxgCIAMoCzIhLnNob3J0bGlzdC52MS5UZW1wbGF0ZS5TbG90c0VudHJ5GkAKClNsb3RzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuc2hvcnRsaXN0LnYxLlNsb3Q6AjgBIvsBCgRTbG90Eg8KBXJlZ2V4GAEgASgJSAASKAoHY2hvaWNlcxgCIAEoCzIVLnNob3J0bGlzdC52MS5DaG9pY2VzSAASLAoHaW50ZWdlchgDIAEoCzIZLnNob3J0bGlzdC52MS5JbnRlZ2VyU2xvdEgAEioKBm51bWJlchgEIAEoCzIYLnNob3J0bGlzdC52MS5OdW1iZXJTbG90SAASJgoEdGV4dBgFIAEoCzIWLnNob3J0bGlzdC52MS5UZXh0U2xvdEgAEi4KCHZlcmJhdGltGAYgASgLMhouc2hvcnRsaXN0LnYxLlZlcmJhdGltU2xvdEgAQgYKBGtpbmQiDQoLSW50ZWdlclNsb3QiDAoKTnVtYmVyU2xvdCIYCghUZXh0U2xvdBIMCgRzdG9wGAEgAygJIg4KDFZlcmJhdGltU2xvdCIzCglSZWFzb25pbmcSFwoKbWF4X3Rva2VucxgBIAEoBUgAiAEBQg0KC19tYXhfdG9rZW5zIp8CCglTZWxlY3Rpb24SLQoGbWV0aG9kGAEgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZBIQCgN0b3AYAiABKAVIAIgBARINCgVwcnVuZRgDIAEoCBIYCgthbnN3ZXJfcGF0aBgEIAEoCUgBiAEBEhwKD3RhcmdldF9zdXJwcmlzZRgFIAEoAUgCiAEBEhcKCmV4cHJlc3Npb24YBiABKAlIA4gBARIQCghkaXN0aW5jdBgHIAEoCBIkCgZyYW5rZXIYCCABKAsyFC5zaG9ydGxpc3QudjEuUmFua2VyQgYKBF90b3BCDgoMX2Fuc3dlcl9wYXRoQhIKEF90YXJnZXRfc3VycHJpc2VCDQoLX2V4cHJlc3Npb24irQEKBlJhbmtlchIPCgd2ZXJzaW9uGAEgASgFEg0KBW1vZGVsGAIgASgJEhQKDG1vZGVsX2RpZ2VzdBgDIAEoCRIJCgFuGAQgASgFEjIKB3dlaWdodHMYBSADKAsyIS5zaG9ydGxpc3QudjEuUmFua2VyLldlaWdodHNFbnRyeRouCgxXZWlnaHRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ASLZAgoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZxIQCgh3YXJuaW5ncxgKIAMoCUIHCgVfc2VlZCK0AwoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBovCg1DYXB0dXJlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX3NlZWQizwEKBlNjb3JlcxISCgVzY29yZRgBIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAiABKAESEgoKcGVycGxleGl0eRgDIAEoARIWCg5zZWxmX2NlcnRhaW50eRgEIAEoARIaChJjb25zdHJhaW50X2xvZ3Byb2IYBSABKAESFgoJYWdyZWVtZW50GAYgASgBSAGIAQESGAoLcHJvYmFiaWxpdHkYByABKAFIAogBAUIICgZfc2NvcmVCDAoKX2FncmVlbWVudEIOCgxfcHJvYmFiaWxpdHkirQEKBUZpZWxkEgwKBHBhdGgYASABKAkSFgoJYWdyZWVtZW50GAIgASgBSACIAQESDwoHbG9ncHJvYhgDIAEoARISCgpjb25maWRlbmNlGAQgASgBEiEKBXNwYW5zGAUgAygLMhIuc2hvcnRsaXN0LnYxLlNwYW4SGAoLcHJvYmFiaWxpdHkYBiABKAFIAYgBAUIMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJbCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbiKiAQoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoBRIcChRjYWNoZWRfcHJvbXB0X3Rva2VucxgCIAEoBRIZChFjb21wbGV0aW9uX3Rva2VucxgDIAEoBRIYChBldmFsdWF0ZWRfdG9rZW5zGAQgASgFEhYKDmd1ZXNzZWRfdG9rZW5zGAUgASgFEhcKD2FjY2VwdGVkX3Rva2VucxgGIAEoBSI3CgZUaW1pbmcSDQoFcXVldWUYASABKAESDgoGcHJvbXB0GAIgASgBEg4KBmRlY29kZRgDIAEoASLQAQoWU3RyZWFtR2VuZXJhdGVSZXNwb25zZRIoCgdzdGFydGVkGAEgASgLMhUuc2hvcnRsaXN0LnYxLlN0YXJ0ZWRIABIkCgVkZWx0YRgCIAEoCzITLnNob3J0bGlzdC52MS5EZWx0YUgAEisKCGZpbmlzaGVkGAMgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZUgAEjAKBnJlc3VsdBgEIAEoCzIeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlSABCBwoFZXZlbnQiXgoHU3RhcnRlZBINCgVzZWVkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZyZXBsYXkYAyABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EgkKAW4YBCABKAUiNwoFRGVsdGESDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkiNAoUUmVuZGVyUHJvbXB0UmVzcG9uc2USDAoEdGV4dBgBIAEoCRIOCgZ0b2tlbnMYAiABKAUiZgoWQ2hlY2tDb25zdHJhaW50UmVxdWVzdBIsCgpjb25zdHJhaW50GAEgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAIgASgJSACIAQFCCQoHX3NvdXJjZSJHChdDaGVja0NvbnN0cmFpbnRSZXNwb25zZRIaChJjaGVja2VkX2FmdGVyd2FyZHMYASADKAkSEAoId2FybmluZ3MYAiADKAkiFgoUR2V0U2VydmVySW5mb1JlcXVlc3QigAIKFUdldFNlcnZlckluZm9SZXNwb25zZRINCgVtb2RlbBgBIAEoCRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZsaW1pdHMYAyABKAsyFC5zaG9ydGxpc3QudjEuTGltaXRzEigKCGRlZmF1bHRzGAQgASgLMhYuc2hvcnRsaXN0LnYxLkRlZmF1bHRzEiQKBnJlcGxheRgFIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSDwoHdmVyc2lvbhgGIAEoCRImCgdrZXJuZWxzGAcgASgLMhUuc2hvcnRsaXN0LnYxLktlcm5lbHMSFAoMbW9kZWxfZGlnZXN0GAggASgJIj4KB0tlcm5lbHMSFwoPaW5zdHJ1Y3Rpb25fc2V0GAEgASgJEgsKA293bhgCIAMoCRINCgVzdG9jaxgDIAMoCSLpAwoGTGltaXRzEhYKDmNvbnRleHRfdG9rZW5zGAEgASgFEg0KBW1heF9uGAIgASgFEhkKEW1heF9yZXF1ZXN0X2J5dGVzGAMgASgFEhQKDG1heF9tZXNzYWdlcxgEIAEoBRIRCgltYXhfc3RvcHMYBSABKAUSFgoObWF4X3N0b3BfYnl0ZXMYBiABKAUSEwoLbWF4X2Nob2ljZXMYByABKAUSEgoKbWF4X2NoZWNrcxgIIAEoBRIcChRtYXhfZXhwcmVzc2lvbl9ieXRlcxgJIAEoBRIcChRtYXhfY29uc3RyYWludF9ieXRlcxgKIAEoBRIcChRtYXhfY29uc3RyYWludF9kZXB0aBgLIAEoBRIcChRtYXhfY29uc3RyYWludF9ydWxlcxgMIAEoBRIYChBtYXhfc291cmNlX2J5dGVzGA0gASgFEhMKC21heF9ydW5uaW5nGA4gASgFEhIKCm1heF9xdWV1ZWQYDyABKAUSGAoQbWF4X3RvcF9sb2dwcm9icxgQIAEoBRIZChFtYXhfbGlzdGVkX3Rva2VucxgRIAEoBRIUCgxtYXhfZXhhbXBsZXMYEiABKAUSEQoJbWF4X3Nob3RzGBMgASgFEhoKEm1heF9yYW5rZXJfd2VpZ2h0cxgUIAEoBSLwAQoIRGVmYXVsdHMSCQoBbhgBIAEoBRISCgptYXhfdG9rZW5zGAIgASgFEhMKC3RlbXBlcmF0dXJlGAMgASgBEhwKFHJlYXNvbmluZ19tYXhfdG9rZW5zGAQgASgFEjQKB21ldGhvZHMYBSADKAsyIy5zaG9ydGxpc3QudjEuRGVmYXVsdHMuTWV0aG9kc0VudHJ5Eg0KBXNob3RzGAYgASgFGk0KDE1ldGhvZHNFbnRyeRILCgNrZXkYASABKAkSLAoFdmFsdWUYAiABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kOgI4ASrXAgoPU2VsZWN0aW9uTWV0aG9kEiAKHFNFTEVDVElPTl9NRVRIT0RfVU5TUEVDSUZJRUQQABIfChtTRUxFQ1RJT05fTUVUSE9EX1BFUlBMRVhJVFkQARIcChhTRUxFQ1RJT05fTUVUSE9EX0xPR1BST0IQAhIZChVTRUxFQ1RJT05fTUVUSE9EX1ZPVEUQAxIeChpTRUxFQ1RJT05fTUVUSE9EX0NPTlNFTlNVUxAEEiMKH1NFTEVDVElPTl9NRVRIT0RfU0VMRl9DRVJUQUlOVFkQBRIkCiBTRUxFQ1RJT05fTUVUSE9EX1RBUkdFVF9TVVJQUklTRRAGEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhQUkVTU0lPThAHEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhIQVVTVElWRRAIEhsKF1NFTEVDVElPTl9NRVRIT0RfUkFOS0VSEAkqkgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIYChRGSU5JU0hfUkVBU09OX1BSVU5FRBADEhcKE0ZJTklTSF9SRUFTT05fRVJST1IQBCpKCgZSZXBsYXkSFgoSUkVQTEFZX1VOU1BFQ0lGSUVEEAASEAoMUkVQTEFZX0VYQUNUEAESFgoSUkVQTEFZX0JFU1RfRUZGT1JUEAIywwMKEFNob3J0bGlzdFNlcnZpY2USSQoIR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USVwoOU3RyZWFtR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiQuc2hvcnRsaXN0LnYxLlN0cmVhbUdlbmVyYXRlUmVzcG9uc2UwARJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
 
 /**
  * One prompt, and how to sample, constrain and rank its candidates.
@@ -125,6 +125,22 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
    * @generated from field: int32 top_logprobs = 14;
    */
   topLogprobs: number;
+
+  /**
+   * Worked examples, for a chat. Those nearest to the last user message go in as turns after the
+   * system message, the nearest last. They are never part of `source`.
+   *
+   * @generated from field: repeated shortlist.v1.Example examples = 15;
+   */
+  examples: Example[];
+
+  /**
+   * How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
+   * as leave the answer its room.
+   *
+   * @generated from field: optional int32 shots = 16;
+   */
+  shots?: number | undefined;
 };
 
 /**
@@ -133,6 +149,35 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
  */
 export const GenerateRequestSchema: GenMessage<GenerateRequest> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 0);
+
+/**
+ * A user's message with its right answer.
+ *
+ * @generated from message shortlist.v1.Example
+ */
+export type Example = Message$1<"shortlist.v1.Example"> & {
+  /**
+   * The message. Verbatim values in the output quote from it.
+   *
+   * @generated from field: string input = 1;
+   */
+  input: string;
+
+  /**
+   * The answer's text, which must satisfy the constraint. JSON may be spelled in any way. For a
+   * template, it may also be a JSON object of the slots.
+   *
+   * @generated from field: string output = 2;
+   */
+  output: string;
+};
+
+/**
+ * Describes the message shortlist.v1.Example.
+ * Use `create(ExampleSchema)` to create a new message.
+ */
+export const ExampleSchema: GenMessage<Example> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 1);
 
 /**
  * A conversation that the model continues as the assistant.
@@ -153,7 +198,7 @@ export type Chat = Message$1<"shortlist.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 1);
+  messageDesc(file_shortlist_v1_shortlist, 2);
 
 /**
  * One turn of a conversation.
@@ -181,7 +226,7 @@ export type Message = Message$1<"shortlist.v1.Message"> & {
  * Use `create(MessageSchema)` to create a new message.
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 2);
+  messageDesc(file_shortlist_v1_shortlist, 3);
 
 /**
  * Applied in this order: penalties, the constraint's mask, temperature, top_k, top_p, min_p.
@@ -252,7 +297,7 @@ export type Sampling = Message$1<"shortlist.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 3);
+  messageDesc(file_shortlist_v1_shortlist, 4);
 
 /**
  * Mirostat 2, which steers the surprise of the text to a target.
@@ -280,7 +325,7 @@ export type Mirostat = Message$1<"shortlist.v1.Mirostat"> & {
  * Use `create(MirostatSchema)` to create a new message.
  */
 export const MirostatSchema: GenMessage<Mirostat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 4);
+  messageDesc(file_shortlist_v1_shortlist, 5);
 
 /**
  * The format that an answer must have.
@@ -365,7 +410,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
  * Use `create(ConstraintSchema)` to create a new message.
  */
 export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 5);
+  messageDesc(file_shortlist_v1_shortlist, 6);
 
 /**
  * A closed set of strings.
@@ -393,7 +438,7 @@ export type Choices = Message$1<"shortlist.v1.Choices"> & {
  * Use `create(ChoicesSchema)` to create a new message.
  */
 export const ChoicesSchema: GenMessage<Choices> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 6);
+  messageDesc(file_shortlist_v1_shortlist, 7);
 
 /**
  * Literal text with slots that the model fills in.
@@ -421,7 +466,7 @@ export type Template = Message$1<"shortlist.v1.Template"> & {
  * Use `create(TemplateSchema)` to create a new message.
  */
 export const TemplateSchema: GenMessage<Template> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 7);
+  messageDesc(file_shortlist_v1_shortlist, 8);
 
 /**
  * What one slot of a template may hold.
@@ -490,7 +535,7 @@ export type Slot = Message$1<"shortlist.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 8);
+  messageDesc(file_shortlist_v1_shortlist, 9);
 
 /**
  * A slot for a whole number.
@@ -505,7 +550,7 @@ export type IntegerSlot = Message$1<"shortlist.v1.IntegerSlot"> & {
  * Use `create(IntegerSlotSchema)` to create a new message.
  */
 export const IntegerSlotSchema: GenMessage<IntegerSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 9);
+  messageDesc(file_shortlist_v1_shortlist, 10);
 
 /**
  * A slot for any number.
@@ -520,7 +565,7 @@ export type NumberSlot = Message$1<"shortlist.v1.NumberSlot"> & {
  * Use `create(NumberSlotSchema)` to create a new message.
  */
 export const NumberSlotSchema: GenMessage<NumberSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 10);
+  messageDesc(file_shortlist_v1_shortlist, 11);
 
 /**
  * A slot for free text, which may be empty.
@@ -541,7 +586,7 @@ export type TextSlot = Message$1<"shortlist.v1.TextSlot"> & {
  * Use `create(TextSlotSchema)` to create a new message.
  */
 export const TextSlotSchema: GenMessage<TextSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 11);
+  messageDesc(file_shortlist_v1_shortlist, 12);
 
 /**
  * A slot for a quotation from the source.
@@ -556,7 +601,7 @@ export type VerbatimSlot = Message$1<"shortlist.v1.VerbatimSlot"> & {
  * Use `create(VerbatimSlotSchema)` to create a new message.
  */
 export const VerbatimSlotSchema: GenMessage<VerbatimSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 12);
+  messageDesc(file_shortlist_v1_shortlist, 13);
 
 /**
  * Free thinking before the answer.
@@ -577,7 +622,7 @@ export type Reasoning = Message$1<"shortlist.v1.Reasoning"> & {
  * Use `create(ReasoningSchema)` to create a new message.
  */
 export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 13);
+  messageDesc(file_shortlist_v1_shortlist, 14);
 
 /**
  * How to rank the valid candidates. An option that the method does not use is refused.
@@ -586,7 +631,8 @@ export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
  */
 export type Selection = Message$1<"shortlist.v1.Selection"> & {
   /**
-   * Default: the best measured for the kind of constraint, or LOGPROB with `prune`.
+   * Default: RANKER with a `ranker`, LOGPROB with `prune`, or else the best measured for the kind
+   * of constraint.
    *
    * @generated from field: shortlist.v1.SelectionMethod method = 1;
    */
@@ -633,6 +679,14 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
    * @generated from field: bool distinct = 7;
    */
   distinct: boolean;
+
+  /**
+   * Gives answers and their fields a `probability`, under any method. It needs the `examples` that
+   * it was fitted with, and the whole pool, so it refuses `prune`.
+   *
+   * @generated from field: shortlist.v1.Ranker ranker = 8;
+   */
+  ranker?: Ranker | undefined;
 };
 
 /**
@@ -640,7 +694,57 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
  * Use `create(SelectionSchema)` to create a new message.
  */
 export const SelectionSchema: GenMessage<Selection> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 14);
+  messageDesc(file_shortlist_v1_shortlist, 15);
+
+/**
+ * What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
+ *
+ * @generated from message shortlist.v1.Ranker
+ */
+export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
+  /**
+   * Of the features. This contract knows 1.
+   *
+   * @generated from field: int32 version = 1;
+   */
+  version: number;
+
+  /**
+   * The name of the model that it was fitted on.
+   *
+   * @generated from field: string model = 2;
+   */
+  model: string;
+
+  /**
+   * That model's digest. On a server with another, the response has a warning.
+   *
+   * @generated from field: string model_digest = 3;
+   */
+  modelDigest: string;
+
+  /**
+   * The candidates in each pool that it was fitted on; another `n` gets a warning. 0 stands for one
+   * an option, as under EXHAUSTIVE, and then RANKER samples nothing either.
+   *
+   * @generated from field: int32 n = 4;
+   */
+  n: number;
+
+  /**
+   * By feature: at most Limits.max_ranker_weights, each from -1000 to 1000.
+   *
+   * @generated from field: map<string, double> weights = 5;
+   */
+  weights: { [key: string]: number };
+};
+
+/**
+ * Describes the message shortlist.v1.Ranker.
+ * Use `create(RankerSchema)` to create a new message.
+ */
+export const RankerSchema: GenMessage<Ranker> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 16);
 
 /**
  * The candidates and their ranking.
@@ -712,7 +816,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   timing?: Timing | undefined;
 
   /**
-   * As in CheckConstraintResponse.
+   * As in CheckConstraintResponse, and for examples that did not fit or a ranker out of its place.
    *
    * @generated from field: repeated string warnings = 10;
    */
@@ -724,7 +828,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
  * Use `create(GenerateResponseSchema)` to create a new message.
  */
 export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 15);
+  messageDesc(file_shortlist_v1_shortlist, 17);
 
 /**
  * One sampled answer.
@@ -830,7 +934,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
  * Use `create(CandidateSchema)` to create a new message.
  */
 export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 16);
+  messageDesc(file_shortlist_v1_shortlist, 18);
 
 /**
  * Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
@@ -881,6 +985,14 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
    * @generated from field: optional double agreement = 6;
    */
   agreement?: number | undefined;
+
+  /**
+   * The calibrated probability that the whole answer is right. Only in the result, on valid
+   * candidates, and with a ranker.
+   *
+   * @generated from field: optional double probability = 7;
+   */
+  probability?: number | undefined;
 };
 
 /**
@@ -888,7 +1000,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
  * Use `create(ScoresSchema)` to create a new message.
  */
 export const ScoresSchema: GenMessage<Scores> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 17);
+  messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
  * The confidence in one leaf of a JSON answer, or one slot of a template.
@@ -931,6 +1043,13 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
    * @generated from field: repeated shortlist.v1.Span spans = 5;
    */
   spans: Span[];
+
+  /**
+   * The calibrated probability that this value is right. Only with a ranker.
+   *
+   * @generated from field: optional double probability = 6;
+   */
+  probability?: number | undefined;
 };
 
 /**
@@ -938,7 +1057,7 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
  * Use `create(FieldSchema)` to create a new message.
  */
 export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 18);
+  messageDesc(file_shortlist_v1_shortlist, 20);
 
 /**
  * A stretch of the source, in Unicode code points.
@@ -966,7 +1085,7 @@ export type Span = Message$1<"shortlist.v1.Span"> & {
  * Use `create(SpanSchema)` to create a new message.
  */
 export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 19);
+  messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
  * One token of an answer.
@@ -1008,7 +1127,7 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 20);
+  messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
  * Tokens counted for one request.
@@ -1065,7 +1184,7 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 21);
+  messageDesc(file_shortlist_v1_shortlist, 23);
 
 /**
  * Where one request's time went, in seconds.
@@ -1100,7 +1219,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
  * Use `create(TimingSchema)` to create a new message.
  */
 export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 22);
+  messageDesc(file_shortlist_v1_shortlist, 24);
 
 /**
  * One event of a stream: `started` first, `result` last, and one `finished` a candidate.
@@ -1153,7 +1272,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
  * Use `create(StreamGenerateResponseSchema)` to create a new message.
  */
 export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 23);
+  messageDesc(file_shortlist_v1_shortlist, 25);
 
 /**
  * What is known before the first token.
@@ -1195,7 +1314,7 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 24);
+  messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
  * New text of one candidate. Its deltas join to exactly its text; a slow reader gets them merged.
@@ -1230,7 +1349,7 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 25);
+  messageDesc(file_shortlist_v1_shortlist, 27);
 
 /**
  * A prompt as the model reads it.
@@ -1258,7 +1377,7 @@ export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"
  * Use `create(RenderPromptResponseSchema)` to create a new message.
  */
 export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 26);
+  messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
  * A constraint to compile.
@@ -1286,7 +1405,7 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
  * Use `create(CheckConstraintRequestSchema)` to create a new message.
  */
 export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 27);
+  messageDesc(file_shortlist_v1_shortlist, 29);
 
 /**
  * The constraint compiles.
@@ -1314,7 +1433,7 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
  * Use `create(CheckConstraintResponseSchema)` to create a new message.
  */
 export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 28);
+  messageDesc(file_shortlist_v1_shortlist, 30);
 
 /**
  * Takes no options.
@@ -1329,7 +1448,7 @@ export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"
  * Use `create(GetServerInfoRequestSchema)` to create a new message.
  */
 export const GetServerInfoRequestSchema: GenMessage<GetServerInfoRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 29);
+  messageDesc(file_shortlist_v1_shortlist, 31);
 
 /**
  * What this server runs, and what it accepts.
@@ -1385,6 +1504,13 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
    * @generated from field: shortlist.v1.Kernels kernels = 7;
    */
   kernels?: Kernels | undefined;
+
+  /**
+   * Identifies the model's weights, whatever their file is called.
+   *
+   * @generated from field: string model_digest = 8;
+   */
+  modelDigest: string;
 };
 
 /**
@@ -1392,7 +1518,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
  * Use `create(GetServerInfoResponseSchema)` to create a new message.
  */
 export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 30);
+  messageDesc(file_shortlist_v1_shortlist, 32);
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
@@ -1429,7 +1555,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
  * Use `create(KernelsSchema)` to create a new message.
  */
 export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 31);
+  messageDesc(file_shortlist_v1_shortlist, 33);
 
 /**
  * The most that a request may ask.
@@ -1555,6 +1681,27 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
    * @generated from field: int32 max_listed_tokens = 17;
    */
   maxListedTokens: number;
+
+  /**
+   * Examples in a request.
+   *
+   * @generated from field: int32 max_examples = 18;
+   */
+  maxExamples: number;
+
+  /**
+   * Examples in a prompt.
+   *
+   * @generated from field: int32 max_shots = 19;
+   */
+  maxShots: number;
+
+  /**
+   * Weights in a ranker.
+   *
+   * @generated from field: int32 max_ranker_weights = 20;
+   */
+  maxRankerWeights: number;
 };
 
 /**
@@ -1562,7 +1709,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 32);
+  messageDesc(file_shortlist_v1_shortlist, 34);
 
 /**
  * What a request gets when it does not ask.
@@ -1604,6 +1751,13 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
    * @generated from field: map<string, shortlist.v1.SelectionMethod> methods = 5;
    */
   methods: { [key: string]: SelectionMethod };
+
+  /**
+   * Examples in a prompt.
+   *
+   * @generated from field: int32 shots = 6;
+   */
+  shots: number;
 };
 
 /**
@@ -1611,7 +1765,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
  * Use `create(DefaultsSchema)` to create a new message.
  */
 export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 33);
+  messageDesc(file_shortlist_v1_shortlist, 35);
 
 /**
  * What `Scores.score` measures.
@@ -1682,6 +1836,14 @@ export enum SelectionMethod {
    * @generated from enum value: SELECTION_METHOD_EXHAUSTIVE = 8;
    */
   EXHAUSTIVE = 8,
+
+  /**
+   * The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
+   * For an answer without fields, its probability. It needs a `ranker`.
+   *
+   * @generated from enum value: SELECTION_METHOD_RANKER = 9;
+   */
+  RANKER = 9,
 }
 
 /**

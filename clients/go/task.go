@@ -1,0 +1,76 @@
+package shortlist
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"shortlist/shortlistv1"
+)
+
+const taskVersion = 1
+
+// A Task is what `shortlist fit` wrote: a request that lacks only the user's message.
+type Task struct {
+	request *shortlistv1.GenerateRequest
+}
+
+// LoadTask reads a task file. If that is missing, damaged or too new, the error is an [*Error].
+func LoadTask(path string) (*Task, error) {
+	refuse := func(problem string, details ...any) (*Task, error) {
+		s := status.Newf(codes.InvalidArgument, "task: %s "+problem, append([]any{path}, details...)...)
+		return nil, &Error{Code: s.Code(), Message: s.Message(), Field: "task"}
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return refuse("cannot be read: %v", err)
+	}
+	var file struct {
+		Version int
+		Request json.RawMessage
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &file); err != nil {
+		return refuse("is damaged, or is not a task file: %v", err)
+	}
+	if file.Version > taskVersion {
+		return refuse("has version %d, and this Shortlist reads %d: upgrade", file.Version, taskVersion)
+	}
+	if file.Version != taskVersion || file.Request == nil {
+		return refuse("is not a task file, which has a `version` and a `request`")
+	}
+	request := &shortlistv1.GenerateRequest{}
+	if err := protojson.Unmarshal(file.Request, request); err != nil {
+		return refuse("is damaged, or is from a newer Shortlist: %v", err)
+	}
+	return &Task{request}, nil
+}
+
+// WithTask merges the call's request into the task's, as [proto.Merge] does. But a constraint, a
+// ranker or a system message in the request replaces the task's.
+func WithTask(task *Task) CallOption {
+	return func(s *callSettings) { s.task = task }
+}
+
+func onTask(own *shortlistv1.GenerateRequest, options []CallOption) *shortlistv1.GenerateRequest {
+	task := newCallSettings(options).task
+	if task == nil {
+		return own
+	}
+	merged := proto.CloneOf(task.request)
+	if merged.Constraint != nil && own.GetConstraint().GetKind() != nil {
+		merged.Constraint.Kind = nil
+	}
+	if merged.Selection != nil && own.GetSelection().GetRanker() != nil {
+		merged.Selection.Ranker = nil
+	}
+	if messages := own.GetChat().GetMessages(); len(messages) > 0 && messages[0].GetRole() == "system" {
+		merged.Prompt = nil
+	}
+	proto.Merge(merged, own)
+	return merged
+}

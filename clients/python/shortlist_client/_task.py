@@ -1,0 +1,59 @@
+"""Reads the file that `shortlist fit` writes."""
+
+import json
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+TASK_VERSION = 1
+
+TaskPath = str | os.PathLike[str]
+
+
+def read_task(path: TaskPath) -> pb.GenerateRequest:
+    """It is kept until the file changes, so leave it as it is. Raises ValueError."""
+    try:
+        status = (file := Path(path).absolute()).stat()
+        return _read(file, status.st_ino, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"{path} {error}") from None
+
+
+@lru_cache(16)
+def _read(file: Path, *version: int) -> pb.GenerateRequest:
+    try:
+        document = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is damaged, or is not a task file: it is not JSON: {error}") from None
+    match document:
+        case {"version": int(found)} if found > TASK_VERSION:
+            raise ValueError(
+                f"has version {found}, and this Shortlist reads {TASK_VERSION}: upgrade"
+            )
+        case {"version": 1, "request": dict(request)}:
+            try:
+                return json_format.ParseDict(request, pb.GenerateRequest())
+            except (json_format.ParseError, TypeError, ValueError, ArithmeticError) as error:
+                cause = str(error).partition("\n")[0]
+                raise ValueError(f"is damaged, or is from a newer Shortlist: {cause}") from None
+    raise ValueError("is not a task file, which has a `version` and a `request`")
+
+
+def on_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.GenerateRequest:
+    """Merges as protobuf does, but a constraint, ranker or system message replaces the task's."""
+    merged = pb.GenerateRequest()
+    merged.CopyFrom(task)
+    if kind := own.constraint.WhichOneof("kind"):
+        merged.constraint.ClearField(kind)
+    if own.selection.HasField("ranker"):
+        merged.selection.ClearField("ranker")
+    if any(message.role == "system" for message in own.chat.messages[:1]):
+        merged.ClearField("chat")
+    merged.MergeFrom(own)
+    return merged

@@ -1,0 +1,59 @@
+import { readFile } from "node:fs/promises";
+
+import { clone, create, fromJson, merge, type MessageInitShape } from "@bufbuild/protobuf";
+
+import { ShortlistError } from "./errors.js";
+import { type GenerateRequest, GenerateRequestSchema } from "./gen/shortlist/v1/shortlist_pb.js";
+
+const VERSION = 1;
+
+/** What `shortlist fit` wrote: a request that lacks only the user's message. */
+export interface Task {
+  readonly request: GenerateRequest;
+}
+
+/** Reads a task file. Throws `ShortlistError` if it is missing, damaged or too new. */
+export async function loadTask(path: string | URL): Promise<Task> {
+  const refusal = (problem: string, cause?: unknown) => {
+    const detail = cause instanceof Error ? `: ${cause.message}` : "";
+    const message = `task: ${path} ${problem}${detail}`;
+    return new ShortlistError("INVALID_ARGUMENT", message, { field: "task", cause });
+  };
+  const bytes = await readFile(path).catch((error: unknown) => {
+    throw refusal("cannot be read", error);
+  });
+  let version, request;
+  try {
+    ({ version, request } = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes)));
+  } catch (error) {
+    throw refusal("is damaged, or is not a task file", error);
+  }
+  if (version > VERSION) {
+    throw refusal(`has version ${version}, and this Shortlist reads ${VERSION}: upgrade`);
+  }
+  if (version !== VERSION || request === undefined) {
+    throw refusal("is not a task file, which has a `version` and a `request`");
+  }
+  try {
+    return { request: fromJson(GenerateRequestSchema, request) };
+  } catch (error) {
+    throw refusal("is damaged, or is from a newer Shortlist", error);
+  }
+}
+
+/** Merges as protobuf does, but a constraint, ranker or system message replaces the task's. */
+export function onTask(
+  task: Task | undefined,
+  request: MessageInitShape<typeof GenerateRequestSchema>,
+): GenerateRequest {
+  const own = create(GenerateRequestSchema, request);
+  if (task === undefined) return own;
+  const merged = clone(GenerateRequestSchema, task.request);
+  if (merged.constraint && own.constraint?.kind.case) merged.constraint.kind = { case: undefined };
+  if (merged.selection && own.selection?.ranker) merged.selection.ranker = undefined;
+  if (own.prompt.case === "chat" && own.prompt.value.messages[0]?.role === "system") {
+    merged.prompt = { case: undefined };
+  }
+  merge(GenerateRequestSchema, merged, own);
+  return merged;
+}

@@ -1,0 +1,98 @@
+"""Prints what `eval` or `fit` found, in percent."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from shortlist.cli.terminal import printable
+from shortlist.errors import shorten
+from shortlist.tuning.measures import Estimate
+from shortlist.tuning.report import Report
+
+_PIPED_WIDTH = 140
+
+
+def print_report(report: Report, how: str) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    console.print(
+        f"{report.items} {how} items, at {report.seconds_an_item:.2f} s an item. "
+        "Percent, with 95% intervals.\n"
+    )
+    for table in (_methods(report), _fields(report), _acceptance(report), _mistakes(report)):
+        if table.row_count:
+            console.print(table)
+    for name, own in report.calibration.items():
+        auroc = "" if own.auroc is None else f"AUROC {own.auroc:.3f}, "
+        console.print(f"Probabilities of {name}: {auroc}calibration error {own.expected_error:.3f}")
+
+
+def _methods(report: Report) -> Table:
+    qualities = report.methods.values()
+    rows = [["exact match", *(_shown(quality.exact_match) for quality in qualities)]]
+    for name in ("precision", "recall", "F1"):
+        rows.append([name, *(_shown(getattr(each.overall, name.lower())) for each in qualities)])
+    return _table("", ["", *report.methods], rows)
+
+
+def _fields(report: Report) -> Table:
+    others = {name: each.fields for name, each in report.methods.items() if name != report.method}
+
+    def rows() -> Iterator[list[str]]:
+        for name, own in report.methods[report.method].fields.items():
+            rivals = (theirs[name].f1 if name in theirs else None for theirs in others.values())
+            scores = map(_shown, (own.precision, own.recall, own.f1))
+            brief = (f"{100 * f1.value:.0f}" if f1 else "" for f1 in rivals)
+            if name:
+                yield [shorten(name, 40), str(own.expected), *scores, *brief]
+
+    headings = ["", "labels", "precision", "recall", "F1", *(f"{name} F1" for name in others)]
+    return _table(f"By field, under {report.method}", headings, rows())
+
+
+def _acceptance(report: Report) -> Table:
+    rows = (
+        [f"{level.right:.0%}", f"{level.accepted} of {report.items}", _floor(level.threshold)]
+        for level in report.acceptance
+        if report.threshold_on
+    )
+    return _table("Without review", ["right", "accepted", f"{report.threshold_on} from"], rows)
+
+
+def _mistakes(report: Report) -> Table:
+    rows = (
+        [
+            shorten(f"{each.field} {each.kind}".strip(), 60),
+            *map(str, (each.count, each.line)),
+            *(shorten(json.dumps(v, ensure_ascii=False), 40) for v in (each.given, each.expected)),
+        ]
+        for each in report.mistakes
+    )
+    return _table("Commonest mistakes", ["", "times", "first line", "given", "expected"], rows)
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, title=title, title_justify="left", padding=(0, 1, 0, 0)
+    )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
+
+
+def _shown(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return ""
+    return f"{100 * estimate.value:.1f} ({100 * estimate.low:.0f}-{100 * estimate.high:.0f})"
+
+
+def _floor(threshold: float | None) -> str:
+    """Rounded down, so that the last answer that it accepted still reaches it."""
+    return "" if threshold is None else f"{math.floor(threshold * 10_000) / 10_000:.4f}"

@@ -1,0 +1,94 @@
+"""Writes an example's JSON as the schema's mask would."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.schema.shapes import Shape, Variant, identity, type_of
+from shortlist.errors import shorten
+from shortlist.types.pointer import child_pointer
+
+
+def respelled(root: Shape, output: str) -> str:
+    """Raises ValueError for what is not JSON, or has a key that the mask never writes.
+
+    Any other fault is left in, for the verdict to name. A string needs no quotes, unless it could
+    be read as something else that the schema allows.
+    """
+    types = types_of(root)
+    try:
+        value = parse_json(output)
+    except ValueError as error:
+        if "string" not in types:
+            raise ValueError(f"is not JSON: {error}") from None
+        value = output
+    return _spelled(
+        root, output if types == {"string"} and type_of(value) != "string" else value, ""
+    )
+
+
+def types_of(shape: Shape) -> set[str]:
+    return {
+        name
+        for variant in shape.variants
+        for name in (variant.types if variant.values is None else map(type_of, variant.values))
+    }
+
+
+def _spelled(shape: Shape, value: Any, pointer: str) -> str:
+    variants = [variant for variant in shape.variants if _fits(variant, value)]
+    if not variants:
+        return json.dumps(value, ensure_ascii=False)
+    variant = min(variants, key=lambda each: len(_strays(each, value)))
+    if strays := _strays(variant, value):
+        raise ValueError(
+            f"has {shorten(child_pointer(pointer, strays[0]))}, and the schema does not"
+        )
+    if variant.values is not None:
+        listed = next(each for each in variant.values if identity(each) == identity(value))
+        return json.dumps(listed, ensure_ascii=False)
+    match value:
+        case dict():
+            return _object(variant, value, pointer)
+        case list():
+            items = (
+                _spelled(variant.item(place), item, child_pointer(pointer, place))
+                for place, item in enumerate(value)
+            )
+            return f"[{', '.join(items)}]"
+        case float():
+            return f"{Decimal(repr(value)):f}" if "number" in variant.types else str(int(value))
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _object(variant: Variant, value: dict[str, Any], pointer: str) -> str:
+    always = {key for key in variant.keys if key not in variant.required and variant.writes(key)}
+    keys = [key for key in dict.fromkeys([*variant.keys, *value]) if key in value or key in always]
+    members = (
+        json.dumps(key, ensure_ascii=False)
+        + f": {_spelled(variant.member(key), value.get(key), child_pointer(pointer, key))}"
+        for key in keys
+    )
+    return f"{{{', '.join(members)}}}"
+
+
+def _fits(variant: Variant, value: Any, *, look_within: bool = True) -> bool:
+    """Far enough to tell the branches of a union apart: by type, by keys, and by tags."""
+    if variant.values is not None:
+        return identity(value) in map(identity, variant.values)
+    if type_of(value) not in variant.types:
+        return False
+    if not (look_within and isinstance(value, dict)):
+        return True
+    return all(
+        key in value
+        and any(_fits(each, value[key], look_within=False) for each in variant.member(key).variants)
+        for key in variant.required
+    )
+
+
+def _strays(variant: Variant, value: object) -> list[str]:
+    if isinstance(value, dict) and variant.values is None and variant.is_closed:
+        return [key for key in value if key not in variant.keys]
+    return []

@@ -1,0 +1,104 @@
+"""Guesses from the examples which field each word of a text belongs to, by naive Bayes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.postings import Integers, Postings, hashes
+from shortlist.types.answer import Example, Span
+from shortlist.types.facts import field_name, leaves_or_whole, spelling
+from shortlist.words import words
+
+NO_FIELD = None
+Tags = defaultdict[str | None, NDArray[np.float64]]
+"""For each field, and for none: the probability that each word is in it."""
+
+_READ_CHARACTERS = 50_000
+_MOST_FIELDS = 63
+_SMOOTHING = 0.5
+_DAMPING = 0.5  # A word's clues are far from independent.
+_REACH = 2
+
+
+class Sentence:
+    """The words of a text, in which values can be looked for."""
+
+    def __init__(self, text: str) -> None:
+        self._written = words(text[:_READ_CHARACTERS])
+        self._words = [word.casefold() for word in self._written]
+        self._places = defaultdict(list)
+        for place, word in enumerate(self._words):
+            self._places[word].append(place)
+
+    def __len__(self) -> int:
+        return len(self._words)
+
+    def find(self, value: object) -> list[Span]:
+        """Each run of its words that spells a string or a number, in any case."""
+        if type(value) not in (str, int, float):
+            return []
+        text = value if isinstance(value, str) else spelling(value)
+        wanted = [word.casefold() for word in words(text)]
+        starts = self._places.get(wanted[0], []) if wanted else []
+        spans = (Span(start, start + len(wanted)) for start in starts)
+        return [span for span in spans if self._words[span.start : span.end] == wanted]
+
+    def clues(self) -> Integers:
+        """A row for each word: its two ends, and the words and the shapes around it."""
+
+        def around(texts: list[str], reach: int) -> list[Integers]:
+            padded = hashes([*[""] * reach, *texts, *[""] * reach])
+            return [padded[shift : shift + len(texts)] for shift in range(2 * reach + 1)]
+
+        columns = [
+            hashes(word[:3] for word in self._words),
+            hashes(word[-3:] for word in self._words),
+            *around(self._words, _REACH),
+            *around(list(map(_shape, self._written)), 1),
+        ]
+        return np.stack([each * len(columns) + kind for kind, each in enumerate(columns)], axis=1)
+
+
+class Tagger:
+    def __init__(self, examples: Sequence[Example]) -> None:
+        clues, fields = [], []
+        for example in examples:
+            clues.append((sentence := Sentence(example.input)).clues())
+            fields += _fields(sentence, example)
+        commonest = Counter(f for f in fields if f is not NO_FIELD).most_common(_MOST_FIELDS)
+        self._names = [NO_FIELD, *(name for name, _ in commonest)]
+        numbers = {name: number for number, name in enumerate(self._names)}
+        tags = np.array([numbers.get(field, 0) for field in fields], np.int64)
+        rows = np.concatenate(clues)
+        self._postings = Postings(rows.ravel(), np.repeat(tags, rows.shape[1]))
+        counts = np.bincount(tags, minlength=len(numbers)) + _SMOOTHING
+        self._priors = counts / counts.sum()
+
+    def tags(self, sentence: Sentence) -> Tags:
+        clues = sentence.clues()
+        places, entries = self._postings.find(clues.ravel())
+        tags, counts = self._postings.owners[entries], self._postings.counts[entries]
+        scores = np.tile(np.log(self._priors), (len(clues), 1))
+        lifts = np.log1p(counts / (_SMOOTHING * self._priors[tags]))
+        np.add.at(scores, (places // clues.shape[1], tags), _DAMPING * lifts)
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        shares = odds / odds.sum(axis=1, keepdims=True)
+        return Tags(lambda: np.zeros(len(clues)), zip(self._names, shares.T, strict=True))
+
+
+def _fields(sentence: Sentence, example: Example) -> list[str | None]:
+    """Each value takes its first place that no longer value has."""
+    fields: list[str | None] = [NO_FIELD] * len(sentence)
+    for leaf in sorted(leaves_or_whole(example.answer), key=lambda leaf: leaf.start - leaf.end):
+        for start, end in sentence.find(leaf.value):
+            if set(fields[start:end]) == {NO_FIELD}:
+                fields[start:end] = [field_name(leaf.path)] * (end - start)
+                break
+    return fields
+
+
+def _shape(word: str) -> str:
+    first = word[0]
+    return f"{first.isdigit():d}{first.isalpha():d}{first.isupper():d}{word[1:].isupper():d}"

@@ -1,0 +1,1 @@
+"""Measures a task on labelled items, and fits a ranker to them."""

@@ -1,0 +1,57 @@
+"""How one answer did against its label."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shortlist.selection.pool import Pool, ValidCandidate
+from shortlist.tuning.compare import Comparer, Pair
+from shortlist.tuning.labels import Label
+
+
+@dataclass(frozen=True)
+class Grade:
+    label: Label
+    entry: ValidCandidate | None
+    """None if no candidate was valid."""
+    pairs: list[Pair]
+
+    @property
+    def is_right(self) -> bool:
+        return self.entry is not None and all(pair.is_right for pair in self.pairs)
+
+    def is_right_at(self, path: str) -> bool:
+        return all(pair.is_right for pair in self.pairs if pair.path == path)
+
+    @property
+    def f1(self) -> float:
+        values = sum((pair.given is not None) + (pair.expected is not None) for pair in self.pairs)
+        return 2 * sum(pair.is_right for pair in self.pairs) / values if values else 1.0
+
+    @property
+    def trust(self) -> tuple[str, float]:
+        """The best measure to set a threshold on that the answer has, and its value."""
+        assert self.entry is not None
+        scores, fields = self.entry.candidate.scores, self.entry.candidate.fields
+        if scores.probability is not None:
+            return "probability", scores.probability
+        if fields:
+            return "lowest field confidence", min(field.confidence for field in fields)
+        return "exp(logprob)", math.exp(scores.logprob)
+
+
+def grade(comparer: Comparer, label: Label, entry: ValidCandidate | None) -> Grade:
+    return Grade(
+        label, entry, comparer.pairs(entry.answer if entry else None, label.example.answer)
+    )
+
+
+def ranked_first(pool: Pool, ranking: Sequence[int]) -> ValidCandidate | None:
+    return next((entry for entry in pool if [entry.candidate.index] == [*ranking[:1]]), None)
+
+
+def oracle(comparer: Comparer, label: Label, pool: Pool) -> Grade:
+    """The pool's best candidate, judged with the label in hand."""
+    distinct = {entry.candidate.text: entry for entry in pool}.values()
+    grades = [grade(comparer, label, entry) for entry in distinct] or [grade(comparer, label, None)]
+    return max(grades, key=lambda each: (each.f1, -len(each.pairs)))

@@ -1,0 +1,116 @@
+"""Labelled items, and the options to try on them."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from shortlist.batch.run import in_order, patiently, request_of
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.examples import ExampleReader
+from shortlist.errors import InvalidRequest, SetupError
+from shortlist.selection.pool import ValidCandidate
+from shortlist.tuning.compare import Comparer
+from shortlist.tuning.labels import Label
+from shortlist.types.response import Candidate, Field, Finish, Scores
+from shortlist.wire.as_json import as_json
+from shortlist_client import CallError, Client, NoValidCandidate
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_Outcome = TypeVar("_Outcome")
+
+_MOST_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class Study:
+    options: Mapping[str, Any]
+    """The client's flat ones."""
+    constraint: Constraint | None
+    labels: Sequence[Label]
+    comparer: Comparer = Comparer()  # noqa: RUF009 - it is frozen
+
+    def request(self, label: Label, left_out: Collection[str] = ()) -> pb.GenerateRequest:
+        """Its seed comes from its message, unless one is given, so that a rerun is the same."""
+        request = request_of(self.options, label.item)
+        if not request.HasField("seed"):
+            request.seed = _checksum(label.message)
+        for place in reversed(range(len(request.examples))):
+            if request.examples[place].input in left_out:
+                del request.examples[place]
+        return request
+
+    def pool(self, label: Label, response: pb.GenerateResponse) -> list[ValidCandidate]:
+        """The valid candidates, as the server held them."""
+        valid = [candidate for candidate in response.candidates if candidate.valid]
+        source = label.example.input
+        answers = {text: self._reader.verdict(source, text) for text in {c.text for c in valid}}
+        return [
+            ValidCandidate(_candidate(message), answer)
+            for message in valid
+            if not isinstance(answer := answers[message.text], str)
+        ]
+
+    @cached_property
+    def _reader(self) -> ExampleReader:
+        return ExampleReader(self.constraint)
+
+
+def shuffled(messages: Iterable[str]) -> list[str]:
+    """Each once, in an order that does not depend on the file's."""
+    return sorted(set(messages), key=lambda message: (_checksum(message), message))
+
+
+def groups(messages: Iterable[str]) -> dict[str, frozenset[str]]:
+    """What to leave out of each message's examples: itself, and at most 1 in 64 of the others.
+
+    The server then has only so many sets of examples to index.
+    """
+    ordered = shuffled(messages)
+    sets = (frozenset(ordered[start::_MOST_GROUPS]) for start in range(_MOST_GROUPS))
+    return {message: group for group in sets for message in group}
+
+
+def each_label(
+    work: Callable[[Label], _Outcome], labels: Sequence[Label], concurrency: int
+) -> Iterator[_Outcome]:
+    """In order. A refusal names its line."""
+
+    def named(label: Label) -> _Outcome:
+        try:
+            return work(label)
+        except (CallError, InvalidRequest) as error:
+            raise SetupError(f"line {label.item.line}: {error}") from error
+
+    return (outcome for _, outcome in in_order(named, labels, concurrency))
+
+
+def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
+    """Whether or not a candidate is valid."""
+    try:
+        return patiently(lambda: client.generate(request)).response
+    except NoValidCandidate as error:
+        return error.response
+
+
+def _checksum(message: str) -> int:
+    return zlib.crc32(message.encode())
+
+
+def _candidate(message: pb.Candidate) -> Candidate:
+    return Candidate(
+        index=message.index,
+        text=message.text,
+        reasoning=message.reasoning,
+        seed=message.seed,
+        finish_reason=Finish[pb.FinishReason.Name(message.finish_reason).split("_")[-1]],
+        invalid_reason="",
+        token_count=message.token_count,
+        scores=Scores(**as_json(message.scores)),
+        tokens=(),
+        fields=tuple(
+            Field(**{"agreement": None, **as_json(field), "spans": ()}) for field in message.fields
+        ),
+        forced_end=message.forced_end,
+    )
