@@ -28,9 +28,3 @@ def against(tallies: Tallies, baseline: Tallies) -> str:
     samples = np.random.default_rng(0).integers(len(tallies), size=(5000, len(tallies)))
     low, high = np.percentile([f1(tallies[s]) - f1(baseline[s]) for s in samples], [2.5, 97.5])
     return f"{f1(tallies):.1f}, {f1(tallies) - f1(baseline):+.1f} ({low:+.1f} to {high:+.1f})"
-
-
-def auroc(scores: Sequence[float], labels: Sequence[bool]) -> float:
-    values, is_positive = np.array(scores), np.array(labels)
-    gaps = values[is_positive, None] - values[None, ~is_positive]
-    return float(np.mean((gaps > 0) + (gaps == 0) / 2))

@@ -13,6 +13,7 @@ from benchmarks.datasets import (
     INTENTS,
     Messages,
     SlotFilling,
+    Utterance,
     intent_messages,
     utterances,
     word_problem_messages,
@@ -40,14 +41,18 @@ class Item:
     slots: dict[str, str] | None = None
 
 
+def slot_item(task: SlotFilling, utterance: Utterance, *, verbatim: bool) -> Item:
+    return Item(
+        task.messages(utterance.text),
+        {"schema": task.schema(verbatim=verbatim), "max_tokens": 256, **_AS_WRITTEN},
+        partial(tally_slots, utterance.slots),
+        utterance.slots,
+    )
+
+
 def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
     return [
-        Item(
-            task.messages(utterance.text),
-            {"schema": task.schema(verbatim=verbatim), "max_tokens": 256, **_AS_WRITTEN},
-            partial(tally_slots, utterance.slots),
-            utterance.slots,
-        )
+        slot_item(task, utterance, verbatim=verbatim)
         for task in (SlotFilling(intent, draw) for intent in _SLOT_INTENTS)
         for utterance in task.items[_share(places, _SLOT_INTENTS)]
     ]

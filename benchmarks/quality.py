@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
+from benchmarks.example_costs import example_costs
 from benchmarks.first_try import describing, first_try
-from benchmarks.measures import Responses, Tallies, against, auroc, f1, served
+from benchmarks.learning import classes, curve, learning, pool_shapes
+from benchmarks.measures import Responses, Tallies, against, f1, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
@@ -22,6 +25,7 @@ from shortlist.pipeline.validate import DEFAULT_METHODS
 from shortlist.selection.methods import METHODS
 from shortlist.selection.pool import ValidCandidate, confidence, with_confidence
 from shortlist.selection.ranking import rank
+from shortlist.tuning.measures import auroc
 from shortlist.types.answer import Answer
 from shortlist.types.request import Method, Selection
 from shortlist.types.response import Candidate, Finish, Scores
@@ -39,7 +43,10 @@ TASKS: dict[str, tuple[str, Callable[[range], list[Item]]]] = {
     "SVAMP": ("regex", word_problem_items),
     "Slots, plain": ("json_schema", partial(slot_items, verbatim=False)),
 }
-_SAMPLING_METHODS = [method for method in Method if method is not Method.EXHAUSTIVE]
+_Stages = dict[str, Callable[[Client], None]]
+_SAMPLING_METHODS = [
+    method for method in Method if method not in (Method.EXHAUSTIVE, Method.RANKER)
+]
 _EXPRESSION = Expression("", "scores.agreement - scores.perplexity", numeric=True)
 
 
@@ -169,11 +176,8 @@ def _print_confidence(client: Client) -> None:
             is_filled.append(value is not None)
 
     def row(name: str) -> list[str]:
-        scores = [getattr(field, name) for field in fields]
-        filled = auroc(
-            np.compress(is_filled, scores).tolist(), np.compress(is_filled, labels).tolist()
-        )
-        return [name, f"{auroc(scores, labels):.3f}", f"{filled:.3f}"]
+        outcomes = [(getattr(f, name), label) for f, label in zip(fields, labels, strict=True)]
+        return [name, *(f"{auroc(o):.3f}" for o in (outcomes, [*compress(outcomes, is_filled)]))]
 
     headings = ("AUROC", f"All {len(fields)} fields", f"The {sum(is_filled)} that are not null")
     print_table(headings, map(row, ("confidence", "agreement", "logprob")))
@@ -193,8 +197,8 @@ def plot(client: Client) -> None:
             curves["oracle"] = [f1(oracle(items, responses, n)) for n in SIZES]
             greedy = f1(served(items, pools(client, items, temperature=0)))
             for row, (label, xs) in enumerate((("n", SIZES), ("seconds a call", seconds))):
-                for curve, ys in curves.items():
-                    axes[row, place].plot(xs, ys, marker="o", label=curve)
+                for method, ys in curves.items():
+                    axes[row, place].plot(xs, ys, marker="o", label=method)
                 axes[row, place].axhline(greedy, color="grey", linestyle="--", label="greedy")
                 axes[row, place].set(xlabel=label, ylabel="F1" if place == 0 else "accuracy")
             axes[0, place].set_title(name)
@@ -213,18 +217,24 @@ def _seconds(client: Client, items: Sequence[Item], n: int) -> float:
 
 
 def main() -> None:
-    on_both = {"first-try": first_try, "describing": describing}
-    stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
+    on_both: _Stages = {"first-try": first_try, "describing": describing}
+    on_small: _Stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
+    on_small |= {"learning": learning, "curve": curve, "classes": classes}
+    on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs}
+    on_large: _Stages = {**on_both, "learning-large": partial(learning, with_fixed=False)}
+    names = list(on_small | on_large)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(stages)}")
-    asked = parser.parse_args().stages or list(stages)
+    parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(names)}")
+    asked = parser.parse_args().stages or names
+    if unknown := [name for name in asked if name not in names]:
+        parser.error(f"there is no stage {unknown[0]}")
     print_machine()
-    for model, names in ((MODEL, asked), (LARGE_MODEL, [n for n in asked if n in on_both])):
-        if names:
+    for model, stages in ((MODEL, on_small), (LARGE_MODEL, on_large)):
+        if own := [stages[name] for name in asked if name in stages]:
             print(f"\n{model}")
             with Shortlist("--model", model) as server, server.client() as client:
-                for name in names:
-                    stages[name](client)
+                for stage in own:
+                    stage(client)
 
 
 if __name__ == "__main__":

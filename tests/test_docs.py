@@ -39,6 +39,11 @@ PRINTS = {
         *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
     ],
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2,
+    "docs/learning.md": [
+        *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
+        *("3 answered and 0 failed", "^3 (accept|review)$", r"'guests': 3.* 0\.\d+ \{'/restaurant"),
+        r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<",
+    ],
     "docs/operations.md": ["^SERVING SmolLM2"],
     "docs/selection.md": [r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]', "'total': '10'"],
     "clients/go/README.md": [SEED],

@@ -30,7 +30,9 @@ FLAT |= (
 )
 
 
-@pytest.mark.parametrize("name", ["Message", "Mirostat", "Reasoning", "Sampling", "Selection"])
+@pytest.mark.parametrize(
+    "name", ["Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
+)
 def test_each_part_of_a_request_has_its_declaration(name):
     assert own_names(getattr(plain, name)) == names(getattr(pb, name))
 
@@ -51,5 +53,5 @@ def test_each_field_is_a_flat_option():
 def test_each_flat_option_is_a_flag():
     flags = {name.removesuffix("_file") for name in own_names(RequestOptions)}
     mirostat = {f"mirostat_{name}" for name in names(pb.Mirostat)}
-    assert flags == FLAT - {"mirostat", "slots"} | mirostat | {"choice_descriptions"}
+    assert flags == FLAT - {"mirostat", "slots"} | mirostat | {"choice_descriptions", "task"}
     assert set(Kind) == FLAT_KINDS

@@ -1,6 +1,9 @@
 """The same calls from all three clients."""
 
+import json
+import math
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,7 +16,7 @@ import trustme
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from harness.servers import eventually, free_port
-from shortlist_client import build_request
+from shortlist_client import TaskWarning, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.clients.drivers import LANGUAGES, build_driver, drive_python
 from tests.clients.peers import NameServer, Relay, silent_address, stand_in
@@ -86,6 +89,35 @@ def test_all_clients_get_identical_results(drive, server):
     assert "東京" in rendered["text"] and rendered["tokens"] > 0 and unary.best.fields[0].spans
     assert refused["field"] == "constraint.choices.options" and "'é'" in refused["message"]
     assert len(invalid["reasons"]) == 2 and given_up == ["CANCELLED", "DEADLINE_EXCEEDED"]
+
+
+def test_all_clients_read_a_task_alike(drive, scripted, tmp_path):
+    ranker = {"version": 1, "model": "other", "n": 4, "weights": {"given: known": 2}}
+    options = {"system": "Theirs", "choices": ["a", "b"], "examples": [("Gö", "b")], "n": 4}
+    request = MessageToDict(build_request([], ranker=ranker, describe=False, **options))
+    whole = json.dumps({"version": 1, "request": request, "added later": 1})
+    files = {
+        "good": "\ufeff" + whole,
+        "is damaged": whole[:-9],
+        "has version 2": json.dumps({"version": 2}),
+        "from a newer Shortlist": json.dumps({"version": 1, "request": {"novelty": 1}}),
+        "is not a task file": json.dumps({"type": "object"}),
+    }
+    for place, text in enumerate(files.values()):
+        (tmp_path / str(place)).write_text(text)
+    cases = [case(seed=1), case("stream", seed=1), case("render"), case("render", system="Mine")]
+    cases.append(case(seed=1, choices=["b"], ranker=ranker | {"weights": {"given: bias": 0}}))
+    cases = [each | {"task": tmp_path / "0"} for each in cases]
+    cases += [case() | {"task": tmp_path / str(place)} for place in range(1, len(files) + 1)]
+    with warnings.catch_warnings(action="ignore", category=TaskWarning):
+        outcomes = map(essence, *drive({"address": scripted.addresses["grpc"], "cases": cases}))
+    unary, streamed, theirs, mine, overridden, *refused = outcomes
+    assert unary == streamed and unary.best.text == "b" and "another model" in unary.warnings[0]
+    assert unary.best.scores.probability == pytest.approx(math.e**2 / (math.e**2 + 2))
+    assert (theirs["text"], mine["text"]) == ("TheirsGöbGo\x02", "MineGöbGo\x02")
+    assert overridden.best.scores.probability == 0.5
+    for problem, outcome in zip([*files, "read"][1:], refused, strict=True):
+        assert problem in outcome["message"] and outcome["field"] == "task"
 
 
 def test_each_retries_until_a_server_with_mutual_tls_and_a_token_is_up(drive, certificates):

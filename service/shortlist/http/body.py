@@ -37,6 +37,7 @@ _MOST_ITEMS = {
     "stop": limits.MAX_STOPS,
     "checks": limits.MAX_CHECKS,
     "choices": limits.MAX_CHOICES,
+    "examples": limits.MAX_EXAMPLES,
     "slots": limits.MAX_CONSTRAINT_RULES,
 }
 UNSUPPORTED = "is not supported, and ignoring it would change the result"
@@ -88,6 +89,9 @@ def _require_few_items(body: Body) -> None:
     for name, limit in _MOST_ITEMS.items():
         if isinstance(body.get(name), list | dict):
             require_at_most(name, len(body[name]), limit, "items")
+    match body.get("ranker"):
+        case {"weights": dict(weights)}:
+            require_at_most("ranker.weights", len(weights), limits.MAX_RANKER_WEIGHTS, "items")
     parts = [body.get("slots")]
     for _ in range(3):
         parts = [inner for part in parts if isinstance(part, dict) for inner in part.values()]

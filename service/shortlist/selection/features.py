@@ -79,7 +79,6 @@ def _from_model(reading: _Reading, agreement: float) -> dict[str, float]:
     return {
         "bias": 1,
         "probability": math.exp(reading.logprob),
-        "log surprise": math.log1p(abs(reading.logprob)),
         "gap": min(reading.gap, _WIDEST_GAP) / 3,
         "log gap": math.log1p(reading.gap),
         "agreement": agreement,

@@ -29,7 +29,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _FOLDS = 10
 _CLAIM_PENALTY = 0.5
-_ANSWER_PENALTY = 1.0
+_ANSWER_PENALTY = 4.0
 _ANSWER_WEIGHTS = 2
 _DIGITS = 4
 

@@ -109,8 +109,12 @@ def _candidate(message: pb.Candidate) -> Candidate:
         token_count=message.token_count,
         scores=Scores(**as_json(message.scores)),
         tokens=(),
-        fields=tuple(
-            Field(**{"agreement": None, **as_json(field), "spans": ()}) for field in message.fields
-        ),
+        fields=tuple(map(_field, message.fields)),
         forced_end=message.forced_end,
     )
+
+
+def _field(message: pb.Field) -> Field:
+    """Without its agreement and spans, which nothing here reads."""
+    probability = message.probability if message.HasField("probability") else None
+    return Field(message.path, None, message.logprob, message.confidence, (), probability)

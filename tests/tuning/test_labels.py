@@ -1,0 +1,101 @@
+import json
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+from shortlist.batch.read import Input
+from shortlist.errors import SetupError
+from shortlist.tuning.labels import as_examples, constraint_of, read_labels
+
+
+class Address(BaseModel):
+    city: str
+    post_code: str | None = None
+
+
+class Order(BaseModel):
+    count: int
+    price: float | None
+    paid: bool = False
+    size: Literal["S", "L"] = "S"
+    tags: list[str]
+    address: Address | None = None
+
+
+HEADER = "prompt,count,price,paid,size,tags,address.city,address.post_code\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="labels.csv", **options):
+        (path := tmp_path / name).write_bytes(text.encode())
+        return read_labels(Input(path), constraint_of(options or {"schema": Order}))
+
+    return read
+
+
+def test_a_spreadsheet_gives_the_same_labels_as_json_lines(read):
+    full = {"count": 3, "price": 2.5, "paid": True, "size": "L", "tags": ["a, b", "c"]}
+    full["address"] = {"city": "Oslo", "post_code": "0150"}
+    items = [("one", full), ("two", {"count": 1, "price": None, "tags": []})]
+    lines = "".join(json.dumps({"prompt": p, "expected": e}) + "\n" for p, e in items)
+    sheet = (
+        "\ufeffOrders\r\n\r\n"
+        "Notes;Prompt;Count;Price;Paid;Size;Tags;Address.City;Address.Post Code\r\n"
+        'x;one; 3.0 ;2.50;TRUE;l;"a, b; c";Oslo;0150\r\n;;;;;;;;\r\n;two;1\r\n'
+    )
+    assert as_examples(read(sheet)) == as_examples(read(lines, "labels.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "spelled"),
+    [
+        ({"choices": ["true", "x"]}, "prompt,expected\nGo, TRUE", "true"),
+        ({"regex": "[0-9]+"}, "prompt,expected\nGo,007", "007"),
+        ({"schema": list[int]}, "prompt,expected\nGo,1;2", "[1, 2]"),
+        (
+            {"schema": Address},
+            'prompt,expected\nGo,"{""city"": ""A""}"',
+            '{"city": "A", "post_code": null}',
+        ),
+        (
+            {"template": "{a}-{b}", "slots": {"a": "integer", "b": "text"}},
+            "b,prompt,a\nx,Go,1",
+            "1-x",
+        ),
+    ],
+)
+def test_every_kind_of_answer_has_its_columns(read, options, text, spelled):
+    assert as_examples(read(text, **options)) == [("Go", spelled)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "problem"),
+    [
+        ("a.csv", HEADER, "has no labels"),
+        ("a.csv", "prompt,count\nGo,1", "needs one column 'price'"),
+        ("a.csv", HEADER + 'Go,1\nGo,"1,234"', "line 3 has '1,234' under 'count'; write a number"),
+        ("a.csv", HEADER + 'Go,1,,,,"a, b"', "line 2 has 'a, b' under 'tags', which may be one"),
+        ("a.csv", HEADER + "Go,1,,,,[a", "which is not JSON"),
+        ("a.csv", HEADER + "Go,1,,,XL", "line 2 breaks the format: enum fails at /size"),
+        ("a.csv", HEADER + ",1", "line 2 has an empty prompt"),
+        ("a.csv", HEADER + "Go\n" * 5, r"line 4 breaks .* at /count.*; and 2 more"),
+        ("a.jsonl", '{"prompt": "Go"}', "line 1 has no `expected`"),
+        ("a.jsonl", '\n{"prompt": "Go", ', "line 2 is not JSON"),
+        ("a.jsonl", '{"prompt": 5, "expected": 1}', "line 1 .*must be a string"),
+        ("a.jsonl", '{"prompt": "Go", "expected": {"count": 1}}', '"price" is a required'),
+        ("a.jsonl", '{"prompt": "Go", "expected": 1, "regex": "1"}', "has its own `regex`"),
+    ],
+)
+def test_a_bad_label_is_named_by_its_line(read, name, text, problem):
+    with pytest.raises(SetupError, match=problem):
+        read(text, name)
+
+
+def test_an_item_with_its_own_options_can_be_judged_but_is_no_example(read):
+    line = {"prompt": "Who?", "source": "Ann did", "expected": "Ann"}
+    labels = read(json.dumps(line), "a.jsonl", schema={"type": "string", "x-verbatim": True})
+    assert labels[0].example.answer.value == "Ann"
+    with pytest.raises(SetupError, match="line 1 has its own `source`"):
+        as_examples(labels)

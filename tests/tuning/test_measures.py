@@ -1,0 +1,95 @@
+import json
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shortlist.selection.pool import canonical
+from shortlist.tuning import measures
+from shortlist.tuning.compare import Comparer
+from shortlist.tuning.regression import Contest, fitted
+from shortlist.types.answer import Answer
+
+VALUES = st.recursive(
+    st.sampled_from([None, "", "a", "b", 0, 1, 1.0, True, False]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("xy"), inner),
+    max_leaves=8,
+)
+
+
+def wrong(given, expected, **how):
+    pairs = Comparer(**how).pairs(Answer(given), Answer(expected))
+    return [
+        (pair.field, pair.given, pair.expected, pair.path) for pair in pairs if not pair.is_right
+    ]
+
+
+def test_lists_are_compared_without_order_but_with_repeats():
+    assert wrong(["b", "a"], ["a", "b"]) == []
+    assert wrong(["a", "a"], ["a"]) == [("/*", "a", None, "/1")]
+    assert len(wrong(["b", "a"], ["a", "b"], ordered=True)) == 2
+
+
+def test_objects_in_a_list_are_paired_by_likeness_and_their_values_stay_together():
+    mug, cup = {"item": "mug", "size": "L", "price": 2}, {"item": "cup", "size": "S", "price": 3}
+    assert wrong([cup | {"price": 2}, mug | {"price": 3}], [mug, cup]) == [
+        ("/*/price", 2, 3, "/0/price"),
+        ("/*/price", 3, 2, "/1/price"),
+    ]
+
+
+def test_blanks_are_alike_and_true_is_not_one():
+    assert wrong({"a": None, "b": [], "c": 1.0}, {"b": "", "c": 1, "d": {}}) == []
+    assert wrong({"a": True, "b": None}, {"a": 1, "b": {"c": 0}}) == [
+        ("/a", True, 1, "/a"),
+        ("/b/c", None, 0, "/b"),
+    ]
+
+
+def scalars(value):
+    if isinstance(value, dict | list):
+        return [
+            s
+            for part in (value.values() if isinstance(value, dict) else value)
+            for s in scalars(part)
+        ]
+    return [] if value in (None, "") else [canonical(value)]
+
+
+@given(VALUES, VALUES)
+def test_each_value_of_either_side_is_counted_once(given, expected):
+    pairs = Comparer().pairs(Answer(given), Answer(expected))
+    for side, value in (("given", given), ("expected", expected)):
+        counted = scalars([getattr(pair, side) for pair in pairs])
+        assert sorted(counted, key=repr) == sorted(scalars(value), key=repr)
+    assert wrong(json.loads(json.dumps(given, sort_keys=True)), given) == []
+
+
+def test_intervals_cover_the_truth_and_are_never_empty():
+    chance = np.random.default_rng(0)
+    samples = (np.stack([chance.binomial(3, 0.7, 80), *np.full((2, 80), 3)], 1) for _ in range(100))
+    covered = sum(f1.low <= 0.7 <= f1.high for f1 in (measures.retrieval(s).f1 for s in samples))
+    assert 88 <= covered <= 99
+    perfect = measures.retrieval(np.ones((10, 3), int)).recall
+    assert (perfect.value, perfect.low) == (1, pytest.approx(0.722, abs=1e-3))
+    assert measures.retrieval(np.array([[0, 0, 1]])).precision is None
+
+
+def test_auroc_calibration_and_acceptance_on_a_worked_case():
+    outcomes = [(0.95, True), (0.95, True), (0.55, True), (0.55, False), (0.15, False)]
+    assert measures.auroc(outcomes) == pytest.approx(5.5 / 6)
+    assert measures.calibration_error(outcomes) == pytest.approx((2 * 0.05 + 2 * 0.05 + 0.15) / 5)
+    assert measures.acceptance(outcomes) == [(0.95, 2, 1), (0.55, 4, 0.75), (0.15, 5, 0.6)]
+    assert measures.auroc(outcomes[:2]) is None
+
+
+def test_the_regression_recovers_the_weights_that_made_its_data():
+    chance, contests = random.Random(0), []
+    for _ in range(3000):
+        rows = [{"bias": 1, "x": chance.gauss(0, 1)} for _ in range(chance.randint(1, 3))]
+        odds = [np.exp(2 * row["x"] - 1) for row in rows]
+        winner = chance.choices(range(len(rows) + 1), [*odds, 1])[0]
+        contests.append(Contest(rows, [place == winner for place in range(len(rows))]))
+    assert fitted(contests, 0.5) == pytest.approx({"bias": -1, "x": 2}, abs=0.12)
