@@ -9,7 +9,7 @@ import grpc
 from google.protobuf import json_format
 
 from shortlist_client._errors import CallError
-from shortlist_client._examples import Example, as_messages
+from shortlist_client._examples import Example, add_example
 from shortlist_client._schema import Schema, document_of
 from shortlist_client._task import TaskPath, on_task, read_task
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
@@ -164,12 +164,14 @@ def _task(path: TaskPath) -> pb.GenerateRequest:
 
 
 def _set_examples(request: pb.GenerateRequest, examples: object) -> None:
+    if isinstance(examples, str) or not isinstance(examples, Sequence):
+        _refuse("examples", f"must be a list, not {type(examples).__name__}")
     request.ClearField("examples")
-    try:
-        request.examples.extend(list(as_messages(examples)))
-    except ValueError as error:
-        place, problem = error.args
-        _refuse(f"examples{place}", problem)
+    for place, example in enumerate(examples):
+        try:
+            add_example(request, example)
+        except (TypeError, ValueError, RecursionError, ImportError) as error:
+            _refuse(f"examples[{place}]", str(error))
 
 
 def _in_full(name: str, value: Any) -> object:

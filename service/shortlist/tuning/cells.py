@@ -95,7 +95,9 @@ def _value(shape: Shape, cell: str, name: str) -> object:
         return _BOOLEANS[cell.casefold()]
     if "array" in types and "string" not in types:
         return _items(next(each for each in shape.variants if "array" in each.types), cell, name)
-    if cell and types & {"integer", "number"} and "string" not in types:
+    if not cell and "string" not in types:
+        raise ValueError(f"has nothing under {name!r}")
+    if types & {"integer", "number"} and "string" not in types:
         raise ValueError(f"has {shorten(cell)!r} under {name!r}; write a number as in -1234.5")
     return _listed(cell, [value for each in shape.variants for value in each.values or ()])
 
