@@ -58,7 +58,7 @@ class Fitter:
         tried = Tried(
             [pool.winner(weights, is_plain=True) for pool in pools],
             [pool.winner(weights, is_plain=is_plain) for pool in pools],
-            [oracle(study.comparer, pool.label, pool.claims.pool) for pool in pools],
+            oracle(study.comparer, [(pool.label, pool.claims.pool) for pool in pools]),
         )
         self._require_served(fitted, study, tried.task[:_SERVED_TOO])
         return tried

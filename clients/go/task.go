@@ -50,8 +50,8 @@ func LoadTask(path string) (*Task, error) {
 	return &Task{request}, nil
 }
 
-// WithTask merges the call's request into the task's, as [proto.Merge] does. But a constraint, a
-// ranker or a system message in the request replaces the task's.
+// WithTask merges the call's request into the task's, as [proto.Merge] does. But a list,
+// constraint, ranker or system message in the request replaces the task's.
 func WithTask(task *Task) CallOption {
 	return func(s *callSettings) { s.task = task }
 }
@@ -62,6 +62,15 @@ func onTask(own *shortlistv1.GenerateRequest, options []CallOption) *shortlistv1
 		return own
 	}
 	merged := proto.CloneOf(task.request)
+	if len(own.GetExamples()) > 0 {
+		merged.Examples = nil
+	}
+	if len(own.GetChecks()) > 0 {
+		merged.Checks = nil
+	}
+	if len(own.GetStop()) > 0 {
+		merged.Stop = nil
+	}
 	if merged.Constraint != nil && own.GetConstraint().GetKind() != nil {
 		merged.Constraint.Kind = nil
 	}

@@ -107,15 +107,16 @@ def test_all_clients_read_a_task_alike(drive, scripted, tmp_path):
         (tmp_path / str(place)).write_text(text)
     cases = [case(seed=1), case("stream", seed=1), case("render"), case("render", system="Mine")]
     cases.append(case(seed=1, choices=["b"], ranker=ranker | {"weights": {"given: bias": 0}}))
+    cases.append(case("render", examples=[("Own", "a")]))
     cases = [each | {"task": tmp_path / "0"} for each in cases]
     cases += [case() | {"task": tmp_path / str(place)} for place in range(1, len(files) + 1)]
     with warnings.catch_warnings(action="ignore", category=TaskWarning):
         outcomes = map(essence, *drive({"address": scripted.addresses["grpc"], "cases": cases}))
-    unary, streamed, theirs, mine, overridden, *refused = outcomes
+    unary, streamed, theirs, mine, overridden, own, *refused = outcomes
     assert unary == streamed and unary.best.text == "b" and "another model" in unary.warnings[0]
     assert unary.best.scores.probability == pytest.approx(math.e**2 / (math.e**2 + 2))
     assert (theirs["text"], mine["text"]) == ("TheirsGöbGo\x02", "MineGöbGo\x02")
-    assert overridden.best.scores.probability == 0.5
+    assert own["text"] == "TheirsOwnaGo\x02" and overridden.best.scores.probability == 0.5
     for problem, outcome in zip([*files, "read"][1:], refused, strict=True):
         assert problem in outcome["message"] and outcome["field"] == "task"
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from datetime import date
+from enum import Enum
 
 import pytest
 from pydantic import BaseModel, Field
@@ -62,6 +63,10 @@ def test_nearness_works_in_any_script_and_rare_words_count_for_more(roles, quest
     assert f"<user>{near}<assistant>near" in read(roles, question, examples=examples, shots=1)
 
 
+def list_of(key):
+    return {"type": "array", "items": {"properties": {key: {}}}}
+
+
 class Line(BaseModel):
     count: int
     price: float = Field(alias="unit price")
@@ -91,7 +96,11 @@ class Order(BaseModel):
         (TEMPLATE, {"what": "mugs", "n": 3}, "3 of mugs!"),
         (TEMPLATE, "3 of mugs!", "3 of mugs!"),
         ({"template": '{{"a": {n}}}', "slots": {"n": "integer"}}, '{"a": 3}', '{"a": 3}'),
+        ({"template": '{{"n": {n}}}', "slots": {"n": "number"}}, '{"n": 1.50}', '{"n": 1.50}'),
+        ({"template": '{{"n":{n} }}', "slots": {"n": "number"}}, {"n": 1}, '{"n":1 }'),
         ({"choices": ["1", "2"]}, 2, "2"),
+        ({"choices": ["bug"]}, Enum("Kind", {"BUG": "bug"}).BUG, "bug"),
+        ({"schema": {"anyOf": [list_of("a"), list_of("b")]}}, '[{"b":1}]', '[{"b": 1}]'),
     ],
 )
 def test_an_output_is_spelled_as_the_mask_would_spell_it(roles, options, output, spelled):
@@ -135,6 +144,7 @@ def test_whatever_the_mask_writes_it_can_write_again_however_an_example_spelled_
         ({}, {"input": "a"}, "examples[1]", "`output`"),
         ({}, ("a", object()), "examples[1]", "object"),
         ({}, ("\ud800", "a"), "examples[1]", "surrogate"),
+        ({"schema": {"type": "string"}}, ("a", '"\\ud800"'), "examples[1].output", "surrogate"),
         ({"raw": True}, ("a", "a"), "examples", "need a chat"),
         ({"shots": 65}, ("a", "a"), "shots", "at most 64"),
         ({"shots": 2}, ("a" * 2000, "a"), "chat", "with the examples, has"),
@@ -158,6 +168,7 @@ def test_by_default_the_farthest_give_way_to_the_answer_with_a_warning(roles):
     assert "only 2 of the 3 nearest examples" in response.warnings[0]
     assert "one" not in read(roles, "two three three", examples=examples)
     assert not roles.ask(saying({"a": 1}), "two", examples=examples, max_tokens=9).warnings
+    assert "<assistant>one" in read(roles, "big", examples=[("big " * 300, "big"), examples[0]])
 
 
 def test_a_real_model_follows_them_and_their_control_tokens_stay_text(client, server):

@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 
+from shortlist.selection.tagger import Sentence
 from shortlist_client import CallError, TaskWarning
 from tests.support.scripted import saying
 
@@ -101,3 +102,18 @@ def test_extreme_weights_still_give_probabilities_and_so_does_an_empty_pool(scri
             response = ask(scripted, prompt="?", source="", ranker=ranker(weights=weights))
         assert all(0 <= c.scores.probability <= 1 for c in response.candidates)
     assert not ask(scripted, checks="false").ranking
+
+
+def test_keys_of_digits_are_fields_whose_values_compete(scripted):
+    script = saying({'{"2024": 1}': 0.5, '{"2024": 2}': 0.5})
+    options = {"examples": [("Go", {"2024": 1, "2025": 2})], "n": 16, "ranker": ranker()}
+    response = scripted.ask(script, schema={}, **options)
+    chances = {c.text[-2]: c.fields[0].probability for c in response.candidates}
+    assert chances == pytest.approx({"1": 6 / 8, "2": 1 / 8})
+
+
+def test_a_value_is_found_as_whole_words_in_any_case_and_only_so_often():
+    sentence = Sentence("Straße 10, STRASSE 1 x 1.0")
+    assert sentence.find("strasse 1") == [(3, 5)] and sentence.find(1.0) == [(4, 5)]
+    assert sentence.find(" ") == sentence.find(True) == []
+    assert len(Sentence("0 " * 25_000).find(0)) == 32 and len(Sentence("," * 50_000)) == 10_000

@@ -122,9 +122,10 @@ def test_an_interrupted_fit_keeps_its_pools(desk, fitted):
     assert (desk.folder / "again.json").read_text() == (desk.folder / "task.json").read_text()
 
 
-def test_no_label_is_among_its_own_examples(desk, tmp_path):
+def test_no_label_or_twin_of_it_is_among_its_own_examples(desk, tmp_path):
     options = {"schema": SCHEMA}
-    path = write_lines(tmp_path / "twice.jsonl", LABELS * 2)
+    twins = [label | {"prompt": f"{label['prompt']}! "} for label in LABELS]
+    path = write_lines(tmp_path / "twice.jsonl", LABELS + twins)
     constraint = constraint_of(options)
     fitting = Fitting(Study(options, constraint, read_labels(Input(path), constraint)), 12)
     asked = []
@@ -137,7 +138,9 @@ def test_no_label_is_among_its_own_examples(desk, tmp_path):
     desk.scripted.model.script = travel_agent(1 - 1e-9)
     fitted = fitting.run(Listening(desk.scripted.client, tmp_path / "pools"), 2, lambda: None)
     assert len(asked) == 12 and len(fitted.request.examples) == 32
-    assert all(message not in shown and len(shown) == 15 for message, shown in asked)
+    assert all(
+        {message, f"{message}! "}.isdisjoint(shown) and len(shown) == 30 for message, shown in asked
+    )
     assert fitted.report.method == "logprob"
 
 

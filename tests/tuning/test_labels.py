@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from shortlist.batch.read import Input
+from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
 from shortlist.tuning.labels import as_examples, constraint_of, read_labels
 
@@ -52,6 +53,7 @@ def test_a_spreadsheet_gives_the_same_labels_as_json_lines(read):
     ("options", "text", "spelled"),
     [
         ({"choices": ["true", "x"]}, "prompt,expected\nGo, TRUE", "true"),
+        ({"template": "<{a}>", "slots": {"a": {"choices": ["up"]}}}, "prompt,a\nGo,Up", "<up>"),
         ({"regex": "[0-9]+"}, "prompt,expected\nGo,007", "007"),
         ({"schema": list[int]}, "prompt,expected\nGo,1;2", "[1, 2]"),
         (
@@ -99,3 +101,12 @@ def test_an_item_with_its_own_options_can_be_judged_but_is_no_example(read):
     assert labels[0].example.answer.value == "Ann"
     with pytest.raises(SetupError, match="line 1 has its own `source`"):
         as_examples(labels)
+
+
+def test_examples_are_read_as_the_input_is_and_their_text_is_not_escaped(tmp_path):
+    (sheet := tmp_path / "a.csv").write_bytes("text,expected\ncafé,oui".encode("cp1252"))
+    options = RequestOptions(examples=sheet).for_client(Input(sheet, "text", encoding="cp1252"))
+    assert options["examples"] == [("café", "oui")]
+    (lines := tmp_path / "a.jsonl").write_text(json.dumps({"prompt": "a", "expected": ["北京"]}))
+    options = RequestOptions(examples=lines).for_client(Input(sheet, "text"))
+    assert options["examples"] == [("a", '["北京"]')]

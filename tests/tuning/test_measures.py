@@ -1,16 +1,23 @@
 import json
 import random
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortlist.selection.pool import canonical
+from shortlist.batch.read import Item
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.selection.pool import ValidCandidate, canonical
 from shortlist.tuning import measures
 from shortlist.tuning.compare import Comparer
+from shortlist.tuning.grades import grade, oracle
 from shortlist.tuning.regression import Contest, fitted
+from shortlist.tuning.report import Report
 from shortlist.types.answer import Answer
+from shortlist_client import GenerateResponse
 
 VALUES = st.recursive(
     st.sampled_from([None, "", "a", "b", 0, 1, 1.0, True, False]),
@@ -93,3 +100,41 @@ def test_the_regression_recovers_the_weights_that_made_its_data():
         winner = chance.choices(range(len(rows) + 1), [*odds, 1])[0]
         contests.append(Contest(rows, [place == winner for place in range(len(rows))]))
     assert fitted(contests, 0.5) == pytest.approx({"bias": -1, "x": 2}, abs=0.12)
+
+
+def test_a_tuple_is_compared_by_place_even_within_a_list():
+    pair = {"type": "array", "prefixItems": [{}, {}]}
+    schema = {"properties": {"a/b": {"type": "array", "items": pair}}}
+    shape = JsonSchema(json.dumps(schema)).shape()
+    assert wrong({"a/b": [[3, 4], [1, 2]]}, {"a/b": [[1, 2], [3, 4]]}, shape=shape) == []
+    assert len(wrong({"a/b": [[2, 1]]}, {"a/b": [[1, 2]]}, shape=shape)) == 2
+
+
+def label(value):
+    return SimpleNamespace(example=SimpleNamespace(answer=Answer(value)), item=Item(1))
+
+
+def entry(value, probability=None):
+    scores = SimpleNamespace(probability=probability)
+    return ValidCandidate(SimpleNamespace(text=str(value), scores=scores, fields=()), Answer(value))
+
+
+@given(
+    st.lists(st.lists(st.lists(st.integers(0, 5)), min_size=2, max_size=3), min_size=1, max_size=3)
+)
+def test_no_choice_of_candidates_beats_the_oracle(items):
+    pools = [(label(expected), list(map(entry, pool))) for expected, *pool in items]
+
+    def f1(grades):
+        right, values = map(sum, zip(*(each.tally for each in grades), strict=True))
+        return right / values if values else 0
+
+    graded = ([grade(Comparer(), own, each) for each in pool] for own, pool in pools)
+    assert f1(oracle(Comparer(), pools)) == max(map(f1, product(*graded)))
+
+
+def test_a_threshold_has_the_digits_that_it_needs_to_keep_wrong_answers_out():
+    outcomes = [("a", 0.999991), ("b", 0.99992)]
+    grades = [grade(Comparer(), label("a"), entry(*outcome)) for outcome in outcomes]
+    report = Report.of({"ranker": grades}, "ranker", [GenerateResponse()], by_value=False)
+    assert (report.acceptance[0].accepted, report.acceptance[0].threshold) == (1, 0.99999)

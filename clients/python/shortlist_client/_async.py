@@ -21,7 +21,7 @@ from shortlist_client._request import (
 )
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
-from shortlist_client._task import TaskPath
+from shortlist_client._task import Task
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
@@ -58,7 +58,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: type[Value],
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -70,7 +70,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -81,7 +81,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -96,7 +96,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: type[Value],
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -108,7 +108,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -119,7 +119,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -132,7 +132,7 @@ class AsyncClient:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> pb.RenderPromptResponse:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -11,9 +12,10 @@ Example = Mapping[str, Any] | tuple[str, Any] | pb.Example
 
 
 def add_example(request: pb.GenerateRequest, example: object) -> None:
-    """Raises TypeError, ValueError or RecursionError, or ImportError for a type without Pydantic."""
+    """Raises TypeError, ValueError, RecursionError, or ImportError for want of Pydantic."""
     match example:
         case [str(input), output] | {"input": str(input), "output": output}:
+            output = output.value if isinstance(output, Enum) else output
             text = output if isinstance(output, str) else _encode(output)
             request.examples.add(input=input, output=text)
         case pb.Example():

@@ -11,7 +11,7 @@ from google.protobuf import json_format
 from shortlist_client._errors import CallError
 from shortlist_client._examples import Example, add_example
 from shortlist_client._schema import Schema, document_of
-from shortlist_client._task import TaskPath, on_task, read_task
+from shortlist_client._task import Task, on_task, read_task
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -90,7 +90,7 @@ def build_request(
     prompt: Prompt,
     *,
     schema: Schema | None = None,
-    task: TaskPath | None = None,
+    task: Task | None = None,
     **options: Unpack[Options],
 ) -> pb.GenerateRequest:
     """An option that is None is left out. One that cannot be sent raises CallError.
@@ -108,6 +108,8 @@ def build_request(
         request = on_task(_task(task), request)
         if kinds:
             request.constraint.ClearField("kind")
+        if given.get("reasoning") is False:
+            request.ClearField("reasoning")
     if "slots" in given and "template" not in given:
         _refuse("slots", "needs a template")
     if not (kinds or request.HasField("constraint")) and given.pop("describe", False) is not False:
@@ -156,7 +158,7 @@ def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw
         _refuse("prompt", "must be a string or a list of messages")
 
 
-def _task(path: TaskPath) -> pb.GenerateRequest:
+def _task(path: Task) -> pb.GenerateRequest:
     try:
         return read_task(path)
     except (ValueError, TypeError) as error:

@@ -21,7 +21,7 @@ from shortlist_client._request import (
 )
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
-from shortlist_client._task import TaskPath
+from shortlist_client._task import Task
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
@@ -62,7 +62,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: type[Value],
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -74,7 +74,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -85,7 +85,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -104,7 +104,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: type[Value],
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -116,7 +116,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -127,7 +127,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
         **options: Unpack[Options],
@@ -141,7 +141,7 @@ class Client:
         prompt: Prompt,
         *,
         schema: Schema | None = None,
-        task: TaskPath | None = None,
+        task: Task | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> pb.RenderPromptResponse:

@@ -11,11 +11,14 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 TASK_VERSION = 1
 
-TaskPath = str | os.PathLike[str]
+Task = str | os.PathLike[str] | pb.GenerateRequest
+"""A task file, or the request that one holds."""
 
 
-def read_task(path: TaskPath) -> pb.GenerateRequest:
+def read_task(path: Task) -> pb.GenerateRequest:
     """It is kept until the file changes, so leave it as it is. Raises ValueError."""
+    if isinstance(path, pb.GenerateRequest):
+        return path
     try:
         status = (file := Path(path).absolute()).stat()
         return _read(file, status.st_ino, status.st_mtime_ns, status.st_size)
@@ -46,9 +49,12 @@ def _read(file: Path, *version: int) -> pb.GenerateRequest:
 
 
 def on_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.GenerateRequest:
-    """Merges as protobuf does, but a constraint, ranker or system message replaces the task's."""
+    """As protobuf merges, but a list, constraint, ranker or system message replaces the task's."""
     merged = pb.GenerateRequest()
     merged.CopyFrom(task)
+    for name in ("examples", "checks", "stop"):
+        if getattr(own, name):
+            merged.ClearField(name)
     if kind := own.constraint.WhichOneof("kind"):
         merged.constraint.ClearField(kind)
     if own.selection.HasField("ranker"):

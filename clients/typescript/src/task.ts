@@ -41,7 +41,7 @@ export async function loadTask(path: string | URL): Promise<Task> {
   }
 }
 
-/** Merges as protobuf does, but a constraint, ranker or system message replaces the task's. */
+/** Merges as protobuf does, but a list, constraint, ranker or system message replaces the task's. */
 export function onTask(
   task: Task | undefined,
   request: MessageInitShape<typeof GenerateRequestSchema>,
@@ -49,6 +49,9 @@ export function onTask(
   const own = create(GenerateRequestSchema, request);
   if (task === undefined) return own;
   const merged = clone(GenerateRequestSchema, task.request);
+  for (const list of ["examples", "checks", "stop"] as const) {
+    if (own[list].length > 0) merged[list] = [];
+  }
   if (merged.constraint && own.constraint?.kind.case) merged.constraint.kind = { case: undefined };
   if (merged.selection && own.selection?.ranker) merged.selection.ranker = undefined;
   if (own.prompt.case === "chat" && own.prompt.value.messages[0]?.role === "system") {

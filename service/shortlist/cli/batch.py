@@ -44,12 +44,13 @@ def batch(
 
     A line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
     """
-    defaults = request.for_client()
-    common = build_request("", **defaults)  # A bad flag is one error, not one a line.
+    defaults = request.for_client(source := reading.of(file))
+    build_request("", **defaults)  # A bad flag is one error, not one a line.
     stamp = dict(defaults)
-    if request.task:  # What is in it counts, and not its name.
-        stamp["task"] = hashlib.sha256(common.SerializeToString(deterministic=True)).hexdigest()
-    source = reading.of(file)
+    if request.task:
+        stamp["task"] = hashlib.sha256(
+            defaults["task"].SerializeToString(deterministic=True)
+        ).hexdigest()
     total = sum(1 for _ in source.items())
     with output.open("a+b") as opened:
         written = Output(opened, stamp)

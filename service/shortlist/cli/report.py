@@ -1,7 +1,6 @@
 """Prints what `eval` or `fit` found, in percent."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
@@ -58,7 +57,7 @@ def _fields(report: Report) -> Table:
 
 def _acceptance(report: Report) -> Table:
     rows = (
-        [f"{level.right:.0%}", f"{level.accepted} of {report.items}", _floor(level.threshold)]
+        [f"{level.right:.0%}", f"{level.accepted} of {report.items}", str(level.threshold or "")]
         for level in report.acceptance
         if report.threshold_on
     )
@@ -91,8 +90,3 @@ def _shown(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""
     return f"{100 * estimate.value:.1f} ({100 * estimate.low:.0f}-{100 * estimate.high:.0f})"
-
-
-def _floor(threshold: float | None) -> str:
-    """Rounded down, so that the last answer that it accepted still reaches it."""
-    return "" if threshold is None else f"{math.floor(threshold * 10_000) / 10_000:.4f}"

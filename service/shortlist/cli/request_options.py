@@ -95,7 +95,8 @@ class RequestOptions:
     target_surprise: Annotated[float | None, _select("The bits a token to aim for.")] = None
     expression: Annotated[str | None, _select("The CEL score to rank by.")] = None
 
-    def for_client(self) -> Options:
+    def for_client(self, input: Input | None = None) -> Options:
+        """A file of examples is read in the same way as the command's `input`."""
         options = {k: v for k, v in vars(self).items() if v is not None and v is not False}
         options |= {} if self.describe is None else {"describe": self.describe}
         for name in ("system", "regex", "source", "choices"):
@@ -111,17 +112,21 @@ class RequestOptions:
         for name in ("tau", "eta"):
             if (value := options.pop(f"mirostat_{name}", None)) is not None:
                 options.setdefault("mirostat", {})[name] = value
+        if self.task:  # Once, since a fit may replace the file during a batch.
+            options["task"] = build_request([], task=self.task)
         if path := options.pop("ranker", None):
             options["ranker"] = MessageToDict(build_request("", task=path).selection.ranker)
         if path := options.pop("examples", None):
-            options["examples"] = _examples(path, options)
+            options["examples"] = _examples(path, options, input or Input(path))
         return options
 
 
-def _examples(path: Path, options: Options) -> list[tuple[str, str]]:
+def _examples(path: Path, options: Options, like: Input) -> list[tuple[str, str]]:
     from shortlist.tuning.labels import as_examples, constraint_of, read_labels  # A slow import.
 
-    return as_examples(read_labels(Input(path), constraint_of(options)))
+    column = None if path.suffix.lower() in (".jsonl", ".json") else like.prompt_column
+    source = Input(path, column, encoding=like.encoding)
+    return as_examples(read_labels(source, constraint_of(options)))
 
 
 def _with_meanings(choices: list[str], described: list[str]) -> dict[str, str | None]:

@@ -110,13 +110,12 @@ def fit(
 
 
 def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
-    from shortlist.tuning.compare import Comparer
     from shortlist.tuning.labels import constraint_of, read_labels
     from shortlist.tuning.study import Study
 
-    constraint = constraint_of(options := request.for_client())
+    constraint = constraint_of(options := request.for_client(source))
     labels = read_labels(source, constraint, options.get("source"))
-    return Study(options, constraint, labels, Comparer(ordered))
+    return Study(options, constraint, labels, ordered)
 
 
 def _print(report: "Report", whole: bool, how: str = "labelled") -> None:

@@ -19,6 +19,9 @@ class ExampleReader:
             raise InvalidRequest("input", "is empty")
         try:
             text = self._spell(output)
+            text.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest("output", "has a lone surrogate, which is not Unicode") from None
         except RecursionError:
             problem = f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}"
             raise InvalidRequest("output", problem) from None

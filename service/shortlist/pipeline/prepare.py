@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from shortlist.bounds import require_at_most
 from shortlist.chat.examples import with_examples
@@ -36,19 +35,38 @@ class TaskBuilder:
     ) -> tuple[Task, int]:
         """Also gives how many of the examples went in. The nearest of them is the last.
 
-        What is there only by default gives way, if it would cost the answer room.
+        What is there only by default gives way, if it would cost the answer room: the description
+        first, since examples do its work.
         """
-        *fuller, least = _additions(request, description, examples)
-        for additions in fuller:
-            with suppress(InvalidRequest):
-                task = self._build(self._with(request, *additions))
-                if task.max_tokens == (request.max_tokens or DEFAULT_MAX_TOKENS):
-                    return task, len(additions.examples)
+        descriptions = _descriptions(request, description)
+        if task := self._roomy(request, descriptions[0], examples):
+            return task, len(examples)
+        if request.shots is None:
+            examples = self._those_that_fit(request, descriptions[-1], examples)
+        if len(descriptions) > 1 and (task := self._roomy(request, description, examples)):
+            return task, len(examples)
         try:
-            return self._build(self._with(request, *least)), len(least.examples)
+            return self._build(self._with(request, descriptions[-1], examples)), len(examples)
         except InvalidRequest as error:
             self._build(request)  # It may fail without them too.
-            raise InvalidRequest(error.field, f"with {least}, {error.problem}") from None
+            added = ["the description"] * bool(descriptions[-1]) + ["the examples"] * bool(examples)
+            problem = f"with {' and '.join(added)}, {error.problem}"
+            raise InvalidRequest(error.field, problem) from None
+
+    def _roomy(self, request: Request, description: str, examples: Examples) -> Task | None:
+        """The task, if its answer has all the room that it may want."""
+        with suppress(InvalidRequest):
+            task = self._build(self._with(request, description, examples))
+            if task.max_tokens == (request.max_tokens or DEFAULT_MAX_TOKENS):
+                return task
+        return None
+
+    def _those_that_fit(self, request: Request, description: str, examples: Examples) -> Examples:
+        kept: Examples = ()
+        for example in reversed(examples):
+            if self._roomy(request, description, (example, *kept)):
+                kept = (example, *kept)
+        return kept
 
     def _with(self, request: Request, description: str, examples: Examples) -> Request:
         if isinstance(messages := request.prompt, str):
@@ -143,25 +161,13 @@ class TaskBuilder:
             raise InvalidRequest(field, problem)
 
 
-class _Additions(NamedTuple):
-    description: str
-    examples: Examples
-
-    def __str__(self) -> str:
-        names = ["the description"] * bool(self.description)
-        return " and ".join(names + ["the examples"] * bool(self.examples))
-
-
-def _additions(request: Request, description: str, examples: Examples) -> list[_Additions]:
-    """Best first. Examples do a description's work, so that is the first to go."""
+def _descriptions(request: Request, description: str) -> list[str]:
+    """What will do, best first."""
     if request.constraint is None or isinstance(request.prompt, str) or request.describe is False:
-        descriptions = [""]
-    elif request.describe:
-        descriptions = [description]
-    else:
-        descriptions = [description, ""] if request.constraint.is_described else [""]
-    drops = range(len(examples) + 1) if request.shots is None else [0]
-    return [_Additions(text, examples[drop:]) for drop in drops for text in descriptions]
+        return [""]
+    if request.describe:
+        return [description]
+    return [description, ""] if request.constraint.is_described else [""]
 
 
 @contextmanager

@@ -17,16 +17,23 @@ from shortlist.selection.pool import Pool, ValidCandidate, canonical
 from shortlist.selection.precedents import Evidence
 from shortlist.selection.tagger import NO_FIELD
 from shortlist.types.answer import Span
-from shortlist.types.facts import field_name, is_blank, leaves_or_whole, spelling
+from shortlist.types.facts import facts_of, is_blank, spelling
 
 FEATURES_VERSION = 1
+NEVER_NEGATIVE = {"blank: votes", "given: votes", "given: log votes", "given: known"}
+"""A label is left out of its own examples, so its value is a little rarer there. A negative
+weight could learn only that."""
 
 _FLOOR = 0.01  # The tagger is never believed beyond this.
 _WIDEST_GAP = 10.0
 
-Key = tuple[str, Hashable]
-"""A path and its value."""
 Features = Mapping[str, float]
+
+
+class Key(NamedTuple):
+    path: str
+    field: str
+    value: Hashable
 
 
 @dataclass(frozen=True)
@@ -58,21 +65,24 @@ def claims_of(pool: Pool, evidence: Evidence, *, is_complete: bool) -> Claims:
         readings[key].append(reading)
     contests: defaultdict[Hashable, dict[Key, Features]] = defaultdict(dict)
     for key, all_of_it in readings.items():
-        path, field = key[0], field_name(key[0])
         reading = min(all_of_it, key=lambda reading: reading.gap)
         features = _from_model(reading, len(all_of_it) / len(pool))
-        features |= _from_examples(field, reading.value, evidence)
+        features |= _from_examples(key.field, reading.value, evidence)
         kind = "blank" if is_blank(reading.value) else "given"
         named = {f"{kind}: {name}": float(value) for name, value in features.items()}
-        contests[path if path == field else key][key] = named
+        contests[key.path if key.path == key.field else key][key] = named
     return Claims(pool, [list(own) for own in each], list(contests.values()), is_complete)
+
+
+def keys_of(entry: ValidCandidate) -> list[Key]:
+    return [Key(path, field, canonical(value)) for path, field, value in facts_of(entry.answer)]
 
 
 def _readings(entry: ValidCandidate, best: float) -> Iterator[tuple[Key, _Reading]]:
     whole = entry.candidate.scores.logprob
     logprobs = [field.logprob for field in entry.candidate.fields] or [whole]
-    for leaf, logprob in zip(leaves_or_whole(entry.answer), logprobs, strict=True):
-        yield (leaf.path, canonical(leaf.value)), _Reading(leaf.value, logprob, best - whole)
+    for key, fact, logprob in zip(keys_of(entry), facts_of(entry.answer), logprobs, strict=True):
+        yield key, _Reading(fact.value, logprob, best - whole)
 
 
 def _from_model(reading: _Reading, agreement: float) -> dict[str, float]:

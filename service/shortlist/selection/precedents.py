@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shortlist.postings import Postings, hashes
 from shortlist.selection.tagger import Sentence, Tagger, Tags
 from shortlist.types.answer import Example
-from shortlist.types.facts import field_name, leaves_or_whole, spelling
+from shortlist.types.facts import facts_of, spelling
 
 _SHARPNESS = 3
 """An example's vote is this power of its nearness."""
@@ -34,9 +34,9 @@ class Evidence:
 class Precedents:
     def __init__(self, examples: Sequence[Example]) -> None:
         self._tagger = Tagger(examples)
-        each = [leaves_or_whole(example.answer) for example in examples]
-        facts = (_fact(field_name(leaf.path), leaf.value) for leaves in each for leaf in leaves)
-        owners = np.repeat(np.arange(len(each)), [len(leaves) for leaves in each])
+        each = [facts_of(example.answer) for example in examples]
+        facts = (_fact(fact.field, fact.value) for own in each for fact in own)
+        owners = np.repeat(np.arange(len(each)), [len(own) for own in each])
         self._facts = Postings(hashes(facts), owners)
 
     def about(self, source: str, nearness: NDArray[np.float64]) -> Evidence:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from shortlist.selection.features import Claims, Features, Key
 from shortlist.selection.pool import Pool, ValidCandidate, canonical
-from shortlist.types.facts import BLANKS, field_name, is_blank
+from shortlist.types.facts import BLANKS, is_blank
 from shortlist.types.request import Selection
 
 Weights = Mapping[str, float]
@@ -47,13 +47,11 @@ def answer_features(keys: Sequence[Key], chances: Mapping[Key, float]) -> tuple[
 
     It is also wrong if it lacks a right value, in a list or at a path that it leaves out.
     """
-    paths = {path for path, _ in keys}
-    given = {(field_name(path), value) for path, value in keys}
+    paths, given = {key.path for key in keys}, {(key.field, key.value) for key in keys}
     lacking: defaultdict[Hashable, float] = defaultdict(float)
-    for (path, value), chance in chances.items():
-        fact = field_name(path), value
-        if fact not in given and not (fact[0] in paths or value in _BLANKS):
-            lacking[fact] = max(lacking[fact], chance)
+    for (_, field, value), chance in chances.items():
+        if not ((field, value) in given or field in paths or value in _BLANKS):
+            lacking[field, value] = max(lacking[field, value], chance)
     product = math.prod([*(chances[key] for key in keys), *(1 - p for p in lacking.values())])
     odds = math.log((product + _NEVER_SURE) / (1 - product + _NEVER_SURE))
     return odds, {"answer: bias": 1, "answer: log odds": odds}

@@ -1,21 +1,24 @@
 """Guesses from the examples which field each word of a text belongs to, by naive Bayes."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.postings import Integers, Postings, hashes
 from shortlist.types.answer import Example, Span
-from shortlist.types.facts import field_name, leaves_or_whole, spelling
+from shortlist.types.facts import facts_of, spelling
 from shortlist.words import words
 
 NO_FIELD = None
 Tags = defaultdict[str | None, NDArray[np.float64]]
 """For each field, and for none: the probability that each word is in it."""
 
-_READ_CHARACTERS = 50_000
+_READ_WORDS, _READ_CHARACTERS = 10_000, 100_000
+_MOST_PLACES = 32
 _MOST_FIELDS = 63
 _SMOOTHING = 0.5
 _DAMPING = 0.5  # A word's clues are far from independent.
@@ -26,24 +29,26 @@ class Sentence:
     """The words of a text, in which values can be looked for."""
 
     def __init__(self, text: str) -> None:
-        self._written = words(text[:_READ_CHARACTERS])
+        self._written = words(text[:_READ_CHARACTERS])[:_READ_WORDS]
         self._words = [word.casefold() for word in self._written]
-        self._places = defaultdict(list)
-        for place, word in enumerate(self._words):
-            self._places[word].append(place)
+        self._spaced = f" {' '.join(self._words)} "
+        self._offsets = list(accumulate((len(word) + 1 for word in self._words), initial=0))
 
     def __len__(self) -> int:
         return len(self._words)
 
     def find(self, value: object) -> list[Span]:
-        """Each run of its words that spells a string or a number, in any case."""
+        """The first few runs of its words that spell a string or a number, in any case."""
         if type(value) not in (str, int, float):
             return []
-        text = value if isinstance(value, str) else spelling(value)
-        wanted = [word.casefold() for word in words(text)]
-        starts = self._places.get(wanted[0], []) if wanted else []
-        spans = (Span(start, start + len(wanted)) for start in starts)
-        return [span for span in spans if self._words[span.start : span.end] == wanted]
+        wanted = words(value if isinstance(value, str) else spelling(value))
+        spaced, offset, spans = f" {' '.join(wanted).casefold()} ", -1, list[Span]()
+        while wanted and len(spans) < _MOST_PLACES:
+            if (offset := self._spaced.find(spaced, offset + 1)) < 0:
+                break
+            start = bisect_left(self._offsets, offset)
+            spans.append(Span(start, start + len(wanted)))
+        return spans
 
     def clues(self) -> Integers:
         """A row for each word: its two ends, and the words and the shapes around it."""
@@ -78,11 +83,11 @@ class Tagger:
 
     def tags(self, sentence: Sentence) -> Tags:
         clues = sentence.clues()
-        places, entries = self._postings.find(clues.ravel())
-        tags, counts = self._postings.owners[entries], self._postings.counts[entries]
         scores = np.tile(np.log(self._priors), (len(clues), 1))
-        lifts = np.log1p(counts / (_SMOOTHING * self._priors[tags]))
-        np.add.at(scores, (places // clues.shape[1], tags), _DAMPING * lifts)
+        for column in clues.T:
+            places, entries = self._postings.find(column)
+            tags, counts = self._postings.owners[entries], self._postings.counts[entries]
+            scores[places, tags] += _DAMPING * np.log1p(counts / (_SMOOTHING * self._priors[tags]))
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         shares = odds / odds.sum(axis=1, keepdims=True)
         return Tags(lambda: np.zeros(len(clues)), zip(self._names, shares.T, strict=True))
@@ -91,10 +96,10 @@ class Tagger:
 def _fields(sentence: Sentence, example: Example) -> list[str | None]:
     """Each value takes its first place that no longer value has."""
     fields: list[str | None] = [NO_FIELD] * len(sentence)
-    for leaf in sorted(leaves_or_whole(example.answer), key=lambda leaf: leaf.start - leaf.end):
-        for start, end in sentence.find(leaf.value):
+    for fact in sorted(facts_of(example.answer), key=lambda fact: -len(spelling(fact.value))):
+        for start, end in sentence.find(fact.value):
             if set(fields[start:end]) == {NO_FIELD}:
-                fields[start:end] = [field_name(leaf.path)] * (end - start)
+                fields[start:end] = [fact.field] * (end - start)
                 break
     return fields
 

@@ -10,6 +10,7 @@ from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.schema.spelling import types_of
+from shortlist.constraints.template.slots import ChoicesSlot, Slot
 from shortlist.errors import SetupError, shorten
 
 _NUMBER = re.compile(r"[+-]?(\d+|(\d+\.\d*|\.\d+|\d+)([eE][+-]?\d{1,2})?)")
@@ -32,13 +33,13 @@ class Columns:
         if isinstance(self._constraint, Template):
             slots = dict(self._constraint.slots)
             if self._is_spread(slots):
-                return json.dumps({name: cells[self._place(name)].strip() for name in slots})
-        cell = cells[self._place(_WHOLE)].strip()
+                return json.dumps(
+                    {n: _listed(self._cell(n, cells), _options(s)) for n, s in slots.items()}
+                )
+        cell = self._cell(_WHOLE, cells)
         if self._shape:
             return json.dumps(_value(self._shape, cell, _WHOLE))
-        return _listed(
-            cell, self._constraint.options if isinstance(self._constraint, Choices) else ()
-        )
+        return _listed(cell, _options(self._constraint))
 
     def _is_spread(self, fields: Iterable[str]) -> bool:
         return _WHOLE in fields or _WHOLE not in self._names
@@ -55,15 +56,19 @@ class Columns:
                     yield key, dict(self._members(fields, f"{name}.", cells))
                 elif key in variant.required:
                     yield key, None
-            elif (cell := cells[self._place(name)].strip()) or key in variant.required:
+            elif (cell := self._cell(name, cells)) or key in variant.required:
                 yield key, _value(shape, cell, name)
 
-    def _place(self, name: str) -> int:
+    def _cell(self, name: str, cells: Sequence[str]) -> str:
         places = [at for at, each in enumerate(self._names) if each == name.casefold()]
         places = places or [at for at, each in enumerate(self._names) if _key(each) == _key(name)]
         if len(places) != 1:
             raise SetupError(f"needs one column {shorten(name)!r}; it has {list(self._names)}")
-        return places[0]
+        return cells[places[0]].strip()
+
+
+def _options(format: Constraint | Slot | None) -> Sequence[str]:
+    return format.options if isinstance(format, Choices | ChoicesSlot) else ()
 
 
 def _key(name: str) -> str:

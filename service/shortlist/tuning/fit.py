@@ -18,7 +18,7 @@ from shortlist.tuning.labels import Label, as_examples
 from shortlist.tuning.learn import Learner, Trial, trials
 from shortlist.tuning.pools import Pools
 from shortlist.tuning.report import Quality, Report, method_name
-from shortlist.tuning.study import Study, each_label, groups, shuffled
+from shortlist.tuning.study import Study, different, each_label, to_leave_out
 from shortlist.wire.requests import read_generate
 from shortlist_client import build_request
 from shortlist_client._task import TASK_VERSION
@@ -61,16 +61,16 @@ class Fitting:
         for name, reason in _REFUSED.items():
             if name in study.options:
                 raise SetupError(f"fit takes no --{name}: {reason}")
-        firsts = {label.message: label for label in reversed(study.labels)}
+        firsts = different(study.labels)
         if len(firsts) < FEWEST_LABELS:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
             raise SetupError(f"{problem}, and there are {len(firsts)}; use them with --examples")
         options = {**_defaults(study), **study.options, "examples": as_examples(study.labels)}
         read_generate(build_request("?", **options).SerializeToString())
         self.study = replace(study, options=options)
-        self.labels = [firsts[message] for message in shuffled(firsts)[:limit]]
+        self.labels = firsts[:limit]
         """Those that get a pool."""
-        self._left_out = groups(label.message for label in self.labels)
+        self._left_out = to_leave_out(self.labels, (label.message for label in study.labels))
 
     def run(self, pools: Pools, concurrency: int, advance: Callable[[], object]) -> Fitted:
         def work(label: Label) -> pb.GenerateResponse:
@@ -93,7 +93,7 @@ class Fitting:
         columns = {
             plain: learner.cross_validated(is_plain=True),
             "ranker": learner.cross_validated(is_plain=False),
-            "oracle": [oracle(study.comparer, each.label, each.claims.pool) for each in tried],
+            "oracle": oracle(study.comparer, [(each.label, each.claims.pool) for each in tried]),
         }
         is_plain = Quality.of(columns["ranker"]).f1 <= Quality.of(columns[plain]).f1
         method = plain if is_plain else "ranker"

@@ -24,9 +24,10 @@ class Grade:
         return all(pair.is_right for pair in self.pairs if pair.path == path)
 
     @property
-    def f1(self) -> float:
+    def tally(self) -> tuple[int, int]:
+        """F1's numerator and denominator."""
         values = sum((pair.given is not None) + (pair.expected is not None) for pair in self.pairs)
-        return 2 * sum(pair.is_right for pair in self.pairs) / values if values else 1.0
+        return 2 * sum(pair.is_right for pair in self.pairs), values
 
     @property
     def trust(self) -> tuple[str, float]:
@@ -50,8 +51,19 @@ def ranked_first(pool: Pool, ranking: Sequence[int]) -> ValidCandidate | None:
     return next((entry for entry in pool if [entry.candidate.index] == [*ranking[:1]]), None)
 
 
-def oracle(comparer: Comparer, label: Label, pool: Pool) -> Grade:
-    """The pool's best candidate, judged with the label in hand."""
-    distinct = {entry.candidate.text: entry for entry in pool}.values()
-    grades = [grade(comparer, label, entry) for entry in distinct] or [grade(comparer, label, None)]
-    return max(grades, key=lambda each: (each.f1, -len(each.pairs)))
+def oracle(comparer: Comparer, pools: Sequence[tuple[Label, Pool]]) -> list[Grade]:
+    """A candidate from each pool, chosen for the highest F1 in all, by Dinkelbach's method."""
+    options = []
+    for label, pool in pools:
+        distinct = {entry.candidate.text: entry for entry in pool}.values()
+        grades = [grade(comparer, label, entry) for entry in distinct]
+        options.append(grades or [grade(comparer, label, None)])
+    f1 = 0.0
+    while True:
+        best = [
+            max(own, key=lambda g: (g.tally[0] - f1 * g.tally[1], -g.tally[1])) for own in options
+        ]
+        right, values = map(sum, zip(*(each.tally for each in best), strict=True))
+        if not values or right / values <= f1:
+            return best
+        f1 = right / values

@@ -16,6 +16,7 @@ from shortlist.wire.requests import read_check
 from shortlist_client import CallError, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+PLAIN_KEYS = {"prompt", "expected"}
 _FAULTS_SHOWN = 3
 
 
@@ -67,7 +68,7 @@ def as_examples(labels: Sequence[Label]) -> list[tuple[str, str]]:
     for label in labels:
         if len(build_request(label.item.options["prompt"]).chat.messages) > 1:
             problem = "is a conversation"
-        elif own := sorted(label.item.options.keys() - {"prompt", "expected"}):
+        elif own := sorted(label.item.options.keys() - PLAIN_KEYS):
             problem = f"has its own `{shorten(own[0])}`"
         else:
             continue
@@ -84,12 +85,12 @@ def _expected(item: Item) -> str:
     if own := sorted(item.options.keys() & CONSTRAINTS):
         raise ValueError(f"has its own `{own[0]}`, but all labels share one format")
     expected = item.options["expected"]
-    return expected if isinstance(expected, str) else json.dumps(expected)
+    return expected if isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
 
 
 def _label(item: Item, output: str, reader: ExampleReader, quoted: str | None) -> Label:
     source: Any = item.options.get("source", quoted)
-    request = build_request(item.options["prompt"], source=source, examples=[("", output)])
+    request = build_request(item.options["prompt"], source=source)
     message = next((m.content for m in reversed(request.chat.messages) if m.role == "user"), "")
     try:
         return Label(item, message, reader.read(request.source or message, output))

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from shortlist.chat.examples import ExampleIndex
 from shortlist.limits import MAX_RANKER_WEIGHTS
-from shortlist.selection.features import Claims, Key, claims_of
+from shortlist.selection.features import Claims, Key, claims_of, keys_of
 from shortlist.selection.precedents import Precedents
 from shortlist.selection.ranker import (
     Weights,
@@ -50,7 +50,7 @@ class Trial:
         for entry, keys in zip(self.claims.pool, self.claims.keys, strict=True):
             graded = grade(self.comparer, self.label, entry)
             for key in keys:
-                verdicts[key].append(graded.is_right_at(key[0]))
+                verdicts[key].append(graded.is_right_at(key.path))
         contests = []
         for rows in self.claims.contests:
             right = [fmean(verdicts[key]) for key in rows]
@@ -121,7 +121,7 @@ class Learner:
             winner = trial.winner(weights := self._claim_weights[fold], is_plain=is_plain)
             if winner.entry and winner.entry.answer.leaves:
                 chances = claim_probabilities(trial.claims, weights)
-                offset, features = answer_features(list(winner.entry.facts.items()), chances)
+                offset, features = answer_features(keys_of(winner.entry), chances)
                 contests.append((fold, Contest([features], [winner.is_right], offset=offset)))
         return contests
 

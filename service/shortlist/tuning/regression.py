@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
-from shortlist.selection.features import Features
+from shortlist.limits import MAX_WEIGHT
+from shortlist.selection.features import NEVER_NEGATIVE, Features
 
 _Vector = NDArray[np.float64]
 
@@ -47,5 +48,6 @@ def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
         value = totals.sum() - right @ scores + penalty * weights @ weights / 2
         return value, matrix.T @ (chances - right) + penalty * weights
 
-    found = minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B")
+    bounds = [(0 if name in NEVER_NEGATIVE else -MAX_WEIGHT, MAX_WEIGHT) for name in names]
+    found = minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B", bounds=bounds)
     return dict(zip(names, found.x.tolist(), strict=True))

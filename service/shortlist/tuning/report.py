@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 from statistics import fmean
 from typing import Self
 
@@ -136,7 +137,14 @@ def answer_outcomes(grades: Sequence[Grade]) -> Outcomes:
 
 
 def _acceptance(level: float, curve: Sequence[tuple[float, int, float]]) -> Acceptance:
-    enough = (
-        Acceptance(level, count, score) for score, count, right in reversed(curve) if right >= level
-    )
-    return next(enough, Acceptance(level, 0, None))
+    for place, (score, count, right) in reversed(list(enumerate(curve))):
+        if right >= level:
+            refused = curve[place + 1][0] if place + 1 < len(curve) else -1.0
+            return Acceptance(level, count, _roundest(refused, score))
+    return Acceptance(level, 0, None)
+
+
+def _roundest(above: float, most: float) -> float:
+    """A threshold that is short to type, and still parts the two."""
+    floors = (Context(digits, ROUND_FLOOR).create_decimal(repr(most)) for digits in range(2, 18))
+    return next(floor for floor in map(float, floors) if floor > above)

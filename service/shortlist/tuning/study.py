@@ -1,6 +1,8 @@
 """Labelled items, and the options to try on them."""
 
+import unicodedata
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +11,14 @@ from typing import Any, TypeVar
 from shortlist.batch.run import in_order, patiently, request_of
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
+from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import InvalidRequest, SetupError
 from shortlist.selection.pool import ValidCandidate
 from shortlist.tuning.compare import Comparer
 from shortlist.tuning.labels import Label
 from shortlist.types.response import Candidate, Field, Finish, Scores
 from shortlist.wire.as_json import as_json
+from shortlist.words import words
 from shortlist_client import CallError, Client, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -29,7 +33,12 @@ class Study:
     """The client's flat ones."""
     constraint: Constraint | None
     labels: Sequence[Label]
-    comparer: Comparer = Comparer()  # noqa: RUF009 - it is frozen
+    ordered: bool = False
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        schema = self.constraint
+        return Comparer(self.ordered, schema.shape() if isinstance(schema, JsonSchema) else None)
 
     def request(self, label: Label, left_out: Collection[str] = ()) -> pb.GenerateRequest:
         """Its seed comes from its message, unless one is given, so that a rerun is the same."""
@@ -57,19 +66,26 @@ class Study:
         return ExampleReader(self.constraint)
 
 
-def shuffled(messages: Iterable[str]) -> list[str]:
-    """Each once, in an order that does not depend on the file's."""
-    return sorted(set(messages), key=lambda message: (_checksum(message), message))
+def different(labels: Sequence[Label]) -> list[Label]:
+    """The first of each set of twins, in an order that does not depend on the file's."""
+    firsts = {_gist(label.message): label for label in reversed(labels)}
+    return sorted(firsts.values(), key=lambda label: (_checksum(label.message), label.message))
 
 
-def groups(messages: Iterable[str]) -> dict[str, frozenset[str]]:
-    """What to leave out of each message's examples: itself, and at most 1 in 64 of the others.
+def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, frozenset[str]]:
+    """For each message that is among the examples' inputs: those that it must not see.
 
-    The server then has only so many sets of examples to index.
+    They are its twins, and those of one label in 64, so that the server has few sets to index.
     """
-    ordered = shuffled(messages)
-    sets = (frozenset(ordered[start::_MOST_GROUPS]) for start in range(_MOST_GROUPS))
-    return {message: group for group in sets for message in group}
+    twins = defaultdict(list)
+    for text in inputs:
+        twins[_gist(text)].append(text)
+    gists = [gist for label in different(labels) if (gist := _gist(label.message)) in twins]
+    groups: dict[str, frozenset[str]] = {}
+    for group in (gists[start::_MOST_GROUPS] for start in range(_MOST_GROUPS)):
+        groups |= dict.fromkeys(group, frozenset(text for gist in group for text in twins[gist]))
+    messages = (label.message for label in labels)
+    return {message: groups[gist] for message in messages if (gist := _gist(message)) in groups}
 
 
 def each_label(
@@ -92,6 +108,12 @@ def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
         return patiently(lambda: client.generate(request)).response
     except NoValidCandidate as error:
         return error.response
+
+
+def _gist(message: str) -> str:
+    """Twins differ only in case, spacing and punctuation, so each gives the other's answer away."""
+    kept = (word for word in words(message) if not unicodedata.category(word[0]).startswith("P"))
+    return " ".join(kept).casefold()
 
 
 def _checksum(message: str) -> int:

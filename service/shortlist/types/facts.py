@@ -1,23 +1,39 @@
 """An answer as values in fields, which is how it is labelled, learnt from and scored."""
 
 import json
-import re
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from shortlist.types.answer import Answer, Leaf
+from shortlist.types.answer import Answer
+from shortlist.types.pointer import value_at
 
 BLANKS: tuple[object, ...] = (None, "", [], {})
-_PLACE_IN_A_LIST = re.compile(r"/\d+(?=/|$)")
 
 
-def leaves_or_whole(answer: Answer) -> Sequence[Leaf]:
-    """An answer without parts is its one value, at the empty path."""
-    return answer.leaves or (Leaf("", answer.value, 0, 0),)
+class Fact(NamedTuple):
+    path: str
+    field: str
+    """The path, but all the items of a list share one, as in /items/*/price."""
+    value: object
 
 
-def field_name(path: str) -> str:
-    """All the items of a list share one, as in /items/*/price."""
-    return _PLACE_IN_A_LIST.sub("/*", path)
+def facts_of(answer: Answer) -> list[Fact]:
+    """One for each leaf. An answer without parts is its one value, at the empty path."""
+    if not answer.leaves:
+        return [Fact("", "", answer.value)]
+    return [
+        Fact(
+            leaf.path, leaf.path if answer.captures else _field(answer.value, leaf.path), leaf.value
+        )
+        for leaf in answer.leaves
+    ]
+
+
+def _field(value: Any, path: str) -> str:
+    field = ""
+    for step in path.split("/")[1:]:
+        field += "/*" if isinstance(value, list) else f"/{step}"
+        value = value_at(value, f"/{step}")
+    return field
 
 
 def is_blank(value: object) -> bool:

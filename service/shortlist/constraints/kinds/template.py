@@ -141,7 +141,8 @@ def _spelled(layout: Layout, output: str) -> str:
     except (ValueError, RecursionError):
         return output
     is_json_itself = layout.literals[0].lstrip().startswith("{")
-    if not isinstance(values, dict) or (is_json_itself and values.keys() != layout.slots.keys()):
+    has_literals = all(literal in output for literal in layout.literals)
+    if not isinstance(values, dict) or (is_json_itself and has_literals):
         return output
     if missing := [name for name in layout.slots if values.get(name) is None]:
         raise ValueError(f"has no value for the slot {shorten(missing[0])!r}")

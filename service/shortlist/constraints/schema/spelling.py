@@ -37,10 +37,19 @@ def types_of(shape: Shape) -> set[str]:
 
 
 def _spelled(shape: Shape, value: Any, pointer: str) -> str:
-    variants = [variant for variant in shape.variants if _fits(variant, value)]
-    if not variants:
-        return json.dumps(value, ensure_ascii=False)
-    variant = min(variants, key=lambda each: len(_strays(each, value)))
+    faults = []
+    fitting = (variant for variant in shape.variants if _fits(variant, value))
+    for variant in sorted(fitting, key=lambda each: len(_strays(each, value))):
+        try:
+            return _spelled_as(variant, value, pointer)
+        except ValueError as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _spelled_as(variant: Variant, value: Any, pointer: str) -> str:
     if strays := _strays(variant, value):
         raise ValueError(
             f"has {shorten(child_pointer(pointer, strays[0]))}, and the schema does not"
