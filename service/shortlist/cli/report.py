@@ -57,7 +57,11 @@ def _fields(report: Report) -> Table:
 
 def _acceptance(report: Report) -> Table:
     rows = (
-        [f"{level.right:.0%}", f"{level.accepted} of {report.items}", str(level.threshold or "")]
+        [
+            f"{level.right:.0%}",
+            f"{level.accepted} of {report.items}",
+            "" if level.threshold is None else str(level.threshold),
+        ]
         for level in report.acceptance
         if report.threshold_on
     )

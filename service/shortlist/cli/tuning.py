@@ -101,12 +101,11 @@ def fit(
     fitted.write(output)
     _print(report := fitted.report, whole, "cross-validated")
     plain = next(iter(report.methods))
-    verdict = f"The ranker beats {plain}."
+    verdict = f"beats {plain}"
     if report.method == plain:
-        verdict = (
-            f"The ranker does not beat {plain}, so it only adds probabilities to that ranking."
-        )
-    print(printable(f"{verdict} Wrote {output}; {kept} speeds up a refit."), file=sys.stderr)
+        verdict = f"does not beat {plain}, so it only adds probabilities to that ranking"
+    summary = f"The ranker {verdict}. Wrote {output}; {kept} speeds up a refit."
+    print(printable(summary), file=sys.stderr)
 
 
 def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":

@@ -33,9 +33,8 @@ def constraint_of(options: Mapping[str, Any]) -> Constraint | None:
     request = build_request("", **options)
     if not request.HasField("constraint"):
         return None
-    return read_check(pb.CheckConstraintRequest(constraint=request.constraint).SerializeToString())[
-        0
-    ]
+    check = pb.CheckConstraintRequest(constraint=request.constraint)
+    return read_check(check.SerializeToString())[0]
 
 
 def read_labels(
