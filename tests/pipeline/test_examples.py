@@ -13,8 +13,8 @@ from harness.servers import fetch
 from shortlist.constraints.examples import ExampleReader
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.pipeline.indexes import ExampleIndexes
-from shortlist.pipeline.request import Request
-from shortlist_client import CallError
+from shortlist.wire.requests import read_generate
+from shortlist_client import CallError, build_request
 from tests.support.matching import Compiled
 from tests.support.scripted import MARK, saying, scripted_server
 
@@ -191,10 +191,16 @@ def test_an_index_is_built_once_for_each_tenant():
         await asyncio.sleep(0)
         return call.run(None)
 
+    indexes = ExampleIndexes(build)
+
+    def get(tenant, prompt, output="b", **options):
+        request = build_request(prompt, examples=[("a", output)], **options)
+        return indexes.get(tenant, read_generate(request.SerializeToString()))
+
     async def ask():
-        indexes, request = ExampleIndexes(build), Request((), examples=(("a", "b"),))
-        first, second = await asyncio.gather(*(indexes.get("ann", request) for _ in range(2)))
-        assert first is second is await indexes.get("ann", request) and len(built) == 1
-        assert await indexes.get("bob", request) is not first
+        first, second = await asyncio.gather(get("ann", "Go"), get("ann", "Stop"))
+        assert first is second is await get("ann", "Wait", n=3, seed=1) and len(built) == 1
+        assert await get("bob", "Go") is not first
+        assert (await get("ann", "Go", "c")).index.nearest("a", 1) == (("a", "c"),)
 
     asyncio.run(ask())

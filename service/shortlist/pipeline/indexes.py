@@ -15,7 +15,7 @@ from shortlist.limits import EXAMPLE_CACHE_BYTES
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.single_flight import SingleFlight
 from shortlist.selection.precedents import Precedents
-from shortlist.types.request import Examples
+from shortlist.types.request import AllExamples
 
 _UNUSED_SECONDS = 3600
 
@@ -33,7 +33,7 @@ class IndexExamples:
     """A call for the sandbox. Raises InvalidRequest."""
 
     constraint: Constraint | None
-    examples: Examples
+    examples: AllExamples
     for_ranker: bool
 
     @property

@@ -6,7 +6,7 @@ from typing import Annotated
 from shortlist.bounds import Range
 from shortlist.constraints.constraint import Constraint
 from shortlist.limits import DEFAULT_N, MAX_N, MAX_SHOTS, MAX_TOP_LOGPROBS
-from shortlist.types.request import Examples, Message, Reasoning, Sampling, Selection
+from shortlist.types.request import AllExamples, Message, Reasoning, Sampling, Selection
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Request:
     checks: tuple[str, ...] = ()
     reasoning: Reasoning | None = None
     selection: Selection = Selection()  # noqa: RUF009 - it is frozen
-    examples: Examples = ()
+    examples: AllExamples = ()
     shots: Annotated[int | None, Range(0, MAX_SHOTS)] = None
 
     @property

@@ -1,9 +1,9 @@
 """The parts of a request that the lower layers read. None is a field that the caller left out."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from shortlist.bounds import Range
 from shortlist.limits import DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE, MAX_N
@@ -16,7 +16,11 @@ class Message:
 
 
 Examples = tuple[tuple[str, str], ...]
-"""Each input with its output. Thousands of plain tuples pass between processes in no time."""
+"""Each input with its output."""
+
+
+class AllExamples(Sized, Iterable[tuple[str, str]], Hashable, Protocol):
+    """Those of a request, in whatever form is quickest to pass on, hash and compare."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from shortlist.types.request import (
     Sampling,
     Selection,
 )
+from shortlist.wire.examples import PackedExamples
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Message = TypeVar("_Message", bound=Proto)
@@ -39,7 +40,7 @@ def read_generate(data: bytes) -> Request:
     readers: dict[str, Any] = {
         "stop": tuple,
         "checks": tuple,
-        "examples": lambda examples: tuple((each.input, each.output) for each in examples),
+        "examples": lambda _: PackedExamples.of(message),
         "sampling": _sampling,
         "constraint": _constraint,
         "reasoning": lambda reasoning: Reasoning(**_present(reasoning)),
