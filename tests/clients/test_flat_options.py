@@ -23,7 +23,7 @@ GOOD = {
     **dict.fromkeys(("system", "source", "answer_path", "expression", "template"), "a"),
     **dict.fromkeys(("regex", "lark", "gbnf", "kbnf"), "a"),
     **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct", "describe"), True),
-    **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top"), 1),
+    **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
     **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
     **{name: ["a"] for name in ("stop", "checks", "choices")},
@@ -31,6 +31,8 @@ GOOD = {
     "reasoning": {"max_tokens": 3},
     "method": "vote",
     "slots": SLOTS,
+    "examples": [{"input": "a", "output": "b"}],
+    "ranker": {"version": 1, "model": "a", "weights": {"a": 0.5}},
     "prompt": [{"role": "user", "content": "Go"}],
 }
 WRONG_FOR = {
@@ -56,7 +58,9 @@ def spoiled(value):
     elif isinstance(value, dict):
         for key, part in value.items():
             yield {f"{key}{LONE}": part}
-            yield from (value | {key: wrong} for wrong in spoiled(part))
+            not_json = [LONE, [LONE], object()]  # An example's output may be of any JSON type.
+            wrongs = not_json if key == "output" else spoiled(part)
+            yield from (value | {key: wrong} for wrong in wrongs)
 
 
 def test_every_option_has_an_example():
@@ -74,7 +78,8 @@ def test_a_wrong_type_at_any_depth_is_refused_by_name(name):
         assert refusal.value.message.encode().startswith(f"{field}: ".encode())
 
 
-WORDS = st.sampled_from(["", "1", LONE, "\udc00é", "tau", "max_tokens", "role", "text", "choices"])
+KEYS = ["tau", "max_tokens", "role", "text", "choices", "input", "output", "weights"]
+WORDS = st.sampled_from(["", "1", LONE, "\udc00é", *KEYS])
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2),

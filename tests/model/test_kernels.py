@@ -95,8 +95,8 @@ def test_the_file_and_the_unused_cache_are_not_kept_in_memory(model_path, tmp_pa
 
 
 @pytest.mark.parametrize("what", ["variants", "source_digest"])
-def test_the_fingerprint_covers_them(tiny_model, monkeypatch, what):
-    before = loading._fingerprint(tiny_model, [])
+def test_the_fingerprint_covers_them(monkeypatch, what):
+    before = loading._fingerprint([], [])
     other = {"variants": [type("Variant", (), {"name": "other"})], "source_digest": "other"}
     monkeypatch.setattr(loading, what, lambda: other[what])
-    assert loading._fingerprint(tiny_model, []) != before
+    assert loading._fingerprint([], []) != before
