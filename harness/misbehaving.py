@@ -24,9 +24,10 @@ HEALTH = "/grpc.health.v1.Health/Check"
 
 SLOW_CHECK: dict[str, Any] = {
     "regex": "a",
-    "checks": "[1, 2, 3, 4, 5, 6, 7, 8, 9].all(x, " * 4 + "size(source + string(x)) > 0" + ")" * 4,
+    "checks": "[1, 2, 3, 4, 5, 6, 7, 8, 9].all(x, " * 4 + "!source.matches('a[bc]')" + ")" * 4,
     "source": "a" * 1_000_000,
 }
+"""It allocates nothing, or a fast machine would reach the limit on memory first."""
 _SWITCHES = " | ".join(f"q::set_bit({bit})" for bit in range(40))
 SLOW_MASK: dict[str, Any] = {
     "lark": f'start: /[xy]/ /[xy]/ p::0\np::_: "z" | {_SWITCHES}\nq::_: "w" | p::_'
