@@ -1,0 +1,47 @@
+"""A stored task must go on meaning what it meant when it was fitted.
+
+Both files are frozen: what `fit` made of the bookings example, and a pool that the server then
+ranked with it. The pool is replayed, not sampled again, since seeds may change with a release.
+"""
+
+from pathlib import Path
+
+import pytest
+from google.protobuf import json_format
+
+from shortlist.batch.read import Input
+from shortlist.selection.ranker import with_probability
+from shortlist.tuning.labels import constraint_of, read_labels
+from shortlist.tuning.learn import trials
+from shortlist.tuning.study import Study
+from shortlist_client import build_request
+from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.trips import write_lines
+
+STORED = Path(__file__).with_name("stored")
+ASKED = "Book Olive Tree in Graz for 2 on Friday, under Huber"
+
+
+def probabilities(candidates):
+    return [
+        each
+        for candidate in candidates
+        for each in (candidate.scores.probability, *(f.probability for f in candidate.fields))
+    ]
+
+
+def test_a_task_of_version_1_gives_a_pool_the_probabilities_that_it_gave(tmp_path):
+    options = {"task": STORED / "task-1.json"}
+    response = json_format.Parse((STORED / "response-1.json").read_text(), pb.GenerateResponse())
+    task, constraint = build_request(ASKED, **options), constraint_of(options)
+    pairs = [(example.input, example.output) for example in task.examples]
+    pairs.append((ASKED, response.candidates[0].text))
+    path = write_lines(tmp_path / "labels.jsonl", ({"prompt": p, "expected": e} for p, e in pairs))
+    *shown, asked = read_labels(Input(path), constraint)
+
+    study = Study(options, constraint, [asked])
+    [trial] = trials(study, [(asked, response)], [label.example for label in shown])
+    pool = with_probability(trial.claims, task.selection.ranker.weights)
+
+    today = probabilities(entry.candidate for entry in pool)
+    assert today == pytest.approx(probabilities(response.candidates))
