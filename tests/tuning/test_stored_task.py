@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 from google.protobuf import json_format
 
-from shortlist.batch.read import Input
+from shortlist.batch.read import Item
+from shortlist.constraints.examples import ExampleReader
 from shortlist.selection.ranker import with_probability
-from shortlist.tuning.labels import constraint_of, read_labels
+from shortlist.tuning.labels import Label, constraint_of
 from shortlist.tuning.learn import trials
 from shortlist.tuning.study import Study
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
-from tests.support.trips import write_lines
 
 STORED = Path(__file__).with_name("stored")
 ASKED = "Book Olive Tree in Graz for 2 on Friday, under Huber"
@@ -30,17 +30,16 @@ def probabilities(candidates):
     ]
 
 
-def test_a_task_of_version_1_gives_a_pool_the_probabilities_that_it_gave(tmp_path):
+def test_a_task_of_version_1_gives_a_pool_the_probabilities_that_it_gave():
     options = {"task": STORED / "task-1.json"}
     response = json_format.Parse((STORED / "response-1.json").read_text(), pb.GenerateResponse())
     task, constraint = build_request(ASKED, **options), constraint_of(options)
-    pairs = [(example.input, example.output) for example in task.examples]
-    pairs.append((ASKED, response.candidates[0].text))
-    path = write_lines(tmp_path / "labels.jsonl", ({"prompt": p, "expected": e} for p, e in pairs))
-    *shown, asked = read_labels(Input(path), constraint)
+    reader = ExampleReader(constraint)
+    shown = [reader.read(example.input, example.output) for example in task.examples]
+    asked = Label(Item(1), ASKED, reader.read(ASKED, response.candidates[0].text))
 
     study = Study(options, constraint, [asked])
-    [trial] = trials(study, [(asked, response)], [label.example for label in shown])
+    [trial] = trials(study, [(asked, response)], shown)
     pool = with_probability(trial.claims, task.selection.ranker.weights)
 
     today = probabilities(entry.candidate for entry in pool)
