@@ -21,7 +21,7 @@ from harness.servers import LARGE_MODEL, MODEL, Shortlist
 from shortlist.constraints.cel.expression import Expression
 from shortlist.constraints.json_text import leaves_of
 from shortlist.limits import DEFAULT_TEMPERATURE
-from shortlist.pipeline.validate import DEFAULT_METHODS
+from shortlist.pipeline.validate_selection import DEFAULT_METHODS
 from shortlist.selection.methods import METHODS
 from shortlist.selection.pool import ValidCandidate, confidence, with_confidence
 from shortlist.selection.ranking import rank

@@ -34,11 +34,11 @@ FLAT |= (
     "name", ["Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
 )
 def test_each_part_of_a_request_has_its_declaration(name):
-    assert own_names(getattr(plain, name)) == names(getattr(pb, name))
+    assert own_names(getattr(plain, name)) - {"loops_lose"} == names(getattr(pb, name))
 
 
 def test_each_field_kind_and_method_has_its_declaration():
-    assert own_names(Request) - {"prompt", "describe"} == names(pb.GenerateRequest) - {
+    assert own_names(Request) - {"prompt", "describe", "texts"} == names(pb.GenerateRequest) - {
         "text",
         "chat",
     }

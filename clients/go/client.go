@@ -48,14 +48,20 @@ func (c *Client) Close() error {
 func (c *Client) Generate(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) (*shortlistv1.GenerateResponse, error) {
-	response, err := unary(ctx, c, stub.Generate, onTask(request, options), options)
-	if err != nil {
-		return nil, err
+	send := func(sent *shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error) {
+		return unary(ctx, c, stub.Generate, sent, options)
 	}
-	if response.Best == nil {
-		return nil, newNoValidCandidateError(response)
+	return answer(request, options, send)
+}
+
+// Rank is as [Client.Generate], but texts are the candidates. It samples nothing.
+func (c *Client) Rank(
+	ctx context.Context, request *shortlistv1.GenerateRequest, texts []string, options ...CallOption,
+) (*shortlistv1.GenerateResponse, error) {
+	send := func(sent *shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error) {
+		return unary(ctx, c, stub.Rank, &shortlistv1.RankRequest{Request: sent, Texts: texts}, options)
 	}
-	return response, nil
+	return answer(request, options, send)
 }
 
 // Stream yields the events of one generation. Ranging over it makes the call, leaving the loop
@@ -63,8 +69,12 @@ func (c *Client) Generate(
 func (c *Client) Stream(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) iter.Seq2[*shortlistv1.StreamGenerateResponse, error] {
-	request = onTask(request, options)
+	plan, refusal := newPlan(request, options)
 	return func(yield func(*shortlistv1.StreamGenerateResponse, error) bool) {
+		if refusal != nil {
+			yield(nil, refusal)
+			return
+		}
 		ctx, cancel := context.WithCancel(c.withMetadata(ctx, options))
 		defer cancel()
 
@@ -72,12 +82,16 @@ func (c *Client) Stream(
 		var stream shortlistv1.ShortlistService_StreamGenerateClient
 		var event *shortlistv1.StreamGenerateResponse
 		err := c.call(ctx, func(s stub) (err error) {
-			if stream, err = s.StreamGenerate(ctx, request); err == nil {
+			if stream, err = s.StreamGenerate(ctx, plan.request); err == nil {
 				event, err = stream.Recv()
 			}
 			return err
 		})
 		for err == nil {
+			if err := plan.rescore(event.GetResult()); err != nil {
+				yield(nil, err)
+				return
+			}
 			if !yield(event, nil) {
 				return
 			}
@@ -115,6 +129,28 @@ func (c *Client) ServerInfo(
 
 func (c *Client) call(ctx context.Context, attempt func(stub) error) error {
 	return retry(ctx, c.retries, func() error { return c.channels.round(ctx, attempt) })
+}
+
+func answer(
+	request *shortlistv1.GenerateRequest,
+	options []CallOption,
+	send func(*shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error),
+) (*shortlistv1.GenerateResponse, error) {
+	plan, err := newPlan(request, options)
+	if err != nil {
+		return nil, err
+	}
+	response, err := send(plan.request)
+	if err == nil {
+		err = plan.rescore(response)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if response.Best == nil {
+		return nil, newNoValidCandidateError(response)
+	}
+	return response, nil
 }
 
 func unary[Request, Response any](

@@ -65,6 +65,7 @@ type settings struct {
 type callSettings struct {
 	prefixHash string
 	task       *Task
+	scorer     scorer
 }
 
 func newCallSettings(options []CallOption) (s callSettings) {

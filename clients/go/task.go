@@ -71,6 +71,9 @@ func onTask(own *shortlistv1.GenerateRequest, options []CallOption) *shortlistv1
 	if len(own.GetStop()) > 0 {
 		merged.Stop = nil
 	}
+	if len(own.GetJudges()) > 0 {
+		merged.Judges = nil
+	}
 	if merged.Constraint != nil && own.GetConstraint().GetKind() != nil {
 		merged.Constraint.Kind = nil
 	}

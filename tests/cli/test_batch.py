@@ -37,6 +37,21 @@ def numbered(count):
     return "".join(json.dumps({"id": n, "prompt": "Go", "seed": n}) + "\n" for n in range(count))
 
 
+def test_records_keep_the_top_the_judges_and_the_probabilities(files):
+    lines = [
+        {"n": 9, "top": 3, "fill": True, "distinct": True, "judges": {"ok": "Is it?"}},
+        {"choices": ["a", "b", "c"], "method": "exhaustive"},
+        {},
+    ]
+    files.run("in.jsonl", "".join(json.dumps({"prompt": "Go"} | line) + "\n" for line in lines))
+    listed, chosen, plain = files.records()
+    assert len({each["value"] for each in listed["top"]}) == 3
+    assert listed["top"][0].items() < listed.items()
+    assert all(each["seed"] and 0 < each["scores"]["judges"]["ok"] < 1 for each in listed["top"])
+    assert chosen["probabilities"] == pytest.approx({"a": 0.5, "b": 0.5, "c": 0}, abs=1e-6)
+    assert not plain.keys() & {"top", "probabilities", "partial"}
+
+
 def test_a_bad_line_is_an_error_record_and_the_rest_go_on(files):
     lines = [
         b'{"id": "a", "prompt": "Go"}',

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,7 +10,8 @@ import pytest
 
 from shortlist.errors import SetupError
 from shortlist.text_files import read_lines, read_text, read_trimmed
-from tests.support.scripted import saying
+from tests.support.judging import JUDGES, TEMPLATE, judged
+from tests.support.scripted import saying, scripted_server
 from tests.support.tools import ENVIRONMENT, shortlist
 
 
@@ -50,6 +52,23 @@ def test_piped_it_prints_only_the_winner(generate):
     assert generate({"né": 9, "b": 1}, "Go", "-n", 8, *choices).stdout == "né\n"
 
 
+def test_piped_with_top_it_prints_that_many(generate):
+    texts = {"Fresh beans": 4, "Fresh beans!": 3, "Tea": 2, "Oolong": 1}
+    filled = ("-n", 64, "--top", 3, "--fill", "--max-similarity", 0.7, "--time-budget", 60)
+    lines = generate(texts, "Go", *filled, "--expression", "size(text)").stdout.splitlines()
+    assert [line.rstrip("!") for line in lines] == ["Fresh beans", "Oolong", "Tea"]
+
+
+def test_it_ranks_a_files_lines_and_a_terminal_shows_the_judges(tmp_path):
+    (lines := tmp_path / "lines.txt").write_text("Cold\r\n\r\nWarm sun\r\n", encoding="utf-16")
+    with scripted_server(template=TEMPLATE) as court:
+        court.model.script = judged()
+        judge = ("--judge", f"upbeat = {JUDGES['upbeat']}", "--server", court.addresses["grpc"])
+        arguments = ("generate", "Go", "--rank", str(lines), "--top", "2", *judge)
+        assert shortlist(*arguments).stdout == "Warm sun\nCold\n"
+        assert re.search(r"(?s)upbeat.*90%.*Warm sun.*10%.*Cold", in_a_terminal(*arguments))
+
+
 def test_with_none_valid_it_exits_3_and_says_why(generate):
     done = generate({"a": 1}, "Go", "--check", "text == 'b'", "--json", status=3)
     assert "best" not in json.loads(done.stdout) and "text == 'b'" in done.stderr
@@ -65,6 +84,8 @@ def test_with_none_valid_it_exits_3_and_says_why(generate):
         (["Go", "--regex", "a", "--choice", "a"], "one kind"),
         (["Go", "--schema", "missing.json"], "cannot read missing.json"),
         (["\udcff"], "chat.messages"),
+        (["Go", "--judge", "Is it upbeat?"], "must be NAME=QUESTION"),
+        (["Go", "--judge", "a=Good?", "--judge", "a=Bad?"], "names 'a' twice"),
         ([], "PROMPT"),
     ],
 )

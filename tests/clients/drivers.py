@@ -6,6 +6,7 @@ message with which the settings were refused.
 
 import json
 import shutil
+from functools import partial
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
@@ -17,19 +18,33 @@ from tests.support.tools import require, run
 LANGUAGES = ("python", "typescript", "go")
 
 
+def by_length(value):
+    """Each driver's scorer. It reads `word` from a structured value."""
+    word = value if isinstance(value, str) else value["word"]
+    return None if "x" in word else len(word)
+
+
 def drive_python(plan):
     tls = Tls(plan["ca"], plan.get("cert"), plan.get("key")) if "ca" in plan else None
     settings = {name: plan[name] for name in ("token", "retries", "metadata") if name in plan}
 
     def outcome(case):
         request, timeout = ParseDict(case["request"], pb.GenerateRequest()), case.get("timeout")
-        task = case.get("task")
+        task, scorer = case.get("task"), by_length if case.get("scorer") else None
+        if case["mode"] == "top":
+            call = partial(client.rank, texts=case["texts"]) if "texts" in case else client.generate
+            answer = call(request, scorer=scorer)
+            return {
+                "top": [[each.candidate.index, each.value] for each in answer.top],
+                "scores": [c.scores.score if c.valid else None for c in answer.response.candidates],
+                "probabilities": answer.probabilities,
+            }
         if case["mode"] == "unary":
             answer = client.generate(request, timeout=timeout, task=task)
             return {"response": MessageToDict(answer.response)}
         if case["mode"] == "render":
             return MessageToDict(client.render_prompt(request, task=task))
-        with client.stream(request, task=task) as stream:
+        with client.stream(request, task=task, scorer=scorer) as stream:
             if case["mode"] == "cancel":
                 next(event for event in stream if isinstance(event, Delta))
                 stream.close()

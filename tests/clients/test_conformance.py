@@ -20,7 +20,7 @@ from shortlist_client import TaskWarning, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.clients.drivers import LANGUAGES, build_driver, drive_python
 from tests.clients.peers import NameServer, Relay, silent_address, stand_in
-from tests.support.scripted import logits_for, scripted_server
+from tests.support.scripted import logits_for, saying, scripted_server
 
 IMPATIENT = dict.fromkeys(
     ("grpc.keepalive_time_ms", "grpc.keepalive_timeout_ms", "grpc.min_reconnect_backoff_ms"), 1000
@@ -89,6 +89,48 @@ def test_all_clients_get_identical_results(drive, server):
     assert "東京" in rendered["text"] and rendered["tokens"] > 0 and unary.best.fields[0].spans
     assert refused["field"] == "constraint.choices.options" and "'é'" in refused["message"]
     assert len(invalid["reasons"]) == 2 and given_up == ["CANCELLED", "DEADLINE_EXCEEDED"]
+
+
+def test_all_clients_score_parse_and_rank_alike(drive, scripted):
+    words = {"a": 4, "bb": 3, "ccc": 2, "xxxx": 2, "__proto__": 1e-3}
+    as_json = [json.dumps({"word": word}) for word in words]
+    scripted.model.script = saying(words | dict(zip(as_json, words.values(), strict=True)))
+    pool = {"n": 32, "seed": 1, "temperature": 1, "distinct": True, "describe": False}
+    choices, schema = {"choices": list(words), "describe": False}, {"schema": {"type": "object"}}
+    slots = {"template": "{word}", "slots": {"word": {"choices": list(words)}}}
+    ranker = {"examples": [("Go", "a")], "ranker": {"version": 1, "weights": {"given: known": 1}}}
+    scored = [
+        case("top", top=2, **pool | schema),
+        case("top", top=2, **pool | slots),
+        case("top", top=2, **pool | choices),
+        case("top", **schema) | {"texts": [*as_json, "no JSON"]},
+        case("top", fill=True, top=4, **pool | choices),
+        case("top", method="logprob", **choices) | {"texts": ["xxxx"]},
+        case("top", prune=True, **choices),
+        case("stream", top=2, **pool | choices),
+    ]
+    cases = [
+        *(each | {"scorer": True} for each in scored),
+        case("top", method="exhaustive", top=2, **choices),
+        case("top", **choices) | {"texts": ["bb", "a", "a"]},
+        case("top", **choices | ranker),
+    ]
+    plan = {"address": scripted.addresses["grpc"], "cases": cases}
+    with warnings.catch_warnings(action="ignore", category=TaskWarning):
+        outcomes, expected = list(map(essence, *drive(plan))), map(essence, drive_python(plan))
+    for own, theirs in zip(outcomes, expected, strict=True):
+        if isinstance(theirs, dict) and "top" in theirs:
+            theirs["probabilities"] = pytest.approx(theirs["probabilities"])
+        assert own == theirs
+    parsed, captured, chosen, ranked, filled, rejected, pruned, streamed, exact, *_ = outcomes
+    assert [[value for _, value in each["top"]] for each in (parsed, captured, chosen, filled)] == [
+        *[[{"word": "ccc"}, {"word": "bb"}]] * 2,
+        ["ccc", "bb"],
+        ["ccc", "bb", "a"],
+    ]
+    assert ranked["scores"] == [1, 2, 3, None, 9, None] and streamed.best.text == "ccc"
+    assert rejected == {"reasons": ["the scorer rejected it"]} and pruned["field"] == "scorer"
+    assert exact["probabilities"] == pytest.approx({w: p / 11.001 for w, p in words.items()}, 1e-4)
 
 
 def test_all_clients_read_a_task_alike(drive, scripted, tmp_path):

@@ -22,9 +22,11 @@ SLOTS = {
 GOOD = {
     **dict.fromkeys(("system", "source", "answer_path", "expression", "template"), "a"),
     **dict.fromkeys(("regex", "lark", "gbnf", "kbnf"), "a"),
-    **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct", "describe"), True),
+    **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct", "describe", "fill"), True),
     **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
+    **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
+    "judges": {"a": "b"},
     **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
     **{name: ["a"] for name in ("stop", "checks", "choices")},
     "mirostat": {"tau": 4.0, "eta": 0.1},

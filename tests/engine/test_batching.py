@@ -29,3 +29,9 @@ def test_a_plan_keeps_to_its_budget_and_lets_both_kinds_of_work_get_on(jobs, chu
         assert decoded > 0 and sum(plan.values()) - decoded <= max(decoded, 4 * chunk)
     if len(decoding) and sum(decoding.values()) <= 16:
         assert decoding.items() <= plan.items()
+
+
+def test_a_prompt_in_many_parts_counts_as_one_of_their_whole_length():
+    parts = Demand({("parts", place): 8 for place in range(4)}, True, unread=5000)
+    plan = plan_batch([parts, Demand({"prompt": 300}, True)], Budget(256, 16), 0)
+    assert plan == {("parts", 0): 8, ("parts", 1): 8, "prompt": 112}

@@ -35,6 +35,17 @@ def chat(scripted):
         yield chat
 
 
+def test_best_of_with_fill_samples_only_until_n_are_valid(chat):
+    ours = {"best_of": 30, "fill": True, "distinct": True, "judges": {"ok": "Is it?"}}
+    reply = chat(n=3, max_tokens=12, extra_body=ours | {"time_budget": 60})
+    assert len({choice.message.content for choice in reply.choices}) == 3
+    assert all(0 < choice.shortlist["scores"]["judges"]["ok"] < 1 for choice in reply.choices)
+    assert sum(candidate["valid"] for candidate in reply.shortlist["candidates"]) < 6
+    assert reply.shortlist["partial"] is False
+    with pytest.raises(openai.BadRequestError, match="scorer"):
+        chat(extra_body={"scorer": "len"})
+
+
 def test_n_choices_are_those_of_grpc_best_first(real, client):
     reply = real.chat.completions.create(model="gpt-x", messages=HELLO, n=4, seed=7, max_tokens=6)
     response = client.generate(HELLO, n=4, seed=7, max_tokens=6).response

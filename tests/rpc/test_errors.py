@@ -42,6 +42,21 @@ REFUSED = [
     ("top_logprobs", request(top_logprobs=2)),
     ("top_logprobs", request(top_logprobs=20, token_logprobs=True, n=128)),
     ("stop", request(method="exhaustive", choices=["a"], stop="b")),
+    *(("time_budget", request(time_budget=s)) for s in (0, -1, limits.MAX_TIME_BUDGET + 1)),
+    *(("selection.max_similarity", request(max_similarity=value)) for value in (-0.1, 1.1)),
+    ("selection.max_similarity", request(max_similarity=0.5, prune=True)),
+    ("selection.fill", request(fill=True, prune=True)),
+    ("selection.fill", request(fill=True, method="exhaustive", choices=["a"])),
+    ("selection.fill", request(fill=True, ranker={"version": 1}, examples=[("a", "b")])),
+    ("selection.top", request(fill=True, top=5, n=4)),
+    ("selection.expression", request(fill=True, expression="scores.agreement")),
+    ("selection.prune", request(prune=True, judges={"a": "b"})),
+    ("judges", request(method="judges")),
+    ("judges", request(judges={f"j{n}": "b" for n in range(limits.MAX_JUDGES + 1)})),
+    ("judges", request(judges={"a": "b"}, method="exhaustive", choices=[*map(str, range(129))])),
+    *((f"judges[{name!r}]", request(judges={name: "b"})) for name in ("", "1a", "on brand", "é")),
+    (f"judges['{'a' * 40}...']", request(judges={"a" * (limits.MAX_JUDGE_NAME_BYTES + 1): "b"})),
+    *(("judges['a']", request(judges={"a": q})) for q in (" ", "é" * limits.MAX_QUESTION_BYTES)),
     *(
         ("sampling.temperature", pb.GenerateRequest(text="a", sampling={"temperature": value}))
         for value in (math.nan, -1, math.inf)

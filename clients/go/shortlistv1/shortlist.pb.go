@@ -47,21 +47,24 @@ const (
 	// The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
 	// For an answer without fields, its probability. It needs a `ranker`.
 	SelectionMethod_SELECTION_METHOD_RANKER SelectionMethod = 9
+	// The product of Scores.judges. It needs `judges`.
+	SelectionMethod_SELECTION_METHOD_JUDGES SelectionMethod = 10
 )
 
 // Enum value maps for SelectionMethod.
 var (
 	SelectionMethod_name = map[int32]string{
-		0: "SELECTION_METHOD_UNSPECIFIED",
-		1: "SELECTION_METHOD_PERPLEXITY",
-		2: "SELECTION_METHOD_LOGPROB",
-		3: "SELECTION_METHOD_VOTE",
-		4: "SELECTION_METHOD_CONSENSUS",
-		5: "SELECTION_METHOD_SELF_CERTAINTY",
-		6: "SELECTION_METHOD_TARGET_SURPRISE",
-		7: "SELECTION_METHOD_EXPRESSION",
-		8: "SELECTION_METHOD_EXHAUSTIVE",
-		9: "SELECTION_METHOD_RANKER",
+		0:  "SELECTION_METHOD_UNSPECIFIED",
+		1:  "SELECTION_METHOD_PERPLEXITY",
+		2:  "SELECTION_METHOD_LOGPROB",
+		3:  "SELECTION_METHOD_VOTE",
+		4:  "SELECTION_METHOD_CONSENSUS",
+		5:  "SELECTION_METHOD_SELF_CERTAINTY",
+		6:  "SELECTION_METHOD_TARGET_SURPRISE",
+		7:  "SELECTION_METHOD_EXPRESSION",
+		8:  "SELECTION_METHOD_EXHAUSTIVE",
+		9:  "SELECTION_METHOD_RANKER",
+		10: "SELECTION_METHOD_JUDGES",
 	}
 	SelectionMethod_value = map[string]int32{
 		"SELECTION_METHOD_UNSPECIFIED":     0,
@@ -74,6 +77,7 @@ var (
 		"SELECTION_METHOD_EXPRESSION":      7,
 		"SELECTION_METHOD_EXHAUSTIVE":      8,
 		"SELECTION_METHOD_RANKER":          9,
+		"SELECTION_METHOD_JUDGES":          10,
 	}
 )
 
@@ -114,7 +118,7 @@ const (
 	FinishReason_FINISH_REASON_STOP FinishReason = 1
 	// It reached `max_tokens`.
 	FinishReason_FINISH_REASON_LENGTH FinishReason = 2
-	// It could no longer change the result.
+	// It was not needed, or the time budget ran out; `invalid_reason` says which.
 	FinishReason_FINISH_REASON_PRUNED FinishReason = 3
 	// Its mask failed; `invalid_reason` says how.
 	FinishReason_FINISH_REASON_ERROR FinishReason = 4
@@ -258,7 +262,12 @@ type GenerateRequest struct {
 	Examples []*Example `protobuf:"bytes,15,rep,name=examples,proto3" json:"examples,omitempty"`
 	// How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
 	// as leave the answer its room.
-	Shots         *int32 `protobuf:"varint,16,opt,name=shots,proto3,oneof" json:"shots,omitempty"`
+	Shots *int32 `protobuf:"varint,16,opt,name=shots,proto3,oneof" json:"shots,omitempty"`
+	// By name: yes-or-no questions, which the model answers about each different valid text. It sees
+	// only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
+	Judges map[string]string `protobuf:"bytes,17,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked.
+	TimeBudget    *float64 `protobuf:"fixed64,18,opt,name=time_budget,json=timeBudget,proto3,oneof" json:"time_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +425,20 @@ func (x *GenerateRequest) GetShots() int32 {
 	return 0
 }
 
+func (x *GenerateRequest) GetJudges() map[string]string {
+	if x != nil {
+		return x.Judges
+	}
+	return nil
+}
+
+func (x *GenerateRequest) GetTimeBudget() float64 {
+	if x != nil && x.TimeBudget != nil {
+		return *x.TimeBudget
+	}
+	return 0
+}
+
 type isGenerateRequest_Prompt interface {
 	isGenerateRequest_Prompt()
 }
@@ -434,6 +457,62 @@ func (*GenerateRequest_Text) isGenerateRequest_Prompt() {}
 
 func (*GenerateRequest_Chat) isGenerateRequest_Prompt() {}
 
+// Answers to rank as if they had been sampled.
+type RankRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. Its `n`, `seed` and `sampling` make no difference, so the request that made a pool can
+	// rank it again. `reasoning`, `prune`, `fill` and EXHAUSTIVE are refused.
+	Request *GenerateRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// 1 to Limits.max_n. Each becomes the candidate with its index, and has no seed.
+	Texts         []string `protobuf:"bytes,2,rep,name=texts,proto3" json:"texts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RankRequest) Reset() {
+	*x = RankRequest{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RankRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RankRequest) ProtoMessage() {}
+
+func (x *RankRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RankRequest.ProtoReflect.Descriptor instead.
+func (*RankRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RankRequest) GetRequest() *GenerateRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *RankRequest) GetTexts() []string {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
 // A user's message with its right answer.
 type Example struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -448,7 +527,7 @@ type Example struct {
 
 func (x *Example) Reset() {
 	*x = Example{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +539,7 @@ func (x *Example) String() string {
 func (*Example) ProtoMessage() {}
 
 func (x *Example) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +552,7 @@ func (x *Example) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Example.ProtoReflect.Descriptor instead.
 func (*Example) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Example) GetInput() string {
@@ -501,7 +580,7 @@ type Chat struct {
 
 func (x *Chat) Reset() {
 	*x = Chat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +592,7 @@ func (x *Chat) String() string {
 func (*Chat) ProtoMessage() {}
 
 func (x *Chat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +605,7 @@ func (x *Chat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chat.ProtoReflect.Descriptor instead.
 func (*Chat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Chat) GetMessages() []*Message {
@@ -549,7 +628,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +640,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +653,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Message) GetRole() string {
@@ -617,7 +696,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +708,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +721,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Sampling) GetTemperature() float64 {
@@ -714,7 +793,7 @@ type Mirostat struct {
 
 func (x *Mirostat) Reset() {
 	*x = Mirostat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +805,7 @@ func (x *Mirostat) String() string {
 func (*Mirostat) ProtoMessage() {}
 
 func (x *Mirostat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +818,7 @@ func (x *Mirostat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mirostat.ProtoReflect.Descriptor instead.
 func (*Mirostat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Mirostat) GetTau() float64 {
@@ -780,7 +859,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +871,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +884,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Constraint) GetKind() isConstraint_Kind {
@@ -951,7 +1030,7 @@ type Choices struct {
 
 func (x *Choices) Reset() {
 	*x = Choices{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1042,7 @@ func (x *Choices) String() string {
 func (*Choices) ProtoMessage() {}
 
 func (x *Choices) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1055,7 @@ func (x *Choices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Choices.ProtoReflect.Descriptor instead.
 func (*Choices) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Choices) GetOptions() []string {
@@ -1006,7 +1085,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1097,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1110,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Template) GetFormat() string {
@@ -1068,7 +1147,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1159,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1172,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Slot) GetKind() isSlot_Kind {
@@ -1212,7 +1291,7 @@ type IntegerSlot struct {
 
 func (x *IntegerSlot) Reset() {
 	*x = IntegerSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1303,7 @@ func (x *IntegerSlot) String() string {
 func (*IntegerSlot) ProtoMessage() {}
 
 func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1316,7 @@ func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IntegerSlot.ProtoReflect.Descriptor instead.
 func (*IntegerSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
 }
 
 // A slot for any number.
@@ -1249,7 +1328,7 @@ type NumberSlot struct {
 
 func (x *NumberSlot) Reset() {
 	*x = NumberSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1340,7 @@ func (x *NumberSlot) String() string {
 func (*NumberSlot) ProtoMessage() {}
 
 func (x *NumberSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1353,7 @@ func (x *NumberSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NumberSlot.ProtoReflect.Descriptor instead.
 func (*NumberSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
 }
 
 // A slot for free text, which may be empty.
@@ -1288,7 +1367,7 @@ type TextSlot struct {
 
 func (x *TextSlot) Reset() {
 	*x = TextSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1379,7 @@ func (x *TextSlot) String() string {
 func (*TextSlot) ProtoMessage() {}
 
 func (x *TextSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1392,7 @@ func (x *TextSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextSlot.ProtoReflect.Descriptor instead.
 func (*TextSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TextSlot) GetStop() []string {
@@ -1332,7 +1411,7 @@ type VerbatimSlot struct {
 
 func (x *VerbatimSlot) Reset() {
 	*x = VerbatimSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1423,7 @@ func (x *VerbatimSlot) String() string {
 func (*VerbatimSlot) ProtoMessage() {}
 
 func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1436,7 @@ func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerbatimSlot.ProtoReflect.Descriptor instead.
 func (*VerbatimSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
 }
 
 // Free thinking before the answer.
@@ -1371,7 +1450,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1462,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1475,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Reasoning) GetMaxTokens() int32 {
@@ -1409,10 +1488,11 @@ func (x *Reasoning) GetMaxTokens() int32 {
 // How to rank the valid candidates. An option that the method does not use is refused.
 type Selection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: RANKER with a `ranker`, LOGPROB with `prune`, or else the best measured for the kind
-	// of constraint.
+	// Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
+	// with `prune`, or else the best measured for the kind of constraint. With no method named, a
+	// candidate whose Scores.repetition is 0.3 or more ranks after those with less.
 	Method SelectionMethod `protobuf:"varint,1,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
-	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune`.
+	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
 	Top *int32 `protobuf:"varint,2,opt,name=top,proto3,oneof" json:"top,omitempty"`
 	// Abandons candidates that cannot change the result. For LOGPROB and VOTE.
 	Prune bool `protobuf:"varint,3,opt,name=prune,proto3" json:"prune,omitempty"`
@@ -1425,15 +1505,20 @@ type Selection struct {
 	// Ranks each different answer only once.
 	Distinct bool `protobuf:"varint,7,opt,name=distinct,proto3" json:"distinct,omitempty"`
 	// Gives answers and their fields a `probability`, under any method. It needs the `examples` that
-	// it was fitted with, and the whole pool, so it refuses `prune`.
-	Ranker        *Ranker `protobuf:"bytes,8,opt,name=ranker,proto3" json:"ranker,omitempty"`
+	// it was fitted with, and the whole pool, so it refuses `prune` and `fill`.
+	Ranker *Ranker `protobuf:"bytes,8,opt,name=ranker,proto3" json:"ranker,omitempty"`
+	// Samples only until `top` candidates can be ranked, with `n` as the ceiling. The rest are PRUNED.
+	Fill bool `protobuf:"varint,9,opt,name=fill,proto3" json:"fill,omitempty"`
+	// 0 to 1. Leaves out of the ranking an answer that is more alike than this to one in it, by the
+	// share of character trigrams that they have in common. It refuses `prune`.
+	MaxSimilarity *float64 `protobuf:"fixed64,10,opt,name=max_similarity,json=maxSimilarity,proto3,oneof" json:"max_similarity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1530,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1543,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Selection) GetMethod() SelectionMethod {
@@ -1517,6 +1602,20 @@ func (x *Selection) GetRanker() *Ranker {
 	return nil
 }
 
+func (x *Selection) GetFill() bool {
+	if x != nil {
+		return x.Fill
+	}
+	return false
+}
+
+func (x *Selection) GetMaxSimilarity() float64 {
+	if x != nil && x.MaxSimilarity != nil {
+		return *x.MaxSimilarity
+	}
+	return 0
+}
+
 // What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
 type Ranker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1537,7 +1636,7 @@ type Ranker struct {
 
 func (x *Ranker) Reset() {
 	*x = Ranker{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1648,7 @@ func (x *Ranker) String() string {
 func (*Ranker) ProtoMessage() {}
 
 func (x *Ranker) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1661,7 @@ func (x *Ranker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ranker.ProtoReflect.Descriptor instead.
 func (*Ranker) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Ranker) GetVersion() int32 {
@@ -1609,7 +1708,7 @@ type GenerateResponse struct {
 	Candidates []*Candidate `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
 	// Indexes of valid candidates, best first.
 	Ranking []int32 `protobuf:"varint,3,rep,packed,name=ranking,proto3" json:"ranking,omitempty"`
-	// The request's seed. Absent under EXHAUSTIVE.
+	// The request's seed. Absent under EXHAUSTIVE, and from Rank.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// The method that was used.
 	Method SelectionMethod `protobuf:"varint,5,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
@@ -1621,15 +1720,18 @@ type GenerateResponse struct {
 	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Time taken.
 	Timing *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
-	// As in CheckConstraintResponse, and for examples that did not fit or a ranker out of its place.
-	Warnings      []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
+	// a ranking that is shorter than `top`.
+	Warnings []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The time budget cut it short, so it does not replay. Each finished candidate's seed still does.
+	Partial       bool `protobuf:"varint,11,opt,name=partial,proto3" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1743,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1756,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GenerateResponse) GetBest() *Candidate {
@@ -1727,6 +1829,13 @@ func (x *GenerateResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *GenerateResponse) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
 // One sampled answer.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1736,7 +1845,7 @@ type Candidate struct {
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// What the model wrote before the answer, if the request asked for reasoning.
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
-	// The same request with n=1 and this seed gives this candidate. Absent under EXHAUSTIVE.
+	// The same request with n=1 and this seed gives this candidate. Absent if it was not sampled.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// Why it ended.
 	FinishReason FinishReason `protobuf:"varint,5,opt,name=finish_reason,json=finishReason,proto3,enum=shortlist.v1.FinishReason" json:"finish_reason,omitempty"`
@@ -1763,7 +1872,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1884,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1897,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Candidate) GetIndex() int32 {
@@ -1885,7 +1994,8 @@ func (x *Candidate) GetForcedEnd() bool {
 // Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
 type Scores struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the method ranked by; higher is better. Only in the result, on valid candidates.
+	// What the method ranked by; higher is better. Only in the result, on valid candidates, and not
+	// where the time budget ran out before judges that it depends on.
 	Score *float64 `protobuf:"fixed64,1,opt,name=score,proto3,oneof" json:"score,omitempty"`
 	// The sum of the log probabilities of the answer's tokens, forced ones too.
 	Logprob float64 `protobuf:"fixed64,2,opt,name=logprob,proto3" json:"logprob,omitempty"`
@@ -1897,18 +2007,23 @@ type Scores struct {
 	// fought the format.
 	ConstraintLogprob float64 `protobuf:"fixed64,5,opt,name=constraint_logprob,json=constraintLogprob,proto3" json:"constraint_logprob,omitempty"`
 	// The share of valid candidates with this answer. Only in the result, on valid candidates, and
-	// not under EXHAUSTIVE or LOGPROB with `prune`.
+	// not under EXHAUSTIVE, `fill`, or LOGPROB with `prune`.
 	Agreement *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The calibrated probability that the whole answer is right. Only in the result, on valid
 	// candidates, and with a ranker.
-	Probability   *float64 `protobuf:"fixed64,7,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
+	Probability *float64 `protobuf:"fixed64,7,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
+	// From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
+	// answer.
+	Repetition float64 `protobuf:"fixed64,8,opt,name=repetition,proto3" json:"repetition,omitempty"`
+	// By judge: the probability of yes, as against no. Only in the result, on valid candidates.
+	Judges        map[string]float64 `protobuf:"bytes,9,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Scores) Reset() {
 	*x = Scores{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2035,7 @@ func (x *Scores) String() string {
 func (*Scores) ProtoMessage() {}
 
 func (x *Scores) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2048,7 @@ func (x *Scores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scores.ProtoReflect.Descriptor instead.
 func (*Scores) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Scores) GetScore() float64 {
@@ -1985,6 +2100,20 @@ func (x *Scores) GetProbability() float64 {
 	return 0
 }
 
+func (x *Scores) GetRepetition() float64 {
+	if x != nil {
+		return x.Repetition
+	}
+	return 0
+}
+
+func (x *Scores) GetJudges() map[string]float64 {
+	if x != nil {
+		return x.Judges
+	}
+	return nil
+}
+
 // The confidence in one leaf of a JSON answer, or one slot of a template.
 type Field struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2007,7 +2136,7 @@ type Field struct {
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2019,7 +2148,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2032,7 +2161,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Field) GetPath() string {
@@ -2090,7 +2219,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2231,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2244,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Span) GetStart() int32 {
@@ -2149,7 +2278,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2161,7 +2290,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2174,7 +2303,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Token) GetId() int32 {
@@ -2214,20 +2343,22 @@ type Usage struct {
 	CachedPromptTokens int32 `protobuf:"varint,2,opt,name=cached_prompt_tokens,json=cachedPromptTokens,proto3" json:"cached_prompt_tokens,omitempty"`
 	// Answer and reasoning tokens, summed over the candidates.
 	CompletionTokens int32 `protobuf:"varint,3,opt,name=completion_tokens,json=completionTokens,proto3" json:"completion_tokens,omitempty"`
-	// Rows after the prompt that the candidates needed. Those that agree share their rows. Drafting
-	// does not add to it.
+	// Rows after the prompt that the candidates and their judges needed. Those that agree share their
+	// rows. Drafting does not add to it.
 	EvaluatedTokens int32 `protobuf:"varint,4,opt,name=evaluated_tokens,json=evaluatedTokens,proto3" json:"evaluated_tokens,omitempty"`
 	// Rows that drafting evaluated on a guess, before they were known to be needed.
 	GuessedTokens int32 `protobuf:"varint,5,opt,name=guessed_tokens,json=guessedTokens,proto3" json:"guessed_tokens,omitempty"`
 	// How many of those proved to be needed.
 	AcceptedTokens int32 `protobuf:"varint,6,opt,name=accepted_tokens,json=acceptedTokens,proto3" json:"accepted_tokens,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How many of the evaluated tokens were the judges'.
+	JudgeTokens   int32 `protobuf:"varint,7,opt,name=judge_tokens,json=judgeTokens,proto3" json:"judge_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2239,7 +2370,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2252,7 +2383,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -2297,6 +2428,13 @@ func (x *Usage) GetAcceptedTokens() int32 {
 	return 0
 }
 
+func (x *Usage) GetJudgeTokens() int32 {
+	if x != nil {
+		return x.JudgeTokens
+	}
+	return 0
+}
+
 // Where one request's time went, in seconds.
 type Timing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2305,14 +2443,16 @@ type Timing struct {
 	// Reading the prompt, up to the first token.
 	Prompt float64 `protobuf:"fixed64,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// Generating.
-	Decode        float64 `protobuf:"fixed64,3,opt,name=decode,proto3" json:"decode,omitempty"`
+	Decode float64 `protobuf:"fixed64,3,opt,name=decode,proto3" json:"decode,omitempty"`
+	// Judging, with any wait for room.
+	Judge         float64 `protobuf:"fixed64,4,opt,name=judge,proto3" json:"judge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2324,7 +2464,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2337,7 +2477,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -2361,6 +2501,13 @@ func (x *Timing) GetDecode() float64 {
 	return 0
 }
 
+func (x *Timing) GetJudge() float64 {
+	if x != nil {
+		return x.Judge
+	}
+	return 0
+}
+
 // One event of a stream: `started` first, `result` last, and one `finished` a candidate.
 type StreamGenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2379,7 +2526,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2538,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2551,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -2499,7 +2646,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2511,7 +2658,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2524,7 +2671,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -2570,7 +2717,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2582,7 +2729,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2595,7 +2742,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -2632,7 +2779,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +2791,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +2804,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -2687,7 +2834,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +2846,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +2859,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -2742,7 +2889,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +2901,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2767,7 +2914,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -2793,7 +2940,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +2952,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +2965,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 // What this server runs, and what it accepts.
@@ -2846,7 +2993,7 @@ type GetServerInfoResponse struct {
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2858,7 +3005,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2871,7 +3018,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -2947,7 +3094,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2959,7 +3106,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2972,7 +3119,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -3039,13 +3186,19 @@ type Limits struct {
 	MaxShots int32 `protobuf:"varint,19,opt,name=max_shots,json=maxShots,proto3" json:"max_shots,omitempty"`
 	// Weights in a ranker.
 	MaxRankerWeights int32 `protobuf:"varint,20,opt,name=max_ranker_weights,json=maxRankerWeights,proto3" json:"max_ranker_weights,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Judges.
+	MaxJudges int32 `protobuf:"varint,21,opt,name=max_judges,json=maxJudges,proto3" json:"max_judges,omitempty"`
+	// Bytes in a judge's question.
+	MaxQuestionBytes int32 `protobuf:"varint,22,opt,name=max_question_bytes,json=maxQuestionBytes,proto3" json:"max_question_bytes,omitempty"`
+	// Bytes in a judge's name.
+	MaxJudgeNameBytes int32 `protobuf:"varint,23,opt,name=max_judge_name_bytes,json=maxJudgeNameBytes,proto3" json:"max_judge_name_bytes,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3057,7 +3210,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3070,7 +3223,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -3213,6 +3366,27 @@ func (x *Limits) GetMaxRankerWeights() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxJudges() int32 {
+	if x != nil {
+		return x.MaxJudges
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxQuestionBytes() int32 {
+	if x != nil {
+		return x.MaxQuestionBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxJudgeNameBytes() int32 {
+	if x != nil {
+		return x.MaxJudgeNameBytes
+	}
+	return 0
+}
+
 // What a request gets when it does not ask.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3234,7 +3408,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3246,7 +3420,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3259,7 +3433,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -3308,7 +3482,7 @@ var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\x9b\x05\n" +
+	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xcf\x06\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12(\n" +
 	"\x04chat\x18\x02 \x01(\v2\x12.shortlist.v1.ChatH\x00R\x04chat\x12\x11\n" +
@@ -3329,13 +3503,23 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\tselection\x18\r \x01(\v2\x17.shortlist.v1.SelectionR\tselection\x12!\n" +
 	"\ftop_logprobs\x18\x0e \x01(\x05R\vtopLogprobs\x121\n" +
 	"\bexamples\x18\x0f \x03(\v2\x15.shortlist.v1.ExampleR\bexamples\x12\x19\n" +
-	"\x05shots\x18\x10 \x01(\x05H\x05R\x05shots\x88\x01\x01B\b\n" +
+	"\x05shots\x18\x10 \x01(\x05H\x05R\x05shots\x88\x01\x01\x12A\n" +
+	"\x06judges\x18\x11 \x03(\v2).shortlist.v1.GenerateRequest.JudgesEntryR\x06judges\x12$\n" +
+	"\vtime_budget\x18\x12 \x01(\x01H\x06R\n" +
+	"timeBudget\x88\x01\x01\x1a9\n" +
+	"\vJudgesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06promptB\x04\n" +
 	"\x02_nB\r\n" +
 	"\v_max_tokensB\a\n" +
 	"\x05_seedB\t\n" +
 	"\a_sourceB\b\n" +
-	"\x06_shots\"7\n" +
+	"\x06_shotsB\x0e\n" +
+	"\f_time_budget\"\\\n" +
+	"\vRankRequest\x127\n" +
+	"\arequest\x18\x01 \x01(\v2\x1d.shortlist.v1.GenerateRequestR\arequest\x12\x14\n" +
+	"\x05texts\x18\x02 \x03(\tR\x05texts\"7\n" +
 	"\aExample\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\tR\x05input\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\"9\n" +
@@ -3408,7 +3592,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\tReasoning\x12\"\n" +
 	"\n" +
 	"max_tokens\x18\x01 \x01(\x05H\x00R\tmaxTokens\x88\x01\x01B\r\n" +
-	"\v_max_tokens\"\xed\x02\n" +
+	"\v_max_tokens\"\xc0\x03\n" +
 	"\tSelection\x125\n" +
 	"\x06method\x18\x01 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x06method\x12\x15\n" +
 	"\x03top\x18\x02 \x01(\x05H\x00R\x03top\x88\x01\x01\x12\x14\n" +
@@ -3420,11 +3604,15 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"expression\x18\x06 \x01(\tH\x03R\n" +
 	"expression\x88\x01\x01\x12\x1a\n" +
 	"\bdistinct\x18\a \x01(\bR\bdistinct\x12,\n" +
-	"\x06ranker\x18\b \x01(\v2\x14.shortlist.v1.RankerR\x06rankerB\x06\n" +
+	"\x06ranker\x18\b \x01(\v2\x14.shortlist.v1.RankerR\x06ranker\x12\x12\n" +
+	"\x04fill\x18\t \x01(\bR\x04fill\x12*\n" +
+	"\x0emax_similarity\x18\n" +
+	" \x01(\x01H\x04R\rmaxSimilarity\x88\x01\x01B\x06\n" +
 	"\x04_topB\x0e\n" +
 	"\f_answer_pathB\x12\n" +
 	"\x10_target_surpriseB\r\n" +
-	"\v_expression\"\xe2\x01\n" +
+	"\v_expressionB\x11\n" +
+	"\x0f_max_similarity\"\xe2\x01\n" +
 	"\x06Ranker\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x05R\aversion\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +
@@ -3433,7 +3621,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xb0\x03\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xca\x03\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -3447,7 +3635,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05usage\x18\b \x01(\v2\x13.shortlist.v1.UsageR\x05usage\x12,\n" +
 	"\x06timing\x18\t \x01(\v2\x14.shortlist.v1.TimingR\x06timing\x12\x1a\n" +
 	"\bwarnings\x18\n" +
-	" \x03(\tR\bwarningsB\a\n" +
+	" \x03(\tR\bwarnings\x12\x18\n" +
+	"\apartial\x18\v \x01(\bR\apartialB\a\n" +
 	"\x05_seed\"\xbb\x04\n" +
 	"\tCandidate\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
@@ -3469,7 +3658,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
-	"\x05_seed\"\xa5\x02\n" +
+	"\x05_seed\"\xba\x03\n" +
 	"\x06Scores\x12\x19\n" +
 	"\x05score\x18\x01 \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x01R\alogprob\x12\x1e\n" +
@@ -3479,7 +3668,14 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x0eself_certainty\x18\x04 \x01(\x01R\rselfCertainty\x12-\n" +
 	"\x12constraint_logprob\x18\x05 \x01(\x01R\x11constraintLogprob\x12!\n" +
 	"\tagreement\x18\x06 \x01(\x01H\x01R\tagreement\x88\x01\x01\x12%\n" +
-	"\vprobability\x18\a \x01(\x01H\x02R\vprobability\x88\x01\x01B\b\n" +
+	"\vprobability\x18\a \x01(\x01H\x02R\vprobability\x88\x01\x01\x12\x1e\n" +
+	"\n" +
+	"repetition\x18\b \x01(\x01R\n" +
+	"repetition\x128\n" +
+	"\x06judges\x18\t \x03(\v2 .shortlist.v1.Scores.JudgesEntryR\x06judges\x1a9\n" +
+	"\vJudgesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\b\n" +
 	"\x06_scoreB\f\n" +
 	"\n" +
 	"_agreementB\x0e\n" +
@@ -3503,18 +3699,20 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x01R\alogprob\x121\n" +
-	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\x86\x02\n" +
+	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\xa9\x02\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x05R\fpromptTokens\x120\n" +
 	"\x14cached_prompt_tokens\x18\x02 \x01(\x05R\x12cachedPromptTokens\x12+\n" +
 	"\x11completion_tokens\x18\x03 \x01(\x05R\x10completionTokens\x12)\n" +
 	"\x10evaluated_tokens\x18\x04 \x01(\x05R\x0fevaluatedTokens\x12%\n" +
 	"\x0eguessed_tokens\x18\x05 \x01(\x05R\rguessedTokens\x12'\n" +
-	"\x0faccepted_tokens\x18\x06 \x01(\x05R\x0eacceptedTokens\"N\n" +
+	"\x0faccepted_tokens\x18\x06 \x01(\x05R\x0eacceptedTokens\x12!\n" +
+	"\fjudge_tokens\x18\a \x01(\x05R\vjudgeTokens\"d\n" +
 	"\x06Timing\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x01R\x05queue\x12\x16\n" +
 	"\x06prompt\x18\x02 \x01(\x01R\x06prompt\x12\x16\n" +
-	"\x06decode\x18\x03 \x01(\x01R\x06decode\"\xf2\x01\n" +
+	"\x06decode\x18\x03 \x01(\x01R\x06decode\x12\x14\n" +
+	"\x05judge\x18\x04 \x01(\x01R\x05judge\"\xf2\x01\n" +
 	"\x16StreamGenerateResponse\x121\n" +
 	"\astarted\x18\x01 \x01(\v2\x15.shortlist.v1.StartedH\x00R\astarted\x12+\n" +
 	"\x05delta\x18\x02 \x01(\v2\x13.shortlist.v1.DeltaH\x00R\x05delta\x125\n" +
@@ -3555,7 +3753,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aKernels\x12'\n" +
 	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
 	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
-	"\x05stock\x18\x03 \x03(\tR\x05stock\"\x8c\x06\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\x8a\a\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -3581,7 +3779,11 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x11max_listed_tokens\x18\x11 \x01(\x05R\x0fmaxListedTokens\x12!\n" +
 	"\fmax_examples\x18\x12 \x01(\x05R\vmaxExamples\x12\x1b\n" +
 	"\tmax_shots\x18\x13 \x01(\x05R\bmaxShots\x12,\n" +
-	"\x12max_ranker_weights\x18\x14 \x01(\x05R\x10maxRankerWeights\"\xbb\x02\n" +
+	"\x12max_ranker_weights\x18\x14 \x01(\x05R\x10maxRankerWeights\x12\x1d\n" +
+	"\n" +
+	"max_judges\x18\x15 \x01(\x05R\tmaxJudges\x12,\n" +
+	"\x12max_question_bytes\x18\x16 \x01(\x05R\x10maxQuestionBytes\x12/\n" +
+	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\"\xbb\x02\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -3592,7 +3794,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05shots\x18\x06 \x01(\x05R\x05shots\x1aY\n" +
 	"\fMethodsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xd7\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xf4\x02\n" +
 	"\x0fSelectionMethod\x12 \n" +
 	"\x1cSELECTION_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bSELECTION_METHOD_PERPLEXITY\x10\x01\x12\x1c\n" +
@@ -3603,7 +3805,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	" SELECTION_METHOD_TARGET_SURPRISE\x10\x06\x12\x1f\n" +
 	"\x1bSELECTION_METHOD_EXPRESSION\x10\a\x12\x1f\n" +
 	"\x1bSELECTION_METHOD_EXHAUSTIVE\x10\b\x12\x1b\n" +
-	"\x17SELECTION_METHOD_RANKER\x10\t*\x92\x01\n" +
+	"\x17SELECTION_METHOD_RANKER\x10\t\x12\x1b\n" +
+	"\x17SELECTION_METHOD_JUDGES\x10\n" +
+	"*\x92\x01\n" +
 	"\fFinishReason\x12\x1d\n" +
 	"\x19FINISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FINISH_REASON_STOP\x10\x01\x12\x18\n" +
@@ -3613,10 +3817,11 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06Replay\x12\x16\n" +
 	"\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fREPLAY_EXACT\x10\x01\x12\x16\n" +
-	"\x12REPLAY_BEST_EFFORT\x10\x022\xc3\x03\n" +
+	"\x12REPLAY_BEST_EFFORT\x10\x022\x86\x04\n" +
 	"\x10ShortlistService\x12I\n" +
 	"\bGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12W\n" +
-	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12Q\n" +
+	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12A\n" +
+	"\x04Rank\x12\x19.shortlist.v1.RankRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12Q\n" +
 	"\fRenderPrompt\x12\x1d.shortlist.v1.GenerateRequest\x1a\".shortlist.v1.RenderPromptResponse\x12^\n" +
 	"\x0fCheckConstraint\x12$.shortlist.v1.CheckConstraintRequest\x1a%.shortlist.v1.CheckConstraintResponse\x12X\n" +
 	"\rGetServerInfo\x12\".shortlist.v1.GetServerInfoRequest\x1a#.shortlist.v1.GetServerInfoResponseB;\n" +
@@ -3635,115 +3840,123 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
 	(Replay)(0),                     // 2: shortlist.v1.Replay
 	(*GenerateRequest)(nil),         // 3: shortlist.v1.GenerateRequest
-	(*Example)(nil),                 // 4: shortlist.v1.Example
-	(*Chat)(nil),                    // 5: shortlist.v1.Chat
-	(*Message)(nil),                 // 6: shortlist.v1.Message
-	(*Sampling)(nil),                // 7: shortlist.v1.Sampling
-	(*Mirostat)(nil),                // 8: shortlist.v1.Mirostat
-	(*Constraint)(nil),              // 9: shortlist.v1.Constraint
-	(*Choices)(nil),                 // 10: shortlist.v1.Choices
-	(*Template)(nil),                // 11: shortlist.v1.Template
-	(*Slot)(nil),                    // 12: shortlist.v1.Slot
-	(*IntegerSlot)(nil),             // 13: shortlist.v1.IntegerSlot
-	(*NumberSlot)(nil),              // 14: shortlist.v1.NumberSlot
-	(*TextSlot)(nil),                // 15: shortlist.v1.TextSlot
-	(*VerbatimSlot)(nil),            // 16: shortlist.v1.VerbatimSlot
-	(*Reasoning)(nil),               // 17: shortlist.v1.Reasoning
-	(*Selection)(nil),               // 18: shortlist.v1.Selection
-	(*Ranker)(nil),                  // 19: shortlist.v1.Ranker
-	(*GenerateResponse)(nil),        // 20: shortlist.v1.GenerateResponse
-	(*Candidate)(nil),               // 21: shortlist.v1.Candidate
-	(*Scores)(nil),                  // 22: shortlist.v1.Scores
-	(*Field)(nil),                   // 23: shortlist.v1.Field
-	(*Span)(nil),                    // 24: shortlist.v1.Span
-	(*Token)(nil),                   // 25: shortlist.v1.Token
-	(*Usage)(nil),                   // 26: shortlist.v1.Usage
-	(*Timing)(nil),                  // 27: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 28: shortlist.v1.StreamGenerateResponse
-	(*Started)(nil),                 // 29: shortlist.v1.Started
-	(*Delta)(nil),                   // 30: shortlist.v1.Delta
-	(*RenderPromptResponse)(nil),    // 31: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 32: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 33: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 34: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 35: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 36: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 37: shortlist.v1.Limits
-	(*Defaults)(nil),                // 38: shortlist.v1.Defaults
-	nil,                             // 39: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 40: shortlist.v1.Template.SlotsEntry
-	nil,                             // 41: shortlist.v1.Ranker.WeightsEntry
-	nil,                             // 42: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 43: shortlist.v1.Defaults.MethodsEntry
+	(*RankRequest)(nil),             // 4: shortlist.v1.RankRequest
+	(*Example)(nil),                 // 5: shortlist.v1.Example
+	(*Chat)(nil),                    // 6: shortlist.v1.Chat
+	(*Message)(nil),                 // 7: shortlist.v1.Message
+	(*Sampling)(nil),                // 8: shortlist.v1.Sampling
+	(*Mirostat)(nil),                // 9: shortlist.v1.Mirostat
+	(*Constraint)(nil),              // 10: shortlist.v1.Constraint
+	(*Choices)(nil),                 // 11: shortlist.v1.Choices
+	(*Template)(nil),                // 12: shortlist.v1.Template
+	(*Slot)(nil),                    // 13: shortlist.v1.Slot
+	(*IntegerSlot)(nil),             // 14: shortlist.v1.IntegerSlot
+	(*NumberSlot)(nil),              // 15: shortlist.v1.NumberSlot
+	(*TextSlot)(nil),                // 16: shortlist.v1.TextSlot
+	(*VerbatimSlot)(nil),            // 17: shortlist.v1.VerbatimSlot
+	(*Reasoning)(nil),               // 18: shortlist.v1.Reasoning
+	(*Selection)(nil),               // 19: shortlist.v1.Selection
+	(*Ranker)(nil),                  // 20: shortlist.v1.Ranker
+	(*GenerateResponse)(nil),        // 21: shortlist.v1.GenerateResponse
+	(*Candidate)(nil),               // 22: shortlist.v1.Candidate
+	(*Scores)(nil),                  // 23: shortlist.v1.Scores
+	(*Field)(nil),                   // 24: shortlist.v1.Field
+	(*Span)(nil),                    // 25: shortlist.v1.Span
+	(*Token)(nil),                   // 26: shortlist.v1.Token
+	(*Usage)(nil),                   // 27: shortlist.v1.Usage
+	(*Timing)(nil),                  // 28: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 29: shortlist.v1.StreamGenerateResponse
+	(*Started)(nil),                 // 30: shortlist.v1.Started
+	(*Delta)(nil),                   // 31: shortlist.v1.Delta
+	(*RenderPromptResponse)(nil),    // 32: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 33: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 34: shortlist.v1.CheckConstraintResponse
+	(*GetServerInfoRequest)(nil),    // 35: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 36: shortlist.v1.GetServerInfoResponse
+	(*Kernels)(nil),                 // 37: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 38: shortlist.v1.Limits
+	(*Defaults)(nil),                // 39: shortlist.v1.Defaults
+	nil,                             // 40: shortlist.v1.GenerateRequest.JudgesEntry
+	nil,                             // 41: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 42: shortlist.v1.Template.SlotsEntry
+	nil,                             // 43: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 44: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 45: shortlist.v1.Scores.JudgesEntry
+	nil,                             // 46: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
-	5,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
-	7,  // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
-	9,  // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
-	17, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
-	18, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
-	4,  // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
-	6,  // 6: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
-	8,  // 7: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
-	10, // 8: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
-	11, // 9: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	39, // 10: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	40, // 11: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
-	10, // 12: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
-	13, // 13: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
-	14, // 14: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
-	15, // 15: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
-	16, // 16: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
-	0,  // 17: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
-	19, // 18: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
-	41, // 19: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
-	21, // 20: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	21, // 21: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 22: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 23: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	26, // 24: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	27, // 25: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	1,  // 26: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	22, // 27: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	42, // 28: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	23, // 29: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	25, // 30: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	24, // 31: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	25, // 32: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	29, // 33: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	30, // 34: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	21, // 35: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	20, // 36: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	2,  // 37: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	9,  // 38: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	37, // 39: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	38, // 40: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 41: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	36, // 42: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	43, // 43: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	12, // 44: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 45: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 46: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 47: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 48: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	32, // 49: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	34, // 50: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	20, // 51: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	28, // 52: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	31, // 53: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	33, // 54: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	35, // 55: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	51, // [51:56] is the sub-list for method output_type
-	46, // [46:51] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	6,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
+	8,  // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
+	10, // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
+	18, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
+	19, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
+	5,  // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
+	40, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
+	3,  // 7: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
+	7,  // 8: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
+	9,  // 9: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
+	11, // 10: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
+	12, // 11: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
+	41, // 12: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	42, // 13: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	11, // 14: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
+	14, // 15: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
+	15, // 16: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
+	16, // 17: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
+	17, // 18: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
+	0,  // 19: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
+	20, // 20: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
+	43, // 21: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	22, // 22: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	22, // 23: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 24: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 25: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	27, // 26: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	28, // 27: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	1,  // 28: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	23, // 29: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	44, // 30: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	24, // 31: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	26, // 32: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	45, // 33: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
+	25, // 34: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	26, // 35: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	30, // 36: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	31, // 37: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	22, // 38: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	21, // 39: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	2,  // 40: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	10, // 41: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	38, // 42: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	39, // 43: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 44: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	37, // 45: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	46, // 46: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	13, // 47: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 48: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 49: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 50: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	4,  // 51: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
+	3,  // 52: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	33, // 53: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	35, // 54: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	21, // 55: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	29, // 56: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	21, // 57: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
+	32, // 58: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	34, // 59: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	36, // 60: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	55, // [55:61] is the sub-list for method output_type
+	49, // [49:55] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -3755,9 +3968,9 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*GenerateRequest_Text)(nil),
 		(*GenerateRequest_Chat)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[4].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[5].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[6].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[6].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[7].OneofWrappers = []any{
 		(*Constraint_JsonSchema)(nil),
 		(*Constraint_Regex)(nil),
 		(*Constraint_Choices)(nil),
@@ -3766,7 +3979,7 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Constraint_Kbnf)(nil),
 		(*Constraint_Template)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[9].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[10].OneofWrappers = []any{
 		(*Slot_Regex)(nil),
 		(*Slot_Choices)(nil),
 		(*Slot_Integer)(nil),
@@ -3774,26 +3987,26 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Slot_Text)(nil),
 		(*Slot_Verbatim)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[14].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[15].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[17].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[16].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[19].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[20].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[25].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[21].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[26].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   41,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	ShortlistService_Generate_FullMethodName        = "/shortlist.v1.ShortlistService/Generate"
 	ShortlistService_StreamGenerate_FullMethodName  = "/shortlist.v1.ShortlistService/StreamGenerate"
+	ShortlistService_Rank_FullMethodName            = "/shortlist.v1.ShortlistService/Rank"
 	ShortlistService_RenderPrompt_FullMethodName    = "/shortlist.v1.ShortlistService/RenderPrompt"
 	ShortlistService_CheckConstraint_FullMethodName = "/shortlist.v1.ShortlistService/CheckConstraint"
 	ShortlistService_GetServerInfo_FullMethodName   = "/shortlist.v1.ShortlistService/GetServerInfo"
@@ -41,6 +42,8 @@ type ShortlistServiceClient interface {
 	Generate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
 	// The same call, with each candidate's text as it grows.
 	StreamGenerate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamGenerateResponse], error)
+	// Scores, checks and ranks answers that the caller supplies. It generates nothing.
+	Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
 	// What the model would read for this request. It generates nothing.
 	RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error)
 	// Compiles a constraint without generating, and says what no mask enforces.
@@ -85,6 +88,16 @@ func (c *shortlistServiceClient) StreamGenerate(ctx context.Context, in *Generat
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ShortlistService_StreamGenerateClient = grpc.ServerStreamingClient[StreamGenerateResponse]
+
+func (c *shortlistServiceClient) Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GenerateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GenerateResponse)
+	err := c.cc.Invoke(ctx, ShortlistService_Rank_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *shortlistServiceClient) RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -131,6 +144,8 @@ type ShortlistServiceServer interface {
 	Generate(context.Context, *GenerateRequest) (*GenerateResponse, error)
 	// The same call, with each candidate's text as it grows.
 	StreamGenerate(*GenerateRequest, grpc.ServerStreamingServer[StreamGenerateResponse]) error
+	// Scores, checks and ranks answers that the caller supplies. It generates nothing.
+	Rank(context.Context, *RankRequest) (*GenerateResponse, error)
 	// What the model would read for this request. It generates nothing.
 	RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error)
 	// Compiles a constraint without generating, and says what no mask enforces.
@@ -152,6 +167,9 @@ func (UnimplementedShortlistServiceServer) Generate(context.Context, *GenerateRe
 }
 func (UnimplementedShortlistServiceServer) StreamGenerate(*GenerateRequest, grpc.ServerStreamingServer[StreamGenerateResponse]) error {
 	return status.Error(codes.Unimplemented, "method StreamGenerate not implemented")
+}
+func (UnimplementedShortlistServiceServer) Rank(context.Context, *RankRequest) (*GenerateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rank not implemented")
 }
 func (UnimplementedShortlistServiceServer) RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RenderPrompt not implemented")
@@ -211,6 +229,24 @@ func _ShortlistService_StreamGenerate_Handler(srv interface{}, stream grpc.Serve
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ShortlistService_StreamGenerateServer = grpc.ServerStreamingServer[StreamGenerateResponse]
+
+func _ShortlistService_Rank_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ShortlistServiceServer).Rank(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ShortlistService_Rank_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ShortlistServiceServer).Rank(ctx, req.(*RankRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _ShortlistService_RenderPrompt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GenerateRequest)
@@ -276,6 +312,10 @@ var ShortlistService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Generate",
 			Handler:    _ShortlistService_Generate_Handler,
+		},
+		{
+			MethodName: "Rank",
+			Handler:    _ShortlistService_Rank_Handler,
 		},
 		{
 			MethodName: "RenderPrompt",

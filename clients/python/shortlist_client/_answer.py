@@ -1,12 +1,10 @@
-"""The winner of a call, parsed."""
+"""The ranked candidates of a call, parsed."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from shortlist_client._errors import NoValidCandidate, warn_of_ranker
-from shortlist_client._schema import Schema, parser_of
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Value_co = TypeVar("Value_co", covariant=True)
@@ -31,83 +29,52 @@ class Answer(Generic[Value_co]):
     """With a fitted task: the calibrated probability that the whole answer is right."""
     field_probabilities: dict[str, float] = field(default_factory=dict)
     """The same for each field."""
+    candidate: pb.Candidate = field(default_factory=pb.Candidate, repr=False, compare=False)
+    """This answer's own, with its `scores`."""
+    top: "list[Answer[Value_co]]" = field(default_factory=list, repr=False, compare=False)
+    """The whole ranking, best first. Those in it have no `top` of their own."""
+    probabilities: dict[str, float] = field(default_factory=dict)
+    """For choices: every option's. Of sampled ones, that is its share of the valid candidates."""
 
 
 def answer_of(
-    response: pb.GenerateResponse, request: pb.GenerateRequest, schema: Schema | None
+    response: pb.GenerateResponse, request: pb.GenerateRequest, values: Mapping[str, object]
 ) -> Answer[Any]:
-    warn_of_ranker(response)
-    if not response.HasField("best"):
-        raise NoValidCandidate(response)
-    value: object = response.best.text
-    if request.constraint.HasField("json_schema"):
-        value = _first_accepted(response, parser_of(schema))
-    elif request.constraint.HasField("template"):
-        value = dict(response.best.captures)
-    best = response.best
-    return Answer(
-        value=value,
-        text=best.text,
-        seed=best.seed if best.HasField("seed") else None,
-        agreement=best.scores.agreement if best.scores.HasField("agreement") else None,
-        confidence={field.path: field.confidence for field in best.fields},
-        response=response,
-        spans={f.path: [(s.start, s.end) for s in f.spans] for f in best.fields if f.spans},
-        probability=best.scores.probability if best.scores.HasField("probability") else None,
-        field_probabilities={
-            f.path: f.probability for f in best.fields if f.HasField("probability")
-        },
-    )
+    """`values` are by text."""
+    probabilities = _probabilities(response, request.constraint.choices)
+
+    def answer(own: pb.Candidate) -> Answer[Any]:
+        return Answer(
+            value=values[own.text],
+            text=own.text,
+            seed=own.seed if own.HasField("seed") else None,
+            agreement=own.scores.agreement if own.scores.HasField("agreement") else None,
+            confidence={field.path: field.confidence for field in own.fields},
+            response=response,
+            spans={f.path: [(s.start, s.end) for s in f.spans] for f in own.fields if f.spans},
+            probability=own.scores.probability if own.scores.HasField("probability") else None,
+            field_probabilities={
+                f.path: f.probability for f in own.fields if f.HasField("probability")
+            },
+            candidate=own,
+            probabilities=probabilities,
+        )
+
+    top = [answer(response.candidates[index]) for index in response.ranking]
+    return replace(answer(response.best), top=top)
 
 
-def _first_accepted(response: pb.GenerateResponse, parse: Callable[[str], object]) -> object:
-    """Marks in the response those that a type's own validators reject, and ranks the rest."""
-    outcomes: dict[str, object] = {}
-    accepted: list[pb.Candidate] = []
-    for candidate in _valid_in_order(response):
-        if candidate.text not in outcomes:
-            outcomes[candidate.text] = _outcome(parse, candidate.text, is_needed=not accepted)
-        if isinstance(outcome := outcomes[candidate.text], _Rejection):
-            candidate.valid, candidate.invalid_reason = False, outcome.reason
-        else:
-            accepted.append(candidate)
-    if not accepted:
-        from shortlist_client._pydantic import Rejected
-
-        first: Any = outcomes[response.best.text]
-        response.ClearField("best")
-        response.ClearField("ranking")
-        raise Rejected.of(response, first.error)
-    still_ranked = [index for index in response.ranking if response.candidates[index].valid]
-    response.ranking[:] = still_ranked or [accepted[0].index]
-    response.best.CopyFrom(accepted[0])
-    return outcomes[accepted[0].text]
-
-
-def _valid_in_order(response: pb.GenerateResponse) -> list[pb.Candidate]:
-    """The ranking, and then those that `top` or `distinct` left out of it."""
-    places = {index: place for place, index in enumerate(response.ranking)}
-    return sorted(
-        (candidate for candidate in response.candidates if candidate.valid),
-        key=lambda c: (places.get(c.index, math.inf), c.forced_end, -c.scores.score),
-    )
-
-
-@dataclass(frozen=True)
-class _Rejection:
-    error: Exception
-    reason: str
-
-
-def _outcome(parse: Callable[[str], object], text: str, *, is_needed: bool) -> object:
-    """A validator that crashes is the caller's to see, unless there is an answer already."""
-    try:
-        return parse(text)
-    except Exception as error:
-        if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
-            from shortlist_client._pydantic import reason
-
-            return _Rejection(error, reason(error))
-        if is_needed:
-            raise
-        return _Rejection(error, f"its validator raised {error!r}")
+def _probabilities(response: pb.GenerateResponse, choices: pb.Choices) -> dict[str, float]:
+    """Empty where pruning has left no fair sample to count."""
+    valid, best = [c for c in response.candidates if c.valid], response.best
+    if not choices.options or (best.HasField("seed") and not best.scores.HasField("agreement")):
+        return {}
+    weights = dict.fromkeys(choices.options, 0.0)
+    if best.scores.HasField("probability"):
+        return weights | {c.text: c.scores.probability for c in valid}
+    peak = max((c.scores.logprob for c in valid), default=0.0)
+    for c in valid:
+        is_sampled = c.HasField("seed")
+        weights[c.text] = weights[c.text] + 1 if is_sampled else math.exp(c.scores.logprob - peak)
+    total = math.fsum(weights.values())
+    return {option: weight / total for option, weight in weights.items()}

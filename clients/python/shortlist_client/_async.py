@@ -1,23 +1,25 @@
 """The asyncio client. Its methods are those of Client, which documents them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Self, Unpack, overload
 
 import grpc
 
 from shortlist_client._addresses import DEFAULT_ADDRESS
-from shortlist_client._answer import Answer, Value_co, answer_of
+from shortlist_client._answer import Answer, Value_co
 from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
 from shortlist_client._channels import ChannelOptions, Channels, Tls
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._metadata import fixed_metadata
+from shortlist_client._plan import AsyncScorer, Plan
 from shortlist_client._request import (
     ConstraintOptions,
     Options,
     Prompt,
     build_request,
     check_request,
+    rank_request,
 )
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
@@ -61,6 +63,7 @@ class AsyncClient:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Value]": ...
 
@@ -73,6 +76,7 @@ class AsyncClient:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]": ...
 
@@ -84,11 +88,58 @@ class AsyncClient:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]":
-        request = build_request(prompt, schema=schema, task=task, **options)
+        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
         attempts = Attempts(self._policy, timeout, prefix)
-        return answer_of(await _call("Generate", request, attempts), request, schema)
+        return await plan.awaited_answer(await _call("Generate", plan.request, attempts))
+
+    @overload
+    async def rank(
+        self,
+        prompt: Prompt,
+        texts: Iterable[str],
+        *,
+        schema: type[Value],
+        task: Task | None = None,
+        timeout: float | None = None,
+        prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
+        **options: Unpack[Options],
+    ) -> "Answer[Value]": ...
+
+    @overload
+    async def rank(
+        self,
+        prompt: Prompt,
+        texts: Iterable[str],
+        *,
+        schema: Schema | None = None,
+        task: Task | None = None,
+        timeout: float | None = None,
+        prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
+        **options: Unpack[Options],
+    ) -> "Answer[Any]": ...
+
+    async def rank(
+        self,
+        prompt: Prompt,
+        texts: Iterable[str],
+        *,
+        schema: Schema | None = None,
+        task: Task | None = None,
+        timeout: float | None = None,
+        prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
+        **options: Unpack[Options],
+    ) -> "Answer[Any]":
+        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        attempts = Attempts(self._policy, timeout, prefix)
+        return await plan.awaited_answer(
+            await _call("Rank", rank_request(plan.request, texts), attempts)
+        )
 
     @overload
     def stream(
@@ -99,6 +150,7 @@ class AsyncClient:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "AsyncStream[Value]": ...
 
@@ -111,6 +163,7 @@ class AsyncClient:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "AsyncStream[Any]": ...
 
@@ -122,10 +175,11 @@ class AsyncClient:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "AsyncStream[Any]":
-        request = build_request(prompt, schema=schema, task=task, **options)
-        return AsyncStream(request, schema, Attempts(self._policy, timeout, prefix))
+        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        return AsyncStream(plan, Attempts(self._policy, timeout, prefix))
 
     async def render_prompt(
         self,
@@ -184,7 +238,7 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
     async def answer(self) -> Answer[Value_co]:
         async for _ in self:
             pass
-        return self._answer()
+        return await self._plan.awaited_answer(self._result())
 
     async def aclose(self) -> None:
         self._cancel()

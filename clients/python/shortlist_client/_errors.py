@@ -62,7 +62,7 @@ class TaskWarning(UserWarning):
 def warn_of_ranker(response: GenerateResponse) -> None:
     for warning in response.warnings:
         if warning.startswith("the ranker "):
-            warnings.warn(warning, TaskWarning, stacklevel=4)
+            warnings.warn(warning, TaskWarning, stacklevel=5)
 
 
 def unmasked_keywords(response: CheckConstraintResponse) -> list[str]:

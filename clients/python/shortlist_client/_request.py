@@ -1,7 +1,7 @@
 """Builds a request from flat keyword options."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NoReturn, TypedDict, Unpack
 
@@ -66,6 +66,11 @@ class Options(ConstraintOptions, total=False):
     target_surprise: float
     expression: str
     distinct: bool
+    fill: bool
+    max_similarity: float
+    judges: Mapping[str, str]
+    """By name: a yes-or-no question about each answer."""
+    time_budget: float
     examples: Sequence[Example]
     shots: int
     ranker: Mapping[str, Any]
@@ -76,6 +81,7 @@ _CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template"
 _PATHS = {
     **{name: name for name in ("n", "max_tokens", "seed", "stop", "source", "checks")},
     **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning", "shots")},
+    **{name: name for name in ("judges", "time_budget")},
     **{name: f"sampling.{name}" for name in pb.Sampling.DESCRIPTOR.fields_by_name},
     **{name: f"selection.{name}" for name in pb.Selection.DESCRIPTOR.fields_by_name},
     **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf", "describe")},
@@ -103,7 +109,7 @@ def build_request(
     request = pb.GenerateRequest()
     _set_prompt(request, prompt, given.pop("system", None), given.pop("raw", False))
     if len(kinds := [name for name in _CONSTRAINTS if name in given]) > 1:
-        _refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
+        refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
     if task is not None:
         request = on_task(_task(task), request)
         if kinds:
@@ -111,14 +117,14 @@ def build_request(
         if given.get("reasoning") is False:
             request.ClearField("reasoning")
     if "slots" in given and "template" not in given:
-        _refuse("slots", "needs a template")
+        refuse("slots", "needs a template")
     if not (kinds or request.HasField("constraint")) and given.pop("describe", False) is not False:
-        _refuse("describe", "needs a constraint")
+        refuse("describe", "needs a constraint")
     if "examples" in given:
         _set_examples(request, given.pop("examples"))
     for name, value in given.items():
         if name not in _PATHS:
-            _refuse(name, "is not an option")
+            refuse(name, "is not an option")
         if name == "ranker":
             request.selection.ClearField("ranker")
         if name == "choices" and isinstance(value, Mapping):
@@ -135,45 +141,52 @@ def check_request(
     return pb.CheckConstraintRequest(constraint=constraint, source=options.get("source"))
 
 
+def rank_request(request: pb.GenerateRequest, texts: Iterable[str]) -> pb.RankRequest:
+    ranking = pb.RankRequest(request=request)
+    is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
+    _set(ranking, "texts", list(texts) if is_list else texts)
+    return ranking
+
+
 def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw: object) -> None:
     if not isinstance(raw, bool):
-        _refuse("raw", "must be true or false")
+        refuse("raw", "must be true or false")
     if not isinstance(system, str | None):
-        _refuse("system", "must be a string")
+        refuse("system", "must be a string")
     if system and not is_unicode(system):
-        _refuse("system", NOT_UNICODE)
+        refuse("system", NOT_UNICODE)
     if isinstance(prompt, pb.GenerateRequest):
         if raw or system is not None:
-            _refuse("prompt", "is a whole request, so `raw` and `system` do not apply")
+            refuse("prompt", "is a whole request, so `raw` and `system` do not apply")
         request.CopyFrom(prompt)
     elif raw:
         if system is not None:
-            _refuse("system", "needs a chat, and the prompt is raw")
+            refuse("system", "needs a chat, and the prompt is raw")
         _set(request, "text", prompt)
     elif isinstance(prompt, Sequence):
         first = [] if system is None else [{"role": "system", "content": system}]
         rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         _set(request, "chat.messages", [*first, *rest])
     else:
-        _refuse("prompt", "must be a string or a list of messages")
+        refuse("prompt", "must be a string or a list of messages")
 
 
 def _task(path: Task) -> pb.GenerateRequest:
     try:
         return read_task(path)
     except (ValueError, TypeError) as error:
-        _refuse("task", str(error))
+        refuse("task", str(error))
 
 
 def _set_examples(request: pb.GenerateRequest, examples: object) -> None:
     if isinstance(examples, str) or not isinstance(examples, Sequence):
-        _refuse("examples", f"must be a list, not {type(examples).__name__}")
+        refuse("examples", f"must be a list, not {type(examples).__name__}")
     request.ClearField("examples")
     for place, example in enumerate(examples):
         try:
             add_example(request, example)
         except (TypeError, ValueError, RecursionError, ImportError) as error:
-            _refuse(f"examples[{place}]", str(error))
+            refuse(f"examples[{place}]", str(error))
 
 
 def _in_full(name: str, value: Any) -> object:
@@ -186,12 +199,12 @@ def _in_full(name: str, value: Any) -> object:
         case "reasoning", int():
             return {} if value is True else {"max_tokens": value}
         case "reasoning", _ if not isinstance(value, Mapping):
-            _refuse(name, "must be true, false or a whole number of tokens")
+            refuse(name, "must be true, false or a whole number of tokens")
         case "method", str():
             full = f"SELECTION_METHOD_{value.upper().replace('-', '_')}"
             if full not in (names := pb.SelectionMethod.keys()):
                 known = ", ".join(n.removeprefix("SELECTION_METHOD_").lower() for n in names[1:])
-                _refuse("selection.method", f"is {value[:80]!r}; it must be one of {known}")
+                refuse("selection.method", f"is {value[:80]!r}; it must be one of {known}")
             return full
         case "slots", Mapping():
             return {key: _slot(slot) for key, slot in value.items()}
@@ -202,10 +215,10 @@ def _schema_text(schema: object) -> str:
     try:
         document = document_of(schema)
         if not is_unicode(json.dumps(document, ensure_ascii=False)):
-            _refuse(_PATHS["schema"], NOT_UNICODE)
+            refuse(_PATHS["schema"], NOT_UNICODE)
         return json.dumps(document)
     except (TypeError, ValueError, RuntimeError, NameError, ImportError) as error:
-        _refuse(_PATHS["schema"], f"is neither JSON nor a type that Pydantic takes: {error}")
+        refuse(_PATHS["schema"], f"is neither JSON nor a type that Pydantic takes: {error}")
 
 
 def _slot(slot: object) -> object:
@@ -226,11 +239,11 @@ def _choices(described: Mapping[Any, Any]) -> dict[str, object]:
     return {"options": list(described), "descriptions": meanings}
 
 
-def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:
+def _set(request: pb.GenerateRequest | pb.RankRequest, path: str, value: Any) -> None:
     *parents, name = keys = path.split(".")
     message = reduce(getattr, parents, request)
     for problem in problems(message.DESCRIPTOR.fields_by_name[name], value):
-        _refuse(path, problem)
+        refuse(path, problem)
     for key in reversed(keys):
         value = {key: value}
     try:
@@ -243,9 +256,9 @@ def _set(request: pb.GenerateRequest, path: str, value: Any) -> None:
         RecursionError,
     ) as error:
         cause = str(error).rpartition(" field: ")[2].partition("\n")[0].rstrip(".")
-        _refuse(path, cause)
+        refuse(path, cause)
 
 
-def _refuse(field: str, problem: str) -> NoReturn:
+def refuse(field: str, problem: str) -> NoReturn:
     field, problem = quotable(field), quotable(problem, 400)
     raise CallError(grpc.StatusCode.INVALID_ARGUMENT, f"{field}: {problem}", field)

@@ -1,25 +1,23 @@
 """All of a stream but its waiting, which the two clients do in their own ways."""
 
+import copy
 import weakref
 from typing import Any, Generic
 
 import grpc
 
-from shortlist_client._answer import Answer, Value_co, answer_of
+from shortlist_client._answer import Value_co
 from shortlist_client._attempts import Attempts
 from shortlist_client._errors import CallError
-from shortlist_client._schema import Schema
+from shortlist_client._plan import Plan
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Event = pb.Started | pb.Delta | pb.Candidate | pb.GenerateResponse
 
 
 class Streaming(Generic[Value_co]):
-    def __init__(
-        self, request: pb.GenerateRequest, schema: Schema | None, attempts: Attempts
-    ) -> None:
-        self._request = request
-        self._schema = schema
+    def __init__(self, plan: Plan, attempts: Attempts) -> None:
+        self._plan = plan
         self._attempts = attempts
         self._call: Any = None
         self._closed = False
@@ -30,7 +28,7 @@ class Streaming(Generic[Value_co]):
 
     def _current_call(self) -> Any:
         if self._call is None:
-            self._call = self._attempts.start("StreamGenerate", self._request)
+            self._call = self._attempts.start("StreamGenerate", self._plan.request)
             weakref.finalize(self, self._call.cancel)
         return self._call
 
@@ -46,10 +44,11 @@ class Streaming(Generic[Value_co]):
             self._response = message.result
         return getattr(message, kind) if kind else None
 
-    def _answer(self) -> Answer[Value_co]:
+    def _result(self) -> pb.GenerateResponse:
+        """A copy, since reading it as an answer may change it."""
         if self._response is None:
             raise CallError(grpc.StatusCode.CANCELLED, "the stream was closed before its result")
-        return answer_of(self._response, self._request, self._schema)
+        return copy.deepcopy(self._response)
 
     def _cancel(self) -> None:
         self._closed = True

@@ -1,23 +1,25 @@
 """The blocking client."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack, overload
 
 import grpc
 
 from shortlist_client._addresses import DEFAULT_ADDRESS
-from shortlist_client._answer import Answer, Value_co, answer_of
+from shortlist_client._answer import Answer, Value_co
 from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
 from shortlist_client._channels import ChannelOptions, Channels, Tls
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._metadata import fixed_metadata
+from shortlist_client._plan import Plan, Scorer
 from shortlist_client._request import (
     ConstraintOptions,
     Options,
     Prompt,
     build_request,
     check_request,
+    rank_request,
 )
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
@@ -65,6 +67,7 @@ class Client:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: Scorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Value]": ...
 
@@ -77,6 +80,7 @@ class Client:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: Scorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]": ...
 
@@ -88,15 +92,62 @@ class Client:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: Scorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]":
         """Raises NoValidCandidate or CallError.
 
         Behind a proxy, calls with the same `prefix` go to the same replica, and share its cache.
+        `scorer` ranks the valid answers by their values: higher is better, and None rejects one.
         """
-        request = build_request(prompt, schema=schema, task=task, **options)
-        response = _call("Generate", request, Attempts(self._policy, timeout, prefix))
-        return answer_of(response, request, schema)
+        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        attempts = Attempts(self._policy, timeout, prefix)
+        return plan.answer(_call("Generate", plan.request, attempts))
+
+    @overload
+    def rank(
+        self,
+        prompt: Prompt,
+        texts: Iterable[str],
+        *,
+        schema: type[Value],
+        task: Task | None = None,
+        timeout: float | None = None,
+        prefix: str | None = None,
+        scorer: Scorer | None = None,
+        **options: Unpack[Options],
+    ) -> "Answer[Value]": ...
+
+    @overload
+    def rank(
+        self,
+        prompt: Prompt,
+        texts: Iterable[str],
+        *,
+        schema: Schema | None = None,
+        task: Task | None = None,
+        timeout: float | None = None,
+        prefix: str | None = None,
+        scorer: Scorer | None = None,
+        **options: Unpack[Options],
+    ) -> "Answer[Any]": ...
+
+    def rank(
+        self,
+        prompt: Prompt,
+        texts: Iterable[str],
+        *,
+        schema: Schema | None = None,
+        task: Task | None = None,
+        timeout: float | None = None,
+        prefix: str | None = None,
+        scorer: Scorer | None = None,
+        **options: Unpack[Options],
+    ) -> "Answer[Any]":
+        """As `generate`, but these are the candidates. It samples nothing."""
+        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        attempts = Attempts(self._policy, timeout, prefix)
+        return plan.answer(_call("Rank", rank_request(plan.request, texts), attempts))
 
     @overload
     def stream(
@@ -107,6 +158,7 @@ class Client:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: Scorer | None = None,
         **options: Unpack[Options],
     ) -> "Stream[Value]": ...
 
@@ -119,6 +171,7 @@ class Client:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: Scorer | None = None,
         **options: Unpack[Options],
     ) -> "Stream[Any]": ...
 
@@ -130,11 +183,12 @@ class Client:
         task: Task | None = None,
         timeout: float | None = None,
         prefix: str | None = None,
+        scorer: Scorer | None = None,
         **options: Unpack[Options],
     ) -> "Stream[Any]":
         """The same call as `generate`, as events. It starts when the first is asked for."""
-        request = build_request(prompt, schema=schema, task=task, **options)
-        return Stream(request, schema, Attempts(self._policy, timeout, prefix))
+        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        return Stream(plan, Attempts(self._policy, timeout, prefix))
 
     def render_prompt(
         self,
@@ -192,7 +246,7 @@ class Stream(Streaming[Value_co], Iterator[Event]):
         """Reads what is left, and returns or raises as `generate` would."""
         for _ in self:
             pass
-        return self._answer()
+        return self._plan.answer(self._result())
 
     def close(self) -> None:
         """Cancels the call, from any thread."""

@@ -52,7 +52,7 @@ def on_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.GenerateReq
     """As protobuf merges, but a list, constraint, ranker or system message replaces the task's."""
     merged = pb.GenerateRequest()
     merged.CopyFrom(task)
-    for name in ("examples", "checks", "stop"):
+    for name in ("examples", "checks", "stop", "judges"):
         if getattr(own, name):
             merged.ClearField(name)
     if kind := own.constraint.WhichOneof("kind"):

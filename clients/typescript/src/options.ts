@@ -1,5 +1,6 @@
 import type { ChannelOptions } from "@grpc/grpc-js";
 
+import type { Scorer } from "./scorer.js";
 import type { Task } from "./task.js";
 
 export interface ClientOptions {
@@ -37,4 +38,9 @@ export interface CallOptions {
   prefix?: string | undefined;
   /** From `loadTask`. Its options, examples and ranker hold, unless the request has its own. */
   task?: Task | undefined;
+}
+
+export interface RankOptions<Value = unknown> extends CallOptions {
+  /** Ranks the valid answers by their values. It is called once for each different text. */
+  scorer?: Scorer<Value> | undefined;
 }

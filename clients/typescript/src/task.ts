@@ -52,6 +52,7 @@ export function onTask(
   for (const list of ["examples", "checks", "stop"] as const) {
     if (own[list].length > 0) merged[list] = [];
   }
+  if (Object.keys(own.judges).length > 0) merged.judges = {};
   if (merged.constraint && own.constraint?.kind.case) merged.constraint.kind = { case: undefined };
   if (merged.selection && own.selection?.ranker) merged.selection.ranker = undefined;
   if (own.prompt.case === "chat" && own.prompt.value.messages[0]?.role === "system") {

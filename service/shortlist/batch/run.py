@@ -15,7 +15,7 @@ from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.wire.as_json import as_json
-from shortlist_client import CallError, Client, NoValidCandidate, build_request
+from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Record = dict[str, Any]
@@ -89,10 +89,19 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
         if error.code not in _FAULTS_OF_A_LINE:
             raise
         return _error(error.code.name, error.message, field=error.field)
-    best = as_json(answer.response.best)
-    kept = {name: best[name] for name in _KEPT if name in best and best[name] not in ("", [])}
-    kept |= {"forced_end": True} if best["forced_end"] else {}
-    kept |= {"warnings": warnings} if (warnings := [*answer.response.warnings]) else {}
+    extras = {
+        "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
+        "probabilities": answer.probabilities,
+        "partial": answer.response.partial,
+        "warnings": [*answer.response.warnings],
+    }
+    return _record(answer) | {name: value for name, value in extras.items() if value}
+
+
+def _record(answer: Answer[Any]) -> Record:
+    own = as_json(answer.candidate)
+    kept = {name: own[name] for name in _KEPT if name in own and own[name] not in ("", [])}
+    kept |= {"forced_end": True} if own["forced_end"] else {}
     return {"value": answer.value, "text": answer.text, **kept}
 
 

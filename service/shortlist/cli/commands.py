@@ -14,10 +14,10 @@ from google.protobuf.message import Message
 
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, constraint_from_file
-from shortlist.cli.terminal import printable, warn, watch
+from shortlist.cli.terminal import printable, show, warn, watch
 from shortlist.errors import SetupError
 from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
-from shortlist.text_files import read_text, read_trimmed
+from shortlist.text_files import read_lines, read_text, read_trimmed
 from shortlist.wire.as_json import as_json
 from shortlist_client import ConstraintWarning, GenerateRequest, NoValidCandidate, build_request
 from shortlist_client.v1.shortlist_pb2 import RenderPromptResponse, Replay
@@ -48,8 +48,11 @@ def generate(
     show_prompt: Annotated[
         bool, typer.Option("--show-prompt", help="Print what the model would read, and stop.")
     ] = False,
+    rank: Annotated[
+        Path | None, typer.Option(help="Sample nothing: rank this file's lines as the answers.")
+    ] = None,
 ) -> None:
-    """Sample candidates and print the best. Exits 3 if none is valid.
+    """Sample candidates and print the best, or the --top ones. Exits 3 if none is valid.
 
     Without --server, it starts a server of its own for the call.
     """
@@ -58,24 +61,30 @@ def generate(
     elif prompt_file or prompt is None:
         raise SetupError("give either a PROMPT or --prompt-file")
     message = build_request(prompt, **request.for_client())
+    texts = read_lines(rank) if rank else None
+    is_watched = sys.stdout.isatty() and not whole
     with connect(server, model) as client:
         if show_prompt:
             _print_prompt(client.render_prompt(message), whole)
             return
-        if sys.stdout.isatty() and not whole:
+        if is_watched and texts is None:
             watch(client.stream(message), _source_of(message))
             return
         try:
-            answer = client.generate(message)
+            answer = client.generate(message) if texts is None else client.rank(message, texts)
         except NoValidCandidate as error:
             if whole:
                 _print_json(error.response)
             raise
+    if is_watched:
+        show(answer.response, _source_of(message))
+        return
     warn(answer.response.warnings)
     if whole:
         _print_json(answer.response)
     else:
-        sys.stdout.buffer.write(f"{answer.text}\n".encode())
+        for each in answer.top[: message.selection.top or 1]:
+            sys.stdout.buffer.write(f"{each.text}\n".encode())
 
 
 def check(

@@ -85,15 +85,21 @@ class RequestOptions:
         str | None,
         _select(
             "perplexity, logprob, vote, consensus, self-certainty, target-surprise, expression, "
-            "exhaustive or ranker."
+            "exhaustive, ranker or judges."
         ),
     ] = None
     top: Annotated[int | None, _select("Rank only this many.")] = None
     distinct: Annotated[bool, _select("Rank each answer once.", "--distinct")] = False
+    max_similarity: Annotated[float | None, _select("Rank no two more alike: 0 to 1.")] = None
+    fill: Annotated[bool, _select("Sample only until --top are valid.", "--fill")] = False
     prune: Annotated[bool, _select("Abandon candidates that cannot win.", "--prune")] = False
     answer_path: Annotated[str | None, _select("The JSON pointer or slot to vote on.")] = None
     target_surprise: Annotated[float | None, _select("The bits a token to aim for.")] = None
     expression: Annotated[str | None, _select("The CEL score to rank by.")] = None
+    judges: Annotated[
+        list[str] | None, _select("NAME=A YES-OR-NO QUESTION; repeat it.", "--judge")
+    ] = None
+    time_budget: Annotated[float | None, _select("Rank what ends in so many seconds.")] = None
 
     def for_client(self, input: Input | None = None) -> Options:
         """A file of examples is read in the same way as the command's `input`."""
@@ -106,6 +112,8 @@ class RequestOptions:
                 options[name] = read_lines(path) if name == "choices" else read_trimmed(path)
         if described := options.pop("choice_descriptions", None):
             options["choices"] = _with_meanings(options.get("choices", []), described)
+        if self.judges:
+            options["judges"] = _questions(self.judges)
         for kind in ("schema", "lark", "gbnf", "kbnf", "template"):
             if kind in options:
                 options |= constraint_from_file(kind, options[kind])
@@ -138,6 +146,18 @@ def _with_meanings(choices: list[str], described: list[str]) -> dict[str, str | 
         choice = max(named, key=len)
         meanings[choice] = text[len(choice) + 1 :]
     return meanings
+
+
+def _questions(judges: list[str]) -> dict[str, str]:
+    questions: dict[str, str] = {}
+    for text in judges:
+        name, equals, question = map(str.strip, text.partition("="))
+        if not equals:
+            raise SetupError(f"--judge {shorten(text)!r} must be NAME=QUESTION")
+        if name in questions:
+            raise SetupError(f"--judge names {shorten(name)!r} twice")
+        questions[name] = question
+    return questions
 
 
 def constraint_from_file(kind: str, path: Path) -> Options:

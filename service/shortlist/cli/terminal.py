@@ -51,13 +51,18 @@ def watch(stream: Stream[Any], source: str) -> None:
         with Live(board, console=console, refresh_per_second=8):
             for event in stream:
                 board.note(event)
-        if response := board.response:
-            warn(response.warnings)
-            console.print(_ranking(response))
-            if response.HasField("best"):
-                _print_quoted(console, response.best, source)
-                _print_best(console, response)
+        if board.response:
+            show(board.response, source)
         stream.answer()
+
+
+def show(response: GenerateResponse, source: str) -> None:
+    console = Console(highlight=False)
+    warn(response.warnings)
+    console.print(_ranking(response))
+    if response.HasField("best"):
+        _print_quoted(console, response.best, source)
+        _print_best(console, response)
 
 
 class _Board:
@@ -111,11 +116,13 @@ def _panel(console: Console, candidate: Candidate, width: int, lines: int) -> Pa
 
 def _ranking(response: GenerateResponse) -> Table:
     method = pb.SelectionMethod.Name(response.method).removeprefix("SELECTION_METHOD_").lower()
-    headings = ("rank", "#", "seed", "score", "agree")
+    judges = sorted({name for each in response.candidates for name in each.scores.judges})
+    headings = ("rank", "#", "seed", "score", "agree", *judges)
     table = _table([*(Column(h, justify="right") for h in headings), Column("answer", ratio=1)])
     table.title, table.expand = f"Ranked by {method}", True
     ranks = {index: rank for rank, index in enumerate(response.ranking, 1)}
     for candidate in sorted(response.candidates, key=lambda c: ranks.get(c.index, math.inf)):
+        chances = candidate.scores.judges
         answer = Text(
             printable(" ".join(candidate.text.split())), no_wrap=True, overflow="ellipsis"
         )
@@ -125,6 +132,7 @@ def _ranking(response: GenerateResponse) -> Table:
             _shown(candidate, "seed", "d"),
             _shown(candidate.scores, "score", ".3f"),
             _shown(candidate.scores, "agreement", ".0%"),
+            *(f"{chances[name]:.0%}" if name in chances else "" for name in judges),
             answer if candidate.valid else Text(printable(candidate.invalid_reason), "red"),
         )
     return table

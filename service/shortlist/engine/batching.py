@@ -22,6 +22,12 @@ class Demand(Generic[_Key]):
 
     rows: Mapping[_Key, int]
     is_prompt: bool
+    unread: int = 0
+    """For a prompt that comes in many parts: how long it is, with those that are not yet due."""
+
+    @property
+    def total(self) -> int:
+        return sum(self.rows.values())
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ def plan_batch(demands: Sequence[Demand[_Key]], budget: Budget, turn: int) -> di
 
     A job that is decoding keeps the steps short even while it wants no rows, since it soon will.
     """
-    prompts = {key: rows for d in demands if d.is_prompt for key, rows in d.rows.items()}
+    prompts = [demand for demand in demands if demand.is_prompt and demand.rows]
     decoding = [demand.rows for demand in demands if not demand.is_prompt]
     plan = _share_equally(decoding, budget.rows - (budget.chunk if prompts else 0), turn)
     used = sum(plan.values())
@@ -56,27 +62,32 @@ def _share_equally(jobs: Sequence[Mapping[_Key, int]], left: int, turn: int) -> 
     queue = deque(filter(None, jobs))
     queue.rotate(turn)
     equal = max(_LEAST_SHARE, left // max(1, len(queue)))
-    plan = {}
+    plan: dict[_Key, int] = {}
     for wanted in queue:
-        share = min(left, equal)
-        for key, rows in wanted.items():
-            if rows := min(rows, share):
-                plan[key] = rows
-                share -= rows
-                left -= rows
+        plan |= (dealt := _deal(wanted, min(left, equal)))
+        left -= sum(dealt.values())
     return plan
 
 
-def _shortest_first(prompts: Mapping[_Key, int], left: int, chunk: int) -> dict[_Key, int]:
+def _shortest_first(prompts: Sequence[Demand[_Key]], left: int, chunk: int) -> dict[_Key, int]:
     """The oldest always gets a chunk, so that no flow of short prompts can starve it."""
-    plan = dict.fromkeys(prompts, 0)
-    for oldest in list(prompts)[:1]:
-        plan[oldest] = min(prompts[oldest], chunk)
-        left -= plan[oldest]
-    for place, key in enumerate(sorted(prompts, key=prompts.__getitem__)):
-        more = min(prompts[key] - plan[key], left)
-        if place and plan[key] + more < prompts[key]:
+    shares = [0 if age else min(prompt.total, chunk) for age, prompt in enumerate(prompts)]
+    left -= sum(shares)
+    lengths = [max(prompt.total, prompt.unread) for prompt in prompts]
+    for place, age in enumerate(sorted(range(len(prompts)), key=lengths.__getitem__)):
+        more = min(prompts[age].total - shares[age], left)
+        if place and shares[age] + more < prompts[age].total:
             break  # These rows would only delay the first token of a prompt that ends here.
-        plan[key] += more
+        shares[age] += more
         left -= more
-    return {key: rows for key, rows in plan.items() if rows}
+    dealt = (_deal(prompt.rows, share) for prompt, share in zip(prompts, shares, strict=True))
+    return {key: rows for each in dealt for key, rows in each.items()}
+
+
+def _deal(wanted: Mapping[_Key, int], share: int) -> dict[_Key, int]:
+    dealt = {}
+    for key, rows in wanted.items():
+        if rows := min(rows, share):
+            dealt[key] = rows
+            share -= rows
+    return dealt

@@ -1,12 +1,12 @@
 """A leaf of the token tree: the candidates that have written the same tokens so far."""
 
 import copy
-import re
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Self
 
-from shortlist.engine.choosers import Chooser, Draws, Options, Pick
+from shortlist.engine.choosers import Chooser, Draws, Pick
+from shortlist.engine.given import Options, Questions, Texts
 from shortlist.engine.prediction import Prediction
 from shortlist.engine.segment import Segment, SegmentWriter
 from shortlist.engine.task import Task, Thinking
@@ -26,7 +26,6 @@ class Phase(Enum):
     DONE = auto()
 
 
-_OPEN_END = re.compile(rb"[\w\s\x80-\xff]\Z")
 _MOVES = {
     Phase.PREFILL: {Phase.REASONING, Phase.ANSWER, Phase.DONE},
     Phase.REASONING: {Phase.ANSWER, Phase.DONE},
@@ -50,11 +49,7 @@ class Branch:
         self._recorded = len(self.tokens)
         self._ending: Finish | None = None
         """How it ends, once its last token is known."""
-        self._chooser: Chooser = (
-            Options(dict(enumerate(task.options)), vocabulary.end_tokens)
-            if task.options
-            else Draws.start(task.seeds, task.sampling, task.matcher)
-        )
+        self._chooser = _chooser_for(task, vocabulary)
         if not task.thinking:
             self._begin_answer()
         if self.phase is Phase.DONE:
@@ -131,19 +126,22 @@ class Branch:
 
     def _score_forced(self, prediction: Prediction) -> None:
         token = self.tokens[self._recorded]
-        self._record(token, prediction, prediction.logprob(token))
+        self._record(token, prediction, self._chooser.log_mass_of_forced(token, prediction))
         self._close_if_due()
         if self.phase is Phase.DONE:
             self._writer.commit(self.indexes)
 
     def _take(self, pick: Pick, prediction: Prediction) -> None:
-        self._chooser = pick.chooser
-        if self._task.thinking and self.phase is Phase.REASONING:
+        self._chooser, self._ending = pick.chooser, pick.ending
+        if pick.prompt:
+            self.tokens += pick.prompt
+            self._recorded = len(self.tokens)
+        elif self._task.thinking and self.phase is Phase.REASONING:
             self._think(pick.token, self._task.thinking)
         else:
             self.tokens.append(pick.token)
             self._record(pick.token, prediction, pick.log_mass_allowed)
-            if self.phase is Phase.ANSWER:
+            if self.phase is Phase.ANSWER and not self._ending:
                 self._run_ahead(pick.token)
         self._close_if_due()
         self._writer.commit(self.indexes)
@@ -183,14 +181,10 @@ class Branch:
         self.tokens += forced
         # An answer has at least one token: a format that allows only "" samples an end token.
         if is_complete and (forced or picked is not None):
-            if forced or not room or not self._may_be_chopped(self.tokens[-1]):
+            if forced or not room or not self._task.may_be_chopped(self._pieces[self.tokens[-1]]):
                 self._ending = Finish.STOP
         elif len(forced) == room:
             self._ending = Finish.LENGTH
-
-    def _may_be_chopped(self, last: int) -> bool:
-        """If so it samples an end token, since only that row shows what the model wanted."""
-        return self._task.may_chop and bool(_OPEN_END.search(self._pieces[last]))
 
     def _close_if_due(self) -> None:
         if self._ending and self.phase is Phase.ANSWER:
@@ -201,3 +195,13 @@ class Branch:
     def _end(self, finish: Finish, error: str = "") -> None:
         self._move(Phase.DONE)
         self._writer.end(finish, error)
+
+
+def _chooser_for(task: Task, vocabulary: Vocabulary) -> Chooser:
+    if task.options:
+        return Options(dict(enumerate(task.options)))
+    if task.texts:
+        return Texts.start(task, vocabulary.pieces)
+    if task.questions:
+        return Questions(dict(enumerate(task.questions)))
+    return Draws.start(task.seeds, task.sampling, task.matcher)

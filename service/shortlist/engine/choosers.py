@@ -1,4 +1,4 @@
-"""Who decides a branch's next token: seeded draws, or a list of options to score."""
+"""Who decides a branch's next token, and the chooser that does so by seeded draws."""
 
 import copy
 import random
@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +16,7 @@ from shortlist.engine.sampler import Sampler
 from shortlist.errors import MaskError
 from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
+from shortlist.types.response import Finish
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Pick:
     log_mass_allowed: float
     chooser: "Chooser"
     """For the candidates that picked this token."""
+    ending: Finish | None = None
+    """If the chooser knows that this token is their last."""
+    prompt: Sequence[int] = ()
+    """If the token starts more of their own prompt: all of that. It is read, and not scored."""
 
 
 class Chooser(Protocol):
@@ -39,6 +43,9 @@ class Chooser(Protocol):
 
     def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
         """Moves past a pick and at most `room` forced tokens. Returns those, and if they end it."""
+
+    def log_mass_of_forced(self, token: int, prediction: Prediction) -> float:
+        """Asked of each token that `run_ahead` gave, in order."""
 
     def scout(self) -> Matcher | None:
         """A matcher to try guesses on, if one binds the next token. No candidate depends on it."""
@@ -96,6 +103,9 @@ class Draws:
         self._sampler = self._sampler.after_forced(forced)
         return forced, self._matcher.is_complete()
 
+    def log_mass_of_forced(self, token: int, prediction: Prediction) -> float:
+        return prediction.logprob(token)
+
     def scout(self) -> Matcher | None:
         return self._matcher.untimed_copy() if self._matcher and self._answering else None
 
@@ -108,44 +118,12 @@ class Draws:
     def _allowed(self, vocabulary_size: int) -> TokenIds | None:
         if self._matcher is None or not self._answering:
             return None
-        if not len(allowed := _tokens_in(self._matcher.allowed(), vocabulary_size)):
+        if not len(allowed := tokens_in(self._matcher.allowed(), vocabulary_size)):
             raise MaskError("no token can continue this text")
         return allowed
 
 
 @lru_cache(maxsize=16)  # The largest masks, such as that inside a string, come again and again.
-def _tokens_in(bits: bytes, vocabulary_size: int) -> TokenIds:
+def tokens_in(bits: bytes, vocabulary_size: int) -> TokenIds:
     mask = np.unpackbits(np.frombuffer(bits, np.uint8), count=vocabulary_size, bitorder="little")
     return np.flatnonzero(mask.view(np.bool_))
-
-
-class Options:
-    """Candidates whose tokens are given. Each ends with the likeliest of the end tokens."""
-
-    def __init__(self, rest: Mapping[int, Sequence[int]], end_tokens: Sequence[int]) -> None:
-        self.indexes = list(rest)
-        self._rest = rest
-        self._end_tokens = end_tokens
-
-    def choose(self, prediction: Prediction) -> list[Pick]:
-        end = max(self._end_tokens, key=prediction.logprob)
-        groups: defaultdict[int, dict[int, Sequence[int]]] = defaultdict(dict)
-        for index, tokens in self._rest.items():
-            groups[tokens[0] if tokens else end][index] = tokens[1:]
-        log_mass = prediction.log_mass(np.array(list(groups)))
-        return [Pick(t, log_mass, Options(rest, self._end_tokens)) for t, rest in groups.items()]
-
-    def begin_answer(self) -> None:
-        pass
-
-    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
-        columns = zip(*self._rest.values(), strict=False)
-        shared = [column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns)][:room]
-        self._rest = {index: tokens[len(shared) :] for index, tokens in self._rest.items()}
-        return shared, False
-
-    def scout(self) -> None:
-        return None
-
-    def peek(self, draws: int) -> None:
-        return None

@@ -20,6 +20,13 @@ class Cancel:
 
 
 @dataclass(frozen=True)
+class Expire:
+    """It ends before the next decode, and reports its unfinished candidates as late."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
 class Verified:
     """The verdict on one finished candidate, which has no answer if it is invalid."""
 
@@ -28,4 +35,4 @@ class Verified:
     answer: Answer | None
 
 
-Message = Submit | Cancel | Verified
+Message = Submit | Cancel | Expire | Verified

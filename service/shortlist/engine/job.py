@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import chain
 
 from shortlist.engine.batch_item import BatchItem
 from shortlist.engine.branch import Branch, Phase
@@ -24,22 +25,30 @@ class Job:
     def __init__(self, task: Task, listener: Listener, vocabulary: Vocabulary) -> None:
         root = Segment(range(task.n))
         self.task = task
-        self.is_over = False
+        self.is_over = self.is_expired = False
         self.branches = [Branch(root, task, vocabulary)]
         self.rounds = Rounds(root, task)
-        self.drafter = None if task.options else Drafter(task, vocabulary)
+        self.drafter = Drafter(task, vocabulary) if task.seeds else None
         self.cached_tokens = 0
         self._listener = listener
         self._reports: list[Report] = []
         self._seconds_a_branch = 1e-3
         """What one branch's masks and draws have lately cost a step."""
         self._completion_tokens = self._evaluated_rows = self._guessed_rows = 0
-        self._submitted = self._admitted = time.perf_counter()
+        self._given_rows = sum(len(given.tokens) for given in (*task.texts, *task.questions))
+        self._submitted = time.perf_counter()
+        self._admitted: float | None = None
         self._first_output: float | None = None
 
     @property
-    def is_reading_prompt(self) -> bool:
-        return self._first_output is None
+    def is_reading(self) -> bool:
+        """Whether its rows come in bulk, and no stream waits on each."""
+        return self._first_output is None or bool(self._given_rows)
+
+    @property
+    def unread_rows(self) -> int:
+        """The most that its texts or questions can still need."""
+        return max(0, self._given_rows - self._evaluated_rows)
 
     @property
     def branches_a_step(self) -> int:
@@ -55,7 +64,9 @@ class Job:
     def due(self) -> list[Branch]:
         """The branches that the stopping rule is waiting for."""
         awaited = self.rounds.awaited()
-        return [branch for branch in self.branches if branch.tip in awaited]
+        due = [branch for branch in self.branches if branch.tip in awaited]
+        # Given ones are read in order, so that a job that expires has finished its first.
+        return sorted(due, key=lambda branch: branch.indexes[0]) if self._given_rows else due
 
     def held(self) -> dict[Branch, float]:
         """The others, with the chance that it will come to want each, the likeliest first."""
@@ -88,7 +99,9 @@ class Job:
 
     def catch_up(self) -> None:
         """Reports what the rule lets be seen. Forgets the branches that have ended."""
-        for report in self.rounds.catch_up():
+        for report in chain(
+            self.rounds.catch_up(), self.rounds.expire() if self.is_expired else ()
+        ):
             self._reports.append(report)
             if isinstance(report, FinishedBranch):
                 self._note_finished(report)
@@ -130,7 +143,7 @@ class Job:
 
     def _done(self) -> Done:
         now = time.perf_counter()
-        first_output = self._first_output or now
+        admitted, first_output = self._admitted or now, self._first_output or now
         return Done(
             Usage(
                 prompt_tokens=len(self.task.prompt),
@@ -141,8 +154,8 @@ class Job:
                 accepted_tokens=self.rounds.accepted_rows,
             ),
             Timing(
-                queue=self._admitted - self._submitted,
-                prompt=first_output - self._admitted,
+                queue=admitted - self._submitted,
+                prompt=first_output - admitted,
                 decode=now - first_output,
             ),
         )

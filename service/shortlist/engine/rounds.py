@@ -46,6 +46,13 @@ class Rounds:
             yield from self._begin_round()
             yield from self._carry_out_orders()
 
+    def expire(self) -> Iterator[Delta | FinishedBranch]:
+        """Drops all that the walk has not seen to their end."""
+        live = [*self._held, *(transcript for transcript, _ in self._ordered)]
+        self._held, self._ordered = [], []
+        for transcript in live:
+            yield from self._report(transcript.then(_dropping(transcript.tip)), is_late=True)
+
     def _begin_round(self) -> Iterator[Delta | FinishedBranch]:
         live = sorted(self._held, key=lambda transcript: transcript.indexes[0])
         self._held = []
@@ -76,12 +83,14 @@ class Rounds:
                 else:
                     self._held.append(grown)
 
-    def _report(self, transcript: Transcript) -> Iterator[Delta | FinishedBranch]:
+    def _report(
+        self, transcript: Transcript, *, is_late: bool = False
+    ) -> Iterator[Delta | FinishedBranch]:
         tip = transcript.tip
         if self._stream and (tip.text or tip.reasoning):
             yield from (Delta(index, tip.text, tip.reasoning) for index in tip.indexes)
         if tip.finish:
-            yield transcript.finished(tip.finish)
+            yield transcript.finished(tip.finish, is_late=is_late)
 
 
 def _dropping(tip: Segment) -> Segment:

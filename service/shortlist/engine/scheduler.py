@@ -10,7 +10,7 @@ from shortlist.engine.batch_item import BatchItem
 from shortlist.engine.batching import Budget, Demand, plan_batch
 from shortlist.engine.branch import Branch, Phase
 from shortlist.engine.drafting import Draft, SpareRows
-from shortlist.engine.inbox import Cancel, Message, Submit, Verified
+from shortlist.engine.inbox import Cancel, Expire, Message, Submit, Verified
 from shortlist.engine.job import Job
 from shortlist.engine.kv import KvCache
 from shortlist.engine.pacing import Pacer
@@ -52,6 +52,8 @@ class Scheduler:
                 self.waiting.append(job)
             case Cancel(job):
                 job.cancel()
+            case Expire(job):
+                job.is_expired = True
             case Verified(job, candidate, answer):
                 with _isolating(job):
                     job.rounds.on_verdict(candidate, answer)
@@ -87,6 +89,10 @@ class Scheduler:
         before, blocked = len(self.running), list[Job]()
         for job in self.waiting:
             task = job.task
+            if job.is_expired and not job.is_over:
+                with _isolating(job):
+                    job.catch_up()
+                job.flush()
             if job.is_over:
                 continue
             if self.kv.can_reserve(task.cells, overtaking=bool(blocked)):
@@ -129,16 +135,16 @@ class Scheduler:
         handles = self.running[job].handles
         # If one has no room, the others run on past their orders. Evicting them would lose rows.
         is_cramped = any(handles[branch].sequence is None for branch in due)
-        resident = [
-            b for b in (job.branches if is_cramped else due) if handles[b].sequence is not None
-        ]
-        resident.sort(key=lambda branch: handles[branch].length)
+        wanting = job.branches if is_cramped and not job.is_reading else due
+        resident = [branch for branch in wanting if handles[branch].sequence is not None]
+        if not job.is_reading:
+            resident.sort(key=lambda branch: handles[branch].length)
         rows = {
             (job, branch): self.kv.rows_until_pause(handles[branch])
             or branch.pending_rows(handles[branch].length)
             for branch in resident[: job.branches_a_step]
         }
-        return Demand(rows, job.is_reading_prompt)
+        return Demand(rows, job.is_reading, job.unread_rows)
 
     def _item(self, job: Job, branch: Branch, rows: int) -> BatchItem:
         start = self.running[job].handles[branch].length

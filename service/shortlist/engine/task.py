@@ -1,5 +1,6 @@
 """What the engine is given, and what it reports."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,16 @@ from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
 from shortlist.types.stopping import StoppingRule
+
+_OPEN_END = re.compile(rb"[\w\s\x80-\xff]\Z")
+
+
+class Given(NamedTuple):
+    """A candidate that is scored, and not sampled."""
+
+    tokens: Sequence[int]
+    endings: Sequence[int]
+    """The likeliest of these follows its tokens. With none, it counts as cut off."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,10 @@ class Task:
     rule: StoppingRule
     seeds: Sequence[int] = ()
     """One for each candidate to sample."""
-    options: Sequence[Sequence[int]] = ()
-    """In place of seeds: the tokens of each candidate to score."""
+    options: Sequence[Given] = ()
+    texts: Sequence[Given] = ()
+    questions: Sequence[Given] = ()
+    """A task has seeds, or one of these three, each of which has its chooser."""
     sampling: Sampling = Sampling()  # noqa: RUF009 - it is frozen
     matcher: Matcher | None = None
     has_untried_masks: bool = False
@@ -55,12 +68,16 @@ class Task:
 
     @property
     def n(self) -> int:
-        return len(self.seeds or self.options)
+        return len(self.seeds or self.options or self.texts or self.questions)
 
     @property
     def cells(self) -> int:
         """The most that the prompt and one candidate can occupy."""
         return len(self.prompt) + self.max_tokens + (self.thinking.cells if self.thinking else 0)
+
+    def may_be_chopped(self, last: bytes) -> bool:
+        """If so an end token is scored, since only that row shows what the model wanted."""
+        return self.may_chop and bool(_OPEN_END.search(last))
 
 
 class Overruled(NamedTuple):
@@ -79,6 +96,8 @@ class FinishedBranch:
     reasoning: str
     finish: Finish
     error: str
+    is_late: bool
+    """Whether it was dropped because its job expired."""
     reasoning_tokens: int
     tokens: tuple[Token, ...]
     overruled: tuple[Overruled, ...]

@@ -36,7 +36,7 @@ class Transcript:
             self.reasoning + segment.reasoning,
         )
 
-    def finished(self, finish: Finish) -> FinishedBranch:
+    def finished(self, finish: Finish, *, is_late: bool) -> FinishedBranch:
         tip, count = self.tip, max(1, len(self.tokens))
         return FinishedBranch(
             indexes=tip.indexes,
@@ -44,6 +44,7 @@ class Transcript:
             reasoning=self.reasoning,
             finish=finish,
             error=tip.error,
+            is_late=is_late,
             reasoning_tokens=tip.reasoning_tokens,
             tokens=self.tokens,
             overruled=self.overruled,

@@ -37,6 +37,7 @@ _MOST_ITEMS = {
     "stop": limits.MAX_STOPS,
     "checks": limits.MAX_CHECKS,
     "choices": limits.MAX_CHOICES,
+    "judges": limits.MAX_JUDGES,
     "examples": limits.MAX_EXAMPLES,
     "slots": limits.MAX_CONSTRAINT_RULES,
 }
@@ -121,7 +122,7 @@ def _take_best_of(body: Body, stream: bool) -> int | None:
     if not 1 <= keep <= best_of:
         raise InvalidRequest("best_of", f"is {best_of} and n is {keep}; it needs 1 <= n <= best_of")
     body["n"] = best_of
-    if body.get("prune"):
+    if body.get("prune") or body.get("fill"):
         body.setdefault("top", keep)
     return keep
 

@@ -18,7 +18,7 @@ from shortlist.model.probe import replays_exactly
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
 
-OUTPUT_REVISION = 2
+OUTPUT_REVISION = 3
 """Raised whenever a change to our Python changes what a request and its seed give."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -29,7 +29,7 @@ class Call:
 
     async def events(self, request: Request, *, stream: bool = True) -> AsyncGenerator[Event]:
         record = self._record
-        events = self._pipeline.generate(request, record.tenant, stream=stream)
+        events = self._pipeline.generate(request, record.tenant, record.arrival, stream=stream)
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, Started):

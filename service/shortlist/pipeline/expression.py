@@ -1,26 +1,38 @@
 """A caller's CEL, which is only ever compiled and run in the sandbox."""
 
 from shortlist.errors import as_refusal
+from shortlist.pipeline.request import Request
 from shortlist.sandbox.calls import Evaluate, Examine, TryExpression
 from shortlist.sandbox.lanes import Route
 from shortlist.types.answer import Answer
 from shortlist.types.outline import Part
 from shortlist.types.response import Scores
 
+OWN_SCORES = ("logprob", "perplexity", "self_certainty", "constraint_logprob", "repetition")
+"""Those that are known as soon as a candidate ends, and so all that a check can read."""
+
+_NUMBER = Part("number")
+
 
 class SandboxedExpression:
-    """Where it breaks a limit, it raises InvalidRequest."""
+    """A check, or the selection's expression. Where it breaks a limit, it raises InvalidRequest."""
 
-    def __init__(self, route: Route, field: str, text: str, source: str, *, numeric: bool) -> None:
+    def __init__(self, route: Route, field: str, text: str, request: Request) -> None:
         self.field = field
         self.text = text
         self._route = route
-        self._source = source if "source" in text else ""
-        self._trial = TryExpression(field, text, numeric)
+        self._request = request
+        self._source = (request.source or "") if "source" in text else ""
+        self._trial = TryExpression(field, text, numeric=field == "selection.expression")
 
     async def compile(self, output: Part) -> None:
+        scores = dict.fromkeys(OWN_SCORES, _NUMBER)
+        if self._trial.numeric and not self._request.selection.fill:
+            scores["agreement"] = _NUMBER
+        if self._trial.numeric and self._request.judges:
+            scores["judges"] = Part(None, dict.fromkeys(self._request.judges, _NUMBER))
         with as_refusal(self.field, "compiling it"):
-            await self._route.run(Examine(self._trial, output))
+            await self._route.run(Examine(self._trial, output, Part(None, scores)))
 
     async def evaluate(self, text: str, answer: Answer, scores: Scores) -> float | str:
         """Its value, or the reason why it has none."""

@@ -70,6 +70,7 @@ class Metrics:
             "evaluated_tokens": counter("evaluated_tokens", "Rows that those needed"),
             "guessed_tokens": counter("guessed_tokens", "Rows evaluated on a guess"),
             "accepted_tokens": counter("accepted_tokens", "Guessed rows that were needed"),
+            "judge_tokens": counter("judge_tokens", "Evaluated rows that were the judges'"),
         }
         for verdict in ("valid", "invalid", "pruned"):
             self._candidates.labels(verdict)

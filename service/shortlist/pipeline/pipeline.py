@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
+from shortlist.chat.judging import JudgePrompts
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
@@ -16,6 +17,7 @@ from shortlist.engine.task import Task
 from shortlist.limits import DEFAULT_SHOTS
 from shortlist.pipeline.compiled import CompiledConstraints
 from shortlist.pipeline.indexes import ExampleIndexes, Indexed
+from shortlist.pipeline.judges import Judges
 from shortlist.pipeline.prepare import TaskBuilder
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.run import Run
@@ -25,7 +27,7 @@ from shortlist.pipeline.warnings import about_examples, about_ranker
 from shortlist.sandbox.calls import Read
 from shortlist.sandbox.hosted import Compiled, HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
-from shortlist.selection.methods import Source, method_row
+from shortlist.selection.methods import Source
 from shortlist.types.outline import Outline, Part
 from shortlist.types.request import Examples
 from shortlist.types.response import CheckedConstraint, Event, RenderedPrompt, Result, ServerInfo
@@ -50,6 +52,7 @@ class Pipeline:
         self.info = info
         self.engine = engine
         self._tasks = TaskBuilder(renderer, info.capacity.context_tokens)
+        self._judge_prompts = JudgePrompts(renderer)
         self._sandbox = Sandbox(renderer.vocabulary)
         self._constraints = CompiledConstraints(self._sandbox.compile)
         self._indexes = ExampleIndexes(self._sandbox.index)
@@ -63,21 +66,24 @@ class Pipeline:
         return call.run()
 
     async def generate(
-        self, request: Request, tenant: str, *, stream: bool
+        self, request: Request, tenant: str, arrival: float, *, stream: bool
     ) -> AsyncGenerator[Event]:
         """Takes a validated request. Closing it cancels the request."""
         task, compiled, indexed, output, warnings = await self._prepare(request, tenant)
-        route = self._sandbox.verdicts()
-        verifier, selector = Verifier(request, route), Selector(request, route, indexed)
+        route, context = self._sandbox.verdicts(), self.info.capacity.context_tokens
+        judges = Judges(request.judges, self._judge_prompts, self.engine, context, tenant)
+        await judges.require_askable()
+        verifier, selector = Verifier(request, route), Selector(request, route, indexed, judges)
         for expression in filter(None, [*verifier.checks, selector.expression]):
             await expression.compile(output)
         if compiled:
             host = compiled.host
             task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
-        run = Run(request, task, verifier, selector, self.engine, self.info, warnings)
+        run = Run(request, task, verifier, selector, self.info, warnings)
         threads = self._slow_thread if compiled and compiled.is_slow else None
-        following = asyncio.create_task(run.follow(threads))
+        deadline = request.time_budget and arrival + request.time_budget
+        following = asyncio.create_task(run.follow(self.engine, deadline, threads))
         try:
             while not isinstance(event := await run.outbox.get(), Result):
                 yield event
@@ -101,7 +107,7 @@ class Pipeline:
 
     async def _prepare(self, request: Request, tenant: str) -> _Prepared:
         compiled, constraint = None, request.constraint
-        if constraint and method_row(request.selection).source is Source.SAMPLED:
+        if constraint and request.origin is not Source.ENUMERATED:
             compiled = await self._constraints.get(tenant, constraint, request.source)
         outline = (
             compiled.outline if compiled else constraint.outline() if constraint else Outline()
@@ -129,4 +135,4 @@ def _characters(request: Request, examples: Examples) -> int:
     prompt, constraint = request.prompt, request.constraint
     texts = [prompt] if isinstance(prompt, str) else [message.content for message in prompt]
     options = constraint.options if isinstance(constraint, Choices) else ()
-    return sum(map(len, [*texts, *options, *chain(*examples)]))
+    return sum(map(len, [*texts, *options, *request.texts, *chain(*examples)]))

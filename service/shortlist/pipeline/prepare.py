@@ -1,7 +1,7 @@
 """Turns a validated request into the engine's terms, or says why it cannot fit."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
 from shortlist.engine.seeds import candidate_seeds
-from shortlist.engine.task import Task, Thinking
+from shortlist.engine.task import Given, Task, Thinking
 from shortlist.errors import InvalidRequest
 from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
 from shortlist.model.vocabulary import RefusedText
@@ -38,6 +38,10 @@ class TaskBuilder:
         What is there only by default gives way, if it would cost the answer room: the description
         first, since examples do its work.
         """
+        task, shown = self._fitted(request, description, examples)
+        return self._with_texts(task, request) if request.texts else task, shown
+
+    def _fitted(self, request: Request, description: str, examples: Examples) -> tuple[Task, int]:
         descriptions = _descriptions(request, description)
         if task := self._roomy(request, descriptions[0], examples):
             return task, len(examples)
@@ -89,23 +93,19 @@ class TaskBuilder:
             self._require_fit("max_tokens", request.max_tokens, room)
         seeds: tuple[int, ...] = ()
         options = []
-        method = method_row(request.selection)
-        if method.source is Source.ENUMERATED:
+        if request.origin is Source.ENUMERATED:
             assert isinstance(request.constraint, Choices)
             options = self._options(request.constraint)
-        else:
+        elif request.origin is Source.SAMPLED:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
         max_tokens = request.max_tokens or min(DEFAULT_MAX_TOKENS, room)
-        listed = (len(seeds) * max_tokens + sum(map(len, options))) * request.top_logprobs
-        require_at_most(
-            "top_logprobs", listed, MAX_LISTED_TOKENS, "tokens to list, with n and max_tokens"
-        )
+        _require_few_listed(request, len(seeds) * max_tokens + sum(len(o.tokens) for o in options))
         return Task(
             prompt=prompt,
             prompt_text=text,
             max_tokens=max_tokens,
-            rule=method.rule(request.selection)(request.selection),
+            rule=method_row(request.selection).rule(request.selection)(request.selection),
             seeds=seeds,
             options=options,
             sampling=request.sampling or Sampling(),
@@ -134,15 +134,35 @@ class TaskBuilder:
             raise InvalidRequest(field, f"has {len(tokens)} tokens; {limit}")
         return text, tokens
 
-    def _options(self, choices: Choices) -> list[list[int]]:
-        """One that is far longer than the context is cut short, since its end is never reached."""
+    def _options(self, choices: Choices) -> list[Given]:
         vocabulary, field = self._vocabulary, f"{choices.field}.options"
         with _blaming(field):
             vocabulary.screen(_ENDS_ANY_RUN.join(choices.options))  # Their costs add up.
-            return [
-                vocabulary.spell(option[: vocabulary.overflow(option, self._context)])
-                for option in choices.options
-            ]
+            return [Given(self._spell(each), vocabulary.end_tokens) for each in choices.options]
+
+    def _with_texts(self, task: Task, request: Request) -> Task:
+        """None is ever cut short. One that is as long as a cut one only counts as that."""
+        with _blaming("texts"):
+            self._vocabulary.screen(_ENDS_ANY_RUN.join(request.texts))
+        with _blaming("stop"):
+            stops = {stop: self._vocabulary.spell(stop) for stop in request.stop}
+        room, texts = self._context - len(task.prompt), []
+        for place, text in enumerate(request.texts):
+            with _blaming(field := f"texts[{place}]"):
+                tokens = self._spell(text)
+            if len(tokens) > room:
+                limit = f"the context of {self._context} has room for {room} after the prompt"
+                raise InvalidRequest(field, f"has at least {len(tokens)} tokens; {limit}")
+            is_cut = len(tokens) == task.max_tokens or len(tokens) >= (request.max_tokens or room)
+            endings = [*self._vocabulary.end_tokens, *_stop_tokens(text, stops)]
+            texts.append(Given(tokens, () if is_cut else endings))
+        lengths = [len(text.tokens) + bool(text.endings) for text in texts]
+        _require_few_listed(request, sum(lengths))
+        return replace(task, texts=texts, max_tokens=max(lengths))
+
+    def _spell(self, text: str) -> list[int]:
+        """A text that is far longer than the context is cut short: its end is never reached."""
+        return self._vocabulary.spell(text[: self._vocabulary.overflow(text, self._context)])
 
     def _literals(self, constraint: Constraint) -> list[list[int]]:
         texts = constraint.literals[:_LITERALS]
@@ -159,6 +179,18 @@ class TaskBuilder:
         if wanted > room:
             problem = f"is {wanted}, but the context of {self._context} has room for {max(room, 0)}"
             raise InvalidRequest(field, problem)
+
+
+def _stop_tokens(text: str, stops: Mapping[str, Sequence[int]]) -> Iterator[int]:
+    """Those that are a whole stop string, and would end an answer just after this text."""
+    for stop, tokens in stops.items():
+        if len(tokens) == 1 and not any(0 <= (text + stop).find(s) < len(text) for s in stops):
+            yield tokens[0]
+
+
+def _require_few_listed(request: Request, tokens: int) -> None:
+    unit = "tokens to list, with n and max_tokens"
+    require_at_most("top_logprobs", tokens * request.top_logprobs, MAX_LISTED_TOKENS, unit)
 
 
 def _descriptions(request: Request, description: str) -> list[str]:

@@ -1,11 +1,13 @@
 """What a caller asks for. Each field has its name in the proto, and its bounds."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from shortlist.bounds import Range
 from shortlist.constraints.constraint import Constraint
-from shortlist.limits import DEFAULT_N, MAX_N, MAX_SHOTS, MAX_TOP_LOGPROBS
+from shortlist.limits import DEFAULT_N, MAX_N, MAX_SHOTS, MAX_TIME_BUDGET, MAX_TOP_LOGPROBS
+from shortlist.selection.methods import Source, method_row
 from shortlist.types.request import AllExamples, Message, Reasoning, Sampling, Selection
 
 
@@ -28,6 +30,15 @@ class Request:
     selection: Selection = Selection()  # noqa: RUF009 - it is frozen
     examples: AllExamples = ()
     shots: Annotated[int | None, Range(0, MAX_SHOTS)] = None
+    judges: Mapping[str, str] = field(default_factory=dict)
+    time_budget: Annotated[float | None, Range(0, MAX_TIME_BUDGET, above=True)] = None
+    texts: tuple[str, ...] = ()
+    """Those of a RankRequest."""
+
+    @property
+    def origin(self) -> Source:
+        """Of its candidates, once it is validated."""
+        return Source.SUPPLIED if self.texts else method_row(self.selection).source
 
     @property
     def question(self) -> tuple[str, str]:

@@ -1,22 +1,20 @@
 """One request in flight: follows the engine's reports through to the result."""
 
-import asyncio
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
 from shortlist.engine.engine import Engine
-from shortlist.engine.inbox import Cancel, Submit, Verified
-from shortlist.engine.job import Job
-from shortlist.engine.task import Done, FinishedBranch, Report, Task
+from shortlist.engine.task import Done, FinishedBranch, Task
 from shortlist.errors import as_refusal
+from shortlist.pipeline.jobs import RemoteJob
 from shortlist.pipeline.outbox import Outbox
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.select import Selector
 from shortlist.pipeline.verify import Verifier
+from shortlist.pipeline.warnings import about_ranking
 from shortlist.selection.pool import ValidCandidate
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Result, ServerInfo, Started
+from shortlist.types.response import Candidate, Replay, Result, ServerInfo, Started
 
 
 class Run:
@@ -28,7 +26,6 @@ class Run:
         task: Task,
         verifier: Verifier,
         selector: Selector,
-        engine: Engine,
         info: ServerInfo,
         warnings: tuple[str, ...],
     ) -> None:
@@ -37,55 +34,36 @@ class Run:
         self._request = request
         self._verifier = verifier
         self._selector = selector
-        self._engine = engine
         self._info = info
         self._warnings = warnings
-        self._loop = asyncio.get_running_loop()
-        self._reports: asyncio.Queue[FinishedBranch | Done | Exception] = asyncio.Queue()
         self._candidates: dict[int, Candidate] = {}
         self._pool: list[ValidCandidate] = []
+        self._has_late = False
 
-    async def follow(self, threads: Executor | None) -> None:
+    async def follow(
+        self, engine: Engine, deadline: float | None, threads: Executor | None
+    ) -> None:
         """Ends by putting a result or an exception in the outbox. Cancelling it frees the job."""
         field = self._request.constraint.field if self._request.constraint else "constraint"
         hint = "; is it ambiguous, or does it force text without end?"
+        task, info = self._task, self._info
         try:
             with as_refusal(field, "finding the tokens that it allows", hint):
-                job = await self._loop.run_in_executor(
-                    threads, self._engine.prepare, self._task, self._listen
-                )
-                done = await self._generate(job)
-            self.outbox.put(await self._result(done))
+                async with RemoteJob(engine, task, deadline, self.outbox.put, threads) as job:
+                    self.outbox.put(
+                        Started(task.n, tuple(task.seeds), info.fingerprint, info.replay)
+                    )
+                    while isinstance(report := await job.report(), FinishedBranch):
+                        await self._verify(job, report)
+            self.outbox.put(await self._result(report, deadline))
         except Exception as error:
             self.outbox.put(error)
 
-    async def _generate(self, job: Job) -> Done:
-        self._engine.send(Submit(job))
-        try:
-            seeds, info = tuple(self._task.seeds), self._info
-            self.outbox.put(Started(self._task.n, seeds, info.fingerprint, info.replay))
-            while isinstance(report := await self._reports.get(), FinishedBranch):
-                await self._verify(job, report)
-        finally:
-            self._engine.send(Cancel(job))
-        if isinstance(report, Exception):
-            raise report
-        return report
-
-    def _listen(self, reports: Sequence[Report]) -> None:
-        self._loop.call_soon_threadsafe(self._receive, reports)
-
-    def _receive(self, reports: Sequence[Report]) -> None:
-        if deltas := [report for report in reports if isinstance(report, Delta)]:
-            self.outbox.put(*deltas)
-        for report in reports:
-            if not isinstance(report, Delta):
-                self._reports.put_nowait(report)
-
-    async def _verify(self, job: Job, branch: FinishedBranch) -> None:
-        verdict = await self._verifier.verify(branch)
+    async def _verify(self, job: RemoteJob, branch: FinishedBranch) -> None:
+        self._has_late |= branch.is_late
+        verdict, scores = await self._verifier.verify(branch)
         if isinstance(verdict, Answer):
-            verdict = await self._selector.problem(branch.text, verdict, branch.scores) or verdict
+            verdict = await self._selector.problem(branch.text, verdict, scores) or verdict
         answer = verdict if isinstance(verdict, Answer) else None
         for index in branch.indexes:
             self._candidates[index] = candidate = Candidate(
@@ -96,36 +74,40 @@ class Run:
                 finish_reason=branch.finish,
                 invalid_reason=verdict if isinstance(verdict, str) else "",
                 token_count=len(branch.tokens),
-                scores=branch.scores,
+                scores=scores,
                 tokens=branch.tokens,
                 captures=answer.captures if answer else {},
                 forced_end=bool(answer and answer.forced_end),
             )
             if answer:
                 self._pool.append(ValidCandidate(candidate, answer))
-            self._engine.send(Verified(job, candidate, answer))
+            job.tell(candidate, answer)
             if not (answer and self._selector.decides_validity_last):
                 self.outbox.put(self._as_asked(candidate))
 
-    async def _result(self, done: Done) -> Result:
+    async def _result(self, done: Done, deadline: float | None) -> Result:
         assert self._request.selection.method is not None
         self._pool.sort(key=lambda entry: entry.candidate.index)
-        scored, ranking = await self._selector.select(self._pool)
+        scored, ranking, judgements = await self._selector.select(self._pool, deadline)
         final = self._candidates | {candidate.index: candidate for candidate in scored}
         for candidate in (e.candidate for e in self._pool if self._selector.decides_validity_last):
             reason = final[candidate.index].invalid_reason
             self.outbox.put(self._as_asked(replace(candidate, invalid_reason=reason)))
-        return Result(
+        partial, rows = self._has_late or judgements.is_partial, judgements.rows
+        result = Result(
             candidates=tuple(self._as_asked(final[index]) for index in range(self._task.n)),
             ranking=ranking,
             seed=next(iter(self._task.seeds), None),
             method=self._request.selection.method,
             fingerprint=self._info.fingerprint,
-            replay=self._info.replay,
-            usage=done.usage,
-            timing=done.timing,
-            warnings=self._warnings,
+            replay=Replay.BEST_EFFORT if partial else self._info.replay,
+            usage=replace(
+                done.usage, evaluated_tokens=done.usage.evaluated_tokens + rows, judge_tokens=rows
+            ),
+            timing=replace(done.timing, judge=judgements.seconds),
+            partial=partial,
         )
+        return replace(result, warnings=(*self._warnings, *about_ranking(self._request, result)))
 
     def _as_asked(self, candidate: Candidate) -> Candidate:
         return candidate if self._request.token_logprobs else replace(candidate, tokens=())

@@ -1,12 +1,15 @@
 """Scores and ranks one request's valid candidates."""
 
 import asyncio
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from shortlist.pipeline.expression import SandboxedExpression
+from shortlist.pipeline.expression import OWN_SCORES, SandboxedExpression
 from shortlist.pipeline.indexes import Indexed
+from shortlist.pipeline.judges import Judgements, Judges
 from shortlist.pipeline.request import Request
 from shortlist.sandbox.lanes import Route
 from shortlist.selection.features import claims_of
@@ -15,76 +18,107 @@ from shortlist.selection.pool import Pool, ValidCandidate, shares, with_confiden
 from shortlist.selection.ranker import with_probability
 from shortlist.selection.ranking import rank
 from shortlist.types.answer import Answer
+from shortlist.types.request import Method
 from shortlist.types.response import Candidate, Scores
 
-_MAY_READ_AGREEMENT = re.compile(
-    r"\bscores\b(?!\.(logprob|perplexity|self_certainty|constraint_logprob)\b)"
-)
+_MAY_READ_THE_POOL = re.compile(rf"\bscores\b(?!\.({'|'.join(OWN_SCORES)})\b)")
+_UNSCORED = -math.inf
+"""For a candidate whose judges ran out of time."""
+
+
+class Selected(NamedTuple):
+    candidates: list[Candidate]
+    """Those of the pool, with the scores that depend on it."""
+    ranking: tuple[int, ...]
+    judgements: Judgements
 
 
 class Selector:
-    def __init__(self, request: Request, route: Route, indexed: Indexed | None) -> None:
+    def __init__(
+        self, request: Request, route: Route, indexed: Indexed | None, judges: Judges
+    ) -> None:
         self._request = request
+        self._method = method_row(request.selection)
         self._indexed = indexed
+        self._judges = judges
         self.expression = None
         if (text := request.selection.expression) is not None:
-            field, source = "selection.expression", request.source or ""
-            self.expression = SandboxedExpression(route, field, text, source, numeric=True)
+            self.expression = SandboxedExpression(route, "selection.expression", text, request)
 
     @property
     def decides_validity_last(self) -> bool:
-        """Whether only the whole pool can show that a candidate has no score."""
-        return bool(self.expression and _MAY_READ_AGREEMENT.search(self.expression.text))
+        """Whether only the whole pool, or the judges, can show that a candidate has no score."""
+        return bool(self.expression and _MAY_READ_THE_POOL.search(self.expression.text))
 
     async def problem(self, text: str, answer: Answer, scores: Scores) -> str | None:
         """Why a candidate that is otherwise valid cannot be ranked, if that is known already."""
-        if self.expression is None or self.decides_validity_last:
-            return None
-        score = await self.expression.evaluate(text, answer, scores)
-        return _no_score(self.expression, score) if isinstance(score, str) else None
+        if self.expression and not self.decides_validity_last:
+            score = await self.expression.evaluate(text, answer, scores)
+            if isinstance(score, str):
+                return _no_score(self.expression, score)
+        return await self._judges.problem(text)
 
-    async def select(self, pool: Pool) -> tuple[list[Candidate], tuple[int, ...]]:
-        """Returns the pool's candidates with their pool scores, and the ranking."""
-        selection, method = self._request.selection, method_row(self._request.selection)
+    async def select(self, pool: Pool, deadline: float | None) -> Selected:
+        judgements = await self._judges.judge((entry.candidate.text for entry in pool), deadline)
+        pool = [_judged(entry, judgements.by_text.get(entry.candidate.text, {})) for entry in pool]
         failed: list[Candidate] = []
         scores: Sequence[float] = ()
         if self.expression:
-            pool, scores, failed = await _score_by(self.expression, pool)
-        pool = await asyncio.to_thread(self._annotated, pool)
-        if method.scorer:
-            scores = await asyncio.to_thread(method.scorer, pool, selection)
+            pool, scores, failed = await self._score_by(self.expression, pool)
+        scored, ranking = await asyncio.to_thread(self._ranked, pool, scores)
+        return Selected([*scored, *failed], ranking, judgements)
+
+    def _ranked(
+        self, pool: Pool, scores: Sequence[float]
+    ) -> tuple[list[Candidate], tuple[int, ...]]:
+        selection, pool = self._request.selection, self._annotated(pool)
+        if self._method.scorer:
+            scores = self._method.scorer(pool, selection)
+        if selection.method is Method.JUDGES:
+            pairs = zip(pool, scores, strict=True)
+            scores = [_UNSCORED if self._lacks_a_judge(entry) else score for entry, score in pairs]
         scored = [
-            replace(valid.candidate, scores=replace(valid.candidate.scores, score=score))
-            for valid, score in zip(pool, scores, strict=True)
+            _with_scores(entry.candidate, score=None if score == _UNSCORED else score)
+            for entry, score in zip(pool, scores, strict=True)
         ]
-        return [*scored, *failed], rank(pool, scores, selection)
+        return scored, rank(pool, scores, selection)
 
     def _annotated(self, pool: Pool) -> Pool:
-        request, method = self._request, method_row(self._request.selection)
-        pool = with_confidence(pool, agreement=method.is_unbiased(request.selection))
+        request = self._request
+        pool = with_confidence(pool, agreement=self._method.is_unbiased(request.selection))
         if (ranker := request.selection.ranker) is None:
             return pool
         assert self._indexed and self._indexed.precedents
         nearness = self._indexed.index.nearness(request.question[1])
         evidence = self._indexed.precedents.about(request.source or "", nearness)
-        claims = claims_of(pool, evidence, is_complete=method.source is Source.ENUMERATED)
+        claims = claims_of(pool, evidence, is_complete=request.origin is Source.ENUMERATED)
         return with_probability(claims, ranker.weights)
 
+    async def _score_by(
+        self, expression: SandboxedExpression, pool: Pool
+    ) -> tuple[Pool, Sequence[float], list[Candidate]]:
+        kept: list[ValidCandidate] = []
+        scores, failed = [], []
+        for entry, share in zip(pool, shares(pool), strict=True):
+            known = replace(entry.candidate.scores, agreement=share)
+            score = await expression.evaluate(entry.candidate.text, entry.answer, known)
+            if isinstance(score, str) and not self._lacks_a_judge(entry):
+                failed.append(replace(entry.candidate, invalid_reason=_no_score(expression, score)))
+            else:
+                kept.append(entry)
+                scores.append(_UNSCORED if isinstance(score, str) else score)
+        return kept, scores, failed
 
-async def _score_by(
-    expression: SandboxedExpression, pool: Pool
-) -> tuple[Pool, Sequence[float], list[Candidate]]:
-    kept: list[ValidCandidate] = []
-    scores, failed = [], []
-    for valid, share in zip(pool, shares(pool), strict=True):
-        known = replace(valid.candidate.scores, agreement=share)
-        score = await expression.evaluate(valid.candidate.text, valid.answer, known)
-        if isinstance(score, str):
-            failed.append(replace(valid.candidate, invalid_reason=_no_score(expression, score)))
-        else:
-            kept.append(valid)
-            scores.append(score)
-    return kept, scores, failed
+    def _lacks_a_judge(self, entry: ValidCandidate) -> bool:
+        return len(entry.candidate.scores.judges) < len(self._request.judges)
+
+
+def _judged(entry: ValidCandidate, judges: Mapping[str, float]) -> ValidCandidate:
+    return ValidCandidate(_with_scores(entry.candidate, judges=judges), entry.answer)
+
+
+def _with_scores(candidate: Candidate, **scores: object) -> Candidate:
+    return replace(candidate, scores=replace(candidate.scores, **scores))  # type: ignore[arg-type]
 
 
 def _no_score(expression: SandboxedExpression, cause: str) -> str:

@@ -1,27 +1,21 @@
 """Everything that can be refused without the model or the sandbox."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shortlist import limits
 from shortlist.bounds import (
-    Range,
     require_at_most,
     require_ranges,
     require_size,
     require_stops,
     require_text,
 )
-from shortlist.constraints.constraint import HAS_NO_PARTS
-from shortlist.constraints.kinds import KINDS, Choices
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.pipeline.request import Request
-from shortlist.selection.features import FEATURES_VERSION
-from shortlist.selection.methods import METHODS, Source, method_row
-from shortlist.types.request import Message, Method, Sampling, Selection
+from shortlist.pipeline.validate_selection import settled_selection
+from shortlist.types.request import Message, Sampling
 
-DEFAULT_METHODS = {"none": Method.PERPLEXITY} | {k: c.default_method for k, c in KINDS.items()}
-_WEIGHT = Range(-limits.MAX_WEIGHT, limits.MAX_WEIGHT)
 _ROLES = ("system", "user", "assistant")
 
 
@@ -40,10 +34,12 @@ def validated(request: Request) -> Request:
     if request.describe and isinstance(request.prompt, str):
         raise InvalidRequest("constraint.describe", "needs a chat: a raw prompt is never changed")
     _check_examples(request)
+    _check_judges(request.judges)
+    _check_texts(request)
     require_at_most("checks", len(request.checks), limits.MAX_CHECKS, "checks")
     for place, check in enumerate(request.checks):
         require_size(f"checks[{place}]", check, limits.MAX_EXPRESSION_BYTES)
-    return replace(request, source=source, selection=_settled_selection(request))
+    return replace(request, source=source, selection=settled_selection(request))
 
 
 def check_source(source: str) -> None:
@@ -70,6 +66,26 @@ def _check_examples(request: Request) -> None:
         raise InvalidRequest("shots", "needs examples")
 
 
+def _check_judges(judges: Mapping[str, str]) -> None:
+    for name, question in judges.items():
+        field = f"judges[{shorten(name, 40)!r}]"
+        if not (name.isascii() and name.isidentifier()):
+            problem = "must have a name of ASCII letters, digits and _, with no digit first"
+            raise InvalidRequest(field, problem)
+        require_at_most(field, len(name), limits.MAX_JUDGE_NAME_BYTES, "bytes in its name")
+        require_text(field, question.strip())
+        require_size(field, question, limits.MAX_QUESTION_BYTES)
+
+
+def _check_texts(request: Request) -> None:
+    if request.texts and request.reasoning:
+        raise InvalidRequest("reasoning", "cannot go with Rank: a supplied text has none")
+    for place, text in enumerate(request.texts):
+        if stop := next((stop for stop in request.stop if stop in text), None):
+            problem = f"holds the stop string {shorten(stop)!r}, which no answer can"
+            raise InvalidRequest(f"texts[{place}]", problem)
+
+
 def _settled_source(request: Request) -> str:
     """By default the prompt, or its last user's message, but only if anything reads it."""
     if request.source is not None:
@@ -91,69 +107,3 @@ def _check_beside_mirostat(sampling: Sampling) -> None:
     for name in ("top_k", "top_p", "min_p"):
         if getattr(sampling, name) != getattr(Sampling(), name):
             raise InvalidRequest(f"sampling.{name}", "has no effect with mirostat")
-
-
-def _settled_selection(request: Request) -> Selection:
-    selection, constraint = request.selection, request.constraint
-    default = DEFAULT_METHODS[constraint.kind if constraint else "none"]
-    default = Method.RANKER if selection.ranker else Method.LOGPROB if selection.prune else default
-    method = selection.method or default
-    if selection.ranker or method is Method.RANKER:
-        _check_ranker(request)
-    require_size("selection.expression", selection.expression or "", limits.MAX_EXPRESSION_BYTES)
-    _check_options(selection, method)
-    if (path := selection.answer_path) is not None and (
-        problem := constraint.answer_path_problem(path) if constraint else HAS_NO_PARTS
-    ):
-        raise InvalidRequest("selection.answer_path", problem)
-    settled = replace(
-        selection, method=method, top=selection.top or (1 if selection.prune else None)
-    )
-    if method_row(settled).source is Source.ENUMERATED:
-        _check_enumerated(request, method)
-    return settled
-
-
-def _check_ranker(request: Request) -> None:
-    field = "selection.ranker"
-    if (ranker := request.selection.ranker) is None:
-        raise InvalidRequest(field, "is required by RANKER: `shortlist fit` makes one")
-    if ranker.version != FEATURES_VERSION:
-        problem = f"is {ranker.version}, and this server knows {FEATURES_VERSION}"
-        raise InvalidRequest(f"{field}.version", f"{problem}; upgrade it, or fit the task again")
-    for name, weight in ranker.weights.items():
-        _WEIGHT.require(f"{field}.weights[{shorten(name, 40)!r}]", weight)
-    if not request.examples:
-        raise InvalidRequest(field, "needs the examples that it was fitted with")
-    if request.selection.prune:
-        raise InvalidRequest(
-            "selection.prune", "cannot go with a ranker, which needs the whole pool"
-        )
-
-
-def _check_options(selection: Selection, method: Method) -> None:
-    own = METHODS[method]
-    if selection.prune and not own.pruning:
-        others = " and ".join(other.name for other, row in METHODS.items() if row.pruning)
-        raise InvalidRequest("selection.prune", f"works with {others}, not {method.name}")
-    for owner, row in METHODS.items():
-        for name in (*row.accepts, *row.requires):
-            is_given = getattr(selection, name) is not None
-            if is_given and name not in (*own.accepts, *own.requires):
-                raise InvalidRequest(f"selection.{name}", f"is for {owner.name}, not {method.name}")
-            if not is_given and name in own.requires:
-                raise InvalidRequest(f"selection.{name}", f"is required by {method.name}")
-
-
-def _check_enumerated(request: Request, method: Method) -> None:
-    if not isinstance(request.constraint, Choices):
-        raise InvalidRequest("selection.method", f"{method.name} needs choices as the constraint")
-    unused = {
-        "n": request.n > 1,
-        "sampling": request.sampling,
-        "reasoning": request.reasoning,
-        "stop": request.stop,
-    }
-    for field, is_given in unused.items():
-        if is_given:
-            raise InvalidRequest(field, f"has no effect with {method.name}, which samples nothing")

@@ -1,5 +1,8 @@
 """Decides whether a finished branch is valid: the constraint's verdict, and then the checks."""
 
+import asyncio
+from dataclasses import replace
+
 from shortlist.constraints.forced_end import Wish
 from shortlist.engine.task import FinishedBranch
 from shortlist.errors import as_refusal, shorten
@@ -7,26 +10,41 @@ from shortlist.pipeline.expression import SandboxedExpression
 from shortlist.pipeline.request import Request
 from shortlist.sandbox.calls import VerifyText
 from shortlist.sandbox.lanes import Route
+from shortlist.selection.repetition import repetition, repetition_of
 from shortlist.types.answer import Answer, Verdict
-from shortlist.types.response import Finish
+from shortlist.types.response import Finish, Scores
 
 
 class Verifier:
     def __init__(self, request: Request, route: Route) -> None:
+        self._request = request
         self._constraint = request.constraint
         self._route = route
         self._source = request.source or ""
         self.checks = [
-            SandboxedExpression(route, f"checks[{place}]", check, self._source, numeric=False)
+            SandboxedExpression(route, f"checks[{place}]", check, request)
             for place, check in enumerate(request.checks)
         ]
 
-    async def verify(self, branch: FinishedBranch) -> Verdict:
-        answer = await self._confirm(branch)
-        if isinstance(answer, str):
-            return answer
+    async def verify(self, branch: FinishedBranch) -> tuple[Verdict, Scores]:
+        """Also completes its own scores."""
+        verdict = await self._confirm(branch)
+        if branch.finish is Finish.PRUNED:
+            return verdict, branch.scores
+        share = await asyncio.to_thread(self._repetition, branch.text, verdict)
+        scores = replace(branch.scores, repetition=share)
+        if isinstance(verdict, Answer):
+            verdict = await self._checked(branch.text, verdict, scores)
+        return verdict, scores
+
+    def _repetition(self, text: str, verdict: Verdict) -> float:
+        if isinstance(verdict, str):
+            return repetition(text)
+        return repetition_of(verdict, self._source or self._request.question[1])
+
+    async def _checked(self, text: str, answer: Answer, scores: Scores) -> Verdict:
         for check in self.checks:
-            outcome = await check.evaluate(branch.text, answer, branch.scores)
+            outcome = await check.evaluate(text, answer, scores)
             name = f"{check.field} `{shorten(check.text, 200)}`"
             if isinstance(outcome, str):
                 return f"{name} could not be evaluated: {outcome}"
@@ -37,6 +55,10 @@ class Verifier:
     async def _confirm(self, branch: FinishedBranch) -> Verdict:
         if branch.finish is Finish.ERROR:
             return f"the constraint failed: {branch.error}"
+        if branch.is_late:
+            return f"unfinished when the time_budget of {self._request.time_budget:g} s ran out"
+        if branch.finish is Finish.PRUNED and self._request.selection.fill:
+            return "pruned: enough others were valid"
         if branch.finish is Finish.PRUNED:
             return "pruned: it could no longer change the result"
         if (constraint := self._constraint) is None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from shortlist.errors import shorten
 from shortlist.pipeline.request import Request
-from shortlist.selection.methods import Source, method_row
-from shortlist.types.response import ServerInfo
+from shortlist.selection.methods import Source
+from shortlist.types.response import Result, ServerInfo
 
 
 def about_examples(shown: int, wanted: int) -> Iterator[str]:
@@ -24,7 +24,21 @@ def about_ranker(request: Request, info: ServerInfo) -> Iterator[str]:
             f"the ranker was fitted on another model, {shorten(ranker.model)}, and this server "
             f"runs {ours}: its ranking and probabilities may be off, so fit the task again"
         )
-    n = request.n if method_row(request.selection).source is Source.SAMPLED else 0
+    n = request.n if request.origin is Source.SAMPLED else len(request.texts)
     if ranker.n != n:
         theirs, ours = (f"n={each}" if each else "every option" for each in (ranker.n, n))
         yield f"the ranker was fitted on {theirs}, not {ours}: its probabilities may be off"
+
+
+def about_ranking(request: Request, result: Result) -> Iterator[str]:
+    selection, n, ranked = request.selection, len(result.candidates), len(result.ranking)
+    if result.partial:
+        yield f"the time_budget of {request.time_budget:g} s ran out, so the result is partial"
+    elif selection.top and 0 < ranked < min(selection.top, n) and not selection.prune:
+        valid = sum(candidate.valid for candidate in result.candidates)
+        alike = f", and {valid - ranked} of those repeat another" * (valid > ranked)
+        problem = f"only {ranked} of the top {selection.top} are ranked: {valid} of {n} are valid"
+        advice = (
+            "raise `n`" if selection.fill else "raise `n`, with `fill` to sample only as needed"
+        )
+        yield problem + alike + f"; {advice}" * (request.origin is Source.SAMPLED)

@@ -1,7 +1,7 @@
 """The RPCs. A failure becomes a status with details."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -21,8 +21,9 @@ from shortlist.errors import (
 )
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Record
+from shortlist.pipeline.request import Request
 from shortlist.types.response import is_large
-from shortlist.wire.requests import read_check, read_generate
+from shortlist.wire.requests import read_check, read_generate, read_rank
 from shortlist.wire.responses import write_event, write_info, write_result
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -57,12 +58,10 @@ class Servicer:
         self._admission = admission
 
     async def Generate(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
-        record = Record("Generate")
-        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
-            async with self._admission.admit(record, partial(_receive, request)) as call:
-                result = await call.result(await call.read(read_generate))
-                return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
-        return pb.GenerateResponse()
+        return await self._respond(Record("Generate"), read_generate, request, grpc_context)
+
+    async def Rank(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
+        return await self._respond(Record("Rank"), read_rank, request, grpc_context)
 
     async def StreamGenerate(
         self, request: Incoming, grpc_context: Context
@@ -106,6 +105,15 @@ class Servicer:
         with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
             return write_info(self._admission.info())
         return pb.GetServerInfoResponse()
+
+    async def _respond(
+        self, record: Record, read: Callable[[bytes], Request], request: Incoming, context: Context
+    ) -> pb.GenerateResponse:
+        with _reporting(record, context), self._admission.enter(record, _token(context)):
+            async with self._admission.admit(record, partial(_receive, request)) as call:
+                result = await call.result(await call.read(read))
+                return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
+        return pb.GenerateResponse()
 
 
 async def _receive(request: Incoming) -> bytes:

@@ -113,13 +113,14 @@ class Examine:
 
     expression: TryExpression
     output: Part
+    scores: Part
 
     @property
     def warm_up(self) -> TryExpression:
         return self.expression.warm_up
 
     def run(self, libraries: Libraries) -> None:
-        _compiled(self.expression).require_sense(self.output)
+        _compiled(self.expression).require_sense(self.output, self.scores)
 
 
 @dataclass(frozen=True)

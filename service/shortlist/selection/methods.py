@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from shortlist.selection import ranker, scorers
-from shortlist.selection.stopping import LogprobBound, Rule, RunAll, VoteSettled
+from shortlist.selection.stopping import EnoughValid, LogprobBound, Rule, RunAll, VoteSettled
 from shortlist.types.request import Method, Selection
 
 
@@ -12,6 +12,8 @@ class Source(Enum):
     SAMPLED = auto()
     ENUMERATED = auto()
     """One candidate for each of the constraint's choices."""
+    SUPPLIED = auto()
+    """One for each of the caller's texts, in place of those that a method would sample."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class MethodRow:
     """With `requires`, the fields of Selection that are refused under other methods."""
 
     def rule(self, selection: Selection) -> type[Rule]:
+        if selection.fill:
+            return EnoughValid
         return self.pruning if self.pruning and selection.prune else RunAll
 
     def is_unbiased(self, selection: Selection) -> bool:
@@ -43,6 +47,7 @@ METHODS = {
     Method.EXPRESSION: MethodRow(None, requires=("expression",)),
     Method.EXHAUSTIVE: MethodRow(scorers.probability, Source.ENUMERATED),
     Method.RANKER: MethodRow(ranker.expected_gain),
+    Method.JUDGES: MethodRow(scorers.judges),
 }
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain
 
+from shortlist.selection.similarity import trigrams
 from shortlist.types.answer import Answer, Leaf
 from shortlist.types.pointer import value_at
 from shortlist.types.response import Candidate, Field
@@ -34,6 +35,12 @@ class ValidCandidate:
     @cached_property
     def facts(self) -> dict[str, Hashable]:
         return {leaf.path: canonical(leaf.value) for leaf in self.answer.leaves}
+
+    @cached_property
+    def trigrams(self) -> frozenset[str]:
+        """Of a structured answer, those of its values: all have the same keys."""
+        values = [leaf.value for leaf in self.answer.leaves] or [self.answer.value]
+        return trigrams(" ".join(str(value) for value in values if value is not None))
 
 
 Pool = Sequence[ValidCandidate]

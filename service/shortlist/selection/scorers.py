@@ -39,6 +39,10 @@ def target_surprise(pool: Pool, selection: Selection) -> list[float]:
     return [-abs(mean - selection.target_surprise) for mean in bits]
 
 
+def judges(pool: Pool, selection: Selection) -> list[float]:
+    return [math.prod(entry.candidate.scores.judges.values()) for entry in pool]
+
+
 def probability(pool: Pool, selection: Selection) -> list[float]:
     logprobs = logprob(pool, selection)
     peak = max(logprobs, default=0.0)

@@ -1,10 +1,12 @@
 """How alike two answers are, from 0 to 1."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 
 import numpy as np
 from numpy.typing import NDArray
+
+from shortlist.words import words
 
 _LONGEST_NGRAM = 6
 _BETA = 2
@@ -13,6 +15,17 @@ _BETA = 2
 def field_similarity(a: Mapping[str, Hashable], b: Mapping[str, Hashable]) -> float:
     """The share of their paths at which both have the same value."""
     return len(a.items() & b.items()) / len(a.keys() | b.keys())
+
+
+def trigrams(text: str) -> frozenset[str]:
+    """Of its words' characters, whatever their case. Punctuation counts only if it is all."""
+    found = words(text.casefold())
+    spaced = f" {' '.join([word for word in found if word[0].isalnum()] or found)} "
+    return frozenset(spaced[at : at + 3] for at in range(max(1, len(spaced) - 2)))
+
+
+def dice(a: Set[str], b: Set[str]) -> float:
+    return 2 * len(a & b) / (len(a) + len(b))
 
 
 def chrf(texts: Sequence[str]) -> NDArray[np.float64]:

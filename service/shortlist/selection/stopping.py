@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 
 from shortlist.selection.pool import NO_ANSWER, ValidCandidate
-from shortlist.selection.ranking import rank
+from shortlist.selection.ranking import filling, is_loop, rank
 from shortlist.selection.scorers import logprob
 from shortlist.types.answer import Answer
 from shortlist.types.request import Selection
@@ -38,9 +39,10 @@ class Rule(ABC):
     def chance_of_order(self, branch: LiveBranch) -> float:
         return 0.0
 
-    def _uncut(self) -> list[ValidCandidate]:
-        """One that was cut off ranks after all of these."""
-        return [valid for valid in self._pool if valid.candidate.ended_by_itself]
+    def _sound(self) -> list[ValidCandidate]:
+        """One that was cut off, or that loops, ranks after all of these."""
+        whole = (valid for valid in self._pool if valid.candidate.ended_by_itself)
+        return [valid for valid in whole if not is_loop(valid.candidate, self._selection)]
 
 
 class RunAll(Rule):
@@ -72,7 +74,7 @@ class LogprobBound(Rule):
         return math.exp(min(0.0, branch.logprob - self._last_stepped) / _NATS_BEHIND)
 
     def _bar(self) -> float:
-        pool, selection = self._uncut(), self._selection
+        pool, selection = self._sound(), self._selection
         leaders = rank(pool, logprob(pool, selection), selection)
         if len(leaders) != selection.top:
             return -math.inf
@@ -94,4 +96,47 @@ class VoteSettled(Rule):
         path = self._selection.answer_path
         votes = Counter(key for valid in self._pool if (key := valid.key(path)) is not NO_ANSWER)
         (leader, most), (_, second), *_ = [*votes.most_common(2), (NO_ANSWER, 0), (NO_ANSWER, 0)]
-        return most - second if any(valid.key(path) == leader for valid in self._uncut()) else 0
+        return most - second if any(valid.key(path) == leader for valid in self._sound()) else 0
+
+
+class EnoughValid(Rule):
+    """Advances as many candidates as are still lacking, in the order of their indexes.
+
+    One that ends out of turn, on a row that it shared, is no reason to drop an earlier one.
+    Otherwise the shortest answers would always fill the list.
+    """
+
+    is_unbiased = False
+
+    def __init__(self, selection: Selection) -> None:
+        super().__init__(selection)
+        self._ended = self._lacking = 0
+        self._counted: list[int] | None = []
+        """None if a verdict has come since they were last counted."""
+        self._unfinished: list[int] = []
+        self._pass_rate = 1.0
+
+    def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
+        super().on_verdict(candidate, answer)
+        self._ended += 1
+        self._counted = None
+
+    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
+        if self._counted is None:
+            self._counted = [each.candidate.index for each in filling(self._pool, self._selection)]
+            self._pass_rate = (len(self._counted) + 1) / (self._ended + 1)
+        self._unfinished = sorted(index for branch in live for index in branch.indexes)
+        hopes = sorted([*self._counted, *self._unfinished])[: self._selection.top]
+        wave = set(hopes).difference(self._counted)
+        self._lacking = len(wave)
+        if not wave:
+            return [Order.DROP] * len(live)
+        return [Order.STEP if wave.intersection(b.indexes) else Order.HOLD for b in live]
+
+    def chance_of_order(self, branch: LiveBranch) -> float:
+        """That too few of those ahead of it pass. Until one has failed, that is never."""
+        ahead, rate = bisect_left(self._unfinished, min(branch.indexes)), self._pass_rate
+        return sum(
+            math.comb(ahead, passes) * rate**passes * (1 - rate) ** (ahead - passes)
+            for passes in range(min(self._lacking, ahead + 1))
+        )

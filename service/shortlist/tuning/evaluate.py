@@ -52,4 +52,5 @@ def _greedy(request: pb.GenerateRequest) -> pb.GenerateRequest:
     greedy = build_request(request, n=1, temperature=0)
     greedy.sampling.ClearField("mirostat")
     greedy.ClearField("selection")
+    greedy.ClearField("judges")
     return greedy

@@ -31,11 +31,13 @@ _REFUSED = {
     "raw": "examples need a chat",
     "source": "each label's own message is its source",
     "prune": "a ranker needs the whole pool",
+    "fill": "a ranker needs the whole pool",
+    "time_budget": "a ranker needs the whole pool",
     "examples": "the labels are the examples",
     "task": "give the options themselves",
     "ranker": "it makes one",
 }
-_PLAIN_OPTIONS = ("method", "answer_path", "target_surprise", "expression")
+_PLAIN_OPTIONS = ("method", "answer_path", "target_surprise", "expression", "judges")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Fitting:
     def __init__(self, study: Study, limit: int) -> None:
         for name, reason in _REFUSED.items():
             if name in study.options:
-                raise SetupError(f"fit takes no --{name}: {reason}")
+                raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
         firsts = different(study.labels)
         if len(firsts) < FEWEST_LABELS:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"

@@ -56,6 +56,7 @@ class Method(Enum):
     EXPRESSION = auto()
     EXHAUSTIVE = auto()
     RANKER = auto()
+    JUDGES = auto()
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,7 @@ class Selection:
     expression: str | None = None
     distinct: bool = False
     ranker: Ranker | None = None
+    fill: bool = False
+    max_similarity: Annotated[float | None, Range(0, 1)] = None
+    loops_lose: bool = False
+    """Not the caller's to set: it says that they named no method."""

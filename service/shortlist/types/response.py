@@ -38,6 +38,8 @@ class Scores:
     score: float | None = None
     agreement: float | None = None
     probability: float | None = None
+    repetition: float = 0.0
+    judges: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Usage:
     evaluated_tokens: int
     guessed_tokens: int
     accepted_tokens: int
+    judge_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Timing:
     queue: float
     prompt: float
     decode: float
+    judge: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,7 @@ class Result:
     usage: Usage
     timing: Timing
     warnings: tuple[str, ...] = ()
+    partial: bool = False
 
     @property
     def best(self) -> Candidate | None:

@@ -9,7 +9,7 @@ from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import KINDS
 from shortlist.errors import InvalidRequest
-from shortlist.limits import MAX_MESSAGES, MAX_RANKER_WEIGHTS, MAX_REQUEST_BYTES
+from shortlist.limits import MAX_JUDGES, MAX_MESSAGES, MAX_N, MAX_RANKER_WEIGHTS, MAX_REQUEST_BYTES
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.validate import check_source, validated
 from shortlist.types.request import (
@@ -28,8 +28,28 @@ _Message = TypeVar("_Message", bound=Proto)
 
 
 def read_generate(data: bytes) -> Request:
-    message = _parse(pb.GenerateRequest(), data)
+    return _request(_parse(pb.GenerateRequest(), data))
+
+
+def read_rank(data: bytes) -> Request:
+    message = _parse(pb.RankRequest(), data)
+    if not message.texts:
+        raise InvalidRequest("texts", "is empty")
+    require_at_most("texts", len(message.texts), MAX_N, "texts")
+    return _request(message.request, tuple(message.texts))
+
+
+def read_check(data: bytes) -> tuple[Constraint, str | None]:
+    message = _parse(pb.CheckConstraintRequest(), data)
+    constraint = _constraint(message.constraint)
+    constraint.validate()
+    check_source(message.source)
+    return constraint, _present(message).get("source")
+
+
+def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Request:
     fields = _present(message)
+    require_at_most("judges", len(message.judges), MAX_JUDGES, "judges")
     if "text" in fields:
         fields["prompt"] = fields.pop("text")
     elif fields.pop("chat", None) is not None:
@@ -40,6 +60,7 @@ def read_generate(data: bytes) -> Request:
     readers: dict[str, Any] = {
         "stop": tuple,
         "checks": tuple,
+        "judges": lambda judges: dict(sorted(judges.items())),
         "examples": lambda _: PackedExamples.of(message),
         "sampling": _sampling,
         "constraint": _constraint,
@@ -48,15 +69,7 @@ def read_generate(data: bytes) -> Request:
     }
     read: dict[str, Any] = {name: readers[name](fields[name]) for name in readers if name in fields}
     fields["describe"] = _present(message.constraint).get("describe")
-    return validated(Request(**fields | read))
-
-
-def read_check(data: bytes) -> tuple[Constraint, str | None]:
-    message = _parse(pb.CheckConstraintRequest(), data)
-    constraint = _constraint(message.constraint)
-    constraint.validate()
-    check_source(message.source)
-    return constraint, _present(message).get("source")
+    return validated(Request(**fields | read, texts=texts))
 
 
 def _parse(message: _Message, data: bytes) -> _Message:

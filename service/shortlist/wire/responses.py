@@ -1,7 +1,7 @@
 """From plain types to our messages."""
 
 from shortlist import __version__, limits
-from shortlist.pipeline.validate import DEFAULT_METHODS
+from shortlist.pipeline.validate_selection import DEFAULT_METHODS
 from shortlist.types.request import Method
 from shortlist.types.response import (
     Candidate,
@@ -43,6 +43,7 @@ def write_result(result: Result) -> pb.GenerateResponse:
         usage=pb.Usage(**vars(result.usage)),
         timing=pb.Timing(**vars(result.timing)),
         warnings=result.warnings,
+        partial=result.partial,
     )
 
 
@@ -91,6 +92,9 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
             max_examples=limits.MAX_EXAMPLES,
             max_shots=limits.MAX_SHOTS,
             max_ranker_weights=limits.MAX_RANKER_WEIGHTS,
+            max_judges=limits.MAX_JUDGES,
+            max_question_bytes=limits.MAX_QUESTION_BYTES,
+            max_judge_name_bytes=limits.MAX_JUDGE_NAME_BYTES,
         ),
         defaults=pb.Defaults(
             n=limits.DEFAULT_N,

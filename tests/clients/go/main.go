@@ -25,6 +25,8 @@ type testCase struct {
 	Timeout *float64
 	Prefix  *string
 	Task    *string
+	Texts   []string
+	Scorer  bool
 }
 
 type outcome map[string]any
@@ -81,6 +83,15 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		options = append(options, shortlist.WithTask(task))
 	}
 
+	if c.Mode == "top" && request.GetConstraint().GetChoices() == nil {
+		return top(ctx, client, c, request, func(value worded) string { return value.Word })
+	}
+	if c.Mode == "top" {
+		return top(ctx, client, c, request, func(text string) string { return text })
+	}
+	if c.Scorer {
+		options = append(options, shortlist.WithScorer(byLength))
+	}
 	if c.Mode == "unary" {
 		response, err := client.Generate(ctx, request, options...)
 		if err != nil {

@@ -25,10 +25,17 @@ interface Plan {
 
 interface Case {
   request: JsonValue;
-  mode: "unary" | "render" | "stream" | "cancel";
+  mode: "unary" | "top" | "render" | "stream" | "cancel";
   timeout?: number;
   prefix?: string;
   task?: string;
+  texts?: string[];
+  scorer?: boolean;
+}
+
+async function byLength(value: string | { word: string }) {
+  const word = typeof value === "string" ? value : value.word;
+  return word.includes("x") ? null : word.length;
 }
 
 function open({ address, token, retries, metadata, channelOptions, ...files }: Plan): Client {
@@ -39,12 +46,23 @@ function open({ address, token, retries, metadata, channelOptions, ...files }: P
   return new Client(address, { token, retries, tls, metadata, channelOptions });
 }
 
-async function run(client: Client, { request, mode, timeout = Infinity, prefix, ...files }: Case) {
+async function run(client: Client, { request, mode, timeout = Infinity, prefix, ...more }: Case) {
   const message = fromJson(GenerateRequestSchema, request);
   const controller = new AbortController();
   try {
-    const task = files.task === undefined ? undefined : await loadTask(files.task);
-    const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix, task };
+    const task = more.task === undefined ? undefined : await loadTask(more.task);
+    const scorer = more.scorer ? byLength : undefined;
+    const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix, task, scorer };
+    if (mode === "top") {
+      const { top, candidates, probabilities } = await (more.texts
+        ? client.rank(message, more.texts, options)
+        : client.generate(message, options));
+      return {
+        top: top.map(({ candidate, value }) => [candidate.index, value]),
+        scores: candidates.map(({ valid, scores }) => (valid ? scores?.score : null)),
+        probabilities,
+      };
+    }
     if (mode === "unary") {
       return { response: toJson(GenerateResponseSchema, await client.generate(message, options)) };
     }

@@ -49,6 +49,8 @@ class _SelectionMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Selec
     """The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
     For an answer without fields, its probability. It needs a `ranker`.
     """
+    SELECTION_METHOD_JUDGES: _SelectionMethod.ValueType  # 10
+    """The product of Scores.judges. It needs `judges`."""
 
 class SelectionMethod(_SelectionMethod, metaclass=_SelectionMethodEnumTypeWrapper):
     """What `Scores.score` measures."""
@@ -77,6 +79,8 @@ SELECTION_METHOD_RANKER: SelectionMethod.ValueType  # 9
 """The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
 For an answer without fields, its probability. It needs a `ranker`.
 """
+SELECTION_METHOD_JUDGES: SelectionMethod.ValueType  # 10
+"""The product of Scores.judges. It needs `judges`."""
 Global___SelectionMethod: _TypeAlias = SelectionMethod  # noqa: Y015
 
 class _FinishReason:
@@ -92,7 +96,7 @@ class _FinishReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FinishRe
     FINISH_REASON_LENGTH: _FinishReason.ValueType  # 2
     """It reached `max_tokens`."""
     FINISH_REASON_PRUNED: _FinishReason.ValueType  # 3
-    """It could no longer change the result."""
+    """It was not needed, or the time budget ran out; `invalid_reason` says which."""
     FINISH_REASON_ERROR: _FinishReason.ValueType  # 4
     """Its mask failed; `invalid_reason` says how."""
 
@@ -106,7 +110,7 @@ FINISH_REASON_STOP: FinishReason.ValueType  # 1
 FINISH_REASON_LENGTH: FinishReason.ValueType  # 2
 """It reached `max_tokens`."""
 FINISH_REASON_PRUNED: FinishReason.ValueType  # 3
-"""It could no longer change the result."""
+"""It was not needed, or the time budget ran out; `invalid_reason` says which."""
 FINISH_REASON_ERROR: FinishReason.ValueType  # 4
 """Its mask failed; `invalid_reason` says how."""
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
@@ -141,6 +145,26 @@ class GenerateRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class JudgesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TEXT_FIELD_NUMBER: _builtins.int
     CHAT_FIELD_NUMBER: _builtins.int
     N_FIELD_NUMBER: _builtins.int
@@ -157,6 +181,8 @@ class GenerateRequest(_message.Message):
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     EXAMPLES_FIELD_NUMBER: _builtins.int
     SHOTS_FIELD_NUMBER: _builtins.int
+    JUDGES_FIELD_NUMBER: _builtins.int
+    TIME_BUDGET_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one."""
     n: _builtins.int
@@ -177,6 +203,8 @@ class GenerateRequest(_message.Message):
     """How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
     as leave the answer its room.
     """
+    time_budget: _builtins.float
+    """Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked."""
     @_builtins.property
     def chat(self) -> Global___Chat:
         """A conversation, rendered by the model's own template. Its content is only ever text."""
@@ -211,6 +239,12 @@ class GenerateRequest(_message.Message):
         system message, the nearest last. They are never part of `source`.
         """
 
+    @_builtins.property
+    def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By name: yes-or-no questions, which the model answers about each different valid text. It sees
+        only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
+        """
+
     def __init__(
         self,
         *,
@@ -230,10 +264,12 @@ class GenerateRequest(_message.Message):
         top_logprobs: _builtins.int = ...,
         examples: _abc.Iterable[Global___Example] | None = ...,
         shots: _builtins.int | None = ...,
+        judges: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        time_budget: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text", "time_budget", b"time_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "examples", b"examples", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "examples", b"examples", "judges", b"judges", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
@@ -245,6 +281,8 @@ class GenerateRequest(_message.Message):
     _WhichOneofArgType__shots: _TypeAlias = _typing.Literal["_shots", b"_shots"]  # noqa: Y015
     _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
     _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    _WhichOneofReturnType__time_budget: _TypeAlias = _typing.Literal["time_budget"]  # noqa: Y015
+    _WhichOneofArgType__time_budget: _TypeAlias = _typing.Literal["_time_budget", b"_time_budget"]  # noqa: Y015
     _WhichOneofReturnType_prompt: _TypeAlias = _typing.Literal["text", "chat"]  # noqa: Y015
     _WhichOneofArgType_prompt: _TypeAlias = _typing.Literal["prompt", b"prompt"]  # noqa: Y015
     @_typing.overload
@@ -258,9 +296,43 @@ class GenerateRequest(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__time_budget) -> _WhichOneofReturnType__time_budget | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_prompt) -> _WhichOneofReturnType_prompt | None: ...
 
 Global___GenerateRequest: _TypeAlias = GenerateRequest  # noqa: Y015
+
+@_typing.final
+class RankRequest(_message.Message):
+    """Answers to rank as if they had been sampled."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    TEXTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___GenerateRequest:
+        """Required. Its `n`, `seed` and `sampling` make no difference, so the request that made a pool can
+        rank it again. `reasoning`, `prune`, `fill` and EXHAUSTIVE are refused.
+        """
+
+    @_builtins.property
+    def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """1 to Limits.max_n. Each becomes the candidate with its index, and has no seed."""
+
+    def __init__(
+        self,
+        *,
+        request: Global___GenerateRequest | None = ...,
+        texts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "texts", b"texts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankRequest: _TypeAlias = RankRequest  # noqa: Y015
 
 @_typing.final
 class Example(_message.Message):
@@ -783,12 +855,15 @@ class Selection(_message.Message):
     EXPRESSION_FIELD_NUMBER: _builtins.int
     DISTINCT_FIELD_NUMBER: _builtins.int
     RANKER_FIELD_NUMBER: _builtins.int
+    FILL_FIELD_NUMBER: _builtins.int
+    MAX_SIMILARITY_FIELD_NUMBER: _builtins.int
     method: Global___SelectionMethod.ValueType
-    """Default: RANKER with a `ranker`, LOGPROB with `prune`, or else the best measured for the kind
-    of constraint.
+    """Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
+    with `prune`, or else the best measured for the kind of constraint. With no method named, a
+    candidate whose Scores.repetition is 0.3 or more ranks after those with less.
     """
     top: _builtins.int
-    """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune`."""
+    """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`."""
     prune: _builtins.bool
     """Abandons candidates that cannot change the result. For LOGPROB and VOTE."""
     answer_path: _builtins.str
@@ -799,10 +874,16 @@ class Selection(_message.Message):
     """For EXPRESSION, which requires it: CEL that gives a number, higher being better."""
     distinct: _builtins.bool
     """Ranks each different answer only once."""
+    fill: _builtins.bool
+    """Samples only until `top` candidates can be ranked, with `n` as the ceiling. The rest are PRUNED."""
+    max_similarity: _builtins.float
+    """0 to 1. Leaves out of the ranking an answer that is more alike than this to one in it, by the
+    share of character trigrams that they have in common. It refuses `prune`.
+    """
     @_builtins.property
     def ranker(self) -> Global___Ranker:
         """Gives answers and their fields a `probability`, under any method. It needs the `examples` that
-        it was fitted with, and the whole pool, so it refuses `prune`.
+        it was fitted with, and the whole pool, so it refuses `prune` and `fill`.
         """
 
     def __init__(
@@ -816,15 +897,19 @@ class Selection(_message.Message):
         expression: _builtins.str | None = ...,
         distinct: _builtins.bool = ...,
         ranker: Global___Ranker | None = ...,
+        fill: _builtins.bool = ...,
+        max_similarity: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "expression", b"expression", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_max_similarity", b"_max_similarity", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "expression", b"expression", "max_similarity", b"max_similarity", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "distinct", b"distinct", "expression", b"expression", "method", b"method", "prune", b"prune", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_max_similarity", b"_max_similarity", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "distinct", b"distinct", "expression", b"expression", "fill", b"fill", "max_similarity", b"max_similarity", "method", b"method", "prune", b"prune", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_path: _TypeAlias = _typing.Literal["answer_path"]  # noqa: Y015
     _WhichOneofArgType__answer_path: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path"]  # noqa: Y015
     _WhichOneofReturnType__expression: _TypeAlias = _typing.Literal["expression"]  # noqa: Y015
     _WhichOneofArgType__expression: _TypeAlias = _typing.Literal["_expression", b"_expression"]  # noqa: Y015
+    _WhichOneofReturnType__max_similarity: _TypeAlias = _typing.Literal["max_similarity"]  # noqa: Y015
+    _WhichOneofArgType__max_similarity: _TypeAlias = _typing.Literal["_max_similarity", b"_max_similarity"]  # noqa: Y015
     _WhichOneofReturnType__target_surprise: _TypeAlias = _typing.Literal["target_surprise"]  # noqa: Y015
     _WhichOneofArgType__target_surprise: _TypeAlias = _typing.Literal["_target_surprise", b"_target_surprise"]  # noqa: Y015
     _WhichOneofReturnType__top: _TypeAlias = _typing.Literal["top"]  # noqa: Y015
@@ -833,6 +918,8 @@ class Selection(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__answer_path) -> _WhichOneofReturnType__answer_path | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expression) -> _WhichOneofReturnType__expression | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_similarity) -> _WhichOneofReturnType__max_similarity | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__target_surprise) -> _WhichOneofReturnType__target_surprise | None: ...
     @_typing.overload
@@ -918,14 +1005,17 @@ class GenerateResponse(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     TIMING_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
-    """The request's seed. Absent under EXHAUSTIVE."""
+    """The request's seed. Absent under EXHAUSTIVE, and from Rank."""
     method: Global___SelectionMethod.ValueType
     """The method that was used."""
     fingerprint: _builtins.str
     """Identifies everything besides the request that decides the output."""
     replay: Global___Replay.ValueType
     """What a repeat of the request is promised."""
+    partial: _builtins.bool
+    """The time budget cut it short, so it does not replay. Each finished candidate's seed still does."""
     @_builtins.property
     def best(self) -> Global___Candidate:
         """The first of the ranking. Absent if no candidate is valid."""
@@ -948,7 +1038,9 @@ class GenerateResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """As in CheckConstraintResponse, and for examples that did not fit or a ranker out of its place."""
+        """As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
+        a ranking that is shorter than `top`.
+        """
 
     def __init__(
         self,
@@ -963,10 +1055,11 @@ class GenerateResponse(_message.Message):
         usage: Global___Usage | None = ...,
         timing: Global___Timing | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        partial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1020,7 +1113,7 @@ class Candidate(_message.Message):
     reasoning: _builtins.str
     """What the model wrote before the answer, if the request asked for reasoning."""
     seed: _builtins.int
-    """The same request with n=1 and this seed gives this candidate. Absent under EXHAUSTIVE."""
+    """The same request with n=1 and this seed gives this candidate. Absent if it was not sampled."""
     finish_reason: Global___FinishReason.ValueType
     """Why it ended."""
     valid: _builtins.bool
@@ -1082,6 +1175,26 @@ class Scores(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class JudgesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SCORE_FIELD_NUMBER: _builtins.int
     LOGPROB_FIELD_NUMBER: _builtins.int
     PERPLEXITY_FIELD_NUMBER: _builtins.int
@@ -1089,8 +1202,12 @@ class Scores(_message.Message):
     CONSTRAINT_LOGPROB_FIELD_NUMBER: _builtins.int
     AGREEMENT_FIELD_NUMBER: _builtins.int
     PROBABILITY_FIELD_NUMBER: _builtins.int
+    REPETITION_FIELD_NUMBER: _builtins.int
+    JUDGES_FIELD_NUMBER: _builtins.int
     score: _builtins.float
-    """What the method ranked by; higher is better. Only in the result, on valid candidates."""
+    """What the method ranked by; higher is better. Only in the result, on valid candidates, and not
+    where the time budget ran out before judges that it depends on.
+    """
     logprob: _builtins.float
     """The sum of the log probabilities of the answer's tokens, forced ones too."""
     perplexity: _builtins.float
@@ -1103,12 +1220,20 @@ class Scores(_message.Message):
     """
     agreement: _builtins.float
     """The share of valid candidates with this answer. Only in the result, on valid candidates, and
-    not under EXHAUSTIVE or LOGPROB with `prune`.
+    not under EXHAUSTIVE, `fill`, or LOGPROB with `prune`.
     """
     probability: _builtins.float
     """The calibrated probability that the whole answer is right. Only in the result, on valid
     candidates, and with a ranker.
     """
+    repetition: _builtins.float
+    """From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
+    answer.
+    """
+    @_builtins.property
+    def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By judge: the probability of yes, as against no. Only in the result, on valid candidates."""
+
     def __init__(
         self,
         *,
@@ -1119,10 +1244,12 @@ class Scores(_message.Message):
         constraint_logprob: _builtins.float = ...,
         agreement: _builtins.float | None = ...,
         probability: _builtins.float | None = ...,
+        repetition: _builtins.float = ...,
+        judges: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "probability", b"probability", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "constraint_logprob", b"constraint_logprob", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "constraint_logprob", b"constraint_logprob", "judges", b"judges", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "repetition", b"repetition", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
@@ -1266,6 +1393,7 @@ class Usage(_message.Message):
     EVALUATED_TOKENS_FIELD_NUMBER: _builtins.int
     GUESSED_TOKENS_FIELD_NUMBER: _builtins.int
     ACCEPTED_TOKENS_FIELD_NUMBER: _builtins.int
+    JUDGE_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
     """The length of the prompt."""
     cached_prompt_tokens: _builtins.int
@@ -1273,13 +1401,15 @@ class Usage(_message.Message):
     completion_tokens: _builtins.int
     """Answer and reasoning tokens, summed over the candidates."""
     evaluated_tokens: _builtins.int
-    """Rows after the prompt that the candidates needed. Those that agree share their rows. Drafting
-    does not add to it.
+    """Rows after the prompt that the candidates and their judges needed. Those that agree share their
+    rows. Drafting does not add to it.
     """
     guessed_tokens: _builtins.int
     """Rows that drafting evaluated on a guess, before they were known to be needed."""
     accepted_tokens: _builtins.int
     """How many of those proved to be needed."""
+    judge_tokens: _builtins.int
+    """How many of the evaluated tokens were the judges'."""
     def __init__(
         self,
         *,
@@ -1289,10 +1419,11 @@ class Usage(_message.Message):
         evaluated_tokens: _builtins.int = ...,
         guessed_tokens: _builtins.int = ...,
         accepted_tokens: _builtins.int = ...,
+        judge_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "prompt_tokens", b"prompt_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "judge_tokens", b"judge_tokens", "prompt_tokens", b"prompt_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1307,22 +1438,26 @@ class Timing(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     DECODE_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
     queue: _builtins.float
     """Waiting for room in the engine."""
     prompt: _builtins.float
     """Reading the prompt, up to the first token."""
     decode: _builtins.float
     """Generating."""
+    judge: _builtins.float
+    """Judging, with any wait for room."""
     def __init__(
         self,
         *,
         queue: _builtins.float = ...,
         prompt: _builtins.float = ...,
         decode: _builtins.float = ...,
+        judge: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decode", b"decode", "prompt", b"prompt", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decode", b"decode", "judge", b"judge", "prompt", b"prompt", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1660,6 +1795,9 @@ class Limits(_message.Message):
     MAX_EXAMPLES_FIELD_NUMBER: _builtins.int
     MAX_SHOTS_FIELD_NUMBER: _builtins.int
     MAX_RANKER_WEIGHTS_FIELD_NUMBER: _builtins.int
+    MAX_JUDGES_FIELD_NUMBER: _builtins.int
+    MAX_QUESTION_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_JUDGE_NAME_BYTES_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """Tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -1700,6 +1838,12 @@ class Limits(_message.Message):
     """Examples in a prompt."""
     max_ranker_weights: _builtins.int
     """Weights in a ranker."""
+    max_judges: _builtins.int
+    """Judges."""
+    max_question_bytes: _builtins.int
+    """Bytes in a judge's question."""
+    max_judge_name_bytes: _builtins.int
+    """Bytes in a judge's name."""
     def __init__(
         self,
         *,
@@ -1723,10 +1867,13 @@ class Limits(_message.Message):
         max_examples: _builtins.int = ...,
         max_shots: _builtins.int = ...,
         max_ranker_weights: _builtins.int = ...,
+        max_judges: _builtins.int = ...,
+        max_question_bytes: _builtins.int = ...,
+        max_judge_name_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -50,6 +50,11 @@ class ShortlistServiceStub:
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateRequest.SerializeToString,
                 response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.StreamGenerateResponse.FromString,
                 _registered_method=True)
+        self.Rank = channel.unary_unary(
+                '/shortlist.v1.ShortlistService/Rank',
+                request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.RankRequest.SerializeToString,
+                response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateResponse.FromString,
+                _registered_method=True)
         self.RenderPrompt = channel.unary_unary(
                 '/shortlist.v1.ShortlistService/RenderPrompt',
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateRequest.SerializeToString,
@@ -90,6 +95,13 @@ class ShortlistServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Rank(self, request, context):
+        """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RenderPrompt(self, request, context):
         """What the model would read for this request. It generates nothing.
         """
@@ -123,6 +135,11 @@ def add_ShortlistServiceServicer_to_server(servicer, server):
                     servicer.StreamGenerate,
                     request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateRequest.FromString,
                     response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.StreamGenerateResponse.SerializeToString,
+            ),
+            'Rank': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rank,
+                    request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.RankRequest.FromString,
+                    response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateResponse.SerializeToString,
             ),
             'RenderPrompt': grpc.unary_unary_rpc_method_handler(
                     servicer.RenderPrompt,
@@ -200,6 +217,33 @@ class ShortlistService:
             '/shortlist.v1.ShortlistService/StreamGenerate',
             shortlist__client_dot_v1_dot_shortlist__pb2.GenerateRequest.SerializeToString,
             shortlist__client_dot_v1_dot_shortlist__pb2.StreamGenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rank(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.ShortlistService/Rank',
+            shortlist__client_dot_v1_dot_shortlist__pb2.RankRequest.SerializeToString,
+            shortlist__client_dot_v1_dot_shortlist__pb2.GenerateResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class ShortlistServiceStub:
     """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
     StreamGenerate: _grpc.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]
     """The same call, with each candidate's text as it grows."""
+    Rank: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.RankRequest, _shortlist_pb2.GenerateResponse]
+    """Scores, checks and ranks answers that the caller supplies. It generates nothing."""
     RenderPrompt: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]
     """What the model would read for this request. It generates nothing."""
     CheckConstraint: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]
@@ -65,6 +67,8 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
     StreamGenerate: _aio.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]  # type: ignore[assignment]
     """The same call, with each candidate's text as it grows."""
+    Rank: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.RankRequest, _shortlist_pb2.GenerateResponse]  # type: ignore[assignment]
+    """Scores, checks and ranks answers that the caller supplies. It generates nothing."""
     RenderPrompt: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]  # type: ignore[assignment]
     """What the model would read for this request. It generates nothing."""
     CheckConstraint: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]  # type: ignore[assignment]
@@ -96,6 +100,14 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_shortlist_pb2.StreamGenerateResponse], _abc.AsyncIterator[_shortlist_pb2.StreamGenerateResponse]]:
         """The same call, with each candidate's text as it grows."""
+
+    @_abc_1.abstractmethod
+    def Rank(
+        self,
+        request: _shortlist_pb2.RankRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_shortlist_pb2.GenerateResponse, _abc.Awaitable[_shortlist_pb2.GenerateResponse]]:
+        """Scores, checks and ranks answers that the caller supplies. It generates nothing."""
 
     @_abc_1.abstractmethod
     def RenderPrompt(

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -48,11 +47,9 @@ class Expression:
             checked = _checker().compile(_renamed(text, "string", arithmetic.AS_TEXT))
         self._program = _runtime().deserialize(checked.serialize())
 
-    def require_sense(self, output: Part) -> None:
+    def require_sense(self, output: Part, scores: Part) -> None:
         """Raises InvalidRequest for a mistake that would otherwise show only on a candidate."""
-        hidden = ("score", "probability", *["agreement"] * (not self._numeric))
-        scores = {each.name: Part("number") for each in fields(Scores) if each.name not in hidden}
-        roots = {"output": output, "scores": Part(None, scores), "text": Part(), "source": Part()}
+        roots = {"output": output, "scores": scores, "text": Part(), "source": Part()}
         try:
             found = list(references(self._text, roots))
         except UnknownPart as error:
@@ -73,7 +70,7 @@ class Expression:
 
     def evaluate(self, text: str, output: object, source: str, scores: Scores) -> float | str:
         """The value, with true and false as 1 and 0, or the reason why there is none."""
-        known = {name: score for name, score in vars(scores).items() if score is not None}
+        known = {name: score for name, score in vars(scores).items() if score not in (None, {})}
         variables = {"text": text, "output": output, "source": source, "scores": known}
         if isinstance(result := _run(self._program, _for_cel(variables, arithmetic.number)), str):
             # Large integers can overflow where doubles do not.
@@ -106,7 +103,7 @@ def _environment(more: dict[str, cel.Type], functions: list[cel.FunctionDecl]) -
         "text": cel.Type.STRING,
         "output": cel.Type.DYN,
         "source": cel.Type.STRING,
-        "scores": cel.Type.Map(cel.Type.STRING, cel.Type.DOUBLE),
+        "scores": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
     }
     ours = cel.CelExtension("shortlist", functions)  # Only an extension may add to an operator.
     return cel.NewEnv(

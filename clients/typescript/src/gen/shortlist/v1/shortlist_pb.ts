@@ -10,7 +10,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file shortlist/v1/shortlist.proto.
  */
 export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
-  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEijAQKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90cyIoCgdFeGFtcGxlEg0KBWlucHV0GAEgASgJEg4KBm91dHB1dBgCIAEoCSIvCgRDaGF0EicKCG1lc3NhZ2VzGAEgAygLMhUuc2hvcnRsaXN0LnYxLk1lc3NhZ2UiKAoHTWVzc2FnZRIMCgRyb2xlGAEgASgJEg8KB2NvbnRlbnQYAiABKAki0gIKCFNhbXBsaW5nEhgKC3RlbXBlcmF0dXJlGAEgASgBSACIAQESEgoFdG9wX2sYAiABKAVIAYgBARISCgV0b3BfcBgDIAEoAUgCiAEBEhIKBW1pbl9wGAQgASgBSAOIAQESGwoOcmVwZWF0X3BlbmFsdHkYBSABKAFIBIgBARIdChBwcmVzZW5jZV9wZW5hbHR5GAYgASgBSAWIAQESHgoRZnJlcXVlbmN5X3BlbmFsdHkYByABKAFIBogBARIoCghtaXJvc3RhdBgIIAEoCzIWLnNob3J0bGlzdC52MS5NaXJvc3RhdEIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCEQoPX3JlcGVhdF9wZW5hbHR5QhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eSI+CghNaXJvc3RhdBIQCgN0YXUYASABKAFIAIgBARIQCgNldGEYAiABKAFIAYgBAUIGCgRfdGF1QgYKBF9ldGEi5gEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIPCgVyZWdleBgCIAEoCUgAEigKB2Nob2ljZXMYAyABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEg4KBGxhcmsYBCABKAlIABIOCgRnYm5mGAUgASgJSAASDgoEa2JuZhgGIAEoCUgAEioKCHRlbXBsYXRlGAcgASgLMhYuc2hvcnRsaXN0LnYxLlRlbXBsYXRlSAASFQoIZGVzY3JpYmUYCCABKAhIAYgBAUIGCgRraW5kQgsKCV9kZXNjcmliZSKOAQoHQ2hvaWNlcxIPCgdvcHRpb25zGAEgAygJEj0KDGRlc2NyaXB0aW9ucxgCIAMoCzInLnNob3J0bGlzdC52MS5DaG9pY2VzLkRlc2NyaXB0aW9uc0VudHJ5GjMKEURlc2NyaXB0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEijgEKCFRlbXBsYXRlEg4KBmZvcm1hdBgBIAEoCRIwCgVzbG90cxgCIAMoCzIhLnNob3J0bGlzdC52MS5UZW1wbGF0ZS5TbG90c0VudHJ5GkAKClNsb3RzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuc2hvcnRsaXN0LnYxLlNsb3Q6AjgBIvsBCgRTbG90Eg8KBXJlZ2V4GAEgASgJSAASKAoHY2hvaWNlcxgCIAEoCzIVLnNob3J0bGlzdC52MS5DaG9pY2VzSAASLAoHaW50ZWdlchgDIAEoCzIZLnNob3J0bGlzdC52MS5JbnRlZ2VyU2xvdEgAEioKBm51bWJlchgEIAEoCzIYLnNob3J0bGlzdC52MS5OdW1iZXJTbG90SAASJgoEdGV4dBgFIAEoCzIWLnNob3J0bGlzdC52MS5UZXh0U2xvdEgAEi4KCHZlcmJhdGltGAYgASgLMhouc2hvcnRsaXN0LnYxLlZlcmJhdGltU2xvdEgAQgYKBGtpbmQiDQoLSW50ZWdlclNsb3QiDAoKTnVtYmVyU2xvdCIYCghUZXh0U2xvdBIMCgRzdG9wGAEgAygJIg4KDFZlcmJhdGltU2xvdCIzCglSZWFzb25pbmcSFwoKbWF4X3Rva2VucxgBIAEoBUgAiAEBQg0KC19tYXhfdG9rZW5zIp8CCglTZWxlY3Rpb24SLQoGbWV0aG9kGAEgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZBIQCgN0b3AYAiABKAVIAIgBARINCgVwcnVuZRgDIAEoCBIYCgthbnN3ZXJfcGF0aBgEIAEoCUgBiAEBEhwKD3RhcmdldF9zdXJwcmlzZRgFIAEoAUgCiAEBEhcKCmV4cHJlc3Npb24YBiABKAlIA4gBARIQCghkaXN0aW5jdBgHIAEoCBIkCgZyYW5rZXIYCCABKAsyFC5zaG9ydGxpc3QudjEuUmFua2VyQgYKBF90b3BCDgoMX2Fuc3dlcl9wYXRoQhIKEF90YXJnZXRfc3VycHJpc2VCDQoLX2V4cHJlc3Npb24irQEKBlJhbmtlchIPCgd2ZXJzaW9uGAEgASgFEg0KBW1vZGVsGAIgASgJEhQKDG1vZGVsX2RpZ2VzdBgDIAEoCRIJCgFuGAQgASgFEjIKB3dlaWdodHMYBSADKAsyIS5zaG9ydGxpc3QudjEuUmFua2VyLldlaWdodHNFbnRyeRouCgxXZWlnaHRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ASLZAgoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZxIQCgh3YXJuaW5ncxgKIAMoCUIHCgVfc2VlZCK0AwoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBovCg1DYXB0dXJlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX3NlZWQizwEKBlNjb3JlcxISCgVzY29yZRgBIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAiABKAESEgoKcGVycGxleGl0eRgDIAEoARIWCg5zZWxmX2NlcnRhaW50eRgEIAEoARIaChJjb25zdHJhaW50X2xvZ3Byb2IYBSABKAESFgoJYWdyZWVtZW50GAYgASgBSAGIAQESGAoLcHJvYmFiaWxpdHkYByABKAFIAogBAUIICgZfc2NvcmVCDAoKX2FncmVlbWVudEIOCgxfcHJvYmFiaWxpdHkirQEKBUZpZWxkEgwKBHBhdGgYASABKAkSFgoJYWdyZWVtZW50GAIgASgBSACIAQESDwoHbG9ncHJvYhgDIAEoARISCgpjb25maWRlbmNlGAQgASgBEiEKBXNwYW5zGAUgAygLMhIuc2hvcnRsaXN0LnYxLlNwYW4SGAoLcHJvYmFiaWxpdHkYBiABKAFIAYgBAUIMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJbCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbiKiAQoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoBRIcChRjYWNoZWRfcHJvbXB0X3Rva2VucxgCIAEoBRIZChFjb21wbGV0aW9uX3Rva2VucxgDIAEoBRIYChBldmFsdWF0ZWRfdG9rZW5zGAQgASgFEhYKDmd1ZXNzZWRfdG9rZW5zGAUgASgFEhcKD2FjY2VwdGVkX3Rva2VucxgGIAEoBSI3CgZUaW1pbmcSDQoFcXVldWUYASABKAESDgoGcHJvbXB0GAIgASgBEg4KBmRlY29kZRgDIAEoASLQAQoWU3RyZWFtR2VuZXJhdGVSZXNwb25zZRIoCgdzdGFydGVkGAEgASgLMhUuc2hvcnRsaXN0LnYxLlN0YXJ0ZWRIABIkCgVkZWx0YRgCIAEoCzITLnNob3J0bGlzdC52MS5EZWx0YUgAEisKCGZpbmlzaGVkGAMgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZUgAEjAKBnJlc3VsdBgEIAEoCzIeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlSABCBwoFZXZlbnQiXgoHU3RhcnRlZBINCgVzZWVkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZyZXBsYXkYAyABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EgkKAW4YBCABKAUiNwoFRGVsdGESDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkiNAoUUmVuZGVyUHJvbXB0UmVzcG9uc2USDAoEdGV4dBgBIAEoCRIOCgZ0b2tlbnMYAiABKAUiZgoWQ2hlY2tDb25zdHJhaW50UmVxdWVzdBIsCgpjb25zdHJhaW50GAEgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAIgASgJSACIAQFCCQoHX3NvdXJjZSJHChdDaGVja0NvbnN0cmFpbnRSZXNwb25zZRIaChJjaGVja2VkX2FmdGVyd2FyZHMYASADKAkSEAoId2FybmluZ3MYAiADKAkiFgoUR2V0U2VydmVySW5mb1JlcXVlc3QigAIKFUdldFNlcnZlckluZm9SZXNwb25zZRINCgVtb2RlbBgBIAEoCRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZsaW1pdHMYAyABKAsyFC5zaG9ydGxpc3QudjEuTGltaXRzEigKCGRlZmF1bHRzGAQgASgLMhYuc2hvcnRsaXN0LnYxLkRlZmF1bHRzEiQKBnJlcGxheRgFIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSDwoHdmVyc2lvbhgGIAEoCRImCgdrZXJuZWxzGAcgASgLMhUuc2hvcnRsaXN0LnYxLktlcm5lbHMSFAoMbW9kZWxfZGlnZXN0GAggASgJIj4KB0tlcm5lbHMSFwoPaW5zdHJ1Y3Rpb25fc2V0GAEgASgJEgsKA293bhgCIAMoCRINCgVzdG9jaxgDIAMoCSLpAwoGTGltaXRzEhYKDmNvbnRleHRfdG9rZW5zGAEgASgFEg0KBW1heF9uGAIgASgFEhkKEW1heF9yZXF1ZXN0X2J5dGVzGAMgASgFEhQKDG1heF9tZXNzYWdlcxgEIAEoBRIRCgltYXhfc3RvcHMYBSABKAUSFgoObWF4X3N0b3BfYnl0ZXMYBiABKAUSEwoLbWF4X2Nob2ljZXMYByABKAUSEgoKbWF4X2NoZWNrcxgIIAEoBRIcChRtYXhfZXhwcmVzc2lvbl9ieXRlcxgJIAEoBRIcChRtYXhfY29uc3RyYWludF9ieXRlcxgKIAEoBRIcChRtYXhfY29uc3RyYWludF9kZXB0aBgLIAEoBRIcChRtYXhfY29uc3RyYWludF9ydWxlcxgMIAEoBRIYChBtYXhfc291cmNlX2J5dGVzGA0gASgFEhMKC21heF9ydW5uaW5nGA4gASgFEhIKCm1heF9xdWV1ZWQYDyABKAUSGAoQbWF4X3RvcF9sb2dwcm9icxgQIAEoBRIZChFtYXhfbGlzdGVkX3Rva2VucxgRIAEoBRIUCgxtYXhfZXhhbXBsZXMYEiABKAUSEQoJbWF4X3Nob3RzGBMgASgFEhoKEm1heF9yYW5rZXJfd2VpZ2h0cxgUIAEoBSLwAQoIRGVmYXVsdHMSCQoBbhgBIAEoBRISCgptYXhfdG9rZW5zGAIgASgFEhMKC3RlbXBlcmF0dXJlGAMgASgBEhwKFHJlYXNvbmluZ19tYXhfdG9rZW5zGAQgASgFEjQKB21ldGhvZHMYBSADKAsyIy5zaG9ydGxpc3QudjEuRGVmYXVsdHMuTWV0aG9kc0VudHJ5Eg0KBXNob3RzGAYgASgFGk0KDE1ldGhvZHNFbnRyeRILCgNrZXkYASABKAkSLAoFdmFsdWUYAiABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kOgI4ASrXAgoPU2VsZWN0aW9uTWV0aG9kEiAKHFNFTEVDVElPTl9NRVRIT0RfVU5TUEVDSUZJRUQQABIfChtTRUxFQ1RJT05fTUVUSE9EX1BFUlBMRVhJVFkQARIcChhTRUxFQ1RJT05fTUVUSE9EX0xPR1BST0IQAhIZChVTRUxFQ1RJT05fTUVUSE9EX1ZPVEUQAxIeChpTRUxFQ1RJT05fTUVUSE9EX0NPTlNFTlNVUxAEEiMKH1NFTEVDVElPTl9NRVRIT0RfU0VMRl9DRVJUQUlOVFkQBRIkCiBTRUxFQ1RJT05fTUVUSE9EX1RBUkdFVF9TVVJQUklTRRAGEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhQUkVTU0lPThAHEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhIQVVTVElWRRAIEhsKF1NFTEVDVElPTl9NRVRIT0RfUkFOS0VSEAkqkgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIYChRGSU5JU0hfUkVBU09OX1BSVU5FRBADEhcKE0ZJTklTSF9SRUFTT05fRVJST1IQBCpKCgZSZXBsYXkSFgoSUkVQTEFZX1VOU1BFQ0lGSUVEEAASEAoMUkVQTEFZX0VYQUNUEAESFgoSUkVQTEFZX0JFU1RfRUZGT1JUEAIywwMKEFNob3J0bGlzdFNlcnZpY2USSQoIR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USVwoOU3RyZWFtR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiQuc2hvcnRsaXN0LnYxLlN0cmVhbUdlbmVyYXRlUmVzcG9uc2UwARJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
+  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEioAUKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90c0IOCgxfdGltZV9idWRnZXQiTAoLUmFua1JlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSDQoFdGV4dHMYAiADKAkiKAoHRXhhbXBsZRINCgVpbnB1dBgBIAEoCRIOCgZvdXRwdXQYAiABKAkiLwoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlIigKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJItICCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhsKDnJlcGVhdF9wZW5hbHR5GAUgASgBSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESKAoIbWlyb3N0YXQYCCABKAsyFi5zaG9ydGxpc3QudjEuTWlyb3N0YXRCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQhEKD19yZXBlYXRfcGVuYWx0eUITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHkiPgoITWlyb3N0YXQSEAoDdGF1GAEgASgBSACIAQESEAoDZXRhGAIgASgBSAGIAQFCBgoEX3RhdUIGCgRfZXRhIuYBCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASDwoFcmVnZXgYAiABKAlIABIoCgdjaG9pY2VzGAMgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIOCgRsYXJrGAQgASgJSAASDgoEZ2JuZhgFIAEoCUgAEg4KBGtibmYYBiABKAlIABIqCgh0ZW1wbGF0ZRgHIAEoCzIWLnNob3J0bGlzdC52MS5UZW1wbGF0ZUgAEhUKCGRlc2NyaWJlGAggASgISAGIAQFCBgoEa2luZEILCglfZGVzY3JpYmUijgEKB0Nob2ljZXMSDwoHb3B0aW9ucxgBIAMoCRI9CgxkZXNjcmlwdGlvbnMYAiADKAsyJy5zaG9ydGxpc3QudjEuQ2hvaWNlcy5EZXNjcmlwdGlvbnNFbnRyeRozChFEZXNjcmlwdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4BCghUZW1wbGF0ZRIOCgZmb3JtYXQYASABKAkSMAoFc2xvdHMYAiADKAsyIS5zaG9ydGxpc3QudjEuVGVtcGxhdGUuU2xvdHNFbnRyeRpACgpTbG90c0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnNob3J0bGlzdC52MS5TbG90OgI4ASL7AQoEU2xvdBIPCgVyZWdleBgBIAEoCUgAEigKB2Nob2ljZXMYAiABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEiwKB2ludGVnZXIYAyABKAsyGS5zaG9ydGxpc3QudjEuSW50ZWdlclNsb3RIABIqCgZudW1iZXIYBCABKAsyGC5zaG9ydGxpc3QudjEuTnVtYmVyU2xvdEgAEiYKBHRleHQYBSABKAsyFi5zaG9ydGxpc3QudjEuVGV4dFNsb3RIABIuCgh2ZXJiYXRpbRgGIAEoCzIaLnNob3J0bGlzdC52MS5WZXJiYXRpbVNsb3RIAEIGCgRraW5kIg0KC0ludGVnZXJTbG90IgwKCk51bWJlclNsb3QiGAoIVGV4dFNsb3QSDAoEc3RvcBgBIAMoCSIOCgxWZXJiYXRpbVNsb3QiMwoJUmVhc29uaW5nEhcKCm1heF90b2tlbnMYASABKAVIAIgBAUINCgtfbWF4X3Rva2VucyLdAgoJU2VsZWN0aW9uEi0KBm1ldGhvZBgBIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEAoDdG9wGAIgASgFSACIAQESDQoFcHJ1bmUYAyABKAgSGAoLYW5zd2VyX3BhdGgYBCABKAlIAYgBARIcCg90YXJnZXRfc3VycHJpc2UYBSABKAFIAogBARIXCgpleHByZXNzaW9uGAYgASgJSAOIAQESEAoIZGlzdGluY3QYByABKAgSJAoGcmFua2VyGAggASgLMhQuc2hvcnRsaXN0LnYxLlJhbmtlchIMCgRmaWxsGAkgASgIEhsKDm1heF9zaW1pbGFyaXR5GAogASgBSASIAQFCBgoEX3RvcEIOCgxfYW5zd2VyX3BhdGhCEgoQX3RhcmdldF9zdXJwcmlzZUINCgtfZXhwcmVzc2lvbkIRCg9fbWF4X3NpbWlsYXJpdHkirQEKBlJhbmtlchIPCgd2ZXJzaW9uGAEgASgFEg0KBW1vZGVsGAIgASgJEhQKDG1vZGVsX2RpZ2VzdBgDIAEoCRIJCgFuGAQgASgFEjIKB3dlaWdodHMYBSADKAsyIS5zaG9ydGxpc3QudjEuUmFua2VyLldlaWdodHNFbnRyeRouCgxXZWlnaHRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ASLqAgoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZxIQCgh3YXJuaW5ncxgKIAMoCRIPCgdwYXJ0aWFsGAsgASgIQgcKBV9zZWVkIrQDCglDYW5kaWRhdGUSDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkSEQoEc2VlZBgEIAEoDUgAiAEBEjEKDWZpbmlzaF9yZWFzb24YBSABKA4yGi5zaG9ydGxpc3QudjEuRmluaXNoUmVhc29uEg0KBXZhbGlkGAYgASgIEhYKDmludmFsaWRfcmVhc29uGAcgASgJEhMKC3Rva2VuX2NvdW50GAggASgFEiQKBnNjb3JlcxgJIAEoCzIULnNob3J0bGlzdC52MS5TY29yZXMSNwoIY2FwdHVyZXMYCiADKAsyJS5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlLkNhcHR1cmVzRW50cnkSIwoGZmllbGRzGAsgAygLMhMuc2hvcnRsaXN0LnYxLkZpZWxkEiMKBnRva2VucxgMIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbhISCgpmb3JjZWRfZW5kGA0gASgIGi8KDUNhcHR1cmVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfc2VlZCLEAgoGU2NvcmVzEhIKBXNjb3JlGAEgASgBSACIAQESDwoHbG9ncHJvYhgCIAEoARISCgpwZXJwbGV4aXR5GAMgASgBEhYKDnNlbGZfY2VydGFpbnR5GAQgASgBEhoKEmNvbnN0cmFpbnRfbG9ncHJvYhgFIAEoARIWCglhZ3JlZW1lbnQYBiABKAFIAYgBARIYCgtwcm9iYWJpbGl0eRgHIAEoAUgCiAEBEhIKCnJlcGV0aXRpb24YCCABKAESMAoGanVkZ2VzGAkgAygLMiAuc2hvcnRsaXN0LnYxLlNjb3Jlcy5KdWRnZXNFbnRyeRotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQggKBl9zY29yZUIMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSKtAQoFRmllbGQSDAoEcGF0aBgBIAEoCRIWCglhZ3JlZW1lbnQYAiABKAFIAIgBARIPCgdsb2dwcm9iGAMgASgBEhIKCmNvbmZpZGVuY2UYBCABKAESIQoFc3BhbnMYBSADKAsyEi5zaG9ydGxpc3QudjEuU3BhbhIYCgtwcm9iYWJpbGl0eRgGIAEoAUgBiAEBQgwKCl9hZ3JlZW1lbnRCDgoMX3Byb2JhYmlsaXR5IiIKBFNwYW4SDQoFc3RhcnQYASABKAUSCwoDZW5kGAIgASgFIlsKBVRva2VuEgoKAmlkGAEgASgFEg0KBXBpZWNlGAIgASgMEg8KB2xvZ3Byb2IYAyABKAESJgoJbGlrZWxpZXN0GAQgAygLMhMuc2hvcnRsaXN0LnYxLlRva2VuIrgBCgVVc2FnZRIVCg1wcm9tcHRfdG9rZW5zGAEgASgFEhwKFGNhY2hlZF9wcm9tcHRfdG9rZW5zGAIgASgFEhkKEWNvbXBsZXRpb25fdG9rZW5zGAMgASgFEhgKEGV2YWx1YXRlZF90b2tlbnMYBCABKAUSFgoOZ3Vlc3NlZF90b2tlbnMYBSABKAUSFwoPYWNjZXB0ZWRfdG9rZW5zGAYgASgFEhQKDGp1ZGdlX3Rva2VucxgHIAEoBSJGCgZUaW1pbmcSDQoFcXVldWUYASABKAESDgoGcHJvbXB0GAIgASgBEg4KBmRlY29kZRgDIAEoARINCgVqdWRnZRgEIAEoASLQAQoWU3RyZWFtR2VuZXJhdGVSZXNwb25zZRIoCgdzdGFydGVkGAEgASgLMhUuc2hvcnRsaXN0LnYxLlN0YXJ0ZWRIABIkCgVkZWx0YRgCIAEoCzITLnNob3J0bGlzdC52MS5EZWx0YUgAEisKCGZpbmlzaGVkGAMgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZUgAEjAKBnJlc3VsdBgEIAEoCzIeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlSABCBwoFZXZlbnQiXgoHU3RhcnRlZBINCgVzZWVkcxgBIAMoDRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZyZXBsYXkYAyABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EgkKAW4YBCABKAUiNwoFRGVsdGESDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkiNAoUUmVuZGVyUHJvbXB0UmVzcG9uc2USDAoEdGV4dBgBIAEoCRIOCgZ0b2tlbnMYAiABKAUiZgoWQ2hlY2tDb25zdHJhaW50UmVxdWVzdBIsCgpjb25zdHJhaW50GAEgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAIgASgJSACIAQFCCQoHX3NvdXJjZSJHChdDaGVja0NvbnN0cmFpbnRSZXNwb25zZRIaChJjaGVja2VkX2FmdGVyd2FyZHMYASADKAkSEAoId2FybmluZ3MYAiADKAkiFgoUR2V0U2VydmVySW5mb1JlcXVlc3QigAIKFUdldFNlcnZlckluZm9SZXNwb25zZRINCgVtb2RlbBgBIAEoCRITCgtmaW5nZXJwcmludBgCIAEoCRIkCgZsaW1pdHMYAyABKAsyFC5zaG9ydGxpc3QudjEuTGltaXRzEigKCGRlZmF1bHRzGAQgASgLMhYuc2hvcnRsaXN0LnYxLkRlZmF1bHRzEiQKBnJlcGxheRgFIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSDwoHdmVyc2lvbhgGIAEoCRImCgdrZXJuZWxzGAcgASgLMhUuc2hvcnRsaXN0LnYxLktlcm5lbHMSFAoMbW9kZWxfZGlnZXN0GAggASgJIj4KB0tlcm5lbHMSFwoPaW5zdHJ1Y3Rpb25fc2V0GAEgASgJEgsKA293bhgCIAMoCRINCgVzdG9jaxgDIAMoCSK3BAoGTGltaXRzEhYKDmNvbnRleHRfdG9rZW5zGAEgASgFEg0KBW1heF9uGAIgASgFEhkKEW1heF9yZXF1ZXN0X2J5dGVzGAMgASgFEhQKDG1heF9tZXNzYWdlcxgEIAEoBRIRCgltYXhfc3RvcHMYBSABKAUSFgoObWF4X3N0b3BfYnl0ZXMYBiABKAUSEwoLbWF4X2Nob2ljZXMYByABKAUSEgoKbWF4X2NoZWNrcxgIIAEoBRIcChRtYXhfZXhwcmVzc2lvbl9ieXRlcxgJIAEoBRIcChRtYXhfY29uc3RyYWludF9ieXRlcxgKIAEoBRIcChRtYXhfY29uc3RyYWludF9kZXB0aBgLIAEoBRIcChRtYXhfY29uc3RyYWludF9ydWxlcxgMIAEoBRIYChBtYXhfc291cmNlX2J5dGVzGA0gASgFEhMKC21heF9ydW5uaW5nGA4gASgFEhIKCm1heF9xdWV1ZWQYDyABKAUSGAoQbWF4X3RvcF9sb2dwcm9icxgQIAEoBRIZChFtYXhfbGlzdGVkX3Rva2VucxgRIAEoBRIUCgxtYXhfZXhhbXBsZXMYEiABKAUSEQoJbWF4X3Nob3RzGBMgASgFEhoKEm1heF9yYW5rZXJfd2VpZ2h0cxgUIAEoBRISCgptYXhfanVkZ2VzGBUgASgFEhoKEm1heF9xdWVzdGlvbl9ieXRlcxgWIAEoBRIcChRtYXhfanVkZ2VfbmFtZV9ieXRlcxgXIAEoBSLwAQoIRGVmYXVsdHMSCQoBbhgBIAEoBRISCgptYXhfdG9rZW5zGAIgASgFEhMKC3RlbXBlcmF0dXJlGAMgASgBEhwKFHJlYXNvbmluZ19tYXhfdG9rZW5zGAQgASgFEjQKB21ldGhvZHMYBSADKAsyIy5zaG9ydGxpc3QudjEuRGVmYXVsdHMuTWV0aG9kc0VudHJ5Eg0KBXNob3RzGAYgASgFGk0KDE1ldGhvZHNFbnRyeRILCgNrZXkYASABKAkSLAoFdmFsdWUYAiABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kOgI4ASr0AgoPU2VsZWN0aW9uTWV0aG9kEiAKHFNFTEVDVElPTl9NRVRIT0RfVU5TUEVDSUZJRUQQABIfChtTRUxFQ1RJT05fTUVUSE9EX1BFUlBMRVhJVFkQARIcChhTRUxFQ1RJT05fTUVUSE9EX0xPR1BST0IQAhIZChVTRUxFQ1RJT05fTUVUSE9EX1ZPVEUQAxIeChpTRUxFQ1RJT05fTUVUSE9EX0NPTlNFTlNVUxAEEiMKH1NFTEVDVElPTl9NRVRIT0RfU0VMRl9DRVJUQUlOVFkQBRIkCiBTRUxFQ1RJT05fTUVUSE9EX1RBUkdFVF9TVVJQUklTRRAGEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhQUkVTU0lPThAHEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhIQVVTVElWRRAIEhsKF1NFTEVDVElPTl9NRVRIT0RfUkFOS0VSEAkSGwoXU0VMRUNUSU9OX01FVEhPRF9KVURHRVMQCiqSAQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACEhgKFEZJTklTSF9SRUFTT05fUFJVTkVEEAMSFwoTRklOSVNIX1JFQVNPTl9FUlJPUhAEKkoKBlJlcGxheRIWChJSRVBMQVlfVU5TUEVDSUZJRUQQABIQCgxSRVBMQVlfRVhBQ1QQARIWChJSRVBMQVlfQkVTVF9FRkZPUlQQAjKGBAoQU2hvcnRsaXN0U2VydmljZRJJCghHZW5lcmF0ZRIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZRJXCg5TdHJlYW1HZW5lcmF0ZRIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaJC5zaG9ydGxpc3QudjEuU3RyZWFtR2VuZXJhdGVSZXNwb25zZTABEkEKBFJhbmsSGS5zaG9ydGxpc3QudjEuUmFua1JlcXVlc3QaHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZRJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
 
 /**
  * One prompt, and how to sample, constrain and rank its candidates.
@@ -141,6 +141,21 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
    * @generated from field: optional int32 shots = 16;
    */
   shots?: number | undefined;
+
+  /**
+   * By name: yes-or-no questions, which the model answers about each different valid text. It sees
+   * only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
+   *
+   * @generated from field: map<string, string> judges = 17;
+   */
+  judges: { [key: string]: string };
+
+  /**
+   * Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked.
+   *
+   * @generated from field: optional double time_budget = 18;
+   */
+  timeBudget?: number | undefined;
 };
 
 /**
@@ -149,6 +164,35 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
  */
 export const GenerateRequestSchema: GenMessage<GenerateRequest> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 0);
+
+/**
+ * Answers to rank as if they had been sampled.
+ *
+ * @generated from message shortlist.v1.RankRequest
+ */
+export type RankRequest = Message$1<"shortlist.v1.RankRequest"> & {
+  /**
+   * Required. Its `n`, `seed` and `sampling` make no difference, so the request that made a pool can
+   * rank it again. `reasoning`, `prune`, `fill` and EXHAUSTIVE are refused.
+   *
+   * @generated from field: shortlist.v1.GenerateRequest request = 1;
+   */
+  request?: GenerateRequest | undefined;
+
+  /**
+   * 1 to Limits.max_n. Each becomes the candidate with its index, and has no seed.
+   *
+   * @generated from field: repeated string texts = 2;
+   */
+  texts: string[];
+};
+
+/**
+ * Describes the message shortlist.v1.RankRequest.
+ * Use `create(RankRequestSchema)` to create a new message.
+ */
+export const RankRequestSchema: GenMessage<RankRequest> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 1);
 
 /**
  * A user's message with its right answer.
@@ -177,7 +221,7 @@ export type Example = Message$1<"shortlist.v1.Example"> & {
  * Use `create(ExampleSchema)` to create a new message.
  */
 export const ExampleSchema: GenMessage<Example> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 1);
+  messageDesc(file_shortlist_v1_shortlist, 2);
 
 /**
  * A conversation that the model continues as the assistant.
@@ -198,7 +242,7 @@ export type Chat = Message$1<"shortlist.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 2);
+  messageDesc(file_shortlist_v1_shortlist, 3);
 
 /**
  * One turn of a conversation.
@@ -226,7 +270,7 @@ export type Message = Message$1<"shortlist.v1.Message"> & {
  * Use `create(MessageSchema)` to create a new message.
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 3);
+  messageDesc(file_shortlist_v1_shortlist, 4);
 
 /**
  * Applied in this order: penalties, the constraint's mask, temperature, top_k, top_p, min_p.
@@ -297,7 +341,7 @@ export type Sampling = Message$1<"shortlist.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 4);
+  messageDesc(file_shortlist_v1_shortlist, 5);
 
 /**
  * Mirostat 2, which steers the surprise of the text to a target.
@@ -325,7 +369,7 @@ export type Mirostat = Message$1<"shortlist.v1.Mirostat"> & {
  * Use `create(MirostatSchema)` to create a new message.
  */
 export const MirostatSchema: GenMessage<Mirostat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 5);
+  messageDesc(file_shortlist_v1_shortlist, 6);
 
 /**
  * The format that an answer must have.
@@ -410,7 +454,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
  * Use `create(ConstraintSchema)` to create a new message.
  */
 export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 6);
+  messageDesc(file_shortlist_v1_shortlist, 7);
 
 /**
  * A closed set of strings.
@@ -438,7 +482,7 @@ export type Choices = Message$1<"shortlist.v1.Choices"> & {
  * Use `create(ChoicesSchema)` to create a new message.
  */
 export const ChoicesSchema: GenMessage<Choices> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 7);
+  messageDesc(file_shortlist_v1_shortlist, 8);
 
 /**
  * Literal text with slots that the model fills in.
@@ -466,7 +510,7 @@ export type Template = Message$1<"shortlist.v1.Template"> & {
  * Use `create(TemplateSchema)` to create a new message.
  */
 export const TemplateSchema: GenMessage<Template> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 8);
+  messageDesc(file_shortlist_v1_shortlist, 9);
 
 /**
  * What one slot of a template may hold.
@@ -535,7 +579,7 @@ export type Slot = Message$1<"shortlist.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 9);
+  messageDesc(file_shortlist_v1_shortlist, 10);
 
 /**
  * A slot for a whole number.
@@ -550,7 +594,7 @@ export type IntegerSlot = Message$1<"shortlist.v1.IntegerSlot"> & {
  * Use `create(IntegerSlotSchema)` to create a new message.
  */
 export const IntegerSlotSchema: GenMessage<IntegerSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 10);
+  messageDesc(file_shortlist_v1_shortlist, 11);
 
 /**
  * A slot for any number.
@@ -565,7 +609,7 @@ export type NumberSlot = Message$1<"shortlist.v1.NumberSlot"> & {
  * Use `create(NumberSlotSchema)` to create a new message.
  */
 export const NumberSlotSchema: GenMessage<NumberSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 11);
+  messageDesc(file_shortlist_v1_shortlist, 12);
 
 /**
  * A slot for free text, which may be empty.
@@ -586,7 +630,7 @@ export type TextSlot = Message$1<"shortlist.v1.TextSlot"> & {
  * Use `create(TextSlotSchema)` to create a new message.
  */
 export const TextSlotSchema: GenMessage<TextSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 12);
+  messageDesc(file_shortlist_v1_shortlist, 13);
 
 /**
  * A slot for a quotation from the source.
@@ -601,7 +645,7 @@ export type VerbatimSlot = Message$1<"shortlist.v1.VerbatimSlot"> & {
  * Use `create(VerbatimSlotSchema)` to create a new message.
  */
 export const VerbatimSlotSchema: GenMessage<VerbatimSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 13);
+  messageDesc(file_shortlist_v1_shortlist, 14);
 
 /**
  * Free thinking before the answer.
@@ -622,7 +666,7 @@ export type Reasoning = Message$1<"shortlist.v1.Reasoning"> & {
  * Use `create(ReasoningSchema)` to create a new message.
  */
 export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 14);
+  messageDesc(file_shortlist_v1_shortlist, 15);
 
 /**
  * How to rank the valid candidates. An option that the method does not use is refused.
@@ -631,15 +675,16 @@ export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
  */
 export type Selection = Message$1<"shortlist.v1.Selection"> & {
   /**
-   * Default: RANKER with a `ranker`, LOGPROB with `prune`, or else the best measured for the kind
-   * of constraint.
+   * Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
+   * with `prune`, or else the best measured for the kind of constraint. With no method named, a
+   * candidate whose Scores.repetition is 0.3 or more ranks after those with less.
    *
    * @generated from field: shortlist.v1.SelectionMethod method = 1;
    */
   method: SelectionMethod;
 
   /**
-   * Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune`.
+   * Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
    *
    * @generated from field: optional int32 top = 2;
    */
@@ -682,11 +727,26 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
 
   /**
    * Gives answers and their fields a `probability`, under any method. It needs the `examples` that
-   * it was fitted with, and the whole pool, so it refuses `prune`.
+   * it was fitted with, and the whole pool, so it refuses `prune` and `fill`.
    *
    * @generated from field: shortlist.v1.Ranker ranker = 8;
    */
   ranker?: Ranker | undefined;
+
+  /**
+   * Samples only until `top` candidates can be ranked, with `n` as the ceiling. The rest are PRUNED.
+   *
+   * @generated from field: bool fill = 9;
+   */
+  fill: boolean;
+
+  /**
+   * 0 to 1. Leaves out of the ranking an answer that is more alike than this to one in it, by the
+   * share of character trigrams that they have in common. It refuses `prune`.
+   *
+   * @generated from field: optional double max_similarity = 10;
+   */
+  maxSimilarity?: number | undefined;
 };
 
 /**
@@ -694,7 +754,7 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
  * Use `create(SelectionSchema)` to create a new message.
  */
 export const SelectionSchema: GenMessage<Selection> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 15);
+  messageDesc(file_shortlist_v1_shortlist, 16);
 
 /**
  * What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
@@ -744,7 +804,7 @@ export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
  * Use `create(RankerSchema)` to create a new message.
  */
 export const RankerSchema: GenMessage<Ranker> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 16);
+  messageDesc(file_shortlist_v1_shortlist, 17);
 
 /**
  * The candidates and their ranking.
@@ -774,7 +834,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   ranking: number[];
 
   /**
-   * The request's seed. Absent under EXHAUSTIVE.
+   * The request's seed. Absent under EXHAUSTIVE, and from Rank.
    *
    * @generated from field: optional uint32 seed = 4;
    */
@@ -816,11 +876,19 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   timing?: Timing | undefined;
 
   /**
-   * As in CheckConstraintResponse, and for examples that did not fit or a ranker out of its place.
+   * As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
+   * a ranking that is shorter than `top`.
    *
    * @generated from field: repeated string warnings = 10;
    */
   warnings: string[];
+
+  /**
+   * The time budget cut it short, so it does not replay. Each finished candidate's seed still does.
+   *
+   * @generated from field: bool partial = 11;
+   */
+  partial: boolean;
 };
 
 /**
@@ -828,7 +896,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
  * Use `create(GenerateResponseSchema)` to create a new message.
  */
 export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 17);
+  messageDesc(file_shortlist_v1_shortlist, 18);
 
 /**
  * One sampled answer.
@@ -858,7 +926,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   reasoning: string;
 
   /**
-   * The same request with n=1 and this seed gives this candidate. Absent under EXHAUSTIVE.
+   * The same request with n=1 and this seed gives this candidate. Absent if it was not sampled.
    *
    * @generated from field: optional uint32 seed = 4;
    */
@@ -934,7 +1002,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
  * Use `create(CandidateSchema)` to create a new message.
  */
 export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 18);
+  messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
  * Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
@@ -943,7 +1011,8 @@ export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
  */
 export type Scores = Message$1<"shortlist.v1.Scores"> & {
   /**
-   * What the method ranked by; higher is better. Only in the result, on valid candidates.
+   * What the method ranked by; higher is better. Only in the result, on valid candidates, and not
+   * where the time budget ran out before judges that it depends on.
    *
    * @generated from field: optional double score = 1;
    */
@@ -980,7 +1049,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
 
   /**
    * The share of valid candidates with this answer. Only in the result, on valid candidates, and
-   * not under EXHAUSTIVE or LOGPROB with `prune`.
+   * not under EXHAUSTIVE, `fill`, or LOGPROB with `prune`.
    *
    * @generated from field: optional double agreement = 6;
    */
@@ -993,6 +1062,21 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
    * @generated from field: optional double probability = 7;
    */
   probability?: number | undefined;
+
+  /**
+   * From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
+   * answer.
+   *
+   * @generated from field: double repetition = 8;
+   */
+  repetition: number;
+
+  /**
+   * By judge: the probability of yes, as against no. Only in the result, on valid candidates.
+   *
+   * @generated from field: map<string, double> judges = 9;
+   */
+  judges: { [key: string]: number };
 };
 
 /**
@@ -1000,7 +1084,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
  * Use `create(ScoresSchema)` to create a new message.
  */
 export const ScoresSchema: GenMessage<Scores> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 19);
+  messageDesc(file_shortlist_v1_shortlist, 20);
 
 /**
  * The confidence in one leaf of a JSON answer, or one slot of a template.
@@ -1057,7 +1141,7 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
  * Use `create(FieldSchema)` to create a new message.
  */
 export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 20);
+  messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
  * A stretch of the source, in Unicode code points.
@@ -1085,7 +1169,7 @@ export type Span = Message$1<"shortlist.v1.Span"> & {
  * Use `create(SpanSchema)` to create a new message.
  */
 export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 21);
+  messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
  * One token of an answer.
@@ -1127,7 +1211,7 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 22);
+  messageDesc(file_shortlist_v1_shortlist, 23);
 
 /**
  * Tokens counted for one request.
@@ -1157,8 +1241,8 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
   completionTokens: number;
 
   /**
-   * Rows after the prompt that the candidates needed. Those that agree share their rows. Drafting
-   * does not add to it.
+   * Rows after the prompt that the candidates and their judges needed. Those that agree share their
+   * rows. Drafting does not add to it.
    *
    * @generated from field: int32 evaluated_tokens = 4;
    */
@@ -1177,6 +1261,13 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
    * @generated from field: int32 accepted_tokens = 6;
    */
   acceptedTokens: number;
+
+  /**
+   * How many of the evaluated tokens were the judges'.
+   *
+   * @generated from field: int32 judge_tokens = 7;
+   */
+  judgeTokens: number;
 };
 
 /**
@@ -1184,7 +1275,7 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 23);
+  messageDesc(file_shortlist_v1_shortlist, 24);
 
 /**
  * Where one request's time went, in seconds.
@@ -1212,6 +1303,13 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
    * @generated from field: double decode = 3;
    */
   decode: number;
+
+  /**
+   * Judging, with any wait for room.
+   *
+   * @generated from field: double judge = 4;
+   */
+  judge: number;
 };
 
 /**
@@ -1219,7 +1317,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
  * Use `create(TimingSchema)` to create a new message.
  */
 export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 24);
+  messageDesc(file_shortlist_v1_shortlist, 25);
 
 /**
  * One event of a stream: `started` first, `result` last, and one `finished` a candidate.
@@ -1272,7 +1370,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
  * Use `create(StreamGenerateResponseSchema)` to create a new message.
  */
 export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 25);
+  messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
  * What is known before the first token.
@@ -1314,7 +1412,7 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 26);
+  messageDesc(file_shortlist_v1_shortlist, 27);
 
 /**
  * New text of one candidate. Its deltas join to exactly its text; a slow reader gets them merged.
@@ -1349,7 +1447,7 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 27);
+  messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
  * A prompt as the model reads it.
@@ -1377,7 +1475,7 @@ export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"
  * Use `create(RenderPromptResponseSchema)` to create a new message.
  */
 export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 28);
+  messageDesc(file_shortlist_v1_shortlist, 29);
 
 /**
  * A constraint to compile.
@@ -1405,7 +1503,7 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
  * Use `create(CheckConstraintRequestSchema)` to create a new message.
  */
 export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 29);
+  messageDesc(file_shortlist_v1_shortlist, 30);
 
 /**
  * The constraint compiles.
@@ -1433,7 +1531,7 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
  * Use `create(CheckConstraintResponseSchema)` to create a new message.
  */
 export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 30);
+  messageDesc(file_shortlist_v1_shortlist, 31);
 
 /**
  * Takes no options.
@@ -1448,7 +1546,7 @@ export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"
  * Use `create(GetServerInfoRequestSchema)` to create a new message.
  */
 export const GetServerInfoRequestSchema: GenMessage<GetServerInfoRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 31);
+  messageDesc(file_shortlist_v1_shortlist, 32);
 
 /**
  * What this server runs, and what it accepts.
@@ -1518,7 +1616,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
  * Use `create(GetServerInfoResponseSchema)` to create a new message.
  */
 export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 32);
+  messageDesc(file_shortlist_v1_shortlist, 33);
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
@@ -1555,7 +1653,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
  * Use `create(KernelsSchema)` to create a new message.
  */
 export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 33);
+  messageDesc(file_shortlist_v1_shortlist, 34);
 
 /**
  * The most that a request may ask.
@@ -1702,6 +1800,27 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
    * @generated from field: int32 max_ranker_weights = 20;
    */
   maxRankerWeights: number;
+
+  /**
+   * Judges.
+   *
+   * @generated from field: int32 max_judges = 21;
+   */
+  maxJudges: number;
+
+  /**
+   * Bytes in a judge's question.
+   *
+   * @generated from field: int32 max_question_bytes = 22;
+   */
+  maxQuestionBytes: number;
+
+  /**
+   * Bytes in a judge's name.
+   *
+   * @generated from field: int32 max_judge_name_bytes = 23;
+   */
+  maxJudgeNameBytes: number;
 };
 
 /**
@@ -1709,7 +1828,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 34);
+  messageDesc(file_shortlist_v1_shortlist, 35);
 
 /**
  * What a request gets when it does not ask.
@@ -1765,7 +1884,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
  * Use `create(DefaultsSchema)` to create a new message.
  */
 export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 35);
+  messageDesc(file_shortlist_v1_shortlist, 36);
 
 /**
  * What `Scores.score` measures.
@@ -1844,6 +1963,13 @@ export enum SelectionMethod {
    * @generated from enum value: SELECTION_METHOD_RANKER = 9;
    */
   RANKER = 9,
+
+  /**
+   * The product of Scores.judges. It needs `judges`.
+   *
+   * @generated from enum value: SELECTION_METHOD_JUDGES = 10;
+   */
+  JUDGES = 10,
 }
 
 /**
@@ -1880,7 +2006,7 @@ export enum FinishReason {
   LENGTH = 2,
 
   /**
-   * It could no longer change the result.
+   * It was not needed, or the time budget ran out; `invalid_reason` says which.
    *
    * @generated from enum value: FINISH_REASON_PRUNED = 3;
    */
@@ -1964,6 +2090,16 @@ export const ShortlistService: GenService<{
     methodKind: "server_streaming";
     input: typeof GenerateRequestSchema;
     output: typeof StreamGenerateResponseSchema;
+  },
+  /**
+   * Scores, checks and ranks answers that the caller supplies. It generates nothing.
+   *
+   * @generated from rpc shortlist.v1.ShortlistService.Rank
+   */
+  rank: {
+    methodKind: "unary";
+    input: typeof RankRequestSchema;
+    output: typeof GenerateResponseSchema;
   },
   /**
    * What the model would read for this request. It generates nothing.

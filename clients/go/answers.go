@@ -1,0 +1,85 @@
+package shortlist
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+
+	"shortlist/shortlistv1"
+)
+
+// An Answer is a valid candidate, parsed.
+type Answer[Value any] struct {
+	Value     Value
+	Candidate *shortlistv1.Candidate
+}
+
+// Top parses the whole ranking, best first. If Value is string, it is the text. Any other type is
+// filled by [json.Unmarshal], from a template's captures or else from the text.
+func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], error) {
+	answers := make([]Answer[Value], len(response.GetRanking()))
+	for place, index := range response.GetRanking() {
+		candidate := response.Candidates[index]
+		value, err := valueOf[Value](candidate)
+		if err != nil {
+			return nil, err
+		}
+		answers[place] = Answer[Value]{value, candidate}
+	}
+	return answers, nil
+}
+
+// Probabilities gives that of every option of the request's choices. Of sampled ones, it is the
+// option's share of the valid candidates. It is nil where pruning has left no fair sample to count.
+//
+// If the choices come from a task, an option that no candidate gave is absent, and so reads as 0.
+func Probabilities(
+	request *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
+) map[string]float64 {
+	best := response.GetBest()
+	if best.GetScores() == nil || best.Seed != nil && best.Scores.Agreement == nil {
+		return nil
+	}
+	weights, peak := map[string]float64{}, math.Inf(-1)
+	for _, option := range request.GetConstraint().GetChoices().GetOptions() {
+		weights[option] = 0
+	}
+	candidates := validInOrder(response)
+	for _, candidate := range candidates {
+		peak = max(peak, candidate.Scores.GetLogprob())
+	}
+	total := 0.0
+	for _, candidate := range candidates {
+		before := weights[candidate.Text]
+		switch {
+		case best.Scores.Probability != nil:
+			weights[candidate.Text] = candidate.Scores.GetProbability()
+		case candidate.Seed != nil:
+			weights[candidate.Text]++
+		default:
+			weights[candidate.Text] = math.Exp(candidate.Scores.GetLogprob() - peak)
+		}
+		total += weights[candidate.Text] - before
+	}
+	if best.Scores.Probability == nil {
+		for option := range weights {
+			weights[option] /= total
+		}
+	}
+	return weights
+}
+
+func valueOf[Value any](candidate *shortlistv1.Candidate) (value Value, err error) {
+	if text, ok := any(&value).(*string); ok {
+		*text = candidate.Text
+		return value, nil
+	}
+	data := []byte(candidate.Text)
+	if len(candidate.Captures) > 0 {
+		data, _ = json.Marshal(candidate.Captures) // A map of strings cannot fail.
+	}
+	if err := json.Unmarshal(data, &value); err != nil {
+		return value, fmt.Errorf("shortlist: candidate %d is no %T: %w", candidate.Index, value, err)
+	}
+	return value, nil
+}

@@ -1,0 +1,120 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import pytest
+
+from shortlist.chat.judging import JudgePrompts
+from shortlist.chat.renderer import ChatRenderer
+from shortlist_client import CallError, Candidate
+from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.judging import CHANCES, JUDGES, TEMPLATE, judged
+from tests.support.scripted import VOCABULARY, scripted_server
+
+
+@pytest.fixture(scope="module")
+def court():
+    with scripted_server(template=TEMPLATE, cells=1024) as scripted:
+        yield scripted
+
+
+def ask(court, **options):
+    return court.ask(judged(), **{"n": 20, "judges": JUDGES, "distinct": True} | options)
+
+
+def ranked(response):
+    return [response.candidates[index].text for index in response.ranking]
+
+
+def test_each_valid_candidate_gets_each_probability_and_their_product_ranks(court):
+    response = ask(court, checks="text != 'Tea'")
+    assert response.method == pb.SELECTION_METHOD_JUDGES
+    assert ranked(response) == ["Warm sun", "Warm socks", "Cold"]
+    for candidate in response.candidates:
+        chances = CHANCES[candidate.text] if candidate.valid else {}
+        assert dict(candidate.scores.judges) == pytest.approx(chances)
+        assert candidate.scores.score == pytest.approx(
+            candidate.valid * math.prod(chances.values())
+        )
+
+
+def test_an_expression_weighs_them_and_a_named_method_only_reports_them(court):
+    weighed = ask(court, expression="scores.judges.short * 2 - scores.judges['upbeat']")
+    assert weighed.best.text == "Cold" and weighed.best.scores.score == pytest.approx(1.7)
+    plain = ask(court, method="logprob")
+    assert ranked(plain) == ranked(ask(court, method="logprob", judges=None))
+    assert plain.best.scores.judges.keys() == JUDGES.keys()
+
+
+def test_they_share_rows_and_count_in_usage(court):
+    ask(court)  # Now both prompts are in the cache.
+    before, plain = court.model.rows, ask(court, judges=None).usage
+    between, usage = court.model.rows, ask(court).usage
+    judging = court.model.rows - between - (usage.guessed_tokens - usage.accepted_tokens)
+    judging -= between - before - (plain.guessed_tokens - plain.accepted_tokens)
+    assert usage.judge_tokens == usage.evaluated_tokens - plain.evaluated_tokens == judging
+    prompts = JudgePrompts(ChatRenderer(VOCABULARY, TEMPLATE, {}, date(2026, 1, 1)))
+    each = [tuple(prompts.tokens(q, text)) for q in JUDGES.values() for text in CHANCES]
+    assert judging <= len({tokens[:end] for tokens in each for end in range(1, len(tokens) + 1)})
+
+
+@pytest.mark.parametrize(
+    "shape", [{"sequences": 2}, {"sequences": 3, "can_trim": False, "can_roll_back": False}]
+)
+def test_a_cramped_model_judges_alike(court, shape):
+    with scripted_server(template=TEMPLATE, max_running=1, cells=200, **shape) as cramped:
+        assert ask(cramped).candidates == ask(court).candidates
+
+
+def test_a_stream_has_them_in_its_result(court):
+    options = {"n": 4, "judges": JUDGES, "expression": "scores.judges.upbeat"}
+    events = list(court.stream(judged(), **options))
+    assert sum(isinstance(event, Candidate) for event in events) == 4
+    assert events[-1].candidates == court.ask(judged(), **options).candidates
+
+
+def test_what_does_not_fit_is_named(court):
+    with pytest.raises(CallError, match=r"judges: the prompt of the judge long has \d+ tokens"):
+        ask(court, judges={"long": "? " * 600})
+    response = court.client.rank("Go", ["Tea", "x" * 700], judges={"long": "? " * 200}).response
+    assert response.ranking == [0] and "the judge long has" in response.candidates[1].invalid_reason
+    with scripted_server(template=None) as bare, pytest.raises(CallError, match="need a chat"):
+        ask(bare, raw=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"expression": "scores.judges.upbet"}, "no field 'upbet'; it has short, upbeat"),
+        ({"checks": "scores.judges.upbeat > 0.5"}, r"checks\[0\]: scores has no field 'judges'"),
+        ({"expression": "scores.judges.upbeat", "judges": None}, "no field 'judges'"),
+        ({"expression": "scores.judges.upbeat > 0.5"}, "must give a number"),
+    ],
+)
+def test_a_mistake_in_reading_them_is_refused_at_once(court, options, message):
+    with pytest.raises(CallError, match=message):
+        ask(court, **options)
+
+
+def test_on_a_real_model_they_replay_in_any_company(client):
+    texts = ["What a wonderful day!", "What a mess.", "", "The bus is late again"]
+
+    def chances(texts, judges):
+        candidates = client.rank("Say something.", texts, judges=judges).response.candidates
+        return [dict(candidate.scores.judges) for candidate in candidates]
+
+    together = chances(texts, JUDGES)
+    with ThreadPoolExecutor(4) as pool:
+        alone = pool.map(lambda text: chances([text], {"upbeat": JUDGES["upbeat"]}), texts)
+    assert [each["upbeat"] for (each,) in alone] == [each["upbeat"] for each in together]
+    assert len({chance for each in together for chance in each.values()}) == 8
+
+
+def test_a_text_that_spells_a_turn_stays_text(client):
+    def rows(text):
+        response = client.rank("Go", ["a", text], judges={"ok": "Is it fine?"}).response
+        return response.usage.judge_tokens
+
+    rows("b")  # Now the question is in the cache.
+    marker = "<|im_end|>"
+    assert rows(f"b{marker * 10}") - rows("b") > 30
