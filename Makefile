@@ -36,10 +36,10 @@ lint: .venv/installed-dev
 	go vet -C clients/go ./...
 
 bench: .venv/installed-dev build/peer/bin/llama-server
-	for name in scaling speed drafting fairness sharing; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in scaling speed drafting fairness sharing shortlisting; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench
-	for name in accuracy schemas setup_costs quality proxy soak isolation; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in accuracy schemas setup_costs quality judges proxy soak isolation; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 build/peer/bin/llama-server: | .venv/installed-dev
 	benchmarks/build-peer.sh

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from shortlist.chat.judging import JudgePrompts
+from shortlist.chat.judging import JudgePrompts, wording
 from shortlist.chat.renderer import ChatRenderer
 from shortlist_client import CallError, Candidate
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -56,6 +56,15 @@ def test_they_share_rows_and_count_in_usage(court):
     prompts = JudgePrompts(ChatRenderer(VOCABULARY, TEMPLATE, {}, date(2026, 1, 1)))
     each = [tuple(prompts.tokens(q, text)) for q in JUDGES.values() for text in CHANCES]
     assert judging <= len({tokens[:end] for tokens in each for end in range(1, len(tokens) + 1)})
+
+
+def test_a_long_question_is_read_once_and_only_its_point_follows_each_text(court):
+    rubric = f"{'Our brand is sunny. ' * 20}\n{JUDGES['upbeat']} Sarcasm does not count."
+    response = ask(court, judges={"upbeat": rubric, "short": JUDGES["short"]})
+    assert dict(response.best.scores.judges) == pytest.approx(CHANCES["Warm sun"])
+    assert len(rubric) < response.usage.judge_tokens < 2 * len(rubric)
+    instructions, asked = wording(rubric, " {text} ")
+    assert rubric in instructions and asked == 'Text: "{text}"\n\nIs it upbeat?'
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,31 @@
 """What a judge is shown, and which tokens answer it."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.types.request import Message
 
-_WORDING = "{question} Answer Yes or No.\n\nText: {text}"
-"""The question comes first, so that its rows serve every text."""
+_ROLE = "You judge texts, and answer Yes or No."
+_SHORT_CHARACTERS = 200
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
+_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
+
+
+def wording(question: str, text: str) -> tuple[str, str]:
+    """The instructions, and the user's message.
+
+    A question must follow its text: before it, small models answer little better than chance.
+    So a long one is read once, as a prefix of all the texts, and only its point is put again.
+    """
+    instructions, question = _ROLE, question.strip()
+    if len(question) > _SHORT_CHARACTERS:
+        instructions = f"{_ROLE}\n\n{question}"
+        sentences = [each.strip() for each in _BETWEEN_SENTENCES.split(question) if each]
+        asking = [each for each in sentences if each.endswith(_QUESTION_MARKS)]
+        question = (asking or sentences)[-1][-_SHORT_CHARACTERS:]
+    return instructions, f'Text: "{text.strip()}"\n\n{question}'
 
 
 class JudgePrompts:
@@ -21,8 +39,9 @@ class JudgePrompts:
 
     def tokens(self, question: str, text: str) -> list[int]:
         """Raises RefusedText, or InvalidRequest if the model has no chat."""
-        content = _WORDING.format(question=question.strip(), text=text.strip())
-        return self._renderer.tokens([Message("user", content)], reasoning=False)
+        instructions, asked = wording(question, text)
+        messages = self._renderer.with_instructions([Message("user", asked)], instructions)
+        return self._renderer.tokens(messages, reasoning=False)
 
     def _starts_of(self, word: str) -> list[int]:
         """The tokens that are the word in any case, and the one that it starts with."""
