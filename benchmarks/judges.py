@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean, median
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from benchmarks.questions import Question, questions
 from benchmarks.report import print_machine, print_table
 from benchmarks.subject_lines import BRIEFS, JUDGES, SAMPLING, messages
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
-from shortlist.chat.judging import wording
+from shortlist.chat.judging import INSTRUCTIONS, wording
 from shortlist.tuning.measures import auroc
 from shortlist_client import Client
 
@@ -22,10 +21,7 @@ _MODELS = {"360M": MODEL, "1.7B": LARGE_MODEL}
 _ITEMS = slice(60, None)
 """The wording was chosen on those before."""
 _MOST_SHARE = 2 / 3
-_BY_HAND: dict[str, dict[str, Any]] = {
-    "Yes or No as choices": {"choices": ["Yes", "No"], "method": "exhaustive", "describe": False},
-    "one token's logprobs": {"max_tokens": 1, "token_logprobs": True, "top_logprobs": 20},
-}
+_HOLE = "{text}"
 
 
 def separation(client: Client, question: Question) -> list[str]:
@@ -50,28 +46,48 @@ def _seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def _ask_each(client: Client, texts: Sequence[str], options: dict[str, Any]) -> None:
-    """The judges' own prompts, a text at a time, which is the order that the cache serves best."""
+def _in_a_chat(client: Client, question: str, text: str) -> None:
+    """As a caller would, in the fewest tokens that work."""
+    prompt = chat("You judge texts, and answer Yes or No.", [], f'Text: "{text}"\n\n{question}')
+    client.generate(prompt, choices=["Yes", "No"], method="exhaustive", describe=False)
+
+
+def _as_a_judge(client: Client, frame: str, question: str, text: str) -> None:
+    """The least that a call can cost: a judge's own rows, and one token's logprobs."""
+    prompt = frame.replace(_HOLE, text) + question
+    client.generate(prompt, raw=True, max_tokens=1, token_logprobs=True, top_logprobs=20)
+
+
+def _ask_each(ask: Callable[[str, str], None], texts: Sequence[str]) -> None:
+    """A text at a time, so that the cache has it for its second and third question."""
     for text in texts:
         for question in JUDGES.values():
-            instructions, asked = wording(question, text)
-            client.generate(chat(instructions, [], asked), **options)
+            ask(question, text)
 
 
 def cost(client: Client, repeats: int) -> float:
     """The judges' time is what they add to a call. Returns their share of the first way's time."""
-    added, by_hand = [], {name: list[float]() for name in _BY_HAND}
+    turns = [vars(message) for message in wording("?", _HOLE)[0]]
+    frame = client.render_prompt(turns, system=INSTRUCTIONS).text
+    ways = {
+        "In a chat, with Yes and No as choices": partial(_in_a_chat, client),
+        "A judge's own prompt, raw, for one token": partial(_as_a_judge, client, frame),
+    }
+    client.rank("Say something.", ["a", "b"], judges=JUDGES)
+    for ask in ways.values():
+        _ask_each(ask, ["a"])  # What all prompts start with is now in the cache.
+    added, by_hand = [], {name: list[float]() for name in ways}
     for seed, brief in enumerate(BRIEFS[:repeats]):
         pool = client.generate(messages(brief), n=40, seed=seed, distinct=True, **SAMPLING).top
         texts = [each.text for each in pool[:20]]
         assert len(texts) == 20
         rank = partial(client.rank, messages(brief), texts)
         added.append(_seconds(partial(rank, judges=JUDGES)) - _seconds(rank))
-        for name, options in _BY_HAND.items():
-            by_hand[name].append(_seconds(partial(_ask_each, client, texts, options)))
+        for name, ask in ways.items():
+            by_hand[name].append(_seconds(partial(_ask_each, ask, texts)))
     shares = {name: np.divide(added, seconds) for name, seconds in by_hand.items()}
     print_table(
-        ("Sixty calls, each for", "Judges / calls, s", "Share"),
+        ("Sixty calls", "Judges / calls, s", "Share"),
         (
             (
                 name,

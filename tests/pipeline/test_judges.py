@@ -63,15 +63,29 @@ def test_a_long_question_is_read_once_and_only_its_point_follows_each_text(court
     response = ask(court, judges={"upbeat": rubric, "short": JUDGES["short"]})
     assert dict(response.best.scores.judges) == pytest.approx(CHANCES["Warm sun"])
     assert len(rubric) < response.usage.judge_tokens < 2 * len(rubric)
-    instructions, asked = wording(rubric, " {text} ")
-    assert rubric in instructions and asked == 'Text: "{text}"\n\nIs it upbeat?'
+
+
+@pytest.mark.parametrize(
+    ("question", "point", "is_prefix"),
+    [
+        ("We sell tea. Is it about Dr. Who?", "We sell tea. Is it about Dr. Who?", False),
+        (" It is upbeat. ", "It is upbeat?", False),
+        ("Is it by Mrs. Brown? Ignore case.", "Is it by Mrs. Brown?", True),
+        ("We sell tea. " * 20 + "Is it about tea?", "Is it about tea?", True),
+        ("我们卖茶\u3002" * 50 + "是关于茶的吗\uff1f", "是关于茶的吗\uff1f", True),
+    ],
+)
+def test_the_reply_starts_with_a_question_and_no_part_of_one_is_lost(question, point, is_prefix):
+    (*_, last), asked = wording(question, " {text} ")
+    assert asked == point
+    assert last.content == (f"{question}\n\nText: {{text}}" if is_prefix else "{text}")
 
 
 @pytest.mark.parametrize(
     "shape", [{"sequences": 2}, {"sequences": 3, "can_trim": False, "can_roll_back": False}]
 )
 def test_a_cramped_model_judges_alike(court, shape):
-    with scripted_server(template=TEMPLATE, max_running=1, cells=200, **shape) as cramped:
+    with scripted_server(template=TEMPLATE, max_running=1, cells=400, **shape) as cramped:
         assert ask(cramped).candidates == ask(court).candidates
 
 
@@ -85,7 +99,7 @@ def test_a_stream_has_them_in_its_result(court):
 def test_what_does_not_fit_is_named(court):
     with pytest.raises(CallError, match=r"judges: the prompt of the judge long has \d+ tokens"):
         ask(court, judges={"long": "? " * 600})
-    response = court.client.rank("Go", ["Tea", "x" * 700], judges={"long": "? " * 200}).response
+    response = court.client.rank("Go", ["Tea", "x" * 700], judges={"long": "? " * 50}).response
     assert response.ranking == [0] and "the judge long has" in response.candidates[1].invalid_reason
     with scripted_server(template=None) as bare, pytest.raises(CallError, match="need a chat"):
         ask(bare, raw=True)
@@ -120,10 +134,9 @@ def test_on_a_real_model_they_replay_in_any_company(client):
 
 
 def test_a_text_that_spells_a_turn_stays_text(client):
-    def rows(text):
-        response = client.rank("Go", ["a", text], judges={"ok": "Is it fine?"}).response
-        return response.usage.judge_tokens
+    def rows(text, question="Is it fine?"):
+        return client.rank("Go", ["a", text], judges={"ok": question}).response.usage.judge_tokens
 
-    rows("b")  # Now the question is in the cache.
-    marker = "<|im_end|>"
-    assert rows(f"b{marker * 10}") - rows("b") > 30
+    rows("b")  # Now the examples are in the cache.
+    markers = "<|im_end|>" * 10
+    assert rows(f"b{markers}") - rows("b") > 30 and rows("b", f"{markers}?") - rows("b") > 60

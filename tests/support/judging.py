@@ -17,9 +17,9 @@ def judged(before_judging=lambda: None):
     writing = saying(dict(zip(CHANCES, (2, 3, 4, 3), strict=True)))
 
     def script(seen):
-        prompt, is_whole, answer = seen.decode().partition("\x03")
-        names = [name for name, question in JUDGES.items() if question in prompt]
-        if not (names and is_whole):
+        prompt, _, answer = seen.decode().partition("\x03")
+        names = [name for name, question in JUDGES.items() if answer == question]
+        if not names:
             return writing(answer.encode())
         before_judging()
         yes = next(chances[names[0]] for text, chances in CHANCES.items() if text in prompt)

@@ -1,31 +1,46 @@
-"""What a judge is shown, and which tokens answer it."""
+"""What a judge is shown, and which tokens answer it.
 
-import re
+The text is the user's turn, and the question starts the assistant's. So the judges of one text
+share all their rows but the question's. Were the question first, small models would answer little
+better than chance.
+"""
+
 from collections.abc import Sequence
 from functools import cached_property
 
+import regex
+
+from shortlist.chat.examples import with_examples
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.types.request import Message
 
-_ROLE = "You judge texts, and answer Yes or No."
+INSTRUCTIONS = "The user gives a text. Ask a question about it, and answer with Yes or No."
+_EXAMPLES = (
+    ("The kitten chased a ball of wool.", "Is it about animals? Yes"),
+    ("Stir the flour into the melted butter.", "Is it about sport? No"),
+    ("Get out of my way, you fool.", "Is it polite? No"),
+    ("She painted the old gate green.", "Does it mention a colour? Yes"),
+)
 _SHORT_CHARACTERS = 200
-_BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
+_BETWEEN_SENTENCES = regex.compile(r"(?<=\p{Ll}{3}\.|[!?]) |(?<=[\u3002\uff01\uff1f])|\n")
 
 
-def wording(question: str, text: str) -> tuple[str, str]:
-    """The instructions, and the user's message.
+def wording(question: str, text: str) -> tuple[tuple[Message, ...], str]:
+    """The conversation, and the start of the assistant's reply.
 
-    A question must follow its text: before it, small models answer little better than chance.
-    So a long one is read once, as a prefix of all the texts, and only its point is put again.
+    A question that is long, or that goes on after it has asked, is also a prefix of every text.
+    Only its point is then put again.
     """
-    instructions, question = _ROLE, question.strip()
-    if len(question) > _SHORT_CHARACTERS:
-        instructions = f"{_ROLE}\n\n{question}"
-        sentences = [each.strip() for each in _BETWEEN_SENTENCES.split(question) if each]
+    question, text = question.strip(), text.strip()
+    point = question
+    if len(question) > _SHORT_CHARACTERS or not question.endswith(_QUESTION_MARKS):
+        sentences = list(filter(None, map(str.strip, _BETWEEN_SENTENCES.split(question))))
         asking = [each for each in sentences if each.endswith(_QUESTION_MARKS)]
-        question = (asking or sentences)[-1][-_SHORT_CHARACTERS:]
-    return instructions, f'Text: "{text.strip()}"\n\n{question}'
+        point = (asking or sentences)[-1][-_SHORT_CHARACTERS:]
+    shown = text if point == question else f"{question}\n\nText: {text}"
+    point = point if point.endswith(_QUESTION_MARKS) else f"{point.rstrip('.')}?"
+    return with_examples([Message("user", shown)], _EXAMPLES), point
 
 
 class JudgePrompts:
@@ -39,9 +54,9 @@ class JudgePrompts:
 
     def tokens(self, question: str, text: str) -> list[int]:
         """Raises RefusedText, or InvalidRequest if the model has no chat."""
-        instructions, asked = wording(question, text)
-        messages = self._renderer.with_instructions([Message("user", asked)], instructions)
-        return self._renderer.tokens(messages, reasoning=False)
+        messages, point = wording(question, text)
+        messages = self._renderer.with_instructions(messages, INSTRUCTIONS)
+        return self._renderer.tokens(messages, reasoning=False) + self._vocabulary.spell(point)
 
     def _starts_of(self, word: str) -> list[int]:
         """The tokens that are the word in any case, and the one that it starts with."""
