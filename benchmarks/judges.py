@@ -104,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"some of: {', '.join(_MODELS)}")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--each", type=int, default=50, help="texts for either answer; 0 skips")
+    parser.add_argument("--each", type=int, default=40, help="texts for either answer; 0 skips")
     args = parser.parse_args()
     print_machine()
     shares = []

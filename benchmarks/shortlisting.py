@@ -63,12 +63,11 @@ def measure(client: Client, peer: Peer) -> None:
             f"{median(units):.2f} ({min(units):.2f}-{max(units):.2f})",
             f"{fmean(map(sum, finished)):.1f}",
             f"{fmean(r.usage.evaluated_tokens for r in own):.0f}",
-            f"{fmean(r.usage.guessed_tokens - r.usage.accepted_tokens for r in own):.0f}",
             f"{sum(len(r.ranking) == top for r in own)} of {len(own)}",
         ]
 
     unit = f"Time; the unit is {median(seconds[_PEER]):.2f} s"
-    headings = ("Call", unit, "Finished", "Rows needed", "Rows wasted on guesses", "Full rankings")
+    headings = ("Call", unit, "Finished", "Rows", "Full rankings")
     print_table(headings, map(row, _CALLS))
 
 

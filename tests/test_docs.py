@@ -30,6 +30,7 @@ PRINTS = {
         r'"ranking": \[\s+\d',
         r'"text": "(yes|no)"',
         r"^item='.+' count=\d+ \d+ \{'/item'",
+        r"(^[01]\.\d\d .{10,}\n){5}",
     ],
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
     "docs/command.md": ["^(Yes|No)$", "answers.jsonl: 3 answered and 0 failed"],
@@ -46,6 +47,10 @@ PRINTS = {
     ],
     "docs/operations.md": ["^SERVING SmolLM2"],
     "docs/selection.md": [r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]', "'total': '10'"],
+    "docs/shortlisting.md": [
+        *(r"(^.{10,}\n){5}", "^Last: Bread, bread", r"^\[Boat\(name='\w+'\)"),
+        r"^\{'Yes': 0\.\d+, 'No': ",
+    ],
     "clients/go/README.md": [SEED],
     "clients/python/README.md": [r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", "^0 ", "^1 "],
     "clients/typescript/README.md": [SEED],

@@ -22,7 +22,7 @@ func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], er
 		candidate := response.Candidates[index]
 		value, err := valueOf[Value](candidate)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("shortlist: candidate %d: %w", index, err)
 		}
 		answers[place] = Answer[Value]{value, candidate}
 	}
@@ -30,14 +30,15 @@ func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], er
 }
 
 // Probabilities gives that of every option of the request's choices. Of sampled ones, it is the
-// option's share of the valid candidates. It is nil where pruning has left no fair sample to count.
+// option's share of the valid candidates. It is nil where pruning or the time budget has left no
+// fair sample to count.
 //
 // If the choices come from a task, an option that no candidate gave is absent, and so reads as 0.
 func Probabilities(
 	request *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
 ) map[string]float64 {
 	best := response.GetBest()
-	if best.GetScores() == nil || best.Seed != nil && best.Scores.Agreement == nil {
+	if best.GetScores() == nil || response.Partial || best.Seed != nil && best.Scores.Agreement == nil {
 		return nil
 	}
 	weights, peak := map[string]float64{}, math.Inf(-1)
@@ -79,7 +80,7 @@ func valueOf[Value any](candidate *shortlistv1.Candidate) (value Value, err erro
 		data, _ = json.Marshal(candidate.Captures) // A map of strings cannot fail.
 	}
 	if err := json.Unmarshal(data, &value); err != nil {
-		return value, fmt.Errorf("shortlist: candidate %d is no %T: %w", candidate.Index, value, err)
+		return value, fmt.Errorf("it is no %T: %w", value, err)
 	}
 	return value, nil
 }

@@ -3,6 +3,7 @@ package shortlist
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -13,28 +14,29 @@ import (
 )
 
 // WithScorer ranks the valid answers by their values, which are parsed as by [Top]. Higher is
-// better, and an answer is rejected unless ok. It is called once for each different text.
+// better. An answer is rejected unless it parses and is ok. Each different text is scored once.
 func WithScorer[Value any](score func(Value) (score float64, ok bool)) CallOption {
 	return func(s *callSettings) {
-		s.scorer = func(candidate *shortlistv1.Candidate) (*float64, error) {
+		s.scorer = func(candidate *shortlistv1.Candidate) verdict {
 			value, err := valueOf[Value](candidate)
 			if err != nil {
-				return nil, err
+				return verdict{rejection: err.Error()}
 			}
-			switch number, ok := score(value); {
-			case !ok:
-				return nil, nil
-			case math.IsNaN(number):
-				return nil, errors.New("shortlist: the scorer must give a number, not NaN")
-			default:
-				return &number, nil
+			if number, ok := score(value); ok {
+				return verdict{score: &number}
 			}
+			return verdict{rejection: "the scorer rejected it"}
 		}
 	}
 }
 
-// A scorer gives nil for a candidate that it rejects.
-type scorer func(*shortlistv1.Candidate) (*float64, error)
+type scorer func(*shortlistv1.Candidate) verdict
+
+// A verdict has a score, or else a rejection.
+type verdict struct {
+	score     *float64
+	rejection string
+}
 
 // A plan is one call's request, with what the client does to its response.
 type plan struct {
@@ -44,50 +46,62 @@ type plan struct {
 }
 
 func newPlan(request *shortlistv1.GenerateRequest, options []CallOption) (plan, error) {
-	p := plan{onTask(request, options), newCallSettings(options).scorer, math.MaxInt}
-	selection := p.request.GetSelection()
+	request = onTask(request, options)
+	selection := request.GetSelection()
+	p := plan{request, newCallSettings(options).scorer, int(selection.GetTop())}
 	if p.scorer != nil && selection.GetPrune() {
 		message := "scorer: cannot go with prune, which drops candidates that it might prefer"
 		return p, &Error{Code: codes.InvalidArgument, Message: message, Field: "scorer"}
 	}
 	if p.scorer != nil && selection.GetTop() > 0 && !selection.GetFill() {
 		// The scorer makes the cut, not the server.
-		p.request, p.top = proto.CloneOf(p.request), int(selection.GetTop())
+		p.request = proto.CloneOf(request)
 		p.request.Selection.Top = nil
 	}
 	return p, nil
 }
 
 // rescore changes the response. One that the server did not rank comes in only if no other is left.
-func (p plan) rescore(response *shortlistv1.GenerateResponse) (err error) {
+func (p plan) rescore(response *shortlistv1.GenerateResponse) error {
 	if p.scorer == nil || response.GetBest() == nil {
 		return nil
 	}
-	valid, byText := validInOrder(response), map[string]*float64{}
-	for _, candidate := range valid {
-		if _, isKnown := byText[candidate.Text]; !isKnown {
-			if byText[candidate.Text], err = p.scorer(candidate); err != nil {
-				return err
-			}
+	byText := map[string]verdict{}
+	var valid, kept []*shortlistv1.Candidate
+	for _, candidate := range validInOrder(response) {
+		own, isKnown := byText[candidate.Text]
+		if !isKnown {
+			own = p.scorer(candidate)
+			byText[candidate.Text] = own
 		}
-		if candidate.Scores.Score = byText[candidate.Text]; candidate.Scores.Score == nil {
-			candidate.Valid, candidate.InvalidReason = false, "the scorer rejected it"
+		candidate.Scores.Score, candidate.InvalidReason = own.score, own.rejection
+		if candidate.Valid = own.score != nil; candidate.Valid {
+			valid = append(valid, candidate)
+		}
+		if math.IsNaN(candidate.Scores.GetScore()) {
+			return errors.New("shortlist: the scorer must give a number, not NaN")
 		}
 	}
-	valid = slices.DeleteFunc(valid, func(c *shortlistv1.Candidate) bool { return !c.Valid })
 	slices.SortStableFunc(valid, byScore)
-	ranked := response.Ranking
-	response.Ranking, response.Best = nil, nil
 	for _, candidate := range valid {
-		if slices.Contains(ranked, candidate.Index) && len(response.Ranking) < p.top {
-			response.Ranking = append(response.Ranking, candidate.Index)
+		if slices.Contains(response.Ranking, candidate.Index) && (p.top == 0 || len(kept) < p.top) {
+			kept = append(kept, candidate)
 		}
 	}
-	if len(valid) > 0 {
-		if response.Ranking == nil {
-			response.Ranking = []int32{valid[0].Index}
-		}
-		response.Best = response.Candidates[response.Ranking[0]]
+	response.Ranking, response.Best = nil, nil
+	if len(valid) == 0 {
+		return nil
+	}
+	if kept == nil {
+		kept = valid[:1]
+	}
+	response.Best = kept[0]
+	for _, candidate := range kept {
+		response.Ranking = append(response.Ranking, candidate.Index)
+	}
+	if len(kept) < min(p.top, len(response.Candidates)) {
+		warning := fmt.Sprintf("only %d of the top %d are left after scoring", len(kept), p.top)
+		response.Warnings = append(response.Warnings, warning)
 	}
 	return nil
 }

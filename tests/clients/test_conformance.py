@@ -107,7 +107,7 @@ def test_all_clients_score_parse_and_rank_alike(drive, scripted):
         case("top", fill=True, top=4, **pool | choices),
         case("top", method="logprob", **choices) | {"texts": ["xxxx"]},
         case("top", prune=True, **choices),
-        case("stream", top=2, **pool | choices),
+        case("stream", top=5, **pool | choices),
     ]
     cases = [
         *(each | {"scorer": True} for each in scored),
@@ -129,6 +129,7 @@ def test_all_clients_score_parse_and_rank_alike(drive, scripted):
         ["ccc", "bb", "a"],
     ]
     assert ranked["scores"] == [1, 2, 3, None, 9, None] and streamed.best.text == "ccc"
+    assert streamed.warnings == ["only 3 of the top 5 are left after scoring"]
     assert rejected == {"reasons": ["the scorer rejected it"]} and pruned["field"] == "scorer"
     assert exact["probabilities"] == pytest.approx({w: p / 11.001 for w, p in words.items()}, 1e-4)
 

@@ -35,6 +35,7 @@ def test_what_has_finished_is_ranked_and_marked(scripted, monkeypatch, more):
     assert result.partial and result.replay == pb.REPLAY_BEST_EFFORT
     assert result.warnings == ["the time_budget of 1.5 s ran out, so the result is partial"]
     assert {result.candidates[index].text for index in result.ranking} == {"Short"}
+    assert not result.best.scores.HasField("agreement")
     late = [c for c in result.candidates if not c.valid]
     assert late and {c.finish_reason for c in late} == {pb.FINISH_REASON_PRUNED}
     assert {c.invalid_reason for c in late} == {"unfinished when the time_budget of 1.5 s ran out"}
@@ -68,15 +69,46 @@ def test_a_call_that_is_still_in_the_queue_says_so(budget):
         eventually(lambda: busy.engine.stats().waiting == 0)
 
 
+def test_those_that_end_early_are_judged_while_a_slow_one_goes_on():
+    def script(seen):
+        answer = seen.rpartition(b"\x03")[2]
+        if answer.startswith(b"Warm so"):  # It never ends.
+            time.sleep(0.002)
+            return endless(answer)
+        return judged()(seen)
+
+    with scripted_server(template=TEMPLATE, cells=8192) as court:
+        options = {"n": 20, "distinct": True, "max_tokens": 4000, "judges": JUDGES}
+        response = court.ask(script, time_budget=3, **options)
+        eventually(lambda: court.engine.stats().running == 0)
+    assert response.partial
+    assert [response.candidates[i].text for i in response.ranking] == ["Warm sun", "Tea", "Cold"]
+    assert response.best.scores.score == pytest.approx(0.45)
+
+
 @pytest.mark.parametrize("expression", [None, "scores.judges.upbeat"])
 def test_those_that_the_judges_did_not_reach_rank_last_with_no_score(monkeypatch, expression):
     with scripted_server(template=TEMPLATE) as court:
         court.model.max_rows, turns = 4, iter(range(2))
         wait = waiting_for_expiry(court, monkeypatch)
-        script = judged(lambda: next(turns, None) is None and wait())
+        court.model.script = judged(lambda: next(turns, None) is None and wait())
         options = {"judges": {"upbeat": JUDGES["upbeat"]}, "expression": expression}
-        response = court.ask(script, n=20, distinct=True, time_budget=BUDGET, **options)
-    ranked = [response.candidates[index] for index in response.ranking]
-    assert response.partial and {c.text for c in ranked} == CHANCES.keys()
+        answer = court.client.rank("Go", CHANCES.keys(), time_budget=3, **options)
+    ranked = [each.candidate for each in answer.top]
+    assert answer.response.partial and {c.text for c in ranked} == CHANCES.keys()
     assert [c.scores.HasField("score") for c in ranked] == [True, True, True, False]
     assert not ranked[-1].scores.judges
+
+
+def test_a_caller_who_leaves_frees_the_judges_job_too():
+    def script(seen):
+        time.sleep(0.002)
+        return saying({"a": 1, "b" * 3000: 1})(seen.rpartition(b"\x03")[2])
+
+    with scripted_server(template=TEMPLATE, cells=32768) as court:
+        court.model.max_rows, judges = 4, {"long": "Is it so? " * 800}
+        with court.stream(script, n=8, max_tokens=4000, judges=judges, time_budget=600) as stream:
+            next(stream)
+            eventually(lambda: court.engine.stats().running == 2)
+        eventually(lambda: court.engine.stats().running == 0)
+        assert court.model.rows < 8000

@@ -7,8 +7,8 @@ from shortlist.selection.similarity import dice, trigrams
 from shortlist.types.request import Method, Selection
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.calls import cramped_model, random_call
-from tests.support.scripted import VOCABULARY, ScriptedModel, babbling, saying
-from tests.support.traffic import run_idle, run_traffic
+from tests.support.scripted import MARK, VOCABULARY, ScriptedModel, babbling, saying
+from tests.support.traffic import Call, run_idle, run_traffic
 
 LINES = {f"{word} coffee": 1 for word in ("Fresh", "Bold", "Smooth", "Rich", "Warm", "Dark", "New")}
 
@@ -55,6 +55,20 @@ def test_one_that_passes_at_once_costs_only_its_own_rows(scripted):
     assert not filled.best.scores.HasField("agreement")
     reasons = {c.invalid_reason for c in filled.candidates if c.text != alone.best.text}
     assert reasons == {"pruned: enough others were valid"}
+
+
+def test_once_tries_have_failed_the_next_run_early_in_spare_rows():
+    call = Call(
+        VOCABULARY.tokenize(MARK),
+        8,
+        range(12),
+        Selection(Method.LOGPROB, 2, fill=True, max_similarity=0),
+    )
+    script = saying({f"{letter} brews": 1 for letter in "abcdefghijklmnop"})
+    models = {draft: ScriptedModel(script) for draft in (False, True)}
+    plain, guessed = (run_idle(models[draft], VOCABULARY, call, draft=draft) for draft in models)
+    assert plain == guessed and plain.usage.evaluated_tokens == guessed.usage.evaluated_tokens
+    assert models[True].steps < models[False].steps / 2
 
 
 def test_an_answer_that_ends_early_out_of_turn_does_not_stop_the_first(scripted):

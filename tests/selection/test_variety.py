@@ -65,6 +65,12 @@ def test_with_no_method_named_a_loop_ranks_last(scripted, more):
     assert ranked(scripted.ask(script, method=response.method, **options | more))[0] == LOOP
 
 
+def test_a_choice_is_the_callers_own_and_never_loses_for_its_words(scripted):
+    script = saying({"very very very bad": 9, "good": 1})
+    response = scripted.ask(script, n=40, choices=["very very very bad", "good"], distinct=True)
+    assert ranked(response) == ["very very very bad", "good"]
+
+
 def test_pruning_does_not_settle_for_a_loop(scripted):
     script = saying({"go go go go": 8, "Fresh beans for all": 2})
     assert scripted.ask(script, n=20, prune=True).best.text == "Fresh beans for all"

@@ -1490,7 +1490,8 @@ type Selection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
 	// with `prune`, or else the best measured for the kind of constraint. With no method named, a
-	// candidate whose Scores.repetition is 0.3 or more ranks after those with less.
+	// candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
+	// of the choices.
 	Method SelectionMethod `protobuf:"varint,1,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
 	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
 	Top *int32 `protobuf:"varint,2,opt,name=top,proto3,oneof" json:"top,omitempty"`
@@ -2007,7 +2008,7 @@ type Scores struct {
 	// fought the format.
 	ConstraintLogprob float64 `protobuf:"fixed64,5,opt,name=constraint_logprob,json=constraintLogprob,proto3" json:"constraint_logprob,omitempty"`
 	// The share of valid candidates with this answer. Only in the result, on valid candidates, and
-	// not under EXHAUSTIVE, `fill`, or LOGPROB with `prune`.
+	// not under EXHAUSTIVE, `fill` or LOGPROB with `prune`, nor if the time budget cut any off.
 	Agreement *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The calibrated probability that the whole answer is right. Only in the result, on valid
 	// candidates, and with a ranker.

@@ -65,9 +65,10 @@ def answer_of(
 
 
 def _probabilities(response: pb.GenerateResponse, choices: pb.Choices) -> dict[str, float]:
-    """Empty where pruning has left no fair sample to count."""
+    """Empty where pruning or the time budget has left no fair sample to count."""
     valid, best = [c for c in response.candidates if c.valid], response.best
-    if not choices.options or (best.HasField("seed") and not best.scores.HasField("agreement")):
+    is_biased = best.HasField("seed") and not best.scores.HasField("agreement")
+    if not choices.options or is_biased or response.partial:
         return {}
     weights = dict.fromkeys(choices.options, 0.0)
     if best.scores.HasField("probability"):

@@ -25,7 +25,7 @@ class Plan:
         self.request = request
         self._schema = schema
         self._scorer = scorer
-        self._top = None
+        self._top = request.selection.top or None
         if scorer is None:
             return
         if not callable(scorer):
@@ -33,7 +33,6 @@ class Plan:
         if (selection := request.selection).prune:
             refuse("scorer", "cannot go with prune, which drops candidates that it might prefer")
         if selection.top > 0 and not selection.fill:  # The scorer makes the cut, not the server.
-            self._top = selection.top
             selection.ClearField("top")
 
     def answer(self, response: pb.GenerateResponse) -> Answer[Any]:
@@ -67,6 +66,8 @@ class Plan:
         rerank(response, sorted(valid, key=lambda c: -c.scores.score), self._top)
         if not valid:
             raise NoValidCandidate(response)
+        if (ranked := len(response.ranking)) < min(self._top or 0, len(response.candidates)):
+            response.warnings.append(f"only {ranked} of the top {self._top} are left after scoring")
 
 
 async def _awaited(score: object) -> object:

@@ -1,5 +1,9 @@
 import { NoValidCandidateError } from "./errors.js";
-import type { Candidate, GenerateRequest, GenerateResponse } from "./gen/shortlist/v1/shortlist_pb.js";
+import type {
+  Candidate,
+  GenerateRequest,
+  GenerateResponse,
+} from "./gen/shortlist/v1/shortlist_pb.js";
 
 /** A valid candidate, parsed. */
 export interface Answer<Value = unknown> {
@@ -27,22 +31,26 @@ export function resultOf<Value>(
   const top = ranking
     .flatMap((index) => candidates[index] ?? [])
     .map((candidate) => ({ value: valueOf<Value>(request, candidate), candidate }));
-  return { ...response, best, top, probabilities: probabilitiesOf(request, candidates) };
+  return { ...response, best, top, probabilities: probabilitiesOf(request, response) };
 }
 
 export function valueOf<Value>(request: GenerateRequest, { text, captures }: Candidate): Value {
   const kind = request.constraint?.kind.case;
-  return kind === "jsonSchema" ? JSON.parse(text) : ((kind === "template" ? captures : text) as Value);
+  if (kind === "jsonSchema") return JSON.parse(text);
+  return (kind === "template" ? captures : text) as Value;
 }
 
-/** Empty where pruning has left no fair sample to count. */
-function probabilitiesOf(request: GenerateRequest, candidates: Candidate[]): Record<string, number> {
+/** Empty where pruning or the time budget has left no fair sample to count. */
+function probabilitiesOf(
+  request: GenerateRequest,
+  { candidates, partial }: GenerateResponse,
+): Record<string, number> {
   const kind = request.constraint?.kind;
   const valid = candidates.flatMap(({ valid, text, seed, scores }) =>
     valid && scores ? [{ ...scores, text, isSampled: seed !== undefined }] : [],
   );
   const isBiased = valid.some((each) => each.isSampled && each.agreement === undefined);
-  if (kind?.case !== "choices" || isBiased) return {};
+  if (kind?.case !== "choices" || isBiased || partial) return {};
   const peak = Math.max(...valid.map((each) => each.logprob));
   const weights = new Map(kind.value.options.map((option) => [option, 0]));
   for (const { text, isSampled, logprob, probability } of valid) {

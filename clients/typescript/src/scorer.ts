@@ -48,9 +48,13 @@ export async function rescore<Value>(
   }
   const valid = inOrder.filter((each) => each.valid).sort((a, b) => score(b) - score(a));
   const ranked = valid.filter(({ index }) => ranking.includes(index));
-  const kept = ranked.length > 0 ? ranked.slice(0, request.selection?.top) : valid.slice(0, 1);
+  const top = request.selection?.top;
+  const kept = ranked.length > 0 ? ranked.slice(0, top) : valid.slice(0, 1);
   response.ranking = kept.map(({ index }) => index);
   response.best = kept[0];
+  if (kept.length > 0 && kept.length < Math.min(top ?? 0, candidates.length)) {
+    response.warnings.push(`only ${kept.length} of the top ${top} are left after scoring`);
+  }
 }
 
 function checked(score: unknown): number | undefined {

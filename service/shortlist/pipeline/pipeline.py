@@ -71,7 +71,8 @@ class Pipeline:
         """Takes a validated request. Closing it cancels the request."""
         task, compiled, indexed, output, warnings = await self._prepare(request, tenant)
         route, context = self._sandbox.verdicts(), self.info.capacity.context_tokens
-        judges = Judges(request.judges, self._judge_prompts, self.engine, context, tenant)
+        deadline = request.time_budget and arrival + request.time_budget
+        judges = Judges(request.judges, self._judge_prompts, self.engine, context, tenant, deadline)
         await judges.require_askable()
         verifier, selector = Verifier(request, route), Selector(request, route, indexed, judges)
         for expression in filter(None, [*verifier.checks, selector.expression]):
@@ -82,7 +83,6 @@ class Pipeline:
         task = replace(task, tenant=tenant, stream=stream)
         run = Run(request, task, verifier, selector, self.info, warnings)
         threads = self._slow_thread if compiled and compiled.is_slow else None
-        deadline = request.time_budget and arrival + request.time_budget
         following = asyncio.create_task(run.follow(self.engine, deadline, threads))
         try:
             while not isinstance(event := await run.outbox.get(), Result):
@@ -92,6 +92,7 @@ class Pipeline:
             yield event
         finally:
             following.cancel()
+            judges.cancel()
             if request.constraint:
                 self._constraints.note_use(tenant, request.constraint)
 

@@ -55,7 +55,7 @@ class Run:
                     )
                     while isinstance(report := await job.report(), FinishedBranch):
                         await self._verify(job, report)
-            self.outbox.put(await self._result(report, deadline))
+            self.outbox.put(await self._result(report))
         except Exception as error:
             self.outbox.put(error)
 
@@ -85,10 +85,11 @@ class Run:
             if not (answer and self._selector.decides_validity_last):
                 self.outbox.put(self._as_asked(candidate))
 
-    async def _result(self, done: Done, deadline: float | None) -> Result:
+    async def _result(self, done: Done) -> Result:
         assert self._request.selection.method is not None
         self._pool.sort(key=lambda entry: entry.candidate.index)
-        scored, ranking, judgements = await self._selector.select(self._pool, deadline)
+        selected = await self._selector.select(self._pool, is_whole=not self._has_late)
+        scored, ranking, judgements = selected
         final = self._candidates | {candidate.index: candidate for candidate in scored}
         for candidate in (e.candidate for e in self._pool if self._selector.decides_validity_last):
             reason = final[candidate.index].invalid_reason

@@ -51,27 +51,31 @@ class Selector:
         return bool(self.expression and _MAY_READ_THE_POOL.search(self.expression.text))
 
     async def problem(self, text: str, answer: Answer, scores: Scores) -> str | None:
-        """Why a candidate that is otherwise valid cannot be ranked, if that is known already."""
+        """Why a candidate that is otherwise valid cannot be ranked, if that is known already.
+
+        If it can be, it goes to the judges.
+        """
         if self.expression and not self.decides_validity_last:
             score = await self.expression.evaluate(text, answer, scores)
             if isinstance(score, str):
                 return _no_score(self.expression, score)
-        return await self._judges.problem(text)
+        return await self._judges.add(text)
 
-    async def select(self, pool: Pool, deadline: float | None) -> Selected:
-        judgements = await self._judges.judge((entry.candidate.text for entry in pool), deadline)
+    async def select(self, pool: Pool, *, is_whole: bool) -> Selected:
+        """A pool that the time budget cut short is not whole: it has only the quick ones."""
+        judgements = await self._judges.finish()
         pool = [_judged(entry, judgements.by_text.get(entry.candidate.text, {})) for entry in pool]
         failed: list[Candidate] = []
         scores: Sequence[float] = ()
         if self.expression:
             pool, scores, failed = await self._score_by(self.expression, pool)
-        scored, ranking = await asyncio.to_thread(self._ranked, pool, scores)
+        scored, ranking = await asyncio.to_thread(self._ranked, pool, scores, is_whole)
         return Selected([*scored, *failed], ranking, judgements)
 
     def _ranked(
-        self, pool: Pool, scores: Sequence[float]
+        self, pool: Pool, scores: Sequence[float], is_whole: bool
     ) -> tuple[list[Candidate], tuple[int, ...]]:
-        selection, pool = self._request.selection, self._annotated(pool)
+        selection, pool = self._request.selection, self._annotated(pool, is_whole)
         if self._method.scorer:
             scores = self._method.scorer(pool, selection)
         if selection.method is Method.JUDGES:
@@ -83,15 +87,18 @@ class Selector:
         ]
         return scored, rank(pool, scores, selection)
 
-    def _annotated(self, pool: Pool) -> Pool:
+    def _annotated(self, pool: Pool, is_whole: bool) -> Pool:
         request = self._request
-        pool = with_confidence(pool, agreement=self._method.is_unbiased(request.selection))
+        is_fair = is_whole and self._method.is_unbiased(request.selection)
+        pool = with_confidence(pool, agreement=is_fair)
         if (ranker := request.selection.ranker) is None:
             return pool
         assert self._indexed and self._indexed.precedents
         nearness = self._indexed.index.nearness(request.question[1])
         evidence = self._indexed.precedents.about(request.source or "", nearness)
-        claims = claims_of(pool, evidence, is_complete=request.origin is Source.ENUMERATED)
+        claims = claims_of(
+            pool, evidence, is_complete=is_whole and request.origin is Source.ENUMERATED
+        )
         return with_probability(claims, ranker.weights)
 
     async def _score_by(

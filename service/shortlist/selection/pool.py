@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain
 
-from shortlist.selection.similarity import trigrams
+from shortlist.selection.similarity import dice, trigrams
 from shortlist.types.answer import Answer, Leaf
 from shortlist.types.pointer import value_at
 from shortlist.types.response import Candidate, Field
@@ -36,8 +36,18 @@ class ValidCandidate:
     def facts(self) -> dict[str, Hashable]:
         return {leaf.path: canonical(leaf.value) for leaf in self.answer.leaves}
 
+    def similarity(self, other: "ValidCandidate") -> float:
+        """It is kept, since `fill` asks again after every verdict, on the engine's thread."""
+        if (index := other.candidate.index) not in self._similarities:
+            self._similarities[index] = dice(self._trigrams, other._trigrams)
+        return self._similarities[index]
+
     @cached_property
-    def trigrams(self) -> frozenset[str]:
+    def _similarities(self) -> dict[int, float]:
+        return {}
+
+    @cached_property
+    def _trigrams(self) -> frozenset[str]:
         """Of a structured answer, those of its values: all have the same keys."""
         values = [leaf.value for leaf in self.answer.leaves] or [self.answer.value]
         return trigrams(" ".join(str(value) for value in values if value is not None))

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from shortlist.selection.pool import Pool, ValidCandidate
 from shortlist.selection.repetition import DEGENERATE
-from shortlist.selection.similarity import dice
 from shortlist.types.request import Selection
 from shortlist.types.response import Candidate
 
@@ -48,7 +47,7 @@ def _different(entries: Iterable[ValidCandidate], selection: Selection) -> list[
     for entry in entries:
         if len(kept) == selection.top:
             break
-        if limit is None or all(dice(entry.trigrams, k.trigrams) <= limit for k in kept.values()):
+        if limit is None or all(entry.similarity(other) <= limit for other in kept.values()):
             key = entry.key(selection.answer_path) if selection.distinct else entry.candidate.index
             kept.setdefault(key, entry)
     return list(kept.values())

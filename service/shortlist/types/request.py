@@ -81,4 +81,4 @@ class Selection:
     fill: bool = False
     max_similarity: Annotated[float | None, Range(0, 1)] = None
     loops_lose: bool = False
-    """Not the caller's to set: it says that they named no method."""
+    """Not the caller's to set: it follows from their naming no method."""

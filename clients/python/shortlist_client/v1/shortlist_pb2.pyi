@@ -860,7 +860,8 @@ class Selection(_message.Message):
     method: Global___SelectionMethod.ValueType
     """Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
     with `prune`, or else the best measured for the kind of constraint. With no method named, a
-    candidate whose Scores.repetition is 0.3 or more ranks after those with less.
+    candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
+    of the choices.
     """
     top: _builtins.int
     """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`."""
@@ -1220,7 +1221,7 @@ class Scores(_message.Message):
     """
     agreement: _builtins.float
     """The share of valid candidates with this answer. Only in the result, on valid candidates, and
-    not under EXHAUSTIVE, `fill`, or LOGPROB with `prune`.
+    not under EXHAUSTIVE, `fill` or LOGPROB with `prune`, nor if the time budget cut any off.
     """
     probability: _builtins.float
     """The calibrated probability that the whole answer is right. Only in the result, on valid

@@ -677,7 +677,8 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
   /**
    * Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
    * with `prune`, or else the best measured for the kind of constraint. With no method named, a
-   * candidate whose Scores.repetition is 0.3 or more ranks after those with less.
+   * candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
+   * of the choices.
    *
    * @generated from field: shortlist.v1.SelectionMethod method = 1;
    */
@@ -1049,7 +1050,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
 
   /**
    * The share of valid candidates with this answer. Only in the result, on valid candidates, and
-   * not under EXHAUSTIVE, `fill`, or LOGPROB with `prune`.
+   * not under EXHAUSTIVE, `fill` or LOGPROB with `prune`, nor if the time budget cut any off.
    *
    * @generated from field: optional double agreement = 6;
    */
