@@ -4,6 +4,7 @@ import pytest
 
 from shortlist_client import CallError, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.calls import ARCHITECTURES
 from tests.support.scripted import END, babbling, logits_for, saying, scripted_server
 
 ORDER = {
@@ -104,6 +105,18 @@ def test_texts_are_read_in_bulk_and_share_their_rows(scripted):
     response = scripted.client.rank("Go", texts).response
     assert response.usage.evaluated_tokens == 803 and scripted.model.steps - steps < 40
     assert [c.finish_reason for c in response.candidates] == [pb.FINISH_REASON_STOP] * 3
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_cramped_model_scores_alike(scripted, architecture):
+    chance, options = random.Random(0), {"regex": "[ab]{1,20}-c"}
+    texts = [f"{''.join(chance.choices('ab', k=chance.randrange(24)))}-c" for _ in range(30)]
+    with scripted_server(
+        max_running=1, cells=40, sequences=3, **ARCHITECTURES[architecture]
+    ) as own:
+        own.model.script = scripted.model.script = babbling()
+        cramped, roomy = (rank(each.client, "Go", texts, **options) for each in (own, scripted))
+    assert cramped.candidates == roomy.candidates
 
 
 def test_a_text_over_max_tokens_counts_as_cut_off_and_one_over_the_context_is_refused():

@@ -40,7 +40,7 @@ def test_it_stops_at_the_first_candidates_that_make_up_the_top(scripted):
         tries = [c.text for c in whole.candidates[:needed]]
         for own in finished(filled):
             assert (own.text, own.seed) == ((c := whole.candidates[own.index]).text, c.seed), seed
-        # Every row is a start of one of those tries, or was spent before an earlier one ended.
+        # Every row is a start of one of those tries, or of one that ran beside the last of them.
         rows = len({text[:end] for text in tries for end in range(1, len(text) + 1)})
         assert filled.usage.evaluated_tokens <= rows + 8 * (top - 1), seed
         saved += filled.usage.evaluated_tokens < whole.usage.evaluated_tokens

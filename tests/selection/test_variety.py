@@ -28,6 +28,7 @@ LOOPS = [
 ]
 SOUND = [
     *("", "...", "Bora Bora", "New York, New York", "Mississippi", "1000000000000000000"),
+    "Sooooooooo good",
     "Good coffee, good mood, good day",
     "3 apples + 4 apples = 7 apples",
     "1 + 1 + 1 + 1 + 1",

@@ -69,9 +69,11 @@ class _Guide:
 
     @classmethod
     def at(cls, matcher: TimedMatcher) -> "_Guide":
-        for token in (forced := matcher.forced()):
-            matcher.advance(token)
-        return cls(matcher, forced)
+        with suppress(MaskError):  # The verdict, and not the mask, says whether a text is valid.
+            for token in (forced := matcher.forced()):
+                matcher.advance(token)
+            return cls(matcher, forced)
+        return cls()
 
     @property
     def is_complete(self) -> bool:
@@ -91,7 +93,7 @@ class _Guide:
     def after(self, token: int) -> "_Guide":
         if self.forced:
             return replace(self, forced=self.forced[1:]) if token == self.forced[0] else _Guide()
-        with suppress(MaskError):  # The verdict, and not the mask, says whether a text is valid.
+        with suppress(MaskError):
             if self.matcher and allows(self.matcher.allowed(), token):
                 (matcher := self.matcher.copy()).advance(token)
                 return _Guide.at(matcher)

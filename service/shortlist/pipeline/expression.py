@@ -17,13 +17,15 @@ _NUMBER = Part("number")
 class SandboxedExpression:
     """A check, or the selection's expression. Where it breaks a limit, it raises InvalidRequest."""
 
-    def __init__(self, route: Route, field: str, text: str, request: Request) -> None:
+    def __init__(
+        self, route: Route, field: str, text: str, request: Request, *, numeric: bool
+    ) -> None:
         self.field = field
         self.text = text
         self._route = route
         self._request = request
         self._source = (request.source or "") if "source" in text else ""
-        self._trial = TryExpression(field, text, numeric=field == "selection.expression")
+        self._trial = TryExpression(field, text, numeric)
 
     async def compile(self, output: Part) -> None:
         scores = dict.fromkeys(OWN_SCORES, _NUMBER)

@@ -43,7 +43,8 @@ class Selector:
         self._judges = judges
         self.expression = None
         if (text := request.selection.expression) is not None:
-            self.expression = SandboxedExpression(route, "selection.expression", text, request)
+            field = "selection.expression"
+            self.expression = SandboxedExpression(route, field, text, request, numeric=True)
 
     @property
     def decides_validity_last(self) -> bool:

@@ -22,7 +22,7 @@ class Verifier:
         self._route = route
         self._source = request.source or ""
         self.checks = [
-            SandboxedExpression(route, f"checks[{place}]", check, request)
+            SandboxedExpression(route, f"checks[{place}]", check, request, numeric=False)
             for place, check in enumerate(request.checks)
         ]
 

@@ -9,13 +9,15 @@ from shortlist.types.answer import Answer
 from shortlist.words import words
 
 DEGENERATE = 0.3
-"""From this repetition up, a candidate counts as a loop. docs/shortlisting.md has the trials."""
+"""From this repetition up, a candidate counts as a loop."""
 
 _LONG_RUN = 8
 _RUN_BY_PERIOD = {1: 2, 2: 4, 3: 6} | {period: period for period in range(4, _LONG_RUN)}
 """Up to three words make a loop when said three times, and more when said twice."""
 _LIST_NUMBER = regex.compile(r"(?m)^[ \t]*+\d++[.)](?!\d)")
-_STUTTER = regex.compile(r"([\p{L}!?]{1,4}?)\1{7,}")
+_STUTTER = regex.compile(r"([\p{L}!?]{1,4}?)\1{3,}")
+_LONG_STUTTER = 16
+"""A shorter one is play, as in "sooooooo good"."""
 _TELLING = regex.compile(r"[\p{L}\p{So}]")
 """Numbers and operators repeat for good reasons."""
 
@@ -34,7 +36,7 @@ def repetition_of(answer: Answer, message: str) -> float:
 def repetition(text: str) -> float:
     """The share of its characters that only repeat a run of earlier words, or stutter."""
     text = _LIST_NUMBER.sub("", text.casefold())
-    calm = _STUTTER.sub(r"\1", text)
+    calm = _STUTTER.sub(lambda run: run[1] if len(run[0]) >= _LONG_STUTTER else run[0], text)
     units = [word for word in words(calm) if word[0].isalnum() or _TELLING.match(word)]
     repeated = {*_in_short_loops(units), *_in_long_runs(units)}
     stuttered = len(text) - len(calm)
