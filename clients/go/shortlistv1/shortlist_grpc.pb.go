@@ -43,6 +43,7 @@ type ShortlistServiceClient interface {
 	// The same call, with each candidate's text as it grows.
 	StreamGenerate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamGenerateResponse], error)
 	// Scores, checks and ranks answers that the caller supplies. It generates nothing.
+	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
 	// What the model would read for this request. It generates nothing.
 	RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error)
@@ -145,6 +146,7 @@ type ShortlistServiceServer interface {
 	// The same call, with each candidate's text as it grows.
 	StreamGenerate(*GenerateRequest, grpc.ServerStreamingServer[StreamGenerateResponse]) error
 	// Scores, checks and ranks answers that the caller supplies. It generates nothing.
+	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(context.Context, *RankRequest) (*GenerateResponse, error)
 	// What the model would read for this request. It generates nothing.
 	RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error)

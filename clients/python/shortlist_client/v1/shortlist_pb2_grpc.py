@@ -97,6 +97,7 @@ class ShortlistServiceServicer:
 
     def Rank(self, request, context):
         """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

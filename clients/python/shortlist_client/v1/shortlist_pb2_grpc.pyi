@@ -44,7 +44,9 @@ class ShortlistServiceStub:
     StreamGenerate: _grpc.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]
     """The same call, with each candidate's text as it grows."""
     Rank: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.RankRequest, _shortlist_pb2.GenerateResponse]
-    """Scores, checks and ranks answers that the caller supplies. It generates nothing."""
+    """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
     RenderPrompt: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]
     """What the model would read for this request. It generates nothing."""
     CheckConstraint: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]
@@ -68,7 +70,9 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     StreamGenerate: _aio.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]  # type: ignore[assignment]
     """The same call, with each candidate's text as it grows."""
     Rank: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.RankRequest, _shortlist_pb2.GenerateResponse]  # type: ignore[assignment]
-    """Scores, checks and ranks answers that the caller supplies. It generates nothing."""
+    """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+    """
     RenderPrompt: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]  # type: ignore[assignment]
     """What the model would read for this request. It generates nothing."""
     CheckConstraint: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]  # type: ignore[assignment]
@@ -107,7 +111,9 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.RankRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.GenerateResponse, _abc.Awaitable[_shortlist_pb2.GenerateResponse]]:
-        """Scores, checks and ranks answers that the caller supplies. It generates nothing."""
+        """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
+        """
 
     @_abc_1.abstractmethod
     def RenderPrompt(

@@ -2094,6 +2094,7 @@ export const ShortlistService: GenService<{
   },
   /**
    * Scores, checks and ranks answers that the caller supplies. It generates nothing.
+   * buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
    *
    * @generated from rpc shortlist.v1.ShortlistService.Rank
    */
