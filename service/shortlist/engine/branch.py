@@ -9,7 +9,7 @@ from shortlist.engine.choosers import Chooser, Draws, Pick
 from shortlist.engine.given import Options, Questions, Texts
 from shortlist.engine.prediction import Prediction
 from shortlist.engine.segment import Segment, SegmentWriter
-from shortlist.engine.task import Task, Thinking
+from shortlist.engine.task import Given, Task, Thinking
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
@@ -199,7 +199,9 @@ class Branch:
 
 def _chooser_for(task: Task, vocabulary: Vocabulary) -> Chooser:
     if task.options:
-        return Options(dict(enumerate(task.options)))
+        return Options(
+            {n: Given(each, vocabulary.end_tokens) for n, each in enumerate(task.options)}
+        )
     if task.texts:
         return Texts.start(task, vocabulary.pieces)
     if task.questions:

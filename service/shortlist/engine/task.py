@@ -47,7 +47,7 @@ class Task:
     rule: StoppingRule
     seeds: Sequence[int] = ()
     """One for each candidate to sample."""
-    options: Sequence[Given] = ()
+    options: Sequence[Sequence[int]] = ()
     texts: Sequence[Given] = ()
     questions: Sequence[Given] = ()
     """A task has seeds, or one of these three, each of which has its chooser."""

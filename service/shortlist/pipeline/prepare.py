@@ -100,7 +100,7 @@ class TaskBuilder:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
         max_tokens = request.max_tokens or min(DEFAULT_MAX_TOKENS, room)
-        _require_few_listed(request, len(seeds) * max_tokens + sum(len(o.tokens) for o in options))
+        _require_few_listed(request, len(seeds) * max_tokens + sum(map(len, options)))
         return Task(
             prompt=prompt,
             prompt_text=text,
@@ -134,11 +134,11 @@ class TaskBuilder:
             raise InvalidRequest(field, f"has {len(tokens)} tokens; {limit}")
         return text, tokens
 
-    def _options(self, choices: Choices) -> list[Given]:
+    def _options(self, choices: Choices) -> list[list[int]]:
         vocabulary, field = self._vocabulary, f"{choices.field}.options"
         with _blaming(field):
             vocabulary.screen(_ENDS_ANY_RUN.join(choices.options))  # Their costs add up.
-            return [Given(self._spell(each), vocabulary.end_tokens) for each in choices.options]
+            return list(map(self._spell, choices.options))
 
     def _with_texts(self, task: Task, request: Request) -> Task:
         """None is ever cut short. One that is as long as a cut one only counts as that."""
