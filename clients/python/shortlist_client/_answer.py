@@ -60,8 +60,8 @@ def answer_of(
             probabilities=probabilities,
         )
 
-    top = [answer(response.candidates[index]) for index in response.ranking]
-    return replace(answer(response.best), top=top)
+    top = [answer(response.best), *(answer(response.candidates[i]) for i in response.ranking[1:])]
+    return replace(top[0], top=top)
 
 
 def _probabilities(response: pb.GenerateResponse, choices: pb.Choices) -> dict[str, float]:

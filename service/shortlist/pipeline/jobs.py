@@ -57,6 +57,7 @@ class RemoteJob:
         if self._timer:
             self._timer.cancel()
         self._engine.send(Cancel(self._job))
+        del self._job  # It refers to this one, and a cycle would keep its mask's process alive.
 
     async def report(self) -> FinishedBranch | Done:
         """The next. Raises what ended the job, if that failed."""
