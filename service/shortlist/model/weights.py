@@ -11,11 +11,10 @@ import llama_cpp as llama
 from shortlist.errors import SetupError
 from shortlist.model.kernels.ggml import keep_to_the_cpu
 from shortlist.model.kernels.hook import PackedWeights
-from shortlist.model.tokenizer import NativeTokenizer
+from shortlist.model.native_vocabulary import read_vocabulary, spelling
 from shortlist.model.vocabulary import Vocabulary
 
 _GGML_LOG_ERROR = 4
-_HIDDEN = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _errors: deque[str] = deque(maxlen=8)
 
 
@@ -98,37 +97,11 @@ class Weights:
             "bos_token": llama.llama_vocab_bos(self._vocab),
             "eos_token": llama.llama_vocab_eos(self._vocab),
         }
-        return {name: self._spelling(token) if token >= 0 else "" for name, token in tokens.items()}
+        return {name: spelling(self._vocab, token) for name, token in tokens.items()}
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        vocab = self._vocab
-        tokens = range(llama.llama_vocab_n_tokens(vocab))
-        ends = tuple(token for token in tokens if llama.llama_vocab_is_eog(vocab, token))
-        attributes = [llama.llama_vocab_get_attr(vocab, token) for token in tokens]
-        controls = {token for token in tokens if attributes[token] & _HIDDEN} | {*ends}
-        added = {t for t in tokens if attributes[t] & llama.LLAMA_TOKEN_ATTR_USER_DEFINED}
-        buffer = ctypes.create_string_buffer(1 << 16)
-
-        def piece(token: int) -> bytes:
-            size = llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
-            return ctypes.string_at(buffer, size)
-
-        pieces = [b"" if token in controls else piece(token) for token in tokens]
-        spellings = [text for token in controls | added if (text := self._spelling(token))]
-        tokenizer = NativeTokenizer(vocab, self._pre_tokenizer, pieces, spellings)
-        return Vocabulary(
-            pieces=pieces,
-            end_tokens=ends,
-            tokenize=tokenizer,
-            controls={text: token for token in controls if (text := self._spelling(token))},
-            bos=llama.llama_vocab_bos(vocab) if llama.llama_vocab_get_add_bos(vocab) else None,
-            screen=tokenizer.screen,
-            overflow=tokenizer.overflow,
-        )
-
-    def _spelling(self, token: int) -> str:
-        return str(llama.llama_vocab_get_text(self._vocab, token), errors="replace")
+        return read_vocabulary(self._vocab, self._pre_tokenizer)
 
     @property
     def _pre_tokenizer(self) -> str:
