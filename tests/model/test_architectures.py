@@ -8,6 +8,7 @@ import llama_cpp
 import numpy as np
 import pytest
 
+from harness.architectures import SHORT_CONTEXT, Shape
 from harness.prompts import filler
 from harness.servers import Shortlist, require_all_free
 from shortlist.model.kernel_context import KernelContext
@@ -15,7 +16,7 @@ from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import respond
-from tests.support.tiny_models import SHORT_CONTEXT, write_tiny_model
+from tests.support.tiny_models import write_tiny_model
 
 
 def plain_logprobs(path, prompt, candidate, context=1024):
@@ -71,12 +72,14 @@ def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_pa
     [
         ("mamba", pb.REPLAY_BEST_EFFORT, [], ["recurrent layers", "F32"]),
         ("jamba", pb.REPLAY_BEST_EFFORT, ["attention"], ["recurrent layers", "F32"]),
+        ("qwen35", pb.REPLAY_BEST_EFFORT, ["attention"], ["recurrent layers", "F32"]),
         ("gemma2", pb.REPLAY_EXACT, ["attention"], ["F32"]),
         ("gpt-oss", pb.REPLAY_EXACT, ["attention"], ["experts", "F32"]),
     ],
 )
 def test_recurrent_hybrid_and_sliding_window_models(architecture, replay, own, stock, tmp_path):
-    path = write_tiny_model(tmp_path / "tiny.gguf", architecture)
+    sizes = {"qwen35": Shape(head_size=64, layers=4)}
+    path = write_tiny_model(tmp_path / "tiny.gguf", architecture, sizes.get(architecture))
     shape = ("--context", 1024, "--sequences", 10, "--max-running", 3, "--threads", 1)
     with Shortlist("--model", path, *shape) as server, server.client() as client:
 
@@ -104,7 +107,7 @@ def test_recurrent_hybrid_and_sliding_window_models(architecture, replay, own, s
 
 
 def test_longrope_uses_the_factors_of_the_whole_context_for_all_of_a_prompt(tmp_path):
-    path, prompt = write_tiny_model(tmp_path / "tiny.gguf", "phi3"), filler(5, 0)
+    path, prompt = write_tiny_model(tmp_path / "tiny.gguf", "phi4-mini"), filler(5, 0)
     with Shortlist("--model", path, "--context", 1024) as server, server.client() as client:
         options = {"regex": "[a-z]{8}", "token_logprobs": True, "max_tokens": 8}
         response = respond(client, prompt, raw=True, seed=1, **options)
