@@ -16,7 +16,12 @@ from shortlist.rpc.ray_proxy import add_to_proxy
 from shortlist.rpc.servicer import Context, Incoming, Servicer
 from shortlist.server.logs import log_as_json
 from shortlist.server.parts import build_admission
-from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
+from shortlist.server.settings import (
+    USUAL_MAX_RUNNING,
+    CapacitySettings,
+    ModelSettings,
+    NetworkSettings,
+)
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 __all__ = ["add_to_proxy", "app"]
@@ -30,7 +35,7 @@ def app(args: Mapping[str, Any]) -> Any:
     if rest:
         raise SetupError(f"unknown arguments: {', '.join(rest)}")
     # Ray would queue without bound. With room to spare here, our own limit refuses instead.
-    room = 4 * (capacity.max_running + capacity.max_queued) + 16
+    room = 4 * ((capacity.max_running or USUAL_MAX_RUNNING) + capacity.max_queued) + 16
     model = replace(model, threads=model.threads or 1)
     deployment = serve.deployment(
         _Replica,

@@ -1,6 +1,5 @@
 """Exact replay under traffic: on the real model, in each kind of weights, and in other shapes."""
 
-import random
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -8,21 +7,16 @@ from multiprocessing import get_context
 
 import pytest
 
-from harness.prompts import filler
+from harness.architectures import Shape
 from harness.quantized import quantize
-from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.kinds import Regex
 from shortlist.model import probe
 from shortlist.model.context import Context
 from shortlist.model.kernel_context import KernelContext
 from shortlist.model.kernels.hook import Hook
 from shortlist.model.kernels.library import variants
 from shortlist.model.weights import Weights
-from shortlist.types.request import Sampling
-from tests.support.tiny_models import Shape, write_tiny_model
-from tests.support.traffic import Call, run_alone, run_traffic
-
-CACHE_BYTES = 9 << 20  # Two of the three long prompts.
+from tests.support.replaying import differences
+from tests.support.tiny_models import write_tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -36,43 +30,6 @@ def uncovered(model_path, tmp_path_factory):
     path = quantize(model_path, "F16", tmp_path_factory.mktemp("uncovered") / "f16.gguf")
     with closing(Weights(path, exact=True)) as weights:
         yield weights
-
-
-def random_calls(vocabulary, seed, count):
-    chance = random.Random(seed)
-
-    def prompt():
-        start = filler(17, chance.randrange(3))
-        return vocabulary.tokenize(start)[: chance.choice([10, 60, 170])] + vocabulary.tokenize(
-            f" Story {chance.randrange(3)}:"
-        )
-
-    libraries = Libraries(vocabulary)
-    forcing = Regex("[a-z]{1,4}, or so they always say: [a-z ]+").compile(libraries, "").start
-    return [
-        Call(
-            prompt(),
-            max_tokens=chance.randint(4, 14),
-            seeds=[chance.getrandbits(32) for _ in range(chance.randint(1, 7))],
-            sampling=Sampling(chance.choice([0.4, 1.0])),
-            matcher=forcing if place % 2 else None,
-        )
-        for place in range(count)
-    ]
-
-
-def differences(weights, context_class, seed, count=8):
-    """Compares each call's last candidate, amid traffic and guesses, with the same seed alone."""
-    vocabulary = weights.vocabulary
-    calls = random_calls(vocabulary, seed, count)
-    with closing(context_class(weights, cells=700, sequences=14, threads=2)) as busy:
-        outcomes = run_traffic(busy, vocabulary, calls, seed, cache_bytes=CACHE_BYTES)
-    assert len(outcomes) >= count // 2
-    with closing(context_class(weights, cells=700, sequences=8, threads=1)) as idle:
-        for place, outcome in outcomes.items():
-            seeds = calls[place].task.seeds
-            alone = run_alone(idle, vocabulary, calls[place].but(seeds=seeds[-1:]))
-            yield outcome.branches[len(seeds) - 1] != alone[0]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -130,7 +87,7 @@ def test_it_fails_on_the_stock_kernels(weights):
 
 def test_the_probe_notices_the_stock_kernels(weights, monkeypatch):
     assert probe.replays_exactly(weights, threads=2)
-    monkeypatch.setattr(probe, "KernelContext", Context)
+    monkeypatch.setattr(weights, "packed", None)
     assert not probe.replays_exactly(weights, threads=2)
 
 

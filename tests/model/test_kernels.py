@@ -7,18 +7,15 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.architectures import Shape
 from harness.divergence import logprobs, mean_kl
 from harness.quantized import quantize
 from shortlist.model import loading
 from shortlist.model.kernel_context import KernelContext
-from shortlist.model.kernels.library import variants
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
-from tests.support.tiny_models import TOKENS, Shape, write_tiny_model
-
-needs_our_products = pytest.mark.skipif(
-    len(variants()) == 1, reason="this CPU gets attention alone"
-)
+from tests.support.loading import needs_our_products
+from tests.support.tiny_models import TOKENS, write_tiny_model
 
 
 @pytest.fixture(scope="module")

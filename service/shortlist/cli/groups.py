@@ -41,6 +41,8 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
         kind, option = get_args(parameter.annotation)
         if isinstance(option, Setting):
             flag = name.replace("_", "-")
+            if option.usual:
+                parameter = parameter.replace(default=option.usual)
             option = typer.Option(
                 f"--{flag}/--no-{flag}" if parameter.default is True else f"--{flag}",
                 envvar=f"SHORTLIST_{name.upper()}",
@@ -49,5 +51,11 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
                 min=option.least,
                 max=option.most,
                 formats=["%Y-%m-%d"],
+                callback=_only_if_given if option.usual else None,
             )
         yield parameter.replace(annotation=Annotated[kind, option])
+
+
+def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: int) -> int | None:
+    source = context.get_parameter_source(str(option.name))
+    return None if source and source.name == "DEFAULT" else value

@@ -2,7 +2,7 @@
 
 Products that we do not cover stay with llama.cpp. As `Weights(exact=True)` sets it up, it mostly
 rounds alike for any number of rows but one, which the probe checks. So a model that has such
-products never gets a lone row.
+products never gets a lone row, unless it has recurrent layers.
 """
 
 from collections.abc import Sequence
@@ -29,13 +29,18 @@ class KernelContext(Context):
         """By default on the fastest variant that this CPU can run."""
         assert weights.packed
         self._hook = Hook(variant or variants()[0], weights.packed, threads)
-        # Recurrent layers never replay exactly, and a spare sequence would cost them a whole state.
+        # llama.cpp divides a recurrent model's batches again, which would undo the padding.
         self._may_pad = not weights.has_recurrent_layers
         super().__init__(weights, cells=cells, sequences=sequences, threads=threads)
         self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
         self.free(0)
         self.kernels = self._hook.coverage(recurrent_layers=weights.has_recurrent_layers)
         self.max_rows -= self._pads
+
+    @property
+    def has_lone_rows(self) -> bool:
+        """Whether one of llama.cpp's products may get a single row, which it rounds otherwise."""
+        return self._hook.leaves_products and not self._may_pad
 
     def close(self) -> None:
         super().close()
@@ -64,3 +69,7 @@ class KernelContext(Context):
         params.n_seq_max += self._may_pad
         self._hook.install(params)
         return params
+
+
+def context_class(weights: Weights) -> type[Context]:
+    return KernelContext if weights.packed else Context

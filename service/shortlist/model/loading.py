@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import json
+import logging
 import platform
 import re
 from dataclasses import dataclass
@@ -12,13 +13,16 @@ from pathlib import Path
 
 from shortlist.model.context import Context
 from shortlist.model.files.locate import locate, parts_of
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.kernel_context import context_class
 from shortlist.model.kernels.library import source_digest, variants
 from shortlist.model.probe import replays_exactly
+from shortlist.model.sizing import affordable_sequences
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
 
-OUTPUT_REVISION = 3
+_log = logging.getLogger(__name__)
+
+OUTPUT_REVISION = 4
 """Raised whenever a change to our Python changes what a request and its seed give."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -34,7 +38,9 @@ class ModelSpec:
     context: int
     express_cells: int
     """Cells beyond the context."""
-    sequences: int
+    most_sequences: int
+    fewest_sequences: int
+    """What a model whose states are large may be cut down to."""
     threads: int
     gpu_layers: int
     exact: bool
@@ -57,15 +63,18 @@ def load(spec: ModelSpec) -> LoadedModel:
     path = locate(spec.reference)
     _return_large_blocks()
     weights = Weights(path, exact=spec.exact, gpu_layers=spec.gpu_layers)
-    exact = replays_exactly(weights, spec.threads)
-    context = (KernelContext if weights.packed else Context)(
-        weights,
-        cells=spec.context + spec.express_cells,
-        sequences=spec.sequences,
-        threads=spec.threads,
+    if spec.gpu_layers and not weights.gpus:
+        _log.warning("--gpu-layers is ignored: llama.cpp was built for no GPU, or has found none")
+    exact = spec.exact and replays_exactly(weights, spec.threads)
+    sequences = affordable_sequences(
+        weights, spec.threads, fewest=spec.fewest_sequences, most=spec.most_sequences
+    )
+    context = context_class(weights)(
+        weights, cells=spec.context + spec.express_cells, sequences=sequences, threads=spec.threads
     )
     context_tokens = min(spec.context, weights.trained_context or spec.context)
-    shaping = [context_tokens, spec.exact, exact, weights.on_gpu, str(spec.template_date)]
+    offload = [spec.gpu_layers, weights.gpus] if weights.gpus else False
+    shaping = [context_tokens, spec.exact, exact, offload, str(spec.template_date)]
     hashes = list(map(_hash, parts_of(path)))
     return LoadedModel(
         name=re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path.name),

@@ -1,8 +1,12 @@
 """Checks at start-up that this model, on this hardware, really replays bit for bit."""
 
+import hashlib
 import random
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import islice
 
+from shortlist.model.context import Context
 from shortlist.model.kernel_context import KernelContext
 from shortlist.model.protocol import Model, Span
 from shortlist.model.weights import Weights
@@ -10,24 +14,47 @@ from shortlist.model.weights import Weights
 _PREFIX = 24
 _OUTPUTS = 5  # For each copy. On Arm, stock F16 products change kernel at 8 rows.
 _COPIES = (2, 3)  # Sequences that take the cache past 512 cells, where stock kernels change.
+_BATCHES = (*range(1, 18), 24, 32, 33, 48, 64, 65, 128)  # Around where GPUs change kernel.
+
+# The architectures whose recurrent layers take a batch one token at a time, in the llama.cpp that
+# we pin. Others may switch to a chunked form at sizes that no short probe covers.
+_STEPWISE = ("lfm2", "qwen35")
 
 
 def replays_exactly(weights: Weights, threads: int) -> bool:
-    """Evaluates the same tokens alone and in a crowd, and compares the logits."""
-    if not weights.packed or weights.has_recurrent_layers:
-        # llama.cpp splits batches and picks kernels for these in ways that no short probe covers.
+    """Evaluates the same tokens in different company, and compares the logits."""
+    if weights.has_recurrent_layers and weights.architecture not in _STEPWISE:
         return False
+    return (_holds_on_our_kernels if weights.packed else _holds_on_stock_kernels)(weights, threads)
+
+
+def _holds_on_our_kernels(weights: Weights, threads: int) -> bool:
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
         if "attention" in model.kernels.stock:
             return False  # It depends on the order of the cells, though perhaps only when many.
-        tokens = random.Random(0).choices(range(len(weights.vocabulary.pieces)), k=model.max_rows)
+        if model.has_lone_rows:
+            return False
+        tokens = _random_tokens(weights, model.max_rows)
         return _alone(model, tokens) == _in_a_crowd(model, tokens)
+
+
+def _holds_on_stock_kernels(weights: Weights, threads: int) -> bool:
+    """These promise nothing, so they have more to show."""
+    if weights.has_sparse_attention:
+        return False  # It chooses among more cells than a probe fills.
+    with closing(Context(weights, cells=2048, sequences=4, threads=threads)) as model:
+        short, long = (_random_tokens(weights, n) for n in (model.max_rows, 1 + sum(_BATCHES)))
+        return _alone(model, short) == _in_a_crowd(model, short) and _batches_agree(model, long)
+
+
+def _random_tokens(weights: Weights, count: int) -> list[int]:
+    return random.Random(0).choices(range(len(weights.vocabulary.pieces)), k=count)
 
 
 def _alone(model: Model, tokens: list[int]) -> list[bytes]:
     model.decode([Span(0, tokens[:_PREFIX], 0)])
     logits = [model.decode([Span(0, [token], 1)])[0].tobytes() for token in tokens[-4:]]
-    model.free(0)
+    _empty(model)
     return logits
 
 
@@ -35,10 +62,39 @@ def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
     """In a full batch and in small ones, with the sequence's cells apart and out of order."""
     half = _PREFIX // 2
     model.decode([Span(1, tokens[half:], 0), Span(0, tokens[:half], 0)])
-    state = model.save(1)
-    for sequence in _COPIES:
-        model.restore(sequence, state, state.length)
+    _copy(model, 1)
     model.decode([Span(0, tokens[half:_PREFIX], 0)])
     model.free(1)
     crowd = [Span(sequence, tokens[:_OUTPUTS], _OUTPUTS) for sequence in _COPIES]
-    return [row.tobytes() for row in model.decode([*crowd, Span(0, tokens[-4:], 4)])[-4:]]
+    logits = [row.tobytes() for row in model.decode([*crowd, Span(0, tokens[-4:], 4)])[-4:]]
+    _empty(model)
+    return logits
+
+
+def _batches_agree(model: Model, tokens: list[int]) -> bool:
+    """Every row of a long text: in full batches, and then in each size, behind copies of itself."""
+    expected = list(_read(model, 1, tokens, [model.max_rows] * len(tokens)))
+    _copy(model, 1)
+    model.decode([Span(0, tokens[:1], 0)])
+    model.free(1)  # The rest of the text goes into its cells, which come before the first token's.
+    return list(_read(model, 0, tokens[1:], _BATCHES)) == expected[1:]
+
+
+def _read(model: Model, sequence: int, tokens: list[int], sizes: Iterable[int]) -> Iterator[bytes]:
+    unread = iter(tokens)
+    for size in sizes:
+        if not (batch := list(islice(unread, size))):
+            return
+        for row in model.decode([Span(sequence, batch, len(batch))]):
+            yield hashlib.sha256(row.data).digest()
+
+
+def _copy(model: Model, source: int) -> None:
+    state = model.save(source)
+    for sequence in _COPIES:
+        model.restore(sequence, state, state.length)
+
+
+def _empty(model: Model) -> None:
+    for sequence in range(model.sequences):
+        model.free(sequence)

@@ -9,7 +9,7 @@ from pathlib import Path
 import llama_cpp as llama
 
 from shortlist.errors import SetupError
-from shortlist.model.kernels.ggml import keep_to_the_cpu
+from shortlist.model.devices import gpus, keep_to_the_cpu
 from shortlist.model.kernels.hook import PackedWeights
 from shortlist.model.native_vocabulary import read_vocabulary, spelling
 from shortlist.model.vocabulary import Vocabulary
@@ -47,10 +47,11 @@ class Weights:
         llama.llama_backend_init()
         params = llama.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
-        self.on_gpu = gpu_layers != 0 and bool(llama.llama_supports_gpu_offload())
-        self.packed = PackedWeights() if exact and not self.on_gpu else None
+        self.gpus = gpus() if gpu_layers else []
+        """Those that llama.cpp may use. With none, all work stays on the CPU."""
+        self.packed = PackedWeights() if exact and not self.gpus else None
         """What our kernels need, if they are to serve this model."""
-        if self.packed:
+        if not self.gpus:
             keep_to_the_cpu(params)
         params.use_extra_bufts = not exact
         params.vocab_only = vocab_only
@@ -72,6 +73,15 @@ class Weights:
             self.packed.close()
 
     @property
+    def architecture(self) -> str:
+        return self._metadata("general.architecture")
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return int(llama.llama_model_size(self.pointer))
+
+    @property
     def trained_context(self) -> int:
         return int(llama.llama_model_n_ctx_train(self.pointer))
 
@@ -79,6 +89,10 @@ class Weights:
     def has_recurrent_layers(self) -> bool:
         model = self.pointer
         return bool(llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+
+    @property
+    def has_sparse_attention(self) -> bool:
+        return bool(self._metadata(f"{self.architecture}.attention.indexer.top_k"))
 
     @property
     def keeps_every_token(self) -> bool:

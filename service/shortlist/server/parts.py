@@ -1,21 +1,23 @@
 """Builds the model, the engine and the pipeline that the settings describe."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
 from shortlist.access import read_tokens
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.engine.engine import Engine
-from shortlist.engine.kv import SEQUENCES_PER_JOB
 from shortlist.engine.scheduler import Scheduler
-from shortlist.errors import SetupError
 from shortlist.limits import Capacity
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Metrics
 from shortlist.pipeline.pipeline import Pipeline
+from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.cores import usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings, ReplayMode
 from shortlist.types.response import ServerInfo
+
+_log = logging.getLogger(__name__)
 
 _EXPRESS_SHARE = 8
 
@@ -26,22 +28,24 @@ def build_pipeline(
     """Blocks while it downloads and loads."""
     from shortlist.model.loading import ModelSpec, load  # Not before the listeners answer.
 
-    if (needed := capacity.max_running * SEQUENCES_PER_JOB) > capacity.sequences:
-        raise SetupError(f"--max-running {capacity.max_running} needs --sequences {needed} or more")
     express_cells = model.context // _EXPRESS_SHARE
     loaded = load(
         ModelSpec(
             reference=model.model,
             context=model.context,
             express_cells=express_cells,
-            sequences=capacity.sequences,
+            most_sequences=most_sequences(capacity),
+            fewest_sequences=fewest_sequences(capacity),
             threads=model.threads or usable_cores(),
             gpu_layers=model.gpu_layers,
             exact=model.replay == ReplayMode.EXACT,
             template_date=model.template_date.date(),
         )
     )
-    weights = loaded.weights
+    weights, sequences = loaded.weights, loaded.context.sequences
+    max_running = most_running(capacity, sequences, has_states=weights.has_recurrent_layers)
+    facts = {"sequences": sequences, "max_running": max_running, "gpus": weights.gpus}
+    _log.info("loaded", extra={"facts": facts})
     renderer = ChatRenderer(
         weights.vocabulary,
         weights.chat_template,
@@ -50,12 +54,12 @@ def build_pipeline(
     )
     scheduler = Scheduler(
         loaded.context,
-        max_running=capacity.max_running,
+        max_running=max_running,
         cache_bytes=capacity.cache_mb << 20,
         express_cells=express_cells,
         draft=capacity.draft,
     )
-    limits = Capacity(loaded.context_tokens, capacity.max_running, capacity.max_queued)
+    limits = Capacity(loaded.context_tokens, max_running, capacity.max_queued)
     info = ServerInfo(
         loaded.name,
         loaded.fingerprint,

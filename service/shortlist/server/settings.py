@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
+USUAL_MAX_RUNNING, USUAL_SEQUENCES = 16, 96
 _MOST_SEQUENCES = 255  # llama.cpp has 256, and exact replay may take one.
+_FEWER = "A model with large recurrent states has a lower default."
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Setting:
     meaning: str
     least: int | None = None
     most: int | None = None
+    usual: int | None = None
+    """The default for most models. The field is None unless it is given, and the model decides."""
 
 
 class ReplayMode(StrEnum):
@@ -31,7 +35,7 @@ class ModelSettings:
     )
     context: Annotated[int, Setting("Tokens that all requests share.", 16)] = 8192
     threads: Annotated[int | None, Setting("By default, as many as run at full speed.", 1)] = None
-    gpu_layers: Annotated[int, Setting("Layers to offload; -1 is all.", -1)] = 0
+    gpu_layers: Annotated[int, Setting("Layers to offload: 0 is CPU only, -1 is all.", -1)] = 0
     replay: Annotated[
         ReplayMode, Setting("fast uses llama.cpp's own kernels, which do not replay exactly.")
     ] = ReplayMode.EXACT
@@ -42,9 +46,14 @@ class ModelSettings:
 class CapacitySettings:
     title: ClassVar[str] = "Capacity"
 
-    max_running: Annotated[int, Setting("Requests at once.", 1)] = 16
+    max_running: Annotated[
+        int | None, Setting(f"Requests at once. {_FEWER}", 1, usual=USUAL_MAX_RUNNING)
+    ] = None
     max_queued: Annotated[int, Setting("Requests that may wait.", 0)] = 64
-    sequences: Annotated[int, Setting("Branches held at once.", 2, _MOST_SEQUENCES)] = 96
+    sequences: Annotated[
+        int | None,
+        Setting(f"Branches held at once. {_FEWER}", 2, _MOST_SEQUENCES, usual=USUAL_SEQUENCES),
+    ] = None
     cache_mb: Annotated[int, Setting("The prefix cache's budget.", 0)] = 512
     draft: Annotated[bool, Setting("Fill spare rows with guesses. No output changes.")] = True
 
