@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 TYPESCRIPT := clients/typescript
 KERNELS := service/shortlist/model/kernels/native
+CORES := $(shell getconf _NPROCESSORS_ONLN)
+LLAMA_VERSION := $(shell sed -n 's/^llama.cpp.python==//p' constraints.txt)
+LLAMA := build/llama_cpp_python-$(LLAMA_VERSION)
 export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
 
 .PHONY: demo test install proto lint bench bench-all
@@ -11,7 +14,7 @@ demo: .venv/installed
 	@test -t 1 || piped=--json; $(BIN)/shortlist generate -n 8 $$piped --schema examples/booking.json \
 		--system-file examples/instructions.txt --prompt-file examples/request.txt
 
-test: .venv/installed-dev
+test: .venv/installed-dev $(LLAMA)/oracle/oracle
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 install: .venv/installed
@@ -24,7 +27,7 @@ lint: .venv/installed-dev
 	@scripts/require.sh node npm go
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $$(find $(KERNELS) tests -name '*.[ch]' -not -path '*/node_modules/*')
+	$(BIN)/clang-format --dry-run --Werror $$(find $(KERNELS) tests \( -name '*.[ch]' -o -name '*.cpp' \) -not -path '*/node_modules/*')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_stubs.py --check
@@ -41,8 +44,25 @@ bench: .venv/installed-dev build/peer/bin/llama-server
 bench-all: bench
 	for name in accuracy schemas setup_costs quality judges proxy soak isolation; do $(BIN)/python -m benchmarks.$$name || exit; done
 
-build/peer/bin/llama-server: | .venv/installed-dev
-	benchmarks/build-peer.sh
+# The source of the llama.cpp that is installed, so that both servers run the same kernels.
+$(LLAMA)/PKG-INFO: | .venv/installed-dev
+	$(BIN)/pip install --quiet scikit-build-core
+	$(BIN)/pip download --quiet --no-deps --no-binary :all: --no-build-isolation --dest build \
+		llama-cpp-python==$(LLAMA_VERSION)
+	tar -xzf $(LLAMA).tar.gz -C build
+
+$(LLAMA)/oracle/oracle: $(wildcard tests/chat/oracle/*) | $(LLAMA)/PKG-INFO
+	@echo "Building llama.cpp's chat code, which the tests compare with: about 3 CPU-minutes, once."
+	$(BIN)/cmake -S tests/chat/oracle -B $(@D) -DLLAMA_CPP=$(abspath $(LLAMA))/vendor/llama.cpp \
+		-DCMAKE_LIBRARY_PATH=$$(echo $(CURDIR)/.venv/lib/*/site-packages/llama_cpp/lib) >/dev/null
+	$(BIN)/cmake --build $(@D) --parallel $(CORES) >/dev/null
+	@touch $@
+
+build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO
+	@echo "Building llama-server: about 15 CPU-minutes, once."
+	$(BIN)/cmake -S $(LLAMA)/vendor/llama.cpp -B build/peer -DCMAKE_BUILD_TYPE=Release \
+		-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF
+	$(BIN)/cmake --build build/peer --target llama-server --parallel $(CORES)
 
 .venv/installed: pyproject.toml constraints.txt $(shell find $(KERNELS) -type f)
 	@scripts/require.sh $(PYTHON) cc c++

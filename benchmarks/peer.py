@@ -1,4 +1,4 @@
-"""llama-server, as build-peer.sh builds it."""
+"""llama-server, as the Makefile builds it."""
 
 import json
 from contextlib import suppress

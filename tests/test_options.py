@@ -25,8 +25,13 @@ def own_names(dataclass):
 KIND_NAMES = names(pb.Constraint) - {"describe"}
 FLAT_KINDS = KIND_NAMES - {"json_schema"} | {"schema"}
 FLAT = names(pb.GenerateRequest) - {"text", "chat", "sampling", "constraint", "selection"}
+IN_CHAT = names(pb.Chat) - {"messages"}
 FLAT |= (
-    names(pb.Sampling) | names(pb.Selection) | FLAT_KINDS | {"system", "raw", "slots", "describe"}
+    IN_CHAT
+    | names(pb.Sampling)
+    | names(pb.Selection)
+    | FLAT_KINDS
+    | {"system", "raw", "slots", "describe"}
 )
 
 
@@ -38,7 +43,9 @@ def test_each_part_of_a_request_has_its_declaration(name):
 
 
 def test_each_field_kind_and_method_has_its_declaration():
-    assert own_names(Request) - {"prompt", "describe", "texts"} == names(pb.GenerateRequest) - {
+    assert own_names(Request) - {"prompt", "describe", "texts", *IN_CHAT} == names(
+        pb.GenerateRequest
+    ) - {
         "text",
         "chat",
     }

@@ -34,7 +34,7 @@ def original():
 def tokens(weights, prompt, template=None, reasoning=False):
     template = template or weights.chat_template
     renderer = ChatRenderer(weights.vocabulary, template, weights.template_tokens, date(2030, 5, 6))
-    return renderer.tokens(prompt, reasoning=reasoning)
+    return renderer.tokenize(renderer.render(prompt, reasoning=reasoning)).tokens
 
 
 def chat(content):

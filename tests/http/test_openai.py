@@ -122,6 +122,14 @@ def test_chat_logprobs_content_parts_and_harmless_parameters(chat):
     assert token.logprob == pytest.approx(math.log(0.75), abs=1e-5)
 
 
+@pytest.mark.parametrize("as_in_vllm", [{}, {"add_generation_prompt": False}])
+def test_a_final_message_is_continued(chat, as_in_vllm):
+    messages = [*HELLO, {"role": "assistant", "content": "Sea"}]
+    body = {"continue_final_message": True, **as_in_vllm}
+    reply = chat(saying({"gull": 9, "Seal": 1}), messages=messages, extra_body=body)
+    assert reply.choices[0].message.content == "l"
+
+
 def test_json_object(chat):
     reply = chat(saying({"no": 9, "{}": 1}), response_format={"type": "json_object"})
     assert json.loads(reply.choices[0].message.content) == {}
@@ -134,6 +142,7 @@ def test_json_object(chat):
         ("best_of", {"best_of": 2, "n": 3}),
         ("logit_bias", {"logit_bias": {"1": 5}}),
         ("tools", {"tools": [{"type": "function"}]}),
+        ("add_generation_prompt", {"add_generation_prompt": False}),
         ("temprature", {"temprature": 0}),
         ("n", {"n": limits.MAX_N + 1}),
         ("n", {"n": "many"}),

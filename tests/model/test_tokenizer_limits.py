@@ -164,7 +164,8 @@ def test_a_prompt_far_over_the_context_is_not_tokenized_whole(load, field, wrap)
 def test_a_long_prompt_that_just_fits_has_its_usual_tokens(load):
     vocabulary, prompt = load("smollm"), "b</s>" + "a" * 40_001
     tokens = vocabulary.tokenize(prompt, parse_control=True)
-    assert build(vocabulary, prompt, len(tokens) + 1).prompt == tokens
+    task = build(vocabulary, prompt, len(tokens) + 1)
+    assert [*task.prompt, task.healing.token] == tokens
 
 
 def test_only_the_start_of_a_huge_option_is_tokenized(load):

@@ -30,6 +30,7 @@ VOCABULARY = longest_match_vocabulary(PIECES, (END, OTHER_END))
 MARK = "\x02"
 """Ends a prompt. A script sees what follows it."""
 TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}" + MARK
+TEMPLATE_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
 def logits_for(probabilities):
@@ -44,6 +45,24 @@ def logits_for(probabilities):
 def table(rows):
     """A script from the text so far to probabilities. After any other text, the end is certain."""
     return lambda text: logits_for(rows.get(text.decode(errors="replace"), {END: 1}))
+
+
+def after_endings(vocabulary, rows):
+    """A script on any vocabulary. The longest key that the text ends with gives the probabilities.
+
+    Tokens are named by piece or spelling. With no such key, the end is certain.
+    """
+    named = {piece.decode(errors="replace"): t for t, piece in enumerate(vocabulary.pieces)}
+    named |= {"": vocabulary.end_tokens[0], **vocabulary.controls}
+
+    def script(text):
+        fitting = [ending for ending in rows if text.endswith(ending.encode())]
+        logits = np.full(len(vocabulary.pieces), -30, np.float32)
+        for name, probability in (rows[max(fitting, key=len)] if fitting else {"": 1}).items():
+            logits[named[name]] = math.log(probability)
+        return logits
+
+    return script
 
 
 def saying(texts):
@@ -94,8 +113,16 @@ class ScriptedModel:
     step_cost = StepCost(16.0, 1.0)  # So slow that the time for guessing never counts.
 
     def __init__(
-        self, script=endless, *, cells=4096, sequences=32, can_trim=True, can_roll_back=True
+        self,
+        script=endless,
+        *,
+        vocabulary=VOCABULARY,
+        cells=4096,
+        sequences=32,
+        can_trim=True,
+        can_roll_back=True,
     ):
+        self.vocabulary = vocabulary
         self.script, self.cells, self.sequences, self.can_trim = script, cells, sequences, can_trim
         self.can_roll_back = can_roll_back
         self.held = {}
@@ -135,7 +162,7 @@ class ScriptedModel:
             for place, token in enumerate(span.tokens):
                 held.append([token])
                 if place >= len(span.tokens) - span.outputs:
-                    text = VOCABULARY.join([cell[0] for cell in held])
+                    text = self.vocabulary.join([cell[0] for cell in held])
                     logits.append(self.script(text.rpartition(MARK.encode())[2]))
         return logits
 
@@ -206,9 +233,9 @@ def scripted_server(
     def build(on_death):
         limits = Capacity(model.cells, max_running, max_queued)
         scheduler = Scheduler(model, max_running=max_running, cache_bytes=1 << 20, draft=draft)
-        engine = Engine(scheduler, VOCABULARY, on_death)
+        engine = Engine(scheduler, model.vocabulary, on_death)
         engines.append(engine)
-        renderer = ChatRenderer(VOCABULARY, template, {}, date(2026, 1, 1))
+        renderer = ChatRenderer(model.vocabulary, template, TEMPLATE_TOKENS, date(2026, 1, 1))
         return Pipeline(
             ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d"), renderer, engine
         )

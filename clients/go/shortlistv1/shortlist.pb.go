@@ -573,9 +573,12 @@ func (x *Example) GetOutput() string {
 type Chat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At least one, oldest first.
-	Messages      []*Message `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Messages []*Message `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	// The last message is the assistant's, and unfinished: the answer is what follows its text. It is
+	// that rest which a constraint binds and a candidate holds. Cannot go with `reasoning`.
+	ContinueFinalMessage bool `protobuf:"varint,2,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Chat) Reset() {
@@ -613,6 +616,13 @@ func (x *Chat) GetMessages() []*Message {
 		return x.Messages
 	}
 	return nil
+}
+
+func (x *Chat) GetContinueFinalMessage() bool {
+	if x != nil {
+		return x.ContinueFinalMessage
+	}
+	return false
 }
 
 // One turn of a conversation.
@@ -3523,9 +3533,10 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05texts\x18\x02 \x03(\tR\x05texts\"7\n" +
 	"\aExample\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\tR\x05input\x12\x16\n" +
-	"\x06output\x18\x02 \x01(\tR\x06output\"9\n" +
+	"\x06output\x18\x02 \x01(\tR\x06output\"o\n" +
 	"\x04Chat\x121\n" +
-	"\bmessages\x18\x01 \x03(\v2\x15.shortlist.v1.MessageR\bmessages\"7\n" +
+	"\bmessages\x18\x01 \x03(\v2\x15.shortlist.v1.MessageR\bmessages\x124\n" +
+	"\x16continue_final_message\x18\x02 \x01(\bR\x14continueFinalMessage\"7\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\"\xad\x03\n" +

@@ -40,6 +40,8 @@ class Options(ConstraintOptions, total=False):
     """A system message to put first."""
     raw: bool
     """Sends a string as it is, not through the chat template."""
+    continue_final_message: bool
+    """The last message is the assistant's, and the answer goes on from it."""
     describe: bool
     n: int
     max_tokens: int
@@ -85,6 +87,7 @@ _PATHS = {
     **{name: f"sampling.{name}" for name in pb.Sampling.DESCRIPTOR.fields_by_name},
     **{name: f"selection.{name}" for name in pb.Selection.DESCRIPTOR.fields_by_name},
     **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf", "describe")},
+    "continue_final_message": "chat.continue_final_message",
     "schema": "constraint.json_schema",
     "choices": "constraint.choices.options",
     "template": "constraint.template.format",
@@ -120,6 +123,8 @@ def build_request(
         refuse("slots", "needs a template")
     if not (kinds or request.HasField("constraint")) and given.pop("describe", False) is not False:
         refuse("describe", "needs a constraint")
+    if not request.HasField("chat") and given.pop("continue_final_message", False) is not False:
+        refuse("continue_final_message", "needs a chat: a raw prompt is always continued")
     if "examples" in given:
         _set_examples(request, given.pop("examples"))
     for name, value in given.items():

@@ -1,7 +1,9 @@
 """Jinja as chat templates expect it, in its sandbox."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date
+from functools import cached_property
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes
@@ -9,15 +11,39 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from shortlist.errors import InvalidRequest
 
-def compile_template(source: str, names: Mapping[str, object]) -> Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True,
-        lstrip_blocks=True,
-        extensions=["jinja2.ext.loopcontrols", _Generation],
-    )
-    environment.filters["tojson"] = _to_json
-    return environment.from_string(source, {**names, "raise_exception": _refuse})
+
+class ChatTemplate:
+    def __init__(self, source: str | None, tokens: Mapping[str, str], today: date) -> None:
+        """`tokens` has the spellings that templates refer to, such as `bos_token`."""
+        self.source = source or ""
+        self._globals = {
+            **tokens,
+            "strftime_now": today.strftime,
+            "date_string": today.strftime("%d %b %Y"),
+            "raise_exception": _refuse,
+        }
+
+    def render(self, messages: Sequence[Mapping[str, str]], variables: Mapping[str, object]) -> str:
+        """Raises InvalidRequest."""
+        if not self.source:
+            raise InvalidRequest("chat", "this model has no chat template; send a raw prompt")
+        try:
+            return self._compiled.render(variables, messages=messages)
+        except (TemplateError, ArithmeticError, LookupError, TypeError, RecursionError) as error:
+            cause = str(error).encode(errors="ignore").decode()  # It may quote a marked text.
+            raise InvalidRequest("chat", f"the model's chat template failed: {cause}") from error
+
+    @cached_property
+    def _compiled(self) -> Template:
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=["jinja2.ext.loopcontrols", _Generation],
+        )
+        environment.filters["tojson"] = _to_json
+        return environment.from_string(self.source, self._globals)
 
 
 class _Generation(Extension):

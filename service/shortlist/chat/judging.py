@@ -11,7 +11,7 @@ from functools import cached_property
 import regex
 
 from shortlist.chat.examples import with_examples
-from shortlist.chat.renderer import ChatRenderer
+from shortlist.chat.renderer import ChatRenderer, with_instructions
 from shortlist.types.request import Message
 
 INSTRUCTIONS = "The user gives a text. Ask a question about it, and answer with Yes or No."
@@ -55,8 +55,8 @@ class JudgePrompts:
     def tokens(self, question: str, text: str) -> list[int]:
         """Raises RefusedText, or InvalidRequest if the model has no chat."""
         messages, point = wording(question, text)
-        messages = self._renderer.with_instructions(messages, INSTRUCTIONS)
-        return self._renderer.tokens(messages, reasoning=False) + self._vocabulary.spell(point)
+        messages = (*with_instructions(messages, INSTRUCTIONS), Message("assistant", point))
+        return self._renderer.tokenize(self._renderer.render(messages, continues=True)).tokens
 
     def _starts_of(self, word: str) -> list[int]:
         """The tokens that are the word in any case, and the one that it starts with."""

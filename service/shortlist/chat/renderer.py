@@ -1,20 +1,14 @@
 """Turns a raw prompt or a conversation into tokens."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import date
-from functools import cached_property
 
-from jinja2 import Template, TemplateError
-
-from shortlist.chat.jinja import compile_template
-from shortlist.chat.thinking import thinking_style
-from shortlist.errors import InvalidRequest
-from shortlist.model.spellings import Spellings
+from shortlist.chat.derive import derive_format
+from shortlist.chat.escaping import Escaper, MarkedText, Tokenized
+from shortlist.chat.format import Mode, Switch, SystemTurns
+from shortlist.chat.jinja import ChatTemplate
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.request import Message
-
-_MARK = "\ud800"  # Half of a surrogate pair, which no request can hold.
 
 
 class ChatRenderer:
@@ -26,83 +20,74 @@ class ChatRenderer:
         today: date,
     ) -> None:
         self.vocabulary = vocabulary
-        self.thinking = thinking_style(template or "")
-        self._source = template
-        self._globals = {**template_tokens, "strftime_now": today.strftime}
-        self._controls = Spellings(vocabulary.controls)
+        self._template = ChatTemplate(template, template_tokens, today)
+        self.format = derive_format(self._template)
+        self.escaper = Escaper(vocabulary, "".join([template or "", *template_tokens.values()]))
 
-    def text(self, prompt: str | Sequence[Message], *, reasoning: bool) -> str:
+    def mode(self, *, reasoning: bool) -> Mode:
+        return self.format.reasoning if reasoning else self.format.direct
+
+    def render(
+        self, prompt: str | Sequence[Message], *, reasoning: bool = False, continues: bool = False
+    ) -> str | MarkedText:
+        """Up to the first token of the reasoning or the answer. A raw prompt stays a string.
+
+        With `continues`, the last message is the start of the answer. Raises InvalidRequest.
+        """
         if isinstance(prompt, str):
-            return self._open_thinking(prompt) if reasoning else prompt
-        return self._render(prompt, reasoning)
+            markers = self.format.markers
+            return prompt + markers.opener if reasoning and not markers.is_open(prompt) else prompt
+        messages = [
+            Message(m.role, self.escaper.marked(m.content, is_question=m.role == "user"))
+            for m in prompt
+        ]
+        begun, mode = messages.pop().content if continues else "", self.mode(reasoning=reasoning)
+        messages = _with_system_turns(_switched(messages, mode.switch), self.format.system_turns)
+        text = self._template.render(
+            [{"role": m.role, "content": m.content} for m in messages],
+            {**mode.switch.variables, "add_generation_prompt": True},
+        )
+        return MarkedText(text + mode.lead + begun)
 
-    def tokens(
-        self, prompt: str | Sequence[Message], *, reasoning: bool, text: str | None = None
-    ) -> list[int]:
-        """Pass the prompt's `text` if it is at hand. Raises RefusedText."""
-        if isinstance(prompt, str) or not any(map(self._spells_a_control, prompt)):
-            text = self.text(prompt, reasoning=reasoning) if text is None else text
-            tokens = self.vocabulary.tokenize(text, parse_control=True)
+    def tokenize(self, text: str | MarkedText) -> Tokenized:
+        """Raises RefusedText."""
+        if isinstance(text, str):
+            tokens, questions = Tokenized(self.vocabulary.tokenize(text, parse_control=True), [])
         else:
-            tokens = self._tokens_with_plain_content(prompt, reasoning)
-        bos = self.vocabulary.bos
-        return tokens if bos is None or tokens[:1] == [bos] else [bos, *tokens]
+            tokens, questions = self.escaper.tokenize(text)
+        if (bos := self.vocabulary.bos) is None or tokens[:1] == [bos]:
+            return Tokenized(tokens, questions)
+        return Tokenized([bos, *tokens], [place + 1 for place in questions])
 
-    def with_instructions(self, messages: Sequence[Message], text: str) -> tuple[Message, ...]:
-        """They end the system turn, so the prefix cache keeps them. Without one, they lead."""
-        first, *rest = messages
-        if first.role == "system":
-            return (Message("system", f"{first.content}\n\n{text}".lstrip("\n")), *rest)
-        if self._has_a_system_turn:
-            return (Message("system", text), *messages)
-        return (Message(first.role, f"{text}\n\n{first.content}"), *rest)
 
-    @cached_property
-    def _has_a_system_turn(self) -> bool:
-        """Some templates refuse one, and some drop it."""
-        with suppress(InvalidRequest):
-            return _MARK in self._render([Message("system", _MARK), Message("user", "?")], False)
-        return False
+def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
+    """They end the system turn, so the prefix cache keeps them."""
+    first, *rest = messages
+    if first.role == "system":
+        return (Message("system", f"{first.content}\n\n{text}".lstrip("\n")), *rest)
+    return (Message("system", text), *messages)
 
-    def _spells_a_control(self, message: Message) -> bool:
-        return any(self._controls.matches(message.content))
 
-    def _tokens_with_plain_content(self, messages: Sequence[Message], reasoning: bool) -> list[int]:
-        marked = [Message(message.role, self._marked(message.content)) for message in messages]
-        tokens = []
-        for plain, control in self._controls.split(self._render(marked, reasoning)):
-            tokens += self.vocabulary.tokenize(plain.replace(_MARK, ""))
-            if control:
-                tokens.append(self.vocabulary.controls[control])
-        return tokens
+def _switched(messages: Sequence[Message], switch: Switch) -> Sequence[Message]:
+    if switch.instruction and messages[0].role == "system":
+        messages = with_instructions(messages, switch.instruction)
+    first, *rest = messages
+    return [Message(first.role, first.content + switch.command), *rest]
 
-    def _marked(self, text: str) -> str:
-        """A mark inside each control token that it spells hides that from a split."""
-        cuts = [match.start() + 1 for match in self._controls.matches(text, overlapping=True)]
-        return _MARK.join([text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)])
 
-    def _render(self, messages: Sequence[Message], reasoning: bool) -> str:
-        try:
-            text = self._template.render(
-                messages=[{"role": m.role, "content": m.content} for m in messages],
-                add_generation_prompt=True,
-                enable_thinking=reasoning,
-            )
-        except (TemplateError, ArithmeticError, LookupError, TypeError, RecursionError) as error:
-            raise InvalidRequest("chat", f"the model's chat template failed: {error}") from error
-        if reasoning:
-            return self._open_thinking(text)
-        return text + self.thinking.closer + self.thinking.gap if self._is_open(text) else text
-
-    def _is_open(self, text: str) -> bool:
-        tag = self.thinking.opener.strip()
-        return bool(tag) and text.rstrip().endswith(tag)
-
-    def _open_thinking(self, text: str) -> str:
-        return text if self._is_open(text) else text + self.thinking.opener
-
-    @cached_property
-    def _template(self) -> Template:
-        if self._source is None:
-            raise InvalidRequest("chat", "this model has no chat template; send a raw prompt")
-        return compile_template(self._source, self._globals)
+def _with_system_turns(messages: Sequence[Message], turns: SystemTurns) -> list[Message]:
+    """A system message that the template has no place for joins the user's turn beside it."""
+    if turns is SystemTurns.ANYWHERE:
+        return list(messages)
+    kept: list[Message] = []
+    has_place = turns is SystemTurns.FIRST and any(m.role == "user" for m in messages)
+    previous = ""
+    for message in messages:
+        has_place &= message.role == "system"
+        role = "user" if message.role == "system" and not has_place else message.role
+        texts = [message.content]
+        if kept and kept[-1].role == role and "system" in (previous, message.role):
+            texts.insert(0, kept.pop().content)
+        kept.append(Message(role, "\n\n".join(filter(None, texts))))
+        previous = message.role
+    return kept

@@ -37,6 +37,12 @@ class RequestOptions:
     system: Annotated[str | None, typer.Option(help="A system message.")] = None
     system_file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None
     raw: Annotated[bool, typer.Option("--raw", help="Skip the chat template.")] = False
+    continue_final_message: Annotated[
+        bool,
+        typer.Option(
+            "--continue-final-message", help="Go on from the assistant's last of `messages`."
+        ),
+    ] = False
 
     task: Annotated[Path | None, _learn("A file from `fit`. Other options override it.")] = None
     examples: Annotated[Path | None, _learn("Labelled items; the nearest go in as turns.")] = None

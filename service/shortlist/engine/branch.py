@@ -7,6 +7,7 @@ from typing import Self
 
 from shortlist.engine.choosers import Chooser, Draws, Pick
 from shortlist.engine.given import Options, Questions, Texts
+from shortlist.engine.healing import Healing
 from shortlist.engine.prediction import Prediction
 from shortlist.engine.segment import Segment, SegmentWriter
 from shortlist.engine.task import Given, Task, Thinking
@@ -43,8 +44,7 @@ class Branch:
         self.tokens = list(task.prompt)
         """They run ahead of the tree: forced ones are known before they are scored."""
         self._task = task
-        self._end_tokens = vocabulary.end_tokens
-        self._pieces = vocabulary.pieces
+        self._vocabulary = vocabulary
         self._writer = SegmentWriter(root, task, vocabulary.pieces)
         self._recorded = len(self.tokens)
         self._ending: Finish | None = None
@@ -62,6 +62,11 @@ class Branch:
     @property
     def tip(self) -> Segment:
         return self._writer.tip
+
+    @property
+    def healing(self) -> Healing | None:
+        """Until its first draw."""
+        return self._task.healing if self._recorded == len(self._task.prompt) else None
 
     @property
     def room(self) -> int:
@@ -95,7 +100,7 @@ class Branch:
             raise RuntimeError("a branch that is DONE takes no logits")
         if self.phase is Phase.PREFILL:
             self._move(Phase.REASONING if self._task.thinking else Phase.ANSWER)
-        prediction = Prediction(logits)
+        prediction = self._predict(logits)
         if self._recorded < len(self.tokens):
             self._score_forced(prediction)
             return []
@@ -118,6 +123,14 @@ class Branch:
             raise RuntimeError(f"a branch cannot go from {self.phase.name} to {phase.name}")
         self.phase = phase
 
+    def _predict(self, logits: Logits) -> Prediction:
+        prediction = Prediction(logits, self.healing)
+        if suppressed := self._vocabulary.suppressed:
+            prediction.suppress(suppressed)
+        if (marker := self._task.end_marker) is not None:
+            prediction.redirect(marker, self._vocabulary.end_tokens[0])
+        return prediction
+
     def _split(self) -> Self:
         child = copy.copy(self)
         child.tokens = self.tokens.copy()
@@ -138,22 +151,27 @@ class Branch:
             self._recorded = len(self.tokens)
         elif self._task.thinking and self.phase is Phase.REASONING:
             self._think(pick.token, self._task.thinking)
+        elif prediction.healing and pick.token == prediction.healing.token:
+            self.tokens.append(pick.token)
+            self._recorded += 1
+            self._writer.add_to_prompt(pick.token, prediction, pick.log_mass_allowed)
+            self._begin_answer()
         else:
             self.tokens.append(pick.token)
             self._record(pick.token, prediction, pick.log_mass_allowed)
             if self.phase is Phase.ANSWER and not self._ending:
-                self._run_ahead(pick.token)
+                self._run_ahead(prediction.steps(pick.token))
         self._close_if_due()
         self._writer.commit(self.indexes)
 
     def _record(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         self._recorded += 1
         self._writer.add_answer(token, prediction, log_mass_allowed)
-        if token in self._end_tokens or self._writer.answer.stopped:
+        if token in self._vocabulary.end_tokens or self._writer.answer.stopped:
             self._end(Finish.STOP)
 
     def _think(self, token: int, thinking: Thinking) -> None:
-        writer, gave_up = self._writer, token in self._end_tokens
+        writer, gave_up = self._writer, token in self._vocabulary.end_tokens
         if not gave_up:
             self.tokens.append(token)
             writer.add_reasoning(token)
@@ -161,7 +179,8 @@ class Branch:
         is_over = closed or gave_up or writer.open.reasoning_tokens == thinking.max_tokens
         if is_over:
             writer.end_reasoning()
-            self.tokens += [*([] if closed else thinking.closer_tokens), *thinking.gap_tokens]
+            self.tokens += [] if closed else [*thinking.pause_tokens, *thinking.closer_tokens]
+            self.tokens += thinking.gap_tokens
         self._recorded = len(self.tokens)
         if is_over:
             self._move(Phase.ANSWER)
@@ -169,9 +188,10 @@ class Branch:
 
     def _begin_answer(self) -> None:
         self._chooser.begin_answer()
-        self._run_ahead(None)
+        if not (self.healing or self._ending):
+            self._run_ahead([])
 
-    def _run_ahead(self, picked: int | None) -> None:
+    def _run_ahead(self, picked: Sequence[int]) -> None:
         room = self.room
         try:
             forced, is_complete = self._chooser.run_ahead(picked, room)
@@ -180,8 +200,9 @@ class Branch:
             return
         self.tokens += forced
         # An answer has at least one token: a format that allows only "" samples an end token.
-        if is_complete and (forced or picked is not None):
-            if forced or not room or not self._task.may_be_chopped(self._pieces[self.tokens[-1]]):
+        if is_complete and (forced or picked):
+            last = self._vocabulary.pieces[self.tokens[-1]]
+            if forced or not room or not self._task.may_be_chopped(last):
                 self._ending = Finish.STOP
         elif len(forced) == room:
             self._ending = Finish.LENGTH

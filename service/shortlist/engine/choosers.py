@@ -5,13 +5,11 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Protocol
 
-import numpy as np
-
 from shortlist.constraints.timed import TimedMatcher
-from shortlist.engine.prediction import Prediction, TokenIds
+from shortlist.engine.masks import TokenIds
+from shortlist.engine.prediction import Prediction
 from shortlist.engine.sampler import Sampler
 from shortlist.errors import MaskError
 from shortlist.types.matcher import Matcher
@@ -39,9 +37,9 @@ class Chooser(Protocol):
         """Divides the candidates by their next token. This chooser is spent afterwards."""
 
     def begin_answer(self) -> None:
-        """Called once: at the start, or after the reasoning."""
+        """Called at the start or after the reasoning, and again if healing changes nothing."""
 
-    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
+    def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
         """Moves past a pick and at most `room` forced tokens. Returns those, and if they end it."""
 
     def log_mass_of_forced(self, token: int, prediction: Prediction) -> float:
@@ -73,7 +71,7 @@ class Draws:
 
     def choose(self, prediction: Prediction) -> list[Pick]:
         self._matcher = self._matcher.for_next_draw() if self._matcher else None
-        allowed = self._allowed(len(prediction.logits))
+        allowed = self._allowed(prediction)
         distribution = self._sampler.distribution(prediction.logits, allowed)
         groups: defaultdict[tuple[int, float], dict[int, random.Random]] = defaultdict(dict)
         for index, generator in self._members.items():
@@ -92,11 +90,11 @@ class Draws:
         # An answer should repeat the conclusion of its reasoning, so the penalties start afresh.
         self._sampler = Sampler.start(self._sampler.settings)
 
-    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
+    def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
         if self._matcher is None:
             return [], False
-        if picked is not None:
-            self._matcher.advance(picked)
+        for token in picked:
+            self._matcher.advance(token)
         forced = self._matcher.forced()[:room]
         for token in forced:
             self._matcher.advance(token)
@@ -115,15 +113,9 @@ class Draws:
         generator = copy.copy(self._members[self.indexes[0]])
         return [generator.random() for _ in range(draws + 1)][-1]
 
-    def _allowed(self, vocabulary_size: int) -> TokenIds | None:
+    def _allowed(self, prediction: Prediction) -> TokenIds | None:
         if self._matcher is None or not self._answering:
-            return None
-        if not len(allowed := tokens_in(self._matcher.allowed(), vocabulary_size)):
+            return prediction.healing.tokens if prediction.healing else None
+        if not len(allowed := prediction.allowed(self._matcher)):
             raise MaskError("no token can continue this text")
         return allowed
-
-
-@lru_cache(maxsize=16)  # The largest masks, such as that inside a string, come again and again.
-def tokens_in(bits: bytes, vocabulary_size: int) -> TokenIds:
-    mask = np.unpackbits(np.frombuffer(bits, np.uint8), count=vocabulary_size, bitorder="little")
-    return np.flatnonzero(mask.view(np.bool_))

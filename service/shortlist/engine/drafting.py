@@ -23,6 +23,8 @@ _MOST_GUESSED_ROWS = 32
 _MARGIN = 1.2  # A guess that would only break even is not worth the errors in its estimate.
 _STILL_WANTED = 0.9
 """Under pruning, the chance that a branch is still worth its rows one draw later."""
+_PROMPT_STANDS = 0.9
+"""The chance that healing leaves a prompt as it was."""
 _TIME_FOR_GUESSING = 0.005
 """The share of a step that guessing may take, beyond the time that it has saved."""
 
@@ -85,6 +87,12 @@ class Drafter:
     def _extend(
         self, draft: Draft, branch: Branch, chance: float, spare: SpareRows, deadline: float
     ) -> None:
+        if healing := branch.healing:
+            run = _rows_for(healing.token, branch.scout(), branch.room - 1)
+            if spare.would_pay(len(run), chance * _PROMPT_STANDS):
+                spare.take(len(run))
+                draft.tokens += run
+            return
         if (room := branch.room - 1) < 1 or time.perf_counter() > deadline:
             return
         self._guesser.read(branch)
@@ -98,16 +106,19 @@ class Drafter:
             chance *= self._guesser.chance(guess) * self._still_wanted
             if not (self._pieces[guess.token] and spare.would_pay(1, chance)):
                 return
-            run = _rows_for(guess.token, scout, room) if scout else [guess.token]
+            if scout:
+                scout.advance(guess.token)
+            run = _rows_for(guess.token, scout, room)
             if len(draft.tokens) + len(run) > room or not spare.would_pay(len(run), chance):
                 return
             spare.take(len(run))
             draft.tokens += run
 
 
-def _rows_for(token: int, scout: Matcher, room: int) -> list[int]:
-    """Moves past a token and those that it forces. The last of an answer needs no row."""
-    scout.advance(token)
+def _rows_for(token: int, scout: Matcher | None, room: int) -> list[int]:
+    """The token, and those that a scout past it is forced through. An answer's last needs none."""
+    if scout is None:
+        return [token]
     forced = scout.forced()[:room]
     for each in forced:
         scout.advance(each)

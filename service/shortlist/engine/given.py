@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from shortlist.constraints.timed import TimedMatcher
-from shortlist.engine.choosers import Pick, tokens_in
+from shortlist.engine.choosers import Pick
 from shortlist.engine.prediction import Prediction
 from shortlist.engine.task import Given, Task
 from shortlist.errors import MaskError
@@ -53,8 +53,8 @@ class Options(_Undrawn):
         log_mass = prediction.log_mass(np.array(list(groups)))
         return [Pick(token, log_mass, Options(_past(rest, 1))) for token, rest in groups.items()]
 
-    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
-        shared = _shared(self._rest)[:room]
+    def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
+        shared = _shared(self._rest, room)
         self._rest = _past(self._rest, len(shared))
         return shared, False
 
@@ -86,16 +86,18 @@ class _Guide:
         if self.forced:
             return prediction.logprob(self.forced[0])
         with suppress(MaskError):
-            if self.matcher and any(mask := self.matcher.allowed()):
-                return prediction.log_mass(tokens_in(mask, len(prediction.logits)))
+            if self.matcher and len(allowed := prediction.allowed(self.matcher)):
+                return prediction.log_mass(allowed)
         return 0.0
 
-    def after(self, token: int) -> "_Guide":
+    def after(self, token: int, prediction: Prediction) -> "_Guide":
         if self.forced:
             return replace(self, forced=self.forced[1:]) if token == self.forced[0] else _Guide()
         with suppress(MaskError):
-            if self.matcher and allows(self.matcher.allowed(), token):
-                (matcher := self.matcher.copy()).advance(token)
+            if self.matcher and (prediction.healing or allows(self.matcher.allowed(), token)):
+                matcher = self.matcher.copy()
+                for step in prediction.steps(token):
+                    matcher.advance(step)
                 return _Guide.at(matcher)
         return _Guide()
 
@@ -112,7 +114,8 @@ class Texts(_Undrawn):
 
     @classmethod
     def start(cls, task: Task, pieces: Sequence[bytes]) -> "Texts":
-        guide = _Guide.at(TimedMatcher(task.matcher)) if task.matcher else _Guide()
+        matcher = TimedMatcher(task.matcher) if task.matcher else None
+        guide = _Guide.at(matcher) if matcher and not task.healing else _Guide(matcher)
         return cls(dict(enumerate(task.texts)), guide, task, pieces)
 
     def choose(self, prediction: Prediction) -> list[Pick]:
@@ -122,24 +125,24 @@ class Texts(_Undrawn):
         self._guide = self._guide.for_next_draw()
         log_mass, picks = self._guide.log_mass(prediction), []
         for (token, left), rest in groups.items():
-            guide = self._guide.after(token) if left else _Guide()
+            guide = self._guide.after(token, prediction) if left else _Guide()
             chooser = Texts(_past(rest, 1), guide, self._task, self._pieces)
             ending = self._ending(token, next(iter(rest.values())), guide) if left == 1 else None
             picks.append(Pick(token, log_mass, chooser, ending))
         return picks
 
-    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
+    def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
         """Stops short of any last token, since only a pick can end a branch."""
         most = min(len(given.tokens) for given in self._rest.values()) - 1
         if self._guide.matcher:
             most, self._guide = min(most, _MASKS_A_STEP - 1), self._guide.for_next_draw()
-        shared = _shared(self._rest)[: max(0, most)]
+        shared = _shared(self._rest, max(0, most))
         self._rest = _past(self._rest, len(shared))
         return shared, False
 
     def log_mass_of_forced(self, token: int, prediction: Prediction) -> float:
         log_mass = self._guide.log_mass(prediction)
-        self._guide = self._guide.after(token)
+        self._guide = self._guide.after(token, prediction)
         return log_mass
 
     def _ending(self, last: int, given: Given, beyond: _Guide) -> Finish | None:
@@ -173,7 +176,7 @@ class Questions(_Undrawn):
             picks.append(Pick(token, 0.0, Questions(_past(rest, len(prompt))), prompt=prompt))
         return picks
 
-    def run_ahead(self, picked: int | None, room: int) -> tuple[list[int], bool]:
+    def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
         return [], False
 
 
@@ -181,8 +184,8 @@ def _next(given: Given, prediction: Prediction) -> int:
     return given.tokens[0] if given.tokens else max(given.endings, key=prediction.logprob)
 
 
-def _shared(rest: _Rest) -> list[int]:
-    columns = zip(*(given.tokens for given in rest.values()), strict=False)
+def _shared(rest: _Rest, most: int | None = None) -> list[int]:
+    columns = zip(*(given.tokens[:most] for given in rest.values()), strict=False)
     return [column[0] for column in takewhile(lambda c: len(set(c)) == 1, columns)]
 
 

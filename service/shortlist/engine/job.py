@@ -146,7 +146,7 @@ class Job:
         admitted, first_output = self._admitted or now, self._first_output or now
         return Done(
             Usage(
-                prompt_tokens=len(self.task.prompt),
+                prompt_tokens=self.task.prompt_tokens,
                 cached_prompt_tokens=self.cached_tokens,
                 completion_tokens=self._completion_tokens,
                 evaluated_tokens=self._evaluated_rows + self.rounds.accepted_rows,

@@ -11,8 +11,6 @@ from bisect import insort
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import numpy as np
-
 from shortlist.engine.prefix_cache import Match, PrefixCache, shared_length
 from shortlist.engine.reservation import Handle, Reservation
 from shortlist.errors import safe_traceback
@@ -61,11 +59,8 @@ class KvCache:
         fits = sum(needs) - small + max(small, express) <= self._model.cells
         return (fits and not overtaking) or cells <= small <= express
 
-    def reserve(
-        self, tenant: str, prompt: Sequence[int], cells: int, *, keeps_sequences: bool
-    ) -> Handle:
+    def reserve(self, reservation: Reservation) -> Handle:
         """Returns the first handle, which is empty."""
-        reservation = Reservation(tenant, np.array(prompt, np.int32), cells, keeps_sequences)
         self._reservations.append(reservation)
         return Handle(reservation)
 
@@ -198,7 +193,7 @@ class KvCache:
         elif match.state and not self._restore(handle.sequence, match.state, match.length):
             match = Match(shared=match.shared)
         handle.length = reservation.cached_tokens = match.length
-        reservation.checkpoints = self._worth_saving(len(reservation.prompt), match)
+        reservation.checkpoints = self._worth_saving(reservation, match)
         return True
 
     def _restore(self, sequence: int, state: State, length: int) -> bool:
@@ -247,15 +242,18 @@ class KvCache:
             if self._caching and other.resident and other.tenant == reservation.tenant
         }
 
-    def _worth_saving(self, prompt_length: int, match: Match) -> list[int]:
-        last = prompt_length - 1
+    def _worth_saving(self, reservation: Reservation, match: Match) -> list[int]:
+        last = len(reservation.prompt) - 1
         if not self._caching or match.length >= last:
             return []
         if self._model.can_trim:
-            return [prompt_length]
+            return [last + 1]
+        lengths = [match.length]
         # Where it parts from an earlier prompt, the next is likely to as well.
-        is_parting = match.length + _WORTH_A_CHECKPOINT <= match.shared < last
-        return [match.shared, last] if is_parting else [last]
+        for length in sorted([*reservation.prefixes, match.shared]):
+            if lengths[-1] + _WORTH_A_CHECKPOINT <= length < last:
+                lengths.append(length)
+        return [*lengths[1:], last]
 
     def _save_if_due(self, handle: Handle) -> None:
         reservation, sequence = handle.reservation, handle.resident_sequence

@@ -1,5 +1,6 @@
 """The cache's records of what it has promised and what it holds. Only KvCache writes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,6 +34,8 @@ class Reservation:
     cells: int
     keeps_sequences: bool
     """Whether its residents stay even when another job has fewer."""
+    prefixes: Sequence[int]
+    """The lengths at which other prompts are likely to part from this one."""
     resident: list[Handle] = field(default_factory=list)
     hosted: list[Handle] = field(default_factory=list)
     trunk_length: int = 0

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shortlist.engine.prediction import TokenIds
+from shortlist.engine.masks import TokenIds
 from shortlist.model.kernels.softmax import relative_weights
 from shortlist.model.protocol import Logits
 from shortlist.types.request import Sampling

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+
 from shortlist.engine.batch_item import BatchItem
 from shortlist.engine.batching import Budget, Demand, plan_batch
 from shortlist.engine.branch import Branch, Phase
@@ -15,6 +17,7 @@ from shortlist.engine.job import Job
 from shortlist.engine.kv import KvCache
 from shortlist.engine.pacing import Pacer
 from shortlist.engine.reservation import Handle, Reservation
+from shortlist.engine.task import Task
 from shortlist.model.protocol import Model
 
 _Batch = list[tuple[Job, BatchItem]]
@@ -96,9 +99,7 @@ class Scheduler:
             if job.is_over:
                 continue
             if self.kv.can_reserve(task.cells, overtaking=bool(blocked)):
-                # Rows that are evaluated twice could cost more than its pruning saves.
-                keeps = task.rule.prunes
-                first = self.kv.reserve(task.tenant, task.prompt, task.cells, keeps_sequences=keeps)
+                first = self.kv.reserve(_reservation_for(task))
                 self.running[job] = _Holdings(first.reservation, {job.branches[0]: first})
                 job.note_admitted()
             else:
@@ -217,6 +218,12 @@ class Scheduler:
             handles[branch] = self.kv.fork(handle, lengths[branch])
         self.kv.truncate(handle, lengths[longest])
         handles[longest] = handle
+
+
+def _reservation_for(task: Task) -> Reservation:
+    prompt = np.array(task.prompt, np.int32)
+    # Rows that are evaluated twice could cost more than its pruning saves.
+    return Reservation(task.tenant, prompt, task.cells, task.rule.prunes, task.prefixes)
 
 
 @contextmanager

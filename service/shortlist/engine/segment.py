@@ -62,6 +62,8 @@ class SegmentWriter:
         self._pieces = pieces
         self._top_logprobs = task.top_logprobs
         self._may_chop = task.may_chop
+        self._owed = 0.0
+        """A logprob that has no token of its own, and goes to the next."""
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -78,18 +80,25 @@ class SegmentWriter:
     def end_reasoning(self) -> None:
         self.open.reasoning += self.reasoning.close()
 
+    def add_to_prompt(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
+        """For a healed prompt's own last token. An answer that replaces it pays for that too."""
+        self._owed = prediction.logprob(token)
+        self.open.log_mass_allowed += log_mass_allowed
+
     def add_answer(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
-        segment, logprob = self.open, prediction.logprob(token)
+        segment, owed, self._owed = self.open, self._owed, 0.0
+        piece_of = prediction.healing.rest if prediction.healing else self._pieces.__getitem__
         likeliest = tuple(
-            Token(other, self._pieces[other], prediction.logprob(other))
+            Token(other, piece_of(other), owed + prediction.logprob(other))
             for other in prediction.likeliest(self._top_logprobs)
         )
         if self._may_chop and log_mass_allowed < _LOG_OF_HALF:
-            favourite = int(prediction.logits.argmax())
+            [favourite] = prediction.likeliest(1)
             if prediction.logprob(favourite) > log_mass_allowed:
-                segment.overruled += (Overruled(segment.answer_tokens, self._pieces[favourite]),)
-        segment.tokens += (Token(token, self._pieces[token], logprob, likeliest),)
-        segment.text += self.answer.add(self._pieces[token])
+                segment.overruled += (Overruled(segment.answer_tokens, piece_of(favourite)),)
+        logprob = owed + prediction.logprob(token)
+        segment.tokens += (Token(token, piece_of(token), logprob, likeliest),)
+        segment.text += self.answer.add(piece_of(token))
         segment.answer_tokens += 1
         segment.logprob += logprob
         segment.certainty += prediction.certainty

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from shortlist.engine.healing import Healing
 from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
@@ -28,10 +29,12 @@ class Thinking:
     closer_tokens: Sequence[int]
     gap_tokens: Sequence[int]
     """What stands between the closer and the answer."""
+    pause_tokens: Sequence[int] = ()
+    """What comes before a closer that the model did not write itself."""
 
     @property
     def extra(self) -> int:
-        return len(self.closer_tokens) + len(self.gap_tokens)
+        return len(self.pause_tokens) + len(self.closer_tokens) + len(self.gap_tokens)
 
     @property
     def cells(self) -> int:
@@ -61,6 +64,12 @@ class Task:
     """The tokens of those of its constraint, to guess from."""
     stop: Sequence[str] = ()
     thinking: Thinking | None = None
+    healing: Healing | None = None
+    """Has the prompt's last token, which `prompt` then lacks. Never with `thinking`."""
+    end_marker: int | None = None
+    """A token that ends an answer in this chat format, and that is not one of the end tokens."""
+    prefixes: Sequence[int] = ()
+    """The lengths at which other prompts are likely to part from this one."""
     tenant: str = ""
     stream: bool = False
     top_logprobs: int = 0
@@ -71,9 +80,13 @@ class Task:
         return len(self.seeds or self.options or self.texts or self.questions)
 
     @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt) + bool(self.healing)
+
+    @property
     def cells(self) -> int:
         """The most that the prompt and one candidate can occupy."""
-        return len(self.prompt) + self.max_tokens + (self.thinking.cells if self.thinking else 0)
+        return self.prompt_tokens + self.max_tokens + (self.thinking.cells if self.thinking else 0)
 
     def may_be_chopped(self, last: bytes) -> bool:
         """If so an end token is scored, since only that row shows what the model wanted."""

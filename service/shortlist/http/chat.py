@@ -16,6 +16,11 @@ def take_messages(body: Body) -> list[dict[str, str]]:
     budget = take(body, "max_completion_tokens", int)
     if budget is not None and body.setdefault("max_tokens", budget) != budget:
         raise InvalidRequest("max_completion_tokens", "differs from max_tokens; give one of them")
+    continues = body.get("continue_final_message", False)
+    if take(body, "add_generation_prompt", bool, not continues) is continues:  # vLLM asks for both.
+        raise InvalidRequest(
+            "add_generation_prompt", "must be the opposite of continue_final_message"
+        )
     messages = take(body, "messages", list, [])
     return [_message(f"messages[{place}]", message) for place, message in enumerate(messages)]
 

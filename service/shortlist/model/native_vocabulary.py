@@ -22,14 +22,18 @@ def read_vocabulary(vocab: llama.llama_vocab_p, pre_tokenizer: str) -> Vocabular
         size = llama.llama_token_to_piece(vocab, token, buffer, len(buffer), 0, False)
         return ctypes.string_at(buffer, size)
 
+    def by_spelling(some: set[int]) -> dict[str, int]:
+        return {text: token for token in some if (text := spelling(vocab, token))}
+
     pieces = [b"" if token in controls else piece(token) for token in tokens]
-    spellings = [text for token in controls | added if (text := spelling(vocab, token))]
-    tokenizer = NativeTokenizer(vocab, pre_tokenizer, pieces, spellings)
+    tokenizer = NativeTokenizer(vocab, pre_tokenizer, pieces, [*by_spelling(controls | added)])
     return Vocabulary(
         pieces=pieces,
         end_tokens=ends,
         tokenize=tokenizer,
-        controls={text: token for token in controls if (text := spelling(vocab, token))},
+        controls=by_spelling(controls),
+        added=by_spelling(added - controls),
+        suppressed=_suppressed(vocab),
         bos=llama.llama_vocab_bos(vocab) if llama.llama_vocab_get_add_bos(vocab) else None,
         screen=tokenizer.screen,
         overflow=tokenizer.overflow,
@@ -39,3 +43,9 @@ def read_vocabulary(vocab: llama.llama_vocab_p, pre_tokenizer: str) -> Vocabular
 def spelling(vocab: llama.llama_vocab_p, token: int) -> str:
     """Empty for the token that stands for none."""
     return str(llama.llama_vocab_get_text(vocab, token), errors="replace") if token >= 0 else ""
+
+
+def _suppressed(vocab: llama.llama_vocab_p) -> tuple[int, ...]:
+    count = ctypes.c_int32()
+    tokens = llama.llama_vocab_get_suppress_tokens(vocab, ctypes.pointer(count))
+    return tuple(tokens[: count.value]) if tokens else ()

@@ -25,6 +25,10 @@ class Vocabulary:
     """Tokenizes from the start of a text, where some put a space in front. Raises RefusedText."""
     controls: Mapping[str, int] = field(default_factory=dict)
     """The control tokens, by spelling."""
+    added: Mapping[str, int] = field(default_factory=dict)
+    """The tokens that have pieces, but which `tokenize` finds by their spelling before all else."""
+    suppressed: tuple[int, ...] = ()
+    """The model's makers say never to sample these."""
     bos: int | None = None
     """The token that every prompt starts with, if the model wants one."""
     screen: Callable[[str], object] = lambda text: None
@@ -38,16 +42,21 @@ class Vocabulary:
     def spell(self, text: str) -> list[int]:
         """Tokens for exactly `text`, as the continuation of something. Raises RefusedText."""
         self.require_writable(text)
-        tokens = self.tokenize(text)
-        if self.join(tokens) == text.encode():
-            return tokens
-        # The tokenizer put a space in front. Let it do that to a newline instead.
-        tokens = self.tokenize(f"\n{text}")
-        start, excess = 0, len(self.join(tokens)) - len(text.encode())
-        while excess > 0:
-            excess -= len(self.pieces[tokens[start]])
-            start += 1
-        return tokens[start:]
+        data = text.encode()
+        for lead in ("", "\n"):  # If the tokenizer puts a space in front, let that be of a newline.
+            tokens, start = self.tokenize(lead + text), 0
+            excess = len(self.join(tokens)) - len(data) if lead else 0
+            while excess > 0:
+                excess -= len(self.pieces[tokens[start]])
+                start += 1
+            if self.join(tokens[start:]) == data:
+                return tokens[start:]
+        # It changed something within, as SentencePiece does U+2581 and what follows an added token.
+        if middle := len(text) // 2:
+            return self.spell(text[:middle]) + self.spell(text[middle:])
+        if all(byte in self.byte_tokens for byte in data):
+            return [self.byte_tokens[byte] for byte in data]
+        return [self.pieces.index(data)]
 
     def lacks(self, text: str) -> bool:
         """Whether it has a character with no token of its own, and a byte that has none."""
@@ -66,9 +75,19 @@ class Vocabulary:
         return b"".join(self.pieces[token] for token in tokens)
 
     @cached_property
+    def space_prefix(self) -> int | None:
+        """The token for a space, if the tokenizer puts one in front of a text."""
+        adds_one = not self.lacks("a") and self.join(self.tokenize("a")) == b" a"
+        return self.spell(" ")[0] if adds_one else None
+
+    @cached_property
+    def byte_tokens(self) -> Mapping[int, int]:
+        """A token for each byte that has one."""
+        return {piece[0]: token for token, piece in enumerate(self.pieces) if len(piece) == 1}
+
+    @cached_property
     def _missing_bytes(self) -> bytes:
-        single = {piece[0] for piece in self.pieces if len(piece) == 1}
-        return bytes(byte for byte in range(256) if byte not in single)
+        return bytes(byte for byte in range(256) if byte not in self.byte_tokens)
 
 
 def longest_match_vocabulary(pieces: Sequence[bytes], end_tokens: tuple[int, ...]) -> Vocabulary:

@@ -98,7 +98,7 @@ class Pipeline:
 
     async def render_prompt(self, request: Request, tenant: str) -> RenderedPrompt:
         task = (await self._prepare(request, tenant)).task
-        return RenderedPrompt(task.prompt_text, len(task.prompt))
+        return RenderedPrompt(task.prompt_text, task.prompt_tokens)
 
     async def check_constraint(
         self, constraint: Constraint, source: str | None, tenant: str

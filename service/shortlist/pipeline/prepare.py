@@ -2,19 +2,20 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from shortlist.bounds import require_at_most
 from shortlist.chat.examples import with_examples
-from shortlist.chat.renderer import ChatRenderer
+from shortlist.chat.renderer import ChatRenderer, with_instructions
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
+from shortlist.engine.healing import Healing
 from shortlist.engine.seeds import candidate_seeds
-from shortlist.engine.task import Given, Task, Thinking
+from shortlist.engine.task import Given, Task
 from shortlist.errors import InvalidRequest
 from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
-from shortlist.model.vocabulary import RefusedText
+from shortlist.pipeline.prompts import Prompts, blaming
 from shortlist.pipeline.request import Request
 from shortlist.selection.methods import Source, method_row
 from shortlist.types.request import Examples, Sampling
@@ -25,10 +26,9 @@ _ENDS_ANY_RUN = ". ."
 
 class TaskBuilder:
     def __init__(self, renderer: ChatRenderer, context_tokens: int) -> None:
-        self._renderer = renderer
-        self._vocabulary = vocabulary = renderer.vocabulary
+        self._prompts = Prompts(renderer, context_tokens)
+        self._vocabulary = renderer.vocabulary
         self._context = context_tokens
-        self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
 
     def build(
         self, request: Request, description: str = "", examples: Examples = ()
@@ -77,14 +77,13 @@ class TaskBuilder:
             return request
         messages = with_examples(messages, examples)
         if description:
-            messages = self._renderer.with_instructions(messages, description)
+            messages = with_instructions(messages, description)
         return replace(request, prompt=messages)
 
     def _build(self, request: Request) -> Task:
-        text, prompt = self._prompt(request)
-        room = self._context - len(prompt)
-        thinking = self._thinking(request.reasoning.max_tokens) if request.reasoning else None
-        if thinking:
+        prompt = self._prompts.of(request)
+        room = self._context - prompt.length
+        if thinking := prompt.thinking:
             self._require_fit(
                 "reasoning.max_tokens", thinking.max_tokens, room - thinking.extra - 1
             )
@@ -95,15 +94,18 @@ class TaskBuilder:
         options = []
         if request.origin is Source.ENUMERATED:
             assert isinstance(request.constraint, Choices)
-            options = self._options(request.constraint)
+            options = self._options(request.constraint, prompt.healing)
         elif request.origin is Source.SAMPLED:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
         max_tokens = request.max_tokens or min(DEFAULT_MAX_TOKENS, room)
         _require_few_listed(request, len(seeds) * max_tokens + sum(map(len, options)))
         return Task(
-            prompt=prompt,
-            prompt_text=text,
+            prompt=prompt.tokens,
+            prompt_text=prompt.text,
+            prefixes=prompt.prefixes,
+            healing=prompt.healing,
+            end_marker=prompt.end_marker,
             max_tokens=max_tokens,
             rule=method_row(request.selection).rule(request.selection)(request.selection),
             seeds=seeds,
@@ -111,74 +113,57 @@ class TaskBuilder:
             sampling=request.sampling or Sampling(),
             may_chop=bool(request.constraint and request.constraint.may_chop),
             literals=self._literals(request.constraint) if request.constraint else [],
-            stop=request.stop,
+            stop=[*request.stop, *prompt.stop] if seeds else request.stop,
             thinking=thinking,
             top_logprobs=request.top_logprobs,
         )
 
-    def _prompt(self, request: Request) -> tuple[str, list[int]]:
-        prompt = request.prompt
-        field = "text" if isinstance(prompt, str) else "chat"
-        size = len(prompt) if isinstance(prompt, str) else sum(len(m.content) for m in prompt)
-        limit = f"the context holds {self._context}, answer included"
-        if (fewest := size // self._longest_token) >= self._context:  # Spares the tokenizer.
-            raise InvalidRequest(field, f"has at least {fewest} tokens; {limit}")
-        reasoning = request.reasoning is not None
-        text = self._renderer.text(prompt, reasoning=reasoning)
-        with _blaming(field):
-            if end := self._vocabulary.overflow(text, self._context):
-                problem = f"has over {self._context} tokens in its first {end} characters"
-                raise InvalidRequest(field, f"{problem}; {limit}")
-            tokens = self._renderer.tokens(prompt, reasoning=reasoning, text=text)
-        if not 0 < len(tokens) < self._context:
-            raise InvalidRequest(field, f"has {len(tokens)} tokens; {limit}")
-        return text, tokens
-
-    def _options(self, choices: Choices) -> list[list[int]]:
+    def _options(self, choices: Choices, healing: Healing | None) -> list[list[int]]:
         vocabulary, field = self._vocabulary, f"{choices.field}.options"
-        with _blaming(field):
+        with blaming(field):
             vocabulary.screen(_ENDS_ANY_RUN.join(choices.options))  # Their costs add up.
-            return list(map(self._spell, choices.options))
+            return [self._spell(option, healing) for option in choices.options]
 
     def _with_texts(self, task: Task, request: Request) -> Task:
         """None is ever cut short. One that is as long as a cut one only counts as that."""
-        with _blaming("texts"):
+        with blaming("texts"):
             self._vocabulary.screen(_ENDS_ANY_RUN.join(request.texts))
-        with _blaming("stop"):
+        with blaming("stop"):
             stops = {stop: self._vocabulary.spell(stop) for stop in request.stop}
-        room, texts = self._context - len(task.prompt), []
+        room, texts = self._context - task.prompt_tokens, []
         for place, text in enumerate(request.texts):
-            with _blaming(field := f"texts[{place}]"):
-                tokens = self._spell(text)
-            if len(tokens) > room:
+            with blaming(field := f"texts[{place}]"):
+                tokens = self._spell(text, task.healing)
+            own = _own_length(tokens, task.healing)
+            if own > room:
                 limit = f"the context of {self._context} has room for {room} after the prompt"
-                raise InvalidRequest(field, f"has at least {len(tokens)} tokens; {limit}")
-            is_cut = len(tokens) == task.max_tokens or len(tokens) >= (request.max_tokens or room)
+                raise InvalidRequest(field, f"has at least {own} tokens; {limit}")
+            is_cut = own == task.max_tokens or own >= (request.max_tokens or room)
             endings = [*self._vocabulary.end_tokens, *_stop_tokens(text, stops)]
             texts.append(Given(tokens, () if is_cut else endings))
-        lengths = [len(text.tokens) + bool(text.endings) for text in texts]
+        lengths = [_own_length(tokens, task.healing) + bool(ends) for tokens, ends in texts]
         _require_few_listed(request, sum(lengths))
         return replace(task, texts=texts, max_tokens=max(lengths))
 
-    def _spell(self, text: str) -> list[int]:
+    def _spell(self, text: str, healing: Healing | None) -> list[int]:
         """A text that is far longer than the context is cut short: its end is never reached."""
-        return self._vocabulary.spell(text[: self._vocabulary.overflow(text, self._context)])
+        start = text[: self._vocabulary.overflow(text, self._context)]
+        return (healing or self._vocabulary).spell(start)
 
     def _literals(self, constraint: Constraint) -> list[list[int]]:
         texts = constraint.literals[:_LITERALS]
-        with _blaming(constraint.field):
+        with blaming(constraint.field):
             return [self._vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in texts]
-
-    def _thinking(self, max_tokens: int) -> Thinking:
-        style, vocabulary = self._renderer.thinking, self._vocabulary
-        control = vocabulary.controls.get(style.closer)
-        closer = vocabulary.spell(style.closer) if control is None else [control]
-        return Thinking(max_tokens, style.closer, closer, vocabulary.spell(style.gap))
 
     def _require_fit(self, field: str, wanted: int, room: int) -> None:
         if wanted > room:
             problem = f"is {wanted}, but the context of {self._context} has room for {max(room, 0)}"
             raise InvalidRequest(field, problem)
+
+
+def _own_length(tokens: Sequence[int], healing: Healing | None) -> int:
+    """A text's tokens, less the prompt's last if that leads them."""
+    return len(tokens) - bool(healing and tokens[0] == healing.token)
 
 
 def _stop_tokens(text: str, stops: Mapping[str, Sequence[int]]) -> Iterator[int]:
@@ -200,11 +185,3 @@ def _descriptions(request: Request, description: str) -> list[str]:
     if request.describe:
         return [description]
     return [description, ""] if request.constraint.is_described else [""]
-
-
-@contextmanager
-def _blaming(field: str) -> Iterator[None]:
-    try:
-        yield
-    except RefusedText as error:
-        raise InvalidRequest(field, str(error)) from None

@@ -14,6 +14,8 @@ from shortlist.types.request import AllExamples, Message, Reasoning, Sampling, S
 @dataclass(frozen=True)
 class Request:
     prompt: str | tuple[Message, ...]
+    continue_final_message: bool = False
+    """In the proto, it is the chat's."""
     n: Annotated[int, Range(1, MAX_N)] = DEFAULT_N
     max_tokens: Annotated[int | None, Range(1)] = None
     seed: int | None = None

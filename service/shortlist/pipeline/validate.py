@@ -22,6 +22,8 @@ _ROLES = ("system", "user", "assistant")
 def validated(request: Request) -> Request:
     """The request with its source, its method and its `top` settled."""
     _check_prompt(request.prompt)
+    if request.continue_final_message:
+        _check_continuation(request)
     require_ranges(request)
     if request.top_logprobs and not request.token_logprobs:
         raise InvalidRequest("top_logprobs", "needs token_logprobs")
@@ -56,6 +58,17 @@ def _check_prompt(prompt: str | Sequence[Message]) -> None:
             raise InvalidRequest(f"chat.messages[{place}].role", problem)
     if not any(message.content for message in prompt):
         raise InvalidRequest("chat.messages", "is empty")
+
+
+def _check_continuation(request: Request) -> None:
+    field, messages = "chat.continue_final_message", request.prompt
+    assert not isinstance(messages, str)
+    if (role := messages[-1].role) != "assistant":
+        raise InvalidRequest(field, f"needs the assistant's message last, and that is the {role}'s")
+    if len(messages) == 1:
+        raise InvalidRequest(field, "needs a message before the assistant's")
+    if request.reasoning:
+        raise InvalidRequest(field, "cannot go with reasoning: the answer has begun")
 
 
 def _check_examples(request: Request) -> None:

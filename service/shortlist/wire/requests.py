@@ -55,6 +55,7 @@ def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Reques
     elif fields.pop("chat", None) is not None:
         require_at_most("chat.messages", len(message.chat.messages), MAX_MESSAGES, "messages")
         fields["prompt"] = tuple(Message(m.role, m.content) for m in message.chat.messages)
+        fields["continue_final_message"] = message.chat.continue_final_message
     else:
         raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
     readers: dict[str, Any] = {

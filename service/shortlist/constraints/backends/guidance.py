@@ -139,7 +139,6 @@ class Guidance:
             TokenizerWrapper(_Tokenizer(vocabulary)), eos_token=list(vocabulary.end_tokens)
         )
         self._vocabulary = vocabulary
-        self._byte_tokens = {p[0]: t for t, p in enumerate(vocabulary.pieces) if len(p) == 1}
 
     def matcher(self, grammar: str, *, fine_grained: bool = False) -> GuidanceMatcher:
         limits = _GRAMMAR_LIMITS if fine_grained else _LIMITS
@@ -148,7 +147,7 @@ class Guidance:
     def frame(self, grammar: str) -> GuidanceFrame:
         self._vocabulary.require_writable(RESERVED)
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
-        return GuidanceFrame(matcher, self._byte_tokens, self.certain_tokens)
+        return GuidanceFrame(matcher, self._vocabulary.byte_tokens, self.certain_tokens)
 
     def can_match(self, terminal: str) -> bool:
         """Whether any text matches. Raises MaskError if it does not compile."""

@@ -1,0 +1,107 @@
+"""Keeps what a caller wrote as text, on its way through a template and the tokenizer.
+
+A mark goes in after each character that could start a special token. So nothing in the text looks
+like one, to the template or to the split at special tokens, however the template cuts or joins it.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from string import whitespace
+from typing import NamedTuple
+
+from shortlist.model.spellings import Spellings
+from shortlist.model.vocabulary import Vocabulary
+
+# Each is half a surrogate pair, which no request can hold.
+_MARK, _START_OF_A_QUESTION = "\ud800", "\ud801"
+_COMMAND = re.compile("/(?=(?:no_)?think)")
+"""Some templates obey these in a message, and only the request may say whether to reason."""
+_BRACKET = re.compile("[][<>|\uff5c]")
+_HTML_TAG = re.compile("</?[a-z][a-z0-9]*>")
+
+
+@dataclass(frozen=True)
+class MarkedText:
+    marked: str
+
+    @property
+    def plain(self) -> str:
+        return self.marked.replace(_MARK, "").replace(_START_OF_A_QUESTION, "")
+
+
+class Tokenized(NamedTuple):
+    tokens: list[int]
+    questions: list[int]
+    """For each user's message, how many of the tokens do not depend on its text."""
+
+
+class Escaper:
+    def __init__(self, vocabulary: Vocabulary, template: str) -> None:
+        """`template` is all the text that one may write."""
+        self._vocabulary = vocabulary
+        added = vocabulary.added.items()
+        self.specials = {t: token for t, token in added if _is_marker(t, template)}
+        """The tokens that only a template may write, by spelling."""
+        self.specials |= vocabulary.controls
+        self.tokens = frozenset(self.specials.values())
+        self._spellings = Spellings(self.specials)
+        self._first_characters = {spelling[0] for spelling in self.specials}
+        self._eats_whitespace = cache(self._probe_whitespace)
+
+    def marked(self, text: str, *, is_question: bool = False) -> str:
+        """Whitespace at either end stays outside the marks, where a template can trim it."""
+        if not (core := text.strip()):
+            return text
+        before, _, after = text.partition(core)
+        for character in self._first_characters:
+            core = core.replace(character, character + _MARK)
+        start = _START_OF_A_QUESTION if is_question else _MARK
+        return before + start + _COMMAND.sub(f"/{_MARK}", core) + after
+
+    def tokenize(self, text: MarkedText) -> Tokenized:
+        """As llama.cpp would, but for the special tokens that a caller spelled."""
+        self._vocabulary.screen(text.plain)
+        tokens: list[int] = []
+        questions = []
+        for stretch, special in self._stretches(text.marked):
+            *earlier, _ = stretch.split(_START_OF_A_QUESTION)
+            if earlier:  # Where no special token parts two turns, only the last is found.
+                before = self._as_text(MarkedText("".join(earlier)).plain)
+                questions.append(len(tokens) + len(before) - 1)  # The last may merge with it.
+            tokens += [*self._as_text(MarkedText(stretch).plain), *special]
+        return Tokenized(tokens, questions)
+
+    def spell(self, text: str) -> list[int]:
+        """Tokens for a template's own text, as the continuation of something."""
+        stretches = self._stretches(text)
+        return [t for plain, special in stretches for t in self._vocabulary.spell(plain) + special]
+
+    def _stretches(self, text: str) -> Iterator[tuple[str, list[int]]]:
+        """Each with the special token after it, which the last lacks."""
+        previous = ""
+        for stretch, spelling in self._spellings.split(text):
+            if previous and self._eats_whitespace(previous):
+                stretch = stretch.lstrip(whitespace)
+            yield stretch, [self.specials[spelling]] if spelling else []
+            previous = spelling
+
+    def _probe_whitespace(self, spelling: str) -> bool:
+        return len(self._vocabulary.tokenize(f"{spelling} ", parse_control=True)) == 1
+
+    def _as_text(self, text: str) -> list[int]:
+        """llama.cpp finds added tokens in any text, so such a text reaches it in parts."""
+        vocabulary = self._vocabulary
+        if self.tokens.isdisjoint(tokens := vocabulary.tokenize(text) if text else []):
+            return tokens
+        cuts = [match.start() + 1 for match in self._spellings.matches(text, overlapping=True)]
+        first, *rest = (text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))
+        return vocabulary.tokenize(first) + [t for part in rest for t in vocabulary.spell(part)]
+
+
+def _is_marker(spelling: str, template: str) -> bool:
+    """Other added tokens are ordinary text: runs of spaces, rare letters, Gemma's HTML tags."""
+    if _HTML_TAG.fullmatch(spelling):
+        return spelling.replace("/", "") in template.replace("/", "")
+    return len(spelling) > 1 and bool(_BRACKET.search(spelling))

@@ -1,0 +1,107 @@
+"""How a family of models lays out a reply, and what of that no template shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+@dataclass(frozen=True)
+class Switch:
+    """How a template is told to have the model reason, or not to."""
+
+    variables: Mapping[str, object] = field(default_factory=dict)
+    command: str = ""
+    """Ends the first message, where the template looks for it and takes it out."""
+    instruction: str = ""
+    """Ends a system message. The template has it only in the one that it supplies itself."""
+
+
+@dataclass(frozen=True)
+class Markers:
+    """Reasoning is laid out as: opener, the reasoning, pause, closer, gap, the answer."""
+
+    opener: str
+    pause: str
+    closer: str
+    gap: str
+    ending: str = ""
+    """What follows such an answer, if the template does not show it."""
+
+    @property
+    def closing(self) -> str:
+        return self.pause + self.closer + self.gap
+
+    def is_open(self, text: str) -> bool:
+        return bool(self.opener) and text.rstrip().endswith(self.opener.strip())
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A reply with reasoning, or one without."""
+
+    switch: Switch
+    lead: str
+    """Follows the template's prompt. The next token is the reasoning's first, or the answer's."""
+    ending: str
+    """The marker that the model writes after its answer. Mostly that is an end token."""
+
+
+class SystemTurns(Enum):
+    """Where a template takes a system message, and does not refuse or drop it."""
+
+    NOWHERE = auto()
+    FIRST = auto()
+    ANYWHERE = auto()
+
+
+@dataclass(frozen=True)
+class ChatFormat:
+    direct: Mode
+    reasoning: Mode
+    markers: Markers
+    system_turns: SystemTurns
+
+
+def _variable(name: str, on: object, off: object) -> tuple[str, Switch, Switch]:
+    return name, Switch({name: on}), Switch({name: off})
+
+
+SWITCHES = (
+    _variable("enable_thinking", True, False),
+    _variable("thinking", True, False),  # Granite 3.3, Kimi K3
+    _variable("thinking_mode", "enabled", "disabled"),  # MiniMax M3
+    _variable("thinking_budget", -1, 0),  # Seed-OSS
+    _variable("reasoning", True, False),  # Cohere's North
+    _variable("reasoning_effort", "medium", "low"),  # gpt-oss, Solar Open
+    _variable("reasoning_effort", "high", "no_think"),  # Hunyuan 3
+    ("/no_think", Switch(), Switch(command="/no_think")),  # Nemotron Nano 2
+)
+"""On and off, after what a template must mention. The first that makes a difference is used."""
+
+_THINK = Markers("<think>\n", "", "</think>", "\n\n")
+MENTIONED_MARKERS = {
+    "<|channel>thought": Markers("<|channel>thought\n", "\n", "<channel|>", ""),  # Gemma 4
+    "<|inner_prefix|>": Markers("<|inner_prefix|>", "", "<|inner_suffix|>", ""),  # Apertus
+    "<|START_RESPONSE|>": Markers(  # Command R7B
+        "<|START_THINKING|>", "", "<|END_THINKING|>", "<|START_RESPONSE|>"
+    ),
+    "[BEGIN FINAL RESPONSE]": Markers(  # Apriel 1.5
+        "Here are my reasoning steps:\n",
+        "\n",
+        "[BEGIN FINAL RESPONSE]",
+        "\n",
+        "[END FINAL RESPONSE]",
+    ),
+    "<response></response>": Markers(  # Granite 3.3
+        "<think>", "", "</think>", "<response>", "</response>"
+    ),
+    "[THINK]": Markers("[THINK]", "", "[/THINK]", ""),  # Magistral, Ministral 3
+    "<SPECIAL_12>": _THINK,  # Nemotron Nano 2
+    "<think></think>": Markers("<think>", "", "</think>", ""),  # DeepSeek V3.1, Kimi K2
+    "<think>": _THINK,
+    "</think>": _THINK,
+}
+"""For templates that will not render a message's reasoning, by the first that they mention."""
+
+PLAIN_MARKERS = Markers("", "", "\n\nAnswer:", "\n")
+"""For a model that has none of its own."""

@@ -1,0 +1,100 @@
+"""Lets the first draw replace a prompt's last token, which may be the start of a longer one.
+
+The model reads the prompt without that token, and draws among those that start with its text. If it
+draws the token itself, that was the prompt's after all. Of any other, the rest begins the answer.
+"""
+
+from bisect import bisect_right
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice, takewhile
+
+import numpy as np
+
+from shortlist.engine.masks import TokenIds, flags_of
+from shortlist.errors import MaskError
+from shortlist.model.protocol import Logits
+from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import RESERVED, Matcher
+
+_MOST_TRIALS = 32
+_NEGLIGIBLE = 10.0
+"""A token whose logit is so far below that of an allowed one is not worth a trial."""
+
+
+class Healing:
+    def __init__(self, vocabulary: Vocabulary, token: int, heads: dict[int, int]) -> None:
+        """`heads` has each longer token, with the longest token that its rest starts with."""
+        self.token = token
+        self.stub = vocabulary.pieces[token]
+        self.tokens: TokenIds = np.array(sorted([token, *heads]))
+        """All that the first draw may give."""
+        self._vocabulary = vocabulary
+        self._longer, self._heads = np.array([*heads]), np.array([*heads.values()])
+        self._first_bytes = np.array([self.rest(each)[0] for each in heads], np.uint8)
+        self._is_whole = np.array([self.rest(t) == vocabulary.pieces[h] for t, h in heads.items()])
+
+    def rest(self, token: int) -> bytes:
+        return self._vocabulary.pieces[token][len(self.stub) :]
+
+    def steps(self, token: int) -> list[int]:
+        """What takes a matcher past its rest."""
+        return [self._vocabulary.byte_tokens[byte] for byte in self.rest(token)]
+
+    def spell(self, text: str) -> list[int]:
+        """An answer's tokens, the first of which has the stub. Raises RefusedText."""
+        tokens = self._vocabulary.spell(self.stub.decode() + text)
+        if tokens[0] in self.tokens:
+            return tokens
+        return [self.token, *self._vocabulary.spell(text)]
+
+    def allowed(self, matcher: Matcher, logits: Logits) -> TokenIds:
+        """The mask settles a rest that is a token. Of the others, the likeliest are tried."""
+        mask = flags_of(matcher.allowed(), len(logits))
+        is_possible = mask[self._heads]
+        is_sure = is_possible & self._is_whole
+        if mask.sum() == 1:  # A forced text, of which the mask allows one spelling only.
+            start = self._vocabulary.pieces[int(mask.argmax())][:1]
+            is_possible = np.isin(self._first_bytes, list(start))
+        allowed = np.append(self._longer[is_sure], self.token)
+        doubtful = self._longer[is_possible & ~is_sure]
+        doubtful = doubtful[logits[doubtful] > logits[allowed].max() - _NEGLIGIBLE]
+        likeliest = doubtful[np.argsort(-logits[doubtful], kind="stable")[:_MOST_TRIALS]]
+        passed = likeliest[[self._takes(matcher, token) for token in likeliest]]
+        return np.sort(np.append(allowed, passed))
+
+    def _takes(self, matcher: Matcher, token: int) -> bool:
+        with suppress(MaskError):
+            scout = matcher.copy()
+            for step in self.steps(token):
+                scout.advance(step)
+            return scout.is_complete() or any(scout.allowed())
+        return False
+
+
+class Healer:
+    """Any thread may use it."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._token_of = {piece: token for token, piece in enumerate(vocabulary.pieces) if piece}
+        self._pieces = sorted(self._token_of)
+        self.of = lru_cache(maxsize=1024)(self._of)
+
+    def _of(self, token: int) -> Healing | None:
+        """None if no token is longer, or if this one is not whole characters."""
+        stub = self._vocabulary.pieces[token]
+        if not stub or stub.decode(errors="ignore").encode() != stub:
+            return None
+        later = islice(self._pieces, bisect_right(self._pieces, stub), None)
+        rests = (piece[len(stub) :] for piece in takewhile(lambda p: p.startswith(stub), later))
+        heads = {self._token_of[stub + r]: self._head(r) for r in rests if self._is_feedable(r)}
+        return Healing(self._vocabulary, token, heads) if heads else None
+
+    def _is_feedable(self, rest: bytes) -> bool:
+        return RESERVED.encode() not in rest and self._vocabulary.byte_tokens.keys() >= set(rest)
+
+    def _head(self, text: bytes) -> int:
+        while text not in self._token_of:
+            text = text[:-1]
+        return self._token_of[text]

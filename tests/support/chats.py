@@ -1,0 +1,93 @@
+"""llama.cpp's chat templates, with vocabularies for them and with its own reading of them."""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from datetime import date
+from functools import cache
+from itertools import cycle, islice
+
+import gguf
+import llama_cpp
+
+from harness import llama_source
+from harness.random_models import finish
+from shortlist.chat.renderer import ChatRenderer
+from shortlist.model.weights import Weights
+from tests.support.scripted import TEMPLATE_TOKENS, VOCABULARY
+from tests.support.tools import skip_outside_ci
+
+ORACLE = llama_source.PACKAGE / "oracle" / "oracle"
+_TAG = re.compile(r"<[^<>\s'\"{}]+>|\[/?[A-Z_]{4,}\]|\]~!?b[][]|\[e~\[")
+
+
+def require_source():
+    if not ORACLE.exists():
+        skip_outside_ci("needs llama.cpp's source, which `make test` downloads")
+
+
+@cache
+def renderer_for(name):
+    return renderer_on(name, VOCABULARY)
+
+
+def renderer_on(name, vocabulary, tokens=TEMPLATE_TOKENS):
+    """llama.cpp cannot be told a date."""
+    return ChatRenderer(vocabulary, llama_source.template(name), tokens, date.today())
+
+
+@contextmanager
+def oracle():
+    """Gives llama.cpp's `prompt`, and the `reasoning` and `content` that it finds after that."""
+    require_source()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([ORACLE], encoding="utf-8", **pipes) as process:
+
+        def ask(name, messages, *, reasoning, switches, transcript):
+            question = {
+                "template": llama_source.template(name),
+                "messages": [vars(message) for message in messages],
+                "reasoning": reasoning,
+                "switches": switches,
+                "transcript": transcript,
+            }
+            print(json.dumps(question | TEMPLATE_TOKENS), file=process.stdin, flush=True)
+            answer = json.loads(process.stdout.readline())
+            assert "error" not in answer, answer
+            return answer
+
+        yield ask
+
+
+def tags_in(*texts):
+    return sorted({"<s>", "</s>", *(tag for text in texts for tag in _TAG.findall(text))})
+
+
+def load_vocabulary(path, tags, *, space_prefix=True, suppressed=()):
+    """SentencePiece on bytes, with the tags as control tokens and added ones in turn.
+
+    `suppressed` are bytes.
+    """
+    plain = ["\u2581", *(f"<0x{byte:02X}>" for byte in range(256))]
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([*plain, *tags])
+    kinds = islice(cycle([gguf.TokenType.USER_DEFINED, gguf.TokenType.CONTROL]), len(tags))
+    writer.add_token_types([gguf.TokenType.NORMAL, *[gguf.TokenType.BYTE] * 256, *kinds])
+    writer.add_bos_token_id(len(plain) + tags.index("<s>"))
+    writer.add_eos_token_id(len(plain) + tags.index("</s>"))
+    writer.add_add_bos_token(False)
+    writer.add_add_space_prefix(space_prefix)
+    if suppressed:
+        writer.add_array("tokenizer.ggml.suppress_tokens", [1 + byte for byte in suppressed])
+    finish(writer)
+    return Weights(path, vocab_only=True)
+
+
+def native_tokens(weights, text):
+    """Straight from llama.cpp, as llama-server gets them."""
+    data = text.encode()
+    tokens = (llama_cpp.llama_token * (2 * len(data) + 8))()
+    vocab = llama_cpp.llama_model_get_vocab(weights.pointer)
+    return tokens[: llama_cpp.llama_tokenize(vocab, data, len(data), tokens, len(tokens), 0, 1)]
