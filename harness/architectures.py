@@ -107,7 +107,7 @@ def _qwen35(shape: Shape) -> Blueprint:
     feed_forward = _feed_forward(shape, norm="post_attention")
     settings: Settings = {
         "rope.freq_base": 1e7,
-        "rope.dimension_count": ROTARY,
+        "rope.dimension_count": shape.head_size // 4,
         "rope.dimension_sections": [11, 11, 10, 0],
         "ssm.conv_kernel": KERNEL,
         "ssm.inner_size": values,

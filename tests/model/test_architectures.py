@@ -78,8 +78,8 @@ def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_pa
     ],
 )
 def test_recurrent_hybrid_and_sliding_window_models(architecture, replay, own, stock, tmp_path):
-    sizes = {"qwen35": Shape(head_size=64, layers=4)}
-    path = write_tiny_model(tmp_path / "tiny.gguf", architecture, sizes.get(architecture))
+    layers = 4 if architecture == "qwen35" else 2
+    path = write_tiny_model(tmp_path / "tiny.gguf", architecture, Shape(layers=layers))
     shape = ("--context", 1024, "--sequences", 10, "--max-running", 3, "--threads", 1)
     with Shortlist("--model", path, *shape) as server, server.client() as client:
 

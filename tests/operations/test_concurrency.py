@@ -23,7 +23,7 @@ STATE_BYTES = 3 * 32 * 128 * 128 * 4  # Three layers of 32 heads, each with a sq
 @pytest.fixture(scope="module")
 def hybrid(tmp_path_factory):
     path = tmp_path_factory.mktemp("hybrid") / "hybrid.gguf"
-    return write_tiny_model(path, "qwen35", Shape(head_size=64, layers=4, delta_value_heads=32))
+    return write_tiny_model(path, "qwen35", Shape(layers=4, delta_value_heads=32))
 
 
 def chosen(path, **given):
