@@ -15,7 +15,7 @@ demo: .venv/installed
 		--system-file examples/instructions.txt --prompt-file examples/request.txt
 
 test: .venv/installed-dev $(LLAMA)/oracle/oracle
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 install: .venv/installed
 
@@ -42,7 +42,7 @@ bench: .venv/installed-dev build/peer/bin/llama-server
 	for name in scaling speed drafting fairness sharing shortlisting; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench
-	for name in accuracy schemas setup_costs quality judges proxy soak isolation; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in accuracy memory vocabulary schemas setup_costs quality judges proxy soak isolation; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The source of the llama.cpp that is installed, so that both servers run the same kernels.
 $(LLAMA)/PKG-INFO: | .venv/installed-dev

@@ -1,13 +1,34 @@
 """What the token tree saves on the extraction workload, and how busy it keeps the model."""
 
 import time
-from dataclasses import replace
+from collections.abc import Iterable
 
 from benchmarks.report import print_machine, print_table
-from benchmarks.speed import all_work, call_ours
+from benchmarks.speed import all_work, call_ours, request_of
 from harness.servers import MODEL, Shortlist
+from shortlist_client import Client, NoValidCandidate, build_request
+from shortlist_client.v1 import shortlist_pb2 as pb
 
 _ITEMS = range(10, 22)
+
+
+def idle_share(server: Shortlist, client: Client, requests: Iterable[pb.GenerateRequest]) -> float:
+    """With each prompt cached, so that all but one step is decoding."""
+
+    def seconds(request: pb.GenerateRequest) -> float:
+        try:
+            timing = client.generate(request).response.timing
+        except NoValidCandidate as error:
+            timing = error.response.timing
+        return timing.prompt + timing.decode
+
+    busy = total = 0.0
+    for request in requests:
+        seconds(build_request(request, n=1, max_tokens=1))
+        before = server.metric("model_seconds_total")
+        total += seconds(request)
+        busy += server.metric("model_seconds_total") - before
+    return 1 - busy / total
 
 
 def main() -> None:
@@ -30,18 +51,9 @@ def main() -> None:
                 assert alone.text == candidate.text
             apart += time.perf_counter() - started
 
-        def idle_share(name: str) -> str:
-            """With the prompt cached, so that all but one step is decoding."""
-            each, idle, total = all_work()[name], 0.0, 0.0
-            for number in _ITEMS:
-                call_ours(client, replace(each, n=1), number)
-                before = server.metric("model_seconds_total")
-                timing = call_ours(client, each, number).timing
-                total += timing.prompt + timing.decode
-                idle += (
-                    timing.prompt + timing.decode - server.metric("model_seconds_total") + before
-                )
-            return f"{idle / total:.1%}"
+        def idle(name: str) -> str:
+            requests = (request_of(all_work()[name], number) for number in _ITEMS)
+            return f"{idle_share(server, client, requests):.1%}"
 
         print_table(
             ("n=8", "Measured"),
@@ -50,8 +62,8 @@ def main() -> None:
                 ("Tokens an answer", f"{tokens / len(_ITEMS) / work.n:.0f}"),
                 ("Rows needed, of tokens returned", f"{rows / tokens:.0%}"),
                 ("Time, of eight n=1 calls", f"{together / apart:.0%}"),
-                ("Model idle while decoding, extraction", idle_share("all")),
-                ("Model idle while decoding, free text", idle_share("free")),
+                ("Model idle while decoding, extraction", idle("all")),
+                ("Model idle while decoding, free text", idle("free")),
             ],
         )
 

@@ -19,7 +19,8 @@ from benchmarks.report import print_machine, print_table
 from harness.prompts import filler
 from harness.quantized import model_file
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
-from shortlist_client import Client
+from shortlist_client import Client, build_request
+from shortlist_client.v1 import shortlist_pb2 as pb
 
 _CONTEXT = 8192
 _CELLS = 9216  # What we allocate for that context, with the eighth that is kept for small requests.
@@ -116,8 +117,8 @@ def all_work() -> dict[str, Work]:
     }
 
 
-def call_ours(client: Client, work: Work, number: int) -> Any:
-    return client.generate(
+def request_of(work: Work, number: int) -> pb.GenerateRequest:
+    return build_request(
         work.prompt(number),
         schema=work.schema,
         describe=False,  # Both servers read the same prompt.
@@ -126,7 +127,11 @@ def call_ours(client: Client, work: Work, number: int) -> Any:
         temperature=work.temperature,
         max_tokens=work.max_tokens,
         prune=work.prune,
-    ).response
+    )
+
+
+def call_ours(client: Client, work: Work, number: int) -> pb.GenerateResponse:
+    return client.generate(request_of(work, number)).response
 
 
 def call_peer(peer: Peer, work: Work, number: int) -> None:

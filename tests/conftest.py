@@ -12,11 +12,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 BUILD_IN_THE_CHECKOUT = {"test_conformance", "test_docs", "test_packaging"}
+SLOWEST = {*BUILD_IN_THE_CHECKOUT, "test_properties", "test_replicas"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A group's tests run in one process, in order."""
+    """A group's tests run in one process, in order. The slowest start first, to end with the rest."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
     for item in items:
         group = "builds" if item.path.stem in BUILD_IN_THE_CHECKOUT else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))

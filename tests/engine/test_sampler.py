@@ -7,15 +7,21 @@ import pytest
 
 from shortlist.engine.sampler import Sampler
 from shortlist.engine.seeds import candidate_seeds
+from shortlist.model.kernels.softmax import Softmax
 from shortlist.types.request import Mirostat, Sampling
 
 LOGITS = [2.0, 1.5, 1.0, 0.2, -0.5, -1.0, -3.0]
 HISTORY = [0, 0, 4]
 
 
-def reference(settings, allowed):
+def softmax_of(logits, allowed=None):
+    mask = allowed and sum(1 << token for token in allowed).to_bytes(len(logits), "little")
+    return Softmax(np.float32(logits), mask)
+
+
+def reference(settings, allowed, logits=LOGITS):
     """The definitions, written the slow way."""
-    scores = dict(enumerate(LOGITS))
+    scores = dict(enumerate(logits))
     for token, uses in Counter(HISTORY).items():
         scores[token] *= settings.repeat_penalty ** (-1 if scores[token] > 0 else 1)
         scores[token] -= settings.presence_penalty + settings.frequency_penalty * uses
@@ -48,24 +54,46 @@ def reference(settings, allowed):
 )
 def test_draws_follow_the_reference_distribution(settings, allowed):
     sampler = Sampler.start(settings).after_forced(HISTORY)
-    distribution = sampler.distribution(np.float32(LOGITS), allowed and np.array(allowed))
+    distribution = sampler.distribution(softmax_of(LOGITS, allowed))
     counts = Counter(distribution.draw(step / 5000)[0] for step in range(5000))
     expected = reference(settings, allowed)
     assert counts.keys() <= expected.keys()
     assert {token: counts[token] / 5000 for token in expected} == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_so_do_they_over_many_blocks_and_with_ties(seed):
+    chance = random.Random(seed)
+    logits = [round(chance.gauss(0, 3) * 4) / 4 for _ in range(chance.choice([256, 1500]))]
+    allowed = sorted(chance.sample(range(len(logits)), chance.choice([3, 200, len(logits)])))
+    settings = Sampling(
+        chance.choice([0.5, 2.0]),
+        top_k=chance.choice([0, 0, 2, 5, 40]),
+        top_p=chance.choice([1, 0.51, 0.951]),
+        min_p=chance.choice([0, 0.01]),
+    )
+    distribution = Sampler.start(settings).distribution(softmax_of(logits, allowed))
+    start = 0.0
+    for token, probability in sorted(reference(settings, allowed, logits).items()):
+        if probability > 1e-4:
+            assert distribution.draw(start + probability / 2) == (
+                token,
+                pytest.approx(probability, rel=1e-4),
+            )
+        start += probability
+
+
 @pytest.mark.parametrize("temperature", [0, 1e-300])
 def test_the_lowest_temperatures_are_greedy(temperature):
     sampler = Sampler.start(Sampling(temperature, top_k=3))
-    assert sampler.distribution(np.float32(LOGITS), np.array([2, 5])).draw(0.999) == (2, 1.0)
+    assert sampler.distribution(softmax_of(LOGITS, [2, 5])).draw(0.999) == (2, 1.0)
 
 
 def test_mirostat_steers_surprise_to_its_target():
     logits, chance = -1.1 * np.log(np.arange(1, 2000, dtype=np.float32)), random.Random(0)
     sampler, bits = Sampler.start(Sampling(1.0, mirostat=Mirostat(tau=3))), []
     for _ in range(1000):
-        token, probability = sampler.distribution(logits, None).draw(chance.random())
+        token, probability = sampler.distribution(Softmax(logits)).draw(chance.random())
         sampler = sampler.after_draw(token, probability)
         bits.append(-math.log2(probability))
     assert np.mean(bits) == pytest.approx(3, abs=0.1)
@@ -80,6 +108,6 @@ def test_neighbouring_seeds_share_no_candidates():
 def test_a_large_vocabulary_is_drawn_in_proportion_and_never_at_a_zero():
     logits = np.full(1000, -1e4, np.float32)
     logits[[3, 255, 256, 700]] = np.log([0.1, 0.2, 0.3, 0.4])
-    distribution = Sampler.start(Sampling(1.0)).distribution(logits, None)
+    distribution = Sampler.start(Sampling(1.0)).distribution(Softmax(logits))
     points = [0.0, 0.09, 0.11, 0.29, 0.31, 0.59, 0.61, math.nextafter(1, 0)]
     assert [distribution.draw(point)[0] for point in points] == [3, 3, 255, 255, 256, 256, 700, 700]

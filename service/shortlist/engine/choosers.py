@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from shortlist.constraints.timed import TimedMatcher
-from shortlist.engine.masks import TokenIds
 from shortlist.engine.prediction import Prediction
 from shortlist.engine.sampler import Sampler
-from shortlist.errors import MaskError
 from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 from shortlist.types.response import Finish
@@ -71,12 +69,12 @@ class Draws:
 
     def choose(self, prediction: Prediction) -> list[Pick]:
         self._matcher = self._matcher.for_next_draw() if self._matcher else None
-        allowed = self._allowed(prediction)
-        distribution = self._sampler.distribution(prediction.logits, allowed)
+        binding = self._matcher if self._answering else None
+        distribution = self._sampler.distribution(softmax := prediction.under(binding))
         groups: defaultdict[tuple[int, float], dict[int, random.Random]] = defaultdict(dict)
         for index, generator in self._members.items():
             groups[distribution.draw(generator.random())][index] = generator
-        log_mass = 0.0 if allowed is None else prediction.log_mass(allowed)
+        log_mass = prediction.log_mass_allowed(softmax) if binding else 0.0
         picks: list[Pick] = []
         for (token, probability), members in groups.items():
             matcher = self._matcher.copy() if picks and self._matcher else self._matcher
@@ -112,10 +110,3 @@ class Draws:
             return None
         generator = copy.copy(self._members[self.indexes[0]])
         return [generator.random() for _ in range(draws + 1)][-1]
-
-    def _allowed(self, prediction: Prediction) -> TokenIds | None:
-        if self._matcher is None or not self._answering:
-            return prediction.healing.tokens if prediction.healing else None
-        if not len(allowed := prediction.allowed(self._matcher)):
-            raise MaskError("no token can continue this text")
-        return allowed

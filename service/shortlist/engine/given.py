@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-import numpy as np
-
 from shortlist.constraints.timed import TimedMatcher
 from shortlist.engine.choosers import Pick
 from shortlist.engine.prediction import Prediction
@@ -50,7 +48,7 @@ class Options(_Undrawn):
         groups: defaultdict[int, dict[int, Given]] = defaultdict(dict)
         for index, given in self._rest.items():
             groups[_next(given, prediction)][index] = given
-        log_mass = prediction.log_mass(np.array(list(groups)))
+        log_mass = prediction.log_mass(list(groups))
         return [Pick(token, log_mass, Options(_past(rest, 1))) for token, rest in groups.items()]
 
     def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
@@ -86,8 +84,8 @@ class _Guide:
         if self.forced:
             return prediction.logprob(self.forced[0])
         with suppress(MaskError):
-            if self.matcher and len(allowed := prediction.allowed(self.matcher)):
-                return prediction.log_mass(allowed)
+            if self.matcher:
+                return prediction.log_mass_allowed(prediction.under(self.matcher))
         return 0.0
 
     def after(self, token: int, prediction: Prediction) -> "_Guide":
@@ -167,7 +165,7 @@ class Questions(_Undrawn):
             if given.tokens:
                 groups[given.tokens[0]][index] = given
             else:
-                log_mass, alone = prediction.log_mass(np.array(given.endings)), {index: given}
+                log_mass, alone = prediction.log_mass(given.endings), {index: given}
                 picks.append(
                     Pick(_next(given, prediction), log_mass, Questions(alone), Finish.STOP)
                 )

@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import islice, takewhile
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shortlist.engine.masks import TokenIds, flags_of
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
@@ -27,7 +27,7 @@ class Healing:
         """`heads` has each longer token, with the longest token that its rest starts with."""
         self.token = token
         self.stub = vocabulary.pieces[token]
-        self.tokens: TokenIds = np.array(sorted([token, *heads]))
+        self.tokens = np.array(sorted([token, *heads]))
         """All that the first draw may give."""
         self._vocabulary = vocabulary
         self._longer, self._heads = np.array([*heads]), np.array([*heads.values()])
@@ -48,9 +48,16 @@ class Healing:
             return tokens
         return [self.token, *self._vocabulary.spell(text)]
 
-    def allowed(self, matcher: Matcher, logits: Logits) -> TokenIds:
+    def allowed(self, matcher: Matcher | None, logits: Logits) -> bytes:
+        """In the form of `Matcher.allowed`."""
+        flags = np.zeros(len(logits), np.bool_)
+        flags[self._taken_by(matcher, logits) if matcher else self.tokens] = True
+        return np.packbits(flags, bitorder="little").tobytes()
+
+    def _taken_by(self, matcher: Matcher, logits: Logits) -> NDArray[np.intp]:
         """The mask settles a rest that is a token. Of the others, the likeliest are tried."""
-        mask = flags_of(matcher.allowed(), len(logits))
+        bits = np.frombuffer(matcher.allowed(), np.uint8)
+        mask = np.unpackbits(bits, count=len(logits), bitorder="little").view(np.bool_)
         is_possible = mask[self._heads]
         is_sure = is_possible & self._is_whole
         if mask.sum() == 1:  # A forced text, of which the mask allows one spelling only.
@@ -61,7 +68,7 @@ class Healing:
         doubtful = doubtful[logits[doubtful] > logits[allowed].max() - _NEGLIGIBLE]
         likeliest = doubtful[np.argsort(-logits[doubtful], kind="stable")[:_MOST_TRIALS]]
         passed = likeliest[[self._takes(matcher, token) for token in likeliest]]
-        return np.sort(np.append(allowed, passed))
+        return np.append(allowed, passed)
 
     def _takes(self, matcher: Matcher, token: int) -> bool:
         with suppress(MaskError):

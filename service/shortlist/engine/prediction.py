@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from shortlist.engine.healing import Healing
-from shortlist.engine.masks import TokenIds, tokens_in
-from shortlist.model.kernels.softmax import summarise
+from shortlist.errors import MaskError
+from shortlist.model.kernels.softmax import Softmax
 from shortlist.model.protocol import Logits
 from shortlist.types.matcher import Matcher
 
@@ -18,17 +19,15 @@ class Prediction:
     """It may write to the logits. Under `healing`, it is given that the token has the stub."""
 
     def __init__(self, logits: Logits, healing: Healing | None = None) -> None:
-        summary = summarise(logits)
-        if not math.isfinite(summary.mean):
-            logits = np.maximum(logits, _FLOOR)
-            if not math.isfinite((summary := summarise(logits)).mean):
-                raise FloatingPointError("the model gave logits that are not numbers")
         self.logits = logits
         self.healing = healing
-        self.certainty = summary.log_sum_exp - summary.mean - math.log(len(logits))
-        self._log_total = (
-            summarise(logits.take(healing.tokens)) if healing else summary
-        ).log_sum_exp
+        self._softmax: Softmax | None = None
+        """The last that was made. Under any mask, one has the totals of the whole row."""
+
+    @property
+    def certainty(self) -> float:
+        softmax = self._softmax or self.under(None)
+        return softmax.log_total - softmax.mean - math.log(len(self.logits))
 
     def suppress(self, tokens: Sequence[int]) -> None:
         self.logits.put(tokens, _FLOOR)
@@ -39,7 +38,7 @@ class Prediction:
         self.logits[token] = _FLOOR
 
     def logprob(self, token: int) -> float:
-        return float(self.logits[token]) - self._log_total
+        return max(float(self.logits[token]), _FLOOR) - self._log_total
 
     def likeliest(self, count: int) -> list[int]:
         if not count:
@@ -52,14 +51,34 @@ class Prediction:
         tokens = np.argpartition(self.logits, -count)[-count:].tolist()
         return sorted(tokens, key=lambda token: (-self.logits[token], token))
 
-    def allowed(self, matcher: Matcher) -> TokenIds:
+    def under(self, matcher: Matcher | None) -> Softmax:
+        """With just the tokens that may be drawn allowed. Raises MaskError."""
+        mask = matcher.allowed() if matcher else None
         if self.healing:
-            return self.healing.allowed(matcher, self.logits)
-        return tokens_in(matcher.allowed(), len(self.logits))
+            mask = self.healing.allowed(matcher, self.logits)
+        if not math.isfinite((softmax := Softmax(self.logits, mask)).mean):
+            np.maximum(self.logits, _FLOOR, out=self.logits)
+            if not math.isfinite((softmax := Softmax(self.logits, mask)).mean):
+                raise FloatingPointError("the model gave logits that are not numbers")
+        self._softmax = softmax
+        if softmax.peak == -math.inf:
+            raise MaskError("no token can continue this text")
+        return softmax
 
     def steps(self, token: int) -> list[int]:
         """What takes a matcher past a token that was drawn here."""
         return self.healing.steps(token) if self.healing else [token]
 
-    def log_mass(self, tokens: TokenIds) -> float:
-        return min(0.0, summarise(self.logits.take(tokens)).log_sum_exp - self._log_total)
+    def log_mass(self, tokens: Sequence[int]) -> float:
+        logits = np.maximum(self.logits.take(tokens), _FLOOR)
+        return min(0.0, Softmax(logits).log_total - self._log_total)
+
+    def log_mass_allowed(self, softmax: Softmax) -> float:
+        return min(0.0, softmax.log_allowed_total - self._log_total)
+
+    @cached_property
+    def _log_total(self) -> float:
+        softmax = self._softmax or self.under(None)
+        return (
+            Softmax(self.logits.take(self.healing.tokens)) if self.healing else softmax
+        ).log_total

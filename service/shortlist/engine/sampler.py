@@ -2,53 +2,70 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shortlist.engine.masks import TokenIds
-from shortlist.model.kernels.softmax import relative_weights
-from shortlist.model.protocol import Logits
+from shortlist.model.kernels.softmax import Softmax, TokenIds
 from shortlist.types.request import Sampling
 
 Weights = NDArray[np.float32]
+Sums = NDArray[np.float64]
 
 _BLOCK = 256
 _COLDEST = 1e-30  # Any lower is zero in single precision.
+_LIGHTEST = 1e-38
 
 
 class Distribution:
     """Finds a block and then a token in it: a running sum of every weight takes much longer."""
 
-    def __init__(self, tokens: TokenIds | None, weights: Weights) -> None:
-        """With no `tokens`, the weights cover the whole vocabulary."""
-        self._tokens = tokens
-        self._weights = weights
-        self._blocks = _ends(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
+    def __init__(self, totals: Sums, block: Callable[[int], tuple[TokenIds, Weights]]) -> None:
+        self._ends = totals.cumsum()
+        self._block = block
+        self._seen: dict[int, tuple[TokenIds, Sums]] = {}
+
+    @classmethod
+    def whole(cls, softmax: Softmax, temperature: float) -> Self:
+        def block(number: int) -> tuple[TokenIds, Weights]:
+            return (tokens := softmax.block(number)), softmax.weights(tokens, temperature)
+
+        return cls(softmax.block_weights(temperature), block)
+
+    @classmethod
+    def listed(cls, tokens: TokenIds, weights: Weights) -> Self:
+        return cls(_totals(weights), lambda n: (tokens[_block(n)], weights[_block(n)]))
 
     def draw(self, uniform: float) -> tuple[int, float]:
-        """The token at `uniform` in [0, 1), and its probability."""
-        block, rest, total = _locate(self._blocks, uniform)
-        start = block * _BLOCK
-        place = start + _locate(_ends(self._weights[start : start + _BLOCK]), rest)[0]
-        token = place if self._tokens is None else int(self._tokens[place])
-        return token, float(self._weights[place]) / total
+        """The token at `uniform` in [0, 1), and its probability. The tokens lie in order."""
+        number, rest, share = _locate(self._ends, uniform)
+        if number not in self._seen:
+            tokens, weights = self._block(number)
+            self._seen[number] = tokens, weights.cumsum(dtype=np.float64)
+        tokens, ends = self._seen[number]
+        place, _, within = _locate(ends, rest)
+        return int(tokens[place]), share * within
 
 
-def _ends(weights: Weights) -> NDArray[np.float64]:
-    return np.add.accumulate(weights, dtype=np.float64)
+def _block(number: int) -> slice:
+    return slice(number * _BLOCK, (number + 1) * _BLOCK)
 
 
-def _locate(ends: NDArray[np.float64], uniform: float) -> tuple[int, float, float]:
-    """The weight at `uniform`, how far into it that lies, and the total. Never a weight of 0."""
+def _totals(weights: Weights) -> Sums:
+    return np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)).astype(np.float64)
+
+
+def _locate(ends: Sums, uniform: float) -> tuple[int, float, float]:
+    """The weight at `uniform`, how far into it that lies, and its share. Never a weight of 0."""
     total = float(ends[-1])
     point = min(uniform * total, math.nextafter(total, 0))
     place = int(ends.searchsorted(point, side="right"))
     start = float(ends[place - 1]) if place else 0.0
-    return place, (point - start) / (float(ends[place]) - start), total
+    weight = float(ends[place]) - start
+    return place, (point - start) / weight, weight / total
 
 
 @dataclass(frozen=True)
@@ -73,44 +90,61 @@ class Sampler:
             mu -= mirostat.eta * (-math.log2(probability) - mirostat.tau)
         return replace(self, history=(*self.history, token), mu=mu)
 
-    def distribution(self, logits: Logits, allowed: TokenIds | None) -> Distribution:
-        scores = self._penalise(logits)
-        if allowed is not None:
-            scores = scores.take(allowed)
-        if self.settings.temperature == 0:
-            best = np.argmax(scores, keepdims=True)
-            return Distribution(best if allowed is None else allowed[best], np.ones(1, np.float32))
-        weights = relative_weights(scores, max(self.settings.temperature, _COLDEST))
-        return Distribution(allowed, self._truncate(weights))
+    def distribution(self, softmax: Softmax) -> Distribution:
+        softmax, settings = self._penalised(softmax), self.settings
+        if settings.temperature == 0:
+            return Distribution.listed(softmax.reaching(softmax.peak)[:1], np.ones(1, np.float32))
+        temperature = max(settings.temperature, _COLDEST)
+        if settings.mirostat or settings.top_k or settings.top_p < 1 or settings.min_p:
+            return self._truncated(softmax, temperature)
+        return Distribution.whole(softmax, temperature)
 
-    def _penalise(self, scores: Weights) -> Weights:
+    def _penalised(self, softmax: Softmax) -> Softmax:
         settings = self.settings
-        if settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty:
-            scores, counts = scores.copy(), Counter(self.history)
-            seen = scores[list(counts)]
-            seen *= np.where(seen > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
-            seen -= settings.frequency_penalty * np.array(list(counts.values()))
-            scores[list(counts)] = seen - settings.presence_penalty
-        return scores
+        if settings.repeat_penalty == 1 and not (
+            settings.presence_penalty or settings.frequency_penalty
+        ):
+            return softmax
+        scores, counts = softmax.logits.copy(), Counter(self.history)
+        seen = scores[list(counts)]
+        seen *= np.where(seen > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
+        seen -= settings.frequency_penalty * np.array(list(counts.values()))
+        scores[list(counts)] = seen - settings.presence_penalty
+        return Softmax(scores, softmax.mask)
 
-    def _truncate(self, weights: Weights) -> Weights:
-        """Zeroes the tokens that the settings rule out. The likeliest has weight 1, and stays."""
-        settings = self.settings
-        if settings.mirostat:
-            weights[weights < min(1.0, weights.sum() * 2 ** -max(self.mu, 0.0))] = 0
-        if 0 < settings.top_k < len(weights):
-            _keep_likeliest(weights, settings.top_k)
-        if settings.top_p < 1:
-            mass = np.cumsum(np.sort(weights)[::-1], dtype=np.float64)
-            _keep_likeliest(weights, int(np.searchsorted(mass, settings.top_p * mass[-1])) + 1)
-        if settings.min_p:
-            weights[weights < settings.min_p] = 0
-        return weights
+    def _truncated(self, softmax: Softmax, temperature: float) -> Distribution:
+        """Only the tokens that could stay are listed. The likeliest has weight 1, and does."""
+        settings, least, total = self.settings, self.settings.min_p, 0.0
+        if settings.top_k:
+            floor = softmax.reached_by(settings.top_k)
+        else:
+            if settings.mirostat or settings.top_p < 1:
+                total = softmax.block_weights(temperature).sum()
+            if settings.mirostat:
+                least = min(1.0, total * 2 ** -max(self.mu, 0.0))
+            # All that lie below the second come to less than top_p leaves out.
+            lightest = max(least, (1 - settings.top_p) * total / len(softmax.logits), _LIGHTEST)
+            floor = softmax.peak + temperature * math.log(lightest / 2)
+        tokens = softmax.reaching(floor)
+        weights = softmax.weights(tokens, temperature)
+        if settings.top_k or settings.top_p < 1:
+            ranked = np.sort(weights)[::-1][: settings.top_k or None]
+            if settings.top_p < 1:
+                ranked = _nucleus(ranked, settings.top_p * (total or _totals(ranked).sum()))
+            _keep_only(ranked, weights)
+        return Distribution.listed(tokens, weights * (weights >= least))
 
 
-def _keep_likeliest(weights: Weights, count: int) -> None:
-    """Among equals, the lowest tokens stay."""
-    least = np.partition(weights, -count)[-count]
-    room_for_equals = count - np.count_nonzero(weights > least)
-    weights[np.flatnonzero(weights == least)[room_for_equals:]] = 0
-    weights[weights < least] = 0
+def _nucleus(ranked: Weights, mass: float) -> Weights:
+    """The fewest that come to the mass."""
+    totals = _totals(ranked)
+    number = int(totals.cumsum().searchsorted(mass))
+    ends = totals[:number].sum() + ranked[_block(number)].cumsum(dtype=np.float64)
+    return ranked[: number * _BLOCK + ends.searchsorted(mass) + 1]
+
+
+def _keep_only(likeliest: Weights, weights: Weights) -> None:
+    """Zeroes the others. Among equals, the lowest tokens stay."""
+    least = likeliest[-1]
+    weights[np.flatnonzero(weights == least)[np.count_nonzero(likeliest == least) :]] = 0
+    weights *= weights >= least

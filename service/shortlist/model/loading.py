@@ -12,7 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from shortlist.model.context import Context
-from shortlist.model.files.locate import locate, parts_of
+from shortlist.model.files.locate import locate
+from shortlist.model.files.parts import parts_of
 from shortlist.model.kernel_context import context_class
 from shortlist.model.kernels.library import source_digest, variants
 from shortlist.model.probe import replays_exactly

@@ -30,9 +30,9 @@ class ReplayMode(StrEnum):
 class ModelSettings:
     title: ClassVar[str] = "Model"
 
-    model: Annotated[str, Setting("A .gguf file, a folder, or hf:owner/repo[:quant or file].")] = (
-        "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
-    )
+    model: Annotated[
+        str, Setting("A .gguf file, a folder, or hf:owner/repo[@revision][:quant or file].")
+    ] = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
     context: Annotated[int, Setting("Tokens that all requests share.", 16)] = 8192
     threads: Annotated[int | None, Setting("By default, as many as run at full speed.", 1)] = None
     gpu_layers: Annotated[int, Setting("Layers to offload: 0 is CPU only, -1 is all.", -1)] = 0

@@ -9,8 +9,6 @@ from shortlist.model.files.from_folder import from_folder
 from shortlist.model.files.parts import parts_of
 from shortlist.model.files.reference import PREFIX, HubReference
 
-__all__ = ["locate", "parts_of"]
-
 _LIKE_A_REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)([@:].+)?")
 
 

@@ -11,8 +11,14 @@ from typing import Any
 _library = ctypes.PyDLL(str(files(__package__) / "libshortlist_kernels.so"))
 
 
+class Row(ctypes.Structure):
+    _fields_ = (("logits", c_void_p), ("mask", c_char_p), ("peaks", c_void_p), ("count", c_int))
+
+
 class Summary(ctypes.Structure):
-    _fields_ = (("peak", c_double), ("mean", c_double), ("total", c_double))
+    _fields_ = tuple(
+        (name, c_double) for name in ("mean", "peak", "total", "allowed_peak", "allowed_total")
+    )
 
 
 class Variant(ctypes.Structure):
@@ -21,7 +27,9 @@ class Variant(ctypes.Structure):
     _fields_ = (
         ("_name", c_char_p),
         ("_for_the_hook", c_void_p * 4),
-        ("exponentiate", ctypes.PYFUNCTYPE(Summary, c_void_p, c_int, c_float, c_void_p)),
+        ("summarise", ctypes.PYFUNCTYPE(Summary, POINTER(Row))),
+        ("add_up", ctypes.PYFUNCTYPE(c_double, POINTER(Row), c_float, c_float, c_void_p)),
+        ("gather", ctypes.PYFUNCTYPE(c_int, POINTER(Row), c_int, c_int, c_float, c_void_p)),
     )
 
     @property

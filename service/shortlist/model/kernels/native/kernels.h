@@ -64,9 +64,19 @@ typedef struct {
     float *output;
 } Attention;
 
+enum { ROW_BLOCK = 256 };
+
+// The logits of one next token. A token's weight is exp((logit - peak) / temperature).
 typedef struct {
-    double peak, mean;
-    double total; // Of the weights.
+    const float *logits;
+    const uint8_t *mask; // A bit for each allowed token, the lowest first, in whole blocks.
+    float *peaks;        // For each block, the largest allowed logit.
+    int count;
+} Row;
+
+// Each total is of the weights at temperature 1, from its own peak.
+typedef struct {
+    double mean, peak, total, allowed_peak, allowed_total;
 } Summary;
 
 // The algorithms, compiled for one instruction set.
@@ -78,8 +88,12 @@ typedef struct {
     // Each thread needs a scratch of its own, aligned to a cache line.
     size_t (*attention_scratch)(const Attention *);
     void (*attend)(const Attention *, Thread, void *scratch);
-    // weights[i] = exp((logits[i] - peak) / temperature). `weights` may be NULL.
-    Summary (*exponentiate)(const float *logits, int count, float temperature, float *weights);
+    // Fills the row's peaks, which the next two read.
+    Summary (*summarise)(const Row *);
+    // The total of the allowed weights, and of those in each block unless `totals` is NULL.
+    double (*add_up)(const Row *, float peak, float temperature, double *totals);
+    // Counts and lists the allowed tokens of some blocks whose logits reach `least`.
+    int (*gather)(const Row *, int first, int end, float least, int32_t *tokens);
 } Kernels;
 
 // The variants that this CPU can run, the fastest first, and then NULL.

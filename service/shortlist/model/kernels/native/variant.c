@@ -13,5 +13,7 @@ const Kernels VARIANT = {
 #endif
     .attention_scratch = attention_scratch,
     .attend = attend,
-    .exponentiate = exponentiate,
+    .summarise = summarise,
+    .add_up = add_up,
+    .gather = gather,
 };

@@ -1,4 +1,5 @@
-// The exponentials of a row of logits, for scoring and sampling. NumPy's are several times slower.
+// A row of logits, for scoring and sampling. It is read a block at a time and never copied: with
+// 262,144 tokens, each pass of NumPy's takes as long as all of this.
 #pragma once
 
 #include <math.h>
@@ -6,16 +7,26 @@
 #include "../kernels.h"
 #include "../simd/simd.h"
 
-enum { RUN = 32 * LANES }; // Summed in single precision, before it joins a total in double.
-
 #define LOWEST_EXPONENT -87.0f // Any lower gives a weight of exactly 0.
+#define FAR_BELOW 40.0f // Beyond this, a sum that is scaled by the peak loses its small terms.
 
-// Beyond `count` floats, the lanes are `padding`.
-INLINE vfloat load_padded(const float *address, int count, float padding) {
-    if (count >= LANES) return load(address);
-    vfloat vector = splat(padding);
-    memcpy(&vector, address, (size_t)count * sizeof(float));
-    return vector;
+INLINE int blocks_in(const Row *row) { return (row->count + ROW_BLOCK - 1) / ROW_BLOCK; }
+
+// A last block that is short comes from `spare`, where it is padded with logits of no weight.
+INLINE const float *block_of(const Row *row, int block, float *spare) {
+    const float *logits = row->logits + block * ROW_BLOCK;
+    const int count = row->count - block * ROW_BLOCK;
+    if (count >= ROW_BLOCK) return logits;
+    for (int i = 0; i < ROW_BLOCK; i++) spare[i] = i < count ? logits[i] : -INFINITY;
+    return spare;
+}
+
+// All ones in the lanes of the allowed tokens, from `token` on.
+INLINE vint allowed_lanes(const Row *row, int token) {
+    static const uint32_t bits[] = {1,   2,   4,    8,    16,   32,   64,    128,
+                                    256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    const uint32_t word = (uint32_t)load_word(row->mask + token / 32 * 4) >> token % 32;
+    return (load_words(bits) & word) != 0;
 }
 
 INLINE double sum_of_lanes(vfloat vector) {
@@ -24,31 +35,96 @@ INLINE double sum_of_lanes(vfloat vector) {
     return sum;
 }
 
-static Summary exponentiate(const float *logits, int count, float temperature, float *weights) {
-    vfloat peaks = splat(-INFINITY);
-    double sum = 0, total = 0;
-    for (int first = 0; first < count; first += RUN) {
+INLINE vfloat weights_of(vfloat exponents) {
+    vfloat weights = exponential(maximum(splat(LOWEST_EXPONENT), exponents));
+    return (vfloat)((vint)weights & ~(exponents < LOWEST_EXPONENT));
+}
+
+static double add_up(const Row *row, float peak, float temperature, double *totals) {
+    float spare[ROW_BLOCK];
+    const float coldness = 1 / temperature;
+    double total = 0;
+    for (int block = 0; block < blocks_in(row); block++) {
         vfloat sums = {0};
-        for (int i = first; i < smaller(count, first + RUN); i += LANES) {
-            peaks = maximum(peaks, load_padded(logits + i, count - i, -INFINITY));
-            sums += load_padded(logits + i, count - i, 0);
+        if ((row->peaks[block] - peak) * coldness >= LOWEST_EXPONENT) {
+            const float *logits = block_of(row, block, spare);
+            for (int i = 0; i < ROW_BLOCK; i += LANES) {
+                vfloat weights = weights_of((load(logits + i) - peak) * coldness);
+                sums += (vfloat)((vint)weights & allowed_lanes(row, block * ROW_BLOCK + i));
+            }
         }
-        sum += sum_of_lanes(sums);
+        const double sum = sum_of_lanes(sums);
+        if (totals) totals[block] = sum;
+        total += sum;
     }
-    const float peak = largest_lane(peaks), coldness = 1 / temperature;
-    for (int first = 0; first < count; first += RUN) {
-        vfloat totals = {0};
-        for (int i = first; i < smaller(count, first + RUN); i += LANES) {
-            vfloat x = (load_padded(logits + i, count - i, -INFINITY) - peak) * coldness;
-            vfloat weight = exponential(maximum(splat(LOWEST_EXPONENT), x));
-            weight = (vfloat)((vint)weight & ~(x < LOWEST_EXPONENT));
-            totals += weight;
-            if (weights && count - i >= LANES)
-                store(weights + i, weight);
-            else if (weights)
-                memcpy(weights + i, &weight, (size_t)(count - i) * sizeof(float));
+    return total;
+}
+
+// Fills the row's peaks. Of the summary, it gives the mean and the two peaks.
+INLINE Summary survey(const Row *row) {
+    float spare[ROW_BLOCK];
+    const vfloat lowest = splat(-INFINITY);
+    vfloat peaks = lowest;
+    Summary summary = {.allowed_peak = -INFINITY};
+    for (int block = 0; block < blocks_in(row); block++) {
+        const float *logits = block_of(row, block, spare);
+        vfloat sums = {0}, own_peaks = lowest, allowed_peaks = lowest;
+        for (int i = 0; i < ROW_BLOCK; i += LANES) {
+            const vfloat some = load(logits + i);
+            const vint allowed = allowed_lanes(row, block * ROW_BLOCK + i);
+            const vint masked = (allowed & (vint)some) | (~allowed & (vint)lowest);
+            sums += some;
+            own_peaks = maximum(own_peaks, some);
+            allowed_peaks = maximum(allowed_peaks, (vfloat)masked);
         }
-        total += sum_of_lanes(totals);
+        if (logits != spare)
+            summary.mean += sum_of_lanes(sums);
+        else
+            for (int i = 0; i < row->count % ROW_BLOCK; i++) summary.mean += logits[i];
+        peaks = maximum(peaks, own_peaks);
+        row->peaks[block] = largest_lane(allowed_peaks);
+        if (row->peaks[block] > summary.allowed_peak) summary.allowed_peak = row->peaks[block];
     }
-    return (Summary){peak, sum / count, total};
+    summary.mean /= row->count;
+    summary.peak = largest_lane(peaks);
+    return summary;
+}
+
+static Summary summarise(const Row *row) {
+    float spare[ROW_BLOCK];
+    Summary summary = survey(row);
+    const float peak = (float)summary.peak, allowed_peak = (float)summary.allowed_peak;
+    for (int block = 0; block < blocks_in(row); block++) {
+        const float *logits = block_of(row, block, spare);
+        vfloat sums = {0}, allowed_sums = {0};
+        for (int i = 0; i < ROW_BLOCK; i += LANES) {
+            const vfloat weights = weights_of(load(logits + i) - peak);
+            sums += weights;
+            allowed_sums += (vfloat)((vint)weights & allowed_lanes(row, block * ROW_BLOCK + i));
+        }
+        summary.total += sum_of_lanes(sums);
+        summary.allowed_total += sum_of_lanes(allowed_sums);
+    }
+    if (peak - allowed_peak > FAR_BELOW)
+        summary.allowed_total = add_up(row, allowed_peak, 1, NULL);
+    else
+        summary.allowed_total *= exp(summary.peak - summary.allowed_peak);
+    return summary;
+}
+
+static int gather(const Row *row, int first, int end, float least, int32_t *tokens) {
+    float spare[ROW_BLOCK];
+    int count = 0;
+    for (int block = first; block < end; block++) {
+        if (!(row->peaks[block] >= least)) continue;
+        const float *logits = block_of(row, block, spare);
+        for (int i = 0; i < ROW_BLOCK; i += LANES) {
+            const int start = block * ROW_BLOCK + i;
+            const vint found = (load(logits + i) >= least) & allowed_lanes(row, start);
+            if (!equal_bits((vhalf)found, -1)) continue;
+            for (int lane = 0; lane < LANES && start + lane < row->count; lane++)
+                if (found[lane]) tokens[count++] = start + lane;
+        }
+    }
+    return count;
 }
