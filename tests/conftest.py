@@ -17,7 +17,7 @@ SLOWEST = {*BUILD_IN_THE_CHECKOUT, "test_properties", "test_replicas"}
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A group's tests run in one process, in order. The slowest start first, to end with the rest."""
+    """A group's tests run in one process, in order. The slowest groups start first."""
     items.sort(key=lambda item: item.path.stem not in SLOWEST)
     for item in items:
         group = "builds" if item.path.stem in BUILD_IN_THE_CHECKOUT else item.path.stem

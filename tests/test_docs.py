@@ -45,6 +45,7 @@ PRINTS = {
         *("3 answered and 0 failed", "^3 (accept|review)$", r"'guests': 3.* 0\.\d+ \{'/restaurant"),
         r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<",
     ],
+    "docs/models.md": ["^Paris$"],
     "docs/operations.md": ["^SERVING SmolLM2"],
     "docs/selection.md": [r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]', "'total': '10'"],
     "docs/shortlisting.md": [

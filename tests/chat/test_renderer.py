@@ -85,7 +85,12 @@ def test_templates_see_the_fixed_date(real):
 
 @pytest.mark.parametrize(
     "template",
-    ["{{ messages.__class__.__mro__ }}", "{{ raise_exception('roles must alternate') }}", "{% if"],
+    [
+        "{{ messages.__class__.__mro__ }}",
+        "{{ raise_exception('roles must alternate') }}",
+        "{% if",
+        "{% set a, b = 'abc' %}",
+    ],
 )
 def test_a_template_that_fails_or_leaves_its_sandbox_is_an_error(real, template):
     with pytest.raises(InvalidRequest, match="chat template failed"):

@@ -1,6 +1,8 @@
 """Every chat template that llama.cpp ships, against llama.cpp's own rendering and tokenizing."""
 
+import re
 from dataclasses import replace
+from datetime import date
 
 import pytest
 from hypothesis import given, settings
@@ -9,11 +11,13 @@ from hypothesis import strategies as st
 from harness.llama_source import template, template_names, vocabulary_file
 from shortlist.chat.format import PLAIN_MARKERS
 from shortlist.chat.judging import JudgePrompts
+from shortlist.chat.renderer import ChatRenderer
 from shortlist.errors import InvalidRequest
 from shortlist.model.weights import Weights
 from shortlist.types.request import Message
 from tests.support import chats
 from tests.support.chats import load_vocabulary, native_tokens, renderer_for, renderer_on, tags_in
+from tests.support.scripted import VOCABULARY
 
 NEEDS_FUNCTIONS = "fireworks-ai-llama-3-firefunction-v2"
 TEMPLATES = [name for name in template_names() if name != NEEDS_FUNCTIONS]
@@ -154,6 +158,32 @@ def test_a_continued_turn_is_an_answer_that_has_begun(name):
     renderer = renderer_for(name)
     continued = renderer.render(chat("", "Hi", " Well, "), continues=True).plain
     assert continued == renderer.render(chat("", "Hi")).plain + " Well, "
+
+
+@pytest.mark.parametrize(
+    ("name", "earlier"),
+    [
+        ("Qwen3.5-4B", "<think>\nHmm.\n</think>\n\nUno."),
+        ("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", "Hmm.</think>Uno."),
+        (GEMMA_4, "<|channel>thought\nHmm.<channel|>Uno."),
+        ("Qwen-Qwen2.5-7B-Instruct", "<think>Hmm.</think>Uno."),
+    ],
+)
+def test_an_earlier_answer_loses_its_reasoning_where_the_template_cuts_it(oracle, name, earlier):
+    messages = chat("", "One?", earlier, "Two?")
+    ours = renderer_for(name).render(messages, reasoning=True).plain
+    assert ours.startswith(
+        oracle(name, messages, reasoning=True, switches={}, transcript="")["prompt"]
+    )
+    assert ("Hmm." in ours) == ("Qwen2.5" in name)
+
+
+def test_qwen3s_template_without_its_switch_is_that_of_a_model_that_never_thinks():
+    source = re.sub(
+        r"enable_thinking is defined and .* %}", "false %}", template("Qwen-Qwen3-0.6B")
+    )
+    renderer = ChatRenderer(VOCABULARY, source, {}, date(2026, 1, 1))
+    assert renderer.render(chat("", "Hi")).plain.endswith("<|im_start|>assistant\n")
 
 
 def specials_of(renderer, messages, tokens, **options):

@@ -45,6 +45,7 @@ def test_side_files_are_passed_over(hub, tmp_path, model):
         (["a-Q8_0.gguf", "b-Q8_0.gguf", "a-Q4_K_M.gguf"], "", 2),
         ([*SIDE_FILES, "m-Q4_0.gguf"], "Q4_0", -1),
         (["m-Q8_0.gguf", "m-mtp-Q4_0.gguf"], "m-mtp-Q4_0.gguf", 1),
+        (["m-Q4_K_M.gguf", "MTP/m-Q8_0-MTP.gguf", "m-Q8_0-mtp.gguf"], "", 0),
         # Models whose names only mention a head or a matrix.
         (["m-mtp-Q4_0.gguf", "m-mtp-Q8_0.gguf", "m-imatrix.gguf"], "", 1),
         (["m-Q4_0.gguf", "m-MTP-Q8_0.gguf"], "", 1),

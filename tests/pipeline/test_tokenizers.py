@@ -104,3 +104,21 @@ def test_sentencepieces_space_is_no_part_of_an_answer_and_its_probabilities_are_
     for constraint in ({"choices": ["Paris", "Rome"]}, {"regex": "P[a-z]+"}, {"regex": "Paris!?"}):
         best = phi_3.ask(script, temperature=0, token_logprobs=True, **constraint).best
         assert best.text == "Paris" and best.tokens[0].piece == b"Paris"
+
+
+@pytest.mark.parametrize("closing", ["<|assistant|>", " [/INST]"])
+def test_so_it_is_where_the_template_writes_the_space(phi_3, closing):
+    """As Mistral's do after a special token, and Llama 2's after plain text."""
+    turn = f"' ' + m.content + '</s>' if m.role == 'assistant' else m.content + '{closing}'"
+    source = "{% for m in messages %}{{ " + turn + " }}{% endfor %}"
+    vocabulary = phi_3.model.vocabulary
+    first = {" The": 0.9, " ": 0.06, " Yes": 0.039, " No": 0.001}
+    rows = {"Go": first, "]": first, " ": {"1": 0.999, "No": 0.0006, "Yes": 0.0004}}
+    script = after_endings(vocabulary, rows)
+    with scripted_server(template=source, vocabulary=vocabulary) as scripted:
+        assert scripted.ask(script, temperature=0).best.text == "The"
+        # The lone space is the start of a number, and has no say between these.
+        texts = [c.text for c in scripted.ask(script, choices=["Yes", "No"], n=64).candidates]
+        assert texts.count("Yes") > 58
+        assert scripted.ask(script, choices=["Yes", "1"], temperature=0).best.text == "1"
+        assert scripted.client.render_prompt("Go", reasoning=True).text == f"Go{closing}"

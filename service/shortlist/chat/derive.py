@@ -55,6 +55,10 @@ class _Probe:
         before, found, _ = self.after_question(reply).partition(text)
         return before[len(self.header) :] if found and before.startswith(self.header) else None
 
+    def history(self, reply: _Turn) -> str:
+        """What follows the first question when the reply is an earlier turn."""
+        return self.prompt(_USER, reply, _USER).partition(_QUESTION)[2]
+
     def ending(self, reply: _Turn) -> str:
         tag = _FIRST_TAG.match(self.after_question(reply).partition(_ANSWER)[2])
         return tag[2] if tag else ""
@@ -73,9 +77,13 @@ def derive_format(template: ChatTemplate) -> ChatFormat:
         thinks_unasked = markers.closer in off.prompt(_USER)  # Its system message tells it to.
     else:
         mode = Mode(off.switch, off.lead(_REPLY, _ANSWER) or "", off.ending(_REPLY))
-        return ChatFormat(mode, replace(mode, switch=on.switch), PLAIN_MARKERS, _system_turns(off))
-    direct = _direct(off, reasoning, markers, thinks_unasked=thinks_unasked)
-    return ChatFormat(direct, reasoning, markers, _system_turns(off))
+        reasoning = Mode(on.switch, mode.lead.rstrip(" "), mode.ending)  # Only answers are healed.
+        return ChatFormat(mode, reasoning, PLAIN_MARKERS, _system_turns(off), False)
+    if on is off and _has_a_leftover_block(off, markers):
+        direct = Mode(off.switch, "", off.ending(_REPLY))
+    else:
+        direct = _direct(off, reasoning, markers, thinks_unasked=thinks_unasked)
+    return ChatFormat(direct, reasoning, markers, _system_turns(off), _forgets(off, markers))
 
 
 def _switched(template: ChatTemplate) -> tuple[_Probe, _Probe]:
@@ -84,7 +92,7 @@ def _switched(template: ChatTemplate) -> tuple[_Probe, _Probe]:
         if name in template.source:
             on, off = (_Probe(template, switch) for switch in positions)
             if len({on.prompt(_USER), off.prompt(_USER), ""}) == 3:
-                if on.prompt(_SYSTEM, _USER) == off.prompt(_SYSTEM, _USER):
+                if on.prompt(_SYSTEM, _USER) == off.prompt(_SYSTEM, _USER) != "":
                     added = _difference(on.prompt(_USER), off.prompt(_USER))
                     on.switch = replace(on.switch, instruction=added.strip())
                 return on, off
@@ -110,6 +118,19 @@ def _mentioned_markers(template: ChatTemplate) -> Markers | None:
     return next((each for name, each in MENTIONED_MARKERS.items() if name in template.source), None)
 
 
+def _has_a_leftover_block(probe: _Probe, markers: Markers) -> bool:
+    """Qwen3's models that never think have its template, less the switch.
+
+    That gives the last answer an empty block, and no earlier one. Those that always think open it.
+    """
+    last, earlier = probe.lead(_REPLY, _ANSWER) or "", probe.history(_REPLY).partition(_ANSWER)[0]
+    return (
+        markers.closer in last
+        and markers.closer not in earlier
+        and not markers.is_open(probe.header)
+    )
+
+
 def _direct(off: _Probe, reasoning: Mode, markers: Markers, *, thinks_unasked: bool) -> Mode:
     """A model that would reason all the same is given reasoning that is empty."""
     shown, ending = off.lead(_REPLY, _ANSWER), off.ending(_REPLY)
@@ -123,6 +144,13 @@ def _direct(off: _Probe, reasoning: Mode, markers: Markers, *, thinks_unasked: b
     if thinks_unasked:
         return Mode(off.switch, reasoning.lead + markers.closing, reasoning.ending)
     return Mode(off.switch, shown or "", ending)
+
+
+def _forgets(probe: _Probe, markers: Markers) -> bool:
+    history = probe.history(
+        _REPLY | {"content": markers.opener + _THOUGHT + markers.closing + _ANSWER}
+    )
+    return _ANSWER in history and _THOUGHT not in history
 
 
 def _system_turns(probe: _Probe) -> SystemTurns:

@@ -60,6 +60,8 @@ class ChatFormat:
     reasoning: Mode
     markers: Markers
     system_turns: SystemTurns
+    forgets_reasoning: bool
+    """Whether the template cuts an earlier answer's text at the closer."""
 
 
 def _variable(name: str, on: object, off: object) -> tuple[str, Switch, Switch]:

@@ -31,7 +31,7 @@ class ChatTemplate:
             raise InvalidRequest("chat", "this model has no chat template; send a raw prompt")
         try:
             return self._compiled.render(variables, messages=messages)
-        except (TemplateError, ArithmeticError, LookupError, TypeError, RecursionError) as error:
+        except Exception as error:  # A template is a program, and can fail as any does.
             cause = str(error).encode(errors="ignore").decode()  # It may quote a marked text.
             raise InvalidRequest("chat", f"the model's chat template failed: {cause}") from error
 

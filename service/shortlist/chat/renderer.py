@@ -37,17 +37,15 @@ class ChatRenderer:
         if isinstance(prompt, str):
             markers = self.format.markers
             return prompt + markers.opener if reasoning and not markers.is_open(prompt) else prompt
-        messages = [
-            Message(m.role, self.escaper.marked(m.content, is_question=m.role == "user"))
-            for m in prompt
-        ]
-        begun, mode = messages.pop().content if continues else "", self.mode(reasoning=reasoning)
+        begun = self.escaper.marked(prompt[-1].content) if continues else ""
+        messages = [self._escaped(message) for message in prompt[: -1 if continues else None]]
+        mode = self.mode(reasoning=reasoning)
         messages = _with_system_turns(_switched(messages, mode.switch), self.format.system_turns)
         text = self._template.render(
             [{"role": m.role, "content": m.content} for m in messages],
             {**mode.switch.variables, "add_generation_prompt": True},
         )
-        return MarkedText(text + mode.lead + begun)
+        return MarkedText(self._without_a_second_space(text + mode.lead) + begun)
 
     def tokenize(self, text: str | MarkedText) -> Tokenized:
         """Raises RefusedText."""
@@ -58,6 +56,18 @@ class ChatRenderer:
         if (bos := self.vocabulary.bos) is None or tokens[:1] == [bos]:
             return Tokenized(tokens, questions)
         return Tokenized([bos, *tokens], [place + 1 for place in questions])
+
+    def _escaped(self, message: Message) -> Message:
+        text, closer = message.content, self.format.markers.closer
+        if message.role == "assistant" and self.format.forgets_reasoning and closer in text:
+            text = text.rpartition(closer)[2].lstrip("\n")  # Marked, it would be hidden from that.
+        return Message(message.role, self.escaper.marked(text, is_question=message.role == "user"))
+
+    def _without_a_second_space(self, text: str) -> str:
+        """Mistral's templates put one after `[/INST]`, where SentencePiece puts its own."""
+        if self.vocabulary.space_prefix is None or not text.endswith(" "):
+            return text
+        return text[:-1] if text[:-1].endswith(tuple(self.escaper.specials)) else text
 
 
 def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, ...]:

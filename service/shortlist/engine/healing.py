@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
-from shortlist.model.vocabulary import Vocabulary
+from shortlist.model.vocabulary import RefusedText, Vocabulary
 from shortlist.types.matcher import RESERVED, Matcher
 
 _MOST_TRIALS = 32
+_FEW_TOKENS = 32
 _NEGLIGIBLE = 10.0
 """A token whose logit is so far below that of an allowed one is not worth a trial."""
 
@@ -30,6 +31,7 @@ class Healing:
         self.tokens = np.array(sorted([token, *heads]))
         """All that the first draw may give."""
         self._vocabulary = vocabulary
+        self._first_before = lru_cache(maxsize=8 * _FEW_TOKENS)(self._first_of_spelling)
         self._longer, self._heads = np.array([*heads]), np.array([*heads.values()])
         self._first_bytes = np.array([self.rest(each)[0] for each in heads], np.uint8)
         self._is_whole = np.array([self.rest(t) == vocabulary.pieces[h] for t, h in heads.items()])
@@ -63,12 +65,28 @@ class Healing:
         if mask.sum() == 1:  # A forced text, of which the mask allows one spelling only.
             start = self._vocabulary.pieces[int(mask.argmax())][:1]
             is_possible = np.isin(self._first_bytes, list(start))
-        allowed = np.append(self._longer[is_sure], self.token)
+        allowed = np.append(self._longer[is_sure], self._usual_firsts(np.flatnonzero(mask)))
         doubtful = self._longer[is_possible & ~is_sure]
-        doubtful = doubtful[logits[doubtful] > logits[allowed].max() - _NEGLIGIBLE]
+        doubtful = doubtful[logits[doubtful] > logits[allowed].max(initial=-np.inf) - _NEGLIGIBLE]
         likeliest = doubtful[np.argsort(-logits[doubtful], kind="stable")[:_MOST_TRIALS]]
         passed = likeliest[[self._takes(matcher, token) for token in likeliest]]
         return np.append(allowed, passed)
+
+    def _usual_firsts(self, allowed: NDArray[np.intp]) -> NDArray[np.intp]:
+        """How the tokenizer would start with the stub, and then each of these tokens.
+
+        The prompt's own token gets in only this way. A lone space is likely before digits, and
+        must not bring that probability to a choice between words.
+        """
+        if len(allowed) > _FEW_TOKENS:
+            return np.array([self.token])
+        return np.array([self._first_before(token) for token in allowed.tolist()], np.intp)
+
+    def _first_of_spelling(self, token: int) -> int:
+        try:
+            return self.spell(self._vocabulary.pieces[token].decode())[0]
+        except (UnicodeDecodeError, RefusedText):
+            return self.token
 
     def _takes(self, matcher: Matcher, token: int) -> bool:
         with suppress(MaskError):

@@ -44,7 +44,7 @@ class Prediction:
         if not count:
             return []
         if self.healing:
-            among = self.healing.tokens
+            among = self.healing.tokens[self.healing.tokens != self.healing.token]
             return list(among[np.argsort(-self.logits[among], kind="stable")[:count]].tolist())
         if count == 1:
             return [int(self.logits.argmax())]

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from shortlist.errors import MaskError
 
+_BAR = "\u2581"  # SentencePiece reads it as a space.
+
 
 class RefusedText(MaskError):
     """A text that no tokens spell, or that could crash or hold up the tokenizer."""
@@ -51,7 +53,11 @@ class Vocabulary:
                 start += 1
             if self.join(tokens[start:]) == data:
                 return tokens[start:]
-        # It changed something within, as SentencePiece does U+2581 and what follows an added token.
+        if text != _BAR and _BAR in text:
+            bar = self.spell(_BAR)
+            parts = (self.spell(part) if part else [] for part in text.split(_BAR))
+            return [token for part in parts for token in (*bar, *part)][len(bar) :]
+        # It changed something else within, as SentencePiece does what follows an added token.
         if middle := len(text) // 2:
             return self.spell(text[:middle]) + self.spell(text[middle:])
         if all(byte in self.byte_tokens for byte in data):

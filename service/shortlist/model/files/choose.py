@@ -11,7 +11,7 @@ _PREFERRED_QUANTS = ("Q8_0", "Q4_K_M", "Q4_0", "F16")
 
 _HEADS = "mtp|eagle3|dflash|dspark"
 _HEAD_PREFIX = re.compile(rf"({_HEADS})-")
-_HEAD_INFIX = re.compile(rf"[-._]({_HEADS})-[^/]*$")
+_HEAD_ELSEWHERE = re.compile(rf"[-._]({_HEADS})[-.][^/]*$|(?i:(^|/)({_HEADS})/)")
 _ANY_QUANT = re.compile(r"[-._]([it]?q\d|b?f16|f32|(mx|nv)?fp\d)")
 _VARIANT = re.compile(rf"(^|[-._/])(ud|i1|imat|imatrix|{_HEADS})[-._/]", re.IGNORECASE)
 
@@ -56,7 +56,7 @@ def is_side_file(name: str) -> bool:
 def _models(files: list[str]) -> list[str]:
     models = sorted({part_names(name)[0] for name in files if not is_side_file(name)})
     # `name-mtp-Q4_0.gguf` is a head if it has a model beside it, and else a model with a head.
-    return [name for name in models if not _HEAD_INFIX.search(name)] or models
+    return [name for name in models if not _HEAD_ELSEWHERE.search(name)] or models
 
 
 def _best(files: list[str], models: list[str], wanted: str) -> str | None:
