@@ -26,6 +26,7 @@ GOOD = {
     **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
     **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
+    "continue_final_message": True,
     "judges": {"a": "b"},
     **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
     **{name: ["a"] for name in ("stop", "checks", "choices")},

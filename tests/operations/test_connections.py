@@ -58,7 +58,7 @@ def test_a_thousand_idle_connections_to_http_on_1024_descriptors_silence_no_port
         assert server.metric("requests_total", outcome="ok") == 2
         assert len(server.events("at the limit of connections")) == 2
         assert len(server.events("too few file descriptors for --max-connections")) == 1
-        assert len(server.log.splitlines()) == 6
+        assert len(server.events("loaded")) == 1 and len(server.log.splitlines()) == 7
 
 
 def test_a_connection_that_asks_nothing_is_closed_and_one_that_is_busy_is_not(monkeypatch):
