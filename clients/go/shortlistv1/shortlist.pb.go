@@ -444,7 +444,8 @@ type isGenerateRequest_Prompt interface {
 }
 
 type GenerateRequest_Text struct {
-	// A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one.
+	// A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
+	// ends inside a token, the answer may finish that token.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3,oneof"`
 }
 
@@ -2277,7 +2278,8 @@ type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its number in the model's vocabulary.
 	Id int32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Its bytes, which may be part of a character. Empty for an end token.
+	// Its bytes, which may be part of a character. Empty for an end token. Of a token that began in
+	// the prompt, only the rest.
 	Piece []byte `protobuf:"bytes,2,opt,name=piece,proto3" json:"piece,omitempty"`
 	// Its log probability under the raw model.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`

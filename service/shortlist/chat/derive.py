@@ -91,7 +91,7 @@ def _switched(template: ChatTemplate) -> tuple[_Probe, _Probe]:
     for name, *positions in SWITCHES:
         if name in template.source:
             on, off = (_Probe(template, switch) for switch in positions)
-            if len({on.prompt(_USER), off.prompt(_USER), ""}) == 3:
+            if "" != on.prompt(_USER) != off.prompt(_USER) != "":
                 if on.prompt(_SYSTEM, _USER) == off.prompt(_SYSTEM, _USER) != "":
                     added = _difference(on.prompt(_USER), off.prompt(_USER))
                     on.switch = replace(on.switch, instruction=added.strip())
@@ -109,9 +109,8 @@ def _shown_markers(on: _Probe) -> Markers | None:
     if not (closing := _FIRST_TAG.fullmatch(rest.partition(_ANSWER)[0])):
         return None
     named = _LAST_OPENER.search(before)
-    return Markers(
-        named[0] if named else on.lead(_REASONED_REPLY, _THOUGHT) or "", *closing.groups()
-    )
+    opener = named[0] if named else on.lead(_REASONED_REPLY, _THOUGHT) or ""
+    return Markers(opener, *closing.groups())
 
 
 def _mentioned_markers(template: ChatTemplate) -> Markers | None:
@@ -147,9 +146,8 @@ def _direct(off: _Probe, reasoning: Mode, markers: Markers, *, thinks_unasked: b
 
 
 def _forgets(probe: _Probe, markers: Markers) -> bool:
-    history = probe.history(
-        _REPLY | {"content": markers.opener + _THOUGHT + markers.closing + _ANSWER}
-    )
+    text = markers.opener + _THOUGHT + markers.closing + _ANSWER
+    history = probe.history(_REPLY | {"content": text})
     return _ANSWER in history and _THOUGHT not in history
 
 

@@ -79,6 +79,6 @@ class Prediction:
     @cached_property
     def _log_total(self) -> float:
         softmax = self._softmax or self.under(None)
-        return (
-            Softmax(self.logits.take(self.healing.tokens)) if self.healing else softmax
-        ).log_total
+        if self.healing:
+            softmax = Softmax(self.logits.take(self.healing.tokens))
+        return softmax.log_total

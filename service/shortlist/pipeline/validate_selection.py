@@ -31,9 +31,8 @@ def settled_selection(request: Request) -> Selection:
     ):
         raise InvalidRequest("selection.answer_path", problem)
     top = selection.top or (1 if selection.prune or selection.fill else None)
-    loops_lose = not (
-        selection.method or isinstance(constraint, Choices)
-    )  # Those are the caller's.
+    # Choices are the caller's own texts, however they repeat.
+    loops_lose = not (selection.method or isinstance(constraint, Choices))
     settled = replace(selection, method=method, top=top, loops_lose=loops_lose)
     if method_row(settled).source is Source.ENUMERATED:
         _check_enumerated(request, method)

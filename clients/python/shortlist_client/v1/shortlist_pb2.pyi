@@ -184,7 +184,9 @@ class GenerateRequest(_message.Message):
     JUDGES_FIELD_NUMBER: _builtins.int
     TIME_BUDGET_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one."""
+    """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
+    ends inside a token, the answer may finish that token.
+    """
     n: _builtins.int
     """Candidates to sample: 1 to Limits.max_n. Default 1."""
     max_tokens: _builtins.int
@@ -1365,7 +1367,9 @@ class Token(_message.Message):
     id: _builtins.int
     """Its number in the model's vocabulary."""
     piece: _builtins.bytes
-    """Its bytes, which may be part of a character. Empty for an end token."""
+    """Its bytes, which may be part of a character. Empty for an end token. Of a token that began in
+    the prompt, only the rest.
+    """
     logprob: _builtins.float
     """Its log probability under the raw model."""
     @_builtins.property

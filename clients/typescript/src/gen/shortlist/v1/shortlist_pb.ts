@@ -25,7 +25,8 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
    */
   prompt: {
     /**
-     * A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one.
+     * A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
+     * ends inside a token, the answer may finish that token.
      *
      * @generated from field: string text = 1;
      */
@@ -1194,7 +1195,8 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
   id: number;
 
   /**
-   * Its bytes, which may be part of a character. Empty for an end token.
+   * Its bytes, which may be part of a character. Empty for an end token. Of a token that began in
+   * the prompt, only the rest.
    *
    * @generated from field: bytes piece = 2;
    */
