@@ -65,9 +65,8 @@ class ChatRenderer:
 
     def _without_a_second_space(self, text: str) -> str:
         """Mistral's templates put one after `[/INST]`, where SentencePiece puts its own."""
-        if self.vocabulary.space_prefix is None or not text.endswith(" "):
-            return text
-        return text[:-1] if text[:-1].endswith(tuple(self.escaper.specials)) else text
+        has_one = text.endswith(" ") and text[:-1].endswith(tuple(self.escaper.specials))
+        return text[:-1] if has_one and self.vocabulary.space_prefix is not None else text
 
 
 def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
