@@ -9,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
+from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import InvalidRequest
+from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.types.answer import Answer
+from shortlist.types.matcher import allows
 from tests.support.matching import LIBRARIES, Compiled, dumps
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
@@ -235,3 +238,15 @@ def test_a_schema_that_some_value_satisfies_compiles_or_meets_a_stated_limit(roo
         except InvalidRequest as error:
             valid = [text for text in SAMPLES if isinstance(verify(text), Answer)]
             assert not valid, error
+
+
+def test_a_string_allows_just_the_tokens_that_fit_in_what_is_left_of_its_length():
+    words = [letter * length for letter in "a語 " for length in range(2, 25)]
+    pieces = [*(word.encode() for word in words), *(bytes([byte]) for byte in range(255)), b""]
+    libraries = Libraries(longest_match_vocabulary(pieces, (len(pieces) - 1,)))
+    matcher = JsonSchema('{"type": "string", "maxLength": 22}').compile(libraries, "").start
+    matcher.advance(pieces.index(b'"'))
+    for left in range(22, 0, -1):
+        allowed = [word for token, word in enumerate(words) if allows(matcher.allowed(), token)]
+        assert allowed == [word for word in words if len(word) <= left]
+        matcher.advance(pieces.index(b"a"))

@@ -20,6 +20,12 @@ _LIMITS = LLParserLimits(max_items_in_row=20_000, step_max_items=300_000, verbos
 _GRAMMAR_LIMITS = LLParserLimits(
     max_items_in_row=20_000, step_max_items=5_000_000, verbose_errors=False
 )
+# Where all that one of these matches may follow, llguidance allows those tokens without trying
+# each. Its own lengths, 10 and 30, leave many more to try near the end of a `maxLength`.
+_SLICES = [
+    r"[\x20\x0A\x0D\x09]+",
+    *(rf'[^"\\\x00-\x1F\x7F]{length}' for length in ("{1,6}", "{1,10}", "{1,16}", "+")),
+]
 
 
 def lark_grammar(text: str) -> str:
@@ -136,7 +142,9 @@ class Guidance:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._tokenizer = LLTokenizer(
-            TokenizerWrapper(_Tokenizer(vocabulary)), eos_token=list(vocabulary.end_tokens)
+            TokenizerWrapper(_Tokenizer(vocabulary)),
+            eos_token=list(vocabulary.end_tokens),
+            slices=_SLICES,
         )
         self._vocabulary = vocabulary
 
