@@ -49,10 +49,10 @@ class ChatRenderer:
 
     def tokenize(self, text: str | MarkedText) -> Tokenized:
         """Raises RefusedText."""
-        if isinstance(text, str):
-            tokens, questions = Tokenized(self.vocabulary.tokenize(text, parse_control=True), [])
-        else:
+        if isinstance(text, MarkedText):
             tokens, questions = self.escaper.tokenize(text)
+        else:
+            tokens, questions = self.vocabulary.tokenize(text, parse_control=True), []
         if (bos := self.vocabulary.bos) is None or tokens[:1] == [bos]:
             return Tokenized(tokens, questions)
         return Tokenized([bos, *tokens], [place + 1 for place in questions])

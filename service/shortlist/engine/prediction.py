@@ -53,9 +53,10 @@ class Prediction:
 
     def under(self, matcher: Matcher | None) -> Softmax:
         """With just the tokens that may be drawn allowed. Raises MaskError."""
-        mask = matcher.allowed() if matcher else None
         if self.healing:
-            mask = self.healing.allowed(matcher, self.logits)
+            mask: bytes | None = self.healing.allowed(matcher, self.logits)
+        else:
+            mask = matcher.allowed() if matcher else None
         if not math.isfinite((softmax := Softmax(self.logits, mask)).mean):
             np.maximum(self.logits, _FLOOR, out=self.logits)
             if not math.isfinite((softmax := Softmax(self.logits, mask)).mean):

@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import platform
-import re
 from dataclasses import dataclass
 from datetime import date
 from importlib.metadata import version
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from shortlist.model.context import Context
 from shortlist.model.files.locate import locate
-from shortlist.model.files.parts import parts_of
+from shortlist.model.files.parts import parts_of, unsplit_name
 from shortlist.model.kernel_context import context_class
 from shortlist.model.kernels.library import source_digest, variants
 from shortlist.model.probe import replays_exactly
@@ -78,7 +77,7 @@ def load(spec: ModelSpec) -> LoadedModel:
     shaping = [context_tokens, spec.exact, exact, offload, str(spec.template_date)]
     hashes = list(map(_hash, parts_of(path)))
     return LoadedModel(
-        name=re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", path.name),
+        name=unsplit_name(path.name).removesuffix(".gguf"),
         digest=_digest(hashes),
         context=context,
         weights=weights,

@@ -14,7 +14,7 @@ static common_json answer(const common_json &question) {
     for (const auto &[name, value] : question.at("switches").items())
         inputs.chat_template_kwargs[name] = value.dump();
     common_chat_params chat = common_chat_templates_apply(templates.get(), inputs);
-    common_json result = {{"prompt", chat.prompt}, {"thinks", chat.supports_thinking}};
+    common_json result = {{"prompt", chat.prompt}};
 
     // The whole of what the model has read and written, if that starts with the prompt.
     std::string transcript = question.at("transcript");
