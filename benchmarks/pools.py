@@ -23,7 +23,7 @@ from harness.servers import ROOT
 from shortlist_client import Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-_KEPT = ROOT / "build/pools"
+KEPT = ROOT / "build/pools"
 _CALLERS = 8
 _AS_WRITTEN = {"describe": False}
 """These prompts have their own instructions and examples."""
@@ -54,7 +54,7 @@ def slot_items(places: range, draw: int = 0, *, verbatim: bool) -> list[Item]:
     return [
         slot_item(task, utterance, verbatim=verbatim)
         for task in (SlotFilling(intent, draw) for intent in _SLOT_INTENTS)
-        for utterance in task.items[_share(places, _SLOT_INTENTS)]
+        for utterance in task.items[share(places, _SLOT_INTENTS)]
     ]
 
 
@@ -66,7 +66,7 @@ def intent_items(places: range) -> list[Item]:
             partial(tally_answer, str, intent),
         )
         for intent in INTENTS
-        for u in utterances(intent)[40:][_share(places, INTENTS)]
+        for u in utterances(intent)[40:][share(places, INTENTS)]
     ]
 
 
@@ -78,7 +78,7 @@ def word_problem_items(places: range) -> list[Item]:
     ]
 
 
-def _share(places: range, intents: Sequence[str]) -> slice:
+def share(places: range, intents: Sequence[str]) -> slice:
     return slice(*(math.ceil(place / len(intents)) for place in (places.start, places.stop)))
 
 
@@ -94,12 +94,12 @@ def tally_answer(read: Callable[[str], object], wanted: object, text: str | None
 
 def pools(client: Client, items: Sequence[Item], **options: Any) -> list[pb.GenerateResponse]:
     fingerprint = client.server_info().fingerprint.encode()
-    _KEPT.mkdir(parents=True, exist_ok=True)
+    KEPT.mkdir(parents=True, exist_ok=True)
 
     def pool(seed: int, item: Item) -> pb.GenerateResponse:
         request = build_request(item.messages, seed=seed, **item.options | options)
         name = hashlib.sha256(fingerprint + request.SerializeToString(deterministic=True))
-        if not (path := _KEPT / name.hexdigest()).exists():
+        if not (path := KEPT / name.hexdigest()).exists():
             try:
                 response = client.generate(request).response
             except NoValidCandidate as error:

@@ -28,6 +28,10 @@ class InvalidRequest(ShortlistError):
         return f"{self.field}: {self.problem}"
 
 
+class ContextExceeded(InvalidRequest):
+    """A prompt, or the room that is asked for after it, does not fit the context."""
+
+
 class Unauthenticated(ShortlistError):
     """The call carries no token that the server knows."""
 

@@ -629,10 +629,16 @@ func (x *Chat) GetContinueFinalMessage() bool {
 // One turn of a conversation.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "system", "user" or "assistant".
+	// "system", "user", "assistant", or "tool" for the result of a call.
 	Role string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
 	// The turn's text.
-	Content       string `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	Content string `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
+	// Who speaks. The model reads it only if its template shows names.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// For the assistant: the calls that it made.
+	ToolCalls []*ToolCall `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// For a tool, which requires it: the `id` of the earlier call that this is the result of.
+	ToolCallId    string `protobuf:"bytes,5,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -677,6 +683,27 @@ func (x *Message) GetRole() string {
 func (x *Message) GetContent() string {
 	if x != nil {
 		return x.Content
+	}
+	return ""
+}
+
+func (x *Message) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Message) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Message) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
 	}
 	return ""
 }
@@ -860,9 +887,10 @@ type Constraint struct {
 	//	*Constraint_Gbnf
 	//	*Constraint_Kbnf
 	//	*Constraint_Template
+	//	*Constraint_Tools
 	Kind isConstraint_Kind `protobuf_oneof:"kind"`
 	// Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-	// Default: true for a schema or choices, unless it would take room from the answer.
+	// Default: true for tools; for a schema or choices, unless it would take room from the answer.
 	Describe      *bool `protobuf:"varint,8,opt,name=describe,proto3,oneof" json:"describe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -968,6 +996,15 @@ func (x *Constraint) GetTemplate() *Template {
 	return nil
 }
 
+func (x *Constraint) GetTools() *Tools {
+	if x != nil {
+		if x, ok := x.Kind.(*Constraint_Tools); ok {
+			return x.Tools
+		}
+	}
+	return nil
+}
+
 func (x *Constraint) GetDescribe() bool {
 	if x != nil && x.Describe != nil {
 		return *x.Describe
@@ -1014,6 +1051,11 @@ type Constraint_Template struct {
 	Template *Template `protobuf:"bytes,7,opt,name=template,proto3,oneof"`
 }
 
+type Constraint_Tools struct {
+	// Calls to tools, in the model's own notation. It needs a chat.
+	Tools *Tools `protobuf:"bytes,9,opt,name=tools,proto3,oneof"`
+}
+
 func (*Constraint_JsonSchema) isConstraint_Kind() {}
 
 func (*Constraint_Regex) isConstraint_Kind() {}
@@ -1028,6 +1070,210 @@ func (*Constraint_Kbnf) isConstraint_Kind() {}
 
 func (*Constraint_Template) isConstraint_Kind() {}
 
+func (*Constraint_Tools) isConstraint_Kind() {}
+
+// The tools that an answer may call. To checks and votes, an answer is the list of its calls, each
+// as {"name": ..., "arguments": {...}}. One that satisfies `answer_schema` is its parsed JSON.
+type Tools struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 to Limits.max_tools, with different names.
+	Tools []*Tool `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	// The answer is nothing but calls. Otherwise it may be text, or text and then calls.
+	Required bool `protobuf:"varint,2,opt,name=required,proto3" json:"required,omitempty"`
+	// It may make several calls, if the model's notation allows that.
+	Parallel bool `protobuf:"varint,3,opt,name=parallel,proto3" json:"parallel,omitempty"`
+	// A JSON Schema for an answer that makes no call. Default: free text. Not with `required`.
+	AnswerSchema  string `protobuf:"bytes,4,opt,name=answer_schema,json=answerSchema,proto3" json:"answer_schema,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tools) Reset() {
+	*x = Tools{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tools) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tools) ProtoMessage() {}
+
+func (x *Tools) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tools.ProtoReflect.Descriptor instead.
+func (*Tools) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Tools) GetTools() []*Tool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *Tools) GetRequired() bool {
+	if x != nil {
+		return x.Required
+	}
+	return false
+}
+
+func (x *Tools) GetParallel() bool {
+	if x != nil {
+		return x.Parallel
+	}
+	return false
+}
+
+func (x *Tools) GetAnswerSchema() string {
+	if x != nil {
+		return x.AnswerSchema
+	}
+	return ""
+}
+
+// A function that the caller can run.
+type Tool struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 128 letters, digits and `_.:/-`.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What it does, for the model to read.
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// A JSON Schema for the object of its arguments, as JSON text. Default: it takes none.
+	Parameters    string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tool) Reset() {
+	*x = Tool{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tool) ProtoMessage() {}
+
+func (x *Tool) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tool.ProtoReflect.Descriptor instead.
+func (*Tool) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Tool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tool) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Tool) GetParameters() string {
+	if x != nil {
+		return x.Parameters
+	}
+	return ""
+}
+
+// One call to a tool.
+type ToolCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What its result refers to. The same prompt and seed give the same.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The tool's.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A JSON object, as text.
+	Arguments     string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCall) Reset() {
+	*x = ToolCall{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCall) ProtoMessage() {}
+
+func (x *ToolCall) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
+func (*ToolCall) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ToolCall) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCall) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 // A closed set of strings.
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1041,7 +1287,7 @@ type Choices struct {
 
 func (x *Choices) Reset() {
 	*x = Choices{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1299,7 @@ func (x *Choices) String() string {
 func (*Choices) ProtoMessage() {}
 
 func (x *Choices) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1312,7 @@ func (x *Choices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Choices.ProtoReflect.Descriptor instead.
 func (*Choices) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Choices) GetOptions() []string {
@@ -1096,7 +1342,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1354,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1367,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Template) GetFormat() string {
@@ -1158,7 +1404,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1416,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1429,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Slot) GetKind() isSlot_Kind {
@@ -1302,7 +1548,7 @@ type IntegerSlot struct {
 
 func (x *IntegerSlot) Reset() {
 	*x = IntegerSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1560,7 @@ func (x *IntegerSlot) String() string {
 func (*IntegerSlot) ProtoMessage() {}
 
 func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1573,7 @@ func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IntegerSlot.ProtoReflect.Descriptor instead.
 func (*IntegerSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
 }
 
 // A slot for any number.
@@ -1339,7 +1585,7 @@ type NumberSlot struct {
 
 func (x *NumberSlot) Reset() {
 	*x = NumberSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1351,7 +1597,7 @@ func (x *NumberSlot) String() string {
 func (*NumberSlot) ProtoMessage() {}
 
 func (x *NumberSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1364,7 +1610,7 @@ func (x *NumberSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NumberSlot.ProtoReflect.Descriptor instead.
 func (*NumberSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
 }
 
 // A slot for free text, which may be empty.
@@ -1378,7 +1624,7 @@ type TextSlot struct {
 
 func (x *TextSlot) Reset() {
 	*x = TextSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1636,7 @@ func (x *TextSlot) String() string {
 func (*TextSlot) ProtoMessage() {}
 
 func (x *TextSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1649,7 @@ func (x *TextSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextSlot.ProtoReflect.Descriptor instead.
 func (*TextSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TextSlot) GetStop() []string {
@@ -1422,7 +1668,7 @@ type VerbatimSlot struct {
 
 func (x *VerbatimSlot) Reset() {
 	*x = VerbatimSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1680,7 @@ func (x *VerbatimSlot) String() string {
 func (*VerbatimSlot) ProtoMessage() {}
 
 func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1693,7 @@ func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerbatimSlot.ProtoReflect.Descriptor instead.
 func (*VerbatimSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
 }
 
 // Free thinking before the answer.
@@ -1461,7 +1707,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1719,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1732,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Reasoning) GetMaxTokens() int32 {
@@ -1530,7 +1776,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1788,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1801,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Selection) GetMethod() SelectionMethod {
@@ -1648,7 +1894,7 @@ type Ranker struct {
 
 func (x *Ranker) Reset() {
 	*x = Ranker{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1906,7 @@ func (x *Ranker) String() string {
 func (*Ranker) ProtoMessage() {}
 
 func (x *Ranker) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1919,7 @@ func (x *Ranker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ranker.ProtoReflect.Descriptor instead.
 func (*Ranker) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Ranker) GetVersion() int32 {
@@ -1743,7 +1989,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +2001,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2014,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GenerateResponse) GetBest() *Candidate {
@@ -1853,7 +2099,7 @@ type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its place in GenerateResponse.candidates.
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// The answer.
+	// The answer. With tools, what comes before any calls; but of an invalid one, all that it wrote.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// What the model wrote before the answer, if the request asked for reasoning.
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
@@ -1871,20 +2117,22 @@ type Candidate struct {
 	Scores *Scores `protobuf:"bytes,9,opt,name=scores,proto3" json:"scores,omitempty"`
 	// For a template: each slot's text.
 	Captures map[string]string `protobuf:"bytes,10,rep,name=captures,proto3" json:"captures,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// For a valid JSON or template answer, in the result: the confidence in each field.
+	// For a valid answer with JSON, slots or calls, in the result: the confidence in each field.
 	Fields []*Field `protobuf:"bytes,11,rep,name=fields,proto3" json:"fields,omitempty"`
 	// Each token of the answer, if the request set `token_logprobs`.
 	Tokens []*Token `protobuf:"bytes,12,rep,name=tokens,proto3" json:"tokens,omitempty"`
 	// It is valid, but a bound ended a word or a number that the model was still writing. It ranks
 	// after those that ended by themselves.
-	ForcedEnd     bool `protobuf:"varint,13,opt,name=forced_end,json=forcedEnd,proto3" json:"forced_end,omitempty"`
+	ForcedEnd bool `protobuf:"varint,13,opt,name=forced_end,json=forcedEnd,proto3" json:"forced_end,omitempty"`
+	// Its calls, if it is valid. Each satisfies its tool's `parameters`.
+	ToolCalls     []*ToolCall `protobuf:"bytes,14,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +2144,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +2157,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Candidate) GetIndex() int32 {
@@ -2003,6 +2251,13 @@ func (x *Candidate) GetForcedEnd() bool {
 	return false
 }
 
+func (x *Candidate) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
 // Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
 type Scores struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2035,7 +2290,7 @@ type Scores struct {
 
 func (x *Scores) Reset() {
 	*x = Scores{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2302,7 @@ func (x *Scores) String() string {
 func (*Scores) ProtoMessage() {}
 
 func (x *Scores) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2315,7 @@ func (x *Scores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scores.ProtoReflect.Descriptor instead.
 func (*Scores) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Scores) GetScore() float64 {
@@ -2148,7 +2403,7 @@ type Field struct {
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2415,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2428,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Field) GetPath() string {
@@ -2231,7 +2486,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2498,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2511,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Span) GetStart() int32 {
@@ -2291,7 +2546,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2558,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2571,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Token) GetId() int32 {
@@ -2364,14 +2619,16 @@ type Usage struct {
 	// How many of those proved to be needed.
 	AcceptedTokens int32 `protobuf:"varint,6,opt,name=accepted_tokens,json=acceptedTokens,proto3" json:"accepted_tokens,omitempty"`
 	// How many of the evaluated tokens were the judges'.
-	JudgeTokens   int32 `protobuf:"varint,7,opt,name=judge_tokens,json=judgeTokens,proto3" json:"judge_tokens,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	JudgeTokens int32 `protobuf:"varint,7,opt,name=judge_tokens,json=judgeTokens,proto3" json:"judge_tokens,omitempty"`
+	// How many of the completion tokens were reasoning.
+	ReasoningTokens int32 `protobuf:"varint,8,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2640,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2653,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -2448,6 +2705,13 @@ func (x *Usage) GetJudgeTokens() int32 {
 	return 0
 }
 
+func (x *Usage) GetReasoningTokens() int32 {
+	if x != nil {
+		return x.ReasoningTokens
+	}
+	return 0
+}
+
 // Where one request's time went, in seconds.
 type Timing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2465,7 +2729,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2477,7 +2741,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2490,7 +2754,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -2539,7 +2803,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2551,7 +2815,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2564,7 +2828,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -2659,7 +2923,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +2935,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2684,7 +2948,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -2715,7 +2979,8 @@ func (x *Started) GetN() int32 {
 	return 0
 }
 
-// New text of one candidate. Its deltas join to exactly its text; a slow reader gets them merged.
+// New text of one candidate. Its deltas join to exactly its text and its calls, unless it has tools
+// and is invalid. A slow reader gets them merged.
 type Delta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The candidate.
@@ -2723,14 +2988,16 @@ type Delta struct {
 	// More of its answer.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// More of its reasoning.
-	Reasoning     string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
+	// More of its calls. They are not yet verified: run only those of a valid Candidate.
+	ToolCalls     []*ToolCallDelta `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2742,7 +3009,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2755,7 +3022,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -2779,6 +3046,86 @@ func (x *Delta) GetReasoning() string {
 	return ""
 }
 
+func (x *Delta) GetToolCalls() []*ToolCallDelta {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+// More of one call.
+type ToolCallDelta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its place among the candidate's calls.
+	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// Only in the first delta of a call.
+	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// The same, and whole.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// More of its arguments, as JSON.
+	Arguments     string `protobuf:"bytes,4,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCallDelta) Reset() {
+	*x = ToolCallDelta{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCallDelta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCallDelta) ProtoMessage() {}
+
+func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
+func (*ToolCallDelta) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ToolCallDelta) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ToolCallDelta) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 // A prompt as the model reads it.
 type RenderPromptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2792,7 +3139,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2804,7 +3151,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2817,7 +3164,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -2847,7 +3194,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +3206,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +3219,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -2902,7 +3249,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2914,7 +3261,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2927,7 +3274,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -2953,7 +3300,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2965,7 +3312,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2978,7 +3325,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
 }
 
 // What this server runs, and what it accepts.
@@ -3006,7 +3353,7 @@ type GetServerInfoResponse struct {
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3018,7 +3365,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3031,7 +3378,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -3107,7 +3454,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3119,7 +3466,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3132,7 +3479,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -3205,13 +3552,15 @@ type Limits struct {
 	MaxQuestionBytes int32 `protobuf:"varint,22,opt,name=max_question_bytes,json=maxQuestionBytes,proto3" json:"max_question_bytes,omitempty"`
 	// Bytes in a judge's name.
 	MaxJudgeNameBytes int32 `protobuf:"varint,23,opt,name=max_judge_name_bytes,json=maxJudgeNameBytes,proto3" json:"max_judge_name_bytes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Tools in a request, or calls in a message.
+	MaxTools      int32 `protobuf:"varint,24,opt,name=max_tools,json=maxTools,proto3" json:"max_tools,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3223,7 +3572,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3236,7 +3585,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -3400,6 +3749,13 @@ func (x *Limits) GetMaxJudgeNameBytes() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxTools() int32 {
+	if x != nil {
+		return x.MaxTools
+	}
+	return 0
+}
+
 // What a request gets when it does not ask.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3421,7 +3777,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3789,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3802,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -3538,10 +3894,15 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06output\x18\x02 \x01(\tR\x06output\"o\n" +
 	"\x04Chat\x121\n" +
 	"\bmessages\x18\x01 \x03(\v2\x15.shortlist.v1.MessageR\bmessages\x124\n" +
-	"\x16continue_final_message\x18\x02 \x01(\bR\x14continueFinalMessage\"7\n" +
+	"\x16continue_final_message\x18\x02 \x01(\bR\x14continueFinalMessage\"\xa4\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
-	"\acontent\x18\x02 \x01(\tR\acontent\"\xad\x03\n" +
+	"\acontent\x18\x02 \x01(\tR\acontent\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x125\n" +
+	"\n" +
+	"tool_calls\x18\x04 \x03(\v2\x16.shortlist.v1.ToolCallR\ttoolCalls\x12 \n" +
+	"\ftool_call_id\x18\x05 \x01(\tR\n" +
+	"toolCallId\"\xad\x03\n" +
 	"\bSampling\x12%\n" +
 	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12\x18\n" +
 	"\x05top_k\x18\x02 \x01(\x05H\x01R\x04topK\x88\x01\x01\x12\x18\n" +
@@ -3562,7 +3923,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x03tau\x18\x01 \x01(\x01H\x00R\x03tau\x88\x01\x01\x12\x15\n" +
 	"\x03eta\x18\x02 \x01(\x01H\x01R\x03eta\x88\x01\x01B\x06\n" +
 	"\x04_tauB\x06\n" +
-	"\x04_eta\"\xa8\x02\n" +
+	"\x04_eta\"\xd5\x02\n" +
 	"\n" +
 	"Constraint\x12!\n" +
 	"\vjson_schema\x18\x01 \x01(\tH\x00R\n" +
@@ -3572,10 +3933,26 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x04lark\x18\x04 \x01(\tH\x00R\x04lark\x12\x14\n" +
 	"\x04gbnf\x18\x05 \x01(\tH\x00R\x04gbnf\x12\x14\n" +
 	"\x04kbnf\x18\x06 \x01(\tH\x00R\x04kbnf\x124\n" +
-	"\btemplate\x18\a \x01(\v2\x16.shortlist.v1.TemplateH\x00R\btemplate\x12\x1f\n" +
+	"\btemplate\x18\a \x01(\v2\x16.shortlist.v1.TemplateH\x00R\btemplate\x12+\n" +
+	"\x05tools\x18\t \x01(\v2\x13.shortlist.v1.ToolsH\x00R\x05tools\x12\x1f\n" +
 	"\bdescribe\x18\b \x01(\bH\x01R\bdescribe\x88\x01\x01B\x06\n" +
 	"\x04kindB\v\n" +
-	"\t_describe\"\xb1\x01\n" +
+	"\t_describe\"\x8e\x01\n" +
+	"\x05Tools\x12(\n" +
+	"\x05tools\x18\x01 \x03(\v2\x12.shortlist.v1.ToolR\x05tools\x12\x1a\n" +
+	"\brequired\x18\x02 \x01(\bR\brequired\x12\x1a\n" +
+	"\bparallel\x18\x03 \x01(\bR\bparallel\x12#\n" +
+	"\ranswer_schema\x18\x04 \x01(\tR\fanswerSchema\"\\\n" +
+	"\x04Tool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1e\n" +
+	"\n" +
+	"parameters\x18\x03 \x01(\tR\n" +
+	"parameters\"L\n" +
+	"\bToolCall\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\"\xb1\x01\n" +
 	"\aChoices\x12\x18\n" +
 	"\aoptions\x18\x01 \x03(\tR\aoptions\x12K\n" +
 	"\fdescriptions\x18\x02 \x03(\v2'.shortlist.v1.Choices.DescriptionsEntryR\fdescriptions\x1a?\n" +
@@ -3651,7 +4028,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\bwarnings\x18\n" +
 	" \x03(\tR\bwarnings\x12\x18\n" +
 	"\apartial\x18\v \x01(\bR\apartialB\a\n" +
-	"\x05_seed\"\xbb\x04\n" +
+	"\x05_seed\"\xf2\x04\n" +
 	"\tCandidate\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
@@ -3668,7 +4045,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06fields\x18\v \x03(\v2\x13.shortlist.v1.FieldR\x06fields\x12+\n" +
 	"\x06tokens\x18\f \x03(\v2\x13.shortlist.v1.TokenR\x06tokens\x12\x1d\n" +
 	"\n" +
-	"forced_end\x18\r \x01(\bR\tforcedEnd\x1a;\n" +
+	"forced_end\x18\r \x01(\bR\tforcedEnd\x125\n" +
+	"\n" +
+	"tool_calls\x18\x0e \x03(\v2\x16.shortlist.v1.ToolCallR\ttoolCalls\x1a;\n" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
@@ -3713,7 +4092,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x01R\alogprob\x121\n" +
-	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\xa9\x02\n" +
+	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\xd4\x02\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x05R\fpromptTokens\x120\n" +
 	"\x14cached_prompt_tokens\x18\x02 \x01(\x05R\x12cachedPromptTokens\x12+\n" +
@@ -3721,7 +4100,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x10evaluated_tokens\x18\x04 \x01(\x05R\x0fevaluatedTokens\x12%\n" +
 	"\x0eguessed_tokens\x18\x05 \x01(\x05R\rguessedTokens\x12'\n" +
 	"\x0faccepted_tokens\x18\x06 \x01(\x05R\x0eacceptedTokens\x12!\n" +
-	"\fjudge_tokens\x18\a \x01(\x05R\vjudgeTokens\"d\n" +
+	"\fjudge_tokens\x18\a \x01(\x05R\vjudgeTokens\x12)\n" +
+	"\x10reasoning_tokens\x18\b \x01(\x05R\x0freasoningTokens\"d\n" +
 	"\x06Timing\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x01R\x05queue\x12\x16\n" +
 	"\x06prompt\x18\x02 \x01(\x01R\x06prompt\x12\x16\n" +
@@ -3737,11 +4117,18 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05seeds\x18\x01 \x03(\rR\x05seeds\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12,\n" +
 	"\x06replay\x18\x03 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\f\n" +
-	"\x01n\x18\x04 \x01(\x05R\x01n\"O\n" +
+	"\x01n\x18\x04 \x01(\x05R\x01n\"\x8b\x01\n" +
 	"\x05Delta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
-	"\treasoning\x18\x03 \x01(\tR\treasoning\"B\n" +
+	"\treasoning\x18\x03 \x01(\tR\treasoning\x12:\n" +
+	"\n" +
+	"tool_calls\x18\x04 \x03(\v2\x1b.shortlist.v1.ToolCallDeltaR\ttoolCalls\"g\n" +
+	"\rToolCallDelta\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x04 \x01(\tR\targuments\"B\n" +
 	"\x14RenderPromptResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\x05R\x06tokens\"z\n" +
@@ -3767,7 +4154,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aKernels\x12'\n" +
 	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
 	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
-	"\x05stock\x18\x03 \x03(\tR\x05stock\"\x8a\a\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xa7\a\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -3797,7 +4184,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"max_judges\x18\x15 \x01(\x05R\tmaxJudges\x12,\n" +
 	"\x12max_question_bytes\x18\x16 \x01(\x05R\x10maxQuestionBytes\x12/\n" +
-	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\"\xbb\x02\n" +
+	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\x12\x1b\n" +
+	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\"\xbb\x02\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -3854,7 +4242,7 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
@@ -3867,110 +4255,119 @@ var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(*Sampling)(nil),                // 8: shortlist.v1.Sampling
 	(*Mirostat)(nil),                // 9: shortlist.v1.Mirostat
 	(*Constraint)(nil),              // 10: shortlist.v1.Constraint
-	(*Choices)(nil),                 // 11: shortlist.v1.Choices
-	(*Template)(nil),                // 12: shortlist.v1.Template
-	(*Slot)(nil),                    // 13: shortlist.v1.Slot
-	(*IntegerSlot)(nil),             // 14: shortlist.v1.IntegerSlot
-	(*NumberSlot)(nil),              // 15: shortlist.v1.NumberSlot
-	(*TextSlot)(nil),                // 16: shortlist.v1.TextSlot
-	(*VerbatimSlot)(nil),            // 17: shortlist.v1.VerbatimSlot
-	(*Reasoning)(nil),               // 18: shortlist.v1.Reasoning
-	(*Selection)(nil),               // 19: shortlist.v1.Selection
-	(*Ranker)(nil),                  // 20: shortlist.v1.Ranker
-	(*GenerateResponse)(nil),        // 21: shortlist.v1.GenerateResponse
-	(*Candidate)(nil),               // 22: shortlist.v1.Candidate
-	(*Scores)(nil),                  // 23: shortlist.v1.Scores
-	(*Field)(nil),                   // 24: shortlist.v1.Field
-	(*Span)(nil),                    // 25: shortlist.v1.Span
-	(*Token)(nil),                   // 26: shortlist.v1.Token
-	(*Usage)(nil),                   // 27: shortlist.v1.Usage
-	(*Timing)(nil),                  // 28: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 29: shortlist.v1.StreamGenerateResponse
-	(*Started)(nil),                 // 30: shortlist.v1.Started
-	(*Delta)(nil),                   // 31: shortlist.v1.Delta
-	(*RenderPromptResponse)(nil),    // 32: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 33: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 34: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 35: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 36: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 37: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 38: shortlist.v1.Limits
-	(*Defaults)(nil),                // 39: shortlist.v1.Defaults
-	nil,                             // 40: shortlist.v1.GenerateRequest.JudgesEntry
-	nil,                             // 41: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 42: shortlist.v1.Template.SlotsEntry
-	nil,                             // 43: shortlist.v1.Ranker.WeightsEntry
-	nil,                             // 44: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 45: shortlist.v1.Scores.JudgesEntry
-	nil,                             // 46: shortlist.v1.Defaults.MethodsEntry
+	(*Tools)(nil),                   // 11: shortlist.v1.Tools
+	(*Tool)(nil),                    // 12: shortlist.v1.Tool
+	(*ToolCall)(nil),                // 13: shortlist.v1.ToolCall
+	(*Choices)(nil),                 // 14: shortlist.v1.Choices
+	(*Template)(nil),                // 15: shortlist.v1.Template
+	(*Slot)(nil),                    // 16: shortlist.v1.Slot
+	(*IntegerSlot)(nil),             // 17: shortlist.v1.IntegerSlot
+	(*NumberSlot)(nil),              // 18: shortlist.v1.NumberSlot
+	(*TextSlot)(nil),                // 19: shortlist.v1.TextSlot
+	(*VerbatimSlot)(nil),            // 20: shortlist.v1.VerbatimSlot
+	(*Reasoning)(nil),               // 21: shortlist.v1.Reasoning
+	(*Selection)(nil),               // 22: shortlist.v1.Selection
+	(*Ranker)(nil),                  // 23: shortlist.v1.Ranker
+	(*GenerateResponse)(nil),        // 24: shortlist.v1.GenerateResponse
+	(*Candidate)(nil),               // 25: shortlist.v1.Candidate
+	(*Scores)(nil),                  // 26: shortlist.v1.Scores
+	(*Field)(nil),                   // 27: shortlist.v1.Field
+	(*Span)(nil),                    // 28: shortlist.v1.Span
+	(*Token)(nil),                   // 29: shortlist.v1.Token
+	(*Usage)(nil),                   // 30: shortlist.v1.Usage
+	(*Timing)(nil),                  // 31: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 32: shortlist.v1.StreamGenerateResponse
+	(*Started)(nil),                 // 33: shortlist.v1.Started
+	(*Delta)(nil),                   // 34: shortlist.v1.Delta
+	(*ToolCallDelta)(nil),           // 35: shortlist.v1.ToolCallDelta
+	(*RenderPromptResponse)(nil),    // 36: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 37: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 38: shortlist.v1.CheckConstraintResponse
+	(*GetServerInfoRequest)(nil),    // 39: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 40: shortlist.v1.GetServerInfoResponse
+	(*Kernels)(nil),                 // 41: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 42: shortlist.v1.Limits
+	(*Defaults)(nil),                // 43: shortlist.v1.Defaults
+	nil,                             // 44: shortlist.v1.GenerateRequest.JudgesEntry
+	nil,                             // 45: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 46: shortlist.v1.Template.SlotsEntry
+	nil,                             // 47: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 48: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 49: shortlist.v1.Scores.JudgesEntry
+	nil,                             // 50: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	6,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
 	8,  // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
 	10, // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
-	18, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
-	19, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
+	21, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
+	22, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
 	5,  // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
-	40, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
+	44, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
 	3,  // 7: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
 	7,  // 8: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
-	9,  // 9: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
-	11, // 10: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
-	12, // 11: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	41, // 12: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	42, // 13: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
-	11, // 14: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
-	14, // 15: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
-	15, // 16: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
-	16, // 17: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
-	17, // 18: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
-	0,  // 19: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
-	20, // 20: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
-	43, // 21: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
-	22, // 22: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	22, // 23: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 24: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 25: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	27, // 26: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	28, // 27: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	1,  // 28: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	23, // 29: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	44, // 30: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	24, // 31: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	26, // 32: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	45, // 33: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
-	25, // 34: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	26, // 35: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	30, // 36: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	31, // 37: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	22, // 38: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	21, // 39: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	2,  // 40: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	10, // 41: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	38, // 42: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	39, // 43: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 44: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	37, // 45: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	46, // 46: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	13, // 47: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 48: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 49: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 50: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	4,  // 51: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
-	3,  // 52: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	33, // 53: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	35, // 54: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	21, // 55: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	29, // 56: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	21, // 57: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
-	32, // 58: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	34, // 59: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	36, // 60: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	55, // [55:61] is the sub-list for method output_type
-	49, // [49:55] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	13, // 9: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
+	9,  // 10: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
+	14, // 11: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
+	15, // 12: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
+	11, // 13: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
+	12, // 14: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
+	45, // 15: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	46, // 16: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	14, // 17: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
+	17, // 18: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
+	18, // 19: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
+	19, // 20: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
+	20, // 21: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
+	0,  // 22: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
+	23, // 23: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
+	47, // 24: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	25, // 25: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	25, // 26: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 27: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 28: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	30, // 29: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	31, // 30: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	1,  // 31: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	26, // 32: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	48, // 33: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	27, // 34: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	29, // 35: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	13, // 36: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
+	49, // 37: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
+	28, // 38: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	29, // 39: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	33, // 40: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	34, // 41: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	25, // 42: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	24, // 43: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	2,  // 44: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	35, // 45: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
+	10, // 46: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	42, // 47: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	43, // 48: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 49: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	41, // 50: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	50, // 51: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	16, // 52: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 53: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 54: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 55: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	4,  // 56: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
+	3,  // 57: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	37, // 58: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	39, // 59: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	24, // 60: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	32, // 61: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	24, // 62: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
+	36, // 63: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	38, // 64: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	40, // 65: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	60, // [60:66] is the sub-list for method output_type
+	54, // [54:60] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -3992,8 +4389,9 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Constraint_Gbnf)(nil),
 		(*Constraint_Kbnf)(nil),
 		(*Constraint_Template)(nil),
+		(*Constraint_Tools)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[10].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[13].OneofWrappers = []any{
 		(*Slot_Regex)(nil),
 		(*Slot_Choices)(nil),
 		(*Slot_Integer)(nil),
@@ -4001,26 +4399,26 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Slot_Text)(nil),
 		(*Slot_Verbatim)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[15].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[16].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[19].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[20].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[21].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[26].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[22].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[23].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[24].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[30].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   44,
+			NumMessages:   48,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -12,6 +12,7 @@ from shortlist_client._errors import (
 )
 from shortlist_client._request import Options, build_request
 from shortlist_client._sync import Client, Stream
+from shortlist_client._tools import ToolCall
 from shortlist_client.v1.shortlist_pb2 import (
     Candidate,
     Delta,
@@ -38,5 +39,6 @@ __all__ = [
     "Stream",
     "TaskWarning",
     "Tls",
+    "ToolCall",
     "build_request",
 ]

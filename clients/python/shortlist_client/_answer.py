@@ -1,10 +1,12 @@
 """The ranked candidates of a call, parsed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
+from shortlist_client._parsing import said
+from shortlist_client._tools import ToolCall
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Value_co = TypeVar("Value_co", covariant=True)
@@ -13,7 +15,10 @@ Value_co = TypeVar("Value_co", covariant=True)
 @dataclass(frozen=True)
 class Answer(Generic[Value_co]):
     value: Value_co
-    """A value of the schema's type, the parsed JSON, a template's captures, or the text."""
+    """A value of the schema's type, the parsed JSON, a template's captures, or the text.
+
+    If it calls tools, it is a list with a {"name": ..., "arguments": ...} for each call.
+    """
     text: str
     seed: int | None
     """With n=1, this seed gives this answer again."""
@@ -35,17 +40,30 @@ class Answer(Generic[Value_co]):
     """The whole ranking, best first. Those in it have no `top` of their own."""
     probabilities: dict[str, float] = field(default_factory=dict)
     """For choices: every option's. Of sampled ones, that is its share of the valid candidates."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """This answer as the assistant's turn, to add to the conversation."""
+        calls = [
+            {"id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in self.candidate.tool_calls
+        ]
+        return {"role": "assistant", "content": self.text} | (
+            {"tool_calls": calls} if calls else {}
+        )
 
 
 def answer_of(
-    response: pb.GenerateResponse, request: pb.GenerateRequest, values: Mapping[str, object]
+    response: pb.GenerateResponse, request: pb.GenerateRequest, values: Mapping[Hashable, Any]
 ) -> Answer[Any]:
-    """`values` are by text."""
+    """`values` are by what each candidate said."""
     probabilities = _probabilities(response, request.constraint.choices)
 
     def answer(own: pb.Candidate) -> Answer[Any]:
+        value = values[said(own)]
         return Answer(
-            value=values[own.text],
+            value=value,
             text=own.text,
             seed=own.seed if own.HasField("seed") else None,
             agreement=own.scores.agreement if own.scores.HasField("agreement") else None,
@@ -58,6 +76,7 @@ def answer_of(
             },
             candidate=own,
             probabilities=probabilities,
+            tool_calls=[ToolCall(call.id, **value[at]) for at, call in enumerate(own.tool_calls)],
         )
 
     top = [answer(response.best), *(answer(response.candidates[i]) for i in response.ranking[1:])]

@@ -91,7 +91,7 @@ class AsyncClient:
         scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]":
-        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
         return await plan.awaited_answer(await _call("Generate", plan.request, attempts))
 
@@ -135,7 +135,7 @@ class AsyncClient:
         scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "Answer[Any]":
-        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
         return await plan.awaited_answer(
             await _call("Rank", rank_request(plan.request, texts), attempts)
@@ -178,7 +178,7 @@ class AsyncClient:
         scorer: AsyncScorer | None = None,
         **options: Unpack[Options],
     ) -> "AsyncStream[Any]":
-        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        plan = Plan(prompt, schema, task, scorer, options)
         return AsyncStream(plan, Attempts(self._policy, timeout, prefix))
 
     async def render_prompt(

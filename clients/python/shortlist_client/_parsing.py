@@ -1,22 +1,43 @@
 """Parses the valid candidates. A type's own validators may reject some."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from shortlist_client._schema import Schema, parser_of
+from shortlist_client._tools import Tool, parsers_of
 from shortlist_client.v1 import shortlist_pb2 as pb
+
+_Parse = Callable[[pb.Candidate], object]
+
+
+def said(candidate: pb.Candidate) -> Hashable:
+    """The same for candidates that wrote the same."""
+    return candidate.text, *((call.name, call.arguments) for call in candidate.tool_calls)
 
 
 def values_of(
-    response: pb.GenerateResponse, constraint: pb.Constraint, schema: Schema | None
-) -> dict[str, object]:
-    """By text, for those that stay valid. The response must have a `best`."""
-    if constraint.HasField("json_schema"):
-        return _accepted(response, parser_of(schema))
+    response: pb.GenerateResponse,
+    constraint: pb.Constraint,
+    schema: Schema | None,
+    tools: Iterable[Tool],
+) -> dict[Hashable, object]:
+    """By what they said, for those that stay valid. The response must have a `best`."""
+    is_json = constraint.HasField("json_schema") or constraint.tools.answer_schema
+    parse_text, parsers = parser_of(schema) if is_json else str, parsers_of(tools)
+
+    def parse(candidate: pb.Candidate) -> object:
+        return [
+            {"name": call.name, "arguments": parsers.get(call.name, json.loads)(call.arguments)}
+            for call in candidate.tool_calls
+        ] or parse_text(candidate.text)
+
+    if is_json or constraint.HasField("tools"):
+        return _accepted(response, parse)
     has_slots, valid = constraint.HasField("template"), [response.best, *valid_in_order(response)]
-    return {c.text: dict(c.captures) if has_slots else c.text for c in valid}
+    return {said(c): dict(c.captures) if has_slots else c.text for c in valid}
 
 
 def valid_in_order(response: pb.GenerateResponse) -> list[pb.Candidate]:
@@ -39,23 +60,23 @@ def rerank(response: pb.GenerateResponse, valid: list[pb.Candidate], top: int | 
         response.ClearField("best")
 
 
-def _accepted(response: pb.GenerateResponse, parse: Callable[[str], object]) -> dict[str, object]:
-    outcomes: dict[str, Any] = {}
+def _accepted(response: pb.GenerateResponse, parse: _Parse) -> dict[Hashable, object]:
+    outcomes: dict[Hashable, Any] = {}
     accepted: list[pb.Candidate] = []
     for candidate in valid_in_order(response):
-        if candidate.text not in outcomes:
-            outcomes[candidate.text] = _outcome(parse, candidate.text, is_needed=not accepted)
-        if isinstance(outcome := outcomes[candidate.text], _Rejection):
+        if (key := said(candidate)) not in outcomes:
+            outcomes[key] = _outcome(parse, candidate, is_needed=not accepted)
+        if isinstance(outcome := outcomes[key], _Rejection):
             candidate.valid, candidate.invalid_reason = False, outcome.reason
         else:
             accepted.append(candidate)
-    first = outcomes[response.best.text]
+    first = outcomes[said(response.best)]
     rerank(response, accepted, None)
     if not accepted:
         from shortlist_client._pydantic import Rejected
 
         raise Rejected.of(response, first.error)
-    return {candidate.text: outcomes[candidate.text] for candidate in accepted}
+    return {key: outcomes[key] for key in map(said, accepted)}
 
 
 @dataclass(frozen=True)
@@ -64,10 +85,10 @@ class _Rejection:
     reason: str
 
 
-def _outcome(parse: Callable[[str], object], text: str, *, is_needed: bool) -> object:
+def _outcome(parse: _Parse, candidate: pb.Candidate, *, is_needed: bool) -> object:
     """A validator that crashes is the caller's to see, unless there is an answer already."""
     try:
-        return parse(text)
+        return parse(candidate)
     except Exception as error:
         if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
             from shortlist_client._pydantic import reason

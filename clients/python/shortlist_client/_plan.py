@@ -2,14 +2,15 @@
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, SupportsFloat
 
 from shortlist_client._answer import Answer, answer_of
 from shortlist_client._errors import NoValidCandidate, warn_of_ranker
-from shortlist_client._parsing import rerank, valid_in_order, values_of
-from shortlist_client._request import refuse
+from shortlist_client._parsing import rerank, said, valid_in_order, values_of
+from shortlist_client._request import Options, Prompt, build_request, refuse
 from shortlist_client._schema import Schema
+from shortlist_client._task import Task
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Scorer = Callable[[Any], float | None]
@@ -19,11 +20,16 @@ AsyncScorer = Callable[[Any], float | Awaitable[float | None] | None]
 
 class Plan:
     def __init__(
-        self, request: pb.GenerateRequest, schema: Schema | None, scorer: AsyncScorer | None
+        self,
+        prompt: Prompt,
+        schema: Schema | None,
+        task: Task | None,
+        scorer: AsyncScorer | None,
+        options: Options,
     ) -> None:
-        """It takes the request for its own."""
-        self.request = request
+        self.request = request = build_request(prompt, schema=schema, task=task, **options)
         self._schema = schema
+        self._tools = options.get("tools") or ()
         self._scorer = scorer
         self._top = request.selection.top or None
         if scorer is None:
@@ -38,31 +44,31 @@ class Plan:
     def answer(self, response: pb.GenerateResponse) -> Answer[Any]:
         values = self._values(response)
         if scorer := self._scorer:
-            self._rescore(response, {text: scorer(value) for text, value in values.items()})
+            self._rescore(response, {key: scorer(value) for key, value in values.items()})
         return answer_of(response, self.request, values)
 
     async def awaited_answer(self, response: pb.GenerateResponse) -> Answer[Any]:
         values = self._values(response)
         if scorer := self._scorer:
-            scores = {text: await _awaited(scorer(value)) for text, value in values.items()}
+            scores = {key: await _awaited(scorer(value)) for key, value in values.items()}
             self._rescore(response, scores)
         return answer_of(response, self.request, values)
 
-    def _values(self, response: pb.GenerateResponse) -> dict[str, object]:
+    def _values(self, response: pb.GenerateResponse) -> dict[Hashable, object]:
         warn_of_ranker(response)
         if not response.HasField("best"):
             raise NoValidCandidate(response)
-        return values_of(response, self.request.constraint, self._schema)
+        return values_of(response, self.request.constraint, self._schema, self._tools)
 
-    def _rescore(self, response: pb.GenerateResponse, scores: Mapping[str, object]) -> None:
+    def _rescore(self, response: pb.GenerateResponse, scores: Mapping[Hashable, object]) -> None:
         for candidate in valid_in_order(response):
-            if scores[candidate.text] is None:
+            if scores[said(candidate)] is None:
                 candidate.valid, candidate.invalid_reason = False, "the scorer rejected it"
         valid = valid_in_order(response)  # By the server's scores, which then settle ties.
         for candidate in response.candidates:
             candidate.scores.ClearField("score")
         for candidate in valid:
-            candidate.scores.score = _number(scores[candidate.text])
+            candidate.scores.score = _number(scores[said(candidate)])
         rerank(response, sorted(valid, key=lambda c: -c.scores.score), self._top)
         if not valid:
             raise NoValidCandidate(response)

@@ -12,10 +12,11 @@ from shortlist_client._errors import CallError
 from shortlist_client._examples import Example, add_example
 from shortlist_client._schema import Schema, document_of
 from shortlist_client._task import Task, on_task, read_task
+from shortlist_client._tools import Tool, choose, tool_fields, with_plain_calls
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-Prompt = str | Sequence[Mapping[str, str]] | pb.GenerateRequest
+Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
 """A user's message, a list of {"role", "content"}, or a request to add the options to."""
 
 
@@ -30,6 +31,11 @@ class ConstraintOptions(TypedDict, total=False):
     slots: Mapping[str, str | Mapping[str, Any]]
     """Each is "integer", "number", "text" or "verbatim", or one of {"regex": pattern},
     {"choices": [...]} and {"text": {"stop": [...]}}."""
+    tools: Sequence[Tool]
+    """Beside them, `schema` is for an answer that makes no call."""
+    tool_choice: str | Mapping[str, Any]
+    """It is "auto", "required", "none", or the name of the one tool to call."""
+    parallel_tool_calls: bool
     source: str
 
 
@@ -79,7 +85,8 @@ class Options(ConstraintOptions, total=False):
     """As a task file has it."""
 
 
-_CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template")
+_CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools")
+_SCHEMA_ERRORS = (TypeError, ValueError, RuntimeError, NameError, ImportError)
 _PATHS = {
     **{name: name for name in ("n", "max_tokens", "seed", "stop", "source", "checks")},
     **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning", "shots")},
@@ -111,6 +118,8 @@ def build_request(
     }
     request = pb.GenerateRequest()
     _set_prompt(request, prompt, given.pop("system", None), given.pop("raw", False))
+    if (tools := _take_tools(given)).tools:
+        given["tools"] = True
     if len(kinds := [name for name in _CONSTRAINTS if name in given]) > 1:
         refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
     if task is not None:
@@ -119,6 +128,8 @@ def build_request(
             request.constraint.ClearField("kind")
         if given.get("reasoning") is False:
             request.ClearField("reasoning")
+    if given.pop("tools", None):
+        request.constraint.tools.CopyFrom(tools)
     if "slots" in given and "template" not in given:
         refuse("slots", "needs a template")
     if not (kinds or request.HasField("constraint")) and given.pop("describe", False) is not False:
@@ -171,9 +182,34 @@ def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw
     elif isinstance(prompt, Sequence):
         first = [] if system is None else [{"role": "system", "content": system}]
         rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        _set(request, "chat.messages", [*first, *rest])
+        _set(request, "chat.messages", [*first, *map(with_plain_calls, rest)])
     else:
         refuse("prompt", "must be a string or a list of messages")
+
+
+def _take_tools(given: dict[str, Any]) -> pb.Tools:
+    """Unless none may be called, it takes the schema too."""
+    request, listed = pb.GenerateRequest(), given.pop("tools", [])
+    if not isinstance(listed, list | tuple):
+        refuse("tools", f"must be a list, not {type(listed).__name__}")
+    fields = []
+    for place, tool in enumerate(listed):
+        try:
+            fields.append(tool_fields(tool))
+        except _SCHEMA_ERRORS as error:
+            refuse(f"tools[{place}]", str(error))
+    _set(request, "constraint.tools.tools", fields)
+    _set(request, "constraint.tools.parallel", given.pop("parallel_tool_calls", False))
+    tools = request.constraint.tools
+    try:
+        choose(tools, choice := given.pop("tool_choice", "auto"))
+    except ValueError as error:
+        refuse("tool_choice", str(error))
+    if tools.required and not tools.tools:
+        refuse("tool_choice", f"is {choice}, but there are no tools")
+    if tools.tools and (schema := given.pop("schema", None)) is not None and not tools.required:
+        _set(request, "constraint.tools.answer_schema", _in_full("schema", schema))
+    return tools
 
 
 def _task(path: Task) -> pb.GenerateRequest:
@@ -222,7 +258,7 @@ def _schema_text(schema: object) -> str:
         if not is_unicode(json.dumps(document, ensure_ascii=False)):
             refuse(_PATHS["schema"], NOT_UNICODE)
         return json.dumps(document)
-    except (TypeError, ValueError, RuntimeError, NameError, ImportError) as error:
+    except _SCHEMA_ERRORS as error:
         refuse(_PATHS["schema"], f"is neither JSON nor a type that Pydantic takes: {error}")
 
 

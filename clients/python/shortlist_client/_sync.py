@@ -100,7 +100,7 @@ class Client:
         Behind a proxy, calls with the same `prefix` go to the same replica, and share its cache.
         `scorer` ranks the valid answers by their values: higher is better, and None rejects one.
         """
-        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
         return plan.answer(_call("Generate", plan.request, attempts))
 
@@ -145,7 +145,7 @@ class Client:
         **options: Unpack[Options],
     ) -> "Answer[Any]":
         """As `generate`, but these are the candidates. It samples nothing."""
-        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
         return plan.answer(_call("Rank", rank_request(plan.request, texts), attempts))
 
@@ -187,7 +187,7 @@ class Client:
         **options: Unpack[Options],
     ) -> "Stream[Any]":
         """The same call as `generate`, as events. It starts when the first is asked for."""
-        plan = Plan(build_request(prompt, schema=schema, task=task, **options), schema, scorer)
+        plan = Plan(prompt, schema, task, scorer, options)
         return Stream(plan, Attempts(self._policy, timeout, prefix))
 
     def render_prompt(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from string import whitespace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from shortlist.model.spellings import Spellings
 from shortlist.model.vocabulary import Vocabulary
@@ -18,6 +18,8 @@ from shortlist.model.vocabulary import Vocabulary
 _MARK, _START_OF_A_QUESTION = "\ud800", "\ud801"
 _COMMAND = re.compile("/(?=(?:no_)?think)")
 """Some templates obey these in a message, and only the request may say whether to reason."""
+_ESCAPED_MARK = re.compile(r"\\ud800(?!\\ud[c-f])")
+"""As Python's `repr` writes one, and JSON in ASCII."""
 _BRACKET = re.compile("[][<>|\uff5c]")
 _HTML_TAG = re.compile("</?[a-z][a-z0-9]*>")
 
@@ -25,6 +27,10 @@ _HTML_TAG = re.compile("</?[a-z][a-z0-9]*>")
 @dataclass(frozen=True)
 class MarkedText:
     marked: str
+
+    @classmethod
+    def rendered(cls, text: str) -> Self:
+        return cls(_ESCAPED_MARK.sub(_MARK, text))
 
     @property
     def plain(self) -> str:
@@ -55,10 +61,25 @@ class Escaper:
         if not (core := text.strip()):
             return text
         before, _, after = text.partition(core)
-        for character in self._first_characters:
-            core = core.replace(character, character + _MARK)
         start = _START_OF_A_QUESTION if is_question else _MARK
-        return before + start + _COMMAND.sub(f"/{_MARK}", core) + after
+        return before + start + self._marked_within(core) + after
+
+    def marked_json(self, value: Any, *, wholly: bool = False) -> Any:
+        """Unless `wholly`, a plain word stays as it is: templates look for a schema's keywords."""
+        mark = self.marked if wholly else self._marked_within
+        match value:
+            case str():
+                return mark(value)
+            case list():
+                return [self.marked_json(item, wholly=wholly) for item in value]
+            case dict():
+                return {mark(k): self.marked_json(v, wholly=wholly) for k, v in value.items()}
+        return value
+
+    def _marked_within(self, text: str) -> str:
+        for character in self._first_characters:
+            text = text.replace(character, character + _MARK)
+        return _COMMAND.sub(f"/{_MARK}", text).replace("\\ud800", f"\\{_MARK}ud800")
 
     def tokenize(self, text: MarkedText) -> Tokenized:
         """As llama.cpp would, but for the special tokens that a caller spelled."""

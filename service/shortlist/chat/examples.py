@@ -18,7 +18,7 @@ class ExampleIndex:
     """Nearness is the cosine between sets of words and word pairs, each weighted by its rarity."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
-        self._examples = tuple((example.input, example.text) for example in examples)
+        self._examples = tuple((example.input, _output(example)) for example in examples)
         each = [_terms(example.input) for example in examples]
         owners = np.repeat(np.arange(len(each)), [len(terms) for terms in each])
         self._postings = postings = Postings(np.concatenate(each), owners)
@@ -43,11 +43,17 @@ def with_examples(messages: Sequence[Message], examples: Examples) -> tuple[Mess
     """They come after the system's turn, so that the conversation stays whole."""
     start = next((at for at, m in enumerate(messages) if m.role != "system"), len(messages))
     turns = [
-        Message(role, text)
+        Message(role, said) if isinstance(said, str) else said
         for example in examples
-        for role, text in zip(("user", "assistant"), example, strict=True)
+        for role, said in zip(("user", "assistant"), example, strict=True)
     ]
     return (*messages[:start], *turns, *messages[start:])
+
+
+def _output(example: Example) -> str | Message:
+    if (prose := example.answer.prose) is None:
+        return example.text
+    return Message("assistant", prose, tool_calls=example.answer.tool_calls)
 
 
 def _terms(text: str) -> Integers:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from shortlist.types.tools import CallSyntax, Tags
+
 
 @dataclass(frozen=True)
 class Switch:
@@ -107,3 +109,13 @@ MENTIONED_MARKERS = {
 
 PLAIN_MARKERS = Markers("", "", "\n\nAnswer:", "\n")
 """For a model that has none of its own."""
+
+MENTIONED_SYNTAXES = {
+    "List of tools: ": CallSyntax(  # LFM2
+        "<|tool_call_start|>[", "(", "), ", ")]<|tool_call_end|>", Tags("", ", ", ("=", ""))
+    ),
+    "<|tool_call|> followed by a JSON list": CallSyntax(  # Granite 3.3
+        '<|tool_call|>[{"name": "', '", "arguments": ', '}, {"name": "', "}]"
+    ),
+}
+"""For templates that list tools and will not render a call, by the first that they mention."""

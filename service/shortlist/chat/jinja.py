@@ -25,7 +25,7 @@ class ChatTemplate:
             "raise_exception": _refuse,
         }
 
-    def render(self, messages: Sequence[Mapping[str, str]], variables: Mapping[str, object]) -> str:
+    def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, object]) -> str:
         """Raises InvalidRequest."""
         if not self.source:
             raise InvalidRequest("chat", "this model has no chat template; send a raw prompt")

@@ -16,6 +16,7 @@ from shortlist.types.answer import Answer, Verdict
 from shortlist.types.matcher import Matcher
 from shortlist.types.outline import Outline
 from shortlist.types.request import Method
+from shortlist.types.tools import ToolFormat
 
 Verify = Callable[[str], Verdict]
 
@@ -90,6 +91,14 @@ class Constraint(ABC):
     def may_chop(self) -> bool:
         """Whether a bound could end one of its values before the model does."""
         return self.unbounded != self
+
+    def in_format(self, tools: ToolFormat) -> Self:
+        """For a model with that way of using tools."""
+        return self
+
+    def may_be_cut(self, text: str) -> bool:
+        """Whether a text that `max_tokens` has cut off gets a verdict all the same."""
+        return False
 
     def answer_path_problem(self, path: str) -> str | None:
         """Why a vote cannot be taken on this part of the answer, if it cannot."""

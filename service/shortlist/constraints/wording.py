@@ -5,6 +5,11 @@ from collections.abc import Mapping, Sequence
 FIELDS = "Answer with a JSON object that has these fields:"
 NULLS = "Use null for a field that the message does not give."
 OPTIONS = "Answer with the one option that best fits the user's message.\nOptions:"
+TOOLS = "You can call these tools:"
+MAY_CALL = "If a tool helps with the user's message, call it like this; otherwise answer directly:"
+MUST_CALL = "Answer by calling the tool that best fits the user's message, like this:"
+ARGUMENTS = "Take each argument from the conversation, and leave out any that it does not give."
+WITHOUT_A_CALL = "When you need no tool:"
 _MOST_LISTED = 50
 
 

@@ -76,7 +76,9 @@ class Branch:
             return 0
         if thinking and self.phase in (Phase.PREFILL, Phase.REASONING):
             return thinking.max_tokens - written.reasoning_tokens
-        return self._task.max_tokens - written.answer_tokens - len(self.tokens) + self._recorded
+        used = written.answer_tokens + len(self.tokens) - self._recorded
+        used += written.reasoning_tokens if thinking and thinking.is_counted else 0
+        return self._task.max_tokens - used
 
     def pending_rows(self, evaluated: int) -> int:
         """Tokens to evaluate before the next draw. Nothing follows a last token, so not that."""

@@ -35,6 +35,7 @@ class Job:
         self._seconds_a_branch = 1e-3
         """What one branch's masks and draws have lately cost a step."""
         self._completion_tokens = self._evaluated_rows = self._guessed_rows = 0
+        self._reasoning_tokens = 0
         self._given_rows = sum(len(given.tokens) for given in (*task.texts, *task.questions))
         self._submitted = time.perf_counter()
         self._admitted: float | None = None
@@ -136,6 +137,7 @@ class Job:
     def _note_finished(self, finished: FinishedBranch) -> None:
         written = len(finished.tokens) + finished.reasoning_tokens
         self._completion_tokens += written * len(finished.indexes)
+        self._reasoning_tokens += finished.reasoning_tokens * len(finished.indexes)
         if finished.finish is Finish.PRUNED:
             for branch in self.branches:
                 if branch.indexes[0] in finished.indexes and branch.phase is not Phase.DONE:
@@ -152,6 +154,7 @@ class Job:
                 evaluated_tokens=self._evaluated_rows + self.rounds.accepted_rows,
                 guessed_tokens=self._guessed_rows,
                 accepted_tokens=self.rounds.accepted_rows,
+                reasoning_tokens=self._reasoning_tokens,
             ),
             Timing(
                 queue=admitted - self._submitted,

@@ -60,6 +60,7 @@ class SegmentWriter:
         self.answer = TextStream(task.stop)
         self.reasoning = TextStream([task.thinking.closer] if task.thinking else [])
         self._pieces = pieces
+        self._spelled_out = task.spelled_out
         self._top_logprobs = task.top_logprobs
         self._may_chop = task.may_chop
         self._owed = 0.0
@@ -87,7 +88,7 @@ class SegmentWriter:
 
     def add_answer(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         segment, owed, self._owed = self.open, self._owed, 0.0
-        piece_of = prediction.healing.rest if prediction.healing else self._pieces.__getitem__
+        piece_of = prediction.healing.rest if prediction.healing else self._piece
         likeliest = tuple(
             Token(other, piece_of(other), owed + prediction.logprob(other))
             for other in prediction.likeliest(self._top_logprobs)
@@ -103,6 +104,9 @@ class SegmentWriter:
         segment.logprob += logprob
         segment.certainty += prediction.certainty
         segment.log_mass_allowed += log_mass_allowed
+
+    def _piece(self, token: int) -> bytes:
+        return self._pieces[token] or self._spelled_out.get(token, b"")
 
     def end(self, finish: Finish, error: str) -> None:
         self.end_reasoning()

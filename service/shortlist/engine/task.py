@@ -1,8 +1,8 @@
 """What the engine is given, and what it reports."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shortlist.engine.healing import Healing
@@ -31,6 +31,8 @@ class Thinking:
     """What stands between the closer and the answer."""
     pause_tokens: Sequence[int] = ()
     """What comes before a closer that the model did not write itself."""
+    is_counted: bool = False
+    """Whether its tokens come out of the task's `max_tokens`, which are more than its own."""
 
     @property
     def extra(self) -> int:
@@ -38,7 +40,7 @@ class Thinking:
 
     @property
     def cells(self) -> int:
-        return self.max_tokens + self.extra
+        return self.extra + (0 if self.is_counted else self.max_tokens)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Task:
     """Has the prompt's last token, which `prompt` then lacks. Never with `thinking`."""
     end_marker: int | None = None
     """A token that ends an answer in this chat format, and that is not one of the end tokens."""
+    spelled_out: Mapping[int, bytes] = field(default_factory=dict)
+    """The control tokens that its constraint has, which its answers hold as text."""
     prefixes: Sequence[int] = ()
     """The lengths at which other prompts are likely to part from this one."""
     tenant: str = ""

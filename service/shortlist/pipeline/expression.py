@@ -38,6 +38,6 @@ class SandboxedExpression:
 
     async def evaluate(self, text: str, answer: Answer, scores: Scores) -> float | str:
         """Its value, or the reason why it has none."""
-        call = Evaluate(self._trial, text, answer.value, self._source, scores)
+        call = Evaluate(self._trial, answer.shown(text), answer.value, self._source, scores)
         with as_refusal(self.field, "evaluating it"):
             return await self._route.run(call)

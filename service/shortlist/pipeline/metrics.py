@@ -67,6 +67,7 @@ class Metrics:
             "prompt_tokens": counter("prompt_tokens", "Tokens in prompts"),
             "cached_prompt_tokens": counter("cached_prompt_tokens", "Those found in the cache"),
             "completion_tokens": counter("completion_tokens", "Tokens in candidates"),
+            "reasoning_tokens": counter("reasoning_tokens", "Those that were reasoning"),
             "evaluated_tokens": counter("evaluated_tokens", "Rows that those needed"),
             "guessed_tokens": counter("guessed_tokens", "Rows evaluated on a guess"),
             "accepted_tokens": counter("accepted_tokens", "Guessed rows that were needed"),

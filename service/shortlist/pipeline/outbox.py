@@ -25,10 +25,7 @@ class Outbox:
             if not isinstance(item, Delta):
                 self._queue.append(item)
             elif (unread := self._deltas[item.index]) and is_slow:
-                old = unread.pop()
-                unread.append(
-                    Delta(old.index, old.text + item.text, old.reasoning + item.reasoning)
-                )
+                unread.append(unread.pop().then(item))
             else:
                 unread.append(item)
                 self._queue.append(item.index)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from shortlist.chat.judging import JudgePrompts
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.kinds import Choices
+from shortlist.constraints.kinds import Choices, Tools
 from shortlist.engine.engine import Engine
 from shortlist.engine.task import Task
 from shortlist.limits import DEFAULT_SHOTS
@@ -22,14 +22,15 @@ from shortlist.pipeline.prepare import TaskBuilder
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.run import Run
 from shortlist.pipeline.select import Selector
+from shortlist.pipeline.tool_calls import CallSplitter
 from shortlist.pipeline.verify import Verifier
 from shortlist.pipeline.warnings import about_examples, about_ranker
 from shortlist.sandbox.calls import Read
 from shortlist.sandbox.hosted import Compiled, HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.selection.methods import Source
-from shortlist.types.outline import Outline, Part
-from shortlist.types.request import Examples
+from shortlist.types.outline import Outline
+from shortlist.types.request import Examples, size
 from shortlist.types.response import CheckedConstraint, Event, RenderedPrompt, Result, ServerInfo
 
 _Parsed = TypeVar("_Parsed")
@@ -43,7 +44,7 @@ class _Prepared(NamedTuple):
     task: Task
     compiled: Compiled | None
     indexed: Indexed | None
-    output: Part
+    outline: Outline
     warnings: tuple[str, ...]
 
 
@@ -53,6 +54,7 @@ class Pipeline:
         self.engine = engine
         self._tasks = TaskBuilder(renderer, info.capacity.context_tokens)
         self._judge_prompts = JudgePrompts(renderer)
+        self._tool_format = renderer.tool_format
         self._sandbox = Sandbox(renderer.vocabulary)
         self._constraints = CompiledConstraints(self._sandbox.compile)
         self._indexes = ExampleIndexes(self._sandbox.index)
@@ -69,19 +71,23 @@ class Pipeline:
         self, request: Request, tenant: str, arrival: float, *, stream: bool
     ) -> AsyncGenerator[Event]:
         """Takes a validated request. Closing it cancels the request."""
-        task, compiled, indexed, output, warnings = await self._prepare(request, tenant)
+        request = self._for_the_model(request)
+        task, compiled, indexed, outline, warnings = await self._prepare(request, tenant)
         route, context = self._sandbox.verdicts(), self.info.capacity.context_tokens
         deadline = request.time_budget and arrival + request.time_budget
         judges = Judges(request.judges, self._judge_prompts, self.engine, context, tenant, deadline)
         await judges.require_askable()
         verifier, selector = Verifier(request, route), Selector(request, route, indexed, judges)
         for expression in filter(None, [*verifier.checks, selector.expression]):
-            await expression.compile(output)
+            await expression.compile(outline.output)
         if compiled:
             host = compiled.host
             task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
-        run = Run(request, task, verifier, selector, self.info, warnings)
+        calls = None
+        if isinstance(request.constraint, Tools):
+            calls = CallSplitter(partial(request.constraint.reader, outline.argument_types), task)
+        run = Run(request, task, verifier, selector, self.info, warnings, calls)
         threads = self._slow_thread if compiled and compiled.is_slow else None
         following = asyncio.create_task(run.follow(self.engine, deadline, threads))
         try:
@@ -97,14 +103,19 @@ class Pipeline:
                 self._constraints.note_use(tenant, request.constraint)
 
     async def render_prompt(self, request: Request, tenant: str) -> RenderedPrompt:
-        task = (await self._prepare(request, tenant)).task
+        task = (await self._prepare(self._for_the_model(request), tenant)).task
         return RenderedPrompt(task.prompt_text, task.prompt_tokens)
 
     async def check_constraint(
         self, constraint: Constraint, source: str | None, tenant: str
     ) -> CheckedConstraint:
+        constraint = constraint.in_format(self._tool_format)
         compiled = await self._constraints.get(tenant, constraint, source)
         return CheckedConstraint(compiled.checked_afterwards, compiled.outline.warnings)
+
+    def _for_the_model(self, request: Request) -> Request:
+        constraint = request.constraint and request.constraint.in_format(self._tool_format)
+        return replace(request, constraint=constraint)
 
     async def _prepare(self, request: Request, tenant: str) -> _Prepared:
         compiled, constraint = None, request.constraint
@@ -124,7 +135,7 @@ class Pipeline:
             partial(self._tasks.build, request, outline.description, nearest),
         )
         warnings = (*about_examples(shown, len(nearest)), *about_ranker(request, self.info))
-        return _Prepared(task, compiled, indexed, outline.output, outline.warnings + warnings)
+        return _Prepared(task, compiled, indexed, outline, outline.warnings + warnings)
 
     def close(self) -> None:
         self.engine.close()
@@ -133,7 +144,9 @@ class Pipeline:
 
 def _characters(request: Request, examples: Examples) -> int:
     """How much there is to tokenize."""
-    prompt, constraint = request.prompt, request.constraint
-    texts = [prompt] if isinstance(prompt, str) else [message.content for message in prompt]
-    options = constraint.options if isinstance(constraint, Choices) else ()
-    return sum(map(len, [*texts, *options, *request.texts, *chain(*examples)]))
+    texts = [*request.texts, *chain(*examples)]
+    if isinstance(constraint := request.constraint, Choices):
+        texts += constraint.options
+    elif isinstance(constraint, Tools):
+        texts += (tool.description + tool.parameters for tool in constraint.tools)
+    return request.characters + sum(map(size, texts))

@@ -9,11 +9,11 @@ from shortlist.bounds import require_at_most
 from shortlist.chat.examples import with_examples
 from shortlist.chat.renderer import ChatRenderer, with_instructions
 from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.kinds import Choices
+from shortlist.constraints.kinds import Choices, Tools
 from shortlist.engine.healing import Healing
 from shortlist.engine.seeds import candidate_seeds
 from shortlist.engine.task import Given, Task
-from shortlist.errors import InvalidRequest
+from shortlist.errors import ContextExceeded, InvalidRequest
 from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
 from shortlist.pipeline.prompts import Prompts, blaming
 from shortlist.pipeline.request import Request
@@ -55,13 +55,13 @@ class TaskBuilder:
             self._build(request)  # It may fail without them too.
             added = ["the description"] * bool(descriptions[-1]) + ["the examples"] * bool(examples)
             problem = f"with {' and '.join(added)}, {error.problem}"
-            raise InvalidRequest(error.field, problem) from None
+            raise type(error)(error.field, problem) from None
 
     def _roomy(self, request: Request, description: str, examples: Examples) -> Task | None:
         """The task, if its answer has all the room that it may want."""
         with suppress(InvalidRequest):
             task = self._build(self._with(request, description, examples))
-            if task.max_tokens == (request.max_tokens or DEFAULT_MAX_TOKENS):
+            if task.max_tokens >= (request.max_tokens or _enough(request)):
                 return task
         return None
 
@@ -98,7 +98,7 @@ class TaskBuilder:
         elif request.origin is Source.SAMPLED:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
-        max_tokens = request.max_tokens or min(DEFAULT_MAX_TOKENS, room)
+        max_tokens = request.max_tokens or min(request.usual_max_tokens, room)
         _require_few_listed(request, len(seeds) * max_tokens + sum(map(len, options)))
         return Task(
             prompt=prompt.tokens,
@@ -106,6 +106,7 @@ class TaskBuilder:
             prefixes=prompt.prefixes,
             healing=prompt.healing,
             end_marker=prompt.end_marker,
+            spelled_out=prompt.spelled_out,
             max_tokens=max_tokens,
             rule=method_row(request.selection).rule(request.selection)(request.selection),
             seeds=seeds,
@@ -158,7 +159,11 @@ class TaskBuilder:
     def _require_fit(self, field: str, wanted: int, room: int) -> None:
         if wanted > room:
             problem = f"is {wanted}, but the context of {self._context} has room for {max(room, 0)}"
-            raise InvalidRequest(field, problem)
+            raise ContextExceeded(field, problem)
+
+
+def _enough(request: Request) -> int:
+    return min(request.usual_max_tokens, DEFAULT_MAX_TOKENS)
 
 
 def _own_length(tokens: Sequence[int], healing: Healing | None) -> int:
@@ -182,6 +187,6 @@ def _descriptions(request: Request, description: str) -> list[str]:
     """What will do, best first."""
     if request.constraint is None or isinstance(request.prompt, str) or request.describe is False:
         return [""]
-    if request.describe:
+    if request.describe or isinstance(request.constraint, Tools):
         return [description]
     return [description, ""] if request.constraint.is_described else [""]

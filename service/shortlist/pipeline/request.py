@@ -6,9 +6,16 @@ from typing import Annotated
 
 from shortlist.bounds import Range
 from shortlist.constraints.constraint import Constraint
-from shortlist.limits import DEFAULT_N, MAX_N, MAX_SHOTS, MAX_TIME_BUDGET, MAX_TOP_LOGPROBS
+from shortlist.limits import (
+    DEFAULT_MAX_TOKENS,
+    DEFAULT_N,
+    MAX_N,
+    MAX_SHOTS,
+    MAX_TIME_BUDGET,
+    MAX_TOP_LOGPROBS,
+)
 from shortlist.selection.methods import Source, method_row
-from shortlist.types.request import AllExamples, Message, Reasoning, Sampling, Selection
+from shortlist.types.request import AllExamples, Message, Reasoning, Sampling, Selection, size
 
 
 @dataclass(frozen=True)
@@ -36,11 +43,20 @@ class Request:
     time_budget: Annotated[float | None, Range(0, MAX_TIME_BUDGET, above=True)] = None
     texts: tuple[str, ...] = ()
     """Those of a RankRequest."""
+    usual_max_tokens: int = DEFAULT_MAX_TOKENS
+    """Without `max_tokens`, an answer gets these or the room that is left. Only HTTP sets it."""
+    counts_reasoning: bool = False
+    """Whether `max_tokens` is for the reasoning and the answer together. The same."""
 
     @property
     def origin(self) -> Source:
         """Of its candidates, once it is validated."""
         return Source.SUPPLIED if self.texts else method_row(self.selection).source
+
+    @property
+    def characters(self) -> int:
+        """In its prompt."""
+        return len(self.prompt) if isinstance(self.prompt, str) else sum(map(size, self.prompt))
 
     @property
     def question(self) -> tuple[str, str]:

@@ -10,11 +10,12 @@ from shortlist.pipeline.jobs import RemoteJob
 from shortlist.pipeline.outbox import Outbox
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.select import Selector
+from shortlist.pipeline.tool_calls import CallSplitter
 from shortlist.pipeline.verify import Verifier
 from shortlist.pipeline.warnings import about_ranking
 from shortlist.selection.pool import ValidCandidate
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Replay, Result, ServerInfo, Started
+from shortlist.types.response import Candidate, Delta, Replay, Result, ServerInfo, Started
 
 
 class Run:
@@ -28,6 +29,7 @@ class Run:
         selector: Selector,
         info: ServerInfo,
         warnings: tuple[str, ...],
+        calls: CallSplitter | None,
     ) -> None:
         self.outbox = Outbox()
         self._task = task
@@ -36,7 +38,9 @@ class Run:
         self._selector = selector
         self._info = info
         self._warnings = warnings
+        self._calls = calls
         self._candidates: dict[int, Candidate] = {}
+        self._answers: dict[int, Answer] = {}
         self._pool: list[ValidCandidate] = []
         self._has_late = False
 
@@ -49,7 +53,7 @@ class Run:
         task, info = self._task, self._info
         try:
             with as_refusal(field, "finding the tokens that it allows", hint):
-                async with RemoteJob(engine, task, deadline, self.outbox.put, threads) as job:
+                async with RemoteJob(engine, task, deadline, self._on_deltas, threads) as job:
                     self.outbox.put(
                         Started(task.n, tuple(task.seeds), info.fingerprint, info.replay)
                     )
@@ -58,6 +62,11 @@ class Run:
             self.outbox.put(await self._result(report))
         except Exception as error:
             self.outbox.put(error)
+
+    def _on_deltas(self, *deltas: Delta, last: bool = False) -> None:
+        if calls := self._calls:
+            deltas = tuple(each for delta in deltas for each in calls.deltas(delta, last=last))
+        self.outbox.put(*deltas)
 
     async def _verify(self, job: RemoteJob, branch: FinishedBranch) -> None:
         self._has_late |= branch.is_late
@@ -81,6 +90,9 @@ class Run:
             )
             if answer:
                 self._pool.append(ValidCandidate(candidate, answer))
+                self._answers[index] = answer
+                if self._calls and self._task.stream:
+                    self._on_deltas(Delta(index), last=True)
             job.tell(candidate, answer)
             if not (answer and self._selector.decides_validity_last):
                 self.outbox.put(self._as_asked(candidate))
@@ -111,4 +123,6 @@ class Run:
         return replace(result, warnings=(*self._warnings, *about_ranking(self._request, result)))
 
     def _as_asked(self, candidate: Candidate) -> Candidate:
+        if self._calls and candidate.valid:
+            candidate = self._calls.candidate(candidate, self._answers[candidate.index])
         return candidate if self._request.token_logprobs else replace(candidate, tokens=())

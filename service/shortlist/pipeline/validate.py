@@ -1,6 +1,6 @@
 """Everything that can be refused without the model or the sandbox."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from shortlist import limits
@@ -11,17 +11,20 @@ from shortlist.bounds import (
     require_stops,
     require_text,
 )
+from shortlist.constraints.kinds import Tools
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.pipeline.request import Request
+from shortlist.pipeline.validate_chat import check_messages
 from shortlist.pipeline.validate_selection import settled_selection
-from shortlist.types.request import Message, Sampling
-
-_ROLES = ("system", "user", "assistant")
+from shortlist.types.request import Sampling
 
 
 def validated(request: Request) -> Request:
     """The request with its source, its method and its `top` settled."""
-    _check_prompt(request.prompt)
+    if isinstance(request.prompt, str):
+        require_text("text", request.prompt)
+    else:
+        check_messages(request.prompt)
     if request.continue_final_message:
         _check_continuation(request)
     require_ranges(request)
@@ -33,6 +36,8 @@ def validated(request: Request) -> Request:
     source = _settled_source(request)
     if request.constraint:
         request.constraint.validate()
+    if isinstance(request.constraint, Tools):
+        _check_beside_tools(request, request.constraint.field)
     if request.describe and isinstance(request.prompt, str):
         raise InvalidRequest("constraint.describe", "needs a chat: a raw prompt is never changed")
     _check_examples(request)
@@ -48,16 +53,16 @@ def check_source(source: str) -> None:
     require_size("source", source, limits.MAX_SOURCE_BYTES)
 
 
-def _check_prompt(prompt: str | Sequence[Message]) -> None:
-    if isinstance(prompt, str):
-        require_text("text", prompt)
-        return
-    for place, message in enumerate(prompt):
-        if message.role not in _ROLES:
-            problem = f"is {shorten(message.role)!r}; it must be one of {', '.join(_ROLES)}"
-            raise InvalidRequest(f"chat.messages[{place}].role", problem)
-    if not any(message.content for message in prompt):
-        raise InvalidRequest("chat.messages", "is empty")
+def _check_beside_tools(request: Request, field: str) -> None:
+    others = {
+        "a raw prompt, which is never changed": isinstance(request.prompt, str),
+        "continue_final_message: the answer has begun": request.continue_final_message,
+        "Rank, whose texts hold no calls": request.texts,
+        "a ranker": request.selection.ranker,
+    }
+    for other, is_given in others.items():
+        if is_given:
+            raise InvalidRequest(field, f"cannot go with {other}")
 
 
 def _check_continuation(request: Request) -> None:
@@ -65,6 +70,8 @@ def _check_continuation(request: Request) -> None:
     assert not isinstance(messages, str)
     if (role := messages[-1].role) != "assistant":
         raise InvalidRequest(field, f"needs the assistant's message last, and that is the {role}'s")
+    if messages[-1].tool_calls:
+        raise InvalidRequest(field, "cannot go on from a message that has calls")
     if len(messages) == 1:
         raise InvalidRequest(field, "needs a message before the assistant's")
     if request.reasoning:

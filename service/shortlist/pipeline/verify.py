@@ -38,7 +38,7 @@ class Verifier:
         return verdict, scores
 
     def _repetition(self, text: str, verdict: Verdict) -> float:
-        if isinstance(verdict, str):
+        if isinstance(verdict, str) or (verdict.prose and not verdict.leaves):
             return repetition(text)
         return repetition_of(verdict, self._source or self._request.question[1])
 
@@ -63,7 +63,7 @@ class Verifier:
             return "pruned: it could no longer change the result"
         if (constraint := self._constraint) is None:
             return Answer.of_text(branch.text)
-        if branch.finish is Finish.LENGTH:
+        if branch.finish is Finish.LENGTH and not constraint.may_be_cut(branch.text):
             return f"cut off by max_tokens after {len(branch.tokens)} tokens"
         call = VerifyText(constraint, constraint.quoted(self._source), branch.text, _wishes(branch))
         with as_refusal(constraint.field, "confirming a candidate"):

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from shortlist.types.tools import ToolCall
+
 
 class Span(NamedTuple):
     start: int
@@ -25,14 +27,22 @@ class Leaf:
 @dataclass(frozen=True)
 class Answer:
     value: object
-    """The parsed JSON, a template's slots by name, or the text less any space around it."""
+    """The parsed JSON, a template's slots by name, a list of calls, or the trimmed text."""
     leaves: tuple[Leaf, ...] = ()
     captures: Mapping[str, str] = field(default_factory=dict)
     forced_end: bool = False
+    tool_calls: tuple[ToolCall, ...] = ()
+    """As yet without their ids."""
+    prose: str | None = None
+    """With tools: the text, less the calls and their notation."""
 
     @classmethod
     def of_text(cls, text: str) -> Self:
         return cls(text.strip())
+
+    def shown(self, text: str) -> str:
+        """Of what the model wrote, what a caller gets as its text."""
+        return text if self.prose is None else self.prose
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What is known of a constraint's answers before there is one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,9 @@ class Part:
 
 TEXT = Part("string", {})
 
+ArgumentTypes = Mapping[tuple[str, str], Set[str]]
+"""By tool and argument: the types that its value may have."""
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -23,3 +26,4 @@ class Outline:
     """What the model is told."""
     output: Part = TEXT
     warnings: tuple[str, ...] = ()
+    argument_types: ArgumentTypes = field(default_factory=dict)

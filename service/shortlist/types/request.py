@@ -7,16 +7,27 @@ from typing import Annotated, Protocol
 
 from shortlist.bounds import Range
 from shortlist.limits import DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE, MAX_N
+from shortlist.types.tools import ToolCall
 
 
 @dataclass(frozen=True)
 class Message:
     role: str
     content: str
+    name: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
 
 
-Examples = tuple[tuple[str, str], ...]
-"""Each input with its output."""
+def size(said: str | Message) -> int:
+    """In characters."""
+    if isinstance(said, str):
+        return len(said)
+    return len(said.content) + sum(len(call.name + call.arguments) for call in said.tool_calls)
+
+
+Examples = tuple[tuple[str, str | Message], ...]
+"""Each input with its output, which is a whole message if it has calls."""
 
 
 class AllExamples(Sized, Iterable[tuple[str, str]], Hashable, Protocol):

@@ -1,12 +1,13 @@
 """What a caller gets back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from shortlist.limits import Capacity
 from shortlist.types.answer import Span
 from shortlist.types.request import Method
+from shortlist.types.tools import ToolCall, ToolCallDelta
 
 
 class Finish(Enum):
@@ -66,6 +67,7 @@ class Candidate:
     captures: Mapping[str, str] = field(default_factory=dict)
     fields: tuple[Field, ...] = ()
     forced_end: bool = False
+    tool_calls: tuple[ToolCall, ...] = ()
 
     @property
     def valid(self) -> bool:
@@ -85,6 +87,7 @@ class Usage:
     guessed_tokens: int
     accepted_tokens: int
     judge_tokens: int = 0
+    reasoning_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,18 @@ class Delta:
     index: int
     text: str = ""
     reasoning: str = ""
+    tool_calls: tuple[ToolCallDelta, ...] = ()
+
+    def then(self, later: "Delta") -> "Delta":
+        """The two as one."""
+        calls = list(self.tool_calls)
+        for call in later.tool_calls:
+            if calls and calls[-1].index == call.index:
+                calls[-1] = replace(calls[-1], arguments=calls[-1].arguments + call.arguments)
+            else:
+                calls.append(call)
+        text, reasoning = self.text + later.text, self.reasoning + later.reasoning
+        return Delta(self.index, text, reasoning, tuple(calls))
 
 
 @dataclass(frozen=True)

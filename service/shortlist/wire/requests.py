@@ -9,7 +9,14 @@ from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import KINDS
 from shortlist.errors import InvalidRequest
-from shortlist.limits import MAX_JUDGES, MAX_MESSAGES, MAX_N, MAX_RANKER_WEIGHTS, MAX_REQUEST_BYTES
+from shortlist.limits import (
+    MAX_JUDGES,
+    MAX_MESSAGES,
+    MAX_N,
+    MAX_RANKER_WEIGHTS,
+    MAX_REQUEST_BYTES,
+    MAX_TOOLS,
+)
 from shortlist.pipeline.request import Request
 from shortlist.pipeline.validate import check_source, validated
 from shortlist.types.request import (
@@ -21,6 +28,7 @@ from shortlist.types.request import (
     Sampling,
     Selection,
 )
+from shortlist.types.tools import ToolCall
 from shortlist.wire.examples import PackedExamples
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -54,7 +62,7 @@ def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Reques
         fields["prompt"] = fields.pop("text")
     elif fields.pop("chat", None) is not None:
         require_at_most("chat.messages", len(message.chat.messages), MAX_MESSAGES, "messages")
-        fields["prompt"] = tuple(Message(m.role, m.content) for m in message.chat.messages)
+        fields["prompt"] = tuple(map(_message, message.chat.messages))
         fields["continue_final_message"] = message.chat.continue_final_message
     else:
         raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
@@ -89,6 +97,12 @@ def _parse(message: _Message, data: bytes) -> _Message:
 
 def _present(message: Proto) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields()}
+
+
+def _message(message: pb.Message) -> Message:
+    require_at_most("chat.messages", len(message.tool_calls), MAX_TOOLS, "calls in one message")
+    calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls)
+    return Message(message.role, message.content, message.name, calls, message.tool_call_id)
 
 
 def _sampling(message: pb.Sampling) -> Sampling | None:

@@ -22,8 +22,10 @@ def write_event(event: Event) -> pb.StreamGenerateResponse:
         case Started(n, seeds, fingerprint, replay):
             started = pb.Started(n=n, seeds=seeds, fingerprint=fingerprint, replay=_replay(replay))
             return pb.StreamGenerateResponse(started=started)
-        case Delta():
-            return pb.StreamGenerateResponse(delta=pb.Delta(**vars(event)))
+        case Delta(index, text, reasoning, tool_calls):
+            calls = [pb.ToolCallDelta(**vars(call)) for call in tool_calls]
+            delta = pb.Delta(index=index, text=text, reasoning=reasoning, tool_calls=calls)
+            return pb.StreamGenerateResponse(delta=delta)
         case Candidate():
             return pb.StreamGenerateResponse(finished=write_candidate(event))
         case Result():
@@ -62,6 +64,7 @@ def write_candidate(candidate: Candidate) -> pb.Candidate:
         fields=map(_field, candidate.fields),
         tokens=map(_token, candidate.tokens),
         forced_end=candidate.forced_end,
+        tool_calls=[pb.ToolCall(**vars(call)) for call in candidate.tool_calls],
     )
 
 
@@ -81,6 +84,7 @@ def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
             max_stops=limits.MAX_STOPS,
             max_stop_bytes=limits.MAX_STOP_BYTES,
             max_choices=limits.MAX_CHOICES,
+            max_tools=limits.MAX_TOOLS,
             max_checks=limits.MAX_CHECKS,
             max_expression_bytes=limits.MAX_EXPRESSION_BYTES,
             max_constraint_bytes=limits.MAX_CONSTRAINT_BYTES,

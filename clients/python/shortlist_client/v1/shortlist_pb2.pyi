@@ -402,19 +402,33 @@ class Message(_message.Message):
 
     ROLE_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     role: _builtins.str
-    """"system", "user" or "assistant"."""
+    """"system", "user", "assistant", or "tool" for the result of a call."""
     content: _builtins.str
     """The turn's text."""
+    name: _builtins.str
+    """Who speaks. The model reads it only if its template shows names."""
+    tool_call_id: _builtins.str
+    """For a tool, which requires it: the `id` of the earlier call that this is the result of."""
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """For the assistant: the calls that it made."""
+
     def __init__(
         self,
         *,
         role: _builtins.str = ...,
         content: _builtins.str = ...,
+        name: _builtins.str = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        tool_call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -547,6 +561,7 @@ class Constraint(_message.Message):
     GBNF_FIELD_NUMBER: _builtins.int
     KBNF_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
     DESCRIBE_FIELD_NUMBER: _builtins.int
     json_schema: _builtins.str
     """A JSON Schema, as JSON text. A string with `"x-verbatim": true` is quoted from the source."""
@@ -560,7 +575,7 @@ class Constraint(_message.Message):
     """A grammar in Formatron's KBNF, from the rule `start`."""
     describe: _builtins.bool
     """Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-    Default: true for a schema or choices, unless it would take room from the answer.
+    Default: true for tools; for a schema or choices, unless it would take room from the answer.
     """
     @_builtins.property
     def choices(self) -> Global___Choices:
@@ -569,6 +584,10 @@ class Constraint(_message.Message):
     @_builtins.property
     def template(self) -> Global___Template:
         """Literal text with named slots."""
+
+    @_builtins.property
+    def tools(self) -> Global___Tools:
+        """Calls to tools, in the model's own notation. It needs a chat."""
 
     def __init__(
         self,
@@ -580,15 +599,16 @@ class Constraint(_message.Message):
         gbnf: _builtins.str = ...,
         kbnf: _builtins.str = ...,
         template: Global___Template | None = ...,
+        tools: Global___Tools | None = ...,
         describe: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_describe", b"_describe", "choices", b"choices", "describe", b"describe", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_describe", b"_describe", "choices", b"choices", "describe", b"describe", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template", "tools", b"tools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_describe", b"_describe", "choices", b"choices", "describe", b"describe", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_describe", b"_describe", "choices", b"choices", "describe", b"describe", "gbnf", b"gbnf", "json_schema", b"json_schema", "kbnf", b"kbnf", "kind", b"kind", "lark", b"lark", "regex", b"regex", "template", b"template", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__describe: _TypeAlias = _typing.Literal["describe"]  # noqa: Y015
     _WhichOneofArgType__describe: _TypeAlias = _typing.Literal["_describe", b"_describe"]  # noqa: Y015
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["json_schema", "regex", "choices", "lark", "gbnf", "kbnf", "template"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["json_schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__describe) -> _WhichOneofReturnType__describe | None: ...
@@ -596,6 +616,104 @@ class Constraint(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Constraint: _TypeAlias = Constraint  # noqa: Y015
+
+@_typing.final
+class Tools(_message.Message):
+    """The tools that an answer may call. To checks and votes, an answer is the list of its calls, each
+    as {"name": ..., "arguments": {...}}. One that satisfies `answer_schema` is its parsed JSON.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: _builtins.int
+    REQUIRED_FIELD_NUMBER: _builtins.int
+    PARALLEL_FIELD_NUMBER: _builtins.int
+    ANSWER_SCHEMA_FIELD_NUMBER: _builtins.int
+    required: _builtins.bool
+    """The answer is nothing but calls. Otherwise it may be text, or text and then calls."""
+    parallel: _builtins.bool
+    """It may make several calls, if the model's notation allows that."""
+    answer_schema: _builtins.str
+    """A JSON Schema for an answer that makes no call. Default: free text. Not with `required`."""
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tool]:
+        """1 to Limits.max_tools, with different names."""
+
+    def __init__(
+        self,
+        *,
+        tools: _abc.Iterable[Global___Tool] | None = ...,
+        required: _builtins.bool = ...,
+        parallel: _builtins.bool = ...,
+        answer_schema: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer_schema", b"answer_schema", "parallel", b"parallel", "required", b"required", "tools", b"tools"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tools: _TypeAlias = Tools  # noqa: Y015
+
+@_typing.final
+class Tool(_message.Message):
+    """A function that the caller can run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Up to 128 letters, digits and `_.:/-`."""
+    description: _builtins.str
+    """What it does, for the model to read."""
+    parameters: _builtins.str
+    """A JSON Schema for the object of its arguments, as JSON text. Default: it takes none."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        description: _builtins.str = ...,
+        parameters: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "parameters", b"parameters"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tool: _TypeAlias = Tool  # noqa: Y015
+
+@_typing.final
+class ToolCall(_message.Message):
+    """One call to a tool."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """What its result refers to. The same prompt and seed give the same."""
+    name: _builtins.str
+    """The tool's."""
+    arguments: _builtins.str
+    """A JSON object, as text."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
 
 @_typing.final
 class Choices(_message.Message):
@@ -1115,10 +1233,11 @@ class Candidate(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     FORCED_END_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in GenerateResponse.candidates."""
     text: _builtins.str
-    """The answer."""
+    """The answer. With tools, what comes before any calls; but of an invalid one, all that it wrote."""
     reasoning: _builtins.str
     """What the model wrote before the answer, if the request asked for reasoning."""
     seed: _builtins.int
@@ -1145,11 +1264,15 @@ class Candidate(_message.Message):
 
     @_builtins.property
     def fields(self) -> _containers.RepeatedCompositeFieldContainer[Global___Field]:
-        """For a valid JSON or template answer, in the result: the confidence in each field."""
+        """For a valid answer with JSON, slots or calls, in the result: the confidence in each field."""
 
     @_builtins.property
     def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
         """Each token of the answer, if the request set `token_logprobs`."""
+
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
+        """Its calls, if it is valid. Each satisfies its tool's `parameters`."""
 
     def __init__(
         self,
@@ -1167,10 +1290,11 @@ class Candidate(_message.Message):
         fields: _abc.Iterable[Global___Field] | None = ...,
         tokens: _abc.Iterable[Global___Token] | None = ...,
         forced_end: _builtins.bool = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "scores", b"scores", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "valid", b"valid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "tool_calls", b"tool_calls", "valid", b"valid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1405,6 +1529,7 @@ class Usage(_message.Message):
     GUESSED_TOKENS_FIELD_NUMBER: _builtins.int
     ACCEPTED_TOKENS_FIELD_NUMBER: _builtins.int
     JUDGE_TOKENS_FIELD_NUMBER: _builtins.int
+    REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
     """The length of the prompt."""
     cached_prompt_tokens: _builtins.int
@@ -1421,6 +1546,8 @@ class Usage(_message.Message):
     """How many of those proved to be needed."""
     judge_tokens: _builtins.int
     """How many of the evaluated tokens were the judges'."""
+    reasoning_tokens: _builtins.int
+    """How many of the completion tokens were reasoning."""
     def __init__(
         self,
         *,
@@ -1431,10 +1558,11 @@ class Usage(_message.Message):
         guessed_tokens: _builtins.int = ...,
         accepted_tokens: _builtins.int = ...,
         judge_tokens: _builtins.int = ...,
+        reasoning_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "judge_tokens", b"judge_tokens", "prompt_tokens", b"prompt_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "judge_tokens", b"judge_tokens", "prompt_tokens", b"prompt_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1556,33 +1684,75 @@ Global___Started: _TypeAlias = Started  # noqa: Y015
 
 @_typing.final
 class Delta(_message.Message):
-    """New text of one candidate. Its deltas join to exactly its text; a slow reader gets them merged."""
+    """New text of one candidate. Its deltas join to exactly its text and its calls, unless it has tools
+    and is invalid. A slow reader gets them merged.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     INDEX_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The candidate."""
     text: _builtins.str
     """More of its answer."""
     reasoning: _builtins.str
     """More of its reasoning."""
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCallDelta]:
+        """More of its calls. They are not yet verified: run only those of a valid Candidate."""
+
     def __init__(
         self,
         *,
         index: _builtins.int = ...,
         text: _builtins.str = ...,
         reasoning: _builtins.str = ...,
+        tool_calls: _abc.Iterable[Global___ToolCallDelta] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "reasoning", b"reasoning", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "reasoning", b"reasoning", "text", b"text", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Delta: _TypeAlias = Delta  # noqa: Y015
+
+@_typing.final
+class ToolCallDelta(_message.Message):
+    """More of one call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """Its place among the candidate's calls."""
+    id: _builtins.str
+    """Only in the first delta of a call."""
+    name: _builtins.str
+    """The same, and whole."""
+    arguments: _builtins.str
+    """More of its arguments, as JSON."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "index", b"index", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCallDelta: _TypeAlias = ToolCallDelta  # noqa: Y015
 
 @_typing.final
 class RenderPromptResponse(_message.Message):
@@ -1809,6 +1979,7 @@ class Limits(_message.Message):
     MAX_JUDGES_FIELD_NUMBER: _builtins.int
     MAX_QUESTION_BYTES_FIELD_NUMBER: _builtins.int
     MAX_JUDGE_NAME_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_TOOLS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """Tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -1855,6 +2026,8 @@ class Limits(_message.Message):
     """Bytes in a judge's question."""
     max_judge_name_bytes: _builtins.int
     """Bytes in a judge's name."""
+    max_tools: _builtins.int
+    """Tools in a request, or calls in a message."""
     def __init__(
         self,
         *,
@@ -1881,10 +2054,11 @@ class Limits(_message.Message):
         max_judges: _builtins.int = ...,
         max_question_bytes: _builtins.int = ...,
         max_judge_name_bytes: _builtins.int = ...,
+        max_tools: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

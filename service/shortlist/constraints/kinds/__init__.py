@@ -8,8 +8,9 @@ from shortlist.constraints.kinds.kbnf import Kbnf
 from shortlist.constraints.kinds.lark import Lark
 from shortlist.constraints.kinds.regex import Regex
 from shortlist.constraints.kinds.template import Template
+from shortlist.constraints.kinds.tools import Tools
 
-__all__ = ["KINDS", "Choices", "Gbnf", "JsonSchema", "Kbnf", "Lark", "Regex", "Template"]
+__all__ = ["KINDS", "Choices", "Gbnf", "JsonSchema", "Kbnf", "Lark", "Regex", "Template", "Tools"]
 
-_ALL: list[type[Constraint]] = [JsonSchema, Regex, Choices, Lark, Gbnf, Kbnf, Template]
+_ALL: list[type[Constraint]] = [JsonSchema, Regex, Choices, Lark, Gbnf, Kbnf, Template, Tools]
 KINDS = {each.kind: each for each in _ALL}

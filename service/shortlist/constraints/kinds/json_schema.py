@@ -64,10 +64,10 @@ class JsonSchema(TextConstraint):
         return Mask(compile_schema(shapes, source, libraries), tuple(sorted(shapes.unmasked)))
 
     def _verifier(self, source: Source) -> Verify:
-        return partial(_verify, Document(self.text, source))
+        return partial(verify_json, Document(self.text, source))
 
 
-def _verify(document: Document, text: str) -> Verdict:
+def verify_json(document: Document, text: str) -> Verdict:
     try:
         value = parse_json(text)
         leaves = leaves_of(text, value)

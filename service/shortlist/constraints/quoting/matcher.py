@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from itertools import islice
 from typing import Protocol, Self
 
@@ -14,7 +14,7 @@ from shortlist.constraints.quoting.automaton import Demands
 from shortlist.constraints.quoting.index import Index, Passage, Quotation
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
-from shortlist.types.matcher import RESERVED, Matcher
+from shortlist.types.matcher import RESERVED, Matcher, allows
 
 _MOST_READINGS = 32
 _LONGEST_OVERLAP = 4
@@ -43,15 +43,18 @@ class Holes:
     def __init__(self, libraries: Libraries, source: Source, escape: Callable[[str], str]) -> None:
         """`escape` gives the text that stands for a character in an answer."""
         self._libraries, self._source, self._escape = libraries, source, escape
-        self._indexes: dict[Demands, Index] = {}
+        self._indexes: dict[tuple[Demands, bool], Index] = {}
+        self._passage = cache(self._spelled)
         self._holes: list[_Hole] = []
 
-    def marker(self, demands: Demands, before: Iterable[str], after: Iterable[str]) -> str | None:
+    def marker(
+        self, demands: Demands, before: Iterable[str], after: Iterable[str], *, escaped: bool = True
+    ) -> str | None:
         """None if nothing in the source fits. Name the texts that may stand next to the hole."""
         demands = demands if self._source.is_known else Demands()
-        if demands not in self._indexes:
-            self._indexes[demands] = Index(self._passage, demands, self._libraries.trie)
-        if not len((start := self._indexes[demands].start).places):
+        if (key := (demands, escaped)) not in self._indexes:
+            self._indexes[key] = Index(self._passage(escaped), demands, self._libraries.trie)
+        if not len((start := self._indexes[key].start).places):
             return None
         sizes = range(1, _LONGEST_OVERLAP + 1)
         leads = frozenset(text.encode()[-size:] for text in before if text for size in sizes)
@@ -73,11 +76,11 @@ class Holes:
     def filled(self, frame: Frame) -> Matcher:
         return _Quoting(frame, self._holes, self._libraries)
 
-    @cached_property
-    def _passage(self) -> Passage:
+    def _spelled(self, escaped: bool) -> Passage:
         def spell(character: str) -> bytes | None:
-            text, vocabulary = self._escape(character), self._libraries.vocabulary
-            return None if text == RESERVED or vocabulary.lacks(text) else text.encode()
+            text = self._escape(character) if escaped else character
+            is_unusable = text == RESERVED or self._libraries.vocabulary.lacks(text)
+            return None if is_unusable else text.encode()
 
         return Passage(self._source, spell)
 
@@ -128,6 +131,12 @@ class _Quoting:
     def advance(self, token: int) -> None:
         """Frames are shared with copies, so each is copied before it first moves."""
         own: set[Frame] = set()
+        if not self._pieces[token]:  # A control token, which only the frame can hold.
+            outside = (each.frame for each in self._readings if not each.quotation)
+            frames = [frame.copy() for frame in outside if allows(frame.allowed(), token)]
+            for frame in frames:
+                frame.advance(token)
+            self._readings = self._settled([_Reading(frame) for frame in frames[:1]])
         for byte in self._pieces[token]:
             moved = []
             for reading in self._readings:

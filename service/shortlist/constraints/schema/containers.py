@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from shortlist.constraints.schema import formats
 from shortlist.constraints.schema.scalars import ANY_KEY, Scalars, spelling
@@ -14,6 +14,14 @@ Names = Mapping[Shape, str]
 _ENDLESS = 1 << 24
 """No answer has so many items."""
 _STATE_BITS = 64
+
+
+class Punctuation(NamedTuple):
+    """Of an object, in Lark."""
+
+    start: str = '"{"'
+    comma: str = '", "'
+    end: str = '"}"'
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +111,10 @@ class Object:
     def rules(self, name: str, names: Names) -> Iterator[str]:
         named = [member for member in self.named if member.value in names]
         other = " | ".join(member.lark(names) for member in self.others if member.value in names)
-        required = sum(member.is_required for member in named)
-        optional = len(named) - required
+        needs = [member.is_required for member in named]
+        required, optional = sum(needs), needs.count(False)
         spare = self.fewest - required, self.most - required
-        is_free = optional + max(required.bit_length(), 1) <= _STATE_BITS
+        is_free = _fit_the_state(needs)
         if optional and (other or not is_free) and (spare[0] > 0 or self.most < _ENDLESS):
             keywords = ("minProperties", "maxProperties")
             self.variant.shapes.leave_to_verdict(self.variant.nodes, *keywords)
@@ -123,8 +131,22 @@ class Object:
                 members += "?" if spare[0] <= 0 else ""
             yield f'{name}: "{{" {members} "}}"'
         else:
-            moves = _any_order(named, *spare) if is_free else _in_order(named)
-            yield from moves.rules(name, [member.lark(names) for member in named], others)
+            moves = _any_order(needs, *spare) if is_free else _in_order(needs)
+            yield from moves.rules(name, [m.lark(names) for m in named], others, Punctuation())
+
+
+def member_rules(name: str, members: Mapping[str, bool], marks: Punctuation) -> Iterator[str]:
+    """For an object in another notation: each member's Lark, and whether it is required."""
+    needs = list(members.values())
+    if all(needs):
+        yield f"{name}: {marks.start} {f' {marks.comma} '.join(members)} {marks.end}"
+    else:
+        moves = _any_order(needs, 0, _ENDLESS) if _fit_the_state(needs) else _in_order(needs)
+        yield from moves.rules(name, list(members), "", marks)
+
+
+def _fit_the_state(needs: list[bool]) -> bool:
+    return needs.count(False) + max(sum(needs).bit_length(), 1) <= _STATE_BITS
 
 
 @dataclass(frozen=True)
@@ -137,24 +159,27 @@ class _Moves:
     may_go_on: str
     may_be_empty: bool
 
-    def rules(self, name: str, members: list[str], others: str) -> Iterator[str]:
+    def rules(
+        self, name: str, members: list[str], others: str, marks: Punctuation
+    ) -> Iterator[str]:
         moves = zip(members, self.keys, strict=True)
         options = [f"{member} {name}_next::{state} %if {when}" for member, (when, state) in moves]
-        options += [f'{others} "}}" %if {self.may_end}'] if others else []
-        yield f'{name}: "{{" {name}_key::0' + ' | "{" "}"' * self.may_be_empty
+        start, comma, end = marks
+        options += [f"{others} {end} %if {self.may_end}"] if others else []
+        yield f"{name}: {start} {name}_key::0" + f" | {start} {end}" * self.may_be_empty
         yield f"{name}_key::_: {' | '.join(options)}"
         when = "true" if others else self.may_go_on
-        yield f'{name}_next::_: ", " {name}_key::_ %if {when} | "}}" %if {self.may_end}'
+        yield f"{name}_next::_: {comma} {name}_key::_ %if {when} | {end} %if {self.may_end}"
 
 
-def _any_order(members: list[_Member], fewest: int, most: int) -> _Moves:
+def _any_order(needs: list[bool], fewest: int, most: int) -> _Moves:
     """The state has a bit for each optional key, and above those counts the required ones."""
-    optional = sum(not member.is_required for member in members)
+    optional = needs.count(False)
     used, count = f"[0:{optional}]", f"[{optional}:{_STATE_BITS}]"
     has_room = f"bit_count_lt({used}, {min(most, optional)})"
     keys, required = [], 0
-    for place, member in enumerate(members):
-        if member.is_required:
+    for place, is_required in enumerate(needs):
+        if is_required:
             keys.append((f"eq({count}, {required})", f"incr({count})"))
             required += 1
         else:
@@ -167,13 +192,13 @@ def _any_order(members: list[_Member], fewest: int, most: int) -> _Moves:
     return _Moves(keys, may_end, f"or(not({has_all}), {has_room})", not required and fewest <= 0)
 
 
-def _in_order(members: list[_Member]) -> _Moves:
+def _in_order(needs: list[bool]) -> _Moves:
     """The state is how many keys have been written or passed over."""
     keys, passed = [], 0
-    for place, member in enumerate(members):
+    for place, is_required in enumerate(needs):
         keys.append((f"and(ge(_, {passed}), le(_, {place}))", str(place + 1)))
-        passed = place + 1 if member.is_required else passed
-    return _Moves(keys, f"ge(_, {passed})", f"lt(_, {len(members)})", not passed)
+        passed = place + 1 if is_required else passed
+    return _Moves(keys, f"ge(_, {passed})", f"lt(_, {len(needs)})", not passed)
 
 
 def _allowed_keys(variant: Variant, scalars: Scalars) -> tuple[list[str], list[str]]:

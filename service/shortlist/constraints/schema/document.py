@@ -59,7 +59,7 @@ _4 = Draft(4, "draft-04", jsonschema_rs.Draft4Validator, jsonschema.DRAFT4)
 
 class Document:
     def __init__(self, text: str, source: Source) -> None:
-        self.root = _unwrapped(_parse(text))
+        self.root = unwrapped(parse_schema(text))
         self.source = source
         self.pointers: dict[int, str] = {}
         """Where each object lies, by its id()."""
@@ -139,7 +139,7 @@ class Document:
         raise InvalidRequest(FIELD, problems[0])
 
 
-def _parse(text: str) -> Any:
+def parse_schema(text: str) -> Any:
     try:
         root = parse_json(text, unique_keys=False)
         json.dumps(root, ensure_ascii=False).encode()
@@ -152,7 +152,7 @@ def _parse(text: str) -> Any:
     return root
 
 
-def _unwrapped(root: Any) -> Any:
+def unwrapped(root: Any) -> Any:
     """The schema within one of the envelopes that OpenAI's API, and others, put around it."""
     while isinstance(root, dict) and root.get("type", "function") in ("function", "json_schema"):
         inner = [key for key in root if key not in _BESIDE_THE_WRAPPED]

@@ -5,7 +5,7 @@ So it gets only the strings and the multiples, and the structure around them is 
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
@@ -23,29 +23,47 @@ _MANY_RULES = 100
 
 def compile_schema(shapes: Shapes, source: Source, libraries: Libraries) -> Matcher:
     """Adds to `shapes.unmasked` what it has to leave out."""
-    holes = Holes(libraries, source, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
-    scalars = Scalars(libraries.guidance, source, holes)
-    forms = _explore(shapes.root, scalars)
-    names = _name_the_possible(forms)
-    if shapes.root not in names:
-        if source.is_known and holes.has_found_nothing:
+    rules = JsonRules([shapes.root], source, libraries)
+    if shapes.root not in rules.names:
+        raise rules.why_impossible()
+    return rules.matcher(rules.names[shapes.root])
+
+
+class JsonRules:
+    """The rules for some shapes and all their parts, for one grammar."""
+
+    def __init__(self, roots: Sequence[Shape], source: Source, libraries: Libraries) -> None:
+        self._source, self._guidance = source, libraries.guidance
+        self._holes = Holes(libraries, source, _escaped)
+        self.scalars = Scalars(libraries.guidance, source, self._holes)
+        self._forms = _explore(roots, self.scalars)
+        self.names = _name_the_possible(self._forms)
+
+    def why_impossible(self) -> InvalidRequest | MaskError:
+        if self._source.is_known and self._holes.has_found_nothing:
             problem = "has no run of words that fits the pattern and the length of a verbatim value"
-            raise InvalidRequest("source", problem)
-        raise MaskError("no value satisfies it")
-    one_each = {names[shape]: forms[shape] for shape in reversed(forms) if shape in names}
-    rules = [rule for name, own in one_each.items() for rule in _rules(name, own, names)]
-    start = f"start: {names[shapes.root]}"
-    if len(one_each) > _MANY_RULES:  # Shown the innermost first, llguidance keeps within its stack.
-        start = f"start: /[^\\s\\S]/ {' '.join(one_each)} | {names[shapes.root]}"
-    lark = "\n".join([start, *rules, *scalars.definitions])
-    if holes:
-        return holes.filled(libraries.guidance.frame(lark_grammar(lark)))
-    return libraries.guidance.matcher(lark_grammar(lark))
+            return InvalidRequest("source", problem)
+        return MaskError("no value satisfies it")
+
+    def matcher(self, start: str, more_rules: Iterable[str] = ()) -> Matcher:
+        forms, names = self._forms, self.names
+        one_each = {names[shape]: forms[shape] for shape in reversed(forms) if shape in names}
+        rules = [rule for name, own in one_each.items() for rule in _rules(name, own, names)]
+        if len(one_each) > _MANY_RULES:  # With the innermost first, llguidance's stack suffices.
+            start = f"/[^\\s\\S]/ {' '.join(one_each)} | {start}"
+        lark = "\n".join([f"start: {start}", *more_rules, *rules, *self.scalars.definitions])
+        if self._holes:
+            return self._holes.filled(self._guidance.frame(lark_grammar(lark)))
+        return self._guidance.matcher(lark_grammar(lark))
 
 
-def _explore(root: Shape, scalars: Scalars) -> dict[Shape, list[_Form]]:
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _explore(roots: Sequence[Shape], scalars: Scalars) -> dict[Shape, list[_Form]]:
     forms: dict[Shape, list[_Form]] = {}
-    for shape in (queue := [root]):
+    for shape in (queue := [*roots]):
         if shape not in forms:
             forms[shape] = list(dict.fromkeys(filter(None, _forms(shape, scalars))))
             queue += [p for form in forms[shape] if not isinstance(form, str) for p in form.parts]

@@ -22,13 +22,17 @@ _TOO_LARGE_TO_MENTION = 2**31 - 1
 
 def describe(root: Shape) -> str:
     kind, meaning = _kind(root, 0), _meaning(root)
-    lines = list(islice(_fields(root, "", ()), _MOST_LINES))
+    lines = fields_of(root)
     if kind == "object" and lines:
         opening = FIELDS
     else:
         opening = f"Answer in JSON ({kind}){', with these fields:' if lines else '.'}"
     has_nulls = any(" or null" in line for line in lines)
     return "\n".join([*filter(None, [meaning]), opening, *lines, *[NULLS] * has_nulls])
+
+
+def fields_of(root: Shape, indent: str = "") -> list[str]:
+    return list(islice(_fields(root, indent, ()), _MOST_LINES))
 
 
 def _fields(shape: Shape, indent: str, above: tuple[object, ...]) -> Iterator[str]:

@@ -28,6 +28,7 @@ _SAFE_INTEGER = 2**53
 _BEFORE_A_STRING = ('": "', ', "', '["')
 _AFTER_A_STRING = ('", "', '"}, ', '"], ', '"}}', '"}]', '"]}', '"]]')
 _UNESCAPED = r'[^"\\\x00-\x1f]'
+ANY_TEXT = r"/[^\x00]*/"
 ANY_KEY = rf'/"({_UNESCAPED}|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))*"/'
 
 
@@ -46,9 +47,7 @@ class Scalars:
 
     def of(self, variant: Variant) -> Iterator[str | None]:
         types = variant.types
-        if (values := variant.values) is not None:
-            if variant.is_verbatim and self._source.is_known:
-                values = [v for v in values if not isinstance(v, str) or self._source.contains(v)]
+        if (values := self._listed(variant)) is not None:
             nested = [value for value in values if isinstance(value, list | dict)]
             flat = [value for value in values if not isinstance(value, list | dict)]
             yield self.terminal(" | ".join(text for value in flat for text in _spellings(value)))
@@ -59,6 +58,28 @@ class Scalars:
         if "integer" in types:
             yield self._number(variant)
         yield from ['"true"', '"false"'] * ("boolean" in types) + ['"null"'] * ("null" in types)
+
+    def unquoted(self, variant: Variant) -> str | None:
+        """The body of a terminal for its strings as they are, with no escapes."""
+        if (values := self._listed(variant)) is not None:
+            return " | ".join(json.dumps(v) for v in values if isinstance(v, str)) or None
+        bodies = [ANY_TEXT]
+        for node, keyword, rule in _string_rules(variant):
+            count = {"minLength": f"{node[keyword]},", "maxLength": f"0,{node[keyword]}"}
+            pattern = rule.get("pattern", formats.PATTERNS.get(rule.get("format", "")))
+            whole = rf"[\s\S]{{{count[keyword]}}}" if pattern is None else for_whole_text(pattern)
+            stricter = [*bodies, lark_regex(whole)]
+            if (is_possible := self._trial(self._guidance.can_match, " & ".join(stricter))) is None:
+                variant.shapes.leave_to_verdict([node], keyword)
+            elif not is_possible:
+                return None
+            else:
+                bodies = stricter
+        return " & ".join(bodies)
+
+    def unquoted_quotation(self, variant: Variant, before: str, after: str) -> str | None:
+        marker = self._holes.marker(_demands(variant), [before], [after], escaped=False)
+        return marker and json.dumps(marker)
 
     def terminal(self, body: str | None) -> str | None:
         return self._names.setdefault(body, f"T{len(self._names)}") if body else None
@@ -75,6 +96,11 @@ class Scalars:
         body = f'("\\"" (/{_UNESCAPED}*/ & {lark_regex(for_whole_text(pattern))}) "\\"")'
         return None if self._trial(self._guidance.can_match, body) is None else body
 
+    def _listed(self, variant: Variant) -> list[object] | None:
+        if (values := variant.values) and variant.is_verbatim and self._source.is_known:
+            return [v for v in values if not isinstance(v, str) or self._source.contains(v)]
+        return values
+
     def _string(self, variant: Variant) -> str | None:
         """Gives up as few of its rules as llguidance needs, the last ones first."""
         rules = list(_string_rules(variant))
@@ -90,15 +116,7 @@ class Scalars:
         return self._rule(item) if is_possible else None
 
     def _quotation(self, variant: Variant) -> str | None:
-        patterns = [formats.PATTERNS[f] for f in variant.all("format")]
-        for node in (node for node in variant.nodes if "pattern" in node):
-            if can_follow(pattern := _regular_part(variant, node)):
-                patterns.append(pattern)
-            else:
-                variant.shapes.leave_to_verdict([node], "pattern")
-        shortest, longest = variant.all("minLength"), variant.all("maxLength")
-        demands = Demands(tuple(patterns), max([1, *shortest]), min(longest, default=None))
-        if demands not in self._quotations:
+        if (demands := _demands(variant)) not in self._quotations:
             marker = self._holes.marker(demands, _BEFORE_A_STRING, _AFTER_A_STRING)
             self._quotations[demands] = marker and json.dumps(f'"{marker}"')
         return self._quotations[demands]
@@ -136,6 +154,17 @@ class Scalars:
             except MaskError:
                 self._trials[item] = None
         return self._trials[item]
+
+
+def _demands(variant: Variant) -> Demands:
+    patterns = [formats.PATTERNS[f] for f in variant.all("format")]
+    for node in (node for node in variant.nodes if "pattern" in node):
+        if can_follow(pattern := _regular_part(variant, node)):
+            patterns.append(pattern)
+        else:
+            variant.shapes.leave_to_verdict([node], "pattern")
+    shortest, longest = variant.all("minLength"), variant.all("maxLength")
+    return Demands(tuple(patterns), max([1, *shortest]), min(longest, default=None))
 
 
 def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:

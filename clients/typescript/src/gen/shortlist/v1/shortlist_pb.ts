@@ -10,7 +10,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file shortlist/v1/shortlist.proto.
  */
 export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
-  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEioAUKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90c0IOCgxfdGltZV9idWRnZXQiTAoLUmFua1JlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSDQoFdGV4dHMYAiADKAkiKAoHRXhhbXBsZRINCgVpbnB1dBgBIAEoCRIOCgZvdXRwdXQYAiABKAkiTwoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlEh4KFmNvbnRpbnVlX2ZpbmFsX21lc3NhZ2UYAiABKAgiKAoHTWVzc2FnZRIMCgRyb2xlGAEgASgJEg8KB2NvbnRlbnQYAiABKAki0gIKCFNhbXBsaW5nEhgKC3RlbXBlcmF0dXJlGAEgASgBSACIAQESEgoFdG9wX2sYAiABKAVIAYgBARISCgV0b3BfcBgDIAEoAUgCiAEBEhIKBW1pbl9wGAQgASgBSAOIAQESGwoOcmVwZWF0X3BlbmFsdHkYBSABKAFIBIgBARIdChBwcmVzZW5jZV9wZW5hbHR5GAYgASgBSAWIAQESHgoRZnJlcXVlbmN5X3BlbmFsdHkYByABKAFIBogBARIoCghtaXJvc3RhdBgIIAEoCzIWLnNob3J0bGlzdC52MS5NaXJvc3RhdEIOCgxfdGVtcGVyYXR1cmVCCAoGX3RvcF9rQggKBl90b3BfcEIICgZfbWluX3BCEQoPX3JlcGVhdF9wZW5hbHR5QhMKEV9wcmVzZW5jZV9wZW5hbHR5QhQKEl9mcmVxdWVuY3lfcGVuYWx0eSI+CghNaXJvc3RhdBIQCgN0YXUYASABKAFIAIgBARIQCgNldGEYAiABKAFIAYgBAUIGCgRfdGF1QgYKBF9ldGEi5gEKCkNvbnN0cmFpbnQSFQoLanNvbl9zY2hlbWEYASABKAlIABIPCgVyZWdleBgCIAEoCUgAEigKB2Nob2ljZXMYAyABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEg4KBGxhcmsYBCABKAlIABIOCgRnYm5mGAUgASgJSAASDgoEa2JuZhgGIAEoCUgAEioKCHRlbXBsYXRlGAcgASgLMhYuc2hvcnRsaXN0LnYxLlRlbXBsYXRlSAASFQoIZGVzY3JpYmUYCCABKAhIAYgBAUIGCgRraW5kQgsKCV9kZXNjcmliZSKOAQoHQ2hvaWNlcxIPCgdvcHRpb25zGAEgAygJEj0KDGRlc2NyaXB0aW9ucxgCIAMoCzInLnNob3J0bGlzdC52MS5DaG9pY2VzLkRlc2NyaXB0aW9uc0VudHJ5GjMKEURlc2NyaXB0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEijgEKCFRlbXBsYXRlEg4KBmZvcm1hdBgBIAEoCRIwCgVzbG90cxgCIAMoCzIhLnNob3J0bGlzdC52MS5UZW1wbGF0ZS5TbG90c0VudHJ5GkAKClNsb3RzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuc2hvcnRsaXN0LnYxLlNsb3Q6AjgBIvsBCgRTbG90Eg8KBXJlZ2V4GAEgASgJSAASKAoHY2hvaWNlcxgCIAEoCzIVLnNob3J0bGlzdC52MS5DaG9pY2VzSAASLAoHaW50ZWdlchgDIAEoCzIZLnNob3J0bGlzdC52MS5JbnRlZ2VyU2xvdEgAEioKBm51bWJlchgEIAEoCzIYLnNob3J0bGlzdC52MS5OdW1iZXJTbG90SAASJgoEdGV4dBgFIAEoCzIWLnNob3J0bGlzdC52MS5UZXh0U2xvdEgAEi4KCHZlcmJhdGltGAYgASgLMhouc2hvcnRsaXN0LnYxLlZlcmJhdGltU2xvdEgAQgYKBGtpbmQiDQoLSW50ZWdlclNsb3QiDAoKTnVtYmVyU2xvdCIYCghUZXh0U2xvdBIMCgRzdG9wGAEgAygJIg4KDFZlcmJhdGltU2xvdCIzCglSZWFzb25pbmcSFwoKbWF4X3Rva2VucxgBIAEoBUgAiAEBQg0KC19tYXhfdG9rZW5zIt0CCglTZWxlY3Rpb24SLQoGbWV0aG9kGAEgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZBIQCgN0b3AYAiABKAVIAIgBARINCgVwcnVuZRgDIAEoCBIYCgthbnN3ZXJfcGF0aBgEIAEoCUgBiAEBEhwKD3RhcmdldF9zdXJwcmlzZRgFIAEoAUgCiAEBEhcKCmV4cHJlc3Npb24YBiABKAlIA4gBARIQCghkaXN0aW5jdBgHIAEoCBIkCgZyYW5rZXIYCCABKAsyFC5zaG9ydGxpc3QudjEuUmFua2VyEgwKBGZpbGwYCSABKAgSGwoObWF4X3NpbWlsYXJpdHkYCiABKAFIBIgBAUIGCgRfdG9wQg4KDF9hbnN3ZXJfcGF0aEISChBfdGFyZ2V0X3N1cnByaXNlQg0KC19leHByZXNzaW9uQhEKD19tYXhfc2ltaWxhcml0eSKtAQoGUmFua2VyEg8KB3ZlcnNpb24YASABKAUSDQoFbW9kZWwYAiABKAkSFAoMbW9kZWxfZGlnZXN0GAMgASgJEgkKAW4YBCABKAUSMgoHd2VpZ2h0cxgFIAMoCzIhLnNob3J0bGlzdC52MS5SYW5rZXIuV2VpZ2h0c0VudHJ5Gi4KDFdlaWdodHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIuoCChBHZW5lcmF0ZVJlc3BvbnNlEiUKBGJlc3QYASABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlEisKCmNhbmRpZGF0ZXMYAiADKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlEg8KB3JhbmtpbmcYAyADKAUSEQoEc2VlZBgEIAEoDUgAiAEBEi0KBm1ldGhvZBgFIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEwoLZmluZ2VycHJpbnQYBiABKAkSJAoGcmVwbGF5GAcgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIiCgV1c2FnZRgIIAEoCzITLnNob3J0bGlzdC52MS5Vc2FnZRIkCgZ0aW1pbmcYCSABKAsyFC5zaG9ydGxpc3QudjEuVGltaW5nEhAKCHdhcm5pbmdzGAogAygJEg8KB3BhcnRpYWwYCyABKAhCBwoFX3NlZWQitAMKCUNhbmRpZGF0ZRINCgVpbmRleBgBIAEoBRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCRIRCgRzZWVkGAQgASgNSACIAQESMQoNZmluaXNoX3JlYXNvbhgFIAEoDjIaLnNob3J0bGlzdC52MS5GaW5pc2hSZWFzb24SDQoFdmFsaWQYBiABKAgSFgoOaW52YWxpZF9yZWFzb24YByABKAkSEwoLdG9rZW5fY291bnQYCCABKAUSJAoGc2NvcmVzGAkgASgLMhQuc2hvcnRsaXN0LnYxLlNjb3JlcxI3CghjYXB0dXJlcxgKIAMoCzIlLnNob3J0bGlzdC52MS5DYW5kaWRhdGUuQ2FwdHVyZXNFbnRyeRIjCgZmaWVsZHMYCyADKAsyEy5zaG9ydGxpc3QudjEuRmllbGQSIwoGdG9rZW5zGAwgAygLMhMuc2hvcnRsaXN0LnYxLlRva2VuEhIKCmZvcmNlZF9lbmQYDSABKAgaLwoNQ2FwdHVyZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9zZWVkIsQCCgZTY29yZXMSEgoFc2NvcmUYASABKAFIAIgBARIPCgdsb2dwcm9iGAIgASgBEhIKCnBlcnBsZXhpdHkYAyABKAESFgoOc2VsZl9jZXJ0YWludHkYBCABKAESGgoSY29uc3RyYWludF9sb2dwcm9iGAUgASgBEhYKCWFncmVlbWVudBgGIAEoAUgBiAEBEhgKC3Byb2JhYmlsaXR5GAcgASgBSAKIAQESEgoKcmVwZXRpdGlvbhgIIAEoARIwCgZqdWRnZXMYCSADKAsyIC5zaG9ydGxpc3QudjEuU2NvcmVzLkp1ZGdlc0VudHJ5Gi0KC0p1ZGdlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCCAoGX3Njb3JlQgwKCl9hZ3JlZW1lbnRCDgoMX3Byb2JhYmlsaXR5Iq0BCgVGaWVsZBIMCgRwYXRoGAEgASgJEhYKCWFncmVlbWVudBgCIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAyABKAESEgoKY29uZmlkZW5jZRgEIAEoARIhCgVzcGFucxgFIAMoCzISLnNob3J0bGlzdC52MS5TcGFuEhgKC3Byb2JhYmlsaXR5GAYgASgBSAGIAQFCDAoKX2FncmVlbWVudEIOCgxfcHJvYmFiaWxpdHkiIgoEU3BhbhINCgVzdGFydBgBIAEoBRILCgNlbmQYAiABKAUiWwoFVG9rZW4SCgoCaWQYASABKAUSDQoFcGllY2UYAiABKAwSDwoHbG9ncHJvYhgDIAEoARImCglsaWtlbGllc3QYBCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4iuAEKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKAUSHAoUY2FjaGVkX3Byb21wdF90b2tlbnMYAiABKAUSGQoRY29tcGxldGlvbl90b2tlbnMYAyABKAUSGAoQZXZhbHVhdGVkX3Rva2VucxgEIAEoBRIWCg5ndWVzc2VkX3Rva2VucxgFIAEoBRIXCg9hY2NlcHRlZF90b2tlbnMYBiABKAUSFAoManVkZ2VfdG9rZW5zGAcgASgFIkYKBlRpbWluZxINCgVxdWV1ZRgBIAEoARIOCgZwcm9tcHQYAiABKAESDgoGZGVjb2RlGAMgASgBEg0KBWp1ZGdlGAQgASgBItABChZTdHJlYW1HZW5lcmF0ZVJlc3BvbnNlEigKB3N0YXJ0ZWQYASABKAsyFS5zaG9ydGxpc3QudjEuU3RhcnRlZEgAEiQKBWRlbHRhGAIgASgLMhMuc2hvcnRsaXN0LnYxLkRlbHRhSAASKwoIZmluaXNoZWQYAyABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlSAASMAoGcmVzdWx0GAQgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIAEIHCgVldmVudCJeCgdTdGFydGVkEg0KBXNlZWRzGAEgAygNEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBnJlcGxheRgDIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSCQoBbhgEIAEoBSI3CgVEZWx0YRINCgVpbmRleBgBIAEoBRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCSI0ChRSZW5kZXJQcm9tcHRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEg4KBnRva2VucxgCIAEoBSJmChZDaGVja0NvbnN0cmFpbnRSZXF1ZXN0EiwKCmNvbnN0cmFpbnQYASABKAsyGC5zaG9ydGxpc3QudjEuQ29uc3RyYWludBITCgZzb3VyY2UYAiABKAlIAIgBAUIJCgdfc291cmNlIkcKF0NoZWNrQ29uc3RyYWludFJlc3BvbnNlEhoKEmNoZWNrZWRfYWZ0ZXJ3YXJkcxgBIAMoCRIQCgh3YXJuaW5ncxgCIAMoCSIWChRHZXRTZXJ2ZXJJbmZvUmVxdWVzdCKAAgoVR2V0U2VydmVySW5mb1Jlc3BvbnNlEg0KBW1vZGVsGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBmxpbWl0cxgDIAEoCzIULnNob3J0bGlzdC52MS5MaW1pdHMSKAoIZGVmYXVsdHMYBCABKAsyFi5zaG9ydGxpc3QudjEuRGVmYXVsdHMSJAoGcmVwbGF5GAUgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIPCgd2ZXJzaW9uGAYgASgJEiYKB2tlcm5lbHMYByABKAsyFS5zaG9ydGxpc3QudjEuS2VybmVscxIUCgxtb2RlbF9kaWdlc3QYCCABKAkiPgoHS2VybmVscxIXCg9pbnN0cnVjdGlvbl9zZXQYASABKAkSCwoDb3duGAIgAygJEg0KBXN0b2NrGAMgAygJIrcECgZMaW1pdHMSFgoOY29udGV4dF90b2tlbnMYASABKAUSDQoFbWF4X24YAiABKAUSGQoRbWF4X3JlcXVlc3RfYnl0ZXMYAyABKAUSFAoMbWF4X21lc3NhZ2VzGAQgASgFEhEKCW1heF9zdG9wcxgFIAEoBRIWCg5tYXhfc3RvcF9ieXRlcxgGIAEoBRITCgttYXhfY2hvaWNlcxgHIAEoBRISCgptYXhfY2hlY2tzGAggASgFEhwKFG1heF9leHByZXNzaW9uX2J5dGVzGAkgASgFEhwKFG1heF9jb25zdHJhaW50X2J5dGVzGAogASgFEhwKFG1heF9jb25zdHJhaW50X2RlcHRoGAsgASgFEhwKFG1heF9jb25zdHJhaW50X3J1bGVzGAwgASgFEhgKEG1heF9zb3VyY2VfYnl0ZXMYDSABKAUSEwoLbWF4X3J1bm5pbmcYDiABKAUSEgoKbWF4X3F1ZXVlZBgPIAEoBRIYChBtYXhfdG9wX2xvZ3Byb2JzGBAgASgFEhkKEW1heF9saXN0ZWRfdG9rZW5zGBEgASgFEhQKDG1heF9leGFtcGxlcxgSIAEoBRIRCgltYXhfc2hvdHMYEyABKAUSGgoSbWF4X3Jhbmtlcl93ZWlnaHRzGBQgASgFEhIKCm1heF9qdWRnZXMYFSABKAUSGgoSbWF4X3F1ZXN0aW9uX2J5dGVzGBYgASgFEhwKFG1heF9qdWRnZV9uYW1lX2J5dGVzGBcgASgFIvABCghEZWZhdWx0cxIJCgFuGAEgASgFEhIKCm1heF90b2tlbnMYAiABKAUSEwoLdGVtcGVyYXR1cmUYAyABKAESHAoUcmVhc29uaW5nX21heF90b2tlbnMYBCABKAUSNAoHbWV0aG9kcxgFIAMoCzIjLnNob3J0bGlzdC52MS5EZWZhdWx0cy5NZXRob2RzRW50cnkSDQoFc2hvdHMYBiABKAUaTQoMTWV0aG9kc0VudHJ5EgsKA2tleRgBIAEoCRIsCgV2YWx1ZRgCIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2Q6AjgBKvQCCg9TZWxlY3Rpb25NZXRob2QSIAocU0VMRUNUSU9OX01FVEhPRF9VTlNQRUNJRklFRBAAEh8KG1NFTEVDVElPTl9NRVRIT0RfUEVSUExFWElUWRABEhwKGFNFTEVDVElPTl9NRVRIT0RfTE9HUFJPQhACEhkKFVNFTEVDVElPTl9NRVRIT0RfVk9URRADEh4KGlNFTEVDVElPTl9NRVRIT0RfQ09OU0VOU1VTEAQSIwofU0VMRUNUSU9OX01FVEhPRF9TRUxGX0NFUlRBSU5UWRAFEiQKIFNFTEVDVElPTl9NRVRIT0RfVEFSR0VUX1NVUlBSSVNFEAYSHwobU0VMRUNUSU9OX01FVEhPRF9FWFBSRVNTSU9OEAcSHwobU0VMRUNUSU9OX01FVEhPRF9FWEhBVVNUSVZFEAgSGwoXU0VMRUNUSU9OX01FVEhPRF9SQU5LRVIQCRIbChdTRUxFQ1RJT05fTUVUSE9EX0pVREdFUxAKKpIBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAISGAoURklOSVNIX1JFQVNPTl9QUlVORUQQAxIXChNGSU5JU0hfUkVBU09OX0VSUk9SEAQqSgoGUmVwbGF5EhYKElJFUExBWV9VTlNQRUNJRklFRBAAEhAKDFJFUExBWV9FWEFDVBABEhYKElJFUExBWV9CRVNUX0VGRk9SVBACMoYEChBTaG9ydGxpc3RTZXJ2aWNlEkkKCEdlbmVyYXRlEh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBoeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlElcKDlN0cmVhbUdlbmVyYXRlEh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBokLnNob3J0bGlzdC52MS5TdHJlYW1HZW5lcmF0ZVJlc3BvbnNlMAESQQoEUmFuaxIZLnNob3J0bGlzdC52MS5SYW5rUmVxdWVzdBoeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlElEKDFJlbmRlclByb21wdBIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaIi5zaG9ydGxpc3QudjEuUmVuZGVyUHJvbXB0UmVzcG9uc2USXgoPQ2hlY2tDb25zdHJhaW50EiQuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlcXVlc3QaJS5zaG9ydGxpc3QudjEuQ2hlY2tDb25zdHJhaW50UmVzcG9uc2USWAoNR2V0U2VydmVySW5mbxIiLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVxdWVzdBojLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVzcG9uc2VCOwoQZGV2LnNob3J0bGlzdC52MUIOU2hvcnRsaXN0UHJvdG9QAVoVc2hvcnRsaXN0L3Nob3J0bGlzdHYxYgZwcm90bzM");
+  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEioAUKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90c0IOCgxfdGltZV9idWRnZXQiTAoLUmFua1JlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSDQoFdGV4dHMYAiADKAkiKAoHRXhhbXBsZRINCgVpbnB1dBgBIAEoCRIOCgZvdXRwdXQYAiABKAkiTwoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlEh4KFmNvbnRpbnVlX2ZpbmFsX21lc3NhZ2UYAiABKAgieAoHTWVzc2FnZRIMCgRyb2xlGAEgASgJEg8KB2NvbnRlbnQYAiABKAkSDAoEbmFtZRgDIAEoCRIqCgp0b29sX2NhbGxzGAQgAygLMhYuc2hvcnRsaXN0LnYxLlRvb2xDYWxsEhQKDHRvb2xfY2FsbF9pZBgFIAEoCSLSAgoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoBUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIbCg5yZXBlYXRfcGVuYWx0eRgFIAEoAUgEiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYBiABKAFIBYgBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgHIAEoAUgGiAEBEigKCG1pcm9zdGF0GAggASgLMhYuc2hvcnRsaXN0LnYxLk1pcm9zdGF0Qg4KDF90ZW1wZXJhdHVyZUIICgZfdG9wX2tCCAoGX3RvcF9wQggKBl9taW5fcEIRCg9fcmVwZWF0X3BlbmFsdHlCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5Ij4KCE1pcm9zdGF0EhAKA3RhdRgBIAEoAUgAiAEBEhAKA2V0YRgCIAEoAUgBiAEBQgYKBF90YXVCBgoEX2V0YSKMAgoKQ29uc3RyYWludBIVCgtqc29uX3NjaGVtYRgBIAEoCUgAEg8KBXJlZ2V4GAIgASgJSAASKAoHY2hvaWNlcxgDIAEoCzIVLnNob3J0bGlzdC52MS5DaG9pY2VzSAASDgoEbGFyaxgEIAEoCUgAEg4KBGdibmYYBSABKAlIABIOCgRrYm5mGAYgASgJSAASKgoIdGVtcGxhdGUYByABKAsyFi5zaG9ydGxpc3QudjEuVGVtcGxhdGVIABIkCgV0b29scxgJIAEoCzITLnNob3J0bGlzdC52MS5Ub29sc0gAEhUKCGRlc2NyaWJlGAggASgISAGIAQFCBgoEa2luZEILCglfZGVzY3JpYmUiZQoFVG9vbHMSIQoFdG9vbHMYASADKAsyEi5zaG9ydGxpc3QudjEuVG9vbBIQCghyZXF1aXJlZBgCIAEoCBIQCghwYXJhbGxlbBgDIAEoCBIVCg1hbnN3ZXJfc2NoZW1hGAQgASgJIj0KBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRISCgpwYXJhbWV0ZXJzGAMgASgJIjcKCFRvb2xDYWxsEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJYXJndW1lbnRzGAMgASgJIo4BCgdDaG9pY2VzEg8KB29wdGlvbnMYASADKAkSPQoMZGVzY3JpcHRpb25zGAIgAygLMicuc2hvcnRsaXN0LnYxLkNob2ljZXMuRGVzY3JpcHRpb25zRW50cnkaMwoRRGVzY3JpcHRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAQoIVGVtcGxhdGUSDgoGZm9ybWF0GAEgASgJEjAKBXNsb3RzGAIgAygLMiEuc2hvcnRsaXN0LnYxLlRlbXBsYXRlLlNsb3RzRW50cnkaQAoKU2xvdHNFbnRyeRILCgNrZXkYASABKAkSIQoFdmFsdWUYAiABKAsyEi5zaG9ydGxpc3QudjEuU2xvdDoCOAEi+wEKBFNsb3QSDwoFcmVnZXgYASABKAlIABIoCgdjaG9pY2VzGAIgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIsCgdpbnRlZ2VyGAMgASgLMhkuc2hvcnRsaXN0LnYxLkludGVnZXJTbG90SAASKgoGbnVtYmVyGAQgASgLMhguc2hvcnRsaXN0LnYxLk51bWJlclNsb3RIABImCgR0ZXh0GAUgASgLMhYuc2hvcnRsaXN0LnYxLlRleHRTbG90SAASLgoIdmVyYmF0aW0YBiABKAsyGi5zaG9ydGxpc3QudjEuVmVyYmF0aW1TbG90SABCBgoEa2luZCINCgtJbnRlZ2VyU2xvdCIMCgpOdW1iZXJTbG90IhgKCFRleHRTbG90EgwKBHN0b3AYASADKAkiDgoMVmVyYmF0aW1TbG90IjMKCVJlYXNvbmluZxIXCgptYXhfdG9rZW5zGAEgASgFSACIAQFCDQoLX21heF90b2tlbnMi3QIKCVNlbGVjdGlvbhItCgZtZXRob2QYASABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhAKA3RvcBgCIAEoBUgAiAEBEg0KBXBydW5lGAMgASgIEhgKC2Fuc3dlcl9wYXRoGAQgASgJSAGIAQESHAoPdGFyZ2V0X3N1cnByaXNlGAUgASgBSAKIAQESFwoKZXhwcmVzc2lvbhgGIAEoCUgDiAEBEhAKCGRpc3RpbmN0GAcgASgIEiQKBnJhbmtlchgIIAEoCzIULnNob3J0bGlzdC52MS5SYW5rZXISDAoEZmlsbBgJIAEoCBIbCg5tYXhfc2ltaWxhcml0eRgKIAEoAUgEiAEBQgYKBF90b3BCDgoMX2Fuc3dlcl9wYXRoQhIKEF90YXJnZXRfc3VycHJpc2VCDQoLX2V4cHJlc3Npb25CEQoPX21heF9zaW1pbGFyaXR5Iq0BCgZSYW5rZXISDwoHdmVyc2lvbhgBIAEoBRINCgVtb2RlbBgCIAEoCRIUCgxtb2RlbF9kaWdlc3QYAyABKAkSCQoBbhgEIAEoBRIyCgd3ZWlnaHRzGAUgAygLMiEuc2hvcnRsaXN0LnYxLlJhbmtlci5XZWlnaHRzRW50cnkaLgoMV2VpZ2h0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEi6gIKEEdlbmVyYXRlUmVzcG9uc2USJQoEYmVzdBgBIAEoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGUSKwoKY2FuZGlkYXRlcxgCIAMoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGUSDwoHcmFua2luZxgDIAMoBRIRCgRzZWVkGAQgASgNSACIAQESLQoGbWV0aG9kGAUgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZBITCgtmaW5nZXJwcmludBgGIAEoCRIkCgZyZXBsYXkYByABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EiIKBXVzYWdlGAggASgLMhMuc2hvcnRsaXN0LnYxLlVzYWdlEiQKBnRpbWluZxgJIAEoCzIULnNob3J0bGlzdC52MS5UaW1pbmcSEAoId2FybmluZ3MYCiADKAkSDwoHcGFydGlhbBgLIAEoCEIHCgVfc2VlZCLgAwoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBIqCgp0b29sX2NhbGxzGA4gAygLMhYuc2hvcnRsaXN0LnYxLlRvb2xDYWxsGi8KDUNhcHR1cmVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfc2VlZCLEAgoGU2NvcmVzEhIKBXNjb3JlGAEgASgBSACIAQESDwoHbG9ncHJvYhgCIAEoARISCgpwZXJwbGV4aXR5GAMgASgBEhYKDnNlbGZfY2VydGFpbnR5GAQgASgBEhoKEmNvbnN0cmFpbnRfbG9ncHJvYhgFIAEoARIWCglhZ3JlZW1lbnQYBiABKAFIAYgBARIYCgtwcm9iYWJpbGl0eRgHIAEoAUgCiAEBEhIKCnJlcGV0aXRpb24YCCABKAESMAoGanVkZ2VzGAkgAygLMiAuc2hvcnRsaXN0LnYxLlNjb3Jlcy5KdWRnZXNFbnRyeRotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQggKBl9zY29yZUIMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSKtAQoFRmllbGQSDAoEcGF0aBgBIAEoCRIWCglhZ3JlZW1lbnQYAiABKAFIAIgBARIPCgdsb2dwcm9iGAMgASgBEhIKCmNvbmZpZGVuY2UYBCABKAESIQoFc3BhbnMYBSADKAsyEi5zaG9ydGxpc3QudjEuU3BhbhIYCgtwcm9iYWJpbGl0eRgGIAEoAUgBiAEBQgwKCl9hZ3JlZW1lbnRCDgoMX3Byb2JhYmlsaXR5IiIKBFNwYW4SDQoFc3RhcnQYASABKAUSCwoDZW5kGAIgASgFIlsKBVRva2VuEgoKAmlkGAEgASgFEg0KBXBpZWNlGAIgASgMEg8KB2xvZ3Byb2IYAyABKAESJgoJbGlrZWxpZXN0GAQgAygLMhMuc2hvcnRsaXN0LnYxLlRva2VuItIBCgVVc2FnZRIVCg1wcm9tcHRfdG9rZW5zGAEgASgFEhwKFGNhY2hlZF9wcm9tcHRfdG9rZW5zGAIgASgFEhkKEWNvbXBsZXRpb25fdG9rZW5zGAMgASgFEhgKEGV2YWx1YXRlZF90b2tlbnMYBCABKAUSFgoOZ3Vlc3NlZF90b2tlbnMYBSABKAUSFwoPYWNjZXB0ZWRfdG9rZW5zGAYgASgFEhQKDGp1ZGdlX3Rva2VucxgHIAEoBRIYChByZWFzb25pbmdfdG9rZW5zGAggASgFIkYKBlRpbWluZxINCgVxdWV1ZRgBIAEoARIOCgZwcm9tcHQYAiABKAESDgoGZGVjb2RlGAMgASgBEg0KBWp1ZGdlGAQgASgBItABChZTdHJlYW1HZW5lcmF0ZVJlc3BvbnNlEigKB3N0YXJ0ZWQYASABKAsyFS5zaG9ydGxpc3QudjEuU3RhcnRlZEgAEiQKBWRlbHRhGAIgASgLMhMuc2hvcnRsaXN0LnYxLkRlbHRhSAASKwoIZmluaXNoZWQYAyABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlSAASMAoGcmVzdWx0GAQgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIAEIHCgVldmVudCJeCgdTdGFydGVkEg0KBXNlZWRzGAEgAygNEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBnJlcGxheRgDIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSCQoBbhgEIAEoBSJoCgVEZWx0YRINCgVpbmRleBgBIAEoBRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCRIvCgp0b29sX2NhbGxzGAQgAygLMhsuc2hvcnRsaXN0LnYxLlRvb2xDYWxsRGVsdGEiSwoNVG9vbENhbGxEZWx0YRINCgVpbmRleBgBIAEoBRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSI0ChRSZW5kZXJQcm9tcHRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEg4KBnRva2VucxgCIAEoBSJmChZDaGVja0NvbnN0cmFpbnRSZXF1ZXN0EiwKCmNvbnN0cmFpbnQYASABKAsyGC5zaG9ydGxpc3QudjEuQ29uc3RyYWludBITCgZzb3VyY2UYAiABKAlIAIgBAUIJCgdfc291cmNlIkcKF0NoZWNrQ29uc3RyYWludFJlc3BvbnNlEhoKEmNoZWNrZWRfYWZ0ZXJ3YXJkcxgBIAMoCRIQCgh3YXJuaW5ncxgCIAMoCSIWChRHZXRTZXJ2ZXJJbmZvUmVxdWVzdCKAAgoVR2V0U2VydmVySW5mb1Jlc3BvbnNlEg0KBW1vZGVsGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBmxpbWl0cxgDIAEoCzIULnNob3J0bGlzdC52MS5MaW1pdHMSKAoIZGVmYXVsdHMYBCABKAsyFi5zaG9ydGxpc3QudjEuRGVmYXVsdHMSJAoGcmVwbGF5GAUgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIPCgd2ZXJzaW9uGAYgASgJEiYKB2tlcm5lbHMYByABKAsyFS5zaG9ydGxpc3QudjEuS2VybmVscxIUCgxtb2RlbF9kaWdlc3QYCCABKAkiPgoHS2VybmVscxIXCg9pbnN0cnVjdGlvbl9zZXQYASABKAkSCwoDb3duGAIgAygJEg0KBXN0b2NrGAMgAygJIsoECgZMaW1pdHMSFgoOY29udGV4dF90b2tlbnMYASABKAUSDQoFbWF4X24YAiABKAUSGQoRbWF4X3JlcXVlc3RfYnl0ZXMYAyABKAUSFAoMbWF4X21lc3NhZ2VzGAQgASgFEhEKCW1heF9zdG9wcxgFIAEoBRIWCg5tYXhfc3RvcF9ieXRlcxgGIAEoBRITCgttYXhfY2hvaWNlcxgHIAEoBRISCgptYXhfY2hlY2tzGAggASgFEhwKFG1heF9leHByZXNzaW9uX2J5dGVzGAkgASgFEhwKFG1heF9jb25zdHJhaW50X2J5dGVzGAogASgFEhwKFG1heF9jb25zdHJhaW50X2RlcHRoGAsgASgFEhwKFG1heF9jb25zdHJhaW50X3J1bGVzGAwgASgFEhgKEG1heF9zb3VyY2VfYnl0ZXMYDSABKAUSEwoLbWF4X3J1bm5pbmcYDiABKAUSEgoKbWF4X3F1ZXVlZBgPIAEoBRIYChBtYXhfdG9wX2xvZ3Byb2JzGBAgASgFEhkKEW1heF9saXN0ZWRfdG9rZW5zGBEgASgFEhQKDG1heF9leGFtcGxlcxgSIAEoBRIRCgltYXhfc2hvdHMYEyABKAUSGgoSbWF4X3Jhbmtlcl93ZWlnaHRzGBQgASgFEhIKCm1heF9qdWRnZXMYFSABKAUSGgoSbWF4X3F1ZXN0aW9uX2J5dGVzGBYgASgFEhwKFG1heF9qdWRnZV9uYW1lX2J5dGVzGBcgASgFEhEKCW1heF90b29scxgYIAEoBSLwAQoIRGVmYXVsdHMSCQoBbhgBIAEoBRISCgptYXhfdG9rZW5zGAIgASgFEhMKC3RlbXBlcmF0dXJlGAMgASgBEhwKFHJlYXNvbmluZ19tYXhfdG9rZW5zGAQgASgFEjQKB21ldGhvZHMYBSADKAsyIy5zaG9ydGxpc3QudjEuRGVmYXVsdHMuTWV0aG9kc0VudHJ5Eg0KBXNob3RzGAYgASgFGk0KDE1ldGhvZHNFbnRyeRILCgNrZXkYASABKAkSLAoFdmFsdWUYAiABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kOgI4ASr0AgoPU2VsZWN0aW9uTWV0aG9kEiAKHFNFTEVDVElPTl9NRVRIT0RfVU5TUEVDSUZJRUQQABIfChtTRUxFQ1RJT05fTUVUSE9EX1BFUlBMRVhJVFkQARIcChhTRUxFQ1RJT05fTUVUSE9EX0xPR1BST0IQAhIZChVTRUxFQ1RJT05fTUVUSE9EX1ZPVEUQAxIeChpTRUxFQ1RJT05fTUVUSE9EX0NPTlNFTlNVUxAEEiMKH1NFTEVDVElPTl9NRVRIT0RfU0VMRl9DRVJUQUlOVFkQBRIkCiBTRUxFQ1RJT05fTUVUSE9EX1RBUkdFVF9TVVJQUklTRRAGEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhQUkVTU0lPThAHEh8KG1NFTEVDVElPTl9NRVRIT0RfRVhIQVVTVElWRRAIEhsKF1NFTEVDVElPTl9NRVRIT0RfUkFOS0VSEAkSGwoXU0VMRUNUSU9OX01FVEhPRF9KVURHRVMQCiqSAQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACEhgKFEZJTklTSF9SRUFTT05fUFJVTkVEEAMSFwoTRklOSVNIX1JFQVNPTl9FUlJPUhAEKkoKBlJlcGxheRIWChJSRVBMQVlfVU5TUEVDSUZJRUQQABIQCgxSRVBMQVlfRVhBQ1QQARIWChJSRVBMQVlfQkVTVF9FRkZPUlQQAjKGBAoQU2hvcnRsaXN0U2VydmljZRJJCghHZW5lcmF0ZRIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZRJXCg5TdHJlYW1HZW5lcmF0ZRIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaJC5zaG9ydGxpc3QudjEuU3RyZWFtR2VuZXJhdGVSZXNwb25zZTABEkEKBFJhbmsSGS5zaG9ydGxpc3QudjEuUmFua1JlcXVlc3QaHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZRJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
 
 /**
  * One prompt, and how to sample, constrain and rank its candidates.
@@ -260,7 +260,7 @@ export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
  */
 export type Message = Message$1<"shortlist.v1.Message"> & {
   /**
-   * "system", "user" or "assistant".
+   * "system", "user", "assistant", or "tool" for the result of a call.
    *
    * @generated from field: string role = 1;
    */
@@ -272,6 +272,27 @@ export type Message = Message$1<"shortlist.v1.Message"> & {
    * @generated from field: string content = 2;
    */
   content: string;
+
+  /**
+   * Who speaks. The model reads it only if its template shows names.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * For the assistant: the calls that it made.
+   *
+   * @generated from field: repeated shortlist.v1.ToolCall tool_calls = 4;
+   */
+  toolCalls: ToolCall[];
+
+  /**
+   * For a tool, which requires it: the `id` of the earlier call that this is the result of.
+   *
+   * @generated from field: string tool_call_id = 5;
+   */
+  toolCallId: string;
 };
 
 /**
@@ -447,11 +468,19 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
      */
     value: Template;
     case: "template";
+  } | {
+    /**
+     * Calls to tools, in the model's own notation. It needs a chat.
+     *
+     * @generated from field: shortlist.v1.Tools tools = 9;
+     */
+    value: Tools;
+    case: "tools";
   } | { case: undefined; value?: undefined };
 
   /**
    * Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-   * Default: true for a schema or choices, unless it would take room from the answer.
+   * Default: true for tools; for a schema or choices, unless it would take room from the answer.
    *
    * @generated from field: optional bool describe = 8;
    */
@@ -464,6 +493,119 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
  */
 export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 7);
+
+/**
+ * The tools that an answer may call. To checks and votes, an answer is the list of its calls, each
+ * as {"name": ..., "arguments": {...}}. One that satisfies `answer_schema` is its parsed JSON.
+ *
+ * @generated from message shortlist.v1.Tools
+ */
+export type Tools = Message$1<"shortlist.v1.Tools"> & {
+  /**
+   * 1 to Limits.max_tools, with different names.
+   *
+   * @generated from field: repeated shortlist.v1.Tool tools = 1;
+   */
+  tools: Tool[];
+
+  /**
+   * The answer is nothing but calls. Otherwise it may be text, or text and then calls.
+   *
+   * @generated from field: bool required = 2;
+   */
+  required: boolean;
+
+  /**
+   * It may make several calls, if the model's notation allows that.
+   *
+   * @generated from field: bool parallel = 3;
+   */
+  parallel: boolean;
+
+  /**
+   * A JSON Schema for an answer that makes no call. Default: free text. Not with `required`.
+   *
+   * @generated from field: string answer_schema = 4;
+   */
+  answerSchema: string;
+};
+
+/**
+ * Describes the message shortlist.v1.Tools.
+ * Use `create(ToolsSchema)` to create a new message.
+ */
+export const ToolsSchema: GenMessage<Tools> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 8);
+
+/**
+ * A function that the caller can run.
+ *
+ * @generated from message shortlist.v1.Tool
+ */
+export type Tool = Message$1<"shortlist.v1.Tool"> & {
+  /**
+   * Up to 128 letters, digits and `_.:/-`.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * What it does, for the model to read.
+   *
+   * @generated from field: string description = 2;
+   */
+  description: string;
+
+  /**
+   * A JSON Schema for the object of its arguments, as JSON text. Default: it takes none.
+   *
+   * @generated from field: string parameters = 3;
+   */
+  parameters: string;
+};
+
+/**
+ * Describes the message shortlist.v1.Tool.
+ * Use `create(ToolSchema)` to create a new message.
+ */
+export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 9);
+
+/**
+ * One call to a tool.
+ *
+ * @generated from message shortlist.v1.ToolCall
+ */
+export type ToolCall = Message$1<"shortlist.v1.ToolCall"> & {
+  /**
+   * What its result refers to. The same prompt and seed give the same.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The tool's.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * A JSON object, as text.
+   *
+   * @generated from field: string arguments = 3;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message shortlist.v1.ToolCall.
+ * Use `create(ToolCallSchema)` to create a new message.
+ */
+export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 10);
 
 /**
  * A closed set of strings.
@@ -491,7 +633,7 @@ export type Choices = Message$1<"shortlist.v1.Choices"> & {
  * Use `create(ChoicesSchema)` to create a new message.
  */
 export const ChoicesSchema: GenMessage<Choices> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 8);
+  messageDesc(file_shortlist_v1_shortlist, 11);
 
 /**
  * Literal text with slots that the model fills in.
@@ -519,7 +661,7 @@ export type Template = Message$1<"shortlist.v1.Template"> & {
  * Use `create(TemplateSchema)` to create a new message.
  */
 export const TemplateSchema: GenMessage<Template> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 9);
+  messageDesc(file_shortlist_v1_shortlist, 12);
 
 /**
  * What one slot of a template may hold.
@@ -588,7 +730,7 @@ export type Slot = Message$1<"shortlist.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 10);
+  messageDesc(file_shortlist_v1_shortlist, 13);
 
 /**
  * A slot for a whole number.
@@ -603,7 +745,7 @@ export type IntegerSlot = Message$1<"shortlist.v1.IntegerSlot"> & {
  * Use `create(IntegerSlotSchema)` to create a new message.
  */
 export const IntegerSlotSchema: GenMessage<IntegerSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 11);
+  messageDesc(file_shortlist_v1_shortlist, 14);
 
 /**
  * A slot for any number.
@@ -618,7 +760,7 @@ export type NumberSlot = Message$1<"shortlist.v1.NumberSlot"> & {
  * Use `create(NumberSlotSchema)` to create a new message.
  */
 export const NumberSlotSchema: GenMessage<NumberSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 12);
+  messageDesc(file_shortlist_v1_shortlist, 15);
 
 /**
  * A slot for free text, which may be empty.
@@ -639,7 +781,7 @@ export type TextSlot = Message$1<"shortlist.v1.TextSlot"> & {
  * Use `create(TextSlotSchema)` to create a new message.
  */
 export const TextSlotSchema: GenMessage<TextSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 13);
+  messageDesc(file_shortlist_v1_shortlist, 16);
 
 /**
  * A slot for a quotation from the source.
@@ -654,7 +796,7 @@ export type VerbatimSlot = Message$1<"shortlist.v1.VerbatimSlot"> & {
  * Use `create(VerbatimSlotSchema)` to create a new message.
  */
 export const VerbatimSlotSchema: GenMessage<VerbatimSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 14);
+  messageDesc(file_shortlist_v1_shortlist, 17);
 
 /**
  * Free thinking before the answer.
@@ -675,7 +817,7 @@ export type Reasoning = Message$1<"shortlist.v1.Reasoning"> & {
  * Use `create(ReasoningSchema)` to create a new message.
  */
 export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 15);
+  messageDesc(file_shortlist_v1_shortlist, 18);
 
 /**
  * How to rank the valid candidates. An option that the method does not use is refused.
@@ -764,7 +906,7 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
  * Use `create(SelectionSchema)` to create a new message.
  */
 export const SelectionSchema: GenMessage<Selection> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 16);
+  messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
  * What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
@@ -814,7 +956,7 @@ export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
  * Use `create(RankerSchema)` to create a new message.
  */
 export const RankerSchema: GenMessage<Ranker> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 17);
+  messageDesc(file_shortlist_v1_shortlist, 20);
 
 /**
  * The candidates and their ranking.
@@ -906,7 +1048,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
  * Use `create(GenerateResponseSchema)` to create a new message.
  */
 export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 18);
+  messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
  * One sampled answer.
@@ -922,7 +1064,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   index: number;
 
   /**
-   * The answer.
+   * The answer. With tools, what comes before any calls; but of an invalid one, all that it wrote.
    *
    * @generated from field: string text = 2;
    */
@@ -985,7 +1127,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   captures: { [key: string]: string };
 
   /**
-   * For a valid JSON or template answer, in the result: the confidence in each field.
+   * For a valid answer with JSON, slots or calls, in the result: the confidence in each field.
    *
    * @generated from field: repeated shortlist.v1.Field fields = 11;
    */
@@ -1005,6 +1147,13 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
    * @generated from field: bool forced_end = 13;
    */
   forcedEnd: boolean;
+
+  /**
+   * Its calls, if it is valid. Each satisfies its tool's `parameters`.
+   *
+   * @generated from field: repeated shortlist.v1.ToolCall tool_calls = 14;
+   */
+  toolCalls: ToolCall[];
 };
 
 /**
@@ -1012,7 +1161,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
  * Use `create(CandidateSchema)` to create a new message.
  */
 export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 19);
+  messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
  * Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
@@ -1094,7 +1243,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
  * Use `create(ScoresSchema)` to create a new message.
  */
 export const ScoresSchema: GenMessage<Scores> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 20);
+  messageDesc(file_shortlist_v1_shortlist, 23);
 
 /**
  * The confidence in one leaf of a JSON answer, or one slot of a template.
@@ -1151,7 +1300,7 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
  * Use `create(FieldSchema)` to create a new message.
  */
 export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 21);
+  messageDesc(file_shortlist_v1_shortlist, 24);
 
 /**
  * A stretch of the source, in Unicode code points.
@@ -1179,7 +1328,7 @@ export type Span = Message$1<"shortlist.v1.Span"> & {
  * Use `create(SpanSchema)` to create a new message.
  */
 export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 22);
+  messageDesc(file_shortlist_v1_shortlist, 25);
 
 /**
  * One token of an answer.
@@ -1222,7 +1371,7 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 23);
+  messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
  * Tokens counted for one request.
@@ -1279,6 +1428,13 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
    * @generated from field: int32 judge_tokens = 7;
    */
   judgeTokens: number;
+
+  /**
+   * How many of the completion tokens were reasoning.
+   *
+   * @generated from field: int32 reasoning_tokens = 8;
+   */
+  reasoningTokens: number;
 };
 
 /**
@@ -1286,7 +1442,7 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 24);
+  messageDesc(file_shortlist_v1_shortlist, 27);
 
 /**
  * Where one request's time went, in seconds.
@@ -1328,7 +1484,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
  * Use `create(TimingSchema)` to create a new message.
  */
 export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 25);
+  messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
  * One event of a stream: `started` first, `result` last, and one `finished` a candidate.
@@ -1381,7 +1537,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
  * Use `create(StreamGenerateResponseSchema)` to create a new message.
  */
 export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 26);
+  messageDesc(file_shortlist_v1_shortlist, 29);
 
 /**
  * What is known before the first token.
@@ -1423,10 +1579,11 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 27);
+  messageDesc(file_shortlist_v1_shortlist, 30);
 
 /**
- * New text of one candidate. Its deltas join to exactly its text; a slow reader gets them merged.
+ * New text of one candidate. Its deltas join to exactly its text and its calls, unless it has tools
+ * and is invalid. A slow reader gets them merged.
  *
  * @generated from message shortlist.v1.Delta
  */
@@ -1451,6 +1608,13 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
    * @generated from field: string reasoning = 3;
    */
   reasoning: string;
+
+  /**
+   * More of its calls. They are not yet verified: run only those of a valid Candidate.
+   *
+   * @generated from field: repeated shortlist.v1.ToolCallDelta tool_calls = 4;
+   */
+  toolCalls: ToolCallDelta[];
 };
 
 /**
@@ -1458,7 +1622,49 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 28);
+  messageDesc(file_shortlist_v1_shortlist, 31);
+
+/**
+ * More of one call.
+ *
+ * @generated from message shortlist.v1.ToolCallDelta
+ */
+export type ToolCallDelta = Message$1<"shortlist.v1.ToolCallDelta"> & {
+  /**
+   * Its place among the candidate's calls.
+   *
+   * @generated from field: int32 index = 1;
+   */
+  index: number;
+
+  /**
+   * Only in the first delta of a call.
+   *
+   * @generated from field: string id = 2;
+   */
+  id: string;
+
+  /**
+   * The same, and whole.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * More of its arguments, as JSON.
+   *
+   * @generated from field: string arguments = 4;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message shortlist.v1.ToolCallDelta.
+ * Use `create(ToolCallDeltaSchema)` to create a new message.
+ */
+export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 32);
 
 /**
  * A prompt as the model reads it.
@@ -1486,7 +1692,7 @@ export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"
  * Use `create(RenderPromptResponseSchema)` to create a new message.
  */
 export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 29);
+  messageDesc(file_shortlist_v1_shortlist, 33);
 
 /**
  * A constraint to compile.
@@ -1514,7 +1720,7 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
  * Use `create(CheckConstraintRequestSchema)` to create a new message.
  */
 export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 30);
+  messageDesc(file_shortlist_v1_shortlist, 34);
 
 /**
  * The constraint compiles.
@@ -1542,7 +1748,7 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
  * Use `create(CheckConstraintResponseSchema)` to create a new message.
  */
 export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 31);
+  messageDesc(file_shortlist_v1_shortlist, 35);
 
 /**
  * Takes no options.
@@ -1557,7 +1763,7 @@ export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"
  * Use `create(GetServerInfoRequestSchema)` to create a new message.
  */
 export const GetServerInfoRequestSchema: GenMessage<GetServerInfoRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 32);
+  messageDesc(file_shortlist_v1_shortlist, 36);
 
 /**
  * What this server runs, and what it accepts.
@@ -1627,7 +1833,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
  * Use `create(GetServerInfoResponseSchema)` to create a new message.
  */
 export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 33);
+  messageDesc(file_shortlist_v1_shortlist, 37);
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
@@ -1664,7 +1870,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
  * Use `create(KernelsSchema)` to create a new message.
  */
 export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 34);
+  messageDesc(file_shortlist_v1_shortlist, 38);
 
 /**
  * The most that a request may ask.
@@ -1832,6 +2038,13 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
    * @generated from field: int32 max_judge_name_bytes = 23;
    */
   maxJudgeNameBytes: number;
+
+  /**
+   * Tools in a request, or calls in a message.
+   *
+   * @generated from field: int32 max_tools = 24;
+   */
+  maxTools: number;
 };
 
 /**
@@ -1839,7 +2052,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 35);
+  messageDesc(file_shortlist_v1_shortlist, 39);
 
 /**
  * What a request gets when it does not ask.
@@ -1895,7 +2108,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
  * Use `create(DefaultsSchema)` to create a new message.
  */
 export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 36);
+  messageDesc(file_shortlist_v1_shortlist, 40);
 
 /**
  * What `Scores.score` measures.

@@ -1,0 +1,107 @@
+"""What `tools=` and `tool_choice=` may be, and calls as messages and answers hold them."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shortlist_client._schema import document_of, parser_of
+from shortlist_client._values import quotable
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+Tool = Mapping[str, Any] | Callable[..., Any]
+"""{"name", "description", "parameters"}, bare or as OpenAI wraps it; or a type; or a function."""
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_KEYS = {"type", "name", "title", "description", "strict", *_SCHEMA_KEYS}
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Any
+    """A value of the tool's type, or else a dict."""
+
+
+def tool_fields(tool: object) -> dict[str, object]:
+    """Those of the contract's Tool. Raises what `document_of` does."""
+    if not isinstance(tool, Mapping):
+        name = getattr(tool, "__name__", None)
+        if not (callable(tool) and name):
+            raise TypeError("must be an object with a `name`, a type or a function")
+        document: Any = document_of(tool)
+        meaning = document.pop("description", "") if inspect.isclass(tool) else inspect.getdoc(tool)
+        return {"name": name, "description": meaning, "parameters": json.dumps(document)}
+    if tool.get("type", "function") != "function":
+        raise ValueError(f"has the type {quotable(tool['type'], 80)}; only functions are supported")
+    function = _unwrapped(tool)
+    if strays := [key for key, value in function.items() if value and key not in _KEYS]:
+        raise ValueError(f"has no field {quotable(repr(strays[0]), 80)}")
+    schema = next((function[key] for key in _SCHEMA_KEYS if function.get(key) is not None), "")
+    parameters = schema if isinstance(schema, str) else json.dumps(document_of(schema))
+    return {key: function.get(key) for key in ("name", "description")} | {"parameters": parameters}
+
+
+def choose(tools: pb.Tools, choice: object) -> None:
+    """Leaves those that may be called. Raises ValueError."""
+    match choice:
+        case "auto" | "required":
+            tools.required = choice == "required"
+            return
+        case "none":
+            names = []
+        case {"type": "allowed_tools"}:
+            allowed = choice.get("allowed_tools", choice)  # type: ignore[attr-defined]
+            match allowed:
+                case {"mode": "auto" | "required" as mode, "tools": list(listed)}:
+                    names, tools.required = [*map(_name_in, listed)], mode == "required"
+                case _:
+                    raise ValueError("needs `tools`, and a `mode` of auto or required")
+        case _:
+            names, tools.required, tools.parallel = [_name_in(choice)], True, False
+    for name in names:
+        if all(tool.name != name for tool in tools.tools):
+            raise ValueError(f"names {quotable(repr(name), 80)}, which is not one of the tools")
+    for tool in [tool for tool in tools.tools if tool.name not in names]:
+        tools.tools.remove(tool)
+
+
+def with_plain_calls(message: object) -> object:
+    """A message's calls may be in OpenAI's shape, and their arguments need not be text."""
+    match message:
+        case {"tool_calls": [*calls], **others}:
+            return {**others, "tool_calls": [*map(_plain, calls)]}
+    return message
+
+
+def parsers_of(tools: Iterable[Tool]) -> dict[str, Callable[[str], Any]]:
+    """For those whose arguments have a type."""
+    types = {}
+    for tool in tools:
+        if isinstance(tool, Mapping):
+            types[_unwrapped(tool).get("name", "")] = _unwrapped(tool).get("parameters")
+        elif inspect.isclass(tool):
+            types[tool.__name__] = tool
+    return {name: parser_of(each) for name, each in types.items()}
+
+
+def _unwrapped(outer: Mapping[str, Any]) -> Mapping[str, Any]:
+    return inner if isinstance(inner := outer.get("function"), Mapping) else outer
+
+
+def _name_in(choice: object) -> str:
+    match _unwrapped(choice) if isinstance(choice, Mapping) else choice:
+        case str(name) | {"name": str(name)}:
+            return name
+    raise ValueError("must be auto, required, none, or name a function")
+
+
+def _plain(call: object) -> object:
+    if not isinstance(call, Mapping) or call.get("type", "function") != "function":
+        return call
+    function = _unwrapped(call)
+    arguments = function.get("arguments")
+    text = json.dumps(arguments, default=str) if isinstance(arguments, Mapping) else arguments
+    return {"id": call.get("id"), "name": function.get("name"), "arguments": text}

@@ -1,0 +1,224 @@
+"""Calls to tools, or an answer without any."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from shortlist.bounds import require_at_most, require_size
+from shortlist.constraints import wording
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.constraint import Constraint, Mask, Verify
+from shortlist.constraints.forced_end import without_upper_bounds
+from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.kinds.json_schema import JsonSchema
+from shortlist.constraints.schema.document import Document
+from shortlist.constraints.schema.outline import fields_of
+from shortlist.constraints.schema.relax import Relaxation
+from shortlist.constraints.schema.shapes import Shapes
+from shortlist.constraints.schema.spelling import respelled, types_of
+from shortlist.constraints.source import Source
+from shortlist.constraints.tools.mask import CallGrammar
+from shortlist.constraints.tools.reader import CallReader
+from shortlist.constraints.tools.signature import Signature, blaming
+from shortlist.constraints.tools.verdict import shifted, verify_calls
+from shortlist.errors import InvalidRequest, shorten
+from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, MAX_TOOLS
+from shortlist.types.answer import Answer, Verdict
+from shortlist.types.outline import ArgumentTypes, Outline, Part
+from shortlist.types.request import Method
+from shortlist.types.tools import NAME_CHARACTERS, PLAIN_SYNTAX, Tool, ToolFormat
+
+_NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
+_ANSWER_FIELD = "constraint.tools.answer_schema"
+_CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "arguments": Part()}))
+
+
+@dataclass(frozen=True)
+class Tools(Constraint):
+    kind = "tools"
+    default_method = Method.VOTE
+
+    tools: tuple[Tool, ...]
+    required: bool = False
+    parallel: bool = False
+    answer_schema: str = ""
+    format: ToolFormat = ToolFormat()  # noqa: RUF009 - it is frozen
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        require_at_most("constraint.tools.tools", len(value.tools), MAX_TOOLS, "tools")
+        tools = tuple(Tool(each.name, each.description, each.parameters) for each in value.tools)
+        return cls(tools, value.required, value.parallel, value.answer_schema)
+
+    @classmethod
+    def example(cls) -> Self:
+        return cls((Tool("f", "", '{"properties": {"a": {"type": "integer"}}}'),))
+
+    @property
+    def quotes_source(self) -> bool:
+        return any(schema.quotes_source for schema in self._schemas)
+
+    @property
+    def literals(self) -> Sequence[str]:
+        tags = self.format.syntax.tags
+        return (tags.around_string[1],) if tags and tags.around_string else ('",',)
+
+    @property
+    def is_described(self) -> bool:
+        return True
+
+    @property
+    def unbounded(self) -> Self:
+        tools = (replace(t, parameters=without_upper_bounds(t.parameters)) for t in self.tools)
+        answer_schema = without_upper_bounds(self.answer_schema)
+        return replace(self, tools=tuple(tools), answer_schema=answer_schema)
+
+    @property
+    def may_chop(self) -> bool:
+        return any(schema.may_chop for schema in self._schemas)
+
+    @property
+    def _schemas(self) -> list[JsonSchema]:
+        return [JsonSchema(self.answer_schema), *(JsonSchema(t.parameters) for t in self.tools)]
+
+    def validate(self) -> None:
+        field, counts = f"{self.field}.tools", Counter(tool.name for tool in self.tools)
+        if not self.tools:
+            raise InvalidRequest(field, "is empty")
+        texts = (tool.description + tool.parameters for tool in self.tools)
+        require_size(self.field, "".join([*texts, self.answer_schema]), MAX_CONSTRAINT_BYTES)
+        for place, tool in enumerate(self.tools):
+            require_name(f"{field}[{place}].name", tool.name)
+            if counts[tool.name] > 1:
+                raise InvalidRequest(field, f"has {tool.name!r} {counts[tool.name]} times")
+        if self.required and self.answer_schema:
+            raise InvalidRequest(_ANSWER_FIELD, "has no effect when a call is required")
+
+    def in_format(self, tools: ToolFormat) -> Self:
+        return replace(self, format=tools)
+
+    def may_be_cut(self, text: str) -> bool:
+        """Free text may, as it may without tools."""
+        reader = self.reader({})
+        reader.feed(text, last=True)
+        return not (self.required or self.answer_schema or reader.calls) and reader.is_whole
+
+    def answer_path_problem(self, path: str) -> str | None:
+        return JsonSchema.example().answer_path_problem(path)
+
+    def reader(self, types: ArgumentTypes) -> CallReader:
+        return CallReader(self.format.syntax, [tool.name for tool in self.tools], types)
+
+    def outline(self) -> Outline:
+        signatures = self._signatures(Source(None))
+        warnings = [f"{s.name}: {text}" for s in signatures for text in s.document.warnings]
+        paragraphs = self._paragraphs(signatures)
+        if self.answer_schema:
+            answer = JsonSchema(self.answer_schema).outline()
+            paragraphs.append(f"{wording.WITHOUT_A_CALL} {answer.description}")
+            warnings += answer.warnings
+        output = Part() if self.answer_schema else _CALLS
+        return Outline("\n\n".join(paragraphs), output, tuple(warnings), self._types(signatures))
+
+    def speller(self) -> Callable[[str], str]:
+        """Calls are given as checks see them, and one call needs no list around it."""
+        shapes = {each.name: each.shape for each in self._signatures(Source(None))}
+        with blaming(_ANSWER_FIELD):
+            otherwise = JsonSchema(self.answer_schema).speller() if self.answer_schema else str
+
+        def spell(output: str) -> str:
+            calls = []
+            for name, arguments in _calls_in(output):
+                if name not in shapes:
+                    raise ValueError(f"calls {shorten(name)!r}, which is not one of the tools")
+                calls.append((name, json.loads(respelled(shapes[name], json.dumps(arguments)))))
+            return self.format.syntax.written(calls) if calls else otherwise(output)
+
+        return spell
+
+    def _paragraphs(self, signatures: Sequence[Signature]) -> list[str]:
+        """All that the model's template will not say."""
+        lines = [wording.TOOLS]
+        for each in signatures:
+            meaning = " ".join(each.tool.description.split())
+            lines += [f"{each.name}: {meaning}".rstrip(": "), *fields_of(each.shape)]
+        syntax, is_listed = self.format.syntax, self.format.lists_tools
+        call = syntax.written([("tool_name", {"argument": "value"})]).strip()
+        how = [wording.MUST_CALL if self.required else wording.MAY_CALL, call, wording.ARGUMENTS]
+        paragraphs = [] if is_listed else ["\n".join(lines)]
+        return paragraphs + ["\n".join(how)] * (not is_listed or syntax == PLAIN_SYNTAX)
+
+    def _signatures(self, source: Source) -> list[Signature]:
+        return [Signature(place, tool, source) for place, tool in enumerate(self.tools)]
+
+    def _types(self, signatures: Sequence[Signature]) -> ArgumentTypes:
+        types = defaultdict[tuple[str, str], set[str]](set)
+        for signature in signatures if self.format.syntax.tags else ():
+            for _, key, shape in signature.members():
+                types[signature.name, key] |= types_of(shape)
+        return dict(types)
+
+    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+        signatures, answer = self._signatures(source), None
+        parts = {each.pointer: each.shape.shapes for each in signatures}
+        if self.answer_schema:
+            with blaming(_ANSWER_FIELD):
+                answer = Shapes(Relaxation(Document(self.answer_schema, source)))
+            parts["/answer_schema"] = answer
+        grammar = CallGrammar(signatures, self.format.syntax, source, libraries)
+        start = grammar.matcher(parallel=self.parallel, required=self.required, answer=answer)
+        unmasked = (at + pointer for at, shapes in parts.items() for pointer in shapes.unmasked)
+        return Mask(start, tuple(sorted(unmasked)))
+
+    def _verifier(self, source: Source) -> Verify:
+        signatures, otherwise = self._signatures(source), None
+        if self.answer_schema:
+            try:
+                otherwise = JsonSchema(self.answer_schema).verifier(source)
+            except InvalidRequest as error:
+                raise InvalidRequest(_ANSWER_FIELD, error.problem) from None
+        by_name = {each.name: each for each in signatures}
+        return partial(self._verify, by_name, self._types(signatures), otherwise)
+
+    def _verify(
+        self,
+        signatures: dict[str, Signature],
+        types: ArgumentTypes,
+        otherwise: Verify | None,
+        text: str,
+    ) -> Verdict:
+        reader = self.reader(types)
+        prose, _ = reader.feed(text, last=True)
+        if not reader.is_whole:
+            return "ends inside a call" if text.strip() else "is blank"
+        if len(reader.calls) > 1 and not self.parallel:
+            return f"makes {len(reader.calls)} calls, and only one is allowed"
+        verdict: Verdict = Answer([])
+        if reader.calls:
+            verdict = verify_calls(text, reader.calls, signatures)
+        elif self.required:
+            return "makes no call, and one is required"
+        elif otherwise and isinstance(verdict := otherwise(prose), Answer):
+            leaves = (shifted(leaf, len(text) - len(prose)) for leaf in verdict.leaves)
+            verdict = replace(verdict, leaves=tuple(leaves))
+        return verdict if isinstance(verdict, str) else replace(verdict, prose=prose)
+
+
+def require_name(field: str, name: str) -> None:
+    if not _NAME.fullmatch(name):
+        rule = f"1 to {MAX_TOOL_NAME} letters, digits and _.:/-"
+        raise InvalidRequest(field, f"is {shorten(name)!r}; it must be {rule}")
+
+
+def _calls_in(output: str) -> list[tuple[str, object]]:
+    with suppress(ValueError):
+        value = parse_json(output)
+        calls = value if isinstance(value, list) else [value]
+        if all(isinstance(each, dict) and each.keys() == {"name", "arguments"} for each in calls):
+            return [(str(each["name"]), each["arguments"]) for each in calls]
+    return []

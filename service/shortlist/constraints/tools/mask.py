@@ -1,0 +1,134 @@
+"""Writes calls as a Lark grammar, around the rules of each tool's schema."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.schema.containers import Punctuation, member_rules
+from shortlist.constraints.schema.mask import JsonRules
+from shortlist.constraints.schema.relax import Node
+from shortlist.constraints.schema.scalars import ANY_TEXT
+from shortlist.constraints.schema.shapes import TYPES, Shape, Shapes, Variant
+from shortlist.constraints.source import Source
+from shortlist.constraints.tools.either import Either
+from shortlist.constraints.tools.signature import Signature
+from shortlist.errors import InvalidRequest, MaskError
+from shortlist.model.spellings import Spellings
+from shortlist.types.matcher import Matcher
+from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags
+
+_NO_STRING: Node = {"type": [name for name in TYPES if name != "string"]}
+_NOTHING = '""'
+_NOT_BLANK = r"/\s*[^\s\x00][^\x00]*/"
+
+
+class CallGrammar:
+    def __init__(
+        self,
+        signatures: Sequence[Signature],
+        syntax: CallSyntax,
+        source: Source,
+        libraries: Libraries,
+    ) -> None:
+        self._syntax, self._source, self._libraries = syntax, source, libraries
+        self._controls = libraries.vocabulary.controls
+        self._spellings = Spellings(self._controls)
+        roots = [signature.shape for signature in signatures]
+        if tags := syntax.tags:
+            roots = [_in_json(shape, tags) for s in signatures for _, _, shape in s.members()]
+        self._json = JsonRules(roots, source, libraries)
+        self._rules: list[str] = []
+        self._calls = [call for signature in signatures for call in self._call(signature)]
+
+    def matcher(self, *, parallel: bool, required: bool, answer: Shapes | None) -> Matcher:
+        """`answer` is the schema of an answer that makes no call."""
+        if answer is None:
+            return self._calls_matcher(parallel=parallel, or_text=not required)
+        rules = JsonRules([answer.root], self._source, self._libraries)
+        if answer.root not in rules.names:
+            raise rules.why_impossible()
+        start = f"{self._literal(self._syntax.text_lead)} {rules.names[answer.root]}"
+        calls = [self._calls_matcher(parallel=parallel, or_text=False)] if self._calls else []
+        return Either([rules.matcher(start), *calls])
+
+    def _calls_matcher(self, *, parallel: bool, or_text: bool) -> Matcher:
+        syntax, marker = self._syntax, self._syntax.marker
+        repeats = parallel and syntax.between is not None
+        more = f"({self._literal(syntax.between or '')} call)*" * repeats
+        rest = f"call {more} {self._literal(syntax.closing)}"
+        options = [f"{self._literal(syntax.opening)} {rest}"]
+        if or_text and syntax.may_follow_text:
+            after = self._literal(syntax.opening.partition(marker)[2])
+            options = [f"{self._until(ANY_TEXT, marker)} {after} {rest}"]
+        options *= bool(self._calls)
+        if or_text:
+            start = ANY_TEXT if syntax.may_follow_text else r"/\s*/"
+            text = f"{_NOT_BLANK} & ~({start} {json.dumps(marker)} {ANY_TEXT})"
+            options.append(f"{self._literal(syntax.text_lead)} {self._json.scalars.terminal(text)}")
+        if not options:
+            raise self._json.why_impossible()
+        calls = [f"call: {' | '.join(self._calls)}"] * bool(self._calls)
+        return self._json.matcher(" | ".join(options), [*calls, *self._rules])
+
+    def _call(self, signature: Signature) -> list[str]:
+        """None if the source has nothing for a verbatim argument to quote."""
+        if tags := self._syntax.tags:
+            rules = [self._tagged(variant, tags) for variant in signature.shape.variants]
+        else:
+            rules = [self._json.names.get(signature.shape)]
+        if not any(rules) and isinstance(problem := self._json.why_impossible(), MaskError):
+            raise InvalidRequest(signature.field, str(problem))
+        head = self._literal(signature.name + self._syntax.middle)
+        return [f"{head} {rule}" for rule in rules if rule]
+
+    def _tagged(self, variant: Variant, tags: Tags) -> str | None:
+        """Only the arguments that the schema names can be written."""
+        members = {}
+        for key in variant.keys:
+            if values := " | ".join(self._values(variant.member(key), tags)):
+                start = self._literal(tags.before_key + key)
+                members[f"{start} ({values})"] = variant.writes(key)
+            elif variant.writes(key):
+                return None
+        unmasked = ("minProperties", "maxProperties", "propertyNames", "const", "enum")
+        variant.shapes.leave_to_verdict(variant.nodes, *unmasked)
+        marks = Punctuation(_NOTHING, self._literal(tags.separator), _NOTHING)
+        self._rules += member_rules(name := f"arguments{len(self._rules)}", members, marks)
+        return name
+
+    def _values(self, shape: Shape, tags: Tags) -> Iterator[str]:
+        if rule := self._json.names.get(_in_json(shape, tags)):
+            yield f" {rule} ".join(map(self._literal, tags.around_json))
+        if tags.around_string is None:
+            return
+        (left, right), scalars = tags.around_string, self._json.scalars
+        for variant in (each for each in shape.variants if "string" in each.types):
+            if variant.is_verbatim and variant.values is None:
+                if marker := scalars.unquoted_quotation(variant, left, right):
+                    yield f"{self._literal(left)} {marker} {self._literal(right)}"
+            elif body := scalars.unquoted(variant):
+                closer = right.rstrip()
+                rest = self._literal(right.removeprefix(closer))
+                yield f"{self._literal(left)} {self._until(body, closer)} {rest}"
+
+    def _until(self, body: str, closer: str) -> str:
+        """A text, and the first `closer`. One terminal has both, since llguidance's are greedy."""
+        start, _ = next(self._spellings.split(closer))
+        text = f"(({body}) & ~({ANY_TEXT} {json.dumps(closer)} {ANY_TEXT})) {json.dumps(start)}"
+        return f"{self._json.scalars.terminal(text)} {self._literal(closer.removeprefix(start))}"
+
+    def _literal(self, text: str) -> str:
+        items = []
+        for stretch, control in self._spellings.split(text):
+            if CALL_ID in stretch:
+                parts = map(json.dumps, stretch.split(CALL_ID))
+                items.append(self._json.scalars.terminal(f" /{CALL_ID_PATTERN}/ ".join(parts)))
+            elif stretch:
+                items.append(json.dumps(stretch))
+            items += [f"<[{self._controls[control]}]>"] if control else []
+        return " ".join(filter(None, items)) or _NOTHING
+
+
+def _in_json(shape: Shape, tags: Tags) -> Shape:
+    """Those of an argument's values that are written as JSON."""
+    return shape.shapes.of([*shape.nodes, _NO_STRING]) if tags.around_string else shape

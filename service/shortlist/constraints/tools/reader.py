@@ -1,0 +1,222 @@
+"""Reads what a model writes under tools, as it arrives: any text, and then the calls as JSON."""
+
+import json
+import re
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.schema.shapes import type_of
+from shortlist.types.outline import ArgumentTypes
+from shortlist.types.tools import (
+    CALL_ID,
+    CALL_ID_PATTERN,
+    NAME_CHARACTERS,
+    CallSyntax,
+    Tags,
+    ToolCallDelta,
+)
+
+_Found = TypeVar("_Found")
+_Step = Generator[None, None, _Found]
+"""It yields when it needs more text."""
+
+_STARTS_JSON = r'(?=[-\d"{\[tfn])'
+_IN_A_SCALAR = re.compile(r"[\w.+-]*")
+_STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
+
+
+class Spelling(NamedTuple):
+    """Where a value was written: an argument, or with no key all of them."""
+
+    key: str | None
+    start: int
+    end: int
+    is_json: bool = True
+
+
+@dataclass
+class ReadCall:
+    name: str
+    start: int
+    """Of the name."""
+    parts: list[str] = field(default_factory=list)
+    """Of the arguments."""
+    spellings: list[Spelling] = field(default_factory=list)
+
+
+class CallReader:
+    """It takes on trust what a mask ensures. Nothing that it gives out is ever taken back."""
+
+    def __init__(self, syntax: CallSyntax, names: Iterable[str], types: ArgumentTypes) -> None:
+        self.calls: list[ReadCall] = []
+        self._syntax, self._types = syntax, types
+        self._heads = [
+            (syntax.opening + name + syntax.middle).partition(CALL_ID)[0].lstrip() for name in names
+        ]
+        self._rest, self._offset, self._has_ended = "", 0, False
+        self._is_past_a_call = False
+        self._text: list[str] = []
+        self._deltas: list[ToolCallDelta] = []
+        self._steps = self._read()
+
+    @property
+    def is_whole(self) -> bool:
+        """Once the text has ended: whether any calls in it have, too."""
+        closed = re.fullmatch(_pattern(self._syntax.closing), self._rest)
+        return not (self.calls or self._rest) or bool(self._is_past_a_call and closed)
+
+    def feed(self, text: str, *, last: bool = False) -> tuple[str, tuple[ToolCallDelta, ...]]:
+        """Returns the text and the calls that this releases."""
+        self._rest += text
+        self._has_ended = last
+        next(self._steps, None)
+        released = "".join(self._text), tuple(self._deltas)
+        self._text, self._deltas = [], []
+        return released
+
+    def _read(self) -> _Step[None]:
+        syntax = self._syntax
+        if not (yield from self._prose()):
+            return
+        yield from self._expect(_pattern(syntax.opening.lstrip()))
+        after_name = _pattern(syntax.middle) or f"(?=[^{NAME_CHARACTERS}])"
+        between = "(?!)" if syntax.between is None else _pattern(syntax.between)
+        while True:
+            start, self._is_past_a_call = self._offset, False
+            name = (yield from self._expect(f"([{NAME_CHARACTERS}]+?){after_name}"))[1]
+            self._deltas.append(ToolCallDelta(len(self.calls), name=name))
+            self.calls.append(ReadCall(name, start))
+            if syntax.tags:
+                yield from self._tagged(syntax.tags, between)
+            else:
+                yield from self._json(None)
+                self._is_past_a_call = True
+                yield from self._expect(between)
+
+    def _prose(self) -> _Step[bool]:
+        """Whether a call follows it. Whitespace is dropped at its start, and before a call."""
+        syntax = self._syntax
+        yield from self._expect(r"\s*(?=\S)")
+        if syntax.may_follow_text:
+            return (yield from self._until(syntax.marker, self._text.append, trims=True))
+        starts = [*self._heads, syntax.text_lead]
+        while any(s.startswith(self._rest) and s != self._rest for s in starts):
+            if self._has_ended:
+                break
+            yield
+        if self._rest.startswith(tuple(self._heads)):
+            return True
+        self._take(len(syntax.text_lead) * self._rest.startswith(syntax.text_lead))
+        while True:
+            self._text.append(self._take(len(self._rest)))
+            yield
+
+    def _tagged(self, tags: Tags, between: str) -> _Step[None]:
+        is_typed = tags.around_string is None or tags.around_string[0] != tags.around_json[0]
+        lefts = [f"(?P<string>{_pattern(tags.around_string[0])})"] if tags.around_string else []
+        lefts += [_pattern(tags.around_json[0]) + _STARTS_JSON] * is_typed
+        member = f"{_pattern(tags.before_key)}(?P<key>.+?)(?:{'|'.join(lefts)})"
+        comma, separator = "{", ""
+        while True:
+            self._is_past_a_call = True
+            while not (found := re.match(f"{between}|{separator}{member}", self._rest, re.DOTALL)):
+                if self._has_ended:
+                    break
+                yield
+            if not (found and found["key"]):
+                self._emit("{}" if comma == "{" else "}")
+                yield from self._expect(between)
+                return
+            self._is_past_a_call = False
+            self._take(found.end())
+            self._emit(f"{comma}{_dumps(found['key'])}: ")
+            if tags.around_string and found["string"] is not None:
+                yield from self._string(found["key"], tags.around_string[1], is_typed=is_typed)
+            else:
+                yield from self._json(found["key"])
+                yield from self._expect(_pattern(tags.around_json[1]))
+            comma, separator = ", ", _pattern(tags.separator)
+
+    def _string(self, key: str, right: str, *, is_typed: bool) -> _Step[None]:
+        """Unless the notation shows that it is one, it may be JSON that the schema allows."""
+        call, start, closer = self.calls[-1], self._offset, right.rstrip()
+        others = set() if is_typed else set(self._types.get((call.name, key), ())) - {"string"}
+        held: list[str] = []
+        if others:
+            yield from self._until(closer, held.append)
+            is_json = _is_one_of(text := "".join(held), others)
+            self._emit(text if is_json else _dumps(text))
+        else:
+            is_json = False
+            self._emit('"')
+            yield from self._until(closer, lambda text: self._emit(_dumps(text)[1:-1]))
+            self._emit('"')
+        call.spellings.append(Spelling(key, start, self._offset, is_json))
+        yield from self._expect(_pattern(right))
+
+    def _json(self, key: str | None) -> _Step[None]:
+        start, depth, is_quoted = self._offset, 0, False
+        yield from self._expect("(?=.)")
+        if self._rest[0] not in '"{[':
+            self._emit((yield from self._expect(rf"{_IN_A_SCALAR.pattern}+(?=.)"))[0])
+        while self._offset == start or depth or is_quoted:
+            end = len(self._rest)
+            for mark in _STRUCTURE.finditer(self._rest):
+                is_quoted ^= mark[0] == '"'
+                depth += 0 if is_quoted else (mark[0] in "{[") - (mark[0] in "}]")
+                if mark[0] == "\\" or not (depth or is_quoted):
+                    end = mark.start() if mark[0] == "\\" else mark.end()
+                    break
+            self._emit(self._take(end))
+            if depth or is_quoted or not end:
+                yield
+        self.calls[-1].spellings.append(Spelling(key, start, self._offset))
+
+    def _until(
+        self, closer: str, emit: Callable[[str], object], *, trims: bool = False
+    ) -> _Step[bool]:
+        """Gives out all that comes before it. Returns false if the text ends first."""
+        while (end := self._rest.find(closer)) < 0:
+            if self._has_ended:
+                emit(self._take(len(self._rest)))
+                return False
+            sizes = range(len(closer), -1, -1)
+            end = len(self._rest) - next(n for n in sizes if self._rest.endswith(closer[:n]))
+            emit(self._take(len(self._rest[:end].rstrip()) if trims else end))
+            yield
+        text = self._take(end)
+        emit(text.rstrip() if trims else text)
+        return True
+
+    def _expect(self, pattern: str) -> _Step[re.Match[str]]:
+        while not (found := re.match(pattern, self._rest, re.DOTALL)):
+            yield
+        self._take(found.end())
+        return found
+
+    def _take(self, length: int) -> str:
+        taken, self._rest = self._rest[:length], self._rest[length:]
+        self._offset += length
+        return taken
+
+    def _emit(self, text: str) -> None:
+        if text:
+            self.calls[-1].parts.append(text)
+            self._deltas.append(ToolCallDelta(len(self.calls) - 1, arguments=text))
+
+
+def _pattern(literal: str) -> str:
+    return CALL_ID_PATTERN.join(map(re.escape, literal.split(CALL_ID)))
+
+
+def _dumps(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _is_one_of(text: str, types: set[str]) -> bool:
+    with suppress(ValueError, RecursionError):
+        return text == text.strip() and type_of(parse_json(text)) in types
+    return False

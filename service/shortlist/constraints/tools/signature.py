@@ -1,0 +1,64 @@
+"""A tool's parameters, as a schema for the object of its arguments."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from shortlist.constraints.schema.document import FIELD, Document, parse_schema, unwrapped
+from shortlist.constraints.schema.relax import Node, Relaxation
+from shortlist.constraints.schema.shapes import Shape, Shapes, Variant
+from shortlist.constraints.source import Source
+from shortlist.errors import InvalidRequest
+from shortlist.types.tools import Tool
+
+_AN_OBJECT: Node = {"type": "object"}
+_SAY_NOTHING_OF_KEYS = {"type", "title", "description", "$schema"}
+
+
+class Signature:
+    """Raises InvalidRequest."""
+
+    def __init__(self, place: int, tool: Tool, source: Source) -> None:
+        self.tool, self.name = tool, tool.name
+        self.pointer = f"/tools/{place}/parameters"
+        self.field = f"constraint.tools.tools[{place}].parameters"
+        with blaming(self.field):
+            self.document = Document(json.dumps(_closed_if_empty(parameters_of(tool))), source)
+
+    @cached_property
+    def shape(self) -> Shape:
+        with blaming(self.field):
+            shapes = Shapes(Relaxation(self.document))
+        if not (shape := shapes.of([*shapes.root.nodes, _AN_OBJECT])).variants:
+            raise InvalidRequest(self.field, "must allow an object, which holds the arguments")
+        return shape
+
+    def members(self) -> Iterator[tuple[Variant, str, Shape]]:
+        """Each argument that it names, in each branch of a union."""
+        return ((v, key, v.member(key)) for v in self.shape.variants for key in v.keys)
+
+
+def parameters_of(tool: Tool) -> Any:
+    """With its `properties`, which templates take for granted."""
+    root = unwrapped(parse_schema(tool.parameters.strip() or "{}"))
+    return {"type": "object", "properties": {}} | root if isinstance(root, dict) else root
+
+
+def _closed_if_empty(root: Any) -> Any:
+    """That is how frameworks write a function that takes no arguments."""
+    if isinstance(root, dict) and not any(root[key] for key in root.keys() - _SAY_NOTHING_OF_KEYS):
+        return {"additionalProperties": False} | root
+    return root
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """For a schema that is not the constraint itself."""
+    try:
+        yield
+    except InvalidRequest as error:
+        raise InvalidRequest(
+            field if error.field == FIELD else error.field, error.problem
+        ) from None

@@ -1,0 +1,117 @@
+"""Tools, calls to them, and the notations in which models write those."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+CALL_ID = "\0"
+"""In a notation, where the model numbers or names a call. What it writes there is not used."""
+CALL_ID_PATTERN = "[A-Za-z0-9]{1,9}"
+NAME_CHARACTERS = r"\w.:/-"
+
+_TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: str = ""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolCallDelta:
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Arguments that are not one JSON object. Each is: before_key, key, left, value, right."""
+
+    before_key: str
+    separator: str
+    around_json: tuple[str, str]
+    around_string: tuple[str, str] | None = None
+    """If a string is written as it is, with no escapes."""
+
+
+@dataclass(frozen=True)
+class CallSyntax:
+    """Calls are laid out as: opening, name, middle, arguments, between, name, and so on, closing.
+
+    Special tokens stand in it by their spellings.
+    """
+
+    opening: str
+    middle: str
+    between: str | None
+    """None if a turn holds only one call."""
+    closing: str
+    tags: Tags | None = None
+    text_lead: str = ""
+    """What a text starts with instead of the opening. With no tools, the prompt ends in it."""
+
+    @property
+    def marker(self) -> str:
+        """The start of the opening, which no text may hold if calls can follow one."""
+        opening = self.opening.lstrip().partition(CALL_ID)[0]
+        return tag[0] if (tag := _TAG.match(opening)) else opening
+
+    @property
+    def may_follow_text(self) -> bool:
+        return not self.text_lead and (self.marker[0] == "<" or bool(_TAG.match(self.marker)))
+
+    @property
+    def sample(self) -> str:
+        """A text that has all of the notation in it."""
+        return self.text_lead + self.written([("f", {"string": "", "other": 0})] * 2)
+
+    def written(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
+        """For names with their arguments."""
+        each = (name + self.middle + self._arguments(arguments) for name, arguments in calls)
+        between = self.closing + self.opening if self.between is None else self.between
+        return (self.opening + between.join(each) + self.closing).replace(CALL_ID, "0")
+
+    def _arguments(self, arguments: dict[str, Any]) -> str:
+        if (tags := self.tags) is None:
+            return json.dumps(arguments, ensure_ascii=False)
+
+        def value(item: object) -> str:
+            if isinstance(item, str) and tags.around_string:
+                return item.join(tags.around_string)
+            return json.dumps(item, ensure_ascii=False).join(tags.around_json)
+
+        return tags.separator.join(tags.before_key + k + value(v) for k, v in arguments.items())
+
+
+PLAIN_SYNTAX = CallSyntax(
+    '<tool_call>[{"name": "', '", "arguments": ', '}, {"name": "', "}]</tool_call>"
+)
+"""For a model that has none of its own."""
+
+
+@dataclass(frozen=True)
+class ToolFormat:
+    """What a model's template does for tools. The rest is done for it, in plain words."""
+
+    syntax: CallSyntax = PLAIN_SYNTAX
+    lists_tools: bool = False
+    renders_calls: bool = False
+    renders_results: bool = False
+
+
+def atoms(text: str) -> list[str]:
+    """Its tags, and each of its other characters."""
+    return re.findall(f"{_TAG.pattern}|.", text, re.DOTALL)
