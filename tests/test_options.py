@@ -31,7 +31,7 @@ FLAT |= (
     | names(pb.Sampling)
     | names(pb.Selection)
     | FLAT_KINDS
-    | {"system", "raw", "slots", "describe"}
+    | {"system", "raw", "slots", "describe", "tool_choice", "parallel_tool_calls"}
 )
 
 
@@ -39,13 +39,14 @@ FLAT |= (
     "name", ["Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
 )
 def test_each_part_of_a_request_has_its_declaration(name):
-    assert own_names(getattr(plain, name)) - {"loops_lose"} == names(getattr(pb, name))
+    settled = {"loops_lose", "votes_on_tools"}
+    assert own_names(getattr(plain, name)) - settled == names(getattr(pb, name))
 
 
 def test_each_field_kind_and_method_has_its_declaration():
-    assert own_names(Request) - {"prompt", "describe", "texts", *IN_CHAT} == names(
-        pb.GenerateRequest
-    ) - {
+    elsewhere = {"prompt", "describe", "texts", *IN_CHAT}
+    only_http = {"usual_max_tokens", "counts_reasoning"}
+    assert own_names(Request) - elsewhere - only_http == names(pb.GenerateRequest) - {
         "text",
         "chat",
     }

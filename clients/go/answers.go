@@ -14,8 +14,15 @@ type Answer[Value any] struct {
 	Candidate *shortlistv1.Candidate
 }
 
-// Top parses the whole ranking, best first. If Value is string, it is the text. Any other type is
-// filled by [json.Unmarshal], from a template's captures or else from the text.
+// A Call is one call to a tool. Its id is in the candidate's ToolCalls.
+type Call struct {
+	Name      string          `json:"name"`
+	Arguments json.RawMessage `json:"arguments"`
+}
+
+// Top parses the whole ranking, best first. If Value is string, it is the text. If it is a slice of
+// [Call], it has the calls to tools, which may be none. Any other type is filled by
+// [json.Unmarshal]: from that slice if there are calls, from a template's captures, or from the text.
 func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], error) {
 	answers := make([]Answer[Value], len(response.GetRanking()))
 	for place, index := range response.GetRanking() {
@@ -70,12 +77,26 @@ func Probabilities(
 	return weights
 }
 
+func callsOf(candidate *shortlistv1.Candidate) (calls []Call) {
+	for _, call := range candidate.ToolCalls {
+		calls = append(calls, Call{call.Name, json.RawMessage(call.Arguments)})
+	}
+	return calls
+}
+
 func valueOf[Value any](candidate *shortlistv1.Candidate) (value Value, err error) {
 	if text, ok := any(&value).(*string); ok {
 		*text = candidate.Text
 		return value, nil
 	}
+	if calls, ok := any(&value).(*[]Call); ok {
+		*calls = callsOf(candidate)
+		return value, nil
+	}
 	data := []byte(candidate.Text)
+	if calls := callsOf(candidate); calls != nil {
+		data, _ = json.Marshal(calls) // The server has verified their JSON.
+	}
 	if len(candidate.Captures) > 0 {
 		data, _ = json.Marshal(candidate.Captures) // A map of strings cannot fail.
 	}

@@ -69,10 +69,11 @@ func (p plan) rescore(response *shortlistv1.GenerateResponse) error {
 	byText := map[string]verdict{}
 	var valid, kept []*shortlistv1.Candidate
 	for _, candidate := range validInOrder(response) {
-		own, isKnown := byText[candidate.Text]
+		text := fmt.Sprintf("%q %q", candidate.Text, callsOf(candidate))
+		own, isKnown := byText[text]
 		if !isKnown {
 			own = p.scorer(candidate)
-			byText[candidate.Text] = own
+			byText[text] = own
 		}
 		candidate.Scores.Score, candidate.InvalidReason = own.score, own.rejection
 		if candidate.Valid = own.score != nil; candidate.Valid {

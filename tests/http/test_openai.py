@@ -10,12 +10,9 @@ from pydantic import BaseModel
 from harness.servers import eventually
 from shortlist import limits
 from tests.support.scripted import endless, saying
+from tests.support.strict import connect
 
 HELLO = [{"role": "user", "content": "Invent a boat name"}]
-
-
-def connect(address):
-    return openai.OpenAI(base_url=f"http://{address}/v1", api_key="unused", max_retries=0)
 
 
 @pytest.fixture(scope="module")
@@ -138,22 +135,26 @@ def test_json_object(chat):
 @pytest.mark.parametrize(
     ("param", "body"),
     [
-        ("best_of", {"best_of": 2, "stream": True}),
         ("best_of", {"best_of": 2, "n": 3}),
         ("logit_bias", {"logit_bias": {"1": 5}}),
-        ("tools", {"tools": [{"type": "function"}]}),
+        ("constraint.tools.tools[0].name", {"tools": [{"type": "function"}]}),
+        ("functions", {"functions": [{"name": "f"}]}),
+        ("reasoning_effort", {"reasoning_effort": "great"}),
+        ("chat_template_kwargs.x", {"chat_template_kwargs": {"x": 1}}),
+        ("guided_regex", {"guided_regex": "a", "regex": "b"}),
+        ("max_tokens", {"max_tokens": -2}),
         ("add_generation_prompt", {"add_generation_prompt": False}),
         ("temprature", {"temprature": 0}),
         ("n", {"n": limits.MAX_N + 1}),
         ("n", {"n": "many"}),
-        ("seed", {"seed": -1}),
+        ("seed", {"seed": 2**64}),
         ("stream", {"stream": "yes"}),
         ("sampling.top_p", {"top_p": 2, "stream": True}),
         (
             "messages[0].content",
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
         ),
-        ("chat.messages[0].role", {"messages": [{"role": "tool", "content": "x"}]}),
+        ("chat.messages[0].role", {"messages": [{"role": "function", "content": "x"}]}),
         ("response_format", {"response_format": {"type": "yaml"}}),
         ("request", {"source": "a" * limits.MAX_REQUEST_BYTES}),
     ],

@@ -39,15 +39,16 @@ def renderer_on(name, vocabulary, tokens=TEMPLATE_TOKENS):
 
 @contextmanager
 def oracle():
-    """Gives llama.cpp's `prompt`, and the `reasoning` and `content` that it finds after that."""
+    """Gives llama.cpp's `prompt`, and the `reasoning`, `content` and `calls` that follow that."""
     require_source()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([ORACLE], encoding="utf-8", **pipes) as process:
 
-        def ask(name, messages, *, reasoning, switches, transcript):
+        def ask(name, messages, *, reasoning, switches, transcript, tools=()):
             question = {
                 "template": llama_source.template(name),
-                "messages": [vars(message) for message in messages],
+                "messages": [_as_openai(message) for message in messages],
+                "tools": tools,
                 "reasoning": reasoning,
                 "switches": switches,
                 "transcript": transcript,
@@ -60,11 +61,21 @@ def oracle():
         yield ask
 
 
+def _as_openai(message):
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+        for c in message.tool_calls
+    ]
+    return {key: value for key, value in vars(message).items() if value} | (
+        {"content": message.content, "tool_calls": calls} if calls else {}
+    )
+
+
 def tags_in(*texts):
     return sorted({"<s>", "</s>", *(tag for text in texts for tag in _TAG.findall(text))})
 
 
-def load_vocabulary(path, tags, *, space_prefix=True, suppressed=()):
+def load_vocabulary(path, tags, *, space_prefix=True, suppressed=(), all_controls=False):
     """SentencePiece on bytes, with the tags as control tokens and added ones in turn.
 
     `suppressed` are bytes.
@@ -73,7 +84,8 @@ def load_vocabulary(path, tags, *, space_prefix=True, suppressed=()):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("llama")
     writer.add_token_list([*plain, *tags])
-    kinds = islice(cycle([gguf.TokenType.USER_DEFINED, gguf.TokenType.CONTROL]), len(tags))
+    added = [] if all_controls else [gguf.TokenType.USER_DEFINED]
+    kinds = islice(cycle([*added, gguf.TokenType.CONTROL]), len(tags))
     writer.add_token_types([gguf.TokenType.NORMAL, *[gguf.TokenType.BYTE] * 256, *kinds])
     writer.add_bos_token_id(len(plain) + tags.index("<s>"))
     writer.add_eos_token_id(len(plain) + tags.index("</s>"))

@@ -1072,8 +1072,8 @@ func (*Constraint_Template) isConstraint_Kind() {}
 
 func (*Constraint_Tools) isConstraint_Kind() {}
 
-// The tools that an answer may call. To checks and votes, an answer is the list of its calls, each
-// as {"name": ..., "arguments": {...}}. One that satisfies `answer_schema` is its parsed JSON.
+// The tools that an answer may call. To checks, `output` is the list of its calls, each as
+// {"name": ..., "arguments": {...}}; but under `answer_schema`, with no call, it is the parsed JSON.
 type Tools struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 1 to Limits.max_tools, with different names.
@@ -1748,7 +1748,7 @@ type Selection struct {
 	// Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
 	// with `prune`, or else the best measured for the kind of constraint. With no method named, a
 	// candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-	// of the choices.
+	// of the choices. With tools, those that call what most others call then rank first.
 	Method SelectionMethod `protobuf:"varint,1,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
 	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
 	Top *int32 `protobuf:"varint,2,opt,name=top,proto3,oneof" json:"top,omitempty"`
@@ -2280,7 +2280,7 @@ type Scores struct {
 	// candidates, and with a ranker.
 	Probability *float64 `protobuf:"fixed64,7,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
 	// From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
-	// answer.
+	// answer, or of the calls that repeat an earlier one.
 	Repetition float64 `protobuf:"fixed64,8,opt,name=repetition,proto3" json:"repetition,omitempty"`
 	// By judge: the probability of yes, as against no. Only in the result, on valid candidates.
 	Judges        map[string]float64 `protobuf:"bytes,9,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`

@@ -7,9 +7,15 @@ import type {
 
 /** A valid candidate, parsed. */
 export interface Answer<Value = unknown> {
-  /** The parsed JSON, a template's captures, or the text. */
+  /** The parsed JSON, a template's captures, a `Call` for each call to a tool, or the text. */
   readonly value: Value;
   readonly candidate: Candidate;
+}
+
+/** A call to a tool, parsed. Its `id` is in the candidate's `toolCalls`. */
+export interface Call<Arguments = Record<string, unknown>> {
+  readonly name: string;
+  readonly arguments: Arguments;
 }
 
 /** A response with a winner. */
@@ -34,10 +40,15 @@ export function resultOf<Value>(
   return { ...response, best, top, probabilities: probabilitiesOf(request, response) };
 }
 
-export function valueOf<Value>(request: GenerateRequest, { text, captures }: Candidate): Value {
-  const kind = request.constraint?.kind.case;
-  if (kind === "jsonSchema") return JSON.parse(text);
-  return (kind === "template" ? captures : text) as Value;
+export function valueOf<Value>(request: GenerateRequest, candidate: Candidate): Value {
+  const { text, captures, toolCalls } = candidate;
+  const kind = request.constraint?.kind;
+  const calls = toolCalls.map((call) => ({ name: call.name, arguments: JSON.parse(call.arguments) }));
+  if (calls.length > 0) return calls as Value;
+  if (kind?.case === "jsonSchema" || (kind?.case === "tools" && kind.value.answerSchema)) {
+    return JSON.parse(text);
+  }
+  return (kind?.case === "template" ? captures : text) as Value;
 }
 
 /** Empty where pruning or the time budget has left no fair sample to count. */

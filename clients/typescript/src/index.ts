@@ -1,4 +1,4 @@
-export type { Answer, Result } from "./answers.js";
+export type { Answer, Call, Result } from "./answers.js";
 export { Client } from "./client.js";
 export { type Code, NoValidCandidateError, ShortlistError } from "./errors.js";
 export type { CallOptions, ClientOptions, RankOptions, TlsOptions } from "./options.js";

@@ -40,7 +40,8 @@ export async function rescore<Value>(
     .sort((a, b) => place(a) - place(b) || +a.forcedEnd - +b.forcedEnd || score(b) - score(a));
   const byText = new Map<string, number | undefined>();
   for (const candidate of inOrder) {
-    const { text, scores } = candidate;
+    const { scores, toolCalls } = candidate;
+    const text = JSON.stringify([candidate.text, toolCalls.map((c) => [c.name, c.arguments])]);
     if (!byText.has(text)) byText.set(text, checked(await scorer(valueOf(request, candidate))));
     if (scores) scores.score = byText.get(text);
     candidate.valid = byText.get(text) !== undefined;

@@ -28,7 +28,7 @@ _FAULTS_OF_A_LINE = (
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.INTERNAL,
 )
-_KEPT = ("seed", "finish_reason", "reasoning", "scores", "fields", "tokens")
+_KEPT = ("seed", "finish_reason", "reasoning", "scores", "fields", "tokens", "tool_calls")
 _AHEAD = 8  # How far, for each call in flight, work may run ahead of a slow line.
 
 
@@ -65,7 +65,8 @@ def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
     if "task" in own:
         raise InvalidRequest("task", "is not an option of a line: give it with --task")
     if own.keys() & CONSTRAINTS:
-        defaults = {name: value for name, value in defaults.items() if name not in CONSTRAINTS}
+        dropped = CONSTRAINTS if "tools" in own else CONSTRAINTS | {"tool_choice"}
+        defaults = {name: value for name, value in defaults.items() if name not in dropped}
     request = build_request(**{**defaults, **own})
     # Past the transport's limit, the refusal would look like a full queue.
     require_at_most("request", request.ByteSize(), MAX_REQUEST_BYTES, "bytes")

@@ -43,6 +43,7 @@ class ChatTemplate:
             extensions=["jinja2.ext.loopcontrols", _Generation],
         )
         environment.filters["tojson"] = _to_json
+        environment.filters["safe"] = str  # Jinja's own would escape what is joined to it, as HTML.
         return environment.from_string(self.source, self._globals)
 
 

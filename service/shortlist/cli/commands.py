@@ -36,6 +36,7 @@ class Kind(StrEnum):
     GBNF = "gbnf"
     KBNF = "kbnf"
     TEMPLATE = "template"
+    TOOLS = "tools"
 
 
 def generate(
@@ -84,13 +85,14 @@ def generate(
         _print_json(answer.response)
     else:
         for each in answer.top[: message.selection.top or 1]:
-            sys.stdout.buffer.write(f"{each.text}\n".encode())
+            text = json.dumps(each.value, ensure_ascii=False) if each.tool_calls else each.text
+            sys.stdout.buffer.write(f"{text}\n".encode())
 
 
 def check(
     server: ServerOptions,
     model: ModelSettings,
-    file: Annotated[Path, typer.Argument(help="A schema, grammar or template.")],
+    file: Annotated[Path, typer.Argument(help="A schema, grammar, template or list of tools.")],
     kind: Annotated[Kind | None, typer.Option(help="If the file does not show it.")] = None,
     source: Annotated[str | None, typer.Option(help="What verbatim values quote.")] = None,
 ) -> None:
@@ -159,7 +161,9 @@ def _kind_of(file: Path) -> Kind:
     if (suffix := file.suffix.lower().removeprefix(".")) in list(Kind):
         return Kind(suffix)
     try:
-        is_template = json.loads(read_text(file)).keys() == {"format", "slots"}
+        if isinstance(document := json.loads(read_text(file)), list):
+            return Kind.TOOLS
+        is_template = document.keys() == {"format", "slots"}
     except (ValueError, AttributeError, RecursionError):
         if suffix != "json":
             raise SetupError(f"cannot tell what {file} holds; say it with --kind") from None

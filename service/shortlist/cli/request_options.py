@@ -63,6 +63,11 @@ class RequestOptions:
     gbnf: Annotated[Path | None, _format("A GBNF grammar file.")] = None
     kbnf: Annotated[Path | None, _format("A KBNF grammar file.")] = None
     template: Annotated[Path | None, _format("A JSON file with `format` and `slots`.")] = None
+    tools: Annotated[Path | None, _format("A JSON file with a list of tools.")] = None
+    tool_choice: Annotated[str | None, _format("auto, required, none, or a tool's name.")] = None
+    parallel_tool_calls: Annotated[
+        bool, _format("Allow several calls in an answer.", "--parallel-tool-calls")
+    ] = False
     describe: Annotated[
         bool | None, _format("Tell the model the format.", "--describe/--no-describe")
     ] = None
@@ -120,7 +125,7 @@ class RequestOptions:
             options["choices"] = _with_meanings(options.get("choices", []), described)
         if self.judges:
             options["judges"] = _questions(self.judges)
-        for kind in ("schema", "lark", "gbnf", "kbnf", "template"):
+        for kind in ("schema", "lark", "gbnf", "kbnf", "template", "tools"):
             if kind in options:
                 options |= constraint_from_file(kind, options[kind])
         for name in ("tau", "eta"):
@@ -171,13 +176,17 @@ def constraint_from_file(kind: str, path: Path) -> Options:
         return {kind: read_lines(path)}
     if kind == "regex":
         return {kind: read_trimmed(path)}
-    if kind != "template":
+    if kind not in ("template", "tools"):
         return {kind: read_text(path)}
     try:
-        template = json.loads(read_text(path))
+        document = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not JSON: {error}") from error
-    match template:
-        case {"format": str(text), "slots": dict(slots), **others} if not others:
+    match kind, document:
+        case "tools", list(tools) | {"tools": list(tools)} if tools:
+            return {kind: tools}
+        case "tools", _:
+            raise SetupError(f"{path} must be a JSON list of tools, with at least one")
+        case _, {"format": str(text), "slots": dict(slots), **others} if not others:
             return {"template": text, "slots": slots}
     raise SetupError(f"{path} must be a JSON object with just `format` and `slots`")

@@ -77,6 +77,11 @@ class _Board:
             case Delta():
                 self._candidates[event.index].text += event.text
                 self._candidates[event.index].reasoning += event.reasoning
+                calls = self._candidates[event.index].tool_calls
+                for call in event.tool_calls:
+                    (
+                        calls.add(name=call.name) if call.name else calls[-1]
+                    ).arguments += call.arguments
             case Candidate():
                 self._candidates[event.index] = event
             case GenerateResponse():
@@ -96,7 +101,7 @@ class _Board:
 
 def _panel(console: Console, candidate: Candidate, width: int, lines: int) -> Panel:
     thought = printable(candidate.reasoning + "\n" * bool(candidate.reasoning))
-    text = Text.assemble((thought, "dim italic"), printable(candidate.text))
+    text = Text.assemble((thought, "dim italic"), printable(_said(candidate)))
     latest = list(text.wrap(console, max(1, width - 4)))[-lines:]
     state, colour = "", "cyan"
     if candidate.finish_reason == pb.FINISH_REASON_PRUNED:
@@ -124,7 +129,7 @@ def _ranking(response: GenerateResponse) -> Table:
     for candidate in sorted(response.candidates, key=lambda c: ranks.get(c.index, math.inf)):
         chances = candidate.scores.judges
         answer = Text(
-            printable(" ".join(candidate.text.split())), no_wrap=True, overflow="ellipsis"
+            printable(" ".join(_said(candidate).split())), no_wrap=True, overflow="ellipsis"
         )
         table.add_row(
             str(ranks.get(candidate.index, "-")),
@@ -161,7 +166,7 @@ def _shortened(text: str, *, after: bool, before: bool) -> str:
 
 def _print_best(console: Console, response: GenerateResponse) -> None:
     best, usage, timing = response.best, response.usage, response.timing
-    console.print(Text(printable(best.text), "bold"), soft_wrap=True)
+    console.print(Text(printable(_said(best)), "bold"), soft_wrap=True)
     if best.fields:
         trust = "probability" if best.scores.HasField("probability") else "confidence"
         numbers = (Column(h, justify="right") for h in (trust, "agree", "logprob"))
@@ -180,6 +185,11 @@ def _print_best(console: Console, response: GenerateResponse) -> None:
         f"{timing.decode:.1f} s, after {usage.prompt_tokens} of prompt in {timing.prompt:.1f} s.",
         style="dim",
     )
+
+
+def _said(candidate: Candidate) -> str:
+    calls = (f"{call.name} {call.arguments}" for call in candidate.tool_calls)
+    return "\n".join(filter(None, [candidate.text, *calls]))
 
 
 def _table(columns: Sequence[Column]) -> Table:

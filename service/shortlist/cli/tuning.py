@@ -113,6 +113,8 @@ def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
     from shortlist.tuning.study import Study
 
     constraint = constraint_of(options := request.for_client(source))
+    if constraint and constraint.kind == "tools":
+        raise SetupError("`eval` and `fit` cannot score calls to tools")
     labels = read_labels(source, constraint, options.get("source"))
     return Study(options, constraint, labels, ordered)
 

@@ -1,78 +1,103 @@
-"""Reads what the OpenAI routes' bodies have in common, as one of our requests."""
+"""Reads what the OpenAI routes' bodies have in common, as our requests."""
 
 import json
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from shortlist import limits
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, shorten
+from shortlist.http.defaults import Defaults
+from shortlist.http.dialects import translate
 from shortlist.http.encoding import decoded
+from shortlist.http.fields import UNSUPPORTED, Body, give, take
 from shortlist.pipeline.request import Request
+from shortlist.types.request import Reasoning
 from shortlist.wire.requests import read_generate
 from shortlist_client import CallError, Options, build_request
 
-Body = dict[str, Any]
-Prompt = str | list[dict[str, str]]
-
 _OURS = {*Options.__annotations__, "schema"}
-_WITHOUT_EFFECT = {
-    *("model", "user", "metadata", "store", "service_tier", "safety_identifier"),
-    *("prompt_cache_key", "prompt_cache_retention", "parallel_tool_calls", "prediction"),
-}
-_NEUTRAL: dict[str, list[object]] = {
-    "echo": [False],
-    "suffix": [""],
-    "logit_bias": [{}],
-    "tools": [[]],
-    "functions": [[]],
-    "tool_choice": ["none", "auto"],
-    "function_call": ["none", "auto"],
-    "modalities": [["text"]],
-    "reasoning_effort": ["none"],
-}
 _MOST_ITEMS = {
-    "messages": limits.MAX_MESSAGES,
+    **dict.fromkeys(("messages", "input"), limits.MAX_MESSAGES),
+    **dict.fromkeys(("choices", "guided_choice"), limits.MAX_CHOICES),
+    "prompt": limits.MAX_PROMPTS,
     "stop": limits.MAX_STOPS,
     "checks": limits.MAX_CHECKS,
-    "choices": limits.MAX_CHOICES,
+    "tools": limits.MAX_TOOLS,
     "judges": limits.MAX_JUDGES,
     "examples": limits.MAX_EXAMPLES,
     "slots": limits.MAX_CONSTRAINT_RULES,
 }
-UNSUPPORTED = "is not supported, and ignoring it would change the result"
+
+
+class Asked(NamedTuple):
+    """What a route finds in its own fields."""
+
+    prompts: list[str] | list[list[Body]]
+    echo: Body | None = None
+    """What its reply repeats of the request. Such a reply has one answer, whatever `n` is."""
 
 
 @dataclass(frozen=True)
 class Completion:
-    request: Request
+    requests: tuple[Request, ...]
+    """One for each prompt."""
     stream: bool
     stream_usage: bool
     keep: int | None
-    """With `best_of`: how many of the valid candidates to return."""
+    """With `best_of`: how many of the best candidates to return."""
+    only_valid: bool
+    """Whether to return fewer than that, rather than one that is not ranked."""
+    defaults: Body
+    """Those of the operator's that it got."""
+    echo: Body
 
 
 def read_completion(
-    data: bytes, encoding: str, take_prompt: Callable[[Body], Prompt]
+    data: bytes, encoding: str, take_own: Callable[[Body], Asked], defaults: Defaults
 ) -> Completion:
-    """`take_prompt` takes the route's own fields out of the body."""
+    """`take_own` takes the route's own fields out of the body."""
     given = _parse(decoded(data, encoding))
     body = {key: value for key, value in given.items() if value is not None}
     _require_few_items(body)
     stream = take(body, "stream", bool, False)
-    stream_usage = _take_stream_usage(body)
-    keep = _take_best_of(body, stream)
-    prompt = take_prompt(body)
-    _take_response_format(body)
-    for name, value in body.items():
-        if name not in _OURS | _WITHOUT_EFFECT and value not in _NEUTRAL.get(name, []):
-            raise InvalidRequest(shorten(name), UNSUPPORTED)
+    options = take(body, "stream_options", dict, {})
+    stream_usage = take(options, "include_usage", bool, False, within="stream_options.")
+    prompts, echo = take_own(body)
+    translate(body)
+    total = take(body, "max_completion_tokens", int)
+    give(body, "max_tokens", total, "max_completion_tokens")
+    only_valid = "best_of" in body and not stream and echo is None
+    applied = defaults.for_body(body)
+    body |= applied
+    usual = limits.DEFAULT_MAX_TOKENS
+    if "max_tokens" in applied or body.get("max_tokens") == -1:
+        usual = applied.get("max_tokens", sys.maxsize)
+        del body["max_tokens"]
+    keep = _take_best_of(body, has_one_answer=echo is not None)
+    for name in body.keys() - _OURS:
+        raise InvalidRequest(shorten(name), UNSUPPORTED)
+    requests = [replace(_request(prompt, body), usual_max_tokens=usual) for prompt in prompts]
+    requests = [_with_reasoning_counted(each) if total else each for each in requests]
+    return Completion(tuple(requests), stream, stream_usage, keep, only_valid, applied, echo or {})
+
+
+def _request(prompt: str | list[Body], options: Body) -> Request:
     try:
-        message = build_request(prompt, **{name: body[name] for name in body if name in _OURS})
+        message = build_request(prompt, **options)
     except CallError as error:
         raise InvalidRequest(error.field, error.message.partition(": ")[2]) from None
-    return Completion(read_generate(message.SerializeToString()), stream, stream_usage, keep)
+    return read_generate(message.SerializeToString())
+
+
+def _with_reasoning_counted(request: Request) -> Request:
+    """The answer gets what the reasoning leaves, and that is never less than a quarter."""
+    if not (request.reasoning and request.max_tokens):
+        return request
+    budget = min(request.reasoning.max_tokens, request.max_tokens * 3 // 4)
+    return replace(request, reasoning=Reasoning(budget) if budget else None, counts_reasoning=True)
 
 
 def _parse(data: bytes) -> Body:
@@ -100,43 +125,19 @@ def _require_few_items(body: Body) -> None:
             require_at_most("slots", len(items), limits.MAX_CHOICES, "items in one list")
 
 
-def take(body: Body, name: str, kind: type, default: object = None) -> Any:
-    if name in body and type(body[name]) is not kind:
-        wanted = {bool: "true or false", int: "an integer", dict: "an object", list: "an array"}
-        raise InvalidRequest(name, f"is {shorten(json.dumps(body[name]))}, not {wanted[kind]}")
-    return body.pop(name, default)
-
-
-def _take_stream_usage(body: Body) -> bool:
-    options, name = take(body, "stream_options", dict, {}), "stream_options.include_usage"
-    wish = options.get("include_usage")
-    return wish is not None and bool(take({name: wish}, name, bool))
-
-
-def _take_best_of(body: Body, stream: bool) -> int | None:
-    if (best_of := take(body, "best_of", int)) is None:
+def _take_best_of(body: Body, *, has_one_answer: bool) -> int | None:
+    best_of = take(body, "best_of", int)
+    if has_one_answer:
+        if best_of is not None and body.get("n") == 1:
+            del body["n"]
+        give(body, "n", best_of, "best_of")
+        return 1
+    if best_of is None:
         return None
     keep: int = take(body, "n", int, 1)
-    if stream:
-        raise InvalidRequest("best_of", "cannot be streamed: the best are known only at the end")
     if not 1 <= keep <= best_of:
         raise InvalidRequest("best_of", f"is {best_of} and n is {keep}; it needs 1 <= n <= best_of")
     body["n"] = best_of
     if body.get("prune") or body.get("fill"):
         body.setdefault("top", keep)
     return keep
-
-
-def _take_response_format(body: Body) -> None:
-    match take(body, "response_format", dict, {"type": "text"}):
-        case {"type": "text"}:
-            return
-        case {"type": "json_object"}:
-            schema = {"type": "object"}
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-            pass
-        case _:
-            problem = "must be of type text, json_object, or json_schema with a schema"
-            raise InvalidRequest("response_format", problem)
-    if body.setdefault("schema", schema) is not schema:
-        raise InvalidRequest("response_format", "cannot be given beside `schema`")

@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from shortlist.errors import InvalidRequest
-from shortlist.http.body import Body, take
-from shortlist.http.reply import Reply, reasoning_field, spelling
+from shortlist.http.body import Asked
+from shortlist.http.choice_reply import ChoiceReply, reasoning_field
+from shortlist.http.fields import Body, take
+from shortlist.http.reply import spelling
 from shortlist.types.response import Candidate, Delta, Token
 
 
-def take_prompt(body: Body) -> str:
+def take_prompts(body: Body) -> Asked:
     body.setdefault("raw", True)
     if (likeliest := take(body, "logprobs", int)) is not None:
         body |= {"token_logprobs": True, "top_logprobs": likeliest}
     match body.pop("prompt", None):
-        case str(prompt) | [str(prompt)]:
-            return prompt
-    raise InvalidRequest("prompt", "must be one string")
+        case str(prompt):
+            return Asked([prompt])
+        case [*prompts] if prompts and all(isinstance(prompt, str) for prompt in prompts):
+            return Asked(prompts)
+    raise InvalidRequest("prompt", "must be a string, or a list of strings")
 
 
-class TextReply(Reply):
+class TextReply(ChoiceReply):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
@@ -30,6 +34,7 @@ class TextReply(Reply):
         return {"text": delta.text, **reasoning_field(delta.reasoning)}
 
     def _logprobs(self, tokens: Sequence[Token]) -> Body:
+        tokens = [token for token in tokens if token.piece]
         characters = (sum(byte & 0xC0 != 0x80 for byte in token.piece) for token in tokens)
         return {
             "tokens": [spelling(token) for token in tokens],

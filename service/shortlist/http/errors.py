@@ -1,6 +1,7 @@
 """Failures in OpenAI's shape."""
 
 from shortlist.errors import (
+    ContextExceeded,
     InvalidRequest,
     Overloaded,
     ShortlistError,
@@ -8,16 +9,21 @@ from shortlist.errors import (
     Unavailable,
     UploadFailed,
 )
-from shortlist.http.body import Body
+from shortlist.http.fields import Body
 
 
 class NoSuchRoute(ShortlistError):
     pass
 
 
+class Forbidden(ShortlistError):
+    pass
+
+
 _STATUSES: dict[type[ShortlistError], tuple[int, str]] = {
     InvalidRequest: (400, "invalid_request_error"),
     Unauthenticated: (401, "authentication_error"),
+    Forbidden: (403, "permission_error"),
     NoSuchRoute: (404, "invalid_request_error"),
     UploadFailed: (408, "invalid_request_error"),
     Overloaded: (429, "rate_limit_error"),
@@ -32,8 +38,11 @@ def error_status(error: ShortlistError) -> int:
 
 def error_body(error: ShortlistError) -> Body:
     field = error.field if isinstance(error, InvalidRequest) else None
-    kind = _described(error)[1]
-    return {"error": {"message": str(error), "type": kind, "param": field, "code": None}}
+    body = {"message": str(error), "type": _described(error)[1], "param": field, "code": None}
+    if isinstance(error, ContextExceeded):  # LiteLLM knows it by these words, and not by its code.
+        message = f"{error}. The request exceeds the available context size"
+        body |= {"message": message, "code": "context_length_exceeded"}
+    return {"error": body}
 
 
 def not_http(complaint: str) -> InvalidRequest:

@@ -1,6 +1,6 @@
 """GET /v1/models. A server has one, and any name leads to it."""
 
-from shortlist.http.body import Body
+from shortlist.http.fields import Body
 
 
 def one_model(name: str) -> Body:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -10,36 +10,50 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from shortlist.errors import ShortlistError
-from shortlist.http.body import Body, Prompt, read_completion
+from shortlist.http.body import Asked, read_completion
 from shortlist.http.chat import ChatReply, take_messages
-from shortlist.http.completions import TextReply, take_prompt
+from shortlist.http.completions import TextReply, take_prompts
+from shortlist.http.cors import Cors
+from shortlist.http.defaults import Defaults
 from shortlist.http.encoding import IDENTITY, too_large
 from shortlist.http.errors import NoSuchRoute, error_body, error_status, not_http
+from shortlist.http.fields import Body
 from shortlist.http.models import all_models, one_model
 from shortlist.http.reply import Reply
+from shortlist.http.response_reply import ResponseReply
+from shortlist.http.responses import NEEDS_STATE, take_input
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.pipeline.admission import Admission
+from shortlist.pipeline.call import Call
 from shortlist.pipeline.metrics import Record
+from shortlist.pipeline.request import Request
 from shortlist.types.response import Event, is_large
 
-_STREAM = web.RequestKey("stream", web.StreamResponse)
+_STREAM = web.RequestKey("stream", tuple[web.StreamResponse, Reply])
+_GENERATING: dict[str, tuple[Callable[[Body], Asked], type[Reply]]] = {
+    "/v1/chat/completions": (take_messages, ChatReply),
+    "/v1/completions": (take_prompts, TextReply),
+    "/v1/responses": (take_input, ResponseReply),
+}
 
 _Handler = Callable[[web.Request, Record], Awaitable[web.StreamResponse]]
 
 
 class Routes:
-    def __init__(self, admission: Admission) -> None:
+    def __init__(self, admission: Admission, defaults: Defaults, origins: Iterable[str]) -> None:
         self._admission = admission
+        self._defaults = defaults
+        self._cors = Cors(origins)
         self.app = app = web.Application()
         routes: dict[tuple[str, str], _Handler] = {
-            ("POST", "/v1/chat/completions"): partial(self._complete, take_messages, ChatReply),
-            ("POST", "/v1/completions"): partial(self._complete, take_prompt, TextReply),
+            **{("POST", path): partial(self._complete, *own) for path, own in _GENERATING.items()},
             ("GET", "/v1/models"): partial(self._describe, all_models),
             ("GET", "/v1/models/{name:.+}"): partial(self._describe, one_model),
         }
         for (method, path), handler in routes.items():
             app.router.add_route(method, path, self._guarded(path.partition("/{")[0], handler))
-        app.router.add_route("*", "/{rest:.*}", _no_such_route)
+        app.router.add_route("*", "/{rest:.*}", self._unguarded)
+        app.on_response_prepare.append(self._cors.add_headers)
 
     def _guarded(
         self, route: str, handler: _Handler
@@ -50,15 +64,29 @@ class Routes:
                 with self._admission.enter(record, request.headers.get("authorization")):
                     return await handler(request, record)
             except ShortlistError as error:
-                text = json.dumps(error_body(error))
                 if _STREAM not in request:
-                    return _json(record, text, error_status(error))
-                stream: web.StreamResponse = request[_STREAM]
-                await _send(stream, text)
+                    return _json(record, json.dumps(error_body(error)), error_status(error))
+                stream, reply = request[_STREAM]
+                await stream.write(reply.failure(error).encode())
                 return stream
 
         self._admission.declare(route)
         return handle
+
+    async def _unguarded(self, request: web.Request) -> web.StreamResponse:
+        """Neither a browser's preflight nor a health check has a token."""
+        try:
+            if request.method == "OPTIONS":
+                return self._cors.preflight(request)
+            if request.method in ("GET", "HEAD") and request.path in ("/health", "/v1/health"):
+                self._admission.info()
+                return web.json_response({"status": "ok"})
+            if request.path.startswith(("/v1/responses/resp_", "/v1/conversations")):
+                raise NoSuchRoute(f"this route {NEEDS_STATE}")
+            routes = f"POST {', '.join(_GENERATING)}, and GET /v1/models and /health"
+            raise NoSuchRoute(f"the routes are {routes}")
+        except ShortlistError as error:
+            return web.json_response(error_body(error), status=error_status(error))
 
     async def _describe(
         self, write: Callable[[str], Body], request: web.Request, record: Record
@@ -67,7 +95,7 @@ class Routes:
 
     async def _complete(
         self,
-        take_prompt: Callable[[Body], Prompt],
+        take_own: Callable[[Body], Asked],
         reply_type: type[Reply],
         request: web.Request,
         record: Record,
@@ -75,14 +103,13 @@ class Routes:
         encoding = request.headers.get("content-encoding", "").lower() or IDENTITY
         async with self._admission.admit(record, partial(_receive, request)) as call:
             completion = await call.read(
-                read_completion, encoding, take_prompt, may_expand=encoding != IDENTITY
+                read_completion, encoding, take_own, self._defaults, may_expand=encoding != IDENTITY
             )
             reply = reply_type(completion, record.id, call.info.model)
             if completion.stream:
-                return await _stream(request, record, reply, call.events(completion.request))
-            result = await call.result(completion.request)
-            text = await asyncio.to_thread(lambda: reply.dumps(reply.whole(result)))
-            return _json(record, text)
+                return await _stream(request, record, reply, call, completion.requests)
+            results = [await call.result(each) for each in completion.requests]
+            return _json(record, await asyncio.to_thread(lambda: reply.dumps(reply.whole(results))))
 
 
 async def _receive(request: web.Request) -> bytes:
@@ -103,32 +130,24 @@ async def _receive(request: web.Request) -> bytes:
 
 
 async def _stream(
-    request: web.Request, record: Record, reply: Reply, events: AsyncGenerator[Event]
+    request: web.Request, record: Record, reply: Reply, call: Call, asked: Sequence[Request]
 ) -> web.StreamResponse:
-    def texts(event: Event) -> list[str]:
-        return [reply.dumps(chunk) for chunk in reply.chunks(event)]
+    def written(event: Event) -> bytes:
+        return "".join(reply.frames(event)).encode()
 
     headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
     response = web.StreamResponse(headers=headers | {"x-request-id": record.id})
-    async with aclosing(events):
-        async for event in events:
-            if not response.prepared:  # Not before, so that a refusal still has its own status.
-                request[_STREAM] = response
-                await response.prepare(request)
-            for text in await asyncio.to_thread(texts, event) if is_large(event) else texts(event):
-                await _send(response, text)
-    await _send(response, "[DONE]")
+    for each in asked:
+        async with aclosing(call.events(each)) as events:
+            async for event in events:
+                if not response.prepared:  # Not before, so that a refusal has its own status.
+                    request[_STREAM] = response, reply
+                    await response.prepare(request)
+                data = (
+                    await asyncio.to_thread(written, event) if is_large(event) else written(event)
+                )
+                await response.write(data)
     return response
-
-
-async def _send(response: web.StreamResponse, data: str) -> None:
-    await response.write(f"data: {data}\n\n".encode())
-
-
-async def _no_such_route(request: web.Request) -> web.StreamResponse:
-    routes = "POST /v1/chat/completions, POST /v1/completions and GET /v1/models"
-    error = NoSuchRoute(f"the routes are {routes}")
-    return web.json_response(error_body(error), status=error_status(error))
 
 
 def _json(record: Record, text: str, status: int = 200) -> web.Response:

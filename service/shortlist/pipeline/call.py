@@ -33,16 +33,16 @@ class Call:
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, Started):
-                    record.started = event
+                    record.started, record.is_generating = event, True
                 elif isinstance(event, Result):
-                    record.result = event
+                    record.results.append(event)
+                    record.is_generating = False
                 yield event
 
     async def result(self, request: Request) -> Result:
         async for _ in self.events(request, stream=False):
             pass
-        assert self._record.result is not None
-        return self._record.result
+        return self._record.results[-1]
 
     async def render_prompt(self, request: Request) -> RenderedPrompt:
         return await self._pipeline.render_prompt(request, self._record.tenant)

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from shortlist.engine.engine import Engine
 from shortlist.errors import ShortlistError
 from shortlist.log_budget import LogBudget
-from shortlist.types.response import Finish, Result, Started
+from shortlist.types.response import Finish, Result, Started, total_usage
 
 _log = logging.getLogger(__name__)
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
@@ -32,18 +32,22 @@ class Record:
     arrival: float = field(default_factory=time.perf_counter)
     tenant: str = ""
     started: Started | None = None
-    result: Result | None = None
+    results: list[Result] = field(default_factory=list)
+    """One for each prompt that has been answered."""
+    is_generating: bool = False
     failure: str | None = None
 
     def note_error(self, error: ShortlistError) -> None:
         self.failure = error.outcome
 
     def note_cancelled(self) -> None:
-        self.failure = None if self.result else "cancelled"
+        self.failure = None if self.results and not self.is_generating else "cancelled"
 
     @property
     def outcome(self) -> str:
-        return self.failure or ("none_valid" if self.result and not self.result.best else "ok")
+        return self.failure or (
+            "ok" if all(result.best for result in self.results) else "none_valid"
+        )
 
 
 class Metrics:
@@ -102,13 +106,15 @@ class Metrics:
             facts["tenant"] = record.tenant
         if started := record.started:
             facts |= {"seed": next(iter(started.seeds), None), "n": started.n}
-        if result := record.result:
-            self._count(result, seconds)
-            facts |= {"valid": sum(c.valid for c in result.candidates), **asdict(result.usage)}
+        if results := record.results:
+            self._latency.observe(seconds)
+            for result in results:
+                self._count(result)
+            valid = sum(candidate.valid for result in results for candidate in result.candidates)
+            facts |= {"valid": valid, **asdict(total_usage(results))}
         _log.info("request", extra={"facts": facts})
 
-    def _count(self, result: Result, seconds: float) -> None:
-        self._latency.observe(seconds)
+    def _count(self, result: Result) -> None:
         self._queue.observe(result.timing.queue)
         self._first_token.observe(result.timing.queue + result.timing.prompt)
         for name, tokens in asdict(result.usage).items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from shortlist import limits
 from shortlist.bounds import Range, require_size
 from shortlist.constraints.constraint import HAS_NO_PARTS
-from shortlist.constraints.kinds import KINDS, Choices
+from shortlist.constraints.kinds import KINDS, Choices, Tools
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.pipeline.request import Request
 from shortlist.selection.features import FEATURES_VERSION
@@ -33,7 +33,11 @@ def settled_selection(request: Request) -> Selection:
     top = selection.top or (1 if selection.prune or selection.fill else None)
     # Choices are the caller's own texts, however they repeat.
     loops_lose = not (selection.method or isinstance(constraint, Choices))
-    settled = replace(selection, method=method, top=top, loops_lose=loops_lose)
+    is_usual = not selection.method and method is Tools.default_method
+    votes_on_tools = is_usual and isinstance(constraint, Tools)
+    settled = replace(
+        selection, method=method, top=top, loops_lose=loops_lose, votes_on_tools=votes_on_tools
+    )
     if method_row(settled).source is Source.ENUMERATED:
         _check_enumerated(request, method)
     return settled
@@ -45,6 +49,7 @@ def _default_method(request: Request) -> Method:
         Method.EXPRESSION: selection.expression is not None,
         Method.JUDGES: request.judges,
         Method.RANKER: selection.ranker,
+        Method.VOTE: isinstance(constraint, Tools) and selection.answer_path is not None,
         Method.LOGPROB: selection.prune,
     }
     usual = DEFAULT_METHODS[constraint.kind if constraint else "none"]

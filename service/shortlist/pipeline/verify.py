@@ -38,7 +38,7 @@ class Verifier:
         return verdict, scores
 
     def _repetition(self, text: str, verdict: Verdict) -> float:
-        if isinstance(verdict, str) or (verdict.prose and not verdict.leaves):
+        if isinstance(verdict, str):
             return repetition(text)
         return repetition_of(verdict, self._source or self._request.question[1])
 

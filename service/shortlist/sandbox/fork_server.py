@@ -25,8 +25,8 @@ class _Forker:
     def __init__(self, control: Connection) -> None:
         self._control = control
         self._tokenizer = RemoteTokenizer(control)
-        pieces, end_tokens = control.recv()
-        self._libraries = Libraries(Vocabulary(pieces, end_tokens, self._tokenizer))
+        pieces, end_tokens, controls = control.recv()
+        self._libraries = Libraries(Vocabulary(pieces, end_tokens, self._tokenizer, controls))
         self._children: dict[int, tuple[BaseProcess, Connection]] = {}
         """By sentinel, each with where to report its exit status."""
 

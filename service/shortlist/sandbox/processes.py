@@ -144,7 +144,8 @@ class ForkServer:
                 # Each thread's arena would count against the cap on address space.
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
             )
-        self._control.send((self._vocabulary.pieces, self._vocabulary.end_tokens))
+        vocabulary = self._vocabulary
+        self._control.send((vocabulary.pieces, vocabulary.end_tokens, vocabulary.controls))
         self._control_reply()
 
     def _control_reply(self) -> Any:

@@ -23,7 +23,7 @@ class ValidCandidate:
 
     def key(self, path: str | None = None) -> Hashable:
         """Equal for equal answers, or for equal parts if there is a path."""
-        value = self.answer.value
+        value = self.answer.content
         if path is not None:
             try:
                 is_slot = self.answer.captures and isinstance(value, dict)
@@ -31,6 +31,10 @@ class ValidCandidate:
             except LookupError:
                 return NO_ANSWER
         return canonical(value)
+
+    @property
+    def tools(self) -> frozenset[str]:
+        return frozenset(call.name for call in self.answer.tool_calls)
 
     @cached_property
     def facts(self) -> dict[str, Hashable]:
@@ -49,7 +53,7 @@ class ValidCandidate:
     @cached_property
     def _trigrams(self) -> frozenset[str]:
         """Of a structured answer, those of its values: all have the same keys."""
-        values = [leaf.value for leaf in self.answer.leaves] or [self.answer.value]
+        values = [leaf.value for leaf in self.answer.leaves] or [self.answer.content]
         return trigrams(" ".join(str(value) for value in values if value is not None))
 
 

@@ -1,5 +1,6 @@
 """From scores to the order of the valid candidates."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from shortlist.selection.pool import Pool, ValidCandidate
@@ -11,11 +12,13 @@ from shortlist.types.response import Candidate
 def rank(pool: Pool, scores: Sequence[float], selection: Selection) -> tuple[int, ...]:
     """Indexes by score, logprob and index. But those that were cut come late, and loops last."""
     score_of = {entry.candidate.index: score for entry, score in zip(pool, scores, strict=True)}
+    votes = Counter(entry.tools for entry in pool if selection.votes_on_tools)
 
-    def order(entry: ValidCandidate) -> tuple[bool, bool, float, float, int]:
+    def order(entry: ValidCandidate) -> tuple[bool, int, bool, float, float, int]:
         candidate = entry.candidate
         return (
             is_loop(candidate, selection),
+            -votes[entry.tools],
             not candidate.ended_by_itself,
             -score_of[candidate.index],
             -candidate.scores.logprob,

@@ -23,14 +23,18 @@ _TELLING = regex.compile(r"[\p{L}\p{So}]")
 
 
 def repetition_of(answer: Answer, message: str) -> float:
-    """Of a structured answer, that of its worst string, unless the user's message has that too."""
+    """Of a structured answer, that of its worst string, unless the user's message has that too.
+
+    A call that repeats an earlier one is a loop as well.
+    """
     if not answer.leaves:
-        return repetition(str(answer.value))
+        return repetition(str(answer.content))
     strings = (
         leaf.value for leaf in answer.leaves if isinstance(leaf.value, str) and not leaf.spans
     )
     shares = (share for text in strings if (share := repetition(text)) and text not in message)
-    return max(shares, default=0.0)
+    calls = answer.tool_calls
+    return max([*shares, 1 - len(set(calls)) / len(calls) if calls else 0.0])
 
 
 def repetition(text: str) -> float:

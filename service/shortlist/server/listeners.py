@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from shortlist.access import Tls
 from shortlist.errors import SetupError
+from shortlist.http.defaults import Defaults
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Metrics
 from shortlist.rpc.server import RpcServer
@@ -27,6 +28,11 @@ async def open_listeners(
     network: NetworkSettings, admission: Admission, metrics: Metrics, closing: AsyncExitStack
 ) -> tuple[RpcServer, dict[str, str]]:
     """Returns the gRPC server, and the address of each listener with its real port."""
+    defaults = Defaults(
+        network.default_best_of, network.default_temperature, network.default_max_tokens
+    )
+    if not network.http and (network.cors_origin or defaults != Defaults()):
+        raise SetupError("--cors-origin and the --default options are for --http, which is off")
     tls = _tls(network)
     tls_context = tls.context() if tls else None
     host, port = _claim(network.listen)
@@ -38,7 +44,7 @@ async def open_listeners(
     if network.http:
         from shortlist.http.routes import Routes  # Not every server has to pay for aiohttp.
 
-        app = Routes(admission).app
+        app = Routes(admission, defaults, network.cors_origin or ()).app
         bound["http"] = await _serve(app, network.http, limits.each_port, tls_context, closing)
     if (exposed := exposed_addresses(bound.values())) and not (tls or admission.needs_token):
         warning = "listening beyond loopback with no TLS and no tokens: anyone there can call"

@@ -6,9 +6,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, ClassVar
 
+from shortlist.limits import MAX_N
+
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 USUAL_MAX_RUNNING, USUAL_SEQUENCES = 16, 96
 _MOST_SEQUENCES = 255  # llama.cpp has 256, and exact replay may take one.
+_UNASKED = "for a request to --http that does not say."
 _FEWER = "A model with large recurrent states has a lower default."
 
 
@@ -75,3 +78,13 @@ class NetworkSettings:
     ] = None
     max_connections: Annotated[int, Setting("Connections at once, on each port.", 1)] = 1024
     grace: Annotated[float, Setting("Seconds for calls to finish after SIGTERM.")] = 30.0
+    cors_origin: Annotated[
+        list[str] | None, Setting("A site whose pages may call --http, or *; repeat it.")
+    ] = None
+    default_best_of: Annotated[
+        int | None, Setting(f"Candidates to choose among, {_UNASKED}", 1, MAX_N)
+    ] = None
+    default_temperature: Annotated[
+        float | None, Setting(f"The temperature, {_UNASKED}", 0, 100)
+    ] = None
+    default_max_tokens: Annotated[int | None, Setting(f"The longest answer, {_UNASKED}", 1)] = None

@@ -73,7 +73,13 @@ def as_examples(labels: Sequence[Label]) -> list[tuple[str, str]]:
             continue
         rule = "an example is one message and its answer"
         raise SetupError(f"line {label.item.line} {problem}, but {rule}")
-    return [(label.message, label.example.text) for label in labels]
+    return [(label.message, _output(label.example)) for label in labels]
+
+
+def _output(example: Example) -> str:
+    """Its text has calls in a notation that may not be the model's."""
+    answer = example.answer
+    return json.dumps(answer.value, ensure_ascii=False) if answer.tool_calls else example.text
 
 
 def _expected(item: Item) -> str:

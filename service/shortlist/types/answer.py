@@ -40,6 +40,11 @@ class Answer:
     def of_text(cls, text: str) -> Self:
         return cls(text.strip())
 
+    @property
+    def content(self) -> object:
+        """Its value, but of free text under tools that text, and not its empty list of calls."""
+        return self.prose.strip() if self.prose and not self.leaves else self.value
+
     def shown(self, text: str) -> str:
         """Of what the model wrote, what a caller gets as its text."""
         return text if self.prose is None else self.prose

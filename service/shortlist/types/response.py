@@ -1,7 +1,7 @@
 """What a caller gets back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, dataclass, field, replace
 from enum import Enum, auto
 
 from shortlist.limits import Capacity
@@ -141,6 +141,10 @@ class Result:
     @property
     def best(self) -> Candidate | None:
         return self.candidates[self.ranking[0]] if self.ranking else None
+
+
+def total_usage(results: Iterable[Result]) -> Usage:
+    return Usage(*map(sum, zip(*(astuple(result.usage) for result in results), strict=True)))
 
 
 Event = Started | Delta | Candidate | Result

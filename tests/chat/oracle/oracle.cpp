@@ -9,6 +9,8 @@ static common_json answer(const common_json &question) {
         nullptr, question.at("template"), question.at("bos_token"), question.at("eos_token"));
     common_chat_templates_inputs inputs;
     inputs.messages = common_chat_msgs_parse_oaicompat(question.at("messages"));
+    inputs.tools = common_chat_tools_parse_oaicompat(question.at("tools"));
+    inputs.parallel_tool_calls = true;
     inputs.enable_thinking = question.at("reasoning").get<bool>();
     inputs.reasoning_format = COMMON_REASONING_FORMAT_DEEPSEEK;
     for (const auto &[name, value] : question.at("switches").items())
@@ -26,6 +28,9 @@ static common_json answer(const common_json &question) {
             common_chat_parse(transcript.substr(chat.prompt.size()), true, parser);
         result["reasoning"] = reply.reasoning_content;
         result["content"] = reply.content;
+        result["calls"] = common_json::array();
+        for (const common_chat_tool_call &call : reply.tool_calls)
+            result["calls"].push_back({{"name", call.name}, {"arguments", call.arguments}});
     }
     return result;
 }

@@ -619,8 +619,8 @@ Global___Constraint: _TypeAlias = Constraint  # noqa: Y015
 
 @_typing.final
 class Tools(_message.Message):
-    """The tools that an answer may call. To checks and votes, an answer is the list of its calls, each
-    as {"name": ..., "arguments": {...}}. One that satisfies `answer_schema` is its parsed JSON.
+    """The tools that an answer may call. To checks, `output` is the list of its calls, each as
+    {"name": ..., "arguments": {...}}; but under `answer_schema`, with no call, it is the parsed JSON.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -987,7 +987,7 @@ class Selection(_message.Message):
     """Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
     with `prune`, or else the best measured for the kind of constraint. With no method named, a
     candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-    of the choices.
+    of the choices. With tools, those that call what most others call then rank first.
     """
     top: _builtins.int
     """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`."""
@@ -1361,7 +1361,7 @@ class Scores(_message.Message):
     """
     repetition: _builtins.float
     """From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
-    answer.
+    answer, or of the calls that repeat an earlier one.
     """
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:

@@ -41,7 +41,7 @@ _CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "argument
 @dataclass(frozen=True)
 class Tools(Constraint):
     kind = "tools"
-    default_method = Method.VOTE
+    default_method = Method.PERPLEXITY
 
     tools: tuple[Tool, ...]
     required: bool = False

@@ -5,6 +5,7 @@ from functools import reduce
 from operator import or_
 from typing import Self
 
+from shortlist.errors import MaskError
 from shortlist.types.matcher import Matcher, allows
 
 
@@ -25,6 +26,8 @@ class Either:
     def advance(self, token: int) -> None:
         if len(self._live) > 1:
             self._live = [each for each in self._live if allows(each.allowed(), token)]
+        if not self._live:
+            raise MaskError("no text matches it from here")
         for matcher in self._live:
             matcher.advance(token)
 

@@ -74,7 +74,8 @@ class CallReader:
         self._has_ended = last
         next(self._steps, None)
         released = "".join(self._text), tuple(self._deltas)
-        self._text, self._deltas = [], []
+        self._text.clear()
+        self._deltas.clear()
         return released
 
     def _read(self) -> _Step[None]:

@@ -495,8 +495,8 @@ export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 7);
 
 /**
- * The tools that an answer may call. To checks and votes, an answer is the list of its calls, each
- * as {"name": ..., "arguments": {...}}. One that satisfies `answer_schema` is its parsed JSON.
+ * The tools that an answer may call. To checks, `output` is the list of its calls, each as
+ * {"name": ..., "arguments": {...}}; but under `answer_schema`, with no call, it is the parsed JSON.
  *
  * @generated from message shortlist.v1.Tools
  */
@@ -829,7 +829,7 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
    * Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
    * with `prune`, or else the best measured for the kind of constraint. With no method named, a
    * candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-   * of the choices.
+   * of the choices. With tools, those that call what most others call then rank first.
    *
    * @generated from field: shortlist.v1.SelectionMethod method = 1;
    */
@@ -1224,7 +1224,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
 
   /**
    * From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
-   * answer.
+   * answer, or of the calls that repeat an earlier one.
    *
    * @generated from field: double repetition = 8;
    */
