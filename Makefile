@@ -6,8 +6,9 @@ CORES := $(shell getconf _NPROCESSORS_ONLN)
 LLAMA_VERSION := $(shell sed -n 's/^llama.cpp.python==//p' constraints.txt)
 LLAMA := build/llama_cpp_python-$(LLAMA_VERSION)
 export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
+FRAMEWORKS := build/frameworks
 
-.PHONY: demo test install proto lint bench bench-all
+.PHONY: demo test test-frameworks install proto lint bench bench-all
 
 demo: .venv/installed
 	@cat examples/request.txt
@@ -16,6 +17,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev $(LLAMA)/oracle/oracle
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+
+test-frameworks: .venv/installed-dev $(FRAMEWORKS)/installed
+	$(BIN)/pytest -n 2 tests/frameworks
 
 install: .venv/installed
 
@@ -56,6 +60,15 @@ $(LLAMA)/oracle/oracle: $(wildcard tests/chat/oracle/*) | $(LLAMA)/PKG-INFO
 	$(BIN)/cmake -S tests/chat/oracle -B $(@D) -DLLAMA_CPP=$(abspath $(LLAMA))/vendor/llama.cpp \
 		-DCMAKE_LIBRARY_PATH=$$(echo $(CURDIR)/.venv/lib/*/site-packages/llama_cpp/lib) >/dev/null
 	$(BIN)/cmake --build $(@D) --parallel $(CORES) >/dev/null
+	@touch $@
+
+# They pin versions of their own, so they get an environment of their own.
+$(FRAMEWORKS)/installed: $(addprefix tests/frameworks/,requirements.txt constraints.txt package.json)
+	@scripts/require.sh node npm
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r tests/frameworks/requirements.txt -c tests/frameworks/constraints.txt
+	cp tests/frameworks/package.json $(@D)
+	npm install --silent --prefix $(@D)
 	@touch $@
 
 build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO

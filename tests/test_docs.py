@@ -11,6 +11,7 @@ from harness.servers import ROOT, Process, free_port
 from shortlist.cli.app import app
 from shortlist.pipeline.metrics import Metrics
 from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.pages import BLOCK
 from tests.support.tools import ENVIRONMENT, require, run
 
 PAGES = [
@@ -18,7 +19,7 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("clients/*/README.md")),
 ]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+RUN_ELSEWHERE = ROOT / "docs/frameworks.md"  # By tests/frameworks.
 NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 # The demo runs. The rest would run this suite again, take an hour, or change the environment.
 DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
@@ -39,7 +40,7 @@ PRINTS = {
         *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^1\d{3}$", "^(Yes|No)$"),
         *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
     ],
-    "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2,
+    "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + ["^(yes|no) completed$"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
         *("3 answered and 0 failed", "^3 (accept|review)$", r"'guests': 3.* 0\.\d+ \{'/restaurant"),
@@ -52,6 +53,10 @@ PRINTS = {
         *(r"(^.{10,}\n){5}", "^Last: Bread, bread", r"^\[Boat\(name='\w+'\)"),
         r"^\{'Yes': 0\.\d+, 'No': ",
     ],
+    "docs/tools.md": [
+        *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
+        r'^\[\{"name": "get_weather", "arguments": \{"city": "',
+    ],
     "clients/go/README.md": [SEED],
     "clients/python/README.md": [r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", "^0 ", "^1 "],
     "clients/typescript/README.md": [SEED],
@@ -62,7 +67,7 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != RUN_ELSEWHERE], ids=name_of)
 def test_every_example_runs_and_prints_what_it_should(
     page, server, model_path, certificates, tmp_path
 ):

@@ -10,6 +10,7 @@ import pytest
 
 from shortlist.errors import SetupError
 from shortlist.text_files import read_lines, read_text, read_trimmed
+from tests.support.calling import OSLO, TOOLS, values, written
 from tests.support.judging import JUDGES, TEMPLATE, judged
 from tests.support.scripted import saying, scripted_server
 from tests.support.tools import ENVIRONMENT, shortlist
@@ -193,3 +194,21 @@ def test_the_terminal_highlights_what_was_quoted(scripted, tmp_path):
     )
     assert "\x1b[1;30;43mblue  mugs\x1b[0m" in shown
     assert r"send \x1b[2J" in shown and shown.count("far") < 20
+
+
+def test_tools_come_from_a_file_and_calls_are_shown_printed_and_batched(
+    generate, scripted, tmp_path
+):
+    (tools := tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    assert json.loads(generate({written(OSLO): 1}, "Go", "--tools", tools).stdout) == values(OSLO)
+    server = ("--server", scripted.addresses["grpc"])
+    assert 'weather {"city": "Oslo"}' in in_a_terminal("generate", "Go", "--tools", tools, *server)
+    assert "enforces all" in shortlist("check", tools, *server).stdout
+    (labels := tmp_path / "in.jsonl").write_text(
+        json.dumps({"prompt": "Go", "expected": values(OSLO)})
+    )
+    given = ("--tools", tools, "--examples", labels, *server)
+    shortlist("batch", labels, "-o", output := tmp_path / "out.jsonl", *given)
+    record = json.loads(output.read_text())
+    assert record["value"] == values(OSLO) and record["tool_calls"][0]["id"].startswith("call_")
+    assert "cannot score calls" in shortlist("eval", labels, *given, status=1).stderr

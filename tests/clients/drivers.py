@@ -19,7 +19,8 @@ LANGUAGES = ("python", "typescript", "go")
 
 
 def by_length(value):
-    """Each driver's scorer. It reads `word` from a structured value."""
+    """Each driver's scorer. It reads `word` from a structured value, or from the first call."""
+    value = value[0]["arguments"] if isinstance(value, list) else value
     word = value if isinstance(value, str) else value["word"]
     return None if "x" in word else len(word)
 

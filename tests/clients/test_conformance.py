@@ -20,6 +20,7 @@ from shortlist_client import TaskWarning, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.clients.drivers import LANGUAGES, build_driver, drive_python
 from tests.clients.peers import NameServer, Relay, silent_address, stand_in
+from tests.support.calling import CLOCK, NOW, function, values, written
 from tests.support.scripted import logits_for, saying, scripted_server
 
 IMPATIENT = dict.fromkeys(
@@ -132,6 +133,24 @@ def test_all_clients_score_parse_and_rank_alike(drive, scripted):
     assert streamed.warnings == ["only 3 of the top 5 are left after scoring"]
     assert rejected == {"reasons": ["the scorer rejected it"]} and pruned["field"] == "scorer"
     assert exact["probabilities"] == pytest.approx({w: p / 11.001 for w, p in words.items()}, 1e-4)
+
+
+def test_all_clients_call_tools_alike(drive, scripted):
+    calls = [("say", {"word": word}) for word in ("a", "bb", "xxx")]
+    scripted.model.script = saying({written(call, NOW): 1 for call in calls})
+    earlier = {"role": "assistant", "tool_calls": [{"id": "1", "name": "clock"}]}
+    chat = [{"role": "user", "content": "Go"}, earlier, {"role": "tool", "tool_call_id": "1"}]
+    tools = [function("say", word={"type": "string"}), CLOCK]
+    options = {"tool_choice": "required", "parallel_tool_calls": True, "distinct": True}
+    request = MessageToDict(build_request(chat, tools=tools, n=16, seed=1, **options))
+    cases = [
+        {"mode": mode, "request": request, "scorer": mode == "top"} for mode in ("top", "stream")
+    ]
+    plan = {"address": scripted.addresses["grpc"], "cases": cases}
+    ranked, streamed = outcomes = list(map(essence, *drive(plan)))
+    assert outcomes == list(map(essence, drive_python(plan)))
+    assert [value for _, value in ranked["top"]] == [values(calls[at], NOW) for at in (1, 0)]
+    assert [call.name for call in streamed.best.tool_calls] == ["say", "clock"]
 
 
 def test_all_clients_read_a_task_alike(drive, scripted, tmp_path):

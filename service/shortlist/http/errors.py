@@ -39,9 +39,9 @@ def error_status(error: ShortlistError) -> int:
 def error_body(error: ShortlistError) -> Body:
     field = error.field if isinstance(error, InvalidRequest) else None
     body = {"message": str(error), "type": _described(error)[1], "param": field, "code": None}
-    if isinstance(error, ContextExceeded):  # LiteLLM knows it by these words, and not by its code.
-        message = f"{error}. The request exceeds the available context size"
-        body |= {"message": message, "code": "context_length_exceeded"}
+    if isinstance(error, ContextExceeded):  # LangChain and LiteLLM look only in the message.
+        code = "context_length_exceeded"
+        body |= {"message": f"{error} ({code}: exceeds the available context size)", "code": code}
     return {"error": body}
 
 

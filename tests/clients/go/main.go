@@ -83,6 +83,13 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		options = append(options, shortlist.WithTask(task))
 	}
 
+	if c.Mode == "top" && request.GetConstraint().GetTools() != nil {
+		return top(ctx, client, c, request, func(calls []shortlist.Call) string {
+			var value worded
+			check(json.Unmarshal(calls[0].Arguments, &value))
+			return value.Word
+		})
+	}
 	if c.Mode == "top" && request.GetConstraint().GetChoices() == nil {
 		return top(ctx, client, c, request, func(value worded) string { return value.Word })
 	}

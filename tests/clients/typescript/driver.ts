@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { json } from "node:stream/consumers";
 
 import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
-import { Client, loadTask, NoValidCandidateError, ShortlistError } from "shortlist-client";
+import { type Call, Client, loadTask, NoValidCandidateError, ShortlistError } from "shortlist-client";
 import {
   GenerateRequestSchema,
   GenerateResponseSchema,
@@ -33,7 +33,10 @@ interface Case {
   scorer?: boolean;
 }
 
-async function byLength(value: string | { word: string }) {
+type Worded = { word: string };
+
+async function byLength(said: string | Worded | Call<Worded>[]) {
+  const value = Array.isArray(said) ? said[0]!.arguments : said;
   const word = typeof value === "string" ? value : value.word;
   return word.includes("x") ? null : word.length;
 }
