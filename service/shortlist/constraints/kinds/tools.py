@@ -150,6 +150,10 @@ class Tools(Constraint):
         syntax, is_listed = self.format.syntax, self.format.lists_tools
         call = syntax.written([("tool_name", {"argument": "value"})]).strip()
         how = [wording.MUST_CALL if self.required else wording.MAY_CALL, call, wording.ARGUMENTS]
+        if not (self.required or self.answer_schema):
+            how.append(
+                wording.OTHERWISE + wording.AFTER_A_RESULT * (not self.format.renders_results)
+            )
         paragraphs = [] if is_listed else ["\n".join(lines)]
         return paragraphs + ["\n".join(how)] * (not is_listed or syntax == PLAIN_SYNTAX)
 
