@@ -32,6 +32,10 @@ class ContextExceeded(InvalidRequest):
     """A prompt, or the room that is asked for after it, does not fit the context."""
 
 
+class TemplateFailed(InvalidRequest):
+    """The model's chat template could not render it."""
+
+
 class Unauthenticated(ShortlistError):
     """The call carries no token that the server knows."""
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from harness.llama_source import template, template_names
+from shortlist.chat.escaping import _KEYWORDS
 from shortlist.chat.turns import as_function
 from shortlist.types.request import Message
 from shortlist.types.tools import PLAIN_SYNTAX, ToolCall
@@ -93,13 +94,16 @@ def test_definitions_arguments_and_results_stay_text(name, tmp_path):
     weights = load_vocabulary(tmp_path / "v.gguf", tags)
     renderer = renderer_on(name, weights.vocabulary)
 
-    def special_tokens(text):
+    def special_tokens(text, keys):
         messages = history(text, result="{}", key=text)
-        rendered = renderer.render(messages, functions=functions(text))
+        (listed := functions(text))[0]["function"]["parameters"] |= dict.fromkeys(keys, 1)
+        rendered = renderer.render(messages, functions=listed)
         assert "\\ud800" not in rendered.plain
         return [t for t in renderer.tokenize(rendered).tokens if t in renderer.escaper.tokens]
 
-    assert special_tokens("".join(tags)) == special_tokens("harmless")
+    keys = {tag[1:-1] for tag in tags} - _KEYWORDS  # Only in this vocabulary is <name> special.
+    harmless = special_tokens("harmless", [f"k{place}" for place in range(len(keys))])
+    assert special_tokens("".join(tags), keys) == harmless
 
 
 def test_an_escape_that_looks_like_our_mark_is_kept():

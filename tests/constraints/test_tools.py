@@ -24,6 +24,7 @@ EVERYTHING = function(
     size={"type": "integer", "minimum": 1, "maximum": 9},
     note={"type": ["string", "null"], "maxLength": 6},
     seat={"enum": ["in", "inside", 4]},
+    **{"dc:title=1": {"type": "boolean"}, "": {"type": "null"}},
     code={"type": "string", "pattern": "^[A-Z]{2}$"},
     more={"type": "array", "maxItems": 2, "items": {"properties": {"a": {"type": "string"}}}},
 )
@@ -112,6 +113,20 @@ def test_an_answer_without_a_call_is_held_to_its_own_schema(family):
     assert compiled.accepts(syntax.written([OSLO])) and not compiled.accepts("Hello")
     assert compiled.accepts(text := syntax.text_lead + '{"name": "weather"}')
     assert compiled.verify(text).value == {"name": "weather"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_call_that_is_cut_anywhere_past_its_marker_is_not_taken_for_text(family):
+    tools = tools_of(family=family)
+    text, marker = tools.format.syntax.written([OSLO]), tools.format.syntax.marker
+    ends = range(text.index(marker) + len(marker), len(text))
+    assert [text[:end] for end in ends if tools.may_be_cut(text[:end])] == []
+
+
+def test_a_notation_with_tags_warns_of_arguments_that_it_cannot_write():
+    free = [{"name": "f", "parameters": {"additionalProperties": True}}, *TOOLS]
+    assert [w[:2] for w in tools_of(free, QWEN).outline().warnings] == ["f:"]
+    assert tools_of(free).outline().warnings == ()
 
 
 def test_several_calls_need_parallel():

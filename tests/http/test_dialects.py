@@ -44,6 +44,7 @@ def test_each_way_to_give_a_format_is_enforced(post, body):
         ({"mirostat": 2, "mirostat_tau": 0.5}, {"mirostat": {"tau": 0.5}}),
         ({"reasoning_effort": "minimal"}, {"reasoning": 64}),
         ({"chat_template_kwargs": {"enable_thinking": True}}, {"reasoning": True}),
+        ({"reasoning": {"effort": None, "summary": None}}, {}),
         ({"messages": [HELLO[0] | {"name": "Ann"}]}, {}),
     ],
 )

@@ -143,6 +143,7 @@ def test_its_output_and_the_results_go_back_as_the_same_conversation_as_in_chat(
         ),
         ("tools[0]", {"tools": [{"type": "web_search"}]}, "only functions"),
         ("text.format", {"text": {"format": {"type": "grammar"}}}, "json_schema"),
+        ("reasoning.mode", {"reasoning": {"effort": "low", "mode": "pro"}}, "not supported"),
         ("input", {"input": 1}, "an array"),
     ],
 )

@@ -194,6 +194,14 @@ def test_a_notation_of_control_tokens_is_written_with_them(name, reasoning, tmp_
     assert set() < controls | added <= {token.id for token in best.tokens}
 
 
+def test_tools_that_a_template_fails_on_are_described_plainly():
+    require_source()
+    odd = function("weather", days={"type": "integer", "enum": [1, 2], "default": 1})
+    with scripted_server(template=template("openai-gpt-oss-120b")) as scripted:
+        usual, plain = (scripted.client.render_prompt("Go", tools=[t]).text for t in (WEATHER, odd))
+    assert "namespace functions" in usual and "- days (one of 1, 2, optional)" in plain
+
+
 def test_a_real_model_calls_validly_and_quotes_its_arguments(client):
     city = {"type": "string", "x-verbatim": True}
     tools = [function("weather", "Gives the forecast.", ["city"], city=city), TOOLS[1]]

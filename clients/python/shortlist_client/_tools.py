@@ -14,7 +14,8 @@ Tool = Mapping[str, Any] | Callable[..., Any]
 """{"name", "description", "parameters"}, bare or as OpenAI wraps it; or a type; or a function."""
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
-_KEYS = {"type", "name", "title", "description", "strict", *_SCHEMA_KEYS}
+_NOT_FOR_THE_MODEL = ("title", "strict", "cache_control", "annotations", "outputSchema", "_meta")
+_KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_NOT_FOR_THE_MODEL}
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,21 @@ def choose(tools: pb.Tools, choice: object) -> None:
             tools.required = choice == "required"
             return
         case "none":
-            names = []
+            names = set()
         case {"type": "allowed_tools"}:
             allowed = choice.get("allowed_tools", choice)  # type: ignore[attr-defined]
             match allowed:
                 case {"mode": "auto" | "required" as mode, "tools": list(listed)}:
-                    names, tools.required = [*map(_name_in, listed)], mode == "required"
+                    names, tools.required = {*map(_name_in, listed)}, mode == "required"
                 case _:
                     raise ValueError("needs `tools`, and a `mode` of auto or required")
         case _:
-            names, tools.required, tools.parallel = [_name_in(choice)], True, False
-    for name in names:
-        if all(tool.name != name for tool in tools.tools):
-            raise ValueError(f"names {quotable(repr(name), 80)}, which is not one of the tools")
-    for tool in [tool for tool in tools.tools if tool.name not in names]:
-        tools.tools.remove(tool)
+            names, tools.required, tools.parallel = {_name_in(choice)}, True, False
+    for name in sorted(names - {tool.name for tool in tools.tools}):
+        raise ValueError(f"names {quotable(repr(name), 80)}, which is not one of the tools")
+    for place in reversed(range(len(tools.tools))):
+        if tools.tools[place].name not in names:
+            del tools.tools[place]
 
 
 def with_plain_calls(message: object) -> object:

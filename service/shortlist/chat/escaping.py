@@ -20,6 +20,13 @@ _COMMAND = re.compile("/(?=(?:no_)?think)")
 """Some templates obey these in a message, and only the request may say whether to reason."""
 _ESCAPED_MARK = re.compile(r"\\ud800(?!\\ud[c-f])")
 """As Python's `repr` writes one, and JSON in ASCII."""
+_FIRST_LETTER = re.compile(r"\S")
+_KEYWORDS = {
+    *("type", "function", "name", "description", "parameters", "properties", "required", "items"),
+    *("enum", "const", "default", "nullable", "title", "format", "additionalProperties"),
+    *("anyOf", "oneOf", "allOf", "$ref", "$defs"),
+    *("string", "integer", "number", "boolean", "array", "object", "null"),
+}
 _BRACKET = re.compile("[][<>|\uff5c]")
 _HTML_TAG = re.compile("</?[a-z][a-z0-9]*>")
 
@@ -64,16 +71,15 @@ class Escaper:
         start = _START_OF_A_QUESTION if is_question else _MARK
         return before + start + self._marked_within(core) + after
 
-    def marked_json(self, value: Any, *, wholly: bool = False) -> Any:
-        """Unless `wholly`, a plain word stays as it is: templates look for a schema's keywords."""
-        mark = self.marked if wholly else self._marked_within
+    def marked_json(self, value: Any) -> Any:
+        """A template may put a key in brackets, sort keys, or look for a schema's keywords."""
         match value:
-            case str():
-                return mark(value)
+            case str() if value not in _KEYWORDS:
+                return _FIRST_LETTER.sub(rf"\g<0>{_MARK}", self._marked_within(value), count=1)
             case list():
-                return [self.marked_json(item, wholly=wholly) for item in value]
+                return [*map(self.marked_json, value)]
             case dict():
-                return {mark(k): self.marked_json(v, wholly=wholly) for k, v in value.items()}
+                return {self.marked_json(k): self.marked_json(v) for k, v in value.items()}
         return value
 
     def _marked_within(self, text: str) -> str:

@@ -11,7 +11,7 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from shortlist.errors import InvalidRequest
+from shortlist.errors import InvalidRequest, TemplateFailed
 
 
 class ChatTemplate:
@@ -33,7 +33,7 @@ class ChatTemplate:
             return self._compiled.render(variables, messages=messages)
         except Exception as error:  # A template is a program, and can fail as any does.
             cause = str(error).encode(errors="ignore").decode()  # It may quote a marked text.
-            raise InvalidRequest("chat", f"the model's chat template failed: {cause}") from error
+            raise TemplateFailed("chat", f"the model's chat template failed: {cause}") from error
 
     @cached_property
     def _compiled(self) -> Template:

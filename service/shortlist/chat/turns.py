@@ -46,8 +46,8 @@ def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -
         role, calls = message.role, []
         content = escaper.marked(message.content, is_question=role == "user")
         for call in message.tool_calls:
-            arguments = escaper.marked_json(json.loads(call.arguments or "{}"), wholly=True)
-            calls.append((next(ids), call.name, arguments))
+            arguments = escaper.marked_json(json.loads(call.arguments or "{}"))
+            calls.append((next(ids), escaper.marked_json(call.name), arguments))
             known[call.id] = calls[-1]
         turn = {"role": role, "content": content}
         turn |= {"name": escaper.marked(message.name)} if message.name else {}

@@ -75,13 +75,13 @@ class _Board:
             case Started():
                 self._candidates = [Candidate(index=index) for index in range(event.n)]
             case Delta():
-                self._candidates[event.index].text += event.text
-                self._candidates[event.index].reasoning += event.reasoning
-                calls = self._candidates[event.index].tool_calls
+                candidate = self._candidates[event.index]
+                candidate.text += event.text
+                candidate.reasoning += event.reasoning
                 for call in event.tool_calls:
-                    (
-                        calls.add(name=call.name) if call.name else calls[-1]
-                    ).arguments += call.arguments
+                    if call.name:
+                        candidate.tool_calls.add(name=call.name)
+                    candidate.tool_calls[-1].arguments += call.arguments
             case Candidate():
                 self._candidates[event.index] = event
             case GenerateResponse():

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -79,17 +79,21 @@ def read_completion(
     keep = _take_best_of(body, has_one_answer=echo is not None)
     for name in body.keys() - _OURS:
         raise InvalidRequest(shorten(name), UNSUPPORTED)
-    requests = [replace(_request(prompt, body), usual_max_tokens=usual) for prompt in prompts]
+    requests = [replace(each, usual_max_tokens=usual) for each in _requests(prompts, body)]
     requests = [_with_reasoning_counted(each) if total else each for each in requests]
     return Completion(tuple(requests), stream, stream_usage, keep, only_valid, applied, echo or {})
 
 
-def _request(prompt: str | list[Body], options: Body) -> Request:
-    try:
-        message = build_request(prompt, **options)
-    except CallError as error:
-        raise InvalidRequest(error.field, error.message.partition(": ")[2]) from None
-    return read_generate(message.SerializeToString())
+def _requests(prompts: list[str] | list[list[Body]], options: Body) -> Iterator[Request]:
+    size = 0
+    for prompt in prompts:
+        try:
+            data = build_request(prompt, **options).SerializeToString()
+        except CallError as error:
+            raise InvalidRequest(error.field, error.message.partition(": ")[2]) from None
+        yield read_generate(data)
+        unit = "bytes or more, with the options counted for each prompt"
+        require_at_most("request", size := size + len(data), limits.MAX_REQUEST_BYTES, unit)
 
 
 def _with_reasoning_counted(request: Request) -> Request:

@@ -81,8 +81,11 @@ def _take_reasoning(body: Body) -> None:
         raise InvalidRequest(f"chat_template_kwargs.{shorten(name)}", UNSUPPORTED)
     wish = take(dict(switches), "enable_thinking", bool, within="chat_template_kwargs.")
     field, effort = "reasoning_effort", body.pop("reasoning_effort", None)
-    if isinstance(asked := body.get("reasoning"), dict) and asked.keys() <= _OF_REASONING:
-        field, effort, wish = "reasoning.effort", body.pop("reasoning").get("effort"), True
+    if isinstance(body.get("reasoning"), dict) and body["reasoning"].keys() & _OF_REASONING:
+        asked = {key: value for key, value in body.pop("reasoning").items() if value is not None}
+        for name in asked.keys() - _OF_REASONING:
+            raise InvalidRequest(f"reasoning.{shorten(name)}", UNSUPPORTED)
+        field, effort, wish = "reasoning.effort", asked.get("effort"), bool(asked)
     if effort is not None:
         if not isinstance(effort, str) or effort not in _EFFORTS:
             problem = f"is {shorten(repr(effort))}; it must be one of {', '.join(_EFFORTS)}"

@@ -1,5 +1,7 @@
 """POST /v1/responses: its request. Nothing is stored, so each holds the whole conversation."""
 
+import json
+
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.http.body import Asked
 from shortlist.http.dialects import take_format
@@ -17,7 +19,11 @@ def take_input(body: Body) -> Asked:
         if body.pop(name, None):
             raise InvalidRequest(name, f"{NEEDS_STATE}; {_INSTEAD}")
     body.setdefault("parallel_tool_calls", True)
-    echo = _echo(body)
+    for name, value in (echo := _echo(body)).items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError:
+            raise InvalidRequest(name, "has a number that is not finite") from None
     for name in ("truncation", "max_tool_calls"):  # Nothing is cut, and no tool is built in.
         body.pop(name, None)
     if "message.output_text.logprobs" in take(body, "include", list, []) or body.get(

@@ -102,8 +102,9 @@ class Routes:
     ) -> web.StreamResponse:
         encoding = request.headers.get("content-encoding", "").lower() or IDENTITY
         async with self._admission.admit(record, partial(_receive, request)) as call:
+            may_expand = encoding != IDENTITY or take_own is take_prompts  # To a request for each.
             completion = await call.read(
-                read_completion, encoding, take_own, self._defaults, may_expand=encoding != IDENTITY
+                read_completion, encoding, take_own, self._defaults, may_expand=may_expand
             )
             reply = reply_type(completion, record.id, call.info.model)
             if completion.stream:

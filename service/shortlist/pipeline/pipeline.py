@@ -14,6 +14,7 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices, Tools
 from shortlist.engine.engine import Engine
 from shortlist.engine.task import Task
+from shortlist.errors import TemplateFailed
 from shortlist.limits import DEFAULT_SHOTS
 from shortlist.pipeline.compiled import CompiledConstraints
 from shortlist.pipeline.indexes import ExampleIndexes, Indexed
@@ -118,6 +119,15 @@ class Pipeline:
         return replace(request, constraint=constraint)
 
     async def _prepare(self, request: Request, tenant: str) -> _Prepared:
+        try:
+            return await self._prepare_as_it_is(request, tenant)
+        except TemplateFailed:  # Some know only the commonest of schemas.
+            if not isinstance(tools := request.constraint, Tools):
+                raise
+            plain = tools.in_format(replace(tools.format, lists_tools=False))
+            return await self._prepare_as_it_is(replace(request, constraint=plain), tenant)
+
+    async def _prepare_as_it_is(self, request: Request, tenant: str) -> _Prepared:
         compiled, constraint = None, request.constraint
         if constraint and request.origin is not Source.ENUMERATED:
             compiled = await self._constraints.get(tenant, constraint, request.source)

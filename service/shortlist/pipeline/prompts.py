@@ -114,7 +114,8 @@ def _syntax(request: Request) -> CallSyntax | None:
 def _functions(request: Request) -> list[Turn] | None:
     if not isinstance(request.constraint, Tools):
         return None
-    tools = () if request.describe is False else request.constraint.tools
+    is_listed = request.constraint.format.lists_tools and request.describe is not False
+    tools = request.constraint.tools if is_listed else ()
     return [as_function(tool.name, tool.description, parameters_of(tool)) for tool in tools]
 
 

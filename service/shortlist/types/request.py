@@ -9,6 +9,8 @@ from shortlist.bounds import Range
 from shortlist.limits import DEFAULT_REASONING_TOKENS, DEFAULT_TEMPERATURE, MAX_N
 from shortlist.types.tools import ToolCall
 
+_NOTATION = 24
+
 
 @dataclass(frozen=True)
 class Message:
@@ -20,10 +22,11 @@ class Message:
 
 
 def size(said: str | Message) -> int:
-    """In characters."""
+    """In characters, with a few for the notation of each call and result."""
     if isinstance(said, str):
         return len(said)
-    return len(said.content) + sum(len(call.name + call.arguments) for call in said.tool_calls)
+    calls = (len(call.name + call.arguments) + _NOTATION for call in said.tool_calls)
+    return len(said.content) + sum(calls) + _NOTATION * bool(said.tool_call_id)
 
 
 Examples = tuple[tuple[str, str | Message], ...]

@@ -34,7 +34,7 @@ from shortlist.types.request import Method
 from shortlist.types.tools import NAME_CHARACTERS, PLAIN_SYNTAX, Tool, ToolFormat
 
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
-_ANSWER_FIELD = "constraint.tools.answer_schema"
+_about_the_answer = partial(InvalidRequest, "constraint.tools.answer_schema")
 _CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "arguments": Part()}))
 
 
@@ -97,7 +97,7 @@ class Tools(Constraint):
             if counts[tool.name] > 1:
                 raise InvalidRequest(field, f"has {tool.name!r} {counts[tool.name]} times")
         if self.required and self.answer_schema:
-            raise InvalidRequest(_ANSWER_FIELD, "has no effect when a call is required")
+            raise _about_the_answer("has no effect when a call is required")
 
     def in_format(self, tools: ToolFormat) -> Self:
         return replace(self, format=tools)
@@ -117,6 +117,11 @@ class Tools(Constraint):
     def outline(self) -> Outline:
         signatures = self._signatures(Source(None))
         warnings = [f"{s.name}: {text}" for s in signatures for text in s.document.warnings]
+        if self.format.syntax.tags:
+            unnamed = (s.name for s in signatures if s.has_only_unnamed_arguments)
+            warnings += (
+                f"{name}: this model can give only arguments that are named" for name in unnamed
+            )
         paragraphs = self._paragraphs(signatures)
         if self.answer_schema:
             answer = JsonSchema(self.answer_schema).outline()
@@ -128,7 +133,7 @@ class Tools(Constraint):
     def speller(self) -> Callable[[str], str]:
         """Calls are given as checks see them, and one call needs no list around it."""
         shapes = {each.name: each.shape for each in self._signatures(Source(None))}
-        with blaming(_ANSWER_FIELD):
+        with blaming(_about_the_answer):
             otherwise = JsonSchema(self.answer_schema).speller() if self.answer_schema else str
 
         def spell(output: str) -> str:
@@ -171,7 +176,7 @@ class Tools(Constraint):
         signatures, answer = self._signatures(source), None
         parts = {each.pointer: each.shape.shapes for each in signatures}
         if self.answer_schema:
-            with blaming(_ANSWER_FIELD):
+            with blaming(_about_the_answer):
                 answer = Shapes(Relaxation(Document(self.answer_schema, source)))
             parts["/answer_schema"] = answer
         grammar = CallGrammar(signatures, self.format.syntax, source, libraries)
@@ -182,10 +187,8 @@ class Tools(Constraint):
     def _verifier(self, source: Source) -> Verify:
         signatures, otherwise = self._signatures(source), None
         if self.answer_schema:
-            try:
+            with blaming(_about_the_answer):
                 otherwise = JsonSchema(self.answer_schema).verifier(source)
-            except InvalidRequest as error:
-                raise InvalidRequest(_ANSWER_FIELD, error.problem) from None
         by_name = {each.name: each for each in signatures}
         return partial(self._verify, by_name, self._types(signatures), otherwise)
 

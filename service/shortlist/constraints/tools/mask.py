@@ -12,9 +12,9 @@ from shortlist.constraints.schema.shapes import TYPES, Shape, Shapes, Variant
 from shortlist.constraints.source import Source
 from shortlist.constraints.tools.either import Either
 from shortlist.constraints.tools.signature import Signature
-from shortlist.errors import InvalidRequest, MaskError
+from shortlist.errors import MaskError
 from shortlist.model.spellings import Spellings
-from shortlist.types.matcher import Matcher
+from shortlist.types.matcher import RESERVED, Matcher
 from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags
 
 _NO_STRING: Node = {"type": [name for name in TYPES if name != "string"]}
@@ -77,7 +77,7 @@ class CallGrammar:
         else:
             rules = [self._json.names.get(signature.shape)]
         if not any(rules) and isinstance(problem := self._json.why_impossible(), MaskError):
-            raise InvalidRequest(signature.field, str(problem))
+            raise signature.refusal(str(problem))
         head = self._literal(signature.name + self._syntax.middle)
         return [f"{head} {rule}" for rule in rules if rule]
 
@@ -85,8 +85,9 @@ class CallGrammar:
         """Only the arguments that the schema names can be written."""
         members = {}
         for key in variant.keys:
-            if values := " | ".join(self._values(variant.member(key), tags)):
-                start = self._literal(tags.before_key + key)
+            values = " | ".join(self._values(variant.member(key), tags))
+            if values and key and RESERVED not in key:
+                start = f"{self._literal(tags.before_key)} {json.dumps(key)}"
                 members[f"{start} ({values})"] = variant.writes(key)
             elif variant.writes(key):
                 return None

@@ -57,7 +57,7 @@ class CallReader:
             (syntax.opening + name + syntax.middle).partition(CALL_ID)[0].lstrip() for name in names
         ]
         self._rest, self._offset, self._has_ended = "", 0, False
-        self._is_past_a_call = False
+        self._has_opened = self._is_past_a_call = False
         self._text: list[str] = []
         self._deltas: list[ToolCallDelta] = []
         self._steps = self._read()
@@ -66,7 +66,7 @@ class CallReader:
     def is_whole(self) -> bool:
         """Once the text has ended: whether any calls in it have, too."""
         closed = re.fullmatch(_pattern(self._syntax.closing), self._rest)
-        return not (self.calls or self._rest) or bool(self._is_past_a_call and closed)
+        return bool(self._is_past_a_call and closed) if self._has_opened else not self._rest
 
     def feed(self, text: str, *, last: bool = False) -> tuple[str, tuple[ToolCallDelta, ...]]:
         """Returns the text and the calls that this releases."""
@@ -82,6 +82,7 @@ class CallReader:
         syntax = self._syntax
         if not (yield from self._prose()):
             return
+        self._has_opened = True
         yield from self._expect(_pattern(syntax.opening.lstrip()))
         after_name = _pattern(syntax.middle) or f"(?=[^{NAME_CHARACTERS}])"
         between = "(?!)" if syntax.between is None else _pattern(syntax.between)
@@ -105,7 +106,7 @@ class CallReader:
             return (yield from self._until(syntax.marker, self._text.append, trims=True))
         starts = [*self._heads, syntax.text_lead]
         while any(s.startswith(self._rest) and s != self._rest for s in starts):
-            if self._has_ended:
+            if self._has_ended and not self._rest.startswith(syntax.marker):
                 break
             yield
         if self._rest.startswith(tuple(self._heads)):
@@ -119,7 +120,9 @@ class CallReader:
         is_typed = tags.around_string is None or tags.around_string[0] != tags.around_json[0]
         lefts = [f"(?P<string>{_pattern(tags.around_string[0])})"] if tags.around_string else []
         lefts += [_pattern(tags.around_json[0]) + _STARTS_JSON] * is_typed
-        member = f"{_pattern(tags.before_key)}(?P<key>.+?)(?:{'|'.join(lefts)})"
+        own = (key for name, key in self._types if name == self.calls[-1].name and key)
+        keys = "|".join(map(re.escape, sorted(own, key=len, reverse=True))) or "(?!)"
+        member = f"{_pattern(tags.before_key)}(?P<key>{keys})(?:{'|'.join(lefts)})"
         comma, separator = "{", ""
         while True:
             self._is_past_a_call = True

@@ -1,7 +1,7 @@
 """A tool's parameters, as a schema for the object of its arguments."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -23,17 +23,25 @@ class Signature:
     def __init__(self, place: int, tool: Tool, source: Source) -> None:
         self.tool, self.name = tool, tool.name
         self.pointer = f"/tools/{place}/parameters"
-        self.field = f"constraint.tools.tools[{place}].parameters"
-        with blaming(self.field):
+        self._field = f"constraint.tools.tools[{place}].parameters"
+        with blaming(self.refusal):
             self.document = Document(json.dumps(_closed_if_empty(parameters_of(tool))), source)
 
     @cached_property
     def shape(self) -> Shape:
-        with blaming(self.field):
+        with blaming(self.refusal):
             shapes = Shapes(Relaxation(self.document))
         if not (shape := shapes.of([*shapes.root.nodes, _AN_OBJECT])).variants:
-            raise InvalidRequest(self.field, "must allow an object, which holds the arguments")
+            raise self.refusal("must allow an object, which holds the arguments")
         return shape
+
+    @property
+    def has_only_unnamed_arguments(self) -> bool:
+        return all(not v.keys and v.other_member().variants for v in self.shape.variants)
+
+    def refusal(self, problem: str) -> InvalidRequest:
+        """With its name, since `tool_choice` may have left out some tools before it."""
+        return InvalidRequest(self._field, f"{problem} (in {self.name})")
 
     def members(self) -> Iterator[tuple[Variant, str, Shape]]:
         """Each argument that it names, in each branch of a union."""
@@ -54,11 +62,9 @@ def _closed_if_empty(root: Any) -> Any:
 
 
 @contextmanager
-def blaming(field: str) -> Iterator[None]:
+def blaming(refusal: Callable[[str], InvalidRequest]) -> Iterator[None]:
     """For a schema that is not the constraint itself."""
     try:
         yield
     except InvalidRequest as error:
-        raise InvalidRequest(
-            field if error.field == FIELD else error.field, error.problem
-        ) from None
+        raise refusal(error.problem) if error.field == FIELD else error from None
