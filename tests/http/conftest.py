@@ -2,7 +2,10 @@ import pytest
 
 from tests.support.strict import connect, strictly
 
-HELLO = [{"role": "user", "content": "Go"}]
+_PROMPTS = {
+    "chat/completions": {"messages": [{"role": "user", "content": "Go"}]},
+    "responses": {"input": "Go"},
+}
 
 
 @pytest.fixture
@@ -17,7 +20,6 @@ def post(scripted):
 
     def post(route, script=None, **body):
         scripted.model.script = script or scripted.model.script
-        prompts = {"chat/completions": {"messages": HELLO}, "responses": {"input": "Go"}}
-        return strictly(scripted.addresses["http"], route, **prompts.get(route, {}) | body)
+        return strictly(scripted.addresses["http"], route, **_PROMPTS.get(route, {}) | body)
 
     return post

@@ -138,6 +138,7 @@ def test_the_operators_defaults_apply_and_are_reported(operated):
     assert "".join(chunk.choices[0].delta.content for chunk in chunks) == "a"
     assert chunks[-1].shortlist["defaults"] == reply.shortlist["defaults"]
     assert strictly(operated, "responses", input="Go", checks="text == 'a'").output_text == "a"
+    assert len(strictly(operated, "responses", input="Go", n=2).shortlist["candidates"]) == 2
     again = strictly(operated, CHAT, **plain, best_of=1, seed=reply.choices[0].shortlist["seed"])
     assert content(again) == "a" and len(again.shortlist["candidates"]) == 1
     (refused,) = strictly(operated, CHAT, **plain | {"checks": "false"}).choices

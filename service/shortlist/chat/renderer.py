@@ -54,7 +54,7 @@ class ChatRenderer:
         mode = self.mode(reasoning=reasoning)
         turns = _switched(turns_of(messages, self.tool_format, self.escaper), mode.switch)
         variables = {**mode.switch.variables, "add_generation_prompt": True}
-        if functions:
+        if functions and self.tool_format.lists_tools:
             variables["tools"] = self.escaper.marked_json(list(functions))
         text = self._template.render(with_system_turns(turns, self.format.system_turns), variables)
         lead = mode.lead

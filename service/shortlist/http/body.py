@@ -37,7 +37,7 @@ class Asked(NamedTuple):
 
     prompts: list[str] | list[list[Body]]
     echo: Body | None = None
-    """What its reply repeats of the request. Such a reply has one answer, whatever `n` is."""
+    """What its reply repeats of the request. Such a reply always has one answer."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def read_completion(
     if "max_tokens" in applied or body.get("max_tokens") == -1:
         usual = applied.get("max_tokens", sys.maxsize)
         del body["max_tokens"]
-    keep = _take_best_of(body, has_one_answer=echo is not None)
+    keep = _take_best_of(body) or (None if echo is None else 1)
     for name in body.keys() - _OURS:
         raise InvalidRequest(shorten(name), UNSUPPORTED)
     requests = [replace(each, usual_max_tokens=usual) for each in _requests(prompts, body)]
@@ -129,14 +129,8 @@ def _require_few_items(body: Body) -> None:
             require_at_most("slots", len(items), limits.MAX_CHOICES, "items in one list")
 
 
-def _take_best_of(body: Body, *, has_one_answer: bool) -> int | None:
-    best_of = take(body, "best_of", int)
-    if has_one_answer:
-        if best_of is not None and body.get("n") == 1:
-            del body["n"]
-        give(body, "n", best_of, "best_of")
-        return 1
-    if best_of is None:
+def _take_best_of(body: Body) -> int | None:
+    if (best_of := take(body, "best_of", int)) is None:
         return None
     keep: int = take(body, "n", int, 1)
     if not 1 <= keep <= best_of:

@@ -30,6 +30,8 @@ def take_input(body: Body) -> Asked:
         "top_logprobs"
     ):
         body["token_logprobs"] = True
+    if (n := take(body, "n", int, 1)) != 1:
+        give(body, "best_of", n, "n")
     total = take(body, "max_output_tokens", int)
     give(body, "max_completion_tokens", total, "max_output_tokens")
     give(body, "system", take(body, "instructions", str) or None, "instructions")

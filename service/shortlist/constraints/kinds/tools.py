@@ -10,18 +10,17 @@ from functools import partial
 from typing import Any, Self
 
 from shortlist.bounds import require_at_most, require_size
-from shortlist.constraints import wording
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify
 from shortlist.constraints.forced_end import without_upper_bounds
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds.json_schema import JsonSchema
 from shortlist.constraints.schema.document import Document
-from shortlist.constraints.schema.outline import fields_of
 from shortlist.constraints.schema.relax import Relaxation
 from shortlist.constraints.schema.shapes import Shapes
 from shortlist.constraints.schema.spelling import respelled, types_of
 from shortlist.constraints.source import Source
+from shortlist.constraints.tools.description import describe_tools
 from shortlist.constraints.tools.mask import CallGrammar
 from shortlist.constraints.tools.reader import CallReader
 from shortlist.constraints.tools.signature import Signature, blaming
@@ -31,7 +30,7 @@ from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, MAX_TOOLS
 from shortlist.types.answer import Answer, Verdict
 from shortlist.types.outline import ArgumentTypes, Outline, Part
 from shortlist.types.request import Method
-from shortlist.types.tools import NAME_CHARACTERS, PLAIN_SYNTAX, Tool, ToolFormat
+from shortlist.types.tools import NAME_CHARACTERS, Tool, ToolFormat
 
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
 _about_the_answer = partial(InvalidRequest, "constraint.tools.answer_schema")
@@ -116,19 +115,13 @@ class Tools(Constraint):
 
     def outline(self) -> Outline:
         signatures = self._signatures(Source(None))
-        warnings = [f"{s.name}: {text}" for s in signatures for text in s.document.warnings]
-        if self.format.syntax.tags:
-            unnamed = (s.name for s in signatures if s.has_only_unnamed_arguments)
-            warnings += (
-                f"{name}: this model can give only arguments that are named" for name in unnamed
-            )
-        paragraphs = self._paragraphs(signatures)
-        if self.answer_schema:
-            answer = JsonSchema(self.answer_schema).outline()
-            paragraphs.append(f"{wording.WITHOUT_A_CALL} {answer.description}")
-            warnings += answer.warnings
+        answer = JsonSchema(self.answer_schema).outline() if self.answer_schema else Outline()
+        description = describe_tools(
+            signatures, self.format, required=self.required, answer=answer.description
+        )
+        warnings = (text for each in signatures for text in each.warnings(self.format.syntax))
         output = Part() if self.answer_schema else _CALLS
-        return Outline("\n\n".join(paragraphs), output, tuple(warnings), self._types(signatures))
+        return Outline(description, output, (*warnings, *answer.warnings), self._types(signatures))
 
     def speller(self) -> Callable[[str], str]:
         """Calls are given as checks see them, and one call needs no list around it."""
@@ -145,22 +138,6 @@ class Tools(Constraint):
             return self.format.syntax.written(calls) if calls else otherwise(output)
 
         return spell
-
-    def _paragraphs(self, signatures: Sequence[Signature]) -> list[str]:
-        """All that the model's template will not say."""
-        lines = [wording.TOOLS]
-        for each in signatures:
-            meaning = " ".join(each.tool.description.split())
-            lines += [f"{each.name}: {meaning}".rstrip(": "), *fields_of(each.shape)]
-        syntax, is_listed = self.format.syntax, self.format.lists_tools
-        call = syntax.written([("tool_name", {"argument": "value"})]).strip()
-        how = [wording.MUST_CALL if self.required else wording.MAY_CALL, call, wording.ARGUMENTS]
-        if not (self.required or self.answer_schema):
-            how.append(
-                wording.OTHERWISE + wording.AFTER_A_RESULT * (not self.format.renders_results)
-            )
-        paragraphs = [] if is_listed else ["\n".join(lines)]
-        return paragraphs + ["\n".join(how)] * (not is_listed or syntax == PLAIN_SYNTAX)
 
     def _signatures(self, source: Source) -> list[Signature]:
         return [Signature(place, tool, source) for place, tool in enumerate(self.tools)]

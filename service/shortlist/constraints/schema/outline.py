@@ -31,8 +31,8 @@ def describe(root: Shape) -> str:
     return "\n".join([*filter(None, [meaning]), opening, *lines, *[NULLS] * has_nulls])
 
 
-def fields_of(root: Shape, indent: str = "") -> list[str]:
-    return list(islice(_fields(root, indent, ()), _MOST_LINES))
+def fields_of(root: Shape) -> list[str]:
+    return list(islice(_fields(root, "", ()), _MOST_LINES))
 
 
 def _fields(shape: Shape, indent: str, above: tuple[object, ...]) -> Iterator[str]:

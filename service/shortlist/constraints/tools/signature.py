@@ -11,7 +11,7 @@ from shortlist.constraints.schema.relax import Node, Relaxation
 from shortlist.constraints.schema.shapes import Shape, Shapes, Variant
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
-from shortlist.types.tools import Tool
+from shortlist.types.tools import CallSyntax, Tool
 
 _AN_OBJECT: Node = {"type": "object"}
 _SAY_NOTHING_OF_KEYS = {"type", "title", "description", "$schema"}
@@ -35,9 +35,12 @@ class Signature:
             raise self.refusal("must allow an object, which holds the arguments")
         return shape
 
-    @property
-    def has_only_unnamed_arguments(self) -> bool:
-        return all(not v.keys and v.other_member().variants for v in self.shape.variants)
+    def warnings(self, syntax: CallSyntax) -> Iterator[str]:
+        yield from (f"{self.name}: {text}" for text in self.document.warnings)
+        if syntax.tags and all(
+            not v.keys and v.other_member().variants for v in self.shape.variants
+        ):
+            yield f"{self.name}: its schema names no arguments, and this model can give no others"
 
     def refusal(self, problem: str) -> InvalidRequest:
         """With its name, since `tool_choice` may have left out some tools before it."""
