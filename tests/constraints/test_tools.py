@@ -129,6 +129,10 @@ def test_a_notation_with_tags_warns_of_arguments_that_it_cannot_write():
     assert tools_of(free).outline().warnings == ()
 
 
+def test_a_model_with_no_notation_cannot_make_up_a_result():
+    assert not Compiled(tools_of()).can_write("<tool_response>Rain</tool_response>")
+
+
 def test_several_calls_need_parallel():
     text = written(OSLO, NOW, ROME)
     assert Compiled(tools_of(parallel=True)).accepts(text)

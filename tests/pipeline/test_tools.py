@@ -67,11 +67,11 @@ def test_checks_and_votes_see_the_calls_and_an_invalid_candidate_has_none(genera
 
 
 def test_deltas_join_to_the_text_and_the_calls(scripted):
-    script = saying({f"Let me <look>.\n{written(OSLO, NOW)}": 1, "Ends in <tool_": 1})
+    script = saying({f"Let me <look>.\n{written(OSLO, NOW)}": 1, "Ends in <tool": 1})
     with scripted.stream(script, tools=TOOLS, parallel_tool_calls=True, n=8) as stream:
         deltas = [event for event in stream if isinstance(event, Delta)]
         candidates = stream.answer().response.candidates
-    assert {c.text for c in candidates} == {"Let me <look>.", "Ends in <tool_"}
+    assert {c.text for c in candidates} == {"Let me <look>.", "Ends in <tool"}
     for candidate in candidates:
         own = [delta for delta in deltas if delta.index == candidate.index]
         assert "".join(delta.text for delta in own) == candidate.text

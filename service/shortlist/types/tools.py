@@ -62,12 +62,14 @@ class CallSyntax:
     tags: Tags | None = None
     text_lead: str = ""
     """What a text starts with instead of the opening. With no tools, the prompt ends in it."""
+    trigger: str = ""
+    """If less than the opening's first tag commits a model to a call: that much of it."""
 
     @property
     def marker(self) -> str:
         """The start of the opening, which no text may hold if calls can follow one."""
         opening = self.opening.lstrip().partition(CALL_ID)[0]
-        return tag[0] if (tag := _TAG.match(opening)) else opening
+        return self.trigger or (tag[0] if (tag := _TAG.match(opening)) else opening)
 
     @property
     def may_follow_text(self) -> bool:
@@ -97,9 +99,13 @@ class CallSyntax:
 
 
 PLAIN_SYNTAX = CallSyntax(
-    '<tool_call>[{"name": "', '", "arguments": ', '}, {"name": "', "}]</tool_call>"
+    '<tool_call>[{"name": "',
+    '", "arguments": ',
+    '}, {"name": "',
+    "}]</tool_call>",
+    trigger="<tool_",
 )
-"""For a model that has none of its own."""
+"""For a model that has none of its own. Left free, it would often make up a <tool_response>."""
 
 
 @dataclass(frozen=True)
