@@ -1,15 +1,32 @@
 """Scores over labelled items."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.pools import Item
+from shortlist.constraints.json_text import leaves_of
+from shortlist.selection.pool import ValidCandidate
+from shortlist.types.answer import Answer
+from shortlist.types.response import Candidate, Finish, Scores
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Tallies = NDArray[np.int64]
 Responses = Sequence[pb.GenerateResponse]
+
+
+def entry_of(message: pb.Candidate, text: str, *, is_json: bool) -> ValidCandidate:
+    """As the service held it, so that a method can be replayed."""
+    own = message.scores
+    scores = Scores(own.logprob, own.perplexity, own.self_certainty, own.constraint_logprob)
+    candidate = Candidate(message.index, text, "", None, Finish.STOP, "", 0, scores, ())
+    candidate = replace(candidate, forced_end=message.forced_end)
+    if not is_json:
+        return ValidCandidate(candidate, Answer.of_text(text))
+    return ValidCandidate(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
 
 
 def served(items: Sequence[Item], responses: Responses) -> Tallies:

@@ -5,30 +5,27 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 
 import numpy as np
 
+from benchmarks import tool_choice
 from benchmarks.example_costs import example_costs
 from benchmarks.first_try import describing, first_try
 from benchmarks.learning import classes, curve, learning, pool_shapes
-from benchmarks.measures import Responses, Tallies, against, f1, served
+from benchmarks.measures import Responses, Tallies, against, entry_of, f1, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
 from shortlist.constraints.cel.expression import Expression
-from shortlist.constraints.json_text import leaves_of
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.pipeline.validate_selection import DEFAULT_METHODS
 from shortlist.selection.methods import METHODS
-from shortlist.selection.pool import ValidCandidate, confidence, with_confidence
+from shortlist.selection.pool import confidence, with_confidence
 from shortlist.selection.ranking import rank
 from shortlist.tuning.measures import auroc
-from shortlist.types.answer import Answer
 from shortlist.types.request import Method, Selection
-from shortlist.types.response import Candidate, Finish, Scores
 from shortlist_client import Client, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -52,7 +49,8 @@ _EXPRESSION = Expression("", "scores.agreement - scores.perplexity", numeric=Tru
 
 def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) -> str | None:
     """What the service would have returned: the first n of a pool are the pool of that n."""
-    pool = [_entry(c, "schema" in item.options) for c in response.candidates[:n] if c.valid]
+    is_json = "schema" in item.options
+    pool = [entry_of(c, c.text, is_json=is_json) for c in response.candidates[:n] if c.valid]
     selection = Selection(method, target_surprise=0.25)
     if scorer := METHODS[method].scorer:
         scores = scorer(pool, selection)
@@ -61,16 +59,6 @@ def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) ->
         scores = [float(_EXPRESSION.evaluate(c.text, "", "", c.scores)) for c in candidates]
     ranking = rank(pool, scores, selection)
     return response.candidates[ranking[0]].text if ranking else None
-
-
-def _entry(message: pb.Candidate, is_json: bool) -> ValidCandidate:
-    own, text = message.scores, message.text
-    scores = Scores(own.logprob, own.perplexity, own.self_certainty, own.constraint_logprob)
-    candidate = Candidate(message.index, text, "", None, Finish.STOP, "", 0, scores, ())
-    candidate = replace(candidate, forced_end=message.forced_end)
-    if not is_json:
-        return ValidCandidate(candidate, Answer.of_text(text))
-    return ValidCandidate(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
 
 
 def replayed(items: Sequence[Item], responses: Responses, method: Method, n: int = N) -> Tallies:
@@ -222,6 +210,7 @@ def main() -> None:
     on_small |= {"learning": learning, "curve": curve, "classes": classes}
     on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs}
     on_large: _Stages = {**on_both, "learning-large": partial(learning, with_fixed=False)}
+    on_large |= {"tools-tune": tool_choice.tune, "tools": tool_choice.test}
     names = list(on_small | on_large)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(names)}")

@@ -39,7 +39,7 @@ FLAT |= (
     "name", ["Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
 )
 def test_each_part_of_a_request_has_its_declaration(name):
-    settled = {"loops_lose", "votes_on_tools"}
+    settled = {"loops_lose", "votes_on_calling"}
     assert own_names(getattr(plain, name)) - settled == names(getattr(pb, name))
 
 

@@ -1748,7 +1748,7 @@ type Selection struct {
 	// Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
 	// with `prune`, or else the best measured for the kind of constraint. With no method named, a
 	// candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-	// of the choices. With tools, those that call what most others call then rank first.
+	// of the choices. With tools, the pool then votes on whether to call any.
 	Method SelectionMethod `protobuf:"varint,1,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
 	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
 	Top *int32 `protobuf:"varint,2,opt,name=top,proto3,oneof" json:"top,omitempty"`

@@ -34,9 +34,9 @@ def settled_selection(request: Request) -> Selection:
     # Choices are the caller's own texts, however they repeat.
     loops_lose = not (selection.method or isinstance(constraint, Choices))
     is_usual = not selection.method and method is Tools.default_method
-    votes_on_tools = is_usual and isinstance(constraint, Tools)
+    votes_on_calling = is_usual and isinstance(constraint, Tools)
     settled = replace(
-        selection, method=method, top=top, loops_lose=loops_lose, votes_on_tools=votes_on_tools
+        selection, method=method, top=top, loops_lose=loops_lose, votes_on_calling=votes_on_calling
     )
     if method_row(settled).source is Source.ENUMERATED:
         _check_enumerated(request, method)

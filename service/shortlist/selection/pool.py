@@ -32,10 +32,6 @@ class ValidCandidate:
                 return NO_ANSWER
         return canonical(value)
 
-    @property
-    def tools(self) -> frozenset[str]:
-        return frozenset(call.name for call in self.answer.tool_calls)
-
     @cached_property
     def facts(self) -> dict[str, Hashable]:
         return {leaf.path: canonical(leaf.value) for leaf in self.answer.leaves}

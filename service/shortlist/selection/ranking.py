@@ -12,13 +12,13 @@ from shortlist.types.response import Candidate
 def rank(pool: Pool, scores: Sequence[float], selection: Selection) -> tuple[int, ...]:
     """Indexes by score, logprob and index. But those that were cut come late, and loops last."""
     score_of = {entry.candidate.index: score for entry, score in zip(pool, scores, strict=True)}
-    votes = Counter(entry.tools for entry in pool if selection.votes_on_tools)
+    votes = Counter(bool(e.answer.tool_calls) for e in pool if selection.votes_on_calling)
 
     def order(entry: ValidCandidate) -> tuple[bool, int, bool, float, float, int]:
         candidate = entry.candidate
         return (
             is_loop(candidate, selection),
-            -votes[entry.tools],
+            -votes[bool(entry.answer.tool_calls)],
             not candidate.ended_by_itself,
             -score_of[candidate.index],
             -candidate.scores.logprob,

@@ -96,5 +96,5 @@ class Selection:
     max_similarity: Annotated[float | None, Range(0, 1)] = None
     loops_lose: bool = False
     """Not the caller's to set: it follows from their naming no method."""
-    votes_on_tools: bool = False
-    """The same. Those that call the tools that most others call, or none as they do, rank first."""
+    votes_on_calling: bool = False
+    """The same. Those that make a call rank first if they are the most, and last if the fewest."""

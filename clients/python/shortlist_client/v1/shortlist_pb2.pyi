@@ -987,7 +987,7 @@ class Selection(_message.Message):
     """Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
     with `prune`, or else the best measured for the kind of constraint. With no method named, a
     candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-    of the choices. With tools, those that call what most others call then rank first.
+    of the choices. With tools, the pool then votes on whether to call any.
     """
     top: _builtins.int
     """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`."""

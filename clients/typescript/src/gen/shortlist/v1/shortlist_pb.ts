@@ -829,7 +829,7 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
    * Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
    * with `prune`, or else the best measured for the kind of constraint. With no method named, a
    * candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-   * of the choices. With tools, those that call what most others call then rank first.
+   * of the choices. With tools, the pool then votes on whether to call any.
    *
    * @generated from field: shortlist.v1.SelectionMethod method = 1;
    */
