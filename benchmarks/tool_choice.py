@@ -63,7 +63,7 @@ def tools() -> list[dict[str, Any]]:
 
 def _object(intent: str) -> dict[str, object]:
     slots = sorted({name for utterance in utterances(intent) for name in utterance.slots})
-    properties = dict.fromkeys(slots, {"type": "string"})
+    properties = {slot: {"type": "string"} for slot in slots}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
