@@ -26,7 +26,9 @@ GOOD = {
     **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
     **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
-    "continue_final_message": True,
+    **dict.fromkeys(("continue_final_message", "parallel_tool_calls"), True),
+    "tools": [{"name": "a", "description": "b"}],
+    "tool_choice": "auto",
     "judges": {"a": "b"},
     **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
     **{name: ["a"] for name in ("stop", "checks", "choices")},
@@ -81,7 +83,7 @@ def test_a_wrong_type_at_any_depth_is_refused_by_name(name):
         assert refusal.value.message.encode().startswith(f"{field}: ".encode())
 
 
-KEYS = ["tau", "max_tokens", "role", "text", "choices", "input", "output", "weights"]
+KEYS = ["tau", "max_tokens", "role", "text", "choices", "input", "output", "weights", "name"]
 WORDS = st.sampled_from(["", "1", LONE, "\udc00é", *KEYS])
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS,

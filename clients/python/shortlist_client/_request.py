@@ -199,8 +199,10 @@ def _take_tools(given: dict[str, Any]) -> pb.Tools:
         except _SCHEMA_ERRORS as error:
             refuse(f"tools[{place}]", str(error))
     _set(request, "constraint.tools.tools", fields)
-    _set(request, "constraint.tools.parallel", given.pop("parallel_tool_calls", False))
+    if not isinstance(parallel := given.pop("parallel_tool_calls", False), bool):
+        refuse("parallel_tool_calls", "must be true or false")
     tools = request.constraint.tools
+    tools.parallel = parallel
     try:
         choose(tools, choice := given.pop("tool_choice", "auto"))
     except ValueError as error:
