@@ -35,10 +35,12 @@ def is_closed(connection: socket.socket) -> bool:
     return True
 
 
-def post(address: str, body: bytes, **headers: object) -> socket.socket:
+def post(
+    address: str, body: bytes, route: str = "/v1/completions", **headers: object
+) -> socket.socket:
     """Sends the body as it is, whatever the headers say of it."""
     lines = (f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
-    head = f"POST /v1/completions HTTP/1.1\r\nhost: x\r\n{''.join(lines)}\r\n"
+    head = f"POST {route} HTTP/1.1\r\nhost: x\r\n{''.join(lines)}\r\n"
     connection = connect(address)
     with suppress(ConnectionError):
         connection.sendall(head.encode())
