@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -27,6 +28,9 @@ from tests.support.matching import Compiled
 from tests.support.scripted import saying
 
 ID = "123e4567-e89b-42d3-a456-426614174000"
+NOW = datetime.now(UTC)
+AROUND_NOW = re.compile("|".join(f'"{date.today() + timedelta(days)}T' for days in (-1, 0, 1)))
+"""Whether a moment on these days is past depends on the hour, which the client judges."""
 Size = IntEnum("Size", "S M")
 
 
@@ -123,7 +127,8 @@ def require_acceptance(annotation, compiled, seeds):
     """Returns how many of the texts that the mask wrote were valid."""
     valid = list(filter(compiled.is_valid, (compiled.write(random.Random(s)) for s in seeds)))
     for text in valid:
-        TypeAdapter(annotation).validate_json(text)
+        if not AROUND_NOW.search(text):
+            TypeAdapter(annotation).validate_json(text)
     return len(valid)
 
 
@@ -168,8 +173,9 @@ def test_for_any_model_what_is_called_valid_is_accepted(model):
         (pydantic.Base64Str, "/w==", "aGk="),
         (pydantic.Json[list[int]], "[1", "[1]"),
         (pydantic.DirectoryPath, "/no/such/folder", "/"),
+        (pydantic.PastDatetime, (NOW + timedelta(hours=6)).isoformat(), NOW.isoformat()),
     ],
-    ids=["network", "zone", "base64", "json", "folder"],
+    ids=["network", "zone", "base64", "json", "folder", "hour"],
 )
 def test_what_no_schema_can_say_the_client_judges(scripted, annotation, bad, good):
     scripted.model.script = saying({json.dumps(bad): 3, json.dumps(good): 1})
