@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -29,8 +28,7 @@ from tests.support.scripted import saying
 
 ID = "123e4567-e89b-42d3-a456-426614174000"
 NOW = datetime.now(UTC)
-AROUND_NOW = re.compile("|".join(f'"{date.today() + timedelta(days)}T' for days in (-1, 0, 1)))
-"""Whether a moment on these days is past depends on the hour, which the client judges."""
+AROUND_NOW = tuple(str(date.today() + timedelta(days)) for days in (-1, 0, 1))
 Size = IntEnum("Size", "S M")
 
 
@@ -123,12 +121,20 @@ def compiled_for(annotation):
     return Compiled(JsonSchema(build_request("", schema=annotation).constraint.json_schema))
 
 
+def is_about_the_hour(error):
+    """Within a day of now, only the client can judge whether a moment is past."""
+    is_about_now = error["type"] in ("datetime_past", "datetime_future")
+    return is_about_now and error["input"].startswith(AROUND_NOW)
+
+
 def require_acceptance(annotation, compiled, seeds):
     """Returns how many of the texts that the mask wrote were valid."""
     valid = list(filter(compiled.is_valid, (compiled.write(random.Random(s)) for s in seeds)))
     for text in valid:
-        if not AROUND_NOW.search(text):
+        try:
             TypeAdapter(annotation).validate_json(text)
+        except ValidationError as error:
+            assert any(map(is_about_the_hour, error.errors())), error
     return len(valid)
 
 
