@@ -10,7 +10,9 @@ from shortlist_client._errors import (
     ShortlistError,
     TaskWarning,
 )
-from shortlist_client._request import Options, build_request
+from shortlist_client._options import Options
+from shortlist_client._partials import Partial
+from shortlist_client._request import build_request
 from shortlist_client._sync import Client, Stream
 from shortlist_client._tools import ToolCall
 from shortlist_client.v1.shortlist_pb2 import (
@@ -34,6 +36,7 @@ __all__ = [
     "GenerateResponse",
     "NoValidCandidate",
     "Options",
+    "Partial",
     "ShortlistError",
     "Started",
     "Stream",

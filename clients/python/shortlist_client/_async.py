@@ -1,7 +1,7 @@
 """The asyncio client. Its methods are those of Client, which documents them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from typing import Any, Self, Unpack, overload
 
 import grpc
@@ -12,15 +12,10 @@ from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attemp
 from shortlist_client._channels import ChannelOptions, Channels, Tls
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._metadata import fixed_metadata
+from shortlist_client._options import ConstraintOptions, Options
+from shortlist_client._partials import Partial, final_partial
 from shortlist_client._plan import AsyncScorer, Plan
-from shortlist_client._request import (
-    ConstraintOptions,
-    Options,
-    Prompt,
-    build_request,
-    check_request,
-    rank_request,
-)
+from shortlist_client._request import Prompt, build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
 from shortlist_client._task import Task
@@ -238,7 +233,16 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
     async def answer(self) -> Answer[Value_co]:
         async for _ in self:
             pass
-        return await self._plan.awaited_answer(self._result())
+        self._answer = self._answer or await self._plan.awaited_answer(self._result())
+        return self._answer
+
+    async def partials(self) -> AsyncGenerator[Partial, None]:
+        partials = self._partials()
+        async with self:
+            async for event in self:
+                if partial := partials.after(event):
+                    yield partial
+            yield final_partial(await self.answer())
 
     async def aclose(self) -> None:
         self._cancel()

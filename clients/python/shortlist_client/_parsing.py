@@ -18,6 +18,11 @@ def said(candidate: pb.Candidate) -> Hashable:
     return candidate.text, *((call.name, call.arguments) for call in candidate.tool_calls)
 
 
+def is_json(constraint: pb.Constraint) -> bool:
+    """Whether the text of an answer that makes no call is JSON."""
+    return constraint.HasField("json_schema") or bool(constraint.tools.answer_schema)
+
+
 def values_of(
     response: pb.GenerateResponse,
     constraint: pb.Constraint,
@@ -25,8 +30,7 @@ def values_of(
     tools: Iterable[Tool],
 ) -> dict[Hashable, object]:
     """By what they said, for those that stay valid. The response must have a `best`."""
-    is_json = constraint.HasField("json_schema") or constraint.tools.answer_schema
-    parse_text, parsers = parser_of(schema) if is_json else str, parsers_of(tools)
+    parse_text, parsers = parser_of(schema) if is_json(constraint) else str, parsers_of(tools)
 
     def parse(candidate: pb.Candidate) -> object:
         return [
@@ -34,7 +38,7 @@ def values_of(
             for call in candidate.tool_calls
         ] or parse_text(candidate.text)
 
-    if is_json or constraint.HasField("tools"):
+    if is_json(constraint) or constraint.HasField("tools"):
         return _accepted(response, parse)
     has_slots, valid = constraint.HasField("template"), [response.best, *valid_in_order(response)]
     return {said(c): dict(c.captures) if has_slots else c.text for c in valid}

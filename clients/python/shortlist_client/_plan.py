@@ -7,8 +7,9 @@ from typing import Any, SupportsFloat
 
 from shortlist_client._answer import Answer, answer_of
 from shortlist_client._errors import NoValidCandidate, warn_of_ranker
+from shortlist_client._options import Options
 from shortlist_client._parsing import rerank, said, valid_in_order, values_of
-from shortlist_client._request import Options, Prompt, build_request, refuse
+from shortlist_client._request import Prompt, build_request, refuse
 from shortlist_client._schema import Schema
 from shortlist_client._task import Task
 from shortlist_client.v1 import shortlist_pb2 as pb

@@ -3,87 +3,22 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from typing import Any, NoReturn, TypedDict, Unpack
+from typing import Any, NoReturn, Unpack
 
 import grpc
 from google.protobuf import json_format
 
 from shortlist_client._errors import CallError
-from shortlist_client._examples import Example, add_example
+from shortlist_client._examples import add_example
+from shortlist_client._options import ConstraintOptions, Options
 from shortlist_client._schema import Schema, document_of
 from shortlist_client._task import Task, on_task, read_task
-from shortlist_client._tools import Tool, choose, tool_fields, with_plain_calls
+from shortlist_client._tools import choose, tool_fields, with_plain_calls
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
 """A user's message, a list of {"role", "content"}, or a request to add the options to."""
-
-
-class ConstraintOptions(TypedDict, total=False):
-    regex: str
-    choices: Sequence[str] | Mapping[str, str]
-    """The options, or each with what it means."""
-    lark: str
-    gbnf: str
-    kbnf: str
-    template: str
-    slots: Mapping[str, str | Mapping[str, Any]]
-    """Each is "integer", "number", "text" or "verbatim", or one of {"regex": pattern},
-    {"choices": [...]} and {"text": {"stop": [...]}}."""
-    tools: Sequence[Tool]
-    """Beside them, `schema` is for an answer that makes no call."""
-    tool_choice: str | Mapping[str, Any]
-    """It is "auto", "required", "none", or the name of the one tool to call."""
-    parallel_tool_calls: bool
-    source: str
-
-
-class Options(ConstraintOptions, total=False):
-    """Each has the meaning of the contract's field of the same name."""
-
-    system: str
-    """A system message to put first."""
-    raw: bool
-    """Sends a string as it is, not through the chat template."""
-    continue_final_message: bool
-    """The last message is the assistant's, and the answer goes on from it."""
-    describe: bool
-    n: int
-    max_tokens: int
-    seed: int
-    stop: str | Sequence[str]
-    token_logprobs: bool
-    top_logprobs: int
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    repeat_penalty: float
-    presence_penalty: float
-    frequency_penalty: float
-    mirostat: Mapping[str, float]
-    checks: str | Sequence[str]
-    reasoning: bool | int
-    """True for the server's budget, or a number of tokens."""
-    method: str
-    """A selection method's short name, such as "vote"."""
-    top: int
-    prune: bool
-    answer_path: str
-    target_surprise: float
-    expression: str
-    distinct: bool
-    fill: bool
-    max_similarity: float
-    judges: Mapping[str, str]
-    """By name: a yes-or-no question about each answer."""
-    time_budget: float
-    examples: Sequence[Example]
-    shots: int
-    ranker: Mapping[str, Any]
-    """As a task file has it."""
-
 
 _CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools")
 _SCHEMA_ERRORS = (TypeError, ValueError, RuntimeError, NameError, ImportError)

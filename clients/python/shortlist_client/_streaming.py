@@ -6,9 +6,10 @@ from typing import Any, Generic
 
 import grpc
 
-from shortlist_client._answer import Value_co
+from shortlist_client._answer import Answer, Value_co
 from shortlist_client._attempts import Attempts
 from shortlist_client._errors import CallError
+from shortlist_client._partials import Partials
 from shortlist_client._plan import Plan
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -21,7 +22,9 @@ class Streaming(Generic[Value_co]):
         self._attempts = attempts
         self._call: Any = None
         self._closed = False
+        self._has_given_delta = False
         self._response: pb.GenerateResponse | None = None
+        self._answer: Answer[Value_co] | None = None
 
     def _must_wait(self) -> bool:
         return self._call is None and self._attempts.must_wait()
@@ -42,7 +45,13 @@ class Streaming(Generic[Value_co]):
         self._attempts.commit()
         if (kind := message.WhichOneof("event")) == "result":
             self._response = message.result
+        self._has_given_delta |= kind == "delta"
         return getattr(message, kind) if kind else None
+
+    def _partials(self) -> Partials:
+        if self._has_given_delta:
+            raise RuntimeError("partials() needs every delta, and some have been read already")
+        return Partials(self._plan.request.constraint)
 
     def _result(self) -> pb.GenerateResponse:
         """A copy, since reading it as an answer may change it."""

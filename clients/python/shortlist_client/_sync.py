@@ -1,7 +1,7 @@
 """The blocking client."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, Self, Unpack, overload
 
 import grpc
@@ -12,15 +12,10 @@ from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attemp
 from shortlist_client._channels import ChannelOptions, Channels, Tls
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._metadata import fixed_metadata
+from shortlist_client._options import ConstraintOptions, Options
+from shortlist_client._partials import Partial, final_partial
 from shortlist_client._plan import Plan, Scorer
-from shortlist_client._request import (
-    ConstraintOptions,
-    Options,
-    Prompt,
-    build_request,
-    check_request,
-    rank_request,
-)
+from shortlist_client._request import Prompt, build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._streaming import Event, Streaming
 from shortlist_client._task import Task
@@ -246,7 +241,18 @@ class Stream(Streaming[Value_co], Iterator[Event]):
         """Reads what is left, and returns or raises as `generate` would."""
         for _ in self:
             pass
-        return self._plan.answer(self._result())
+        self._answer = self._answer or self._plan.answer(self._result())
+        return self._answer
+
+    def partials(self) -> Generator[Partial, None, None]:
+        """The leading candidate's value whenever it changes, and last the winner's.
+
+        It raises as `generate` would. Leaving the loop cancels the call.
+        """
+        partials = self._partials()
+        with self:
+            yield from filter(None, map(partials.after, self))
+            yield final_partial(self.answer())
 
     def close(self) -> None:
         """Cancels the call, from any thread."""
