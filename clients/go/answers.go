@@ -97,7 +97,7 @@ func valueOf[Value any](candidate *shortlistv1.Candidate) (value Value, err erro
 	if calls := callsOf(candidate); calls != nil {
 		data, _ = json.Marshal(calls) // The server has verified their JSON.
 	}
-	if len(candidate.Captures) > 0 {
+	if candidate.Captures != nil {
 		data, _ = json.Marshal(candidate.Captures) // A map of strings cannot fail.
 	}
 	if err := json.Unmarshal(data, &value); err != nil {
