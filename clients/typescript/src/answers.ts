@@ -4,23 +4,22 @@ import type {
   GenerateRequest,
   GenerateResponse,
 } from "./gen/shortlist/v1/shortlist_pb.js";
+import { said, type Values } from "./parsing.js";
 
 /** A valid candidate, parsed. */
 export interface Answer<Value = unknown> {
-  /** The parsed JSON, a template's captures, a `Call` for each call to a tool, or the text. */
+  /** What the schema parsed, the JSON, a template's captures, a `Call` for each call, or the text. */
   readonly value: Value;
+  readonly text: string;
+  /** With its own `seed`, its `scores`, and the confidence in its `fields`. */
   readonly candidate: Candidate;
 }
 
-/** A call to a tool, parsed. Its `id` is in the candidate's `toolCalls`. */
-export interface Call<Arguments = Record<string, unknown>> {
-  readonly name: string;
-  readonly arguments: Arguments;
-}
-
-/** A response with a winner. */
+/** A response with a winner, whose `value` and `text` it has. Its `seed` is the request's. */
 export type Result<Value = unknown> = GenerateResponse & {
   best: Candidate;
+  value: Value;
+  text: string;
   /** The whole ranking, best first. */
   top: Answer<Value>[];
   /** For choices: every option's. Of sampled ones, that is its share of the valid candidates. */
@@ -31,24 +30,16 @@ export type Result<Value = unknown> = GenerateResponse & {
 export function resultOf<Value>(
   request: GenerateRequest,
   response: GenerateResponse,
+  values: Values,
 ): Result<Value> {
   const { best, candidates, ranking } = response;
   if (best === undefined) throw new NoValidCandidateError(response);
+  const valueOf = (candidate: Candidate) => values.get(said(candidate)) as Value;
   const top = ranking
     .flatMap((index) => candidates[index] ?? [])
-    .map((candidate) => ({ value: valueOf<Value>(request, candidate), candidate }));
-  return { ...response, best, top, probabilities: probabilitiesOf(request, response) };
-}
-
-export function valueOf<Value>(request: GenerateRequest, candidate: Candidate): Value {
-  const { text, captures, toolCalls } = candidate;
-  const kind = request.constraint?.kind;
-  const calls = toolCalls.map((call) => ({ name: call.name, arguments: JSON.parse(call.arguments) }));
-  if (calls.length > 0) return calls as Value;
-  if (kind?.case === "jsonSchema" || (kind?.case === "tools" && kind.value.answerSchema)) {
-    return JSON.parse(text);
-  }
-  return (kind?.case === "template" ? captures : text) as Value;
+    .map((candidate) => ({ value: valueOf(candidate), text: candidate.text, candidate }));
+  const probabilities = probabilitiesOf(request, response);
+  return { ...response, best, value: valueOf(best), text: best.text, top, probabilities };
 }
 
 /** Empty where pruning or the time budget has left no fair sample to count. */

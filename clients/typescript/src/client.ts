@@ -1,112 +1,106 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 
-import { type Result, resultOf } from "./answers.js";
+import type { Result } from "./answers.js";
+import { refuse } from "./errors.js";
+import { fill, isObject, mustBe } from "./fields.js";
+import type { Options, Prompt, RequestObject, ValueOrCalls } from "./flat.js";
 import {
   type CheckConstraintRequestSchema,
   type CheckConstraintResponse,
-  type GenerateRequest,
-  type GenerateRequestSchema,
-  type GenerateResponse,
   type GetServerInfoResponse,
+  RankRequestSchema,
   type RenderPromptResponse,
   ShortlistService,
-  type StreamGenerateResponse,
 } from "./gen/shortlist/v1/shortlist_pb.js";
-import type { CallOptions, ClientOptions, RankOptions } from "./options.js";
-import { rescore, type Scorer, uncut } from "./scorer.js";
-import { onTask } from "./task.js";
+import {
+  CALL_OPTIONS,
+  type CallOptions,
+  checkCallOptions,
+  type ClientOptions,
+  clientOptions,
+  known,
+} from "./options.js";
+import { Plan } from "./plan.js";
+import { buildRequest } from "./request.js";
+import { EventStream, type Stream } from "./stream.js";
 import { Transport } from "./transport.js";
 
 const { method } = ShortlistService;
 
-/** A client of Shortlist servers. It connects on first use; calls fail with `ShortlistError`. */
+/**
+ * A client of Shortlist servers. It connects on first use. Calls fail with `ShortlistError`, which
+ * for an unknown key or a value of the wrong type comes before anything is sent.
+ */
 export class Client {
   readonly #transport: Transport;
 
   /** `address` may list several, with commas: calls take turns at them. */
   constructor(address = "127.0.0.1:50051", options: ClientOptions = {}) {
-    this.#transport = new Transport(address, options);
+    if (typeof address !== "string") throw new TypeError(`address ${mustBe("a string", address)}`);
+    this.#transport = new Transport(address, clientOptions(options));
   }
 
   /** Resolves when every candidate has finished. Throws `NoValidCandidateError` if none is valid. */
-  generate<Value = unknown>(
-    request: MessageInitShape<typeof GenerateRequestSchema>,
-    options: RankOptions<Value> = {},
-  ): Promise<Result<Value>> {
-    return answer(request, options, (sent) => this.#transport.unary(method.generate, sent, options));
+  async generate<Value = unknown, Tools = unknown>(
+    prompt: Prompt<Value, Tools>,
+    options: Options<Value, Tools> = {},
+  ): Promise<Result<ValueOrCalls<Value, Tools>>> {
+    const plan = new Plan(prompt, options);
+    return plan.result(await this.#transport.unary(method.generate, plan.request, plan.options));
   }
 
   /** As `generate`, but these are the candidates. It samples nothing. */
-  rank<Value = unknown>(
-    request: MessageInitShape<typeof GenerateRequestSchema>,
+  async rank<Value = unknown, Tools = unknown>(
+    prompt: Prompt<Value, Tools>,
     texts: readonly string[],
-    options: RankOptions<Value> = {},
-  ): Promise<Result<Value>> {
-    return answer(request, options, (sent) => {
-      if (!Array.isArray(texts)) throw new TypeError("texts must be an array of strings");
-      return this.#transport.unary(method.rank, { request: sent, texts }, options);
-    });
+    options: Options<Value, Tools> = {},
+  ): Promise<Result<ValueOrCalls<Value, Tools>>> {
+    const plan = new Plan(prompt, options);
+    const ranking = create(RankRequestSchema, { request: plan.request });
+    fill(RankRequestSchema, ranking, { texts });
+    return plan.result(await this.#transport.unary(method.rank, ranking, plan.options));
   }
 
-  /**
-   * Yields the events of one generation. Iterating makes the call, and leaving the loop cancels it.
-   * If no candidate is valid, the result event has no `best`.
-   */
-  stream<Value = unknown>(
-    request: MessageInitShape<typeof GenerateRequestSchema>,
-    options: RankOptions<Value> = {},
-  ): AsyncIterableIterator<StreamGenerateResponse> {
-    const whole = onTask(options.task, request);
-    const send = (sent: GenerateRequest) =>
-      this.#transport.stream(method.streamGenerate, sent, options);
-    return options.scorer ? scored(whole, options.scorer, send) : send(whole);
+  /** The same call as `generate`, as events. If none is valid, the result event has no `best`. */
+  stream<Value = unknown, Tools = unknown>(
+    prompt: Prompt<Value, Tools>,
+    options: Options<Value, Tools> = {},
+  ): Stream<ValueOrCalls<Value, Tools>> {
+    return new EventStream(
+      () => new Plan(prompt, options),
+      (plan) => this.#transport.stream(method.streamGenerate, plan.request, plan.options),
+    );
   }
 
-  /** What the model would read for this request, and how many tokens that is. */
-  renderPrompt(
-    request: MessageInitShape<typeof GenerateRequestSchema>,
-    options: CallOptions = {},
+  /** What the model would read for this call, and how many tokens that is. */
+  async renderPrompt<Value = unknown, Tools = unknown>(
+    prompt: Prompt<Value, Tools>,
+    options: Options<Value, Tools> = {},
   ): Promise<RenderPromptResponse> {
-    return this.#transport.unary(method.renderPrompt, onTask(options.task, request), options);
+    const built = buildRequest(prompt, options);
+    return this.#transport.unary(method.renderPrompt, built.request, built.options);
   }
 
   /** Compiles a constraint without generating, and says what no mask enforces. */
-  checkConstraint(
-    request: MessageInitShape<typeof CheckConstraintRequestSchema>,
-    options: CallOptions = {},
+  async checkConstraint<Value = unknown, Tools = unknown>(
+    request: MessageInitShape<typeof CheckConstraintRequestSchema> | RequestObject<Value, Tools>,
+    options: Options<Value, Tools> = {},
   ): Promise<CheckConstraintResponse> {
-    return this.#transport.unary(method.checkConstraint, request, options);
+    if (!isObject(request)) refuse("request", mustBe("an object", request));
+    const built = buildRequest({ prompt: "", ...request }, options);
+    const { constraint, source } = built.request;
+    return this.#transport.unary(method.checkConstraint, { constraint, source }, built.options);
   }
 
   /** Describes the model, the limits and the defaults. */
-  serverInfo(options: CallOptions = {}): Promise<GetServerInfoResponse> {
-    return this.#transport.unary(method.getServerInfo, {}, options);
+  async serverInfo(options: CallOptions = {}): Promise<GetServerInfoResponse> {
+    const given = known(options, CALL_OPTIONS, refuse);
+    checkCallOptions(given);
+    return this.#transport.unary(method.getServerInfo, {}, given);
   }
 
   /** Releases the connections. An idle client does not keep the process alive. */
   close(): void {
     this.#transport.close();
-  }
-}
-
-async function answer<Value>(
-  request: MessageInitShape<typeof GenerateRequestSchema>,
-  { task, scorer }: RankOptions<Value>,
-  send: (request: GenerateRequest) => Promise<GenerateResponse>,
-): Promise<Result<Value>> {
-  const whole = onTask(task, request);
-  const response = await send(scorer ? uncut(whole) : whole);
-  if (scorer) await rescore(whole, response, scorer);
-  return resultOf(whole, response);
-}
-
-async function* scored<Value>(
-  request: GenerateRequest,
-  scorer: Scorer<Value>,
-  send: (request: GenerateRequest) => AsyncIterable<StreamGenerateResponse>,
-): AsyncIterableIterator<StreamGenerateResponse> {
-  for await (const message of send(uncut(request))) {
-    if (message.event.case === "result") await rescore(request, message.event.value, scorer);
-    yield message;
   }
 }

@@ -48,3 +48,8 @@ export class NoValidCandidateError extends Error {
     this.response = response;
   }
 }
+
+/** For what cannot be sent. The message has the form of the server's own refusals. */
+export function refuse(field: string, problem: string, cause?: unknown): never {
+  throw new ShortlistError("INVALID_ARGUMENT", `${field}: ${problem}`, { field, cause });
+}

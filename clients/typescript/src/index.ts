@@ -1,6 +1,11 @@
-export type { Answer, Call, Result } from "./answers.js";
+export type { Answer, Result } from "./answers.js";
 export { Client } from "./client.js";
 export { type Code, NoValidCandidateError, ShortlistError } from "./errors.js";
-export type { CallOptions, ClientOptions, RankOptions, TlsOptions } from "./options.js";
+export type { Call, Message, Options, Prompt } from "./flat.js";
+export type { CallOptions, ClientOptions, TlsOptions } from "./options.js";
+export type { PartialAnswer } from "./partials.js";
+export type { Schema } from "./schema.js";
 export type { Scorer } from "./scorer.js";
+export type { Stream } from "./stream.js";
 export { loadTask, type Task } from "./task.js";
+export type { Tool } from "./tools.js";

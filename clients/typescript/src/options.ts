@@ -1,6 +1,8 @@
+import { isMessage } from "@bufbuild/protobuf";
 import type { ChannelOptions } from "@grpc/grpc-js";
 
-import type { Scorer } from "./scorer.js";
+import { refuse } from "./errors.js";
+import { camelCase, type Fields, isAbsent, isObject, mustBe } from "./fields.js";
 import type { Task } from "./task.js";
 
 export interface ClientOptions {
@@ -40,7 +42,67 @@ export interface CallOptions {
   task?: Task | undefined;
 }
 
-export interface RankOptions<Value = unknown> extends CallOptions {
-  /** Ranks the valid answers by their values. It is called once for each different text. */
-  scorer?: Scorer<Value> | undefined;
+type Fail = (name: string, problem: string) => never;
+type Kinds<Options> = Record<keyof Options, [wanted: string, test: (value: unknown) => boolean]>;
+
+const isString = (value: unknown) => typeof value === "string";
+const isNumber = (value: unknown) => typeof value === "number";
+const isPem = (value: unknown) => isString(value) || value instanceof Uint8Array;
+
+const CLIENT: Kinds<ClientOptions> = {
+  token: ["a string", isString],
+  tls: ["true, false or an object", (value) => typeof value === "boolean" || isObject(value)],
+  retries: ["a number", isNumber],
+  metadata: ["a plain object", isObject],
+  channelOptions: ["an object", isObject],
+};
+const TLS: Kinds<TlsOptions> = {
+  ca: ["a string or bytes", isPem],
+  cert: ["a string or bytes", isPem],
+  key: ["a string or bytes", isPem],
+};
+const CALL: Kinds<CallOptions> = {
+  signal: ["an AbortSignal", (value) => "aborted" in Object(value)],
+  timeoutMs: ["a number", isNumber],
+  prefix: ["a string", isString],
+  task: ["what loadTask gives", (value) => isObject(value) && isMessage(value.request)],
+};
+
+export const CALL_OPTIONS = Object.keys(CALL);
+
+/** Those that are neither `undefined` nor `null`, in camelCase. Any other than `names` fails. */
+export function known(options: unknown, names: readonly string[], fail: Fail): Fields {
+  if (!isObject(options)) fail("options", mustBe("an object", options));
+  const given: Fields = {};
+  for (const [key, value] of Object.entries(options)) {
+    const name = camelCase(key);
+    if (!names.includes(name)) fail(key, "is not an option");
+    if (isAbsent(value)) continue;
+    if (name in given) fail(key, "is given in two spellings");
+    given[name] = value;
+  }
+  return given;
+}
+
+/** Throws `TypeError`. */
+export function clientOptions(options: unknown): ClientOptions {
+  const failing = (path: string) => (name: string, problem: string) => {
+    throw new TypeError(`${path}${name} ${problem}`);
+  };
+  const given = known(options, Object.keys(CLIENT), failing(""));
+  checkKinds(given, CLIENT, failing(""));
+  if (isObject(given.tls)) {
+    checkKinds(known(given.tls, Object.keys(TLS), failing("tls.")), TLS, failing("tls."));
+  }
+  return given;
+}
+
+export function checkCallOptions(given: Fields): asserts given is Fields & CallOptions {
+  checkKinds(given, CALL, refuse);
+}
+
+function checkKinds(given: Fields, kinds: Kinds<Fields>, fail: Fail): void {
+  for (const [name, [wanted, test]] of Object.entries(kinds)) {
+    if (name in given && !test(given[name])) fail(name, mustBe(wanted, given[name]));
+  }
 }

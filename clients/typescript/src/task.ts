@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 
-import { clone, create, fromJson, merge, type MessageInitShape } from "@bufbuild/protobuf";
+import { clone, fromJson, merge } from "@bufbuild/protobuf";
 
 import { ShortlistError } from "./errors.js";
 import { type GenerateRequest, GenerateRequestSchema } from "./gen/shortlist/v1/shortlist_pb.js";
@@ -42,11 +42,7 @@ export async function loadTask(path: string | URL): Promise<Task> {
 }
 
 /** Merges as protobuf does, but a list, constraint, ranker or system message replaces the task's. */
-export function onTask(
-  task: Task | undefined,
-  request: MessageInitShape<typeof GenerateRequestSchema>,
-): GenerateRequest {
-  const own = create(GenerateRequestSchema, request);
+export function onTask(task: Task | undefined, own: GenerateRequest): GenerateRequest {
   if (task === undefined) return own;
   const merged = clone(GenerateRequestSchema, task.request);
   for (const list of ["examples", "checks", "stop"] as const) {

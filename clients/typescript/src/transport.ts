@@ -89,7 +89,7 @@ export class Transport {
   ): Promise<T> {
     if (Number.isNaN(timeoutMs)) throw new RangeError("timeoutMs must be a number, got NaN");
     const deadline = timeoutMs > MAX_TIMEOUT_MS ? Infinity : Date.now() + timeoutMs;
-    const body = encode(method.input, request);
+    const body = Buffer.from(toBinary(method.input, create(method.input, request)));
     const metadata = withPrefix(this.#metadata, prefix);
     const start = (client: grpc.Client) =>
       client.makeServerStreamRequest(
@@ -132,14 +132,5 @@ async function* receive<T>(
   } finally {
     signal?.removeEventListener("abort", cancel);
     cancel();
-  }
-}
-
-function encode<I extends DescMessage>(schema: I, request: MessageInitShape<I>): Buffer {
-  try {
-    return Buffer.from(toBinary(schema, create(schema, request)));
-  } catch (cause) {
-    // A `number` can hold what its field cannot, such as a seed of -1.
-    throw new ShortlistError("INVALID_ARGUMENT", (cause as Error).message, { cause });
   }
 }

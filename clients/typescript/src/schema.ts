@@ -1,0 +1,90 @@
+// What `schema` may be: JSON Schema, or an object that gives its own and validates the answer.
+import { refuse } from "./errors.js";
+import { isObject, mustBe } from "./fields.js";
+
+interface Issue {
+  readonly message: string;
+  readonly path?: readonly (PropertyKey | { readonly key: PropertyKey })[] | undefined;
+}
+
+type Outcome<Value> =
+  | { readonly value: Value; readonly issues?: undefined }
+  | { readonly issues: readonly Issue[] };
+
+/** What is used of Standard Schema and Standard JSON Schema. Zod has both from 4.2 on. */
+interface StandardSchema<Value = unknown> {
+  readonly "~standard": {
+    readonly vendor: string;
+    readonly validate: (value: unknown) => Outcome<Value> | Promise<Outcome<Value>>;
+    readonly jsonSchema?: { readonly input: (options: { target: "draft-2020-12" }) => unknown };
+  };
+}
+
+/** A Zod schema or another Standard Schema, or a JSON Schema as an object or as text. */
+export type Schema<Value = unknown> =
+  | StandardSchema<Value>
+  | (object & { readonly "~standard"?: never })
+  | Readonly<Record<string, unknown> & { "~standard"?: never }>
+  | string;
+
+/** An answer that a schema's own rules turned down. */
+export class Rejection extends Error {}
+
+/** The model writes what the schema takes in, before any transform or default. */
+export function schemaText(schema: unknown, field: string): string {
+  if (typeof schema === "string") return schema;
+  if (!isStandard(schema)) {
+    const isJson = isObject(schema) || typeof schema === "boolean";
+    if (!isJson) refuse(field, mustBe("a Zod schema or a JSON Schema", schema));
+    return jsonText(schema, field, onlyPlain);
+  }
+  const { vendor, jsonSchema } = schema["~standard"];
+  if (!jsonSchema) {
+    const remedy = "use Zod 4.2 or later, with z.toJSONSchema() around a schema of zod/mini";
+    refuse(field, `is a ${vendor} schema that cannot give its JSON Schema: ${remedy}`);
+  }
+  try {
+    return JSON.stringify(jsonSchema.input({ target: "draft-2020-12" }));
+  } catch (error) {
+    refuse(field, `has no JSON Schema: ${(error as Error).message}`, error);
+  }
+}
+
+export function jsonText(value: unknown, field: string, replacer?: typeof onlyPlain): string {
+  let text: string | undefined;
+  try {
+    text = JSON.stringify(value, replacer);
+  } catch (error) {
+    refuse(field, `is not JSON: ${(error as Error).message}`, error);
+  }
+  return text ?? refuse(field, mustBe("JSON", value));
+}
+
+/** Throws `Rejection`, or whatever the schema's own code does. */
+export async function parsed(text: string, schema: unknown): Promise<unknown> {
+  if (!isStandard(schema)) return JSON.parse(text);
+  const outcome = await schema["~standard"].validate(JSON.parse(text));
+  if (outcome.issues) throw new Rejection(outcome.issues.map(described).join("; "));
+  return outcome.value;
+}
+
+function isStandard(schema: unknown): schema is StandardSchema {
+  return Object(schema) === schema && "~standard" in (schema as object);
+}
+
+/** The insides of a library's object would pass for a schema that allows anything. */
+function onlyPlain(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  const own = this[key];
+  const prototype = isObject(own) ? Object.getPrototypeOf(own) : null;
+  const isInstance = prototype !== null && Object.getPrototypeOf(prototype) !== null;
+  if (isInstance || typeof own === "function" || own instanceof RegExp) {
+    const name = (own as object).constructor.name;
+    throw new TypeError(`${key || "it"} is a ${name}; give plain JSON Schema, or one Zod 4 schema`);
+  }
+  return value;
+}
+
+function described({ message, path = [] }: Issue): string {
+  const pointer = path.map((step) => `/${String(typeof step === "object" ? step.key : step)}`);
+  return pointer.length > 0 ? `${pointer.join("")}: ${message}` : message;
+}

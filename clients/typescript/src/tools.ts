@@ -1,0 +1,100 @@
+// What `tools` and `toolChoice` may be, and calls as messages hold them.
+import { refuse } from "./errors.js";
+import { type Fields, isAbsent, isObject, mustBe } from "./fields.js";
+import { jsonText, type Schema, schemaText } from "./schema.js";
+
+interface ToolFunction {
+  name: string;
+  description?: string | undefined;
+  /** For the object of its arguments. Default: it takes none. */
+  parameters?: Schema | undefined;
+}
+
+/** A function, bare or as OpenAI wraps it. `inputSchema` or `input_schema` is `parameters`. */
+export type Tool = ToolFunction | { type: "function"; function: ToolFunction };
+
+/** "auto", "required", "none", the name of the one tool to call, or one of OpenAI's objects. */
+export type ToolChoice = string | Readonly<Record<string, unknown>>;
+
+const SCHEMA_KEYS = ["parameters", "input_schema", "inputSchema"];
+const UNREAD = ["title", "strict", "cache_control", "annotations", "outputSchema", "_meta"];
+const KEYS = new Set(["type", "name", "description", ...SCHEMA_KEYS, ...UNREAD]);
+
+/** The fields of the contract's Tools, with only those that may be called. */
+export function toolsOf({ tools = [], toolChoice = "auto", parallelToolCalls = false }: Fields) {
+  if (!Array.isArray(tools)) refuse("tools", mustBe("an array", tools));
+  if (typeof parallelToolCalls !== "boolean") {
+    refuse("parallel_tool_calls", mustBe("true or false", parallelToolCalls));
+  }
+  const listed = tools.map((tool, place) => toolFields(tool, `tools[${place}]`));
+  const all = listed.map(({ name }) => name);
+  const { names = all, required, parallel = parallelToolCalls } = chosen(toolChoice);
+  for (const name of names) {
+    if (!all.includes(name)) refuse("tool_choice", `names "${name}", which is not one of the tools`);
+  }
+  if (required && names.length === 0) refuse("tool_choice", "needs a call, but there are no tools");
+  return { tools: listed.filter(({ name }) => names.includes(name)), required, parallel };
+}
+
+/** Each tool's `parameters` as they were given, by its name. */
+export function parametersOf(tools: unknown = []): Map<unknown, unknown> {
+  return new Map((tools as Fields[]).map(unwrapped).map((tool) => [tool.name, schemaOf(tool)]));
+}
+
+/** A message's calls may be in OpenAI's shape, and their arguments need not be text. */
+export function withPlainCalls(message: unknown, place: number): unknown {
+  if (!isObject(message)) return message;
+  const key = "tool_calls" in message ? "tool_calls" : "toolCalls";
+  const calls = message[key];
+  if (!Array.isArray(calls)) return message;
+  const field = `chat.messages[${place}].tool_calls`;
+  return { ...message, [key]: calls.map((call) => plainCall(call, field)) };
+}
+
+function toolFields(tool: unknown, field: string) {
+  if (!isObject(tool)) refuse(field, mustBe("an object with a name", tool));
+  if ((tool.type ?? "function") !== "function") {
+    refuse(field, `has the type ${String(tool.type)}; only functions are supported`);
+  }
+  const own = unwrapped(tool);
+  const beside = own === tool ? [] : Object.keys(tool).filter((key) => key !== "function");
+  const stray = [...beside, ...Object.keys(own)].find((key) => !KEYS.has(key));
+  if (stray !== undefined) refuse(`${field}.${stray}`, "is not a field of a tool");
+  const parameters = schemaText(schemaOf(own) ?? "", `${field}.parameters`);
+  return { name: own.name, description: own.description, parameters };
+}
+
+function chosen(choice: unknown): { names?: unknown[]; required: boolean; parallel?: false } {
+  if (choice === "auto" || choice === "required") return { required: choice === "required" };
+  if (choice === "none") return { names: [], required: false };
+  if (!isObject(choice) || choice.type !== "allowed_tools") {
+    return { names: [nameIn(choice)], required: true, parallel: false };
+  }
+  const { mode, tools } = isObject(choice.allowed_tools) ? choice.allowed_tools : choice;
+  if ((mode !== "auto" && mode !== "required") || !Array.isArray(tools)) {
+    refuse("tool_choice", "needs `tools`, and a `mode` of auto or required");
+  }
+  return { names: tools.map(nameIn), required: mode === "required" };
+}
+
+function nameIn(choice: unknown): string {
+  const name = isObject(choice) ? unwrapped(choice).name : choice;
+  if (typeof name === "string") return name;
+  refuse("tool_choice", "must be auto, required, none, or name a function");
+}
+
+function plainCall(call: unknown, field: string): unknown {
+  if (!isObject(call) || (call.type ?? "function") !== "function") return call;
+  const { type, function: inner, ...outer } = call;
+  if (!isAbsent(inner) && !isObject(inner)) refuse(field, mustBe("a call", inner));
+  const own = { ...outer, ...inner };
+  return isObject(own.arguments) ? { ...own, arguments: jsonText(own.arguments, field) } : own;
+}
+
+function unwrapped(outer: Fields): Fields {
+  return isObject(outer.function) ? outer.function : outer;
+}
+
+function schemaOf(tool: Fields): unknown {
+  return SCHEMA_KEYS.map((key) => tool[key]).find((schema) => !isAbsent(schema));
+}
