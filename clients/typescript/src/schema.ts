@@ -44,7 +44,7 @@ export function schemaText(schema: unknown, field: string): string {
     refuse(field, `is a ${vendor} schema that cannot give its JSON Schema: ${remedy}`);
   }
   try {
-    return JSON.stringify(jsonSchema.input({ target: "draft-2020-12" }));
+    return JSON.stringify(jsonSchema.input({ target: "draft-2020-12" }), closedIfEmpty);
   } catch (error) {
     refuse(field, `has no JSON Schema: ${(error as Error).message}`, error);
   }
@@ -70,6 +70,13 @@ export async function parsed(text: string, schema: unknown): Promise<unknown> {
 
 function isStandard(schema: unknown): schema is StandardSchema {
   return Object(schema) === schema && "~standard" in (schema as object);
+}
+
+/** The mask keeps to an object's `properties` only if there are any. */
+function closedIfEmpty(_: string, node: unknown): unknown {
+  if (!isObject(node) || node.type !== "object" || !isObject(node.properties)) return node;
+  const isEmpty = Object.keys(node.properties).length === 0;
+  return isEmpty ? { additionalProperties: false, ...node } : node;
 }
 
 /** The insides of a library's object would pass for a schema that allows anything. */
