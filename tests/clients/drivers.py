@@ -11,11 +11,26 @@ from functools import partial
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from harness.servers import ROOT
-from shortlist_client import CallError, Client, Delta, NoValidCandidate, Tls
+from shortlist_client import CallError, Client, Delta, NoValidCandidate, Tls, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.tools import require, run
 
 LANGUAGES = ("python", "typescript", "go")
+
+
+def case(mode="unary", prompt="Go", timeout=None, **options):
+    deadline = {"timeout": timeout} if timeout else {}
+    return {"mode": mode, "request": MessageToDict(build_request(prompt, **options)), **deadline}
+
+
+def essence(outcome):
+    """Leaves out what depends on the moment: timing, cache hits, how deltas were merged."""
+    if "events" in outcome or "response" in outcome:
+        whole = outcome.get("response") or outcome["events"][-1]["result"]
+        return ParseDict({**whole, "usage": {}, "timing": {}}, pb.GenerateResponse())
+    if outcome.get("code") in ("CANCELLED", "DEADLINE_EXCEEDED"):
+        return outcome["code"]
+    return outcome
 
 
 def by_length(value):
@@ -23,6 +38,18 @@ def by_length(value):
     value = value[0]["arguments"] if isinstance(value, list) else value
     word = value if isinstance(value, str) else value["word"]
     return None if "x" in word else len(word)
+
+
+def partials_of(stream, *, is_leaving):
+    items = []
+    try:
+        for each in stream.partials():
+            items.append([each.index, each.value, each.text, each.final])
+            if is_leaving:
+                break
+    except NoValidCandidate as error:
+        return {"partials": items, "reasons": error.reasons}
+    return {"partials": items}
 
 
 def drive_python(plan):
@@ -45,6 +72,9 @@ def drive_python(plan):
             return {"response": MessageToDict(answer.response)}
         if case["mode"] == "render":
             return MessageToDict(client.render_prompt(request, task=task))
+        if case["mode"] in ("partials", "leave"):
+            stream = client.stream(request, task=task, scorer=scorer)
+            return partials_of(stream, is_leaving=case["mode"] == "leave")
         with client.stream(request, task=task, scorer=scorer) as stream:
             if case["mode"] == "cancel":
                 next(event for event in stream if isinstance(event, Delta))
@@ -79,16 +109,17 @@ def build_driver(language, folder):
         run("go", "mod", "edit", "-replace", f"shortlist={package}", cwd=folder)
         run("go", "mod", "tidy", cwd=folder)
         run("go", "build", "-o", "driver", ".", cwd=folder)
-        command = [folder / "driver"]
     else:
         require("node", "npm")
         run("npm", "install", "--prefix", package)
         tarball = run("npm", "pack", "--silent", package, cwd=folder).stdout.strip()
         run("npm", "install", f"./{tarball}", cwd=folder)
         run("npm", "run", "build", cwd=folder)
-        command = ["node", folder / "dist/driver.js"]
 
-    def drive(*plans, env=None):
+    def drive(*plans, env=None, program="driver"):
+        command = (
+            [folder / program] if language == "go" else ["node", folder / f"dist/{program}.js"]
+        )
         done = run(*command, input=json.dumps(plans, default=str), env=env, timeout=60)
         return json.loads(done.stdout)
 

@@ -14,6 +14,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from shortlist_client.v1 import shortlist_pb2 as pb
 from shortlist_client.v1 import shortlist_pb2_grpc as pb_grpc
 
+_EVENTS = {
+    pb.Started: "started",
+    pb.Delta: "delta",
+    pb.Candidate: "finished",
+    pb.GenerateResponse: "result",
+}
+
 
 class StandIn(pb_grpc.ShortlistServiceServicer):
     def __init__(self, text):
@@ -32,13 +39,48 @@ class StandIn(pb_grpc.ShortlistServiceServicer):
         yield pb.StreamGenerateResponse(result=self.Generate(request, context))
 
 
-@contextmanager
+class Player(pb_grpc.ShortlistServiceServicer):
+    def __init__(self, plays):
+        self.plays = plays
+        self.address = None
+        self.requests = []
+        self.left = threading.Event()
+        """A caller has left a stream that had no result."""
+
+    def Generate(self, request, context):
+        self.requests.append(request)
+        return self._play(request)[-1]
+
+    def StreamGenerate(self, request, context):
+        has_result = False
+        context.add_callback(lambda: has_result or self.left.set())
+        for event in self._play(request):
+            has_result = isinstance(event, pb.GenerateResponse)
+            yield pb.StreamGenerateResponse(**{_EVENTS[type(event)]: event})
+        if not has_result:
+            self.left.wait()
+
+    def _play(self, request):
+        prompt = request.chat.messages[-1].content if request.chat.messages else request.text
+        return self.plays[prompt]
+
+
+def playing(plays):
+    """A server that answers each prompt with its list of events, or with the last of them."""
+    return _serving(Player(plays))
+
+
 def stand_in(text, *addresses, certificate=None):
     """A server with gRPC's defaults that answers `text`, or fails with it if it is a status code.
 
     Its health is NOT_SERVING.
     """
-    servicer, server = StandIn(text), grpc.server(ThreadPoolExecutor(4))
+    return _serving(StandIn(text), addresses, certificate)
+
+
+@contextmanager
+def _serving(servicer, addresses=(), certificate=None):
+    server = grpc.server(ThreadPoolExecutor(4))
     pb_grpc.add_ShortlistServiceServicer_to_server(servicer, server)
     health_pb2_grpc.add_HealthServicer_to_server(checks := health.HealthServicer(), server)
     checks.set("", health_pb2.HealthCheckResponse.NOT_SERVING)

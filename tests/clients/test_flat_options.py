@@ -11,35 +11,9 @@ from hypothesis import strategies as st
 from harness.servers import fetch
 from shortlist_client import CallError, Options, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.clients.flat_options import GOOD, needed_by
 
 LONE = "\ud83d"
-SLOTS = {
-    "a": "integer",
-    "b": {"regex": "b"},
-    "c": {"choices": ["c"]},
-    "d": {"text": {"stop": ["."]}},
-}
-GOOD = {
-    **dict.fromkeys(("system", "source", "answer_path", "expression", "template"), "a"),
-    **dict.fromkeys(("regex", "lark", "gbnf", "kbnf"), "a"),
-    **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct", "describe", "fill"), True),
-    **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
-    **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
-    **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
-    **dict.fromkeys(("continue_final_message", "parallel_tool_calls"), True),
-    "tools": [{"name": "a", "description": "b"}],
-    "tool_choice": "auto",
-    "judges": {"a": "b"},
-    **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
-    **{name: ["a"] for name in ("stop", "checks", "choices")},
-    "mirostat": {"tau": 4.0, "eta": 0.1},
-    "reasoning": {"max_tokens": 3},
-    "method": "vote",
-    "slots": SLOTS,
-    "examples": [{"input": "a", "output": "b"}],
-    "ranker": {"version": 1, "model": "a", "weights": {"a": 0.5}},
-    "prompt": [{"role": "user", "content": "Go"}],
-}
 WRONG_FOR = {
     bool: [0, 1, "", "true", [], {}],
     int: [True, False, 1.5, "", "one", b"1", [], {}],
@@ -51,8 +25,7 @@ WRONG_FOR = {
 
 
 def build(name, value):
-    needed = {"template": "{a}"} if name in ("slots", "describe") else {}
-    return build_request(**{"prompt": "Go", **needed, name: value})
+    return build_request(**{"prompt": "Go", **needed_by(name), name: value})
 
 
 def spoiled(value):

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"log"
 	"os"
 	"time"
@@ -99,6 +100,9 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 	if c.Scorer {
 		options = append(options, shortlist.WithScorer(byLength))
 	}
+	if c.Mode == "partials" || c.Mode == "leave" {
+		return partials(shortlist.Partials[any](ctx, client, request, options...), c.Mode == "leave")
+	}
 	if c.Mode == "unary" {
 		response, err := client.Generate(ctx, request, options...)
 		if err != nil {
@@ -124,6 +128,23 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		}
 	}
 	return outcome{"events": events}, nil
+}
+
+func partials(items iter.Seq2[shortlist.Partial[any], error], isLeaving bool) (outcome, error) {
+	seen := [][]any{}
+	for each, err := range items {
+		if invalid, ok := errors.AsType[*shortlist.NoValidCandidateError](err); ok {
+			return outcome{"partials": seen, "reasons": invalid.Reasons}, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		seen = append(seen, []any{each.Index, each.Value, each.Text, each.Final})
+		if isLeaving {
+			break
+		}
+	}
+	return outcome{"partials": seen}, nil
 }
 
 func failure(err error) outcome {

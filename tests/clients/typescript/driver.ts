@@ -4,7 +4,16 @@ import { readFileSync } from "node:fs";
 import { json } from "node:stream/consumers";
 
 import { fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
-import { type Call, Client, loadTask, NoValidCandidateError, ShortlistError } from "shortlist-client";
+import {
+  type Call,
+  Client,
+  loadTask,
+  NoValidCandidateError,
+  type Options,
+  type Prompt,
+  ShortlistError,
+  type Stream,
+} from "shortlist-client";
 import {
   GenerateRequestSchema,
   GenerateResponseSchema,
@@ -24,13 +33,15 @@ interface Plan {
 }
 
 interface Case {
-  request: JsonValue;
-  mode: "unary" | "top" | "render" | "stream" | "cancel";
+  request?: JsonValue;
+  mode: "unary" | "top" | "render" | "stream" | "cancel" | "partials" | "leave";
   timeout?: number;
   prefix?: string;
   task?: string;
   texts?: string[];
   scorer?: boolean;
+  /** The arguments of `generate`, in place of `request`. */
+  flat?: [Prompt, Options];
 }
 
 type Worded = { word: string };
@@ -49,13 +60,34 @@ function open({ address, token, retries, metadata, channelOptions, ...files }: P
   return new Client(address, { token, retries, tls, metadata, channelOptions });
 }
 
+async function partialsOf(stream: Stream, isLeaving: boolean) {
+  const partials = [];
+  try {
+    for await (const { index, value, text, final } of stream.partials()) {
+      partials.push([index, value, text, final]);
+      if (isLeaving) break;
+    }
+  } catch (error) {
+    if (error instanceof NoValidCandidateError) return { partials, reasons: error.reasons };
+    throw error;
+  }
+  return { partials };
+}
+
 async function run(client: Client, { request, mode, timeout = Infinity, prefix, ...more }: Case) {
-  const message = fromJson(GenerateRequestSchema, request);
+  const message = fromJson(GenerateRequestSchema, request ?? {});
   const controller = new AbortController();
   try {
     const task = more.task === undefined ? undefined : await loadTask(more.task);
     const scorer = more.scorer ? byLength : undefined;
     const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix, task, scorer };
+    if (more.flat) {
+      const [prompt, flat] = more.flat;
+      return { text: (await client.generate(prompt, task ? { ...flat, task } : flat)).text };
+    }
+    if (mode === "partials" || mode === "leave") {
+      return await partialsOf(client.stream(message, options), mode === "leave");
+    }
     if (mode === "top") {
       const { top, candidates, probabilities } = await (more.texts
         ? client.rank(message, more.texts, options)

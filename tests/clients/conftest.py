@@ -1,0 +1,20 @@
+from functools import cache
+
+import pytest
+
+from tests.clients.drivers import LANGUAGES, build_driver
+
+
+@pytest.fixture(scope="session")
+def driver_for(tmp_path_factory):
+    return cache(lambda language: build_driver(language, tmp_path_factory.mktemp(language)))
+
+
+@pytest.fixture(params=LANGUAGES)
+def language(request):
+    return request.param
+
+
+@pytest.fixture
+def drive(driver_for, language):
+    return driver_for(language)
