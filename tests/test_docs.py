@@ -34,6 +34,7 @@ PRINTS = {
         r"(^[01]\.\d\d .{10,}\n){5}",
     ],
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
+    "docs/clients.md": [r"^\d \{'city': '", r"^\d \{'city': '.+', 'nights': \d+\} wins$"],
     "docs/command.md": ["^(Yes|No)$", "answers.jsonl: 3 answered and 0 failed"],
     "docs/constraints.md": [
         "^- bug: Something is broken$",
@@ -57,9 +58,19 @@ PRINTS = {
         *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
         r'^\[\{"name": "get_weather", "arguments": \{"city": "',
     ],
-    "clients/go/README.md": [SEED],
-    "clients/python/README.md": [r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", "^0 ", "^1 "],
-    "clients/typescript/README.md": [SEED],
+    "clients/go/README.md": [
+        SEED,
+        r"^false \{City: Nights:0\}$",
+        r"^true \{City:\w.* Nights:[1-9]",
+    ],
+    "clients/python/README.md": [
+        *(r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", r"^False \{'city': '"),
+        *(r"^True city='.+' nights=\d", "^0 ", "^1 "),
+    ],
+    "clients/typescript/README.md": [
+        *(SEED, r"^(Three|nights|in|Lisbon).* \d+ \d+$", r"^false \{ name: '"),
+        *(r"^true \{ name: '.+' \}$", '^0 "', r"^best: \S"),
+    ],
 }
 
 
@@ -83,7 +94,7 @@ def test_every_example_runs_and_prints_what_it_should(
         run(*start.split(), cwd=tmp_path)
     done = []
     for language, code in BLOCK.findall(page.read_text()):
-        assert language in ("sh", "python", "text"), f"cannot run {language!r}"
+        assert language in ("sh", "python", "js", "text"), f"cannot run {language!r}"
         if code.startswith("shortlist serve"):
             serve(code, env, tmp_path)
             continue
@@ -91,6 +102,8 @@ def test_every_example_runs_and_prints_what_it_should(
         code = code.replace("127.0.0.1:8080", server.address("http"))
         if language == "python":
             done.append(run(sys.executable, "-c", code, cwd=tmp_path))
+        elif language == "js":
+            done.append(run("node", "--input-type=module", "-e", code, cwd=tmp_path))
         elif language == "sh":
             require(*re.findall(r"^(grpcurl|curl|make)\b", code, re.MULTILINE))
             code = DRY_RUNS.sub(r"\1--dry-run ", code)
