@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.servers import ROOT
+from shortlist.batch.columns import constraint_of
 from shortlist.batch.read import Input
 from shortlist.limits import DEFAULT_FITTED_LABELS
 from shortlist.tuning.fit import Fitted, Fitting
 from shortlist.tuning.grades import Grade, oracle
-from shortlist.tuning.labels import Label, constraint_of, read_labels
+from shortlist.tuning.labels import Label, read_labels
 from shortlist.tuning.learn import trials
 from shortlist.tuning.pools import Pools
 from shortlist.tuning.study import Study, each_label

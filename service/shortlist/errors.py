@@ -88,6 +88,17 @@ def as_refusal(field: str, work: str, hint: str = "") -> Iterator[None]:
         raise InvalidRequest(field, f"{work} {error}{hint}") from None
 
 
+@contextmanager
+def naming_file(verb: str, name: object) -> Iterator[None]:
+    """A failed write, as on a full disk, does not say which file it was."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Its reader has had enough, which needs no message.
+    except OSError as error:
+        raise SetupError(f"cannot {verb} {name}: {error.strerror or error}") from error
+
+
 def safe_traceback(error: BaseException) -> str:
     """A traceback that is safe to log: it leaves out the message, which may quote a caller."""
     notes = getattr(error, "__notes__", [])

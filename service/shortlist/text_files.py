@@ -4,7 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from shortlist.errors import SetupError
+from shortlist.errors import SetupError, naming_file
+
+STANDARD_STREAM = Path("-")
 
 
 def encoding_of(start: bytes) -> str:
@@ -14,11 +16,10 @@ def encoding_of(start: bytes) -> str:
 
 def read_text(path: Path) -> str:
     """The path `-` is standard input."""
+    with naming_file("read", path):
+        data = sys.stdin.buffer.read() if path == STANDARD_STREAM else path.read_bytes()
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
         text = data.decode(encoding_of(data))
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{path}, line {line}: not UTF-8 or UTF-16; save it as UTF-8") from error

@@ -1,40 +1,16 @@
 import json
-import subprocess
-import sys
 import tracemalloc
+from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from harness.servers import eventually
 from shortlist.batch.read import Input
 from shortlist.batch.run import in_order
+from tests.support.batches import Files, numbered
 from tests.support.scripted import endless, scripted_server
-from tests.support.tools import ENVIRONMENT, shortlist
-
-
-class Files:
-    def __init__(self, folder, address):
-        self.folder, self.output, self.address = folder, folder / "out.jsonl", address
-
-    def arguments(self, name, *more):
-        options = ("--regex", "[ab]{9}", "--seed", "1", "--server", self.address)
-        return ["batch", self.folder / name, "-o", self.output, *options, *more]
-
-    def run(self, name, text, *more, status=0, encoding="utf-8"):
-        (self.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode(encoding))
-        return shortlist(*self.arguments(name, *more), status=status)
-
-    def records(self):
-        return [json.loads(line) for line in self.output.read_text().splitlines()]
-
-
-@pytest.fixture
-def files(scripted, tmp_path):
-    return Files(tmp_path, scripted.addresses["grpc"])
-
-
-def numbered(count):
-    return "".join(json.dumps({"id": n, "prompt": "Go", "seed": n}) + "\n" for n in range(count))
+from tests.support.tools import shortlist
 
 
 def test_records_keep_the_top_the_judges_and_the_probabilities(files):
@@ -98,7 +74,8 @@ def test_csv_with_a_named_column(files, encoding, mark):
     text = "\r\n".join(rows).replace("|", mark)
     files.run("in.csv", text, "--prompt-column", "Text", encoding=encoding)
     outcomes = [(r["line"], r["id"], "error" in r) for r in files.records()]
-    assert outcomes == [(2, "1", False), (5, None, True), (6, "3", False), (7, "4", True)]
+    unclosed = (5, "2", False) if mark == "\t" else (5, None, True)  # TSV may be as typed.
+    assert outcomes == [(2, "1", False), unclosed, (6, "3", False), (7, "4", True)]
     first = next(Input(files.folder / "in.csv", "Text").items())
     assert first.options == {"prompt": 'two\nlines, "quoted"'}
 
@@ -120,8 +97,7 @@ def test_after_a_kill_it_resumes_with_nothing_lost_or_doubled(files, scripted):
     whole = files.output.read_bytes()
     assert [record["id"] for record in files.records()] == list(range(300))
     files.output.unlink()
-    arguments = [sys.executable, "-m", "shortlist", *files.arguments("in.jsonl")]
-    with subprocess.Popen(arguments, env=ENVIRONMENT) as process:
+    with files.start("in.jsonl") as process:
         eventually(lambda: files.output.exists() and files.output.stat().st_size)
         scripted.model.hold()
         assert "another batch" in shortlist(*files.arguments("in.jsonl"), status=1).stderr
@@ -140,7 +116,7 @@ def test_it_never_writes_over_another_batch_or_its_own_input(files):
     files.run("in.jsonl", numbered(3))
     before = files.output.read_bytes()
     assert "not from this input" in files.run("in.jsonl", numbered(3), "-n", 2, status=1).stderr
-    assert "not from this input" in files.run("out.jsonl", before, status=1).stderr
+    assert "is the input" in files.run("out.jsonl", before, status=1).stderr
     assert files.output.read_bytes() == before
 
 
@@ -151,6 +127,60 @@ def test_a_full_queue_is_waited_out_and_a_lost_server_stops_the_batch(tmp_path):
         assert "6 answered" in files.run("in.jsonl", numbered(6)).stderr
     assert "UNAVAILABLE" in files.run("in.jsonl", numbered(7), status=1).stderr
     assert len(files.records()) == 6
+
+
+def test_a_pipe_gets_each_answer_before_it_sends_the_next_and_may_hang_up(files):
+    files.output = "-"
+    with files.start("-", stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as process:
+        for place, line in enumerate(numbered(3).splitlines(keepends=True)):
+            process.stdin.write(line.encode())
+            assert json.loads(process.stdout.readline())["id"] == place
+        process.stdout.close()
+        process.stdin.write(line.encode())
+        assert (process.wait(30), process.stderr.read()) == (1, b"")
+
+
+def test_a_piped_input_resumes_a_file(files):
+    rows = "Shop;Note\n" + "A;good\n" * 3
+    files.run("-", rows, *(template := ("--prompt-template", "{Shop}: {Note}")))
+    assert "4 answered and 0 failed; 3 were" in files.run("-", f"{rows}B;bad", *template).stderr
+
+
+def test_an_id_and_what_is_kept_come_back_as_they_came(files):
+    line = '{"id": [1e999, 1.10], "prompt": "Go", "Price": 2.50, "seed": 5}\n'
+    for resumed in (0, 1):
+        summary = files.run("in.jsonl", line, "--keep", "price,seed", "--keep", "prompt").stderr
+        assert f"1 answered and 0 failed; {resumed} were" in summary
+    written = files.output.read_text()
+    assert '"id": [1e999, 1.10]' in written and files.records()[0]["seed"] == 5
+    assert '"kept": {"price": 2.50, "seed": 5, "prompt": "Go"}' in written
+
+
+def test_a_record_that_an_older_release_spelled_or_could_not_read_still_resumes(files):
+    files.run("in.jsonl", line := '{"id": 1e999, "prompt": "Go"}\n')
+    files.output.write_text(files.output.read_text().replace("1e999", "Infinity"))
+    assert "1 were there" in files.run("in.jsonl", line).stderr
+    files.output.unlink()
+    files.run("in.csv", text := 'prompt\n"Hello" she said\n')  # As TSV was read.
+    assert "1 failed; 1 were there" in files.run("in.tsv", text).stderr
+
+
+def test_another_fingerprint_is_named_once_and_the_batch_goes_on(files):
+    assert "Warning" not in files.run("in.jsonl", numbered(2)).stderr
+    files.output.write_text(files.output.read_text().replace('print": "f"', 'print": "old"'))
+    warning, _ = files.run("in.jsonl", numbered(5)).stderr.splitlines()
+    assert "line 3 has the fingerprint f, and other answers old" in warning
+    assert [record["fingerprint"] for record in files.records()] == ["old"] * 2 + ["f"] * 3
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_names_the_file_and_a_name_is_only_text(files):
+    files.output = files.folder / "\x1b[2Jout.jsonl"
+    assert "\\x1b[2Jout.jsonl: 1 answered" in files.run("in.jsonl", numbered(1)).stderr
+    files.output.unlink()
+    files.output.symlink_to("/dev/full")
+    (line,) = files.run("in.jsonl", numbered(1), status=1).stderr.splitlines()
+    assert line.endswith("\\x1b[2Jout.jsonl: No space left on device")
 
 
 def test_reading_and_ordering_100_000_lines_takes_constant_memory(tmp_path):

@@ -70,6 +70,30 @@ def test_it_ranks_a_files_lines_and_a_terminal_shows_the_judges(tmp_path):
         assert re.search(r"(?s)upbeat.*90%.*Warm sun.*10%.*Cold", in_a_terminal(*arguments))
 
 
+def test_json_may_stand_in_place_of_its_file(generate, scripted):
+    schema = json.dumps({"const": "https://a//b", "description": "long " * 99})
+    assert generate({"x": 1}, "Go", "--schema", schema).stdout == '"https://a//b"\n'
+    assert (
+        "enforces all" in shortlist("check", schema, "--server", scripted.addresses["grpc"]).stdout
+    )
+
+
+def test_a_model_flag_beside_a_server_gets_a_warning_and_its_variable_none(generate):
+    done = generate({"a": 1}, "Go", "--model", "other.gguf", env={"SHORTLIST_THREADS": "1"})
+    assert done.stderr == "Warning: --model is ignored, as --server has its own model\n"
+
+
+def test_the_help_has_the_defaults():
+    shown = shortlist("generate", "--help", env={"COLUMNS": "300"}).stdout
+    for flag, default in {
+        "-n": 1,
+        "--temperature": 0.8,
+        "--max-tokens": 512,
+        "--context": 8192,
+    }.items():
+        assert re.search(rf" {flag} .*\[default: \(?{default}\)?\]", shown), flag
+
+
 def test_with_none_valid_it_exits_3_and_says_why(generate):
     done = generate({"a": 1}, "Go", "--check", "text == 'b'", "--json", status=3)
     assert "best" not in json.loads(done.stdout) and "text == 'b'" in done.stderr
@@ -83,6 +107,8 @@ def test_with_none_valid_it_exits_3_and_says_why(generate):
         (["Go", "--seed", -1], "seed"),
         (["Go", "--method", "best"], "one of perplexity"),
         (["Go", "--regex", "a", "--choice", "a"], "one kind"),
+        (["Go", "--tools", "[oops"], "--tools is not JSON"),
+        (["Go", "--template", '{"format": "{a}", "slots": {"a": "string"}}'], "verbatim"),
         (["Go", "--schema", "missing.json"], "cannot read missing.json"),
         (["\udcff"], "chat.messages"),
         (["Go", "--judge", "Is it upbeat?"], "must be NAME=QUESTION"),

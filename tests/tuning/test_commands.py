@@ -8,10 +8,11 @@ from urllib.error import HTTPError
 import pytest
 
 from harness.servers import eventually, fetch
+from shortlist.batch.columns import constraint_of
 from shortlist.batch.read import Input, Item
 from shortlist.batch.run import outcome_of
 from shortlist.tuning.fit import Fitting
-from shortlist.tuning.labels import constraint_of, read_labels
+from shortlist.tuning.labels import read_labels
 from shortlist.tuning.pools import Pools
 from shortlist.tuning.study import Study
 from shortlist_client import CallError, build_request

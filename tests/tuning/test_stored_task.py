@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from google.protobuf import json_format
 
+from shortlist.batch.columns import constraint_of
 from shortlist.batch.read import Item
 from shortlist.constraints.examples import ExampleReader
 from shortlist.selection.ranker import with_probability
-from shortlist.tuning.labels import Label, constraint_of
+from shortlist.tuning.labels import Label
 from shortlist.tuning.learn import trials
 from shortlist.tuning.study import Study
 from shortlist_client import build_request

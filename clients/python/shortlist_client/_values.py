@@ -72,7 +72,8 @@ def _of_message(message: Any, value: object, place: str) -> Iterator[str]:
     fields = {name: field for field in message.fields for name in (field.name, field.json_name)}
     for name, each in value.items():
         if name not in fields:
-            yield _at(place, f"has no field {quotable(repr(name), 80)}")
+            known = ", ".join(message.fields_by_name) or "none"
+            yield _at(place, f"has no field {quotable(repr(name), 80)}; there are {known}")
         elif each is not None:
             yield from problems(fields[name], each, f"{place}.{name}")
 

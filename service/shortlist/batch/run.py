@@ -1,11 +1,11 @@
 """Makes the calls, a few at a time, and says how each item came out."""
 
 import random
+import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from queue import Queue
 from typing import Any, TypeVar
 
 import grpc
@@ -35,17 +35,28 @@ _AHEAD = 8  # How far, for each call in flight, work may run ahead of a slow lin
 def in_order(
     work: Callable[[_Item], _Outcome], items: Iterable[_Item], concurrency: int
 ) -> Iterator[tuple[_Item, _Outcome]]:
+    """Reads on a thread of its own, so that a slow pipe holds back no outcome."""
     pool = ThreadPoolExecutor(concurrency)
-    window: deque[tuple[_Item, Future[_Outcome]]] = deque()
+    window: Queue[tuple[_Item, Future[_Outcome]] | Exception | None] = Queue(_AHEAD * concurrency)
+
+    def read() -> None:
+        try:
+            for item in items:
+                window.put((item, pool.submit(work, item)))
+            window.put(None)
+        except Exception as error:
+            window.put(error)
+
+    threading.Thread(target=read, name="reader", daemon=True).start()
     try:
-        for item in chain(items, [None]):
-            if item is not None:
-                window.append((item, pool.submit(work, item)))
-            while window and (item is None or len(window) > _AHEAD * concurrency):
-                oldest, future = window.popleft()
-                yield oldest, future.result()
+        while (oldest := window.get()) is not None:
+            if isinstance(oldest, Exception):
+                raise oldest
+            yield oldest[0], oldest[1].result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        while not window.empty():  # The reader then ends at its next item.
+            window.get()
 
 
 def patiently(call: Callable[[], _Outcome]) -> _Outcome:
@@ -85,12 +96,14 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
     except InvalidRequest as error:
         return _error("INVALID_ARGUMENT", str(error), field=error.field)
     except NoValidCandidate as error:
-        return _error("NO_VALID_CANDIDATE", str(error), reasons=error.reasons)
+        failure = _error("NO_VALID_CANDIDATE", str(error), reasons=error.reasons)
+        return failure | {"fingerprint": error.response.fingerprint}
     except CallError as error:
         if error.code not in _FAULTS_OF_A_LINE:
             raise
         return _error(error.code.name, error.message, field=error.field)
     extras = {
+        "fingerprint": answer.response.fingerprint,
         "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
         "probabilities": answer.probabilities,
         "partial": answer.response.partial,

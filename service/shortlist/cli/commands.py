@@ -13,7 +13,7 @@ import typer
 from google.protobuf.message import Message
 
 from shortlist.cli.connection import ServerOptions, connect
-from shortlist.cli.request_options import RequestOptions, constraint_from_file
+from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import printable, show, warn, watch
 from shortlist.errors import SetupError
 from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
@@ -92,12 +92,12 @@ def generate(
 def check(
     server: ServerOptions,
     model: ModelSettings,
-    file: Annotated[Path, typer.Argument(help="A schema, grammar, template or list of tools.")],
+    file: Annotated[str, typer.Argument(help="A schema, grammar, template or list of tools.")],
     kind: Annotated[Kind | None, typer.Option(help="If the file does not show it.")] = None,
     source: Annotated[str | None, typer.Option(help="What verbatim values quote.")] = None,
 ) -> None:
     """Compile a constraint, and list what is only checked once a candidate has finished."""
-    options = constraint_from_file(kind or _kind_of(file), file)
+    options = read_constraint(kind or _kind_of(file), file)
     options["source"] = source
     with connect(server, model) as client, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConstraintWarning)
@@ -157,11 +157,12 @@ def _print_json(message: Message) -> None:
     print(json.dumps(as_json(message), indent=2))
 
 
-def _kind_of(file: Path) -> Kind:
-    if (suffix := file.suffix.lower().removeprefix(".")) in list(Kind):
+def _kind_of(file: str) -> Kind:
+    suffix = "json" if is_inline(file) else Path(file).suffix.lower().removeprefix(".")
+    if suffix in list(Kind):
         return Kind(suffix)
     try:
-        if isinstance(document := json.loads(read_text(file)), list):
+        if isinstance(document := json.loads(text_of(file)), list):
             return Kind.TOOLS
         is_template = document.keys() == {"format", "slots"}
     except (ValueError, AttributeError, RecursionError):

@@ -8,7 +8,8 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from shortlist.server.settings import Setting
+from shortlist.cli.terminal import warn
+from shortlist.server.settings import ModelSettings, Setting
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -19,9 +20,16 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     }
     spread = [p for name, p in parameters.items() if name not in groups]
     spread += [p for group in groups.values() for p in _options(group)]
+    spread.append(
+        inspect.Parameter("call", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    )
 
     @wraps(command)
-    def gathered(**values: Any) -> None:
+    def gathered(call: typer.Context, **values: Any) -> None:
+        if values.get("server") and ModelSettings in groups.values():
+            unused = (field.name for field in fields(ModelSettings))
+            flags = (f"--{name.replace('_', '-')}" for name in unused if _is_typed(call, name))
+            warn(f"{flag} is ignored, as --server has its own model" for flag in flags)
         built = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
@@ -53,7 +61,15 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
                 formats=["%Y-%m-%d"],
                 callback=_only_if_given if option.usual else None,
             )
+        elif name in getattr(group, "usual", ()):
+            option.show_default = str(group.usual[name])
         yield parameter.replace(annotation=Annotated[kind, option])
+
+
+def _is_typed(context: typer.Context, name: str) -> bool:
+    """A variable may well be meant for `serve`."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: int) -> int | None:

@@ -1,39 +1,55 @@
 """The options that describe a request, for each command that makes one."""
 
 import json
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import typer
 from google.protobuf.json_format import MessageToDict
 
+from shortlist import limits
 from shortlist.batch.read import Input
 from shortlist.errors import SetupError, shorten
 from shortlist.text_files import read_lines, read_text, read_trimmed
+from shortlist.types.request import Mirostat, Sampling
 from shortlist_client import build_request
 
 Options = dict[str, Any]
 
 
-def _format(meaning: str, *names: str) -> Any:
-    return typer.Option(*names, help=meaning, rich_help_panel="Format", show_default=False)
+def _option(panel: str, meaning: str, *names: str) -> Any:
+    return typer.Option(*names, help=meaning, rich_help_panel=panel, show_default=False)
 
 
-def _sample(meaning: str, *names: str) -> Any:
-    return typer.Option(*names, help=meaning, rich_help_panel="Sampling", show_default=False)
-
-
-def _select(meaning: str, *names: str) -> Any:
-    return typer.Option(*names, help=meaning, rich_help_panel="Selection", show_default=False)
-
-
-def _learn(meaning: str) -> Any:
-    return typer.Option(help=meaning, rich_help_panel="Learning", show_default=False)
+_format, _sample = partial(_option, "Format"), partial(_option, "Sampling")
+_select, _learn = partial(_option, "Selection"), partial(_option, "Learning")
+_JSON_KINDS = ("schema", "template", "tools")
 
 
 @dataclass(frozen=True)
 class RequestOptions:
+    usual: ClassVar[Mapping[str, object]] = {
+        **asdict(Sampling()),
+        "shots": limits.DEFAULT_SHOTS,
+        "tool_choice": "auto",
+        "describe": "on for a schema, choices or tools",
+        "n": limits.DEFAULT_N,
+        "seed": "random",
+        "max_tokens": limits.DEFAULT_MAX_TOKENS,
+        "reasoning": "off",
+        "top_k": "all",
+        "mirostat_tau": f"off, or {Mirostat.tau} beside --mirostat-eta",
+        "mirostat_eta": Mirostat.eta,
+        "top_logprobs": 0,
+        "method": "the best measured for the format",
+        "top": "all, or 1 with --prune or --fill",
+    }
+    """For the help. An option that is not given is not sent, so that a task's own value holds."""
+
     system: Annotated[str | None, typer.Option(help="A system message.")] = None
     system_file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None
     raw: Annotated[bool, typer.Option("--raw", help="Skip the chat template.")] = False
@@ -49,7 +65,7 @@ class RequestOptions:
     shots: Annotated[int | None, _learn("How many of them.")] = None
     ranker: Annotated[Path | None, _learn("A task file, to take only its ranker from.")] = None
 
-    schema: Annotated[Path | None, _format("A JSON Schema file.")] = None
+    schema: Annotated[str | None, _format("A JSON Schema: a file, or the JSON itself.")] = None
     regex: Annotated[str | None, _format("A regular expression.")] = None
     regex_file: Annotated[Path | None, _format("The same, from a file.")] = None
     choices: Annotated[list[str] | None, _format("An allowed answer; repeat it.", "--choice")] = (
@@ -62,8 +78,8 @@ class RequestOptions:
     lark: Annotated[Path | None, _format("A Lark grammar file.")] = None
     gbnf: Annotated[Path | None, _format("A GBNF grammar file.")] = None
     kbnf: Annotated[Path | None, _format("A KBNF grammar file.")] = None
-    template: Annotated[Path | None, _format("A JSON file with `format` and `slots`.")] = None
-    tools: Annotated[Path | None, _format("A JSON file with a list of tools.")] = None
+    template: Annotated[str | None, _format("JSON with `format` and `slots`, or its file.")] = None
+    tools: Annotated[str | None, _format("A JSON list of tools, or its file.")] = None
     tool_choice: Annotated[str | None, _format("auto, required, none, or a tool's name.")] = None
     parallel_tool_calls: Annotated[
         bool, _format("Allow several calls in an answer.", "--parallel-tool-calls")
@@ -112,6 +128,13 @@ class RequestOptions:
     ] = None
     time_budget: Annotated[float | None, _select("Rank what ends in so many seconds.")] = None
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that it reads."""
+        named = (vars(self)[kind] for kind in _JSON_KINDS)
+        paths = [Path(given) for given in named if given and not is_inline(given)]
+        return paths + [value for value in vars(self).values() if isinstance(value, Path)]
+
     def for_client(self, input: Input | None = None) -> Options:
         """A file of examples is read in the same way as the command's `input`."""
         options = {k: v for k, v in vars(self).items() if v is not None and v is not False}
@@ -127,7 +150,7 @@ class RequestOptions:
             options["judges"] = _questions(self.judges)
         for kind in ("schema", "lark", "gbnf", "kbnf", "template", "tools"):
             if kind in options:
-                options |= constraint_from_file(kind, options[kind])
+                options |= read_constraint(kind, str(options[kind]))
         for name in ("tau", "eta"):
             if (value := options.pop(f"mirostat_{name}", None)) is not None:
                 options.setdefault("mirostat", {})[name] = value
@@ -141,10 +164,12 @@ class RequestOptions:
 
 
 def _examples(path: Path, options: Options, like: Input) -> list[tuple[str, str]]:
-    from shortlist.tuning.labels import as_examples, constraint_of, read_labels  # A slow import.
+    from shortlist.batch.columns import constraint_of  # Slow imports.
+    from shortlist.tuning.labels import as_examples, read_labels
 
-    column = None if path.suffix.lower() in (".jsonl", ".json") else like.prompt_column
-    source = Input(path, column, encoding=like.encoding)
+    source = Input(path, encoding=like.encoding)
+    if not source.is_json_lines or like.is_json_lines:
+        source = replace(source, prompt_column=like.prompt_column, template=like.template)
     return as_examples(read_labels(source, constraint_of(options)))
 
 
@@ -171,15 +196,25 @@ def _questions(judges: list[str]) -> dict[str, str]:
     return questions
 
 
-def constraint_from_file(kind: str, path: Path) -> Options:
+def is_inline(given: str) -> bool:
+    """JSON itself, where a file's name may stand."""
+    return given.lstrip().startswith(("{", "[")) and not os.access(given, os.F_OK)
+
+
+def text_of(given: str) -> str:
+    return given if is_inline(given) else read_text(Path(given))
+
+
+def read_constraint(kind: str, given: str) -> Options:
     if kind == "choices":
-        return {kind: read_lines(path)}
+        return {kind: read_lines(Path(given))}
     if kind == "regex":
-        return {kind: read_trimmed(path)}
+        return {kind: read_trimmed(Path(given))}
     if kind not in ("template", "tools"):
-        return {kind: read_text(path)}
+        return {kind: text_of(given)}
+    path = f"--{kind}" if is_inline(given) else given
     try:
-        document = json.loads(read_text(path))
+        document = json.loads(text_of(given))
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not JSON: {error}") from error
     match kind, document:

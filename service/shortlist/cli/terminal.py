@@ -37,7 +37,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress(verb: str, total: int, completed: int = 0) -> Iterator[Callable[[], None]]:
+def progress(verb: str, total: int | None, completed: int = 0) -> Iterator[Callable[[], None]]:
     """Gives what advances the bar. Only a terminal shows it."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

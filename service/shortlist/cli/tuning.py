@@ -90,10 +90,9 @@ def fit(
     from shortlist.tuning.pools import Pools
 
     fitting = Fitting(_study(request, reading.of(labels), ordered), limit)
-    inputs = [labels, *(value for value in vars(request).values() if isinstance(value, Path))]
     if output.is_dir() or not output.parent.is_dir():
         raise SetupError("--output takes a file, in a folder that exists")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+    if output.exists() and any(map(output.samefile, filter(Path.exists, [labels, *request.files]))):
         raise SetupError(f"{output} is an input too; write the task to another file")
     kept = output.with_name(f"{output.name}.pools")
     with connect(server, model) as client, progress("Answering", len(fitting.labels)) as advance:
@@ -109,7 +108,8 @@ def fit(
 
 
 def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
-    from shortlist.tuning.labels import constraint_of, read_labels
+    from shortlist.batch.columns import constraint_of
+    from shortlist.tuning.labels import read_labels
     from shortlist.tuning.study import Study
 
     constraint = constraint_of(options := request.for_client(source))

@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
-from shortlist.errors import SetupError
+from shortlist.errors import SetupError, naming_file
 from shortlist.limits import FEWEST_LABELS
 from shortlist.selection.features import FEATURES_VERSION
 from shortlist.tuning.grades import oracle
@@ -52,8 +52,9 @@ class Fitted:
         task = {"version": TASK_VERSION, "request": request}
         partial = path.with_name(f"{path.name}.partial")
         text = json.dumps(task, indent=1, ensure_ascii=False, sort_keys=True)
-        partial.write_text(f"{text}\n", encoding="utf-8")
-        partial.replace(path)
+        with naming_file("write", path):
+            partial.write_text(f"{text}\n", encoding="utf-8")
+            partial.replace(path)
 
 
 class Fitting:

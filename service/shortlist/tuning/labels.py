@@ -1,7 +1,7 @@
 """Reads labelled items: a batch's input, with what each item's answer is expected to be."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,7 @@ from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import InvalidRequest, SetupError, shorten
 from shortlist.tuning.cells import Columns
 from shortlist.types.answer import Example
-from shortlist.wire.requests import read_check
 from shortlist_client import CallError, build_request
-from shortlist_client.v1 import shortlist_pb2 as pb
 
 PLAIN_KEYS = {"prompt", "expected"}
 _FAULTS_SHOWN = 3
@@ -27,14 +25,6 @@ class Label:
     """The last user's."""
     example: Example
     """Its input is what verbatim values quote."""
-
-
-def constraint_of(options: Mapping[str, Any]) -> Constraint | None:
-    request = build_request("", **options)
-    if not request.HasField("constraint"):
-        return None
-    check = pb.CheckConstraintRequest(constraint=request.constraint)
-    return read_check(check.SerializeToString())[0]
 
 
 def read_labels(
@@ -52,14 +42,14 @@ def read_labels(
                 output = _expected(item)
             labels.append(_label(item, output, reader, quoted))
         except SetupError as error:
-            raise SetupError(f"{source.file} {error}") from None
+            raise SetupError(f"{source.name} {error}") from None
         except (ValueError, CallError) as error:
             faults.append(f"line {item.line} {getattr(error, 'message', error)}")
     if faults:
         more = [f"and {len(faults) - _FAULTS_SHOWN} more"] * (len(faults) > _FAULTS_SHOWN)
-        raise SetupError(f"{source.file}: {'; '.join(faults[:_FAULTS_SHOWN] + more)}")
+        raise SetupError(f"{source.name}: {'; '.join(faults[:_FAULTS_SHOWN] + more)}")
     if not labels:
-        raise SetupError(f"{source.file} has no labels")
+        raise SetupError(f"{source.name} has no labels")
     return labels
 
 

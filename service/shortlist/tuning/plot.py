@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from shortlist.errors import shorten
+from shortlist.errors import naming_file, shorten
 from shortlist.tuning.report import Report
 
 _MOST_FIELDS = 25
@@ -17,7 +17,8 @@ def draw(report: Report, path: Path) -> None:
     for axes, panel in zip(figure.subplots(1, len(panels)), panels, strict=True):
         panel(axes, report)
         axes.grid(alpha=0.3)
-    figure.savefig(path, dpi=110)
+    with naming_file("write", path):
+        figure.savefig(path, dpi=110)
 
 
 def _fields(axes: Any, report: Report) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from shortlist.batch.run import patiently
-from shortlist.errors import SetupError
+from shortlist.errors import SetupError, naming_file
 from shortlist.tuning.study import respond
 from shortlist_client import Client
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -32,7 +32,7 @@ class Pools:
         if (response := self._kept.get(key := self._key(request))) is None:
             response = respond(self._client, request)
             record = {"version": _VERSION, "key": key, "response": MessageToDict(response)}
-            with self._lock, self._file.open("a") as file:
+            with self._lock, naming_file("write", self._file), self._file.open("a") as file:
                 file.write(f"{json.dumps(record)}\n")
         return response
 
