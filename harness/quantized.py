@@ -7,7 +7,7 @@ import llama_cpp
 
 from harness.servers import ROOT
 from shortlist.model.files.locate import locate
-from shortlist.model.weights import native_error
+from shortlist.model.process_wide import native_log
 
 
 def quantize(source: Path, kind: str, target: Path, *, pure: bool = False) -> Path:
@@ -17,8 +17,9 @@ def quantize(source: Path, kind: str, target: Path, *, pure: bool = False) -> Pa
     params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_{name}")
     params.allow_requantize = True
     params.pure = pure
-    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(params)):
-        raise RuntimeError(f"cannot quantize {source}: {native_error()}")
+    with native_log.taken():
+        if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(params)):
+            raise RuntimeError(f"cannot quantize {source}: {native_log.cause()}")
     return target
 
 

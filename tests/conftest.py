@@ -11,7 +11,14 @@ from tests.support.tools import ENVIRONMENT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-BUILD_IN_THE_CHECKOUT = {"test_conformance", "test_docs", "test_packaging"}
+BUILD_IN_THE_CHECKOUT = {
+    "test_conformance",
+    "test_transport",
+    "test_partials",
+    "test_typescript",
+    "test_docs",
+    "test_packaging",
+}
 SLOWEST = {*BUILD_IN_THE_CHECKOUT, "test_properties", "test_replicas"}
 
 

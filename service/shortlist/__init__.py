@@ -1,3 +1,45 @@
-"""The Shortlist server. Its modules are private: programs use `shortlist_client` or the RPCs."""
+"""The Shortlist server. Only `local` and its error are public: programs use `shortlist_client`."""
 
+import os
+from contextlib import AbstractContextManager
+from datetime import date
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
+
+from shortlist.errors import SetupError
+
+if TYPE_CHECKING:
+    from shortlist_client import Client
+
+__all__ = ["SetupError", "local"]
 __version__ = "0.1.0"
+
+
+class _Settings(TypedDict, total=False):
+    context: int
+    threads: int
+    gpu_layers: int
+    replay: Literal["exact", "fast"]
+    template_date: date
+    max_running: int
+    max_queued: int
+    sequences: int
+    cache_mb: int
+    draft: bool
+
+
+def local(
+    model: str | os.PathLike[str] | None = None,
+    *,
+    timeout: float | None = None,
+    **settings: Unpack[_Settings],
+) -> "AbstractContextManager[Client]":
+    """Loads a model in this process, and gives a client of it. Leaving the block frees it.
+
+    `model` and the settings are as the flags of `shortlist serve`, and `timeout` is the client's.
+    Raises SetupError.
+    """
+    from shortlist.server.private import private_client  # Slow imports, which `import` is spared.
+    from shortlist.server.settings import from_keywords
+
+    named = {} if model is None else {"model": os.fspath(model)}
+    return private_client(*from_keywords({**settings, **named}), timeout)

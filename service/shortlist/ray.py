@@ -4,16 +4,15 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
 from ray import serve
 
-from shortlist.errors import SetupError
 from shortlist.rpc.ray_proxy import add_to_proxy
 from shortlist.rpc.servicer import Context, Incoming, Servicer
+from shortlist.server.allocator import return_large_blocks
 from shortlist.server.logs import log_as_json
 from shortlist.server.parts import build_admission
 from shortlist.server.settings import (
@@ -21,6 +20,7 @@ from shortlist.server.settings import (
     CapacitySettings,
     ModelSettings,
     NetworkSettings,
+    from_keywords,
 )
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -30,10 +30,8 @@ __all__ = ["add_to_proxy", "app"]
 def app(args: Mapping[str, Any]) -> Any:
     """`args`: `replicas`, and the model, capacity and token file options of `shortlist serve`."""
     rest = {name.replace("-", "_"): value for name, value in args.items()}
-    model, capacity = _take(ModelSettings, rest), _take(CapacitySettings, rest)
     replicas, token_file = int(rest.pop("replicas", 1)), rest.pop("token_file", None)
-    if rest:
-        raise SetupError(f"unknown arguments: {', '.join(rest)}")
+    model, capacity = from_keywords(rest)
     # Ray would queue without bound. With room to spare here, our own limit refuses instead.
     room = 4 * ((capacity.max_running or USUAL_MAX_RUNNING) + capacity.max_queued) + 16
     model = replace(model, threads=model.threads or 1)
@@ -53,6 +51,7 @@ class _Replica(Servicer):
         self, model: ModelSettings, capacity: CapacitySettings, token_file: Path | None
     ) -> None:
         log_as_json()
+        return_large_blocks()
         self._died = threading.Event()
         settings = model, capacity, token_file
         super().__init__(await asyncio.to_thread(build_admission, *settings, self._died.set))
@@ -69,8 +68,3 @@ class _Replica(Servicer):
     def check_health(self) -> None:
         if self._died.is_set():
             raise RuntimeError("the engine died")
-
-
-def _take(group: type, args: dict[str, Any]) -> Any:
-    given = {field.name: args.pop(field.name) for field in fields(group) if field.name in args}
-    return TypeAdapter(group).validate_python(given)

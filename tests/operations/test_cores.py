@@ -1,6 +1,7 @@
 """The default for --threads, on copies of the files that Linux would show."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 
@@ -67,6 +68,9 @@ def test_this_machines_own_files_can_be_read():
 def test_that_number_is_the_default(tiny_model, monkeypatch):
     specs, load = [], loading.load
     monkeypatch.setattr(parts, "usable_cores", lambda: 3)
-    monkeypatch.setattr(loading, "load", lambda spec: specs.append(spec) or load(spec))
-    parts.build_pipeline(ModelSettings(str(tiny_model)), CapacitySettings(), print).close()
+    monkeypatch.setattr(
+        loading, "load", lambda spec, owned: specs.append(spec) or load(spec, owned)
+    )
+    with ExitStack() as owned:
+        parts.build_pipeline(ModelSettings(str(tiny_model)), CapacitySettings(), owned, print)
     assert specs[0].threads == 3

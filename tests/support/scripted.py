@@ -18,7 +18,8 @@ from shortlist.limits import Capacity
 from shortlist.model.protocol import State, StepCost
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.pipeline.pipeline import Pipeline
-from shortlist.server.lifecycle import BackgroundServer, Server
+from shortlist.server.lifecycle import Server
+from shortlist.server.private import in_background
 from shortlist.server.settings import NetworkSettings
 from shortlist.types.response import Kernels, Replay, ServerInfo
 from shortlist_client import Client, NoValidCandidate
@@ -244,7 +245,7 @@ def scripted_server(
     server = Server(
         build, NetworkSettings(**anywhere | {"grace": 0} | (network or {})), Tokens(tokens)
     )
-    with BackgroundServer(server) as addresses, Client(addresses["grpc"], retries=0) as client:
+    with in_background(server) as addresses, Client(addresses["grpc"], retries=0) as client:
         try:
             yield Scripted(model, server, addresses, client, engines[0])
         finally:

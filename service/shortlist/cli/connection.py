@@ -12,7 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from shortlist.errors import SetupError
-from shortlist.server.settings import ModelSettings, Setting
+from shortlist.server.settings import CapacitySettings, ModelSettings, Setting
 from shortlist_client import Client, Tls
 from shortlist_client._channels import Channels
 from shortlist_client._metadata import fixed_metadata
@@ -78,10 +78,7 @@ def connect(options: ServerOptions, model: ModelSettings) -> Iterator[Client]:
             yield client
         return
 
-    from shortlist.server.lifecycle import private_server  # A slow import.
+    from shortlist.server.private import private_client  # A slow import.
 
-    with (
-        private_server(model) as (address, token),
-        Client(address, token=token, timeout=options.timeout, retries=0) as client,
-    ):
+    with private_client(model, CapacitySettings(), options.timeout) as client:
         yield client

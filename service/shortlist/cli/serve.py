@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 
+from shortlist.server.allocator import return_large_blocks
 from shortlist.server.descriptors import allow_descriptors
 from shortlist.server.logs import log_as_json
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
@@ -15,6 +16,7 @@ def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSett
     from shortlist.server.lifecycle import Server  # The other commands start faster without it.
 
     log_as_json()
+    return_large_blocks()
     allow_descriptors(network.max_connections)
     server = Server.of(model, capacity, network)
     server.addresses.add_done_callback(lambda _: _set_aside_what_is_loaded())

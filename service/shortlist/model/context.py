@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.errors import SetupError
+from shortlist.model.process_wide import native_log
 from shortlist.model.protocol import Logits, Span, State, StepCost
 from shortlist.model.step_timer import StepTimer
 from shortlist.model.waiting import Crowding
-from shortlist.model.weights import Weights, native_error
+from shortlist.model.weights import Weights
 from shortlist.types.response import Kernels
 
 _BATCH = 256
@@ -39,7 +40,7 @@ class Context:
         self._crowding = Crowding(threads)
         pointer = llama.llama_init_from_model(weights.pointer, self._parameters())
         if not pointer:
-            raise SetupError(f"cannot make a context of {cells} tokens: {native_error()}")
+            raise SetupError(f"cannot make a context of {cells} tokens: {native_log.cause()}")
         self._pointer = pointer
         memory = llama.llama_get_memory(pointer)
         if not memory:
@@ -117,7 +118,7 @@ class Context:
         if not llama.llama_state_seq_get_data(
             self._pointer, _pointer_to(data), len(data), sequence
         ):
-            raise RuntimeError(f"cannot save a sequence: {native_error()}")
+            raise RuntimeError(f"cannot save a sequence: {native_log.cause()}")
         return State(data, len(self._held[sequence]))
 
     def restore(self, sequence: int, state: State, length: int) -> None:
@@ -125,7 +126,7 @@ class Context:
         if not llama.llama_state_seq_set_data(
             self._pointer, _pointer_to(data), len(data), sequence
         ):
-            raise RuntimeError(f"cannot restore a sequence: {native_error()}")
+            raise RuntimeError(f"cannot restore a sequence: {native_log.cause()}")
         self._extend(sequence, state.length)
         if length < state.length:
             self.truncate(sequence, length)
@@ -144,7 +145,7 @@ class Context:
     def _compute(self) -> None:
         if status := llama.llama_decode(self._pointer, self._batch):
             failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
-            raise failure(f"llama_decode returned {status}: {native_error()}")
+            raise failure(f"llama_decode returned {status}: {native_log.cause()}")
 
     def _extend(self, sequence: int, cells: int) -> int:
         """Notes new cells, and returns the position of the first."""

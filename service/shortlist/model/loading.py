@@ -1,10 +1,10 @@
 """From a model reference and settings to everything that the engine and the pipeline need."""
 
-import ctypes
 import hashlib
 import json
 import logging
 import platform
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
 from importlib.metadata import version
@@ -25,7 +25,6 @@ _log = logging.getLogger(__name__)
 OUTPUT_REVISION = 4
 """Raised whenever a change to our Python changes what a request and its seed give."""
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
     "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
     "cel-expr-python"
@@ -59,10 +58,11 @@ class LoadedModel:
     fingerprint: str
 
 
-def load(spec: ModelSpec) -> LoadedModel:
+def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
+    """Closing `owned` frees it, also if it failed half way."""
     path = locate(spec.reference)
-    _return_large_blocks()
     weights = Weights(path, exact=spec.exact, gpu_layers=spec.gpu_layers)
+    owned.callback(weights.close)
     if spec.gpu_layers and not weights.gpus:
         _log.warning("--gpu-layers is ignored: llama.cpp was built for no GPU, or has found none")
     exact = spec.exact and replays_exactly(weights, spec.threads)
@@ -72,6 +72,7 @@ def load(spec: ModelSpec) -> LoadedModel:
     context = context_class(weights)(
         weights, cells=spec.context + spec.express_cells, sequences=sequences, threads=spec.threads
     )
+    owned.callback(context.close)
     context_tokens = min(spec.context, weights.trained_context or spec.context)
     offload = [spec.gpu_layers, weights.gpus] if weights.gpus else False
     shaping = [context_tokens, spec.exact, exact, offload, str(spec.template_date)]
@@ -85,14 +86,6 @@ def load(spec: ModelSpec) -> LoadedModel:
         replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
         fingerprint=_fingerprint(hashes, shaping),
     )
-
-
-def _return_large_blocks() -> None:
-    """Left alone, glibc learns to keep freed blocks of up to 32 MB: saved states, mostly."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
 def _hash(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections import deque
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -12,23 +12,8 @@ from shortlist.errors import SetupError
 from shortlist.model.devices import gpus, keep_to_the_cpu
 from shortlist.model.kernels.hook import PackedWeights
 from shortlist.model.native_vocabulary import read_vocabulary, spelling
+from shortlist.model.process_wide import native_log, start_backend
 from shortlist.model.vocabulary import Vocabulary
-
-_GGML_LOG_ERROR = 4
-_errors: deque[str] = deque(maxlen=8)
-
-
-@llama.llama_log_callback  # type: ignore[untyped-decorator]
-def _keep_errors(level: int, text: bytes, _: ctypes.c_void_p) -> None:
-    if level == _GGML_LOG_ERROR:
-        _errors.append(" ".join(text.decode(errors="replace").split()))
-
-
-def native_error() -> str:
-    """The first error that llama.cpp has logged since the last call, which is the cause."""
-    cause = _errors[0] if _errors else "llama.cpp gave no reason"
-    _errors.clear()
-    return cause
 
 
 def cpu_features() -> str:
@@ -40,37 +25,41 @@ class Weights:
         self, path: Path, *, exact: bool = False, gpu_layers: int = 0, vocab_only: bool = False
     ) -> None:
         """With `exact`, only kernels that round alike at every batch size are used."""
-        if exact:
-            # K-quants otherwise change kernel with the batch. llama.cpp reads this once a process.
-            os.environ["GGML_CPU_TILED_MM"] = "0"
-        llama.llama_log_set(_keep_errors, ctypes.c_void_p())
-        llama.llama_backend_init()
+        with ExitStack() as owned:
+            owned.enter_context(native_log.taken())
+            self._load(path, exact, gpu_layers, vocab_only, owned)
+            self._owned = owned.pop_all()
+
+    def close(self) -> None:
+        self._owned.close()
+
+    def _load(
+        self, path: Path, exact: bool, gpu_layers: int, vocab_only: bool, owned: ExitStack
+    ) -> None:
+        start_backend(exact=exact)
         params = llama.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
         self.gpus = gpus() if gpu_layers else []
         """Those that llama.cpp may use. With none, all work stays on the CPU."""
         self.packed = PackedWeights() if exact and not self.gpus else None
         """What our kernels need, if they are to serve this model."""
+        if self.packed:
+            owned.callback(self.packed.close)
         if not self.gpus:
             keep_to_the_cpu(params)
         params.use_extra_bufts = not exact
         params.vocab_only = vocab_only
-        _errors.clear()
         pointer = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not pointer:
-            raise SetupError(f"cannot load {path}: {native_error()}")
+            raise SetupError(f"cannot load {path}: {native_log.cause()}")
         self.pointer = pointer
+        owned.callback(llama.llama_model_free, pointer)
         vocab = llama.llama_model_get_vocab(pointer)
         if not vocab or llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_NONE:
             raise SetupError(f"cannot load {path}: it has no tokenizer")
         self._vocab = vocab
         if llama.llama_model_has_encoder(pointer) or not self.vocabulary.end_tokens:
             raise SetupError(f"cannot use {path}: it is not a decoder-only language model")
-
-    def close(self) -> None:
-        llama.llama_model_free(self.pointer)
-        if self.packed:
-            self.packed.close()
 
     @property
     def architecture(self) -> str:

@@ -150,6 +150,7 @@ class Pipeline:
     def close(self) -> None:
         self.engine.close()
         self._sandbox.close()
+        self._slow_thread.shutdown()
 
 
 def _characters(request: Request, examples: Examples) -> int:

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Self
@@ -34,6 +33,8 @@ class Server:
     def __init__(self, build: Build, network: NetworkSettings, tokens: Tokens) -> None:
         self.addresses: Future[dict[str, str]] = Future()
         """Set once it is serving."""
+        self.loaded: Future[Pipeline] = Future()
+        """It may be set after a stop."""
         self._build = build
         self._network = network
         self._metrics = Metrics()
@@ -43,7 +44,7 @@ class Server:
 
     @classmethod
     def of(cls, model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> Self:
-        build = partial(build_pipeline, model, capacity)
+        build = partial(build_pipeline, model, capacity, ExitStack())  # It ends with the process.
         return cls(build, network, read_tokens(network.token_file))
 
     def stop(self) -> None:
@@ -92,50 +93,16 @@ class Server:
 
     def _load(self) -> asyncio.Future[Pipeline]:
         """On a daemon thread, so that a stop need not wait for a download."""
-        loaded: Future[Pipeline] = Future()
 
         def load() -> None:
             try:
-                loaded.set_result(self._build(self._on_death))
+                self.loaded.set_result(self._build(self._on_death))
             except BaseException as error:
-                loaded.set_exception(error)
+                self.loaded.set_exception(error)
 
         threading.Thread(target=load, name="loader", daemon=True).start()
-        return asyncio.wrap_future(loaded)
+        return asyncio.wrap_future(self.loaded)
 
     def _on_death(self) -> None:
         self._engine_died = True
         self.stop()
-
-
-class BackgroundServer:
-    """A Server on a thread of its own, as a context manager that gives its addresses."""
-
-    def __init__(self, server: Server) -> None:
-        self._server = server
-        self._thread = threading.Thread(target=self._run, name="server", daemon=True)
-
-    def __enter__(self) -> dict[str, str]:
-        self._thread.start()
-        return self._server.addresses.result()
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.stop()
-        self._thread.join()
-
-    def _run(self) -> None:
-        try:
-            asyncio.run(self._server.run())
-        except Exception as error:
-            if not self._server.addresses.done():  # Later, its callers have been told.
-                self._server.addresses.set_exception(error)
-
-
-@contextmanager
-def private_server(model: ModelSettings) -> Iterator[tuple[str, str]]:
-    """A server for this process alone. Gives its address and its token."""
-    token = secrets.token_hex()  # Loopback is open to the machine's other users.
-    build = partial(build_pipeline, model, CapacitySettings())
-    server = Server(build, NetworkSettings(listen="127.0.0.1:0", grace=0), Tokens([token]))
-    with BackgroundServer(server) as addresses:
-        yield addresses["grpc"], token

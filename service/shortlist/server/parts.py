@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from shortlist.access import read_tokens
@@ -23,9 +24,12 @@ _EXPRESS_SHARE = 8
 
 
 def build_pipeline(
-    model: ModelSettings, capacity: CapacitySettings, on_death: Callable[[], object]
+    model: ModelSettings,
+    capacity: CapacitySettings,
+    owned: ExitStack,
+    on_death: Callable[[], object],
 ) -> Pipeline:
-    """Blocks while it downloads and loads."""
+    """Blocks while it downloads and loads. Close `owned` only when no thread can still use it."""
     from shortlist.model.loading import ModelSpec, load  # Not before the listeners answer.
 
     express_cells = model.context // _EXPRESS_SHARE
@@ -40,7 +44,8 @@ def build_pipeline(
             gpu_layers=model.gpu_layers,
             exact=model.replay == ReplayMode.EXACT,
             template_date=model.template_date.date(),
-        )
+        ),
+        owned,
     )
     weights, sequences = loaded.weights, loaded.context.sequences
     max_running = most_running(capacity, sequences, has_states=weights.has_recurrent_layers)
@@ -68,7 +73,9 @@ def build_pipeline(
         loaded.context.kernels,
         loaded.digest,
     )
-    return Pipeline(info, renderer, Engine(scheduler, weights.vocabulary, on_death))
+    engine = Engine(scheduler, weights.vocabulary, on_death)
+    owned.callback(engine.close)
+    return owned.enter_context(closing(Pipeline(info, renderer, engine)))
 
 
 def build_admission(
@@ -79,5 +86,5 @@ def build_admission(
 ) -> Admission:
     """All that lies behind the listeners, for a host that has its own."""
     admission = Admission(read_tokens(token_file), Metrics())
-    admission.open(build_pipeline(model, capacity, on_death))
+    admission.open(build_pipeline(model, capacity, ExitStack(), on_death))
     return admission

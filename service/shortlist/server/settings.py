@@ -1,11 +1,13 @@
 """What an operator chooses. Each field is a flag of `shortlist serve`, and a variable."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, get_args
 
+from shortlist.errors import SetupError
 from shortlist.limits import MAX_N
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
@@ -88,3 +90,26 @@ class NetworkSettings:
         float | None, Setting(f"The temperature, {_UNASKED}", 0, 100)
     ] = None
     default_max_tokens: Annotated[int | None, Setting(f"The longest answer, {_UNASKED}", 1)] = None
+
+
+def from_keywords(given: Mapping[str, object]) -> tuple[ModelSettings, CapacitySettings]:
+    """For a program, whose values have not been through the command's checks."""
+    known = [field.name for group in (ModelSettings, CapacitySettings) for field in fields(group)]
+    if unknown := [name for name in given if name not in known]:
+        raise SetupError(f"unknown arguments: {', '.join(unknown)}; there are {', '.join(known)}")
+    return _checked(ModelSettings, given), _checked(CapacitySettings, given)
+
+
+def _checked(group: type, given: Mapping[str, object]) -> Any:
+    from pydantic import Field, TypeAdapter, ValidationError  # The command starts without it.
+
+    values = {}
+    for field in (each for each in fields(group) if each.name in given):
+        kind, setting = get_args(field.type)
+        bounded: Any = Annotated[kind, Field(ge=setting.least, le=setting.most)]
+        try:
+            values[field.name] = TypeAdapter(bounded).validate_python(given[field.name])
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].replace("Input", "it")
+            raise SetupError(f"{field.name} is {given[field.name]!r}; {problem}") from None
+    return group(**values)
