@@ -3,7 +3,7 @@
 FROM python:3.11-bookworm AS build
 COPY . /source
 RUN python -m venv /opt/shortlist \
- && CMAKE_ARGS=-DLLAVA_BUILD=OFF /opt/shortlist/bin/pip install -c /source/constraints.txt /source
+ && /opt/shortlist/bin/python /source/scripts/install.py -c /source/constraints.txt /source
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \

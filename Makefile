@@ -11,9 +11,7 @@ FRAMEWORKS := build/frameworks
 .PHONY: demo test test-frameworks install proto lint bench bench-all
 
 demo: .venv/installed
-	@cat examples/request.txt
-	@test -t 1 || piped=--json; $(BIN)/shortlist generate -n 8 $$piped --schema examples/booking.json \
-		--system-file examples/instructions.txt --prompt-file examples/request.txt
+	@$(BIN)/python scripts/demo.py
 
 test: .venv/installed-dev $(LLAMA)/oracle/oracle
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
@@ -46,7 +44,7 @@ bench: .venv/installed-dev build/peer/bin/llama-server
 	for name in scaling speed drafting fairness sharing shortlisting; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench
-	for name in accuracy memory vocabulary schemas setup_costs quality judges proxy soak isolation; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in accuracy memory vocabulary schemas setup_costs quality judges proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The source of the llama.cpp that is installed, so that both servers run the same kernels.
 $(LLAMA)/PKG-INFO: | .venv/installed-dev
@@ -82,8 +80,7 @@ build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: try make PYTHON=python3.11")'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Python's venv module is needed: on Debian, python3-venv" >&2; exit 1; }
 	@$(PYTHON) -m venv .venv
-	@echo "Installing. The first time, this compiles llama.cpp: about 10 minutes of CPU time."
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" $(BIN)/pip install --quiet -c constraints.txt -e '.[tuning]'
+	@$(BIN)/python scripts/install.py -c constraints.txt -e '.[tuning]'
 	@touch $@
 
 .venv/installed-dev: .venv/installed

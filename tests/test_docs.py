@@ -28,14 +28,19 @@ SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
 # What each page's examples print, in order.
 PRINTS = {
     "README.md": [
-        r'"ranking": \[\s+\d',
-        r'"text": "(yes|no)"',
+        r"^\d+ of 16 candidates passed",
+        "^(yes|no)$",
         r"^item='.+' count=\d+ \d+ \{'/item'",
         r"(^[01]\.\d\d .{10,}\n){5}",
     ],
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
     "docs/clients.md": [r"^\d \{'city': '", r"^\d \{'city': '.+', 'nights': \d+\} wins$"],
-    "docs/command.md": ["^(Yes|No)$", "answers.jsonl: 3 answered and 0 failed"],
+    "docs/batch.md": [
+        '^\ufeff"Shop","Date","value","confidence","seed","error"',
+        r'^"Café Noir","2026-03-02","(positive|negative)","[01]\.\d+"',
+        r'(^\{"line": \d.* "value": "(Yes|No)".*\n){3}',
+    ],
+    "docs/command.md": ["^(Yes|No)$", " SERVING$"],
     "docs/constraints.md": [
         "^- bug: Something is broken$",
         *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^1\d{3}$", "^(Yes|No)$"),
@@ -44,9 +49,11 @@ PRINTS = {
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + ["^(yes|no) completed$"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
-        *("3 answered and 0 failed", "^3 (accept|review)$", r"'guests': 3.* 0\.\d+ \{'/restaurant"),
+        *(r'^"3",.*,"0\.\d+","\d+","",', "3 answered", r"'guests': 3.* 0\.\d+ \{'/restaurant"),
         r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<",
     ],
+    "docs/install.md": ["^make.* 'install'|scripts/install.py"],
+    "docs/local.md": ["^(Yes|No)$"],
     "docs/models.md": ["^Paris$"],
     "docs/operations.md": ["^SERVING SmolLM2"],
     "docs/selection.md": [r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]', "'total': '10'"],
@@ -125,8 +132,21 @@ def serve(code, env, folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose_of(page)):
+        assert (target := page.parent / file if file else page).exists(), file
+        headings = re.findall(r"(?m)^#+ (.*)", prose_of(target)) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+            file
+        )
+
+
+def test_the_readme_lists_every_page():
+    listed = (ROOT / "README.md").read_text().partition("## The manual")[2]
+    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in listed] == []
+
+
+def prose_of(page):
+    return BLOCK.sub("", page.read_text())
 
 
 def test_the_operations_page_has_every_option_limit_and_metric(scripted):

@@ -34,7 +34,6 @@ def held():
         "children": len(process.children(recursive=True)),
         "maps_the_model": any(each.path == MODEL for each in process.memory_maps()),
         "descriptors": process.num_fds(),
-        "bytes": process.memory_info().rss,
     }
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -92,17 +93,22 @@ class _Board:
         columns = max(1, min(len(candidates), options.max_width // _PANEL_WIDTH))
         rows = max(1, math.ceil(len(candidates) / columns))
         lines = max(1, min(_PANEL_LINES, (console.height - 2) // rows - 2))
-        panels = [_panel(console, c, options.max_width // columns, lines) for c in candidates]
+        width = options.max_width // columns
+        texts = [list(_written(c).wrap(console, max(1, width - 4)))[-lines:] for c in candidates]
+        height = max(map(len, texts), default=1)
+        panels = [_panel(*each, width, height) for each in zip(candidates, texts, strict=True)]
         grid = Table.grid()
         for start in range(0, len(panels), columns):
             grid.add_row(*panels[start : start + columns])
         yield grid
 
 
-def _panel(console: Console, candidate: Candidate, width: int, lines: int) -> Panel:
+def _written(candidate: Candidate) -> Text:
     thought = printable(candidate.reasoning + "\n" * bool(candidate.reasoning))
-    text = Text.assemble((thought, "dim italic"), printable(_said(candidate)))
-    latest = list(text.wrap(console, max(1, width - 4)))[-lines:]
+    return Text.assemble((thought, "dim italic"), printable(_said(candidate)))
+
+
+def _panel(candidate: Candidate, latest: list[Text], width: int, lines: int) -> Panel:
     state, colour = "", "cyan"
     if candidate.finish_reason == pb.FINISH_REASON_PRUNED:
         state, colour = " pruned", "bright_black"
@@ -126,7 +132,11 @@ def _ranking(response: GenerateResponse) -> Table:
     table = _table([*(Column(h, justify="right") for h in headings), Column("answer", ratio=1)])
     table.title, table.expand = f"Ranked by {method}", True
     ranks = {index: rank for rank, index in enumerate(response.ranking, 1)}
+    reasons = Counter(each.invalid_reason for each in response.candidates)
     for candidate in sorted(response.candidates, key=lambda c: ranks.get(c.index, math.inf)):
+        if not (times := candidate.valid or reasons.pop(candidate.invalid_reason, 0)):
+            continue  # Each reason gets one row.
+        reason = printable(candidate.invalid_reason) + f" (x{times})" * (times > 1)
         chances = candidate.scores.judges
         answer = Text(
             printable(" ".join(_said(candidate).split())), no_wrap=True, overflow="ellipsis"
@@ -138,7 +148,7 @@ def _ranking(response: GenerateResponse) -> Table:
             _shown(candidate.scores, "score", ".3f"),
             _shown(candidate.scores, "agreement", ".0%"),
             *(f"{chances[name]:.0%}" if name in chances else "" for name in judges),
-            answer if candidate.valid else Text(printable(candidate.invalid_reason), "red"),
+            answer if candidate.valid else Text(reason, "red"),
         )
     return table
 
