@@ -30,6 +30,7 @@ PRINTS = {
     "README.md": [
         r"^\d+ of 16 candidates passed",
         "^(yes|no)$",
+        r"^bookings.csv: \d+ answered",
         r"^item='.+' count=\d+ \d+ \{'/item'",
         r"(^[01]\.\d\d .{10,}\n){5}",
     ],
@@ -107,6 +108,7 @@ def test_every_example_runs_and_prints_what_it_should(
             continue
         code = code.replace("127.0.0.1:50051", server.address())
         code = code.replace("127.0.0.1:8080", server.address("http"))
+        code = code.replace("shortlist.local()", f"shortlist.local({str(model_path)!r})")
         if language == "python":
             done.append(run(sys.executable, "-c", code, cwd=tmp_path))
         elif language == "js":
@@ -114,7 +116,8 @@ def test_every_example_runs_and_prints_what_it_should(
         elif language == "sh":
             require(*re.findall(r"^(grpcurl|curl|make)\b", code, re.MULTILINE))
             code = DRY_RUNS.sub(r"\1--dry-run ", code)
-            code = re.sub(r"(?m)^(make |source .venv)", rf"cd {shlex.quote(str(ROOT))}; \1", code)
+            code = re.sub(r"(?m)^(?=make )", f"cd {shlex.quote(str(ROOT))}; ", code)
+            code = code.replace("source .venv", f"source {shlex.quote(str(ROOT))}/.venv")
             done.append(run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=tmp_path))
     printed = "".join(each.stdout + each.stderr for each in done)
     for pattern in PRINTS[name_of(page)] if done else ():
@@ -133,7 +136,8 @@ def serve(code, env, folder):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose_of(page)):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         headings = re.findall(r"(?m)^#+ (.*)", prose_of(target)) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
             file

@@ -9,7 +9,7 @@ from tests.support.tools import run
 
 BACKEND = """
 import os, sys
-print("[1/4] cc -c a.c", "[2/4] cc -c b.c", "[ 60%] Building C", os.environ["CMAKE_ARGS"], sep="\\n")
+print("[1/4] cc a.c", "[2/4] cc b.c", "[ 60%] Building C", os.environ["CMAKE_ARGS"], sep="\\n")
 sys.exit("error: no compiler")
 """
 

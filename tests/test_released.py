@@ -32,15 +32,19 @@ def test_the_released_clients_calls_work_through_that_client_and_through_todays(
     assert "checks[0] `false` is false" in str(learned["reasons"])
 
 
-@pytest.mark.parametrize("kept", [7, 3.5, 0], ids=["whole", "killed in a write", "new"])
-def test_a_released_batch_resumes_and_its_records_keep_their_shape(server, tmp_path, kept):
+@pytest.mark.parametrize(
+    ("kept", "name"),
+    [(7, "whole.jsonl"), (3.5, "killed in a write.jsonl"), (3, "misnamed.csv"), (0, "new.jsonl")],
+)
+def test_a_released_batch_resumes_and_its_records_keep_their_shape(server, tmp_path, kept, name):
     released = (RELEASED / "batch/output.jsonl").read_bytes().splitlines(keepends=True)
     whole = b"".join(released[: int(kept)])
-    (output := tmp_path / "out.jsonl").write_bytes(whole + (released[3][:70] if kept % 1 else b""))
+    (output := tmp_path / name).write_bytes(whole + (released[3][:70] if kept % 1 else b""))
     arguments = (RELEASED / "batch/input.jsonl", "-o", output, "--server", server.address())
     summary = shortlist("batch", *arguments, *BATCH_FLAGS).stderr
     assert f"4 answered and 3 failed; {int(kept)} were there already" in summary
     assert output.read_bytes().startswith(whole)
+    assert ("may be from another model" in summary) == (0 < kept < 7)
     lines = output.read_bytes().splitlines()
     for then, now in zip(map(json.loads, released), map(json.loads, lines), strict=True):
         assert then.keys() <= now.keys()

@@ -63,10 +63,20 @@ def test_failures_are_redone_in_their_places_and_a_kill_loses_nothing(files, scr
 
 def test_a_line_that_was_mended_is_redone_but_an_answer_is_never_replaced(files, scripted):
     scripted.model.script = saying({"a": 1})
-    text = '{"prompt": "Go", "top_p": 2}\n{oops\n{"prompt": "Stay"}\n'
+    text = '{"id": "x", "prompt": "Go", "top_p": 2}\n{oops\n{"prompt": "Stay"}\n'
     files.run("in.jsonl", text)
     before = files.output.read_bytes()
     mended = text.replace(": 2", ": 1").replace("oops", '"prompt": "Go"}')
     refusal = files.run("in.jsonl", mended.replace("Stay", "Go"), RETRY, status=1).stderr
     assert "its record for line 3" in refusal and files.output.read_bytes() == before
+    assert (
+        "for line 1" in files.run("in.jsonl", mended.replace('"x"', '"y"'), RETRY, status=1).stderr
+    )
+    assert "add --retry-failed" in files.run("in.jsonl", mended, status=1).stderr
     assert "3 answered and 0 failed; 1 were" in files.run("in.jsonl", mended, RETRY).stderr
+
+
+def test_what_was_redone_for_a_deleted_output_is_dropped(files):
+    files.output.with_name(f"{files.output.name}.redone").write_text("of other options\n")
+    assert "1 answered" in files.run("-", '{"prompt": "Go", "regex": "a"}').stderr
+    assert list(files.folder.iterdir()) == [files.output]

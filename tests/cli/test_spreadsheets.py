@@ -141,7 +141,7 @@ def test_a_kill_at_any_byte_resumes_to_the_same_file(tmp_path, format):
 
 def test_a_template_takes_names_and_cells_as_text(tmp_path):
     template = "{{{Order No.}}} { a:b } {order no.}"
-    (row,) = items(tmp_path, "in.csv", 'A:B,Order No.\n"{Order No.}",\\1', template)
+    (row,) = items(tmp_path, "in.csv", 'A:B,Order No.\n"{Order No.}",\\1 ', template)
     good, bad = items(tmp_path, "in", '{"a:b": [1.50], "Order No.": null, "n": 0}\n{}', template)
     assert (row.options, good.options) == (
         {"prompt": "{\\1} {Order No.} \\1"},
@@ -165,11 +165,27 @@ def test_a_mistake_in_a_name_is_one_error(tmp_path, template, keep, cause):
 
 
 def test_tsv_is_read_as_typed_or_as_a_spreadsheet_quotes_it(tmp_path):
-    typed = ['"Hello" she said', '"Open', 'It is 6"', "Fine"]
+    typed = ['"Hello" she said', '"Open\n', 'It is 6"', "Fine"]
     quoted = ['"""Hello"" she said"', '"two\nlines"', '"a\ttab"']
     text = "id\tprompt\n" + "".join(f"{at}\t{cell}\n" for at, cell in enumerate(typed + quoted))
     prompts = [item.options["prompt"] for item in items(tmp_path, "in.tsv", text)]
-    assert prompts == [*typed, '"Hello" she said', "two\nlines", "a\ttab"]
+    assert prompts == [*map(str.strip, typed), '"Hello" she said', "two\nlines", "a\ttab"]
+    alone = items(tmp_path, "in.tsv", 'prompt\n"Hello" she said\nHello, world')
+    assert [item.options["prompt"] for item in alone] == ['"Hello" she said', "Hello, world"]
+
+
+def test_a_json_lines_keys_are_found_as_columns_are(tmp_path):
+    line = '{"ID": 7, "Sku": "k", "Note": "x"}'
+    ids = [items(tmp_path, "in", line, "{note}", id_column=name)[0].id for name in (None, "sku")]
+    assert ids == [7, "k"]
+    with pytest.raises(SetupError, match=r"no line of .* has 'Date'"):
+        Input(tmp_path / "in", template=PromptTemplate("{note}"), keep=["sku,Date"]).count()
+
+
+def test_a_lines_own_n_and_top_count():
+    top = [answer("a") | {"scores": {"logprob": -9, "agreement": 0.75}}, answer("b")]
+    data = sheet().encode(Item(1, options={"n": 4}), "0", top[0] | {"top": top})
+    assert b'"a","0.75","1","","[""a"", ""b""]"' in data
 
 
 def test_rows_are_written_resumed_and_redone_in_constant_memory(tmp_path):

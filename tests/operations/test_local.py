@@ -41,6 +41,15 @@ def test_ten_in_a_row_leave_the_host_as_one_does(tiny_model):
     assert rounds[-1]["after"]["descriptors"] == rounds[0]["after"]["descriptors"]
 
 
+def test_a_program_that_never_leaves_the_block_still_ends(tiny_model):
+    program = f"""
+import contextlib, shortlist
+client = (stack := contextlib.ExitStack()).enter_context(shortlist.local({str(tiny_model)!r}))
+next(stream := client.stream("Go", regex="[ab]{{4000}}", max_tokens=4000, n=8))
+"""
+    assert not run(sys.executable, "-c", program, timeout=60).stderr
+
+
 def test_it_answers_as_a_server_does(model_path, client):
     options = {"n": 2, "seed": 3, "max_tokens": 8}
     with shortlist.local(model=model_path) as own:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from shortlist.batch import typed_json
@@ -16,6 +17,7 @@ class Stored:
 
     data: bytes
     line: int
+    id: object
     digest: str
     error: str
     """Its code, if it failed."""
@@ -27,6 +29,9 @@ class Format(Protocol):
     def header(self) -> bytes: ...
 
     def encode(self, item: Item, digest: str, outcome: Record) -> bytes: ...
+
+    def id_of(self, item: Item) -> object:
+        """As a record of it would give it back. None if it would have none."""
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         """From after the header, up to any that a kill cut short. Raises ValueError."""
@@ -42,15 +47,17 @@ class JsonLines:
         start = _stamp(item, digest) | ({"kept": item.kept} if item.kept else {})
         return f"{typed_json.dumps(start)[:-1]}, {json.dumps(outcome)[1:]}\n".encode()
 
+    def id_of(self, item: Item) -> object:
+        return item.id
+
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         for data in file:
             if not data.endswith(b"\n"):
                 return
             match record := json.loads(data):
-                case {"line": int(line), "digest": str(digest), "error": {"code": str(code)}}:
-                    yield Stored(data, line, digest, code, record.get("fingerprint", ""))
-                case {"line": int(line), "digest": str(digest)}:
-                    yield Stored(data, line, digest, "", record.get("fingerprint", ""))
+                case {"line": int(line), "id": id, "digest": str(digest)}:
+                    code = record.get("error", {}).get("code", "")
+                    yield Stored(data, line, id, digest, code, record.get("fingerprint", ""))
                 case _:
                     raise ValueError
 
@@ -58,6 +65,14 @@ class JsonLines:
         spellings = (typed_json.dumps, json.dumps)  # Older files respell an id such as 1.10.
         starts = (spell(_stamp(item, digest))[:-1].encode() for spell in spellings)
         return any(data.startswith(start[: len(data)]) for start in starts)
+
+
+def holds_json_lines(path: Path) -> bool:
+    """An older release wrote them whatever the file's name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(start := b'{"line": ')) == start
 
 
 def _stamp(item: Item, digest: str) -> Record:

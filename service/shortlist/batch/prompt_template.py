@@ -30,6 +30,6 @@ class PromptTemplate:
         """`row` is by `column_key`, and has all of `columns`."""
 
         def filled(mark: re.Match[str]) -> str:
-            return as_text(row[column_key(mark["name"])]) if mark["name"] else mark[0][0]
+            return as_text(row[column_key(mark["name"])]).strip() if mark["name"] else mark[0][0]
 
         return _MARK.sub(filled, self._text)

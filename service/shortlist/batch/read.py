@@ -69,6 +69,19 @@ class Input:
     def items(self) -> Iterator[Item]:
         return self.open().items
 
+    def count(self) -> int | None:
+        """None for a pipe. It also finds what is wrong with the whole, before any call is made."""
+        if self.is_pipe:
+            return None
+        reading, total = self.open(), 0
+        unseen, is_any_sound = list(reading.kept), False
+        for item in reading.items:
+            total, is_any_sound = total + 1, is_any_sound or not item.problem
+            unseen = [name for name in unseen if name not in item.kept]
+        if unseen and is_any_sound:
+            raise SetupError(f"no line of {self.name} has {unseen[0]!r}, to keep")
+        return total
+
     def open(self) -> Reading:
         """Reads as far as the header."""
         lines: Lines = dropwhile(lambda line: not line[1].strip(), self._lines())
@@ -116,7 +129,8 @@ class Input:
     def _table(self, lines: Lines) -> Reading:
         prompt, id_column = column_key(self.prompt_column or "prompt"), self.id_column or "id"
         wanted = self.template.columns if self.template else [prompt]
-        delimiter, names = find_header(lines, set(wanted))
+        usual = "\t" if self.file.suffix.lower() == ".tsv" else ","
+        delimiter, names = find_header(lines, set(wanted), usual)
         header, kept = list(map(column_key, names)), self._kept(names)
         for column in map(column_key, filter(None, [*wanted, self.id_column, *kept])):
             if header.count(column) != 1:
@@ -146,9 +160,12 @@ class Input:
         if isinstance(options := _json_object(line), str):
             return Item(number, problem=options)
         row = {column_key(key): value for key, value in options.items()}
-        kept = {name: options.get(name, row.get(column_key(name))) for name in keep}
+        kept = {
+            name: options.get(name, row[key]) for name in keep if (key := column_key(name)) in row
+        }
         id = options.pop("id", None)
         if self.template:  # Then its keys are columns, and none is an option.
+            id = row.get(column_key(self.id_column or "id"))
             if missing := [name for name in self.template.columns if name not in row]:
                 return Item(number, id, problem=f"has no {missing[0]!r}", kept=kept)
             label = {"expected": options["expected"]} if "expected" in options else {}

@@ -37,12 +37,12 @@ class Spreadsheet:
 
     def encode(self, item: Item, digest: str, outcome: Record) -> bytes:
         ranked: list[Record] = [*outcome.get("top", [outcome]), *[{}] * self._places]
-        error, value = outcome.get("error"), outcome.get("value")
+        error, n = outcome.get("error"), item.options.get("n") or self._n
         ours = {
-            "confidence": None if error else float(f"{confidence_of(outcome, self._n):.4g}"),
+            "confidence": None if error else float(f"{confidence_of(outcome, int(float(n))):.4g}"),
             "seed": outcome.get("seed"),
             "error": error and f"{error['code']}: {error['message']}",
-            "rest": value if has_more(value, self._fields) else None,
+            "rest": self._rest(outcome),
             "line": item.line,
             "fingerprint": outcome.get("fingerprint"),
             "digest": _VERSION + digest,
@@ -50,6 +50,9 @@ class Spreadsheet:
         places = (each.get("value") for each in ranked[: self._places])
         values = (value_at(each, keys) for each in places for keys in self._fields)
         return self._row([*self._carried(item), *values, *(ours[name] for name in _OURS)])
+
+    def id_of(self, item: Item) -> object:
+        return (_inert(as_text(item.id)) or None) if self._reading.shows_ids else None
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         lines, quotes = [], 0
@@ -65,6 +68,12 @@ class Spreadsheet:
     def fits(self, data: bytes, item: Item, digest: str) -> bool:
         start = self._row(self._carried(item)).removesuffix(b"\r\n")
         return data.startswith(start[: len(data)])
+
+    def _rest(self, outcome: Record) -> object:
+        values = [each.get("value") for each in outcome.get("top", [outcome])]
+        if len(values) > self._places or any(has_more(each, self._fields) for each in values):
+            return values if len(values) > 1 else values[0]
+        return None
 
     def _carried(self, item: Item) -> list[object]:
         return [item.id] * self._reading.shows_ids + list(map(item.kept.get, self._reading.kept))
@@ -102,7 +111,8 @@ class Spreadsheet:
             raise ValueError from None
         ours = dict(zip(_OURS, row[-len(_OURS) :], strict=True))
         digest, code = ours["digest"].removeprefix(_VERSION), ours["error"].partition(":")[0]
-        return Stored(data, int(ours["line"]), digest, code, ours["fingerprint"])
+        id = (row[0] or None) if self._reading.shows_ids else None
+        return Stored(data, int(ours["line"]), id, digest, code, ours["fingerprint"])
 
 
 def _inert(text: str) -> str:

@@ -14,19 +14,22 @@ Lines = Iterator[tuple[int, str]]
 _MOST_TITLE_LINES = 20
 
 
-def find_header(lines: Lines, wanted: Set[str]) -> tuple[str, list[str]]:
-    """The delimiter and names of the first line with the wanted columns, or with most of them."""
+def find_header(lines: Lines, wanted: Set[str], usual: str) -> tuple[str, list[str]]:
+    """The delimiter and names of the first line with the wanted columns, or with most of them.
+
+    A single column shows no delimiter, and gets the `usual` one.
+    """
 
     def found(reading: tuple[str, list[str]]) -> int:
         return len(wanted & set(map(column_key, reading[1])))
 
     readings = []
     for _, line in islice((line for line in lines if line[1].strip()), _MOST_TITLE_LINES):
-        options = [(mark, _names(line, mark)) for mark in ",;\t|"]
+        options = [(mark, _names(line, mark)) for mark in f"{usual},;\t|"]
         readings.append(max(options, key=lambda option: (found(option), len(option[1]))))
         if found(readings[-1]) == len(wanted):
             break
-    return max(readings, key=found, default=(",", []))
+    return max(readings, key=found, default=(usual, []))
 
 
 def rows(lines: Lines, delimiter: str, width: int) -> Iterator[tuple[int, list[str] | str]]:
@@ -53,18 +56,17 @@ def rows(lines: Lines, delimiter: str, width: int) -> Iterator[tuple[int, list[s
         except csv.Error as error:
             row = f"is not CSV: {error}"
         number, first = taken[0]
-        is_typed = delimiter == "\t" and _is_typed(row, [line for _, line in taken], width)
+        is_typed = delimiter == "\t" and _is_typed(row, first, width)
         if is_typed or isinstance(row, str):
             again.extendleft(reversed(taken[1:]))
         yield number, _as_typed(first) if is_typed else row
 
 
-def _is_typed(row: list[str] | str, lines: list[str], width: int) -> bool:
+def _is_typed(row: list[str] | str, first_line: str, width: int) -> bool:
     """A spreadsheet quotes TSV as it does CSV. People and most programs do not quote it at all."""
     if isinstance(row, str):
-        return len(lines[0]) < MAX_REQUEST_BYTES
-    swallows_tabs = any("\t" in cell for cell in row)
-    return swallows_tabs and all(len(_as_typed(line)) == width for line in lines)
+        return len(first_line) < MAX_REQUEST_BYTES
+    return any("\t" in cell for cell in row) and len(_as_typed(first_line)) == width
 
 
 def _as_typed(line: str) -> list[str]:

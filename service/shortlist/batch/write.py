@@ -64,9 +64,8 @@ class Output:
 
     def _digest(self, item: Item) -> str:
         """It keeps a resumed run from mixing two different batches."""
-        facts = (
-            self._stamp + json.dumps(item.options) + (json.dumps(item.kept) if item.kept else "")
-        )
+        kept = json.dumps(item.kept) if item.kept and not item.problem else ""
+        facts = self._stamp + json.dumps(item.options) + kept
         return hashlib.sha256(facts.encode()).hexdigest()[:8]
 
 
@@ -82,8 +81,10 @@ class _File(Output):
         super().__init__(str(path), self._locked(self._path), format, stamp)
 
     def resume(self, items: Iterator[Item], *, retry_failed: bool) -> Iterator[Item]:
-        self.finish()  # What a killed run had redone.
         with naming_file("write", self.name):
+            if not self._path.stat().st_size:  # It was deleted, to start afresh.
+                self._redone_path.unlink(missing_ok=True)
+            self.finish()  # What a killed run had redone.
             return self._unanswered(items, retry_failed, self._files.enter_context(TemporaryFile()))
 
     def finish(self) -> None:
@@ -98,8 +99,15 @@ class _File(Output):
         size, item = len(self._format.header), next(items, None)
         for stored in self._stored(self._file):
             is_redone = retry_failed and bool(stored.error)
-            if not (item and stored.line == item.line and (is_redone or self._is_of(stored, item))):
-                raise self._foreign(f"its record for line {stored.line}")
+            place = f"its record for line {stored.line}"
+            if not (
+                item and stored.line == item.line and stored.id in (None, self._format.id_of(item))
+            ):
+                raise self._foreign(place)
+            if not (is_redone or self._is_of(stored, item)):
+                raise self._foreign(
+                    place, "if that line was mended, add --retry-failed" * bool(stored.error)
+                )
             if is_redone:
                 pickle.dump(item, failed)
             else:
@@ -148,7 +156,7 @@ class _File(Output):
             for stored in self._format.records(file):
                 yield stored
                 place = f"what follows its record for line {stored.line}"
-        except (ValueError, RecursionError):
+        except (ValueError, AttributeError, RecursionError):
             raise self._foreign(place) from None
 
     def _mend_end(self, size: int, item: Item | None) -> None:
@@ -173,9 +181,11 @@ class _File(Output):
             raise SetupError(f"another batch is writing {path}") from None
         return file
 
-    def _foreign(self, part: str) -> SetupError:
+    def _foreign(self, part: str, hint: str = "") -> SetupError:
         problem = f"{part} is not from this input and these options, or has been edited"
-        return SetupError(f"cannot resume {self.name}: {problem}; write to another file")
+        return SetupError(
+            f"cannot resume {self.name}: {problem}; {hint or 'write to another file'}"
+        )
 
 
 @contextmanager

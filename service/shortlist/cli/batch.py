@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from shortlist.batch.formats import Format, JsonLines
+from shortlist.batch.formats import Format, JsonLines, holds_json_lines
 from shortlist.batch.prompt_template import PromptTemplate
 from shortlist.batch.read import Input, Item, Reading
 from shortlist.batch.run import Record, in_order, outcome_of
@@ -73,20 +73,20 @@ def batch(
     """
     defaults = request.for_client(source := reading.of(file, keep))
     build_request("", **defaults)  # A bad flag is one error, not one a line.
-    total = None if source.is_pipe else sum(1 for _ in source.items())
+    total = source.count()
     if output.is_file() and not source.is_pipe and output.samefile(file):
         raise SetupError(f"{output} is the input; write to another file")
     opened = source.open()
-    format = _format(output_format or output.suffix.lower()[1:], opened, defaults)
+    by_name = OutputFormat.JSONL if holds_json_lines(output) else output.suffix.lower()[1:]
+    format = _format(output_format or by_name, opened, defaults)
     with open_output(output, format, _stamp(defaults)) as written:
         items = written.resume(opened.items, retry_failed=retry_failed)
         resumed, failed_before = written.records, written.errors
         if first := next(items, None):
             with connect(server, model) as client, progress("Answering", total, resumed) as advance:
                 work = partial(outcome_of, client, defaults)
-                for item, outcome in _warned(
-                    in_order(work, chain([first], items), concurrency), written
-                ):
+                outcomes = in_order(work, chain([first], items), concurrency)
+                for item, outcome in _warned(outcomes, written):
                     written.add(item, outcome)
                     advance()
         written.finish()
@@ -98,7 +98,7 @@ def batch(
 
 def _format(name: str, reading: Reading, defaults: Options) -> Format:
     if name in ("xlsx", "xls", "ods", "numbers"):
-        raise SetupError(f"cannot write .{name}: name a .csv file, which a spreadsheet opens")
+        warn([f"the .{name} file will hold JSON Lines; for a spreadsheet, name a .csv file"])
     if name not in (OutputFormat.CSV, OutputFormat.TSV):
         return JsonLines()
     from shortlist.batch.columns import constraint_of, fields_of  # Slow imports.
@@ -125,7 +125,9 @@ def _warned(
         given.update(new)
         earlier = written.fingerprints
         if earlier and "error" not in outcome and outcome["fingerprint"] not in earlier:
-            before = ", ".join(sorted(each or "none, from an older release" for each in earlier))
-            change = f"has the fingerprint {outcome['fingerprint']}, and other answers {before}"
-            warn([f"line {item.line} {change}: the model or the server has changed"])
+            others = "do not say theirs, so they may be from another model"
+            if known := ", ".join(sorted(filter(None, earlier))):
+                others = f"{known}: the model or the server has changed"
+            own = f"line {item.line} has the fingerprint {outcome['fingerprint']}"
+            warn([f"{own}, and other answers {others}"])
         yield item, outcome

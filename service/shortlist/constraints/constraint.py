@@ -36,7 +36,7 @@ class Constraint(ABC):
     kind: ClassVar[str]
     """Its field in the proto's `Constraint`."""
     default_method: ClassVar[Method] = Method.VOTE
-    """docs/selection.md has the measurements behind it."""
+    """docs/quality.md has the measurements behind it."""
     compile_seconds: ClassVar[float] = COMPILE_SECONDS
 
     @classmethod
@@ -79,7 +79,7 @@ class Constraint(ABC):
 
     @property
     def is_described(self) -> bool:
-        """Whether the model is told of it by default. docs/selection.md has the measurements."""
+        """Whether the model is told of it by default. docs/quality.md has the measurements."""
         return False
 
     @property

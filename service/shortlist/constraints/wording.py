@@ -1,4 +1,4 @@
-"""Phrases of the descriptions that a model reads. docs/selection.md has how they were chosen."""
+"""Phrases of the descriptions that a model reads. docs/quality.md has how they were chosen."""
 
 from collections.abc import Mapping, Sequence
 

@@ -64,7 +64,7 @@ class Server:
                 return
             pipeline = loading.result()
             # Runs before the listeners close, so that calls which outlast the grace are told why.
-            closing.push_async_callback(asyncio.to_thread, pipeline.close)
+            closing.push_async_callback(_close, pipeline)
             self._admission.open(pipeline)
             await rpc.report(serving=True)
             info = pipeline.info
@@ -106,3 +106,10 @@ class Server:
     def _on_death(self) -> None:
         self._engine_died = True
         self.stop()
+
+
+async def _close(pipeline: Pipeline) -> None:
+    try:
+        await asyncio.to_thread(pipeline.close)
+    except RuntimeError:  # A host's Python is exiting, and lends no more threads.
+        pipeline.close()

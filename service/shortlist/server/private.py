@@ -1,11 +1,12 @@
 """A server inside the caller's process, for that process alone."""
 
 import asyncio
+import atexit
 import gc
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from shortlist.access import Tokens
@@ -49,15 +50,19 @@ def private_client(
 ) -> Iterator[Client]:
     """Leaving it frees all that the server held."""
     token = secrets.token_hex()  # Loopback is open to the machine's other users.
-    with returning_memory():
-        build = partial(build_pipeline, model, capacity, owned := ExitStack())
-        server = Server(build, NetworkSettings(listen="127.0.0.1:0", grace=0), Tokens([token]))
-        try:
-            with (
-                in_background(server, owned.close) as addresses,
-                Client(addresses["grpc"], token=token, timeout=timeout, retries=0) as client,
-            ):
-                yield client
-        finally:
-            del server
-            gc.collect()  # Cycles hold the prefix cache and the vocabulary.
+    with ExitStack() as stack:
+        # A block may never be left. Once Python has stopped the threads, leaving it would hang.
+        atexit.register(stack.close)
+        stack.callback(atexit.unregister, stack.close)
+        stack.enter_context(returning_memory())
+        stack.callback(gc.collect)  # Cycles hold the prefix cache and the vocabulary.
+        address = stack.enter_context(_private_server(model, capacity, token))["grpc"]
+        yield stack.enter_context(Client(address, token=token, timeout=timeout, retries=0))
+
+
+def _private_server(
+    model: ModelSettings, capacity: CapacitySettings, token: str
+) -> AbstractContextManager[dict[str, str]]:
+    build = partial(build_pipeline, model, capacity, owned := ExitStack())
+    server = Server(build, NetworkSettings(listen="127.0.0.1:0", grace=0), Tokens([token]))
+    return in_background(server, owned.close)

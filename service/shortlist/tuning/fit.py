@@ -26,7 +26,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _N = 16
 _TEMPERATURE = 1.2
-"""A ranker can only choose what the pool holds. docs/learning.md has the measurements."""
+"""A ranker can only choose what the pool holds. docs/quality.md has the measurements."""
 _REFUSED = {
     "raw": "examples need a chat",
     "source": "each label's own message is its source",
