@@ -70,7 +70,7 @@ $(FRAMEWORKS)/installed: $(addprefix tests/frameworks/,requirements.txt constrai
 	@touch $@
 
 build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO
-	@echo "Building llama-server: about 15 CPU-minutes, once."
+	@echo "Building llama-server: about 12 CPU-minutes, once."
 	$(BIN)/cmake -S $(LLAMA)/vendor/llama.cpp -B build/peer -DCMAKE_BUILD_TYPE=Release \
 		-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF
 	$(BIN)/cmake --build build/peer --target llama-server --parallel $(CORES)

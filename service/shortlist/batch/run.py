@@ -103,13 +103,13 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
             raise
         return _error(error.code.name, error.message, field=error.field)
     extras = {
-        "fingerprint": answer.response.fingerprint,
         "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
         "probabilities": answer.probabilities,
         "partial": answer.response.partial,
         "warnings": [*answer.response.warnings],
     }
-    return _record(answer) | {name: value for name, value in extras.items() if value}
+    record = _record(answer) | {"fingerprint": answer.response.fingerprint}
+    return record | {name: value for name, value in extras.items() if value}
 
 
 def _record(answer: Answer[Any]) -> Record:
