@@ -39,7 +39,7 @@ PRINTS = {
     "docs/batch.md": [
         '^\ufeff"Shop","Date","value","confidence","seed","error"',
         r'^"Café Noir","2026-03-02","(positive|negative)","[01]\.\d+"',
-        r'(^\{"line": \d.* "value": "(Yes|No)".*\n){3}',
+        r'(^\{"line": \d.* "value": "(Yes|No|Blue|Green)".*\n){3}',
     ],
     "docs/command.md": ["^(Yes|No)$", " SERVING$"],
     "docs/constraints.md": [
