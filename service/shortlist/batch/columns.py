@@ -75,10 +75,8 @@ def confidence_of(outcome: Record, n: int) -> float:
         return float(scores["probability"])
     if "fields" in outcome:
         return float(min(field["confidence"] for field in outcome["fields"]))
-    if "seed" not in outcome:  # Every option was scored.
+    if "seed" not in outcome and "score" in scores:  # Every option was scored.
         return float(scores["score"])
-    return (
-        float(scores["agreement"])
-        if n > 1 and "agreement" in scores
-        else math.exp(scores["logprob"])
-    )
+    if n > 1 and "agreement" in scores:
+        return float(scores["agreement"])
+    return math.exp(scores["logprob"])

@@ -13,6 +13,7 @@ from shortlist.batch.formats import Stored
 from shortlist.batch.read import Item, Reading
 from shortlist.batch.run import Record
 from shortlist.batch.typed_json import as_text
+from shortlist.limits import MAX_CHOICES
 from shortlist_client import GenerateRequest
 
 _VERSION = "v1-"
@@ -31,7 +32,7 @@ class Spreadsheet:
         self._reading = reading
         self._fields = fields
         self._n = request.n
-        self._places = max(1, request.selection.top)
+        self._places = max(1, min(request.selection.top, MAX_CHOICES))  # None ranks more.
         # Without the BOM, Excel reads it in the system's code page.
         self.header = codecs.BOM_UTF8 + self._row(self._names())
 
