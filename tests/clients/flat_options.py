@@ -27,6 +27,15 @@ GOOD = {
     "ranker": {"version": 1, "model": "a", "weights": {"a": 0.5}},
     "prompt": [{"role": "user", "content": "Go"}],
 }
+AS_OPENAI_WRITES = [
+    {"role": "developer", "content": [{"type": "text", "text": "Be brief"}]},
+    {
+        "role": "user",
+        "content": [{"type": "text", "text": "a"}, {"type": "input_text", "text": "b"}],
+    },
+    {"role": "assistant", "content": None, "refusal": "No", "annotations": [], "audio": None},
+    {"role": "assistant", "content": "Yes", "refusal": None, "function_call": None},
+]
 
 
 def needed_by(name):

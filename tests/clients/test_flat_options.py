@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from harness.servers import fetch
 from shortlist_client import CallError, Options, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
-from tests.clients.flat_options import GOOD, needed_by
+from tests.clients.flat_options import AS_OPENAI_WRITES, GOOD, needed_by
 
 LONE = "\ud83d"
 WRONG_FOR = {
@@ -54,6 +54,19 @@ def test_a_wrong_type_at_any_depth_is_refused_by_name(name):
         field = refusal.value.field
         assert name in field or (name, field) == ("prompt", "chat.messages"), wrong
         assert refusal.value.message.encode().startswith(f"{field}: ".encode())
+
+
+def test_messages_may_be_as_openai_writes_them():
+    messages = build_request(AS_OPENAI_WRITES).chat.messages
+    assert [(message.role, message.content) for message in messages] == [
+        ("system", "Be brief"),
+        ("user", "a\nb"),
+        ("assistant", "No"),
+        ("assistant", "Yes"),
+    ]
+    picture = {"type": "image_url", "image_url": {"url": "cat.png"}}
+    with pytest.raises(CallError, match=r"\[0\].content has a part of type image_url; only text"):
+        build_request([{"role": "user", "content": [picture]}])
 
 
 KEYS = ["tau", "max_tokens", "role", "text", "choices", "input", "output", "weights", "name"]

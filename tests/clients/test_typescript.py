@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from shortlist_client import Options, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
-from tests.clients.flat_options import GOOD, needed_by
+from tests.clients.flat_options import AS_OPENAI_WRITES, GOOD, needed_by
 from tests.clients.peers import playing
 from tests.support.calling import CLOCK, OSLO, ROME, WEATHER, written
 from tests.support.scripted import saying
@@ -25,6 +25,7 @@ TWO = {"tools": [{"type": "function", "function": WEATHER | {"strict": True}}, C
 ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [CLOCK]}}
 SHORTHANDS = [
     {"prompt": CHAT, "system": "Be brief"},
+    {"prompt": AS_OPENAI_WRITES},
     {"schema": {"const": "é"}},
     {"schema": '{"const": 1}', "describe": False},
     {"stop": "a", "checks": "true", "n": "4", "seed": None, "describe": False},
@@ -73,6 +74,7 @@ REFUSED = [
     ("Go", "yes|no", "options"),
     (7, {}, "prompt"),
     ([{"role": "user", "text": "Go"}], {}, "chat.messages[0].text"),
+    ([{"role": "user", "content": [{"type": "image_url"}]}], {}, "chat.messages[0].content"),
     ({"prompt": "Go", "regexp": "a"}, {}, "regexp"),
     ({"prompt": "Go", "text": "Go"}, {}, "text"),
     ({"prompt": {"case": "txt", "value": "Go"}}, {}, "prompt.case"),

@@ -10,10 +10,11 @@ from google.protobuf import json_format
 
 from shortlist_client._errors import CallError
 from shortlist_client._examples import add_example
+from shortlist_client._messages import plain_message
 from shortlist_client._options import ConstraintOptions, Options
 from shortlist_client._schema import Schema, document_of
 from shortlist_client._task import Task, on_task, read_task
-from shortlist_client._tools import choose, tool_fields, with_plain_calls
+from shortlist_client._tools import choose, tool_fields
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -117,9 +118,19 @@ def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw
     elif isinstance(prompt, Sequence):
         first = [] if system is None else [{"role": "system", "content": system}]
         rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        _set(request, "chat.messages", [*first, *map(with_plain_calls, rest)])
+        _set_messages(request, [*first, *rest])
     else:
         refuse("prompt", "must be a string or a list of messages")
+
+
+def _set_messages(request: pb.GenerateRequest, messages: Sequence[object]) -> None:
+    plain = []
+    for place, message in enumerate(messages):
+        try:
+            plain.append(plain_message(message))
+        except ValueError as error:
+            refuse("chat.messages", f"[{place}].content {error}")
+    _set(request, "chat.messages", plain)
 
 
 def _take_tools(given: dict[str, Any]) -> pb.Tools:

@@ -1,4 +1,4 @@
-"""What `tools=` and `tool_choice=` may be, and calls as messages and answers hold them."""
+"""What `tools=` and `tool_choice=` may be, and calls as answers hold them."""
 
 import inspect
 import json
@@ -37,7 +37,7 @@ def tool_fields(tool: object) -> dict[str, object]:
         return {"name": name, "description": meaning, "parameters": json.dumps(document)}
     if tool.get("type", "function") != "function":
         raise ValueError(f"has the type {quotable(tool['type'], 80)}; only functions are supported")
-    function = _unwrapped(tool)
+    function = unwrapped(tool)
     if strays := [key for key, value in function.items() if value and key not in _KEYS]:
         raise ValueError(f"has no field {quotable(repr(strays[0]), 80)}")
     schema = next((function[key] for key in _SCHEMA_KEYS if function.get(key) is not None), "")
@@ -69,40 +69,24 @@ def choose(tools: pb.Tools, choice: object) -> None:
             del tools.tools[place]
 
 
-def with_plain_calls(message: object) -> object:
-    """A message's calls may be in OpenAI's shape, and their arguments need not be text."""
-    match message:
-        case {"tool_calls": [*calls], **others}:
-            return {**others, "tool_calls": [*map(_plain, calls)]}
-    return message
-
-
 def parsers_of(tools: Iterable[Tool]) -> dict[str, Callable[[str], Any]]:
     """For those whose arguments have a type."""
     types = {}
     for tool in tools:
         if isinstance(tool, Mapping):
-            types[_unwrapped(tool).get("name", "")] = _unwrapped(tool).get("parameters")
+            types[unwrapped(tool).get("name", "")] = unwrapped(tool).get("parameters")
         elif inspect.isclass(tool):
             types[tool.__name__] = tool
     return {name: parser_of(each) for name, each in types.items()}
 
 
-def _unwrapped(outer: Mapping[str, Any]) -> Mapping[str, Any]:
+def unwrapped(outer: Mapping[str, Any]) -> Mapping[str, Any]:
+    """OpenAI puts a tool's fields, and a call's, under `function`."""
     return inner if isinstance(inner := outer.get("function"), Mapping) else outer
 
 
 def _name_in(choice: object) -> str:
-    match _unwrapped(choice) if isinstance(choice, Mapping) else choice:
+    match unwrapped(choice) if isinstance(choice, Mapping) else choice:
         case str(name) | {"name": str(name)}:
             return name
     raise ValueError("must be auto, required, none, or name a function")
-
-
-def _plain(call: object) -> object:
-    if not isinstance(call, Mapping) or call.get("type", "function") != "function":
-        return call
-    function = _unwrapped(call)
-    arguments = function.get("arguments")
-    text = json.dumps(arguments, default=str) if isinstance(arguments, Mapping) else arguments
-    return {"id": call.get("id"), "name": function.get("name"), "arguments": text}

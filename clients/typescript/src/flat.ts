@@ -32,9 +32,13 @@ type MessageCall =
   | { id: string; name: string; arguments?: string | object }
   | { id: string; type: "function"; function: { name: string; arguments?: string | object } };
 
-/** One turn of a conversation. */
+type TextPart =
+  | { type: "text" | "input_text" | "output_text"; text: string }
+  | { type: "refusal"; refusal: string };
+
+/** One turn of a conversation. The role `developer` means `system`. */
 export type Message = { role: string } & Optional<{
-  content: string | null;
+  content: string | readonly TextPart[] | null;
   name: string;
   toolCalls: readonly MessageCall[];
   toolCallId: string;

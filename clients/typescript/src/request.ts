@@ -4,11 +4,12 @@ import { create } from "@bufbuild/protobuf";
 import { refuse } from "./errors.js";
 import { camelCase, type Fields, fill, isAbsent, isObject, mustBe } from "./fields.js";
 import { type GenerateRequest, GenerateRequestSchema } from "./gen/shortlist/v1/shortlist_pb.js";
+import { plainMessage } from "./messages.js";
 import { CALL_OPTIONS, type CallOptions, checkCallOptions, known } from "./options.js";
 import { schemaText } from "./schema.js";
 import { inFull, OWN_FIELDS, PATHS } from "./shorthands.js";
 import { onTask } from "./task.js";
-import { toolsOf, withPlainCalls } from "./tools.js";
+import { toolsOf } from "./tools.js";
 
 const KINDS = ["schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools"];
 const NOT_FLAT = ["prompt", "text", "chat", "sampling", "constraint", "selection"];
@@ -64,7 +65,7 @@ function withPrompt(base: Fields, { system, raw = false }: Fields): Fields {
   }
   const first = isAbsent(system) ? [] : [{ role: "system", content: system }];
   const rest = typeof prompt === "string" ? [{ role: "user", content: prompt }] : prompt;
-  const messages = [...first, ...rest].map(withPlainCalls);
+  const messages = [...first, ...rest].map(plainMessage);
   return { ...base, prompt: { case: "chat", value: { messages } } };
 }
 

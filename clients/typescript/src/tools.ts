@@ -1,7 +1,7 @@
-// What `tools` and `toolChoice` may be, and calls as messages hold them.
+// What `tools` and `toolChoice` may be.
 import { refuse } from "./errors.js";
 import { type Fields, isAbsent, isObject, mustBe } from "./fields.js";
-import { jsonText, type Schema, schemaText } from "./schema.js";
+import { type Schema, schemaText } from "./schema.js";
 
 interface ToolFunction {
   name: string;
@@ -41,16 +41,6 @@ export function parametersOf(tools: unknown = []): Map<unknown, unknown> {
   return new Map((tools as Fields[]).map(unwrapped).map((tool) => [tool.name, schemaOf(tool)]));
 }
 
-/** A message's calls may be in OpenAI's shape, and their arguments need not be text. */
-export function withPlainCalls(message: unknown, place: number): unknown {
-  if (!isObject(message)) return message;
-  const key = "tool_calls" in message ? "tool_calls" : "toolCalls";
-  const calls = message[key];
-  if (!Array.isArray(calls)) return message;
-  const field = `chat.messages[${place}].tool_calls`;
-  return { ...message, [key]: calls.map((call) => plainCall(call, field)) };
-}
-
 function toolFields(tool: unknown, field: string) {
   if (!isObject(tool)) refuse(field, mustBe("an object with a name", tool));
   if ((tool.type ?? "function") !== "function") {
@@ -81,14 +71,6 @@ function nameIn(choice: unknown): string {
   const name = isObject(choice) ? unwrapped(choice).name : choice;
   if (typeof name === "string") return name;
   refuse("tool_choice", "must be auto, required, none, or name a function");
-}
-
-function plainCall(call: unknown, field: string): unknown {
-  if (!isObject(call) || (call.type ?? "function") !== "function") return call;
-  const { type, function: inner, ...outer } = call;
-  if (!isAbsent(inner) && !isObject(inner)) refuse(field, mustBe("a call", inner));
-  const own = { ...outer, ...inner };
-  return isObject(own.arguments) ? { ...own, arguments: jsonText(own.arguments, field) } : own;
 }
 
 function unwrapped(outer: Fields): Fields {
