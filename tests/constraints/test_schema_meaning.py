@@ -58,7 +58,18 @@ def test_it_gets_others_where_the_schema_asks_for_them(asking):
     assert Compiled(LISTED | asking).accepts(ones("ab"))
 
 
-def test_so_do_the_objects_within_it_that_an_unmasked_keyword_speaks_of():
+@pytest.mark.parametrize("asking", [{}, {"additionalProperties": True}, {"minProperties": 1}])
+def test_empty_properties_allow_no_key_unless_the_schema_asks_for_some(asking):
+    empty = {"type": "object", "properties": {}} | asking
+    assert Compiled(empty).can_write(ones("a")) == bool(asking)
+    assert Compiled({"properties": {"o": empty}}).can_write('{"o": {"a": 1}}') == bool(asking)
+
+
+def test_an_object_with_no_properties_keyword_takes_any_key():
+    assert Compiled({"type": "object"}).accepts(ones("ab"))
+
+
+def test_an_inner_object_gets_the_keys_that_an_unmasked_keyword_speaks_of():
     wanted = {"required": ["b"]}
     assert Compiled({"items": LISTED, "contains": wanted}).accepts(f"[{ones('ab')}]")
     schema = {"properties": {"o": LISTED}, "if": True, "then": {"properties": {"o": wanted}}}

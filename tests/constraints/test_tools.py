@@ -145,6 +145,21 @@ def test_a_tool_with_no_parameters_takes_none():
         assert compiled.accepts(written(NOW)) and not compiled.accepts(written(("clock", {"a": 1})))
 
 
+@pytest.mark.parametrize(
+    ("parameters", "takes_keys"),
+    [
+        ({"properties": {}, "$defs": {"Unused": {}}}, False),
+        ({"$ref": "#/$defs/A", "$defs": {"A": {"properties": {}}}}, False),
+        ({"$ref": "#/$defs/A", "$defs": {"A": {"type": "object"}}}, True),
+        ({"properties": {}, "additionalProperties": True}, True),
+    ],
+)
+def test_empty_properties_allow_no_argument(parameters, takes_keys):
+    compiled = Compiled(tools_of([{"name": "clock", "parameters": parameters}]))
+    assert compiled.accepts(written(NOW))
+    assert compiled.can_write(written(("clock", {"a": 1}))) == takes_keys
+
+
 def test_each_tool_has_its_own_references_and_what_is_unmasked_is_verified():
     def tool(name, definition):
         own = function(name, a={"$ref": "#/$defs/A"})

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
+from urllib.parse import quote, unquote
 
 import jsonschema_rs
 from referencing import Specification, jsonschema
@@ -13,6 +14,8 @@ from referencing import Specification, jsonschema
 from shortlist.bounds import require_at_most
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.pattern import for_validator
+from shortlist.constraints.schema.dialects import allow_iso_forms, allow_nulls, subschemas
+from shortlist.constraints.schema.formats import ISO_CHECKS
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
@@ -23,6 +26,7 @@ FIELD = "constraint.json_schema"
 VERBATIM = "x-verbatim"
 _OPTIONS = {
     "validate_formats": True,
+    "formats": ISO_CHECKS,
     "offline": True,
     "pattern_options": jsonschema_rs.FancyRegexOptions(backtrack_limit=1_000_000),
 }
@@ -36,6 +40,7 @@ _ASSERTING = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"),
     *("minItems", "maxItems", "minProperties", "maxProperties"),
 }
+_CONTAINERS = ("array", "object", ["array", "null"], ["object", "null"])
 _MOST_WARNINGS = 10
 _WRAPPED = ("schema", "json_schema", "parameters", "input_schema", "function")
 _BESIDE_THE_WRAPPED = {"name", "title", "description", "strict", "type"}
@@ -62,7 +67,7 @@ class Document:
         self.root = unwrapped(parse_schema(text))
         self.source = source
         self.pointers: dict[int, str] = {}
-        """Where each object lies, by its id()."""
+        """Where the caller wrote each object, by its id()."""
         self._has_verbatim = False
         references = set()
         for pointer, node in _objects(self.root):
@@ -73,15 +78,18 @@ class Document:
             if not _WITHIN_DATA.search(pointer):
                 _respell_patterns(node)
         require_at_most(FIELD, len(references), MAX_CONSTRAINT_RULES, "different $ref targets")
+        allow_iso_forms(self.root)
+        self._allow_nulls()
         self.draft, self._validator = self._read()
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """For what is well formed, and unlikely to be what its author meant."""
         found = [
-            f"{VERBATIM} at {pointer or 'the root'} does nothing: put it on the strings within"
-            for pointer, node in _objects(self.root)
-            if node.get(VERBATIM) is True and node.get("type") in ("array", "object")
+            f"{VERBATIM} at {self.pointers[id(node)] or 'the root'} does nothing: "
+            "put it on the strings within"
+            for _, node in _objects(self.root)
+            if node.get(VERBATIM) is True and node.get("type") in _CONTAINERS
         ]
         if isinstance(self.root, dict) and self.root and not _ASSERTING & self.root.keys():
             key = shorten(next(iter(self.root)), 40)
@@ -121,6 +129,23 @@ class Document:
             place = child_pointer("", *error.instance_path) or "the root"
             return f"{keyword} fails at {place}: {shorten(error.message, 200)}"
         return ""
+
+    def _allow_nulls(self) -> None:
+        """That can move a subschema, and then each `$ref` to it has to follow."""
+        if not (unions := allow_nulls(self.root)):
+            return
+        now = {
+            self.pointers[id(node)]: pointer
+            for pointer, node in _objects(self.root)
+            if id(node) in self.pointers
+        }
+        for node in subschemas(self.root):
+            if isinstance(reference := node.get("$ref"), str) and reference.startswith("#/"):
+                before = unquote(reference[1:])
+                if now.get(before, before) != before:
+                    node["$ref"] = f"#{quote(now[before])}"
+        for node in unions:
+            self.pointers |= dict.fromkeys(map(id, node["anyOf"]), self.pointers[id(node)])
 
     def _read(self) -> tuple[Draft, Any]:
         """A schema that names no known draft gets the newest in which it is well formed."""

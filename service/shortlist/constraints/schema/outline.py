@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
+from shortlist.constraints.schema.formats import ISO
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.wording import FIELDS, NULLS, listed
 from shortlist.types.outline import Part
@@ -69,7 +70,8 @@ def _meaning(shape: Shape) -> str:
 
 def _kind(shape: Shape, depth: int) -> str:
     values = [value for variant in shape.variants for value in variant.values or ()]
-    kinds = [listed([json.dumps(value, ensure_ascii=False) for value in values])] * bool(values)
+    spellings = [json.dumps(value, ensure_ascii=False) for value in values if value is not None]
+    kinds = [listed(spellings)] * bool(spellings) + ["null"] * (None in values)
     kinds += [kind for v in shape.variants if v.values is None for kind in _kinds(v, depth)]
     return " or ".join(sorted(dict.fromkeys(kinds), key="null".__eq__))
 
@@ -90,7 +92,7 @@ def _kinds(variant: Variant, depth: int) -> Iterator[str]:
 
 
 def _string(variant: Variant) -> str:
-    words = [*variant.all("format")[:1], "string"]
+    words = [*(name.removeprefix(ISO) for name in variant.all("format")[:1]), "string"]
     words += ["copied from the text"] * variant.is_verbatim
     if lengths := [] if variant.all("format") else variant.all("maxLength"):
         words.append(f"of at most {min(lengths)} characters")

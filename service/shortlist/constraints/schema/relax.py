@@ -200,5 +200,5 @@ def _well_formed(node: Node) -> Node:
 
 def _is_unmasked(keyword: str, value: Any) -> bool:
     if keyword == "format":
-        return value in (formats.OUTLINES.keys() - formats.MASKED_EXACTLY) | formats.ONLY_VALIDATED
+        return value in formats.CHECKED_AFTERWARDS
     return bool(value) if keyword == "uniqueItems" else keyword in _NEVER_MASKED

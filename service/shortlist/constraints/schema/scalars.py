@@ -174,7 +174,7 @@ def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:
         if "pattern" in node:
             yield node, "pattern", {"pattern": _regular_part(variant, node)}
         if name := node.get("format"):
-            is_ours = has_pattern or name in formats.ONLY_MASKED
+            is_ours = has_pattern or name not in formats.MASKED_BY_LLGUIDANCE
             rule = {"pattern": formats.PATTERNS[name]} if is_ours else {"format": name}
             yield node, "format", rule
         for keyword in (keyword for keyword in ("minLength", "maxLength") if keyword in node):
@@ -182,6 +182,8 @@ def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:
                 variant.shapes.leave_to_verdict([node], keyword)
             else:
                 yield node, keyword, {keyword: node[keyword]}
+    for node in (node for node in variant.nodes if node.get("format") in formats.WITH_FREE_TEXT):
+        yield node, "format", {"pattern": formats.DIGITS_END}
 
 
 def _regular_part(variant: Variant, node: Node) -> str:

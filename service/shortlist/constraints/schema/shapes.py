@@ -124,6 +124,10 @@ class Variant:
             and all(satisfies(rule, value) for rule in rules)
         ]
 
+    @property
+    def allows_null(self) -> bool:
+        return "null" in self.types if self.values is None else None in self.values
+
     @cached_property
     def required(self) -> list[str]:
         return list(dict.fromkeys(key for keys in self.all("required") for key in keys))
@@ -142,7 +146,7 @@ class Variant:
         shape = self.member(key)
         return (
             [node["default"] for node in shape.nodes if "default" in node] == [None]
-            and any(each.values is None and "null" in each.types for each in shape.variants)
+            and any(each.allows_null for each in shape.variants)
             and not any(map(self.all, _WHICH_KEYS))
         )
 
@@ -151,7 +155,7 @@ class Variant:
         """An author who lists properties means just those, unless the schema asks for others."""
         asking = ("additionalProperties", "patternProperties", "propertyNames")
         return (
-            any(self.all("properties"))
+            bool(self.all("properties"))
             and all(each is False for keyword in asking for each in self.all(keyword))
             and all(each is False for each in self.all("unevaluatedProperties"))
             and max(self.all("minProperties"), default=0) <= len(self.keys)

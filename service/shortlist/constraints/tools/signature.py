@@ -25,7 +25,7 @@ class Signature:
         self.pointer = f"/tools/{place}/parameters"
         self._field = f"constraint.tools.tools[{place}].parameters"
         with blaming(self.refusal):
-            self.document = Document(json.dumps(_closed_if_empty(parameters_of(tool))), source)
+            self.document = Document(json.dumps(_closed_if_empty(_as_object(tool))), source)
 
     @cached_property
     def shape(self) -> Shape:
@@ -53,8 +53,13 @@ class Signature:
 
 def parameters_of(tool: Tool) -> Any:
     """With its `properties`, which templates take for granted."""
-    root = unwrapped(parse_schema(tool.parameters.strip() or "{}"))
+    root = _as_object(tool)
     return {"type": "object", "properties": {}} | root if isinstance(root, dict) else root
+
+
+def _as_object(tool: Tool) -> Any:
+    root = unwrapped(parse_schema(tool.parameters.strip() or "{}"))
+    return _AN_OBJECT | root if isinstance(root, dict) else root
 
 
 def _closed_if_empty(root: Any) -> Any:
