@@ -45,7 +45,7 @@ def test_each_part_of_a_request_has_its_declaration(name):
 
 def test_each_field_kind_and_method_has_its_declaration():
     elsewhere = {"prompt", "describe", "texts", *IN_CHAT}
-    only_http = {"usual_max_tokens", "counts_reasoning"}
+    only_http = {"usual_max_tokens", "counts_reasoning", "prompt_ids", "echo"}
     assert own_names(Request) - elsewhere - only_http == names(pb.GenerateRequest) - {
         "text",
         "chat",

@@ -48,6 +48,10 @@ class Overloaded(ShortlistError):
     outcome = "overloaded"
 
 
+class OutOfMemory(Overloaded):
+    """The call's own work found no memory. Unlike a full queue, that may never pass."""
+
+
 class UploadFailed(ShortlistError):
     """The request did not arrive whole, or not in time."""
 

@@ -239,7 +239,8 @@ type GenerateRequest struct {
 	MaxTokens *int32 `protobuf:"varint,4,opt,name=max_tokens,json=maxTokens,proto3,oneof" json:"max_tokens,omitempty"`
 	// Candidate 0 uses this seed, and candidate i a hash of (seed, i). Default: drawn by the server.
 	Seed *uint32 `protobuf:"varint,5,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
-	// An answer ends before the first of these strings.
+	// An answer ends before the first of these strings. The name of a control token, such as
+	// `<|im_start|>`, also ends it at that token.
 	Stop []string `protobuf:"bytes,6,rep,name=stop,proto3" json:"stop,omitempty"`
 	// Fills Candidate.tokens.
 	TokenLogprobs bool `protobuf:"varint,7,opt,name=token_logprobs,json=tokenLogprobs,proto3" json:"token_logprobs,omitempty"`
@@ -1979,7 +1980,7 @@ type GenerateResponse struct {
 	// Time taken.
 	Timing *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
 	// As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
-	// a ranking that is shorter than `top`.
+	// a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
 	Warnings []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The time budget cut it short, so it does not replay. Each finished candidate's seed still does.
 	Partial       bool `protobuf:"varint,11,opt,name=partial,proto3" json:"partial,omitempty"`
@@ -2121,11 +2122,16 @@ type Candidate struct {
 	Fields []*Field `protobuf:"bytes,11,rep,name=fields,proto3" json:"fields,omitempty"`
 	// Each token of the answer, if the request set `token_logprobs`.
 	Tokens []*Token `protobuf:"bytes,12,rep,name=tokens,proto3" json:"tokens,omitempty"`
-	// It is valid, but a bound ended a word or a number that the model was still writing. It ranks
-	// after those that ended by themselves.
+	// It is valid, but a bound on length ended a text that the model was still writing. It ranks
+	// after those that ended by themselves. A number that a bound changed is invalid instead.
 	ForcedEnd bool `protobuf:"varint,13,opt,name=forced_end,json=forcedEnd,proto3" json:"forced_end,omitempty"`
 	// Its calls, if it is valid. Each satisfies its tool's `parameters`.
-	ToolCalls     []*ToolCall `protobuf:"bytes,14,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	ToolCalls []*ToolCall `protobuf:"bytes,14,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// Its reasoning reached the budget, and was closed before the model had finished.
+	ReasoningCut bool `protobuf:"varint,15,opt,name=reasoning_cut,json=reasoningCut,proto3" json:"reasoning_cut,omitempty"`
+	// For a valid candidate: a sentence for each way in which it was cut short, by a bound, by
+	// `max_tokens` or by the reasoning budget.
+	Warnings      []string `protobuf:"bytes,16,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2258,6 +2264,20 @@ func (x *Candidate) GetToolCalls() []*ToolCall {
 	return nil
 }
 
+func (x *Candidate) GetReasoningCut() bool {
+	if x != nil {
+		return x.ReasoningCut
+	}
+	return false
+}
+
+func (x *Candidate) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
 type Scores struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2274,7 +2294,7 @@ type Scores struct {
 	// fought the format.
 	ConstraintLogprob float64 `protobuf:"fixed64,5,opt,name=constraint_logprob,json=constraintLogprob,proto3" json:"constraint_logprob,omitempty"`
 	// The share of valid candidates with this answer. Only in the result, on valid candidates, and
-	// not under EXHAUSTIVE, `fill` or LOGPROB with `prune`, nor if the time budget cut any off.
+	// not under EXHAUSTIVE, `fill` or `prune`, nor if the time budget cut any off.
 	Agreement *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The calibrated probability that the whole answer is right. Only in the result, on valid
 	// candidates, and with a ranker.
@@ -2533,13 +2553,15 @@ type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its number in the model's vocabulary.
 	Id int32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Its bytes, which may be part of a character. Empty for an end token. Of a token that began in
-	// the prompt, only the rest.
+	// Its bytes, which may be part of a character. Empty for a control token, such as an end token.
+	// Of a token that began in the prompt, only the rest.
 	Piece []byte `protobuf:"bytes,2,opt,name=piece,proto3" json:"piece,omitempty"`
 	// Its log probability under the raw model.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
 	// The raw model's likeliest tokens at this place, if the request set `top_logprobs`.
-	Likeliest     []*Token `protobuf:"bytes,4,rep,name=likeliest,proto3" json:"likeliest,omitempty"`
+	Likeliest []*Token `protobuf:"bytes,4,rep,name=likeliest,proto3" json:"likeliest,omitempty"`
+	// For a control token: its name, such as `<|im_end|>`.
+	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2600,6 +2622,13 @@ func (x *Token) GetLikeliest() []*Token {
 		return x.Likeliest
 	}
 	return nil
+}
+
+func (x *Token) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 // Tokens counted for one request.
@@ -4028,7 +4057,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\bwarnings\x18\n" +
 	" \x03(\tR\bwarnings\x12\x18\n" +
 	"\apartial\x18\v \x01(\bR\apartialB\a\n" +
-	"\x05_seed\"\xf2\x04\n" +
+	"\x05_seed\"\xb3\x05\n" +
 	"\tCandidate\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
@@ -4047,7 +4076,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"forced_end\x18\r \x01(\bR\tforcedEnd\x125\n" +
 	"\n" +
-	"tool_calls\x18\x0e \x03(\v2\x16.shortlist.v1.ToolCallR\ttoolCalls\x1a;\n" +
+	"tool_calls\x18\x0e \x03(\v2\x16.shortlist.v1.ToolCallR\ttoolCalls\x12#\n" +
+	"\rreasoning_cut\x18\x0f \x01(\bR\freasoningCut\x12\x1a\n" +
+	"\bwarnings\x18\x10 \x03(\tR\bwarnings\x1a;\n" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
@@ -4087,12 +4118,13 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\f_probability\".\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x05R\x05start\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x05R\x03end\"z\n" +
+	"\x03end\x18\x02 \x01(\x05R\x03end\"\x8e\x01\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x14\n" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x01R\alogprob\x121\n" +
-	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\"\xd4\x02\n" +
+	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\"\xd4\x02\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x05R\fpromptTokens\x120\n" +
 	"\x14cached_prompt_tokens\x18\x02 \x01(\x05R\x12cachedPromptTokens\x12+\n" +

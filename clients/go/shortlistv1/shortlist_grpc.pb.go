@@ -35,8 +35,9 @@ const (
 //
 // INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
 // arrives before any message, unless a mask or check breaks a limit on time or memory.
-// RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-// loading, draining or failing.
+// RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+// memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+// OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
 type ShortlistServiceClient interface {
 	// Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
 	Generate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
@@ -138,8 +139,9 @@ func (c *shortlistServiceClient) GetServerInfo(ctx context.Context, in *GetServe
 //
 // INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
 // arrives before any message, unless a mask or check breaks a limit on time or memory.
-// RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-// loading, draining or failing.
+// RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+// memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+// OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
 type ShortlistServiceServer interface {
 	// Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
 	Generate(context.Context, *GenerateRequest) (*GenerateResponse, error)

@@ -6,7 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from shortlist.access import Tokens
-from shortlist.errors import InternalError, Overloaded, ShortlistError, Unavailable, safe_traceback
+from shortlist.errors import (
+    InternalError,
+    OutOfMemory,
+    Overloaded,
+    ShortlistError,
+    Unavailable,
+    safe_traceback,
+)
 from shortlist.pipeline.call import Call
 from shortlist.pipeline.metrics import Metrics, Record
 from shortlist.pipeline.pipeline import Pipeline
@@ -62,7 +69,7 @@ class Admission:
             record.note_cancelled()
             raise
         except MemoryError:
-            record.note_error(refusal := Overloaded("the server ran out of memory for this call"))
+            record.note_error(refusal := OutOfMemory("the server ran out of memory for this call"))
             raise refusal from None
         except Exception as error:
             _log.error("fault", extra={"facts": {"id": record.id, "where": safe_traceback(error)}})

@@ -47,6 +47,10 @@ class Request:
     """Without `max_tokens`, an answer gets these or the room that is left. Only HTTP sets it."""
     counts_reasoning: bool = False
     """Whether `max_tokens` is for the reasoning and the answer together. The same."""
+    prompt_ids: tuple[int, ...] = ()
+    """A raw prompt as token ids, which are read in place of `prompt`. The same."""
+    echo: bool = False
+    """Whether the result lists a raw prompt's tokens. Then `max_tokens` may be 0. The same."""
 
     @property
     def origin(self) -> Source:

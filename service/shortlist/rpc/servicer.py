@@ -13,6 +13,7 @@ from grpc_status import rpc_status
 
 from shortlist.errors import (
     InvalidRequest,
+    OutOfMemory,
     Overloaded,
     ShortlistError,
     Unauthenticated,
@@ -150,4 +151,6 @@ def status_of(error: ShortlistError) -> grpc.Status:
         details = error_details_pb2.BadRequest()
         details.field_violations.add(field=error.field, description=error.problem)
         status.details.add().Pack(details)
+    if isinstance(error, OutOfMemory):
+        status.details.add().Pack(error_details_pb2.ErrorInfo(reason="OUT_OF_MEMORY"))
     return rpc_status.to_status(status)

@@ -28,6 +28,8 @@ class Token:
     piece: bytes
     logprob: float
     likeliest: tuple["Token", ...] = ()
+    name: str = ""
+    """Only a control token has one."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Candidate:
     fields: tuple[Field, ...] = ()
     forced_end: bool = False
     tool_calls: tuple[ToolCall, ...] = ()
+    reasoning_cut: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def valid(self) -> bool:
@@ -137,6 +141,8 @@ class Result:
     timing: Timing
     warnings: tuple[str, ...] = ()
     partial: bool = False
+    prompt: tuple[Token, ...] = ()
+    """With `Request.echo`: the prompt's tokens. Nothing predicts the first, so its logprob is 0."""
 
     @property
     def best(self) -> Candidate | None:

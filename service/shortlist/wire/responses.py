@@ -65,6 +65,8 @@ def write_candidate(candidate: Candidate) -> pb.Candidate:
         tokens=map(_token, candidate.tokens),
         forced_end=candidate.forced_end,
         tool_calls=[pb.ToolCall(**vars(call)) for call in candidate.tool_calls],
+        reasoning_cut=candidate.reasoning_cut,
+        warnings=candidate.warnings,
     )
 
 
@@ -124,7 +126,9 @@ def _field(field: Field) -> pb.Field:
 
 def _token(token: Token) -> pb.Token:
     likeliest = map(_token, token.likeliest)
-    return pb.Token(id=token.id, piece=token.piece, logprob=token.logprob, likeliest=likeliest)
+    return pb.Token(
+        id=token.id, piece=token.piece, logprob=token.logprob, likeliest=likeliest, name=token.name
+    )
 
 
 def _method(method: Method) -> "pb.SelectionMethod.ValueType":

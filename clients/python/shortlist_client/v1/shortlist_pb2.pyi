@@ -213,7 +213,9 @@ class GenerateRequest(_message.Message):
 
     @_builtins.property
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """An answer ends before the first of these strings."""
+        """An answer ends before the first of these strings. The name of a control token, such as
+        `<|im_start|>`, also ends it at that token.
+        """
 
     @_builtins.property
     def sampling(self) -> Global___Sampling:
@@ -1166,7 +1168,7 @@ class GenerateResponse(_message.Message):
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
-        a ranking that is shorter than `top`.
+        a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
         """
 
     def __init__(
@@ -1234,6 +1236,8 @@ class Candidate(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     FORCED_END_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    REASONING_CUT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Its place in GenerateResponse.candidates."""
     text: _builtins.str
@@ -1251,9 +1255,11 @@ class Candidate(_message.Message):
     token_count: _builtins.int
     """Tokens in the answer, with the end token if the model chose one."""
     forced_end: _builtins.bool
-    """It is valid, but a bound ended a word or a number that the model was still writing. It ranks
-    after those that ended by themselves.
+    """It is valid, but a bound on length ended a text that the model was still writing. It ranks
+    after those that ended by themselves. A number that a bound changed is invalid instead.
     """
+    reasoning_cut: _builtins.bool
+    """Its reasoning reached the budget, and was closed before the model had finished."""
     @_builtins.property
     def scores(self) -> Global___Scores:
         """How good it is, by each measure."""
@@ -1274,6 +1280,12 @@ class Candidate(_message.Message):
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
         """Its calls, if it is valid. Each satisfies its tool's `parameters`."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a valid candidate: a sentence for each way in which it was cut short, by a bound, by
+        `max_tokens` or by the reasoning budget.
+        """
+
     def __init__(
         self,
         *,
@@ -1291,10 +1303,12 @@ class Candidate(_message.Message):
         tokens: _abc.Iterable[Global___Token] | None = ...,
         forced_end: _builtins.bool = ...,
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        reasoning_cut: _builtins.bool = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "scores", b"scores", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "tool_calls", b"tool_calls", "valid", b"valid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "reasoning_cut", b"reasoning_cut", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "tool_calls", b"tool_calls", "valid", b"valid", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1353,7 +1367,7 @@ class Scores(_message.Message):
     """
     agreement: _builtins.float
     """The share of valid candidates with this answer. Only in the result, on valid candidates, and
-    not under EXHAUSTIVE, `fill` or LOGPROB with `prune`, nor if the time budget cut any off.
+    not under EXHAUSTIVE, `fill` or `prune`, nor if the time budget cut any off.
     """
     probability: _builtins.float
     """The calibrated probability that the whole answer is right. Only in the result, on valid
@@ -1488,14 +1502,17 @@ class Token(_message.Message):
     PIECE_FIELD_NUMBER: _builtins.int
     LOGPROB_FIELD_NUMBER: _builtins.int
     LIKELIEST_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Its number in the model's vocabulary."""
     piece: _builtins.bytes
-    """Its bytes, which may be part of a character. Empty for an end token. Of a token that began in
-    the prompt, only the rest.
+    """Its bytes, which may be part of a character. Empty for a control token, such as an end token.
+    Of a token that began in the prompt, only the rest.
     """
     logprob: _builtins.float
     """Its log probability under the raw model."""
+    name: _builtins.str
+    """For a control token: its name, such as `<|im_end|>`."""
     @_builtins.property
     def likeliest(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
         """The raw model's likeliest tokens at this place, if the request set `top_logprobs`."""
@@ -1507,10 +1524,11 @@ class Token(_message.Message):
         piece: _builtins.bytes = ...,
         logprob: _builtins.float = ...,
         likeliest: _abc.Iterable[Global___Token] | None = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "likeliest", b"likeliest", "logprob", b"logprob", "piece", b"piece"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "likeliest", b"likeliest", "logprob", b"logprob", "name", b"name", "piece", b"piece"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

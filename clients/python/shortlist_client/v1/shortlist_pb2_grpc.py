@@ -30,8 +30,9 @@ class ShortlistServiceStub:
 
     INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
     arrives before any message, unless a mask or check breaks a limit on time or memory.
-    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-    loading, draining or failing.
+    RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     def __init__(self, channel):
@@ -77,8 +78,9 @@ class ShortlistServiceServicer:
 
     INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
     arrives before any message, unless a mask or check breaks a limit on time or memory.
-    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-    loading, draining or failing.
+    RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     def Generate(self, request, context):
@@ -170,8 +172,9 @@ class ShortlistService:
 
     INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
     arrives before any message, unless a mask or check breaks a limit on time or memory.
-    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-    loading, draining or failing.
+    RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     @staticmethod

@@ -31,8 +31,9 @@ class ShortlistServiceStub:
 
     INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
     arrives before any message, unless a mask or check breaks a limit on time or memory.
-    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-    loading, draining or failing.
+    RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     @_typing.overload
@@ -60,8 +61,9 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
 
     INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
     arrives before any message, unless a mask or check breaks a limit on time or memory.
-    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-    loading, draining or failing.
+    RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -85,8 +87,9 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
 
     INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
     arrives before any message, unless a mask or check breaks a limit on time or memory.
-    RESOURCE_EXHAUSTED means that the server has no room for the call, and UNAVAILABLE that it is
-    loading, draining or failing.
+    RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
+    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     @_abc_1.abstractmethod
