@@ -13,6 +13,7 @@ from tests.support.flags import flags
 from tests.support.tools import run, shortlist
 
 RELEASED = ROOT / "tests/released"
+D208C67 = RELEASED / "batch-d208c67"
 BATCH_FLAGS = ("-n", 3, "--seed", 7, "--choice", "Yes", "--choice", "No", "--temperature", 0.5)
 
 
@@ -50,6 +51,44 @@ def test_a_released_batch_resumes_and_its_records_keep_their_shape(server, tmp_p
         assert then.keys() <= now.keys()
         assert all(then.get(key) == now.get(key) for key in ("line", "id", "digest", "error"))
         assert then.get("scores", {}).keys() <= now.get("scores", {}).keys()
+
+
+def resumed(server, output, *more):
+    """Runs the command that made d208c67's outputs, and gives its summary."""
+    flags = ("--schema", D208C67 / "schema.json", "--keep", "prompt,Note", "-n", 3, "--top", 2)
+    flags += ("--seed", 7, "--check", "output.first != 'Zed'", "--server", server.address())
+    return shortlist("batch", D208C67 / "input.csv", "-o", output, *flags, *more).stderr
+
+
+@pytest.mark.parametrize("name", ["output.csv", "output.jsonl"])
+def test_an_output_of_d208c67_resumes_when_finished_and_when_killed(server, tmp_path, name):
+    (output := tmp_path / name).write_bytes(whole := (D208C67 / name).read_bytes())
+    assert "5 answered and 3 failed; 8 were there already" in resumed(server, output)
+    assert output.read_bytes() == whole
+    output.write_bytes(whole[:-20])
+    assert "5 answered and 3 failed; 7 were there already" in resumed(server, output)
+    assert output.read_bytes().startswith(b"".join(whole.splitlines(keepends=True)[:-1]))
+    assert "5 answered and 3 failed; 8 were there already" in resumed(server, output)
+
+
+@pytest.mark.parametrize("name", ["output.csv", "output.jsonl"])
+def test_the_failures_in_an_output_of_d208c67_are_redone(server, tmp_path, name):
+    (output := tmp_path / name).write_bytes(whole := (D208C67 / name).read_bytes())
+    assert "3 failed; 5 were there already" in resumed(server, output, "--retry-failed")
+    answers = [line for line in whole.splitlines() if b"+44 20" in line]
+    assert [line for line in output.read_bytes().splitlines() if line in answers] == answers
+    assert "5 answered and 3 failed; 8 were there already" in resumed(server, output)
+
+
+def test_the_failures_in_an_output_of_6abc99d_are_redone(server, tmp_path):
+    (output := tmp_path / "out").write_bytes(
+        whole := (RELEASED / "batch/output.jsonl").read_bytes()
+    )
+    arguments = (RELEASED / "batch/input.jsonl", "-o", output, "--server", server.address())
+    summary = shortlist("batch", *arguments, *BATCH_FLAGS, "--retry-failed").stderr
+    assert "4 answered and 3 failed; 4 were there already" in summary
+    answers = [line for line in whole.splitlines() if b'"error"' not in line]
+    assert [line for line in output.read_bytes().splitlines() if line in answers] == answers
 
 
 def test_every_released_flag_keeps_its_variable_and_its_default():
