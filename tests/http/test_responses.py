@@ -1,5 +1,7 @@
 """POST /v1/responses."""
 
+import json
+
 import openai
 import pytest
 from pydantic import BaseModel
@@ -100,7 +102,36 @@ def test_an_invalid_answer_is_only_a_refusal(post, body, reason):
     assert refusal.refusal == whole.shortlist["answer"]["invalid_reason"] != ""
     events = post("responses", tools=FUNCTIONS, stream=True, **body)
     done = [event.item for event in events if event.type == "response.output_item.done"]
-    assert without_ids(done) == without_ids(events[-1].response.output) == without_ids(whole.output)
+    final = events[-1].response
+    assert without_ids(done) == without_ids(final.output[-1:]) == without_ids(whole.output)
+    assert final.output_text == "" and {item.status for item in final.output} == {"incomplete"}
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(final.output[1].arguments)
+
+
+@pytest.mark.parametrize("best_of", [1, 2])
+@pytest.mark.parametrize("reasoning", [False, True])
+@pytest.mark.parametrize(
+    ("said", "body"),
+    [
+        ("Hello", {}),
+        ('{"word": "a"}', {"text": {"format": {"type": "json_object"}}}),
+        (CALLING, {"tools": FUNCTIONS}),
+        (written(NOW), {"tools": FUNCTIONS}),
+    ],
+)
+def test_the_events_of_an_invalid_answer_agree_with_its_output(
+    post, said, body, reasoning, best_of
+):
+    script = thinking_then(said) if reasoning else saying({said: 1})
+    options = {"checks": "false", "reasoning": reasoning, "best_of": best_of}
+    *events, last = post("responses", script, stream=True, **body, **options)
+    output = last.response.output
+    added = [event for event in events if event.type == "response.output_item.added"]
+    assert [(e.output_index, e.item.id) for e in added] == [*enumerate(item.id for item in output)]
+    for event in (event for event in events if hasattr(event, "item_id")):
+        assert output[event.output_index].id == event.item_id
+    assert last.response.output_text == "" and output[-1].content[0].type == "refusal"
 
 
 def test_its_output_and_the_results_go_back_as_the_same_conversation_as_in_chat(post):
@@ -135,15 +166,18 @@ def test_its_output_and_the_results_go_back_as_the_same_conversation_as_in_chat(
         ("background", {"background": True}, "stored state"),
         ("prompt", {"prompt": {"id": "pmpt_1"}}, "stored state"),
         ("input[0]", {"input": [{"type": "item_reference", "id": "msg_1"}]}, "`store` is false"),
-        ("input[0].type", {"input": [{"type": "web_search_call"}]}, "web_search_call"),
+        ("input[0].type", {"input": [{"type": "compaction"}]}, "compaction"),
         (
             "input[0].content",
             {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
             "text",
         ),
-        ("tools[0]", {"tools": [{"type": "web_search"}]}, "only functions"),
+        (
+            "tool_choice",
+            {"tools": [{"type": "web_search"}], "tool_choice": "required"},
+            "only functions",
+        ),
         ("text.format", {"text": {"format": {"type": "grammar"}}}, "json_schema"),
-        ("reasoning.mode", {"reasoning": {"effort": "low", "mode": "pro"}}, "not supported"),
         ("input", {"input": 1}, "an array"),
     ],
 )

@@ -1,28 +1,38 @@
-"""Reads what the OpenAI routes' bodies have in common, as our requests."""
+"""Turns the body of a call to one of the OpenAI routes into our requests."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, cast
 
 from shortlist import limits
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.http.defaults import Defaults
-from shortlist.http.dialects import translate
+from shortlist.http.dialects import drop_idle_sampling, take_options
 from shortlist.http.encoding import decoded
-from shortlist.http.fields import UNSUPPORTED, Body, give, take
+from shortlist.http.fields import Body, Fields, checked
+from shortlist.http.foreign import finish_body
+from shortlist.http.prompts import take_messages, take_prompts
+from shortlist.http.responses import take_input
+from shortlist.http.translation import Prompt, Translation, in_callers_names
 from shortlist.pipeline.request import Request
 from shortlist.types.request import Reasoning
 from shortlist.wire.requests import read_generate
-from shortlist_client import CallError, Options, build_request
+from shortlist_client import CallError, build_request
 
-_OURS = {*Options.__annotations__, "schema"}
+CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
+_READERS: dict[str, Callable[[Fields, Translation], None]] = {
+    CHAT: take_messages,
+    COMPLETIONS: take_prompts,
+    RESPONSES: take_input,
+}
 _MOST_ITEMS = {
     **dict.fromkeys(("messages", "input"), limits.MAX_MESSAGES),
     **dict.fromkeys(("choices", "guided_choice"), limits.MAX_CHOICES),
-    "prompt": limits.MAX_PROMPTS,
     "stop": limits.MAX_STOPS,
     "checks": limits.MAX_CHECKS,
     "tools": limits.MAX_TOOLS,
@@ -30,14 +40,7 @@ _MOST_ITEMS = {
     "examples": limits.MAX_EXAMPLES,
     "slots": limits.MAX_CONSTRAINT_RULES,
 }
-
-
-class Asked(NamedTuple):
-    """What a route finds in its own fields."""
-
-    prompts: list[str] | list[list[Body]]
-    echo: Body | None = None
-    """What its reply repeats of the request. Such a reply always has one answer."""
+_PLACE_IN_A_LIST = re.compile(r"(\[\d+\][\w.\[\]]*) (.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -52,90 +55,180 @@ class Completion:
     """Whether to return fewer than that, rather than one that is not ranked."""
     defaults: Body
     """Those of the operator's that it got."""
-    echo: Body
+    warnings: tuple[str, ...]
+    """About the fields that were ignored."""
+    echo: bool
+    repeated: Body
+    names: dict[str, str]
+    namespaces: dict[str, tuple[str, str]]
+    """These four are a Translation's."""
+
+    def naming(self, place: int) -> AbstractContextManager[None]:
+        """For running the request at this place: a refusal names the field that the caller sent."""
+        return _naming(self.names, place, len(self.requests))
 
 
 def read_completion(
-    data: bytes, encoding: str, take_own: Callable[[Body], Asked], defaults: Defaults
+    data: bytes, encoding: str, url: str, defaults: Defaults, context_tokens: int
 ) -> Completion:
-    """`take_own` takes the route's own fields out of the body."""
-    given = _parse(decoded(data, encoding))
-    body = {key: value for key, value in given.items() if value is not None}
-    _require_few_items(body)
-    stream = take(body, "stream", bool, False)
-    options = take(body, "stream_options", dict, {})
-    stream_usage = take(options, "include_usage", bool, False, within="stream_options.")
-    prompts, echo = take_own(body)
-    translate(body)
-    total = take(body, "max_completion_tokens", int)
-    give(body, "max_tokens", total, "max_completion_tokens")
-    only_valid = "best_of" in body and not stream and echo is None
-    applied = defaults.for_body(body)
-    body |= applied
+    translation, stream, stream_usage = _translate(url, _parse(decoded(data, encoding)))
+    options, has_one_answer = translation.options, translation.repeated is not None
+    only_valid = "best_of" in options and not stream and not has_one_answer
+    applied = defaults.for_body(options)
+    options |= applied
     usual = limits.DEFAULT_MAX_TOKENS
-    if "max_tokens" in applied or body.get("max_tokens") == -1:
+    if "max_tokens" in applied or options.get("max_tokens") == -1:
         usual = applied.get("max_tokens", sys.maxsize)
-        del body["max_tokens"]
-    keep = _take_best_of(body) or (None if echo is None else 1)
-    for name in body.keys() - _OURS:
-        raise InvalidRequest(shorten(name), UNSUPPORTED)
-    requests = [replace(each, usual_max_tokens=usual) for each in _requests(prompts, body)]
-    requests = [_with_reasoning_counted(each) if total else each for each in requests]
-    return Completion(tuple(requests), stream, stream_usage, keep, only_valid, applied, echo or {})
+        del options["max_tokens"]
+    keep = _take_best_of(translation) or (1 if has_one_answer else None)
+    drop_idle_sampling(translation)
+    requests = tuple(
+        _with_reasoning_fitted(replace(each, usual_max_tokens=usual), translation, context_tokens)
+        for each in _requests(translation)
+    )
+    return Completion(
+        requests=requests,
+        stream=stream,
+        stream_usage=stream_usage,
+        keep=keep,
+        only_valid=only_valid,
+        defaults=applied,
+        warnings=tuple(f"ignored {field}: it {why}" for field, why in translation.ignored.values()),
+        echo=translation.echo,
+        repeated=translation.repeated or {},
+        names=translation.names,
+        namespaces=translation.namespaces,
+    )
 
 
-def _requests(prompts: list[str] | list[list[Body]], options: Body) -> Iterator[Request]:
-    size = 0
-    for prompt in prompts:
-        try:
-            data = build_request(prompt, **options).SerializeToString()
-        except CallError as error:
-            raise InvalidRequest(error.field, error.message.partition(": ")[2]) from None
-        yield read_generate(data)
+def flat_options(url: str, body: Body) -> tuple[str | list[Body], Body]:
+    """The arguments of the client's `build_request`, for a line in OpenAI's batch format.
+
+    Raises InvalidRequest. A route warns of what it ignores, and this cannot, so it refuses that.
+    """
+    if url not in _READERS:
+        raise InvalidRequest("url", f"is {shorten(url)!r}; it must be one of {', '.join(_READERS)}")
+    translation, _, _ = _translate(url, body)
+    for field, why in translation.ignored.values():
+        raise InvalidRequest(field, why)
+    if translation.echo:
+        raise InvalidRequest("echo", "is not supported in a batch")
+    if translation.options.get("max_tokens") == -1:
+        translation.drop("max_tokens")
+    _take_best_of(translation)
+    drop_idle_sampling(translation)
+    prompt, *others = translation.prompts
+    if others or _token_ids(prompt):
+        raise InvalidRequest("prompt", "must be one string in a batch")
+    next(_requests(translation))  # So that a fault is found here, and under the line's own name.
+    return cast(str | list[Body], prompt), translation.options
+
+
+def _translate(url: str, given: object) -> tuple[Translation, bool, bool]:
+    """Also gives whether to stream, and whether a stream ends with the usage."""
+    body = Fields(given)
+    _require_few_items(body)
+    translation = Translation(body.ignored)
+    stream, of_stream = body.take("stream", bool, False), body.take_object("stream_options")
+    stream_usage = of_stream.take("include_usage", bool, False)
+    of_stream.finish(("include_obfuscation", "continuous_usage_stats"))
+    translation.give("best_of", body.take("best_of", int), "best_of")
+    _READERS[url](body, translation)
+    require_at_most("prompt", len(translation.prompts), limits.MAX_PROMPTS, "items")
+    take_options(body, translation)
+    finish_body(body)
+    if "source" in translation.options:
+        translation.names["source"] = "source"
+    return translation, stream, stream_usage
+
+
+def _requests(translation: Translation) -> Iterator[Request]:
+    """The proto has no token ids, and no `max_tokens` of 0. Those are put in afterwards."""
+    options, size = translation.options, 0
+    only_reads = options.get("max_tokens") == 0 and options.get("raw") is True
+    for place, prompt in enumerate(translation.prompts):
+        ids = _token_ids(prompt)
+        with _naming(translation.names, place, len(translation.prompts)):
+            data = _serialized(
+                " " if ids else prompt, options | {"max_tokens": 1} if only_reads else options
+            )
+            request = read_generate(data)
+        request = replace(request, prompt="", prompt_ids=ids) if ids else request
+        request = replace(request, max_tokens=0) if only_reads else request
+        lists_prompt = translation.echo and bool(ids or request.token_logprobs)
+        yield replace(request, echo=lists_prompt or only_reads)
         unit = "bytes or more, with the options counted for each prompt"
         require_at_most("request", size := size + len(data), limits.MAX_REQUEST_BYTES, unit)
 
 
-def _with_reasoning_counted(request: Request) -> Request:
-    """The answer gets what the reasoning leaves, and that is never less than a quarter."""
-    if not (request.reasoning and request.max_tokens):
-        return request
-    budget = min(request.reasoning.max_tokens, request.max_tokens * 3 // 4)
-    return replace(request, reasoning=Reasoning(budget) if budget else None, counts_reasoning=True)
-
-
-def _parse(data: bytes) -> Body:
+def _serialized(prompt: Any, options: Body) -> bytes:
     try:
-        body = json.loads(data)
+        return build_request(prompt, **options).SerializeToString()
+    except CallError as error:
+        problem = error.message.removeprefix(f"{error.field}: ")
+        if found := _PLACE_IN_A_LIST.fullmatch(problem):
+            raise InvalidRequest(error.field + found[1], found[2]) from None
+        raise InvalidRequest(error.field, problem) from None
+
+
+def _token_ids(prompt: Prompt) -> tuple[int, ...]:
+    return (
+        tuple(each for each in prompt if isinstance(each, int)) if isinstance(prompt, list) else ()
+    )
+
+
+def _naming(names: dict[str, str], place: int, prompts: int) -> AbstractContextManager[None]:
+    return in_callers_names(names | {"prompt": f"prompt[{place}]"} if prompts > 1 else names)
+
+
+def _with_reasoning_fitted(request: Request, translation: Translation, context: int) -> Request:
+    """An effort takes at most half the context. Of a shared cap, the answer keeps a quarter."""
+    if not request.reasoning:
+        return request
+    budget, total = (
+        request.reasoning.max_tokens,
+        translation.counts_reasoning and request.max_tokens,
+    )
+    if translation.reasons_by_effort:
+        budget = min(budget, context // 2)
+    if total:
+        budget = min(budget, total * 3 // 4)
+    reasoning = Reasoning(budget) if budget else None
+    return replace(request, reasoning=reasoning, counts_reasoning=bool(total))
+
+
+def _parse(data: bytes) -> object:
+    try:
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InvalidRequest("request", f"is not JSON: {error}") from None
-    if not isinstance(body, dict):
-        raise InvalidRequest("request", "must be a JSON object")
-    return body
 
 
-def _require_few_items(body: Body) -> None:
+def _require_few_items(body: Fields) -> None:
     """Before the slow work of converting them. A slot's lists are up to three objects deep."""
     for name, limit in _MOST_ITEMS.items():
-        if isinstance(body.get(name), list | dict):
-            require_at_most(name, len(body[name]), limit, "items")
-    match body.get("ranker"):
+        if isinstance(items := body.peek(name), list | dict):
+            require_at_most(name, len(items), limit, "items")
+    match body.peek("ranker"):
         case {"weights": dict(weights)}:
             require_at_most("ranker.weights", len(weights), limits.MAX_RANKER_WEIGHTS, "items")
-    parts = [body.get("slots")]
+    parts = [body.peek("slots")]
     for _ in range(3):
         parts = [inner for part in parts if isinstance(part, dict) for inner in part.values()]
         for items in (part for part in parts if isinstance(part, list)):
             require_at_most("slots", len(items), limits.MAX_CHOICES, "items in one list")
 
 
-def _take_best_of(body: Body) -> int | None:
-    if (best_of := take(body, "best_of", int)) is None:
+def _take_best_of(translation: Translation) -> int | None:
+    """Makes it our `n`, and gives the caller's."""
+    options, names = translation.options, translation.names
+    if (best_of := options.pop("best_of", None)) is None:
         return None
-    keep: int = take(body, "n", int, 1)
+    field, own_n = names.get("best_of", "n"), names.get("n", "n")
+    keep: int = checked(own_n, options.get("n", 1), int)
     if not 1 <= keep <= best_of:
-        raise InvalidRequest("best_of", f"is {best_of} and n is {keep}; it needs 1 <= n <= best_of")
-    body["n"] = best_of
-    if body.get("prune") or body.get("fill"):
-        body.setdefault("top", keep)
+        raise InvalidRequest(field, f"is {best_of} and n is {keep}; it needs 1 <= n <= best_of")
+    options["n"], names["n"] = best_of, field
+    if (options.get("prune") or options.get("fill")) and "top" not in options:
+        translation.give("top", keep, own_n)
     return keep

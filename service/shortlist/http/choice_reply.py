@@ -3,7 +3,7 @@
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from shortlist.errors import ShortlistError
 from shortlist.http.body import Completion
@@ -12,6 +12,13 @@ from shortlist.http.errors import error_body
 from shortlist.http.fields import Body
 from shortlist.http.reply import Reply, about_candidate
 from shortlist.types.response import Candidate, Delta, Event, Result, Started, Token, total_usage
+
+
+class Echo(NamedTuple):
+    """The prompt, as each choice repeats it. It is empty unless the request sets `echo`."""
+
+    tokens: Sequence[Token] = ()
+    text: str = ""
 
 
 class ChoiceReply(Reply):
@@ -36,8 +43,9 @@ class ChoiceReply(Reply):
         choices = [
             _listed(self._first(number, len(result.candidates)) + choice.place, said)
             for number, result in enumerate(results)
+            for echo in [self._echo(number, result)]
             for choice in choices_of(result, self._completion)
-            for said in [self._whole_text(choice.candidate) | self._ending(choice)]
+            for said in [self._whole_text(choice.candidate, echo) | self._ending(choice, echo)]
         ]
         return self._envelope | {
             "system_fingerprint": results[0].fingerprint,
@@ -65,13 +73,16 @@ class ChoiceReply(Reply):
         if isinstance(event, Started):
             self._envelope["system_fingerprint"] = event.fingerprint
             self._stream = ChoiceStream(self._completion, event.n)
-            if opening := self._opening():
-                yield from (self._chunk(place, opening) for place in range(self._stream.size))
+        echo = self._echo(len(self._results), event)
+        is_first = isinstance(event, Result if self._request.echo else Started)
+        if is_first and (opening := self._opening(echo)):
+            yield from (self._chunk(place, opening) for place in range(self._stream.size))
         for each in self._stream.add(event):
             if isinstance(each, Delta):
                 yield self._chunk(each.index, self._more_text(each))
             else:
-                yield self._chunk(each.place, self._last_text(each.candidate) | self._ending(each))
+                said = self._last_text(each.candidate) | self._ending(each, echo)
+                yield self._chunk(each.place, said)
 
     def _chunk(self, place: int, said: Body) -> Body:
         first = self._first(len(self._results), self._stream.size)
@@ -81,26 +92,36 @@ class ChoiceReply(Reply):
         """The index of a prompt's first choice."""
         return prompt * (self._completion.keep or n)
 
-    def _ending(self, choice: Choice) -> Body:
-        tokens = choice.candidate.tokens
+    def _echo(self, prompt: int, event: Event) -> Echo:
+        """Only a result has the prompt's tokens."""
+        if not self._completion.echo:
+            return Echo()
+        tokens = event.prompt if isinstance(event, Result) else ()
+        spelled = b"".join(token.piece or token.name.encode() for token in tokens)
+        text = self._completion.requests[prompt].prompt
+        assert isinstance(text, str)
+        return Echo(tokens, text or spelled.decode(errors="replace"))
+
+    def _ending(self, choice: Choice, echo: Echo) -> Body:
+        lists_tokens = self._request.token_logprobs
         return {
             "finish_reason": choice.finish_reason,
-            "logprobs": self._logprobs(tokens) if self._request.token_logprobs else None,
+            "logprobs": self._logprobs(choice.candidate, echo) if lists_tokens else None,
             "shortlist": about_candidate(choice.candidate),
         }
 
     @abstractmethod
-    def _whole_text(self, candidate: Candidate) -> Body: ...
+    def _whole_text(self, candidate: Candidate, echo: Echo) -> Body: ...
 
     @abstractmethod
     def _more_text(self, delta: Delta) -> Body: ...
 
     @abstractmethod
-    def _logprobs(self, tokens: Sequence[Token]) -> Body: ...
+    def _logprobs(self, candidate: Candidate, echo: Echo) -> Body: ...
 
-    def _opening(self) -> Body | None:
+    @abstractmethod
+    def _opening(self, echo: Echo) -> Body | None:
         """What each streamed choice starts with."""
-        return None
 
     def _last_text(self, candidate: Candidate) -> Body:
         return self._more_text(Delta(candidate.index))

@@ -49,7 +49,8 @@ class ChoiceStream:
     def __init__(self, completion: Completion, n: int) -> None:
         self._completion = completion
         self.size = completion.keep or n
-        self._is_live = self.size == n
+        # An echo's tokens come first, and only the result has them.
+        self._is_live = self.size == n and not completion.requests[0].echo
         self._unfinished = n
         self._ended: list[Candidate] = []
         self._has_winner = False

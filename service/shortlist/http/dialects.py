@@ -1,95 +1,200 @@
-"""Rewrites the fields of OpenAI, vLLM and llama-server as our flat options."""
+"""Reads our own flat options, and the fields of OpenAI, vLLM and llama-server that mean them."""
+
+import re
 
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.http.fields import UNSUPPORTED, Body, give, take
+from shortlist.http.fields import UNSUPPORTED, Fields
+from shortlist.http.translation import Translation
+from shortlist_client import Options
 
+_READ_ELSEWHERE = {"system", "tools", "tool_choice", "parallel_tool_calls"}
+_OURS = sorted({*Options.__annotations__, "schema"} - _READ_ELSEWHERE)
 _SYNONYMS = {
-    **{"guided_json": "schema", "guided_regex": "regex", "guided_choice": "choices"},
-    **{"guided_grammar": "gbnf", "repetition_penalty": "repeat_penalty"},
-    **{"json_schema": "schema", "grammar": "gbnf", "n_predict": "max_tokens", "n_cmpl": "n"},
+    **{"guided_json": "schema", "json_schema": "schema", "guided_regex": "regex"},
+    **{"guided_choice": "choices", "repetition_penalty": "repeat_penalty", "n_cmpl": "n"},
 }
-_STRUCTURED_OUTPUTS = {"json": "schema", "regex": "regex", "choice": "choices", "grammar": "gbnf"}
-_WITHOUT_EFFECT = {
-    *("model", "user", "metadata", "store", "service_tier", "safety_identifier", "prediction"),
-    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
-    *("cache_prompt", "id_slot", "timings_per_token", "priority", "request_id"),
+_CAPS = {
+    **dict.fromkeys(("max_tokens", "n_predict"), False),
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), True),
 }
-_NEUTRAL: dict[str, list[object]] = {
-    **{name: [False] for name in ("echo", "ignore_eos", "use_beam_search")},
-    **{name: [False] for name in ("include_stop_str_in_output", "return_tokens")},
-    **{name: [0] for name in ("min_tokens", "n_probs", "mirostat")},
-    **{name: [1] for name in ("typical_p", "length_penalty")},
-    **{name: [""] for name in ("suffix", "grammar")},
-    **{name: [[]] for name in ("functions", "stop_token_ids", "bad_words")},
-    "logit_bias": [{}, []],
-    "function_call": ["none", "auto"],
-    "modalities": [["text"]],
-    "verbosity": ["medium"],
-    "skip_special_tokens": [True],
-    "top_k": [-1],
-    "seed": [-1],
+"""Each field that limits the answer's length, and whether the reasoning counts towards it."""
+_EFFORTS = {
+    **{"none": 0, "minimal": 64, "low": 128, "medium": 256},
+    **{"high": 1024, "xhigh": 2048, "max": 4096},
 }
-_OF_REASONING = {"effort", "summary", "generate_summary"}
-_EFFORTS = {"none": 0, "minimal": 64, "low": 128, "medium": 256, "high": 1024, "xhigh": 2048}
 """Each one's budget of reasoning, in tokens."""
+_BUDGETS = ("thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens")
+_TRUNCATIONS = ("top_k", "top_p", "min_p")
+_PENALTIES = ("repeat_penalty", "presence_penalty", "frequency_penalty")
+_SAMPLING = ("temperature", *_TRUNCATIONS, *_PENALTIES, "mirostat")
+
+_STARTS_AS_LARK = re.compile(r"(?:\s|(?:#|//).*)*+(?:%|[?!]*+[\w.-]++\s*+:(?!:=))")
+_LARK_RULE = re.compile(r"^[ \t]*+[?!]*+(_?[a-z][\w-]*+)[^:\n]*+:", re.MULTILINE)
 
 
-def translate(body: Body) -> None:
-    """What it leaves is a flat option, or is not known."""
-    if (mode := body.get("mirostat")) in (0, 2):  # llama-server's: off, or version 2.
-        given = {name: body.pop(f"mirostat_{name}", None) for name in ("tau", "eta")}
-        body["mirostat"] = mode and given
-    for name, value in list(body.items()):
-        if name in _WITHOUT_EFFECT or value in _NEUTRAL.get(name, []):
-            del body[name]
+def take_options(body: Fields, into: Translation) -> None:
+    """Those that every route has."""
+    _take_caps(body, into)
+    _take_logprobs(body, into)
+    _take_sampling(body, into)
+    _take_stops(body, into)
+    _take_reasoning(body, into)
+    if isinstance(body.peek("checks"), str):
+        into.names["checks[0]"] = "checks"
+    for name in _OURS:
+        into.give(name, body.take(name), name)
     for theirs, ours in _SYNONYMS.items():
-        give(body, ours, body.pop(theirs, None), theirs)
-    for theirs, value in take(body, "structured_outputs", dict, {}).items():
-        field = f"structured_outputs.{shorten(theirs)}"
-        if theirs in _STRUCTURED_OUTPUTS:
-            give(body, _STRUCTURED_OUTPUTS[theirs], value, field)
-        elif value:
-            raise InvalidRequest(field, UNSUPPORTED)
-    if type(seed := body.get("seed")) is int and -(2**63) <= seed < 2**64:
-        body["seed"] = seed % 2**32
-    take_format(body, take(body, "response_format", dict), "response_format")
-    _take_reasoning(body)
+        into.give(ours, body.take(theirs), theirs)
+    _take_grammar(body, "grammar", into)
+    _take_grammar(body, "guided_grammar", into)
+    _take_structured_outputs(body.take_object("structured_outputs"), into)
+    take_format(body.take_object("response_format"), into)
 
 
-def take_format(body: Body, format: Body | None, field: str) -> None:
-    match format:
-        case None | {"type": "text"}:
-            return
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema)} as named}:
-            pass
-        case {"type": "json_schema" | "json_object", "schema": dict(schema)} as named:
-            pass
-        case {"type": "json_object"} as named if format.get("schema") is None:
-            schema = body.get("schema", {"type": "object"})
+def drop_idle_sampling(translation: Translation) -> None:
+    """Clients send all their sampling options, whether or not those have any effect together."""
+    options = translation.options
+    if str(options.get("method")).lower() == "exhaustive":
+        translation.drop(*_SAMPLING, "stop")
+    if options.get("temperature") == 0:
+        translation.drop("mirostat")
+    if "mirostat" in options:
+        translation.drop(*_TRUNCATIONS)
+    if given := [name for name in _SAMPLING if name in options]:
+        translation.names["sampling"] = translation.names.get(given[0], given[0])
+
+
+def take_format(format: Fields, into: Translation) -> None:
+    """OpenAI's chat has the schema one level down. Its other route, and llama-server, do not."""
+    kind = format.take("type", str)
+    named = format.take_object("json_schema") if "json_schema" in format else format
+    schema, meaning = named.take("schema", dict), named.take("description", str)
+    if kind not in ("json_schema", "json_object", "text", None):
+        problem = f"has the type {shorten(kind)!r}; it must be text, json_object or json_schema"
+        raise InvalidRequest(format.path, problem)
+    if kind == "text" and schema is not None:
+        raise InvalidRequest(format.path, "has a schema, so its type must be json_schema")
+    for each in (named, format):
+        each.finish(("name", "strict"), lacks_schema=schema is None)
+    if kind == "json_schema" and schema is None and named is format:
+        raise InvalidRequest(format.path, "has the type json_schema, and no schema")
+    if schema is not None:
+        described = {"description": meaning} | schema if meaning else schema
+        into.give("schema", described, named.at("schema"))
+    elif kind in ("json_schema", "json_object") and "schema" not in into.options:
+        into.give("schema", {"type": "object"}, format.path)
+
+
+def _take_structured_outputs(outputs: Fields, into: Translation) -> None:
+    for theirs, ours in {"json": "schema", "regex": "regex", "choice": "choices"}.items():
+        into.give(ours, outputs.take(theirs), outputs.at(theirs))
+    _take_grammar(outputs, "grammar", into)
+    if outputs.take("json_object", bool) and "schema" not in into.options:
+        into.give("schema", {"type": "object"}, outputs.at("json_object"))
+    outputs.refuse({"structural_tag": UNSUPPORTED})
+    harmless = ("disable_fallback", "disable_any_whitespace", "disable_additional_properties")
+    outputs.finish((*harmless, "whitespace_pattern"))
+
+
+def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
+    """Both servers take GBNF and Lark in one field. With no `start`, vLLM uses the first rule."""
+    if not (grammar := fields.take(name, str)):
+        return
+    is_lark = _STARTS_AS_LARK.match(grammar)
+    if is_lark and (rules := _LARK_RULE.findall(grammar)) and "start" not in rules:
+        grammar += f"\nstart: {rules[0]}"
+    into.give("lark" if is_lark else "gbnf", grammar, fields.at(name))
+
+
+def _take_caps(body: Fields, into: Translation) -> None:
+    """Of several, the lowest holds. -1 is no cap."""
+    caps = {name: cap for name in _CAPS if (cap := body.take(name, int)) is not None}
+    if caps:
+        name = min(caps, key=lambda name: (caps[name] == -1, caps[name], not _CAPS[name]))
+        into.give("max_tokens", caps[name], name)
+        into.counts_reasoning = _CAPS[name]
+
+
+def _take_logprobs(body: Fields, into: Translation) -> None:
+    """`logprobs` is a switch in a chat and a count elsewhere, and clients mix the two up."""
+    switch = body.take("logprobs") if isinstance(body.peek("logprobs"), bool) else None
+    count = body.take("logprobs", int)
+    counts = {name: body.take(name, int) for name in ("top_logprobs", "n_probs")}
+    if switch is False:
+        return
+    for name, likeliest in (counts | {"logprobs": count}).items():
+        into.give("top_logprobs", likeliest or None, name)
+    if switch or count is not None or "top_logprobs" in into.options:
+        into.give("token_logprobs", True, "logprobs")
+
+
+def _take_sampling(body: Fields, into: Translation) -> None:
+    """Only the values that mean something else here, or nothing."""
+    if type(seed := body.peek("seed")) is int and -(2**63) <= seed < 2**64:
+        into.give("seed", None if body.take("seed") == -1 else seed % 2**32, "seed")
+    if type(top_k := body.peek("top_k")) in (int, float) and not 0 <= top_k < 2**31:
+        body.take("top_k")
+    if type(top_p := body.peek("top_p")) in (int, float) and top_p == 0:
+        body.take("top_p")
+        body.take("top_k")
+        into.give("top_k", 1, "top_p")  # The likeliest token always stays.
+    settings = {name: body.take(f"mirostat_{name}") for name in ("tau", "eta")}
+    if body.peek("mirostat") in (0, 1, 2):  # llama-server's: off, or a version.
+        if (version := body.take("mirostat")) == 1:
+            body.warn("mirostat", "is 1, and this server only has version 2")
+        elif version == 2:
+            into.give("mirostat", settings, "mirostat")
+            into.names |= {f"mirostat.{name}": f"mirostat_{name}" for name in settings}
+
+
+def _take_stops(body: Fields, into: Translation) -> None:
+    """An empty one stops nothing."""
+    match stops := body.take("stop"):
+        case str():
+            kept = {"stop": stops} if stops else {}
+        case list():
+            kept = {f"stop[{at}]": stop for at, stop in enumerate(stops) if stop not in ("", None)}
         case _:
-            problem = "must be of type text, json_object, or json_schema with a schema"
-            raise InvalidRequest(field, problem)
-    if isinstance(meaning := named.get("description"), str) and isinstance(schema, dict):
-        schema = {"description": meaning} | schema
-    give(body, "schema", schema, field)
+            into.give("stop", stops, "stop")
+            return
+    into.give("stop", list(kept.values()) or None, "stop")
+    into.names |= {f"stop[{place}]": field for place, field in enumerate(kept)}
 
 
-def _take_reasoning(body: Body) -> None:
-    """Our own `reasoning` has the last word."""
-    switches = take(body, "chat_template_kwargs", dict, {})
-    for name in switches.keys() - {"enable_thinking"}:
-        raise InvalidRequest(f"chat_template_kwargs.{shorten(name)}", UNSUPPORTED)
-    wish = take(dict(switches), "enable_thinking", bool, within="chat_template_kwargs.")
-    field, effort = "reasoning_effort", body.pop("reasoning_effort", None)
-    if isinstance(body.get("reasoning"), dict) and body["reasoning"].keys() & _OF_REASONING:
-        asked = {key: value for key, value in body.pop("reasoning").items() if value is not None}
-        for name in asked.keys() - _OF_REASONING:
-            raise InvalidRequest(f"reasoning.{shorten(name)}", UNSUPPORTED)
-        field, effort, wish = "reasoning.effort", asked.get("effort"), bool(asked)
-    if effort is not None:
-        if not isinstance(effort, str) or effort not in _EFFORTS:
-            problem = f"is {shorten(repr(effort))}; it must be one of {', '.join(_EFFORTS)}"
-            raise InvalidRequest(field, problem)
-        wish = _EFFORTS[effort] or False
-    if wish is not None:
-        body.setdefault("reasoning", wish)
+def _take_reasoning(body: Fields, into: Translation) -> None:
+    """Of the many ways to ask for it, a budget beats an effort, and an effort beats a switch."""
+    own = None if isinstance(body.peek("reasoning"), dict) else body.take("reasoning")
+    settings, template = body.take_object("reasoning"), body.take_object("chat_template_kwargs")
+    wishes: dict[str, object] = {}
+    for name in ("summary", "generate_summary"):
+        wishes[settings.at(name)] = settings.take(name, str, "none") != "none" or None
+    for fields, name in (
+        (template, "thinking"),
+        (template, "enable_thinking"),
+        (settings, "enabled"),
+    ):
+        wishes[fields.at(name)] = fields.take(name, bool)
+    efforts = (template, "reasoning_effort"), (body, "reasoning_effort"), (settings, "effort")
+    by_effort = {fields.at(name): _take_effort(fields, name) for fields, name in efforts}
+    wishes |= by_effort
+    for fields, name in (*((body, name) for name in _BUDGETS), (settings, "max_tokens")):
+        budget = fields.take(name, int, -1)
+        wishes[fields.at(name)] = None if budget == -1 else budget or False
+    wishes["reasoning"] = own
+    if given := [field for field, wish in wishes.items() if wish is not None]:
+        into.give("reasoning", wishes[given[-1]], given[-1])
+        into.reasons_by_effort = given[-1] in by_effort
+    settings.finish(("context", "mode", "experimental", "exclude"))
+    for name, value in template.take_rest().items():
+        if value and value is not True:  # It is for the model to read, unlike a switch.
+            raise InvalidRequest(template.at(name), UNSUPPORTED)
+        template.warn(template.at(name), "is not passed to the chat template")
+
+
+def _take_effort(fields: Fields, name: str) -> int | None:
+    if (effort := fields.take(name, str)) is None:
+        return None
+    if effort not in _EFFORTS:
+        fields.warn(fields.at(name), f"is {shorten(effort)!r}, not one of {', '.join(_EFFORTS)}")
+        return None
+    return _EFFORTS[effort] or False

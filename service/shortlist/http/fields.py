@@ -1,13 +1,23 @@
-"""Takes fields out of a request's JSON body."""
+"""Takes fields out of a JSON body, at any depth, and decides what becomes of those left over.
+
+A field that nobody takes is ignored with a warning, since clients add new ones all the time. But
+if it looks like a slip for a field that matters, it is refused: the caller relies on that one.
+"""
 
 import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from shortlist.errors import InvalidRequest, shorten
 
 Body = dict[str, Any]
+Ignored = dict[str, tuple[str, str]]
+"""Each field that was ignored, and why. A field that repeats in a list is there once."""
 
 UNSUPPORTED = "is not supported, and ignoring it would change the result"
+_UNKNOWN = "is not a field that this server knows"
 _WANTED = {
     bool: "true or false",
     int: "an integer",
@@ -15,35 +25,111 @@ _WANTED = {
     dict: "an object",
     list: "an array",
 }
+_OF_A_CONSTRAINT = re.compile(
+    "schema|regex|grammar|bnf|lark|pattern|guided|structur|constrain|choice|json"
+    "|^format$|(response|output|text).?(format|type)"
+)
+_LEAST_LIKENESS = 0.8
+_MOST_IGNORED = 64
 
 
-def take(body: Body, name: str, kind: type, default: object = None, *, within: str = "") -> Any:
-    if (value := body.pop(name, None)) is None:
-        return default
-    if type(value) is not kind:
-        raise InvalidRequest(within + name, f"is {shorten(json.dumps(value))}, not {_WANTED[kind]}")
+class Fields:
+    """One JSON object, with its path in the body. A null is the same as no field."""
+
+    def __init__(self, value: object, path: str = "", ignored: Ignored | None = None) -> None:
+        self.path = path
+        self.ignored: Ignored = {} if ignored is None else ignored
+        given = checked(path or "request", value, dict)
+        self._left = {name: each for name, each in given.items() if each is not None}
+        self._known: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._left
+
+    def at(self, name: str) -> str:
+        """The path of one of its fields."""
+        return f"{self.path}.{shorten(name)}" if self.path else shorten(name)
+
+    def peek(self, name: str) -> Any:
+        return self._left.get(name)
+
+    def take(self, name: str, kind: type = object, default: object = None) -> Any:
+        self._known.add(name)
+        if name not in self._left:
+            return default
+        return checked(self.at(name), self._left.pop(name), kind)
+
+    def require(self, name: str, kind: type) -> Any:
+        if name not in self._left:
+            raise InvalidRequest(self.at(name), "is missing")
+        return self.take(name, kind)
+
+    def take_object(self, name: str) -> "Fields":
+        """An empty one, if there is none."""
+        return Fields(self.take(name, dict, {}), self.at(name), self.ignored)
+
+    def take_objects(self, name: str) -> Iterator["Fields"]:
+        listed, path = enumerate(self.take(name, list, [])), self.at(name)
+        return (Fields(each, f"{path}[{place}]", self.ignored) for place, each in listed)
+
+    def take_rest(self) -> Body:
+        rest, self._left = self._left, {}
+        return rest
+
+    def refuse(self, reasons: Mapping[str, str]) -> None:
+        """Refuses each of these fields, unless it is empty, zero or false."""
+        for name, reason in reasons.items():
+            if self.take(name):
+                raise InvalidRequest(self.at(name), reason)
+
+    def warn(self, field: str, problem: str) -> None:
+        """Notes that a field, given by its whole path, was ignored."""
+        self.ignored.setdefault(_without_places(field) + problem, (field, problem))
+        if len(self.ignored) > _MOST_IGNORED:
+            limit = f"and a request may have at most {_MOST_IGNORED} fields to ignore"
+            raise InvalidRequest(field, f"{problem}, {limit}")
+
+    def finish(self, harmless: Collection[str] = (), *, lacks_schema: bool = False) -> None:
+        """Settles the fields that were not taken.
+
+        If the object `lacks_schema`, an unknown field may be that schema, in the wrong place.
+        """
+        for name, value in self.take_rest().items():
+            if name in harmless or value in ("", [], {}):
+                continue
+            field = self.at(name)
+            binds = bool(value and _OF_A_CONSTRAINT.search(name.lower()))
+            binds |= lacks_schema and (isinstance(value, dict | list) or name in ("type", "$ref"))
+            if not binds and _without_places(field) + _UNKNOWN in self.ignored:
+                continue
+            if meant := _meant(name, self._known):
+                raise InvalidRequest(field, f"{_UNKNOWN}; did you mean `{meant}`?")
+            if binds:
+                raise InvalidRequest(field, f"{_UNKNOWN}, and it may be meant to bind the answer")
+            self.warn(field, _UNKNOWN)
+
+
+def checked(field: str, value: Any, kind: type) -> Any:
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)
+    if kind is not object and type(value) is not kind:
+        raise InvalidRequest(field, f"is {shorten(json.dumps(value))}, not {_WANTED[kind]}")
     return value
 
 
-def give(body: Body, name: str, value: object, field: str) -> None:
-    """Sets one of our options from a field that means the same."""
-    if value is not None and body.setdefault(name, value) != value:
-        raise InvalidRequest(field, f"differs from `{name}`; give one of them")
+def _without_places(field: str) -> str:
+    return re.sub(r"\[\d+\]", "", field)
 
 
-def text_of(field: str, content: object) -> str:
-    """A string, or parts of text, which are joined by newlines."""
-    texts = []
-    for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
-        match part:
-            case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
-                texts.append(text)
-            case {"type": "refusal", "refusal": str(text)}:
-                texts.append(text)
-            case _:
-                raise InvalidRequest(field, "must be a string, or parts of type text")
-    return "\n".join(texts)
+def _meant(name: str, known: Collection[str]) -> str | None:
+    """The known field that this is a slip for. An id, such as `source_id`, is only bookkeeping."""
+    if name.endswith(("_id", "Id")):
+        return None
+    letters, by_letters = _letters(shorten(name)), {_letters(each): each for each in sorted(known)}
+    alike = get_close_matches(letters, by_letters, 1, _LEAST_LIKENESS)
+    alike += [each for each in by_letters if sorted(each) == sorted(letters)]
+    return by_letters[alike[0]] if alike else None
 
 
-def role_of(message: Body) -> object:
-    return "system" if (role := message.get("role", "")) == "developer" else role
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from shortlist.errors import ShortlistError
 from shortlist.http.body import Completion
 from shortlist.http.fields import Body
-from shortlist.types.response import Candidate, Event, Result, Token
+from shortlist.types.response import Candidate, Event, Finish, Result, Token
 from shortlist.wire.as_json import as_json
 from shortlist.wire.responses import write_candidate, write_result
 
@@ -43,7 +43,11 @@ class Reply(ABC):
     def _summary(self, results: Sequence[Result]) -> Body:
         each = [*map(_about_result, results)]
         summary = each[0] if len(each) == 1 else {"prompts": each}
-        return summary | {"defaults": self._completion.defaults}
+        warnings = [*self._completion.warnings, *(w for each in results for w in each.warnings)]
+        return summary | {
+            "defaults": self._completion.defaults,
+            "warnings": [*dict.fromkeys(warnings)],
+        }
 
 
 def about_candidate(candidate: Candidate) -> Body:
@@ -52,12 +56,21 @@ def about_candidate(candidate: Candidate) -> Body:
     return about if candidate.valid else about | {"text": candidate.text}
 
 
-def logprob_entries(tokens: Sequence[Token]) -> list[Body]:
-    return [_entry(t) | {"top_logprobs": [*map(_entry, t.likeliest)]} for t in tokens if t.piece]
+def written_tokens(candidate: Candidate) -> list[Token]:
+    """Its tokens, less the control token that ended it, which OpenAI does not list either."""
+    tokens = candidate.tokens
+    if tokens and candidate.finish_reason is Finish.STOP and not tokens[-1].piece:
+        tokens = tokens[:-1]
+    return [token for token in tokens if token.piece or token.name]
+
+
+def logprob_entries(candidate: Candidate) -> list[Body]:
+    tokens = written_tokens(candidate)
+    return [_entry(token) | {"top_logprobs": [*map(_entry, token.likeliest)]} for token in tokens]
 
 
 def spelling(token: Token) -> str:
-    return token.piece.decode(errors="backslashreplace")
+    return token.name or token.piece.decode(errors="backslashreplace")
 
 
 def _entry(token: Token) -> Body:

@@ -1,6 +1,6 @@
 """The items in a response's output, and the events that tell of each as it grows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -38,10 +38,15 @@ class TextItem:
     logprobs: list[Body] = field(default_factory=list)
 
     def body(self, status: str) -> Body:
-        own: Body = {"type": "message", "role": "assistant"}
+        """Reasoning has no status: a stream ends it before we know whether its budget cut it."""
+        own: Body = {"type": "message", "role": "assistant", "status": status}
         if self.kind in (REASONING, SUMMARY):
             own = {"type": "reasoning", "summary": []}
-        return {"id": self.id, "status": status, **own, self.kind.list_key: [self._part()]}
+        return {"id": self.id, **own, self.kind.list_key: [self._part()]}
+
+    def withdrawn(self) -> Body:
+        """With no text, which a client would take for the answer."""
+        return replace(self, text="").body("incomplete")
 
     def start(self) -> Iterator[Step]:
         yield "output_item.added", {"item": self.body("in_progress") | {self.kind.list_key: []}}
@@ -71,6 +76,8 @@ class TextItem:
 @dataclass
 class CallItem:
     call: ToolCall | ToolCallDelta
+    namespaces: Mapping[str, tuple[str, str]]
+    """As a Completion has them."""
     text: str = ""
 
     @property
@@ -78,8 +85,12 @@ class CallItem:
         return self.call.id.replace("call_", "fc_")
 
     def body(self, status: str) -> Body:
-        call = {"call_id": self.call.id, "name": self.call.name, "arguments": self.text}
+        call = {"call_id": self.call.id, **self._named(), "arguments": self.text}
         return {"id": self.id, "status": status, "type": "function_call", **call}
+
+    def withdrawn(self) -> Body:
+        """Its arguments never parse, so no client can run it. Empty ones might pass for none."""
+        return replace(self, text=self.text or "{").body("incomplete")
 
     def start(self) -> Iterator[Step]:
         yield "output_item.added", {"item": self.body("in_progress")}
@@ -89,9 +100,13 @@ class CallItem:
         return "function_call_arguments.delta", {"item_id": self.id, "delta": text}
 
     def end(self, status: str) -> Iterator[Step]:
-        whole = {"item_id": self.id, "name": self.call.name, "arguments": self.text}
+        whole = {"item_id": self.id, "name": self._named()["name"], "arguments": self.text}
         yield "function_call_arguments.done", whole
         yield "output_item.done", {"item": self.body(status)}
+
+    def _named(self) -> Body:
+        namespace, name = self.namespaces.get(self.call.name, ("", self.call.name))
+        return {"name": name, "namespace": namespace} if namespace else {"name": name}
 
 
 Item = TextItem | CallItem
@@ -103,6 +118,11 @@ class Output:
     def __init__(self) -> None:
         self.open: dict[str, Item] = {}
         self._places: dict[str, int] = {}
+        self._ended: dict[str, Body] = {}
+
+    def bodies(self) -> list[Body]:
+        """Each item at the place that its events gave. One that never ended is withdrawn."""
+        return [self._ended.get(id) or self.open[id].withdrawn() for id in self._places]
 
     def grow(self, item: Item, text: str) -> Iterator[Step]:
         """`item` is empty, and stands for the open one with its id, if there is one."""
@@ -117,6 +137,7 @@ class Output:
         if item.id not in self._places:
             yield from self.grow(replace(item, text=""), item.text)
         if self.open.pop(item.id, None):
+            self._ended[item.id] = item.body(status)
             yield from (self._placed(item, step) for step in item.end(status))
 
     def _placed(self, item: Item, step: Step) -> Step:

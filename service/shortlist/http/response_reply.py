@@ -35,19 +35,7 @@ class ResponseReply(Reply):
 
     def whole(self, results: Sequence[Result]) -> Body:
         (result,) = results
-        candidate = self._best(result)
-        output = [item.body(status) for item, status in self._items(candidate)]
-        reason = (
-            "max_output_tokens" if candidate.finish_reason is Finish.LENGTH else "content_filter"
-        )
-        is_complete = _status(candidate) == "completed"
-        return self._response(_status(candidate)) | {
-            "completed_at": int(time.time()) if is_complete else None,
-            "incomplete_details": None if is_complete else {"reason": reason},
-            "output": output,
-            "usage": _usage(result),
-            "shortlist": self._summary(results) | {"answer": about_candidate(candidate)},
-        }
+        return self._ended(result, [item.body(status) for item, status in self._items(result)])
 
     def frames(self, event: Event) -> Iterator[str]:
         return (self._frame(f"response.{name}", fields) for name, fields in self._steps(event))
@@ -58,6 +46,20 @@ class ResponseReply(Reply):
         described = body["error"] | {"code": body["error"]["code"] or body["error"]["type"]}
         return self._frame("error", described | {"error": described})
 
+    def _ended(self, result: Result, output: list[Body]) -> Body:
+        candidate = self._best(result)
+        reason = (
+            "max_output_tokens" if candidate.finish_reason is Finish.LENGTH else "content_filter"
+        )
+        is_complete = _status(candidate) == "completed"
+        return self._response(_status(candidate)) | {
+            "completed_at": int(time.time()) if is_complete else None,
+            "incomplete_details": None if is_complete else {"reason": reason},
+            "output": output,
+            "usage": _usage(result),
+            "shortlist": self._summary([result]) | {"answer": about_candidate(candidate)},
+        }
+
     def _steps(self, event: Event) -> Iterator[Step]:
         if isinstance(event, Started):
             self._stream = ChoiceStream(self._completion, event.n)
@@ -67,9 +69,10 @@ class ResponseReply(Reply):
             if isinstance(delta, Delta):
                 yield from self._growth(delta)
         if isinstance(event, Result):
-            for item, status in self._items(self._best(event)):
+            for item, status in self._items(event):
                 yield from self._output.end(item, status)
-            yield (response := self.whole([event]))["status"], {"response": response}
+            ended = self._ended(event, self._output.bodies())
+            yield ended["status"], {"response": ended}
 
     def _growth(self, delta: Delta) -> Iterator[Step]:
         output, reasoning = self._output, self._reasoning()
@@ -80,27 +83,28 @@ class ResponseReply(Reply):
         if delta.text:
             yield from output.grow(self._message(), delta.text)
         for call in delta.tool_calls:
-            yield from output.grow(
-                self._calls.setdefault(call.index, CallItem(call)), call.arguments
-            )
+            item = self._calls.setdefault(call.index, CallItem(call, self._completion.namespaces))
+            yield from output.grow(item, call.arguments)
 
-    def _items(self, candidate: Candidate) -> Iterator[tuple[Item, str]]:
+    def _items(self, result: Result) -> Iterator[tuple[Item, str]]:
         """Each with its status."""
+        candidate = self._best(result)
         if candidate.reasoning:
             yield self._reasoning(candidate.reasoning), "completed"
         if not candidate.valid:
             yield TextItem(f"msg_{self._id}r", REFUSAL, candidate.invalid_reason), "incomplete"
         elif candidate.text or not candidate.tool_calls:
             message = self._message(candidate.text)
-            message.logprobs = logprob_entries(candidate.tokens)
-            yield message, _status(candidate)
-        yield from ((CallItem(call, call.arguments), "completed") for call in candidate.tool_calls)
+            message.logprobs = logprob_entries(candidate)
+            yield message, "completed" if candidate.ended_by_itself else "incomplete"
+        for call in candidate.tool_calls:
+            yield CallItem(call, self._completion.namespaces, call.arguments), "completed"
 
     def _best(self, result: Result) -> Candidate:
         return choices_of(result, self._completion)[0].candidate
 
     def _reasoning(self, text: str = "") -> TextItem:
-        asks_for_summary = (self._completion.echo["reasoning"] or {}).get("summary")
+        asks_for_summary = (self._completion.repeated["reasoning"] or {}).get("summary")
         return TextItem(f"rs_{self._id}", SUMMARY if asks_for_summary else REASONING, text)
 
     def _message(self, text: str = "") -> TextItem:
@@ -115,7 +119,7 @@ class ResponseReply(Reply):
             "status": status,
             "output": [],
             **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
-            **self._completion.echo,
+            **self._completion.repeated,
             "store": False,
             "truncation": "disabled",
         }

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 
@@ -10,50 +10,46 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from shortlist.errors import ShortlistError
-from shortlist.http.body import Asked, read_completion
-from shortlist.http.chat import ChatReply, take_messages
-from shortlist.http.completions import TextReply, take_prompts
-from shortlist.http.cors import Cors
+from shortlist.http.body import CHAT, COMPLETIONS, RESPONSES, Completion, read_completion
+from shortlist.http.chat import ChatReply
+from shortlist.http.completions import TextReply
 from shortlist.http.defaults import Defaults
 from shortlist.http.encoding import IDENTITY, too_large
 from shortlist.http.errors import NoSuchRoute, error_body, error_status, not_http
 from shortlist.http.fields import Body
+from shortlist.http.foreign import NEEDS_STATE
 from shortlist.http.models import all_models, one_model
 from shortlist.http.reply import Reply
 from shortlist.http.response_reply import ResponseReply
-from shortlist.http.responses import NEEDS_STATE, take_input
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.call import Call
 from shortlist.pipeline.metrics import Record
-from shortlist.pipeline.request import Request
 from shortlist.types.response import Event, is_large
 
 _STREAM = web.RequestKey("stream", tuple[web.StreamResponse, Reply])
-_GENERATING: dict[str, tuple[Callable[[Body], Asked], type[Reply]]] = {
-    "/v1/chat/completions": (take_messages, ChatReply),
-    "/v1/completions": (take_prompts, TextReply),
-    "/v1/responses": (take_input, ResponseReply),
+_REPLIES: dict[str, type[Reply]] = {
+    CHAT: ChatReply,
+    COMPLETIONS: TextReply,
+    RESPONSES: ResponseReply,
 }
 
 _Handler = Callable[[web.Request, Record], Awaitable[web.StreamResponse]]
 
 
 class Routes:
-    def __init__(self, admission: Admission, defaults: Defaults, origins: Iterable[str]) -> None:
+    def __init__(self, admission: Admission, defaults: Defaults) -> None:
         self._admission = admission
         self._defaults = defaults
-        self._cors = Cors(origins)
         self.app = app = web.Application()
         routes: dict[tuple[str, str], _Handler] = {
-            **{("POST", path): partial(self._complete, *own) for path, own in _GENERATING.items()},
+            **{("POST", path): partial(self._complete, path) for path in _REPLIES},
             ("GET", "/v1/models"): partial(self._describe, all_models),
             ("GET", "/v1/models/{name:.+}"): partial(self._describe, one_model),
         }
         for (method, path), handler in routes.items():
             app.router.add_route(method, path, self._guarded(path.partition("/{")[0], handler))
         app.router.add_route("*", "/{rest:.*}", self._unguarded)
-        app.on_response_prepare.append(self._cors.add_headers)
 
     def _guarded(
         self, route: str, handler: _Handler
@@ -74,16 +70,14 @@ class Routes:
         return handle
 
     async def _unguarded(self, request: web.Request) -> web.StreamResponse:
-        """Neither a browser's preflight nor a health check has a token."""
+        """A health check has no token."""
         try:
-            if request.method == "OPTIONS":
-                return self._cors.preflight(request)
             if request.method in ("GET", "HEAD") and request.path in ("/health", "/v1/health"):
                 self._admission.info()
                 return web.json_response({"status": "ok"})
             if request.path.startswith(("/v1/responses/resp_", "/v1/conversations")):
                 raise NoSuchRoute(f"this route {NEEDS_STATE}")
-            routes = f"POST {', '.join(_GENERATING)}, and GET /v1/models and /health"
+            routes = f"POST {', '.join(_REPLIES)}, and GET /v1/models and /health"
             raise NoSuchRoute(f"the routes are {routes}")
         except ShortlistError as error:
             return web.json_response(error_body(error), status=error_status(error))
@@ -93,23 +87,21 @@ class Routes:
     ) -> web.StreamResponse:
         return _json(record, json.dumps(write(self._admission.info().model)))
 
-    async def _complete(
-        self,
-        take_own: Callable[[Body], Asked],
-        reply_type: type[Reply],
-        request: web.Request,
-        record: Record,
-    ) -> web.StreamResponse:
+    async def _complete(self, url: str, request: web.Request, record: Record) -> web.StreamResponse:
         encoding = request.headers.get("content-encoding", "").lower() or IDENTITY
         async with self._admission.admit(record, partial(_receive, request)) as call:
-            may_expand = encoding != IDENTITY or take_own is take_prompts  # To a request for each.
+            may_expand = encoding != IDENTITY or url == COMPLETIONS  # To a request for each prompt.
+            context = call.info.capacity.context_tokens
             completion = await call.read(
-                read_completion, encoding, take_own, self._defaults, may_expand=may_expand
+                read_completion, encoding, url, self._defaults, context, may_expand=may_expand
             )
-            reply = reply_type(completion, record.id, call.info.model)
+            reply = _REPLIES[url](completion, record.id, call.info.model)
             if completion.stream:
-                return await _stream(request, record, reply, call, completion.requests)
-            results = [await call.result(each) for each in completion.requests]
+                return await _stream(request, record, reply, call, completion)
+            results = []
+            for place, each in enumerate(completion.requests):
+                with completion.naming(place):
+                    results.append(await call.result(each))
             return _json(record, await asyncio.to_thread(lambda: reply.dumps(reply.whole(results))))
 
 
@@ -131,23 +123,25 @@ async def _receive(request: web.Request) -> bytes:
 
 
 async def _stream(
-    request: web.Request, record: Record, reply: Reply, call: Call, asked: Sequence[Request]
+    request: web.Request, record: Record, reply: Reply, call: Call, completion: Completion
 ) -> web.StreamResponse:
     def written(event: Event) -> bytes:
         return "".join(reply.frames(event)).encode()
 
+    async def send(event: Event) -> None:
+        if not response.prepared:  # Not before, so that a refusal has its own status.
+            request[_STREAM] = response, reply
+            await response.prepare(request)
+        data = await asyncio.to_thread(written, event) if is_large(event) else written(event)
+        await response.write(data)
+
     headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
     response = web.StreamResponse(headers=headers | {"x-request-id": record.id})
-    for each in asked:
-        async with aclosing(call.events(each)) as events:
-            async for event in events:
-                if not response.prepared:  # Not before, so that a refusal has its own status.
-                    request[_STREAM] = response, reply
-                    await response.prepare(request)
-                data = (
-                    await asyncio.to_thread(written, event) if is_large(event) else written(event)
-                )
-                await response.write(data)
+    for place, each in enumerate(completion.requests):
+        with completion.naming(place):
+            async with aclosing(call.events(each)) as events:
+                async for event in events:
+                    await send(event)
     return response
 
 
