@@ -1,4 +1,4 @@
-"""Who may call: bearer tokens, and the files for TLS."""
+"""Who may call, and as which tenant: bearer tokens, client certificates, and the files for TLS."""
 
 import hashlib
 import os
@@ -12,25 +12,37 @@ from shortlist.text_files import read_lines
 
 
 class Tokens:
-    """With none, anyone may call, and all callers are one tenant."""
+    """The bearer tokens that the server accepts. With none, a call needs no token."""
 
     def __init__(self, tokens: Sequence[str] = ()) -> None:
         # Looking up a hash takes no longer for a near miss than for a far one.
-        self._tenants = {_digest(token): str(place) for place, token in enumerate(tokens, 1)}
+        self._places = {_digest(token): str(place) for place, token in enumerate(tokens, 1)}
 
     def __bool__(self) -> bool:
-        return bool(self._tenants)
+        return bool(self._places)
 
-    def tenant(self, authorization: str | None) -> str:
-        """The token's place in the list, which is safe to log."""
+    def check(self, authorization: str | None) -> str:
+        """Returns the token's place in the list, which is safe to log. Raises Unauthenticated."""
         if not self:
             return ""
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthenticated("this server needs the header `authorization: Bearer TOKEN`")
-        if (tenant := self._tenants.get(_digest(token.strip()))) is None:
+        if (place := self._places.get(_digest(token.strip()))) is None:
             raise Unauthenticated("the bearer token is not one that this server knows")
-        return tenant
+        return place
+
+
+def tenant_of(tokens: Tokens, authorization: str | None, certificate: bytes | None) -> str:
+    """Callers share cached work only if they have the same token and the same certificate.
+
+    `certificate` is the one that the TLS handshake verified, in DER. Raises Unauthenticated.
+    """
+    place = tokens.check(authorization)
+    if certificate is None:
+        return place
+    fingerprint = f"sha256:{hashlib.sha256(certificate).hexdigest()}"
+    return f"{place} {fingerprint}" if place else fingerprint
 
 
 def read_tokens(file: Path | None) -> Tokens:

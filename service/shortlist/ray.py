@@ -5,7 +5,6 @@ import threading
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ray import serve
@@ -20,6 +19,7 @@ from shortlist.server.settings import (
     CapacitySettings,
     ModelSettings,
     NetworkSettings,
+    checked,
     from_keywords,
 )
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -28,9 +28,10 @@ __all__ = ["add_to_proxy", "app"]
 
 
 def app(args: Mapping[str, Any]) -> Any:
-    """`args`: `replicas`, and the model, capacity and token file options of `shortlist serve`."""
+    """`args`: `replicas`, `token_file`, `allow_anyone`, and the model and capacity options."""
     rest = {name.replace("-", "_"): value for name, value in args.items()}
-    replicas, token_file = int(rest.pop("replicas", 1)), rest.pop("token_file", None)
+    replicas = int(rest.pop("replicas", 1))
+    access = {name: rest.pop(name) for name in ("token_file", "allow_anyone") if name in rest}
     model, capacity = from_keywords(rest)
     # Ray would queue without bound. With room to spare here, our own limit refuses instead.
     room = 4 * ((capacity.max_running or USUAL_MAX_RUNNING) + capacity.max_queued) + 16
@@ -43,17 +44,17 @@ def app(args: Mapping[str, Any]) -> Any:
         graceful_shutdown_timeout_s=NetworkSettings.grace,
         ray_actor_options={"num_cpus": model.threads},
     )
-    return deployment.bind(model, capacity, Path(token_file) if token_file else None)
+    return deployment.bind(model, capacity, checked(NetworkSettings, access))
 
 
 class _Replica(Servicer):
     async def __init__(  # type: ignore[misc]  # Ray awaits it, on the loop that takes the calls.
-        self, model: ModelSettings, capacity: CapacitySettings, token_file: Path | None
+        self, model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings
     ) -> None:
         log_as_json()
         return_large_blocks()
         self._died = threading.Event()
-        settings = model, capacity, token_file
+        settings = model, capacity, network
         super().__init__(await asyncio.to_thread(build_admission, *settings, self._died.set))
 
     async def StreamGenerate(

@@ -1,4 +1,7 @@
+import hashlib
 import json
+import logging
+import re
 import socket
 import ssl
 import urllib.error
@@ -7,11 +10,14 @@ import urllib.request
 import grpc
 import pytest
 
-from harness.servers import Shortlist, eventually
-from shortlist.server.listeners import exposed_addresses
+from harness.servers import ROOT, Shortlist, eventually
+from shortlist.errors import SetupError
+from shortlist.server import listeners
+from shortlist.server.parts import build_admission
+from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 from shortlist_client import CallError, Client, Tls
 from tests.support.scripted import respond, scripted_server
-from tests.support.tools import ENVIRONMENT, shortlist
+from tests.support.tools import ENVIRONMENT, run, shortlist
 
 
 def http_status(url, token=None, context=None):
@@ -23,6 +29,36 @@ def http_status(url, token=None, context=None):
             return response.status
     except urllib.error.HTTPError as error:
         return error.code
+
+
+@pytest.fixture
+def tls_only(certificates):
+    return {"tls_cert": certificates / "server.pem", "tls_key": certificates / "server.key"}
+
+
+@pytest.fixture
+def mutual_tls(certificates, tls_only):
+    return tls_only | {"tls_client_ca": certificates / "ca.pem"}
+
+
+def tls_context(certificates, name=None):
+    context = ssl.create_default_context(cafile=certificates / "ca.pem")
+    if name:
+        context.load_cert_chain(certificates / f"{name}.pem", certificates / f"{name}.key")
+    return context
+
+
+@pytest.fixture
+def beyond_loopback(monkeypatch):
+    """Servers take loopback for a public address, so that no test has to listen on a real one."""
+    monkeypatch.setattr(listeners._Address, "is_loopback", False)
+
+
+@pytest.fixture
+def taken_port():
+    """A server that tries to open it on every interface fails to."""
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        yield taken.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -130,9 +166,93 @@ def test_tls_on_both_routes(certificates, is_mutual):
         assert grpc_works(Tls(ca, cert, key)) and http_works(cert, key)
 
 
-def test_only_addresses_beyond_loopback_earn_the_warning():
-    network = [("127.0.0.1", 1), ("::1", 2), ("0.0.0.0", 3), ("::", 4), ("192.0.2.1", 5)]
-    assert exposed_addresses(network) == ["0.0.0.0:3", "[::]:4", "192.0.2.1:5"]
+@pytest.mark.parametrize("token", [None, "shared"])
+def test_each_client_certificate_is_a_tenant_on_both_routes(
+    certificates, mutual_tls, token, caplog
+):
+    def over_grpc(name, prompt):
+        tls = Tls(*(certificates / file for file in ("ca.pem", f"{name}.pem", f"{name}.key")))
+        with Client(scripted.addresses["grpc"], tls=tls, token=token) as client:
+            return respond(client, prompt, max_tokens=1).usage.cached_prompt_tokens
+
+    def over_http(name, prompt):
+        request = urllib.request.Request(
+            f"https://{scripted.addresses['http']}/v1/chat/completions",
+            json.dumps({"messages": [{"role": "user", "content": prompt}], "regex": "a"}).encode(),
+            {"authorization": f"Bearer {token}"},
+        )
+        with urllib.request.urlopen(request, context=tls_context(certificates, name)) as response:
+            return json.load(response)["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    caplog.set_level(logging.INFO, "shortlist")
+    ann, bob = "client", "server"  # Two certificates with the same names in them.
+    with scripted_server(network=mutual_tls, tokens=[token] if token else []) as scripted:
+        for first, second, prompt in ((over_grpc, over_http, "x"), (over_http, over_grpc, "y")):
+            calls = [(first, ann), (first, bob), (second, ann)]
+            assert [bool(call(name, prompt * 80)) for call, name in calls] == [False, False, True]
+    der = ssl.PEM_cert_to_DER_cert((certificates / "client.pem").read_text())
+    logged = next(line.facts["tenant"] for line in caplog.records if line.msg == "request")
+    assert logged == "1 " * bool(token) + f"sha256:{hashlib.sha256(der).hexdigest()}"
+
+
+@pytest.mark.parametrize("listener", ["listen", "http", "metrics"])
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])
+def test_no_port_opens_beyond_loopback_to_callers_who_need_show_nothing(
+    tls_only, taken_port, listener, host
+):
+    address = f"{host}:{taken_port}"
+    for network in ({}, tls_only):
+        with (
+            pytest.raises(SetupError, match=f"reach {re.escape(address)} .*--allow-anyone"),
+            scripted_server(network=network | {listener: address}),
+        ):
+            pass
+
+
+def test_allow_anyone_serves_beyond_loopback_with_a_warning(beyond_loopback, caplog):
+    with scripted_server(network={"allow_anyone": True}) as scripted:
+        assert scripted.client.generate("a", regex="a").text == "a"
+        assert scripted.metric("requests_total", outcome="ok") == 1
+    assert "anyone who can reach these addresses may call" in caplog.messages
+
+
+@pytest.mark.parametrize("allow_anyone", [False, True])
+def test_beyond_loopback_tokens_guard_the_metrics_too(beyond_loopback, allow_anyone):
+    with scripted_server(tokens=["secret"], network={"allow_anyone": allow_anyone}) as scripted:
+        for listener in ("http", "metrics"):
+            url = f"http://{scripted.addresses[listener]}/v1/models"
+            assert [http_status(url, token) for token in (None, "x", "secret")] == [401, 401, 200]
+
+
+def test_beyond_loopback_client_certificates_guard_the_metrics_too(
+    beyond_loopback, certificates, mutual_tls
+):
+    with scripted_server(network=mutual_tls) as scripted:
+        url = f"https://{scripted.addresses['metrics']}/metrics"
+        assert http_status(url, context=tls_context(certificates, "client")) == 200
+        with pytest.raises(OSError):
+            http_status(url, context=tls_context(certificates))
+
+
+def test_the_image_starts_only_with_tokens_or_the_choice_to_go_without(tmp_path, taken_port):
+    def instruction(name):
+        return re.search(f"(?m)^{name} (.*)", (ROOT / "Dockerfile").read_text())[1]
+
+    command = [*json.loads(instruction("ENTRYPOINT")), *json.loads(instruction("CMD"))]
+    env = dict(re.findall(r"(SHORTLIST_\w+)=(\S+)", instruction("ENV")))
+    env["SHORTLIST_MODEL"] = str(tmp_path / "missing.gguf")  # Whatever happens, it cannot serve.
+    env["SHORTLIST_LISTEN"] = env["SHORTLIST_LISTEN"].replace("50051", str(taken_port))
+    (line,) = run(*command, env=env, status=1).stderr.splitlines()
+    assert f"0.0.0.0:{taken_port}" in line and "SHORTLIST_ALLOW_ANYONE=1" in line
+    for choice in ({"SHORTLIST_ALLOW_ANYONE": "1"}, {"SHORTLIST_TOKENS": "secret"}):
+        assert "already in use" in run(*command, env=env | choice, status=1).stderr
+
+
+def test_a_ray_replica_starts_only_with_tokens_or_the_choice_to_go_without(tmp_path, monkeypatch):
+    monkeypatch.delenv("SHORTLIST_TOKENS", raising=False)
+    model = ModelSettings(str(tmp_path / "missing.gguf"))
+    with pytest.raises(SetupError, match=r"token_file .* allow_anyone"):
+        build_admission(model, CapacitySettings(), NetworkSettings(), print)
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,12 @@ _BUFFER_BYTES = 1 << 14
 _PAUSE_SECONDS = 0.1
 
 
+def peer_certificate(request: web.BaseRequest) -> bytes | None:
+    """The client's certificate in DER, if the port asked for one and so has verified it."""
+    session: ssl.SSLObject | None = request.get_extra_info("ssl_object")
+    return session.getpeercert(binary_form=True) if session else None
+
+
 class _Connection(web.RequestHandler):
     """Leans on aiohttp's insides, which have no hooks for these."""
 

@@ -18,6 +18,7 @@ from shortlist.http.encoding import IDENTITY, too_large
 from shortlist.http.errors import NoSuchRoute, error_body, error_status, not_http
 from shortlist.http.fields import Body
 from shortlist.http.foreign import NEEDS_STATE
+from shortlist.http.listener import peer_certificate
 from shortlist.http.models import all_models, one_model
 from shortlist.http.reply import Reply
 from shortlist.http.response_reply import ResponseReply
@@ -26,6 +27,8 @@ from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.call import Call
 from shortlist.pipeline.metrics import Record
 from shortlist.types.response import Event, is_large
+
+HEALTH_PATHS = ("/health", "/v1/health")
 
 _STREAM = web.RequestKey("stream", tuple[web.StreamResponse, Reply])
 _REPLIES: dict[str, type[Reply]] = {
@@ -56,8 +59,9 @@ class Routes:
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         async def handle(request: web.Request) -> web.StreamResponse:
             record = Record(route)
+            credentials = request.headers.get("authorization"), peer_certificate(request)
             try:
-                with self._admission.enter(record, request.headers.get("authorization")):
+                with self._admission.enter(record, *credentials):
                     return await handler(request, record)
             except ShortlistError as error:
                 if _STREAM not in request:
@@ -72,7 +76,7 @@ class Routes:
     async def _unguarded(self, request: web.Request) -> web.StreamResponse:
         """A health check has no token."""
         try:
-            if request.method in ("GET", "HEAD") and request.path in ("/health", "/v1/health"):
+            if request.method in ("GET", "HEAD") and request.path in HEALTH_PATHS:
                 self._admission.info()
                 return web.json_response({"status": "ok"})
             if request.path.startswith(("/v1/responses/resp_", "/v1/conversations")):

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from shortlist.access import Tokens
+from shortlist.access import Tokens, tenant_of
 from shortlist.errors import (
     InternalError,
     OutOfMemory,
@@ -37,10 +37,6 @@ class Admission:
         self._empty = asyncio.Event()
         self._empty.set()
 
-    @property
-    def needs_token(self) -> bool:
-        return bool(self._tokens)
-
     def declare(self, route: str) -> None:
         self._metrics.declare(route)
 
@@ -57,10 +53,12 @@ class Admission:
         await self._empty.wait()
 
     @contextmanager
-    def enter(self, record: Record, authorization: str | None) -> Iterator[None]:
+    def enter(
+        self, record: Record, authorization: str | None, certificate: bytes | None
+    ) -> Iterator[None]:
         """Wraps a whole call. What it raises is a ShortlistError, or the caller's departure."""
         try:
-            record.tenant = self._tokens.tenant(authorization)
+            record.tenant = tenant_of(self._tokens, authorization, certificate)
             yield
         except ShortlistError as error:
             record.note_error(error)

@@ -1,7 +1,8 @@
 """The RPCs. A failure becomes a status with details."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -46,6 +47,7 @@ _CODES: dict[type[ShortlistError], grpc.StatusCode] = {
 class Context(Protocol):
     """What grpc.aio's context and Ray Serve's have in common. Ray's cannot `abort`."""
 
+    def auth_context(self) -> Mapping[str, Iterable[bytes]]: ...
     def invocation_metadata(self) -> Iterable[Any] | None: ...
     def set_code(self, code: grpc.StatusCode, /) -> None: ...
     def set_details(self, details: str, /) -> None: ...
@@ -68,7 +70,7 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
         record = Record("StreamGenerate")
-        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+        with self._serving(record, grpc_context):
             async with (
                 self._admission.admit(record, partial(_receive, request)) as call,
                 aclosing(call.events(await call.read(read_generate))) as events,
@@ -83,7 +85,7 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> pb.RenderPromptResponse:
         record = Record("RenderPrompt")
-        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+        with self._serving(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 rendered = await call.render_prompt(await call.read(read_generate))
                 return pb.RenderPromptResponse(**vars(rendered))
@@ -93,7 +95,7 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
         record = Record("CheckConstraint")
-        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+        with self._serving(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 checked = await call.check_constraint(*await call.read(read_check))
                 return pb.CheckConstraintResponse(**vars(checked))
@@ -103,18 +105,32 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
         record = Record("GetServerInfo")
-        with _reporting(record, grpc_context), self._admission.enter(record, _token(grpc_context)):
+        with self._serving(record, grpc_context):
             return write_info(self._admission.info())
         return pb.GetServerInfoResponse()
 
     async def _respond(
         self, record: Record, read: Callable[[bytes], Request], request: Incoming, context: Context
     ) -> pb.GenerateResponse:
-        with _reporting(record, context), self._admission.enter(record, _token(context)):
+        with self._serving(record, context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 result = await call.result(await call.read(read))
                 return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
         return pb.GenerateResponse()
+
+    @contextmanager
+    def _serving(self, record: Record, context: Context) -> Iterator[None]:
+        """Checks the caller's credentials, and turns a ShortlistError into the call's status."""
+        trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
+        try:
+            with self._admission.enter(record, _token(context), _certificate(context)):
+                yield
+        except ShortlistError as error:
+            status = status_of(error)
+            context.set_code(status.code)
+            context.set_details(status.details)
+            trailers += status.trailing_metadata
+        context.set_trailing_metadata(trailers)
 
 
 async def _receive(request: Incoming) -> bytes:
@@ -130,17 +146,9 @@ def _token(context: Context) -> str | None:
     return next((value for key, value in metadata if key == "authorization"), None)
 
 
-@contextmanager
-def _reporting(record: Record, context: Context) -> Iterator[None]:
-    trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
-    try:
-        yield
-    except ShortlistError as error:
-        status = status_of(error)
-        context.set_code(status.code)
-        context.set_details(status.details)
-        trailers += status.trailing_metadata
-    context.set_trailing_metadata(trailers)
+def _certificate(context: Context) -> bytes | None:
+    pem = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
+    return ssl.PEM_cert_to_DER_cert(pem.decode()) if pem else None
 
 
 def status_of(error: ShortlistError) -> grpc.Status:

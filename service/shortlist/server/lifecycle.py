@@ -37,6 +37,7 @@ class Server:
         """It may be set after a stop."""
         self._build = build
         self._network = network
+        self._tokens = tokens
         self._metrics = Metrics()
         self._admission = Admission(tokens, self._metrics)
         self._stop: Future[None] = Future()
@@ -56,7 +57,7 @@ class Server:
         stopping: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(self._stop))
         async with AsyncExitStack() as closing:
             rpc, addresses = await open_listeners(
-                self._network, self._admission, self._metrics, closing
+                self._network, self._tokens, self._admission, self._metrics, closing
             )
             loading = self._load()
             await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)

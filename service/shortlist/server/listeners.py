@@ -3,12 +3,13 @@
 import ipaddress
 import logging
 import socket
-from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass
 from ssl import SSLContext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from shortlist.access import Tls
+from shortlist.access import Tls, Tokens
 from shortlist.errors import SetupError
 from shortlist.http.defaults import Defaults
 from shortlist.pipeline.admission import Admission
@@ -24,8 +25,44 @@ _log = logging.getLogger(__name__)
 _LAST_WORDS_SECONDS = 2.0  # For a finished call's response to leave.
 
 
+@dataclass(frozen=True)
+class _Address:
+    given: str
+    """HOST:PORT, as the operator wrote it."""
+    ip: str
+    port: int
+
+    @classmethod
+    def resolve(cls, given: str) -> Self:
+        host, _, port = given.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and int(port) < 1 << 16):
+            raise SetupError(f"{given!r} is not HOST:PORT")
+        with _naming_address(given):
+            found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        *_, resolved = min(found, key=lambda entry: entry[0])  # IPv4 first.
+        return cls(given, str(resolved[0]), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.ip).is_loopback
+
+    def with_port(self, port: int) -> str:
+        return f"[{self.ip}]:{port}" if ":" in self.ip else f"{self.ip}:{port}"
+
+    def require_free(self) -> None:
+        """Tries to bind it, since gRPC does not say why it cannot."""
+        family = socket.AF_INET6 if ":" in self.ip else socket.AF_INET
+        with _naming_address(self.given), socket.socket(family) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((self.ip, self.port))
+
+
 async def open_listeners(
-    network: NetworkSettings, admission: Admission, metrics: Metrics, closing: AsyncExitStack
+    network: NetworkSettings,
+    tokens: Tokens,
+    admission: Admission,
+    metrics: Metrics,
+    closing: AsyncExitStack,
 ) -> tuple[RpcServer, dict[str, str]]:
     """Returns the gRPC server, and the address of each listener with its real port."""
     defaults = Defaults(
@@ -35,45 +72,71 @@ async def open_listeners(
         raise SetupError("--cors-origin and the --default options are for --http, which is off")
     tls = _tls(network)
     tls_context = tls.context() if tls else None
-    host, port = _claim(network.listen)
+    optional = {"http": network.http, "metrics": network.metrics}
+    wanted = {"grpc": _Address.resolve(network.listen)}
+    wanted |= {name: _Address.resolve(given) for name, given in optional.items() if given}
+    if not (tokens or network.tls_client_ca):
+        _require_loopback_or_consent(wanted.values(), network)
     limits = ConnectionLimits.fitting(network.max_connections, ports=2 if network.http else 1)
-    rpc = RpcServer(admission, _join(host, port), tls, limits.each_port)
+    (grpc := wanted["grpc"]).require_free()
+    rpc = RpcServer(admission, grpc.with_port(grpc.port), tls, limits.each_port)
     await rpc.start()
     closing.push_async_callback(rpc.stop, _LAST_WORDS_SECONDS)
-    bound = {"grpc": (host, rpc.port)}
-    if network.http:
-        from shortlist.http.routes import Routes  # Not every server has to pay for aiohttp.
+    bound = {"grpc": grpc.with_port(rpc.port)}
+    if address := wanted.get("http"):
+        from shortlist.http.cors import Cors  # Not every server has to pay for aiohttp.
+        from shortlist.http.routes import HEALTH_PATHS, Routes
 
-        app = Routes(admission, defaults, network.cors_origin or ()).app
-        bound["http"] = await _serve(app, network.http, limits.each_port, tls_context, closing)
-    if (exposed := exposed_addresses(bound.values())) and not (tls or admission.needs_token):
-        warning = "listening beyond loopback with no TLS and no tokens: anyone there can call"
-        _log.warning(warning, extra={"facts": {"addresses": exposed}})
-    if network.metrics:
+        app = Routes(admission, defaults).app
+        # A page that rebinds its name has no token, and our certificate is not for that name.
+        own_host = None if tokens or tls or network.allow_anyone else address.given
+        Cors(network.cors_origin or (), own_host=own_host).guard(app, HEALTH_PATHS)
+        bound["http"] = await _serve(app, address, limits.each_port, tls_context, closing)
+    if address := wanted.get("metrics"):
+        from shortlist.http.cors import Cors
         from shortlist.http.metrics import metrics_app
 
-        app = metrics_app(metrics)
-        bound["metrics"] = await _serve(app, network.metrics, limits.metrics, None, closing)
+        # On loopback they are open to the machine's own users. Beyond it, to the server's callers.
+        is_local = address.is_loopback
+        app = metrics_app(metrics, Tokens() if is_local else tokens)
+        own_host = address.given if is_local and not network.allow_anyone else None
+        Cors((), own_host=own_host).guard(app)
+        secured = None if is_local else tls_context
+        bound["metrics"] = await _serve(app, address, limits.metrics, secured, closing)
     if limits.each_port < network.max_connections:
         warning = "too few file descriptors for --max-connections"
         _log.warning(warning, extra={"facts": {"max_connections": limits.each_port}})
-    return rpc, {name: _join(*at) for name, at in bound.items()}
+    return rpc, bound
 
 
 async def _serve(
-    app: "Application", address: str, most: int, tls: SSLContext | None, closing: AsyncExitStack
-) -> tuple[str, int]:
+    app: "Application",
+    address: _Address,
+    most: int,
+    tls: SSLContext | None,
+    closing: AsyncExitStack,
+) -> str:
     from shortlist.http.listener import Listener
 
-    host, port = _claim(address)
+    address.require_free()
     listener = Listener(app, most, _LAST_WORDS_SECONDS)
-    port = await listener.start(host, port, tls)
+    port = await listener.start(address.ip, address.port, tls)
     closing.push_async_callback(listener.stop)
-    return host, port
+    return address.with_port(port)
 
 
-def exposed_addresses(bound: Iterable[tuple[str, int]]) -> list[str]:
-    return [_join(host, port) for host, port in bound if not ipaddress.ip_address(host).is_loopback]
+def _require_loopback_or_consent(addresses: Iterable[_Address], network: NetworkSettings) -> None:
+    """For a server that asks its callers for nothing. TLS alone only says who the server is."""
+    if not (exposed := [address.given for address in addresses if not address.is_loopback]):
+        return
+    if not network.allow_anyone:
+        raise SetupError(
+            f"anyone who can reach {' or '.join(exposed)} could call this server. Require tokens "
+            "with --token-file or SHORTLIST_TOKENS, or client certificates with --tls-client-ca. "
+            "To go without, pass --allow-anyone or set SHORTLIST_ALLOW_ANYONE=1"
+        )
+    warning = "anyone who can reach these addresses may call"
+    _log.warning(warning, extra={"facts": {"addresses": exposed}})
 
 
 def _tls(network: NetworkSettings) -> Tls | None:
@@ -84,22 +147,10 @@ def _tls(network: NetworkSettings) -> Tls | None:
     return Tls(network.tls_cert, network.tls_key, network.tls_client_ca)
 
 
-def _claim(address: str) -> tuple[str, int]:
-    """Resolves an address and tries it, since gRPC does not say why it cannot bind."""
-    host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 1 << 16):
-        raise SetupError(f"{address!r} is not HOST:PORT")
+@contextmanager
+def _naming_address(address: str) -> Iterator[None]:
     try:
-        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
-        family, *_, resolved = min(found, key=lambda entry: entry[0])  # IPv4 first.
-        with socket.socket(family) as trial:
-            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            trial.bind(resolved)
+        yield
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", error)
         raise SetupError(f"cannot listen on {address}: {cause}") from error
-    return str(resolved[0]), int(port)
-
-
-def _join(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

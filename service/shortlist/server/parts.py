@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 from shortlist.access import read_tokens
 from shortlist.chat.renderer import ChatRenderer
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
+from shortlist.errors import SetupError
 from shortlist.limits import Capacity
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.metrics import Metrics
 from shortlist.pipeline.pipeline import Pipeline
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.cores import usable_cores
-from shortlist.server.settings import CapacitySettings, ModelSettings, ReplayMode
+from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings, ReplayMode
 from shortlist.types.response import ServerInfo
 
 _log = logging.getLogger(__name__)
@@ -81,10 +81,16 @@ def build_pipeline(
 def build_admission(
     model: ModelSettings,
     capacity: CapacitySettings,
-    token_file: Path | None,
+    network: NetworkSettings,
     on_death: Callable[[], object],
 ) -> Admission:
-    """All that lies behind the listeners, for a host that has its own."""
-    admission = Admission(read_tokens(token_file), Metrics())
+    """All that lies behind the listeners, for Ray, which has its own on every interface."""
+    if not ((tokens := read_tokens(network.token_file)) or network.allow_anyone):
+        raise SetupError(
+            "Ray listens on every interface, so anyone who can reach it could call this model. "
+            "Require tokens with the argument token_file or with SHORTLIST_TOKENS. "
+            "To go without, give the argument allow_anyone: true"
+        )
+    admission = Admission(tokens, Metrics())
     admission.open(build_pipeline(model, capacity, ExitStack(), on_death))
     return admission

@@ -78,6 +78,9 @@ class NetworkSettings:
     token_file: Annotated[
         Path | None, Setting("Bearer tokens, one a line. Or set SHORTLIST_TOKENS.")
     ] = None
+    allow_anyone: Annotated[
+        bool, Setting("Serve beyond loopback with no tokens and no client certificates.")
+    ] = False
     max_connections: Annotated[int, Setting("Connections at once, on each port.", 1)] = 1024
     grace: Annotated[float, Setting("Seconds for calls to finish after SIGTERM.")] = 30.0
     cors_origin: Annotated[
@@ -97,10 +100,11 @@ def from_keywords(given: Mapping[str, object]) -> tuple[ModelSettings, CapacityS
     known = [field.name for group in (ModelSettings, CapacitySettings) for field in fields(group)]
     if unknown := [name for name in given if name not in known]:
         raise SetupError(f"unknown arguments: {', '.join(unknown)}; there are {', '.join(known)}")
-    return _checked(ModelSettings, given), _checked(CapacitySettings, given)
+    return checked(ModelSettings, given), checked(CapacitySettings, given)
 
 
-def _checked(group: type, given: Mapping[str, object]) -> Any:
+def checked(group: type, given: Mapping[str, object]) -> Any:
+    """Builds one group of settings from those of its fields that are given. Raises SetupError."""
     from pydantic import Field, TypeAdapter, ValidationError  # The command starts without it.
 
     values = {}
