@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 import jsonschema_rs
+from jsonschema_rs import ValidationError, ValidationErrorKind
 from referencing import Specification, jsonschema
 
 from shortlist.bounds import require_at_most
@@ -124,7 +125,8 @@ class Document:
         """Why a value is invalid, or "" if it is valid."""
         try:
             self._validator.validate(value)
-        except jsonschema_rs.ValidationError as error:
+        except ValidationError as outermost:
+            error = _cause(outermost)
             keyword = next(reversed(error.schema_path), "false")
             place = child_pointer("", *error.instance_path) or "the root"
             return f"{keyword} fails at {place}: {shorten(error.message, 200)}"
@@ -156,7 +158,7 @@ class Document:
             try:
                 keywords = {VERBATIM: _verbatim_keyword(self.source)}
                 return draft, draft.validator(self.root, keywords=keywords, **_OPTIONS)
-            except jsonschema_rs.ValidationError as error:
+            except ValidationError as error:
                 place = child_pointer("", *error.instance_path) or "the root"
                 problems.append(f"is not a valid schema at {place}: {error.message}")
             except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -177,6 +179,16 @@ def parse_schema(text: str) -> Any:
     return root
 
 
+def has_verbatim(text: str) -> bool:
+    """False for what is not a schema, which compiling refuses with its cause."""
+    if VERBATIM not in text and "\\u00" not in text:  # The keyword may be spelled with escapes.
+        return False
+    try:
+        return any(node.get(VERBATIM) is True for node in subschemas(parse_schema(text)))
+    except InvalidRequest:
+        return False
+
+
 def unwrapped(root: Any) -> Any:
     """The schema within one of the envelopes that OpenAI's API, and others, put around it."""
     while isinstance(root, dict) and root.get("type", "function") in ("function", "json_schema"):
@@ -185,6 +197,28 @@ def unwrapped(root: Any) -> Any:
             break
         root = root[inner[0]]
     return root
+
+
+def _cause(error: ValidationError) -> ValidationError:
+    """For a union, the error in the branch that the value was meant for, if there is one.
+
+    So 120 in an `Optional[int]` "is greater than the maximum of 20", and not "is not null".
+    """
+    if not isinstance(error.kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
+        return error
+
+    def rules_out_its_branch(inner: ValidationError) -> bool:
+        depth = len(inner.instance_path) - len(error.instance_path)
+        if inner.kind.name == "const":  # One level down, it is an object's tag.
+            return depth <= 1
+        return depth == 0 and inner.kind.name in ("type", "anyOf", "oneOf")
+
+    def distance(errors: list[ValidationError]) -> tuple[int, int]:
+        return sum(each.kind.name in ("enum", "required") for each in errors), len(errors)
+
+    branches = ([*map(_cause, errors)] for errors in error.kind.context)
+    possible = (errors for errors in branches if not any(map(rules_out_its_branch, errors)))
+    return min(possible, key=distance, default=[error])[0]
 
 
 def _respell_patterns(node: dict[str, Any]) -> None:
