@@ -78,4 +78,5 @@ def test_a_call_that_finds_no_memory_is_told_so_and_the_server_lives_on():
         with pytest.raises(CallError, match="out of memory") as failure:
             scripted.ask(endless, n=16, max_tokens=30)
         assert failure.value.code is grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert failure.value.reason == "OUT_OF_MEMORY"
         assert scripted.ask(endless, regex="[ab]").best.valid

@@ -1,23 +1,23 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortlist.engine.text import TextStream
+from shortlist.engine.text import Stops, TextStream
 
 
 @given(st.lists(st.binary(max_size=3)))
 def test_any_bytes_in_any_pieces_decode_as_they_would_whole(pieces):
-    stream = TextStream([])
-    sent, held = "".join(map(stream.add, pieces)), stream.held_back
+    stream = TextStream(Stops())
+    sent, held = "".join(stream.add(0, piece) for piece in pieces), stream.held_back
     assert stream.close() == held
     assert sent + held == b"".join(pieces).decode(errors="replace")
 
 
 @given(st.text("abé", max_size=20), st.lists(st.text("abé", min_size=1, max_size=4), max_size=3))
 def test_sent_text_ends_before_the_first_stop(text, stops):
-    stream, fed, sent = TextStream(stops), b"", ""
+    stream, fed, sent = TextStream(Stops(stops)), b"", ""
     for byte in text.encode():
         fed += bytes([byte])
-        sent += stream.add(bytes([byte]))
+        sent += stream.add(byte, bytes([byte]))
         if stream.stopped:
             break
     sent += stream.close()

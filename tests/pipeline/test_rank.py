@@ -35,9 +35,11 @@ def rank(client, prompt, texts, **options):
         return error.response
 
 
-def unseeded(response):
+def as_if_supplied(response):
+    """A text that the caller supplies has no seed, and nothing on the server has cut it."""
     for candidate in response.candidates:
         candidate.ClearField("seed")
+        candidate.ClearField("warnings")
     return list(response.candidates)
 
 
@@ -51,7 +53,7 @@ def test_a_pool_that_is_ranked_again_comes_out_the_same(scripted, seed):
         script = lambda text: logits_for({"a": 0.4, "b": 0.3, "c": 0.3, END: 1e-9})  # noqa: E731
     sampled = scripted.ask(script, **options)
     again = rank(scripted.client, "Go", [c.text for c in sampled.candidates], **options)
-    assert list(again.candidates) == unseeded(sampled) and again.ranking == sampled.ranking
+    assert list(again.candidates) == as_if_supplied(sampled) and again.ranking == sampled.ranking
     assert not again.HasField("seed") and again.method == sampled.method
 
 

@@ -152,16 +152,30 @@ def calling(arguments="{}", name="clock"):
         ("chat.messages[1].tool_call_id", {"prompt": [ASKED, {"role": "tool", "content": "x"}]}),
         ("chat.messages[0].tool_calls", {"prompt": [calling() | ASKED]}),
         ("chat.messages[1].tool_calls[0].name", {"prompt": [ASKED, calling(name="<s>")]}),
-        *(
-            ("chat.messages[1].tool_calls[0].arguments", {"prompt": [ASKED, calling(text)]})
-            for text in ("{", "[]", '{"a": "\\ud800"}', '{"a": ' * 200 + "1" + "}" * 200)
-        ),
     ],
 )
 def test_a_fault_is_refused_by_name(generate, field, options):
     with pytest.raises(CallError) as refusal:
         generate(MIXED, **options)
     assert (refusal.value.code.name, refusal.value.field) == ("INVALID_ARGUMENT", field)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ['{"city": "Ly', "[]", '{"a": NaN}', '{"a": "\\ud800"}', '{"a": ' * 200 + "1" + "}" * 200],
+)
+def test_a_conversation_goes_on_after_a_call_with_broken_arguments(scripted, generate, arguments):
+    error = {"role": "tool", "tool_call_id": "1", "content": "Those arguments are not valid."}
+    chat = [ASKED, calling(arguments), error]
+    assert generate({written(OSLO): 1}, chat).value == values(OSLO)
+    shown = written(("clock", {"invalid_arguments": arguments}))
+    assert shown in scripted.client.render_prompt(chat, tools=TOOLS).text
+
+
+@pytest.mark.parametrize("arguments", ["null", "", " "])
+def test_an_earlier_call_may_have_had_no_arguments(scripted, arguments):
+    prompt = scripted.client.render_prompt([ASKED, calling(arguments)], tools=TOOLS, describe=False)
+    assert written(NOW) in prompt.text
 
 
 @pytest.mark.parametrize("reasoning", [False, 2])

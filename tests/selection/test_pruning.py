@@ -45,7 +45,7 @@ def test_pruning_by_logprob_keeps_the_top(scripted):
     assert pruning > 0.75 * len(SEEDS)
 
 
-def test_pruning_a_vote_keeps_the_winner(scripted):
+def test_pruning_a_vote_keeps_the_winner_and_reports_no_agreement(scripted):
     answers, pruning = saying({"a": 10, "b--ab": 3, "c--bba": 2, "ac--a": 1}), 0
 
     def script(text):
@@ -55,6 +55,7 @@ def test_pruning_a_vote_keeps_the_winner(scripted):
         options = random_options(random.Random(seed)) | {"method": "vote"}
         pruned = scripted.ask(script, prune=True, **options)
         assert pruned.best.text == scripted.ask(script, **options).best.text != "", seed
+        assert not any(c.scores.HasField("agreement") for c in pruned.candidates), seed
         pruning += was_pruned(pruned)
     assert pruning > 0.75 * len(SEEDS)
 

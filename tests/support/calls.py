@@ -2,6 +2,7 @@
 
 from shortlist.constraints.kinds import Regex
 from shortlist.engine.task import Thinking
+from shortlist.engine.text import Stops
 from shortlist.types.request import Method, Mirostat, Sampling, Selection
 from tests.support.matching import LIBRARIES
 from tests.support.scripted import VOCABULARY, ScriptedModel
@@ -32,7 +33,7 @@ def random_call(chance):
         [chance.getrandbits(32) for _ in range(chance.randint(1, 12))],
         sampling=chance.choice(SAMPLINGS),
         matcher=pattern and matcher_for(pattern),
-        stop=chance.choice([[], ["cc"]]),
+        stop=Stops(chance.choice([[], ["cc"]])),
         thinking=chance.choice([None, thinking(4)]),
     )
 

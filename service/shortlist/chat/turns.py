@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from shortlist.chat.escaping import Escaper
 from shortlist.chat.format import SystemTurns
+from shortlist.limits import MAX_CONSTRAINT_DEPTH
 from shortlist.types.request import Message
-from shortlist.types.tools import ToolFormat
+from shortlist.types.tools import ToolCall, ToolFormat
 
 Turn = dict[str, Any]
 _Call = tuple[str, str, dict[str, Any]]
@@ -46,7 +48,7 @@ def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -
         role, calls = message.role, []
         content = escaper.marked(message.content, is_question=role == "user")
         for call in message.tool_calls:
-            arguments = escaper.marked_json(json.loads(call.arguments or "{}"))
+            arguments = escaper.marked_json(_arguments_of(call))
             calls.append((next(ids), escaper.marked_json(call.name), arguments))
             known[call.id] = calls[-1]
         turn = {"role": role, "content": content}
@@ -66,6 +68,27 @@ def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -
         turns.append(turn)
         follows_plain_result = is_plain_result
     return turns
+
+
+def _arguments_of(call: ToolCall) -> dict[str, Any]:
+    """Templates need an object, so any other text is shown as one string.
+
+    An earlier call may have been cut off or malformed, and the conversation must go on after it.
+    """
+    with suppress(ValueError, RecursionError):
+        arguments = json.loads(call.arguments.strip() or "null")
+        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+        if isinstance(arguments, dict | None) and not _is_too_deep(arguments):
+            return arguments or {}
+    return {"invalid_arguments": call.arguments}
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_CONSTRAINT_DEPTH):
+        containers = (each for each in level if isinstance(each, dict | list))
+        level = [part for c in containers for part in (c.values() if isinstance(c, dict) else c)]
+    return bool(level)
 
 
 def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:

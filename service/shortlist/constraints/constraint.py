@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from shortlist.bounds import require_size, require_text
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.forced_end import without_upper_bounds
+from shortlist.constraints.unbounded import without_bounds
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError
 from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
@@ -84,13 +84,18 @@ class Constraint(ABC):
 
     @property
     def unbounded(self) -> Self:
-        """The same with no upper bounds on lengths."""
+        """The same with no upper bounds on lengths, and no bounds on numbers."""
         return self
 
     @property
     def may_chop(self) -> bool:
         """Whether a bound could end one of its values before the model does."""
         return self.unbounded != self
+
+    @property
+    def may_chop_digits(self) -> bool:
+        """Whether to check that an answer which ends in a digit is not the start of a number."""
+        return True
 
     def in_format(self, tools: ToolFormat) -> Self:
         """For a model with that way of using tools."""
@@ -152,7 +157,7 @@ class TextConstraint(Constraint):
 
     @property
     def unbounded(self) -> Self:
-        return type(self)(without_upper_bounds(self.text))
+        return type(self)(without_bounds(self.text))
 
     def validate(self) -> None:
         require_text(self.field, self.text)

@@ -45,7 +45,7 @@ class Branch:
         """They run ahead of the tree: forced ones are known before they are scored."""
         self._task = task
         self._vocabulary = vocabulary
-        self._writer = SegmentWriter(root, task, vocabulary.pieces)
+        self._writer = SegmentWriter(root, task, vocabulary)
         self._recorded = len(self.tokens)
         self._ending: Finish | None = None
         """How it ends, once its last token is known."""
@@ -169,7 +169,8 @@ class Branch:
     def _record(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         self._recorded += 1
         self._writer.add_answer(token, prediction, log_mass_allowed)
-        if token in self._vocabulary.end_tokens or self._writer.answer.stopped:
+        is_end = token in self._vocabulary.end_tokens and not self._task.reads_past_end
+        if is_end or self._writer.answer.stopped:
             self._end(Finish.STOP)
 
     def _think(self, token: int, thinking: Thinking) -> None:
@@ -181,6 +182,7 @@ class Branch:
         is_over = closed or gave_up or writer.open.reasoning_tokens == thinking.max_tokens
         if is_over:
             writer.end_reasoning()
+            writer.open.reasoning_cut = not (closed or gave_up)
             self.tokens += [] if closed else [*thinking.pause_tokens, *thinking.closer_tokens]
             self.tokens += thinking.gap_tokens
         self._recorded = len(self.tokens)

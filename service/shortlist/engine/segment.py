@@ -8,7 +8,8 @@ from typing import Self
 
 from shortlist.engine.prediction import Prediction
 from shortlist.engine.task import Overruled, Task
-from shortlist.engine.text import TextStream
+from shortlist.engine.text import Stops, TextStream
+from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.response import Finish, Token
 
 _LOG_OF_HALF = math.log(0.5)
@@ -28,7 +29,8 @@ class Segment:
     finish: Finish | None = None
     error: str = ""
 
-    # These are sums from the root.
+    # These count from the root.
+    reasoning_cut: bool = False
     answer_tokens: int = 0
     reasoning_tokens: int = 0
     logprob: float = 0.0
@@ -43,6 +45,7 @@ class Segment:
     def sequel(self) -> "Segment":
         return Segment(
             self.indexes,
+            reasoning_cut=self.reasoning_cut,
             answer_tokens=self.answer_tokens,
             reasoning_tokens=self.reasoning_tokens,
             logprob=self.logprob,
@@ -54,15 +57,16 @@ class Segment:
 class SegmentWriter:
     """Fills `open` a token at a time, and then hangs it on `tip`."""
 
-    def __init__(self, tip: Segment, task: Task, pieces: Sequence[bytes]) -> None:
+    def __init__(self, tip: Segment, task: Task, vocabulary: Vocabulary) -> None:
         self.tip = tip
         self.open = tip.sequel()
         self.answer = TextStream(task.stop)
-        self.reasoning = TextStream([task.thinking.closer] if task.thinking else [])
-        self._pieces = pieces
+        self.reasoning = TextStream(Stops([task.thinking.closer] if task.thinking else []))
+        self._pieces = vocabulary.pieces
+        self._name = vocabulary.name
         self._spelled_out = task.spelled_out
         self._top_logprobs = task.top_logprobs
-        self._may_chop = task.may_chop
+        self._is_masked = task.matcher is not None
         self._owed = 0.0
         """A logprob that has no token of its own, and goes to the next."""
 
@@ -76,7 +80,7 @@ class SegmentWriter:
 
     def add_reasoning(self, token: int) -> None:
         self.open.reasoning_tokens += 1
-        self.open.reasoning += self.reasoning.add(self._pieces[token])
+        self.open.reasoning += self.reasoning.add(token, self._pieces[token])
 
     def end_reasoning(self) -> None:
         self.open.reasoning += self.reasoning.close()
@@ -90,16 +94,16 @@ class SegmentWriter:
         segment, owed, self._owed = self.open, self._owed, 0.0
         piece_of = prediction.healing.rest if prediction.healing else self._piece
         likeliest = tuple(
-            Token(other, piece_of(other), owed + prediction.logprob(other))
+            Token(other, piece_of(other), owed + prediction.logprob(other), name=self._name(other))
             for other in prediction.likeliest(self._top_logprobs)
         )
-        if self._may_chop and log_mass_allowed < _LOG_OF_HALF:
+        if self._is_masked and log_mass_allowed < _LOG_OF_HALF:
             [favourite] = prediction.likeliest(1)
             if prediction.logprob(favourite) > log_mass_allowed:
                 segment.overruled += (Overruled(segment.answer_tokens, piece_of(favourite)),)
         logprob = owed + prediction.logprob(token)
-        segment.tokens += (Token(token, piece_of(token), logprob, likeliest),)
-        segment.text += self.answer.add(piece_of(token))
+        segment.tokens += (Token(token, piece_of(token), logprob, likeliest, self._name(token)),)
+        segment.text += self.answer.add(token, piece_of(token))
         segment.answer_tokens += 1
         segment.logprob += logprob
         segment.certainty += prediction.certainty

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shortlist.engine.healing import Healing
+from shortlist.engine.text import Stops
 from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
@@ -62,14 +63,18 @@ class Task:
     """Whether no call has shown yet that the matcher's work stays within its limits."""
     may_chop: bool = False
     """Whether a bound in the constraint could end a value before the model does."""
+    may_chop_digits: bool = False
+    """Whether the constraint could do so to a number even with no bound, as four digits can."""
     literals: Sequence[Sequence[int]] = ()
     """The tokens of those of its constraint, to guess from."""
-    stop: Sequence[str] = ()
+    stop: Stops = Stops()  # noqa: RUF009 - it is frozen
     thinking: Thinking | None = None
     healing: Healing | None = None
     """Has the prompt's last token, which `prompt` then lacks. Never with `thinking`."""
     end_marker: int | None = None
     """A token that ends an answer in this chat format, and that is not one of the end tokens."""
+    reads_past_end: bool = False
+    """Whether an end token among the given tokens is scored like any other, and ends nothing."""
     spelled_out: Mapping[int, bytes] = field(default_factory=dict)
     """The control tokens that its constraint has, which its answers hold as text."""
     prefixes: Sequence[int] = ()
@@ -88,12 +93,18 @@ class Task:
         return len(self.prompt) + bool(self.healing)
 
     @property
+    def whole_prompt(self) -> list[int]:
+        return [*self.prompt, self.healing.token] if self.healing else [*self.prompt]
+
+    @property
     def cells(self) -> int:
         """The most that the prompt and one candidate can occupy."""
         return self.prompt_tokens + self.max_tokens + (self.thinking.cells if self.thinking else 0)
 
     def may_be_chopped(self, last: bytes) -> bool:
         """If so an end token is scored, since only that row shows what the model wanted."""
+        if self.may_chop_digits and last[-1:].isdigit():
+            return True
         return self.may_chop and bool(_OPEN_END.search(last))
 
 
@@ -116,6 +127,7 @@ class FinishedBranch:
     is_late: bool
     """Whether it was dropped because its job expired."""
     reasoning_tokens: int
+    reasoning_cut: bool
     tokens: tuple[Token, ...]
     overruled: tuple[Overruled, ...]
     scores: Scores

@@ -46,6 +46,7 @@ class Transcript:
             error=tip.error,
             is_late=is_late,
             reasoning_tokens=tip.reasoning_tokens,
+            reasoning_cut=tip.reasoning_cut,
             tokens=self.tokens,
             overruled=self.overruled,
             scores=Scores(

@@ -22,7 +22,7 @@ from shortlist.types.response import Replay
 
 _log = logging.getLogger(__name__)
 
-OUTPUT_REVISION = 4
+OUTPUT_REVISION = 5
 """Raised whenever a change to our Python changes what a request and its seed give."""
 
 _LIBRARIES_THAT_SHAPE_OUTPUT = (

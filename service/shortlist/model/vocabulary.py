@@ -80,6 +80,14 @@ class Vocabulary:
     def join(self, tokens: Sequence[int]) -> bytes:
         return b"".join(self.pieces[token] for token in tokens)
 
+    def name(self, token: int) -> str:
+        """A control token's spelling. Other tokens have no name."""
+        return self._names.get(token, "")
+
+    @cached_property
+    def _names(self) -> Mapping[int, str]:
+        return {token: name for name, token in self.controls.items()}
+
     @cached_property
     def space_prefix(self) -> int | None:
         """The token for a space, if the tokenizer puts one in front of a text."""

@@ -17,6 +17,7 @@ from shortlist.engine.task import Task
 from shortlist.errors import TemplateFailed
 from shortlist.limits import DEFAULT_SHOTS
 from shortlist.pipeline.compiled import CompiledConstraints
+from shortlist.pipeline.echo import echoed, without_generating
 from shortlist.pipeline.indexes import ExampleIndexes, Indexed
 from shortlist.pipeline.judges import Judges
 from shortlist.pipeline.prepare import TaskBuilder
@@ -32,7 +33,14 @@ from shortlist.sandbox.sandbox import Sandbox
 from shortlist.selection.methods import Source
 from shortlist.types.outline import Outline
 from shortlist.types.request import Examples, size
-from shortlist.types.response import CheckedConstraint, Event, RenderedPrompt, Result, ServerInfo
+from shortlist.types.response import (
+    CheckedConstraint,
+    Event,
+    RenderedPrompt,
+    Result,
+    ServerInfo,
+    Token,
+)
 
 _Parsed = TypeVar("_Parsed")
 
@@ -55,6 +63,7 @@ class Pipeline:
         self.engine = engine
         self._tasks = TaskBuilder(renderer, info.capacity.context_tokens)
         self._judge_prompts = JudgePrompts(renderer)
+        self._vocabulary = renderer.vocabulary
         self._tool_format = renderer.tool_format
         self._sandbox = Sandbox(renderer.vocabulary)
         self._constraints = CompiledConstraints(self._sandbox.compile)
@@ -85,6 +94,13 @@ class Pipeline:
             host = compiled.host
             task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
         task = replace(task, tenant=tenant, stream=stream)
+        prompt: tuple[Token, ...] = ()
+        if request.echo:
+            prompt = await echoed(request, task, self._vocabulary, self.engine, deadline)
+        if request.max_tokens == 0:
+            for ending in without_generating(request, task, prompt, self.info):
+                yield ending
+            return
         calls = None
         if isinstance(request.constraint, Tools):
             calls = CallSplitter(partial(request.constraint.reader, outline.argument_types), task)
@@ -96,7 +112,7 @@ class Pipeline:
                 yield event
             if compiled:
                 compiled.host.has_served = True
-            yield event
+            yield replace(event, prompt=prompt)
         finally:
             following.cancel()
             judges.cancel()

@@ -13,6 +13,7 @@ from shortlist.constraints.kinds import Choices, Tools
 from shortlist.engine.healing import Healing
 from shortlist.engine.seeds import candidate_seeds
 from shortlist.engine.task import Given, Task
+from shortlist.engine.text import Stops
 from shortlist.errors import ContextExceeded, InvalidRequest
 from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
 from shortlist.pipeline.prompts import Prompts, blaming
@@ -99,7 +100,9 @@ class TaskBuilder:
             seed = secrets.randbits(32) if request.seed is None else request.seed
             seeds = candidate_seeds(seed, request.n)
         max_tokens = request.max_tokens or min(request.usual_max_tokens, room)
-        _require_few_listed(request, len(seeds) * max_tokens + sum(map(len, options)))
+        answers = len(seeds) * max_tokens * (request.max_tokens != 0) + sum(map(len, options))
+        _require_few_listed(request, answers + prompt.length * request.echo)
+        stop = [*request.stop, *prompt.stop] if seeds else request.stop
         return Task(
             prompt=prompt.tokens,
             prompt_text=prompt.text,
@@ -113,8 +116,9 @@ class TaskBuilder:
             options=options,
             sampling=request.sampling or Sampling(),
             may_chop=bool(request.constraint and request.constraint.may_chop),
+            may_chop_digits=bool(request.constraint and request.constraint.may_chop_digits),
             literals=self._literals(request.constraint) if request.constraint else [],
-            stop=[*request.stop, *prompt.stop] if seeds else request.stop,
+            stop=Stops.of(stop, self._vocabulary.controls),
             thinking=thinking,
             top_logprobs=request.top_logprobs,
         )
@@ -130,7 +134,7 @@ class TaskBuilder:
         with blaming("texts"):
             self._vocabulary.screen(_ENDS_ANY_RUN.join(request.texts))
         with blaming("stop"):
-            stops = {stop: self._vocabulary.spell(stop) for stop in request.stop}
+            stops = {stop: self._spell_stop(stop) for stop in request.stop}
         room, texts = self._context - task.prompt_tokens, []
         for place, text in enumerate(request.texts):
             with blaming(field := f"texts[{place}]"):
@@ -150,6 +154,10 @@ class TaskBuilder:
         """A text that is far longer than the context is cut short: its end is never reached."""
         start = text[: self._vocabulary.overflow(text, self._context)]
         return (healing or self._vocabulary).spell(start)
+
+    def _spell_stop(self, stop: str) -> list[int]:
+        control = self._vocabulary.controls.get(stop)
+        return self._vocabulary.spell(stop) if control is None else [control]
 
     def _literals(self, constraint: Constraint) -> list[list[int]]:
         texts = constraint.literals[:_LITERALS]

@@ -52,7 +52,8 @@ class Prompts:
         field = "text" if is_raw else "chat"
         with blaming(field):
             text, tokens, questions = self._tokenized(request, field)
-        healing = None if reasoning or len(tokens) < 2 else self._healing(request, text, tokens)
+        is_exact = reasoning or request.prompt_ids or len(tokens) < 2
+        healing = None if is_exact else self._healing(request, text, tokens)
         ending = "" if is_raw else self._renderer.mode(reasoning=bool(reasoning)).ending
         marker = self._renderer.escaper.specials.get(ending)
         prompt = Prompt(
@@ -71,6 +72,8 @@ class Prompts:
         return prompt
 
     def _tokenized(self, request: Request, field: str) -> tuple[str, list[int], list[int]]:
+        if request.prompt_ids:
+            return "", self._known(request.prompt_ids, field), []
         fewest = request.characters // self._longest_token
         if fewest >= self._context:  # Spares the tokenizer.
             raise ContextExceeded(field, f"has at least {fewest} tokens; {self._limit}")
@@ -85,6 +88,12 @@ class Prompts:
             problem = f"has over {self._context} tokens in its first {end} characters"
             raise ContextExceeded(field, f"{problem}; {self._limit}")
         return text, *self._renderer.tokenize(rendered)
+
+    def _known(self, ids: Sequence[int], field: str) -> list[int]:
+        size = len(self._vocabulary.pieces)
+        if unknown := [id for id in ids if not 0 <= id < size]:
+            raise InvalidRequest(field, f"has the token {unknown[0]}; ids are 0 to {size - 1}")
+        return list(ids)
 
     def _healing(self, request: Request, text: str, tokens: Sequence[int]) -> Healing | None:
         """A template's own text ends where a token does, unless it ends in a space."""

@@ -12,9 +12,9 @@ from shortlist.pipeline.request import Request
 from shortlist.pipeline.select import Selector
 from shortlist.pipeline.tool_calls import CallSplitter
 from shortlist.pipeline.verify import Verifier
-from shortlist.pipeline.warnings import about_ranking
+from shortlist.pipeline.warnings import about_candidate, about_ranking
 from shortlist.selection.pool import ValidCandidate
-from shortlist.types.answer import Answer
+from shortlist.types.answer import Answer, Harm
 from shortlist.types.response import Candidate, Delta, Replay, Result, ServerInfo, Started
 
 
@@ -74,6 +74,8 @@ class Run:
         if isinstance(verdict, Answer):
             verdict = await self._selector.problem(branch.text, verdict, scores) or verdict
         answer = verdict if isinstance(verdict, Answer) else None
+        changes = answer.changes if answer else ()
+        warnings = tuple(about_candidate(self._request, branch, answer)) if answer else ()
         for index in branch.indexes:
             self._candidates[index] = candidate = Candidate(
                 index=index,
@@ -86,7 +88,9 @@ class Run:
                 scores=scores,
                 tokens=branch.tokens,
                 captures=answer.captures if answer else {},
-                forced_end=bool(answer and answer.forced_end),
+                forced_end=any(change.harm is not Harm.DOUBTFUL for change in changes),
+                reasoning_cut=branch.reasoning_cut,
+                warnings=warnings,
             )
             if answer:
                 self._pool.append(ValidCandidate(candidate, answer))
@@ -120,7 +124,9 @@ class Run:
             timing=replace(done.timing, judge=judgements.seconds),
             partial=partial,
         )
-        return replace(result, warnings=(*self._warnings, *about_ranking(self._request, result)))
+        of_best = result.best.warnings if result.best else ()
+        of_ranking = about_ranking(self._request, result)
+        return replace(result, warnings=(*self._warnings, *of_best, *of_ranking))
 
     def _as_asked(self, candidate: Candidate) -> Candidate:
         if self._calls and candidate.valid:

@@ -21,13 +21,14 @@ from shortlist.types.request import Sampling
 
 def validated(request: Request) -> Request:
     """The request with its source, its method and its `top` settled."""
-    if isinstance(request.prompt, str):
-        require_text("text", request.prompt)
-    else:
+    if not isinstance(request.prompt, str):
         check_messages(request.prompt)
+    elif not request.prompt_ids:
+        require_text("text", request.prompt)
     if request.continue_final_message:
         _check_continuation(request)
-    require_ranges(request)
+    only_echoes = request.echo and request.max_tokens == 0 and not request.constraint
+    require_ranges(replace(request, max_tokens=None) if only_echoes else request)
     if request.top_logprobs and not request.token_logprobs:
         raise InvalidRequest("top_logprobs", "needs token_logprobs")
     require_stops("stop", request.stop)

@@ -1,12 +1,9 @@
 """Refuses a conversation that does not hold together."""
 
-import json
 from collections.abc import Sequence
 
-from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds.tools import require_name
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import MAX_CONSTRAINT_DEPTH
 from shortlist.types.request import Message
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -28,28 +25,6 @@ def check_messages(messages: Sequence[Message]) -> None:
             raise InvalidRequest(f"{field}.tool_call_id", problem)
         for number, call in enumerate(message.tool_calls):
             require_name(f"{field}.tool_calls[{number}].name", call.name)
-            _check_arguments(f"{field}.tool_calls[{number}].arguments", call.arguments or "{}")
             called |= {call.id} - {""}
     if not any(message.content or message.tool_calls for message in messages):
         raise InvalidRequest("chat.messages", "is empty")
-
-
-def _check_arguments(field: str, text: str) -> None:
-    try:
-        level = [value := parse_json(text, unique_keys=False)]
-        json.dumps(value, ensure_ascii=False).encode()
-        for _ in range(MAX_CONSTRAINT_DEPTH):
-            inner = (v.values() if isinstance(v, dict) else v for v in level if _has_parts(v))
-            level = [part for parts in inner for part in parts]
-        if level:
-            raise RecursionError
-    except RecursionError:
-        raise InvalidRequest(field, f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}") from None
-    except ValueError as error:
-        raise InvalidRequest(field, f"is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise InvalidRequest(field, f"must be a JSON object, not {shorten(text.strip())}")
-
-
-def _has_parts(value: object) -> bool:
-    return isinstance(value, dict | list)

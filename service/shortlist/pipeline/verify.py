@@ -1,9 +1,12 @@
 """Decides whether a finished branch is valid: the constraint's verdict, and then the checks."""
 
 import asyncio
+import codecs
+import re
 from dataclasses import replace
+from itertools import accumulate
 
-from shortlist.constraints.forced_end import Wish
+from shortlist.constraints.changes import Wish
 from shortlist.engine.task import FinishedBranch
 from shortlist.errors import as_refusal, shorten
 from shortlist.pipeline.expression import SandboxedExpression
@@ -11,8 +14,11 @@ from shortlist.pipeline.request import Request
 from shortlist.sandbox.calls import VerifyText
 from shortlist.sandbox.lanes import Route
 from shortlist.selection.repetition import repetition, repetition_of
-from shortlist.types.answer import Answer, Verdict
+from shortlist.types.answer import Answer, Harm, Verdict
 from shortlist.types.response import Finish, Scores
+
+_LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
+_LONGEST_NUMBER = 40
 
 
 class Verifier:
@@ -65,13 +71,27 @@ class Verifier:
             return Answer.of_text(branch.text)
         if branch.finish is Finish.LENGTH and not constraint.may_be_cut(branch.text):
             return f"cut off by max_tokens after {len(branch.tokens)} tokens"
-        call = VerifyText(constraint, constraint.quoted(self._source), branch.text, _wishes(branch))
+        wishes = await asyncio.to_thread(_wishes, branch, self._source or self._request.question[1])
+        call = VerifyText(constraint, constraint.quoted(self._source), branch.text, wishes)
         with as_refusal(constraint.field, "confirming a candidate"):
-            return await self._route.run(call)
+            verdict = await self._route.run(call)
+        if isinstance(verdict, str) or self._request.texts:  # No mask wrote a supplied text.
+            return verdict
+        return next((each.message for each in verdict.changes if each.harm is Harm.WRONG), verdict)
 
 
-def _wishes(branch: FinishedBranch) -> tuple[Wish, ...]:
-    def offset(place: int) -> int:
-        return len(b"".join(token.piece for token in branch.tokens[:place]).decode(errors="ignore"))
+def _wishes(branch: FinishedBranch, source: str) -> tuple[Wish, ...]:
+    decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+    offsets = [*accumulate((len(decode(token.piece)) for token in branch.tokens), initial=0)]
+    wishes = (Wish(offsets[at], piece.decode(errors="replace")) for at, piece in branch.overruled)
+    return tuple(_with_rest_of_number(wish, branch.text, source) for wish in wishes)
 
-    return tuple(Wish(offset(at), piece.decode(errors="replace")) for at, piece in branch.overruled)
+
+def _with_rest_of_number(wish: Wish, text: str, source: str) -> Wish:
+    """A point or comma after digits may end them or go on, as in 2.5 or 1,200. The source tells."""
+    rest = {".": r"\.\d+", ",": r",\d{3}(?!\d)"}.get(wish.text)
+    start = max(0, wish.offset - _LONGEST_NUMBER)
+    if rest and (digits := _LAST_DIGITS.search(text, start, wish.offset)):
+        number = re.search(rf"(?<![\d.]){digits[0]}({rest})", source)
+        return wish._replace(text=number[1]) if number else wish
+    return wish

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+from shortlist.engine.task import FinishedBranch
 from shortlist.errors import shorten
 from shortlist.pipeline.request import Request
 from shortlist.selection.methods import Source
-from shortlist.types.response import Result, ServerInfo
+from shortlist.types.answer import Answer
+from shortlist.types.response import Finish, Result, ServerInfo
+
+_MOST_CHANGES = 10
 
 
 def about_examples(shown: int, wanted: int) -> Iterator[str]:
@@ -28,6 +32,19 @@ def about_ranker(request: Request, info: ServerInfo) -> Iterator[str]:
     if ranker.n != n:
         theirs, ours = (f"n={each}" if each else "every option" for each in (ranker.n, n))
         yield f"the ranker was fitted on {theirs}, not {ours}: its probabilities may be off"
+
+
+def about_candidate(request: Request, branch: FinishedBranch, answer: Answer) -> Iterator[str]:
+    """Each way in which a valid candidate is not all that the model meant to write."""
+    if request.origin is not Source.SAMPLED:
+        return
+    if branch.reasoning_cut:
+        yield f"the reasoning was cut off by its budget after {branch.reasoning_tokens} tokens"
+    if branch.finish is Finish.LENGTH:
+        yield f"the answer was cut off by max_tokens after {len(branch.tokens)} tokens"
+    yield from (change.message for change in answer.changes[:_MOST_CHANGES])
+    if len(answer.changes) > _MOST_CHANGES:
+        yield f"the constraint changed {len(answer.changes) - _MOST_CHANGES} more values"
 
 
 def about_ranking(request: Request, result: Result) -> Iterator[str]:

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.changes import Wish, find_changes
 from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.forced_end import Wish, chops_a_number, chops_a_word
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Verdict
 from shortlist.types.outline import Part
@@ -79,10 +79,9 @@ class VerifyText:
         verify = _verifier(self.constraint, self.source)
         if isinstance(answer := verify(self.text), str) or not self.wishes:
             return answer
-        is_chopped = chops_a_number(answer, self.wishes) or chops_a_word(
-            self.text, answer, self.wishes, verify, self._verify_unbounded
-        )
-        return replace(answer, forced_end=is_chopped)
+        unbounded = self._verify_unbounded if self.constraint.may_chop else None
+        changes = find_changes(self.text, answer, self.wishes, verify, unbounded)
+        return replace(answer, changes=changes)
 
     def _verify_unbounded(self, text: str) -> Verdict:
         try:

@@ -33,8 +33,11 @@ class MethodRow:
         return self.pruning if self.pruning and selection.prune else RunAll
 
     def is_unbiased(self, selection: Selection) -> bool:
-        """Whether the pool is a fair sample of the model, so that agreement means something."""
-        return self.source is Source.SAMPLED and self.rule(selection).is_unbiased
+        """Whether the pool is a fair sample of the model, so that agreement means something.
+
+        No pruned pool is. Even a vote stops just when its leader is furthest ahead.
+        """
+        return self.source is Source.SAMPLED and not self.rule(selection).prunes
 
 
 METHODS = {

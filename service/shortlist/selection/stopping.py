@@ -22,8 +22,6 @@ class Rule(ABC):
     """A StoppingRule that keeps the valid candidates."""
 
     prunes = True
-    is_unbiased = True
-    """Whether those that it lets finish are a fair sample of all."""
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
@@ -55,7 +53,6 @@ class RunAll(Rule):
 class LogprobBound(Rule):
     """A logprob only falls, so a branch below the last place in the `top` can never enter it."""
 
-    is_unbiased = False
     _last_stepped = 0.0
 
     def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
@@ -105,8 +102,6 @@ class EnoughValid(Rule):
     One that ends out of turn, on a row that it shared, is no reason to drop an earlier one.
     Otherwise the shortest answers would always fill the list.
     """
-
-    is_unbiased = False
 
     def __init__(self, selection: Selection) -> None:
         super().__init__(selection)

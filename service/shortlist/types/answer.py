@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from shortlist.types.tools import ToolCall
@@ -24,13 +25,30 @@ class Leaf:
     """If it is a verbatim value, where it stands in the source."""
 
 
+class Harm(Enum):
+    """How far a change by the mask spoils an answer."""
+
+    WRONG = auto()
+    """A number is not the one that the model meant, so the candidate is invalid."""
+    CUT = auto()
+    """A value is only the start of what the model meant, so the candidate ranks late."""
+    DOUBTFUL = auto()
+    """The model had to add or leave out something, and the caller is told."""
+
+
+class Change(NamedTuple):
+    harm: Harm
+    message: str
+
+
 @dataclass(frozen=True)
 class Answer:
     value: object
     """The parsed JSON, a template's slots by name, a list of calls, or the trimmed text."""
     leaves: tuple[Leaf, ...] = ()
     captures: Mapping[str, str] = field(default_factory=dict)
-    forced_end: bool = False
+    changes: tuple[Change, ...] = ()
+    """Where the mask made it differ from what the model meant."""
     tool_calls: tuple[ToolCall, ...] = ()
     """As yet without their ids."""
     prose: str | None = None

@@ -32,6 +32,11 @@ class Choices(Constraint):
     def is_described(self) -> bool:
         return True
 
+    @property
+    def may_chop_digits(self) -> bool:
+        """The check costs an answer the logprob of an end token, so all options pay it or none."""
+        return all(option[-1].isdigit() for option in self.options)
+
     def validate(self) -> None:
         require_choices(self.field, self.options, self.descriptions)
 

@@ -14,7 +14,7 @@ from shortlist.bounds import (
 )
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify
-from shortlist.constraints.forced_end import without_upper_bounds
+from shortlist.constraints.unbounded import without_bounds
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.options import require_choices
 from shortlist.constraints.source import Source
@@ -74,17 +74,9 @@ class Template(Constraint):
     @property
     def unbounded(self) -> Self:
         def loosened(slot: Slot) -> Slot:
-            return (
-                RegexSlot(without_upper_bounds(slot.pattern))
-                if isinstance(slot, RegexSlot)
-                else slot
-            )
+            return RegexSlot(without_bounds(slot.pattern)) if isinstance(slot, RegexSlot) else slot
 
         return type(self)(self.format, tuple((name, loosened(slot)) for name, slot in self.slots))
-
-    @property
-    def may_chop(self) -> bool:
-        return super().may_chop or any(isinstance(slot, NumberSlot) for _, slot in self.slots)
 
     def outline(self) -> Outline:
         layout = self._layout()
