@@ -89,6 +89,20 @@ def test_gbnf_means_what_it_means_in_llama_cpp(vocab, grammar):
     assert False in verdicts
 
 
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        'root ::= "a" x\n  | "b."\nx ::= "c"',
+        'root ::= "a" x # one\r\n\r\n  # two\r\n  | "b."\r\nx ::= "c"\r\n',
+        'root\n  ::= "a"\n      x\n    | "b"\n      "."\nx\n  ::= "c"',
+        'root ::= "a" last_née | "b" [\\.]\nlast_née ::= [^\\f\\v\\x00-bd-\\U0010ffff]',
+    ],
+    ids=["an alternative", "comments", "a sequence", "names and escapes"],
+)
+def test_gbnf_may_be_laid_out_as_other_servers_take_it(grammar):
+    assert Compiled(Gbnf(grammar)).everything() == {"ac", "b."}
+
+
 @settings(max_examples=400)
 @given(
     st.lists(
@@ -127,6 +141,10 @@ def test_mask_and_verdict_agree(constraint, good, bad):
     ("constraint", "cause"),
     [
         (Gbnf('root ::= "a"\nb ::= ("c"'), "line 2, column 11"),
+        (Gbnf('root ::= "a" |\nb ::= "c"'), "line 2, column 1: expected an alternative"),
+        (Gbnf('root ::= ("a"\nb ::= "c"'), r"line 2, column 1: expected '\)'"),
+        (Gbnf('root ::= "a")'), "column 13: expected more of this rule"),
+        (Gbnf(r"root ::= [\d]"), "a known escape"),
         (Gbnf("root ::= other"), "'other' is not defined"),
         (Gbnf('start ::= "a"'), "'root' is not defined"),
         (Gbnf("root ::= <think>"), "cannot name tokens"),

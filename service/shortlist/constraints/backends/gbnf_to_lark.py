@@ -2,9 +2,14 @@
 
 GBNF has no lexer, and Lark's is greedy: as terminals, `[a-z]+ "ing"` would never match "going".
 So every terminal here is one character, and the parser does all the rest.
+
+Grammars that were written for other servers may use what llama.cpp refuses: a rule that goes on
+over several lines, an underscore in a name, and a backslash before any punctuation mark.
 """
 
 import re
+import sys
+from string import punctuation
 from typing import NoReturn
 
 from shortlist.bounds import require_at_most
@@ -12,14 +17,14 @@ from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
 
 _FIELD = "constraint.gbnf"
-_NAME = re.compile(r"[A-Za-z0-9-]+")
-_SPACE_IN_LINE = re.compile(r"(?:[ \t]|#[^\r\n]*)*")
-_SPACE = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*)*")
+_NAME = re.compile(r"[\w-]++")
+_SPACE = re.compile(r"(?:[ \t\r\n]|#[^\r\n]*+)*+")
+_NEXT_RULE = re.compile(f"{_NAME.pattern}{_SPACE.pattern}::=")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _HEX_ESCAPE = re.compile(r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})")
-_ESCAPES = {"t": "\t", "r": "\r", "n": "\n", **{mark: mark for mark in '\\"[]-'}}
+_ESCAPES = dict(zip(f"tnrfv{punctuation}", f"\t\n\r\f\v{punctuation}", strict=True))
 _MOST_REPEATS = 2000  # llama.cpp refuses a larger minimum, and reads a larger maximum as none.
-_SCALAR_VALUES = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+_SURROGATES = range(0xD800, 0xE000)
 _NOTHING = r"/[^\s\S]/"
 
 
@@ -39,13 +44,11 @@ class _Translator:
         self._take(_SPACE)
         while self._at < len(self._text):
             name = self._take(_NAME) or self._fail("a rule's name")
-            self._take(_SPACE_IN_LINE)
+            self._take(_SPACE)
             self._expect("::=")
-            self._take(_SPACE)
             bodies[name] = self._alternatives(depth=0)
-            if self._peek() not in ("", "\r", "\n"):
-                self._fail("the end of the line")
-            self._take(_SPACE)
+            if self._peek() and not self._is_at_a_rule():
+                self._fail("more of this rule, or the next one")
         require_at_most(_FIELD, len(bodies), MAX_CONSTRAINT_RULES, "rules")
         if undefined := [name for name in self._numbers if name not in bodies]:
             raise InvalidRequest(_FIELD, f"the rule {undefined[0]!r} is not defined")
@@ -56,21 +59,22 @@ class _Translator:
         require_at_most(_FIELD, depth, MAX_CONSTRAINT_DEPTH, "levels of nesting")
         alternatives = [self._sequence(depth)]
         while self._skip("|"):
-            self._take(_SPACE)
             alternatives.append(self._sequence(depth))
         return " | ".join(alternatives)
 
     def _sequence(self, depth: int) -> str:
-        space = _SPACE if depth else _SPACE_IN_LINE
+        self._take(_SPACE)
+        if self._is_at_a_rule():
+            self._fail('an alternative before the next rule; write "" for an empty one')
         items: list[str] = []
         while True:
             if (item := self._item(depth)) is not None:
                 items.append(item)
-            elif items and (repeat := self._repeat(space)):
+            elif items and (repeat := self._repeat()):
                 items[-1] = '""' if repeat == "{0,0}" else f"({items[-1]}){repeat}"
             else:
                 return " ".join(items) or '""'
-            self._take(space)
+            self._take(_SPACE)
 
     def _item(self, depth: int) -> str | None:
         if self._skip('"'):
@@ -84,12 +88,13 @@ class _Translator:
         if self._skip("."):
             return _one_of([], negated=True)
         if self._skip("("):
-            self._take(_SPACE)
             group = self._alternatives(depth + 1)
             self._expect(")")
             return f"({group})"
         if self._peek() in ("<", "!"):
             self._fail("text: a grammar here cannot name tokens")
+        if self._is_at_a_rule():
+            return None
         return self._rule(name) if (name := self._take(_NAME)) else None
 
     def _character_class(self) -> str:
@@ -110,30 +115,33 @@ class _Translator:
         self._at += 1
         return ord(character)
 
-    def _repeat(self, space: re.Pattern[str]) -> str | None:
+    def _repeat(self) -> str | None:
         for mark in "*+?":
             if self._skip(mark):
                 return mark
         if not self._skip("{"):
             return None
-        least = most = self._count(space)
+        least = most = self._count()
         if least is None or least > _MOST_REPEATS:
             self._fail(f"a count of at most {_MOST_REPEATS}")
         if self._skip(","):
-            most = self._count(space)
+            most = self._count()
         if most is not None and most < least:
             self._fail(f"a count of at least {least}")
         self._expect("}")
         return f"{{{least},{'' if most is None or most > _MOST_REPEATS else most}}}"
 
-    def _count(self, space: re.Pattern[str]) -> int | None:
-        self._take(space)
+    def _count(self) -> int | None:
+        self._take(_SPACE)
         digits = self._take(_NUMBER)
-        self._take(space)
+        self._take(_SPACE)
         return int(digits) if digits else None
 
     def _rule(self, name: str) -> str:
         return f"r{self._numbers.setdefault(name, len(self._numbers))}"
+
+    def _is_at_a_rule(self) -> bool:
+        return bool(_NEXT_RULE.match(self._text, self._at))
 
     def _peek(self) -> str:
         return self._text[self._at : self._at + 1]
@@ -159,7 +167,11 @@ class _Translator:
 
 
 def _one_of(ranges: list[tuple[int, int]], *, negated: bool = False) -> str:
-    clipped = [(max(a, low), min(b, high)) for a, b in ranges for low, high in _SCALAR_VALUES]
+    # A range may span the surrogates, and must not end among them.
+    clipped = [
+        (_SURROGATES.stop if a in _SURROGATES else a, 0xD7FF if b in _SURROGATES else b)
+        for a, b in ((a, min(b, sys.maxunicode)) for a, b in ranges)
+    ]
     members = "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in clipped if a <= b)
     if not members:
         return r"/[\s\S]/" if negated else _NOTHING
