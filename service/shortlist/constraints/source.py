@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from shortlist.constraints.digit_runs import dividing_marks
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SPANS
 from shortlist.types.answer import Span
@@ -33,6 +34,8 @@ class Source:
         codes = np.frombuffer(f"{self.text} ".encode("utf-32-le"), np.uint32)
         boundaries: NDArray[np.bool_] = codes == ord(" ")
         boundaries[np.cumsum([0, *map(len, pieces(self.text))])] = True
+        marks = dividing_marks(self.text)
+        boundaries[marks] = boundaries[marks + 1] = True
         return boundaries
 
     @cached_property
