@@ -174,12 +174,13 @@ def test_each_tool_has_its_own_references_and_what_is_unmasked_is_verified():
     assert "of g: uniqueItems fails at /a" in compiled.verify(written(("g", {"a": [1, 1]})))
 
 
-def test_a_tool_that_has_nothing_to_quote_is_out_of_reach_and_the_rest_are_not():
+@pytest.mark.parametrize("family", [None, QWEN, GEMMA])
+def test_a_tool_that_has_nothing_to_quote_is_out_of_reach_and_the_rest_are_not(family):
     digits = {"type": "string", "x-verbatim": True, "pattern": "^[0-9]+$"}
     order = function("order", required=["id"], id=digits)
     assert Compiled(tools_of([order, *TOOLS], required=True), "No number").accepts(written(NOW))
-    with pytest.raises(InvalidRequest, match="source: has no run of words"):
-        Compiled(tools_of([order], required=True), "No number")
+    with pytest.raises(InvalidRequest, match=r"source: .* /id of order .* pattern \^\[0-9\]"):
+        Compiled(tools_of([order], family, required=True), "No number")
 
 
 @pytest.mark.parametrize(

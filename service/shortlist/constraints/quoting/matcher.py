@@ -51,10 +51,7 @@ class Holes:
         self, demands: Demands, before: Iterable[str], after: Iterable[str], *, escaped: bool = True
     ) -> str | None:
         """None if nothing in the source fits. Name the texts that may stand next to the hole."""
-        demands = demands if self._source.is_known else Demands()
-        if (key := (demands, escaped)) not in self._indexes:
-            self._indexes[key] = Index(self._passage(escaped), demands, self._libraries.trie)
-        if not len((start := self._indexes[key].start).places):
+        if not len((start := self._start(demands, escaped=escaped)).places):
             return None
         sizes = range(1, _LONGEST_OVERLAP + 1)
         leads = frozenset(text.encode()[-size:] for text in before if text for size in sizes)
@@ -68,13 +65,17 @@ class Holes:
     def __bool__(self) -> bool:
         return bool(self._holes)
 
-    @property
-    def has_found_nothing(self) -> bool:
-        """Whether it has had to refuse a marker."""
-        return not all(len(index.start.places) for index in self._indexes.values())
+    def can_quote(self, demands: Demands) -> bool:
+        return len(self._start(demands, escaped=True).places) > 0
 
     def filled(self, frame: Frame) -> Matcher:
         return _Quoting(frame, self._holes, self._libraries)
+
+    def _start(self, demands: Demands, *, escaped: bool) -> Quotation:
+        demands = demands if self._source.is_known else Demands()
+        if (key := (demands, escaped)) not in self._indexes:
+            self._indexes[key] = Index(self._passage(escaped), demands, self._libraries.trie)
+        return self._indexes[key].start
 
     def _spelled(self, escaped: bool) -> Passage:
         def spell(character: str) -> bytes | None:

@@ -13,8 +13,9 @@ from shortlist.constraints.quoting.matcher import Holes
 from shortlist.constraints.schema.containers import Array, Object
 from shortlist.constraints.schema.scalars import Scalars
 from shortlist.constraints.schema.shapes import Shape, Shapes, are_disjoint
+from shortlist.constraints.schema.unquotable import find_unquotable, what_is_missing
 from shortlist.constraints.source import Source
-from shortlist.errors import InvalidRequest, MaskError
+from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.types.matcher import Matcher
 
 _Form = str | Array | Object
@@ -25,7 +26,7 @@ def compile_schema(shapes: Shapes, source: Source, libraries: Libraries) -> Matc
     """Adds to `shapes.unmasked` what it has to leave out."""
     rules = JsonRules([shapes.root], source, libraries)
     if shapes.root not in rules.names:
-        raise rules.why_impossible()
+        raise rules.why_impossible(shapes.root)
     return rules.matcher(rules.names[shapes.root])
 
 
@@ -39,11 +40,20 @@ class JsonRules:
         self._forms = _explore(roots, self.scalars)
         self.names = _name_the_possible(self._forms)
 
-    def why_impossible(self) -> InvalidRequest | MaskError:
-        if self._source.is_known and self._holes.has_found_nothing:
-            problem = "has no run of words that fits the pattern and the length of a verbatim value"
-            return InvalidRequest("source", problem)
-        return MaskError("no value satisfies it")
+    def why_impossible(
+        self, shape: Shape, pointer: str = "", tool: str = ""
+    ) -> InvalidRequest | MaskError:
+        """For a shape that no value can have. `pointer` and `tool` say where it stands."""
+        if not (self._source.is_known and (found := find_unquotable(shape, pointer, self.names))):
+            return MaskError("no value satisfies it")
+        place, variant = found
+        value = f"the verbatim field {shorten(place, 200)}" if place else "the verbatim answer"
+        value += f" of {tool}" if tool else ""
+        missing = what_is_missing(variant, self._holes.can_quote)
+        advice = "Allow null there, or do not make it verbatim"
+        return InvalidRequest(
+            "source", f"has nothing for {value} to quote, which needs {missing}. {advice}"
+        )
 
     def matcher(self, start: str, more_rules: Iterable[str] = ()) -> Matcher:
         forms, names = self._forms, self.names

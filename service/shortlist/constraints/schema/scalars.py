@@ -78,7 +78,7 @@ class Scalars:
         return " & ".join(bodies)
 
     def unquoted_quotation(self, variant: Variant, before: str, after: str) -> str | None:
-        marker = self._holes.marker(_demands(variant), [before], [after], escaped=False)
+        marker = self._holes.marker(demands_of(variant), [before], [after], escaped=False)
         return marker and json.dumps(marker)
 
     def terminal(self, body: str | None) -> str | None:
@@ -116,7 +116,7 @@ class Scalars:
         return self._rule(item) if is_possible else None
 
     def _quotation(self, variant: Variant) -> str | None:
-        if (demands := _demands(variant)) not in self._quotations:
+        if (demands := demands_of(variant)) not in self._quotations:
             marker = self._holes.marker(demands, _BEFORE_A_STRING, _AFTER_A_STRING)
             self._quotations[demands] = marker and json.dumps(f'"{marker}"')
         return self._quotations[demands]
@@ -156,7 +156,7 @@ class Scalars:
         return self._trials[item]
 
 
-def _demands(variant: Variant) -> Demands:
+def demands_of(variant: Variant) -> Demands:
     patterns = [formats.PATTERNS[f] for f in variant.all("format")]
     for node in (node for node in variant.nodes if "pattern" in node):
         if can_follow(pattern := _regular_part(variant, node)):

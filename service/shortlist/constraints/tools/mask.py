@@ -12,9 +12,10 @@ from shortlist.constraints.schema.shapes import TYPES, Shape, Shapes, Variant
 from shortlist.constraints.source import Source
 from shortlist.constraints.tools.either import Either
 from shortlist.constraints.tools.signature import Signature
-from shortlist.errors import MaskError
+from shortlist.errors import InvalidRequest, MaskError
 from shortlist.model.spellings import Spellings
 from shortlist.types.matcher import RESERVED, Matcher
+from shortlist.types.pointer import child_pointer
 from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags
 
 _NO_STRING: Node = {"type": [name for name in TYPES if name != "string"]}
@@ -38,6 +39,8 @@ class CallGrammar:
             roots = [_in_json(shape, tags) for s in signatures for _, _, shape in s.members()]
         self._json = JsonRules(roots, source, libraries)
         self._rules: list[str] = []
+        self._unquotable: list[InvalidRequest] = []
+        """Why each tool that has nothing to quote cannot be called."""
         self._calls = [call for signature in signatures for call in self._call(signature)]
 
     def matcher(self, *, parallel: bool, required: bool, answer: Shapes | None) -> Matcher:
@@ -46,7 +49,7 @@ class CallGrammar:
             return self._calls_matcher(parallel=parallel, or_text=not required)
         rules = JsonRules([answer.root], self._source, self._libraries)
         if answer.root not in rules.names:
-            raise rules.why_impossible()
+            raise rules.why_impossible(answer.root)
         start = f"{self._literal(self._syntax.text_lead)} {rules.names[answer.root]}"
         calls = [self._calls_matcher(parallel=parallel, or_text=False)] if self._calls else []
         return Either([rules.matcher(start), *calls])
@@ -66,20 +69,31 @@ class CallGrammar:
             text = f"{_NOT_BLANK} & ~({start} {json.dumps(marker)} {ANY_TEXT})"
             options.append(f"{self._literal(syntax.text_lead)} {self._json.scalars.terminal(text)}")
         if not options:
-            raise self._json.why_impossible()
+            raise self._unquotable[0]
         calls = [f"call: {' | '.join(self._calls)}"] * bool(self._calls)
         return self._json.matcher(" | ".join(options), [*calls, *self._rules])
 
     def _call(self, signature: Signature) -> list[str]:
-        """None if the source has nothing for a verbatim argument to quote."""
+        """Empty if the source has nothing for a verbatim argument to quote."""
         if tags := self._syntax.tags:
             rules = [self._tagged(variant, tags) for variant in signature.shape.variants]
         else:
             rules = [self._json.names.get(signature.shape)]
-        if not any(rules) and isinstance(problem := self._json.why_impossible(), MaskError):
-            raise signature.refusal(str(problem))
+        if not any(rules):
+            if isinstance(problem := self._why_impossible(signature), MaskError):
+                raise signature.refusal(str(problem))
+            self._unquotable.append(problem)
         head = self._literal(signature.name + self._syntax.middle)
         return [f"{head} {rule}" for rule in rules if rule]
+
+    def _why_impossible(self, signature: Signature) -> InvalidRequest | MaskError:
+        """Between tags, the arguments have no rule in common, so the one at fault is sought."""
+        if tags := self._syntax.tags:
+            for variant, key, shape in signature.members():
+                if variant.writes(key) and not any(self._values(shape, tags)):
+                    return self._json.why_impossible(shape, child_pointer("", key), signature.name)
+            return MaskError("no value satisfies it")
+        return self._json.why_impossible(signature.shape, tool=signature.name)
 
     def _tagged(self, variant: Variant, tags: Tags) -> str | None:
         """Only the arguments that the schema names can be written."""
