@@ -95,6 +95,21 @@ def test_an_optional_key_may_come_late_but_only_once_and_never_before_a_required
     assert Compiled(schema).everything() == expected
 
 
+@pytest.mark.parametrize("count", [2, 70])
+def test_an_optional_key_may_follow_one_that_the_schema_does_not_name(count):
+    named = {"properties": {f"k{n}": ONE for n in range(count)}, "required": ["k0"]}
+    compiled = Compiled(named | {"additionalProperties": True})
+    assert compiled.accepts(ones(["k0", "x", "k1", "y"]))
+    assert not compiled.can_write('{"k0": 1, "k1": 1, "x": 1, "k1": 1}')
+
+
+@pytest.mark.parametrize("schema", [STRING, STRING | {"maxLength": 6}], ids=str)
+def test_a_string_may_spell_a_letter_as_an_escape(schema):
+    compiled = Compiled(schema)
+    assert compiled.accepts(json.dumps("José 🦉")) and compiled.accepts(dumps("José 🦉"))
+    assert not compiled.can_write(json.dumps("\ud83e"))
+
+
 @pytest.mark.parametrize(("count", "is_free"), [(63, True), (64, False), (1500, False)])
 def test_very_many_optional_keys_keep_their_order(count, is_free):
     compiled = Compiled({"type": "object", "properties": {f"k{n}": ONE for n in range(count)}})
@@ -133,9 +148,10 @@ def test_a_key_that_defaults_to_null_is_always_written():
 )
 def test_a_number_ends_though_a_digit_is_always_the_favourite(scripted, format):
     favourites = logits_for({"9": 0.9, "3": 0.05, ".": 0.01, "0": 0.01})
-    best = scripted.ask(lambda text: favourites, temperature=0, **format).best
-    assert best.valid and best.forced_end and math.isfinite(float(best.text))
-    assert "." in best.text or abs(int(best.text)) < 2**63
+    (ended,) = scripted.ask(lambda text: favourites, temperature=0, **format).candidates
+    assert "max_tokens" not in ended.invalid_reason and math.isfinite(float(ended.text))
+    assert "." in ended.text or abs(int(ended.text)) < 2**63
+    assert "." in ended.text or "the model was writing" in ended.invalid_reason
 
 
 @pytest.mark.parametrize("huge", [2**63 - 1, 2**64, 3.4e38, 1.7976931348623157e308])
@@ -265,3 +281,37 @@ def test_what_the_mask_writes_is_valid_and_it_meets_no_dead_end(schema):
     for text in (compiled.write(random.Random(seed)) for seed in range(4)):
         is_excused = compiled.mask.checked_afterwards or "twice" in str(compiled.verify(text))
         assert compiled.is_valid(text) or is_excused, (text, compiled.verify(text))
+
+
+SMALL, NULL = {"type": "integer", "maximum": 20}, {"type": "null"}
+
+
+def pet(tag, **age):
+    return {"properties": {"kind": tag, "age": age}, "required": ["kind", "age"]}
+
+
+@pytest.mark.parametrize("union", ["anyOf", "oneOf"])
+@pytest.mark.parametrize(
+    ("branches", "value", "reason"),
+    [
+        ([NULL, SMALL], 120, "maximum fails at /v: 120 is greater than the maximum of 20"),
+        ([{"anyOf": [NULL, STRING]}, {"oneOf": [ONE, SMALL]}], 120, "maximum of 20"),
+        ([NULL, {"items": {"anyOf": [SMALL, NULL]}}], [1, 120], "maximum fails at /v/1"),
+        ([NULL, {"enum": ["a"]}], "b", "enum fails at /v"),
+        (
+            [pet({"const": "cat"}), pet({"const": "dog"}, maximum=20)],
+            {"kind": "dog", "age": 120},
+            "maximum fails at /v/age",
+        ),
+        (
+            [pet({"enum": ["cat"]}), {"required": ["name"]}, pet({"enum": ["dog"]}, maximum=20)],
+            {"kind": "dog", "age": 120},
+            "maximum fails at /v/age",
+        ),
+        ([NULL, SMALL, ONE], "a", "Of fails at /v"),
+    ],
+)
+def test_the_reason_comes_from_the_branch_that_the_value_was_meant_for(
+    union, branches, value, reason
+):
+    assert reason in Compiled({"properties": {"v": {union: branches}}}).verify(dumps({"v": value}))

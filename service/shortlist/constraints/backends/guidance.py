@@ -26,6 +26,12 @@ _SLICES = [
     r"[\x20\x0A\x0D\x09]+",
     *(rf'[^"\\\x00-\x1F\x7F]{length}' for length in ("{1,6}", "{1,10}", "{1,16}", "+")),
 ]
+_JSON_OPTIONS = {
+    # With free whitespace, a model that likes newlines would never finish.
+    "whitespace_flexible": False,
+    # Without these, a model that has begun to write é as \u00e9 must end it as a control character.
+    "json_allow_general_unicode_escapes": True,
+}
 
 
 def lark_grammar(text: str) -> str:
@@ -42,8 +48,8 @@ def lark_regex(pattern: str) -> str:
 
 
 def lark_schema(schema: Mapping[str, object]) -> str:
-    """For a scalar. With free whitespace, a model that likes newlines would never finish."""
-    return f"%json {json.dumps({**schema, 'x-guidance': {'whitespace_flexible': False}})}"
+    """For a scalar."""
+    return f"%json {json.dumps({**schema, 'x-guidance': _JSON_OPTIONS})}"
 
 
 class GuidanceMatcher:

@@ -77,7 +77,9 @@ class _Member:
 
 @dataclass(frozen=True, eq=False)
 class Object:
-    """Required keys come in order, optional ones at their place or later, and any others last."""
+    """Required keys come in order, optional ones at their place or later, and others after those
+    that are required.
+    """
 
     variant: Variant
     named: list[_Member]
@@ -119,20 +121,19 @@ class Object:
             keywords = ("minProperties", "maxProperties")
             self.variant.shapes.leave_to_verdict(self.variant.nodes, *keywords)
             spare = 0, _ENDLESS
-        if other and spare[1]:
-            more = _repeated(f'(", " {name}_other)', spare[0] - 1, spare[1] - 1)
-            yield f"{name}_other: {other}"
-            yield f"{name}_others: {name}_other {more}"
-        others = f"{name}_others" if other and spare[1] else ""
+        if other_rule := f"{name}_other" if other and spare[1] else "":
+            yield f"{other_rule}: {other}"
         if not optional:
             members = ' ", " '.join(member.lark(names) for member in named)
-            if others:
+            if other_rule:
+                more = _repeated(f'(", " {other_rule})', spare[0] - 1, spare[1] - 1)
+                others = f"({other_rule} {more})"
                 members += f' (", " {others})' if members else others
                 members += "?" if spare[0] <= 0 else ""
             yield f'{name}: "{{" {members} "}}"'
         else:
             moves = _any_order(needs, *spare) if is_free else _in_order(needs)
-            yield from moves.rules(name, [m.lark(names) for m in named], others, Punctuation())
+            yield from moves.rules(name, [m.lark(names) for m in named], other_rule, Punctuation())
 
 
 def member_rules(name: str, members: Mapping[str, bool], marks: Punctuation) -> Iterator[str]:
@@ -159,16 +160,15 @@ class _Moves:
     may_go_on: str
     may_be_empty: bool
 
-    def rules(
-        self, name: str, members: list[str], others: str, marks: Punctuation
-    ) -> Iterator[str]:
+    def rules(self, name: str, members: list[str], other: str, marks: Punctuation) -> Iterator[str]:
+        """`other` is the rule for a member that the schema does not name, if there may be any."""
         moves = zip(members, self.keys, strict=True)
         options = [f"{member} {name}_next::{state} %if {when}" for member, (when, state) in moves]
         start, comma, end = marks
-        options += [f"{others} {end} %if {self.may_end}"] if others else []
+        options += [f"{other} {name}_next::_ %if {self.may_end}"] if other else []
         yield f"{name}: {start} {name}_key::0" + f" | {start} {end}" * self.may_be_empty
         yield f"{name}_key::_: {' | '.join(options)}"
-        when = "true" if others else self.may_go_on
+        when = "true" if other else self.may_go_on
         yield f"{name}_next::_: {comma} {name}_key::_ %if {when} | {end} %if {self.may_end}"
 
 
