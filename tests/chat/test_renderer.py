@@ -80,7 +80,8 @@ def test_chat_content_is_never_run_as_a_template(real):
 
 
 def test_templates_see_the_fixed_date(real):
-    assert real.vocabulary.join(tokens(real, chat("x"), "{{ strftime_now('%Y') }}")) == b"2030"
+    prompt = tokens(real, chat("x"), BODY + "{{ strftime_now('%Y') }}")
+    assert real.vocabulary.join(prompt) == b"x2030"
 
 
 @pytest.mark.parametrize(

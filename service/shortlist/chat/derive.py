@@ -53,7 +53,10 @@ class _Probe:
     def lead(self, reply: _Turn, text: str) -> str | None:
         """What stands between the prompt and a text of the reply, if one leads to the other."""
         before, found, _ = self.after_question(reply).partition(text)
-        return before[len(self.header) :] if found and before.startswith(self.header) else None
+        if not (found and before.startswith(self.header)):
+            return None
+        lead = before.removeprefix(self.header)
+        return "" if lead == self.header else lead  # llama.cpp's hunyuan-dense writes it twice.
 
     def history(self, reply: _Turn) -> str:
         """What follows the first question when the reply is an earlier turn."""
@@ -154,8 +157,9 @@ def _forgets(probe: _Probe, markers: Markers) -> bool:
 def _system_turns(probe: _Probe) -> SystemTurns:
     if _RULE not in probe.prompt(_SYSTEM, _USER):
         return SystemTurns.NOWHERE
-    beside, later = (_OTHER_SYSTEM, _USER), (_USER, _REPLY, _OTHER_SYSTEM, _USER)
+    beside, last = (_OTHER_SYSTEM, _USER), (_USER, _REPLY, _OTHER_SYSTEM)
     keeps_both = all(
-        {_RULE, _OTHER_RULE} <= {*probe.prompt(_SYSTEM, *rest)} for rest in (beside, later)
+        {_RULE, _OTHER_RULE} <= {*probe.prompt(_SYSTEM, *rest)}
+        for rest in (beside, last, (*last, _USER))
     )
     return SystemTurns.ANYWHERE if keeps_both else SystemTurns.FIRST

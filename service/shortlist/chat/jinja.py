@@ -1,7 +1,8 @@
 """Jinja as chat templates expect it, in its sandbox."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from typing import Any, NoReturn
@@ -13,11 +14,19 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shortlist.errors import InvalidRequest, TemplateFailed
 
+Layout = Callable[[Sequence[Mapping[str, Any]], bool], str]
+"""Stands in for a template: lays out messages, and if asked, the start of a reply."""
+
+_TRACER = re.compile(r"\(~\d+~\)")
+_EVERY_ROLE = [{"role": role, "content": ""} for role in ("system", "user", "assistant", "user")]
+
 
 class ChatTemplate:
-    def __init__(self, source: str | None, tokens: Mapping[str, str], today: date) -> None:
+    def __init__(self, source: str | Layout | None, tokens: Mapping[str, str], today: date) -> None:
         """`tokens` has the spellings that templates refer to, such as `bos_token`."""
-        self.source = source or ""
+        self._layout = source if callable(source) else None
+        self.source = source(_EVERY_ROLE, True) if callable(source) else source or ""
+        """All the text that it may write."""
         self._globals = {
             **tokens,
             "strftime_now": today.strftime,
@@ -27,6 +36,8 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, object]) -> str:
         """Raises InvalidRequest."""
+        if self._layout:
+            return self._layout(messages, bool(variables["add_generation_prompt"]))
         if not self.source:
             raise InvalidRequest("chat", "this model has no chat template; send a raw prompt")
         try:
@@ -34,6 +45,26 @@ class ChatTemplate:
         except Exception as error:  # A template is a program, and can fail as any does.
             cause = str(error).encode(errors="ignore").decode()  # It may quote a marked text.
             raise TemplateFailed("chat", f"the model's chat template failed: {cause}") from error
+
+    def left_out(
+        self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, object]
+    ) -> list[str]:
+        """The role of each message whose text would not reach the model. Raises InvalidRequest.
+
+        A template may trim or quote a text, so this looks for a tracer that it puts after each.
+        Text beside a call does not count, since some families have no place for it.
+        """
+        tracers = {
+            place: f"(~{place}~)"
+            for place, message in enumerate(messages)
+            if message["content"].strip() and not message.get("tool_calls")
+        }
+        traced = [
+            {**message, "content": message["content"] + tracers.get(place, "")}
+            for place, message in enumerate(messages)
+        ]
+        found = set(_TRACER.findall(self.render(traced, variables)))
+        return [messages[place]["role"] for place, each in tracers.items() if each not in found]
 
     @cached_property
     def _compiled(self) -> Template:

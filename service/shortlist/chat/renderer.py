@@ -1,6 +1,7 @@
 """Turns a raw prompt or a conversation into tokens."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 
@@ -8,8 +9,9 @@ from shortlist.chat.derive import derive_format
 from shortlist.chat.derive_tools import derive_tool_format
 from shortlist.chat.escaping import Escaper, MarkedText, Tokenized
 from shortlist.chat.format import Mode, Switch
-from shortlist.chat.jinja import ChatTemplate
+from shortlist.chat.jinja import ChatTemplate, Layout
 from shortlist.chat.turns import Turn, turns_of, with_system_turns
+from shortlist.errors import InvalidRequest, SetupError, TemplateFailed, shorten
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.request import Message
 
@@ -18,14 +20,17 @@ class ChatRenderer:
     def __init__(
         self,
         vocabulary: Vocabulary,
-        template: str | None,
+        template: str | Layout | None,
         template_tokens: Mapping[str, str],
         today: date,
     ) -> None:
+        """Raises SetupError if the template would never show the model a question."""
         self.vocabulary = vocabulary
         self._template = ChatTemplate(template, template_tokens, today)
+        _require_a_place_for_questions(self._template)
         self.format = derive_format(self._template)
-        self.escaper = Escaper(vocabulary, "".join([template or "", *template_tokens.values()]))
+        written = "".join([self._template.source, *template_tokens.values()])
+        self.escaper = Escaper(vocabulary, written)
         ends = [s for s, token in self.escaper.specials.items() if token in vocabulary.end_tokens]
         ends.append(template_tokens.get("eos_token", ""))
         self.tool_format = derive_tool_format(self._template, self.format, ends)
@@ -56,7 +61,13 @@ class ChatRenderer:
         variables = {**mode.switch.variables, "add_generation_prompt": True}
         if functions and self.tool_format.lists_tools:
             variables["tools"] = self.escaper.marked_json(list(functions))
-        text = self._template.render(with_system_turns(turns, self.format.system_turns), variables)
+        turns = with_system_turns(turns, self.format.system_turns)
+        text = self._template.render(turns, variables)
+        if roles := self._template.left_out(turns, variables):
+            problem = (
+                f"leaves out a message with the role {roles[0]}, so the model would not see it"
+            )
+            raise TemplateFailed("chat", f"the model's chat template {problem}")
         lead = mode.lead
         if functions is not None and not reasoning:
             lead = lead.removesuffix(self.tool_format.syntax.text_lead)
@@ -91,6 +102,17 @@ def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, 
     if first.role == "system":
         return (replace(first, content=_joined(first.content, text)), *rest)
     return (Message("system", text), *messages)
+
+
+def _require_a_place_for_questions(template: ChatTemplate) -> None:
+    """A model with no template, or with one that fails, refuses chats and serves raw prompts."""
+    with suppress(InvalidRequest):
+        if template.left_out([{"role": "user", "content": "Hi"}], {"add_generation_prompt": True}):
+            raise SetupError(
+                f"the model's chat template, {shorten(template.source)!r}, leaves out the user's "
+                "message, and is not the name of a format that llama.cpp knows. Give the file the "
+                "right one with: gguf-new-metadata --chat-template TEMPLATE OLD.gguf NEW.gguf"
+            )
 
 
 def _switched(turns: Sequence[Turn], switch: Switch) -> list[Turn]:

@@ -11,6 +11,7 @@ import llama_cpp as llama
 from shortlist.errors import SetupError
 from shortlist.model.devices import gpus, keep_to_the_cpu
 from shortlist.model.kernels.hook import PackedWeights
+from shortlist.model.named_formats import NamedFormat, format_names
 from shortlist.model.native_vocabulary import read_vocabulary, spelling
 from shortlist.model.process_wide import native_log, start_backend
 from shortlist.model.vocabulary import Vocabulary
@@ -89,9 +90,13 @@ class Weights:
         return not (self.has_recurrent_layers or llama.llama_model_n_swa(self.pointer))
 
     @property
-    def chat_template(self) -> str | None:
-        template = llama.llama_model_chat_template(self.pointer, None)
-        return template.decode(errors="replace") if template else None
+    def chat_template(self) -> str | NamedFormat | None:
+        """Jinja, or a format that the file names. llama.cpp names one for Mistral Small 3.1."""
+        if not (found := llama.llama_model_chat_template(self.pointer, None)):
+            return None
+        template = found.decode(errors="replace")
+        name = template.strip().lower()
+        return NamedFormat(name) if name in format_names() else template
 
     @property
     def template_tokens(self) -> dict[str, str]:
