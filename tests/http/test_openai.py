@@ -139,7 +139,6 @@ def test_json_object(chat):
         ("logit_bias", {"logit_bias": {"1": 5}}),
         ("tools[0].name", {"tools": [{"type": "function"}]}),
         ("functions", {"functions": [{"name": "f"}]}),
-        ("reasoning_effort", {"reasoning_effort": 3}),
         ("chat_template_kwargs.x", {"chat_template_kwargs": {"x": "Be brief."}}),
         ("guided_regex", {"guided_regex": "a", "regex": "b"}),
         ("max_tokens", {"max_tokens": -2}),

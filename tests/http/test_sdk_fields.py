@@ -141,7 +141,7 @@ def test_each_field_is_answered_or_is_listed(scripted, route):
     kind, least = ROUTES[route]
     outcomes = list(walk_fields(kind, least, "", send))
     for outcome, table in (("refused", REFUSED), ("warned", WARNED)):
-        listed = table[route].split()
+        listed = sorted(table[route].split(), key=len, reverse=True)
         paths = (path for path, each in outcomes if each == outcome)
         found = {next((each for each in listed if f".{each}." in f".{p}."), p) for p in paths}
         assert found == set(listed)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from shortlist import limits
-from shortlist.bounds import require_at_most
+from shortlist.bounds import Range, require_at_most
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.http.defaults import Defaults
 from shortlist.http.dialects import drop_idle_sampling, take_options
@@ -57,20 +57,19 @@ class Completion:
     """Those of the operator's that it got."""
     warnings: tuple[str, ...]
     """About the fields that were ignored."""
+    reasons_by_effort: bool
     echo: bool
     repeated: Body
     names: dict[str, str]
     namespaces: dict[str, tuple[str, str]]
-    """These four are a Translation's."""
+    """These five are a Translation's."""
 
     def naming(self, place: int) -> AbstractContextManager[None]:
         """For running the request at this place: a refusal names the field that the caller sent."""
         return _naming(self.names, place, len(self.requests))
 
 
-def read_completion(
-    data: bytes, encoding: str, url: str, defaults: Defaults, context_tokens: int
-) -> Completion:
+def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) -> Completion:
     translation, stream, stream_usage = _translate(url, _parse(decoded(data, encoding)))
     options, has_one_answer = translation.options, translation.repeated is not None
     only_valid = "best_of" in options and not stream and not has_one_answer
@@ -83,7 +82,7 @@ def read_completion(
     keep = _take_best_of(translation) or (1 if has_one_answer else None)
     drop_idle_sampling(translation)
     requests = tuple(
-        _with_reasoning_fitted(replace(each, usual_max_tokens=usual), translation, context_tokens)
+        _within_shared_cap(replace(each, usual_max_tokens=usual), translation)
         for each in _requests(translation)
     )
     return Completion(
@@ -94,6 +93,7 @@ def read_completion(
         only_valid=only_valid,
         defaults=applied,
         warnings=tuple(f"ignored {field}: it {why}" for field, why in translation.ignored.values()),
+        reasons_by_effort=translation.reasons_by_effort,
         echo=translation.echo,
         repeated=translation.repeated or {},
         names=translation.names,
@@ -131,7 +131,9 @@ def _translate(url: str, given: object) -> tuple[Translation, bool, bool]:
     translation = Translation(body.ignored)
     stream, of_stream = body.take("stream", bool, False), body.take_object("stream_options")
     stream_usage = of_stream.take("include_usage", bool, False)
-    of_stream.finish(("include_obfuscation", "continuous_usage_stats"))
+    of_stream.finish(
+        ("include_obfuscation", "continuous_usage_stats", "reasoning_summary_delivery")
+    )
     translation.give("best_of", body.take("best_of", int), "best_of")
     _READERS[url](body, translation)
     require_at_most("prompt", len(translation.prompts), limits.MAX_PROMPTS, "items")
@@ -153,8 +155,8 @@ def _requests(translation: Translation) -> Iterator[Request]:
                 " " if ids else prompt, options | {"max_tokens": 1} if only_reads else options
             )
             request = read_generate(data)
-        request = replace(request, prompt="", prompt_ids=ids) if ids else request
-        request = replace(request, max_tokens=0) if only_reads else request
+            request = _with_token_ids(request, ids, options) if ids else request
+            request = _without_answer(request) if only_reads else request
         lists_prompt = translation.echo and bool(ids or request.token_logprobs)
         yield replace(request, echo=lists_prompt or only_reads)
         unit = "bytes or more, with the options counted for each prompt"
@@ -171,6 +173,19 @@ def _serialized(prompt: Any, options: Body) -> bytes:
         raise InvalidRequest(error.field, problem) from None
 
 
+def _with_token_ids(request: Request, ids: tuple[int, ...], options: Body) -> Request:
+    if request.source and "source" not in options:
+        raise InvalidRequest("prompt", "is token ids, which cannot be the source; give a `source`")
+    return replace(request, prompt="", prompt_ids=ids)
+
+
+def _without_answer(request: Request) -> Request:
+    """Its empty candidates are not verified, so nothing may be asked of them."""
+    if request.constraint or request.checks or request.judges or request.reasoning:
+        raise InvalidRequest("max_tokens", "is 0, but a format, a check or reasoning needs tokens")
+    return replace(request, max_tokens=0)
+
+
 def _token_ids(prompt: Prompt) -> tuple[int, ...]:
     return (
         tuple(each for each in prompt if isinstance(each, int)) if isinstance(prompt, list) else ()
@@ -181,20 +196,12 @@ def _naming(names: dict[str, str], place: int, prompts: int) -> AbstractContextM
     return in_callers_names(names | {"prompt": f"prompt[{place}]"} if prompts > 1 else names)
 
 
-def _with_reasoning_fitted(request: Request, translation: Translation, context: int) -> Request:
-    """An effort takes at most half the context. Of a shared cap, the answer keeps a quarter."""
-    if not request.reasoning:
+def _within_shared_cap(request: Request, translation: Translation) -> Request:
+    """Of a cap on reasoning and answer together, the answer keeps a quarter."""
+    if not (request.reasoning and request.max_tokens and translation.counts_reasoning):
         return request
-    budget, total = (
-        request.reasoning.max_tokens,
-        translation.counts_reasoning and request.max_tokens,
-    )
-    if translation.reasons_by_effort:
-        budget = min(budget, context // 2)
-    if total:
-        budget = min(budget, total * 3 // 4)
-    reasoning = Reasoning(budget) if budget else None
-    return replace(request, reasoning=reasoning, counts_reasoning=bool(total))
+    budget = min(request.reasoning.max_tokens, request.max_tokens * 3 // 4)
+    return replace(request, reasoning=Reasoning(budget) if budget else None, counts_reasoning=True)
 
 
 def _parse(data: bytes) -> object:
@@ -226,8 +233,10 @@ def _take_best_of(translation: Translation) -> int | None:
         return None
     field, own_n = names.get("best_of", "n"), names.get("n", "n")
     keep: int = checked(own_n, options.get("n", 1), int)
-    if not 1 <= keep <= best_of:
-        raise InvalidRequest(field, f"is {best_of} and n is {keep}; it needs 1 <= n <= best_of")
+    for name, count in ((field, best_of), (own_n, keep)):
+        Range(1, limits.MAX_N).require(name, count)
+    if keep > best_of:
+        raise InvalidRequest(field, f"is {best_of} and n is {keep}; it must be at least n")
     options["n"], names["n"] = best_of, field
     if (options.get("prune") or options.get("fill")) and "top" not in options:
         translation.give("top", keep, own_n)

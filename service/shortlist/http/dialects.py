@@ -7,11 +7,11 @@ from shortlist.http.fields import UNSUPPORTED, Fields
 from shortlist.http.translation import Translation
 from shortlist_client import Options
 
-_READ_ELSEWHERE = {"system", "tools", "tool_choice", "parallel_tool_calls"}
+_READ_ELSEWHERE = {"raw", "system", "tools", "tool_choice", "parallel_tool_calls"}
 _OURS = sorted({*Options.__annotations__, "schema"} - _READ_ELSEWHERE)
 _SYNONYMS = {
     **{"guided_json": "schema", "json_schema": "schema", "guided_regex": "regex"},
-    **{"guided_choice": "choices", "repetition_penalty": "repeat_penalty", "n_cmpl": "n"},
+    **{"repetition_penalty": "repeat_penalty", "n_cmpl": "n"},
 }
 _CAPS = {
     **dict.fromkeys(("max_tokens", "n_predict"), False),
@@ -45,10 +45,14 @@ def take_options(body: Fields, into: Translation) -> None:
         into.give(name, body.take(name), name)
     for theirs, ours in _SYNONYMS.items():
         into.give(ours, body.take(theirs), theirs)
+    _take_choices(body, "guided_choice", into)
     _take_grammar(body, "grammar", into)
     _take_grammar(body, "guided_grammar", into)
     _take_structured_outputs(body.take_object("structured_outputs"), into)
     take_format(body.take_object("response_format"), into)
+    if into.reasons_by_effort and into.options.get("continue_final_message") is True:
+        body.warn(into.names["reasoning"], "has no effect on an answer that has begun")
+        into.options["reasoning"] = False
 
 
 def drop_idle_sampling(translation: Translation) -> None:
@@ -86,14 +90,23 @@ def take_format(format: Fields, into: Translation) -> None:
 
 
 def _take_structured_outputs(outputs: Fields, into: Translation) -> None:
-    for theirs, ours in {"json": "schema", "regex": "regex", "choice": "choices"}.items():
+    for theirs, ours in {"json": "schema", "regex": "regex"}.items():
         into.give(ours, outputs.take(theirs), outputs.at(theirs))
+    _take_choices(outputs, "choice", into)
     _take_grammar(outputs, "grammar", into)
     if outputs.take("json_object", bool) and "schema" not in into.options:
         into.give("schema", {"type": "object"}, outputs.at("json_object"))
     outputs.refuse({"structural_tag": UNSUPPORTED})
     harmless = ("disable_fallback", "disable_any_whitespace", "disable_additional_properties")
     outputs.finish((*harmless, "whitespace_pattern"))
+
+
+def _take_choices(fields: Fields, name: str, into: Translation) -> None:
+    """vLLM lets an option be listed twice."""
+    options = fields.take(name)
+    if isinstance(options, list) and all(isinstance(each, str) for each in options):
+        options = [*dict.fromkeys(options)]
+    into.give("choices", options, fields.at(name))
 
 
 def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
@@ -132,6 +145,9 @@ def _take_sampling(body: Fields, into: Translation) -> None:
     """Only the values that mean something else here, or nothing."""
     if type(seed := body.peek("seed")) is int and -(2**63) <= seed < 2**64:
         into.give("seed", None if body.take("seed") == -1 else seed % 2**32, "seed")
+    if type(temperature := body.peek("temperature")) in (int, float) and temperature < 0:
+        body.take("temperature")
+        into.give("temperature", 0, "temperature")  # As in llama-server.
     if type(top_k := body.peek("top_k")) in (int, float) and not 0 <= top_k < 2**31:
         body.take("top_k")
     if type(top_p := body.peek("top_p")) in (int, float) and top_p == 0:
@@ -183,7 +199,7 @@ def _take_reasoning(body: Fields, into: Translation) -> None:
     wishes["reasoning"] = own
     if given := [field for field, wish in wishes.items() if wish is not None]:
         into.give("reasoning", wishes[given[-1]], given[-1])
-        into.reasons_by_effort = given[-1] in by_effort
+        into.reasons_by_effort = bool(by_effort.get(given[-1]))
     settings.finish(("context", "mode", "experimental", "exclude"))
     for name, value in template.take_rest().items():
         if value and value is not True:  # It is for the model to read, unlike a switch.
@@ -192,9 +208,10 @@ def _take_reasoning(body: Fields, into: Translation) -> None:
 
 
 def _take_effort(fields: Fields, name: str) -> int | None:
-    if (effort := fields.take(name, str)) is None:
+    """Providers keep adding levels, and some use numbers."""
+    if (given := fields.take(name)) is None:
         return None
-    if effort not in _EFFORTS:
+    if (effort := str(given)) not in _EFFORTS:
         fields.warn(fields.at(name), f"is {shorten(effort)!r}, not one of {', '.join(_EFFORTS)}")
         return None
     return _EFFORTS[effort] or False

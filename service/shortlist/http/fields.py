@@ -123,7 +123,7 @@ def _without_places(field: str) -> str:
 
 def _meant(name: str, known: Collection[str]) -> str | None:
     """The known field that this is a slip for. An id, such as `source_id`, is only bookkeeping."""
-    if name.endswith(("_id", "Id")):
+    if name.endswith(("_id", "Id", "_ids", "Ids")):
         return None
     letters, by_letters = _letters(shorten(name)), {_letters(each): each for each in sorted(known)}
     alike = get_close_matches(letters, by_letters, 1, _LEAST_LIKENESS)

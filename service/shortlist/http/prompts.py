@@ -1,16 +1,20 @@
 """Reads the prompts of the two completion routes: a chat's messages, or raw text and token ids."""
 
 import json
+import re
 
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.http.fields import UNSUPPORTED, Body, Fields
 from shortlist.http.tools import flat_name, take_tools
 from shortlist.http.translation import Translation
+from shortlist.limits import MAX_TOOL_NAME
+from shortlist.types.tools import NAME_CHARACTERS
 
 CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint")
 _ECHOED = {"reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "refusal"}
 """Clients send back all that they got of an earlier answer."""
-_HARMLESS = {*CACHE_HINTS, *_ECHOED, "id", "annotations", "parsed", "provider_specific_fields"}
+_BOOKKEEPING = {"id", "type", "annotations", "parsed", "provider_specific_fields"}
+_HARMLESS = {*CACHE_HINTS, *_ECHOED, *_BOOKKEEPING}
 _REFUSED = {
     "audio": UNSUPPORTED,
     "function_call": "is not supported; send it in `tool_calls`",
@@ -25,6 +29,8 @@ class Conversation:
 
     def __init__(self, field: str, into: Translation) -> None:
         self.messages: list[Body] = []
+        self._unanswered: dict[str, str] = {}
+        """The name of each of the last calls that has no result yet, by its id."""
         self._names = into.names
         self._first = int("system" in into.options)
         into.prompts = [self.messages]
@@ -39,13 +45,23 @@ class Conversation:
         self.messages.append({"role": role, "content": content, **others})
         self.name("", path)
 
-    def add_call(self, id: object, name: str, arguments: object, path: str, id_path: str) -> None:
-        """Adds it to the last message. Its arguments may be anything, as a model wrote them."""
-        calls = self.messages[-1].setdefault("tool_calls", [])
+    def add_call(self, id: str, name: str, arguments: object, path: str, id_path: str) -> None:
+        """Adds it to the last message. A model wrote it, so its name and arguments may be wrong."""
+        if not (calls := self.messages[-1].setdefault("tool_calls", [])):
+            self._unanswered.clear()
+        id = id or f"call {len(self.messages)}.{len(calls)}"
+        self._unanswered[id] = name
+        name = re.sub(f"[^{NAME_CHARACTERS}]", "_", name[:MAX_TOOL_NAME]) or "_"
         self.name(f".tool_calls[{len(calls)}]", path)
         self.name(f".tool_calls[{len(calls)}].id", id_path)
         text = arguments if isinstance(arguments, str | None) else json.dumps(arguments)
         calls.append({"id": id, "name": name, "arguments": text})
+
+    def answered(self, id: str, name: str) -> str:
+        """The id of a result's call. With none given, it is the first that has no result yet."""
+        waiting = (each for each, called in self._unanswered.items() if name in ("", called))
+        self._unanswered.pop(id := id or next(waiting, ""), None)
+        return id
 
     def name(self, part: str, path: str) -> None:
         """Says where a part of the last message came from."""
@@ -58,14 +74,19 @@ def take_messages(body: Fields, into: Translation) -> None:
         raise InvalidRequest(
             "add_generation_prompt", "must be the opposite of continue_final_message"
         )
+    if not continues and body.take(
+        "echo", bool
+    ):  # vLLM repeats only a message that it goes on from.
+        body.warn("echo", "has no effect in a chat")
     if body.take("add_special_tokens", bool):
         body.warn("add_special_tokens", "is not supported: the chat template adds them")
     into.give("system", body.take("system"), "system")
     conversation = Conversation("messages", into)
     for message in body.take_objects("messages"):
-        others = {name: message.take(name, str) for name in ("name", "tool_call_id")}
-        role = message.require("role", str)
-        conversation.add(message.path, role, take_text(message, "content"), **others)
+        role, name = message.require("role", str), message.take("name", str, "")
+        id, text = message.take("tool_call_id", str, ""), take_text(message, "content")
+        id = conversation.answered(id, name) if role == "tool" else id
+        conversation.add(message.path, role, text, name=name, tool_call_id=id)
         for call in message.take_objects("tool_calls"):
             _add_call(conversation, call)
         message.refuse(_REFUSED)
@@ -76,9 +97,9 @@ def take_messages(body: Fields, into: Translation) -> None:
 def _add_call(conversation: Conversation, call: Fields) -> None:
     wrapper = next((key for key in ("function", "custom") if key in call), None)
     called = call.take_object(wrapper) if wrapper else call
-    name = flat_name(call.take("namespace", str), called.require("name", str))
+    name = flat_name(call.take("namespace", str), called.take("name", str, ""))
     arguments = {"input": called.take("input")} if wrapper == "custom" else called.take("arguments")
-    conversation.add_call(call.take("id", str), name, arguments, called.path, call.at("id"))
+    conversation.add_call(call.take("id", str, ""), name, arguments, called.path, call.at("id"))
     for each in (called, call):
         each.finish(("type", "index", "parsed_arguments", "provider_specific_fields", *CACHE_HINTS))
 

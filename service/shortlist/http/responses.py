@@ -14,7 +14,10 @@ _REPEATED = (
     *("instructions", "metadata", "max_output_tokens", "temperature", "top_p", "text", "user"),
     *("parallel_tool_calls", "tool_choice", "reasoning"),
 )
-_HARMLESS = {"id", "status", "phase", "caller", "async", "parsed_arguments", *CACHE_HINTS}
+_HARMLESS = {
+    *("id", "status", "phase", "caller", "async", "parsed_arguments", *CACHE_HINTS),
+    *("internal_chat_message_metadata_passthrough", "encrypted_content", "encrypted_function_args"),
+}
 
 _CALLS = {
     "function_call": "arguments",
@@ -57,10 +60,14 @@ def take_input(body: Fields, into: Translation) -> None:
 
 def _add_item(conversation: Conversation, item: Fields) -> list[Fields]:
     """Gives the tools that the item brings, if any."""
-    match kind := item.take("type", str, "message" if "role" in item else "item_reference"):
+    is_message = "role" in item or "content" in item
+    match kind := item.take("type", str, "message" if is_message else "item_reference"):
         case "message":
             role, name = item.require("role", str), item.take("name", str)
             conversation.add(item.path, role, take_text(item, "content"), name=name)
+        case "agent_message":  # What one of Codex's agents tells another.
+            author, _ = item.take("author", str), item.take("recipient")
+            conversation.add(item.path, "user", take_text(item, "content"), name=author)
         case _ if kind in _CALLS:
             _add_call(conversation, item, kind)
         case _ if kind in _RESULTS:
@@ -98,7 +105,7 @@ def _add_call(conversation: Conversation, item: Fields, kind: str) -> None:
     name = item.require("name", str) if is_named else kind.removesuffix("_call")
     arguments = item.take(key := _CALLS[kind])
     conversation.add_call(
-        item.take("call_id", str),
+        item.take("call_id", str, ""),
         flat_name(item.take("namespace", str), name),
         arguments if key == "arguments" else {key: arguments},
         item.path,
@@ -129,6 +136,8 @@ def _repeated(sent: Body, functions: list[Body]) -> Body:
     match choice := sent["tool_choice"] or "auto":
         case "auto" | "none" | "required":
             pass
+        case "any" | {"type": "any"} if all(each["name"] != "any" for each in functions):
+            choice = "required"
         case {"type": "auto" | "none" | "required" as mode}:
             choice = mode
         case str(name) | {"function": {"name": name}}:

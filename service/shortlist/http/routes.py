@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
@@ -26,6 +27,8 @@ from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.pipeline.admission import Admission
 from shortlist.pipeline.call import Call
 from shortlist.pipeline.metrics import Record
+from shortlist.pipeline.request import Request
+from shortlist.types.request import Reasoning
 from shortlist.types.response import Event, is_large
 
 HEALTH_PATHS = ("/health", "/v1/health")
@@ -95,9 +98,8 @@ class Routes:
         encoding = request.headers.get("content-encoding", "").lower() or IDENTITY
         async with self._admission.admit(record, partial(_receive, request)) as call:
             may_expand = encoding != IDENTITY or url == COMPLETIONS  # To a request for each prompt.
-            context = call.info.capacity.context_tokens
             completion = await call.read(
-                read_completion, encoding, url, self._defaults, context, may_expand=may_expand
+                read_completion, encoding, url, self._defaults, may_expand=may_expand
             )
             reply = _REPLIES[url](completion, record.id, call.info.model)
             if completion.stream:
@@ -105,7 +107,7 @@ class Routes:
             results = []
             for place, each in enumerate(completion.requests):
                 with completion.naming(place):
-                    results.append(await call.result(each))
+                    results.append(await call.result(await _fitted(each, completion, call)))
             return _json(record, await asyncio.to_thread(lambda: reply.dumps(reply.whole(results))))
 
 
@@ -126,6 +128,16 @@ async def _receive(request: web.Request) -> bytes:
         pieces.clear()
 
 
+async def _fitted(request: Request, completion: Completion, call: Call) -> Request:
+    """An effort is only a hint, so its budget takes at most half of the room that is free."""
+    if not (completion.reasons_by_effort and request.reasoning) or request.counts_reasoning:
+        return request
+    prompt = await call.render_prompt(replace(request, reasoning=Reasoning(1)))
+    room = call.info.capacity.context_tokens - prompt.tokens - (request.max_tokens or 0)
+    budget = min(request.reasoning.max_tokens, room // 2)
+    return replace(request, reasoning=Reasoning(max(budget, 1)))
+
+
 async def _stream(
     request: web.Request, record: Record, reply: Reply, call: Call, completion: Completion
 ) -> web.StreamResponse:
@@ -143,7 +155,7 @@ async def _stream(
     response = web.StreamResponse(headers=headers | {"x-request-id": record.id})
     for place, each in enumerate(completion.requests):
         with completion.naming(place):
-            async with aclosing(call.events(each)) as events:
+            async with aclosing(call.events(await _fitted(each, completion, call))) as events:
                 async for event in events:
                     await send(event)
     return response

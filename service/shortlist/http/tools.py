@@ -11,7 +11,7 @@ from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.http.fields import Body, Fields
 from shortlist.http.translation import Translation
-from shortlist.limits import MAX_TOOLS
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_TOOLS
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _HARMLESS = {
@@ -81,7 +81,7 @@ def _function(tool: Fields, namespace: str) -> Iterator[_Function]:
         fields.take("description", str),
     )
     key = next((key for key in _SCHEMA_KEYS if key in fields), "parameters")
-    schema, callers = fields.take(key), fields.take("allowed_callers", list)
+    schema, callers = _without_nulls(fields.take(key)), fields.take("allowed_callers", list)
     for each in (fields, tool):
         each.finish(_HARMLESS, lacks_schema=schema is None)
     if callers and "direct" not in callers:
@@ -91,14 +91,31 @@ def _function(tool: Fields, namespace: str) -> Iterator[_Function]:
         yield _Function(definition, fields.path, fields.at(key), namespace)
 
 
+def _without_nulls(schema: object, depth: int = 0) -> object:
+    """Typed clients write a keyword that is not set as null, which JSON Schema does not allow."""
+    if isinstance(schema, list) and depth < MAX_CONSTRAINT_DEPTH:
+        return [_without_nulls(each, depth + 1) for each in schema]
+    if not isinstance(schema, dict) or depth >= MAX_CONSTRAINT_DEPTH:
+        return schema
+    kept = {k: v for k, v in schema.items() if v is not None or k in ("const", "default")}
+    for key, value in kept.items():
+        if key in ("items", "anyOf", "oneOf", "allOf", "additionalProperties"):
+            kept[key] = _without_nulls(value, depth + 1)
+        elif key in ("properties", "$defs", "definitions") and isinstance(value, dict):
+            kept[key] = {name: _without_nulls(each, depth + 1) for name, each in value.items()}
+    return kept
+
+
 def _take_choice(body: Fields, functions: list[_Function]) -> tuple[str, list[_Function]]:
     """The mode, which is "auto", "required" or "one", and the functions that may be called."""
-    match body.take("tool_choice", default="auto"):
+    match body.take("tool_choice") or "auto":
         case "none" | {"type": "none"}:
             return "auto", []
         case "auto" | {"type": "auto"}:
             return "auto", functions
         case "required" | {"type": "required"}:
+            return "required", functions
+        case "any" | {"type": "any"} if all(f.definition["name"] != "any" for f in functions):
             return "required", functions
         case {"type": "allowed_tools", "allowed_tools": allowed} | (
             {"type": "allowed_tools"} as allowed
