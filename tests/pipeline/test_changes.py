@@ -110,6 +110,7 @@ INTEGER = {"type": "integer"}
         (INTEGER | {"minimum": 10}, "1", "11", "1 is less than the minimum of 10"),
         (INTEGER | {"exclusiveMaximum": 100}, "100", "10", "maximum of 100"),
         ({"type": "number", "maximum": 1}, "1.5", "1.0", "1.5 is greater than the maximum of 1"),
+        (INTEGER, "02134", "0", "a number cannot have a leading zero"),
         (INTEGER, "9" * 25, "9" * 18, "writing " + "9" * 19),
     ],
 )
@@ -152,6 +153,15 @@ def test_so_is_one_in_any_other_kind_of_constraint(scripted, format, wanted):
     assert "the model was writing 120" in candidate.invalid_reason
 
 
+@pytest.mark.parametrize("format", [{"schema": INTEGER}, {"regex": r"\d+"}])
+@pytest.mark.parametrize(("wanted", "is_valid"), [("+", False), ("%", False), ("-", True)])
+def test_so_is_one_that_ran_on_where_the_model_had_ended_it(scripted, format, wanted, is_valid):
+    steps = {b"": {"1": 1}, b"1": {wanted: 0.9, "2": 0.1}, b"12": {END: 1}}
+    [candidate] = scripted.ask(lambda text: logits_for(steps[text]), **format).candidates
+    assert (candidate.text, candidate.valid) == ("12", is_valid)
+    assert is_valid or "was writing 1, and the constraint made it 12" in candidate.invalid_reason
+
+
 def test_a_wish_may_be_one_token_for_the_whole_value():
     vocabulary = longest_match_vocabulary([*PIECES, b"120", b"12", b"null"], (END,))
     with scripted_server(vocabulary=vocabulary) as scripted:
@@ -182,6 +192,7 @@ def test_so_is_one_that_lost_its_fraction_or_its_thousands(scripted, prompt, wan
     [
         ("It costs 12.00", record(n=INTEGER), '{"n": 12.00}'),
         ("Go", record(n=INTEGER), '{"n": 12\n}'),
+        ("At 9:00", record(n=INTEGER), '{"n": 00}'),
         ("Go", record(n={"const": 1}), '{"n": 2}'),
         ("Go", record(n={"enum": [1, 2]}), '{"n": 7}'),
         ("Go", record(n={"type": "number"}), '{"n": 0.' + "3" * 30 + "}"),

@@ -23,6 +23,9 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
 _DIGITS = re.compile(r"[-+]?[\d.,]*\d")
 _EXPONENT = re.compile(r"[eE][\d+-]*")
 _THOUSANDS = re.compile(r",\d{3}")
+_LEADING_ZERO = re.compile(r"-?0\d")
+_END_OF_NUMBER = re.compile(r"\Z|\n| ?[^\s\d.,:_'/()-]")
+"""Not a space or a mark that may stand between the digits of one number, as in 555-0100."""
 _CLOSING_PUNCTUATION = re.compile(r"[.!?\n]*")
 
 
@@ -55,7 +58,7 @@ def find_changes(
 def _departures(text: str, wishes: Sequence[Wish]) -> Iterator[Wish]:
     """Each wish, from the first character at which the answer differs from it."""
     for offset, wanted in wishes:
-        same = len(commonprefix([wanted, text[offset : offset + len(wanted)]]))
+        same = len(commonprefix([wanted, text[offset : offset + len(wanted)]]))  # noqa: RUF071
         if same < len(wanted) or (not wanted and offset < len(text)):
             yield Wish(offset + same, wanted[same:])
 
@@ -96,9 +99,11 @@ class _Review:
         meant = _NUMBER.match(begun + (wanted[1:] if _THOUSANDS.match(wanted) else wanted))
         if not meant or _is_same_number(meant[0], written):
             return None
+        if _LEADING_ZERO.match(meant[0]):
+            return _wrong_number(leaf, written, meant[0], "a number cannot have a leading zero")
         cause, is_bound = self._cause(leaf, meant[0])
         if len(meant[0]) <= len(begun):  # The model wanted to end the number here.
-            is_changed = is_bound or (not cause and wanted[:1] in "\n}]")
+            is_changed = is_bound or (not cause and bool(_END_OF_NUMBER.match(wanted)))
         elif cause and not is_bound and type(leaf.value) is type(_parsed(meant[0])):
             # Among listed values, the model is meant to take the likeliest that is allowed.
             return _cut(leaf, "number") if is_at_end else None
@@ -118,7 +123,10 @@ class _Review:
                 problem = f"the model wanted to end the text{_at(leaf)} after {so_far!r}"
                 return Change(Harm.DOUBTFUL, f"{problem}, and had to write more")
             return None
-        is_number = offset == end and wanted[:1].isdigit() and _DIGITS.fullmatch(text[start:end])
+        is_digits = _DIGITS.fullmatch(text[start:end])
+        if is_digits and start < offset < end and _END_OF_NUMBER.match(wanted):
+            return _wrong_number(leaf, text[start:end], text[start:offset])
+        is_number = is_digits and offset == end and wanted[:1].isdigit()
         if is_number or (self._unbounded and not _CLOSING_PUNCTUATION.fullmatch(wanted)):
             cause, is_bound = self._trial(text[:offset] + wanted + text[offset:])
             if is_number and is_bound:

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 from shortlist.bounds import require_size, require_text
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.unbounded import without_bounds
 from shortlist.constraints.source import Source
+from shortlist.constraints.unbounded import without_bounds
 from shortlist.errors import InvalidRequest, MaskError
 from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
 from shortlist.types.answer import Answer, Verdict

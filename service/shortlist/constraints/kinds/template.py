@@ -14,7 +14,6 @@ from shortlist.bounds import (
 )
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify
-from shortlist.constraints.unbounded import without_bounds
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.options import require_choices
 from shortlist.constraints.source import Source
@@ -30,6 +29,7 @@ from shortlist.constraints.template.slots import (
     read_slot,
     slot_field,
 )
+from shortlist.constraints.unbounded import without_bounds
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import (
     MAX_CONSTRAINT_BYTES,
