@@ -1,12 +1,12 @@
 """A JSON Schema."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Mask, TextConstraint, Verify
 from shortlist.constraints.json_text import leaves_of, parse_json
-from shortlist.constraints.schema.document import VERBATIM, Document
+from shortlist.constraints.schema.document import Document, has_verbatim
 from shortlist.constraints.schema.mask import compile_schema
 from shortlist.constraints.schema.outline import describe, part_of
 from shortlist.constraints.schema.relax import Relaxation
@@ -26,10 +26,9 @@ class JsonSchema(TextConstraint):
     example_text = '{"type": "integer"}'
     default_method = Method.LOGPROB
 
-    @property
+    @cached_property
     def quotes_source(self) -> bool:
-        # The keyword may be spelled with escapes.
-        return any(mark in self.text for mark in (VERBATIM, "\\u002", "\\u006", "\\u007"))
+        return has_verbatim(self.text)
 
     @property
     def literals(self) -> Sequence[str]:
@@ -39,9 +38,10 @@ class JsonSchema(TextConstraint):
     def is_described(self) -> bool:
         return True
 
-    @property
-    def may_chop(self) -> bool:
-        return super().may_chop or '"integer"' in self.text or '"number"' in self.text
+    def validate(self) -> None:
+        super().validate()
+        # A large request is validated in a worker, and the event loop then finds this cached.
+        _ = self.quotes_source
 
     def outline(self) -> Outline:
         document = Document(self.text, Source(None))

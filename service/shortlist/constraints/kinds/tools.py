@@ -6,13 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from shortlist.bounds import require_at_most, require_size
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify
-from shortlist.constraints.forced_end import without_upper_bounds
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds.json_schema import JsonSchema
 from shortlist.constraints.schema.document import Document
@@ -25,6 +24,7 @@ from shortlist.constraints.tools.mask import CallGrammar
 from shortlist.constraints.tools.reader import CallReader
 from shortlist.constraints.tools.signature import Signature, blaming
 from shortlist.constraints.tools.verdict import shifted, verify_calls
+from shortlist.constraints.unbounded import without_bounds
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, MAX_TOOLS
 from shortlist.types.answer import Answer, Verdict
@@ -58,7 +58,7 @@ class Tools(Constraint):
     def example(cls) -> Self:
         return cls((Tool("f", "", '{"properties": {"a": {"type": "integer"}}}'),))
 
-    @property
+    @cached_property
     def quotes_source(self) -> bool:
         return any(schema.quotes_source for schema in self._schemas)
 
@@ -73,13 +73,9 @@ class Tools(Constraint):
 
     @property
     def unbounded(self) -> Self:
-        tools = (replace(t, parameters=without_upper_bounds(t.parameters)) for t in self.tools)
-        answer_schema = without_upper_bounds(self.answer_schema)
+        tools = (replace(t, parameters=without_bounds(t.parameters)) for t in self.tools)
+        answer_schema = without_bounds(self.answer_schema)
         return replace(self, tools=tuple(tools), answer_schema=answer_schema)
-
-    @property
-    def may_chop(self) -> bool:
-        return any(schema.may_chop for schema in self._schemas)
 
     @property
     def _schemas(self) -> list[JsonSchema]:
@@ -97,9 +93,13 @@ class Tools(Constraint):
                 raise InvalidRequest(field, f"has {tool.name!r} {counts[tool.name]} times")
         if self.required and self.answer_schema:
             raise _about_the_answer("has no effect when a call is required")
+        # A large request is validated in a worker, and the event loop then finds this cached.
+        _ = self.quotes_source
 
     def in_format(self, tools: ToolFormat) -> Self:
-        return replace(self, format=tools)
+        bound = replace(self, format=tools)
+        vars(bound)["quotes_source"] = self.quotes_source  # Its schemas need no second parse.
+        return bound
 
     def may_be_cut(self, text: str) -> bool:
         """Free text may, as it may without tools."""
