@@ -83,9 +83,28 @@ def test_a_positive_number_may_have_an_exponent(bound):
     assert compiled.accepts("0.0e1") == (bound == "minimum") and not compiled.accepts("-1e1")
 
 
-def test_verbatim_on_a_list_gets_a_warning():
-    (warning,) = JsonSchema('{"type": "array", "x-verbatim": true}').outline().warnings
+@pytest.mark.parametrize("types", ["array", "integer", ["object", "null"]], ids=str)
+def test_verbatim_on_what_is_no_string_gets_a_warning(types):
+    (warning,) = JsonSchema(dumps({"type": types, "x-verbatim": True})).outline().warnings
     assert "at the root does nothing" in warning
+
+
+@pytest.mark.parametrize(
+    ("field", "warns"),
+    [
+        ({"type": ["string", "null"], "enum": ["a"]}, True),
+        ({"type": "string", "enum": ["a", None]}, True),
+        ({"type": ["string", "null"], "enum": ["a", None]}, False),
+        ({"type": "string", "enum": ["a"], "nullable": True}, False),
+        ({"enum": ["a", None], "default": {"type": "null", "enum": []}}, False),
+    ],
+    ids=str,
+)
+def test_a_null_that_only_one_of_type_and_enum_allows_gets_a_warning(field, warns):
+    schema = {"properties": {"v": field}}
+    assert Compiled(schema).accepts('{"v": null}') != warns
+    warnings = JsonSchema(dumps(schema)).outline().warnings
+    assert ["at /properties/v is never null" in each for each in warnings] == [True] * warns
 
 
 def test_an_optional_key_may_come_late_but_only_once_and_never_before_a_required_one():
@@ -108,6 +127,13 @@ def test_a_string_may_spell_a_letter_as_an_escape(schema):
     compiled = Compiled(schema)
     assert compiled.accepts(json.dumps("José 🦉")) and compiled.accepts(dumps("José 🦉"))
     assert not compiled.can_write(json.dumps("\ud83e"))
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\x7f")))
+def test_so_may_a_key(key):
+    compiled = Compiled({"type": "object", "additionalProperties": ONE})
+    assert compiled.accepts(json.dumps({key: 1})) and compiled.accepts(dumps({key: 1}))
+    assert not compiled.can_write(json.dumps({f"{key}\ud83e": 1}))
 
 
 @pytest.mark.parametrize(("count", "is_free"), [(63, True), (64, False), (1500, False)])

@@ -3,7 +3,10 @@
 import json
 import random
 import re
+from contextlib import suppress
 from datetime import datetime, time, timedelta
+from ipaddress import IPv6Address
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -105,6 +108,25 @@ def test_a_schema_that_names_its_draft_is_not_pydantics():
 def test_the_model_is_told_the_format_by_its_usual_name():
     description = JsonSchema(dumps(Booking.model_json_schema())).outline().description
     assert "- starts_at (date-time string)" in description
+    assert "- length (ISO 8601 duration string)" in description
+
+
+IPV6 = Compiled(string("ipv6"))
+
+
+@pytest.mark.parametrize("end", ["", "1", "10.2.3.4", "10.2.3"])
+def test_an_ipv6_address_is_masked_exactly(end):
+    for before, after in product(range(10), repeat=2):
+        groups = ["aB"] * after + [end] * bool(end)
+        shortened = f"{':'.join(['f'] * before)}::{':'.join(groups)}"
+        for text in (shortened, ":".join(groups)):
+            assert IPV6.accepts(dumps(text)) == is_ipv6(text), text
+
+
+def is_ipv6(text):
+    with suppress(ValueError):
+        return bool(IPv6Address(text).exploded)
+    return False
 
 
 @pytest.mark.parametrize(

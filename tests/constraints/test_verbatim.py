@@ -1,18 +1,25 @@
+import pickle
+from datetime import date
+
 import pytest
 import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.kinds import JsonSchema, Template
+from shortlist.constraints.kinds import JsonSchema, Template, Tools
 from shortlist.constraints.source import Source
 from shortlist.constraints.template.slots import RegexSlot, TextSlot, VerbatimSlot
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SOURCE_BYTES
 from shortlist.model.weights import Weights
+from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.matcher import allows
+from shortlist.types.tools import Tool, ToolFormat
+from shortlist_client import CallError
 from tests.support.matching import Compiled, dumps
-from tests.support.scripted import saying
+from tests.support.scripted import saying, scripted_server
 
 SOURCE = 'Add "Blue Train" to\nAnn\'s list \\ 東京都に行く, 3.5 stars'
 QUOTE = {"type": "string", "x-verbatim": True}
@@ -123,6 +130,56 @@ def test_real_text_is_reachable_and_half_a_word_is_not(source, reachable, halves
         )
 
 
+@pytest.mark.parametrize(
+    ("source", "reachable", "halves"),
+    [
+        ("Paid 2024-03-01,4500. Printed 2025-01-09.", ["2024-03-01", "4500"], ["450"]),
+        ("Paid 2024-03-15,450.00 and 2024-11,250", ["2024-03-15", "450.00", "2024-11"], ["450"]),
+        ("Paid 45,15/03/2024, 7.2024-03-15.80", ["45", "15/03/2024", "2024-03-15", "80"], ["4"]),
+        ("At 10:30,45 came, and 12,11:15 too", ["10:30", "45", "12", "11:15"], ["10:3"]),
+        ("At 09:30:00.125,7", ["09:30:00.125", "7"], ["125"]),
+        ("Rooms 4,7,9 in 2023,2024", ["4", "7", "9", "4,7,9", "2023", "2024"], ["202"]),
+        ("Ann,30,40\n100,200,Bob", ["30", "40", "100", "200"], ["3", "20"]),
+        ("See [1,2] and [100,200] [1,500 words]", ["1", "2", "100", "200", "1,500"], ["500"]),
+        ("30,40", ["30", "40", "30,40"], ["3"]),
+        ("width,height\r\n100,200\r\n300,400", ["100", "200", "300", "400"], ["10"]),
+        ('item,price\nmug,"1,250.00"', ["1,250.00"], ["1", "250.00"]),
+        ("At 48.85,2.35 or 1.5,2.5,3.5", ["48.85", "2.35", "2.5"], ["48", "85", "5,2"]),
+        ("v1.2.3 on 01.03.2024, 5'11", ["1.2.3", "01.03.2024", "2024", "11"], ["202"]),
+        ("1,234,567.50", ["1,234,567.50"], ["1", "1,234", "567.50", "1,234,567"]),
+        ("Pay 1,060.00, or 2,500.", ["1,060.00", "2,500"], ["1", "060.00", "1,060", "500"]),
+        ("Zahle 1.060,00 oder 12,50 €", ["1.060,00", "12,50"], ["1.060", "00", "12", "50"]),
+        ("Nur 1.060.500 und 0,125", ["1.060.500", "0,125"], ["1.060", "500", "125"]),
+        ("Rs 12,34,567.50 or 1'060.50", ["12,34,567.50", "1'060.50"], ["12", "34", "060.50"]),
+        ("From 1,000-2,500 a month", ["1,000", "2,500"], ["1", "000", "500"]),
+    ],
+)
+def test_marks_join_digits_only_where_a_number_could_look_like_that(source, reachable, halves):
+    schema, template = Compiled(QUOTE, source), Compiled(SLOT, source)
+    for value in (*reachable, *halves):
+        assert schema.accepts(dumps(value)) == (value in reachable), value
+        assert template.accepts(f"<{value}>") == (value in reachable), value
+
+
+def test_a_date_before_a_comma_and_an_amount_can_be_quoted(scripted):
+    source, schema = "Paid 2024-03-01,4500. Printed 2025-01-09.", QUOTE | {"format": "date"}
+    best = scripted.ask(saying({'"2024-03-01"': 1}), source=source, schema=schema).best
+    assert best.text == '"2024-03-01"'
+    assert [(span.start, span.end) for span in best.fields[0].spans] == [(5, 15)]
+
+
+@given(st.lists(st.integers(0, 9999).map(str) | st.dates().map(str), min_size=2, max_size=5))
+def test_every_cell_of_a_row_can_be_quoted(cells):
+    for text in (f"a,b\n{','.join(cells)}\n", f"Ann,{','.join(cells)}", f"{','.join(cells)},Ann"):
+        assert all(map(Source(text).contains, cells)), text
+
+
+@given(st.integers(1000, 10**12), st.sampled_from([",.", ".,", "'."]), st.booleans())
+def test_a_number_in_a_sentence_is_quoted_only_whole(amount, marks, has_cents):
+    number = f"{amount:,}{'.50' * has_cents}".translate(str.maketrans(",.", marks))
+    assert not Source(f"Pay {number}, or less.").boundaries[5 : 4 + len(number)].any()
+
+
 @settings(max_examples=500)
 @given(st.text("aé1٣.,':;_ \n\u202f\u0301\u200d\u00ad語서カوא👩🇩🇪tﬁ", max_size=8))
 def test_every_boundary_of_unicodes_words_is_still_one(text):
@@ -181,9 +238,92 @@ def test_any_regular_pattern_is_followed_exactly(pattern, source):
 
 
 def test_a_source_in_which_nothing_fits_is_refused_unless_it_is_yet_to_come():
-    with pytest.raises(InvalidRequest, match="source: has no run of words that fits"):
+    with pytest.raises(InvalidRequest, match="source: has nothing for the verbatim answer"):
         Compiled(QUOTE | {"pattern": r"\d"}, "no digits")
     assert Compiled(QUOTE | {"pattern": r"\d"}, None).mask.checked_afterwards == ()
+
+
+def holding(**fields):
+    return {"type": "object", "properties": fields, "required": [*fields]}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"format": "date"}, "a date written like 2031-01-25"),
+        ({"format": "date", "allOf": [{"pattern": r"^\d{4}-"}]}, "a date written like 2031-01-25"),
+        ({"format": "uuid"}, "text in the format uuid"),
+        ({"format": "email", "pattern": "org$"}, "a match for the pattern org$"),
+        ({"pattern": r"^INV-\d+$", "maxLength": 9}, r"a match for the pattern ^INV-\d+$"),
+        ({"enum": ["EUR", "USD"]}, 'one of ["EUR", "USD"]'),
+        ({"minLength": 90}, "words of at least 90 characters"),
+        ({"format": "email", "maxLength": 3}, "a match of at most 3 characters"),
+    ],
+    ids=str,
+)
+def test_the_refusal_names_the_field_and_what_the_source_lacks(keywords, cause):
+    lines = {"type": "array", "minItems": 1, "items": holding(who=QUOTE, due=QUOTE | keywords)}
+    schema = holding(note={"anyOf": [QUOTE | {"format": "ipv4"}, {"type": "null"}]}, lines=lines)
+    with pytest.raises(InvalidRequest) as refusal:
+        Compiled(schema, "Ann, ann@x.io, pays on 3 March")
+    assert refusal.value.field == "source"
+    assert f"field /lines/0/due to quote, which needs {cause}. " in refusal.value.problem
+
+
+def test_a_pydantic_date_is_refused_in_its_own_terms(scripted):
+    class Invoice(BaseModel):
+        due: date = Field(json_schema_extra={"x-verbatim": True})
+
+    with pytest.raises(CallError, match="/due to quote, which needs a date written like") as error:
+        scripted.client.generate("Due on 3 March.", schema=Invoice)
+    assert "pattern" not in error.value.message and "length" not in error.value.message
+
+
+def test_the_source_is_not_blamed_for_a_schema_that_nothing_satisfies():
+    with pytest.raises(InvalidRequest, match="json_schema: no value satisfies it"):
+        Compiled(holding(a={"anyOf": [QUOTE | {"format": "date"}, {"const": 1}]}, b=False), "x")
+
+
+@pytest.mark.parametrize(
+    ("text", "quotes"),
+    [
+        (r'{"description": "R\u0026D \u003cteam\u003e \u0061"}', False),
+        ('{"description": "not x-verbatim"}', False),
+        ('{"properties": {"x-verbatim": true}}', False),
+        ('{"default": {"x-verbatim": true}, "x-verbatim": false}', False),
+        ('{"x-verbatim": true', False),
+        ("[" * 100_000 + '"x-verbatim"', False),
+        (r'{"x\u002Dverb\u0061tim": true}', True),
+        ('{"properties": {"default": {"items": {"x-verbatim": true}}}}', True),
+        ('{"name": "n", "schema": {"$defs": {"enum": {"x-verbatim": true}}}}', True),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_only_the_keyword_itself_ties_a_schema_to_its_source(text, quotes):
+    for constraint in (JsonSchema(text), Tools((Tool("f", "", text),))):
+        assert constraint.quoted("a source") == ("a source" if quotes else "")
+
+
+def test_a_schema_as_go_writes_it_is_compiled_once_for_all_prompts(monkeypatch):
+    sources, compile = [], Sandbox.compile
+
+    async def counted(sandbox, constraint, source):
+        sources.append(source)
+        return await compile(sandbox, constraint, source)
+
+    monkeypatch.setattr(Sandbox, "compile", counted)
+    with scripted_server() as scripted:
+        for prompt in ("One", "Two"):
+            scripted.ask(saying({'"R&D"': 1}), prompt, schema=r'{"const": "R\u0026D"}')
+    assert len(sources) == 1
+
+
+@pytest.mark.parametrize("constraint", [JsonSchema(dumps(QUOTE)), Tools((Tool("f", "", "{}"),))])
+def test_a_constraint_that_a_worker_validated_is_not_parsed_again(constraint, monkeypatch):
+    constraint.validate()
+    arrived = pickle.loads(pickle.dumps(constraint)).in_format(ToolFormat())
+    monkeypatch.delattr("shortlist.constraints.kinds.json_schema.has_verbatim")
+    assert arrived.quotes_source == isinstance(constraint, JsonSchema)
 
 
 @pytest.mark.parametrize(

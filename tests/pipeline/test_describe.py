@@ -40,7 +40,7 @@ def test_a_schema_is_a_short_list_of_its_fields_at_the_end_of_the_system_turn(ro
         "",
         "A bill.",
         "Answer with a JSON object that has these fields:",
-        "- due (date string or null): When to pay",
+        "- due (YYYY-MM-DD date string or null): When to pay",
         '- currency (one of "EUR", "USD")',
         "- lines (list of object)",
         "  - item (string copied from the text): What was sold",

@@ -41,7 +41,6 @@ _ASSERTING = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"),
     *("minItems", "maxItems", "minProperties", "maxProperties"),
 }
-_CONTAINERS = ("array", "object", ["array", "null"], ["object", "null"])
 _MOST_WARNINGS = 10
 _WRAPPED = ("schema", "json_schema", "parameters", "input_schema", "function")
 _BESIDE_THE_WRAPPED = {"name", "title", "description", "strict", "type"}
@@ -87,10 +86,9 @@ class Document:
     def warnings(self) -> tuple[str, ...]:
         """For what is well formed, and unlikely to be what its author meant."""
         found = [
-            f"{VERBATIM} at {self.pointers[id(node)] or 'the root'} does nothing: "
-            "put it on the strings within"
-            for _, node in _objects(self.root)
-            if node.get(VERBATIM) is True and node.get("type") in _CONTAINERS
+            warning
+            for node in subschemas(self.root)
+            for warning in _slips(node, self.pointers[id(node)] or "the root")
         ]
         if isinstance(self.root, dict) and self.root and not _ASSERTING & self.root.keys():
             key = shorten(next(iter(self.root)), 40)
@@ -197,6 +195,16 @@ def unwrapped(root: Any) -> Any:
             break
         root = root[inner[0]]
     return root
+
+
+def _slips(node: dict[str, Any], place: str) -> Iterator[str]:
+    if not isinstance(stated := node.get("type"), str | list):
+        return
+    types = [stated] if isinstance(stated, str) else stated
+    if node.get(VERBATIM) is True and "string" not in types:
+        yield f"{VERBATIM} at {place} does nothing: put it on a string, or on the strings within"
+    if isinstance(values := node.get("enum"), list) and ("null" in types) != (None in values):
+        yield f"the value at {place} is never null: put null in both its type and its enum"
 
 
 def _cause(error: ValidationError) -> ValidationError:

@@ -16,6 +16,22 @@ _LOCAL_TIME = rf"{_HOUR}:{_MINUTE}(:{_MINUTE}{_FRACTION})?"
 _ISO_TIME = rf"{_LOCAL_TIME}([zZ]|[+-]{_HOUR}:?{_MINUTE})?"
 _HOST = r"[A-Za-z\d]([A-Za-z\d-]*[A-Za-z\d])?(\.[A-Za-z\d]([A-Za-z\d-]*[A-Za-z\d])?)*"
 _BYTE = r"(25[0-5]|(2[0-4]|1\d|[1-9])?\d)"
+_IPV4 = rf"({_BYTE}\.){{3}}{_BYTE}"
+_GROUP = "[0-9a-fA-F]{1,4}"
+
+
+def _ipv6() -> str:
+    """Eight groups, of which `::` stands for one or more, and an IPv4 address for the last two.
+
+    llguidance's own has no IPv4 address, so it would make another address of `::ffff:10.2.3.4`.
+    """
+    options = [f"({_GROUP}:){{6}}({_GROUP}:{_GROUP}|{_IPV4})"]
+    for before in range(8):
+        room = 7 - before
+        ends = [f"({_GROUP}:){{0,{room - 1}}}{_GROUP}"] * (room >= 1)
+        ends += [f"({_GROUP}:){{0,{room - 2}}}{_IPV4}"] * (room >= 2)
+        options.append(f"{':'.join([_GROUP] * before)}::({'|'.join([*ends, ''])})")
+    return f"^({'|'.join(options)})$"
 
 
 def _adjacent_units(units: str) -> str:
@@ -58,8 +74,7 @@ ONLY_IN_ISO = {
 
 MASKED_BY_LLGUIDANCE = {
     "uuid": _UUID % ("[0-9a-fA-F]", "[0-9a-fA-F]"),
-    "ipv4": rf"^({_BYTE}\.){{3}}{_BYTE}$",
-    "ipv6": r"^[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){2,7}(\.\d{1,3}){0,3}$",
+    "ipv4": f"^{_IPV4}$",
     "date": f"^{_DATE}$",
     "email": rf"^[\w!#$%&'*+/=?^`{{|}}~-]+(\.[\w!#$%&'*+/=?^`{{|}}~-]+)*@{_HOST}$",
     "hostname": f"^{_HOST}$",
@@ -68,14 +83,14 @@ MASKED_BY_LLGUIDANCE = {
 """Each has a rough pattern, for where llguidance's own cannot be used: quotations and keys."""
 _PYDANTICS = {f"uuid{version}": _UUID % (version, "[89abAB]") for version in range(1, 9)}
 """No draft defines these, so the verdict lets any string pass."""
-PATTERNS = MASKED_BY_LLGUIDANCE | _RFC | _ISO | _PYDANTICS
+PATTERNS = MASKED_BY_LLGUIDANCE | _RFC | _ISO | _PYDANTICS | {"ipv6": _ipv6()}
 
 WITH_FREE_TEXT = {"email", "hostname", "uri"}
 DIGITS_END = r"^(\d{0,80}\D)*\d{0,80}$"
 """For the formats with free text. A number of 256 bits has 78 digits."""
 
 CHECKED_AFTERWARDS = {
-    *("date", "time", "date-time", "iso-date-time", "email", "hostname", "ipv6", "uri"),
+    *("date", "time", "date-time", "iso-date-time", "email", "hostname", "uri"),
     *("idn-email", "idn-hostname", "iri", "iri-reference", "uri-reference", "uri-template"),
     *("json-pointer", "relative-json-pointer", "regex"),
 }

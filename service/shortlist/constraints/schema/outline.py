@@ -6,7 +6,7 @@ from itertools import islice
 
 from shortlist.constraints.schema.formats import ISO
 from shortlist.constraints.schema.shapes import Shape, Variant
-from shortlist.constraints.wording import FIELDS, NULLS, listed
+from shortlist.constraints.wording import FIELDS, FORMATS, NULLS, listed
 from shortlist.types.outline import Part
 
 _MOST_LINES = 200
@@ -92,7 +92,8 @@ def _kinds(variant: Variant, depth: int) -> Iterator[str]:
 
 
 def _string(variant: Variant) -> str:
-    words = [*(name.removeprefix(ISO) for name in variant.all("format")[:1]), "string"]
+    names = (name.removeprefix(ISO) for name in variant.all("format")[:1])
+    words = [*(FORMATS.get(name, name) for name in names), "string"]
     words += ["copied from the text"] * variant.is_verbatim
     if lengths := [] if variant.all("format") else variant.all("maxLength"):
         words.append(f"of at most {min(lengths)} characters")

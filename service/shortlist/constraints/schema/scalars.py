@@ -29,7 +29,13 @@ _BEFORE_A_STRING = ('": "', ', "', '["')
 _AFTER_A_STRING = ('", "', '"}, ', '"], ', '"}}', '"}]', '"]}', '"]]')
 _UNESCAPED = r'[^"\\\x00-\x1f]'
 ANY_TEXT = r"/[^\x00]*/"
-ANY_KEY = rf'/"({_UNESCAPED}|\\["\\bfnrt]|\\u00(0[0-7bef]|1[0-9a-f]))*"/'
+_CODE = (
+    "00(0[0-7bef]|1[0-9a-f]|[89a-f][0-9a-f])"
+    "|(0[1-9a-f]|[1-9a-cef][0-9a-f]|d[0-7])[0-9a-f]{2}"
+    r"|d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}"
+)
+"""What may follow `\\u`: a control character that has no short escape, or one beyond ASCII."""
+ANY_KEY = rf'/"({_UNESCAPED}|\\["\\bfnrt]|\\u({_CODE}))*"/'
 
 
 class Scalars:
