@@ -14,6 +14,7 @@ from huggingface_hub import HfApi, constants, hf_hub_download
 from harness.servers import Shortlist
 from shortlist.errors import SetupError
 from shortlist.model.files.locate import locate
+from tests.support.checkpoints import WIDTH, safetensors_model
 from tests.support.hub import MEMBER, STRANGER, UNSERVED_COMMIT, etag_of
 from tests.support.tools import ENVIRONMENT
 
@@ -69,25 +70,8 @@ by_every_tool = pytest.mark.parametrize(
 )
 
 
-def safetensors_model(value):
-    """The least that converts: one tensor, filled with the value."""
-    header = {"model.norm.weight": {"dtype": "F32", "shape": [32], "data_offsets": [0, 128]}}
-    header = json.dumps(header).encode()
-    sizes = "vocab_size max_position_embeddings hidden_size intermediate_size num_hidden_layers"
-    config = dict.fromkeys([*sizes.split(), "num_attention_heads"], 2)
-    tokenizer = {
-        "model": {"type": "BPE", "vocab": {"a": 0, "aa": 1}, "merges": ["a a"]},
-        "pre_tokenizer": {"type": "ByteLevel"},
-    }
-    return {
-        "config.json": json.dumps(config | {"model_type": "llama", "rms_norm_eps": 1e-5}).encode(),
-        "tokenizer.json": json.dumps(tokenizer).encode(),
-        "model.safetensors": len(header).to_bytes(8, "little") + header + tensor(value),
-    }
-
-
 def tensor(value):
-    return np.full(32, value, np.float32).tobytes()
+    return np.full(WIDTH, value, np.float32).tobytes()
 
 
 def digest(text):

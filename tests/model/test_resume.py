@@ -37,11 +37,11 @@ def interruptible():
     signal.signal(signal.SIGINT, before)
 
 
-def interrupt(hub, command, number, env=None):
+def interrupt(hub, command, number):
     """Gives the exit status."""
     hub.stall_at = CHUNK + 100
     command = [sys.executable, "-m", "shortlist", *command, "--model", "hf:o/r"]
-    with Process(command, ENVIRONMENT | hub.env | (env or {})) as started:
+    with Process(command, ENVIRONMENT | hub.env) as started:
         eventually(lambda: CHUNK in hub.partials().values())
         started.process.send_signal(number)
         status = started.process.wait(10)
@@ -73,7 +73,8 @@ def test_a_download_goes_on_where_a_signal_stopped_it(hub, command, number, stat
 
 
 def test_a_download_that_is_left_to_the_client_starts_again_and_leaves_nothing(hub):
-    interrupt(hub, SERVE, signal.SIGTERM, {"HF_XET_HIGH_PERFORMANCE": "1"})
+    hub.redirects, hub.hash_of = False, lambda content: "no-hash"
+    interrupt(hub, SERVE, signal.SIGTERM)
     assert locate("hf:o/r").read_bytes() == MODEL
     assert hub.transfers == [(ETAG, 0), (ETAG, 0)] and not hub.partials()
 

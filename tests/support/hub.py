@@ -37,6 +37,10 @@ class Hub(ThreadingHTTPServer):
         self.refs, self.commits, self.blobs = {}, {}, {}
         self.access = "public"
         self.redirects = self.honours_ranges = True
+        self.offers_xet = False
+        self.hash_of = etag_of
+        self.damaged = set()
+        """Contents whose last byte is changed on the way."""
         self.announced = None
         """A commit that the API claims, in place of the true one."""
         self.stall_at = None
@@ -110,6 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "HEAD":
             return
         hub.transfers.append((etag_of(content), start))
+        if content in hub.damaged:
+            content = content[:-1] + bytes([content[-1] ^ 1])
         stop, hub.stall_at = hub.stall_at, None
         with suppress(ConnectionError):
             self.wfile.write(content[start:stop])
@@ -167,7 +173,9 @@ class _Api(_Handler):
             return self.answer(404, headers | {"x-error-code": "EntryNotFound"})
         etag = etag_of(content)
         if not self.server.redirects:
-            return self.send_file(content, headers | {"etag": f'"{etag}"'})
+            return self.send_file(content, headers | {"etag": f'"{self.server.hash_of(content)}"'})
         location = f"http://127.0.0.1:{self.server.storage.server_port}/{etag}"
         linked = {"x-linked-etag": f'"{etag}"', "x-linked-size": len(content), "location": location}
+        if self.server.offers_xet:
+            linked |= {"x-xet-hash": etag, "x-xet-refresh-route": f"{self.server.url}/xet"}
         return self.answer(302, headers | linked)

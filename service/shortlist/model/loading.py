@@ -10,12 +10,14 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
+from shortlist.errors import SetupError
 from shortlist.model.context import Context
+from shortlist.model.files.hashes import check_if_cached, file_hash
 from shortlist.model.files.locate import locate
 from shortlist.model.files.parts import parts_of, unsplit_name
 from shortlist.model.kernel_context import context_class
 from shortlist.model.kernels.library import source_digest, variants
-from shortlist.model.probe import replays_exactly
+from shortlist.model.probe import gives_logits, replays_exactly
 from shortlist.model.sizing import affordable_sequences
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
@@ -61,6 +63,7 @@ class LoadedModel:
 def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
     """Closing `owned` frees it, also if it failed half way."""
     path = locate(spec.reference)
+    hashes = list(map(_checked_hash, parts_of(path)))
     weights = Weights(path, exact=spec.exact, gpu_layers=spec.gpu_layers)
     owned.callback(weights.close)
     if spec.gpu_layers and not weights.gpus:
@@ -73,10 +76,13 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
         weights, cells=spec.context + spec.express_cells, sequences=sequences, threads=spec.threads
     )
     owned.callback(context.close)
+    if not gives_logits(context, weights.vocabulary):
+        raise SetupError(
+            f"{path} is damaged or unfinished: the model's output is blank or infinite"
+        )
     context_tokens = min(spec.context, weights.trained_context or spec.context)
     offload = [spec.gpu_layers, weights.gpus] if weights.gpus else False
     shaping = [context_tokens, spec.exact, exact, offload, str(spec.template_date)]
-    hashes = list(map(_hash, parts_of(path)))
     return LoadedModel(
         name=unsplit_name(path.name).removesuffix(".gguf"),
         digest=_digest(hashes),
@@ -88,9 +94,9 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
     )
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _checked_hash(path: Path) -> str:
+    check_if_cached(path, sha256 := file_hash(path))
+    return sha256
 
 
 def _fingerprint(hashes: list[str], settings: object) -> str:

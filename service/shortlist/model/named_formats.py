@@ -18,22 +18,20 @@ class NamedFormat:
 
     def __call__(self, messages: Sequence[Mapping[str, Any]], opens_a_reply: bool) -> str:
         """Lays out each message's role and content, which are all that these formats know."""
-        fields = [(_encoded(each["role"]), _encoded(each["content"])) for each in messages]
-        chat = (llama.llama_chat_message * len(fields))(*fields)
-
-        def write(buffer: Any) -> int:
-            name, room = self.name.encode(), len(buffer)
-            return llama.llama_chat_apply_template(
-                name, chat, len(chat), opens_a_reply, buffer, room
-            )
-
-        write(text := ctypes.create_string_buffer(write(b"")))
-        return text.raw.decode(errors="surrogatepass").replace(_NUL, "\0")
+        turns = [
+            llama.llama_chat_message(_encoded(each["role"]), _encoded(each["content"]))
+            for each in messages
+        ]
+        chat = (llama.llama_chat_message * len(turns))(*turns)
+        arguments = (self.name.encode(), chat, len(chat), opens_a_reply)
+        text: Any = ctypes.create_string_buffer(llama.llama_chat_apply_template(*arguments, b"", 0))
+        llama.llama_chat_apply_template(*arguments, text, len(text))
+        return str(text.raw, errors="surrogatepass").replace(_NUL, "\0")
 
 
 @cache
 def format_names() -> tuple[str, ...]:
-    names = (ctypes.c_char_p * llama.llama_chat_builtin_templates(None, 0))()  # type: ignore[arg-type]
+    names = (ctypes.c_char_p * llama.llama_chat_builtin_templates(None, 0))()
     llama.llama_chat_builtin_templates(names, len(names))
     return tuple(name.decode() for name in names)
 

@@ -1,4 +1,4 @@
-"""Checks at start-up that this model, on this hardware, really replays bit for bit."""
+"""Checks at start-up that this model works, and that on this hardware it replays bit for bit."""
 
 import hashlib
 import random
@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 
+import numpy as np
+
 from shortlist.model.context import Context
 from shortlist.model.kernel_context import KernelContext
 from shortlist.model.protocol import Model, Span
+from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
 
 _PREFIX = 24
@@ -19,6 +22,15 @@ _BATCHES = (*range(1, 18), 24, 32, 33, 48, 64, 65, 128)  # Around where GPUs cha
 # The architectures whose recurrent layers take a batch one token at a time, in the llama.cpp that
 # we pin. Others may switch to a chunked form at sizes that no short probe covers.
 _STEPWISE = ("lfm2", "qwen35")
+
+
+def gives_logits(model: Model, vocabulary: Vocabulary) -> bool:
+    """A downloader may give a file its full length first, and llama.cpp loads the zeros."""
+    start = [] if vocabulary.bos is None else [vocabulary.bos]
+    (logits,) = model.decode([Span(0, [*start, *vocabulary.tokenize("The end")][:2], 1)])
+    possible = logits[logits != -np.inf]
+    model.free(0)
+    return bool(np.isfinite(possible).all() and possible.any())
 
 
 def replays_exactly(weights: Weights, threads: int) -> bool:

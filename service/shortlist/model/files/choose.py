@@ -53,6 +53,11 @@ def is_side_file(name: str) -> bool:
     return is_matrix or "mmproj" in name.lower() or bool(_HEAD_PREFIX.match(base))
 
 
+def is_setting(name: str) -> bool:
+    """What conversion may read beside the weights: the config, the tokenizer, the template."""
+    return name.endswith((".json", ".jinja")) and "/" not in name
+
+
 def _models(files: list[str]) -> list[str]:
     models = sorted({part_names(name)[0] for name in files if not is_side_file(name)})
     # `name-mtp-Q4_0.gguf` is a head if it has a model beside it, and else a model with a head.

@@ -3,19 +3,26 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import gguf
 import numpy as np
-from gguf.utility import LocalTensor, SafetensorsLocal
+from gguf.utility import LocalTensor
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
 from shortlist.errors import SetupError
+from shortlist.model.files.checkpoint import (
+    Config,
+    head_size,
+    key_heads,
+    read_tensors,
+    weight_files,
+)
+from shortlist.model.files.choose import is_setting
 from shortlist.model.files.convert_tokenizer import HOW_TO_CONVERT, write_tokenizer
+from shortlist.model.files.hashes import check_if_cached
 
-Config = dict[str, Any]
 Weight = NDArray[np.float32]
 
 
@@ -28,16 +35,23 @@ def read_config(folder: Path) -> Config:
         raise SetupError(f"cannot convert a {config.get('model_type')!r} model. {HOW_TO_CONVERT}")
     if config.get("quantization_config"):
         raise SetupError(f"cannot convert weights that are already quantized. {HOW_TO_CONVERT}")
+    if (activation := config.get("hidden_act", "silu")) not in ("silu", "swish"):
+        raise SetupError(f"cannot convert a Llama model with the activation {activation!r}")
     return config
 
 
 def convert(folder: Path, target: Path) -> None:
+    names = [path.name for path in folder.iterdir() if path.is_file()]
+    files = weight_files(folder, names, str(folder))
+    for name in [*filter(is_setting, names), *files]:
+        check_if_cached(folder / name)
     config = read_config(folder)
     writer = gguf.GGUFWriter(target, "llama")
     try:
+        tensors = read_tensors(folder, files, config)
         _write_shape(writer, config)
         write_tokenizer(writer, folder, config)
-        _write_tensors(writer, folder, config)
+        _write_tensors(writer, tensors, config)
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
         raise SetupError(f"cannot convert {folder}: a file is damaged ({error!r})") from error
     finally:
@@ -53,23 +67,17 @@ def _write_shape(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(_key_heads(config))
-    writer.add_key_length(_head_size(config))
-    writer.add_value_length(_head_size(config))
+    writer.add_head_count_kv(key_heads(config))
+    writer.add_key_length(head_size(config))
+    writer.add_value_length(head_size(config))
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_dimension_count(_head_size(config))
+    writer.add_rope_dimension_count(head_size(config))
     writer.add_rope_freq_base(_rope(config)["rope_theta"])
 
 
-def _write_tensors(writer: gguf.GGUFWriter, folder: Path, config: Config) -> None:
+def _write_tensors(writer: gguf.GGUFWriter, found: dict[str, LocalTensor], config: Config) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    tensors: dict[str, LocalTensor] = {}
-    for file in sorted(folder.glob("*.safetensors")):
-        for name, tensor in SafetensorsLocal(file).tensors.items():
-            if not name.endswith("inv_freq"):
-                if not (mapped := names.get_name(name, try_suffixes=(".weight", ".bias"))):
-                    raise SetupError(f"cannot convert the tensor {name!r}. {HOW_TO_CONVERT}")
-                tensors[mapped] = tensor
+    tensors = {str(names.get_name(name, (".weight", ".bias"))): found[name] for name in found}
     for name, tensor in tensors.items():
         kind = _storage(tensor)
         size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
@@ -82,10 +90,14 @@ def _write_tensors(writer: gguf.GGUFWriter, folder: Path, config: Config) -> Non
     console = Console(stderr=True)
     for name in track(tensors, "Converting", console=console, disable=not console.is_terminal):
         weight = _read(tensors[name])
+        # A downloader may give a file its full length first, and fill it as the bytes come.
+        if not np.isfinite(weight).all() or (name.endswith("norm.weight") and not weight.any()):
+            file = tensors[name].data_range.filename
+            raise SetupError(f"{file} is damaged or unfinished: it has blank or infinite weights")
         if ".attn_q." in name:
             weight = _interleave_rotary_halves(weight, config["num_attention_heads"])
         elif ".attn_k." in name:
-            weight = _interleave_rotary_halves(weight, _key_heads(config))
+            weight = _interleave_rotary_halves(weight, key_heads(config))
         writer.write_tensor_data(gguf.quantize(weight, _storage(tensors[name])))
     if factors is not None:
         writer.write_tensor_data(factors)
@@ -97,8 +109,6 @@ def _storage(tensor: LocalTensor) -> gguf.GGMLQuantizationType:
 
 
 def _read(tensor: LocalTensor) -> Weight:
-    if tensor.dtype not in ("BF16", "F16", "F32"):
-        raise SetupError(f"cannot convert {tensor.dtype} weights. {HOW_TO_CONVERT}")
     values = gguf.dequantize(np.array(tensor.mmap_bytes()), gguf.GGMLQuantizationType[tensor.dtype])
     return values.reshape(tensor.shape)
 
@@ -108,14 +118,6 @@ def _interleave_rotary_halves(weight: Weight, heads: int) -> Weight:
     return weight.reshape(heads, 2, -1, *weight.shape[1:]).swapaxes(1, 2).reshape(weight.shape)
 
 
-def _key_heads(config: Config) -> int:
-    return int(config.get("num_key_value_heads") or config["num_attention_heads"])
-
-
-def _head_size(config: Config) -> int:
-    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
-
-
 def _rope(config: Config) -> Config:
     stated = config.get("rope_parameters") or config.get("rope_scaling") or {}
     return {"rope_theta": config.get("rope_theta", 10000.0), **stated}
@@ -123,7 +125,7 @@ def _rope(config: Config) -> Config:
 
 def _rope_factors(config: Config) -> Weight | None:
     """What to divide each rotary frequency by, for a model whose context was stretched."""
-    rope, size = _rope(config), _head_size(config)
+    rope, size = _rope(config), head_size(config)
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shortlist.errors import SetupError
 from shortlist.model.files import hub, store
-from shortlist.model.files.choose import choose_gguf, is_side_file, no_model
+from shortlist.model.files.choose import choose_gguf, is_setting, is_side_file, no_model
 from shortlist.model.files.from_folder import convert_folder
 from shortlist.model.files.hub_cache import caches_of, whole_files
 from shortlist.model.files.parts import part_names
@@ -17,7 +17,6 @@ from shortlist.model.files.reference import PREFIX, HubReference
 _log = logging.getLogger(__name__)
 
 _WEIGHTS = re.compile(r"model[^/]*\.safetensors")
-_SETTINGS = re.compile(r"[^/]*\.(json|jinja)")
 
 
 def from_hub(reference: HubReference) -> Path:
@@ -39,11 +38,26 @@ def from_hub(reference: HubReference) -> Path:
     return _convert(reference, names)
 
 
+def converted_again(reference: HubReference, unchecked: Path) -> Path:
+    """Replaces an earlier release's conversion, if what it was made from is still cached."""
+    snapshot, weights = _find_cached(reference) or (None, "")
+    if not (snapshot and weights.endswith(".safetensors")):
+        return unchecked
+    target = store.converted_path(reference.name, reference.source)
+    try:
+        store.convert_once(snapshot, target)
+    except SetupError:
+        unchecked.unlink(missing_ok=True)  # It was made from the same files.
+        raise
+    return target
+
+
 def _convert(reference: HubReference, names: Sequence[str]) -> Path:
+    from shortlist.model.files.checkpoint import weight_files
     from shortlist.model.files.convert import read_config
 
     place = reference.source
-    if not (weights := list(filter(_WEIGHTS.fullmatch, names))):
+    if not any(map(_WEIGHTS.fullmatch, names)):
         raise no_model(names, place)
     if not reference.allows_conversion:
         raise SetupError(f"{place} has no GGUF model, and conversion gives only Q8_0")
@@ -51,7 +65,8 @@ def _convert(reference: HubReference, names: Sequence[str]) -> Path:
         raise SetupError(f"{place} has no config.json, which conversion needs")
     read_config(hub.download(reference, ["config.json"]))  # Refuses before the large download.
     target = store.converted_path(reference.name, reference.source)
-    settings = filter(_SETTINGS.fullmatch, names)
+    settings = list(filter(is_setting, names))
+    weights = weight_files(hub.download(reference, settings), names, place)
     store.convert_once(hub.download(reference, [*settings, *weights]), target)
     return target
 

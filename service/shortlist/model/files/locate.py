@@ -42,9 +42,11 @@ def _in_repository(reference: HubReference) -> Path:
     converted = store.converted_path(reference.name, reference.source)
     if converted.exists() and reference.allows_conversion:
         return converted
-    if first := store.recall(reference):
+    unchecked = store.converted_path(reference.name, reference.source, store.UNCHECKED_VERSION)
+    has_unchecked = unchecked.exists() and reference.allows_conversion
+    if not has_unchecked and (first := store.recall(reference)):
         return first
 
-    from shortlist.model.files.from_hub import from_hub  # The hub's client is slow to import.
+    from shortlist.model.files.from_hub import converted_again, from_hub  # Slow to import.
 
-    return from_hub(reference)
+    return converted_again(reference, unchecked) if has_unchecked else from_hub(reference)

@@ -1,25 +1,22 @@
-"""Downloads that go on where they stopped, however the process ended.
+"""Downloads that go on where they stopped, and are checked before any other program can see them.
 
-The hub's client starts each download in a new file, which a killed process leaves behind. So we
-put the blob in its cache, with its own HTTP transfer, and leave it only the links to make.
+The hub's client starts each download in a new file, which a killed process leaves behind, and it
+checks only the length. So we put the blob in its cache, with its own transfers, and leave it only
+the links to make.
 """
 
-import hashlib
+import errno
 import os
-import re
-from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 from urllib.parse import urljoin
 
 from huggingface_hub import HfFileMetadata, constants, get_hf_file_metadata, hf_hub_url
-from huggingface_hub.file_download import http_get
+from huggingface_hub.file_download import http_get, xet_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from shortlist.errors import SetupError
+from shortlist.model.files.hashes import has_hash, is_hash
 from shortlist.model.files.hub_cache import RepositoryCache
-
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 def fetch_blob(cache: RepositoryCache, revision: str, name: str) -> None:
@@ -33,60 +30,75 @@ def fetch_blob(cache: RepositoryCache, revision: str, name: str) -> None:
         if partial in cache.partials():  # Another tool finished first.
             cache.discard(partial)
         return
-    resumable = _is_resumable(remote)
     for other in cache.partials():
-        if other != partial or not resumable:
+        if other != partial:
             cache.discard(other)
-    if resumable:
+    if not is_hash(etag):
+        return  # A mirror that gives no hash leaves only the length, which the client checks.
+    try:
         with cache.lock(etag):
             if not blob.exists():
-                _complete(partial, remote, name)
-                with suppress(FileNotFoundError):  # Where locks fail, a rival may have moved it.
-                    partial.replace(blob)
+                _complete(partial, remote, etag, name)
+                partial.replace(blob)
+    except FileNotFoundError:
+        if not blob.exists():  # Where locks fail, a rival may have finished it and moved it.
+            raise
 
 
-def _is_resumable(remote: HfFileMetadata) -> bool:
-    """Only a hash can vouch for old bytes. The rest is for Xet, which cannot resume."""
-    return (
-        bool(_SHA256.fullmatch(remote.etag or ""))
-        and 0 < (remote.size or 0) <= constants.MAX_HTTP_DOWNLOAD_SIZE
-        and not constants.HF_XET_HIGH_PERFORMANCE
-    )
-
-
-def _complete(partial: Path, remote: HfFileMetadata, name: str) -> None:
+def _complete(partial: Path, remote: HfFileMetadata, etag: str, name: str) -> None:
+    """If the bytes that were saved lead to the wrong hash, it tries once more without them."""
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
+    can_resume = 0 < partial.stat().st_size <= (remote.size or 0) and not _needs_xet(remote)
     try:
-        # Not in append mode: where locks fail, as on some NFS mounts, rivals then write the
-        # same bytes to the same places.
-        with partial.open("r+b") as file:
-            if 0 < file.seek(0, os.SEEK_END) <= (remote.size or 0):
-                _transfer(remote, file, name)
-                file.seek(0)
-                if hashlib.file_digest(file, "sha256").hexdigest() == remote.etag:
-                    return
-            if file.tell():
-                file.truncate(file.seek(0))
-            _transfer(remote, file, name)
+        for resumes in [True, False] if can_resume else [False]:
+            if not resumes:
+                os.truncate(partial, 0)
+            _transfer(remote, partial, name)
+            if has_hash(partial, etag):
+                return
     except OSError as error:
-        if error.errno is None:  # The hub's errors are OSErrors too.
+        if error.errno in (None, errno.ENOENT):  # The hub's errors are OSErrors too.
             raise
         partial.unlink(missing_ok=True)  # Or a full disk would stay full.
         raise SetupError(f"cannot write {name} to {partial.parent}: {error.strerror}") from error
-
-
-def _transfer(remote: HfFileMetadata, file: BinaryIO, name: str) -> None:
-    """From the file's position to its end."""
-    # Any other host has a signed address, and must not see the token.
-    hubs = (urljoin(constants.ENDPOINT, "/"), constants.HUGGINGFACE_CO_URL_HOME)
-    http_get(
-        remote.location,
-        file,
-        resume_size=file.tell(),
-        expected_size=remote.size,
-        headers=build_hf_headers(token=None if remote.location.startswith(hubs) else False),
-        displayed_filename=name,
+    partial.unlink()
+    raise SetupError(
+        f"{name} was damaged on its way from {constants.ENDPOINT}: it does not have the hash that "
+        "the hub gave, and was not kept"
     )
-    file.flush()
-    os.fsync(file.fileno())
+
+
+def _needs_xet(remote: HfFileMetadata) -> bool:
+    """Xet is faster and takes any size, but cannot resume."""
+    is_huge = (remote.size or 0) > constants.MAX_HTTP_DOWNLOAD_SIZE
+    has_xet = remote.xet_file_data is not None and not constants.HF_HUB_DISABLE_XET
+    return has_xet and (is_huge or constants.HF_XET_HIGH_PERFORMANCE)
+
+
+def _transfer(remote: HfFileMetadata, partial: Path, name: str) -> None:
+    """From the end of what the file has."""
+    # Not in append mode: where locks fail, as on some NFS mounts, rivals then write the same
+    # bytes to the same places.
+    with partial.open("r+b") as file:
+        if remote.xet_file_data and _needs_xet(remote):
+            xet_get(
+                incomplete_path=partial,
+                xet_file_data=remote.xet_file_data,
+                headers=build_hf_headers(),
+                expected_size=remote.size,
+                displayed_filename=name,
+            )
+        else:
+            # Any other host has a signed address, and must not see the token.
+            hubs = (urljoin(constants.ENDPOINT, "/"), constants.HUGGINGFACE_CO_URL_HOME)
+            http_get(
+                remote.location,
+                file,
+                resume_size=file.seek(0, os.SEEK_END),
+                expected_size=remote.size,
+                headers=build_hf_headers(token=None if remote.location.startswith(hubs) else False),
+                displayed_filename=name,
+            )
+        file.flush()
+        os.fsync(file.fileno())

@@ -11,7 +11,9 @@ from shortlist.model.files.choose import is_side_file
 from shortlist.model.files.parts import parts_of
 from shortlist.model.files.reference import HubReference
 
-_CONVERTER_VERSION = 1
+_CONVERTER_VERSION = 2
+UNCHECKED_VERSION = 1
+"""That converter took whatever tensors it found, so its files may not be whole."""
 
 
 def recall(reference: HubReference) -> Path | None:
@@ -30,9 +32,8 @@ def remember(reference: HubReference, first: Path) -> None:
     note.write_text(str(first))
 
 
-def converted_path(name: str, identity: str) -> Path:
-    version = _digest(f"{_CONVERTER_VERSION}:{identity}")
-    return _folder() / "models" / version / f"{name}-Q8_0.gguf"
+def converted_path(name: str, identity: str, version: int = _CONVERTER_VERSION) -> Path:
+    return _folder() / "models" / _digest(f"{version}:{identity}") / f"{name}-Q8_0.gguf"
 
 
 def convert_once(folder: Path, target: Path) -> None:
