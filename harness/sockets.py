@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _SETTINGS, _GOAWAY, _WINDOW_UPDATE = 0, 1, 4, 7, 8
-_END_HEADERS, _ACK, _INITIAL_WINDOW = 4, 1, 4
+_END_STREAM, _END_HEADERS, _ACK, _INITIAL_WINDOW = 1, 4, 1, 4
 _FIRST_WINDOW, _LARGEST_FRAME = 65_535, 16_384
 
 
@@ -66,6 +66,12 @@ class GrpcCall:
         self._send(_SETTINGS, 0, 0, b"")
         self._send(_HEADERS, _END_HEADERS, 1, block)
 
+    def send(self, message: bytes) -> None:
+        """Finishes the handshake, and sends a whole, small request. It answers no pings."""
+        while self._read() != _SETTINGS:
+            pass
+        self._send(_DATA, _END_STREAM, 1, struct.pack(">BI", 0, len(message)) + message)
+
     def upload(self, claimed: int, sent: int) -> int:
         """Starts a message of zeros. Returns how much went out before the server ended the call."""
         head, end = struct.pack(">BI", 0, claimed), self._sent + 5 + sent
@@ -107,7 +113,7 @@ class GrpcCall:
             self._send(_SETTINGS, _ACK, 0, b"")
         elif kind == _WINDOW_UPDATE:
             self._granted[stream] += int.from_bytes(payload)
-        elif kind == _HEADERS and flags & 1:
+        elif kind == _HEADERS and flags & _END_STREAM:
             self.trailers = payload
         return int(kind)
 

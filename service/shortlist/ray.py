@@ -26,12 +26,14 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 __all__ = ["add_to_proxy", "app"]
 
+_ACCESS: tuple[str, ...] = ("token_file", "allow_anyone")
+
 
 def app(args: Mapping[str, Any]) -> Any:
     """`args`: `replicas`, `token_file`, `allow_anyone`, and the model and capacity options."""
     rest = {name.replace("-", "_"): value for name, value in args.items()}
     replicas = int(rest.pop("replicas", 1))
-    access = {name: rest.pop(name) for name in ("token_file", "allow_anyone") if name in rest}
+    access = {name: rest.pop(name) for name in _ACCESS if name in rest}
     model, capacity = from_keywords(rest)
     # Ray would queue without bound. With room to spare here, our own limit refuses instead.
     room = 4 * ((capacity.max_running or USUAL_MAX_RUNNING) + capacity.max_queued) + 16

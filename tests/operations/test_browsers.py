@@ -1,4 +1,4 @@
-"""A web page cannot use the HTTP ports unless its origin is listed, and other clients can."""
+"""A web page cannot use the server unless its origin is listed, and other clients can."""
 
 import http.client
 import json
@@ -7,7 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from harness.sockets import connect
+from harness.misbehaving import GENERATE
+from harness.sockets import GrpcCall, connect
+from shortlist_client import build_request
 from tests.support.scripted import scripted_server
 
 BODY = json.dumps({"messages": [{"role": "user", "content": "Go"}], "regex": "fine"})
@@ -130,3 +132,14 @@ def test_behind_a_proxy_any_host_is_served_but_no_unlisted_origin(certificates, 
         assert send(scripted, *ROUTES[0], origin="https://evil.example", **sent)[0] == 403
         scraped = send(scripted, *ROUTES[2], host="evil.example")[0]
         assert scraped == (200 if reason == "allow_anyone" else 403)
+
+
+@pytest.mark.parametrize("proxied", [False, True])
+def test_a_pages_post_to_the_grpc_port_is_no_call_unless_it_came_as_grpc_web(scripted, proxied):
+    headers = {"content-type": "text/plain", "sec-fetch-site": "cross-site"}
+    headers |= {"x-grpc-web": "1"} if proxied else {}
+    steps = scripted.model.steps
+    with closing(GrpcCall(scripted.addresses["grpc"], GENERATE, **headers)) as call:
+        call.send(build_request("Go", max_tokens=1).SerializeToString())
+        assert (b"a web page may not" in call.wait_for_trailers()) != proxied
+    assert (scripted.model.steps > steps) == proxied

@@ -2,7 +2,15 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Container,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -70,7 +78,7 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
         record = Record("StreamGenerate")
-        with self._serving(record, grpc_context):
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with (
                 self._admission.admit(record, partial(_receive, request)) as call,
                 aclosing(call.events(await call.read(read_generate))) as events,
@@ -85,7 +93,7 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> pb.RenderPromptResponse:
         record = Record("RenderPrompt")
-        with self._serving(record, grpc_context):
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 rendered = await call.render_prompt(await call.read(read_generate))
                 return pb.RenderPromptResponse(**vars(rendered))
@@ -95,7 +103,7 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
         record = Record("CheckConstraint")
-        with self._serving(record, grpc_context):
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 checked = await call.check_constraint(*await call.read(read_check))
                 return pb.CheckConstraintResponse(**vars(checked))
@@ -105,32 +113,25 @@ class Servicer:
         self, request: Incoming, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
         record = Record("GetServerInfo")
-        with self._serving(record, grpc_context):
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             return write_info(self._admission.info())
         return pb.GetServerInfoResponse()
 
     async def _respond(
         self, record: Record, read: Callable[[bytes], Request], request: Incoming, context: Context
     ) -> pb.GenerateResponse:
-        with self._serving(record, context):
+        with _reporting(record, context), self._entering(record, context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 result = await call.result(await call.read(read))
                 return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
         return pb.GenerateResponse()
 
     @contextmanager
-    def _serving(self, record: Record, context: Context) -> Iterator[None]:
-        """Checks the caller's credentials, and turns a ShortlistError into the call's status."""
-        trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
-        try:
-            with self._admission.enter(record, _token(context), _certificate(context)):
-                yield
-        except ShortlistError as error:
-            status = status_of(error)
-            context.set_code(status.code)
-            context.set_details(status.details)
-            trailers += status.trailing_metadata
-        context.set_trailing_metadata(trailers)
+    def _entering(self, record: Record, context: Context) -> Iterator[None]:
+        headers = dict(context.invocation_metadata() or ())
+        with self._admission.enter(record, headers.get("authorization"), _certificate(context)):
+            _refuse_web_pages(headers)
+            yield
 
 
 async def _receive(request: Incoming) -> bytes:
@@ -141,14 +142,31 @@ async def _receive(request: Incoming) -> bytes:
     return data
 
 
-def _token(context: Context) -> str | None:
-    metadata = context.invocation_metadata() or ()
-    return next((value for key, value in metadata if key == "authorization"), None)
+def _refuse_web_pages(headers: Container[str]) -> None:
+    """Over TLS a browser speaks HTTP/2, and gRPC takes a page's `text/plain` POST for a call.
+
+    A page can add a token or gRPC-Web's header only if a proxy in front has allowed its origin.
+    """
+    if "sec-fetch-site" in headers and not ("authorization" in headers or "x-grpc-web" in headers):
+        raise Unauthenticated("a web page may not call this port")
 
 
 def _certificate(context: Context) -> bytes | None:
     pem = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
     return ssl.PEM_cert_to_DER_cert(pem.decode()) if pem else None
+
+
+@contextmanager
+def _reporting(record: Record, context: Context) -> Iterator[None]:
+    trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
+    try:
+        yield
+    except ShortlistError as error:
+        status = status_of(error)
+        context.set_code(status.code)
+        context.set_details(status.details)
+        trailers += status.trailing_metadata
+    context.set_trailing_metadata(trailers)
 
 
 def status_of(error: ShortlistError) -> grpc.Status:
