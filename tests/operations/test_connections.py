@@ -20,6 +20,7 @@ from harness.misbehaving import GENERATE, HEALTH, MILLION_STOPS, gzip_bomb
 from harness.servers import Shortlist, eventually, fetch
 from harness.sockets import GrpcCall, connect, idle_connections, is_closed, post
 from shortlist import limits
+from shortlist.rpc import server as rpc_server
 from shortlist_client import CallError, build_request
 from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
 from tests.support.scripted import endless, scripted_server
@@ -235,6 +236,17 @@ def test_known_labels_start_at_zero():
     for route in ("Generate", "StreamGenerate", "/v1/chat/completions"):
         assert f'shortlist_requests_total{{outcome="internal",route="{route}"}} 0.0' in lines
     assert 'shortlist_candidates_total{verdict="invalid"} 0.0' in lines
+
+
+def test_a_client_that_vanishes_has_its_call_cancelled_when_a_ping_goes_unanswered(monkeypatch):
+    monkeypatch.setattr(rpc_server, "_SILENT_SECONDS", 1)
+    monkeypatch.setattr(rpc_server, "_PING_SECONDS", 0.5)
+    with scripted_server() as scripted:
+        scripted.model.hold()
+        with closing(GrpcCall(scripted.addresses["grpc"], GENERATE)) as vanished:
+            vanished.send(build_request("Go").SerializeToString())
+            # gRPC's own limit on a ping is a minute.
+            eventually(lambda: scripted.metric("requests_total", outcome="cancelled"), 30)
 
 
 def test_a_stock_stub_that_keeps_pinging_is_not_sent_away(scripted):

@@ -17,6 +17,10 @@ from shortlist.rpc.servicer import SERVICE, Incoming, Servicer
 from shortlist.rpc.tokenless import TokenlessLimits
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+# A client that has vanished is found by a ping, and its calls are ended.
+_SILENT_SECONDS = 60.0
+_PING_SECONDS = 20.0
+
 _OPTIONS = {
     "grpc.so_reuseport": 0,  # Or a second server would silently share the port.
     # Above our own limit, so that a near miss gets our error rather than the transport's.
@@ -26,11 +30,8 @@ _OPTIONS = {
     "grpc.http2.lookahead_bytes": 1 << 16,
     "grpc.max_concurrent_streams": 256,
     "grpc.max_connection_idle_ms": 300_000,
-    # Finds a client that has vanished, and ends its calls.
-    "grpc.keepalive_time_ms": 60_000,
-    "grpc.keepalive_timeout_ms": 20_000,
-    "grpc.http2.max_pings_without_data": 0,
-    # Lets clients do the same, as often as any gRPC library will.
+    "grpc.http2.max_pings_without_data": 0,  # Or our pings would be held back in a long call.
+    # Lets clients ping us, as often as any gRPC library will.
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 500,
 }
@@ -43,6 +44,10 @@ class RpcServer:
         options = _OPTIONS | {
             "grpc.max_allowed_incoming_connections": most_connections,
             "grpc.server_handshake_timeout_ms": round(1000 * limits.HEADER_SECONDS),
+            "grpc.keepalive_time_ms": round(1000 * _SILENT_SECONDS),
+            "grpc.keepalive_timeout_ms": round(1000 * _PING_SECONDS),
+            # This is the limit that gRPC core applies to a ping. Its default is a minute.
+            "grpc.http2.ping_timeout_ms": round(1000 * _PING_SECONDS),
         }
         self._tokenless = TokenlessLimits()
         self._server = server = grpc.aio.server(
