@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 
 	"shortlist/shortlistv1"
 )
@@ -12,6 +13,8 @@ import (
 type Answer[Value any] struct {
 	Value     Value
 	Candidate *shortlistv1.Candidate
+	// Warnings are about the call, and about each way in which this answer was cut short.
+	Warnings []string
 }
 
 // A Call is one call to a tool. Its id is in the candidate's ToolCalls.
@@ -31,7 +34,7 @@ func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], er
 		if err != nil {
 			return nil, fmt.Errorf("shortlist: candidate %d: %w", index, err)
 		}
-		answers[place] = Answer[Value]{value, candidate}
+		answers[place] = Answer[Value]{value, candidate, warningsFor(candidate, response)}
 	}
 	return answers, nil
 }
@@ -75,6 +78,14 @@ func Probabilities(
 		}
 	}
 	return weights
+}
+
+// warningsFor gives the response's, as they would be if this candidate were its Best.
+func warningsFor(candidate *shortlistv1.Candidate, response *shortlistv1.GenerateResponse) []string {
+	aboutTheCall := slices.DeleteFunc(slices.Clone(response.Warnings), func(text string) bool {
+		return slices.Contains(response.Best.GetWarnings(), text)
+	})
+	return append(aboutTheCall, candidate.GetWarnings()...)
 }
 
 func callsOf(candidate *shortlistv1.Candidate) (calls []Call) {

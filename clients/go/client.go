@@ -48,10 +48,7 @@ func (c *Client) Close() error {
 func (c *Client) Generate(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) (*shortlistv1.GenerateResponse, error) {
-	send := func(sent *shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error) {
-		return unary(ctx, c, stub.Generate, sent, options)
-	}
-	return answer(request, options, send)
+	return answer(request, options, c.generator(ctx, options))
 }
 
 // Rank is as [Client.Generate], but texts are the candidates. It samples nothing.
@@ -69,12 +66,13 @@ func (c *Client) Rank(
 func (c *Client) Stream(
 	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
 ) iter.Seq2[*shortlistv1.StreamGenerateResponse, error] {
-	plan, refusal := newPlan(request, options)
 	return func(yield func(*shortlistv1.StreamGenerateResponse, error) bool) {
+		plan, refusal := newPlan(request, options)
 		if refusal != nil {
 			yield(nil, refusal)
 			return
 		}
+		generate := c.generator(ctx, options)
 		ctx, cancel := context.WithCancel(c.withMetadata(ctx, options))
 		defer cancel()
 
@@ -88,9 +86,11 @@ func (c *Client) Stream(
 			return err
 		})
 		for err == nil {
-			if err := plan.rescore(event.GetResult()); err != nil {
-				yield(nil, err)
-				return
+			if last, ok := event.Event.(*shortlistv1.StreamGenerateResponse_Result); ok {
+				if last.Result, err = plan.settle(last.Result, generate); err != nil {
+					yield(nil, err)
+					return
+				}
 			}
 			if !yield(event, nil) {
 				return
@@ -131,10 +131,14 @@ func (c *Client) call(ctx context.Context, attempt func(stub) error) error {
 	return retry(ctx, c.retries, func() error { return c.channels.round(ctx, attempt) })
 }
 
+func (c *Client) generator(ctx context.Context, options []CallOption) sender {
+	return func(request *shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error) {
+		return unary(ctx, c, stub.Generate, request, options)
+	}
+}
+
 func answer(
-	request *shortlistv1.GenerateRequest,
-	options []CallOption,
-	send func(*shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error),
+	request *shortlistv1.GenerateRequest, options []CallOption, send sender,
 ) (*shortlistv1.GenerateResponse, error) {
 	plan, err := newPlan(request, options)
 	if err != nil {
@@ -142,7 +146,7 @@ func answer(
 	}
 	response, err := send(plan.request)
 	if err == nil {
-		err = plan.rescore(response)
+		response, err = plan.settle(response, send)
 	}
 	if err != nil {
 		return nil, err

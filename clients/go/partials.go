@@ -18,6 +18,8 @@ type Partial[Value any] struct {
 	Index int32
 	// Final marks the last item, which is the winner.
 	Final bool
+	// Warnings are the Response's, which say if the winner was cut short. Only the last item has them.
+	Warnings []string
 	// Response is what [Client.Generate] would have returned. Only the last item has it.
 	Response *shortlistv1.GenerateResponse
 }
@@ -91,7 +93,7 @@ func (f *follower[Value]) final(response *shortlistv1.GenerateResponse) (Partial
 	if err != nil {
 		return Partial[Value]{}, fmt.Errorf("shortlist: candidate %d: %w", best.Index, err)
 	}
-	return Partial[Value]{value, best.Text, best.Index, true, response}, nil
+	return Partial[Value]{value, best.Text, best.Index, true, response.Warnings, response}, nil
 }
 
 // closed gives the candidate that the leader would be if it ended here.

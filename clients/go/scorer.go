@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
@@ -39,72 +41,152 @@ type verdict struct {
 }
 
 // A plan is one call's request, with what the client does to its response.
+//
+// The server cannot know what a scorer will reject, so the client makes the cut at top. Mostly it
+// asks for the whole ranking. Under fill, top also decides how much is sampled, so there it asks
+// again, with the same seed and twice the top, until enough are left.
 type plan struct {
-	request *shortlistv1.GenerateRequest
-	scorer  scorer
-	top     int
+	request  *shortlistv1.GenerateRequest
+	scorer   scorer
+	top      int
+	verdicts map[string]verdict
+	started  time.Time
 }
+
+type sender func(*shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error)
 
 func newPlan(request *shortlistv1.GenerateRequest, options []CallOption) (plan, error) {
 	request = onTask(request, options)
-	selection := request.GetSelection()
-	p := plan{request, newCallSettings(options).scorer, int(selection.GetTop())}
-	if p.scorer != nil && selection.GetPrune() {
+	selection, scorer := request.GetSelection(), newCallSettings(options).scorer
+	p := plan{request, scorer, int(selection.GetTop()), map[string]verdict{}, time.Now()}
+	if scorer != nil && selection.GetPrune() {
 		message := "scorer: cannot go with prune, which drops candidates that it might prefer"
 		return p, &Error{Code: codes.InvalidArgument, Message: message, Field: "scorer"}
 	}
-	if p.scorer != nil && selection.GetTop() > 0 && !selection.GetFill() {
-		// The scorer makes the cut, not the server.
+	if selection.GetFill() {
+		p.top = max(p.top, 1)
+	} else if scorer != nil && p.top > 0 {
 		p.request = proto.CloneOf(request)
 		p.request.Selection.Top = nil
 	}
 	return p, nil
 }
 
-// rescore changes the response. One that the server did not rank comes in only if no other is left.
-func (p plan) rescore(response *shortlistv1.GenerateResponse) error {
-	if p.scorer == nil || response.GetBest() == nil {
-		return nil
+// settle gives the response that the caller is to see, which may have no Best. It uses generate if
+// the first leaves too few.
+func (p plan) settle(
+	first *shortlistv1.GenerateResponse, generate sender,
+) (*shortlistv1.GenerateResponse, error) {
+	if p.scorer == nil || first.Best == nil {
+		return first, nil
 	}
-	byText := map[string]verdict{}
-	var valid, kept []*shortlistv1.Candidate
-	for _, candidate := range validInOrder(response) {
+	sent, kept := p.request, first
+	needsMore, err := p.rank(sent, first)
+	for err == nil && needsMore {
+		if sent = p.widened(sent, kept); sent.TimeBudget != nil && *sent.TimeBudget <= 0 {
+			markPartial(kept)
+			break
+		}
+		var response *shortlistv1.GenerateResponse
+		if response, err = generate(sent); err != nil {
+			break
+		}
+		needsMore, err = p.rank(sent, response)
+		if response.Partial && len(response.Ranking) < len(kept.Ranking) {
+			markPartial(kept) // The earlier response had more time, and got further.
+		} else {
+			kept = response
+		}
+	}
+	p.noteShortfall(kept)
+	return kept, err
+}
+
+// rank changes the response, to rank what the scorer does not reject. needsMore means that those
+// are too few, and that the server could give more.
+func (p plan) rank(
+	sent *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
+) (needsMore bool, err error) {
+	valid, err := p.score(validInOrder(response))
+	if err != nil {
+		return false, err
+	}
+	offered := response.Ranking
+	kept := slices.DeleteFunc(slices.Clone(valid), func(c *shortlistv1.Candidate) bool {
+		return !slices.Contains(offered, c.Index)
+	})
+	hadItsTop := len(offered) >= max(int(sent.GetSelection().GetTop()), 1)
+	hadMore := hadItsTop && len(offered) < len(response.Candidates) && !response.Partial
+	needsMore = sent.GetSelection().GetFill() && hadMore && len(kept) < p.top
+	if len(kept) == 0 && len(valid) > 0 {
+		kept = valid[:1] // One that the server did not rank comes in only if no other is left.
+	}
+	if p.top > 0 {
+		kept = kept[:min(p.top, len(kept))]
+	}
+	var best *shortlistv1.Candidate
+	if len(kept) > 0 {
+		best = kept[0]
+	}
+	response.Warnings = warningsFor(best, response)
+	response.Best, response.Ranking = best, nil
+	for _, candidate := range kept {
+		response.Ranking = append(response.Ranking, candidate.Index)
+	}
+	return needsMore, nil
+}
+
+// score marks the rejected candidates as invalid, and gives the others, best first.
+func (p plan) score(candidates []*shortlistv1.Candidate) (valid []*shortlistv1.Candidate, _ error) {
+	for _, candidate := range candidates {
 		text := fmt.Sprintf("%q %q", candidate.Text, callsOf(candidate))
-		own, isKnown := byText[text]
+		own, isKnown := p.verdicts[text]
 		if !isKnown {
 			own = p.scorer(candidate)
-			byText[text] = own
+			p.verdicts[text] = own
 		}
 		candidate.Scores.Score, candidate.InvalidReason = own.score, own.rejection
 		if candidate.Valid = own.score != nil; candidate.Valid {
 			valid = append(valid, candidate)
 		}
 		if math.IsNaN(candidate.Scores.GetScore()) {
-			return errors.New("shortlist: the scorer must give a number, not NaN")
+			return nil, errors.New("shortlist: the scorer must give a number, not NaN")
 		}
 	}
 	slices.SortStableFunc(valid, byScore)
-	for _, candidate := range valid {
-		if slices.Contains(response.Ranking, candidate.Index) && (p.top == 0 || len(kept) < p.top) {
-			kept = append(kept, candidate)
-		}
+	return valid, nil
+}
+
+func (p plan) widened(
+	sent *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
+) *shortlistv1.GenerateRequest {
+	wider := proto.CloneOf(sent)
+	wider.Seed = response.Seed
+	doubled := 2 * max(sent.Selection.GetTop(), 1)
+	wider.Selection.Top = proto.Int32(min(doubled, int32(len(response.Candidates))))
+	if budget := p.request.TimeBudget; budget != nil {
+		wider.TimeBudget = proto.Float64(*budget - time.Since(p.started).Seconds())
 	}
-	response.Ranking, response.Best = nil, nil
-	if len(valid) == 0 {
-		return nil
+	return wider
+}
+
+// noteShortfall replaces the server's warning, which is about the top that the server was sent.
+func (p plan) noteShortfall(response *shortlistv1.GenerateResponse) {
+	ranked := len(response.Ranking)
+	if ranked == 0 {
+		return
 	}
-	if kept == nil {
-		kept = valid[:1]
-	}
-	response.Best = kept[0]
-	for _, candidate := range kept {
-		response.Ranking = append(response.Ranking, candidate.Index)
-	}
-	if len(kept) < min(p.top, len(response.Candidates)) {
-		warning := fmt.Sprintf("only %d of the top %d are left after scoring", len(kept), p.top)
+	response.Warnings = slices.DeleteFunc(response.Warnings, func(text string) bool {
+		return strings.Contains(text, " of the top ")
+	})
+	if ranked < min(p.top, len(response.Candidates)) {
+		warning := fmt.Sprintf("only %d of the top %d are left after scoring", ranked, p.top)
 		response.Warnings = append(response.Warnings, warning)
 	}
-	return nil
+}
+
+func markPartial(response *shortlistv1.GenerateResponse) {
+	response.Partial, response.Replay = true, shortlistv1.Replay_REPLAY_BEST_EFFORT
 }
 
 // validInOrder gives the ranking, and then those that were left out of it.

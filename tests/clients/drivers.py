@@ -47,6 +47,8 @@ def partials_of(stream, *, is_leaving):
             items.append([each.index, each.value, each.text, each.final])
             if is_leaving:
                 break
+            if each.warnings:
+                return {"partials": items, "warnings": each.warnings}
     except NoValidCandidate as error:
         return {"partials": items, "reasons": error.reasons}
     return {"partials": items}
@@ -66,6 +68,7 @@ def drive_python(plan):
                 "top": [[each.candidate.index, each.value] for each in answer.top],
                 "scores": [c.scores.score if c.valid else None for c in answer.response.candidates],
                 "probabilities": answer.probabilities,
+                "warnings": [each.warnings for each in answer.top],
             }
         if case["mode"] == "unary":
             answer = client.generate(request, timeout=timeout, task=task)

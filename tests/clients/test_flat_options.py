@@ -115,11 +115,11 @@ def test_the_other_spellings_of_the_json_mapping_are_kept(name, spelling, plain)
     [
         ({"reasoning": LONE}, "reasoning"),
         ({"reasoning": ""}, "reasoning"),
-        ({"temperature": True}, "sampling.temperature"),
-        ({"mirostat": {LONE: 1}}, "sampling.mirostat"),
-        ({"schema": {"const": LONE}}, "constraint.json_schema"),
-        ({"template": "{a}", "slots": {LONE: "text"}}, "constraint.template.slots"),
-        ({"messages": [{"role": "user", "content": LONE}]}, "chat.messages"),
+        ({"temperature": True}, "temperature"),
+        ({"mirostat": {LONE: 1}}, "mirostat"),
+        ({"schema": {"const": LONE}}, "schema"),
+        ({"template": "{a}", "slots": {LONE: "text"}}, "slots"),
+        ({"messages": [{"role": "user", "content": LONE}]}, "messages[0].content"),
     ],
 )
 def test_over_http_it_is_a_400_with_the_field(scripted, options, field):

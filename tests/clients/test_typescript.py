@@ -169,5 +169,6 @@ def test_zod_schemas_type_mask_and_validate(drive, scripted):
     trips = {'{"city": "Oslo", "nights": 1}': 4, '{"city": "Rome", "nights": 2}': 2}
     trips['{"more": 1, "city": "Oslo", "nights": 1}'] = 20
     trips['{"city": "Bern", "nights": 1}'] = 20
+    trips['{"at": "2027-01-05T09:30:00"}'] = 1
     scripted.model.script = saying(trips | {written(OSLO): 4, written(ROME): 2})
     assert drive(scripted.addresses["grpc"], program="zod") == "done"

@@ -6,6 +6,7 @@ from shortlist_client._channels import Tls
 from shortlist_client._errors import (
     CallError,
     ConstraintWarning,
+    CutWarning,
     NoValidCandidate,
     ShortlistError,
     TaskWarning,
@@ -31,6 +32,7 @@ __all__ = [
     "Candidate",
     "Client",
     "ConstraintWarning",
+    "CutWarning",
     "Delta",
     "GenerateRequest",
     "GenerateResponse",

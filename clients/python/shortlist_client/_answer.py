@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from shortlist_client._parsing import said
+from shortlist_client._parsing import said, warnings_for
 from shortlist_client._tools import ToolCall
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -41,6 +41,8 @@ class Answer(Generic[Value_co]):
     probabilities: dict[str, float] = field(default_factory=dict)
     """For choices: every option's. Of sampled ones, that is its share of the valid candidates."""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """About the call, and about each way in which this answer was cut short."""
 
     @property
     def message(self) -> dict[str, Any]:
@@ -77,6 +79,7 @@ def answer_of(
             candidate=own,
             probabilities=probabilities,
             tool_calls=[ToolCall(call.id, **value[at]) for at, call in enumerate(own.tool_calls)],
+            warnings=warnings_for(own, response),
         )
 
     top = [answer(response.best), *(answer(response.candidates[i]) for i in response.ranking[1:])]

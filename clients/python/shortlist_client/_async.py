@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from functools import partial
 from typing import Any, Self, Unpack, overload
 
 import grpc
@@ -88,7 +89,8 @@ class AsyncClient:
     ) -> "Answer[Any]":
         plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
-        return await plan.awaited_answer(await _call("Generate", plan.request, attempts))
+        response = await _call("Generate", plan.request, attempts)
+        return await plan.awaited_answer(response, partial(_generate_again, attempts))
 
     @overload
     async def rank(
@@ -132,9 +134,8 @@ class AsyncClient:
     ) -> "Answer[Any]":
         plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
-        return await plan.awaited_answer(
-            await _call("Rank", rank_request(plan.request, texts), attempts)
-        )
+        response = await _call("Rank", rank_request(plan.request, texts), attempts)
+        return await plan.awaited_answer(response, partial(_generate_again, attempts))
 
     @overload
     def stream(
@@ -233,19 +234,24 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
     async def answer(self) -> Answer[Value_co]:
         async for _ in self:
             pass
-        self._answer = self._answer or await self._plan.awaited_answer(self._result())
+        generate = partial(_generate_again, self._attempts)
+        self._answer = self._answer or await self._plan.awaited_answer(self._result(), generate)
         return self._answer
 
     async def partials(self) -> AsyncGenerator[Partial, None]:
         partials = self._partials()
         async with self:
             async for event in self:
-                if partial := partials.after(event):
-                    yield partial
+                if changed := partials.after(event):
+                    yield changed
             yield final_partial(await self.answer())
 
     async def aclose(self) -> None:
         self._cancel()
+
+
+async def _generate_again(attempts: Attempts, request: pb.GenerateRequest) -> Any:
+    return await _call("Generate", request, attempts.renewed())
 
 
 async def _call(method: str, request: object, attempts: Attempts) -> Any:

@@ -1,10 +1,11 @@
 """Where a call goes, and when it is tried again."""
 
+import copy
 import hashlib
 import random
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import grpc
 
@@ -34,12 +35,19 @@ class Attempts:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._channels = policy.channels
         self._round = policy.channels.new_round()
-        self._retries_left = policy.retries
+        self._retries = self._retries_left = policy.retries
         self._pause = _FIRST_PAUSE
         self._metadata = policy.metadata
         if prefix:  # Hashed, so that any text is legal in a header and no prompt leaks into one.
             digest = hashlib.sha256(prefix.encode(errors="replace")).hexdigest()
             self._metadata += ((PREFIX_KEY, digest[:16]),)
+
+    def renewed(self) -> Self:
+        """For a further request of the same call: every retry again, and the same deadline."""
+        renewed = copy.copy(self)
+        renewed._round = self._channels.new_round()
+        renewed._retries_left, renewed._pause = self._retries, _FIRST_PAUSE
+        return renewed
 
     def must_wait(self) -> bool:
         """While it is true, pause for CONNECTING_PAUSE rather than start."""

@@ -1,6 +1,6 @@
 """Turns a stream's events into the leading candidate's value, as it grows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shortlist_client._answer import Answer
@@ -19,10 +19,13 @@ class Partial:
     """The candidate's. When it changes, the value may change in any way."""
     final: bool = False
     """It is the last item, and the winner."""
+    warnings: list[str] = field(default_factory=list)
+    """If `final`, the Answer's."""
 
 
 def final_partial(answer: Answer[Any]) -> Partial:
-    return Partial(answer.value, answer.text, answer.candidate.index, final=True)
+    index = answer.candidate.index
+    return Partial(answer.value, answer.text, index, final=True, warnings=answer.warnings)
 
 
 class Partials:

@@ -9,7 +9,7 @@ _FOURS = "(0[48]|[2468][048]|[13579][26])"
 _DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
 DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURS}|{_FOURS}00)-02-29)"
 TIME = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
-_ZONE = r"(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
+ZONE = r"(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
 
 _BYTE = r"(25[0-5]|(2[0-4]|1\d|[1-9])?\d)"
 _IPV4 = rf"({_BYTE}\.){{3}}{_BYTE}"
@@ -24,6 +24,7 @@ _DELIVERABLE = (
 )
 _EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[A-Za-z]{{2,24}}"
 _NAME = r"[A-Za-z\d'\xc0-\xd6\xd8-\xf6\xf8-\u02af-]+"
+_ONLY_IN_PYTHON = re.compile(r"\(\?(P=|#|\(|[imsx]*a)|\\N|\{,")
 
 INTEGER = r"(0|[1-9]\d{0,17})"
 _UNSIGNED = rf"{INTEGER}(\.\d{{1,20}})?"
@@ -35,6 +36,10 @@ TRIMMED = r"(\S([\s\S]*\S)?)?"
 
 def _groups(most: int) -> str:
     return f"({_GROUP}(:{_GROUP}){{0,{most - 1}}})?" if most else ""
+
+
+def _units(letters: str) -> str:
+    return "".join(rf"(\d{{1,6}}{letter})?" for letter in letters)
 
 
 def _base64(symbols: str) -> str:
@@ -50,11 +55,7 @@ _WITH_BITS["vany"] = "|".join(_WITH_BITS.values())
 
 BY_FORMAT = {
     "date": DATE,
-    "time": TIME + _ZONE,
-    "date-time": f"{DATE}T{TIME}{_ZONE}",
-    "date-time-local": f"{DATE}T{TIME}",
-    "time-local": TIME,
-    "duration": r"P(\d{1,6}[YMWD])*(T(\d{1,6}[HMS])+)?",
+    "duration": f"P{_units('YMWD')}(T{_units('HMS')})?",
     "email": _DELIVERABLE + _EMAIL,
     "name-email": rf"{_DELIVERABLE}({_EMAIL}|({_NAME} )+<{_EMAIL}>)",
     "fraction": rf"{NUMBER}|-?{INTEGER}/[1-9]\d{{0,17}}",
@@ -64,6 +65,16 @@ BY_FORMAT = {
     "ipvanyaddress": f"{_IPV4}|{_IPV6}",
     **{f"ip{v}{kind}": each for v, each in _WITH_BITS.items() for kind in ("interface", "network")},
 }
+
+
+def portable(compiled: re.Pattern[str]) -> str:
+    """With its flags, as the server reads patterns. Empty if only Python's engine can read it."""
+    unescaped = re.sub(r"\\[^N]", "e", compiled.pattern)
+    if compiled.flags & re.VERBOSE or _ONLY_IN_PYTHON.search(unescaped):
+        return ""
+    flags = "".join(f for f in "ims" if compiled.flags & re.RegexFlag[f.upper()])
+    text = re.sub(r"\\.", lambda escape: "$" if escape[0] == r"\Z" else escape[0], compiled.pattern)
+    return f"(?{flags}){text}" if flags else text
 
 
 def url(schemes: Collection[str] | None, *, many_hosts: bool) -> str:

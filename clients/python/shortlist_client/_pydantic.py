@@ -6,9 +6,11 @@ Only this module needs Pydantic, and it is imported only for a caller who passes
 import inspect
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import Any, Self
 
 from pydantic import BaseModel, ByteSize, TypeAdapter
@@ -42,6 +44,23 @@ def jsonable(value: object) -> object:
     return to_jsonable_python(value, by_alias=True, round_trip=True)
 
 
+def by_keyword(function: Callable[..., Any], module: str) -> Callable[..., None]:
+    """A stand-in with only the parameters that a call can name, whose types are in `module`."""
+    bound = function.keywords if isinstance(function, partial) else {}
+    parameters = [
+        each.replace(kind=each.kind if each.kind is each.VAR_KEYWORD else each.KEYWORD_ONLY)
+        for each in inspect.signature(function).parameters.values()
+        if each.kind is not each.VAR_POSITIONAL and each.name not in bound
+    ]
+
+    def stand_in() -> None: ...
+
+    stand_in.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    stand_in.__annotations__ = {p.name: p.annotation for p in parameters if p.annotation != p.empty}
+    stand_in.__module__ = module
+    return stand_in
+
+
 def json_schema(annotation: Any) -> object:
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         return adapter_for(annotation).json_schema(schema_generator=_Exacting)
@@ -65,6 +84,9 @@ class _Exacting(GenerateJsonSchema):
 
     def str_schema(self, schema: Any) -> Json:
         written = super().str_schema(schema)
+        if isinstance(compiled := schema.get("pattern"), re.Pattern):
+            del written["pattern"]
+            written |= {"pattern": text} if (text := patterns.portable(compiled)) else {}
         is_stripped = schema.get("strip_whitespace", self._config.str_strip_whitespace)
         is_measured = written.keys() & {"minLength", "pattern"}
         return _require(written, patterns.TRIMMED) if is_stripped and is_measured else written
@@ -84,10 +106,12 @@ class _Exacting(GenerateJsonSchema):
         return _within_days(super().date_schema(schema), schema, is_a_day=True)
 
     def datetime_schema(self, schema: Any) -> Json:
-        return _within_days(_zoned(super().datetime_schema(schema), schema), schema, is_a_day=False)
+        pattern = f"{patterns.DATE}T{patterns.TIME}"
+        written = _zoned(super().datetime_schema(schema), schema, pattern)
+        return _within_days(written, schema, is_a_day=False)
 
     def time_schema(self, schema: Any) -> Json:
-        return _zoned(super().time_schema(schema), schema)
+        return _zoned(super().time_schema(schema), schema, patterns.TIME)
 
     def decimal_schema(self, schema: Any) -> Json:
         """Only a number can have bounds, and only a string can count its digits freely."""
@@ -95,7 +119,8 @@ class _Exacting(GenerateJsonSchema):
         string = _require({"type": "string"}, patterns.decimal(digits, places))
         if not (number := super().decimal_schema(schema).get("anyOf", [None])[0]):
             return string
-        rules: list[Json] = [] if places is None else [{"multipleOf": float(f"1e-{places}")}]
+        step = 0.0 if places is None else float(f"1e-{places}")
+        rules: list[Json] = [{"multipleOf": step}] if step else []
         if digits is not None:
             limit = 10 ** max(digits - (places or 0), 0)
             rules.append({"exclusiveMinimum": -limit, "exclusiveMaximum": limit})
@@ -154,9 +179,16 @@ def _require(schema: Json, pattern: str) -> Json:
     return schema
 
 
-def _zoned(written: Json, core: Core) -> Json:
-    is_naive = core.get("tz_constraint") == "naive" and "format" in written
-    return written | {"format": f"{written['format']}-local"} if is_naive else written
+def _zoned(written: Json, core: Core, local_pattern: str) -> Json:
+    """Unless the type demands a zone or forbids one, the model need not make one up."""
+    if "format" not in written:
+        return written
+    match core.get("tz_constraint"):
+        case "naive":
+            return _require(written | {"format": f"{written['format']}-local"}, local_pattern)
+        case None:
+            return _require(written, f"{local_pattern}{patterns.ZONE}?")
+    return _require(written, local_pattern + patterns.ZONE)
 
 
 def _within_days(written: Json, core: Core, *, is_a_day: bool) -> Json:

@@ -1,6 +1,5 @@
 """Builds a request from flat keyword options."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NoReturn, Unpack
@@ -12,9 +11,9 @@ from shortlist_client._errors import CallError
 from shortlist_client._examples import add_example
 from shortlist_client._messages import plain_message
 from shortlist_client._options import ConstraintOptions, Options
-from shortlist_client._schema import Schema, document_of
+from shortlist_client._schema import Schema, document_of, text_of
 from shortlist_client._task import Task, on_task, read_task
-from shortlist_client._tools import choose, tool_fields
+from shortlist_client._tools import choose, names_of, tool_fields
 from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -139,9 +138,9 @@ def _take_tools(given: dict[str, Any]) -> pb.Tools:
     if not isinstance(listed, list | tuple):
         refuse("tools", f"must be a list, not {type(listed).__name__}")
     fields = []
-    for place, tool in enumerate(listed):
+    for place, (tool, name) in enumerate(zip(listed, names_of(listed), strict=True)):
         try:
-            fields.append(tool_fields(tool))
+            fields.append(tool_fields(tool, name))
         except _SCHEMA_ERRORS as error:
             refuse(f"tools[{place}]", str(error))
     _set(request, "constraint.tools.tools", fields)
@@ -202,10 +201,9 @@ def _in_full(name: str, value: Any) -> object:
 
 def _schema_text(schema: object) -> str:
     try:
-        document = document_of(schema)
-        if not is_unicode(json.dumps(document, ensure_ascii=False)):
-            refuse(_PATHS["schema"], NOT_UNICODE)
-        return json.dumps(document)
+        return text_of(document_of(schema))
+    except UnicodeError as error:
+        refuse(_PATHS["schema"], str(error))
     except _SCHEMA_ERRORS as error:
         refuse(_PATHS["schema"], f"is neither JSON nor a type that Pydantic takes: {error}")
 

@@ -1,8 +1,11 @@
 """What `schema=` may be: JSON Schema, or a type that gives its own and parses the answer."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
+
+from shortlist_client._values import NOT_UNICODE, is_unicode
 
 Value = TypeVar("Value")
 Schema = object
@@ -12,12 +15,19 @@ Schema = object
 def document_of(schema: Any) -> object:
     """Raises TypeError or ValueError, or ImportError for a type without Pydantic."""
     if _is_json(schema):
-        return schema
+        return _finite(schema)
     if _only_acts_as_a_model(schema):
-        return schema.model_json_schema()
+        return _finite(schema.model_json_schema())
     from shortlist_client._pydantic import json_schema
 
-    return json_schema(schema)
+    return _finite(json_schema(schema))
+
+
+def text_of(document: object) -> str:
+    """Raises TypeError or ValueError."""
+    if not is_unicode(json.dumps(document, ensure_ascii=False)):
+        raise UnicodeError(NOT_UNICODE)
+    return json.dumps(document)
 
 
 def parser_of(schema: Any) -> Callable[[str], Any]:
@@ -28,6 +38,21 @@ def parser_of(schema: Any) -> Callable[[str], Any]:
     from shortlist_client._pydantic import adapter_for
 
     return adapter_for(schema).validate_json
+
+
+def _finite(node: object) -> object:
+    """Without NaN and the infinities, which JSON lacks. As a bound, infinity bounds nothing."""
+    if isinstance(node, Mapping):
+        if not _is_finite(node.get("const")):
+            return {"not": {}}
+        return {key: _finite(each) for key, each in node.items() if _is_finite(each)}
+    if isinstance(node, list | tuple):
+        return [_finite(each) for each in node if _is_finite(each)]
+    return node
+
+
+def _is_finite(value: object) -> bool:
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _is_json(schema: object) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self, Unpack, overload
 
 import grpc
@@ -97,7 +98,8 @@ class Client:
         """
         plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
-        return plan.answer(_call("Generate", plan.request, attempts))
+        response = _call("Generate", plan.request, attempts)
+        return plan.answer(response, partial(_generate_again, attempts))
 
     @overload
     def rank(
@@ -142,7 +144,8 @@ class Client:
         """As `generate`, but these are the candidates. It samples nothing."""
         plan = Plan(prompt, schema, task, scorer, options)
         attempts = Attempts(self._policy, timeout, prefix)
-        return plan.answer(_call("Rank", rank_request(plan.request, texts), attempts))
+        response = _call("Rank", rank_request(plan.request, texts), attempts)
+        return plan.answer(response, partial(_generate_again, attempts))
 
     @overload
     def stream(
@@ -241,7 +244,8 @@ class Stream(Streaming[Value_co], Iterator[Event]):
         """Reads what is left, and returns or raises as `generate` would."""
         for _ in self:
             pass
-        self._answer = self._answer or self._plan.answer(self._result())
+        generate = partial(_generate_again, self._attempts)
+        self._answer = self._answer or self._plan.answer(self._result(), generate)
         return self._answer
 
     def partials(self) -> Generator[Partial, None, None]:
@@ -257,6 +261,10 @@ class Stream(Streaming[Value_co], Iterator[Event]):
     def close(self) -> None:
         """Cancels the call, from any thread."""
         self._cancel()
+
+
+def _generate_again(attempts: Attempts, request: pb.GenerateRequest) -> Any:
+    return _call("Generate", request, attempts.renewed())
 
 
 def _call(method: str, request: object, attempts: Attempts) -> Any:

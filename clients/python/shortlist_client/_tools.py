@@ -2,11 +2,14 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import count
+from typing import Any, get_origin
 
-from shortlist_client._schema import document_of, parser_of
+from shortlist_client._schema import document_of, parser_of, text_of
 from shortlist_client._values import quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -17,6 +20,11 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _NOT_FOR_THE_MODEL = ("title", "strict", "cache_control", "annotations", "outputSchema", "_meta")
 _KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_NOT_FOR_THE_MODEL}
 
+_LONGEST_NAME = 128
+_NOT_IN_A_NAME = re.compile(r"[^\w.:/-]+")
+_SOLE_ARGUMENT = "value"
+"""A call's arguments are an object, so this one holds a type that is not, such as a list."""
+
 
 @dataclass(frozen=True)
 class ToolCall:
@@ -26,23 +34,53 @@ class ToolCall:
     """A value of the tool's type, or else a dict."""
 
 
-def tool_fields(tool: object) -> dict[str, object]:
+def names_of(tools: Sequence[object]) -> list[Any]:
+    """A name that the caller wrote is kept. One from Python is made legal, and different."""
+    written = [unwrapped(tool).get("name") for tool in tools if isinstance(tool, Mapping)]
+    names: list[Any] = []
+    for tool in tools:
+        if isinstance(tool, Mapping):
+            names.append(unwrapped(tool).get("name"))
+            continue
+        stem = _python_name(tool)
+        if _NOT_IN_A_NAME.search(stem):
+            stem = _NOT_IN_A_NAME.sub("_", stem).strip("_")
+        endings = (f"_{number}" if number > 1 else "" for number in count(1))
+        options = ((stem or "tool")[: _LONGEST_NAME - len(end)] + end for end in endings)
+        names.append(next(each for each in options if each not in written and each not in names))
+    return names
+
+
+def tool_fields(tool: object, name: object) -> dict[str, object]:
     """Those of the contract's Tool. Raises what `document_of` does."""
-    if not isinstance(tool, Mapping):
-        name = getattr(tool, "__name__", None)
-        if not (callable(tool) and name):
-            raise TypeError("must be an object with a `name`, a type or a function")
+    if isinstance(tool, Mapping):
+        description, parameters = _as_written(tool)
+    elif _is_type(tool):
         document: Any = document_of(tool)
-        meaning = document.pop("description", "") if inspect.isclass(tool) else inspect.getdoc(tool)
-        return {"name": name, "description": meaning, "parameters": json.dumps(document)}
-    if tool.get("type", "function") != "function":
-        raise ValueError(f"has the type {quotable(tool['type'], 80)}; only functions are supported")
-    function = unwrapped(tool)
-    if strays := [key for key, value in function.items() if value and key not in _KEYS]:
-        raise ValueError(f"has no field {quotable(repr(strays[0]), 80)}")
-    schema = next((function[key] for key in _SCHEMA_KEYS if function.get(key) is not None), "")
-    parameters = schema if isinstance(schema, str) else json.dumps(document_of(schema))
-    return {key: function.get(key) for key in ("name", "description")} | {"parameters": parameters}
+        description = document.pop("description", "")
+        arguments = _as_object(document)
+        description, parameters = arguments.pop("description", description), text_of(arguments)
+    elif callable(tool):
+        from shortlist_client._pydantic import by_keyword
+
+        function = _function_in(tool)
+        description = inspect.getdoc(function)
+        parameters = text_of(document_of(by_keyword(tool, function.__module__)))
+    else:
+        raise TypeError("must be an object with a `name`, a type or a function")
+    return {"name": name, "description": description, "parameters": parameters}
+
+
+def parsers_of(tools: Sequence[Tool]) -> dict[str, Callable[[str], Any]]:
+    """By name, for those whose arguments may have a type."""
+    parsers = {}
+    for name, tool in zip(names_of(tools), tools, strict=True):
+        if isinstance(tool, Mapping):
+            parsers[name] = parser_of(_schema_in(unwrapped(tool)))
+        elif _is_type(tool):
+            parse = parser_of(tool)
+            parsers[name] = parse if _is_object(document_of(tool)) else partial(_parse_sole, parse)
+    return parsers
 
 
 def choose(tools: pb.Tools, choice: object) -> None:
@@ -62,27 +100,77 @@ def choose(tools: pb.Tools, choice: object) -> None:
                     raise ValueError("needs `tools`, and a `mode` of auto or required")
         case _:
             names, tools.required, tools.parallel = {_name_in(choice)}, True, False
-    for name in sorted(names - {tool.name for tool in tools.tools}):
-        raise ValueError(f"names {quotable(repr(name), 80)}, which is not one of the tools")
+    known = [tool.name for tool in tools.tools]
+    for name in sorted(names.difference(known)):
+        there_are = f": {', '.join(known)}" if known else ""
+        raise ValueError(
+            f"names {quotable(repr(name), 80)}, which is not one of the tools{there_are}"
+        )
     for place in reversed(range(len(tools.tools))):
         if tools.tools[place].name not in names:
             del tools.tools[place]
 
 
-def parsers_of(tools: Iterable[Tool]) -> dict[str, Callable[[str], Any]]:
-    """For those whose arguments have a type."""
-    types = {}
-    for tool in tools:
-        if isinstance(tool, Mapping):
-            types[unwrapped(tool).get("name", "")] = unwrapped(tool).get("parameters")
-        elif inspect.isclass(tool):
-            types[tool.__name__] = tool
-    return {name: parser_of(each) for name, each in types.items()}
-
-
 def unwrapped(outer: Mapping[str, Any]) -> Mapping[str, Any]:
     """OpenAI puts a tool's fields, and a call's, under `function`."""
     return inner if isinstance(inner := outer.get("function"), Mapping) else outer
+
+
+def _as_written(tool: Mapping[str, Any]) -> tuple[object, str]:
+    """Its description and its parameters."""
+    if tool.get("type", "function") != "function":
+        raise ValueError(f"has the type {quotable(tool['type'], 80)}; only functions are supported")
+    function = unwrapped(tool)
+    if strays := [key for key, value in function.items() if value and key not in _KEYS]:
+        raise ValueError(f"has no field {quotable(repr(strays[0]), 80)}")
+    schema = _schema_in(function)
+    parameters = schema if isinstance(schema, str) else text_of(document_of(schema))
+    return function.get("description"), parameters
+
+
+def _schema_in(function: Mapping[str, Any]) -> object:
+    return next((function[key] for key in _SCHEMA_KEYS if function.get(key) is not None), "")
+
+
+def _is_type(tool: object) -> bool:
+    """A class, or such as `list[Trip]`, `Cat | Dog`, a NewType, an alias or a TypeAdapter."""
+    marks = ("__supertype__", "__value__", "core_schema")
+    return inspect.isclass(tool) or bool(get_origin(tool)) or any(hasattr(tool, m) for m in marks)
+
+
+def _function_in(tool: Any) -> Any:
+    """What has the name and the docstring of a partial, or of an object that can be called."""
+    while isinstance(tool, partial) and not hasattr(tool, "__name__"):
+        tool = tool.func
+    return tool if hasattr(tool, "__name__") else type(tool)
+
+
+def _python_name(tool: Any) -> str:
+    if hasattr(tool, "__metadata__"):  # It is Annotated.
+        return _python_name(tool.__origin__)
+    return str(_function_in(tool).__name__)
+
+
+def _is_object(document: Any) -> bool:
+    """A type that refers to itself is only a reference into its own definitions."""
+    name = document.get("$ref", "").removeprefix("#/$defs/")
+    return bool(document.get("$defs", {}).get(name, document).get("type") == "object")
+
+
+def _as_object(document: dict[str, Any]) -> dict[str, Any]:
+    """With its `properties` at the root, where chat templates look for them."""
+    definitions = {"$defs": document["$defs"]} if "$defs" in document else {}
+    own = {key: value for key, value in document.items() if key != "$defs"}
+    if not _is_object(document):
+        properties = {"properties": {_SOLE_ARGUMENT: own}, "required": [_SOLE_ARGUMENT]}
+        return {"type": "object"} | properties | definitions
+    if "$ref" in own:
+        return dict(document["$defs"][own["$ref"].removeprefix("#/$defs/")]) | definitions
+    return document
+
+
+def _parse_sole(parse: Callable[[str], Any], arguments: str) -> Any:
+    return parse(json.dumps(json.loads(arguments)[_SOLE_ARGUMENT]))
 
 
 def _name_in(choice: object) -> str:

@@ -4,7 +4,7 @@ import type {
   GenerateRequest,
   GenerateResponse,
 } from "./gen/shortlist/v1/shortlist_pb.js";
-import { said, type Values } from "./parsing.js";
+import { said, type Values, warningsFor } from "./parsing.js";
 
 /** A valid candidate, parsed. */
 export interface Answer<Value = unknown> {
@@ -13,9 +13,11 @@ export interface Answer<Value = unknown> {
   readonly text: string;
   /** With its own `seed`, its `scores`, and the confidence in its `fields`. */
   readonly candidate: Candidate;
+  /** About the call, and about each way in which this answer was cut short. */
+  readonly warnings: string[];
 }
 
-/** A response with a winner, whose `value` and `text` it has. Its `seed` is the request's. */
+/** A response with a winner, whose `value`, `text` and `warnings` it has. Its `seed` is the request's. */
 export type Result<Value = unknown> = GenerateResponse & {
   best: Candidate;
   value: Value;
@@ -37,7 +39,12 @@ export function resultOf<Value>(
   const valueOf = (candidate: Candidate) => values.get(said(candidate)) as Value;
   const top = ranking
     .flatMap((index) => candidates[index] ?? [])
-    .map((candidate) => ({ value: valueOf(candidate), text: candidate.text, candidate }));
+    .map((candidate) => ({
+      value: valueOf(candidate),
+      text: candidate.text,
+      candidate,
+      warnings: warningsFor(candidate, response),
+    }));
   const probabilities = probabilitiesOf(request, response);
   return { ...response, best, value: valueOf(best), text: best.text, top, probabilities };
 }

@@ -20,7 +20,7 @@ import {
   clientOptions,
   known,
 } from "./options.js";
-import { Plan } from "./plan.js";
+import { type Generate, Plan } from "./plan.js";
 import { buildRequest } from "./request.js";
 import { EventStream, type Stream } from "./stream.js";
 import { Transport } from "./transport.js";
@@ -33,6 +33,8 @@ const { method } = ShortlistService;
  */
 export class Client {
   readonly #transport: Transport;
+  readonly #generate: Generate = (request, options) =>
+    this.#transport.unary(method.generate, request, options);
 
   /** `address` may list several, with commas: calls take turns at them. */
   constructor(address = "127.0.0.1:50051", options: ClientOptions = {}) {
@@ -45,8 +47,8 @@ export class Client {
     prompt: Prompt<Value, Tools>,
     options: Options<Value, Tools> = {},
   ): Promise<Result<ValueOrCalls<Value, Tools>>> {
-    const plan = new Plan(prompt, options);
-    return plan.result(await this.#transport.unary(method.generate, plan.request, plan.options));
+    const plan = new Plan(prompt, options, this.#generate);
+    return plan.result(await plan.settle(await this.#generate(plan.request, plan.options)));
   }
 
   /** As `generate`, but these are the candidates. It samples nothing. */
@@ -55,10 +57,11 @@ export class Client {
     texts: readonly string[],
     options: Options<Value, Tools> = {},
   ): Promise<Result<ValueOrCalls<Value, Tools>>> {
-    const plan = new Plan(prompt, options);
+    const plan = new Plan(prompt, options, this.#generate);
     const ranking = create(RankRequestSchema, { request: plan.request });
     fill(RankRequestSchema, ranking, { texts });
-    return plan.result(await this.#transport.unary(method.rank, ranking, plan.options));
+    const response = await this.#transport.unary(method.rank, ranking, plan.options);
+    return plan.result(await plan.settle(response));
   }
 
   /** The same call as `generate`, as events. If none is valid, the result event has no `best`. */
@@ -67,7 +70,7 @@ export class Client {
     options: Options<Value, Tools> = {},
   ): Stream<ValueOrCalls<Value, Tools>> {
     return new EventStream(
-      () => new Plan(prompt, options),
+      () => new Plan(prompt, options, this.#generate),
       (plan) => this.#transport.stream(method.streamGenerate, plan.request, plan.options),
     );
   }

@@ -1,15 +1,9 @@
 // Parses the valid candidates. A schema's own rules may reject some.
 import type { Candidate, Constraint, GenerateResponse } from "./gen/shortlist/v1/shortlist_pb.js";
-import { parsed, Rejection } from "./schema.js";
+import { isStandard, parsed, Rejection } from "./schema.js";
 
 /** By what each candidate said. */
 export type Values = Map<string, unknown>;
-
-/** The schemas of a call, as the caller gave them. */
-export interface Schemas {
-  readonly answer: unknown;
-  readonly byTool: ReadonlyMap<unknown, unknown>;
-}
 
 /** The same for candidates that wrote the same. */
 export function said({ text, toolCalls }: Candidate): string {
@@ -22,33 +16,51 @@ export function isJson(constraint: Constraint | undefined): boolean {
   return kind?.case === "jsonSchema" || (kind?.case === "tools" && kind.value.answerSchema !== "");
 }
 
-/** Marks those that are rejected as invalid, and takes them out of the ranking. */
-export async function valuesOf(
-  response: GenerateResponse,
-  constraint: Constraint | undefined,
-  schemas: Schemas,
-): Promise<Values> {
-  const values: Values = new Map();
-  const reasons = new Map<string, string>();
-  const inOrder = validInOrder(response);
-  for (const candidate of response.best ? [response.best, ...inOrder] : []) {
-    const text = said(candidate);
-    try {
-      if (values.has(text) || reasons.has(text)) continue;
-      values.set(text, await valueOf(candidate, constraint, schemas));
-    } catch (error) {
-      // A validator that crashes is the caller's to see, unless there is an answer already.
-      if (!(error instanceof Rejection) && values.size === 0) throw error;
-      reasons.set(text, error instanceof Rejection ? error.message : `its validator threw ${error}`);
+/** Parses each different answer of a call once. The schemas are as the caller gave them. */
+export class Parser {
+  readonly values: Values = new Map();
+  readonly hasValidators: boolean;
+  readonly #reasons = new Map<string, string>();
+
+  constructor(
+    readonly constraint: Constraint | undefined,
+    readonly schema: unknown,
+    readonly byTool: ReadonlyMap<unknown, unknown>,
+  ) {
+    this.hasValidators = [schema, ...byTool.values()].some(isStandard);
+  }
+
+  /** Marks the rejected candidates as invalid. */
+  async sift(response: GenerateResponse): Promise<void> {
+    for (const candidate of response.best ? [response.best, ...validInOrder(response)] : []) {
+      await this.#parseOnce(candidate);
+      const reason = this.#reasons.get(said(candidate));
+      if (reason !== undefined) Object.assign(candidate, { valid: false, invalidReason: reason });
     }
   }
-  if (reasons.size === 0) return values;
-  for (const candidate of inOrder) {
-    const reason = reasons.get(said(candidate));
-    if (reason !== undefined) Object.assign(candidate, { valid: false, invalidReason: reason });
+
+  async #parseOnce(candidate: Candidate): Promise<void> {
+    const text = said(candidate);
+    if (this.values.has(text) || this.#reasons.has(text)) return;
+    try {
+      this.values.set(text, await this.#parse(candidate));
+    } catch (error) {
+      // A validator that crashes is the caller's to see, unless there is an answer already.
+      if (error instanceof Rejection) this.#reasons.set(text, error.message);
+      else if (this.values.size > 0) this.#reasons.set(text, `its validator threw ${error}`);
+      else throw error;
+    }
   }
-  rerank(response, validInOrder(response));
-  return values;
+
+  async #parse({ text, captures, toolCalls }: Candidate): Promise<unknown> {
+    const calls = toolCalls.map(async ({ name, arguments: written }) => ({
+      name,
+      arguments: await parsed(written, this.byTool.get(name)),
+    }));
+    if (calls.length > 0) return Promise.all(calls);
+    if (isJson(this.constraint)) return parsed(text, this.schema);
+    return this.constraint?.kind.case === "template" ? captures : text;
+  }
 }
 
 /** The ranking, and then those that were left out of it. */
@@ -68,19 +80,15 @@ export function rerank(response: GenerateResponse, valid: Candidate[], top?: num
   const ranked = valid.filter(({ index }) => response.ranking.includes(index));
   const kept = ranked.length > 0 ? ranked.slice(0, top) : valid.slice(0, 1);
   response.ranking = kept.map(({ index }) => index);
+  response.warnings = warningsFor(kept[0], response);
   response.best = kept[0];
 }
 
-async function valueOf(
-  { text, captures, toolCalls }: Candidate,
-  constraint: Constraint | undefined,
-  schemas: Schemas,
-): Promise<unknown> {
-  const calls = toolCalls.map(async ({ name, arguments: written }) => ({
-    name,
-    arguments: await parsed(written, schemas.byTool.get(name)),
-  }));
-  if (calls.length > 0) return Promise.all(calls);
-  if (isJson(constraint)) return parsed(text, schemas.answer);
-  return constraint?.kind.case === "template" ? captures : text;
+/** The response's, as they would be if this candidate were its `best`. */
+export function warningsFor(
+  candidate: Candidate | undefined,
+  { warnings, best }: GenerateResponse,
+): string[] {
+  const aboutTheCall = warnings.filter((text) => !best?.warnings.includes(text));
+  return [...aboutTheCall, ...(candidate?.warnings ?? [])];
 }

@@ -14,7 +14,7 @@ export type PartialAnswer<Value = unknown> = {
       /** Plain JSON, calls, slots or text. No schema has verified or transformed it. */
       readonly value: unknown;
     }
-  | { readonly final: true; readonly value: Value }
+  | { readonly final: true; readonly value: Value; readonly warnings: string[] }
 );
 
 /** Turns a stream's events into the leading candidate's value, as it grows. */

@@ -44,7 +44,7 @@ export function schemaText(schema: unknown, field: string): string {
     refuse(field, `is a ${vendor} schema that cannot give its JSON Schema: ${remedy}`);
   }
   try {
-    return JSON.stringify(jsonSchema.input({ target: "draft-2020-12" }), closedIfEmpty);
+    return JSON.stringify(jsonSchema.input({ target: "draft-2020-12" }), withoutNullBounds);
   } catch (error) {
     refuse(field, `has no JSON Schema: ${(error as Error).message}`, error);
   }
@@ -68,15 +68,22 @@ export async function parsed(text: string, schema: unknown): Promise<unknown> {
   return outcome.value;
 }
 
-function isStandard(schema: unknown): schema is StandardSchema {
+export function isStandard(schema: unknown): schema is StandardSchema {
   return Object(schema) === schema && "~standard" in (schema as object);
 }
 
-/** The mask keeps to an object's `properties` only if there are any. */
-function closedIfEmpty(_: string, node: unknown): unknown {
-  if (!isObject(node) || node.type !== "object" || !isObject(node.properties)) return node;
-  const isEmpty = Object.keys(node.properties).length === 0;
-  return isEmpty ? { additionalProperties: false, ...node } : node;
+/** Zod has already written an infinite bound as `null`. */
+function withoutNullBounds(key: string, node: unknown): unknown {
+  const isBound = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"].includes(key);
+  return isBound && node === null ? undefined : finite(node);
+}
+
+/** JSON would have `null` for NaN and the infinities. As a bound, infinity bounds nothing. */
+function finite(node: unknown): unknown {
+  const fits = (value: unknown) => typeof value !== "number" || Number.isFinite(value);
+  if (Array.isArray(node)) return node.filter(fits);
+  if (isObject(node) && !fits(node.const)) return { not: {} };
+  return fits(node) ? node : undefined;
 }
 
 /** The insides of a library's object would pass for a schema that allows anything. */
@@ -88,7 +95,7 @@ function onlyPlain(this: Record<string, unknown>, key: string, value: unknown): 
     const name = (own as object).constructor.name;
     throw new TypeError(`${key || "it"} is a ${name}; give plain JSON Schema, or one Zod 4 schema`);
   }
-  return value;
+  return finite(value);
 }
 
 function described({ message, path = [] }: Issue): string {

@@ -1,4 +1,4 @@
-import { type Result, resultOf } from "./answers.js";
+import type { Result } from "./answers.js";
 import { ShortlistError } from "./errors.js";
 import type { StreamGenerateResponse } from "./gen/shortlist/v1/shortlist_pb.js";
 import { type PartialAnswer, Partials } from "./partials.js";
@@ -57,8 +57,8 @@ export class EventStream<Value> implements Stream<Value> {
       const partial = partials.after(message);
       if (partial) yield partial;
     }
-    const { value, text, best } = this.#outcome();
-    yield { value, text, index: best.index, final: true };
+    const { value, text, best, warnings } = this.#outcome();
+    yield { value, text, index: best.index, final: true, warnings };
   }
 
   async answer(): Promise<Result<Value>> {
@@ -77,8 +77,8 @@ export class EventStream<Value> implements Stream<Value> {
         const { event } = message;
         this.#hasGivenDelta ||= event.case === "delta";
         if (event.case === "result") {
-          const values = await plan.settle(event.value);
-          this.#outcome = () => resultOf(plan.request, event.value, values);
+          event.value = await plan.settle(event.value);
+          this.#outcome = () => plan.result(event.value);
         }
         yield message;
       }

@@ -143,6 +143,9 @@ func partials(items iter.Seq2[shortlist.Partial[any], error], isLeaving bool) (o
 		if isLeaving {
 			break
 		}
+		if len(each.Warnings) > 0 {
+			return outcome{"partials": seen, "warnings": each.Warnings}, nil
+		}
 	}
 	return outcome{"partials": seen}, nil
 }

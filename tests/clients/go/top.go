@@ -41,8 +41,10 @@ func top[Value any](
 	answers, err := shortlist.Top[Value](response)
 	check(err)
 	var places [][]any
+	var warnings [][]string
 	for _, answer := range answers {
 		places = append(places, []any{answer.Candidate.Index, answer.Value})
+		warnings = append(warnings, append([]string{}, answer.Warnings...))
 	}
 	var scores []*float64
 	for _, candidate := range response.Candidates {
@@ -52,5 +54,7 @@ func top[Value any](
 	if request.Constraint.GetChoices() != nil {
 		maps.Copy(probabilities, shortlist.Probabilities(request, response))
 	}
-	return outcome{"top": places, "scores": scores, "probabilities": probabilities}, nil
+	return outcome{
+		"top": places, "scores": scores, "probabilities": probabilities, "warnings": warnings,
+	}, nil
 }

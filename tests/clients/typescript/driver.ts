@@ -63,9 +63,10 @@ function open({ address, token, retries, metadata, channelOptions, ...files }: P
 async function partialsOf(stream: Stream, isLeaving: boolean) {
   const partials = [];
   try {
-    for await (const { index, value, text, final } of stream.partials()) {
-      partials.push([index, value, text, final]);
+    for await (const each of stream.partials()) {
+      partials.push([each.index, each.value, each.text, each.final]);
       if (isLeaving) break;
+      if (each.final && each.warnings.length > 0) return { partials, warnings: each.warnings };
     }
   } catch (error) {
     if (error instanceof NoValidCandidateError) return { partials, reasons: error.reasons };
@@ -96,6 +97,7 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
         top: top.map(({ candidate, value }) => [candidate.index, value]),
         scores: candidates.map(({ valid, scores }) => (valid ? scores?.score : null)),
         probabilities,
+        warnings: top.map(({ warnings }) => warnings),
       };
     }
     if (mode === "unary") {

@@ -37,6 +37,10 @@ const Warm = Trip.extend({ city: notOslo });
 const warm = await client.generate(prompt, { schema: Warm, top: 1, ...pool });
 assert.deepEqual([warm.value.city, warm.top.length], ["Rome", 1]);
 assert.equal(warm.candidates[plain.best.index]?.invalidReason, "/city: is too cold");
+for (const early of [{}, { fill: true }, { prune: true, method: "logprob" } as const]) {
+  const { top, warnings } = await client.generate(prompt, { schema: Warm, top: 3, ...pool, ...early });
+  assert.deepEqual([top.map(({ value }) => value.city), warnings], [["Rome", "Rome", "Rome"], []]);
+}
 await assert.rejects(
   client.rank(prompt, [plain.text], { schema: Warm }),
   (error) => error instanceof NoValidCandidateError && error.reasons[0] === "/city: is too cold",
@@ -51,8 +55,8 @@ const scorer = ({ nights }: z.output<typeof Rich>) => scored.push(nights) && nig
 const stream = client.stream(prompt, { schema: Rich, scorer, ...pool });
 const items = [];
 for await (const partial of stream.partials()) items.push(partial);
-const { value, text, best } = await stream.answer();
-assert.deepEqual(items.at(-1), { value, text, index: best.index, final: true });
+const { value, text, best, warnings } = await stream.answer();
+assert.deepEqual(items.at(-1), { value, text, index: best.index, final: true, warnings });
 assert.deepEqual([value.nights, scored], [new Date(2), [new Date(1), new Date(2)]]);
 await assert.rejects(stream.partials().next(), /needs every delta/);
 
@@ -60,6 +64,14 @@ const parameters = z.object({ city: notOslo.transform((name) => name.toUpperCase
 const tools = [{ name: "weather", parameters }];
 const called = await client.generate(prompt, { tools, toolChoice: "required", ...pool });
 assert.deepEqual(called.value, [{ name: "weather", arguments: { city: "ROME" } }]);
+
+const boundless = z.number().min(-Infinity).max(Infinity).default(Number.NaN);
+await client.checkConstraint({ schema: z.object({ boundless, odd: z.literal([1, Infinity]) }) });
+await client.checkConstraint({ schema: { type: "number", maximum: Infinity } });
+
+const local = z.object({ at: z.iso.datetime({ local: true }) });
+const booked = await client.generate(prompt, { schema: local, seed: 1 });
+assert.equal(booked.value.at, "2027-01-05T09:30:00");
 
 const Mini = mini.object({ city: mini.literal("Rome"), nights: mini.int() });
 const wrapped = await client.generate(prompt, { schema: z.toJSONSchema(Mini), ...pool });
