@@ -77,7 +77,7 @@ build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO
 
 .venv/installed: pyproject.toml constraints.txt $(shell find $(KERNELS) -type f)
 	@scripts/require.sh $(PYTHON) cc c++
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: try make PYTHON=python3.11")'
+	@$(PYTHON) scripts/install.py --check
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Python's venv module is needed: on Debian, python3-venv" >&2; exit 1; }
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python scripts/install.py -c constraints.txt -e '.[tuning]'
