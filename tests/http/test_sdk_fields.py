@@ -6,14 +6,14 @@ warned of. So when the SDK gains a field that the server does not know, this fai
 
 import json
 from types import NoneType, UnionType
-from typing import Literal, Union, get_args, get_origin
+from typing import Literal, Required, Union, get_args, get_origin
 from urllib.error import HTTPError
 
 import pytest
 from openai.types import completion_create_params as completions
 from openai.types.chat import completion_create_params as chat
 from openai.types.responses import response_create_params as responses
-from typing_extensions import Required, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 from harness.servers import fetch
 from tests.support.scripted import saying
