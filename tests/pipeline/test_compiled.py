@@ -3,11 +3,15 @@
 import asyncio
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
+import psutil
+
+from harness.servers import eventually
 from shortlist.constraints.kinds import JsonSchema, Regex
 from shortlist.pipeline.compiled import CompiledConstraints
-from shortlist.sandbox.hosted import Compiled
+from shortlist.sandbox.hosted import Compiled, HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.outline import Outline
 from tests.support.scripted import VOCABULARY, endless, scripted_server
@@ -80,6 +84,42 @@ def test_a_host_is_charged_for_what_it_has_grown_by():
     for pattern in "bca":
         cache.get(Regex(pattern))
     assert cache.compiles["a"] == 2
+
+
+def test_in_a_full_cache_a_host_that_grows_pushes_out_the_least_recently_used():
+    cache = Cache(30)
+    for pattern in "abc":
+        latest = cache.get(Regex(pattern))
+    latest.host.size += 1
+    cache.constraints.note_use("", Regex("c"))
+    for pattern in "cba":
+        cache.get(Regex(pattern))
+    assert cache.compiles == {"a": 2, "b": 1, "c": 1}
+
+
+def test_hosts_that_have_been_used_hold_no_more_memory_than_the_budget():
+    """Masks write to pages that a host shared with its parent, which its resident size hides."""
+
+    async def use_many():
+        for number in range(16):
+            constraint = JsonSchema(f'{{"type": "string", "maxLength": {40 + number}}}')
+            matcher = HostedMatcher((await constraints.get("", constraint, None)).host)
+            for byte in b'"some words':
+                matcher.advance(byte)
+                matcher.allowed()
+            constraints.note_use("", constraint)
+
+    def held():
+        (forks,) = set(psutil.Process().children()) - others
+        with suppress(psutil.NoSuchProcess):  # One that was evicted has just ended.
+            return sum(host.memory_full_info().uss for host in forks.children())
+        return 0
+
+    others, budget = set(psutil.Process().children()), 40 << 20
+    with closing(Sandbox(VOCABULARY)) as sandbox:
+        constraints = CompiledConstraints(sandbox.compile, budget)
+        asyncio.run(use_many())
+        eventually(lambda: budget / 2 < held() <= budget, 5)
 
 
 def test_one_schema_over_forty_sources_evicts_nothing_else():

@@ -11,7 +11,7 @@ import pytest
 
 from harness.misbehaving import SLOW_CHECK, SLOW_MASK, slow_constraint
 from harness.servers import eventually
-from shortlist.sandbox import hosted, sandbox
+from shortlist.sandbox import hosted, lanes, sandbox
 from shortlist_client import CallError
 from tests.support.scripted import MARK, endless, logits_for, saying, scripted_server
 
@@ -205,3 +205,14 @@ def test_a_host_that_has_grown_is_not_kept(own, monkeypatch):
     scripted.model.release()
     assert stream.answer().text
     eventually(lambda: not is_alive(host), 10)
+
+
+def test_a_verifying_worker_that_has_grown_is_not_kept(monkeypatch):
+    others = set(psutil.Process().children())
+    with scripted_server() as scripted:
+        (forks,) = set(psutil.Process().children()) - others
+        scripted.ask(endless, checks="true", max_tokens=1)
+        (worker,) = forks.children()
+        monkeypatch.setattr(lanes, "_MOST_KEPT_BYTES", 1 << 20)
+        assert scripted.ask(endless, checks="true", max_tokens=1).best.valid
+        eventually(lambda: not is_alive(worker), 10)

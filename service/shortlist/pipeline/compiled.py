@@ -36,13 +36,14 @@ class CompiledConstraints:
         compiled = self._kept.get(key, {}).get(source)
         if compiled is None or compiled.host.is_spent:
             compiled = await self._underway.run((key, source), self._compile, constraint, source)
+        self.note_use(tenant, constraint)
         others = {s: each for s, each in self._kept.get(key, {}).items() if s != source}
         self._keep(key, others | {source: compiled})
         return compiled
 
     def note_use(self, tenant: str, constraint: Constraint) -> None:
-        """After a call, a host may have grown, or be spent."""
-        if by_source := self._kept.get(key := (tenant, constraint)):
+        """A call may leave a host spent, or larger. The least recently used others make room."""
+        if by_source := self._kept.pop(key := (tenant, constraint), None):
             self._keep(key, by_source)
 
     def _keep(self, key: _Key, by_source: _BySource) -> None:

@@ -49,11 +49,11 @@ class _Position:
 class Host:
     """Any thread may use it. Its worker ends once nothing refers to it."""
 
-    def __init__(self, worker: Worker, size: int, replacement: Callable[[], Worker]) -> None:
+    def __init__(self, worker: Worker, replacement: Callable[[], Worker]) -> None:
         self.has_served = False
         """Whether a call has got to its result on this mask."""
         self._worker = self._first_worker = worker
-        self._first_size, self._first_peak = size, worker.peak_bytes
+        self._first_size = worker.size
         self._replacement = replacement
         self._lock = threading.Lock()
         self._numbers = count(START + 1)
@@ -62,7 +62,7 @@ class Host:
     @property
     def size(self) -> int:
         """The bytes that it has taken for itself."""
-        return self._first_size + self._first_worker.peak_bytes - self._first_peak
+        return self._worker.size
 
     @property
     def is_spent(self) -> bool:

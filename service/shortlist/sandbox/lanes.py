@@ -18,6 +18,7 @@ from shortlist.sandbox.processes import ForkServer, Worker, WorkerLost
 _Outcome = TypeVar("_Outcome")
 
 _RETRIES = 3
+_MOST_KEPT_BYTES = 64 << 20
 
 
 class Lane:
@@ -42,7 +43,10 @@ class Lane:
         return self._forks.fork(call.warm_up, self._niceness)
 
     def run(self, call: SandboxCall[_Outcome]) -> _Outcome:
-        """On a worker that is kept, with what it has compiled, for the next call."""
+        """On a worker that is kept, with what it has compiled, for the next call.
+
+        One that has grown large is ended instead, since a process seldom gives memory back.
+        """
         try:
             worker = self._idle.pop()
         except IndexError:
@@ -50,6 +54,8 @@ class Lane:
         try:
             return worker.run(call, self.seconds)
         finally:
+            if worker.size > _MOST_KEPT_BYTES:
+                worker.close()
             if not worker.is_closed:
                 self._idle.append(worker)
 

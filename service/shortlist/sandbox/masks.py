@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import psutil
-
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import MaskError
@@ -32,7 +30,7 @@ class _WarmUp:
 
 @dataclass(frozen=True)
 class Compile:
-    """Gives the keywords that it does not enforce, its outline and size. Raises InvalidRequest."""
+    """Gives the keywords that it does not enforce, and its outline. Raises InvalidRequest."""
 
     constraint: Constraint
     source: str | None
@@ -41,7 +39,7 @@ class Compile:
     def warm_up(self) -> _WarmUp:
         return _WarmUp(self.constraint.example(), self.constraint.quotes_source)
 
-    def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline, int]:
+    def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline]:
         self.constraint.verifier(self.source)
         mask = self.constraint.compile(libraries, self.source)
         with self.constraint.as_invalid_request():  # All that comes before the first draw.
@@ -50,8 +48,7 @@ class Compile:
                 matcher.advance(token)
             matcher.allowed()
         _matchers[START] = mask.start
-        outline = self.constraint.outline()
-        return mask.checked_afterwards, outline, psutil.Process().memory_full_info().uss
+        return mask.checked_afterwards, self.constraint.outline()
 
 
 class Outlook(NamedTuple):

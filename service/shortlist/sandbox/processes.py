@@ -41,7 +41,8 @@ class Worker:
     def __init__(
         self, pid: int, calls: Connection, status: Connection, vocabulary: Vocabulary
     ) -> None:
-        self.peak_bytes = 0
+        self.size = 0
+        """The bytes that it had to itself after its last call."""
         self._vocabulary = vocabulary
         self._pid = pid
         self._calls = calls
@@ -68,7 +69,7 @@ class Worker:
         except (EOFError, OSError):
             self.close()
             raise self._cause_of_death(seconds) from None
-        outcome, spent, self.peak_bytes = reply
+        outcome, spent, self.size = reply
         clock.elsewhere += spent
         if isinstance(outcome, Exception):
             try:

@@ -68,7 +68,7 @@ class Sandbox:
 def _compile(call: Compile, lane: Lane) -> Compiled:
     worker = lane.fork(call)
     try:
-        checked_afterwards, outline, size = worker.run(call, lane.seconds)
+        checked_afterwards, outline = worker.run(call, lane.seconds)
     except Exception:
         worker.close()  # The traceback may keep it for long.
         raise
@@ -81,4 +81,4 @@ def _compile(call: Compile, lane: Lane) -> Compiled:
         (replacement := lane.fork(call)).run(call, MASK_SECONDS)
         return replacement
 
-    return Compiled(Host(worker, size, again), checked_afterwards, outline, is_slow)
+    return Compiled(Host(worker, again), checked_afterwards, outline, is_slow)
