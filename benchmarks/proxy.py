@@ -17,7 +17,7 @@ def cached_share(*, hashed: bool) -> str:
     with (
         Shortlist(*options) as first,
         Shortlist(*options) as second,
-        haproxy([first, second]) as address,
+        haproxy([first.address(), second.address()]) as address,
         Client(address) as client,
     ):
 

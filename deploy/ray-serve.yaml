@@ -2,7 +2,7 @@
 http_options:
   host: 127.0.0.1
 grpc_options:
-  port: 50051  # Ray listens on every interface, so set token_file below or use a firewall.
+  port: 50051  # Ray listens on every interface, without TLS.
   grpc_servicer_functions:
     - shortlist.ray.add_to_proxy
 applications:
@@ -10,5 +10,8 @@ applications:
     import_path: shortlist.ray:app
     args:
       model: hf:HuggingFaceTB/SmolLM2-360M-Instruct
+      # Bearer tokens, one a line, in a file that every node has.
+      # To let anyone call, write `allow_anyone: true` in place of this line.
+      token_file: /etc/shortlist/tokens.txt
       replicas: 2
       threads: 1  # Ray reserves this many CPUs for each replica.

@@ -142,11 +142,11 @@ def require_all_free(server: Shortlist) -> None:
 
 
 @contextmanager
-def haproxy(replicas: Sequence[Shortlist]) -> Iterator[str]:
-    """Gives its address, once each replica has passed a health check."""
-    addresses = {f"REPLICA_{n}": replica.address() for n, replica in enumerate(replicas, 1)}
+def haproxy(replicas: Sequence[str], **variables: str) -> Iterator[str]:
+    """Takes the replicas' addresses, and gives its own once each has passed a health check."""
+    addresses = {f"REPLICA_{n}": address for n, address in enumerate(replicas, 1)}
     addresses["LISTEN"] = f"127.0.0.1:{free_port()}"
     command = ["haproxy", "-db", "-f", ROOT / "deploy/haproxy.cfg"]
-    with Process(command, os.environ | addresses) as proxy:
+    with Process(command, os.environ | addresses | variables) as proxy:
         eventually(lambda: proxy.log.count("succeeded") >= len(replicas))
         yield addresses["LISTEN"]

@@ -1,8 +1,9 @@
-"""Two replicas behind HAProxy, and under Ray Serve. One is killed under load."""
+"""Two replicas behind HAProxy, and under Ray Serve. One is killed or frozen under load."""
 
 import os
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ import pytest
 
 from harness.servers import ROOT, Process, Shortlist, eventually, free_port, haproxy
 from shortlist_client import CallError, Client, Delta
+from tests.support.scripted import scripted_server
 from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
 
 # With clusters off, Ray keeps its own services on loopback.
@@ -50,7 +52,7 @@ def test_behind_haproxy(tiny_model, expected):
     with (
         Shortlist(*options) as first,
         Shortlist(*options) as second,
-        haproxy([first, second]) as address,
+        haproxy([first.address(), second.address()]) as address,
         Client(address) as client,
     ):
 
@@ -73,7 +75,7 @@ def test_haproxy_sends_nothing_to_a_replica_that_is_not_serving(tiny_model):
     with (
         Shortlist(*options, "--grace", 60) as draining,
         Shortlist(*options) as second,
-        haproxy([draining, second]) as address,
+        haproxy([draining.address(), second.address()]) as address,
         Client(address, retries=0) as client,
         draining.client() as direct,
         direct.stream("a", regex="[a-z]{4000}", max_tokens=4000, n=64) as keeping_it_alive,
@@ -90,17 +92,45 @@ def test_haproxy_sends_nothing_to_a_replica_that_is_not_serving(tiny_model):
         assert draining.process.poll() is None
 
 
-def test_under_ray_serve(tiny_model, expected):
+def test_haproxy_ends_the_calls_of_a_frozen_replica_and_lets_a_draining_one_finish(tiny_model):
+    require("haproxy")
+    with (
+        Shortlist("--model", tiny_model, "--threads", 1) as frozen,
+        scripted_server(network={"grace": 60}) as healthy,
+        haproxy([frozen.address(), healthy.addresses["grpc"]], FROZEN_SECONDS="0") as address,
+        Client(address, timeout=60) as client,
+        ThreadPoolExecutor(12) as pool,
+    ):
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            prefixes = [None, None, *map(str, range(10))]  # For both of the file's backends.
+            answers = pool.map(lambda each: client.generate("a", regex="a", prefix=each), prefixes)
+            assert [answer.text for answer in answers] == ["a"] * 12
+        finally:
+            frozen.process.kill()
+
+        healthy.model.hold()
+        next(stream := client.stream("a", regex="[ab]{9}"))
+        healthy.server.stop()
+        time.sleep(4)  # Two health checks fail, and then frozen.lua looks.
+        healthy.model.release()
+        assert len(stream.answer().text) == 9
+
+
+def test_under_ray_serve(tiny_model, expected, tmp_path):
     try:
         import ray  # noqa: F401
     except ImportError:
         skip_outside_ci("needs the ray extra")
     port = free_port()
+    (tokens := tmp_path / "tokens.txt").write_text("secret")
     command = [sys.executable, "-m", "tests.support.ray_cluster", ROOT / "deploy/ray-serve.yaml"]
-    env = ENVIRONMENT | dict.fromkeys(SWITCHED_OFF_IN_RAY, "0")
+    # Without this file, Ray asks the clouds' metadata addresses where it is, even with stats off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    env = ENVIRONMENT | dict.fromkeys(SWITCHED_OFF_IN_RAY, "0") | {"HOME": str(tmp_path)}
     with (
-        Process([*command, tiny_model, port], env) as cluster,
-        Client(f"127.0.0.1:{port}", retries=10) as client,
+        Process([*command, tiny_model, tokens, port], env) as cluster,
+        Client(f"127.0.0.1:{port}", retries=10, token="secret") as client,
     ):
         cluster.wait_for(lambda: "cluster is ready" in cluster.log)
 
@@ -109,6 +139,11 @@ def test_under_ray_serve(tiny_model, expected):
             with suppress(psutil.Error):
                 return [p for p in family if "ServeReplica:shortlist" in " ".join(p.cmdline())]
             return []
+
+        with Client(f"127.0.0.1:{port}") as stranger:
+            for call in (stranger.server_info, lambda: next(stranger.stream("a"))):
+                with pytest.raises(CallError, match="UNAUTHENTICATED"):
+                    call()
 
         stream = client.stream("a", seed=0, **OPTIONS)
         text = "".join(e.text for e in stream if isinstance(e, Delta) and e.index == 0)
@@ -133,8 +168,9 @@ def test_under_ray_serve(tiny_model, expected):
         eventually(lambda: len(set(replicas()) - {victim}) == 2, 120)
 
         cluster.wait_for(lambda: "second is ready" in cluster.log)
-        for name, max_running in (("second", 1), ("shortlist", 16)):
-            with Client(f"127.0.0.1:{port}", metadata={"application": name}) as addressed:
+        for name, token, max_running in (("second", None, 1), ("shortlist", "secret", 16)):
+            metadata = {"application": name}
+            with Client(f"127.0.0.1:{port}", token=token, metadata=metadata) as addressed:
                 assert addressed.server_info().limits.max_running == max_running
         with pytest.raises(CallError, match="NOT_FOUND"):
             client.server_info()

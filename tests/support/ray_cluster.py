@@ -1,6 +1,7 @@
-"""Runs a Serve configuration on a local cluster until SIGTERM. Arguments: it, a model, a port.
+"""Runs a Serve configuration on a local cluster until SIGTERM.
 
-SIGUSR1 adds an application named `second`, which runs one request at a time.
+The arguments are the configuration, a model, a token file and a port. SIGUSR1 adds an application
+named `second`, which needs no token and runs one request at a time.
 """
 
 import signal
@@ -15,10 +16,10 @@ from ray import serve
 from harness.servers import free_port
 from shortlist.ray import app
 
-file, model, port = sys.argv[1:]
+file, model, token_file, port = sys.argv[1:]
 config = serve.schema.ServeDeploySchema(**yaml.safe_load(Path(file).read_text()))
 (application,) = config.applications
-assert application.import_path == "shortlist.ray:app"
+assert application.import_path == "shortlist.ray:app" and "token_file" in application.args
 
 
 def keep_the_proxy_on_loopback():
@@ -36,10 +37,12 @@ try:
         http_options={"host": config.http_options.host, "port": free_port()},
         grpc_options=config.grpc_options.model_dump() | {"port": int(port)},
     )
-    serve.run(app(application.args | {"model": model}), name=application.name)
+    own = {"model": model, "token_file": token_file}
+    serve.run(app(application.args | own), name=application.name)
     print("cluster is ready", flush=True)
     second_wanted.wait()
-    serve.run(app({"model": model, "max_running": 1}), name="second", route_prefix="/second")
+    second = app({"model": model, "max_running": 1, "allow_anyone": True})
+    serve.run(second, name="second", route_prefix="/second")
     print("second is ready", flush=True)
     signal.pause()
 finally:
