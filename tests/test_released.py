@@ -53,11 +53,12 @@ def test_a_released_batch_resumes_and_its_records_keep_their_shape(server, tmp_p
         assert then.get("scores", {}).keys() <= now.get("scores", {}).keys()
 
 
-def resumed(server, output, *more):
+def resumed(server, output, *more, status=0):
     """Runs the command that made d208c67's outputs, and gives its summary."""
     flags = ("--schema", D208C67 / "schema.json", "--keep", "prompt,Note", "-n", 3, "--top", 2)
     flags += ("--seed", 7, "--check", "output.first != 'Zed'", "--server", server.address())
-    return shortlist("batch", D208C67 / "input.csv", "-o", output, *flags, *more).stderr
+    arguments = (D208C67 / "input.csv", "-o", output, *flags, *more)
+    return shortlist("batch", *arguments, status=status).stderr
 
 
 @pytest.mark.parametrize("name", ["output.csv", "output.jsonl"])
@@ -78,6 +79,12 @@ def test_the_failures_in_an_output_of_d208c67_are_redone(server, tmp_path, name)
     answers = [line for line in whole.splitlines() if b"+44 20" in line]
     assert [line for line in output.read_bytes().splitlines() if line in answers] == answers
     assert "5 answered and 3 failed; 8 were there already" in resumed(server, output)
+
+
+def test_an_output_of_d208c67_cannot_take_other_options_and_says_why(server, tmp_path):
+    (output := tmp_path / "out.csv").write_bytes(whole := (D208C67 / "output.csv").read_bytes())
+    refusal = resumed(server, output, "--retry-failed", "--max-tokens", 200, status=1)
+    assert "an older release wrote it" in refusal and output.read_bytes() == whole
 
 
 def test_the_failures_in_an_output_of_6abc99d_are_redone(server, tmp_path):

@@ -161,8 +161,8 @@ def test_a_record_that_an_older_release_spelled_or_could_not_read_still_resumes(
     files.output.write_text(files.output.read_text().replace("1e999", "Infinity"))
     assert "1 were there" in files.run("in.jsonl", line).stderr
     files.output.unlink()
-    files.run("in.csv", text := 'prompt\n"Hello" she said\n')  # As TSV was read.
-    assert "1 failed; 1 were there" in files.run("in.tsv", text).stderr
+    files.run("in.csv", text := 'prompt,id\n"Hello" she said,1\nGo,2\n')  # As TSV was read.
+    assert "1 failed; 2 were there" in files.run("in.tsv", text.replace(",", "\t")).stderr
 
 
 def test_another_fingerprint_is_named_once_and_the_batch_goes_on(files):

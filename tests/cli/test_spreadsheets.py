@@ -10,20 +10,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shortlist.batch.columns import confidence_of, constraint_of, fields_of
+from shortlist.batch.columns import AnswerColumns, constraint_of
 from shortlist.batch.formats import JsonLines
 from shortlist.batch.prompt_template import PromptTemplate
-from shortlist.batch.read import Input, Item, Reading
-from shortlist.batch.run import in_order
+from shortlist.batch.read import Input, Item
+from shortlist.batch.run import confidence_of, in_order
 from shortlist.batch.spreadsheet import Spreadsheet
+from shortlist.batch.stamps import Stamp, Stamper
 from shortlist.batch.write import open_output
 from shortlist.errors import SetupError
-from shortlist_client import GenerateRequest
 from tests.support.batches import numbered
 from tests.support.scripted import saying
 
 TEMPLATE = ("--prompt-template", "Review of {Shop}: {Note}")
-OURS = ["confidence", "seed", "error", "rest", "line", "fingerprint", "digest"]
+OURS = ["confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest"]
+STAMP, STAMPER = Stamp("0", {}), Stamper({}, {})
 FAILURE = {"error": {"code": "INTERNAL", "message": "a fault"}}
 
 
@@ -32,11 +33,11 @@ def an_object(**properties):
 
 
 def answer(value):
-    return {"value": value, "seed": 1, "scores": {"logprob": 0}, "fingerprint": "f"}
+    return {"value": value, "seed": 1, "confidence": 1.0, "fingerprint": "f"}
 
 
 def sheet(delimiter=","):
-    return Spreadsheet(delimiter, Reading(iter(()), ["Note"], True), [()], GenerateRequest())
+    return Spreadsheet(delimiter, True, ["Note"], AnswerColumns(None))
 
 
 def items(tmp_path, name, text, template=None, **options):
@@ -60,7 +61,7 @@ def test_each_field_gets_a_column_between_those_kept_and_ours(files, scripted):
     expected |= {"value.shop": "'=1+1", "value.seed": "-3", "at.city": "東京", "tags": '["a"]'}
     assert list(good) == [*expected, *OURS] and expected.items() < good.items()
     assert float(good["confidence"]) > 0.9 and (good["seed"], good["error"]) == ("1", "")
-    assert (good["rest"], good["line"], good["digest"][:3]) == ("", "4", "v1-")
+    assert (good["rest"], good["line"], good["digest"][:3]) == ("", "4", "v2-")
     assert (bad["Shop"], bad["tags"], bad["confidence"]) == ("B", "", "")
     assert bad["error"] == "BAD_LINE: line 6 has 4 cells, not 3"
 
@@ -79,7 +80,7 @@ def test_runners_up_get_columns_and_what_has_none_is_not_lost(files, scripted):
 @pytest.mark.parametrize(
     ("schema", "fields"),
     [
-        ({"type": "array"}, [""]),
+        ({"type": "array"}, ["value"]),
         ({"anyOf": [an_object(a={}), an_object(b={}, a={})]}, ["a", "b"]),
         (an_object(a={"anyOf": [an_object(b={}), {"type": "null"}]}), ["a.b"]),
         (an_object(a={"anyOf": [an_object(b={}), {"type": "string"}]}), ["a"]),
@@ -87,7 +88,7 @@ def test_runners_up_get_columns_and_what_has_none_is_not_lost(files, scripted):
     ],
 )
 def test_the_columns_of_a_schema(schema, fields):
-    assert list(map(".".join, fields_of(constraint_of({"schema": schema})))) == fields
+    assert AnswerColumns(constraint_of({"schema": schema})).names == fields
 
 
 def test_the_confidence_is_the_best_that_an_answer_has():
@@ -109,7 +110,7 @@ CELLS = st.text('=+-@\uff1d\t\r\n ",;1aé\0', max_size=5)
 @settings(max_examples=300)
 @given(CELLS)
 def test_no_cell_is_a_formula_and_none_loses_text(text):
-    data = sheet().encode(Item(1, text, kept={"Note": text}), "0", answer(text))
+    data = sheet().encode(Item(1, text, kept={"Note": text}), STAMP, answer(text)).data
     (row,) = csv.reader(io.StringIO(data.decode(), newline=""), strict=True)
     assert row[0] == row[1] == row[2] in (text, f"'{text}")
     if row[0].strip().startswith(tuple("=+-@\uff1d")) or row[0].startswith(tuple("\t\r")):
@@ -121,11 +122,11 @@ def test_a_kill_at_any_byte_resumes_to_the_same_file(tmp_path, format):
     path, notes = tmp_path / "out", ['é\r\n"a",\n', "", "=\n"]
 
     def run():
-        with open_output(path, format, {}) as output:
+        with open_output(path, format) as output:
             all = (Item(line, note, kept={"Note": note}) for line, note in enumerate(notes, 1))
-            for item in output.resume(all, retry_failed=False):
+            for item in output.resume(all, STAMPER, retry_failed=False):
                 output.add(item, answer(item.id) if item.id else FAILURE)
-        assert (output.records, output.errors) == (3, 1)
+        assert (output.tally.records, output.tally.errors) == (3, 1)
         return path.read_bytes()
 
     whole = run()
@@ -147,7 +148,7 @@ def test_a_template_takes_names_and_cells_as_text(tmp_path):
         {"prompt": "{\\1} {Order No.} \\1"},
         {"prompt": "{} [1.50] "},
     )
-    assert bad.problem == "has no 'order no.'"
+    assert bad.problem == "has no 'Order No.'"
 
 
 @pytest.mark.parametrize(
@@ -182,10 +183,13 @@ def test_a_json_lines_keys_are_found_as_columns_are(tmp_path):
         Input(tmp_path / "in", template=PromptTemplate("{note}"), keep=["sku,Date"]).count()
 
 
-def test_a_lines_own_n_and_top_count():
-    top = [answer("a") | {"scores": {"logprob": -9, "agreement": 0.75}}, answer("b")]
-    data = sheet().encode(Item(1, options={"n": 4}), "0", top[0] | {"top": top})
-    assert b'"a","0.75","1","","[""a"", ""b""]"' in data
+def test_a_lines_own_n_and_top_count(command, scripted):
+    scripted.model.script = saying({"a": 3, "b": 1})
+    line = {"prompt": "Go", "n": 32, "top": 2, "distinct": True, "method": "vote", "seed": 1}
+    (row,) = command.batch(json.dumps(line), output="out.csv").rows
+    agreement = scripted.client.generate(**line).agreement
+    assert (row["value"], row["rest"]) == ("a", '["a", "b"]')
+    assert float(row["confidence"]) == pytest.approx(agreement, abs=1e-4)
 
 
 def test_rows_are_written_resumed_and_redone_in_constant_memory(tmp_path):
@@ -195,14 +199,14 @@ def test_rows_are_written_resumed_and_redone_in_constant_memory(tmp_path):
         for retry, work in enumerate(
             [lambda item: answer(1) if item.id % 9 else FAILURE, lambda _: answer(2)]
         ):
-            with open_output(tmp_path / f"{count}.csv", sheet(), {}) as output:
-                todo = output.resume(Input(file).items(), retry_failed=retry)
+            with open_output(tmp_path / f"{count}.csv", sheet()) as output:
+                todo = output.resume(Input(file).items(), STAMPER, retry_failed=retry)
                 for item, outcome in in_order(work, todo, 4):
                     output.add(item, outcome)
                 output.finish()
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert (output.records, output.errors) == (count, 0)
+        assert (output.tally.records, output.tally.errors) == (count, 0)
         return most
 
     assert peak(6000) < peak(500) + 100_000

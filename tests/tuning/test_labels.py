@@ -111,3 +111,57 @@ def test_examples_are_read_as_the_input_is_and_their_text_is_not_escaped(tmp_pat
     (lines := tmp_path / "a.jsonl").write_text(json.dumps({"prompt": "a", "expected": ["北京"]}))
     options = RequestOptions(examples=lines).for_client(Input(sheet, "text"))
     assert options["examples"] == [("a", '["北京"]')]
+
+
+def label_of(read, kind, cell, delimiter=","):
+    text = f'prompt{delimiter}expected\nGo{delimiter}"{cell}"'
+    return read(text, schema={"type": kind})[0].example.answer.value
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "delimiter", "value"),
+    [
+        ("number", "1.200", ",", 1.2),
+        ("number", "0.125", ";", 0.125),
+        ("number", "2,50", ";", 2.5),
+        ("number", "-1.234,5", ";", -1234.5),
+        ("number", "1,234.50", ",", 1234.5),
+        ("integer", "1\xa0234\xa0567", ";", 1234567),
+        ("integer", "2.00", ",", 2),
+        ("array", "['food', 'service']", ",", ["food", "service"]),
+    ],
+)
+def test_a_cell_with_one_meaning_is_read(read, kind, cell, delimiter, value):
+    assert label_of(read, kind, cell, delimiter) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "delimiter", "cause"),
+    [
+        ("integer", "2.000", ",", "as 2000 or 2, since this is ambiguous"),
+        ("number", "1.200", ";", "as 1200 or 1.2, since this is ambiguous"),
+        ("number", "1,200", "\t", "as 1200 or 1.2, since this is ambiguous"),
+        ("number", "1,2,3", ",", "as in -1234.5"),
+        ("integer", "1.23457E+11", ",", "a spreadsheet has rounded"),
+        ("string", "1,23457E+11", ";", "a spreadsheet has rounded"),
+        ("string", "#NAME?", ",", "a spreadsheet's error"),
+        ("array", "['food' 'service']", ",", "is not JSON"),
+    ],
+)
+def test_a_cell_that_is_ambiguous_or_damaged_is_refused_by_line(read, kind, cell, delimiter, cause):
+    with pytest.raises(SetupError, match=f"line 2 has .*{cause}"):
+        label_of(read, kind, cell, delimiter)
+
+
+def test_a_number_slot_is_read_as_a_number_field_is(read):
+    options = {"template": "{a} kg", "slots": {"a": "number"}}
+    assert as_examples(read("prompt;a\nGo;2,5", **options)) == [("Go", "2.5 kg")]
+    with pytest.raises(SetupError, match="ambiguous"):
+        read("prompt;a\nGo;1.200", **options)
+
+
+def test_a_lines_own_keys_are_ignored_and_openais_format_is_read(read):
+    body = {"model": "any", "messages": [{"role": "user", "content": "Two"}]}
+    lines = [{"prompt": "One", "checked_by": "Ann"}, {"custom_id": "2", "body": body}]
+    text = "\n".join(json.dumps(line | {"expected": "a"}) for line in lines)
+    assert as_examples(read(text, "a.jsonl", regex="a")) == [("One", "a"), ("Two", "a")]

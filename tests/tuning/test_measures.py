@@ -116,7 +116,8 @@ def label(value):
 
 def entry(value, probability=None):
     scores = SimpleNamespace(probability=probability)
-    return ValidCandidate(SimpleNamespace(text=str(value), scores=scores, fields=()), Answer(value))
+    candidate = SimpleNamespace(text=str(value), scores=scores, fields=(), warnings=())
+    return ValidCandidate(candidate, Answer(value))
 
 
 @given(

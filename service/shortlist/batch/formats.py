@@ -4,67 +4,82 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, Self
 
-from shortlist.batch import typed_json
 from shortlist.batch.read import Item
 from shortlist.batch.run import Record
+from shortlist.batch.stamps import VERSION, Stamp
+from shortlist.tables import json_lines
+
+RUNNER_UP = "runner-up"
+_START = b'{"line": '
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A whole record in a file."""
+    """A whole record, as it is in a file."""
 
     data: bytes
     line: int
-    id: object
-    digest: str
-    error: str
-    """Its code, if it failed."""
-    fingerprint: str
+    stamp: Stamp
+    error: str = ""
+    """Its code and message, if it failed."""
+    cut: str = ""
+    """How its answers were cut short or changed, if they were."""
+    fingerprint: str = ""
+    is_blank: bool = False
+    """It only holds the place of an empty row."""
+
+
+class LaterFormat(Exception):
+    """A later release wrote the file."""
 
 
 class Format(Protocol):
     @property
     def header(self) -> bytes: ...
 
-    def encode(self, item: Item, digest: str, outcome: Record) -> bytes: ...
+    @property
+    def shows_cuts(self) -> bool:
+        """Whether a record has a place to say that its answer was cut."""
 
-    def id_of(self, item: Item) -> object:
-        """As a record of it would give it back. None if it would have none."""
+    def encode(self, item: Item, stamp: Stamp, outcome: Record) -> Stored: ...
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
-        """From after the header, up to any that a kill cut short. Raises ValueError."""
+        """Up to any that a kill cut short. Raises ValueError or LaterFormat."""
 
-    def fits(self, data: bytes, item: Item, digest: str) -> bool:
-        """Whether a record, or what a kill left of one, may be this item's."""
+    def continuing(self, file: BinaryIO) -> Self | None:
+        """The format in which to add to these records, or None if they have other columns."""
 
 
 class JsonLines:
     header = b""
+    shows_cuts = True
 
-    def encode(self, item: Item, digest: str, outcome: Record) -> bytes:
-        start = _stamp(item, digest) | ({"kept": item.kept} if item.kept else {})
-        return f"{typed_json.dumps(start)[:-1]}, {json.dumps(outcome)[1:]}\n".encode()
-
-    def id_of(self, item: Item) -> object:
-        return item.id
+    def encode(self, item: Item, stamp: Stamp, outcome: Record) -> Stored:
+        if item.is_blank:
+            return Stored(b"", item.line, stamp, is_blank=True)
+        start = {"line": item.line, "id": item.id, "digest": stamp.digest}
+        start |= {"kept": item.kept} if item.kept else {}
+        rest = outcome | {"version": VERSION, "made_from": stamp.spelled_parts}
+        data = f"{json_lines.dumps(start)[:-1]}, {json.dumps(rest)[1:]}\n".encode()
+        return _stored(data, item.line, stamp, outcome)
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         for data in file:
-            if not data.endswith(b"\n"):
+            if not data.endswith(b"\n") and _START.startswith(data[: len(_START)]):
                 return
             match record := json.loads(data):
-                case {"line": int(line), "id": id, "digest": str(digest)}:
-                    code = record.get("error", {}).get("code", "")
-                    yield Stored(data, line, id, digest, code, record.get("fingerprint", ""))
+                case {"version": int(version)} if version > VERSION:
+                    raise LaterFormat
+                case {"line": int(line), "digest": str(digest)} if data.endswith(b"\n"):
+                    stamp = Stamp.parse(digest, record.get("made_from", ""))
+                    yield _stored(data, line, stamp, record)
                 case _:
                     raise ValueError
 
-    def fits(self, data: bytes, item: Item, digest: str) -> bool:
-        spellings = (typed_json.dumps, json.dumps)  # Older files respell an id such as 1.10.
-        starts = (spell(_stamp(item, digest))[:-1].encode() for spell in spellings)
-        return any(data.startswith(start[: len(data)]) for start in starts)
+    def continuing(self, file: BinaryIO) -> Self:
+        return self
 
 
 def holds_json_lines(path: Path) -> bool:
@@ -72,8 +87,22 @@ def holds_json_lines(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(start := b'{"line": ')) == start
+        return file.read(len(_START)) == _START
 
 
-def _stamp(item: Item, digest: str) -> Record:
-    return {"line": item.line, "id": item.id, "digest": digest}
+def error_of(outcome: Record) -> str:
+    return f"{error['code']}: {error['message']}" if (error := outcome.get("error")) else ""
+
+
+def cuts_of(outcome: Record) -> list[str]:
+    """The winner's come first."""
+    return [
+        text if place == 1 else f"{RUNNER_UP} {place}: {text}"
+        for place, answer in enumerate(outcome.get("top", [outcome]), 1)
+        for text in answer.get("cut", ())
+    ]
+
+
+def _stored(data: bytes, line: int, stamp: Stamp, outcome: Record) -> Stored:
+    cut = "; ".join(cuts_of(outcome))
+    return Stored(data, line, stamp, error_of(outcome), cut, outcome.get("fingerprint", ""))

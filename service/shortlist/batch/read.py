@@ -1,27 +1,20 @@
-"""Reads a batch's items one at a time, from JSON Lines or CSV. A bad line is an item too."""
+"""Turns a table's rows into a batch's items, one at a time. A bad line is an item too."""
 
-import codecs
-import io
-import os
-import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, dropwhile, zip_longest
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from shortlist.batch import typed_json
-from shortlist.batch.prompt_template import PromptTemplate, column_key
-from shortlist.batch.table import Lines, find_header, rows
-from shortlist.errors import SetupError, naming_file
-from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES
-from shortlist.text_files import STANDARD_STREAM, encoding_of
+from shortlist.batch.prompt_template import PromptTemplate
+from shortlist.errors import SetupError, shorten
+from shortlist.tables.json_lines import as_text
+from shortlist.tables.read import Source
+from shortlist.tables.rows import NOT_TEXT, UNDECODED, Row, Unreadable, column_key, find_name
 from shortlist_client import Options
 
-_UNDECODED = "\udc80"
-codecs.register_error("shortlist", lambda error: (_UNDECODED, getattr(error, "end", 0)))
-_NOT_TEXT = "is not valid in the file's encoding; name that with --encoding"
-_OWN_KEYS = {"prompt", "messages", "schema", *Options.__annotations__}
+OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__}
+"""The keys of a JSON line that say what to ask."""
 
 
 @dataclass(frozen=True)
@@ -29,19 +22,13 @@ class Item:
     line: int
     id: object = None
     options: dict[str, Any] = field(default_factory=dict)
+    """Flat options with a `prompt`, or the `url` and `body` of a line in OpenAI's batch format."""
     problem: str = ""
-    cells: tuple[tuple[str, str], ...] = ()
-    """Of a CSV row, each with its column's name in lower case."""
-    kept: dict[str, object] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Reading:
-    items: Iterator[Item]
-    kept: Sequence[str]
-    """The names of the columns that are carried through."""
-    shows_ids: bool
-    """It may have ids, and they are not among those."""
+    kept: dict[str, Any] = field(default_factory=dict)
+    is_row: bool = False
+    """Whether it is from a table with a header, and not from a JSON line."""
+    is_blank: bool = False
+    """An empty row, which holds its place in a spreadsheet and is not answered."""
 
 
 @dataclass(frozen=True)
@@ -52,152 +39,129 @@ class Input:
     encoding: str | None = None
     template: PromptTemplate | None = None
     keep: Sequence[str] = ()
+    sheet: str | None = None
 
     @property
-    def name(self) -> str:
-        return "standard input" if self.file == STANDARD_STREAM else str(self.file)
+    def source(self) -> Source:
+        return Source(self.file, self.encoding, self.sheet)
 
     @property
-    def is_pipe(self) -> bool:
-        """Then it can be read only once."""
-        return self.file == STANDARD_STREAM or not self.file.is_file()
-
-    @property
-    def is_json_lines(self) -> bool:
-        return self.file.suffix.lower() in (".jsonl", ".ndjson", ".json")
+    def prompt_columns(self) -> Sequence[str]:
+        return self.template.columns if self.template else [self.prompt_column or "prompt"]
 
     def items(self) -> Iterator[Item]:
-        return self.open().items
+        return Reading(self).items()
 
     def count(self) -> int | None:
         """None for a pipe. It also finds what is wrong with the whole, before any call is made."""
-        if self.is_pipe:
+        if self.source.is_pipe:
             return None
-        reading, total = self.open(), 0
-        unseen, is_any_sound = list(reading.kept), False
-        for item in reading.items:
-            total, is_any_sound = total + 1, is_any_sound or not item.problem
-            unseen = [name for name in unseen if name not in item.kept]
+        reading, total, is_any_sound = Reading(self), 0, False
+        unseen = [] if reading.header else [*reading.kept, *filter(None, [self.id_column])]
+        for row in reading.rows:
+            total, is_any_sound = total + (not row.is_blank), is_any_sound or not row.problem
+            unseen = [name for name in unseen if row.name_of(name) is None]
         if unseen and is_any_sound:
-            raise SetupError(f"no line of {self.name} has {unseen[0]!r}, to keep")
+            use = "to keep" if unseen[0] in reading.kept else "for --id-column"
+            raise SetupError(f"no line of {self.source.name} has {unseen[0]!r}, {use}")
         return total
 
-    def open(self) -> Reading:
-        """Reads as far as the header."""
-        lines: Lines = dropwhile(lambda line: not line[1].strip(), self._lines())
-        number, first = next(lines, (0, ""))
-        lines = chain([(number, first)], lines)
-        if self._is_table(first):
-            return self._table(lines)
-        if (number, first.strip()) == (1, "["):
-            raise SetupError(f"{self.name} is one JSON array; it needs an object a line")
-        kept = self._kept(())
-        items = (self._json_item(number, line, kept) for number, line in lines if line.strip())
-        return Reading(items, kept, shows_ids="id" not in map(column_key, kept))
 
-    def _is_table(self, first_line: str) -> bool:
-        if self.prompt_column or self.file.suffix.lower() in (".csv", ".tsv"):
-            return True
-        may_be = not self.is_json_lines and (self.is_pipe or self.template is not None)
-        return may_be and first_line.lstrip()[:1] not in "{["
+class Reading:
+    """An input that has been read as far as its header."""
 
-    def _lines(self) -> Lines:
-        """A line that is too long comes back cut just over the limit."""
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise SetupError(f"{self.encoding!r} is not a text encoding") from None
-        # Not sys.stdin itself, whose lock Python needs at exit, when we may still be waiting here.
-        source = os.dup(sys.stdin.fileno()) if self.file == STANDARD_STREAM else self.file
-        with naming_file("read", self.name), io.BufferedReader(io.FileIO(source)) as data:
-            encoding = self.encoding or encoding_of(data.peek(4))
-            text, number = io.TextIOWrapper(data, encoding, errors="shortlist"), 0
-            while line := text.readline(MAX_REQUEST_BYTES + 1):
-                rest = line
-                while rest and not rest.endswith("\n"):
-                    rest = text.readline(MAX_REQUEST_BYTES)
-                number += 1
-                yield number, line.lstrip("\ufeff")  # Files that were joined have a BOM each.
+    def __init__(self, input: Input) -> None:
+        table = input.source.open(set(map(column_key, input.prompt_columns)))
+        self._input = input
+        self._id = input.id_column or "id"
+        self.rows = table.rows
+        self.header = table.header or ()
+        self.kept = self._kept()
+        """The columns that are carried through, as the header spells them."""
+        is_kept = column_key(self._id) in map(column_key, self.kept)
+        self.shows_ids = not is_kept and (table.header is None or self._has_column(self._id))
+        """Whether it may have ids that are not among those."""
+        if table.header is not None:
+            self._require_columns([*input.prompt_columns, input.id_column, *self.kept])
+        elif input.id_column and input.source.is_pipe:
+            self.rows = self._with_ids(self.rows)
 
-    def _kept(self, header: Sequence[str]) -> list[str]:
-        """As the header spells them. Commas part names, unless the whole is a column's."""
-        spelled = {column_key(name): name for name in header}
-        lists = ([each] if column_key(each) in spelled else each.split(",") for each in self.keep)
-        names = filter(None, map(str.strip, chain(*lists)))
-        return list(dict.fromkeys(spelled.get(column_key(name), name) for name in names))
+    def items(self) -> Iterator[Item]:
+        return map(self.item, self.rows)
 
-    def _table(self, lines: Lines) -> Reading:
-        prompt, id_column = column_key(self.prompt_column or "prompt"), self.id_column or "id"
-        wanted = self.template.columns if self.template else [prompt]
-        usual = "\t" if self.file.suffix.lower() == ".tsv" else ","
-        delimiter, names = find_header(lines, set(wanted), usual)
-        header, kept = list(map(column_key, names)), self._kept(names)
-        for column in map(column_key, filter(None, [*wanted, self.id_column, *kept])):
-            if header.count(column) != 1:
-                hint = f"; its header {_NOT_TEXT}" if _UNDECODED in "".join(header) else ""
-                raise SetupError(f"{self.name} needs one column {column!r}; it has {header}{hint}")
+    def item(self, row: Row) -> Item:
+        if row.is_blank:
+            return Item(row.line, is_blank=True)
+        kept = {name: row.get(name) for name in self.kept if row.name_of(name) is not None}
+        if self.header:
+            kept = dict.fromkeys(self.kept, "") | kept
+        item = Item(row.line, row.text(self._id), {}, row.problem, kept, bool(self.header))
+        if not row.values and row.problem:
+            return item
+        if self.header or self._input.template or self._input.prompt_column:
+            return self._from_columns(item, row)
+        return self._from_options(item, row)
 
-        def item(line: int, row: list[str] | str) -> Item:
-            if isinstance(row, str):
-                return Item(line, problem=row)
-            named = tuple(zip_longest(header, row[: len(header)], fillvalue=""))
-            cells, given = dict(named), dict(zip(header, row, strict=False))
-            readable = {key: cell for key, cell in given.items() if _UNDECODED not in cell}
-            id = readable.get(column_key(id_column))
-            own: dict[str, object] = {name: readable.get(column_key(name), "") for name in kept}
-            if _UNDECODED in "".join(row):
-                return Item(line, id, problem=_NOT_TEXT, kept=own)
-            if any(row[len(header) :]) or given.keys().isdisjoint(wanted):
-                return Item(line, id, problem=f"has {len(row)} cells, not {len(header)}", kept=own)
-            text = self.template.fill(cells) if self.template else cells[prompt]
-            return Item(line, id, {"prompt": text}, cells=named, kept=own)
+    def _from_columns(self, item: Item, row: Row) -> Item:
+        """Then a JSON line's keys are columns too, and none is an option."""
+        template, columns = self._input.template, self._input.prompt_columns
+        problem = item.problem
+        for name in reversed(columns if not problem else ()):
+            if row.name_of(name) is None:
+                cells = f"{len(row.values)} of {len(self.header)} cells, and "
+                problem = f"has {cells if self.header else ''}no {name!r}"
+            elif isinstance(cell := row.get(name), Unreadable):
+                problem = f"has {shorten(cell)!r} under {name!r}, which {cell.problem}"
+        prompt = template.fill(row.text) if template else as_text(row.text(columns[0]))
+        is_labelled = not self.header and "expected" in row.values
+        label = {"expected": row.values["expected"]} if is_labelled else {}
+        return replace(item, options={"prompt": prompt} | label, problem=problem)
 
-        filled = (each for each in rows(lines, delimiter, len(header)) if "".join(each[1]).strip())
-        shows_ids = column_key(id_column) in set(header) - set(map(column_key, kept))
-        return Reading((item(*each) for each in filled), kept, shows_ids)
-
-    def _json_item(self, number: int, line: str, keep: Sequence[str]) -> Item:
-        if isinstance(options := _json_object(line), str):
-            return Item(number, problem=options)
-        row = {column_key(key): value for key, value in options.items()}
-        kept = {
-            name: options.get(name, row[key]) for name in keep if (key := column_key(name)) in row
-        }
-        id = options.pop("id", None)
-        if self.template:  # Then its keys are columns, and none is an option.
-            id = row.get(column_key(self.id_column or "id"))
-            if missing := [name for name in self.template.columns if name not in row]:
-                return Item(number, id, problem=f"has no {missing[0]!r}", kept=kept)
-            label = {"expected": options["expected"]} if "expected" in options else {}
-            return Item(number, id, {"prompt": self.template.fill(row)} | label, kept=kept)
-        carried = set(map(column_key, keep))
+    def _from_options(self, item: Item, row: Row) -> Item:
+        if "body" in row.values and row.values.keys().isdisjoint(("prompt", "messages")):
+            call = {
+                key: row.values[key] for key in ("url", "body", "expected") if key in row.values
+            }
+            is_named = self._input.id_column or "custom_id" not in row.values
+            return replace(item, id=item.id if is_named else row.values["custom_id"], options=call)
+        carried = {"id", *map(column_key, [self._id, *self.kept])}
         options = {
-            k: v for k, v in options.items() if k in _OWN_KEYS or column_key(k) not in carried
+            key: value
+            for key, value in row.values.items()
+            if key in OPTION_KEYS or column_key(key) not in carried
         }
         if "messages" in options and "prompt" not in options:
             options["prompt"] = options.pop("messages")
         problem = "" if "prompt" in options else "has no `prompt` or `messages`"
-        return Item(number, id, options, problem, kept=kept)
+        return replace(item, options=options, problem=problem)
 
+    def _kept(self) -> list[str]:
+        """Commas part names, unless the whole is a column's."""
+        lists = ([each] if self._has_column(each) else each.split(",") for each in self._input.keep)
+        names = filter(None, map(str.strip, chain(*lists)))
+        return list(dict.fromkeys(find_name(name, self.header) or name for name in names))
 
-def _json_object(line: str) -> dict[str, Any] | str:
-    """Or what is wrong with it."""
-    if len(line) > MAX_REQUEST_BYTES:
-        return f"is over the limit of {MAX_REQUEST_BYTES} bytes"
-    if _UNDECODED in line:
-        return _NOT_TEXT
-    try:
-        options = typed_json.loads(line)
-    except (ValueError, RecursionError) as error:
-        return f"is not JSON: {getattr(error, 'msg', error)}"
-    if not isinstance(options, dict):
-        return "must be a JSON object"
-    return "is nested too deeply" if _is_deeper(options, 2 * MAX_CONSTRAINT_DEPTH) else options
+    def _has_column(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.header)
 
+    def _require_columns(self, names: Sequence[str | None]) -> None:
+        for name in filter(None, names):
+            if find_name(name, self.header) is None:
+                header = list(map(column_key, self.header))
+                problem = f"needs one column {column_key(name)!r}; it has {header}"
+                if UNDECODED in "".join(header):
+                    problem += f"; its header {NOT_TEXT}"
+                elif header[-1:] == ["digest"]:
+                    problem += "; a batch's output has only the input columns of --keep"
+                raise SetupError(f"{self._input.source.name} {problem}")
 
-def _is_deeper(value: object, levels: int) -> bool:
-    """What barely parses here would overflow the stack when it is written out again."""
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
+    def _with_ids(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """A pipe cannot be read ahead, so its first sound line must show the ids."""
+        for row in rows:
+            if not row.problem and row.name_of(self._id) is None:
+                place = f"line {row.line} of {self._input.source.name}"
+                raise SetupError(f"{place} has no {self._id!r}, for --id-column")
+            yield row
+            if not row.problem:
+                break
+        yield from rows

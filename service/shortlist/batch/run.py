@@ -1,8 +1,10 @@
 """Makes the calls, a few at a time, and says how each item came out."""
 
+import math
 import random
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import Queue
@@ -27,9 +29,16 @@ _FAULTS_OF_A_LINE = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,  # Of a kind that `patiently` gave up on.
 )
+_TRIES_WITHOUT_MEMORY = 3
+_QUIET_SECONDS = 10
 _KEPT = ("seed", "finish_reason", "reasoning", "scores", "fields", "tokens", "tool_calls")
 _AHEAD = 8  # How far, for each call in flight, work may run ahead of a slow line.
+
+
+class Notice(UserWarning):
+    """Something that a batch, an eval or a fit tells its user, and goes on."""
 
 
 def in_order(
@@ -60,20 +69,38 @@ def in_order(
 
 
 def patiently(call: Callable[[], _Outcome]) -> _Outcome:
-    """Waits for as long as the server has no room."""
+    """Waits for as long as the server's queue is full.
+
+    A call that ran out of memory gets only a few tries, in case the calls beside it were the cause.
+    """
+    start, tries_left = time.monotonic(), _TRIES_WITHOUT_MEMORY
     while True:
         try:
             return call()
         except CallError as error:
-            if error.code is not grpc.StatusCode.RESOURCE_EXHAUSTED:
+            tries_left -= error.reason == "OUT_OF_MEMORY"
+            is_too_large = "message larger than max" in error.message  # gRPC's own, at a proxy.
+            is_full = error.code is grpc.StatusCode.RESOURCE_EXHAUSTED and not is_too_large
+            if not (is_full and tries_left):
                 raise
+            if time.monotonic() - start > _QUIET_SECONDS:
+                warnings.warn(f"still waiting, as {error.message}", Notice, stacklevel=1)
             time.sleep(random.uniform(0.2, 1.0))
+
+
+def flat_options_of(item: Item) -> dict[str, Any]:
+    """With its `prompt`. Raises InvalidRequest."""
+    if "prompt" in item.options:
+        return {name: value for name, value in item.options.items() if name != "expected"}
+    from shortlist.http.body import CHAT, flat_options  # A slow import.
+
+    prompt, options = flat_options(str(item.options.get("url", CHAT)), item.options["body"])
+    return {"prompt": prompt, **options}
 
 
 def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
     """Raises CallError or InvalidRequest."""
-    own = {name: value for name, value in item.options.items() if name != "expected"}
-    if "task" in own:
+    if "task" in (own := flat_options_of(item)):
         raise InvalidRequest("task", "is not an option of a line: give it with --task")
     if own.keys() & CONSTRAINTS:
         dropped = CONSTRAINTS if "tools" in own else CONSTRAINTS | {"tool_choice"}
@@ -86,6 +113,8 @@ def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
 
 def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Record:
     """A failure that is not the line's own raises, so that a later run tries the line again."""
+    if item.is_blank:
+        return {}
     if item.problem:
         return _error("BAD_LINE", f"line {item.line} {item.problem}")
     try:
@@ -101,7 +130,7 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
     except CallError as error:
         if error.code not in _FAULTS_OF_A_LINE:
             raise
-        return _error(error.code.name, error.message, field=error.field)
+        return _error(error.reason or error.code.name, error.message, field=error.field)
     extras = {
         "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
         "probabilities": answer.probabilities,
@@ -109,13 +138,29 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
         "warnings": [*answer.response.warnings],
     }
     record = _record(answer) | {"fingerprint": answer.response.fingerprint}
+    record["confidence"] = float(f"{confidence_of(record, len(answer.response.candidates)):.4g}")
     return record | {name: value for name, value in extras.items() if value}
+
+
+def confidence_of(record: Record, n: int) -> float:
+    """One number to sort the rows by: the best that the answer has."""
+    scores = record["scores"]
+    if "probability" in scores:
+        return float(scores["probability"])
+    if "fields" in record:
+        return float(min(field["confidence"] for field in record["fields"]))
+    if "seed" not in record and "score" in scores:  # Every option was scored.
+        return float(scores["score"])
+    if n > 1 and "agreement" in scores:
+        return float(scores["agreement"])
+    return math.exp(scores["logprob"])
 
 
 def _record(answer: Answer[Any]) -> Record:
     own = as_json(answer.candidate)
     kept = {name: own[name] for name in _KEPT if name in own and own[name] not in ("", [])}
-    kept |= {"forced_end": True} if own["forced_end"] else {}
+    kept |= {name: True for name in ("forced_end", "reasoning_cut") if own[name]}
+    kept |= {"cut": own["warnings"]} if own["warnings"] else {}
     return {"value": answer.value, "text": answer.text, **kept}
 
 

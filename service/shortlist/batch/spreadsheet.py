@@ -1,87 +1,42 @@
-"""The output as CSV that a spreadsheet opens rightly, and in which no cell is a formula."""
+"""The output as rows for a spreadsheet: CSV, TSV, or the CSV from which a workbook is made."""
 
 import codecs
-import csv
-import io
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import BinaryIO, Self
 
-from shortlist.batch.columns import Keys, confidence_of, has_more, value_at
-from shortlist.batch.formats import Stored
-from shortlist.batch.read import Item, Reading
+from shortlist.batch.columns import AnswerColumns
+from shortlist.batch.formats import LaterFormat, Stored, cuts_of, error_of
+from shortlist.batch.read import Item
 from shortlist.batch.run import Record
-from shortlist.batch.typed_json import as_text
-from shortlist.limits import MAX_CHOICES
-from shortlist_client import GenerateRequest
+from shortlist.batch.stamps import VERSION, Stamp
+from shortlist.tables import delimited, json_lines, workbook
+from shortlist.tables.json_lines import as_text
+from shortlist.tables.rows import version_of
 
-_VERSION = "v1-"
-"""It leads each digest, which also keeps a spreadsheet from taking that for a number."""
-_OURS = ("confidence", "seed", "error", "rest", "line", "fingerprint", "digest")
-_END_OF_A_ROW = re.compile(rb'v\d+-[0-9a-f]{8}"?\r?\n')
-_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f]*[=+\-@]")
-_NEGATIVE = re.compile(r"-[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?")
+_OURS = ("confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest")
+_OURS_IN_VERSION_1 = tuple(name for name in _OURS if name != "warnings")
+_OUR_NUMBERS = ("confidence", "seed", "line")
+_END_OF_A_ROW = re.compile(rb'v\d+-[0-9a-f]{8}( [\w-]+=\w+)*"?\r?\n')
 
 
+@dataclass(frozen=True)
 class Spreadsheet:
-    def __init__(
-        self, delimiter: str, reading: Reading, fields: Sequence[Keys], request: GenerateRequest
-    ) -> None:
-        self._delimiter = delimiter
-        self._reading = reading
-        self._fields = fields
-        self._n = request.n
-        self._places = max(1, min(request.selection.top, MAX_CHOICES))  # None ranks more.
-        # Without the BOM, Excel reads it in the system's code page.
-        self.header = codecs.BOM_UTF8 + self._row(self._names())
+    delimiter: str
+    shows_ids: bool
+    kept: Sequence[str]
+    answer: AnswerColumns
+    places: int = 1
+    """How many answers of the ranking get columns."""
+    is_for_workbook: bool = False
+    ours: Sequence[str] = _OURS
 
-    def encode(self, item: Item, digest: str, outcome: Record) -> bytes:
-        ranked: list[Record] = [*outcome.get("top", [outcome]), *[{}] * self._places]
-        error, n = outcome.get("error"), item.options.get("n") or self._n
-        ours = {
-            "confidence": None if error else float(f"{confidence_of(outcome, int(float(n))):.4g}"),
-            "seed": outcome.get("seed"),
-            "error": error and f"{error['code']}: {error['message']}",
-            "rest": self._rest(outcome),
-            "line": item.line,
-            "fingerprint": outcome.get("fingerprint"),
-            "digest": _VERSION + digest,
-        }
-        places = (each.get("value") for each in ranked[: self._places])
-        values = (value_at(each, keys) for each in places for keys in self._fields)
-        return self._row([*self._carried(item), *values, *(ours[name] for name in _OURS)])
-
-    def id_of(self, item: Item) -> object:
-        return (_inert(as_text(item.id)) or None) if self._reading.shows_ids else None
-
-    def records(self, file: BinaryIO) -> Iterator[Stored]:
-        lines, quotes = [], 0
-        for line in file:
-            lines.append(line)
-            quotes += line.count(b'"')
-            if quotes % 2 == 0 and line.endswith(b"\n"):
-                yield self._stored(b"".join(lines))
-                lines.clear()
-        if any(map(_END_OF_A_ROW.search, lines)):  # No kill left this, but a stray quote.
-            raise ValueError
-
-    def fits(self, data: bytes, item: Item, digest: str) -> bool:
-        start = self._row(self._carried(item)).removesuffix(b"\r\n")
-        return data.startswith(start[: len(data)])
-
-    def _rest(self, outcome: Record) -> object:
-        values = [each.get("value") for each in outcome.get("top", [outcome])]
-        if len(values) > self._places or any(has_more(each, self._fields) for each in values):
-            return values if len(values) > 1 else values[0]
-        return None
-
-    def _carried(self, item: Item) -> list[object]:
-        return [item.id] * self._reading.shows_ids + list(map(item.kept.get, self._reading.kept))
-
-    def _names(self) -> list[str]:
+    @cached_property
+    def names(self) -> list[str]:
         """No two are alike: one that is taken says where it is from."""
-        taken = {*_OURS, *["id"] * self._reading.shows_ids}
+        taken = {*self.ours, *["id"] * self.shows_ids}
 
         def unique(name: str, origin: str) -> str:
             while name.casefold() in taken:
@@ -89,34 +44,115 @@ class Spreadsheet:
             taken.add(name.casefold())
             return name
 
-        fields = [".".join(keys) or "value" for keys in self._fields]
-        fields += [f"{name} {place}" for place in range(2, self._places + 1) for name in fields]
+        fields = self.answer.names
+        later = (f"{name} {place}" for place in range(2, self.places + 1) for name in fields)
         return [
-            *["id"] * self._reading.shows_ids,
-            *(unique(name, "input") for name in self._reading.kept),
-            *(unique(name, "value") for name in fields),
-            *_OURS,
+            *["id"] * self.shows_ids,
+            *(unique(name, "input") for name in self.kept),
+            *(unique(name, "value") for name in [*fields, *later]),
+            *self.ours,
         ]
 
-    def _row(self, values: Iterable[object]) -> bytes:
-        """All is quoted, since an importer may also split at a semicolon or a space."""
-        writer = csv.writer(row := io.StringIO(), delimiter=self._delimiter, quoting=csv.QUOTE_ALL)
-        writer.writerow(_inert(as_text(value)) for value in values)
-        return row.getvalue().encode(errors="backslashreplace")
+    @property
+    def header(self) -> bytes:
+        """Without the BOM, Excel reads the file in the system's code page."""
+        return codecs.BOM_UTF8 + delimited.encode(self.names, self.delimiter)
 
-    def _stored(self, data: bytes) -> Stored:
-        csv.field_size_limit(len(data))
-        try:
-            (row,) = csv.reader([data.decode()], delimiter=self._delimiter)
-        except csv.Error:
-            raise ValueError from None
-        ours = dict(zip(_OURS, row[-len(_OURS) :], strict=True))
-        digest, code = ours["digest"].removeprefix(_VERSION), ours["error"].partition(":")[0]
-        id = (row[0] or None) if self._reading.shows_ids else None
-        return Stored(data, int(ours["line"]), id, digest, code, ours["fingerprint"])
+    @property
+    def numeric_columns(self) -> set[int]:
+        carried = [False] * (self.shows_ids + len(self.kept))
+        ours = (name in _OUR_NUMBERS for name in self.ours)
+        are_numbers = [*carried, *self.answer.are_numbers * self.places, *ours]
+        return {place for place, is_number in enumerate(are_numbers) if is_number}
+
+    @property
+    def shows_cuts(self) -> bool:
+        return "warnings" in self.ours
+
+    def encode(self, item: Item, stamp: Stamp, outcome: Record) -> Stored:
+        values = [each["value"] for each in outcome.get("top", [outcome]) if "value" in each]
+        shown = [*values, *[None] * self.places][: self.places]
+        ours = {
+            "confidence": outcome.get("confidence"),
+            "seed": outcome.get("seed"),
+            "error": error_of(outcome),
+            "rest": self._rest(values),
+            "line": item.line,
+            "fingerprint": outcome.get("fingerprint"),
+            # The version also keeps a spreadsheet from taking the digest for a number.
+            "digest": f"v{VERSION}-{stamp.digest} {stamp.spelled_parts}",
+        }
+        cells = [
+            *map(as_text, [item.id] * self.shows_ids + list(map(item.kept.get, self.kept))),
+            *(cell for value in shown for cell in self.answer.cells(value)),
+            *(as_text(ours.get(name)) for name in self.ours),
+        ]
+        row, cuts = dict(zip(self.names, cells, strict=True)), cuts_of(outcome)
+        for name, cell in row.items() if self.is_for_workbook else ():
+            row[name] = workbook.fitted(cell)
+            if row[name] != cell:
+                limit = f"a workbook's limit of {workbook.MOST_CHARACTERS:,} characters"
+                cuts.insert(0, f"the cell under {name!r} was cut to {limit}; CSV has no limit")
+        cut = "; ".join(cuts)
+        if self.shows_cuts:
+            row["warnings"] = workbook.fitted(cut)
+        data, fingerprint = delimited.encode(row.values(), self.delimiter), row["fingerprint"]
+        return Stored(data, item.line, stamp, row["error"], cut, fingerprint, item.is_blank)
+
+    def records(self, file: BinaryIO) -> Iterator[Stored]:
+        """They are read by the file's own header, so that other options can be named as a cause."""
+        rows = _whole_rows(file)
+        if not (header := next(rows, b"")).endswith(b"\n"):
+            if not any(each.header.startswith(header) for each in self._versions()):
+                raise ValueError
+            return
+        names = delimited.decode(header, self.delimiter)
+        is_as_written = header == codecs.BOM_UTF8 + delimited.encode(names, self.delimiter)
+        if not (is_as_written and names[-3:] == list(_OURS[-3:])):
+            raise ValueError
+        has_warnings = names[-len(_OURS) :] == list(_OURS)
+        for data in rows:
+            if not data.endswith(b'"\r\n') or data.count(b'"') % 2:
+                if _END_OF_A_ROW.search(data) or not data.startswith(b'"'):
+                    raise ValueError  # No kill left this.
+                return
+            row = dict(zip(names, delimited.decode(data, self.delimiter), strict=True))
+            yield _stored(data, row, row["warnings"] if has_warnings else "")
+
+    def continuing(self, file: BinaryIO) -> Self | None:
+        header = next(_whole_rows(file))
+        return next((each for each in self._versions() if each.header == header), None)
+
+    def _versions(self) -> list[Self]:
+        return [replace(self, ours=ours) for ours in (_OURS, _OURS_IN_VERSION_1)]
+
+    def _rest(self, values: Sequence[object]) -> str:
+        if len(values) > self.places or any(map(self.answer.has_more, values)):
+            return json_lines.dumps(values if len(values) > 1 else values[0], ensure_ascii=False)
+        if values and not self.answer.reads_back(values[0]):
+            return json_lines.dumps(values[0], ensure_ascii=False)
+        return ""
 
 
-def _inert(text: str) -> str:
-    """An apostrophe makes it text. Some spreadsheets also obey the signs' full-width forms."""
-    would_run = _FORMULA.match(unicodedata.normalize("NFKC", text))
-    return f"'{text}" if would_run and not _NEGATIVE.fullmatch(text) else text
+def _whole_rows(file: BinaryIO) -> Iterator[bytes]:
+    """And then what is left, if anything is."""
+    lines, quotes = [], 0
+    for line in file:
+        lines.append(line)
+        quotes += line.count(b'"')
+        if quotes % 2 == 0:
+            yield b"".join(lines)
+            lines.clear()
+    if lines:
+        yield b"".join(lines)
+
+
+def _stored(data: bytes, row: dict[str, str], cut: str) -> Stored:
+    if (version := version_of(row["digest"])) is None:
+        raise ValueError
+    if version > VERSION:
+        raise LaterFormat
+    digest, _, parts = row["digest"].removeprefix(f"v{version}-").partition(" ")
+    is_blank = not (row["error"] or row["confidence"])
+    stamp = Stamp.parse(digest, parts)
+    return Stored(data, int(row["line"]), stamp, row["error"], cut, row["fingerprint"], is_blank)

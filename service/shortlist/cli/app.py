@@ -2,22 +2,22 @@
 
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import shortlist_client
 from shortlist import __version__
+from shortlist.batch.run import Notice
 from shortlist.cli.batch import batch
 from shortlist.cli.commands import check, generate, health, status
 from shortlist.cli.groups import with_groups
 from shortlist.cli.serve import serve
-from shortlist.cli.terminal import printable
+from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
 from shortlist.errors import ShortlistError
 
 _FAILED = 1
-_NONE_VALID = 3
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (serve, generate, batch, evaluate, fit, check, status, health):
@@ -39,10 +39,25 @@ def _root(
     """Sample N candidates from one prompt, and get the best valid one."""
 
 
+def _print_warnings_plainly() -> None:
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is Notice:
+            warn([str(message)])
+        else:
+            usual(message, category, *place, **more)
+
+    warnings.showwarning = show
+    warnings.simplefilter("default", Notice)  # Each text once, whatever PYTHONWARNINGS says.
+    for category in (shortlist_client.TaskWarning, shortlist_client.CutWarning):
+        warnings.simplefilter("ignore", category)  # The commands print the response's own.
+
+
 def main() -> None:
-    warnings.simplefilter("ignore", shortlist_client.TaskWarning)  # The commands print their own.
+    _print_warnings_plainly()
     try:
         app(prog_name="shortlist")
     except (ShortlistError, shortlist_client.ShortlistError, OSError) as error:
         print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
-        sys.exit(_NONE_VALID if isinstance(error, shortlist_client.NoValidCandidate) else _FAILED)
+        sys.exit(NO_ANSWER if isinstance(error, shortlist_client.NoValidCandidate) else _FAILED)

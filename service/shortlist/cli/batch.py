@@ -3,50 +3,61 @@
 import hashlib
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from shortlist.batch.formats import Format, JsonLines, holds_json_lines
+from shortlist.batch.formats import JsonLines, cuts_of, holds_json_lines
 from shortlist.batch.prompt_template import PromptTemplate
 from shortlist.batch.read import Input, Item, Reading
 from shortlist.batch.run import Record, in_order, outcome_of
-from shortlist.batch.write import Output, open_output
+from shortlist.batch.stamps import Stamper
+from shortlist.batch.write import Output, is_stream, open_output
 from shortlist.cli.connection import ServerOptions, connect
-from shortlist.cli.request_options import Options, RequestOptions
-from shortlist.cli.terminal import printable, progress, warn
-from shortlist.errors import SetupError
+from shortlist.cli.request_options import Options, RequestOptions, flag_of
+from shortlist.cli.terminal import NO_ANSWER, printable, progress, warn
+from shortlist.errors import SetupError, shorten
+from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
-from shortlist_client import build_request
+from shortlist.tables.rows import column_key
+from shortlist_client import GenerateRequest, build_request
 
 Concurrency = Annotated[int, typer.Option(help="Calls in flight.", min=1, max=256)]
+
+_OTHER_SPREADSHEETS = ("xls", "xlsm", "xlsb", "ods", "numbers")
+_LONGEST_REASON = 300
 
 
 class OutputFormat(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
     TSV = "tsv"
+    XLSX = "xlsx"
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    prompt_column: Annotated[str | None, typer.Option(help="Read CSV, with prompts here.")] = None
+    prompt_column: Annotated[
+        str | None, typer.Option(help="The column of prompts, if not prompt.")
+    ] = None
     prompt_template: Annotated[
         str | None, typer.Option(help='Build prompts from columns: "Review of {Shop}: {Note}".')
     ] = None
-    id_column: Annotated[str | None, typer.Option(help="The CSV column of ids, if not id.")] = None
+    id_column: Annotated[str | None, typer.Option(help="The column of ids, if not id.")] = None
     encoding: Annotated[str | None, typer.Option(help="If not Unicode: cp1252, say.")] = None
+    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None
 
     def of(self, file: Path, keep: list[str] | None = None) -> Input:
         if self.prompt_column and self.prompt_template is not None:
             raise SetupError("give --prompt-column or --prompt-template, not both")
         template = None if self.prompt_template is None else PromptTemplate(self.prompt_template)
-        return Input(file, self.prompt_column, self.id_column, self.encoding, template, keep or ())
+        columns = self.prompt_column, self.id_column
+        return Input(file, *columns, self.encoding, template, keep or (), self.sheet)
 
 
 def batch(
@@ -54,8 +65,10 @@ def batch(
     reading: InputOptions,
     server: ServerOptions,
     model: ModelSettings,
-    file: Annotated[Path, typer.Argument(help="JSON Lines, or CSV with a header. - is a pipe.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .jsonl, .csv or .tsv, or -.")],
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, xlsx or JSON Lines. - is a pipe.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .jsonl, .csv, .tsv or .xlsx, or -.")
+    ],
     output_format: Annotated[
         OutputFormat | None, typer.Option(help="If the output's name does not show it.")
     ] = None,
@@ -63,71 +76,130 @@ def batch(
         list[str] | None, typer.Option(help="A column to carry to the output; repeat it.")
     ] = None,
     retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Redo the output's errors, in their places.")
+        bool,
+        typer.Option("--retry-failed", help="Redo the output's errors. The options may change."),
     ] = False,
     concurrency: Concurrency = 4,
 ) -> None:
-    """Answer each line of a file. Run it again to resume.
+    """Answer each row of a file. Run it again to resume. Exits 3 if every row fails.
 
-    A line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
+    A JSON line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
     """
-    defaults = request.for_client(source := reading.of(file, keep))
-    build_request("", **defaults)  # A bad flag is one error, not one a line.
-    total = source.count()
-    if output.is_file() and not source.is_pipe and output.samefile(file):
+    defaults = request.for_client(input := reading.of(file, keep))
+    asked = build_request("", **defaults)  # A bad flag is one error, not one a line.
+    total = input.count()
+    if output.is_file() and not input.source.is_pipe and output.samefile(file):
         raise SetupError(f"{output} is the input; write to another file")
-    opened = source.open()
-    by_name = OutputFormat.JSONL if holds_json_lines(output) else output.suffix.lower()[1:]
-    format = _format(output_format or by_name, opened, defaults)
-    with open_output(output, format, _stamp(defaults)) as written:
-        items = written.resume(opened.items, retry_failed=retry_failed)
-        resumed, failed_before = written.records, written.errors
-        if first := next(items, None):
-            with connect(server, model) as client, progress("Answering", total, resumed) as advance:
-                work = partial(outcome_of, client, defaults)
-                outcomes = in_order(work, chain([first], items), concurrency)
-                for item, outcome in _warned(outcomes, written):
-                    written.add(item, outcome)
+    opened = Reading(input)
+    with (
+        _open(output, output_format or _format_by_name(output), opened, asked, total) as written,
+        connect(server, model) as client,
+    ):
+        info = client.server_info()
+        stamper = _stamper(defaults, reading, opened, info.model_digest or info.model)
+        items = written.resume(opened.items(), stamper, retry_failed=retry_failed)
+        resumed, failed_before = written.tally.records, written.tally.errors
+        if changed := " and ".join(sorted(written.changed_flags)):
+            warn([f"{written.name} keeps answers that were made before {changed} changed"])
+        with progress("Answering", total, resumed) as advance:
+            outcomes = in_order(partial(outcome_of, client, defaults), items, concurrency)
+            for item, outcome in _warned(outcomes, written):
+                written.add(item, outcome)
+                if not item.is_blank:
                     advance()
         written.finish()
-    answered = f"{written.records - written.errors} answered and {written.errors} failed"
-    hint = " --retry-failed redoes the failures." if failed_before else ""
-    summary = f"{written.name}: {answered}; {resumed} were there already.{hint}"
-    print(printable(summary), file=sys.stderr)
+    for line in _summary(written, resumed, failed_before):
+        print(printable(line), file=sys.stderr)
+    if 0 < written.tally.errors == written.tally.records:
+        raise typer.Exit(NO_ANSWER)
 
 
-def _format(name: str, reading: Reading, defaults: Options) -> Format:
-    if name in ("xlsx", "xls", "ods", "numbers"):
-        warn([f"the .{name} file will hold JSON Lines; for a spreadsheet, name a .csv file"])
-    if name not in (OutputFormat.CSV, OutputFormat.TSV):
-        return JsonLines()
-    from shortlist.batch.columns import constraint_of, fields_of  # Slow imports.
+def _format_by_name(output: Path) -> OutputFormat:
+    name = output.suffix.lower().removeprefix(".")
+    if holds_json_lines(output):
+        if name in (OutputFormat.XLSX, *_OTHER_SPREADSHEETS):
+            warn([f"{output} holds JSON Lines, and goes on so; for a workbook, name a new file"])
+        return OutputFormat.JSONL
+    if name in _OTHER_SPREADSHEETS:
+        raise SetupError(f"cannot write a .{name} file; name a .xlsx or .csv one")
+    return OutputFormat(name) if name in list(OutputFormat) else OutputFormat.JSONL
+
+
+def _open(
+    path: Path, kind: OutputFormat, reading: Reading, asked: GenerateRequest, total: int | None
+) -> AbstractContextManager[Output]:
+    if kind is OutputFormat.JSONL:
+        return open_output(path, JsonLines())
+    from shortlist.batch.columns import AnswerColumns, constraint_in  # Slow imports.
     from shortlist.batch.spreadsheet import Spreadsheet
+    from shortlist.batch.workbook_output import WorkbookOutput
+    from shortlist.tables.workbook import MOST_ROWS
 
-    delimiter, fields = "," if name == "csv" else "\t", fields_of(constraint_of(defaults))
-    return Spreadsheet(delimiter, reading, fields, build_request("", **defaults))
+    sheet = Spreadsheet(
+        delimiter="\t" if kind is OutputFormat.TSV else ",",
+        shows_ids=reading.shows_ids,
+        kept=reading.kept,
+        answer=AnswerColumns(constraint_in(asked)),
+        places=max(1, min(asked.selection.top, MAX_CHOICES)),  # No call ranks more.
+        is_for_workbook=kind is OutputFormat.XLSX,
+    )
+    if not sheet.is_for_workbook:
+        return open_output(path, sheet)
+    if is_stream(path):
+        raise SetupError("a workbook needs a file; for a pipe, say --output-format csv")
+    if (total or 0) >= MOST_ROWS:
+        raise SetupError(f"a workbook has a limit of {MOST_ROWS:,} rows; name a .csv file")
+    return open_output(path, sheet, WorkbookOutput)
 
 
-def _stamp(defaults: Options) -> Options:
-    if "task" not in defaults:
-        return defaults
-    task = defaults["task"].SerializeToString(deterministic=True)
-    return defaults | {"task": hashlib.sha256(task).hexdigest()}
+def _stamper(defaults: Options, reading: InputOptions, opened: Reading, model: str) -> Stamper:
+    """A model counts by its weights, whatever it is called and whichever server runs it."""
+    if "task" in defaults:
+        task = defaults["task"].SerializeToString(deterministic=True)
+        defaults = defaults | {"task": hashlib.sha256(task).hexdigest()}
+    others = {
+        "model": model,
+        "prompt_template": reading.prompt_template,
+        "prompt_column": column_key(reading.prompt_column or ""),
+        "id_column": column_key(reading.id_column or ""),
+        "keep": opened.kept,
+    }
+    given = {name: value for name, value in others.items() if value} | defaults
+    by_flag: dict[str, list[object]] = {}
+    for name in sorted(given):
+        by_flag.setdefault(flag_of(name), []).append(given[name])
+    return Stamper(defaults, by_flag)
 
 
 def _warned(
     outcomes: Iterator[tuple[Item, Record]], written: Output
 ) -> Iterator[tuple[Item, Record]]:
-    """Passes them on, and gives each different warning once."""
+    """Passes them on, and gives each different warning once. The summary counts cut answers."""
     given: set[str] = set()
     for item, outcome in outcomes:
-        warn(new := [text for text in outcome.get("warnings", ()) if text not in given])
+        general = (text for text in outcome.get("warnings", ()) if text not in cuts_of(outcome))
+        warn(new := [text for text in general if text not in given])
         given.update(new)
-        earlier = written.fingerprints
-        if earlier and "error" not in outcome and outcome["fingerprint"] not in earlier:
+        if not written.format.shows_cuts:
+            warn(f"line {item.line}: {text}" for text in cuts_of(outcome))
+        earlier = written.tally.fingerprints
+        if earlier and "value" in outcome and outcome["fingerprint"] not in earlier:
             others = "do not say theirs, so they may be from another model"
             if known := ", ".join(sorted(filter(None, earlier))):
                 others = f"{known}: the model or the server has changed"
             own = f"line {item.line} has the fingerprint {outcome['fingerprint']}"
             warn([f"{own}, and other answers {others}"])
         yield item, outcome
+
+
+def _summary(written: Output, resumed: int, failed_before: int) -> Iterator[str]:
+    tally = written.tally
+    answered = f"{tally.records - tally.errors} answered and {tally.errors} failed"
+    hint = " --retry-failed redoes the failures." if failed_before else ""
+    yield f"{written.name}: {answered}; {resumed} were there already.{hint}"
+    if first := tally.first_error:
+        yield f"The first failure is on line {first.line}: {shorten(first.error, _LONGEST_REASON)}"
+    if first := tally.first_cut:
+        counted = f"{tally.cuts} of the answers {'was' if tally.cuts == 1 else 'were'} cut short"
+        reason = shorten(first.cut, _LONGEST_REASON)
+        yield f"Warning: {counted} or changed. The first is on line {first.line}: {reason}"

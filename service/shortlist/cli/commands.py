@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
-from shortlist.cli.terminal import printable, show, warn, watch
+from shortlist.cli.terminal import printable, show, warn, warnings_of, watch
 from shortlist.errors import SetupError
 from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
 from shortlist.text_files import read_lines, read_text, read_trimmed
@@ -74,17 +74,18 @@ def generate(
         try:
             answer = client.generate(message) if texts is None else client.rank(message, texts)
         except NoValidCandidate as error:
+            warn(error.response.warnings)
             if whole:
                 _print_json(error.response)
             raise
     if is_watched:
         show(answer.response, _source_of(message))
         return
-    warn(answer.response.warnings)
+    warn(warnings_of(answer.response, shown := message.selection.top or 1))
     if whole:
         _print_json(answer.response)
     else:
-        for each in answer.top[: message.selection.top or 1]:
+        for each in answer.top[:shown]:
             text = json.dumps(each.value, ensure_ascii=False) if each.tool_calls else each.text
             sys.stdout.buffer.write(f"{text}\n".encode())
 

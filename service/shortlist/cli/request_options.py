@@ -28,6 +28,10 @@ def _option(panel: str, meaning: str, *names: str) -> Any:
 _format, _sample = partial(_option, "Format"), partial(_option, "Sampling")
 _select, _learn = partial(_option, "Selection"), partial(_option, "Learning")
 _JSON_KINDS = ("schema", "template", "tools")
+_IRREGULAR_FLAGS = {
+    **{"n": "-n", "choices": "--choice", "checks": "--check", "judges": "--judge"},
+    **{"token_logprobs": "--logprobs", "slots": "--template", "mirostat": "--mirostat-tau"},
+}
 
 
 @dataclass(frozen=True)
@@ -163,14 +167,19 @@ class RequestOptions:
         return options
 
 
+def flag_of(option: str) -> str:
+    """The flag that gives one of the client's options."""
+    return _IRREGULAR_FLAGS.get(option, f"--{option.replace('_', '-')}")
+
+
 def _examples(path: Path, options: Options, like: Input) -> list[tuple[str, str]]:
     from shortlist.batch.columns import constraint_of  # Slow imports.
     from shortlist.tuning.labels import as_examples, read_labels
 
-    source = Input(path, encoding=like.encoding)
-    if not source.is_json_lines or like.is_json_lines:
-        source = replace(source, prompt_column=like.prompt_column, template=like.template)
-    return as_examples(read_labels(source, constraint_of(options)))
+    input = Input(path, encoding=like.encoding)
+    if not input.source.is_named_as_json or like.source.is_named_as_json:
+        input = replace(input, prompt_column=like.prompt_column, template=like.template)
+    return as_examples(read_labels(input, constraint_of(options)))
 
 
 def _with_meanings(choices: list[str], described: list[str]) -> dict[str, str | None]:

@@ -20,6 +20,9 @@ from rich.text import Text
 from shortlist_client import Candidate, Delta, GenerateResponse, Started, Stream
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+NO_ANSWER = 3
+"""The exit status when no candidate is valid, or every line of a batch has failed."""
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PANEL_WIDTH = 28
 _PANEL_LINES = 7
@@ -35,6 +38,15 @@ def printable(text: str) -> str:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def warnings_of(response: GenerateResponse, shown: int) -> list[str]:
+    """The response's, which has the winner's, and those of the other answers that are shown."""
+    others = (response.candidates[index] for index in response.ranking[1:shown])
+    return [
+        *response.warnings,
+        *(f"answer {at}: {text}" for at, each in enumerate(others, 2) for text in each.warnings),
+    ]
 
 
 @contextmanager
@@ -59,11 +71,11 @@ def watch(stream: Stream[Any], source: str) -> None:
 
 def show(response: GenerateResponse, source: str) -> None:
     console = Console(highlight=False)
-    warn(response.warnings)
     console.print(_ranking(response))
     if response.HasField("best"):
         _print_quoted(console, response.best, source)
         _print_best(console, response)
+    warn(response.warnings)  # Last, where a long ranking cannot scroll them away.
 
 
 class _Board:
@@ -114,8 +126,8 @@ def _panel(candidate: Candidate, latest: list[Text], width: int, lines: int) -> 
         state, colour = " pruned", "bright_black"
     elif candidate.finish_reason:
         state, colour = (" valid", "green") if candidate.valid else (" invalid", "red")
-    if candidate.forced_end:
-        state, colour = " forced end", "yellow"
+    if candidate.warnings:
+        state, colour = " cut short", "yellow"
     return Panel(
         Text("\n").join(latest),
         title=f"#{candidate.index}{state}",
@@ -138,8 +150,11 @@ def _ranking(response: GenerateResponse) -> Table:
             continue  # Each reason gets one row.
         reason = printable(candidate.invalid_reason) + f" (x{times})" * (times > 1)
         chances = candidate.scores.judges
-        answer = Text(
-            printable(" ".join(_said(candidate).split())), no_wrap=True, overflow="ellipsis"
+        answer = Text.assemble(
+            ("cut short: " if candidate.warnings else "", "yellow"),
+            printable(" ".join(_said(candidate).split())),
+            no_wrap=True,
+            overflow="ellipsis",
         )
         table.add_row(
             str(ranks.get(candidate.index, "-")),

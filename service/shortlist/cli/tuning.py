@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _BELOW_THE_MINIMUM = 4
 
-Labels = Annotated[Path, typer.Argument(help="JSON Lines with `expected`, or CSV with a header.")]
+Labels = Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, or JSON Lines with `expected`.")]
 Ordered = Annotated[bool, typer.Option("--ordered", help="The order within a list counts.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 

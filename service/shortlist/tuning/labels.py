@@ -1,21 +1,29 @@
-"""Reads labelled items: a batch's input, with what each item's answer is expected to be."""
+"""Reads labelled items: a batch's input or output, with what each item's answer should be."""
 
 import json
+import re
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from shortlist.batch.read import Input, Item
-from shortlist.batch.run import CONSTRAINTS
+from shortlist.batch.columns import AnswerColumns
+from shortlist.batch.formats import RUNNER_UP
+from shortlist.batch.read import OPTION_KEYS, Input, Item, Reading
+from shortlist.batch.run import CONSTRAINTS, Notice, flat_options_of
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import InvalidRequest, SetupError, shorten
-from shortlist.tuning.cells import Columns
+from shortlist.tables.rows import Row
 from shortlist.types.answer import Example
 from shortlist_client import CallError, build_request
 
 PLAIN_KEYS = {"prompt", "expected"}
 _FAULTS_SHOWN = 3
+_FAILURE = re.compile(r"[A-Z_]{8,}: ")
+_FAILED = "failed in the batch, and nobody has filled in an answer"
+_CUT = "had its answer cut short; correct that, and delete its `{}`"
 
 
 @dataclass(frozen=True)
@@ -27,29 +35,34 @@ class Label:
     """Its input is what verbatim values quote."""
 
 
+class _NoLabel(Exception):
+    """A row of a batch's output that has no answer to learn from."""
+
+
 def read_labels(
-    source: Input, constraint: Constraint | None, quoted: str | None = None
+    input: Input, constraint: Constraint | None, quoted: str | None = None
 ) -> list[Label]:
-    """`quoted` is the source of every item that has none. No line is passed over."""
-    reader, columns = ExampleReader(constraint), None
-    labels, faults = [], []
-    for item in source.items():
+    """`quoted` is the source of every item that has none. No line is passed over in silence."""
+    reading, name = Reading(input), input.source.name
+    reader, columns = ExampleReader(constraint), AnswerColumns(constraint)
+    labels, faults, left_out = [], [], defaultdict(list)
+    for row in (row for row in reading.rows if not row.is_blank):
         try:
-            if item.cells:
-                names, cells = zip(*item.cells, strict=True)
-                output = (columns := columns or Columns(constraint, names)).output(cells)
-            else:
-                output = _expected(item)
-            labels.append(_label(item, output, reader, quoted))
+            read = _from_cells if reading.header else _from_json
+            labels.append(_label(*read(reading, columns, row), reader, quoted))
+        except _NoLabel as reason:
+            left_out[str(reason)].append(row.line)
         except SetupError as error:
-            raise SetupError(f"{source.name} {error}") from None
-        except (ValueError, CallError) as error:
-            faults.append(f"line {item.line} {getattr(error, 'message', error)}")
+            raise SetupError(f"{name} {error}") from None
+        except (ValueError, CallError, InvalidRequest) as error:
+            faults.append(f"line {row.line} {getattr(error, 'message', error)}")
     if faults:
-        more = [f"and {len(faults) - _FAULTS_SHOWN} more"] * (len(faults) > _FAULTS_SHOWN)
-        raise SetupError(f"{source.name}: {'; '.join(faults[:_FAULTS_SHOWN] + more)}")
+        raise SetupError(f"{name}: {_first_few(faults, '; ')}")
+    for why, lines in left_out.items():
+        listed = f"line{'s' * (len(lines) > 1)} {_first_few(list(map(str, lines)), ', ')}"
+        warnings.warn(f"left out {listed} of {name}: each {why}", Notice, stacklevel=1)
     if not labels:
-        raise SetupError(f"{source.name} has no labels")
+        raise SetupError(f"{name} has no labels")
     return labels
 
 
@@ -72,15 +85,51 @@ def _output(example: Example) -> str:
     return json.dumps(answer.value, ensure_ascii=False) if answer.tool_calls else example.text
 
 
-def _expected(item: Item) -> str:
-    if item.problem:
+def _from_cells(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item, str]:
+    # People delete the digest as clutter, so a failure is known by its code.
+    if _FAILURE.match(row.get("error") or "") and columns.is_empty(row):
+        raise _NoLabel(_FAILED)
+    values = dict(row.values)
+    if row.is_ours:
+        cut = values.get("warnings", "").strip() if "warnings" not in columns.of(row) else ""
+        if cut and not (cut.startswith(RUNNER_UP) or columns.has_expected(row)):
+            raise _NoLabel(_CUT.format("warnings"))
+        values |= {k.removeprefix("input."): v for k, v in values.items() if k.startswith("input.")}
+    if (item := reading.item(replace(row, values=values))).problem:
+        raise ValueError(item.problem)
+    return item, columns.read(row)
+
+
+def _from_json(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item, str]:
+    match record := row.values:
+        case {"line": int(), "digest": str()} if record.keys().isdisjoint(("prompt", "messages")):
+            row = replace(row, values=_as_input(record, columns))
+    if (item := reading.item(row)).problem:
         raise ValueError(item.problem)
     if "expected" not in item.options:
         raise ValueError("has no `expected`")
-    if own := sorted(item.options.keys() & CONSTRAINTS):
+    options = {key: value for key, value in flat_options_of(item).items() if key in OPTION_KEYS}
+    if own := sorted(options.keys() & CONSTRAINTS):
         raise ValueError(f"has its own `{own[0]}`, but all labels share one format")
     expected = item.options["expected"]
-    return expected if isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
+    output = expected if isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
+    return replace(item, options=options), output
+
+
+def _as_input(record: Any, columns: AnswerColumns) -> dict[str, Any]:
+    """A record of a batch's JSON Lines output, as the line that it answered."""
+    if not isinstance(kept := record.get("kept", {}), dict):
+        raise ValueError("has a `kept` that is not an object")
+    line = kept | {key: record[key] for key in ("id", "expected") if key in record}
+    if "expected" not in line:
+        if "value" not in record:
+            raise _NoLabel(_FAILED)
+        if record.get("cut"):
+            raise _NoLabel(_CUT.format("cut"))
+        line["expected"] = columns.output(record["value"])
+    if not kept:
+        raise ValueError("is a batch's answer without its prompt, which --keep would have carried")
+    return line
 
 
 def _label(item: Item, output: str, reader: ExampleReader, quoted: str | None) -> Label:
@@ -93,3 +142,8 @@ def _label(item: Item, output: str, reader: ExampleReader, quoted: str | None) -
         if error.field == "input":
             raise ValueError("has an empty prompt") from None
         raise ValueError(f"breaks the format: {error.problem}") from None
+
+
+def _first_few(texts: Sequence[str], separator: str) -> str:
+    more = [f"and {len(texts) - _FAULTS_SHOWN} more"] * (len(texts) > _FAULTS_SHOWN)
+    return separator.join([*texts[:_FAULTS_SHOWN], *more])

@@ -1,7 +1,7 @@
 """What `eval` and `fit` found. As a dictionary, it is their JSON."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
 from statistics import fmean
@@ -99,7 +99,9 @@ class Report:
         answered = [grade for grade in grades if grade.entry]
         curve = measures.acceptance([(grade.trust[1], grade.is_right) for grade in answered])
         outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
-        said = (warning for response in responses for warning in response.warnings)
+        said = (
+            text for each in responses for text in each.warnings if text not in each.best.warnings
+        )
         return cls(
             version=1,
             items=len(grades),
@@ -111,7 +113,7 @@ class Report:
             calibration={name: Calibration.of(own) for name, own in outcomes.items() if own},
             mistakes=commonest(grades, by_value=by_value),
             seconds_an_item=fmean(r.timing.prompt + r.timing.decode for r in responses),
-            warnings=list(dict.fromkeys([*warnings, *said])),
+            warnings=list(dict.fromkeys([*warnings, *said, *_about_cuts(grades)])),
         )
 
 
@@ -134,6 +136,18 @@ def answer_outcomes(grades: Sequence[Grade]) -> Outcomes:
         for grade in grades
         if grade.entry and (probability := grade.entry.candidate.scores.probability) is not None
     ]
+
+
+def _about_cuts(grades: Sequence[Grade]) -> Iterator[str]:
+    """One warning for them all, since a limit that cuts many answers lowers every figure."""
+    cuts = [
+        f"line {grade.label.item.line}: {'; '.join(grade.entry.candidate.warnings)}"
+        for grade in grades
+        if grade.entry and grade.entry.candidate.warnings
+    ]
+    if cuts:
+        problem = f"{len(cuts)} of {len(grades)} answers were cut short or changed"
+        yield f"{problem}, and are graded as they came out. The first is on {cuts[0]}"
 
 
 def _acceptance(level: float, curve: Sequence[tuple[float, int, float]]) -> Acceptance:

@@ -133,6 +133,8 @@ def _candidate(message: pb.Candidate) -> Candidate:
         tokens=(),
         fields=tuple(map(_field, message.fields)),
         forced_end=message.forced_end,
+        reasoning_cut=message.reasoning_cut,
+        warnings=tuple(message.warnings),
     )
 
 

@@ -1,0 +1,1 @@
+"""Reads and writes tables, as CSV, TSV, JSON Lines and xlsx, for batches, labels and examples."""

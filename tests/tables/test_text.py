@@ -1,0 +1,64 @@
+"""CSV, TSV and JSON Lines, as people save or type them."""
+
+import pytest
+
+from shortlist.batch.prompt_template import PromptTemplate
+from shortlist.batch.read import Input
+from shortlist.errors import SetupError
+
+
+@pytest.fixture
+def prompts(tmp_path):
+    def prompts(name, text, **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        items = Input(tmp_path / name, **options).items()
+        return [item.problem or item.options.get("prompt") for item in items]
+
+    return prompts
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.tsv", "in.txt"])
+def test_in_a_single_column_a_line_is_one_cell(prompts, name):
+    lines = ["Hello, world", '"Hello", she said', '"Hello" she said', "a;b|c\td", "Well,"]
+    assert prompts(name, "\n".join(["prompt", *lines, '"a, ""b"""'])) == [*lines, 'a, "b"']
+
+
+def test_a_quote_across_the_lines_of_a_one_column_tsv_is_refused_unless_excel_saved_it(prompts):
+    problem, last = prompts("in.tsv", 'prompt\n"Open\nIt is 6"\nFine\n')
+    assert problem.startswith("opens a quote that line 3 closes") and last == "Fine"
+    assert prompts("in.tsv", 'prompt\r\n"two\nlines"\r\nFine\r\n') == ["two\nlines", "Fine"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[{"prompt": "a"},\n {"prompt": "b"}]', "one JSON array"),
+        ('[{"prompt": "a"}, {"prompt": "b"}]', "one JSON array"),
+        ('\ufeff\n[\n{"prompt": "a"}\n]', "one JSON array"),
+        ('{\n  "prompt": "a"\n}', "indented JSON"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "is an xls workbook, or has a password"),
+        (b"PK\x03\x04 half a download", "cannot read .* as an xlsx workbook"),
+    ],
+)
+@pytest.mark.parametrize("name", ["in.json", "in"])
+def test_a_file_of_another_kind_is_refused_once(prompts, name, text, cause):
+    with pytest.raises(SetupError, match=cause):
+        prompts(name, text)
+
+
+def test_names_that_differ_only_in_case_are_never_mixed_up(prompts):
+    exact, vague = PromptTemplate("{Note} {note}"), PromptTemplate("{NOTE}")
+    line = '{"Note": "a", "note": "b"}'
+    assert prompts("in.jsonl", line, template=exact) == ["a b"]
+    assert prompts("in.csv", "Note,note\na,b", template=exact) == ["a b"]
+    assert prompts("in.jsonl", line, template=vague) == ["has no 'NOTE'"]
+    with pytest.raises(SetupError, match="needs one column 'note'"):
+        prompts("in.csv", "Note,note\na,b", template=vague)
+
+
+def test_a_prompt_column_may_be_a_key_of_json_lines(prompts):
+    assert prompts("in.jsonl", '{"Text": "a", "stars": 5}', prompt_column="text") == ["a"]
+
+
+def test_a_title_that_is_a_columns_name_is_not_the_header(prompts):
+    assert prompts("in.csv", "Review\nShop,Review\nA,good", prompt_column="Review") == ["good"]
