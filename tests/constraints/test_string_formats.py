@@ -168,3 +168,12 @@ def test_a_format_that_is_said_to_be_masked_writes_only_what_is_valid(format):
     compiled = Compiled(string(format))
     texts = [compiled.write(random.Random(seed)) for seed in range(10)]
     assert (any if compiled.mask.checked_afterwards else all)(map(compiled.is_valid, texts))
+
+
+def test_a_real_model_keeps_a_time_as_it_was_given(client):
+    class Visit(BaseModel):
+        when: datetime
+
+    for schema in (Visit, Visit.model_json_schema()):
+        best = client.generate(f"Book it for {LOCAL}", schema=schema, temperature=0).response.best
+        assert best.text == dumps({"when": LOCAL})
