@@ -39,6 +39,7 @@ def execute(program, folder, address):
     env = {
         **{"OPENAI_BASE_URL": f"http://{address}/v1", "OPENAI_API_KEY": "unused"},
         **{"HOME": str(folder), "LITELLM_LOCAL_MODEL_COST_MAP": "True", "no_proxy": "127.0.0.1"},
+        "OPENAI_AGENTS_DISABLE_TRACING": "true",
     }
     (folder / "node_modules").symlink_to(HOME / "node_modules")
     runner = "node" if program.suffix == ".mjs" else HOME / "bin/python"
