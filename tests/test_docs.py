@@ -47,7 +47,7 @@ PRINTS = {
         *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^1\d{3}$", "^(Yes|No)$"),
         *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
     ],
-    "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + ["^(yes|no) completed$"],
+    "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + [r"^ Paris -\d", "^(yes|no) completed$"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
         *(r'^"3",.*,"0\.\d+","\d+","",', "3 answered", r"'guests': 3.* 0\.\d+ \{'/restaurant"),

@@ -76,6 +76,11 @@ def test_a_number_that_a_bound_chopped_is_no_success(ending, route):
         assert reply["choices"][0]["finish_reason"] == "content_filter"
 
 
+def test_a_response_also_marks_the_message_that_was_cut(post):
+    reply = post("responses", CUTS["constraint"][0], **CUTS["constraint"][1])
+    assert (reply.status, reply.output[0].status) == ("completed", "incomplete")
+
+
 def test_a_choice_that_is_not_the_best_has_its_own_warning(post):
     script = saying({'"Our Favorite"': 1, '"Soups"': 1})
     reply = post("chat/completions", script, n=8, **CUTS["constraint"][1])

@@ -134,6 +134,16 @@ def test_the_events_of_an_invalid_answer_agree_with_its_output(
     assert last.response.output_text == "" and output[-1].content[0].type == "refusal"
 
 
+@pytest.mark.parametrize("said", ["Hello", CALLING])
+def test_the_sdk_follows_a_stream_that_ends_invalid(scripted, api, said):
+    scripted.model.script = saying({said: 1})
+    body = {"tools": FUNCTIONS, "checks": "false"}
+    with api.responses.stream(model="any", input="Go", extra_body=body) as stream:
+        *events, last = stream
+    (done,) = (event for event in events if event.type == "response.refusal.done")
+    assert last.response.output[done.output_index].content[0].refusal == done.refusal
+
+
 def test_its_output_and_the_results_go_back_as_the_same_conversation_as_in_chat(post):
     first = post("responses", thinking_then(CALLING), tools=FUNCTIONS, reasoning=True)
     calls = first.output[2:]
