@@ -114,6 +114,12 @@ def test_a_tied_model_needs_no_head_and_a_model_may_have_biases(tmp_path):
     assert "output.weight" not in names and "blk.0.ffn_up.bias" in names
 
 
+def test_a_template_in_a_file_of_its_own_wins_over_a_stale_one_in_the_config(tmp_path):
+    both = {"tokenizer_config.json": b'{"chat_template": "old"}', "chat_template.jinja": b"new"}
+    converted = gguf.GGUFReader(locate(folder_of(safetensors_model() | both, tmp_path / "m")))
+    assert converted.fields["tokenizer.chat_template"].contents() == "new"
+
+
 def test_a_folder_is_checked_again_when_its_files_change(tmp_path):
     folder = folder_of(sharded_model(1), tmp_path / "m")
     assert values_in(locate(folder)) == {1}

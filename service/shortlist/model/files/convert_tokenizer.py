@@ -42,6 +42,8 @@ def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Json) -> None
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
     special.add_special_token.setdefault("bos", False)
+    if (template := folder / "chat_template.jinja").is_file():  # Transformers prefers it too.
+        special.chat_template = template.read_text("utf-8")
     special.add_to_gguf(writer, quiet=True)
 
 
