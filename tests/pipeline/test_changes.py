@@ -178,6 +178,7 @@ def test_a_wish_may_be_one_token_for_the_whole_value():
     [
         ("It weighs 2.5 kg", '{"n": 2.5}', "2.5"),
         ("It costs 1,200", '{"n": 1,200}', "1200"),
+        ("Agent 007", '{"n": 007}', "007"),
         ("It costs twelve hundred", '{"n": 1,200, "m": 1}', "1,2..."),
     ],
 )
@@ -187,16 +188,58 @@ def test_so_is_one_that_lost_its_fraction_or_its_thousands(scripted, prompt, wan
     assert f"the model was writing {meant} at /n" in candidate.invalid_reason
 
 
+QUOTED = {"type": "string", "x-verbatim": True, "maxLength": 12}
+DATE = {"type": "string", "format": "date"}
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted", "meant"),
+    [
+        ({"template": "Price: {n}.", "slots": {"n": "integer"}}, "Price: 2.5", "2.5..."),
+        ({"template": "{n}, all told", "slots": {"n": "integer"}}, "1,200", "1200"),
+        ({"schema": {"type": "array", "items": INTEGER}}, "[1,200]", "1200"),
+        ({"schema": record(due=DATE)}, '{"due": "03/15/2024"}', "03/ at /due"),
+        ({"regex": r"\d\d:\d\d"}, "7:30", "7:"),
+    ],
+)
+def test_so_is_one_whose_digits_were_grouped_otherwise(scripted, options, wanted, meant):
+    [candidate] = greedy(scripted, wanted, wanted, **options).candidates
+    assert f"the model was writing {meant}" in candidate.invalid_reason
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "wanted", "after"),
+    [
+        ({"schema": {"enum": ["not_relevant", "relevant"]}}, '"not', "-", '_relevant"'),
+        ({"schema": {"type": "string", "pattern": r"^\d{7}$"}}, '"555', " ", '0100"'),
+        ({"schema": QUOTED, "source": "blue mugs"}, '"blue ', "c", 'mugs"'),
+        ({"schema": {"type": "string"}}, '"Roses', "\n", ' are red"'),
+        ({"schema": {"type": "string", "format": "duration"}}, '"', "9", 'PT9M"'),
+        ({"regex": r"ID-2027-\d"}, "ID-", "1", "2027-1"),
+    ],
+)
+def test_a_text_that_was_only_put_in_the_form_asked_for_is_unmarked(
+    scripted, options, before, wanted, after
+):
+    def script(so_far):
+        if so_far == before.encode():
+            return logits_for({wanted: 0.9, after[0]: 0.1})
+        return following(before + after)(so_far)
+
+    best = scripted.ask(script, temperature=0, **options).best
+    assert best.text == before + after and best.scores.constraint_logprob < -2
+    assert not best.forced_end and not best.warnings
+
+
 @pytest.mark.parametrize(
     ("prompt", "schema", "wanted"),
     [
         ("It costs 12.00", record(n=INTEGER), '{"n": 12.00}'),
         ("Go", record(n=INTEGER), '{"n": 12\n}'),
         ("At 9:00", record(n=INTEGER), '{"n": 00}'),
-        ("Go", record(n={"const": 1}), '{"n": 2}'),
-        ("Go", record(n={"enum": [1, 2]}), '{"n": 7}'),
         ("Go", record(n={"type": "number"}), '{"n": 0.' + "3" * 30 + "}"),
         ("Go", {"type": "array", "items": INTEGER}, "[1,2]"),
+        ("Rooms 101,102", {"type": "array", "items": INTEGER}, "[101,102]"),
     ],
 )
 def test_a_number_that_kept_its_meaning_is_valid_and_unmarked(scripted, prompt, schema, wanted):
@@ -205,7 +248,6 @@ def test_a_number_that_kept_its_meaning_is_valid_and_unmarked(scripted, prompt, 
 
 
 LIST = {"type": "array", "items": {"type": "string"}}
-QUOTED = {"type": "string", "x-verbatim": True, "maxLength": 12}
 
 
 @pytest.mark.parametrize(
@@ -222,6 +264,16 @@ QUOTED = {"type": "string", "x-verbatim": True, "maxLength": 12}
         ({"schema": LIST | {"minItems": 2}}, '["a"]', False, "end the list after /0"),
         ({"schema": {"type": "string", "minLength": 3}}, '"ab"', False, "after 'ab', and had"),
         ({"regex": r"\d{5}"}, "1912", False, "after '1912', and had to write more"),
+        ({"schema": {"enum": [1, 2]}}, "7", False, "writing 7, and the constraint made it 1"),
+        ({"choices": ["1", "2"]}, "7", False, "writing 7, and the constraint made it 1"),
+        ({"schema": {"type": "string", "pattern": "^[a-z]{4}$"}}, '"jos!"', False, "writing jos!,"),
+        ({"schema": {"type": "string"}}, r'"C:\Users"', False, r"writing C:\U,"),
+        (
+            {"schema": DATE | {"x-verbatim": True}, "source": "3 May 2024, printed 2025-01-09"},
+            '"2024-05-03"',
+            False,
+            "writing 2024, and the constraint made it 2025-01-09",
+        ),
         ({"max_tokens": 3}, "Hello", False, "the answer was cut off by max_tokens after 3"),
         ({"reasoning": 4, "regex": "a"}, "Hello", False, "reasoning was cut off by its budget"),
     ],

@@ -1218,7 +1218,7 @@ type ToolCall struct {
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The tool's.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// A JSON object, as text.
+	// A JSON object, as text. An earlier call in a chat may have any text, such as one that was cut off.
 	Arguments     string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2129,8 +2129,8 @@ type Candidate struct {
 	ToolCalls []*ToolCall `protobuf:"bytes,14,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// Its reasoning reached the budget, and was closed before the model had finished.
 	ReasoningCut bool `protobuf:"varint,15,opt,name=reasoning_cut,json=reasoningCut,proto3" json:"reasoning_cut,omitempty"`
-	// For a valid candidate: a sentence for each way in which it was cut short, by a bound, by
-	// `max_tokens` or by the reasoning budget.
+	// For a valid candidate: a sentence for each way in which the constraint, `max_tokens` or the
+	// reasoning budget made it other than the model meant.
 	Warnings      []string `protobuf:"bytes,16,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

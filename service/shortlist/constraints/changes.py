@@ -18,6 +18,7 @@ from shortlist.types.answer import Answer, Change, Harm, Leaf, Verdict
 
 _TRIAL_CHARACTERS = 100_000
 """How much other text may be verified to review one answer, since a verdict has a time limit."""
+_SHOWN = 40
 _TOO_MANY = Change(Harm.DOUBTFUL, "the constraint overruled the model too often to check it all")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
 _DIGITS = re.compile(r"[-+]?[\d.,]*\d")
@@ -26,6 +27,9 @@ _THOUSANDS = re.compile(r",\d{3}")
 _LEADING_ZERO = re.compile(r"-?0\d")
 _END_OF_NUMBER = re.compile(r"\Z|\n| ?[^\s\d.,:_'/()-]")
 """Not a space or a mark that may stand between the digits of one number, as in 555-0100."""
+_GROUP_MARKS = tuple("/:.-")
+_END_OF_GROUP = re.compile(r"\d+[/:.-]")
+_BREAKS_A_FORM = re.compile(r"\b(pattern|format|x-verbatim) fails|is not JSON")
 _CLOSING_PUNCTUATION = re.compile(r"[.!?\n]*")
 
 
@@ -63,6 +67,32 @@ def _departures(text: str, wishes: Sequence[Wish]) -> Iterator[Wish]:
             yield Wish(offset + same, wanted[same:])
 
 
+class _Fork(NamedTuple):
+    """A wish within a value. The model had `begun` it and `wanted` more; `rest` came instead."""
+
+    leaf: Leaf
+    offset: int
+    begun: str
+    wanted: str
+    rest: str
+
+    @property
+    def written(self) -> str:
+        return self.begun + self.rest
+
+    @property
+    def meant(self) -> str:
+        return self.begun + self.wanted
+
+
+class _Trial(NamedTuple):
+    """The verdict on a text that the model might have written instead."""
+
+    cause: str
+    """Why it is invalid, or "" if it is valid."""
+    is_bound: bool
+
+
 class _Review:
     def __init__(self, text: str, verify: Verify, unbounded: Verify | None) -> None:
         self._text = text
@@ -72,68 +102,90 @@ class _Review:
 
     def change_to(self, leaf: Leaf, wish: Wish) -> Change | None:
         """`leaf` is the last value that starts at the wish or before it."""
-        if wish.offset == leaf.start and wish.text.startswith("null") and leaf.path:
+        text, (offset, wanted) = self._text, wish
+        if offset == leaf.start and wanted.startswith("null") and leaf.path:
             return Change(Harm.DOUBTFUL, f"the model wanted null{_at(leaf)}, which is not allowed")
-        if type(leaf.value) in (int, float) and (change := self._to_number(leaf, wish)):
-            return change
-        if isinstance(leaf.value, str) and (change := self._to_string(leaf, wish)):
-            return change
-        return self._to_list(leaf, wish)
+        is_number, is_text = type(leaf.value) in (int, float), isinstance(leaf.value, str)
+        is_quoted = is_text and text[leaf.start : leaf.end] != leaf.value
+        start, end = leaf.start + is_quoted, leaf.end - is_quoted
+        fork = _Fork(leaf, offset, text[start:offset], wanted, text[offset:end])
+        change = None
+        if is_number:
+            change = self._to_number(fork) if offset <= end else _to_grouped_number(fork, end)
+        elif is_text and start <= offset <= end:
+            change = self._to_text(fork, is_quoted=is_quoted)
+        return change or self._to_list(leaf, wish)
 
-    def _to_number(self, leaf: Leaf, wish: Wish) -> Change | None:
-        text, written = self._text, self._text[leaf.start : leaf.end]
-        if wish.offset > leaf.end:  # In `{"a": 1,200`, the comma was taken to end the value.
-            is_grouped = wish.offset == leaf.end + 1 and text.startswith(', "', leaf.end)
-            if is_grouped and wish.text[:1].isdigit():
-                return _wrong_number(leaf, written, f"{written},{wish.text}...")
-            return None
-        is_at_end, wanted = wish.offset == leaf.end, wish.text
-        begun = text[leaf.start : wish.offset]
+    def _to_number(self, fork: _Fork) -> Change | None:
+        leaf, _, begun, wanted, rest = fork
+        written = fork.written
         if begun and _EXPONENT.fullmatch(wanted):
-            return _wrong_number(leaf, written, f"{begun}{wanted}...")
-        if not begun and wanted == "-":
-            return _wrong_number(leaf, written, "a negative number", self._cause(leaf, "-1")[0])
-        if is_at_end and wanted == "." and leaf.end < len(text):  # At the end, it is a full stop.
+            return _wrong(leaf, written, f"{fork.meant}...")
+        if fork.meant == "-":
+            return _wrong(leaf, written, "a negative number", self._trial_of(leaf, "-1").cause)
+        if wanted == "." and not rest and leaf.end < len(self._text):  # Else it is a full stop.
             problem = f"the model began a fraction after {written}{_at(leaf)}, which is not allowed"
             return Change(Harm.CUT, problem)
-        meant = _NUMBER.match(begun + (wanted[1:] if _THOUSANDS.match(wanted) else wanted))
-        if not meant or _is_same_number(meant[0], written):
+        found = _NUMBER.match(begun + (wanted[1:] if _THOUSANDS.match(wanted) else wanted))
+        if not found or _is_same_number(meant := found[0], written):
             return None
-        if _LEADING_ZERO.match(meant[0]):
-            return _wrong_number(leaf, written, meant[0], "a number cannot have a leading zero")
-        cause, is_bound = self._cause(leaf, meant[0])
-        if len(meant[0]) <= len(begun):  # The model wanted to end the number here.
+        if _LEADING_ZERO.match(meant):
+            return _wrong(leaf, written, meant, "a number cannot have a leading zero")
+        cause, is_bound = self._trial_of(leaf, meant)
+        if len(meant) <= len(begun):  # The model wanted to end the number here.
             is_changed = is_bound or (not cause and bool(_END_OF_NUMBER.match(wanted)))
-        elif cause and not is_bound and type(leaf.value) is type(_parsed(meant[0])):
+        elif cause and not is_bound and type(leaf.value) is type(_parsed(meant)):
             # Among listed values, the model is meant to take the likeliest that is allowed.
-            return _cut(leaf, "number") if is_at_end else None
+            return _diverted(leaf, written, meant) if rest else _cut(leaf, "number")
         else:
-            is_changed = not written.startswith(meant[0])
-        return _wrong_number(leaf, written, meant[0], cause) if is_changed else None
+            is_changed = not written.startswith(meant)
+        return _wrong(leaf, written, meant, cause) if is_changed else None
 
-    def _to_string(self, leaf: Leaf, wish: Wish) -> Change | None:
-        text, (offset, wanted) = self._text, wish
-        is_bare = text[leaf.start : leaf.end] == leaf.value
-        start, end = (leaf.start, leaf.end) if is_bare else (leaf.start + 1, leaf.end - 1)
-        if not (start <= offset <= end and (is_bare or text[leaf.start] == text[end] == '"')):
+    def _to_text(self, fork: _Fork, *, is_quoted: bool) -> Change | None:
+        leaf, offset, begun, wanted, rest = fork
+        is_digits = bool(_DIGITS.fullmatch(fork.written))
+        if begun[-1:].isdigit() and rest[:1].isdigit():
+            if is_digits and _END_OF_NUMBER.match(wanted):
+                return self._kept_going(fork) or _wrong(leaf, fork.written, begun)
+            if wanted.startswith(_GROUP_MARKS) and _END_OF_GROUP.match(rest):
+                return _wrong(leaf, fork.written, fork.meant)  # As when 7:30 becomes 73:30.
+        if (
+            wanted[:1] == self._text[(end := offset + len(rest)) : end + 1]
+        ):  # That would have ended it.
+            return self._kept_going(fork)
+        if is_digits and wanted[:1].isdigit():
+            return self._to_digits(fork)
+        only_closes = _CLOSING_PUNCTUATION.fullmatch(wanted) and not (is_quoted and rest)
+        if only_closes or not (is_quoted or self._unbounded):
             return None
-        if wanted[:1] == text[end : end + 1]:  # The model wanted to end the text here.
-            if offset < end and self._trial(text[:offset] + text[end:])[0]:
-                so_far = shorten(text[start:offset], 40)
-                problem = f"the model wanted to end the text{_at(leaf)} after {so_far!r}"
-                return Change(Harm.DOUBTFUL, f"{problem}, and had to write more")
-            return None
-        is_digits = _DIGITS.fullmatch(text[start:end])
-        if is_digits and start < offset < end and _END_OF_NUMBER.match(wanted):
-            return _wrong_number(leaf, text[start:end], text[start:offset])
-        is_number = is_digits and offset == end and wanted[:1].isdigit()
-        if is_number or (self._unbounded and not _CLOSING_PUNCTUATION.fullmatch(wanted)):
-            cause, is_bound = self._trial(text[:offset] + wanted + text[offset:])
-            if is_number and is_bound:
-                return _wrong_number(leaf, text[start:end], text[start:end] + wanted, cause)
-            if is_number or is_bound:
-                return _cut(leaf, "number" if is_number else "text")
+        cause, is_bound = self._trial_with(fork)
+        if is_bound:
+            return _cut(leaf, "text")
+        # A constraint may choose how a text starts, its spaces, and the words of a quotation.
+        swaps_a_digit = wanted[:1].isdigit() and rest[:1].isdigit()
+        matters = swaps_a_digit or (begun and wanted.strip() and not leaf.spans)
+        if matters and rest and _BREAKS_A_FORM.search(cause):
+            return _diverted(leaf, fork.written, fork.meant)
         return None
+
+    def _to_digits(self, fork: _Fork) -> Change:
+        """For a text that is a number, in which the model wanted another digit."""
+        if fork.rest:
+            return _diverted(fork.leaf, fork.written, fork.meant)
+        cause, is_bound = self._trial_with(fork)
+        if is_bound:
+            return _wrong(fork.leaf, fork.written, fork.meant, cause)
+        return _cut(fork.leaf, "number")
+
+    def _kept_going(self, fork: _Fork) -> Change | None:
+        """For a text that the model wanted to end. None if it was free to."""
+        without_rest = self._text[: fork.offset] + self._text[fork.offset + len(fork.rest) :]
+        if not fork.rest or not self._trial(without_rest).cause:
+            return None
+        where = f"{_at(fork.leaf)} after {shorten(fork.begun, _SHOWN)!r}"
+        return Change(
+            Harm.DOUBTFUL, f"the model wanted to end the text{where}, and had to write more"
+        )
 
     def _to_list(self, leaf: Leaf, wish: Wish) -> Change | None:
         text, (offset, wanted) = self._text, wish
@@ -147,20 +199,37 @@ class _Review:
             return Change(Harm.DOUBTFUL, problem)
         return None
 
-    def _cause(self, leaf: Leaf, number: str) -> tuple[str, bool]:
-        return self._trial(self._text[: leaf.start] + number + self._text[leaf.end :])
+    def _trial_of(self, leaf: Leaf, value: str) -> _Trial:
+        return self._trial(self._text[: leaf.start] + value + self._text[leaf.end :])
 
-    def _trial(self, text: str) -> tuple[str, bool]:
-        """Why another text would be invalid, or "", and whether a bound is the cause."""
+    def _trial_with(self, fork: _Fork) -> _Trial:
+        return self._trial(self._text[: fork.offset] + fork.wanted + self._text[fork.offset :])
+
+    def _trial(self, text: str) -> _Trial:
         self.characters_tried += len(text)
         if isinstance(verdict := self._verify(text), Answer):
-            return "", False
-        return verdict, bool(self._unbounded and self._unbounded(text) != verdict)
+            return _Trial("", is_bound=False)
+        return _Trial(verdict, is_bound=bool(self._unbounded and self._unbounded(text) != verdict))
 
 
-def _wrong_number(leaf: Leaf, written: str, meant: str, cause: str = "") -> Change:
-    problem = f"the model was writing {meant}{_at(leaf)}, and the constraint made it {written}"
+def _to_grouped_number(fork: _Fork, end: int) -> Change | None:
+    """In `{"a": 1,200`, the mask takes the comma to end the value. In a list, so may the model."""
+    is_item = fork.leaf.path.rpartition("/")[2].isdigit()
+    has_mark = fork.offset == end + 1 and fork.begun.endswith((",", "."))
+    if has_mark and fork.wanted[:1].isdigit() and not is_item:
+        return _wrong(fork.leaf, fork.begun[:-1], f"{fork.meant}...")
+    return None
+
+
+def _wrong(leaf: Leaf, written: str, meant: str, cause: str = "") -> Change:
+    problem = _diverted(leaf, written, meant).message
     return Change(Harm.WRONG, f"{problem}: {cause}" if cause else problem)
+
+
+def _diverted(leaf: Leaf, written: str, meant: str) -> Change:
+    meant, written = shorten(meant, _SHOWN), shorten(written, _SHOWN)
+    problem = f"the model was writing {meant}{_at(leaf)}, and the constraint made it {written}"
+    return Change(Harm.DOUBTFUL, problem)
 
 
 def _cut(leaf: Leaf, noun: str) -> Change:

@@ -1,5 +1,6 @@
 """What every kind of constraint provides."""
 
+import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from shortlist.types.tools import ToolFormat
 Verify = Callable[[str], Verdict]
 
 HAS_NO_PARTS = "needs a JSON Schema or a template"
+DIGITS = string.digits.encode()
+_IN_WORDS = DIGITS + f"{string.ascii_letters}_{string.whitespace}".encode() + bytes(range(128, 256))
 
 
 @dataclass(frozen=True)
@@ -88,14 +91,13 @@ class Constraint(ABC):
         return self
 
     @property
-    def may_chop(self) -> bool:
-        """Whether a bound could end one of its values before the model does."""
+    def has_bounds(self) -> bool:
         return self.unbounded != self
 
     @property
-    def may_chop_digits(self) -> bool:
-        """Whether to check that an answer which ends in a digit is not the start of a number."""
-        return True
+    def open_endings(self) -> bytes:
+        """If a complete answer ends in one of these bytes, the mask may have cut its last value."""
+        return _IN_WORDS if self.has_bounds else DIGITS
 
     def in_format(self, tools: ToolFormat) -> Self:
         """For a model with that way of using tools."""

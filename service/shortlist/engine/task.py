@@ -1,6 +1,5 @@
 """What the engine is given, and what it reports."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,8 +10,6 @@ from shortlist.types.matcher import Matcher
 from shortlist.types.request import Sampling
 from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
 from shortlist.types.stopping import StoppingRule
-
-_OPEN_END = re.compile(rb"[\w\s\x80-\xff]\Z")
 
 
 class Given(NamedTuple):
@@ -61,10 +58,8 @@ class Task:
     matcher: Matcher | None = None
     has_untried_masks: bool = False
     """Whether no call has shown yet that the matcher's work stays within its limits."""
-    may_chop: bool = False
-    """Whether a bound in the constraint could end a value before the model does."""
-    may_chop_digits: bool = False
-    """Whether the constraint could do so to a number even with no bound, as four digits can."""
+    open_endings: bytes = b""
+    """If a complete answer ends in one of these bytes, the mask may have cut its last value."""
     literals: Sequence[Sequence[int]] = ()
     """The tokens of those of its constraint, to guess from."""
     stop: Stops = Stops()  # noqa: RUF009 - it is frozen
@@ -103,9 +98,7 @@ class Task:
 
     def may_be_chopped(self, last: bytes) -> bool:
         """If so an end token is scored, since only that row shows what the model wanted."""
-        if self.may_chop_digits and last[-1:].isdigit():
-            return True
-        return self.may_chop and bool(_OPEN_END.search(last))
+        return bool(last) and last[-1] in self.open_endings
 
 
 class Overruled(NamedTuple):

@@ -18,6 +18,8 @@ from shortlist.types.answer import Answer, Harm, Verdict
 from shortlist.types.response import Finish, Scores
 
 _LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
+_FIRST_GROUP = re.compile(r"(?<![\d.])\d{1,2},\Z")
+_RESTS_OF_A_NUMBER = {".": r"\.\d+", ",": r",\d{3}(?!\d)", "0": r"0+[1-9]\d*"}
 _LONGEST_NUMBER = 40
 
 
@@ -88,10 +90,13 @@ def _wishes(branch: FinishedBranch, source: str) -> tuple[Wish, ...]:
 
 
 def _with_rest_of_number(wish: Wish, text: str, source: str) -> Wish:
-    """A point or comma after digits may end them or go on, as in 2.5 or 1,200. The source tells."""
-    rest = {".": r"\.\d+", ",": r",\d{3}(?!\d)"}.get(wish.text)
+    """One token may not show whether a number goes on, as in 2.5, 1,200 or 007. The source does."""
     start = max(0, wish.offset - _LONGEST_NUMBER)
+    rest = _RESTS_OF_A_NUMBER.get(wish.text)
     if rest and (digits := _LAST_DIGITS.search(text, start, wish.offset)):
         number = re.search(rf"(?<![\d.]){digits[0]}({rest})", source)
         return wish._replace(text=number[1]) if number else wish
+    if wish.text.isdecimal() and (group := _FIRST_GROUP.search(text, start, wish.offset)):
+        number = re.search(rf"(?<![\d.,]){group[0]}(?={wish.text})(\d{{3}})(?!\d)", source)
+        return Wish(wish.offset - 1, number[1]) if number else wish
     return wish

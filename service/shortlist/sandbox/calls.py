@@ -79,7 +79,7 @@ class VerifyText:
         verify = _verifier(self.constraint, self.source)
         if isinstance(answer := verify(self.text), str) or not self.wishes:
             return answer
-        unbounded = self._verify_unbounded if self.constraint.may_chop else None
+        unbounded = self._verify_unbounded if self.constraint.has_bounds else None
         changes = find_changes(self.text, answer, self.wishes, verify, unbounded)
         return replace(answer, changes=changes)
 

@@ -701,7 +701,7 @@ class ToolCall(_message.Message):
     name: _builtins.str
     """The tool's."""
     arguments: _builtins.str
-    """A JSON object, as text."""
+    """A JSON object, as text. An earlier call in a chat may have any text, such as one that was cut off."""
     def __init__(
         self,
         *,
@@ -1282,8 +1282,8 @@ class Candidate(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For a valid candidate: a sentence for each way in which it was cut short, by a bound, by
-        `max_tokens` or by the reasoning budget.
+        """For a valid candidate: a sentence for each way in which the constraint, `max_tokens` or the
+        reasoning budget made it other than the model meant.
         """
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import Constraint, Mask, Verify, accepting
+from shortlist.constraints.constraint import DIGITS, Constraint, Mask, Verify, accepting
 from shortlist.constraints.options import Descriptions, read_choices, require_choices
 from shortlist.constraints.source import Source
 from shortlist.constraints.wording import OPTIONS
@@ -33,9 +33,9 @@ class Choices(Constraint):
         return True
 
     @property
-    def may_chop_digits(self) -> bool:
-        """The check costs an answer the logprob of an end token, so all options pay it or none."""
-        return all(option[-1].isdigit() for option in self.options)
+    def open_endings(self) -> bytes:
+        """An open ending costs the logprob of an end token, so all options have one or none."""
+        return DIGITS if all(option[-1].isdigit() for option in self.options) else b""
 
     def validate(self) -> None:
         require_choices(self.field, self.options, self.descriptions)

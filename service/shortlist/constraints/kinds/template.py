@@ -78,6 +78,13 @@ class Template(Constraint):
 
         return type(self)(self.format, tuple((name, loosened(slot)) for name, slot in self.slots))
 
+    @property
+    def open_endings(self) -> bytes:
+        """A full stop after a number may be the decimal point of a longer one."""
+        numbers = (name for name, slot in self.slots if isinstance(slot, NumberSlot))
+        ends_a_number = self.format.endswith(tuple(f"{{{name}}}." for name in numbers))
+        return super().open_endings + b"." * ends_a_number
+
     def outline(self) -> Outline:
         layout = self._layout()
         form = layout.filled({name: f"<{name}>" for name in layout.slots})

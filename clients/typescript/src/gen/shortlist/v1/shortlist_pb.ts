@@ -594,7 +594,7 @@ export type ToolCall = Message$1<"shortlist.v1.ToolCall"> & {
   name: string;
 
   /**
-   * A JSON object, as text.
+   * A JSON object, as text. An earlier call in a chat may have any text, such as one that was cut off.
    *
    * @generated from field: string arguments = 3;
    */
@@ -1164,8 +1164,8 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   reasoningCut: boolean;
 
   /**
-   * For a valid candidate: a sentence for each way in which it was cut short, by a bound, by
-   * `max_tokens` or by the reasoning budget.
+   * For a valid candidate: a sentence for each way in which the constraint, `max_tokens` or the
+   * reasoning budget made it other than the model meant.
    *
    * @generated from field: repeated string warnings = 16;
    */
