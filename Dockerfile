@@ -1,9 +1,9 @@
-# Not built in CI. llama.cpp is compiled for the CPU that builds the image, so build it on the
-# kind of machine that will run it.
+# The server listens on every interface of its container, so it starts only when told who may call:
+#   docker run -p 50051:50051 -e SHORTLIST_TOKENS=a-long-secret shortlist
+# To go without tokens, set SHORTLIST_ALLOW_ANYONE=1. CI does not build this image.
 FROM python:3.11-bookworm AS build
 COPY . /source
-RUN python -m venv /opt/shortlist \
- && /opt/shortlist/bin/python /source/scripts/install.py -c /source/constraints.txt /source
+RUN /source/deploy/install-portable.sh /opt/shortlist
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \
