@@ -51,7 +51,7 @@ def test_a_refusal_names_flags_that_exist():
 
 def test_another_model_is_refused_and_the_same_one_under_another_name_is_not(command, tiny_model):
     template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
-    other = write_tiny_model(Path("other.gguf"), "qwen2", template=template)
+    other = write_tiny_model(Path("other.gguf"), "qwen3", template=template)
     command.address, options = None, ("--max-tokens", 2, "--threads", 1, "--model")
     command.batch(numbered(1), *options, tiny_model)
     assert "since --model changed" in command.batch(None, *options, other, status=1).stderr

@@ -12,13 +12,13 @@ from tests.support.scripted import saying
 BOUNDED = json.dumps({"type": "string", "maxLength": 5})
 CUTS = {
     "max_tokens": ("abcdefgh", ("--max-tokens", 4)),
-    "maxLength": ('"abcdefgh"', ("--schema", BOUNDED)),
+    "the constraint cut": ('"abcdefgh"', ("--schema", BOUNDED)),
 }
 
 
 @pytest.fixture(params=CUTS)
 def cut(request, scripted):
-    """The word that names the cause, and the flags."""
+    """The words that name the cause, and the flags."""
     text, flags = CUTS[request.param]
     scripted.model.script = saying({text: 1})
     return request.param, flags

@@ -30,10 +30,14 @@ def test_kept_cells_are_as_they_were_and_the_rows_line_up(command, output):
 
 
 def test_a_row_that_lacks_a_cell_of_its_template_is_a_bad_line(command):
-    text, template = "Shop,Note,Other\nA\nB,\nC,good\n", ("--prompt-template", "{Shop}: {Note}")
-    short, *others = command.batch(text, *ANY, *template, name="in.csv").rows
+    text, template = (
+        "Shop,Note,Other\nA\n,,x\nB,\nC,good\n",
+        ("--prompt-template", "{Shop}: {Note}"),
+    )
+    short, empty, *others = command.batch(text, *ANY, *template, name="in.csv").rows
     message = "line 2 has 1 of 3 cells, and no 'Note'"
     assert short["error"] == {"code": "BAD_LINE", "message": message}
+    assert empty["error"]["message"] == "line 3 has nothing under 'Shop' or 'Note'"
     assert [row["value"] for row in others] == ["a", "a"]
 
 

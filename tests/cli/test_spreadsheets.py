@@ -169,7 +169,8 @@ def test_tsv_is_read_as_typed_or_as_a_spreadsheet_quotes_it(tmp_path):
     typed = ['"Hello" she said', '"Open\n', 'It is 6"', "Fine"]
     quoted = ['"""Hello"" she said"', '"two\nlines"', '"a\ttab"']
     text = "id\tprompt\n" + "".join(f"{at}\t{cell}\n" for at, cell in enumerate(typed + quoted))
-    prompts = [item.options["prompt"] for item in items(tmp_path, "in.tsv", text)]
+    filled = (item for item in items(tmp_path, "in.tsv", text) if not item.is_blank)
+    prompts = [item.options["prompt"] for item in filled]
     assert prompts == [*map(str.strip, typed), '"Hello" she said', "two\nlines", "a\ttab"]
     alone = items(tmp_path, "in.tsv", 'prompt\n"Hello" she said\nHello, world')
     assert [item.options["prompt"] for item in alone] == ['"Hello" she said', "Hello, world"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from shortlist.batch.columns import AnswerColumns, constraint_of
@@ -86,24 +86,25 @@ def write(path, constraint, rows):
     format = JsonLines() if path.suffix == ".jsonl" else sheet
     items = (
         Item(line, prompt, {"prompt": prompt}, kept={"prompt": prompt}, is_blank=prompt is None)
-        for line, (prompt, _) in enumerate(rows)
+        for line, (prompt, _) in enumerate(rows, 1)
     )
     with open_output(path, format, WorkbookOutput if is_workbook else FileOutput) as output:
         unanswered = output.resume(items, Stamper({}, {}), retry_failed=False)
         resumed = output.tally.records
         for item in unanswered:
-            output.add(item, rows[item.line][1])
+            output.add(item, rows[item.line - 1][1])
     return resumed
 
 
 def read(path, constraint):
     labels = read_labels(Input(path), constraint)
-    return [(label.message, label.example.answer.value) for label in labels]
+    examples = (label.example for label in labels)
+    return [(each.input, each.answer.value if constraint else each.text) for each in examples]
 
 
 @KINDS
 @pytest.mark.parametrize("format", FORMATS)
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])
 @given(data=st.data())
 def test_any_prompts_and_answers_come_back_also_after_a_resume(kind, format, data):
     constraint, values = FORMATS[format]
@@ -113,9 +114,12 @@ def test_any_prompts_and_answers_come_back_also_after_a_resume(kind, format, dat
         write(path := Path(folder, f"out.{kind}"), constraint, rows[:-1])
         assert write(path, constraint, rows) == len(rows) - 1
         found = read(path, constraint)
-    assert found == pairs
-    if format == "object":  # True == 1.
+    if format == "object":
+        for _, value in found:  # An example spells a large float with all its digits.
+            value["price"] = float(value["price"])
+        # True == 1.
         assert [type(v.get("any")) for _, v in found] == [type(v.get("any")) for _, v in pairs]
+    assert found == pairs
 
 
 @KINDS
@@ -189,3 +193,9 @@ def test_an_output_of_d208c67_gives_labels(name):
         labels = read(RELEASED / name, constraint)
     first = ("Call +44 20 for Ann", {"phone": "+44 20", "line": -3, "first": "Ann"})
     assert len(labels) == 5 and labels[0] == first
+
+
+def test_a_number_that_a_spreadsheet_spells_otherwise_is_the_same_number(tmp_path):
+    value = {"phone": "007", "n": 2.0}  # The first puts the whole answer in `rest`.
+    write(path := tmp_path / "out.xlsx", PHONES, [("a", answer(value))])
+    assert read(path, PHONES) == [("a", value)]

@@ -62,3 +62,9 @@ def test_a_prompt_column_may_be_a_key_of_json_lines(prompts):
 
 def test_a_title_that_is_a_columns_name_is_not_the_header(prompts):
     assert prompts("in.csv", "Review\nShop,Review\nA,good", prompt_column="Review") == ["good"]
+
+
+@pytest.mark.parametrize(("header", "kept"), [("prompt, Note", "a"), ("prompt,Note", " a")])
+def test_the_header_shows_whether_a_space_belongs_to_the_delimiter(tmp_path, header, kept):
+    (path := tmp_path / "in.csv").write_text(f"{header}\nGo, a")
+    assert next(Input(path, keep=["Note"]).items()).kept == {"Note": kept}

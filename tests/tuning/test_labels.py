@@ -165,3 +165,8 @@ def test_a_lines_own_keys_are_ignored_and_openais_format_is_read(read):
     lines = [{"prompt": "One", "checked_by": "Ann"}, {"custom_id": "2", "body": body}]
     text = "\n".join(json.dumps(line | {"expected": "a"}) for line in lines)
     assert as_examples(read(text, "a.jsonl", regex="a")) == [("One", "a"), ("Two", "a")]
+
+
+def test_the_second_header_of_joined_files_is_no_label(read):
+    labels = read("\ufeffprompt,expected\nGo,a\n" * 2, regex=".*")
+    assert as_examples(labels) == [("Go", "a")] * 2

@@ -104,12 +104,8 @@ class AnswerColumns:
             return self._whole(_Cells(row, columns, {}), _WHOLE)
         unedited = {}
         for value in self._written(row):
-            cells = zip(self._fields, self.names, self.cells(value), strict=True)
-            unedited = {
-                name: _value_at(value, keys)
-                for keys, name, written in cells
-                if _is_unedited(row, own[name], written)
-            }
+            parts = zip(self.names, (_value_at(value, keys) for keys in self._fields), strict=True)
+            unedited = {name: part for name, part in parts if _is_unedited(row, own[name], part)}
             if len(unedited) == len(own):
                 return self.output(value)
         return self._spread(_Cells(row, columns, unedited))
@@ -230,9 +226,9 @@ def _slot_text(value: object) -> str:
     return f"{Decimal(repr(value)):f}" if isinstance(value, float) else as_text(value)
 
 
-def _is_unedited(row: Row, column: str, written: str) -> bool:
-    cell = row.values.get(column, "")
-    if cell != written and spreadsheet_would_change(written) and is_respelling(cell, written):
+def _is_unedited(row: Row, column: str, value: object) -> bool:
+    cell, written = row.values.get(column, ""), as_text(value)
+    if cell != written and spreadsheet_would_change(value) and is_respelling(cell, written):
         raise ValueError(
             f"has {cell!r} under {column!r}, where the answer was {written!r}: a spreadsheet may "
             "have changed it. Correct it, or if it is right, empty the row's `rest`"

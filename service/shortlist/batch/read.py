@@ -112,6 +112,8 @@ class Reading:
                 problem = f"has {cells if self.header else ''}no {name!r}"
             elif isinstance(cell := row.get(name), Unreadable):
                 problem = f"has {shorten(cell)!r} under {name!r}, which {cell.problem}"
+        if template and not (problem or any(as_text(row.get(name)).strip() for name in columns)):
+            problem = f"has nothing under {' or '.join(map(repr, dict.fromkeys(columns)))}"
         prompt = template.fill(row.text) if template else as_text(row.text(columns[0]))
         is_labelled = not self.header and "expected" in row.values
         label = {"expected": row.values["expected"]} if is_labelled else {}

@@ -71,7 +71,9 @@ def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
     filled = (place for place, line in enumerate(from_place(0)) if line.strip())
     header = find_header(map(best_at, filled), lambda each: each.names, wanted)
     names, delimiter, end = header or _Header((), usual, 0)
-    return Table(names, without_blank_end(_rows(chain(seen[end:], lines), names, delimiter)))
+    is_spaced = len(names) > 1 and seen[end - 1][1].count(f"{delimiter} ") >= len(names) - 1
+    rows = _rows(chain(seen[end:], lines), names, delimiter, is_spaced)
+    return Table(names, without_blank_end(rows))
 
 
 def encode(cells: Iterable[str], delimiter: str) -> bytes:
@@ -91,8 +93,11 @@ def decode(data: bytes, delimiter: str) -> list[str]:
     return list(map(unescaped, cells))
 
 
-def _rows(lines: Lines, header: Sequence[str], delimiter: str) -> Iterator[Row]:
-    """After a broken row it reads on from the next line, so a stray quote swallows nothing."""
+def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) -> Iterator[Row]:
+    """After a broken row it reads on from the next line, so a stray quote swallows nothing.
+
+    `is_spaced` means that a space follows each delimiter of the header, and so is part of no cell.
+    """
     again: deque[tuple[int, str]] = deque()
     taken: list[tuple[int, str]] = []
 
@@ -126,7 +131,8 @@ def _rows(lines: Lines, header: Sequence[str], delimiter: str) -> Iterator[Row]:
             texts = [text for _, text in taken]
             if len(header) == 1 and delimiter == "\t" and _may_be_several(texts):
                 problem = _ONE_CELL_OR_SEVERAL.format(taken[-1][0])
-            yield row_of(number, header, _with_spaces(cells, texts, delimiter), delimiter, problem)
+            cells = cells if is_spaced else _with_spaces(cells, texts, delimiter)
+            yield row_of(number, header, cells, delimiter, problem)
 
 
 def _is_typed(cells: list[str] | None, first_line: str, width: int, delimiter: str) -> bool:

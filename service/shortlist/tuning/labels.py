@@ -22,8 +22,8 @@ from shortlist_client import CallError, build_request
 PLAIN_KEYS = {"prompt", "expected"}
 _FAULTS_SHOWN = 3
 _FAILURE = re.compile(r"[A-Z_]{8,}: ")
-_FAILED = "failed in the batch, and nobody has filled in an answer"
-_CUT = "had its answer cut short; correct that, and delete its `{}`"
+_FAILED = "the row failed in the batch, and nobody has filled in an answer"
+_CUT = "the answer was cut short; to use such a row, correct it and delete its `{}`"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def read_labels(
     reading, name = Reading(input), input.source.name
     reader, columns = ExampleReader(constraint), AnswerColumns(constraint)
     labels, faults, left_out = [], [], defaultdict(list)
-    for row in (row for row in reading.rows if not row.is_blank):
+    for row in reading.rows:
+        if row.is_blank or (row.header and tuple(row.values.values()) == tuple(row.header)):
+            continue  # Files that were joined have a header each.
         try:
             read = _from_cells if reading.header else _from_json
             labels.append(_label(*read(reading, columns, row), reader, quoted))
@@ -60,7 +62,7 @@ def read_labels(
         raise SetupError(f"{name}: {_first_few(faults, '; ')}")
     for why, lines in left_out.items():
         listed = f"line{'s' * (len(lines) > 1)} {_first_few(list(map(str, lines)), ', ')}"
-        warnings.warn(f"left out {listed} of {name}: each {why}", Notice, stacklevel=1)
+        warnings.warn(f"left out {listed} of {name}, where {why}", Notice, stacklevel=1)
     if not labels:
         raise SetupError(f"{name} has no labels")
     return labels
