@@ -3,10 +3,12 @@
 import json
 from pathlib import Path
 
+import grpc
 import openpyxl
 import pytest
 
 from shortlist.tables import workbook
+from shortlist_client import CallError, Client
 from tests.support.batches import numbered
 from tests.support.scripted import babbling, saying
 
@@ -119,3 +121,17 @@ def test_outputs_that_cannot_be_written_are_refused_before_any_call(command, mon
     monkeypatch.setattr(workbook, "MOST_ROWS", 3)
     assert "a limit of 3 rows" in refusal("out.xlsx")
     assert [path.name for path in Path().iterdir()] == ["in.jsonl"]
+
+
+def test_a_batch_that_stops_leaves_a_workbook_of_the_rows_so_far(command, monkeypatch):
+    generate = Client.generate
+
+    def failing(client, request, **more):
+        if request.seed == 2:
+            raise CallError(grpc.StatusCode.UNAVAILABLE, "gone")
+        return generate(client, request, **more)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Client, "generate", failing)
+        assert len(command.batch(numbered(4), *ANY, output="out.xlsx", status=1).rows) == 2
+    assert "4 answered and 0 failed; 2 were" in command.batch(None, *ANY, output="out.xlsx").stderr

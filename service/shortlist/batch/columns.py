@@ -233,6 +233,11 @@ def _is_unedited(row: Row, column: str, value: object) -> bool:
             f"has {cell!r} under {column!r}, where the answer was {written!r}: a spreadsheet may "
             "have changed it. Correct it, or if it is right, empty the row's `rest`"
         )
+    # A spreadsheet saves true as TRUE, and 2.0 as 2.
+    if isinstance(value, bool):
+        return cell.casefold() == written
+    if isinstance(value, float) and cell == written.removesuffix(".0"):
+        return True
     return tidied(cell) == tidied(written)
 
 

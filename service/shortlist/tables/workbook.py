@@ -88,7 +88,7 @@ def write(file: IO[bytes], rows: Iterable[Sequence[str]], numeric: Container[int
     sheet.freeze_panes = "A2"
 
     def cell(text: str, is_numeric: bool) -> Any:
-        if is_numeric and _DECIMAL.fullmatch(text) and _is_exact(float(text)):
+        if is_numeric and _is_exact(text):
             return float(text)
         written = WriteOnlyCell(sheet, _coded(text) or None)
         if not is_numeric:
@@ -259,8 +259,9 @@ def _number(value: float, style: str) -> str:
     return Number(f"{value:.15g}")
 
 
-def _is_exact(number: float) -> bool:
-    return abs(number) < _EXACT_BELOW and float(f"{number:.15g}") == number
+def _is_exact(text: str) -> bool:
+    """Whether it is a number that a spreadsheet gives back with the same digits."""
+    return bool(_DECIMAL.fullmatch(text)) and f"{float(text):.15g}" == text.removesuffix(".0")
 
 
 def _length(text: str) -> int:
