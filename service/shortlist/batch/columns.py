@@ -235,8 +235,8 @@ def _is_unedited(row: Row, column: str, value: object) -> bool:
         )
     # A spreadsheet saves true as TRUE, and 2.0 as 2.
     if isinstance(value, bool):
-        return cell.casefold() == written
-    if isinstance(value, float) and cell == written.removesuffix(".0"):
+        return tidied(cell).casefold() == written
+    if isinstance(value, float) and value.is_integer() and cell == str(int(value)):
         return True
     return tidied(cell) == tidied(written)
 
