@@ -48,7 +48,10 @@ def instant_server() -> tuple[grpc.Server, str]:
     """It has no model, and always gives the same answer."""
     best = pb.Candidate(text="Fine.", valid=True, seed=1, scores=pb.Scores(logprob=-1))
     reply = pb.GenerateResponse(best=best, candidates=[best], ranking=[0]).SerializeToString()
-    methods: dict[str, Any] = {"Generate": grpc.unary_unary_rpc_method_handler(lambda *_: reply)}
+    methods: dict[str, Any] = {
+        "Generate": grpc.unary_unary_rpc_method_handler(lambda *_: reply),
+        "GetServerInfo": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
+    }
     handler = grpc.method_handlers_generic_handler("shortlist.v1.ShortlistService", methods)
     server = grpc.server(ThreadPoolExecutor(1), [handler])
     port = server.add_insecure_port("127.0.0.1:0")

@@ -133,7 +133,7 @@ def serve(code, env, folder):
         process.wait_for(lambda: '"event": "ready"' in process.log)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose_of(page)):
         target = page.parent / file if file else page
