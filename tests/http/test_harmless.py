@@ -59,6 +59,7 @@ def outcome(post, route, **body):
         *({"stop": stop} for stop in ("", [""], [None], [])),
         *({"reasoning": each} for each in ({}, {"context": "all_turns"}, {"effort": "none"})),
         {"tools": [], "tool_choice": "", "response_format": {}, "stream_options": {}},
+        {"guided_regex": "", "guided_choice": [], "structured_outputs": {"regex": ""}},
         pytest.param(VLLM, id="vLLM"),
         pytest.param(LLAMA_SERVER, id="llama-server"),
     ],
@@ -85,6 +86,8 @@ def test_an_edge_value_means_what_it_does_elsewhere(post, theirs, ours):
     ("field", "body"),
     [
         ("tool_ids", {"tool_ids": ["search"]}),
+        ("schema_version", {"schema_version": "1.0"}),
+        ("messages[0].context", {"messages": [USER | {"context": "web"}]}),
         ("typical_p", {"typical_p": 0.5}),
         ("echo", {"echo": True}),
         ("truncate_prompt_tokens", {"truncate_prompt_tokens": 1}),
@@ -119,6 +122,15 @@ def test_what_is_unknown_or_cannot_be_done_is_ignored_with_a_warning(post, field
 )
 def test_what_the_answer_depends_on_is_refused(refusal, route, field, value):
     assert refusal(route, **{field: value})["param"] == field
+
+
+def test_so_is_an_image_beside_a_message(refusal):
+    assert refusal(CHAT, messages=[USER | {"images": ["aGk="]}])["param"] == "messages[0].images"
+
+
+def test_a_function_with_no_parameters_may_have_examples(seen):
+    tool = {"name": "clock", "examples": [{}], "response": {"type": "string"}}
+    assert seen(CHAT, tools=[tool]) == seen(CHAT, tools=[{"name": "clock"}])
 
 
 @pytest.mark.parametrize(("prompt", "max_tokens"), [(3000, 1), (10, 3900)])

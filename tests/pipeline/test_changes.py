@@ -104,7 +104,8 @@ INTEGER = {"type": "integer"}
         (GUESTS, "120", "12", "120 is greater than the maximum of 20"),
         (GUESTS, "25", "2", "25 is greater than the maximum of 20"),
         (GUESTS, "0", "1", "0 is less than the minimum of 1"),
-        (GUESTS, "-5", "1", "minimum of 1"),
+        (GUESTS, "-5", "1", "a negative number"),
+        ({"enum": [*range(1, 21)]}, "120", "12", "enum fails"),
         (GUESTS, "12e3", "12", "writing 12e..."),
         ({"anyOf": [GUESTS, {"type": "null"}]}, "120", "12", "maximum of 20"),
         (INTEGER | {"minimum": 10}, "1", "11", "1 is less than the minimum of 10"),
@@ -142,6 +143,13 @@ def test_a_valid_number_is_the_one_that_the_model_meant(shared_scripted, low, sp
         ({"schema": {"type": "string", "maxLength": 2}}, '"120"'),
         ({"template": "<{n}>", "slots": {"n": {"regex": r"\d{1,2}"}}}, "<120>"),
         ({"gbnf": "root ::= [0-9]{1,2}"}, "120"),
+        ({"regex": r"\d\d"}, "120"),
+        ({"regex": r"\d\d? people"}, "120 people"),
+        ({"choices": ["2", "12", "20"]}, "120"),
+        ({"choices": ["2 people", "12 people"]}, "120 people"),
+        ({"schema": {"type": "string", "pattern": r"^\d\d-A$"}}, '"120-A"'),
+        ({"schema": GUESTS, "max_tokens": 2}, "120"),
+        ({"regex": "12|45"}, "120"),
         (
             {"tools": [{"name": "f", "parameters": record(n=GUESTS)}], "tool_choice": "required"},
             written(("f", {"n": 120})),
@@ -207,28 +215,63 @@ def test_so_is_one_whose_digits_were_grouped_otherwise(scripted, options, wanted
     assert f"the model was writing {meant}" in candidate.invalid_reason
 
 
-@pytest.mark.parametrize(
-    ("options", "before", "wanted", "after"),
-    [
-        ({"schema": {"enum": ["not_relevant", "relevant"]}}, '"not', "-", '_relevant"'),
-        ({"schema": {"type": "string", "pattern": r"^\d{7}$"}}, '"555', " ", '0100"'),
-        ({"schema": QUOTED, "source": "blue mugs"}, '"blue ', "c", 'mugs"'),
-        ({"schema": {"type": "string"}}, '"Roses', "\n", ' are red"'),
-        ({"schema": {"type": "string", "format": "duration"}}, '"', "9", 'PT9M"'),
-        ({"regex": r"ID-2027-\d"}, "ID-", "1", "2027-1"),
-    ],
-)
-def test_a_text_that_was_only_put_in_the_form_asked_for_is_unmarked(
-    scripted, options, before, wanted, after
-):
+def steered(scripted, before, wanted, after, prompt="Go", **options):
+    """The model wants one token that the mask forbids, and then goes on with what it is given."""
+
     def script(so_far):
         if so_far == before.encode():
             return logits_for({wanted: 0.9, after[0]: 0.1})
         return following(before + after)(so_far)
 
-    best = scripted.ask(script, temperature=0, **options).best
-    assert best.text == before + after and best.scores.constraint_logprob < -2
-    assert not best.forced_end and not best.warnings
+    [candidate] = scripted.ask(script, prompt, temperature=0, **options).candidates
+    assert candidate.text == before + after and candidate.scores.constraint_logprob < -2
+    return candidate
+
+
+def matching(pattern):
+    return {"schema": {"type": "string", "pattern": f"^{pattern}$"}}
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "wanted", "after"),
+    [
+        ({"schema": {"enum": ["not_relevant", "relevant"]}}, '"not', "-", '_relevant"'),
+        (matching(r"\d{7}"), '"555', " ", '0100"'),
+        (matching(r"\d{7}"), '"555', "-", '0100"'),
+        (matching(r"\d{3}-\d{4}"), '"555', "0", '-0100"'),
+        (matching(r"[01]\d:\d\d"), '"', "9", '09:30"'),
+        (matching(r"\d+\.\d\d"), '"12', '"', '.00"'),
+        (matching("#[0-9a-f]{2}"), '"#', "F", 'ff"'),
+        ({"schema": QUOTED, "source": "blue mugs"}, '"blue ', "c", 'mugs"'),
+        ({"schema": {"type": "string"}}, '"Roses', "\n", ' are red"'),
+        ({"schema": {"type": "string", "format": "duration"}}, '"', "9", 'PT9M"'),
+        ({"regex": r"ID-2027-\d"}, "ID-", "1", "2027-1"),
+        ({"schema": GUESTS, "prompt": "At 09:30"}, "", "0", "9"),
+    ],
+)
+def test_a_value_that_was_only_put_in_the_form_asked_for_is_unmarked(
+    scripted, options, before, wanted, after
+):
+    candidate = steered(scripted, before, wanted, after, **options)
+    assert candidate.valid and not candidate.forced_end and not candidate.warnings
+
+
+@pytest.mark.parametrize(
+    ("prompt", "schema", "before", "wanted", "after", "is_valid"),
+    [
+        ("25% off", {"type": "number", "maximum": 1}, "", "2", "0.25", True),
+        ("25% off", {"type": "number", "maximum": 1}, "", "2", "0.5", False),
+        ("$19.99", INTEGER, "19", ".", "99", True),
+        ("Go", INTEGER, "19", ".", "99", True),
+        ("$19.99", INTEGER, "19", ".", "00", False),
+    ],
+)
+def test_the_same_digits_may_be_in_another_unit(
+    scripted, prompt, schema, before, wanted, after, is_valid
+):
+    candidate = steered(scripted, before, wanted, after, prompt, schema=schema)
+    [said] = candidate.warnings if is_valid else [candidate.invalid_reason]
+    assert candidate.valid == is_valid and f"the constraint made it {before}{after}" in said
 
 
 @pytest.mark.parametrize(
@@ -256,9 +299,8 @@ LIST = {"type": "array", "items": {"type": "string"}}
         ({"schema": record(s=STRING)}, json.dumps({"s": LONG}), True, "cut the text at /s"),
         ({"schema": STRING}, '"Hello there, you"', True, "cut the text short"),
         ({"schema": QUOTED, "source": LONG}, json.dumps(LONG), True, "cut the text short"),
-        ({"regex": r"\d{4}"}, "19125", True, "cut the number short"),
-        ({"choices": ["1", "2", "3"]}, "10", True, "cut the number short"),
-        ({"schema": {"enum": [1, 2, 3]}}, "10", True, "cut the number short"),
+        ({"regex": r"\d\.\d\d"}, "1.125", True, "cut the number short"),
+        ({"regex": ".{1,3}", "max_tokens": 3}, "Hello", True, "cut the text short"),
         ({"schema": record(n=INTEGER)}, '{"n": 2.5}', True, "began a fraction after 2 at /n"),
         ({"schema": LIST | {"maxItems": 2}}, '["a", "b", "c"]', False, "ended the list after /1"),
         ({"schema": LIST | {"minItems": 2}}, '["a"]', False, "end the list after /0"),

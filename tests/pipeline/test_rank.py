@@ -70,10 +70,12 @@ def test_on_a_real_model_the_same_tokens_get_the_same_scores(client, options):
     for own, again in zip(
         sampled.candidates, client.rank(prompt, texts, **options).response.candidates, strict=True
     ):
-        assert (again.text, again.valid) == (own.text, own.valid)
+        is_changed = "the constraint made it" in own.invalid_reason  # No mask wrote a supplied one.
+        assert (again.text, again.valid) == (own.text, own.valid or is_changed)
         if [t.id for t in own.tokens if t.piece] == [t.id for t in again.tokens if t.piece]:
             same += 1
-            assert (again.scores.logprob, again.forced_end) == (own.scores.logprob, own.forced_end)
+            assert again.scores.logprob == own.scores.logprob
+            assert again.forced_end == (own.forced_end or is_changed)
             assert again.scores.constraint_logprob == own.scores.constraint_logprob
     assert same >= 5
 

@@ -5,7 +5,7 @@ import pytest
 from shortlist.selection.pool import canonical
 from shortlist.selection.similarity import chrf
 from shortlist_client.v1 import shortlist_pb2 as pb
-from tests.support.scripted import END, logits_for, saying, table
+from tests.support.scripted import END, logits_for, respond, saying, table
 
 OBJECT = {"type": "object"}
 
@@ -136,11 +136,10 @@ def test_exhaustive_takes_200_options_on_the_real_model(client):
     candidates = answer.response.candidates
     assert [candidate.text for candidate in candidates] == options
     for option in ("7", "102", "199"):  # Through the sampler, with a mask that leaves no choice.
-        forced = client.generate(
-            "99, 100, 101, ", raw=True, regex=f"{option}🦉?", temperature=0, token_logprobs=True
-        )
+        asked = {"raw": True, "regex": f"{option}🦉?", "temperature": 0}
+        [forced] = respond(client, "99, 100, 101, ", **asked).candidates
         assert forced.text == option
-        assert candidates[int(option)].scores.logprob == forced.response.best.scores.logprob
+        assert candidates[int(option)].scores.logprob == forced.scores.logprob
     odds = candidates[102].scores.score / candidates[199].scores.score
     assert math.log(odds) == pytest.approx(
         candidates[102].scores.logprob - candidates[199].scores.logprob

@@ -27,6 +27,9 @@ _THOUSANDS = re.compile(r",\d{3}")
 _LEADING_ZERO = re.compile(r"-?0\d")
 _END_OF_NUMBER = re.compile(r"\Z|\n| ?[^\s\d.,:_'/()-]")
 """Not a space or a mark that may stand between the digits of one number, as in 555-0100."""
+_BETWEEN_DIGITS = " .,:/()-"
+_DECIMALS = re.compile(r"\d\.\d+\Z")
+_ADDS_NOTHING = re.compile(r"([.:]0+)?")
 _GROUP_MARKS = tuple("/:.-")
 _END_OF_GROUP = re.compile(r"\d+[/:.-]")
 _BREAKS_A_FORM = re.compile(r"\b(pattern|format|x-verbatim) fails|is not JSON")
@@ -122,21 +125,23 @@ class _Review:
         if begun and _EXPONENT.fullmatch(wanted):
             return _wrong(leaf, written, f"{fork.meant}...")
         if fork.meant == "-":
-            return _wrong(leaf, written, "a negative number", self._trial_of(leaf, "-1").cause)
+            return _wrong(leaf, written, "a negative number")
         if wanted == "." and not rest and leaf.end < len(self._text):  # Else it is a full stop.
             problem = f"the model began a fraction after {written}{_at(leaf)}, which is not allowed"
             return Change(Harm.CUT, problem)
         found = _NUMBER.match(begun + (wanted[1:] if _THOUSANDS.match(wanted) else wanted))
         if not found or _is_same_number(meant := found[0], written):
             return None
+        if _moves_the_point(fork):
+            return _diverted(leaf, written, fork.meant)
         if _LEADING_ZERO.match(meant):
             return _wrong(leaf, written, meant, "a number cannot have a leading zero")
         cause, is_bound = self._trial_of(leaf, meant)
+        is_listed = cause and not is_bound and type(leaf.value) is type(_parsed(meant))
         if len(meant) <= len(begun):  # The model wanted to end the number here.
             is_changed = is_bound or (not cause and bool(_END_OF_NUMBER.match(wanted)))
-        elif cause and not is_bound and type(leaf.value) is type(_parsed(meant)):
-            # Among listed values, the model is meant to take the likeliest that is allowed.
-            return _diverted(leaf, written, meant) if rest else _cut(leaf, "number")
+        elif is_listed and rest:  # The model is meant to take the likeliest that is allowed.
+            return _diverted(leaf, written, meant)
         else:
             is_changed = not written.startswith(meant)
         return _wrong(leaf, written, meant, cause) if is_changed else None
@@ -149,12 +154,17 @@ class _Review:
                 return self._kept_going(fork) or _wrong(leaf, fork.written, begun)
             if wanted.startswith(_GROUP_MARKS) and _END_OF_GROUP.match(rest):
                 return _wrong(leaf, fork.written, fork.meant)  # As when 7:30 becomes 73:30.
-        if (
-            wanted[:1] == self._text[(end := offset + len(rest)) : end + 1]
-        ):  # That would have ended it.
+        if _is_respelled(fork):
+            return None
+        if begun[-1:].isdigit() and wanted[:1].isdigit() and not rest[:1].isdigit():
+            if _DECIMALS.search(begun[-_SHOWN:]):
+                return _cut(leaf, "number")
+            return _wrong(leaf, fork.written, fork.meant, self._trial_with(fork).cause)
+        if wanted[:1] == self._text[(end := offset + len(rest)) : end + 1]:  # That would end it.
             return self._kept_going(fork)
-        if is_digits and wanted[:1].isdigit():
-            return self._to_digits(fork)
+        swaps_a_digit = wanted[:1].isdigit() and rest[:1].isdigit()
+        if is_digits and swaps_a_digit:
+            return _diverted(leaf, fork.written, fork.meant)
         only_closes = _CLOSING_PUNCTUATION.fullmatch(wanted) and not (is_quoted and rest)
         if only_closes or not (is_quoted or self._unbounded):
             return None
@@ -162,25 +172,15 @@ class _Review:
         if is_bound:
             return _cut(leaf, "text")
         # A constraint may choose how a text starts, its spaces, and the words of a quotation.
-        swaps_a_digit = wanted[:1].isdigit() and rest[:1].isdigit()
         matters = swaps_a_digit or (begun and wanted.strip() and not leaf.spans)
         if matters and rest and _BREAKS_A_FORM.search(cause):
             return _diverted(leaf, fork.written, fork.meant)
         return None
 
-    def _to_digits(self, fork: _Fork) -> Change:
-        """For a text that is a number, in which the model wanted another digit."""
-        if fork.rest:
-            return _diverted(fork.leaf, fork.written, fork.meant)
-        cause, is_bound = self._trial_with(fork)
-        if is_bound:
-            return _wrong(fork.leaf, fork.written, fork.meant, cause)
-        return _cut(fork.leaf, "number")
-
     def _kept_going(self, fork: _Fork) -> Change | None:
         """For a text that the model wanted to end. None if it was free to."""
         without_rest = self._text[: fork.offset] + self._text[fork.offset + len(fork.rest) :]
-        if not fork.rest or not self._trial(without_rest).cause:
+        if _ADDS_NOTHING.fullmatch(fork.rest) or not self._trial(without_rest).cause:
             return None
         where = f"{_at(fork.leaf)} after {shorten(fork.begun, _SHOWN)!r}"
         return Change(
@@ -210,6 +210,25 @@ class _Review:
         if isinstance(verdict := self._verify(text), Answer):
             return _Trial("", is_bound=False)
         return _Trial(verdict, is_bound=bool(self._unbounded and self._unbounded(text) != verdict))
+
+
+def _moves_the_point(fork: _Fork) -> bool:
+    """As from 25% to 0.25, or from $19.99 to 1999 cents. Only the caller knows if that is right."""
+    if fork.begun:
+        digits = fork.meant.replace(".", "")
+        return fork.wanted.startswith(".") and bool(fork.rest) and fork.written.startswith(digits)
+    return fork.rest.startswith("0.") and fork.rest.lstrip("0.").startswith(fork.wanted)
+
+
+def _is_respelled(fork: _Fork) -> bool:
+    """Whether the text goes on as the model wanted, but for case, a zero or a mark among digits."""
+    wanted, rest = fork.wanted.casefold(), fork.rest.casefold()
+    if fork.begun[-1:].isdigit():  # 555-0100 for 5550100, or the other way round.
+        if wanted[:1].isdigit():
+            return not rest[:1].isdigit() and rest.lstrip(_BETWEEN_DIGITS).startswith(wanted[0])
+        if wanted and rest[:1].isdigit() and not wanted.strip(_BETWEEN_DIGITS):
+            return "." not in wanted
+    return bool(wanted) and rest.startswith((wanted, f"0{wanted}"))
 
 
 def _to_grouped_number(fork: _Fork, end: int) -> Change | None:

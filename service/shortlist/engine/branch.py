@@ -49,6 +49,8 @@ class Branch:
         self._recorded = len(self.tokens)
         self._ending: Finish | None = None
         """How it ends, once its last token is known."""
+        self._looks_past_the_end = False
+        """Whether it evaluates its last token too, only to see what the model wanted next."""
         self._chooser = _chooser_for(task, vocabulary)
         if not task.thinking:
             self._begin_answer()
@@ -84,7 +86,8 @@ class Branch:
         """Tokens to evaluate before the next draw. Nothing follows a last token, so not that."""
         if self.phase is Phase.DONE:
             return 0
-        return len(self.tokens) - (self._ending is not None) - evaluated
+        skips_the_last = self._ending is not None and not self._looks_past_the_end
+        return len(self.tokens) - skips_the_last - evaluated
 
     def outputs_until(self, evaluated: int) -> int:
         """How many of the rows up to there predict a token that is not yet recorded."""
@@ -105,6 +108,11 @@ class Branch:
         prediction = self._predict(logits)
         if self._recorded < len(self.tokens):
             self._score_forced(prediction)
+            return []
+        if self._looks_past_the_end:
+            self._writer.note_wish(prediction, prediction.log_mass(self._vocabulary.end_tokens))
+            self._end(Finish.STOP)
+            self._writer.commit(self.indexes)
             return []
         try:
             own, *others = self._chooser.choose(prediction)
@@ -206,15 +214,18 @@ class Branch:
         # An answer has at least one token: a format that allows only "" samples an end token.
         if is_complete and (forced or picked):
             last = self._vocabulary.pieces[self.tokens[-1]]
-            if forced or not room or not self._task.may_be_chopped(last):
+            is_open = self._task.may_be_chopped(last)
+            if forced or not room or not is_open:  # Otherwise it samples an end token.
                 self._ending = Finish.STOP
+                self._looks_past_the_end = is_open and (not forced or last[-1:].isdigit())
         elif len(forced) == room:
             self._ending = Finish.LENGTH
 
     def _close_if_due(self) -> None:
         if self._ending and self.phase is Phase.ANSWER:
             self._move(Phase.CLOSING)
-        if self._ending and self.phase is Phase.CLOSING and self._recorded == len(self.tokens):
+        is_scored = self._recorded == len(self.tokens) and not self._looks_past_the_end
+        if self._ending and self.phase is Phase.CLOSING and is_scored:
             self._end(self._ending)
 
     def _end(self, finish: Finish, error: str = "") -> None:

@@ -97,10 +97,7 @@ class SegmentWriter:
             Token(other, piece_of(other), owed + prediction.logprob(other), name=self._name(other))
             for other in prediction.likeliest(self._top_logprobs)
         )
-        if self._is_masked and log_mass_allowed < _LOG_OF_HALF:
-            [favourite] = prediction.likeliest(1)
-            if prediction.logprob(favourite) > log_mass_allowed:
-                segment.overruled += (Overruled(segment.answer_tokens, piece_of(favourite)),)
+        self.note_wish(prediction, log_mass_allowed)
         logprob = owed + prediction.logprob(token)
         segment.tokens += (Token(token, piece_of(token), logprob, likeliest, self._name(token)),)
         segment.text += self.answer.add(token, piece_of(token))
@@ -108,6 +105,14 @@ class SegmentWriter:
         segment.logprob += logprob
         segment.certainty += prediction.certainty
         segment.log_mass_allowed += log_mass_allowed
+
+    def note_wish(self, prediction: Prediction, log_mass_allowed: float) -> None:
+        """Records the model's favourite, if it outweighs all that the mask allowed."""
+        if self._is_masked and log_mass_allowed < _LOG_OF_HALF:
+            [favourite] = prediction.likeliest(1)
+            if prediction.logprob(favourite) > log_mass_allowed:
+                piece_of = prediction.healing.rest if prediction.healing else self._piece
+                self.open.overruled += (Overruled(self.open.answer_tokens, piece_of(favourite)),)
 
     def _piece(self, token: int) -> bytes:
         return self._pieces[token] or self._spelled_out.get(token, b"")

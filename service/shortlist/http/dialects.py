@@ -44,7 +44,7 @@ def take_options(body: Fields, into: Translation) -> None:
     for name in _OURS:
         into.give(name, body.take(name), name)
     for theirs, ours in _SYNONYMS.items():
-        into.give(ours, body.take(theirs), theirs)
+        into.give(ours, _unless_empty(body.take(theirs)), theirs)
     _take_choices(body, "guided_choice", into)
     _take_grammar(body, "grammar", into)
     _take_grammar(body, "guided_grammar", into)
@@ -91,7 +91,7 @@ def take_format(format: Fields, into: Translation) -> None:
 
 def _take_structured_outputs(outputs: Fields, into: Translation) -> None:
     for theirs, ours in {"json": "schema", "regex": "regex"}.items():
-        into.give(ours, outputs.take(theirs), outputs.at(theirs))
+        into.give(ours, _unless_empty(outputs.take(theirs)), outputs.at(theirs))
     _take_choices(outputs, "choice", into)
     _take_grammar(outputs, "grammar", into)
     if outputs.take("json_object", bool) and "schema" not in into.options:
@@ -101,9 +101,14 @@ def _take_structured_outputs(outputs: Fields, into: Translation) -> None:
     outputs.finish((*harmless, "whitespace_pattern"))
 
 
+def _unless_empty(value: object) -> object:
+    """Some clients send an empty format when they have none."""
+    return None if value in ("", []) else value
+
+
 def _take_choices(fields: Fields, name: str, into: Translation) -> None:
     """vLLM lets an option be listed twice."""
-    options = fields.take(name)
+    options = _unless_empty(fields.take(name))
     if isinstance(options, list) and all(isinstance(each, str) for each in options):
         options = [*dict.fromkeys(options)]
     into.give("choices", options, fields.at(name))

@@ -26,7 +26,7 @@ _WANTED = {
     list: "an array",
 }
 _OF_A_CONSTRAINT = re.compile(
-    "schema|regex|grammar|bnf|lark|pattern|guided|structur|constrain|choice|json"
+    "(schema|regex|grammar|bnf|lark|pattern|guided|structur|constrain|choice|json)(?!.*version$)"
     "|^format$|(response|output|text).?(format|type)"
 )
 _LEAST_LIKENESS = 0.8
@@ -41,7 +41,9 @@ class Fields:
         self.ignored: Ignored = {} if ignored is None else ignored
         given = checked(path or "request", value, dict)
         self._left = {name: each for name, each in given.items() if each is not None}
-        self._known: set[str] = set()
+        self._given = set(self._left)
+        self._absent: set[str] = set()
+        """The fields that we looked for, and that the caller did not give."""
 
     def __contains__(self, name: str) -> bool:
         return name in self._left
@@ -54,8 +56,8 @@ class Fields:
         return self._left.get(name)
 
     def take(self, name: str, kind: type = object, default: object = None) -> Any:
-        self._known.add(name)
         if name not in self._left:
+            self._absent |= {name} - self._given
             return default
         return checked(self.at(name), self._left.pop(name), kind)
 
@@ -102,7 +104,7 @@ class Fields:
             binds |= lacks_schema and (isinstance(value, dict | list) or name in ("type", "$ref"))
             if not binds and _without_places(field) + _UNKNOWN in self.ignored:
                 continue
-            if meant := _meant(name, self._known):
+            if meant := _meant(name, self._absent):
                 raise InvalidRequest(field, f"{_UNKNOWN}; did you mean `{meant}`?")
             if binds:
                 raise InvalidRequest(field, f"{_UNKNOWN}, and it may be meant to bind the answer")

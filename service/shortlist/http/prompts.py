@@ -16,7 +16,7 @@ _ECHOED = {"reasoning_content", "reasoning", "reasoning_details", "thinking_bloc
 _BOOKKEEPING = {"id", "type", "annotations", "parsed", "provider_specific_fields"}
 _HARMLESS = {*CACHE_HINTS, *_ECHOED, *_BOOKKEEPING}
 _REFUSED = {
-    "audio": UNSUPPORTED,
+    **dict.fromkeys(("audio", "images"), UNSUPPORTED),
     "function_call": "is not supported; send it in `tool_calls`",
     **dict.fromkeys(("prefix", "partial"), "is not supported; set `continue_final_message`"),
 }

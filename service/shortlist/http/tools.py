@@ -17,6 +17,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _HARMLESS = {
     *("strict", "title", "annotations", "_meta", "cache_control"),
     *("output_schema", "outputSchema", "defer_loading", "async"),
+    *("examples", "input_examples", "response"),
 }
 
 

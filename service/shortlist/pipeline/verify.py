@@ -18,6 +18,7 @@ from shortlist.types.answer import Answer, Harm, Verdict
 from shortlist.types.response import Finish, Scores
 
 _LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
+_NEXT_DIGITS = re.compile(r"\d{1,18}")
 _FIRST_GROUP = re.compile(r"(?<![\d.])\d{1,2},\Z")
 _RESTS_OF_A_NUMBER = {".": r"\.\d+", ",": r",\d{3}(?!\d)", "0": r"0+[1-9]\d*"}
 _LONGEST_NUMBER = 40
@@ -93,9 +94,12 @@ def _with_rest_of_number(wish: Wish, text: str, source: str) -> Wish:
     """One token may not show whether a number goes on, as in 2.5, 1,200 or 007. The source does."""
     start = max(0, wish.offset - _LONGEST_NUMBER)
     rest = _RESTS_OF_A_NUMBER.get(wish.text)
-    if rest and (digits := _LAST_DIGITS.search(text, start, wish.offset)):
+    if (digits := _LAST_DIGITS.search(text, start, wish.offset)) and rest:
         number = re.search(rf"(?<![\d.]){digits[0]}({rest})", source)
         return wish._replace(text=number[1]) if number else wish
+    if wish.text == "0" and not digits and (written := _NEXT_DIGITS.match(text, wish.offset)):
+        is_padded = re.search(rf"(?<![\d.])0+{written[0]}(?!\d)", source)  # The 9 of 09:30.
+        return wish._replace(text=written[0]) if is_padded else wish
     if wish.text.isdecimal() and (group := _FIRST_GROUP.search(text, start, wish.offset)):
         number = re.search(rf"(?<![\d.,]){group[0]}(?={wish.text})(\d{{3}})(?!\d)", source)
         return Wish(wish.offset - 1, number[1]) if number else wish
