@@ -1,8 +1,10 @@
 """The client never builds, from a type or a function, a request that the server refuses."""
 
+import json
 import math
 import re
 import sqlite3
+from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -147,6 +149,15 @@ def test_a_call_to_such_a_tool_comes_back_parsed(scripted, tool, name, arguments
     scripted.model.script = saying({written((name, arguments)): 1})
     (call,) = scripted.client.generate("Go", tools=[tool], tool_choice=name).tool_calls
     assert (call.name, call.arguments, type(call.arguments)) == (name, value, type(value))
+
+
+def test_a_parameter_with_a_default_and_no_json_form_is_left_out():
+    def f(x: int, cb: Callable = print, db: "sqlite3.Connection | None" = None, y: int = 1): ...
+
+    (tool,) = build_request("Go", tools=[f]).constraint.tools.tools
+    assert list(json.loads(tool.parameters)["properties"]) == ["x", "y"]
+    with pytest.raises(CallError, match=r"tools\[0\]"):
+        build_request("Go", tools=[function_of("f", (Callable, ...))])
 
 
 def test_a_compiled_pattern_keeps_its_flags_and_its_end():

@@ -13,7 +13,13 @@ from datetime import date, datetime, timedelta
 from functools import partial
 from typing import Any, Self
 
-from pydantic import BaseModel, ByteSize, TypeAdapter
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    PydanticInvalidForJsonSchema,
+    PydanticSchemaGenerationError,
+    TypeAdapter,
+)
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import (
     ErrorDetails,
@@ -52,7 +58,20 @@ def by_keyword(function: Callable[..., Any], module: str) -> Callable[..., None]
         for each in inspect.signature(function).parameters.values()
         if each.kind is not each.VAR_POSITIONAL and each.name not in bound
     ]
+    named = [each for each in parameters if each.default is each.empty or _is_json(each, module)]
+    return _stand_in(named, module)
 
+
+def _is_json(parameter: inspect.Parameter, module: str) -> bool:
+    """Whether its type has a JSON form, which that of a callback or a connection has not."""
+    try:
+        json_schema(_stand_in([parameter.replace(default=parameter.empty)], module))
+    except (PydanticInvalidForJsonSchema, PydanticSchemaGenerationError):
+        return False
+    return True
+
+
+def _stand_in(parameters: list[inspect.Parameter], module: str) -> Callable[..., None]:
     def stand_in() -> None: ...
 
     stand_in.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
