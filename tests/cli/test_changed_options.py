@@ -40,6 +40,8 @@ def test_a_changed_option_is_refused_by_its_name(command, output, change):
     before = command.batch(ROWS, "--regex", "a", **options).output.read_bytes()
     refusal = command.batch(ROWS, "--regex", "a", *change, **options, status=1).stderr
     assert f"since {change[0]} changed" in refusal
+    if RETRY in refusal:  # Then that must work.
+        command.batch(ROWS, "--regex", "a", *change, RETRY, **options)
     assert Path(output).read_bytes() == before
     assert {path.name for path in Path().iterdir()} == {"in.csv", output}
 

@@ -135,3 +135,24 @@ def test_a_batch_that_stops_leaves_a_workbook_of_the_rows_so_far(command, monkey
         patched.setattr(Client, "generate", failing)
         assert len(command.batch(numbered(4), *ANY, output="out.xlsx", status=1).rows) == 2
     assert "4 answered and 0 failed; 2 were" in command.batch(None, *ANY, output="out.xlsx").stderr
+
+
+def test_a_kept_key_that_is_also_an_option_is_named_once(command):
+    lines = '{"prompt": "Hi", "source": "web", "Note": "x"}\n' * 2
+    flags = (*ANY, "--keep", "prompt,source,Note")
+    warned = command.batch(lines, *flags).stderr
+    assert warned.count("also sets that option") == 1 and "the key `source`" in warned
+    done = command.batch(lines, *flags, "--prompt-column", "prompt", output="other.jsonl")
+    assert "Warning" not in done.stderr and done.rows[0]["kept"]["source"] == "web"
+
+
+@pytest.mark.parametrize("name", ["one-column.csv", "escaped.csv", "nan.jsonl"])
+def test_an_output_of_d208c67_resumes_though_its_input_is_now_read_otherwise(command, name):
+    folder = Path(__file__).parents[1] / "released/batch-d208c67/read-otherwise"
+    Path("out.jsonl").write_bytes(stored := (folder / f"{name}.out").read_bytes())
+    text, flags = (folder / name).read_bytes().decode(), (*ANY, "--keep", "prompt")
+    done = command.batch(text, *flags, name=name)
+    assert f"; {len(stored.splitlines())} were there" in done.stderr
+    assert done.output.read_bytes() == stored
+    edited = text.replace("Hello", "Bye")
+    assert "cannot resume" in command.batch(edited, *flags, name=name, status=1).stderr

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import openpyxl
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -178,11 +180,22 @@ def test_it_is_read_back_without_its_last_columns_too(tmp_path):
         assert read(path, PHONES) == [("a", {"phone": "+44 20"})]
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [("007", "7"), ("2026-03-02", "3/2/26")])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        *(("007", "7"), ("1.10", "1.1"), ("1e5", "1.00E+05"), ("1,200", "1200"), ("(5)", "-5")),
+        *(("2026-03-02", "3/2/26"), ("1/2", "01/02/26"), ("March 2", "2-Mar"), ("1 1/2", "1.5")),
+        *(("10:30", "10:30:00 AM"), ("22:30", "10:30:00 PM"), ("1.2.2026", "01.02.26")),
+        *(("5%", "5.00%"), ("5.125%", "5.13%"), ("$5", "$5.00"), ("5 €", "5,00 €")),
+        ("0:05.5", "00:05.50"),
+    ],
+)
 def test_a_text_that_a_spreadsheet_took_for_a_number_or_date_is_refused(tmp_path, ours, theirs):
     write(path := tmp_path / "out.csv", PHONES, [("a", answer({"phone": ours}))])
     saved_again(path, [{"phone": theirs}])
-    with pytest.raises(SetupError, match=f"line 2 has '{theirs}' .* a spreadsheet may have"):
+    with pytest.raises(
+        SetupError, match=f"line 2 has '{re.escape(theirs)}' .* a spreadsheet may have"
+    ):
         read(path, PHONES)
 
 
@@ -199,3 +212,72 @@ def test_a_number_that_a_spreadsheet_spells_otherwise_is_the_same_number(tmp_pat
     value = {"phone": "007", "n": 2.0}  # The first puts the whole answer in `rest`.
     write(path := tmp_path / "out.xlsx", PHONES, [("a", answer(value))])
     assert read(path, PHONES) == [("a", value)]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "label"),
+    [
+        ("true", "TRUE", "true"),
+        ("true", "false", "false"),
+        ("007", "008", "008"),
+        ("10:30", "9:45", "9:45"),
+        ("2026-03-02", "2026-02-03", "2026-02-03"),
+        ("$5", "$15", "$15"),
+        ("5%", "none", "none"),
+        ("+47 22", "'+47 22 33", "+47 22 33"),
+    ],
+)
+def test_a_correction_is_not_taken_for_a_respelling(tmp_path, ours, theirs, label):
+    write(path := tmp_path / "out.csv", PHONES, [("a", answer({"phone": ours}))])
+    saved_again(path, [{"phone": theirs}])
+    assert read(path, PHONES) == [("a", {"phone": label})]
+
+
+def test_a_text_cell_of_a_workbook_is_read_as_it_was_corrected(tmp_path):
+    write(path := tmp_path / "out.xlsx", None, [("a", answer("007"))])
+    book = openpyxl.load_workbook(path)
+    book.active["C2"] = "7"
+    book.save(path)
+    assert read(path, None) == [("a", "7")]
+
+
+@pytest.mark.parametrize("without", [["digest"], ["seed", "rest", "line", "fingerprint", "digest"]])
+def test_an_output_is_known_without_its_digest(tmp_path, without):
+    rows = [("+44 is mine", answer("a")), ("b", answer("b", cut=["chopped"])), ("c", answer("c"))]
+    write(path := tmp_path / "out.csv", None, rows)
+    saved_again(path, [{"expected": ""}, {}, {"expected": "right"}], without=without)
+    with pytest.warns(Notice, match="line 3 .* cut short"):
+        assert read(path, None) == [("+44 is mine", "a"), ("c", "right")]
+
+
+def test_a_cut_row_is_known_by_its_warning_alone(tmp_path):
+    rows = "a,x,the answer was cut off by max_tokens after 4 tokens\nb,y,may contain nuts"
+    (path := tmp_path / "out.csv").write_text(f"prompt,value,warnings\n{rows}")
+    with pytest.warns(Notice, match="line 2 .* cut short"):
+        assert read(path, None) == [("b", "y")]
+
+
+@pytest.mark.parametrize("sign", [{"finish_reason": "FINISH_REASON_LENGTH"}, {"forced_end": True}])
+def test_a_cut_answer_in_format_1_is_counted_and_is_no_label(tmp_path, sign):
+    record = {"line": 1, "digest": "0", "kept": {"prompt": "a"}, "value": "b", "text": "b"}
+    records = [record | sign, record, record | sign | {"expected": "c"}]
+    (path := tmp_path / "out.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in records))
+    with pytest.warns(Notice, match="line 1 .* cut short; .* give it an `expected`"):
+        assert read(path, None) == [("a", "b"), ("a", "c")]
+    with path.open("rb") as file:
+        assert [bool(each.cut) for each in JsonLines().records(file)] == [True, False, True]
+
+
+def test_a_correction_of_only_a_records_text_is_not_lost(tmp_path):
+    path = tmp_path / "out.jsonl"
+    write(path, PHONES, [("a", answer({"phone": "1"}, text='{"phone": "1"}'))])
+    record = json.loads(path.read_text())
+
+    def corrected(**changes):
+        path.write_text(json.dumps(record | changes))
+        return read(path, PHONES)[0][1]
+
+    right = {"phone": "2"}
+    assert corrected(value=right) == corrected(value=right, text='{"phone":"2"}') == right
+    with pytest.raises(SetupError, match="line 1 has a `text` unlike its `value`"):
+        corrected(text=json.dumps(right))

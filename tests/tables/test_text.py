@@ -1,5 +1,7 @@
 """CSV, TSV and JSON Lines, as people save or type them."""
 
+import re
+
 import pytest
 
 from shortlist.batch.prompt_template import PromptTemplate
@@ -68,3 +70,75 @@ def test_a_title_that_is_a_columns_name_is_not_the_header(prompts):
 def test_the_header_shows_whether_a_space_belongs_to_the_delimiter(tmp_path, header, kept):
     (path := tmp_path / "in.csv").write_text(f"{header}\nGo, a")
     assert next(Input(path, keep=["Note"]).items()).kept == {"Note": kept}
+
+
+@pytest.mark.parametrize(
+    ("column", "lines"),
+    [
+        ("prompt", ["Prompt, friendly service", "Slow and rude", "Great"]),
+        ("Review", ["Good, review", "b"]),
+        ("Review", ["Good,review"]),
+    ],
+)
+def test_a_single_column_keeps_a_first_row_that_has_its_name(prompts, column, lines):
+    assert prompts("in.csv", "\n".join([column, *lines]), prompt_column=column) == lines
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("type,text\nreview,Great food\nreview,Awful", "['type', 'text']. If that line"),
+        ("Shops\ntype;text\nquestion;Open?\n\nreview;Awful", "['type', 'text']"),
+        (",type,text\n0,review,Great", "['type', 'text']"),
+        ("type\nreview\nquestion", "['type']"),
+        ("review\nGood, review\nBad, cold", "['review'], or a title and then ['Good', 'review']"),
+        (",review\n0,Review\n1,Fine", "['review'], or a title"),
+    ],
+)
+def test_a_row_of_data_is_never_taken_for_the_header(prompts, text, columns):
+    with pytest.raises(SetupError, match=re.escape(columns)):
+        prompts("in.csv", text, prompt_column="review")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Reviews\nShop,Review\nA,good",
+        "Review,\nShop,Review\nA,good",
+        "Reviews, March 2026\nShop,Review\nA,good",
+        "Exported,2026-03-02\nShop,Review\nA,good",
+        "Author,Ann,\nShop,Review,Day\nA,good,1",
+        "All reviews\nReview\ngood",
+        "Reviews\n\nReview\ngood",
+    ],
+)
+def test_a_title_may_stand_above_the_header(prompts, text):
+    assert prompts("in.csv", text, prompt_column="Review") == ["good"]
+
+
+@pytest.mark.parametrize(
+    "text", ['["a",\n"b"]', '{"items":[\n{"prompt": "a"},\n{"prompt": "b"}\n]}', '{"prompt":\n"a"}']
+)
+def test_one_json_value_over_several_lines_is_refused_once(prompts, text):
+    with pytest.raises(SetupError, match="one JSON value over several lines"):
+        prompts("in.json", text)
+
+
+def test_a_first_line_that_was_cut_short_fails_alone(prompts):
+    problem, good = prompts("in.jsonl", '{"prompt": "a",\n{"prompt": "b"}\n')
+    assert problem.startswith("is not JSON") and good == "b"
+
+
+def test_a_missing_prompt_fails_by_the_name_of_its_column(prompts):
+    nothing = ["has nothing under 'Text'"]
+    assert prompts("in.csv", "id,Text\n1, ", prompt_column="Text") == nothing
+    assert prompts("in.jsonl", '{"Text": NaN}', prompt_column="Text") == nothing
+    lines = '{"prompt": NaN}\n{"prompt": "NaN"}'
+    assert prompts("in.jsonl", lines) == ["has no `prompt` or `messages`", "NaN"]
+
+
+def test_an_encoding_that_needs_a_bom_is_refused_without_one(prompts):
+    text = "prompt\nGo\n".encode("utf-16-le")
+    with pytest.raises(SetupError, match=r"as utf-16: .*BOM.*; leave out --encoding"):
+        prompts("in.csv", text, encoding="utf-16")
+    assert prompts("in.csv", text) == ["Go"]

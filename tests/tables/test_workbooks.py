@@ -1,6 +1,7 @@
 """Workbooks as spreadsheets save them, and the limits on their size."""
 
-from datetime import date, datetime, time
+import re
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -9,6 +10,7 @@ import pytest
 
 from shortlist.batch.columns import constraint_of
 from shortlist.batch.read import Input
+from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
 from shortlist.tables import workbook
 from shortlist.tables.read import Source
@@ -49,6 +51,13 @@ def test_a_workbook_that_libreoffice_saved_reads_as_it_shows():
         (date(2026, 3, 2), "dd/mm/yyyy", "2026-03-02"),
         (datetime(2026, 3, 2, 9, 30), "d.m.yy h:mm", "2026-03-02T09:30:00"),
         (time(9, 30), "h:mm", "09:30"),
+        (datetime(2026, 1, 2, 3, 4), "yyyy-mm-dd", "2026-01-02T03:04:00"),
+        (time(3, 4, 5), "h:mm", "03:04:05"),
+        (timedelta(hours=25, seconds=5), "[h]:mm", "25:00:05"),
+        (timedelta(seconds=65.5), "[h]:mm:ss", "0:01:05.500"),
+        (150, '"INV-"0000', "INV-0150"),
+        (150, r"\I\N\V\-0000", "INV-0150"),
+        (150, '"$"0', "150"),
     ],
 )
 def test_a_cell_has_one_text_whatever_its_style(tmp_path, value, style, text):
@@ -93,3 +102,51 @@ def test_a_workbook_over_a_limit_is_refused_before_it_is_parsed(tmp_path):
         file.truncate(workbook.MOST_BYTES + 1)
     with pytest.raises(SetupError, match="is over the limit of 32 MiB"):
         Input(path).count()
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_calculated"),
+    [
+        ('calcId="124519" fullCalcOnLoad="1"', False),  # XlsxWriter.
+        ('calcId="124519" calcMode="manual" calcOnSave="0"', False),  # Its manual mode.
+        ('iterateCount="100" refMode="A1" iterate="false"', True),  # LibreOffice.
+        ('calcId="191029"', True),  # Excel.
+    ],
+)
+def test_a_result_of_0_counts_only_if_it_was_calculated(tmp_path, settings, is_calculated):
+    book_of(plain := tmp_path / "plain.xlsx", Sheet=[["prompt"], [1], [2], [0], [0], [3]])
+    changes = {
+        "<calcPr[^>]*>": f"<calcPr {settings}/>",
+        "<v>1</v>": "<f>2-2</f><v>0</v>",
+        "<v>2</v>": '<f t="array" ref="A3:A4">B3:B4</f><v>0</v>',
+        "<v>3</v>": "<f>2+3</f><v>5</v>",
+    }
+    with ZipFile(plain) as old, ZipFile(path := tmp_path / "in.xlsx", "w") as new:
+        for name in old.namelist():
+            text = old.read(name).decode()
+            for pattern, changed in changes.items():
+                text = re.sub(pattern, changed, text)
+            new.writestr(name, text)
+    items = list(Input(path).items())
+    assert ["with no result" in item.problem for item in items[:3]] == [not is_calculated] * 3
+    assert [item.problem or item.options["prompt"] for item in items[3:]] == ["0", "5"]
+
+
+def test_a_row_of_data_is_not_the_header_and_a_title_is_not_either(tmp_path):
+    book_of(path := tmp_path / "in.xlsx", Sheet=[["type", "text"], ["prompt", "a"], ["b", "c"]])
+    with pytest.raises(SetupError, match=r"it has \['type', 'text'\]"):
+        Input(path).count()
+    book_of(path, Sheet=[["Prompt"], ["Shop", "Prompt"], ["A", "good"]])
+    assert [item.options for item in Input(path).items()] == [{"prompt": "good"}]
+
+
+def test_the_advice_for_examples_on_one_of_several_sheets_works(tmp_path):
+    done = [["prompt", "expected"], ["a", "b"]]
+    book = book_of(path := tmp_path / "in.xlsx", Done=done, Todo=[["prompt"], ["c"]])
+    input = Input(path, sheet="Todo")
+    with pytest.raises(SetupError, match="For --examples, only hiding works"):
+        RequestOptions(examples=path).for_client(input)
+    book["Todo"].sheet_state = "hidden"
+    book.save(path)
+    assert RequestOptions(examples=path).for_client(input)["examples"] == [("a", "b")]
+    assert next(input.items()).options == {"prompt": "c"}

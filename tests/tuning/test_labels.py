@@ -45,7 +45,7 @@ def test_a_spreadsheet_gives_the_same_labels_as_json_lines(read):
     sheet = (
         "\ufeffOrders\r\n\r\n"
         "Notes;Prompt;Count;Price;Paid;Size;Tags;Address.City;Address.Post Code\r\n"
-        'x;one; 3.0 ;2.50;TRUE;l;"a, b; c";Oslo;0150\r\n;;;;;;;;\r\n;two;1\r\n'
+        'x;one; 3.0 ;2.50;TRUE;l;"a, b; c";Oslo;0150\r\n;;;;;;;;\r\n;two;1;;;;;;\r\n'
     )
     assert as_examples(read(sheet)) == as_examples(read(lines, "labels.jsonl"))
 
@@ -78,12 +78,16 @@ def test_every_kind_of_answer_has_its_columns(read, options, text, spelled):
     [
         ("a.csv", HEADER, "has no labels"),
         ("a.csv", "prompt,count\nGo,1", "needs one column 'price'"),
-        ("a.csv", HEADER + 'Go,1\nGo,"1,234"', "line 3 has '1,234' under 'count'; write a number"),
+        (
+            "a.csv",
+            HEADER + 'Go,1,,,,,,\nGo,"1,234"',
+            "line 3 has '1,234' under 'count'; write a number",
+        ),
         ("a.csv", HEADER + 'Go,1,,,,"a, b"', "line 2 has 'a, b' under 'tags', which may be one"),
         ("a.csv", HEADER + "Go,1,,,,[a", "which is not JSON"),
-        ("a.csv", HEADER + "Go,1,,,XL", "line 2 breaks the format: enum fails at /size"),
-        ("a.csv", HEADER + ",1", "line 2 has an empty prompt"),
-        ("a.csv", HEADER + "Go\n" * 5, r"line 4 has nothing under 'count'; and 2 more"),
+        ("a.csv", HEADER + "Go,1,,,XL,,,", "line 2 breaks the format: enum fails at /size"),
+        ("a.csv", HEADER + ",1", "line 2 has nothing under 'prompt'"),
+        ("a.csv", HEADER + "Go,\n" * 5, r"line 4 has nothing under 'count'; and 2 more"),
         ("a.jsonl", '{"prompt": "Go"}', "line 1 has no `expected`"),
         ("a.jsonl", '\n{"prompt": "Go", ', "line 2 is not JSON"),
         ("a.jsonl", '{"prompt": 5, "expected": 1}', "line 1 .*must be a string"),
@@ -143,6 +147,9 @@ def test_a_cell_with_one_meaning_is_read(read, kind, cell, delimiter, value):
         ("number", "1,200", "\t", "as 1200 or 1.2, since this is ambiguous"),
         ("number", "1,2,3", ",", "as in -1234.5"),
         ("integer", "1.23457E+11", ",", "a spreadsheet has rounded"),
+        ("integer", "1.23457E+08", ",", "a spreadsheet may have rounded"),
+        ("integer", "1.234568e+11", ",", "a spreadsheet may have rounded"),
+        ("integer", "1E+08", ",", "a spreadsheet may have rounded"),
         ("string", "1,23457E+11", ";", "a spreadsheet has rounded"),
         ("string", "#NAME?", ",", "a spreadsheet's error"),
         ("array", "['food' 'service']", ",", "is not JSON"),
@@ -170,3 +177,33 @@ def test_a_lines_own_keys_are_ignored_and_openais_format_is_read(read):
 def test_the_second_header_of_joined_files_is_no_label(read):
     labels = read("\ufeffprompt,expected\nGo,a\n" * 2, regex=".*")
     assert as_examples(labels) == [("Go", "a")] * 2
+
+
+def an_object(kind):
+    return {"properties": {"a": {"type": kind}, "b": {"type": kind}}, "required": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "problem"),
+    [
+        ({"regex": ".*"}, "prompt,expected\nhi,", "has nothing under 'expected'"),
+        ({"schema": str}, "prompt,expected\nhi,", "has nothing under 'expected'"),
+        ({"regex": ".*"}, "prompt,expected\nhi", "ends before its cell under 'expected'"),
+        ({"schema": Address}, "prompt,expected\nhi", "ends before its cell under 'expected'"),
+        ({"schema": an_object("string")}, "prompt,a,b\nhi,,", "has nothing under 'a' or any"),
+        ({"template": "<{a}>", "slots": {"a": "text"}}, "prompt,a\nhi,", "has nothing under 'a'"),
+        ({"schema": an_object(["string", "null"])}, "prompt,a,b\nhi,x", "ends before .* 'b'"),
+        ({"regex": ".*"}, '\n{"prompt": "hi", "expected": NaN}', "has null or NaN"),
+    ],
+)
+def test_a_row_without_its_label_is_refused(read, options, text, problem):
+    with pytest.raises(SetupError, match=f"line 2 {problem}"):
+        read(text, "labels", **options)
+
+
+@pytest.mark.parametrize(
+    "text", ["prompt,a,b\nhi,,", '{"prompt": "hi", "expected": {"a": NaN, "b": null}}']
+)
+def test_fields_that_may_be_null_may_all_be_missing(read, text):
+    (label,) = read(text, "labels", schema=an_object(["string", "null"]))
+    assert label.example.answer.value == {"a": None, "b": None}

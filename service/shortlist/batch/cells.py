@@ -3,6 +3,7 @@
 import ast
 import io
 import json
+import math
 import re
 import tokenize
 import warnings
@@ -17,7 +18,7 @@ from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.schema.spelling import types_of
 from shortlist.errors import shorten
-from shortlist.tables.escaping import unescaped
+from shortlist.tables.escaping import escaped, unescaped
 from shortlist.tables.rows import Number, Row, Unreadable, tidied
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
@@ -26,7 +27,11 @@ _GROUPED = re.compile(
     r"(?P<whole>[+-]?(\d+|[1-9]\d{0,2}(?P<mark>[,.'\u2019 \xa0\u202f])\d{3}((?P=mark)\d{3})*))"
     r"((?!(?P=mark))[.,](?P<fraction>\d+))?"
 )
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_WEEKDAY = "(mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}"
+_FIGURES = re.compile(rf"(?=.*\d)([\W\d]|({_MONTH}|{_WEEKDAY}|[ap]m?|[et])(?![a-z]))+", re.I)
+"""What a spreadsheet may take for a number, an amount, a date or a time."""
+_LONGEST_FIGURES = 40
 _ROUNDED = re.compile(r"-?\d([.,]\d+)?E\+0?[1-9]\d+|-?\d\.\d{5}e\+\d+")
 """How a spreadsheet shows a number of 12 digits or more, and how printf's %g does."""
 _ERROR = re.compile(r"#(N/A|NAME\?|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC)!)|Err:\d{3}|#{5,}")
@@ -88,6 +93,8 @@ class Cell:
     def number(self, *, is_whole: bool) -> str:
         """Its digits, as in -1234.5."""
         self._require_intact()
+        if is_whole and _NUMBER.fullmatch(self.text) and "e" in self.text.lower():
+            self._refuse("a spreadsheet may have rounded; write all its digits")
         is_decimal = "." in self.text and self.has_decimal_point and not is_whole
         if _IN_THOUSANDS.fullmatch(self.text) and not is_decimal:
             small = f"{float(plain := self.text.replace(',', '.')):g}"
@@ -126,21 +133,43 @@ class Cell:
 
 
 def spreadsheet_would_change(value: object) -> bool:
-    """Whether it is text that a spreadsheet saves otherwise: 007, 1.10, or 2026-03-02."""
-    if not isinstance(value, str):
+    """Whether it is text that a spreadsheet may save otherwise: 007, true, 10:30, 5% or (5)."""
+    if not isinstance(value, str) or escaped(value) != value:  # An apostrophe keeps it text.
         return False
     if _NUMBER.fullmatch(value):
         return f"{float(value):.{_SHOWN_DIGITS}g}" != value
-    return bool(_DATE.fullmatch(value))
+    return is_boolean(value) or _is_figures(value)
 
 
-def is_respelling(cell: str, text: str) -> bool:
-    """Whether the cell has such a text's number or date, as a spreadsheet would save it."""
-    if _DATE.fullmatch(text):
-        theirs, ours = (sorted(int(n[-2:]) for n in re.findall(r"\d+", t)) for t in (cell, text))
-        return theirs == ours and not _DATE.fullmatch(cell)
-    cell = cell.replace(",", ".")
-    return bool(_NUMBER.fullmatch(cell)) and float(cell) == float(text)
+def is_boolean(text: str) -> bool:
+    return text.casefold() in ("true", "false")
+
+
+def may_be_respelling(cell: str, text: str) -> bool:
+    """Whether a spreadsheet may have made the cell out of such a text.
+
+    It may write figures in any form, so only other numbers in the same form are surely an edit.
+    """
+    if not (_is_figures(cell) and _is_figures(text)):
+        return False
+    if len({re.sub(r"\d+", "0", each) for each in (cell, text)}) > 1:
+        return True
+    shown, exact = (re.findall(r"\d+(?:\.\d+)?", each.replace(",", ".")) for each in (cell, text))
+    if len(shown) == len(exact) and all(map(_is_rounding, shown, exact)):
+        return True
+    # The parts of a date or a time. A year may lose or gain its century.
+    theirs, ours = ([int(n[-2:]) for n in re.findall(r"\d+", each)] for each in (cell, text))
+    return len(exact) > 1 and theirs == ours
+
+
+def _is_figures(text: str) -> bool:
+    return len(text) <= _LONGEST_FIGURES and bool(_FIGURES.fullmatch(text))
+
+
+def _is_rounding(shown: str, exact: str) -> bool:
+    """To the decimals that are shown, or to a spreadsheet's 15 digits."""
+    half = 0.501 * 10.0 ** -len(shown.partition(".")[2])
+    return math.isclose(float(shown), float(exact), rel_tol=1e-14, abs_tol=half)
 
 
 def _with_plain_marks(text: str) -> str:

@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import count, islice, takewhile
 from typing import Any
 
-from shortlist.batch.cells import Cell, is_respelling, spreadsheet_would_change
+from shortlist.batch.cells import Cell, is_boolean, may_be_respelling, spreadsheet_would_change
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
@@ -23,7 +23,7 @@ from shortlist.constraints.schema.spelling import respelled, types_of
 from shortlist.constraints.template.slots import ChoicesSlot, NumberSlot, Slot
 from shortlist.errors import SetupError, shorten
 from shortlist.tables.json_lines import as_text
-from shortlist.tables.rows import Row, tidied
+from shortlist.tables.rows import Row, Text, find_name, tidied
 from shortlist.wire.requests import read_check
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -62,6 +62,10 @@ class AnswerColumns:
         self.names = [".".join(keys) or "value" for keys in fields]
         self.are_numbers = [types <= {"integer", "number", "null"} for types in fields.values()]
 
+    @property
+    def is_json(self) -> bool:
+        return self._shape is not None
+
     def cells(self, value: object) -> list[str]:
         return [as_text(_value_at(value, keys)) for keys in self._fields]
 
@@ -91,9 +95,9 @@ class AnswerColumns:
 
     def has_expected(self, row: Row) -> bool:
         """In a batch's output, that column may be filled only where the answer was wrong."""
-        if _WHOLE in map(_key, self.names) or row.name_of(_WHOLE) is None:
+        if _WHOLE in map(_key, self.names) or find_name(_WHOLE, row.header) is None:
             return False
-        return not row.is_ours or bool(row.get(_WHOLE).strip())
+        return not row.is_ours or bool((row.get(_WHOLE) or "").strip())
 
     def read(self, row: Row) -> str:
         """Raises ValueError for a cell, and SetupError for a column that is not there."""
@@ -130,15 +134,26 @@ class AnswerColumns:
         if self._fields == [()]:
             has_value = "value" in map(_key, cells.columns)
             return self._whole(cells, "value" if has_value else _WHOLE)
+        value: Mapping[str, object]
         if self._shape:
-            return self.output(cells.members(self._shape, ""))
-        assert isinstance(self._constraint, Template)
-        return self.output({name: cells.text(name, slot) for name, slot in self._constraint.slots})
+            value = cells.members(self._shape, "")
+        else:
+            assert isinstance(self._constraint, Template)
+            value = {name: cells.text(name, slot) for name, slot in self._constraint.slots}
+        # Empty cells are a label only where they all stand for null, an empty list or no key.
+        parts = [_value_at(value, keys) for keys in self._fields]
+        if "" in parts and all(part in ("", None, []) for part in parts):
+            raise ValueError(
+                f"has nothing under {self.names[parts.index('')]!r} or any other field"
+            )
+        return self.output(value)
 
     def _whole(self, cells: "_Cells", name: str) -> str:
-        if self._shape:
-            return self.output(cells.cell(name).value(self._shape))
-        return cells.text(name, self._constraint)
+        shape = self._shape
+        value = cells.cell(name).value(shape) if shape else cells.text(name, self._constraint)
+        if value == "":
+            raise ValueError(f"has nothing under {name!r}")
+        return self.output(value)
 
     def _spelled(self, output: str) -> str:
         return respelled(self._shape, output) if self._shape else output
@@ -158,7 +173,9 @@ class _Cells:
         found = [name] if name in self.columns else list(alike)
         if len(found) != 1 or self.row.header.count(self.columns[found[0]]) > 1:
             raise SetupError(f"needs one column {shorten(name)!r}; it has {list(self.row.header)}")
-        return Cell.of(self.row, self.columns[found[0]])
+        if (column := self.columns[found[0]]) not in self.row.values:
+            raise ValueError(f"ends before its cell under {column!r}")
+        return Cell.of(self.row, column)
 
     def text(self, name: str, format: Constraint | Slot | None) -> str:
         if name in self.unedited:
@@ -228,14 +245,15 @@ def _slot_text(value: object) -> str:
 
 def _is_unedited(row: Row, column: str, value: object) -> bool:
     cell, written = row.values.get(column, ""), as_text(value)
-    if cell != written and spreadsheet_would_change(value) and is_respelling(cell, written):
+    is_exposed = cell != written and not isinstance(cell, Text) and spreadsheet_would_change(value)
+    if is_exposed and may_be_respelling(cell, written):
         raise ValueError(
             f"has {cell!r} under {column!r}, where the answer was {written!r}: a spreadsheet may "
             "have changed it. Correct it, or if it is right, empty the row's `rest`"
         )
     # A spreadsheet saves true as TRUE, and 2.0 as 2.
-    if isinstance(value, bool):
-        return tidied(cell).casefold() == written
+    if isinstance(value, bool) or (is_exposed and is_boolean(written)):
+        return tidied(cell).casefold() == written.casefold()
     if isinstance(value, float) and value.is_integer() and cell == str(int(value)):
         return True
     return tidied(cell) == tidied(written)

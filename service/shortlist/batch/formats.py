@@ -8,11 +8,12 @@ from typing import BinaryIO, Protocol, Self
 
 from shortlist.batch.read import Item
 from shortlist.batch.run import Record
-from shortlist.batch.stamps import VERSION, Stamp
+from shortlist.batch.stamps import VERSION, Stamp, text_digest
 from shortlist.tables import json_lines
 
 RUNNER_UP = "runner-up"
 _START = b'{"line": '
+_AT_THE_LIMIT = "FINISH_REASON_LENGTH"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class JsonLines:
         start = {"line": item.line, "id": item.id, "digest": stamp.digest}
         start |= {"kept": item.kept} if item.kept else {}
         rest = outcome | {"version": VERSION, "made_from": stamp.spelled_parts}
+        rest |= {"text_digest": text_digest(outcome["text"])} if "text" in outcome else {}
         data = f"{json_lines.dumps(start)[:-1]}, {json.dumps(rest)[1:]}\n".encode()
         return _stored(data, item.line, stamp, outcome)
 
@@ -74,7 +76,7 @@ class JsonLines:
                     raise LaterFormat
                 case {"line": int(line), "digest": str(digest)} if data.endswith(b"\n"):
                     stamp = Stamp.parse(digest, record.get("made_from", ""))
-                    yield _stored(data, line, stamp, record)
+                    yield _stored(data, line, stamp, with_cuts(record))
                 case _:
                     raise ValueError
 
@@ -101,6 +103,22 @@ def cuts_of(outcome: Record) -> list[str]:
         for place, answer in enumerate(outcome.get("top", [outcome]), 1)
         for text in answer.get("cut", ())
     ]
+
+
+def with_cuts(record: Record) -> Record:
+    """A stored record. Format 1 has no `cut`, and shows a cut answer by other keys."""
+
+    def marked(answer: Record) -> Record:
+        causes = {
+            "the answer was cut off by max_tokens": answer.get("finish_reason") == _AT_THE_LIMIT,
+            "the constraint cut a value short": answer.get("forced_end"),
+        }
+        return answer | {"cut": [cause for cause, holds in causes.items() if holds]}
+
+    if "version" in record:
+        return record
+    ranking = record.get("top")
+    return marked(record) | ({"top": list(map(marked, ranking))} if ranking else {})
 
 
 def _stored(data: bytes, line: int, stamp: Stamp, outcome: Record) -> Stored:

@@ -29,6 +29,12 @@ class Item:
     """Whether it is from a table with a header, and not from a JSON line."""
     is_blank: bool = False
     """An empty row, which holds its place in a spreadsheet and is not answered."""
+    former: "Item | None" = None
+    """As it was read for an output in format 1, if that may differ."""
+
+    @property
+    def may_lack_a_record(self) -> bool:
+        return self.is_blank or bool(self.former and self.former.is_blank)
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,10 @@ class Reading:
         return map(self.item, self.rows)
 
     def item(self, row: Row) -> Item:
+        item = self._item(row)
+        return replace(item, former=self._item(row.former)) if row.former else item
+
+    def _item(self, row: Row) -> Item:
         if row.is_blank:
             return Item(row.line, is_blank=True)
         kept = {name: row.get(name) for name in self.kept if row.name_of(name) is not None}
@@ -112,7 +122,7 @@ class Reading:
                 problem = f"has {cells if self.header else ''}no {name!r}"
             elif isinstance(cell := row.get(name), Unreadable):
                 problem = f"has {shorten(cell)!r} under {name!r}, which {cell.problem}"
-        if template and not (problem or any(as_text(row.get(name)).strip() for name in columns)):
+        if not (problem or any(as_text(row.get(name)).strip() for name in columns)):
             problem = f"has nothing under {' or '.join(map(repr, dict.fromkeys(columns)))}"
         prompt = template.fill(row.text) if template else as_text(row.text(columns[0]))
         is_labelled = not self.header and "expected" in row.values
@@ -134,7 +144,7 @@ class Reading:
         }
         if "messages" in options and "prompt" not in options:
             options["prompt"] = options.pop("messages")
-        problem = "" if "prompt" in options else "has no `prompt` or `messages`"
+        problem = "" if options.get("prompt") is not None else "has no `prompt` or `messages`"
         return replace(item, options=options, problem=problem)
 
     def _kept(self) -> list[str]:

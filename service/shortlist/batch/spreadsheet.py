@@ -14,10 +14,9 @@ from shortlist.batch.run import Record
 from shortlist.batch.stamps import VERSION, Stamp
 from shortlist.tables import delimited, json_lines, workbook
 from shortlist.tables.json_lines import as_text
-from shortlist.tables.rows import version_of
+from shortlist.tables.rows import OURS, version_of
 
-_OURS = ("confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest")
-_OURS_IN_VERSION_1 = tuple(name for name in _OURS if name != "warnings")
+_OURS_IN_VERSION_1 = tuple(name for name in OURS if name != "warnings")
 _OUR_NUMBERS = ("confidence", "seed", "line")
 _END_OF_A_ROW = re.compile(rb'v\d+-[0-9a-f]{8}( [\w-]+=\w+)*"?\r?\n')
 
@@ -31,7 +30,7 @@ class Spreadsheet:
     places: int = 1
     """How many answers of the ranking get columns."""
     is_for_workbook: bool = False
-    ours: Sequence[str] = _OURS
+    ours: Sequence[str] = OURS
 
     @cached_property
     def names(self) -> list[str]:
@@ -108,9 +107,9 @@ class Spreadsheet:
             return
         names = delimited.decode(header, self.delimiter)
         is_as_written = header == codecs.BOM_UTF8 + delimited.encode(names, self.delimiter)
-        if not (is_as_written and names[-3:] == list(_OURS[-3:])):
+        if not (is_as_written and names[-3:] == list(OURS[-3:])):
             raise ValueError
-        has_warnings = names[-len(_OURS) :] == list(_OURS)
+        has_warnings = names[-len(OURS) :] == list(OURS)
         for data in rows:
             if not data.endswith(b'"\r\n') or data.count(b'"') % 2:
                 if _END_OF_A_ROW.search(data) or not data.startswith(b'"'):
@@ -124,7 +123,7 @@ class Spreadsheet:
         return next((each for each in self._versions() if each.header == header), None)
 
     def _versions(self) -> list[Self]:
-        return [replace(self, ours=ours) for ours in (_OURS, _OURS_IN_VERSION_1)]
+        return [replace(self, ours=ours) for ours in (OURS, _OURS_IN_VERSION_1)]
 
     def _rest(self, values: Sequence[object]) -> str:
         if len(values) > self.places or any(map(self.answer.has_more, values)):

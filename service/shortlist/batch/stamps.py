@@ -19,6 +19,8 @@ class Stamp:
     """A hash of the item and the request's options together."""
     parts: Mapping[str, str]
     """Hashes of the `item`, its `id`, and each option by its flag. Empty in version 1."""
+    former_digest: str = ""
+    """The digest that version 1 gave the same line, where it read that line in another way."""
 
     @classmethod
     def parse(cls, digest: str, parts: str) -> Self:
@@ -42,7 +44,7 @@ class Stamp:
 
     def is_of_same_item(self, new: "Stamp") -> bool:
         if not self.parts:
-            return self.digest == new.digest
+            return self.digest in (new.digest, new.former_digest or None)
         return all(self.parts.get(name) == new.parts.get(name) for name in ("item", "id"))
 
 
@@ -61,7 +63,14 @@ class Stamper:
         facts = json.dumps(item.options)
         facts += json.dumps(kept) if kept else ""
         id = {} if item.id in (None, "") else {"id": _hash(json.dumps(item.id))[:6]}
-        return Stamp(_hash(self._options + facts), {"item": _hash(facts), **id, **self._flags})
+        parts = {"item": _hash(facts), **id, **self._flags}
+        former = self.stamp(item.former).digest if item.former else ""
+        return Stamp(_hash(self._options + facts), parts, former)
+
+
+def text_digest(text: object) -> str:
+    """It shows whether someone has edited a record's `text`."""
+    return _hash(json.dumps(text))
 
 
 def _hash(text: str) -> str:

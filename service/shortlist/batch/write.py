@@ -26,6 +26,8 @@ from shortlist.errors import SetupError, naming_file
 from shortlist.text_files import STANDARD_STREAM
 
 _NOT_OURS = "is not from this input and these options"
+_MAKE_THE_ITEMS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}
+"""Under other values of these, a record no longer shows that it is of the same row."""
 
 
 @dataclass
@@ -116,12 +118,14 @@ class FileOutput(Output):
         if self._redone_path.exists():  # What a killed run had redone.
             self._merge()
         if not retry_failed and (changed := self._fewest_changes()):
-            advice = "or add --retry-failed to keep its answers and do the rest with these"
-            raise self._foreign("it", changed, f"write to another file, {advice}")
+            advice = "write to another file"
+            if _MAKE_THE_ITEMS.isdisjoint(changed):
+                advice += ", or add --retry-failed to keep its answers and do the rest with these"
+            raise self._foreign("it", changed, advice)
         again = self._files.enter_context(TemporaryFile())  # noqa: SIM115
         size, item = len(self.format.header), next(items, None)
         for stored in self._stored(self._file):
-            while item and item.is_blank and item.line < stored.line:  # It may have no record.
+            while item and item.may_lack_a_record and item.line < stored.line:
                 item = next(items, None)
             if not (item and item.line == stored.line):
                 raise self._foreign(f"its record for line {stored.line}")

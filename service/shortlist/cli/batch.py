@@ -14,7 +14,7 @@ import typer
 
 from shortlist.batch.formats import JsonLines, cuts_of, holds_json_lines
 from shortlist.batch.prompt_template import PromptTemplate
-from shortlist.batch.read import Input, Item, Reading
+from shortlist.batch.read import OPTION_KEYS, Input, Item, Reading
 from shortlist.batch.run import Record, in_order, outcome_of
 from shortlist.batch.stamps import Stamper
 from shortlist.batch.write import Output, is_stream, open_output
@@ -24,7 +24,7 @@ from shortlist.cli.terminal import NO_ANSWER, printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
-from shortlist.tables.rows import column_key
+from shortlist.tables.rows import column_key, find_name
 from shortlist_client import GenerateRequest, build_request
 
 Concurrency = Annotated[int, typer.Option(help="Calls in flight.", min=1, max=256)]
@@ -178,7 +178,7 @@ def _warned(
     given: set[str] = set()
     for item, outcome in outcomes:
         general = (text for text in outcome.get("warnings", ()) if text not in cuts_of(outcome))
-        warn(new := [text for text in general if text not in given])
+        warn(new := [text for text in (*_about_kept(item), *general) if text not in given])
         given.update(new)
         if not written.format.shows_cuts:
             warn(f"line {item.line}: {text}" for text in cuts_of(outcome))
@@ -190,6 +190,14 @@ def _warned(
             own = f"line {item.line} has the fingerprint {outcome['fingerprint']}"
             warn([f"{own}, and other answers {others}"])
         yield item, outcome
+
+
+def _about_kept(item: Item) -> Iterator[str]:
+    """A key that is kept may be meant as data, though it has an option's name."""
+    for key in item.options:
+        if key in OPTION_KEYS - {"prompt"} and find_name(key, item.kept):
+            advice = "if it is only data, add --prompt-column prompt and write to another file"
+            yield f"the key `{key}` is kept, and also sets that option for its line; {advice}"
 
 
 def _summary(written: Output, resumed: int, failed_before: int) -> Iterator[str]:

@@ -4,13 +4,14 @@ import csv
 import io
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 from itertools import chain, count, islice
-from typing import NamedTuple
 
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.tables.escaping import escaped, unescaped
 from shortlist.tables.rows import (
     MOST_TITLE_LINES,
+    Header,
     Padded,
     Row,
     Table,
@@ -32,13 +33,6 @@ _ONE_CELL_OR_SEVERAL = (
 )
 
 
-class _Header(NamedTuple):
-    names: tuple[str, ...]
-    delimiter: str
-    end: int
-    """How many lines there are up to its end."""
-
-
 def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
     """A single column shows no delimiter, and gets the `usual` one."""
     seen: list[tuple[int, str]] = []
@@ -51,7 +45,7 @@ def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
                 return
             yield seen[place][1].lstrip(BOM)
 
-    def header_at(start: int, delimiter: str) -> _Header:
+    def header_at(start: int, delimiter: str) -> Header:
         reader = csv.reader(
             islice(from_place(start), MOST_TITLE_LINES),
             delimiter=delimiter,
@@ -59,21 +53,20 @@ def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
             strict=True,
         )
         try:
-            return _Header(header_of(next(reader)), delimiter, start + reader.line_num)
+            names, end = next(reader), start + reader.line_num
         except csv.Error:
-            names = _as_typed(seen[start][1]) if delimiter == "\t" else []
-            return _Header(header_of(names), delimiter, start + 1)
+            names, end = _as_typed(seen[start][1]) if delimiter == "\t" else [], start + 1
+        is_spaced = len(names) > 1 and seen[end - 1][1].count(f"{delimiter} ") >= len(names) - 1
+        return Header(header_of(names), end, delimiter, is_spaced)
 
-    def best_at(start: int) -> _Header:
+    def best_at(start: int) -> Header:
         options = (header_at(start, delimiter) for delimiter in f"{usual},;\t|")
         return max(options, key=lambda each: (matches(each.names, wanted), len(each.names)))
 
     filled = (place for place, line in enumerate(from_place(0)) if line.strip())
-    header = find_header(map(best_at, filled), lambda each: each.names, wanted)
-    names, delimiter, end = header or _Header((), usual, 0)
-    is_spaced = len(names) > 1 and seen[end - 1][1].count(f"{delimiter} ") >= len(names) - 1
-    rows = _rows(chain(seen[end:], lines), names, delimiter, is_spaced)
-    return Table(names, without_blank_end(rows))
+    names, end, delimiter, is_spaced, doubt = find_header(map(best_at, filled), wanted)
+    rows = _rows(chain(seen[end:], lines), names, delimiter or usual, is_spaced)
+    return Table(names, without_blank_end(rows), doubt)
 
 
 def encode(cells: Iterable[str], delimiter: str) -> bytes:
@@ -123,7 +116,9 @@ def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) 
         if _is_typed(None if problem else cells, first, len(header), delimiter):
             again.extendleft(reversed(taken[1:]))
             typed = _as_typed(first) if len(header) > 1 else [_padded(first.rstrip("\r\n"))]
-            yield row_of(number, header, typed, delimiter)
+            row = row_of(number, header, typed, delimiter)
+            is_ragged = len(header) == 1 and cells and not any(cells[1:])  # As is `Hello,`.
+            yield replace(row, former=row_of(number, header, cells)) if is_ragged else row
         elif problem:
             again.extendleft(reversed(taken[1:]))
             yield Row(number, problem=problem, header=header)

@@ -12,13 +12,36 @@ class _Spelled(float):
         self.text = text
 
 
-_loads = json.JSONDecoder(parse_float=_Spelled, parse_constant=str).decode
+def _constant(name: str) -> str | None:
+    """NaN is how Python writes a value that pandas has as missing."""
+    return None if name == "NaN" else name
+
+
+_loads = json.JSONDecoder(parse_float=_Spelled, parse_constant=_constant).decode
+_former_loads = json.JSONDecoder(parse_float=_Spelled, parse_constant=str).decode
 
 
 def read(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
     for number, line in lines:
         if (text := line.lstrip("\ufeff")).strip():  # Files that were joined have a BOM each.
             yield _row(number, text)
+
+
+def is_unfinished(text: str) -> bool:
+    """Whether it is the start of a JSON value, and ends between two tokens."""
+    try:
+        _loads(text)
+    except (ValueError, RecursionError) as error:
+        return getattr(error, "pos", None) == len(text)
+    return False
+
+
+def is_whole(text: str) -> bool:
+    try:
+        _loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def dumps(value: object, *, ensure_ascii: bool = True) -> str:
@@ -57,7 +80,7 @@ def _row(number: int, line: str) -> Row:
         return Row(number, problem="must be a JSON object")
     if _is_deeper(values, 2 * MAX_CONSTRAINT_DEPTH):
         return Row(number, problem="is nested too deeply")
-    return Row(number, values)
+    return Row(number, values, former=Row(number, _former_loads(line)) if "NaN" in line else None)
 
 
 def _is_deeper(value: object, levels: int) -> bool:

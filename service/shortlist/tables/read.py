@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Set
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from shortlist.errors import SetupError, naming_file
@@ -45,6 +45,11 @@ class Source:
 
     def open(self, wanted: Set[str]) -> Table:
         """Reads as far as the header: the row with the `wanted` columns, by `column_key`."""
+        if (table := self._table(wanted)).doubt:
+            raise SetupError(f"{self.name} {table.doubt}")
+        return table
+
+    def _table(self, wanted: Set[str]) -> Table:
         # Not sys.stdin itself, whose lock Python needs at exit, when we may still be waiting here.
         source = os.dup(sys.stdin.fileno()) if self.file == STANDARD_STREAM else self.file
         with naming_file("read", self.name), ExitStack() as files:
@@ -78,15 +83,26 @@ class Source:
             found, filter = ("is one JSON array", ".[]") if is_array else ("is indented JSON", ".")
             advice = f"it needs an object a line, as `jq -c '{filter}'` writes"
             raise SetupError(f"{self.name} {found}; {advice}")
+        if json_lines.is_unfinished(first):  # It may also be one line that was cut short.
+            start = list(islice(lines, 2))
+            both, lines = first + start[-1][1], chain(start, lines)
+            is_continued = len(start) == 2 and start[1][1].strip()
+            if is_continued and (json_lines.is_unfinished(both) or json_lines.is_whole(both)):
+                advice = 'it needs an object a line, such as {"prompt": "Hello"}'
+                raise SetupError(f"{self.name} has one JSON value over several lines; {advice}")
         return Table(None, json_lines.read(lines))
 
     def _lines(self, text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
         """A line that is too long comes back cut just over the limit."""
         with naming_file("read", self.name), text:
             number = 0
-            while line := text.readline(MAX_REQUEST_BYTES + 1):
-                rest = line
-                while rest and not rest.endswith(("\n", "\r")):
-                    rest = text.readline(MAX_REQUEST_BYTES)
-                number += 1
-                yield number, line
+            try:
+                while line := text.readline(MAX_REQUEST_BYTES + 1):
+                    rest = line
+                    while rest and not rest.endswith(("\n", "\r")):
+                        rest = text.readline(MAX_REQUEST_BYTES)
+                    number += 1
+                    yield number, line
+            except UnicodeError as error:  # Of the whole file, as when UTF-16 has no BOM.
+                problem = f"cannot read {self.name} as {text.encoding}: {error}"
+                raise SetupError(f"{problem}; leave out --encoding, or name another") from None

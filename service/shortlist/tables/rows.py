@@ -1,10 +1,10 @@
 """What every kind of table is read as, and how its header is found."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, ClassVar, TypeVar
+from itertools import islice, pairwise
+from typing import Any, ClassVar, NamedTuple
 
 from shortlist.tables.escaping import unescaped
 
@@ -12,11 +12,14 @@ UNDECODED = "\udc80"
 """Stands for bytes that the file's encoding cannot read."""
 NOT_TEXT = "is not valid in the file's encoding; name that with --encoding"
 MOST_TITLE_LINES = 20
+OURS = ("confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest")
+"""The last columns of a batch's output."""
 
 _DIGEST = re.compile(r"v([0-9])-[0-9a-f]{8}\b")
 _IN_A_BLANK_ROW = ("line", "digest")
 """What `batch` writes for an empty row."""
-_Header = TypeVar("_Header")
+_FEWEST_OF_OURS = 3
+"""So many of those columns show a batch's output, from which people delete the others."""
 
 
 class Padded(str):
@@ -25,6 +28,10 @@ class Padded(str):
 
 class Number(str):
     """A workbook's cell that holds a number, so that its point is surely a decimal point."""
+
+
+class Text(str):
+    """A workbook's cell that holds text, so that no spreadsheet has reinterpreted it."""
 
 
 class Unreadable(str):
@@ -47,6 +54,8 @@ class Row:
     """Whether `batch` wrote it. Its cells are then as they were before they were escaped."""
     has_decimal_points: bool = True
     """False if it may come from where 1.200 means twelve hundred."""
+    former: "Row | None" = None
+    """As it was read for an output in format 1, if that may differ. Such outputs still resume."""
 
     def name_of(self, column: str) -> str | None:
         """The row's own spelling of a column's name, or None if the row lacks that column."""
@@ -66,6 +75,29 @@ class Table:
     header: Sequence[str] | None
     """None for JSON Lines."""
     rows: Iterator[Row]
+    doubt: str = ""
+    """Why the header cannot be told, if it cannot."""
+
+
+class Header(NamedTuple):
+    """A row that may be the header. A workbook's has no delimiter."""
+
+    names: tuple[str, ...] = ()
+    end: int = 0
+    """How many lines there are up to its end."""
+    delimiter: str = ""
+    is_spaced: bool = False
+    """Whether a space follows each delimiter."""
+    doubt: str = ""
+
+    @property
+    def width(self) -> int:
+        """Up to its last name."""
+        return max((place for place, name in enumerate(self.names, 1) if name), default=0)
+
+    @property
+    def filled(self) -> list[str]:
+        return list(filter(None, self.names))
 
 
 def column_key(name: str) -> str:
@@ -94,22 +126,47 @@ def matches(header: Sequence[str], wanted: Set[str]) -> int:
     return len(wanted & set(map(column_key, header)))
 
 
-def find_header(
-    candidates: Iterable[_Header], names_of: Callable[[_Header], Sequence[str]], wanted: Set[str]
-) -> _Header | None:
+def find_header(candidates: Iterable[Header], wanted: Set[str]) -> Header:
     """The first candidate with all the wanted columns, or else the one with most of them."""
     seen, first = [], islice(candidates, MOST_TITLE_LINES)
     for candidate in first:
         seen.append(candidate)
-        if matches(names := names_of(candidate), wanted) < len(wanted):
+        if matches(candidate.names, wanted) < len(wanted):
             continue
-        # A title may be just the name of a column: "Review", above "Shop, Review".
-        if sum(map(bool, names)) == 1 and (below := next(first, None)):
-            theirs = names_of(below)
-            if matches(theirs, wanted) and sum(map(bool, theirs)) > 1:
-                return below
-        return candidate
-    return max(seen, key=lambda each: matches(names_of(each), wanted), default=None)
+        for above, following in pairwise(seen):
+            if _may_head(above, following, candidate):
+                missing = min(wanted - set(map(column_key, above.names)))
+                problem = f"needs one column {missing!r}; it has {above.filled}"
+                return above._replace(doubt=f"{problem}. If that line is a title, empty it")
+        return _past_a_title(candidate, first, wanted) if len(candidate.filled) == 1 else candidate
+    return max(seen, key=lambda each: matches(each.names, wanted), default=Header())
+
+
+def _may_head(above: Header, following: Header, match: Header) -> bool:
+    """Whether `match` may be just a row of the table that starts at `above`."""
+    names = above.names[: above.width]
+    names = names[1:] if names[0] == "" else names  # pandas leaves its index unnamed.
+    if above.width < match.width or not all(any(map(str.isalpha, name)) for name in names):
+        return False
+    has_a_phrase = any(" " in name for name in names)
+    if len(names) == 1:
+        return not has_a_phrase and following.end == above.end + 1
+    return not (has_a_phrase and above.is_spaced and not match.is_spaced)
+
+
+def _past_a_title(first: Header, others: Iterator[Header], wanted: Set[str]) -> Header:
+    """A title may be just the name of a column: "Review", above "Shop,Review"."""
+    below = next(others, Header())
+    if len(below.filled) < 2 or not matches(below.names, wanted):
+        return first
+    if first.delimiter and len(first.names) == 1:  # Then a line with commas may be one cell.
+        are_as_wide = [len(each.names) >= len(below.names) for each in others]
+        if 2 * sum(are_as_wide) <= len(are_as_wide):
+            return first
+    if not (below.is_spaced or matches(below.names[first.width - 1 : first.width], wanted)):
+        return below
+    problem = f"may have the columns {first.filled}, or a title and then {below.filled}"
+    return first._replace(doubt=f"{problem}; empty the title, or move that row further down")
 
 
 def version_of(digest: str) -> int | None:
@@ -123,17 +180,21 @@ def row_of(
     """A workbook has no delimiter."""
     if not (problem or "".join(cells).strip()):
         return Row(line, is_blank=True)
-    values = dict(zip(header, cells, strict=False))
-    if version := version_of(values.get("digest", "")):
+    values, former = dict(zip(header, cells, strict=False)), None
+    version = version_of(values.get("digest", ""))
+    if not version and sum(name in header for name in OURS) >= _FEWEST_OF_OURS:
+        version = 2 if "warnings" in header else 1
+    if version:
         if not any(cell.strip() for name, cell in values.items() if name not in _IN_A_BLANK_ROW):
             return Row(line, is_blank=True)
+        former = Row(line, values, header=header)
         values = {name: unescaped(cell, version) for name, cell in values.items()}
     if UNDECODED in "".join(cells):
         values, problem = {k: v for k, v in values.items() if UNDECODED not in v}, NOT_TEXT
     elif any(map(str.strip, cells[len(header) :])):
         problem = f"has {len(cells)} cells, not {len(header)}"
     has_decimal_points = delimiter == "," or (bool(version) and delimiter != ";")
-    return Row(line, values, problem, header, False, bool(version), has_decimal_points)
+    return Row(line, values, problem, header, False, bool(version), has_decimal_points, former)
 
 
 def without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:

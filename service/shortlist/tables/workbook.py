@@ -16,14 +16,16 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles.numbers import is_datetime
 from openpyxl.utils import coordinate_to_tuple
 from openpyxl.worksheet.cell_range import CellRange
-from openpyxl.xml.functions import iterparse
+from openpyxl.xml.functions import fromstring, iterparse
 
 from shortlist.errors import SetupError, shorten
 from shortlist.tables.escaping import escaped, unescaped
 from shortlist.tables.rows import (
+    Header,
     Number,
     Row,
     Table,
+    Text,
     Unreadable,
     column_key,
     find_header,
@@ -46,6 +48,8 @@ _MARK = b"Written by Shortlist"
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _CODED = re.compile("_x(00[01][0-9A-Fa-f]|FFF[EF]|005F)_")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?(e-[0-9]+)?")
+_PREFIXED_CODE = re.compile(r'(?P<prefix>("[^"]*"|\\.)+)(?P<zeros>00+)')
+_SETTINGS = "xl/workbook.xml"
 
 
 class _Error(Unreadable):
@@ -57,7 +61,10 @@ class _Rounded(Unreadable):
 
 
 class _Uncalculated(Unreadable):
-    problem = "is a formula with no result; open the workbook in a spreadsheet, and save it"
+    problem = (
+        "is a formula with no result; recalculate the workbook in a spreadsheet "
+        "(Ctrl+Shift+F9 in LibreOffice), and save it"
+    )
 
 
 def read(file: IO[bytes], name: str, wanted: Set[str], title: str | None) -> Table:
@@ -72,13 +79,19 @@ def read(file: IO[bytes], name: str, wanted: Set[str], title: str | None) -> Tab
             sheets = [sheet for sheet in sheets if column_key(sheet.title) == column_key(title)]
         if not sheets:
             raise SetupError(f"{name} has no sheet {title or 'on show'!r}; it has {titles}")
-        headed = [(sheet, *_header(sheet, wanted)) for sheet in sheets]
-    fitting = [sheet.title for sheet, _, header in headed if matches(header, wanted) == len(wanted)]
+        headed = [(sheet, _header(sheet, wanted)) for sheet in sheets]
+        has_placeholders = _awaits_calculation(data)
+    fitting = [
+        each.title for each, header in headed if matches(header.names, wanted) == len(wanted)
+    ]
     if len(fitting) > 1:
         problem = f"{name} has the columns on several sheets, {fitting}"
-        raise SetupError(f"{problem}; name one with --sheet, or hide the others")
-    sheet, line, header = max(headed, key=lambda each: matches(each[2], wanted))
-    return Table(header, without_blank_end(_rows(sheet, name, line, header)))
+        advice = "name one with --sheet, or hide the others. For --examples, only hiding works"
+        raise SetupError(f"{problem}; {advice}")
+    sheet, header = max(headed, key=lambda each: matches(each[1].names, wanted))
+    names = header.names[: header.width]
+    rows = _rows(sheet, name, header.end, names, has_placeholders)
+    return Table(names, without_blank_end(rows), header.doubt)
 
 
 def write(file: IO[bytes], rows: Iterable[Sequence[str]], numeric: Container[int]) -> None:
@@ -166,19 +179,33 @@ def _parsing(name: str) -> Iterator[None]:
         ) from error
 
 
-def _header(sheet: Any, wanted: Set[str]) -> tuple[int, tuple[str, ...]]:
-    """Its row's number, and its names."""
+def _header(sheet: Any, wanted: Set[str]) -> Header:
     rows = enumerate(sheet.iter_rows(max_row=MOST_ROWS), 1)
-    named = ((line, header_of(map(_text, cells))) for line, cells in rows if cells)
-    filled = (each for each in named if any(each[1]))
-    line, names = find_header(filled, lambda each: each[1], wanted) or (0, ())
-    return line, names[: max((place for place, name in enumerate(names, 1) if name), default=0)]
+    named = (Header(header_of(map(_text, cells)), line) for line, cells in rows if cells)
+    return find_header((each for each in named if each.filled), wanted)
 
 
-def _rows(sheet: Any, name: str, header_line: int, header: Sequence[str]) -> Iterator[Row]:
+def _awaits_calculation(data: IO[bytes]) -> bool:
+    """Whether a program that cannot calculate wrote it. XlsxWriter then stores 0 for a result.
+
+    It asks for a calculation on loading, or in its manual mode says that it made none on saving.
+    openpyxl reports the first of these even where the file does not have it.
+    """
+    with ZipFile(data) as archive:
+        if _SETTINGS not in archive.namelist():
+            return False
+        found = fromstring(archive.read(_SETTINGS)).find("{*}calcPr")
+    settings = {} if found is None else found.attrib
+    is_manual = (settings.get("calcId"), settings.get("calcOnSave")) == ("124519", "0")
+    return is_manual or settings.get("fullCalcOnLoad") in ("1", "true")
+
+
+def _rows(
+    sheet: Any, name: str, header_line: int, header: Sequence[str], has_placeholders: bool
+) -> Iterator[Row]:
     """Hidden rows are read too. A cell that is merged down a column counts for each of its rows."""
     with _parsing(name):
-        merged_until, uncalculated = _merges_and_formulas(sheet)
+        merged_until, uncalculated = _merges_and_formulas(sheet, has_placeholders)
         carried: dict[int, tuple[str, int]] = {}
         rows = sheet.iter_rows(min_row=header_line + 1, max_row=MOST_ROWS, max_col=len(header))
         last: object = None
@@ -199,22 +226,35 @@ def _rows(sheet: Any, name: str, header_line: int, header: Sequence[str]) -> Ite
 
 
 def _merges_and_formulas(
-    sheet: Any,
+    sheet: Any, has_placeholders: bool
 ) -> tuple[dict[tuple[int, int], int], dict[tuple[int, int], str]]:
     """By row and column: the last row of each merged cell, and each formula that has no result.
 
     openpyxl gives neither while it streams a sheet, so this reads the sheet's XML.
     """
     merged_until, uncalculated = {}, {}
+    arrays: dict[int, tuple[int, str]] = {}  # By column: an array formula's last row, and its text.
     with sheet._get_source() as source:
         for _, element in iterparse(source):
             match element.tag.rpartition("}")[2]:
                 case "mergeCell":
                     cells = CellRange(element.get("ref"))
                     merged_until[cells.min_row, cells.min_col] = cells.max_row
-                case "c" if (formula := element.findtext("{*}f")) is not None:
-                    if not element.findtext("{*}v") and element.get("t") != "str":
-                        uncalculated[coordinate_to_tuple(element.get("r"))] = f"={formula}"
+                case "c" if (formula := element.find("{*}f")) is not None:
+                    result, kind = element.findtext("{*}v"), element.get("t", "n")
+                    is_placeholder = has_placeholders and (result, kind) == ("0", "n")
+                    if is_placeholder or not (result or kind == "str"):
+                        text = f"={formula.text or ''}"
+                        uncalculated[coordinate_to_tuple(element.get("r"))] = text
+                        if is_placeholder and formula.get("t") == "array":
+                            cells = CellRange(formula.get("ref"))
+                            columns = range(cells.min_col, cells.max_col + 1)
+                            arrays |= dict.fromkeys(columns, (cells.max_row, text))
+                case "c" if arrays:  # Only an array's first cell has the formula.
+                    line, column = coordinate_to_tuple(element.get("r"))
+                    last, text = arrays.get(column, (0, ""))
+                    if line <= last:
+                        uncalculated[line, column] = text
                 case "row":
                     element.clear()
     return merged_until, uncalculated
@@ -228,21 +268,26 @@ def _text(cell: Any) -> str:
         case str() if cell.data_type == "e":
             return _Error(value)
         case str():
-            return _CODED.sub(lambda code: chr(int(code[1], 16)), value)
+            return Text(_CODED.sub(lambda code: chr(int(code[1], 16)), value))
         case bool():
             return str(value).upper()
         case int() | float():
             return _number(value, cell.number_format)
-        case datetime() if is_datetime(cell.number_format.lower()) == "date":
+        case datetime() if value.time() == time() and _shows_only_a_date(cell.number_format):
             return value.date().isoformat()
-        case time() if "s" not in cell.number_format.lower():
+        case time() if not (value.second or value.microsecond or "s" in cell.number_format.lower()):
             return value.isoformat("minutes")
         case timedelta():
-            minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            minutes, seconds = divmod(round(abs(value).total_seconds(), 3), 60)
+            hours = f"{'-' * (value.days < 0)}{minutes // 60:.0f}"
+            return f"{hours}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
         case date() | time():
             return value.isoformat()
     return str(value)
+
+
+def _shows_only_a_date(style: str) -> bool:
+    return bool(is_datetime(style.lower()) == "date")
 
 
 def _number(value: float, style: str) -> str:
@@ -250,8 +295,10 @@ def _number(value: float, style: str) -> str:
         return _Rounded(value)
     if "%" in re.sub(r'"[^"]*"|\\.', "", style):
         return f"{100 * value:.15g}%"
-    mask = re.sub(r'["\\]', "", style)
-    if re.fullmatch("[0 ()-]+", mask) and value >= 0 and value == int(value):
+    mask, is_code = re.sub(r'["\\]', "", style), value >= 0 and value == int(value)
+    if is_code and (code := _PREFIXED_CODE.fullmatch(style)):  # As is "INV-"0000.
+        return mask.removesuffix(code["zeros"]) + str(int(value)).zfill(len(code["zeros"]))
+    if is_code and re.fullmatch("[0 ()-]+", mask):
         # A code with leading zeros, or a phone number: 150 under 0000 shows as 0150.
         digits = list(str(int(value)).zfill(mask.count("0")))
         shown = [digits.pop() if mark == "0" else mark for mark in reversed(mask)]

@@ -5,13 +5,15 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shortlist.batch.columns import AnswerColumns
-from shortlist.batch.formats import RUNNER_UP
+from shortlist.batch.formats import RUNNER_UP, with_cuts
 from shortlist.batch.read import OPTION_KEYS, Input, Item, Reading
 from shortlist.batch.run import CONSTRAINTS, Notice, flat_options_of
+from shortlist.batch.stamps import text_digest
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import InvalidRequest, SetupError, shorten
@@ -22,8 +24,9 @@ from shortlist_client import CallError, build_request
 PLAIN_KEYS = {"prompt", "expected"}
 _FAULTS_SHOWN = 3
 _FAILURE = re.compile(r"[A-Z_]{8,}: ")
+_OUR_WARNING = re.compile("the (answer was cut|reasoning was cut|constraint) ")
 _FAILED = "the row failed in the batch, and nobody has filled in an answer"
-_CUT = "the answer was cut short; to use such a row, correct it and delete its `{}`"
+_CUT = "the answer was cut short; to use such a row, {}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ def read_labels(
             continue  # Files that were joined have a header each.
         try:
             read = _from_cells if reading.header else _from_json
-            labels.append(_label(*read(reading, columns, row), reader, quoted))
+            label = _label(*read(reading, columns, row), reader, quoted)
+            _require_no_other_text(row, label, reader)
+            labels.append(label)
         except _NoLabel as reason:
             left_out[str(reason)].append(row.line)
         except SetupError as error:
@@ -88,14 +93,16 @@ def _output(example: Example) -> str:
 
 
 def _from_cells(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item, str]:
-    # People delete the digest as clutter, so a failure is known by its code.
-    if _FAILURE.match(row.get("error") or "") and columns.is_empty(row):
+    is_unanswered = row.is_ours and row.get("confidence") == ""
+    if (is_unanswered or _FAILURE.match(row.get("error") or "")) and columns.is_empty(row):
         raise _NoLabel(_FAILED)
     values = dict(row.values)
+    cut = values.get("warnings", "").strip() if "warnings" not in columns.of(row) else ""
+    # With few of our columns left, only its words show that a warning is ours.
+    is_cut = cut and not cut.startswith(RUNNER_UP) and (row.is_ours or _OUR_WARNING.match(cut))
+    if is_cut and not columns.has_expected(row):
+        raise _NoLabel(_CUT.format("correct it and delete its `warnings`"))
     if row.is_ours:
-        cut = values.get("warnings", "").strip() if "warnings" not in columns.of(row) else ""
-        if cut and not (cut.startswith(RUNNER_UP) or columns.has_expected(row)):
-            raise _NoLabel(_CUT.format("warnings"))
         values |= {k.removeprefix("input."): v for k, v in values.items() if k.startswith("input.")}
     if (item := reading.item(replace(row, values=values))).problem:
         raise ValueError(item.problem)
@@ -103,9 +110,8 @@ def _from_cells(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Ite
 
 
 def _from_json(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item, str]:
-    match record := row.values:
-        case {"line": int(), "digest": str()} if record.keys().isdisjoint(("prompt", "messages")):
-            row = replace(row, values=_as_input(record, columns))
+    if _is_record(row):
+        row = replace(row, values=_as_input(row.values, columns))
     if (item := reading.item(row)).problem:
         raise ValueError(item.problem)
     if "expected" not in item.options:
@@ -113,9 +119,31 @@ def _from_json(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item
     options = {key: value for key, value in flat_options_of(item).items() if key in OPTION_KEYS}
     if own := sorted(options.keys() & CONSTRAINTS):
         raise ValueError(f"has its own `{own[0]}`, but all labels share one format")
-    expected = item.options["expected"]
+    if (expected := item.options["expected"]) is None and not columns.is_json:
+        raise ValueError("has null or NaN for `expected`")
     output = expected if isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
     return replace(item, options=options), output
+
+
+def _is_record(row: Row) -> bool:
+    """Whether it is a line of a batch's JSON Lines output."""
+    match row.values:
+        case {"line": int(), "digest": str()}:
+            return row.values.keys().isdisjoint(("prompt", "messages"))
+    return False
+
+
+def _require_no_other_text(row: Row, label: Label, reader: ExampleReader) -> None:
+    """A record's label is its `value`, so a correction of only its `text` would be lost."""
+    text = row.values.get("text")
+    if not (_is_record(row) and isinstance(text, str)) or "expected" in row.values:
+        return
+    if row.values.get("text_digest") == text_digest(text):
+        return
+    with suppress(InvalidRequest):
+        if reader.read(label.example.input, text).text == label.example.text:
+            return
+    raise ValueError("has a `text` unlike its `value`; make `value` right, and delete `text`")
 
 
 def _as_input(record: Any, columns: AnswerColumns) -> dict[str, Any]:
@@ -127,7 +155,9 @@ def _as_input(record: Any, columns: AnswerColumns) -> dict[str, Any]:
         if "value" not in record:
             raise _NoLabel(_FAILED)
         if record.get("cut"):
-            raise _NoLabel(_CUT.format("cut"))
+            raise _NoLabel(_CUT.format("correct it and delete its `cut`"))
+        if with_cuts(record).get("cut"):
+            raise _NoLabel(_CUT.format("give it an `expected`"))
         line["expected"] = columns.output(record["value"])
     if not kept:
         raise ValueError("is a batch's answer without its prompt, which --keep would have carried")
