@@ -105,7 +105,6 @@ INTEGER = {"type": "integer"}
         (GUESTS, "25", "2", "25 is greater than the maximum of 20"),
         (GUESTS, "0", "1", "0 is less than the minimum of 1"),
         (GUESTS, "-5", "1", "a negative number"),
-        ({"enum": [*range(1, 21)]}, "120", "12", "enum fails"),
         (GUESTS, "12e3", "12", "writing 12e..."),
         ({"anyOf": [GUESTS, {"type": "null"}]}, "120", "12", "maximum of 20"),
         (INTEGER | {"minimum": 10}, "1", "11", "1 is less than the minimum of 10"),
@@ -143,13 +142,8 @@ def test_a_valid_number_is_the_one_that_the_model_meant(shared_scripted, low, sp
         ({"schema": {"type": "string", "maxLength": 2}}, '"120"'),
         ({"template": "<{n}>", "slots": {"n": {"regex": r"\d{1,2}"}}}, "<120>"),
         ({"gbnf": "root ::= [0-9]{1,2}"}, "120"),
-        ({"regex": r"\d\d"}, "120"),
-        ({"regex": r"\d\d? people"}, "120 people"),
-        ({"choices": ["2", "12", "20"]}, "120"),
-        ({"choices": ["2 people", "12 people"]}, "120 people"),
-        ({"schema": {"type": "string", "pattern": r"^\d\d-A$"}}, '"120-A"'),
+        ({"regex": r"\d{1,2} people"}, "120 people"),
         ({"schema": GUESTS, "max_tokens": 2}, "120"),
-        ({"regex": "12|45"}, "120"),
         (
             {"tools": [{"name": "f", "parameters": record(n=GUESTS)}], "tool_choice": "required"},
             written(("f", {"n": 120})),
@@ -159,6 +153,27 @@ def test_a_valid_number_is_the_one_that_the_model_meant(shared_scripted, low, sp
 def test_so_is_one_in_any_other_kind_of_constraint(scripted, format, wanted):
     [candidate] = greedy(scripted, wanted, **format).candidates
     assert "the model was writing 120" in candidate.invalid_reason
+
+
+@pytest.mark.parametrize(
+    ("format", "wanted"),
+    [
+        ({"regex": r"\d\d"}, "120"),
+        ({"regex": "12|45"}, "120"),
+        ({"regex": r"\d\d? people"}, "120 people"),
+        ({"choices": ["2", "12", "20"]}, "120"),
+        ({"choices": ["2 people", "12 people"]}, "120 people"),
+        ({"schema": {"enum": [*range(1, 21)]}}, "120"),
+        ({"schema": {"type": "string", "pattern": r"^\d\d-A$"}}, '"120-A"'),
+    ],
+)
+def test_with_no_bound_a_copied_number_is_invalid_and_a_made_up_one_is_marked(
+    scripted, format, wanted
+):
+    [copied] = greedy(scripted, wanted, "Table for 120.", **format).candidates
+    assert "the model was writing 120" in copied.invalid_reason
+    made_up = greedy(scripted, wanted, "Think of a number, but not 1120.", **format).best
+    assert made_up.forced_end and "cut the number short" in made_up.warnings[0]
 
 
 @pytest.mark.parametrize("format", [{"schema": INTEGER}, {"regex": r"\d+"}])

@@ -49,8 +49,8 @@ def test_what_has_finished_is_ranked_and_marked(scripted, monkeypatch, more):
 
 def test_a_budget_that_is_enough_changes_nothing(scripted):
     plain, timed = (scripted.ask(endless, n=4, max_tokens=9, time_budget=t) for t in (None, 600))
-    assert timed.candidates == plain.candidates and not timed.partial and not timed.warnings
-    assert timed.replay == pb.REPLAY_EXACT
+    assert timed.candidates == plain.candidates and not timed.partial
+    assert timed.warnings == plain.warnings and timed.replay == pb.REPLAY_EXACT
 
 
 @pytest.mark.parametrize("budget", [1e-9, 0.2])

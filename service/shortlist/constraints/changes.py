@@ -41,6 +41,8 @@ class Wish(NamedTuple):
 
     offset: int
     text: str
+    is_copied: bool = False
+    """Whether it goes on with a number that stands in the prompt."""
 
 
 Verify = Callable[[str], Verdict]
@@ -64,10 +66,10 @@ def find_changes(
 
 def _departures(text: str, wishes: Sequence[Wish]) -> Iterator[Wish]:
     """Each wish, from the first character at which the answer differs from it."""
-    for offset, wanted in wishes:
+    for offset, wanted, is_copied in wishes:
         same = len(commonprefix([wanted, text[offset : offset + len(wanted)]]))  # noqa: RUF071
         if same < len(wanted) or (not wanted and offset < len(text)):
-            yield Wish(offset + same, wanted[same:])
+            yield Wish(offset + same, wanted[same:], is_copied)
 
 
 class _Fork(NamedTuple):
@@ -78,6 +80,7 @@ class _Fork(NamedTuple):
     begun: str
     wanted: str
     rest: str
+    is_copied: bool
 
     @property
     def written(self) -> str:
@@ -105,13 +108,13 @@ class _Review:
 
     def change_to(self, leaf: Leaf, wish: Wish) -> Change | None:
         """`leaf` is the last value that starts at the wish or before it."""
-        text, (offset, wanted) = self._text, wish
+        text, (offset, wanted, is_copied) = self._text, wish
         if offset == leaf.start and wanted.startswith("null") and leaf.path:
             return Change(Harm.DOUBTFUL, f"the model wanted null{_at(leaf)}, which is not allowed")
         is_number, is_text = type(leaf.value) in (int, float), isinstance(leaf.value, str)
         is_quoted = is_text and text[leaf.start : leaf.end] != leaf.value
         start, end = leaf.start + is_quoted, leaf.end - is_quoted
-        fork = _Fork(leaf, offset, text[start:offset], wanted, text[offset:end])
+        fork = _Fork(leaf, offset, text[start:offset], wanted, text[offset:end], is_copied)
         change = None
         if is_number:
             change = self._to_number(fork) if offset <= end else _to_grouped_number(fork, end)
@@ -120,7 +123,7 @@ class _Review:
         return change or self._to_list(leaf, wish)
 
     def _to_number(self, fork: _Fork) -> Change | None:
-        leaf, _, begun, wanted, rest = fork
+        leaf, _, begun, wanted, rest, is_copied = fork
         written = fork.written
         if begun and _EXPONENT.fullmatch(wanted):
             return _wrong(leaf, written, f"{fork.meant}...")
@@ -142,12 +145,14 @@ class _Review:
             is_changed = is_bound or (not cause and bool(_END_OF_NUMBER.match(wanted)))
         elif is_listed and rest:  # The model is meant to take the likeliest that is allowed.
             return _diverted(leaf, written, meant)
+        elif is_listed and not is_copied:
+            return _cut(leaf, "number")
         else:
             is_changed = not written.startswith(meant)
         return _wrong(leaf, written, meant, cause) if is_changed else None
 
     def _to_text(self, fork: _Fork, *, is_quoted: bool) -> Change | None:
-        leaf, offset, begun, wanted, rest = fork
+        leaf, offset, begun, wanted, rest, _ = fork
         is_digits = bool(_DIGITS.fullmatch(fork.written))
         if begun[-1:].isdigit() and rest[:1].isdigit():
             if is_digits and _END_OF_NUMBER.match(wanted):
@@ -157,9 +162,7 @@ class _Review:
         if _is_respelled(fork):
             return None
         if begun[-1:].isdigit() and wanted[:1].isdigit() and not rest[:1].isdigit():
-            if _DECIMALS.search(begun[-_SHOWN:]):
-                return _cut(leaf, "number")
-            return _wrong(leaf, fork.written, fork.meant, self._trial_with(fork).cause)
+            return self._to_digits(fork)
         if wanted[:1] == self._text[(end := offset + len(rest)) : end + 1]:  # That would end it.
             return self._kept_going(fork)
         swaps_a_digit = wanted[:1].isdigit() and rest[:1].isdigit()
@@ -177,6 +180,16 @@ class _Review:
             return _diverted(leaf, fork.written, fork.meant)
         return None
 
+    def _to_digits(self, fork: _Fork) -> Change:
+        """For digits in a text, which the mask ended while the model was adding one.
+
+        If no bound did it and the model was making the number up, the shorter one may do as well.
+        """
+        cause, is_bound = self._trial_with(fork)
+        if (is_bound or fork.is_copied) and not _DECIMALS.search(fork.begun[-_SHOWN:]):
+            return _wrong(fork.leaf, fork.written, fork.meant, cause)
+        return _cut(fork.leaf, "number")
+
     def _kept_going(self, fork: _Fork) -> Change | None:
         """For a text that the model wanted to end. None if it was free to."""
         without_rest = self._text[: fork.offset] + self._text[fork.offset + len(fork.rest) :]
@@ -188,7 +201,7 @@ class _Review:
         )
 
     def _to_list(self, leaf: Leaf, wish: Wish) -> Change | None:
-        text, (offset, wanted) = self._text, wish
+        text, (offset, wanted, _) = self._text, wish
         if offset < leaf.end or text[leaf.end : offset].strip("]}"):
             return None
         if text.startswith("]", offset) and wanted in (",", ", "):

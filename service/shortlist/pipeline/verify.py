@@ -1,27 +1,18 @@
 """Decides whether a finished branch is valid: the constraint's verdict, and then the checks."""
 
 import asyncio
-import codecs
-import re
 from dataclasses import replace
-from itertools import accumulate
 
-from shortlist.constraints.changes import Wish
 from shortlist.engine.task import FinishedBranch
 from shortlist.errors import as_refusal, shorten
 from shortlist.pipeline.expression import SandboxedExpression
 from shortlist.pipeline.request import Request
+from shortlist.pipeline.wishes import WishReader
 from shortlist.sandbox.calls import VerifyText
 from shortlist.sandbox.lanes import Route
 from shortlist.selection.repetition import repetition, repetition_of
 from shortlist.types.answer import Answer, Harm, Verdict
 from shortlist.types.response import Finish, Scores
-
-_LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
-_NEXT_DIGITS = re.compile(r"\d{1,18}")
-_FIRST_GROUP = re.compile(r"(?<![\d.])\d{1,2},\Z")
-_RESTS_OF_A_NUMBER = {".": r"\.\d+", ",": r",\d{3}(?!\d)", "0": r"0+[1-9]\d*"}
-_LONGEST_NUMBER = 40
 
 
 class Verifier:
@@ -29,6 +20,7 @@ class Verifier:
         self._request = request
         self._constraint = request.constraint
         self._route = route
+        self._wishes = WishReader(request.source or request.question[1])
         self._source = request.source or ""
         self.checks = [
             SandboxedExpression(route, f"checks[{place}]", check, request, numeric=False)
@@ -74,33 +66,10 @@ class Verifier:
             return Answer.of_text(branch.text)
         if branch.finish is Finish.LENGTH and not constraint.may_be_cut(branch.text):
             return f"cut off by max_tokens after {len(branch.tokens)} tokens"
-        wishes = await asyncio.to_thread(_wishes, branch, self._source or self._request.question[1])
+        wishes = await asyncio.to_thread(self._wishes.read, branch)
         call = VerifyText(constraint, constraint.quoted(self._source), branch.text, wishes)
         with as_refusal(constraint.field, "confirming a candidate"):
             verdict = await self._route.run(call)
         if isinstance(verdict, str) or self._request.texts:  # No mask wrote a supplied text.
             return verdict
         return next((each.message for each in verdict.changes if each.harm is Harm.WRONG), verdict)
-
-
-def _wishes(branch: FinishedBranch, source: str) -> tuple[Wish, ...]:
-    decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
-    offsets = [*accumulate((len(decode(token.piece)) for token in branch.tokens), initial=0)]
-    wishes = (Wish(offsets[at], piece.decode(errors="replace")) for at, piece in branch.overruled)
-    return tuple(_with_rest_of_number(wish, branch.text, source) for wish in wishes)
-
-
-def _with_rest_of_number(wish: Wish, text: str, source: str) -> Wish:
-    """One token may not show whether a number goes on, as in 2.5, 1,200 or 007. The source does."""
-    start = max(0, wish.offset - _LONGEST_NUMBER)
-    rest = _RESTS_OF_A_NUMBER.get(wish.text)
-    if (digits := _LAST_DIGITS.search(text, start, wish.offset)) and rest:
-        number = re.search(rf"(?<![\d.]){digits[0]}({rest})", source)
-        return wish._replace(text=number[1]) if number else wish
-    if wish.text == "0" and not digits and (written := _NEXT_DIGITS.match(text, wish.offset)):
-        is_padded = re.search(rf"(?<![\d.])0+{written[0]}(?!\d)", source)  # The 9 of 09:30.
-        return wish._replace(text=written[0]) if is_padded else wish
-    if wish.text.isdecimal() and (group := _FIRST_GROUP.search(text, start, wish.offset)):
-        number = re.search(rf"(?<![\d.,]){group[0]}(?={wish.text})(\d{{3}})(?!\d)", source)
-        return Wish(wish.offset - 1, number[1]) if number else wish
-    return wish
