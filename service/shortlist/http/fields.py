@@ -41,9 +41,7 @@ class Fields:
         self.ignored: Ignored = {} if ignored is None else ignored
         given = checked(path or "request", value, dict)
         self._left = {name: each for name, each in given.items() if each is not None}
-        self._given = set(self._left)
-        self._absent: set[str] = set()
-        """The fields that we looked for, and that the caller did not give."""
+        self._known: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self._left
@@ -56,8 +54,8 @@ class Fields:
         return self._left.get(name)
 
     def take(self, name: str, kind: type = object, default: object = None) -> Any:
+        self._known.add(name)
         if name not in self._left:
-            self._absent |= {name} - self._given
             return default
         return checked(self.at(name), self._left.pop(name), kind)
 
@@ -104,7 +102,7 @@ class Fields:
             binds |= lacks_schema and (isinstance(value, dict | list) or name in ("type", "$ref"))
             if not binds and _without_places(field) + _UNKNOWN in self.ignored:
                 continue
-            if meant := _meant(name, self._absent):
+            if meant := _meant(name, self._known):
                 raise InvalidRequest(field, f"{_UNKNOWN}; did you mean `{meant}`?")
             if binds:
                 raise InvalidRequest(field, f"{_UNKNOWN}, and it may be meant to bind the answer")
@@ -124,8 +122,8 @@ def _without_places(field: str) -> str:
 
 
 def _meant(name: str, known: Collection[str]) -> str | None:
-    """The known field that this is a slip for. An id, such as `source_id`, is only bookkeeping."""
-    if name.endswith(("_id", "Id", "_ids", "Ids")):
+    """The known field that this is a slip for. `source_id` and `context` are names of their own."""
+    if name.endswith(("_id", "Id", "_ids", "Ids", "context")):
         return None
     letters, by_letters = _letters(shorten(name)), {_letters(each): each for each in sorted(known)}
     alike = get_close_matches(letters, by_letters, 1, _LEAST_LIKENESS)
