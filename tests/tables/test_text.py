@@ -1,6 +1,8 @@
 """CSV, TSV and JSON Lines, as people save or type them."""
 
+import random
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -110,10 +112,20 @@ def test_a_row_of_data_is_never_taken_for_the_header(prompts, text, columns):
         "Author,Ann,\nShop,Review,Day\nA,good,1",
         "All reviews\nReview\ngood",
         "Reviews\n\nReview\ngood",
+        "March report,\n,\nShop,Review\nA,good",
+        ",\nShop,Review\nA,good",
     ],
 )
 def test_a_title_may_stand_above_the_header(prompts, text):
     assert prompts("in.csv", text, prompt_column="Review") == ["good"]
+
+
+def test_whatever_stands_above_the_header_the_rows_are_read_or_the_file_is_refused(prompts):
+    chance, parts = random.Random(1), ["Shop", "My title", "1", *',,;\t" \n\n']
+    for _ in range(500):
+        above = "".join(chance.choices(parts, k=chance.randint(1, 8)))
+        with suppress(SetupError):
+            assert prompts("in.csv", f"{above}\nShop,prompt\nA,good") == ["good"], above
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def find_header(candidates: Iterable[Header], wanted: Set[str]) -> Header:
 def _may_head(above: Header, following: Header, match: Header) -> bool:
     """Whether `match` may be just a row of the table that starts at `above`."""
     names = above.names[: above.width]
-    names = names[1:] if names[0] == "" else names  # pandas leaves its index unnamed.
+    names = names[1:] if names[:1] == ("",) else names  # pandas leaves its index unnamed.
     if above.width < match.width or not all(any(map(str.isalpha, name)) for name in names):
         return False
     has_a_phrase = any(" " in name for name in names)
