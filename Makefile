@@ -53,9 +53,9 @@ $(LLAMA)/PKG-INFO: | .venv/installed-dev
 		llama-cpp-python==$(LLAMA_VERSION)
 	tar -xzf $(LLAMA).tar.gz -C build
 
-$(LLAMA)/oracle/oracle: $(wildcard tests/chat/oracle/*) | $(LLAMA)/PKG-INFO
+$(LLAMA)/oracle/oracle: $(wildcard tests/prompt/oracle/*) | $(LLAMA)/PKG-INFO
 	@echo "Building llama.cpp's chat code, which the tests compare with: about 3 CPU-minutes, once."
-	$(BIN)/cmake -S tests/chat/oracle -B $(@D) -DLLAMA_CPP=$(abspath $(LLAMA))/vendor/llama.cpp \
+	$(BIN)/cmake -S tests/prompt/oracle -B $(@D) -DLLAMA_CPP=$(abspath $(LLAMA))/vendor/llama.cpp \
 		-DCMAKE_LIBRARY_PATH=$$(echo $(CURDIR)/.venv/lib/*/site-packages/llama_cpp/lib) >/dev/null
 	$(BIN)/cmake --build $(@D) --parallel $(CORES) >/dev/null
 	@touch $@

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from harness.servers import ROOT
-from shortlist.batch.columns import constraint_of
-from shortlist.batch.read import Input
 from shortlist.limits import DEFAULT_FITTED_LABELS
-from shortlist.tuning.fit import Fitted, Fitting
-from shortlist.tuning.grades import Grade, oracle
-from shortlist.tuning.labels import Label, read_labels
-from shortlist.tuning.learn import trials
-from shortlist.tuning.pools import Pools
-from shortlist.tuning.study import Study, each_label
+from shortlist.workflows.batch.columns import constraint_of
+from shortlist.workflows.batch.read import Input
+from shortlist.workflows.tuning.fit import Fitted, Fitting
+from shortlist.workflows.tuning.grades import Grade, oracle
+from shortlist.workflows.tuning.labels import Label, read_labels
+from shortlist.workflows.tuning.learn import trials
+from shortlist.workflows.tuning.pools import Pools
+from shortlist.workflows.tuning.study import Study, each_label
 from shortlist_client import Client
 
 _CALLERS = 3

@@ -13,8 +13,8 @@ from benchmarks.questions import Question, questions
 from benchmarks.report import print_machine, print_table
 from benchmarks.subject_lines import BRIEFS, JUDGES, SAMPLING, messages
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
-from shortlist.chat.judging import INSTRUCTIONS, wording
-from shortlist.tuning.measures import auroc
+from shortlist.prompt.judging import INSTRUCTIONS, wording
+from shortlist.workflows.tuning.measures import auroc
 from shortlist_client import Client
 
 _MODELS = {"360M": MODEL, "1.7B": LARGE_MODEL}

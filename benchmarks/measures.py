@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from benchmarks.pools import Item
 from shortlist.constraints.json_text import leaves_of
-from shortlist.selection.pool import ValidCandidate
+from shortlist.scoring.pool import ValidCandidate
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Finish, Scores
 from shortlist_client.v1 import shortlist_pb2 as pb

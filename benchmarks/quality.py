@@ -20,12 +20,12 @@ from benchmarks.report import figure, print_machine, print_table
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
 from shortlist.constraints.cel.expression import Expression
 from shortlist.limits import DEFAULT_TEMPERATURE
-from shortlist.pipeline.validate_selection import DEFAULT_METHODS
-from shortlist.selection.methods import METHODS
-from shortlist.selection.pool import confidence, with_confidence
-from shortlist.selection.ranking import rank
-from shortlist.tuning.measures import auroc
+from shortlist.runtime.validate_selection import DEFAULT_METHODS
+from shortlist.scoring.methods import METHODS
+from shortlist.scoring.pool import confidence, with_confidence
+from shortlist.scoring.ranking import rank
 from shortlist.types.request import Method, Selection
+from shortlist.workflows.tuning.measures import auroc
 from shortlist_client import Client, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 

@@ -21,8 +21,8 @@ from benchmarks.report import print_table
 from harness import llama_source
 from harness.servers import LARGE_MODEL
 from shortlist.model.files.locate import locate
-from shortlist.selection.methods import METHODS
-from shortlist.selection.ranking import rank
+from shortlist.scoring.methods import METHODS
+from shortlist.scoring.ranking import rank
 from shortlist.types.request import Method, Selection
 from shortlist_client import Client
 from shortlist_client.v1 import shortlist_pb2 as pb

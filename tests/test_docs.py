@@ -9,7 +9,7 @@ import typer
 
 from harness.servers import ROOT, Process, free_port
 from shortlist.cli.app import app
-from shortlist.pipeline.metrics import Metrics
+from shortlist.runtime.metrics import Metrics
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.pages import BLOCK
 from tests.support.tools import ENVIRONMENT, require, run

@@ -7,8 +7,8 @@ import pytest
 from shortlist.cli.commands import Kind
 from shortlist.cli.request_options import RequestOptions
 from shortlist.constraints.kinds import KINDS
-from shortlist.pipeline.request import Request
-from shortlist.selection.methods import METHODS
+from shortlist.request import Request
+from shortlist.scoring.methods import METHODS
 from shortlist.types import request as plain
 from shortlist_client import Options
 from shortlist_client.v1 import shortlist_pb2 as pb

@@ -9,8 +9,8 @@ from typing import Any
 
 from ray import serve
 
-from shortlist.rpc.ray_proxy import add_to_proxy
-from shortlist.rpc.servicer import Context, Incoming, Servicer
+from shortlist.api.grpc.ray_proxy import add_to_proxy
+from shortlist.api.grpc.servicer import Context, Incoming, Servicer
 from shortlist.server.allocator import return_large_blocks
 from shortlist.server.logs import log_as_json
 from shortlist.server.parts import build_admission

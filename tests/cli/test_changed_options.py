@@ -7,9 +7,9 @@ from pathlib import Path
 import grpc
 import pytest
 
-from shortlist.batch import run
 from shortlist.cli.request_options import flag_of
-from shortlist.pipeline.pipeline import Pipeline
+from shortlist.runtime.pipeline import Pipeline
+from shortlist.workflows.batch import run
 from shortlist_client import CallError
 from tests.support.batches import numbered
 from tests.support.flags import flags

@@ -7,7 +7,7 @@ import grpc
 import openpyxl
 import pytest
 
-from shortlist.tables import workbook
+from shortlist.workflows.tables import workbook
 from shortlist_client import CallError, Client
 from tests.support.batches import numbered
 from tests.support.scripted import babbling, saying

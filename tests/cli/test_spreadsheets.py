@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shortlist.batch.columns import AnswerColumns, constraint_of
-from shortlist.batch.formats import JsonLines
-from shortlist.batch.prompt_template import PromptTemplate
-from shortlist.batch.read import Input, Item
-from shortlist.batch.run import confidence_of, in_order
-from shortlist.batch.spreadsheet import Spreadsheet
-from shortlist.batch.stamps import Stamp, Stamper
-from shortlist.batch.write import open_output
 from shortlist.errors import SetupError
+from shortlist.workflows.batch.columns import AnswerColumns, constraint_of
+from shortlist.workflows.batch.formats import JsonLines
+from shortlist.workflows.batch.prompt_template import PromptTemplate
+from shortlist.workflows.batch.read import Input, Item
+from shortlist.workflows.batch.run import confidence_of, in_order
+from shortlist.workflows.batch.spreadsheet import Spreadsheet
+from shortlist.workflows.batch.stamps import Stamp, Stamper
+from shortlist.workflows.batch.write import open_output
 from tests.support.batches import numbered
 from tests.support.scripted import saying
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from shortlist.api.http.body import flat_options
 from shortlist.errors import InvalidRequest
-from shortlist.http.body import flat_options
 from tests.support.scripted import babbling
 
 HELLO = [{"role": "developer", "content": [{"type": "text", "text": "Go"}]}]

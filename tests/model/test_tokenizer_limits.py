@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist import limits
-from shortlist.chat.renderer import ChatRenderer
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import Choices, Regex
 from shortlist.errors import InvalidRequest, MaskError
@@ -19,8 +18,9 @@ from shortlist.model import spellings
 from shortlist.model.runs import RUNS_BY_PRE_TOKENIZER
 from shortlist.model.vocabulary import RefusedText
 from shortlist.model.weights import Weights
-from shortlist.pipeline.prepare import TaskBuilder
-from shortlist.pipeline.request import Request
+from shortlist.prompt.renderer import ChatRenderer
+from shortlist.request import Request
+from shortlist.runtime.prepare import TaskBuilder
 from shortlist.types.request import Message, Method, Selection
 from tests.support.tiny_models import TOKENS, write_vocabulary
 

@@ -20,7 +20,7 @@ from harness.misbehaving import GENERATE, HEALTH, MILLION_STOPS, gzip_bomb
 from harness.servers import Shortlist, eventually, fetch
 from harness.sockets import GrpcCall, connect, idle_connections, is_closed, post
 from shortlist import limits
-from shortlist.rpc import server as rpc_server
+from shortlist.api.grpc import server as rpc_server
 from shortlist_client import CallError, build_request
 from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub
 from tests.support.scripted import endless, scripted_server
@@ -203,7 +203,7 @@ def test_a_bad_chunk_size_is_a_400_whenever_it_comes(scripted, pause):
 
 
 def test_a_large_request_is_not_parsed_in_the_servers_process(scripted, monkeypatch):
-    monkeypatch.setattr("shortlist.wire.requests.validated", None)
+    monkeypatch.setattr("shortlist.api.wire.requests.validated", None)
     assert scripted.client.generate("Go", source="a " * 20_000, regex="fine").text == "fine"
     chat = json.dumps({"messages": [{"role": "user", "content": "Go"}], "regex": "fine"}).encode()
     assert send(scripted, chat + b" " * 20_000, route="/v1/chat/completions")[0] == 200

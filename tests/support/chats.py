@@ -13,8 +13,8 @@ import llama_cpp
 
 from harness import llama_source
 from harness.random_models import finish
-from shortlist.chat.renderer import ChatRenderer
 from shortlist.model.weights import Weights
+from shortlist.prompt.renderer import ChatRenderer
 from tests.support.scripted import TEMPLATE_TOKENS, VOCABULARY
 from tests.support.tools import skip_outside_ci
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from harness.servers import read_metric
 from shortlist.access import Tokens
-from shortlist.chat.renderer import ChatRenderer
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
 from shortlist.limits import Capacity
 from shortlist.model.protocol import State, StepCost
 from shortlist.model.vocabulary import longest_match_vocabulary
-from shortlist.pipeline.pipeline import Pipeline
+from shortlist.prompt.renderer import ChatRenderer
+from shortlist.runtime.pipeline import Pipeline
 from shortlist.server.lifecycle import Server
 from shortlist.server.private import in_background
 from shortlist.server.settings import NetworkSettings

@@ -7,7 +7,7 @@ from shortlist.engine.inbox import Cancel, Submit, Verified
 from shortlist.engine.job import Job
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Done, FinishedBranch, Task
-from shortlist.selection.methods import method_row
+from shortlist.scoring.methods import method_row
 from shortlist.types.answer import Answer
 from shortlist.types.request import Method, Selection
 from shortlist.types.response import Candidate, Delta, Finish, Usage

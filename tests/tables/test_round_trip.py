@@ -11,16 +11,16 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from shortlist.batch.columns import AnswerColumns, constraint_of
-from shortlist.batch.formats import JsonLines
-from shortlist.batch.read import Input, Item
-from shortlist.batch.run import Notice
-from shortlist.batch.spreadsheet import Spreadsheet
-from shortlist.batch.stamps import Stamper
-from shortlist.batch.workbook_output import WorkbookOutput
-from shortlist.batch.write import FileOutput, open_output
 from shortlist.errors import SetupError
-from shortlist.tuning.labels import read_labels
+from shortlist.workflows.batch.columns import AnswerColumns, constraint_of
+from shortlist.workflows.batch.formats import JsonLines
+from shortlist.workflows.batch.read import Input, Item
+from shortlist.workflows.batch.run import Notice
+from shortlist.workflows.batch.spreadsheet import Spreadsheet
+from shortlist.workflows.batch.stamps import Stamper
+from shortlist.workflows.batch.workbook_output import WorkbookOutput
+from shortlist.workflows.batch.write import FileOutput, open_output
+from shortlist.workflows.tuning.labels import read_labels
 
 KINDS = pytest.mark.parametrize("kind", ["csv", "tsv", "xlsx", "jsonl"])
 FAILURE = {"error": {"code": "NO_VALID_CANDIDATE", "message": "none"}}

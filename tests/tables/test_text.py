@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from shortlist.batch.prompt_template import PromptTemplate
-from shortlist.batch.read import Input
 from shortlist.errors import SetupError
+from shortlist.workflows.batch.prompt_template import PromptTemplate
+from shortlist.workflows.batch.read import Input
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import openpyxl
 import pytest
 
-from shortlist.batch.columns import constraint_of
-from shortlist.batch.read import Input
 from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
-from shortlist.tables import workbook
-from shortlist.tables.read import Source
-from shortlist.tuning.labels import read_labels
+from shortlist.workflows.batch.columns import constraint_of
+from shortlist.workflows.batch.read import Input
+from shortlist.workflows.tables import workbook
+from shortlist.workflows.tables.read import Source
+from shortlist.workflows.tuning.labels import read_labels
 
 SAVED = Path(__file__).with_name("saved-by-libreoffice.xlsx")
 

@@ -4,11 +4,11 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from shortlist.batch.columns import constraint_of
-from shortlist.batch.read import Input
 from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
-from shortlist.tuning.labels import as_examples, read_labels
+from shortlist.workflows.batch.columns import constraint_of
+from shortlist.workflows.batch.read import Input
+from shortlist.workflows.tuning.labels import as_examples, read_labels
 
 
 class Address(BaseModel):

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortlist.batch.read import Item
 from shortlist.constraints.kinds import JsonSchema
-from shortlist.selection.pool import ValidCandidate, canonical
-from shortlist.tuning import measures
-from shortlist.tuning.compare import Comparer
-from shortlist.tuning.grades import grade, oracle
-from shortlist.tuning.regression import Contest, fitted
-from shortlist.tuning.report import Report
+from shortlist.scoring.pool import ValidCandidate, canonical
 from shortlist.types.answer import Answer
+from shortlist.workflows.batch.read import Item
+from shortlist.workflows.tuning import measures
+from shortlist.workflows.tuning.compare import Comparer
+from shortlist.workflows.tuning.grades import grade, oracle
+from shortlist.workflows.tuning.regression import Contest, fitted
+from shortlist.workflows.tuning.report import Report
 from shortlist_client import GenerateResponse
 
 VALUES = st.recursive(

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 from google.protobuf import json_format
 
-from shortlist.batch.columns import constraint_of
-from shortlist.batch.read import Item
 from shortlist.constraints.examples import ExampleReader
-from shortlist.selection.ranker import with_probability
-from shortlist.tuning.labels import Label
-from shortlist.tuning.learn import trials
-from shortlist.tuning.study import Study
+from shortlist.scoring.ranker import with_probability
+from shortlist.workflows.batch.columns import constraint_of
+from shortlist.workflows.batch.read import Item
+from shortlist.workflows.tuning.labels import Label
+from shortlist.workflows.tuning.learn import trials
+from shortlist.workflows.tuning.study import Study
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 

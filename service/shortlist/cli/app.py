@@ -8,7 +8,6 @@ import typer
 
 import shortlist_client
 from shortlist import __version__
-from shortlist.batch.run import Notice
 from shortlist.cli.batch import batch
 from shortlist.cli.commands import check, generate, health, status
 from shortlist.cli.groups import with_groups
@@ -16,6 +15,7 @@ from shortlist.cli.serve import serve
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
 from shortlist.errors import ShortlistError
+from shortlist.workflows.batch.run import Notice
 
 _FAILED = 1
 

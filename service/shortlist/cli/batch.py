@@ -12,19 +12,19 @@ from typing import Annotated
 
 import typer
 
-from shortlist.batch.formats import JsonLines, cuts_of, holds_json_lines
-from shortlist.batch.prompt_template import PromptTemplate
-from shortlist.batch.read import OPTION_KEYS, Input, Item, Reading
-from shortlist.batch.run import Record, in_order, outcome_of
-from shortlist.batch.stamps import Stamper
-from shortlist.batch.write import Output, is_stream, open_output
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import Options, RequestOptions, flag_of
 from shortlist.cli.terminal import NO_ANSWER, printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
-from shortlist.tables.rows import column_key, find_name
+from shortlist.workflows.batch.formats import JsonLines, cuts_of, holds_json_lines
+from shortlist.workflows.batch.prompt_template import PromptTemplate
+from shortlist.workflows.batch.read import OPTION_KEYS, Input, Item, Reading
+from shortlist.workflows.batch.run import Record, in_order, outcome_of
+from shortlist.workflows.batch.stamps import Stamper
+from shortlist.workflows.batch.write import Output, is_stream, open_output
+from shortlist.workflows.tables.rows import column_key, find_name
 from shortlist_client import GenerateRequest, build_request
 
 Concurrency = Annotated[int, typer.Option(help="Calls in flight.", min=1, max=256)]
@@ -130,10 +130,10 @@ def _open(
 ) -> AbstractContextManager[Output]:
     if kind is OutputFormat.JSONL:
         return open_output(path, JsonLines())
-    from shortlist.batch.columns import AnswerColumns, constraint_in  # Slow imports.
-    from shortlist.batch.spreadsheet import Spreadsheet
-    from shortlist.batch.workbook_output import WorkbookOutput
-    from shortlist.tables.workbook import MOST_ROWS
+    from shortlist.workflows.batch.columns import AnswerColumns, constraint_in  # Slow imports.
+    from shortlist.workflows.batch.spreadsheet import Spreadsheet
+    from shortlist.workflows.batch.workbook_output import WorkbookOutput
+    from shortlist.workflows.tables.workbook import MOST_ROWS
 
     sheet = Spreadsheet(
         delimiter="\t" if kind is OutputFormat.TSV else ",",

@@ -12,13 +12,13 @@ from typing import Annotated
 import typer
 from google.protobuf.message import Message
 
+from shortlist.api.wire.as_json import as_json
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import printable, show, warn, warnings_of, watch
 from shortlist.errors import SetupError
 from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
 from shortlist.text_files import read_lines, read_text, read_trimmed
-from shortlist.wire.as_json import as_json
 from shortlist_client import ConstraintWarning, GenerateRequest, NoValidCandidate, build_request
 from shortlist_client.v1.shortlist_pb2 import RenderPromptResponse, Replay
 

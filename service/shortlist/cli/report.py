@@ -10,8 +10,8 @@ from rich.text import Text
 
 from shortlist.cli.terminal import printable
 from shortlist.errors import shorten
-from shortlist.tuning.measures import Estimate
-from shortlist.tuning.report import Report
+from shortlist.workflows.tuning.measures import Estimate
+from shortlist.workflows.tuning.report import Report
 
 _PIPED_WIDTH = 140
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shortlist.batch.read import Input
 from shortlist.cli.batch import Concurrency, InputOptions
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions
@@ -17,10 +16,11 @@ from shortlist.cli.terminal import printable, progress, warn
 from shortlist.errors import SetupError
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS
 from shortlist.server.settings import ModelSettings
+from shortlist.workflows.batch.read import Input
 
 if TYPE_CHECKING:
-    from shortlist.tuning.report import Report
-    from shortlist.tuning.study import Study
+    from shortlist.workflows.tuning.report import Report
+    from shortlist.workflows.tuning.study import Study
 
 _BELOW_THE_MINIMUM = 4
 
@@ -44,7 +44,7 @@ def evaluate(
     concurrency: Concurrency = 1,
 ) -> None:
     """Measure a task on labelled items, beside greedy decoding and the best of each pool."""
-    from shortlist.tuning.evaluate import evaluated
+    from shortlist.workflows.tuning.evaluate import evaluated
 
     if plot:
         _require("matplotlib", "--plot")
@@ -55,7 +55,7 @@ def evaluate(
         report = evaluated(study, client, concurrency, advance)
     _print(report, whole)
     if plot:
-        from shortlist.tuning.plot import draw
+        from shortlist.workflows.tuning.plot import draw
 
         draw(report, plot)
     f1 = report.methods[report.method].f1
@@ -86,8 +86,8 @@ def fit(
     Its pools are kept beside the task file, in one that ends in .pools.
     """
     _require("scipy", "fit")
-    from shortlist.tuning.fit import Fitting
-    from shortlist.tuning.pools import Pools
+    from shortlist.workflows.tuning.fit import Fitting
+    from shortlist.workflows.tuning.pools import Pools
 
     fitting = Fitting(_study(request, reading.of(labels), ordered), limit)
     if output.is_dir() or not output.parent.is_dir():
@@ -108,9 +108,9 @@ def fit(
 
 
 def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
-    from shortlist.batch.columns import constraint_of
-    from shortlist.tuning.labels import read_labels
-    from shortlist.tuning.study import Study
+    from shortlist.workflows.batch.columns import constraint_of
+    from shortlist.workflows.tuning.labels import read_labels
+    from shortlist.workflows.tuning.study import Study
 
     constraint = constraint_of(options := request.for_client(source))
     if constraint and constraint.kind == "tools":

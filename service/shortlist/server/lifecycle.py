@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any, Self
 
 from shortlist.access import Tokens, read_tokens
+from shortlist.api.grpc.server import RpcServer
 from shortlist.errors import ShortlistError
-from shortlist.pipeline.admission import Admission
-from shortlist.pipeline.metrics import Metrics
-from shortlist.pipeline.pipeline import Pipeline
-from shortlist.rpc.server import RpcServer
+from shortlist.runtime.admission import Admission
+from shortlist.runtime.metrics import Metrics
+from shortlist.runtime.pipeline import Pipeline
 from shortlist.server.listeners import open_listeners
 from shortlist.server.parts import build_pipeline
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings

@@ -10,11 +10,11 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Self
 
 from shortlist.access import Tls, Tokens
+from shortlist.api.grpc.server import RpcServer
+from shortlist.api.http.defaults import Defaults
 from shortlist.errors import SetupError
-from shortlist.http.defaults import Defaults
-from shortlist.pipeline.admission import Admission
-from shortlist.pipeline.metrics import Metrics
-from shortlist.rpc.server import RpcServer
+from shortlist.runtime.admission import Admission
+from shortlist.runtime.metrics import Metrics
 from shortlist.server.descriptors import ConnectionLimits
 from shortlist.server.settings import NetworkSettings
 
@@ -84,8 +84,8 @@ async def open_listeners(
     closing.push_async_callback(rpc.stop, _LAST_WORDS_SECONDS)
     bound = {"grpc": grpc.with_port(rpc.port)}
     if address := wanted.get("http"):
-        from shortlist.http.cors import Cors  # Not every server has to pay for aiohttp.
-        from shortlist.http.routes import HEALTH_PATHS, Routes
+        from shortlist.api.http.cors import Cors  # Not every server has to pay for aiohttp.
+        from shortlist.api.http.routes import HEALTH_PATHS, Routes
 
         app = Routes(admission, defaults).app
         # A page that rebinds its name has no token, and our certificate is not for that name.
@@ -93,8 +93,8 @@ async def open_listeners(
         Cors(network.cors_origin or (), own_host=own_host).guard(app, HEALTH_PATHS)
         bound["http"] = await _serve(app, address, limits.each_port, tls_context, closing)
     if address := wanted.get("metrics"):
-        from shortlist.http.cors import Cors
-        from shortlist.http.metrics import metrics_app
+        from shortlist.api.http.cors import Cors
+        from shortlist.api.http.metrics import metrics_app
 
         # On loopback they are open to the machine's own users. Beyond it, to the server's callers.
         is_local = address.is_loopback
@@ -116,7 +116,7 @@ async def _serve(
     tls: SSLContext | None,
     closing: AsyncExitStack,
 ) -> str:
-    from shortlist.http.listener import Listener
+    from shortlist.api.http.listener import Listener
 
     address.require_free()
     listener = Listener(app, most, _LAST_WORDS_SECONDS)

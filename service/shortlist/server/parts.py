@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from shortlist.access import read_tokens
-from shortlist.chat.renderer import ChatRenderer
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
 from shortlist.errors import SetupError
 from shortlist.limits import Capacity
-from shortlist.pipeline.admission import Admission
-from shortlist.pipeline.metrics import Metrics
-from shortlist.pipeline.pipeline import Pipeline
+from shortlist.prompt.renderer import ChatRenderer
+from shortlist.runtime.admission import Admission
+from shortlist.runtime.metrics import Metrics
+from shortlist.runtime.pipeline import Pipeline
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.cores import usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings, ReplayMode

@@ -1,0 +1,117 @@
+"""A gRPC server with our service, standard health and reflection."""
+
+import asyncio
+import math
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from shortlist import limits
+from shortlist.access import Tls
+from shortlist.api.grpc.servicer import SERVICE, Incoming, Servicer
+from shortlist.api.grpc.tokenless import TokenlessLimits
+from shortlist.errors import SetupError
+from shortlist.runtime.admission import Admission
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+# A client that has vanished is found by a ping, and its calls are ended.
+_SILENT_SECONDS = 60.0
+_PING_SECONDS = 20.0
+
+_OPTIONS = {
+    "grpc.so_reuseport": 0,  # Or a second server would silently share the port.
+    # Above our own limit, so that a near miss gets our error rather than the transport's.
+    "grpc.max_receive_message_length": 2 * limits.MAX_REQUEST_BYTES,
+    # Of a request that we have not begun to read, it then takes 64 KB, and not 4 MB.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 1 << 16,
+    "grpc.max_concurrent_streams": 256,
+    "grpc.max_connection_idle_ms": 300_000,
+    "grpc.http2.max_pings_without_data": 0,  # Or our pings would be held back in a long call.
+    # Lets clients ping us, as often as any gRPC library will.
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.min_ping_interval_without_data_ms": 500,
+}
+
+
+class RpcServer:
+    def __init__(
+        self, admission: Admission, address: str, tls: Tls | None, most_connections: int
+    ) -> None:
+        options = _OPTIONS | {
+            "grpc.max_allowed_incoming_connections": most_connections,
+            "grpc.server_handshake_timeout_ms": round(1000 * limits.HEADER_SECONDS),
+            "grpc.keepalive_time_ms": round(1000 * _SILENT_SECONDS),
+            "grpc.keepalive_timeout_ms": round(1000 * _PING_SECONDS),
+            # This is the limit that gRPC core applies to a ping. Its default is a minute.
+            "grpc.http2.ping_timeout_ms": round(1000 * _PING_SECONDS),
+        }
+        self._tokenless = TokenlessLimits()
+        self._server = server = grpc.aio.server(
+            handlers=[_handlers(admission)],
+            interceptors=[self._tokenless],
+            options=list(options.items()),
+        )
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        services = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(services, server)
+        try:
+            if tls:
+                self.port = server.add_secure_port(address, _credentials(tls))
+            else:
+                self.port = server.add_insecure_port(address)
+        except RuntimeError as error:
+            raise SetupError(f"cannot listen on {address}: is the port in use?") from error
+
+    async def start(self) -> None:
+        await self.report(serving=False)
+        await self._server.start()
+
+    async def report(self, *, serving: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for service in ("", SERVICE):
+            await self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
+
+    def go_away(self) -> None:
+        """Closes the port, and sends GOAWAY. The calls that have started go on, until `stop`."""
+        self._tokenless.end_watches()
+        self._leaving = asyncio.create_task(self._server.stop(math.inf))
+
+    async def stop(self, grace: float) -> None:
+        self._tokenless.end_watches()
+        await self._server.stop(grace)
+
+
+def _handlers(admission: Admission) -> grpc.GenericRpcHandler:
+    """On the wire, a unary request is a stream of one message. Those are left to us to read."""
+    servicer, handlers = _WritingServicer(admission), {}
+    for method in pb.DESCRIPTOR.pool.FindServiceByName(SERVICE).methods:
+        admission.declare(method.name)
+        kind: Any = grpc.stream_unary_rpc_method_handler
+        if method.server_streaming:
+            kind = grpc.stream_stream_rpc_method_handler
+        serialize = getattr(pb, method.output_type.name).SerializeToString
+        handlers[method.name] = kind(getattr(servicer, method.name), None, serialize)
+    return grpc.method_handlers_generic_handler(SERVICE, handlers)
+
+
+class _WritingServicer(Servicer):
+    async def StreamGenerate(  # type: ignore[override]
+        self, request: Incoming, grpc_context: Any
+    ) -> None:
+        """gRPC would leave a cancelled generator, and so its job, to the garbage collector."""
+        async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
+            async for message in messages:
+                await grpc_context.write(message)
+
+
+def _credentials(tls: Tls) -> grpc.ServerCredentials:
+    return grpc.ssl_server_credentials(
+        [(tls.key.read_bytes(), tls.cert.read_bytes())],
+        root_certificates=tls.client_ca.read_bytes() if tls.client_ca else None,
+        require_client_auth=tls.client_ca is not None,
+    )

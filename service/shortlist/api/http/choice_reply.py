@@ -1,0 +1,146 @@
+"""A reply with a list of choices, as both kinds of completion have."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+from shortlist.api.http.body import Completion
+from shortlist.api.http.choices import Choice, ChoiceStream, choices_of
+from shortlist.api.http.errors import error_body
+from shortlist.api.http.fields import Body
+from shortlist.api.http.reply import Reply, about_candidate
+from shortlist.errors import ShortlistError
+from shortlist.types.response import Candidate, Delta, Event, Result, Started, Token, total_usage
+
+
+class Echo(NamedTuple):
+    """The prompt, as each choice repeats it. It is empty unless the request sets `echo`."""
+
+    tokens: Sequence[Token] = ()
+    text: str = ""
+
+
+class ChoiceReply(Reply):
+    """Each route says how it writes a choice."""
+
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(self, completion: Completion, request_id: str, model: str) -> None:
+        super().__init__(completion, request_id, model)
+        self._envelope: Body = {
+            "id": f"{self.id_prefix}-{request_id}",
+            "object": self.chunk_object if completion.stream else self.whole_object,
+            "created": self._created,
+            "model": model,
+        }
+        self._envelope |= {"usage": None} if completion.stream_usage else {}
+        self._results: list[Result] = []
+
+    def whole(self, results: Sequence[Result]) -> Body:
+        choices = [
+            _listed(self._first(number, len(result.candidates)) + choice.place, said)
+            for number, result in enumerate(results)
+            for echo in [self._echo(number, result)]
+            for choice in choices_of(result, self._completion)
+            for said in [self._whole_text(choice.candidate, echo) | self._ending(choice, echo)]
+        ]
+        return self._envelope | {
+            "system_fingerprint": results[0].fingerprint,
+            "choices": choices,
+            "usage": _usage(results),
+            "shortlist": self._summary(results),
+        }
+
+    def frames(self, event: Event) -> Iterator[str]:
+        chunks = list(self._chunks(event))
+        if isinstance(event, Result):
+            self._results.append(event)
+        if is_last := len(self._results) == len(self._completion.requests):
+            chunks[-1]["shortlist"] = self._summary(self._results)
+        if is_last and self._completion.stream_usage:
+            chunks.append(self._envelope | {"choices": [], "usage": _usage(self._results)})
+        yield from (
+            f"data: {text}\n\n" for text in [*map(self.dumps, chunks), *["[DONE]"] * is_last]
+        )
+
+    def failure(self, error: ShortlistError) -> str:
+        return f"data: {json.dumps(error_body(error))}\n\n"
+
+    def _chunks(self, event: Event) -> Iterator[Body]:
+        if isinstance(event, Started):
+            self._envelope["system_fingerprint"] = event.fingerprint
+            self._stream = ChoiceStream(self._completion, event.n)
+        echo = self._echo(len(self._results), event)
+        is_first = isinstance(event, Result if self._request.echo else Started)
+        if is_first and (opening := self._opening(echo)):
+            yield from (self._chunk(place, opening) for place in range(self._stream.size))
+        for each in self._stream.add(event):
+            if isinstance(each, Delta):
+                yield self._chunk(each.index, self._more_text(each))
+            else:
+                said = self._last_text(each.candidate) | self._ending(each, echo)
+                yield self._chunk(each.place, said)
+
+    def _chunk(self, place: int, said: Body) -> Body:
+        first = self._first(len(self._results), self._stream.size)
+        return self._envelope | {"choices": [_listed(first + place, said)]}
+
+    def _first(self, prompt: int, n: int) -> int:
+        """The index of a prompt's first choice."""
+        return prompt * (self._completion.keep or n)
+
+    def _echo(self, prompt: int, event: Event) -> Echo:
+        """Only a result has the prompt's tokens."""
+        if not self._completion.echo:
+            return Echo()
+        tokens = event.prompt if isinstance(event, Result) else ()
+        spelled = b"".join(token.piece or token.name.encode() for token in tokens)
+        text = self._completion.requests[prompt].prompt
+        assert isinstance(text, str)
+        return Echo(tokens, text or spelled.decode(errors="replace"))
+
+    def _ending(self, choice: Choice, echo: Echo) -> Body:
+        lists_tokens = self._request.token_logprobs
+        return {
+            "finish_reason": choice.finish_reason,
+            "logprobs": self._logprobs(choice.candidate, echo) if lists_tokens else None,
+            "shortlist": about_candidate(choice.candidate),
+        }
+
+    @abstractmethod
+    def _whole_text(self, candidate: Candidate, echo: Echo) -> Body: ...
+
+    @abstractmethod
+    def _more_text(self, delta: Delta) -> Body: ...
+
+    @abstractmethod
+    def _logprobs(self, candidate: Candidate, echo: Echo) -> Body: ...
+
+    @abstractmethod
+    def _opening(self, echo: Echo) -> Body | None:
+        """What each streamed choice starts with."""
+
+    def _last_text(self, candidate: Candidate) -> Body:
+        return self._more_text(Delta(candidate.index))
+
+
+def reasoning_field(reasoning: str) -> Body:
+    return {"reasoning_content": reasoning} if reasoning else {}
+
+
+def _listed(index: int, said: Body) -> Body:
+    return {"index": index, "logprobs": None, "finish_reason": None, **said}
+
+
+def _usage(results: Sequence[Result]) -> Body:
+    usage = total_usage(results)
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_prompt_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

@@ -1,0 +1,222 @@
+"""Reads our own flat options, and the fields of OpenAI, vLLM and llama-server that mean them."""
+
+import re
+
+from shortlist.api.http.fields import UNSUPPORTED, Fields
+from shortlist.api.http.translation import Translation
+from shortlist.errors import InvalidRequest, shorten
+from shortlist_client import Options
+
+_READ_ELSEWHERE = {"raw", "system", "tools", "tool_choice", "parallel_tool_calls"}
+_OURS = sorted({*Options.__annotations__, "schema"} - _READ_ELSEWHERE)
+_SYNONYMS = {
+    **{"guided_json": "schema", "json_schema": "schema", "guided_regex": "regex"},
+    **{"repetition_penalty": "repeat_penalty", "n_cmpl": "n"},
+}
+_CAPS = {
+    **dict.fromkeys(("max_tokens", "n_predict"), False),
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), True),
+}
+"""Each field that limits the answer's length, and whether the reasoning counts towards it."""
+_EFFORTS = {
+    **{"none": 0, "minimal": 64, "low": 128, "medium": 256},
+    **{"high": 1024, "xhigh": 2048, "max": 4096},
+}
+"""Each one's budget of reasoning, in tokens."""
+_BUDGETS = ("thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens")
+_TRUNCATIONS = ("top_k", "top_p", "min_p")
+_PENALTIES = ("repeat_penalty", "presence_penalty", "frequency_penalty")
+_SAMPLING = ("temperature", *_TRUNCATIONS, *_PENALTIES, "mirostat")
+
+_STARTS_AS_LARK = re.compile(r"(?:\s|(?:#|//).*)*+(?:%|[?!]*+[\w.-]++\s*+:(?!:=))")
+_LARK_RULE = re.compile(r"^[ \t]*+[?!]*+(_?[a-z][\w-]*+)[^:\n]*+:", re.MULTILINE)
+
+
+def take_options(body: Fields, into: Translation) -> None:
+    """Those that every route has."""
+    _take_caps(body, into)
+    _take_logprobs(body, into)
+    _take_sampling(body, into)
+    _take_stops(body, into)
+    _take_reasoning(body, into)
+    if isinstance(body.peek("checks"), str):
+        into.names["checks[0]"] = "checks"
+    for name in _OURS:
+        into.give(name, body.take(name), name)
+    for theirs, ours in _SYNONYMS.items():
+        into.give(ours, _unless_empty(body.take(theirs)), theirs)
+    _take_choices(body, "guided_choice", into)
+    _take_grammar(body, "grammar", into)
+    _take_grammar(body, "guided_grammar", into)
+    _take_structured_outputs(body.take_object("structured_outputs"), into)
+    take_format(body.take_object("response_format"), into)
+    if into.reasons_by_effort and into.options.get("continue_final_message") is True:
+        body.warn(into.names["reasoning"], "has no effect on an answer that has begun")
+        into.options["reasoning"] = False
+
+
+def drop_idle_sampling(translation: Translation) -> None:
+    """Clients send all their sampling options, whether or not those have any effect together."""
+    options = translation.options
+    if str(options.get("method")).lower() == "exhaustive":
+        translation.drop(*_SAMPLING, "stop")
+    if options.get("temperature") == 0:
+        translation.drop("mirostat")
+    if "mirostat" in options:
+        translation.drop(*_TRUNCATIONS)
+    if given := [name for name in _SAMPLING if name in options]:
+        translation.names["sampling"] = translation.names.get(given[0], given[0])
+
+
+def take_format(format: Fields, into: Translation) -> None:
+    """OpenAI's chat has the schema one level down. Its other route, and llama-server, do not."""
+    kind = format.take("type", str)
+    named = format.take_object("json_schema") if "json_schema" in format else format
+    schema, meaning = named.take("schema", dict), named.take("description", str)
+    if kind not in ("json_schema", "json_object", "text", None):
+        problem = f"has the type {shorten(kind)!r}; it must be text, json_object or json_schema"
+        raise InvalidRequest(format.path, problem)
+    if kind == "text" and schema is not None:
+        raise InvalidRequest(format.path, "has a schema, so its type must be json_schema")
+    for each in (named, format):
+        each.finish(("name", "strict"), lacks_schema=schema is None)
+    if kind == "json_schema" and schema is None and named is format:
+        raise InvalidRequest(format.path, "has the type json_schema, and no schema")
+    if schema is not None:
+        described = {"description": meaning} | schema if meaning else schema
+        into.give("schema", described, named.at("schema"))
+    elif kind in ("json_schema", "json_object") and "schema" not in into.options:
+        into.give("schema", {"type": "object"}, format.path)
+
+
+def _take_structured_outputs(outputs: Fields, into: Translation) -> None:
+    for theirs, ours in {"json": "schema", "regex": "regex"}.items():
+        into.give(ours, _unless_empty(outputs.take(theirs)), outputs.at(theirs))
+    _take_choices(outputs, "choice", into)
+    _take_grammar(outputs, "grammar", into)
+    if outputs.take("json_object", bool) and "schema" not in into.options:
+        into.give("schema", {"type": "object"}, outputs.at("json_object"))
+    outputs.refuse({"structural_tag": UNSUPPORTED})
+    harmless = ("disable_fallback", "disable_any_whitespace", "disable_additional_properties")
+    outputs.finish((*harmless, "whitespace_pattern"))
+
+
+def _unless_empty(value: object) -> object:
+    """Some clients send an empty format when they have none."""
+    return None if value in ("", []) else value
+
+
+def _take_choices(fields: Fields, name: str, into: Translation) -> None:
+    """vLLM lets an option be listed twice."""
+    options = _unless_empty(fields.take(name))
+    if isinstance(options, list) and all(isinstance(each, str) for each in options):
+        options = [*dict.fromkeys(options)]
+    into.give("choices", options, fields.at(name))
+
+
+def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
+    """Both servers take GBNF and Lark in one field. With no `start`, vLLM uses the first rule."""
+    if not (grammar := fields.take(name, str)):
+        return
+    is_lark = _STARTS_AS_LARK.match(grammar)
+    if is_lark and (rules := _LARK_RULE.findall(grammar)) and "start" not in rules:
+        grammar += f"\nstart: {rules[0]}"
+    into.give("lark" if is_lark else "gbnf", grammar, fields.at(name))
+
+
+def _take_caps(body: Fields, into: Translation) -> None:
+    """Of several, the lowest holds. -1 is no cap."""
+    caps = {name: cap for name in _CAPS if (cap := body.take(name, int)) is not None}
+    if caps:
+        name = min(caps, key=lambda name: (caps[name] == -1, caps[name], not _CAPS[name]))
+        into.give("max_tokens", caps[name], name)
+        into.counts_reasoning = _CAPS[name]
+
+
+def _take_logprobs(body: Fields, into: Translation) -> None:
+    """`logprobs` is a switch in a chat and a count elsewhere, and clients mix the two up."""
+    switch = body.take("logprobs") if isinstance(body.peek("logprobs"), bool) else None
+    count = body.take("logprobs", int)
+    counts = {name: body.take(name, int) for name in ("top_logprobs", "n_probs")}
+    if switch is False:
+        return
+    for name, likeliest in (counts | {"logprobs": count}).items():
+        into.give("top_logprobs", likeliest or None, name)
+    if switch or count is not None or "top_logprobs" in into.options:
+        into.give("token_logprobs", True, "logprobs")
+
+
+def _take_sampling(body: Fields, into: Translation) -> None:
+    """Only the values that mean something else here, or nothing."""
+    if type(seed := body.peek("seed")) is int and -(2**63) <= seed < 2**64:
+        into.give("seed", None if body.take("seed") == -1 else seed % 2**32, "seed")
+    if type(temperature := body.peek("temperature")) in (int, float) and temperature < 0:
+        body.take("temperature")
+        into.give("temperature", 0, "temperature")  # As in llama-server.
+    if type(top_k := body.peek("top_k")) in (int, float) and not 0 <= top_k < 2**31:
+        body.take("top_k")
+    if type(top_p := body.peek("top_p")) in (int, float) and top_p == 0:
+        body.take("top_p")
+        body.take("top_k")
+        into.give("top_k", 1, "top_p")  # The likeliest token always stays.
+    settings = {name: body.take(f"mirostat_{name}") for name in ("tau", "eta")}
+    if body.peek("mirostat") in (0, 1, 2):  # llama-server's: off, or a version.
+        if (version := body.take("mirostat")) == 1:
+            body.warn("mirostat", "is 1, and this server only has version 2")
+        elif version == 2:
+            into.give("mirostat", settings, "mirostat")
+            into.names |= {f"mirostat.{name}": f"mirostat_{name}" for name in settings}
+
+
+def _take_stops(body: Fields, into: Translation) -> None:
+    """An empty one stops nothing."""
+    match stops := body.take("stop"):
+        case str():
+            kept = {"stop": stops} if stops else {}
+        case list():
+            kept = {f"stop[{at}]": stop for at, stop in enumerate(stops) if stop not in ("", None)}
+        case _:
+            into.give("stop", stops, "stop")
+            return
+    into.give("stop", list(kept.values()) or None, "stop")
+    into.names |= {f"stop[{place}]": field for place, field in enumerate(kept)}
+
+
+def _take_reasoning(body: Fields, into: Translation) -> None:
+    """Of the many ways to ask for it, a budget beats an effort, and an effort beats a switch."""
+    own = None if isinstance(body.peek("reasoning"), dict) else body.take("reasoning")
+    settings, template = body.take_object("reasoning"), body.take_object("chat_template_kwargs")
+    wishes: dict[str, object] = {}
+    for name in ("summary", "generate_summary"):
+        wishes[settings.at(name)] = settings.take(name, str, "none") != "none" or None
+    for fields, name in (
+        (template, "thinking"),
+        (template, "enable_thinking"),
+        (settings, "enabled"),
+    ):
+        wishes[fields.at(name)] = fields.take(name, bool)
+    efforts = (template, "reasoning_effort"), (body, "reasoning_effort"), (settings, "effort")
+    by_effort = {fields.at(name): _take_effort(fields, name) for fields, name in efforts}
+    wishes |= by_effort
+    for fields, name in (*((body, name) for name in _BUDGETS), (settings, "max_tokens")):
+        budget = fields.take(name, int, -1)
+        wishes[fields.at(name)] = None if budget == -1 else budget or False
+    wishes["reasoning"] = own
+    if given := [field for field, wish in wishes.items() if wish is not None]:
+        into.give("reasoning", wishes[given[-1]], given[-1])
+        into.reasons_by_effort = bool(by_effort.get(given[-1]))
+    settings.finish(("context", "mode", "experimental", "exclude"))
+    for name, value in template.take_rest().items():
+        if value and value is not True:  # It is for the model to read, unlike a switch.
+            raise InvalidRequest(template.at(name), UNSUPPORTED)
+        template.warn(template.at(name), "is not passed to the chat template")
+
+
+def _take_effort(fields: Fields, name: str) -> int | None:
+    """Providers keep adding levels, and some use numbers."""
+    if (given := fields.take(name)) is None:
+        return None
+    if (effort := str(given)) not in _EFFORTS:
+        fields.warn(fields.at(name), f"is {shorten(effort)!r}, not one of {', '.join(_EFFORTS)}")
+        return None
+    return _EFFORTS[effort] or False

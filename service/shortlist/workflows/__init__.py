@@ -1,0 +1,1 @@
+"""Clients of a server that do a whole job: batches, evaluation and fitting."""

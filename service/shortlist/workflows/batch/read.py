@@ -1,0 +1,186 @@
+"""Turns a table's rows into a batch's items, one at a time. A bad line is an item too."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from shortlist.errors import SetupError, shorten
+from shortlist.workflows.batch.prompt_template import PromptTemplate
+from shortlist.workflows.tables.json_lines import as_text
+from shortlist.workflows.tables.read import Source
+from shortlist.workflows.tables.rows import (
+    NOT_TEXT,
+    UNDECODED,
+    Row,
+    Unreadable,
+    column_key,
+    find_name,
+)
+from shortlist_client import Options
+
+OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__}
+"""The keys of a JSON line that say what to ask."""
+
+
+@dataclass(frozen=True)
+class Item:
+    line: int
+    id: object = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """Flat options with a `prompt`, or the `url` and `body` of a line in OpenAI's batch format."""
+    problem: str = ""
+    kept: dict[str, Any] = field(default_factory=dict)
+    is_row: bool = False
+    """Whether it is from a table with a header, and not from a JSON line."""
+    is_blank: bool = False
+    """An empty row, which holds its place in a spreadsheet and is not answered."""
+    former: "Item | None" = None
+    """As it was read for an output in format 1, if that may differ."""
+
+    @property
+    def may_lack_a_record(self) -> bool:
+        return self.is_blank or bool(self.former and self.former.is_blank)
+
+
+@dataclass(frozen=True)
+class Input:
+    file: Path
+    prompt_column: str | None = None
+    id_column: str | None = None
+    encoding: str | None = None
+    template: PromptTemplate | None = None
+    keep: Sequence[str] = ()
+    sheet: str | None = None
+
+    @property
+    def source(self) -> Source:
+        return Source(self.file, self.encoding, self.sheet)
+
+    @property
+    def prompt_columns(self) -> Sequence[str]:
+        return self.template.columns if self.template else [self.prompt_column or "prompt"]
+
+    def items(self) -> Iterator[Item]:
+        return Reading(self).items()
+
+    def count(self) -> int | None:
+        """None for a pipe. It also finds what is wrong with the whole, before any call is made."""
+        if self.source.is_pipe:
+            return None
+        reading, total, is_any_sound = Reading(self), 0, False
+        unseen = [] if reading.header else [*reading.kept, *filter(None, [self.id_column])]
+        for row in reading.rows:
+            total, is_any_sound = total + (not row.is_blank), is_any_sound or not row.problem
+            unseen = [name for name in unseen if row.name_of(name) is None]
+        if unseen and is_any_sound:
+            use = "to keep" if unseen[0] in reading.kept else "for --id-column"
+            raise SetupError(f"no line of {self.source.name} has {unseen[0]!r}, {use}")
+        return total
+
+
+class Reading:
+    """An input that has been read as far as its header."""
+
+    def __init__(self, input: Input) -> None:
+        table = input.source.open(set(map(column_key, input.prompt_columns)))
+        self._input = input
+        self._id = input.id_column or "id"
+        self.rows = table.rows
+        self.header = table.header or ()
+        self.kept = self._kept()
+        """The columns that are carried through, as the header spells them."""
+        is_kept = column_key(self._id) in map(column_key, self.kept)
+        self.shows_ids = not is_kept and (table.header is None or self._has_column(self._id))
+        """Whether it may have ids that are not among those."""
+        if table.header is not None:
+            self._require_columns([*input.prompt_columns, input.id_column, *self.kept])
+        elif input.id_column and input.source.is_pipe:
+            self.rows = self._with_ids(self.rows)
+
+    def items(self) -> Iterator[Item]:
+        return map(self.item, self.rows)
+
+    def item(self, row: Row) -> Item:
+        item = self._item(row)
+        return replace(item, former=self._item(row.former)) if row.former else item
+
+    def _item(self, row: Row) -> Item:
+        if row.is_blank:
+            return Item(row.line, is_blank=True)
+        kept = {name: row.get(name) for name in self.kept if row.name_of(name) is not None}
+        if self.header:
+            kept = dict.fromkeys(self.kept, "") | kept
+        item = Item(row.line, row.text(self._id), {}, row.problem, kept, bool(self.header))
+        if not row.values and row.problem:
+            return item
+        if self.header or self._input.template or self._input.prompt_column:
+            return self._from_columns(item, row)
+        return self._from_options(item, row)
+
+    def _from_columns(self, item: Item, row: Row) -> Item:
+        """Then a JSON line's keys are columns too, and none is an option."""
+        template, columns = self._input.template, self._input.prompt_columns
+        problem = item.problem
+        for name in reversed(columns if not problem else ()):
+            if row.name_of(name) is None:
+                cells = f"{len(row.values)} of {len(self.header)} cells, and "
+                problem = f"has {cells if self.header else ''}no {name!r}"
+            elif isinstance(cell := row.get(name), Unreadable):
+                problem = f"has {shorten(cell)!r} under {name!r}, which {cell.problem}"
+        if not (problem or any(as_text(row.get(name)).strip() for name in columns)):
+            problem = f"has nothing under {' or '.join(map(repr, dict.fromkeys(columns)))}"
+        prompt = template.fill(row.text) if template else as_text(row.text(columns[0]))
+        is_labelled = not self.header and "expected" in row.values
+        label = {"expected": row.values["expected"]} if is_labelled else {}
+        return replace(item, options={"prompt": prompt} | label, problem=problem)
+
+    def _from_options(self, item: Item, row: Row) -> Item:
+        if "body" in row.values and row.values.keys().isdisjoint(("prompt", "messages")):
+            call = {
+                key: row.values[key] for key in ("url", "body", "expected") if key in row.values
+            }
+            is_named = self._input.id_column or "custom_id" not in row.values
+            return replace(item, id=item.id if is_named else row.values["custom_id"], options=call)
+        carried = {"id", *map(column_key, [self._id, *self.kept])}
+        options = {
+            key: value
+            for key, value in row.values.items()
+            if key in OPTION_KEYS or column_key(key) not in carried
+        }
+        if "messages" in options and "prompt" not in options:
+            options["prompt"] = options.pop("messages")
+        problem = "" if options.get("prompt") is not None else "has no `prompt` or `messages`"
+        return replace(item, options=options, problem=problem)
+
+    def _kept(self) -> list[str]:
+        """Commas part names, unless the whole is a column's."""
+        lists = ([each] if self._has_column(each) else each.split(",") for each in self._input.keep)
+        names = filter(None, map(str.strip, chain(*lists)))
+        return list(dict.fromkeys(find_name(name, self.header) or name for name in names))
+
+    def _has_column(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.header)
+
+    def _require_columns(self, names: Sequence[str | None]) -> None:
+        for name in filter(None, names):
+            if find_name(name, self.header) is None:
+                header = list(map(column_key, self.header))
+                problem = f"needs one column {column_key(name)!r}; it has {header}"
+                if UNDECODED in "".join(header):
+                    problem += f"; its header {NOT_TEXT}"
+                elif header[-1:] == ["digest"]:
+                    problem += "; a batch's output has only the input columns of --keep"
+                raise SetupError(f"{self._input.source.name} {problem}")
+
+    def _with_ids(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """A pipe cannot be read ahead, so its first sound line must show the ids."""
+        for row in rows:
+            if not row.problem and row.name_of(self._id) is None:
+                place = f"line {row.line} of {self._input.source.name}"
+                raise SetupError(f"{place} has no {self._id!r}, for --id-column")
+            yield row
+            if not row.problem:
+                break
+        yield from rows

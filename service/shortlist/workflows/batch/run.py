@@ -1,0 +1,168 @@
+"""Makes the calls, a few at a time, and says how each item came out."""
+
+import math
+import random
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import Queue
+from typing import Any, TypeVar
+
+import grpc
+
+from shortlist.api.wire.as_json import as_json
+from shortlist.bounds import require_at_most
+from shortlist.errors import InvalidRequest
+from shortlist.limits import MAX_REQUEST_BYTES
+from shortlist.workflows.batch.read import Item
+from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+Record = dict[str, Any]
+_Item = TypeVar("_Item")
+_Outcome = TypeVar("_Outcome")
+
+CONSTRAINTS = {"schema", "slots", *(f.name for f in pb.Constraint.DESCRIPTOR.oneofs[0].fields)}
+_FAULTS_OF_A_LINE = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,  # Of a kind that `patiently` gave up on.
+)
+_TRIES_WITHOUT_MEMORY = 3
+_QUIET_SECONDS = 10
+_KEPT = ("seed", "finish_reason", "reasoning", "scores", "fields", "tokens", "tool_calls")
+_AHEAD = 8  # How far, for each call in flight, work may run ahead of a slow line.
+
+
+class Notice(UserWarning):
+    """Something that a batch, an eval or a fit tells its user, and goes on."""
+
+
+def in_order(
+    work: Callable[[_Item], _Outcome], items: Iterable[_Item], concurrency: int
+) -> Iterator[tuple[_Item, _Outcome]]:
+    """Reads on a thread of its own, so that a slow pipe holds back no outcome."""
+    pool = ThreadPoolExecutor(concurrency)
+    window: Queue[tuple[_Item, Future[_Outcome]] | Exception | None] = Queue(_AHEAD * concurrency)
+
+    def read() -> None:
+        try:
+            for item in items:
+                window.put((item, pool.submit(work, item)))
+            window.put(None)
+        except Exception as error:
+            window.put(error)
+
+    threading.Thread(target=read, name="reader", daemon=True).start()
+    try:
+        while (oldest := window.get()) is not None:
+            if isinstance(oldest, Exception):
+                raise oldest
+            yield oldest[0], oldest[1].result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        while not window.empty():  # The reader then ends at its next item.
+            window.get()
+
+
+def patiently(call: Callable[[], _Outcome]) -> _Outcome:
+    """Waits for as long as the server's queue is full.
+
+    A call that ran out of memory gets only a few tries, in case the calls beside it were the cause.
+    """
+    start, tries_left = time.monotonic(), _TRIES_WITHOUT_MEMORY
+    while True:
+        try:
+            return call()
+        except CallError as error:
+            tries_left -= error.reason == "OUT_OF_MEMORY"
+            is_too_large = "message larger than max" in error.message  # gRPC's own, at a proxy.
+            is_full = error.code is grpc.StatusCode.RESOURCE_EXHAUSTED and not is_too_large
+            if not (is_full and tries_left):
+                raise
+            if time.monotonic() - start > _QUIET_SECONDS:
+                warnings.warn(f"still waiting, as {error.message}", Notice, stacklevel=1)
+            time.sleep(random.uniform(0.2, 1.0))
+
+
+def flat_options_of(item: Item) -> dict[str, Any]:
+    """With its `prompt`. Raises InvalidRequest."""
+    if "prompt" in item.options:
+        return {name: value for name, value in item.options.items() if name != "expected"}
+    from shortlist.api.http.body import CHAT, flat_options  # A slow import.
+
+    prompt, options = flat_options(str(item.options.get("url", CHAT)), item.options["body"])
+    return {"prompt": prompt, **options}
+
+
+def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
+    """Raises CallError or InvalidRequest."""
+    if "task" in (own := flat_options_of(item)):
+        raise InvalidRequest("task", "is not an option of a line: give it with --task")
+    if own.keys() & CONSTRAINTS:
+        dropped = CONSTRAINTS if "tools" in own else CONSTRAINTS | {"tool_choice"}
+        defaults = {name: value for name, value in defaults.items() if name not in dropped}
+    request = build_request(**{**defaults, **own})
+    # Past the transport's limit, the refusal would look like a full queue.
+    require_at_most("request", request.ByteSize(), MAX_REQUEST_BYTES, "bytes")
+    return request
+
+
+def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Record:
+    """A failure that is not the line's own raises, so that a later run tries the line again."""
+    if item.is_blank:
+        return {}
+    if item.problem:
+        return _error("BAD_LINE", f"line {item.line} {item.problem}")
+    try:
+        request = request_of(defaults, item)
+        first = request.chat.messages[:1]
+        system = next((message.content for message in first if message.role == "system"), None)
+        answer = patiently(lambda: client.generate(request, prefix=system))
+    except InvalidRequest as error:
+        return _error("INVALID_ARGUMENT", str(error), field=error.field)
+    except NoValidCandidate as error:
+        failure = _error("NO_VALID_CANDIDATE", str(error), reasons=error.reasons)
+        return failure | {"fingerprint": error.response.fingerprint}
+    except CallError as error:
+        if error.code not in _FAULTS_OF_A_LINE:
+            raise
+        return _error(error.reason or error.code.name, error.message, field=error.field)
+    extras = {
+        "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
+        "probabilities": answer.probabilities,
+        "partial": answer.response.partial,
+        "warnings": [*answer.response.warnings],
+    }
+    record = _record(answer) | {"fingerprint": answer.response.fingerprint}
+    record["confidence"] = float(f"{confidence_of(record, len(answer.response.candidates)):.4g}")
+    return record | {name: value for name, value in extras.items() if value}
+
+
+def confidence_of(record: Record, n: int) -> float:
+    """One number to sort the rows by: the best that the answer has."""
+    scores = record["scores"]
+    if "probability" in scores:
+        return float(scores["probability"])
+    if "fields" in record:
+        return float(min(field["confidence"] for field in record["fields"]))
+    if "seed" not in record and "score" in scores:  # Every option was scored.
+        return float(scores["score"])
+    if n > 1 and "agreement" in scores:
+        return float(scores["agreement"])
+    return math.exp(scores["logprob"])
+
+
+def _record(answer: Answer[Any]) -> Record:
+    own = as_json(answer.candidate)
+    kept = {name: own[name] for name in _KEPT if name in own and own[name] not in ("", [])}
+    kept |= {name: True for name in ("forced_end", "reasoning_cut") if own[name]}
+    kept |= {"cut": own["warnings"]} if own["warnings"] else {}
+    return {"value": answer.value, "text": answer.text, **kept}
+
+
+def _error(code: str, message: str, **more: object) -> Record:
+    return {"error": {"code": code, "message": message, **more}}

@@ -1,0 +1,289 @@
+"""The output: a record for each item, in the input's order. It is its own checkpoint.
+
+A record that is redone goes to a file beside it, until a new output with all of them in their
+places takes the name of the old. So every finished record is on disk at every moment.
+"""
+
+import fcntl
+import io
+import os
+import pickle
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+from shortlist.errors import SetupError, naming_file
+from shortlist.text_files import STANDARD_STREAM
+from shortlist.workflows.batch.formats import Format, LaterFormat, Stored
+from shortlist.workflows.batch.read import Item
+from shortlist.workflows.batch.run import Record
+from shortlist.workflows.batch.stamps import Stamp, Stamper
+
+_NOT_OURS = "is not from this input and these options"
+_MAKE_THE_ITEMS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}
+"""Under other values of these, a record no longer shows that it is of the same row."""
+
+
+@dataclass
+class Tally:
+    """Of the records in an output."""
+
+    records: int = 0
+    errors: int = 0
+    cuts: int = 0
+    first_error: Stored | None = None
+    first_cut: Stored | None = None
+    fingerprints: set[str] = field(default_factory=set)
+    """Those of the answers. That of an older release's is empty."""
+
+    def add(self, stored: Stored) -> None:
+        if stored.is_blank:
+            return
+        self.records += 1
+        if stored.error:
+            self.errors, self.first_error = self.errors + 1, self.first_error or stored
+            return
+        self.fingerprints.add(stored.fingerprint)
+        if stored.cut:
+            self.cuts, self.first_cut = self.cuts + 1, self.first_cut or stored
+
+
+class Output:
+    """One that can only be written: a pipe, or a device."""
+
+    def __init__(self, name: str, file: BinaryIO, format: Format) -> None:
+        self.name = name
+        self.format = format
+        self.tally = Tally()
+        self.changed_flags: set[str] = set()
+        """The options that were different for some of the answers that were there already."""
+        self._file = file
+        self._stamper = Stamper({}, {})
+
+    def resume(
+        self, items: Iterator[Item], stamper: Stamper, *, retry_failed: bool
+    ) -> Iterator[Item]:
+        """Counts the records that stay, and returns the items to answer."""
+        self._stamper = stamper
+        with naming_file("write", self.name):
+            return self._unanswered(items, retry_failed)
+
+    def add(self, item: Item, outcome: Record) -> None:
+        stored = self.format.encode(item, self._stamper.stamp(item), outcome)
+        with naming_file("write", self.name):
+            _write(self._file_for(item), stored.data)
+        self.tally.add(stored)
+
+    def finish(self) -> None:
+        """Once every item has its record."""
+
+    def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
+        if retry_failed:
+            raise SetupError(f"--retry-failed needs an earlier output, and {self.name} is no file")
+        _write(self._file, self.format.header)
+        return items
+
+    def _file_for(self, item: Item) -> BinaryIO:
+        return self._file
+
+
+class FileOutput(Output):
+    """One that can resume. It is locked until `files` is closed."""
+
+    def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
+        self.name = name
+        self._files = files
+        self._path = path.resolve()
+        self._redone_path = self._path.with_name(f"{self._path.name}.redone")
+        self._redone: BinaryIO | None = None
+        self._last_line = 0
+        super().__init__(name, self._locked(self._path), format)
+        if not self._path.stat().st_size:  # It was deleted, to start afresh.
+            self._redone_path.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        if self._redone_path.exists():
+            with naming_file("write", self.name):
+                self.tally = self._merge()
+
+    def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
+        """Those to redo wait in a file, since the input may be a pipe."""
+        self._take_columns()
+        if self._redone_path.exists():  # What a killed run had redone.
+            self._merge()
+        if not retry_failed and (changed := self._fewest_changes()):
+            advice = "write to another file"
+            if _MAKE_THE_ITEMS.isdisjoint(changed):
+                advice += ", or add --retry-failed to keep its answers and do the rest with these"
+            raise self._foreign("it", changed, advice)
+        again = self._files.enter_context(TemporaryFile())  # noqa: SIM115
+        size, item = len(self.format.header), next(items, None)
+        for stored in self._stored(self._file):
+            while item and item.may_lack_a_record and item.line < stored.line:
+                item = next(items, None)
+            if not (item and item.line == stored.line):
+                raise self._foreign(f"its record for line {stored.line}")
+            if self._is_redone(stored, stamp := self._stamper.stamp(item), retry_failed):
+                pickle.dump(item, again)
+            else:
+                self.tally.add(stored)
+                if not (stored.error or stored.is_blank):
+                    self.changed_flags.update(stored.stamp.changed_flags(stamp))
+            size, self._last_line, item = size + len(stored.data), item.line, next(items, None)
+        if not self._last_line:
+            self._file.truncate(0)
+            _write(self._file, self.format.header)
+        elif self._path.stat().st_size > size:  # A kill cut a record short.
+            if item is None:
+                raise self._foreign("its end")
+            self._file.truncate(size)
+        return chain(_unpickled(again), [item] if item else [], items)
+
+    def _take_columns(self) -> None:
+        if next(self._stored(self._file), None):
+            self._file.seek(0)
+            if (format := self.format.continuing(self._file)) is None:
+                raise self._foreign("its header", self._fewest_changes())
+            self.format = format
+
+    def _fewest_changes(self) -> Iterable[str]:
+        """After --retry-failed, a file may have several sets of options. Any of them goes on."""
+        ours, stamps = self._stamper.stamp(Item(0)), (s.stamp for s in self._stored(self._file))
+        changes = {tuple(stamp.changed_flags(ours)) for stamp in stamps if stamp.parts}
+        return min(sorted(changes), key=len, default=())
+
+    def _is_redone(self, stored: Stored, new: Stamp, retry_failed: bool) -> bool:
+        """Raises if the record is of another item."""
+        changed = stored.stamp.changed_flags(new)
+        may_be_mended = bool(stored.error) and stored.stamp.has_id_of(new)
+        if may_be_mended and (retry_failed or stored.error.startswith("BAD_LINE")):
+            return retry_failed
+        if stored.stamp.is_of_same_item(new):
+            return retry_failed and bool(stored.cut and changed)
+        advice = ""
+        if may_be_mended:
+            advice = "if that line was mended, add --retry-failed"
+        elif not stored.stamp.parts:
+            advice = "an older release wrote it, so it only goes on with the options that it had"
+        raise self._foreign(f"its record for line {stored.line}", changed, advice)
+
+    def _merge(self) -> Tally:
+        tally = Tally()
+
+        def merged(redone: BinaryIO) -> Iterator[bytes]:
+            yield self.format.header
+            for stored in _merged(self._stored(self._file), self._stored(redone)):
+                tally.add(stored)
+                yield stored.data
+
+        with self._redone_path.open("rb") as redone:
+            self._replace(merged(redone))
+        self._redone_path.unlink()
+        return tally
+
+    def _replace(self, parts: Iterable[bytes]) -> None:
+        """A kill leaves the old contents or the new."""
+        new_path = self._path.with_name(f"{self._path.name}.merged")
+        (new := self._locked(new_path)).truncate(0)
+        shutil.copymode(self._path, new_path)
+        try:
+            new.writelines(parts)
+            new.flush()
+            os.fsync(new)
+            new_path.replace(self._path)
+        finally:
+            new_path.unlink(missing_ok=True)
+        self._file = new
+
+    def _file_for(self, item: Item) -> BinaryIO:
+        if item.line > self._last_line:
+            return self._file
+        if self._redone is None:
+            self._redone = self._files.enter_context(self._redone_path.open("wb"))
+            shutil.copymode(self._path, self._redone_path)
+            _write(self._redone, self.format.header)
+        return self._redone
+
+    def _stored(self, file: BinaryIO) -> Iterator[Stored]:
+        file.seek(0)
+        place = "its start"
+        try:
+            for stored in self.format.records(file):
+                yield stored
+                place = f"what follows its record for line {stored.line}"
+        except LaterFormat:
+            raise SetupError(f"cannot resume {self.name}: a later release wrote it") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise self._foreign(place) from None
+
+    def _locked(self, path: Path) -> BinaryIO:
+        file = self._files.enter_context(path.open("a+b"))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                raise BlockingIOError  # It has just been replaced.
+        except BlockingIOError:
+            raise SetupError(f"another batch is writing {self.name}") from None
+        return file
+
+    def _foreign(self, part: str, changed: Iterable[str] = (), advice: str = "") -> SetupError:
+        flags = " and ".join(changed)
+        cause = f"since {flags} changed" if flags else "or has been edited"
+        advice = advice or "write to another file"
+        return SetupError(f"cannot resume {self.name}: {part} {_NOT_OURS}, {cause}; {advice}")
+
+
+@contextmanager
+def open_output(
+    path: Path,
+    format: Format,
+    resumable: Callable[[str, Path, ExitStack, Format], Output] = FileOutput,
+) -> Iterator[Output]:
+    name = "standard output" if path == STANDARD_STREAM else str(path)
+    files = ExitStack()
+    try:
+        with naming_file("write", name):
+            if is_stream(path):
+                target = os.dup(sys.stdout.fileno()) if path == STANDARD_STREAM else path
+                file = files.enter_context(io.BufferedWriter(io.FileIO(target, "w")))
+                output = Output(name, file, format)
+            else:
+                output = resumable(name, path, files, format)
+        yield output
+    finally:
+        with naming_file("write", name):  # Closing tries a failed write again.
+            files.close()
+
+
+def is_stream(path: Path) -> bool:
+    return path == STANDARD_STREAM or (path.exists() and not path.is_file())
+
+
+def _write(file: BinaryIO, data: bytes) -> None:
+    file.write(data)
+    file.flush()
+
+
+def _merged(old: Iterator[Stored], redone: Iterator[Stored]) -> Iterator[Stored]:
+    """An answer that was cut short is still better than a failure."""
+    new = next(redone, None)
+    for stored in old:
+        while new and new.line < stored.line:
+            new = next(redone, None)
+        if new and new.line == stored.line and (stored.error or (stored.cut and not new.error)):
+            yield new
+        else:
+            yield stored
+
+
+def _unpickled(file: BinaryIO) -> Iterator[Item]:
+    size = file.tell()
+    file.seek(0)
+    while file.tell() < size:
+        yield pickle.load(file)

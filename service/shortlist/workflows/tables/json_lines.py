@@ -1,0 +1,91 @@
+"""JSON Lines. A number is written as it came in: `1.10`, or `1e999`, which no float holds."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES
+from shortlist.workflows.tables.rows import NOT_TEXT, UNDECODED, Row
+
+
+class _Spelled(float):
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def _constant(name: str) -> str | None:
+    """NaN is how Python writes a value that pandas has as missing."""
+    return None if name == "NaN" else name
+
+
+_loads = json.JSONDecoder(parse_float=_Spelled, parse_constant=_constant).decode
+_former_loads = json.JSONDecoder(parse_float=_Spelled, parse_constant=str).decode
+
+
+def read(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+    for number, line in lines:
+        if (text := line.lstrip("\ufeff")).strip():  # Files that were joined have a BOM each.
+            yield _row(number, text)
+
+
+def is_unfinished(text: str) -> bool:
+    """Whether it is the start of a JSON value, and ends between two tokens."""
+    try:
+        _loads(text)
+    except (ValueError, RecursionError) as error:
+        return getattr(error, "pos", None) == len(text)
+    return False
+
+
+def is_whole(text: str) -> bool:
+    try:
+        _loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def dumps(value: object, *, ensure_ascii: bool = True) -> str:
+    """With the spacing of `json.dumps`."""
+
+    def spelled(part: object) -> str:
+        match part:
+            case _Spelled():
+                return part.text
+            case list():
+                return f"[{', '.join(map(spelled, part))}]"
+            case dict():
+                return f"{{{', '.join(f'{spelled(k)}: {spelled(v)}' for k, v in part.items())}}}"
+        return json.dumps(part, ensure_ascii=ensure_ascii)
+
+    return spelled(value)
+
+
+def as_text(value: object) -> str:
+    """For a prompt or a cell: a string as it is, and nothing for null."""
+    if isinstance(value, str | None):
+        return value or ""
+    return dumps(value, ensure_ascii=False)
+
+
+def _row(number: int, line: str) -> Row:
+    if len(line) > MAX_REQUEST_BYTES:
+        return Row(number, problem=f"is over the limit of {MAX_REQUEST_BYTES} bytes")
+    if UNDECODED in line:
+        return Row(number, problem=NOT_TEXT)
+    try:
+        values = _loads(line)
+    except (ValueError, RecursionError) as error:
+        return Row(number, problem=f"is not JSON: {getattr(error, 'msg', error)}")
+    if not isinstance(values, dict):
+        return Row(number, problem="must be a JSON object")
+    if _is_deeper(values, 2 * MAX_CONSTRAINT_DEPTH):
+        return Row(number, problem="is nested too deeply")
+    return Row(number, values, former=Row(number, _former_loads(line)) if "NaN" in line else None)
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    """What barely parses here would overflow the stack when it is written out again."""
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)

@@ -1,0 +1,139 @@
+"""From labels to a task: the options, the examples and a ranker."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from shortlist.api.wire.requests import read_generate
+from shortlist.constraints.kinds import Choices, JsonSchema, Template
+from shortlist.errors import SetupError, naming_file
+from shortlist.limits import FEWEST_LABELS
+from shortlist.scoring.features import FEATURES_VERSION
+from shortlist.workflows.tuning.grades import oracle
+from shortlist.workflows.tuning.labels import Label, as_examples
+from shortlist.workflows.tuning.learn import Learner, Trial, trials
+from shortlist.workflows.tuning.pools import Pools
+from shortlist.workflows.tuning.report import Quality, Report, method_name
+from shortlist.workflows.tuning.study import Study, different, each_label, to_leave_out
+from shortlist_client import build_request
+from shortlist_client._task import TASK_VERSION
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_N = 16
+_TEMPERATURE = 1.2
+"""A ranker can only choose what the pool holds. docs/quality.md has the measurements."""
+_REFUSED = {
+    "raw": "examples need a chat",
+    "source": "each label's own message is its source",
+    "prune": "a ranker needs the whole pool",
+    "fill": "a ranker needs the whole pool",
+    "time_budget": "a ranker needs the whole pool",
+    "examples": "the labels are the examples",
+    "task": "give the options themselves",
+    "ranker": "it makes one",
+}
+_PLAIN_OPTIONS = ("method", "answer_path", "target_surprise", "expression", "judges")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    request: pb.GenerateRequest
+    """It lacks only the user's message."""
+    report: Report
+
+    def write(self, path: Path) -> None:
+        """A reader never sees half of it."""
+        request = MessageToDict(self.request, preserving_proto_field_name=True)
+        task = {"version": TASK_VERSION, "request": request}
+        partial = path.with_name(f"{path.name}.partial")
+        text = json.dumps(task, indent=1, ensure_ascii=False, sort_keys=True)
+        with naming_file("write", path):
+            partial.write_text(f"{text}\n", encoding="utf-8")
+            partial.replace(path)
+
+
+class Fitting:
+    """Making one refuses all that can be refused without a server."""
+
+    def __init__(self, study: Study, limit: int) -> None:
+        for name, reason in _REFUSED.items():
+            if name in study.options:
+                raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
+        firsts = different(study.labels)
+        if len(firsts) < FEWEST_LABELS:
+            problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
+            raise SetupError(f"{problem}, and there are {len(firsts)}; use them with --examples")
+        options = {**_defaults(study), **study.options, "examples": as_examples(study.labels)}
+        read_generate(build_request("?", **options).SerializeToString())
+        self.study = replace(study, options=options)
+        self.labels = firsts[:limit]
+        """Those that get a pool."""
+        self._left_out = to_leave_out(self.labels, (label.message for label in study.labels))
+
+    def run(self, pools: Pools, concurrency: int, advance: Callable[[], object]) -> Fitted:
+        def work(label: Label) -> pb.GenerateResponse:
+            return pools.answer(self.study.request(label, self._left_out[label.message]))
+
+        responses = []
+        for response in each_label(work, self.labels, concurrency):
+            responses.append(response)
+            advance()
+        if not any(response.ranking for response in responses):
+            reason = responses[0].candidates[0].invalid_reason
+            raise SetupError(f"no label got a valid candidate; the first's reason: {reason}")
+        return self._fitted(responses, pools.info)
+
+    def _fitted(
+        self, responses: Sequence[pb.GenerateResponse], info: pb.GetServerInfoResponse
+    ) -> Fitted:
+        study, plain = self.study, method_name(responses[0])
+        learner = Learner(tried := self._trials(responses))
+        columns = {
+            plain: learner.cross_validated(is_plain=True),
+            "ranker": learner.cross_validated(is_plain=False),
+            "oracle": oracle(study.comparer, [(each.label, each.claims.pool) for each in tried]),
+        }
+        is_plain = Quality.of(columns["ranker"]).f1 <= Quality.of(columns[plain]).f1
+        method = plain if is_plain else "ranker"
+        options = {k: v for k, v in study.options.items() if is_plain or k not in _PLAIN_OPTIONS}
+        options["method"] = method
+        options["ranker"] = {
+            "version": FEATURES_VERSION,
+            "model": info.model,
+            "model_digest": info.model_digest,
+            "n": 0 if plain == "exhaustive" else len(responses[0].candidates),
+            "weights": learner.weights(is_plain=is_plain),
+        }
+        return Fitted(
+            build_request([], **options),
+            Report.of(columns, method, responses, by_value=isinstance(study.constraint, Choices)),
+        )
+
+    def _trials(self, responses: Sequence[pb.GenerateResponse]) -> list[Trial]:
+        by_group = defaultdict(list)
+        for label, response in zip(self.labels, responses, strict=True):
+            by_group[self._left_out[label.message]].append((label, response))
+        examples = [label.example for label in self.study.labels]
+        return [
+            trial
+            for left_out, answered in by_group.items()
+            for trial in trials(self.study, answered, examples, left_out)
+        ]
+
+
+def _defaults(study: Study) -> Mapping[str, Any]:
+    """Choices are all scored, unless an option asks for samples."""
+    asked = build_request("", **study.options)
+    is_sampled = asked.stop or asked.n or asked.HasField("sampling") or asked.HasField("reasoning")
+    if asked.selection.method == pb.SELECTION_METHOD_EXHAUSTIVE or (
+        isinstance(study.constraint, Choices) and not (is_sampled or asked.selection.method)
+    ):
+        return {"method": "exhaustive"}
+    has_fields = isinstance(study.constraint, JsonSchema | Template)
+    is_wide = has_fields and (asked.n or _N) >= _N and not asked.HasField("reasoning")
+    return {"n": _N, "temperature": _TEMPERATURE if is_wide else None}

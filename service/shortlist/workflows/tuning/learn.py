@@ -1,0 +1,130 @@
+"""Learns a ranker's weights from labelled pools, and finds out how good they are."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from shortlist.limits import MAX_RANKER_WEIGHTS
+from shortlist.prompt.examples import ExampleIndex
+from shortlist.scoring.features import Claims, Key, claims_of, keys_of
+from shortlist.scoring.precedents import Precedents
+from shortlist.scoring.ranker import (
+    Weights,
+    answer_features,
+    claim_probabilities,
+    expected_gain,
+    with_probability,
+)
+from shortlist.scoring.ranking import rank
+from shortlist.types.answer import Example
+from shortlist.types.request import Selection
+from shortlist.workflows.tuning.compare import Comparer
+from shortlist.workflows.tuning.grades import Grade, grade, ranked_first
+from shortlist.workflows.tuning.labels import Label
+from shortlist.workflows.tuning.regression import Contest, fitted
+from shortlist.workflows.tuning.study import Study
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_FOLDS = 10
+_CLAIM_PENALTY = 0.5
+_ANSWER_PENALTY = 4.0
+_ANSWER_WEIGHTS = 2
+_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One label's pool, as a ranker sees it."""
+
+    label: Label
+    claims: Claims
+    plain_ranking: Sequence[int]
+    comparer: Comparer
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        """In a list, a value can be right in one candidate and one too many in another."""
+        verdicts: defaultdict[Key, list[bool]] = defaultdict(list)
+        for entry, keys in zip(self.claims.pool, self.claims.keys, strict=True):
+            graded = grade(self.comparer, self.label, entry)
+            for key in keys:
+                verdicts[key].append(graded.is_right_at(key.path))
+        contests = []
+        for rows in self.claims.contests:
+            right = [fmean(verdicts[key]) for key in rows]
+            shares = [each / max(sum(right), 1) for each in right]  # Both "" and null are blank.
+            contests.append(Contest(list(rows.values()), shares, self.claims.is_complete))
+        return contests
+
+    def winner(self, weights: Weights, *, is_plain: bool = False) -> Grade:
+        """What the server would return."""
+        pool = with_probability(self.claims, weights)
+        ranking = rank(pool, expected_gain(pool, Selection()), Selection())
+        chosen = ranked_first(pool, self.plain_ranking if is_plain else ranking)
+        return grade(self.comparer, self.label, chosen)
+
+
+def trials(
+    study: Study,
+    answered: Sequence[tuple[Label, pb.GenerateResponse]],
+    examples: Sequence[Example],
+    left_out: Collection[str] = (),
+) -> list[Trial]:
+    """For responses to requests that had these examples, less those with some inputs."""
+    examples = [example for example in examples if example.input not in left_out]
+    index, precedents = ExampleIndex(examples), Precedents(examples)
+
+    def trial(label: Label, response: pb.GenerateResponse) -> Trial:
+        evidence = precedents.about(label.example.input, index.nearness(label.message))
+        is_complete = response.method == pb.SELECTION_METHOD_EXHAUSTIVE
+        claims = claims_of(study.pool(label, response), evidence, is_complete=is_complete)
+        return Trial(label, claims, response.ranking, study.comparer)
+
+    return [trial(*pair) for pair in answered]
+
+
+class Learner:
+    """Each tenth of the trials is judged by weights that were fitted to the others."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self._trials = trials
+        self._folds = [place % _FOLDS for place in range(len(trials))]
+        self._claim_weights = [self._for_claims(fold) for fold in range(_FOLDS)]
+
+    def cross_validated(self, *, is_plain: bool) -> list[Grade]:
+        contests = self._answer_contests(is_plain)
+        weights = [
+            own | _for_answers([c for at, c in contests if at != fold])
+            for fold, own in enumerate(self._claim_weights)
+        ]
+        pairs = zip(self._trials, self._folds, strict=True)
+        return [trial.winner(weights[fold], is_plain=is_plain) for trial, fold in pairs]
+
+    def weights(self, *, is_plain: bool) -> dict[str, float]:
+        """From all the trials."""
+        answers = _for_answers([contest for _, contest in self._answer_contests(is_plain)])
+        weights = self._for_claims(None) | answers
+        return {name: round(weights[name], _DIGITS) for name in sorted(weights)}
+
+    def _for_claims(self, held_out: int | None) -> dict[str, float]:
+        kept = (t for t, fold in zip(self._trials, self._folds, strict=True) if fold != held_out)
+        weights = fitted([contest for t in kept for contest in t.contests], _CLAIM_PENALTY)
+        largest = sorted(weights, key=lambda name: -abs(weights[name]))
+        return {name: weights[name] for name in largest[: MAX_RANKER_WEIGHTS - _ANSWER_WEIGHTS]}
+
+    def _answer_contests(self, is_plain: bool) -> list[tuple[int, Contest]]:
+        """Winners are right more often than their rivals, so only they calibrate whole answers."""
+        contests = []
+        for trial, fold in zip(self._trials, self._folds, strict=True):
+            winner = trial.winner(weights := self._claim_weights[fold], is_plain=is_plain)
+            if winner.entry and winner.entry.answer.leaves:
+                chances = claim_probabilities(trial.claims, weights)
+                offset, features = answer_features(keys_of(winner.entry), chances)
+                contests.append((fold, Contest([features], [winner.is_right], offset=offset)))
+        return contests
+
+
+def _for_answers(contests: Sequence[Contest]) -> dict[str, float]:
+    return fitted(contests, _ANSWER_PENALTY)

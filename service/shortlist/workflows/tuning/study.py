@@ -1,0 +1,144 @@
+"""Labelled items, and the options to try on them."""
+
+import unicodedata
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from shortlist.api.wire.as_json import as_json
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.examples import ExampleReader
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.errors import InvalidRequest, SetupError
+from shortlist.scoring.pool import ValidCandidate
+from shortlist.types.response import Candidate, Field, Finish, Scores
+from shortlist.words import words
+from shortlist.workflows.batch.run import in_order, patiently, request_of
+from shortlist.workflows.tuning.compare import Comparer
+from shortlist.workflows.tuning.labels import Label
+from shortlist_client import CallError, Client, NoValidCandidate
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_Outcome = TypeVar("_Outcome")
+
+_MOST_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class Study:
+    options: Mapping[str, Any]
+    """The client's flat ones."""
+    constraint: Constraint | None
+    labels: Sequence[Label]
+    ordered: bool = False
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        schema = self.constraint
+        return Comparer(self.ordered, schema.shape() if isinstance(schema, JsonSchema) else None)
+
+    def request(self, label: Label, left_out: Collection[str] = ()) -> pb.GenerateRequest:
+        """Its seed comes from its message, unless one is given, so that a rerun is the same."""
+        request = request_of(self.options, label.item)
+        if not request.HasField("seed"):
+            request.seed = _checksum(label.message)
+        for place in reversed(range(len(request.examples))):
+            if request.examples[place].input in left_out:
+                del request.examples[place]
+        return request
+
+    def pool(self, label: Label, response: pb.GenerateResponse) -> list[ValidCandidate]:
+        """The valid candidates, as the server held them."""
+        valid = [candidate for candidate in response.candidates if candidate.valid]
+        source = label.example.input
+        answers = {text: self._reader.verdict(source, text) for text in {c.text for c in valid}}
+        return [
+            ValidCandidate(_candidate(message), answer)
+            for message in valid
+            if not isinstance(answer := answers[message.text], str)
+        ]
+
+    @cached_property
+    def _reader(self) -> ExampleReader:
+        return ExampleReader(self.constraint)
+
+
+def different(labels: Sequence[Label]) -> list[Label]:
+    """The first of each set of twins, in an order that does not depend on the file's."""
+    firsts = {_gist(label.message): label for label in reversed(labels)}
+    return sorted(firsts.values(), key=lambda label: (_checksum(label.message), label.message))
+
+
+def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, frozenset[str]]:
+    """For each message that is among the examples' inputs: those that it must not see.
+
+    They are its twins, and those of one label in 64, so that the server has few sets to index.
+    """
+    twins = defaultdict(list)
+    for text in inputs:
+        twins[_gist(text)].append(text)
+    gists = [gist for label in different(labels) if (gist := _gist(label.message)) in twins]
+    groups: dict[str, frozenset[str]] = {}
+    for group in (gists[start::_MOST_GROUPS] for start in range(_MOST_GROUPS)):
+        groups |= dict.fromkeys(group, frozenset(text for gist in group for text in twins[gist]))
+    messages = (label.message for label in labels)
+    return {message: groups[gist] for message in messages if (gist := _gist(message)) in groups}
+
+
+def each_label(
+    work: Callable[[Label], _Outcome], labels: Sequence[Label], concurrency: int
+) -> Iterator[_Outcome]:
+    """In order. A refusal names its line."""
+
+    def named(label: Label) -> _Outcome:
+        try:
+            return work(label)
+        except (CallError, InvalidRequest) as error:
+            raise SetupError(f"line {label.item.line}: {error}") from error
+
+    return (outcome for _, outcome in in_order(named, labels, concurrency))
+
+
+def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
+    """Whether or not a candidate is valid."""
+    try:
+        return patiently(lambda: client.generate(request)).response
+    except NoValidCandidate as error:
+        return error.response
+
+
+def _gist(message: str) -> str:
+    """Twins differ only in case, spacing and punctuation, so each gives the other's answer away."""
+    kept = (word for word in words(message) if not unicodedata.category(word[0]).startswith("P"))
+    return " ".join(kept).casefold()
+
+
+def _checksum(message: str) -> int:
+    return zlib.crc32(message.encode())
+
+
+def _candidate(message: pb.Candidate) -> Candidate:
+    return Candidate(
+        index=message.index,
+        text=message.text,
+        reasoning=message.reasoning,
+        seed=message.seed,
+        finish_reason=Finish[pb.FinishReason.Name(message.finish_reason).split("_")[-1]],
+        invalid_reason="",
+        token_count=message.token_count,
+        scores=Scores(**as_json(message.scores)),
+        tokens=(),
+        fields=tuple(map(_field, message.fields)),
+        forced_end=message.forced_end,
+        reasoning_cut=message.reasoning_cut,
+        warnings=tuple(message.warnings),
+    )
+
+
+def _field(message: pb.Field) -> Field:
+    """Without its agreement and spans, which nothing here reads."""
+    probability = message.probability if message.HasField("probability") else None
+    return Field(message.path, None, message.logprob, message.confidence, (), probability)
