@@ -41,6 +41,7 @@ class Request:
     shots: Annotated[int | None, Range(0, MAX_SHOTS)] = None
     judges: Mapping[str, str] = field(default_factory=dict)
     time_budget: Annotated[float | None, Range(0, MAX_TIME_BUDGET, above=True)] = None
+    partials: bool = False
     texts: tuple[str, ...] = ()
     """Those of a RankRequest."""
     usual_max_tokens: int = DEFAULT_MAX_TOKENS

@@ -268,7 +268,9 @@ type GenerateRequest struct {
 	// only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
 	Judges map[string]string `protobuf:"bytes,17,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked.
-	TimeBudget    *float64 `protobuf:"fixed64,18,opt,name=time_budget,json=timeBudget,proto3,oneof" json:"time_budget,omitempty"`
+	TimeBudget *float64 `protobuf:"fixed64,18,opt,name=time_budget,json=timeBudget,proto3,oneof" json:"time_budget,omitempty"`
+	// Adds `partial` events to a stream. Generate and Rank ignore it. The default is false.
+	Partials      bool `protobuf:"varint,19,opt,name=partials,proto3" json:"partials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,6 +440,13 @@ func (x *GenerateRequest) GetTimeBudget() float64 {
 		return *x.TimeBudget
 	}
 	return 0
+}
+
+func (x *GenerateRequest) GetPartials() bool {
+	if x != nil {
+		return x.Partials
+	}
+	return false
 }
 
 type isGenerateRequest_Prompt interface {
@@ -1983,7 +1992,9 @@ type GenerateResponse struct {
 	// a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
 	Warnings []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The time budget cut it short, so it does not replay. Each finished candidate's seed still does.
-	Partial       bool `protobuf:"varint,11,opt,name=partial,proto3" json:"partial,omitempty"`
+	Partial bool `protobuf:"varint,11,opt,name=partial,proto3" json:"partial,omitempty"`
+	// For choices: the probability of every option.
+	Probabilities map[string]float64 `protobuf:"bytes,12,rep,name=probabilities,proto3" json:"probabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2093,6 +2104,13 @@ func (x *GenerateResponse) GetPartial() bool {
 		return x.Partial
 	}
 	return false
+}
+
+func (x *GenerateResponse) GetProbabilities() map[string]float64 {
+	if x != nil {
+		return x.Probabilities
+	}
+	return nil
 }
 
 // One sampled answer.
@@ -2825,6 +2843,7 @@ type StreamGenerateResponse struct {
 	//	*StreamGenerateResponse_Delta
 	//	*StreamGenerateResponse_Finished
 	//	*StreamGenerateResponse_Result
+	//	*StreamGenerateResponse_Partial
 	Event         isStreamGenerateResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2903,6 +2922,15 @@ func (x *StreamGenerateResponse) GetResult() *GenerateResponse {
 	return nil
 }
 
+func (x *StreamGenerateResponse) GetPartial() *Partial {
+	if x != nil {
+		if x, ok := x.Event.(*StreamGenerateResponse_Partial); ok {
+			return x.Partial
+		}
+	}
+	return nil
+}
+
 type isStreamGenerateResponse_Event interface {
 	isStreamGenerateResponse_Event()
 }
@@ -2927,6 +2955,11 @@ type StreamGenerateResponse_Result struct {
 	Result *GenerateResponse `protobuf:"bytes,4,opt,name=result,proto3,oneof"`
 }
 
+type StreamGenerateResponse_Partial struct {
+	// The leading candidate's value changed. It is sent only if the request set `partials`.
+	Partial *Partial `protobuf:"bytes,5,opt,name=partial,proto3,oneof"`
+}
+
 func (*StreamGenerateResponse_Started) isStreamGenerateResponse_Event() {}
 
 func (*StreamGenerateResponse_Delta) isStreamGenerateResponse_Event() {}
@@ -2934,6 +2967,72 @@ func (*StreamGenerateResponse_Delta) isStreamGenerateResponse_Event() {}
 func (*StreamGenerateResponse_Finished) isStreamGenerateResponse_Event() {}
 
 func (*StreamGenerateResponse_Result) isStreamGenerateResponse_Event() {}
+
+func (*StreamGenerateResponse_Partial) isStreamGenerateResponse_Event() {}
+
+// The unverified answer so far of the leader, which is the candidate that looks likeliest to win.
+type Partial struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader's index.
+	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// All of the leader's text so far.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The value so far, as a complete JSON document. It is empty if the value is the text.
+	Json          string `protobuf:"bytes,3,opt,name=json,proto3" json:"json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Partial) Reset() {
+	*x = Partial{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Partial) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Partial) ProtoMessage() {}
+
+func (x *Partial) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Partial.ProtoReflect.Descriptor instead.
+func (*Partial) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Partial) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Partial) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Partial) GetJson() string {
+	if x != nil {
+		return x.Json
+	}
+	return ""
+}
 
 // What is known before the first token.
 type Started struct {
@@ -2952,7 +3051,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2964,7 +3063,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2977,7 +3076,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -3026,7 +3125,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3038,7 +3137,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3051,7 +3150,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -3099,7 +3198,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +3210,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +3223,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ToolCallDelta) GetIndex() int32 {
@@ -3168,7 +3267,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3180,7 +3279,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3193,7 +3292,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -3223,7 +3322,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3235,7 +3334,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3248,7 +3347,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -3278,7 +3377,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3290,7 +3389,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3303,7 +3402,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -3329,7 +3428,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3341,7 +3440,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3354,7 +3453,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
 }
 
 // What this server runs, and what it accepts.
@@ -3382,7 +3481,7 @@ type GetServerInfoResponse struct {
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3394,7 +3493,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3407,7 +3506,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -3483,7 +3582,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3495,7 +3594,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3508,7 +3607,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -3589,7 +3688,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3601,7 +3700,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3614,7 +3713,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -3806,7 +3905,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3818,7 +3917,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3831,7 +3930,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -3880,7 +3979,7 @@ var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xcf\x06\n" +
+	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xeb\x06\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12(\n" +
 	"\x04chat\x18\x02 \x01(\v2\x12.shortlist.v1.ChatH\x00R\x04chat\x12\x11\n" +
@@ -3904,7 +4003,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05shots\x18\x10 \x01(\x05H\x05R\x05shots\x88\x01\x01\x12A\n" +
 	"\x06judges\x18\x11 \x03(\v2).shortlist.v1.GenerateRequest.JudgesEntryR\x06judges\x12$\n" +
 	"\vtime_budget\x18\x12 \x01(\x01H\x06R\n" +
-	"timeBudget\x88\x01\x01\x1a9\n" +
+	"timeBudget\x88\x01\x01\x12\x1a\n" +
+	"\bpartials\x18\x13 \x01(\bR\bpartials\x1a9\n" +
 	"\vJudgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -4041,7 +4141,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xca\x03\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xe5\x04\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -4056,7 +4156,11 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06timing\x18\t \x01(\v2\x14.shortlist.v1.TimingR\x06timing\x12\x1a\n" +
 	"\bwarnings\x18\n" +
 	" \x03(\tR\bwarnings\x12\x18\n" +
-	"\apartial\x18\v \x01(\bR\apartialB\a\n" +
+	"\apartial\x18\v \x01(\bR\apartial\x12W\n" +
+	"\rprobabilities\x18\f \x03(\v21.shortlist.v1.GenerateResponse.ProbabilitiesEntryR\rprobabilities\x1a@\n" +
+	"\x12ProbabilitiesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\a\n" +
 	"\x05_seed\"\xb3\x05\n" +
 	"\tCandidate\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
@@ -4138,13 +4242,18 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05queue\x18\x01 \x01(\x01R\x05queue\x12\x16\n" +
 	"\x06prompt\x18\x02 \x01(\x01R\x06prompt\x12\x16\n" +
 	"\x06decode\x18\x03 \x01(\x01R\x06decode\x12\x14\n" +
-	"\x05judge\x18\x04 \x01(\x01R\x05judge\"\xf2\x01\n" +
+	"\x05judge\x18\x04 \x01(\x01R\x05judge\"\xa5\x02\n" +
 	"\x16StreamGenerateResponse\x121\n" +
 	"\astarted\x18\x01 \x01(\v2\x15.shortlist.v1.StartedH\x00R\astarted\x12+\n" +
 	"\x05delta\x18\x02 \x01(\v2\x13.shortlist.v1.DeltaH\x00R\x05delta\x125\n" +
 	"\bfinished\x18\x03 \x01(\v2\x17.shortlist.v1.CandidateH\x00R\bfinished\x128\n" +
-	"\x06result\x18\x04 \x01(\v2\x1e.shortlist.v1.GenerateResponseH\x00R\x06resultB\a\n" +
-	"\x05event\"}\n" +
+	"\x06result\x18\x04 \x01(\v2\x1e.shortlist.v1.GenerateResponseH\x00R\x06result\x121\n" +
+	"\apartial\x18\x05 \x01(\v2\x15.shortlist.v1.PartialH\x00R\apartialB\a\n" +
+	"\x05event\"G\n" +
+	"\aPartial\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
+	"\x04json\x18\x03 \x01(\tR\x04json\"}\n" +
 	"\aStarted\x12\x14\n" +
 	"\x05seeds\x18\x01 \x03(\rR\x05seeds\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12,\n" +
@@ -4274,7 +4383,7 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
@@ -4309,24 +4418,26 @@ var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(*Usage)(nil),                   // 30: shortlist.v1.Usage
 	(*Timing)(nil),                  // 31: shortlist.v1.Timing
 	(*StreamGenerateResponse)(nil),  // 32: shortlist.v1.StreamGenerateResponse
-	(*Started)(nil),                 // 33: shortlist.v1.Started
-	(*Delta)(nil),                   // 34: shortlist.v1.Delta
-	(*ToolCallDelta)(nil),           // 35: shortlist.v1.ToolCallDelta
-	(*RenderPromptResponse)(nil),    // 36: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 37: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 38: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 39: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 40: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 41: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 42: shortlist.v1.Limits
-	(*Defaults)(nil),                // 43: shortlist.v1.Defaults
-	nil,                             // 44: shortlist.v1.GenerateRequest.JudgesEntry
-	nil,                             // 45: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 46: shortlist.v1.Template.SlotsEntry
-	nil,                             // 47: shortlist.v1.Ranker.WeightsEntry
-	nil,                             // 48: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 49: shortlist.v1.Scores.JudgesEntry
-	nil,                             // 50: shortlist.v1.Defaults.MethodsEntry
+	(*Partial)(nil),                 // 33: shortlist.v1.Partial
+	(*Started)(nil),                 // 34: shortlist.v1.Started
+	(*Delta)(nil),                   // 35: shortlist.v1.Delta
+	(*ToolCallDelta)(nil),           // 36: shortlist.v1.ToolCallDelta
+	(*RenderPromptResponse)(nil),    // 37: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 38: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 39: shortlist.v1.CheckConstraintResponse
+	(*GetServerInfoRequest)(nil),    // 40: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 41: shortlist.v1.GetServerInfoResponse
+	(*Kernels)(nil),                 // 42: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 43: shortlist.v1.Limits
+	(*Defaults)(nil),                // 44: shortlist.v1.Defaults
+	nil,                             // 45: shortlist.v1.GenerateRequest.JudgesEntry
+	nil,                             // 46: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 47: shortlist.v1.Template.SlotsEntry
+	nil,                             // 48: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 49: shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	nil,                             // 50: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 51: shortlist.v1.Scores.JudgesEntry
+	nil,                             // 52: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	6,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
@@ -4335,7 +4446,7 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	21, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
 	22, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
 	5,  // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
-	44, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
+	45, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
 	3,  // 7: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
 	7,  // 8: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
 	13, // 9: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
@@ -4344,8 +4455,8 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	15, // 12: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
 	11, // 13: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
 	12, // 14: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
-	45, // 15: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	46, // 16: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	46, // 15: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	47, // 16: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
 	14, // 17: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
 	17, // 18: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
 	18, // 19: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
@@ -4353,53 +4464,55 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	20, // 21: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
 	0,  // 22: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
 	23, // 23: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
-	47, // 24: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	48, // 24: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
 	25, // 25: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
 	25, // 26: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
 	0,  // 27: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
 	2,  // 28: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
 	30, // 29: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
 	31, // 30: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	1,  // 31: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	26, // 32: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	48, // 33: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	27, // 34: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	29, // 35: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	13, // 36: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
-	49, // 37: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
-	28, // 38: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	29, // 39: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	33, // 40: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	34, // 41: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	25, // 42: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	24, // 43: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	2,  // 44: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	35, // 45: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
-	10, // 46: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	42, // 47: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	43, // 48: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 49: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	41, // 50: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	50, // 51: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	16, // 52: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 53: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 54: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 55: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	4,  // 56: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
-	3,  // 57: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	37, // 58: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	39, // 59: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	24, // 60: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	32, // 61: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	24, // 62: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
-	36, // 63: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	38, // 64: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	40, // 65: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	60, // [60:66] is the sub-list for method output_type
-	54, // [54:60] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	49, // 31: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	1,  // 32: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	26, // 33: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	50, // 34: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	27, // 35: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	29, // 36: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	13, // 37: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
+	51, // 38: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
+	28, // 39: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	29, // 40: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	34, // 41: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	35, // 42: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	25, // 43: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	24, // 44: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	33, // 45: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
+	2,  // 46: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	36, // 47: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
+	10, // 48: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	43, // 49: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	44, // 50: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 51: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	42, // 52: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	52, // 53: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	16, // 54: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 55: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 56: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 57: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	4,  // 58: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
+	3,  // 59: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	38, // 60: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	40, // 61: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	24, // 62: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	32, // 63: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	24, // 64: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
+	37, // 65: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	39, // 66: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	41, // 67: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	62, // [62:68] is the sub-list for method output_type
+	56, // [56:62] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -4442,15 +4555,16 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
+		(*StreamGenerateResponse_Partial)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[34].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   48,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -88,7 +88,8 @@ class Rounds:
     ) -> Iterator[Delta | FinishedBranch]:
         tip = transcript.tip
         if self._stream and (tip.text or tip.reasoning):
-            yield from (Delta(index, tip.text, tip.reasoning) for index in tip.indexes)
+            for index in tip.indexes:
+                yield Delta(index, tip.text, tip.reasoning, (), tip.logprob, tip.answer_tokens)
         if tip.finish:
             yield transcript.finished(tip.finish, is_late=is_late)
 

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.kinds import Choices, Tools
+from shortlist.constraints.kinds import Choices, JsonSchema, Tools
 from shortlist.engine.engine import Engine
 from shortlist.engine.task import Task
 from shortlist.errors import TemplateFailed
@@ -31,6 +31,7 @@ from shortlist.sandbox.calls import Read
 from shortlist.sandbox.hosted import Compiled, HostedMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.scoring.methods import Source
+from shortlist.scoring.partials import Partials
 from shortlist.types.outline import Outline
 from shortlist.types.request import Examples, size
 from shortlist.types.response import (
@@ -107,9 +108,12 @@ class Pipeline:
         run = Run(request, task, verifier, selector, self.info, warnings, calls)
         threads = self._slow_thread if compiled and compiled.is_slow else None
         following = asyncio.create_task(run.follow(self.engine, deadline, threads))
+        partials = _partials(request) if stream and request.partials else None
         try:
             while not isinstance(event := await run.outbox.get(), Result):
                 yield event
+                if partials and (leading := partials.after(event)):
+                    yield leading
             if compiled:
                 compiled.host.has_served = True
             yield replace(event, prompt=prompt)
@@ -167,6 +171,15 @@ class Pipeline:
         self.engine.close()
         self._sandbox.close()
         self._slow_thread.shutdown()
+
+
+def _partials(request: Request) -> Partials | None:
+    if request.origin is not Source.SAMPLED:
+        return None
+    constraint = request.constraint
+    if isinstance(constraint, Tools):
+        constraint = JsonSchema(constraint.answer_schema) if constraint.answer_schema else None
+    return Partials(request.selection, constraint)
 
 
 def _characters(request: Request, examples: Examples) -> int:

@@ -3,6 +3,7 @@
 from concurrent.futures import Executor
 from dataclasses import replace
 
+from shortlist.constraints.kinds import Choices
 from shortlist.engine.engine import Engine
 from shortlist.engine.task import Done, FinishedBranch, Task
 from shortlist.errors import as_refusal
@@ -13,7 +14,9 @@ from shortlist.runtime.select import Selector
 from shortlist.runtime.tool_calls import CallSplitter
 from shortlist.runtime.verify import Verifier
 from shortlist.runtime.warnings import about_candidate, about_ranking
+from shortlist.scoring.methods import Source
 from shortlist.scoring.pool import ValidCandidate
+from shortlist.scoring.probabilities import option_probabilities
 from shortlist.types.answer import Answer, Harm
 from shortlist.types.response import Candidate, Delta, Replay, Result, ServerInfo, Started
 
@@ -124,6 +127,10 @@ class Run:
             timing=replace(done.timing, judge=judgements.seconds),
             partial=partial,
         )
+        if isinstance(choices := self._request.constraint, Choices):
+            is_sampled = self._request.origin is Source.SAMPLED
+            probabilities = option_probabilities(choices.options, result, is_sampled=is_sampled)
+            result = replace(result, probabilities=probabilities)
         of_best = result.best.warnings if result.best else ()
         of_ranking = about_ranking(self._request, result)
         return replace(result, warnings=(*self._warnings, *of_best, *of_ranking))

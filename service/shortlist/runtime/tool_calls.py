@@ -21,7 +21,7 @@ class CallSplitter:
         """None while all of it is notation, or may yet turn out to be."""
         text, parts = self._readers[delta.index].feed(delta.text, last=last)
         calls = (replace(c, id=self._id(delta.index, c.index)) if c.name else c for c in parts)
-        split = Delta(delta.index).then(Delta(delta.index, text, delta.reasoning, tuple(calls)))
+        split = Delta(delta.index).then(replace(delta, text=text, tool_calls=tuple(calls)))
         if split != Delta(delta.index):
             yield split
 

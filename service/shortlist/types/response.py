@@ -116,9 +116,12 @@ class Delta:
     text: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCallDelta, ...] = ()
+    logprob: float = field(default=0.0, compare=False)
+    token_count: int = field(default=0, compare=False)
+    """With `logprob`, a running total over the candidate's answer. Neither is sent to callers."""
 
     def then(self, later: "Delta") -> "Delta":
-        """The two as one."""
+        """Merges this delta with the next one of the same candidate."""
         calls = list(self.tool_calls)
         for call in later.tool_calls:
             if calls and calls[-1].index == call.index:
@@ -126,7 +129,18 @@ class Delta:
             else:
                 calls.append(call)
         text, reasoning = self.text + later.text, self.reasoning + later.reasoning
-        return Delta(self.index, text, reasoning, tuple(calls))
+        totals = later if later.token_count else self
+        return Delta(self.index, text, reasoning, tuple(calls), totals.logprob, totals.token_count)
+
+
+@dataclass(frozen=True)
+class Partial:
+    """The leading candidate's answer so far."""
+
+    index: int
+    text: str
+    json: str = ""
+    """The value so far as a complete JSON document, or empty if the value is the text."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +155,7 @@ class Result:
     timing: Timing
     warnings: tuple[str, ...] = ()
     partial: bool = False
+    probabilities: Mapping[str, float] = field(default_factory=dict, hash=False)
     prompt: tuple[Token, ...] = ()
     """With `Request.echo`: the prompt's tokens. Nothing predicts the first, so its logprob is 0."""
 
@@ -153,7 +168,7 @@ def total_usage(results: Iterable[Result]) -> Usage:
     return Usage(*map(sum, zip(*(astuple(result.usage) for result in results), strict=True)))
 
 
-Event = Started | Delta | Candidate | Result
+Event = Started | Delta | Partial | Candidate | Result
 
 
 def is_large(event: Event) -> bool:

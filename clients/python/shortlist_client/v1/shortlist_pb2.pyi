@@ -183,6 +183,7 @@ class GenerateRequest(_message.Message):
     SHOTS_FIELD_NUMBER: _builtins.int
     JUDGES_FIELD_NUMBER: _builtins.int
     TIME_BUDGET_FIELD_NUMBER: _builtins.int
+    PARTIALS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
     ends inside a token, the answer may finish that token.
@@ -207,6 +208,8 @@ class GenerateRequest(_message.Message):
     """
     time_budget: _builtins.float
     """Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked."""
+    partials: _builtins.bool
+    """Adds `partial` events to a stream. Generate and Rank ignore it. The default is false."""
     @_builtins.property
     def chat(self) -> Global___Chat:
         """A conversation, rendered by the model's own template. Its content is only ever text."""
@@ -270,10 +273,11 @@ class GenerateRequest(_message.Message):
         shots: _builtins.int | None = ...,
         judges: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         time_budget: _builtins.float | None = ...,
+        partials: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text", "time_budget", b"time_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "examples", b"examples", "judges", b"judges", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "examples", b"examples", "judges", b"judges", "max_tokens", b"max_tokens", "n", b"n", "partials", b"partials", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
@@ -1124,6 +1128,26 @@ class GenerateResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ProbabilitiesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     BEST_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     RANKING_FIELD_NUMBER: _builtins.int
@@ -1135,6 +1159,7 @@ class GenerateResponse(_message.Message):
     TIMING_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     PARTIAL_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The request's seed. Absent under EXHAUSTIVE, and from Rank."""
     method: Global___SelectionMethod.ValueType
@@ -1171,6 +1196,10 @@ class GenerateResponse(_message.Message):
         a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
         """
 
+    @_builtins.property
+    def probabilities(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """For choices: the probability of every option."""
+
     def __init__(
         self,
         *,
@@ -1185,10 +1214,11 @@ class GenerateResponse(_message.Message):
         timing: Global___Timing | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         partial: _builtins.bool = ...,
+        probabilities: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1630,6 +1660,7 @@ class StreamGenerateResponse(_message.Message):
     DELTA_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    PARTIAL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def started(self) -> Global___Started:
         """The request was accepted."""
@@ -1646,6 +1677,10 @@ class StreamGenerateResponse(_message.Message):
     def result(self) -> Global___GenerateResponse:
         """What Generate would have returned."""
 
+    @_builtins.property
+    def partial(self) -> Global___Partial:
+        """The leading candidate's value changed. It is sent only if the request set `partials`."""
+
     def __init__(
         self,
         *,
@@ -1653,16 +1688,47 @@ class StreamGenerateResponse(_message.Message):
         delta: Global___Delta | None = ...,
         finished: Global___Candidate | None = ...,
         result: Global___GenerateResponse | None = ...,
+        partial: Global___Partial | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "event", b"event", "finished", b"finished", "result", b"result", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "event", b"event", "finished", b"finished", "partial", b"partial", "result", b"result", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "event", b"event", "finished", b"finished", "result", b"result", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "event", b"event", "finished", b"finished", "partial", b"partial", "result", b"result", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["started", "delta", "finished", "result"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["started", "delta", "finished", "result", "partial"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
 Global___StreamGenerateResponse: _TypeAlias = StreamGenerateResponse  # noqa: Y015
+
+@_typing.final
+class Partial(_message.Message):
+    """The unverified answer so far of the leader, which is the candidate that looks likeliest to win."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """The leader's index."""
+    text: _builtins.str
+    """All of the leader's text so far."""
+    json: _builtins.str
+    """The value so far, as a complete JSON document. It is empty if the value is the text."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        text: _builtins.str = ...,
+        json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "json", b"json", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Partial: _TypeAlias = Partial  # noqa: Y015
 
 @_typing.final
 class Started(_message.Message):

@@ -8,6 +8,7 @@ from shortlist.types.response import (
     Delta,
     Event,
     Field,
+    Partial,
     Replay,
     Result,
     ServerInfo,
@@ -26,6 +27,8 @@ def write_event(event: Event) -> pb.StreamGenerateResponse:
             calls = [pb.ToolCallDelta(**vars(call)) for call in tool_calls]
             delta = pb.Delta(index=index, text=text, reasoning=reasoning, tool_calls=calls)
             return pb.StreamGenerateResponse(delta=delta)
+        case Partial():
+            return pb.StreamGenerateResponse(partial=pb.Partial(**vars(event)))
         case Candidate():
             return pb.StreamGenerateResponse(finished=write_candidate(event))
         case Result():
@@ -46,6 +49,7 @@ def write_result(result: Result) -> pb.GenerateResponse:
         timing=pb.Timing(**vars(result.timing)),
         warnings=result.warnings,
         partial=result.partial,
+        probabilities=result.probabilities,
     )
 
 
