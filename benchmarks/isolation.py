@@ -20,7 +20,7 @@ from harness.misbehaving import HEALTH, Misbehaver, gzip_bomb
 from harness.restart import rolling_restart
 from harness.servers import SMALL_MODEL, Shortlist, require_all_free
 from harness.soak import honest_call
-from shortlist.server.descriptors import allow_descriptors
+from shortlist.server.process import allow_descriptors
 from shortlist_client import Client
 
 _CALLS, _CALLERS = 1000, 4

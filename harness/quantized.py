@@ -6,8 +6,8 @@ from pathlib import Path
 import llama_cpp
 
 from harness.servers import ROOT
+from shortlist.model.backend import native_log
 from shortlist.model.files.locate import locate
-from shortlist.model.process_wide import native_log
 
 
 def quantize(source: Path, kind: str, target: Path, *, pure: bool = False) -> Path:

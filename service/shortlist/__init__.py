@@ -38,7 +38,7 @@ def local(
     `model` and the settings are as the flags of `shortlist serve`, and `timeout` is the client's.
     Raises SetupError.
     """
-    from shortlist.server.private import private_client  # Slow imports, which `import` is spared.
+    from shortlist.server.lifecycle import private_client  # Slow imports, which `import` is spared.
     from shortlist.server.settings import from_keywords
 
     named = {} if model is None else {"model": os.fspath(model)}

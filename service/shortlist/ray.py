@@ -11,9 +11,8 @@ from ray import serve
 
 from shortlist.api.grpc.ray_proxy import add_to_proxy
 from shortlist.api.grpc.servicer import Context, Incoming, Servicer
-from shortlist.server.allocator import return_large_blocks
-from shortlist.server.logs import log_as_json
 from shortlist.server.parts import build_admission
+from shortlist.server.process import log_as_json, return_large_blocks
 from shortlist.server.settings import (
     USUAL_MAX_RUNNING,
     CapacitySettings,

@@ -14,7 +14,7 @@ import pytest
 from harness.servers import SMALL_MODEL, eventually
 from shortlist.model.files.hub import download, list_files
 from shortlist.model.files.locate import locate
-from shortlist.model.files.reference import HubReference
+from shortlist.model.files.names import HubReference
 from shortlist.model.weights import Weights
 from tests.support.tiny_models import write_tiny_model
 from tests.support.tools import ENVIRONMENT, run, shortlist

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import constants, hf_hub_download, scan_cache_dir
 
 from harness.servers import Process, eventually
-from shortlist.model.files.hub_cache import RepositoryCache
+from shortlist.model.files.download import RepositoryCache
 from shortlist.model.files.locate import locate
 from tests.support.hub import etag_of
 from tests.support.tools import ENVIRONMENT, shortlist

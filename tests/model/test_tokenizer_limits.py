@@ -14,7 +14,7 @@ from shortlist import limits
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import Choices, Regex
 from shortlist.errors import InvalidRequest, MaskError
-from shortlist.model import spellings
+from shortlist.model import vocabulary as vocabulary_module
 from shortlist.model.runs import RUNS_BY_PRE_TOKENIZER
 from shortlist.model.vocabulary import RefusedText
 from shortlist.model.weights import Weights
@@ -178,6 +178,6 @@ def test_only_the_start_of_a_huge_option_is_tokenized(load):
 def test_spellings_are_found_as_by_a_plain_list_across_windows(known, text):
     plain = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spellings, "_WINDOW", 3)
-        found = [match.span() for match in spellings.Spellings(known).matches(text)]
+        patch.setattr(vocabulary_module, "_WINDOW", 3)
+        found = [match.span() for match in vocabulary_module.Spellings(known).matches(text)]
     assert found == [match.span() for match in plain.finditer(text)]

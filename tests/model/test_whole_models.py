@@ -13,7 +13,7 @@ from huggingface_hub import constants, hf_hub_download
 
 from harness.architectures import Shape
 from shortlist.errors import SetupError
-from shortlist.model.files import resume, store
+from shortlist.model.files import download, store
 from shortlist.model.files.locate import locate
 from shortlist.model.loading import ModelSpec, load
 from tests.support.checkpoints import (
@@ -176,7 +176,9 @@ def test_nor_do_those_that_come_by_xet(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_XET_HIGH_PERFORMANCE", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
     monkeypatch.setattr(
-        resume, "xet_get", lambda incomplete_path, **_: incomplete_path.write_bytes(arriving.pop())
+        download,
+        "xet_get",
+        lambda incomplete_path, **_: incomplete_path.write_bytes(arriving.pop()),
     )
     with pytest.raises(SetupError, match="was damaged on its way"):
         locate("hf:o/r")

@@ -10,7 +10,7 @@ from harness.architectures import Shape
 from harness.servers import Shortlist, require_all_free
 from shortlist.cli.groups import with_groups
 from shortlist.errors import SetupError
-from shortlist.model import sizing
+from shortlist.model import probe
 from shortlist.model.weights import Weights
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.settings import CapacitySettings
@@ -30,7 +30,7 @@ def chosen(path, **given):
     capacity = CapacitySettings(**given)
     bounds = {"fewest": fewest_sequences(capacity), "most": most_sequences(capacity)}
     with closing(Weights(path, exact=True)) as weights:
-        sequences = sizing.affordable_sequences(weights, 1, **bounds)
+        sequences = probe.affordable_sequences(weights, 1, **bounds)
         return sequences, most_running(capacity, sequences, has_states=weights.has_recurrent_layers)
 
 
@@ -53,7 +53,7 @@ def test_what_is_not_given_fits_a_hybrids_states(hybrid, given, expected):
 
 @pytest.mark.parametrize(("states", "expected"), [(10, (12, 4)), (50, (24, 8)), (500, (96, 16))])
 def test_states_may_take_half_as_much_as_the_weights(hybrid, monkeypatch, states, expected):
-    monkeypatch.setattr(sizing, "_ALWAYS_AFFORDABLE_BYTES", 0)
+    monkeypatch.setattr(probe, "_ALWAYS_AFFORDABLE_BYTES", 0)
     monkeypatch.setattr(Weights, "size", states * STATE_BYTES)
     assert chosen(hybrid) == expected
 

@@ -7,7 +7,7 @@ import pytest
 
 from shortlist.model import loading
 from shortlist.server import parts
-from shortlist.server.cores import linux_cores, usable_cores
+from shortlist.server.process import linux_cores, usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings
 
 CPU = "sys/devices/system/cpu/cpu{}/"

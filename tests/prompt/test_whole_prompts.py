@@ -7,8 +7,7 @@ import pytest
 from harness.architectures import Shape
 from harness.servers import Shortlist
 from shortlist.errors import InvalidRequest, SetupError
-from shortlist.model.named_formats import NamedFormat, format_names
-from shortlist.model.weights import Weights
+from shortlist.model.weights import NamedFormat, Weights, format_names
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.types.request import Message
 from shortlist.types.tools import ToolCall

@@ -18,8 +18,7 @@ from shortlist.model.protocol import State, StepCost
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.pipeline import Pipeline
-from shortlist.server.lifecycle import Server
-from shortlist.server.private import in_background
+from shortlist.server.lifecycle import Server, in_background
 from shortlist.server.settings import NetworkSettings
 from shortlist.types.response import Kernels, Replay, ServerInfo
 from shortlist_client import Client, NoValidCandidate

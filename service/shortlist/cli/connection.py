@@ -78,7 +78,7 @@ def connect(options: ServerOptions, model: ModelSettings) -> Iterator[Client]:
             yield client
         return
 
-    from shortlist.server.private import private_client  # A slow import.
+    from shortlist.server.lifecycle import private_client  # A slow import.
 
     with private_client(model, CapacitySettings(), options.timeout) as client:
         yield client

@@ -5,9 +5,7 @@ import gc
 import os
 import signal
 
-from shortlist.server.allocator import return_large_blocks
-from shortlist.server.descriptors import allow_descriptors
-from shortlist.server.logs import log_as_json
+from shortlist.server.process import allow_descriptors, log_as_json, return_large_blocks
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 
 

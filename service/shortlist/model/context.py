@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.errors import SetupError
-from shortlist.model.process_wide import native_log
+from shortlist.model.backend import native_log
 from shortlist.model.protocol import Logits, Span, State, StepCost
 from shortlist.model.step_timer import StepTimer
 from shortlist.model.waiting import Crowding

@@ -1,4 +1,4 @@
-"""Checks at start-up that this model works, and that on this hardware it replays bit for bit."""
+"""Start-up measurements: whether a model works and replays exactly, and how large its states are."""
 
 import hashlib
 import random
@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from shortlist.model.context import Context
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.kernel_context import KernelContext, context_class
 from shortlist.model.protocol import Model, Span
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
@@ -22,6 +22,9 @@ _BATCHES = (*range(1, 18), 24, 32, 33, 48, 64, 65, 128)  # Around where GPUs cha
 # The architectures whose recurrent layers take a batch one token at a time, in the llama.cpp that
 # we pin. Others may switch to a chunked form at sizes that no short probe covers.
 _STEPWISE = ("lfm2", "qwen35")
+
+_SHARE_OF_WEIGHTS = 0.5
+_ALWAYS_AFFORDABLE_BYTES = 128 << 20
 
 
 def gives_logits(model: Model, vocabulary: Vocabulary) -> bool:
@@ -110,3 +113,17 @@ def _copy(model: Model, source: int) -> None:
 def _empty(model: Model) -> None:
     for sequence in range(model.sequences):
         model.free(sequence)
+
+
+def affordable_sequences(weights: Weights, threads: int, *, fewest: int, most: int) -> int:
+    if fewest == most or not weights.has_recurrent_layers:
+        return most
+    budget = max(_ALWAYS_AFFORDABLE_BYTES, int(_SHARE_OF_WEIGHTS * weights.size))
+    return max(fewest, min(most, budget // _state_bytes(weights, threads)))
+
+
+def _state_bytes(weights: Weights, threads: int) -> int:
+    """Measured, since each architecture has its own formula."""
+    with closing(context_class(weights)(weights, cells=1, sequences=1, threads=threads)) as model:
+        model.decode([Span(0, [0], 0)])
+        return model.state_bytes(0)

@@ -1,13 +1,18 @@
 """A model's tokens, as the rest of the service sees them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
+from os.path import commonprefix
 from typing import Protocol
 
 from shortlist.errors import MaskError
 
 _BAR = "\u2581"  # SentencePiece reads it as a space.
+
+_WINDOW = 1 << 15  # Characters between two chances for another thread to take the GIL.
 
 
 class RefusedText(MaskError):
@@ -120,3 +125,40 @@ def longest_match_vocabulary(pieces: Sequence[bytes], end_tokens: tuple[int, ...
         return tokens
 
     return Vocabulary(pieces, end_tokens, tokenize)
+
+
+class Spellings:
+    def __init__(self, spellings: Iterable[str]) -> None:
+        ordered = sorted(filter(None, spellings))
+        self._pattern = re.compile(_longest_of(ordered) if ordered else "(?!)")
+        self._longest = max(map(len, ordered), default=0)
+
+    def matches(self, text: str, *, overlapping: bool = False) -> Iterator[re.Match[str]]:
+        """From left to right, the longest at each place."""
+        place = 0
+        while place < len(text):
+            end = place + _WINDOW
+            match = self._pattern.search(text, place, end + self._longest)
+            if match and match.start() < end:
+                yield match
+                place = match.start() + 1 if overlapping else match.end()
+            else:
+                place = end
+
+    def split(self, text: str) -> Iterator[tuple[str, str]]:
+        """Each stretch of plain text and the spelling after it, which for the last is empty."""
+        start = 0
+        for match in self.matches(text):
+            yield text[start : match.start()], match[0]
+            start = match.end()
+        yield text[start:], ""
+
+
+def _longest_of(ordered: Sequence[str]) -> str:
+    """A pattern in the shape of a trie. With a plain list, `re` tries thousands at each `<`."""
+    shared = commonprefix(ordered)  # noqa: RUF071 - they are not paths
+    rests = [text[len(shared) :] for text in ordered]
+    branches = [_longest_of([*group]) for _, group in groupby(filter(None, rests), lambda t: t[0])]
+    if not branches:
+        return re.escape(shared)
+    return f"{re.escape(shared)}(?:{'|'.join(branches)}){'' if rests[0] else '?'}"

@@ -1,20 +1,52 @@
-"""A GGUF file loaded by llama.cpp."""
+"""A GGUF file loaded by llama.cpp, with its metadata and its chat template."""
 
 import ctypes
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import llama_cpp as llama
 
 from shortlist.errors import SetupError
-from shortlist.model.devices import gpus, keep_to_the_cpu
+from shortlist.model.backend import gpus, keep_to_the_cpu, native_log, start_backend
 from shortlist.model.kernels.hook import PackedWeights
-from shortlist.model.named_formats import NamedFormat, format_names
-from shortlist.model.native_vocabulary import read_vocabulary, spelling
-from shortlist.model.process_wide import native_log, start_backend
+from shortlist.model.tokenizer import read_vocabulary, spelling
 from shortlist.model.vocabulary import Vocabulary
+
+_NUL = "\ud802"
+"""Stands in for the character that would end a C string. No request can hold it."""
+
+
+@dataclass(frozen=True)
+class NamedFormat:
+    name: str
+
+    def __call__(self, messages: Sequence[Mapping[str, Any]], opens_a_reply: bool) -> str:
+        """Lays out each message's role and content, which are all that these formats know."""
+        turns = [
+            llama.llama_chat_message(_encoded(each["role"]), _encoded(each["content"]))
+            for each in messages
+        ]
+        chat = (llama.llama_chat_message * len(turns))(*turns)
+        arguments = (self.name.encode(), chat, len(chat), opens_a_reply)
+        text: Any = ctypes.create_string_buffer(llama.llama_chat_apply_template(*arguments, b"", 0))
+        llama.llama_chat_apply_template(*arguments, text, len(text))
+        return str(text.raw, errors="surrogatepass").replace(_NUL, "\0")
+
+
+@cache
+def format_names() -> tuple[str, ...]:
+    names = (ctypes.c_char_p * llama.llama_chat_builtin_templates(None, 0))()
+    llama.llama_chat_builtin_templates(names, len(names))
+    return tuple(name.decode() for name in names)
+
+
+def _encoded(text: str) -> bytes:
+    return text.replace("\0", _NUL).encode(errors="surrogatepass")
 
 
 def cpu_features() -> str:

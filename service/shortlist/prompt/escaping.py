@@ -11,8 +11,7 @@ from functools import cache
 from string import whitespace
 from typing import Any, NamedTuple, Self
 
-from shortlist.model.spellings import Spellings
-from shortlist.model.vocabulary import Vocabulary
+from shortlist.model.vocabulary import Spellings, Vocabulary
 
 # Each is half a surrogate pair, which no request can hold.
 _MARK, _START_OF_A_QUESTION = "\ud800", "\ud801"

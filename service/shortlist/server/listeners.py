@@ -15,7 +15,7 @@ from shortlist.api.http.defaults import Defaults
 from shortlist.errors import SetupError
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
-from shortlist.server.descriptors import ConnectionLimits
+from shortlist.server.process import ConnectionLimits
 from shortlist.server.settings import NetworkSettings
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
 from shortlist.runtime.pipeline import Pipeline
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
-from shortlist.server.cores import usable_cores
+from shortlist.server.process import usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings, ReplayMode
 from shortlist.types.response import ServerInfo
 

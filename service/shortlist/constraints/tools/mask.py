@@ -13,7 +13,7 @@ from shortlist.constraints.source import Source
 from shortlist.constraints.tools.either import Either
 from shortlist.constraints.tools.signature import Signature
 from shortlist.errors import InvalidRequest, MaskError
-from shortlist.model.spellings import Spellings
+from shortlist.model.vocabulary import Spellings
 from shortlist.types.matcher import RESERVED, Matcher
 from shortlist.types.pointer import child_pointer
 from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags

@@ -2,28 +2,46 @@
 
 import json
 import math
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
-from gguf.utility import LocalTensor
+from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import track
 
 from shortlist.errors import SetupError
-from shortlist.model.files.checkpoint import (
-    Config,
-    head_size,
-    key_heads,
-    read_tensors,
-    weight_files,
-)
-from shortlist.model.files.choose import is_setting
-from shortlist.model.files.convert_tokenizer import HOW_TO_CONVERT, write_tokenizer
-from shortlist.model.files.hashes import check_if_cached
+from shortlist.model.files.names import is_setting
+from shortlist.model.files.store import check_if_cached
 
 Weight = NDArray[np.float32]
+
+INDEX = "model.safetensors.index.json"
+
+Config = dict[str, Any]
+Shapes = dict[str, tuple[int, ...]]
+
+_HEAD = "lm_head.weight"
+_BYTES = {"BF16": 2, "F16": 2, "F32": 4}
+
+HOW_TO_CONVERT = "Convert it with llama.cpp's convert_hf_to_gguf.py and pass the .gguf file."
+
+_LLAMA_3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp has each pre-tokenizer built in, under a name. A guess would tokenize subtly wrong.
+_PRE_TOKENIZERS = {
+    ("ByteLevel",): "gpt-2",
+    ("Digits", "ByteLevel"): "smollm",
+    (_LLAMA_3_SPLIT, "ByteLevel"): "llama-bpe",
+}
+
+Json = dict[str, Any]
 
 
 def read_config(folder: Path) -> Config:
@@ -138,3 +156,163 @@ def _rope_factors(config: Config) -> Weight | None:
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]
     unscaled = np.clip((turns - low) / (high - low), 0, 1)
     return np.asarray(1 / (unscaled + (1 - unscaled) / rope["factor"]), np.float32)
+
+
+def weight_files(folder: Path, names: Collection[str], place: str) -> list[str]:
+    """Those of the `names` that hold the model. If they include an index, it is in `folder`."""
+    if INDEX not in names:
+        files = sorted(name for name in names if name.endswith(".safetensors") and "/" not in name)
+        return [name for name in files if name.startswith("model")] or files
+    try:
+        files = sorted(
+            {*map(str, json.loads((folder / INDEX).read_bytes())["weight_map"].values())}
+        )
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SetupError(f"{INDEX} of {place} is damaged ({error!r})") from error
+    if missing := [name for name in files if name not in names]:
+        raise SetupError(f"{place} lacks {_some(missing)}, which its {INDEX} lists")
+    return files
+
+
+def read_tensors(folder: Path, files: Collection[str], config: Config) -> dict[str, LocalTensor]:
+    """llama.cpp cannot be left to check: it replaces a missing head with the embeddings."""
+    tensors: dict[str, LocalTensor] = {}
+    for file in files:
+        for name, tensor in _tensors_in(folder / file).items():
+            if name in tensors:
+                both = f"{tensors[name].data_range.filename.name} and {file}"
+                raise SetupError(f"{folder} has the tensor {name} twice, in {both}")
+            tensors[name] = tensor
+    _check_shapes(folder, {name: tensor.shape for name, tensor in tensors.items()}, config)
+    return tensors
+
+
+def key_heads(config: Config) -> int:
+    return int(config.get("num_key_value_heads") or config["num_attention_heads"])
+
+
+def head_size(config: Config) -> int:
+    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
+
+
+def _tensors_in(file: Path) -> dict[str, LocalTensor]:
+    try:
+        listed = SafetensorsLocal(file).tensors
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise SetupError(f"{file} is cut short, or is not a safetensors file") from error
+    tensors = {_full_name(name): each for name, each in listed.items() if "inv_freq" not in name}
+    for name, tensor in tensors.items():
+        span = tensor.data_range
+        if tensor.dtype not in _BYTES:
+            raise SetupError(f"cannot convert {tensor.dtype} weights. {HOW_TO_CONVERT}")
+        if span.size != math.prod(tensor.shape) * _BYTES[tensor.dtype]:
+            raise SetupError(f"{file} is damaged: the size of {name} does not fit its shape")
+        if span.offset + span.size > file.stat().st_size:
+            raise SetupError(f"{file} is cut short: it lacks some of {name}")
+    return tensors
+
+
+def _full_name(name: str) -> str:
+    """A model that was saved without its head has no prefix."""
+    return name if name.startswith(("model.", "lm_head.")) else f"model.{name}"
+
+
+def _check_shapes(folder: Path, found: Mapping[str, tuple[int, ...]], config: Config) -> None:
+    expected = _expected_shapes(config)
+    if config.get("tie_word_embeddings") and _HEAD not in found:
+        del expected[_HEAD]
+    if strays := [name for name in found if name not in expected]:
+        raise SetupError(f"{folder} has {_some(strays)}, for which its config.json has no place")
+    if missing := [name for name in expected if name not in found]:
+        raise SetupError(f"{folder} is not a whole model: it lacks {_some(missing)}")
+    for name, shape in expected.items():
+        if found[name] != shape:
+            shapes = f"{found[name]}, where its config.json implies {shape}"
+            raise SetupError(f"{folder} has {name} in the shape {shapes}")
+
+
+def _expected_shapes(config: Config) -> Shapes:
+    width, inner, tokens = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
+    queries = config["num_attention_heads"] * head_size(config)
+    keys = key_heads(config) * head_size(config)
+    attention = {"q": (queries, width), "k": (keys, width), "v": (keys, width)}
+    attention["o"] = (width, queries)
+    mlp = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
+    layer: Shapes = {f"{when}_layernorm.weight": (width,) for when in ("input", "post_attention")}
+    for part, matrices, bias in (
+        ("self_attn", attention, "attention_bias"),
+        ("mlp", mlp, "mlp_bias"),
+    ):
+        for name, shape in matrices.items():
+            layer[f"{part}.{name}_proj.weight"] = shape
+            layer |= {f"{part}.{name}_proj.bias": shape[:1]} if config.get(bias) else {}
+    shapes: Shapes = {"model.embed_tokens.weight": (tokens, width)}
+    for number in range(config["num_hidden_layers"]):
+        shapes |= {f"model.layers.{number}.{name}": shape for name, shape in layer.items()}
+    return shapes | {"model.norm.weight": (width,), _HEAD: (tokens, width)}
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+
+
+def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Json) -> None:
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    model = tokenizer["model"]
+    if model["type"] != "BPE":
+        raise SetupError(f"cannot convert a {model['type']} tokenizer. {HOW_TO_CONVERT}")
+    tokens, kinds = _tokens(tokenizer, config["vocab_size"])
+    writer.add_token_list(tokens)
+    writer.add_token_types(kinds)
+    special = gguf.SpecialVocab(folder, load_merges=not model.get("byte_fallback"))
+    if model.get("byte_fallback"):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_scores(_merge_scores(tokens, model["merges"]))
+        writer.add_add_space_prefix(_prepends_space(tokenizer))
+    else:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
+    special.add_special_token.setdefault("bos", False)
+    if (template := folder / "chat_template.jinja").is_file():  # Transformers prefers it too.
+        special.chat_template = template.read_text("utf-8")
+    special.add_to_gguf(writer, quiet=True)
+
+
+def _tokens(tokenizer: Json, size: int) -> tuple[list[str], list[int]]:
+    tokens = [f"[PAD{token}]" for token in range(size)]
+    kinds: list[int] = [gguf.TokenType.UNUSED] * size
+    model = tokenizer["model"]
+    for text, token in model["vocab"].items():
+        is_byte = model.get("byte_fallback") and re.fullmatch(r"<0x[0-9A-F]{2}>", text)
+        tokens[token], kinds[token] = text, gguf.TokenType["BYTE" if is_byte else "NORMAL"]
+    for added in tokenizer.get("added_tokens", []):
+        tokens[added["id"]] = added["content"]
+        kinds[added["id"]] = gguf.TokenType["CONTROL" if added["special"] else "USER_DEFINED"]
+    return tokens, kinds
+
+
+def _pre_tokenizer(tokenizer: Json) -> str:
+    outer = tokenizer.get("pre_tokenizer") or {}
+    steps = outer.get("pretokenizers", [outer])
+    name = _PRE_TOKENIZERS.get(
+        tuple(step.get("pattern", {}).get("Regex", step.get("type")) for step in steps)
+    )
+    altered = tokenizer.get("normalizer") or any(
+        step.get("add_prefix_space") or step.get("individual_digits") is False for step in steps
+    )
+    if name is None or altered:
+        raise SetupError(f"cannot convert this model's pre-tokenizer. {HOW_TO_CONVERT}")
+    return name
+
+
+def _merge_scores(tokens: list[str], merges: list[str | list[str]]) -> list[float]:
+    """SentencePiece merges the pair with the highest score first."""
+    ranks: dict[str, int] = {}
+    for rank, merge in enumerate(merges):
+        ranks.setdefault("".join(merge.split(" ") if isinstance(merge, str) else merge), rank)
+    return [-float(ranks.get(token, len(merges))) for token in tokens]
+
+
+def _prepends_space(tokenizer: Json) -> bool:
+    scheme = (tokenizer.get("pre_tokenizer") or {}).get("prepend_scheme", "never")
+    return scheme != "never" or "Prepend" in json.dumps(tokenizer.get("normalizer"))

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from shortlist.errors import SetupError
 from shortlist.model.files import store
-from shortlist.model.files.from_folder import from_folder
-from shortlist.model.files.parts import parts_of
-from shortlist.model.files.reference import PREFIX, HubReference
+from shortlist.model.files.names import (
+    PREFIX,
+    HubReference,
+    choose_gguf,
+    no_model,
+    parts_of,
+)
 
 _LIKE_A_REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)([@:].+)?")
 
@@ -47,6 +51,21 @@ def _in_repository(reference: HubReference) -> Path:
     if not has_unchecked and (first := store.recall(reference)):
         return first
 
-    from shortlist.model.files.from_hub import converted_again, from_hub  # Slow to import.
+    from shortlist.model.files.hub import converted_again, from_hub  # Slow to import.
 
     return converted_again(reference, unchecked) if has_unchecked else from_hub(reference)
+
+
+def from_folder(folder: Path) -> Path:
+    names = [path.name for path in folder.iterdir()]
+    if name := choose_gguf(names, "", str(folder)):
+        return folder / name
+    if "adapter_model.safetensors" in names:
+        raise SetupError(f"{folder} has an adapter, which must first be merged into its model")
+    if any(name.endswith((".safetensors", ".safetensors.index.json")) for name in names):
+        return store.convert_folder(folder, folder.resolve().name)
+    # Repositories give each split quant a folder, and so do their copies.
+    nested = [path.relative_to(folder).as_posix() for path in folder.glob("*/*.gguf")]
+    if name := choose_gguf(nested, "", str(folder)):
+        return folder / name
+    raise no_model([*names, *nested], str(folder))

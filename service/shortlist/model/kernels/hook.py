@@ -6,7 +6,7 @@ from ctypes import POINTER, c_bool, c_int, c_uint64, c_void_p
 import llama_cpp as llama
 
 from shortlist.errors import SetupError
-from shortlist.model.kernels import ggml
+from shortlist.model.backend import buffer_name, type_name
 from shortlist.model.kernels.library import Variant, function
 from shortlist.types.response import Kernels
 
@@ -45,7 +45,7 @@ class PackedWeights:
     """One model's matrices as the kernels read them. A hook packs each when it first meets it."""
 
     def __init__(self) -> None:
-        self.pointer = _new_store(ctypes.cast(ggml.buffer_name, c_void_p))
+        self.pointer = _new_store(ctypes.cast(buffer_name, c_void_p))
         if not self.pointer:
             raise _NoMemory
 
@@ -103,5 +103,5 @@ class Hook:
 
 
 def _parts(formats: int, others: dict[str, bool]) -> tuple[str, ...]:
-    names = (ggml.type_name(bit) for bit in range(formats.bit_length()) if formats >> bit & 1)
+    names = (type_name(bit) for bit in range(formats.bit_length()) if formats >> bit & 1)
     return (*(name for name, is_present in others.items() if is_present), *sorted(names))

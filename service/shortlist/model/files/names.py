@@ -1,11 +1,22 @@
-"""Which of a repository's or a folder's files is the model, going by their names."""
+"""Model references and file names: `hf:owner/repo`, split models, and which file is the model."""
 
 import re
 from collections.abc import Collection
-from pathlib import PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Self
 
 from shortlist.errors import SetupError
-from shortlist.model.files.parts import missing_parts, part_names, unsplit_name
+
+PREFIX = "hf:"
+
+_DEFAULT_REVISION = "main"
+_FORM = "hf:owner/repo[@revision][:quant or file]"
+_REPOSITORY = re.compile(r"([\w.-]+/)?[\w.-]+")
+# Git's rules for a name, as far as they keep it inside the cache, where it is a path.
+_REVISION = re.compile(r"[^\s./\\][^\s/\\]*(/[^\s./\\][^\s/\\]*)*")
+
+_NUMBER = re.compile(r"-(\d{5})-of-(\d{5})(?=\.\w+$)")
 
 _PREFERRED_QUANTS = ("Q8_0", "Q4_K_M", "Q4_0", "F16")
 
@@ -14,6 +25,65 @@ _HEAD_PREFIX = re.compile(rf"({_HEADS})-")
 _HEAD_ELSEWHERE = re.compile(rf"[-._]({_HEADS})[-.][^/]*$|(?i:(^|/)({_HEADS})/)")
 _ANY_QUANT = re.compile(r"[-._]([it]?q\d|b?f16|f32|(mx|nv)?fp\d)")
 _VARIANT = re.compile(rf"(^|[-._/])(ud|i1|imat|imatrix|{_HEADS})[-._/]", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class HubReference:
+    repository: str
+    revision: str = _DEFAULT_REVISION
+    wanted: str = ""
+    """A quant's label or a file's name."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Git allows no colon in a revision, so the first one ends it, whatever its slashes."""
+        source, _, wanted = text.removeprefix(PREFIX).partition(":")
+        repository, at, revision = source.partition("@")
+        if not _REPOSITORY.fullmatch(repository):
+            problem = f"{repository!r} is not a repository's name"
+        elif at and not _REVISION.fullmatch(revision):
+            problem = f"{revision!r} is not a branch, tag or commit"
+        elif "@" in wanted and not wanted.endswith(".gguf"):
+            problem = "the revision comes before the colon"
+        else:
+            return cls(repository, revision or _DEFAULT_REVISION, wanted)
+        raise SetupError(f"cannot read {text} as {_FORM}: {problem}")
+
+    @property
+    def name(self) -> str:
+        return self.repository.rpartition("/")[2]
+
+    @property
+    def source(self) -> str:
+        """The repository at its revision. It is a key in users' caches, so its form is fixed."""
+        if self.revision == _DEFAULT_REVISION:
+            return self.repository
+        return f"{self.repository}@{self.revision}"
+
+    @property
+    def allows_conversion(self) -> bool:
+        return self.wanted.upper() in ("", "Q8_0")
+
+
+def part_names(name: str) -> list[str]:
+    """All the parts, in order, given any. A whole model is its only part."""
+    number = _NUMBER.search(name)
+    if not number or not 1 <= int(number[1]) <= int(number[2]):
+        return [name]
+    total = number[2]
+    return [_NUMBER.sub(f"-{n:05}-of-{total}", name) for n in range(1, int(total) + 1)]
+
+
+def parts_of(path: Path) -> list[Path]:
+    return [Path(name) for name in part_names(str(path))]
+
+
+def missing_parts(name: str, names: Collection[str]) -> list[str]:
+    return [part for part in part_names(name) if part not in names]
+
+
+def unsplit_name(name: str) -> str:
+    return _NUMBER.sub("", name)
 
 
 def choose_gguf(names: Collection[str], wanted: str, place: str) -> str | None:

@@ -1,0 +1,153 @@
+"""Sets up the server's process: its log, its memory allocator, its descriptors and its cores."""
+
+import ctypes
+import json
+import logging
+import os
+import platform
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+import psutil
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MOST_KEPT = 32 << 20
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+_KEPT = 384
+"""For the sandbox, gRPC's own, and files."""
+_METRICS_CONNECTIONS = 16
+
+_SMALL_MACHINE = 4
+_LEAST_CAPACITY = 0.6
+"""Of the fastest core's. A phone's middle cores are above it, and efficiency cores below."""
+
+
+def log_as_json() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLines())
+    logger = logging.getLogger("shortlist")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # aiohttp logs the bytes of a malformed request, and those may hold a token.
+    logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "event": record.getMessage(),
+            **getattr(record, "facts", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def return_large_blocks() -> None:
+    """Left alone, it learns to keep freed blocks of up to 32 MB, in each thread's own heap."""
+    _keep_blocks_below(2 << 20)
+
+
+@contextmanager
+def returning_memory() -> Iterator[None]:
+    """For a host's process. glibc cannot go back to learning, so it gets what it would learn."""
+    return_large_blocks()
+    try:
+        yield
+    finally:
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)
+        _keep_blocks_below(_MOST_KEPT)
+
+
+def _keep_blocks_below(size: int) -> None:
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, size)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2 * size)
+
+
+@dataclass(frozen=True)
+class ConnectionLimits:
+    each_port: int
+    metrics: int = _METRICS_CONNECTIONS
+
+    @classmethod
+    def fitting(cls, wanted: int, ports: int) -> Self:
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        spare = max(allowed - _KEPT - _METRICS_CONNECTIONS, allowed // 2)
+        return cls(wanted if allowed == resource.RLIM_INFINITY else min(wanted, spare // ports))
+
+
+def allow_descriptors(connections: int) -> None:
+    """Raises the soft limit as far as both ports need, if the hard one lets it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = 2 * connections + _METRICS_CONNECTIONS + _KEPT
+    if 0 <= soft < needed:
+        with suppress(ValueError):  # macOS has a lower cap than it reports.
+            raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+
+
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return linux_cores(os.sched_getaffinity(0), Path("/"))
+    asked = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
+    if sys.platform == "darwin" and (fast := subprocess.run(asked, capture_output=True).stdout):
+        return int(fast)
+    return psutil.cpu_count(logical=False) or 1
+
+
+def linux_cores(allowed: set[int], root: Path) -> int:
+    fast = _without_efficiency_cores(allowed, root) or allowed
+    physical = {_of_cpu(root, cpu, "topology/thread_siblings_list") or cpu for cpu in fast}
+    # Hyper-threads add little on a large machine, but a small virtual one has nothing else.
+    cores = min(len(fast), max(len(physical), _SMALL_MACHINE))
+    return max(1, int(min([cores, *_quotas(root)])))
+
+
+def _without_efficiency_cores(cpus: set[int], root: Path) -> set[int]:
+    """Intel lists them. Others give each core a capacity."""
+    listed = _read(root / "sys/devices/cpu_atom/cpus")
+    spans = [[*map(int, span.split("-"))] for span in listed.split(",") if span]
+    capacity = {cpu: int(_of_cpu(root, cpu, "cpu_capacity") or 1) for cpu in cpus}
+    return {
+        cpu
+        for cpu in cpus
+        if capacity[cpu] >= _LEAST_CAPACITY * max(capacity.values())
+        and not any(span[0] <= cpu <= span[-1] for span in spans)
+    }
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """Those of our control group and of all above it, in either version, in CPUs."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = PurePosixPath(name.lstrip("/"))
+        for level in (group, *group.parents):  # A container sees its own group as the top.
+            folder = root / "sys/fs/cgroup" / controllers / level
+            files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            match " ".join(_read(folder / file) for file in files).split():
+                case [quota, period] if quota.isdigit():
+                    yield int(quota) / int(period)
+
+
+def _of_cpu(root: Path, cpu: int, name: str) -> str:
+    return _read(root / f"sys/devices/system/cpu/cpu{cpu}" / name)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
