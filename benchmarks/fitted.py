@@ -9,14 +9,13 @@ from typing import Any
 
 from harness.servers import ROOT
 from shortlist.limits import DEFAULT_FITTED_LABELS
-from shortlist.workflows.batch.columns import constraint_of
-from shortlist.workflows.batch.read import Input
-from shortlist.workflows.tuning.fit import Fitted, Fitting
-from shortlist.workflows.tuning.grades import Grade, oracle
-from shortlist.workflows.tuning.labels import Label, read_labels
-from shortlist.workflows.tuning.learn import trials
-from shortlist.workflows.tuning.pools import Pools
-from shortlist.workflows.tuning.study import Study, each_label
+from shortlist.workflows.columns import constraint_of
+from shortlist.workflows.evaluate import Study, each_label
+from shortlist.workflows.fit import Fitted, Fitting, Pools
+from shortlist.workflows.grades import Grade, oracle
+from shortlist.workflows.items import Input
+from shortlist.workflows.labels import Label, read_labels
+from shortlist.workflows.learn import trials
 from shortlist_client import Client
 
 _CALLERS = 3

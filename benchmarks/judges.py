@@ -14,7 +14,7 @@ from benchmarks.report import print_machine, print_table
 from benchmarks.subject_lines import BRIEFS, JUDGES, SAMPLING, messages
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
 from shortlist.prompt.judging import INSTRUCTIONS, wording
-from shortlist.workflows.tuning.measures import auroc
+from shortlist.workflows.report import auroc
 from shortlist_client import Client
 
 _MODELS = {"360M": MODEL, "1.7B": LARGE_MODEL}

@@ -15,9 +15,15 @@ from benchmarks.measures import Tallies, against, f1, served
 from benchmarks.pools import Item, pools, slot_item, tally_answer, tally_slots
 from benchmarks.report import print_table
 from shortlist.constraints.source import Source
-from shortlist.workflows.tuning.grades import Grade
-from shortlist.workflows.tuning.measures import Outcomes, acceptance, auroc, calibration_error
-from shortlist.workflows.tuning.report import answer_outcomes, field_outcomes
+from shortlist.workflows.grades import Grade
+from shortlist.workflows.report import (
+    Outcomes,
+    acceptance,
+    answer_outcomes,
+    auroc,
+    calibration_error,
+    field_outcomes,
+)
 from shortlist_client import Client
 
 LABELS, TEST = 60, 60

@@ -25,7 +25,7 @@ from shortlist.scoring.methods import METHODS
 from shortlist.scoring.pool import confidence, with_confidence
 from shortlist.scoring.ranking import rank
 from shortlist.types.request import Method, Selection
-from shortlist.workflows.tuning.measures import auroc
+from shortlist.workflows.report import auroc
 from shortlist_client import Client, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 

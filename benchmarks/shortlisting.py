@@ -16,7 +16,7 @@ from benchmarks.speed import Work, fastest_setting, warm_peer
 from benchmarks.subject_lines import BRIEFS, GOOD_AND_DIFFERENT, JUDGES, SAMPLING, messages
 from harness.servers import MODEL, Shortlist
 from shortlist.scoring.repetition import DEGENERATE, repetition
-from shortlist.workflows.tuning.study import respond
+from shortlist.workflows.evaluate import respond
 from shortlist_client import Client, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 

@@ -6,8 +6,8 @@ from subprocess import PIPE
 import pytest
 
 from harness.servers import eventually
-from shortlist.workflows.batch.read import Input
-from shortlist.workflows.batch.run import in_order
+from shortlist.workflows.calls import in_order
+from shortlist.workflows.items import Input
 from tests.support.batches import Files, numbered
 from tests.support.scripted import endless, scripted_server
 from tests.support.tools import shortlist

@@ -9,7 +9,7 @@ import pytest
 
 from shortlist.cli.request_options import flag_of
 from shortlist.runtime.pipeline import Pipeline
-from shortlist.workflows.batch import run
+from shortlist.workflows import calls
 from shortlist_client import CallError
 from tests.support.batches import numbered
 from tests.support.flags import flags
@@ -102,7 +102,7 @@ def test_a_batch_in_which_every_line_fails_exits_3_and_says_why(command):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(run.random, "uniform", lambda *_: 0)
+    monkeypatch.setattr(calls.random, "uniform", lambda *_: 0)
 
 
 def test_a_call_that_always_runs_out_of_memory_fails_its_line(command, monkeypatch, no_pauses):
@@ -134,11 +134,11 @@ def refusing(message, times):
 def test_a_long_wait_is_told_and_a_message_that_is_too_large_is_not_sent_again(
     monkeypatch, no_pauses
 ):
-    monkeypatch.setattr(run, "_QUIET_SECONDS", -1)
-    with pytest.warns(run.Notice, match="still waiting, as the queue is full"):
-        assert run.patiently(refusing("the queue is full", 9)) == "answer"
+    monkeypatch.setattr(calls, "_QUIET_SECONDS", -1)
+    with pytest.warns(calls.Notice, match="still waiting, as the queue is full"):
+        assert calls.patiently(refusing("the queue is full", 9)) == "answer"
     with pytest.raises(CallError):
-        run.patiently(refusing("Received message larger than max (9 vs. 4)", 1))
+        calls.patiently(refusing("Received message larger than max (9 vs. 4)", 1))
 
 
 @pytest.mark.parametrize(

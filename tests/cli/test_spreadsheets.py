@@ -11,14 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shortlist.errors import SetupError
-from shortlist.workflows.batch.columns import AnswerColumns, constraint_of
-from shortlist.workflows.batch.formats import JsonLines
-from shortlist.workflows.batch.prompt_template import PromptTemplate
-from shortlist.workflows.batch.read import Input, Item
-from shortlist.workflows.batch.run import confidence_of, in_order
-from shortlist.workflows.batch.spreadsheet import Spreadsheet
-from shortlist.workflows.batch.stamps import Stamp, Stamper
-from shortlist.workflows.batch.write import open_output
+from shortlist.workflows.batch import open_output
+from shortlist.workflows.calls import confidence_of, in_order
+from shortlist.workflows.columns import AnswerColumns, constraint_of
+from shortlist.workflows.items import Input, Item, PromptTemplate
+from shortlist.workflows.records import JsonLines, Stamp, Stamper
+from shortlist.workflows.spreadsheet import Spreadsheet
 from tests.support.batches import numbered
 from tests.support.scripted import saying
 

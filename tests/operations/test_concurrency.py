@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from harness.architectures import Shape
 from harness.servers import Shortlist, require_all_free
-from shortlist.cli.groups import with_groups
+from shortlist.cli.app import with_groups
 from shortlist.errors import SetupError
 from shortlist.model import probe
 from shortlist.model.weights import Weights

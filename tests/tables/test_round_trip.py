@@ -12,15 +12,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from shortlist.errors import SetupError
-from shortlist.workflows.batch.columns import AnswerColumns, constraint_of
-from shortlist.workflows.batch.formats import JsonLines
-from shortlist.workflows.batch.read import Input, Item
-from shortlist.workflows.batch.run import Notice
-from shortlist.workflows.batch.spreadsheet import Spreadsheet
-from shortlist.workflows.batch.stamps import Stamper
-from shortlist.workflows.batch.workbook_output import WorkbookOutput
-from shortlist.workflows.batch.write import FileOutput, open_output
-from shortlist.workflows.tuning.labels import read_labels
+from shortlist.workflows.batch import FileOutput, open_output
+from shortlist.workflows.calls import Notice
+from shortlist.workflows.columns import AnswerColumns, constraint_of
+from shortlist.workflows.items import Input, Item
+from shortlist.workflows.labels import read_labels
+from shortlist.workflows.records import JsonLines, Stamper
+from shortlist.workflows.spreadsheet import Spreadsheet, WorkbookOutput
 
 KINDS = pytest.mark.parametrize("kind", ["csv", "tsv", "xlsx", "jsonl"])
 FAILURE = {"error": {"code": "NO_VALID_CANDIDATE", "message": "none"}}

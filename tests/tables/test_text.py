@@ -7,8 +7,7 @@ from contextlib import suppress
 import pytest
 
 from shortlist.errors import SetupError
-from shortlist.workflows.batch.prompt_template import PromptTemplate
-from shortlist.workflows.batch.read import Input
+from shortlist.workflows.items import Input, PromptTemplate
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 
 from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
-from shortlist.workflows.batch.columns import constraint_of
-from shortlist.workflows.batch.read import Input
+from shortlist.workflows.columns import constraint_of
+from shortlist.workflows.items import Input
+from shortlist.workflows.labels import read_labels
 from shortlist.workflows.tables import workbook
 from shortlist.workflows.tables.read import Source
-from shortlist.workflows.tuning.labels import read_labels
 
 SAVED = Path(__file__).with_name("saved-by-libreoffice.xlsx")
 

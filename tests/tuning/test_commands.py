@@ -8,13 +8,12 @@ from urllib.error import HTTPError
 import pytest
 
 from harness.servers import eventually, fetch
-from shortlist.workflows.batch.columns import constraint_of
-from shortlist.workflows.batch.read import Input, Item
-from shortlist.workflows.batch.run import outcome_of
-from shortlist.workflows.tuning.fit import Fitting
-from shortlist.workflows.tuning.labels import read_labels
-from shortlist.workflows.tuning.pools import Pools
-from shortlist.workflows.tuning.study import Study
+from shortlist.workflows.calls import outcome_of
+from shortlist.workflows.columns import constraint_of
+from shortlist.workflows.evaluate import Study
+from shortlist.workflows.fit import Fitting, Pools
+from shortlist.workflows.items import Input, Item
+from shortlist.workflows.labels import read_labels
 from shortlist_client import CallError, build_request
 from tests.support.scripted import scripted_server
 from tests.support.tools import ENVIRONMENT, shortlist

@@ -6,9 +6,9 @@ from pydantic import BaseModel
 
 from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
-from shortlist.workflows.batch.columns import constraint_of
-from shortlist.workflows.batch.read import Input
-from shortlist.workflows.tuning.labels import as_examples, read_labels
+from shortlist.workflows.columns import constraint_of
+from shortlist.workflows.items import Input
+from shortlist.workflows.labels import as_examples, read_labels
 
 
 class Address(BaseModel):

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.scoring.pool import ValidCandidate, canonical
 from shortlist.types.answer import Answer
-from shortlist.workflows.batch.read import Item
-from shortlist.workflows.tuning import measures
-from shortlist.workflows.tuning.compare import Comparer
-from shortlist.workflows.tuning.grades import grade, oracle
-from shortlist.workflows.tuning.regression import Contest, fitted
-from shortlist.workflows.tuning.report import Report
+from shortlist.workflows import report as measures
+from shortlist.workflows.grades import Comparer, grade, oracle
+from shortlist.workflows.items import Item
+from shortlist.workflows.learn import Contest, fitted
+from shortlist.workflows.report import Report
 from shortlist_client import GenerateResponse
 
 VALUES = st.recursive(

@@ -11,11 +11,11 @@ from google.protobuf import json_format
 
 from shortlist.constraints.examples import ExampleReader
 from shortlist.scoring.ranker import with_probability
-from shortlist.workflows.batch.columns import constraint_of
-from shortlist.workflows.batch.read import Item
-from shortlist.workflows.tuning.labels import Label
-from shortlist.workflows.tuning.learn import trials
-from shortlist.workflows.tuning.study import Study
+from shortlist.workflows.columns import constraint_of
+from shortlist.workflows.evaluate import Study
+from shortlist.workflows.items import Item
+from shortlist.workflows.labels import Label
+from shortlist.workflows.learn import trials
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 

@@ -1,25 +1,95 @@
-"""The commands, and how their failures reach the terminal."""
+"""The commands, the option groups that they share, and how failures reach the terminal."""
 
+import inspect
 import sys
 import warnings
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
+from functools import wraps
+from typing import Annotated, Any, get_args
 
 import typer
 
 import shortlist_client
 from shortlist import __version__
 from shortlist.cli.batch import batch
-from shortlist.cli.commands import check, generate, health, status
-from shortlist.cli.groups import with_groups
-from shortlist.cli.serve import serve
+from shortlist.cli.commands import check, generate, health, serve, status
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
 from shortlist.errors import ShortlistError
-from shortlist.workflows.batch.run import Notice
+from shortlist.server.settings import ModelSettings, Setting
+from shortlist.workflows.calls import Notice
 
 _FAILED = 1
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Spreads each parameter that is a dataclass into one option a field."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+    }
+    spread = [p for name, p in parameters.items() if name not in groups]
+    spread += [p for group in groups.values() for p in _options(group)]
+    spread.append(
+        inspect.Parameter("call", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    )
+
+    @wraps(command)
+    def gathered(call: typer.Context, **values: Any) -> None:
+        if values.get("server") and ModelSettings in groups.values():
+            unused = (field.name for field in fields(ModelSettings))
+            flags = (f"--{name.replace('_', '-')}" for name in unused if _is_typed(call, name))
+            warn(f"{flag} is ignored, as --server has its own model" for flag in flags)
+        built = {
+            name: group(**{field.name: values.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    vars(gathered)["__signature__"] = inspect.Signature(
+        [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in spread]
+    )
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+    return gathered
+
+
+def _options(group: Any) -> Iterator[inspect.Parameter]:
+    """A Setting can also come from the environment, as SHORTLIST_ and its name."""
+    for name, parameter in inspect.signature(group).parameters.items():
+        kind, option = get_args(parameter.annotation)
+        if isinstance(option, Setting):
+            flag = name.replace("_", "-")
+            if option.usual:
+                parameter = parameter.replace(default=option.usual)
+            option = typer.Option(
+                f"--{flag}/--no-{flag}" if parameter.default is True else f"--{flag}",
+                envvar=f"SHORTLIST_{name.upper()}",
+                help=option.meaning,
+                rich_help_panel=group.title,
+                min=option.least,
+                max=option.most,
+                formats=["%Y-%m-%d"],
+                callback=_only_if_given if option.usual else None,
+            )
+        elif name in getattr(group, "usual", ()):
+            option.show_default = str(group.usual[name])
+        yield parameter.replace(annotation=Annotated[kind, option])
+
+
+def _is_typed(context: typer.Context, name: str) -> bool:
+    """A variable may well be meant for `serve`."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: int) -> int | None:
+    source = context.get_parameter_source(str(option.name))
+    return None if source and source.name == "DEFAULT" else value
+
+
 for _command in (serve, generate, batch, evaluate, fit, check, status, health):
     app.command("eval" if _command is evaluate else None)(with_groups(_command))
 

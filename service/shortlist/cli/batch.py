@@ -18,12 +18,10 @@ from shortlist.cli.terminal import NO_ANSWER, printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
-from shortlist.workflows.batch.formats import JsonLines, cuts_of, holds_json_lines
-from shortlist.workflows.batch.prompt_template import PromptTemplate
-from shortlist.workflows.batch.read import OPTION_KEYS, Input, Item, Reading
-from shortlist.workflows.batch.run import Record, in_order, outcome_of
-from shortlist.workflows.batch.stamps import Stamper
-from shortlist.workflows.batch.write import Output, is_stream, open_output
+from shortlist.workflows.batch import Output, is_stream, open_output
+from shortlist.workflows.calls import Record, in_order, outcome_of
+from shortlist.workflows.items import OPTION_KEYS, Input, Item, PromptTemplate, Reading
+from shortlist.workflows.records import JsonLines, Stamper, cuts_of, holds_json_lines
 from shortlist.workflows.tables.rows import column_key, find_name
 from shortlist_client import GenerateRequest, build_request
 
@@ -130,9 +128,8 @@ def _open(
 ) -> AbstractContextManager[Output]:
     if kind is OutputFormat.JSONL:
         return open_output(path, JsonLines())
-    from shortlist.workflows.batch.columns import AnswerColumns, constraint_in  # Slow imports.
-    from shortlist.workflows.batch.spreadsheet import Spreadsheet
-    from shortlist.workflows.batch.workbook_output import WorkbookOutput
+    from shortlist.workflows.columns import AnswerColumns, constraint_in  # Slow imports.
+    from shortlist.workflows.spreadsheet import Spreadsheet, WorkbookOutput
     from shortlist.workflows.tables.workbook import MOST_ROWS
 
     sheet = Spreadsheet(

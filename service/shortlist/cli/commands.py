@@ -1,8 +1,11 @@
-"""The commands that make one call: generate, check, status and health."""
+"""The commands `serve`, `generate`, `check`, `status` and `health`."""
 
+import asyncio
+import gc
 import json
 import os
 import re
+import signal
 import sys
 import warnings
 from enum import StrEnum
@@ -17,7 +20,13 @@ from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import printable, show, warn, warnings_of, watch
 from shortlist.errors import SetupError
-from shortlist.server.settings import DEFAULT_ADDRESS, ModelSettings
+from shortlist.server.process import allow_descriptors, log_as_json, return_large_blocks
+from shortlist.server.settings import (
+    DEFAULT_ADDRESS,
+    CapacitySettings,
+    ModelSettings,
+    NetworkSettings,
+)
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from shortlist_client import ConstraintWarning, GenerateRequest, NoValidCandidate, build_request
 from shortlist_client.v1.shortlist_pb2 import RenderPromptResponse, Replay
@@ -26,6 +35,32 @@ _PROBE_SECONDS = 5.0
 _EVERY_INTERFACE = re.compile(r"^(0\.0\.0\.0|\[::\]):")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole response as JSON.")]
+
+
+def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> None:
+    """Serve a model until SIGTERM or Ctrl-C."""
+    from shortlist.server.lifecycle import Server  # The other commands start faster without it.
+
+    log_as_json()
+    return_large_blocks()
+    allow_descriptors(network.max_connections)
+    server = Server.of(model, capacity, network)
+    server.addresses.add_done_callback(lambda _: _set_aside_what_is_loaded())
+
+    async def run() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, server.stop)
+        await server.run()
+
+    asyncio.run(run())
+    if not server.addresses.done():
+        os._exit(0)  # The loader is still at work, and an orderly exit would wait for it.
+
+
+def _set_aside_what_is_loaded() -> None:
+    """Or every full collection would walk it, and stop all calls for a tenth of a second."""
+    gc.collect()
+    gc.freeze()
 
 
 class Kind(StrEnum):

@@ -15,7 +15,7 @@ from shortlist import limits
 from shortlist.errors import SetupError, shorten
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from shortlist.types.request import Mirostat, Sampling
-from shortlist.workflows.batch.read import Input
+from shortlist.workflows.items import Input
 from shortlist_client import build_request
 
 Options = dict[str, Any]
@@ -173,8 +173,8 @@ def flag_of(option: str) -> str:
 
 
 def _examples(path: Path, options: Options, like: Input) -> list[tuple[str, str]]:
-    from shortlist.workflows.batch.columns import constraint_of  # Slow imports.
-    from shortlist.workflows.tuning.labels import as_examples, read_labels
+    from shortlist.workflows.columns import constraint_of  # Slow imports.
+    from shortlist.workflows.labels import as_examples, read_labels
 
     input = Input(path, encoding=like.encoding)
     if not input.source.is_named_as_json or like.source.is_named_as_json:

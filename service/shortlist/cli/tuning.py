@@ -1,32 +1,39 @@
-"""`shortlist eval` and `shortlist fit`. What they need is slow to import, so they do that late."""
+"""`shortlist eval` and `shortlist fit`. Their slow imports wait until one of them runs."""
 
 import json
 import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from shortlist.cli.batch import Concurrency, InputOptions
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions
 from shortlist.cli.terminal import printable, progress, warn
-from shortlist.errors import SetupError
+from shortlist.errors import SetupError, shorten
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS
 from shortlist.server.settings import ModelSettings
-from shortlist.workflows.batch.read import Input
+from shortlist.workflows.items import Input
 
 if TYPE_CHECKING:
-    from shortlist.workflows.tuning.report import Report
-    from shortlist.workflows.tuning.study import Study
+    from shortlist.workflows.evaluate import Study
+    from shortlist.workflows.report import Estimate, Report
 
 _BELOW_THE_MINIMUM = 4
 
 Labels = Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, or JSON Lines with `expected`.")]
 Ordered = Annotated[bool, typer.Option("--ordered", help="The order within a list counts.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+_PIPED_WIDTH = 140
 
 
 def evaluate(
@@ -44,7 +51,7 @@ def evaluate(
     concurrency: Concurrency = 1,
 ) -> None:
     """Measure a task on labelled items, beside greedy decoding and the best of each pool."""
-    from shortlist.workflows.tuning.evaluate import evaluated
+    from shortlist.workflows.evaluate import evaluated
 
     if plot:
         _require("matplotlib", "--plot")
@@ -55,7 +62,7 @@ def evaluate(
         report = evaluated(study, client, concurrency, advance)
     _print(report, whole)
     if plot:
-        from shortlist.workflows.tuning.plot import draw
+        from shortlist.workflows.report import draw
 
         draw(report, plot)
     f1 = report.methods[report.method].f1
@@ -86,8 +93,7 @@ def fit(
     Its pools are kept beside the task file, in one that ends in .pools.
     """
     _require("scipy", "fit")
-    from shortlist.workflows.tuning.fit import Fitting
-    from shortlist.workflows.tuning.pools import Pools
+    from shortlist.workflows.fit import Fitting, Pools
 
     fitting = Fitting(_study(request, reading.of(labels), ordered), limit)
     if output.is_dir() or not output.parent.is_dir():
@@ -108,9 +114,9 @@ def fit(
 
 
 def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
-    from shortlist.workflows.batch.columns import constraint_of
-    from shortlist.workflows.tuning.labels import read_labels
-    from shortlist.workflows.tuning.study import Study
+    from shortlist.workflows.columns import constraint_of
+    from shortlist.workflows.evaluate import Study
+    from shortlist.workflows.labels import read_labels
 
     constraint = constraint_of(options := request.for_client(source))
     if constraint and constraint.kind == "tools":
@@ -120,8 +126,6 @@ def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
 
 
 def _print(report: "Report", whole: bool, how: str = "labelled") -> None:
-    from shortlist.cli.report import print_report
-
     warn(report.warnings)
     if whole:
         print(json.dumps(asdict(report), indent=2))
@@ -132,3 +136,83 @@ def _print(report: "Report", whole: bool, how: str = "labelled") -> None:
 def _require(module: str, needed_by: str) -> None:
     if find_spec(module) is None:
         raise SetupError(f"{needed_by} needs {module}: install Shortlist with its extra, [tuning]")
+
+
+def print_report(report: "Report", how: str) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    console.print(
+        f"{report.items} {how} items, at {report.seconds_an_item:.2f} s an item. "
+        "Percent, with 95% intervals.\n"
+    )
+    for table in (_methods(report), _fields(report), _acceptance(report), _mistakes(report)):
+        if table.row_count:
+            console.print(table)
+    for name, own in report.calibration.items():
+        auroc = "" if own.auroc is None else f"AUROC {own.auroc:.3f}, "
+        console.print(f"Probabilities of {name}: {auroc}calibration error {own.expected_error:.3f}")
+
+
+def _methods(report: "Report") -> Table:
+    qualities = report.methods.values()
+    rows = [["exact match", *(_shown(quality.exact_match) for quality in qualities)]]
+    for name in ("precision", "recall", "F1"):
+        rows.append([name, *(_shown(getattr(each.overall, name.lower())) for each in qualities)])
+    return _table("", ["", *report.methods], rows)
+
+
+def _fields(report: "Report") -> Table:
+    others = {name: each.fields for name, each in report.methods.items() if name != report.method}
+
+    def rows() -> Iterator[list[str]]:
+        for name, own in report.methods[report.method].fields.items():
+            rivals = (theirs[name].f1 if name in theirs else None for theirs in others.values())
+            scores = map(_shown, (own.precision, own.recall, own.f1))
+            brief = (f"{100 * f1.value:.0f}" if f1 else "" for f1 in rivals)
+            if name:
+                yield [shorten(name, 40), str(own.expected), *scores, *brief]
+
+    headings = ["", "labels", "precision", "recall", "F1", *(f"{name} F1" for name in others)]
+    return _table(f"By field, under {report.method}", headings, rows())
+
+
+def _acceptance(report: "Report") -> Table:
+    rows = (
+        [
+            f"{level.right:.0%}",
+            f"{level.accepted} of {report.items}",
+            "" if level.threshold is None else str(level.threshold),
+        ]
+        for level in report.acceptance
+        if report.threshold_on
+    )
+    return _table("Without review", ["right", "accepted", f"{report.threshold_on} from"], rows)
+
+
+def _mistakes(report: "Report") -> Table:
+    rows = (
+        [
+            shorten(f"{each.field} {each.kind}".strip(), 60),
+            *map(str, (each.count, each.line)),
+            *(shorten(json.dumps(v, ensure_ascii=False), 40) for v in (each.given, each.expected)),
+        ]
+        for each in report.mistakes
+    )
+    return _table("Commonest mistakes", ["", "times", "first line", "given", "expected"], rows)
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, title=title, title_justify="left", padding=(0, 1, 0, 0)
+    )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
+
+
+def _shown(estimate: "Estimate | None") -> str:
+    if estimate is None:
+        return ""
+    return f"{100 * estimate.value:.1f} ({100 * estimate.low:.0f}-{100 * estimate.high:.0f})"

@@ -21,17 +21,18 @@ _lock = threading.Lock()
 _GPU, _INTEGRATED_GPU, _ACCELERATOR = 1, 2, 3
 _NO_DEVICES = (c_void_p * 1)()
 
+
+def _ggml(name: str, result: Any, *arguments: Any) -> Any:
+    # A look-up in llama.cpp's library also searches those that it loaded.
+    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_{name}", llama.llama_cpp._lib))
+
+
 _count = _ggml("backend_dev_count", c_size_t)
 _device = _ggml("backend_dev_get", c_void_p, c_size_t)
 _type = _ggml("backend_dev_type", c_int, c_void_p)
 _description = _ggml("backend_dev_description", c_char_p, c_void_p)
 _backend_of = _ggml("backend_dev_backend_reg", c_void_p, c_void_p)
 _unload = _ggml("backend_unload", None, c_void_p)
-
-
-def _ggml(name: str, result: Any, *arguments: Any) -> Any:
-    # A look-up in llama.cpp's library also searches those that it loaded.
-    return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_{name}", llama.llama_cpp._lib))
 
 
 buffer_name = _ggml("backend_buffer_name", c_char_p, c_void_p)

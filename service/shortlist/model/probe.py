@@ -1,4 +1,4 @@
-"""Start-up measurements: whether a model works and replays exactly, and how large its states are."""
+"""Start-up probes: whether a model works and replays exactly, and how large its states are."""
 
 import hashlib
 import random

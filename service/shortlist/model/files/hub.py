@@ -41,8 +41,8 @@ def from_hub(reference: HubReference) -> Path:
     """The hub decides if it can, so that what else is cached does not change the choice."""
     if cached := _find_cached(reference):
         snapshot, weights = cached
-        if obstacle := obstacle(reference, weights):
-            _log.warning("using %s from the cache: %s", snapshot / weights, obstacle)
+        if problem := obstacle(reference, weights):
+            _log.warning("using %s from the cache: %s", snapshot / weights, problem)
             is_gguf = weights.endswith(".gguf")
             return snapshot / weights if is_gguf else store.convert_folder(snapshot, reference.name)
     try:

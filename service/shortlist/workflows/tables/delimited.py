@@ -8,17 +8,18 @@ from dataclasses import replace
 from itertools import chain, count, islice
 
 from shortlist.limits import MAX_REQUEST_BYTES
-from shortlist.workflows.tables.escaping import escaped, unescaped
 from shortlist.workflows.tables.rows import (
     MOST_TITLE_LINES,
     Header,
     Padded,
     Row,
     Table,
+    escaped,
     find_header,
     header_of,
     matches,
     row_of,
+    unescaped,
     version_of,
     without_blank_end,
 )

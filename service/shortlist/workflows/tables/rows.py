@@ -1,12 +1,11 @@
-"""What every kind of table is read as, and how its header is found."""
+"""The rows that every kind of table is read into, and how a table's header is found."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from typing import Any, ClassVar, NamedTuple
-
-from shortlist.workflows.tables.escaping import unescaped
 
 UNDECODED = "\udc80"
 """Stands for bytes that the file's encoding cannot read."""
@@ -20,6 +19,9 @@ _IN_A_BLANK_ROW = ("line", "digest")
 """What `batch` writes for an empty row."""
 _FEWEST_OF_OURS = 3
 """So many of those columns show a batch's output, from which people delete the others."""
+
+_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f]*[=+\-@]")
+_NEGATIVE = re.compile(r"-[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?")
 
 
 class Padded(str):
@@ -207,3 +209,20 @@ def without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:
         yield from (Row(line, is_blank=True) for line in range(start, start + blanks))
         blanks = 0
         yield row
+
+
+def escaped(text: str) -> str:
+    return f"'{text}" if _would_run(text.lstrip("'")) else text
+
+
+def unescaped(cell: str, version: int = 2) -> str:
+    """Format 1 did not escape a text that already started with an apostrophe."""
+    if not cell.startswith("'"):
+        return cell
+    return cell[1:] if _would_run(cell[1:] if version == 1 else cell.lstrip("'")) else cell
+
+
+def _would_run(text: str) -> bool:
+    """Some spreadsheets also obey the signs' full-width forms."""
+    is_formula = _FORMULA.match(unicodedata.normalize("NFKC", text))
+    return bool(is_formula) and not _NEGATIVE.fullmatch(text)

@@ -19,7 +19,6 @@ from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.functions import fromstring, iterparse
 
 from shortlist.errors import SetupError, shorten
-from shortlist.workflows.tables.escaping import escaped, unescaped
 from shortlist.workflows.tables.rows import (
     Header,
     Number,
@@ -28,10 +27,12 @@ from shortlist.workflows.tables.rows import (
     Text,
     Unreadable,
     column_key,
+    escaped,
     find_header,
     header_of,
     matches,
     row_of,
+    unescaped,
     without_blank_end,
 )
 

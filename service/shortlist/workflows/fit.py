@@ -1,26 +1,28 @@
-"""From labels to a task: the options, the examples and a ranker."""
+"""Fits a task to labels: the options, the examples and a ranker."""
 
+import hashlib
 import json
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from shortlist.api.wire.requests import read_generate
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError, naming_file
 from shortlist.limits import FEWEST_LABELS
 from shortlist.scoring.features import FEATURES_VERSION
-from shortlist.workflows.tuning.grades import oracle
-from shortlist.workflows.tuning.labels import Label, as_examples
-from shortlist.workflows.tuning.learn import Learner, Trial, trials
-from shortlist.workflows.tuning.pools import Pools
-from shortlist.workflows.tuning.report import Quality, Report, method_name
-from shortlist.workflows.tuning.study import Study, different, each_label, to_leave_out
-from shortlist_client import build_request
+from shortlist.workflows.calls import patiently
+from shortlist.workflows.evaluate import Study, different, each_label, respond, to_leave_out
+from shortlist.workflows.grades import oracle
+from shortlist.workflows.labels import Label, as_examples
+from shortlist.workflows.learn import Learner, Trial, trials
+from shortlist.workflows.report import Quality, Report, method_name
+from shortlist_client import Client, build_request
 from shortlist_client._task import TASK_VERSION
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -38,6 +40,54 @@ _REFUSED = {
     "ranker": "it makes one",
 }
 _PLAIN_OPTIONS = ("method", "answer_path", "target_surprise", "expression", "judges")
+
+_VERSION = 1
+_START = b'{"version": '
+
+
+class Pools:
+    """A line of the file is {"version", "key", "response"}. For requests without a ranker."""
+
+    def __init__(self, client: Client, file: Path) -> None:
+        self.info = client.server_info()
+        self._client = client
+        self._file = file
+        self._kept = dict(_read(file))
+        self._lock = threading.Lock()
+
+    def answer(self, request: pb.GenerateRequest) -> pb.GenerateResponse:
+        if (response := self._kept.get(key := self._key(request))) is None:
+            response = respond(self._client, request)
+            record = {"version": _VERSION, "key": key, "response": MessageToDict(response)}
+            with self._lock, naming_file("write", self._file), self._file.open("a") as file:
+                file.write(f"{json.dumps(record)}\n")
+        return response
+
+    def _key(self, request: pb.GenerateRequest) -> str:
+        """Only the examples that the model reads count, so a new label redoes few pools."""
+        rest = pb.GenerateRequest()
+        rest.CopyFrom(request)
+        rest.ClearField("examples")
+        prompt = patiently(lambda: self._client.render_prompt(request)).text
+        facts = [self.info.fingerprint, prompt, rest.SerializeToString(deterministic=True).hex()]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def _read(path: Path) -> Iterator[tuple[str, pb.GenerateResponse]]:
+    with path.open("a+b") as file:
+        file.seek(0)
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n") and _START.startswith(line[: len(_START)]):
+                file.truncate(file.tell() - len(line))  # A kill cut it short.
+                return
+            try:
+                record = json.loads(line)
+                if record["version"] != _VERSION:
+                    raise ValueError
+                yield record["key"], ParseDict(record["response"], pb.GenerateResponse())
+            except (ValueError, LookupError, TypeError, ParseError):
+                problem = f"line {number} of {path} is not a pool that this Shortlist can read"
+                raise SetupError(f"{problem}; delete the file, or name another") from None
 
 
 @dataclass(frozen=True)

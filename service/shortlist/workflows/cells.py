@@ -18,8 +18,7 @@ from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.schema.spelling import types_of
 from shortlist.errors import shorten
-from shortlist.workflows.tables.escaping import escaped, unescaped
-from shortlist.workflows.tables.rows import Number, Row, Unreadable, tidied
+from shortlist.workflows.tables.rows import Number, Row, Unreadable, escaped, tidied, unescaped
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _IN_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")

@@ -1,17 +1,31 @@
-"""The output as rows for a spreadsheet: CSV, TSV, or the CSV from which a workbook is made."""
+"""A batch's output for a spreadsheet: CSV, TSV or an xlsx workbook."""
 
 import codecs
+import os
 import re
+import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
 from typing import BinaryIO, Self
 
-from shortlist.workflows.batch.columns import AnswerColumns
-from shortlist.workflows.batch.formats import LaterFormat, Stored, cuts_of, error_of
-from shortlist.workflows.batch.read import Item
-from shortlist.workflows.batch.run import Record
-from shortlist.workflows.batch.stamps import VERSION, Stamp
+from shortlist.errors import SetupError
+from shortlist.workflows.batch import FileOutput
+from shortlist.workflows.calls import Record
+from shortlist.workflows.columns import AnswerColumns
+from shortlist.workflows.items import Item
+from shortlist.workflows.records import (
+    VERSION,
+    Format,
+    LaterFormat,
+    Stamp,
+    Stored,
+    cuts_of,
+    error_of,
+)
 from shortlist.workflows.tables import delimited, json_lines, workbook
 from shortlist.workflows.tables.json_lines import as_text
 from shortlist.workflows.tables.rows import OURS, version_of
@@ -155,3 +169,73 @@ def _stored(data: bytes, row: dict[str, str], cut: str) -> Stored:
     is_blank = not (row["error"] or row["confidence"])
     stamp = Stamp.parse(digest, parts)
     return Stored(data, int(row["line"]), stamp, row["error"], cut, row["fingerprint"], is_blank)
+
+
+class WorkbookOutput(FileOutput):
+    def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
+        assert isinstance(format, Spreadsheet)
+        self._sheet = format
+        self._book = path.resolve()
+        rows_path = path.with_name(f"{path.name}.partial")
+        own_files = files.enter_context(ExitStack())  # They stay open for `_close`.
+        super().__init__(name, rows_path, own_files, format)
+        self._is_ahead = self._path.stat().st_size > 0
+        """Whether the CSV file has rows that the workbook lacks."""
+        self._has_resumed = False
+        files.callback(self._close)
+        self._require_unsaved()
+        if self._has_book:
+            shutil.copymode(self._book, self._path)
+
+    def add(self, item: Item, outcome: Record) -> None:
+        self._is_ahead = True
+        super().add(item, outcome)
+
+    @property
+    def _has_book(self) -> bool:
+        return self._book.exists() and self._book.stat().st_size > 0
+
+    def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
+        if self._has_book and not self._is_ahead:
+            rows = (delimited.encode(row, ",") for row in workbook.written_rows(self._book))
+            self._replace(chain([delimited.BOM.encode()], rows))
+        try:
+            unanswered = super()._unanswered(items, retry_failed)
+        except SetupError as error:
+            if self._is_ahead:
+                raise SetupError(f"{error}. A killed run left its rows in {self._path}") from None
+            raise
+        self._has_resumed = True
+        return unanswered
+
+    def _close(self) -> None:
+        if self._has_resumed and (self._is_ahead or not self._has_book):
+            self.finish()
+            self._publish()
+        if self._has_resumed or not self._is_ahead:
+            self._path.unlink()
+
+    def _publish(self) -> None:
+        self._require_unsaved()
+        rows = (delimited.decode(each.data, ",") for each in self._stored(self._file))
+        new_path = self._book.with_name(f"{self._book.name}.new")
+        try:
+            with new_path.open("w+b") as new:
+                shutil.copymode(self._path, new_path)
+                first = islice(chain([self._sheet.names], rows), workbook.MOST_ROWS)
+                workbook.write(new, first, self._sheet.numeric_columns)
+                new.flush()
+                os.fsync(new)
+            if next(rows, None):
+                limit = f"a workbook's limit of {workbook.MOST_ROWS:,} rows"
+                raise SetupError(f"{self.name} would be over {limit}; {self._path} has them as CSV")
+            new_path.replace(self._book)
+        finally:
+            new_path.unlink(missing_ok=True)
+
+    def _require_unsaved(self) -> None:
+        """Writing it again would lose whatever someone has added to it."""
+        if self._has_book and not workbook.is_as_written(self._book):
+            advice = f"move it away, and the batch goes on from {self._path.name}"
+            problem = f"will not write over {self.name}, as another program has saved it"
+            raise SetupError(f"{problem}; {advice if self._is_ahead else 'write to another file'}")

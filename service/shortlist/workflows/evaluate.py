@@ -1,4 +1,4 @@
-"""Labelled items, and the options to try on them."""
+"""Runs a task over labelled items, beside greedy decoding and the best candidate of each pool."""
 
 import unicodedata
 import zlib
@@ -11,15 +11,16 @@ from typing import Any, TypeVar
 from shortlist.api.wire.as_json import as_json
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
-from shortlist.constraints.kinds import JsonSchema
+from shortlist.constraints.kinds import Choices, JsonSchema
 from shortlist.errors import InvalidRequest, SetupError
 from shortlist.scoring.pool import ValidCandidate
 from shortlist.types.response import Candidate, Field, Finish, Scores
 from shortlist.words import words
-from shortlist.workflows.batch.run import in_order, patiently, request_of
-from shortlist.workflows.tuning.compare import Comparer
-from shortlist.workflows.tuning.labels import Label
-from shortlist_client import CallError, Client, NoValidCandidate
+from shortlist.workflows.calls import in_order, patiently, request_of
+from shortlist.workflows.grades import Comparer, grade, oracle, ranked_first
+from shortlist.workflows.labels import PLAIN_KEYS, Label
+from shortlist.workflows.report import Report, method_name
+from shortlist_client import CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Outcome = TypeVar("_Outcome")
@@ -142,3 +143,48 @@ def _field(message: pb.Field) -> Field:
     """Without its agreement and spans, which nothing here reads."""
     probability = message.probability if message.HasField("probability") else None
     return Field(message.path, None, message.logprob, message.confidence, (), probability)
+
+
+def evaluated(
+    study: Study, client: Client, concurrency: int, advance: Callable[[], object]
+) -> Report:
+    """`advance` is called for each item that is done."""
+    examples = build_request("", **study.options).examples
+    left_out = to_leave_out(study.labels, (example.input for example in examples))
+    unusual = [label for label in study.labels if label.item.options.keys() - PLAIN_KEYS]
+    for _ in each_label(study.request, unusual, 1):
+        pass  # A line's bad option is refused before any time is spent.
+
+    def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
+        request = study.request(label, left_out.get(label.message, ()))
+        return respond(client, request), respond(client, _greedy(request))
+
+    greedy, chosen, pools, responses = [], [], [], []
+    outcomes = each_label(work, study.labels, concurrency)
+    for label, (response, baseline) in zip(study.labels, outcomes, strict=True):
+        pools.append((label, pool := study.pool(label, response)))
+        chosen.append(grade(study.comparer, label, ranked_first(pool, response.ranking)))
+        greedy.append(grade(study.comparer, label, next(iter(study.pool(label, baseline)), None)))
+        responses.append(response)
+        advance()
+    method = method_name(responses[0])
+    seen = sum(label.message in left_out for label in study.labels)
+    caution = (
+        f"{seen} of these items are among the examples. Each was left out of its own, but "
+        "other items are a fairer test of a fitted ranker"
+    )
+    return Report.of(
+        {"greedy": greedy, method: chosen, "oracle": oracle(study.comparer, pools)},
+        method,
+        responses,
+        by_value=isinstance(study.constraint, Choices),
+        warnings=[caution] if seen else [],
+    )
+
+
+def _greedy(request: pb.GenerateRequest) -> pb.GenerateRequest:
+    greedy = build_request(request, n=1, temperature=0)
+    greedy.sampling.ClearField("mirostat")
+    greedy.ClearField("selection")
+    greedy.ClearField("judges")
+    return greedy

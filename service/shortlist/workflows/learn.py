@@ -1,4 +1,4 @@
-"""Learns a ranker's weights from labelled pools, and finds out how good they are."""
+"""Learns a ranker's weights from labelled pools, and cross-validates them. It needs SciPy."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from shortlist.limits import MAX_RANKER_WEIGHTS
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+
+from shortlist.limits import MAX_RANKER_WEIGHTS, MAX_WEIGHT
 from shortlist.prompt.examples import ExampleIndex
-from shortlist.scoring.features import Claims, Key, claims_of, keys_of
+from shortlist.scoring.features import NEVER_NEGATIVE, Claims, Features, Key, claims_of, keys_of
 from shortlist.scoring.precedents import Precedents
 from shortlist.scoring.ranker import (
     Weights,
@@ -20,18 +25,57 @@ from shortlist.scoring.ranker import (
 from shortlist.scoring.ranking import rank
 from shortlist.types.answer import Example
 from shortlist.types.request import Selection
-from shortlist.workflows.tuning.compare import Comparer
-from shortlist.workflows.tuning.grades import Grade, grade, ranked_first
-from shortlist.workflows.tuning.labels import Label
-from shortlist.workflows.tuning.regression import Contest, fitted
-from shortlist.workflows.tuning.study import Study
+from shortlist.workflows.evaluate import Study
+from shortlist.workflows.grades import Comparer, Grade, grade, ranked_first
+from shortlist.workflows.labels import Label
 from shortlist_client.v1 import shortlist_pb2 as pb
+
+_Vector = NDArray[np.float64]
 
 _FOLDS = 10
 _CLAIM_PENALTY = 0.5
 _ANSWER_PENALTY = 4.0
 _ANSWER_WEIGHTS = 2
 _DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Contest:
+    rows: Sequence[Features]
+    right: Sequence[float]
+    """How far each row is right. They sum to at most 1, and the rest goes to "none of these"."""
+    is_complete: bool = False
+    """Whether "none of these" is out of the question."""
+    offset: float = 0.0
+    """Added to each row's score."""
+
+
+def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
+    """The weights of highest likelihood, less `penalty` times half their squared length."""
+    contests = [each for each in contests if sum(each.right) or not each.is_complete]
+    if not contests:
+        return {}
+    rows = [row for contest in contests for row in contest.rows]
+    names = sorted({name for row in rows for name in row})
+    columns = {name: column for column, name in enumerate(names)}
+    cells = [(x, at, columns[name]) for at, row in enumerate(rows) for name, x in row.items()]
+    values, *places = zip(*cells, strict=True)
+    matrix = csr_array((np.array(values, float), (places[0], places[1])))
+    sizes = np.array([len(contest.rows) for contest in contests])
+    right = np.concatenate([contest.right for contest in contests])
+    offsets = np.repeat([contest.offset for contest in contests], sizes)
+    none_of_these = np.array([-np.inf if each.is_complete else 0.0 for each in contests])
+
+    def loss(weights: _Vector) -> tuple[float, _Vector]:
+        scores = matrix @ weights + offsets
+        totals = np.logaddexp(np.logaddexp.reduceat(scores, sizes.cumsum() - sizes), none_of_these)
+        chances = np.exp(scores - np.repeat(totals, sizes))
+        value = totals.sum() - right @ scores + penalty * weights @ weights / 2
+        return value, matrix.T @ (chances - right) + penalty * weights
+
+    bounds = [(0 if name in NEVER_NEGATIVE else -MAX_WEIGHT, MAX_WEIGHT) for name in names]
+    found = minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B", bounds=bounds)
+    return dict(zip(names, found.x.tolist(), strict=True))
 
 
 @dataclass(frozen=True)

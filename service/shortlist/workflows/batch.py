@@ -20,10 +20,9 @@ from typing import BinaryIO
 
 from shortlist.errors import SetupError, naming_file
 from shortlist.text_files import STANDARD_STREAM
-from shortlist.workflows.batch.formats import Format, LaterFormat, Stored
-from shortlist.workflows.batch.read import Item
-from shortlist.workflows.batch.run import Record
-from shortlist.workflows.batch.stamps import Stamp, Stamper
+from shortlist.workflows.calls import Record
+from shortlist.workflows.items import Item
+from shortlist.workflows.records import Format, LaterFormat, Stamp, Stamper, Stored
 
 _NOT_OURS = "is not from this input and these options"
 _MAKE_THE_ITEMS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}

@@ -1,4 +1,4 @@
-"""Reads labelled items: a batch's input or output, with what each item's answer should be."""
+"""Reads labelled items: a batch's input or output, with each item's expected answer."""
 
 import json
 import re
@@ -13,11 +13,10 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import InvalidRequest, SetupError, shorten
 from shortlist.types.answer import Example
-from shortlist.workflows.batch.columns import AnswerColumns
-from shortlist.workflows.batch.formats import RUNNER_UP, with_cuts
-from shortlist.workflows.batch.read import OPTION_KEYS, Input, Item, Reading
-from shortlist.workflows.batch.run import CONSTRAINTS, Notice, flat_options_of
-from shortlist.workflows.batch.stamps import text_digest
+from shortlist.workflows.calls import CONSTRAINTS, Notice, flat_options_of
+from shortlist.workflows.columns import AnswerColumns
+from shortlist.workflows.items import OPTION_KEYS, Input, Item, Reading
+from shortlist.workflows.records import RUNNER_UP, text_digest, with_cuts
 from shortlist.workflows.tables.rows import Row
 from shortlist_client import CallError, build_request
 

@@ -22,7 +22,7 @@ from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.schema.spelling import respelled, types_of
 from shortlist.constraints.template.slots import ChoicesSlot, NumberSlot, Slot
 from shortlist.errors import SetupError, shorten
-from shortlist.workflows.batch.cells import (
+from shortlist.workflows.cells import (
     Cell,
     is_boolean,
     may_be_respelling,

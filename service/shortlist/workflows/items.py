@@ -1,13 +1,13 @@
-"""Turns a table's rows into a batch's items, one at a time. A bad line is an item too."""
+"""Turns a table's rows into items to answer. A bad line becomes an item that has a problem."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from shortlist.errors import SetupError, shorten
-from shortlist.workflows.batch.prompt_template import PromptTemplate
 from shortlist.workflows.tables.json_lines import as_text
 from shortlist.workflows.tables.read import Source
 from shortlist.workflows.tables.rows import (
@@ -20,8 +20,29 @@ from shortlist.workflows.tables.rows import (
 )
 from shortlist_client import Options
 
+_MARK = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]+)\}|(?P<stray>[{}])")
+_HOW = "name a column as {Name}, and write {{ and }} for braces"
+
 OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__}
 """The keys of a JSON line that say what to ask."""
+
+
+class PromptTemplate:
+    def __init__(self, text: str) -> None:
+        marks = list(_MARK.finditer(text))
+        if stray := next((mark for mark in marks if mark["stray"]), None):
+            place = f"at character {stray.end()}"
+            raise SetupError(f"--prompt-template has a lone {stray[0]} {place}; {_HOW}")
+        self.columns = [mark["name"].strip() for mark in marks if mark["name"]]
+        if not self.columns:
+            raise SetupError(f"--prompt-template names no column; {_HOW}")
+        self._text = text
+
+    def fill(self, value_of: Callable[[str], object]) -> str:
+        def filled(mark: re.Match[str]) -> str:
+            return as_text(value_of(mark["name"])).strip() if mark["name"] else mark[0][0]
+
+        return _MARK.sub(filled, self._text)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Makes the calls, a few at a time, and says how each item came out."""
+"""Calls the server for each item, a few at a time, and turns each result into a record."""
 
 import math
 import random
@@ -16,7 +16,7 @@ from shortlist.api.wire.as_json import as_json
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_REQUEST_BYTES
-from shortlist.workflows.batch.read import Item
+from shortlist.workflows.items import Item
 from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 

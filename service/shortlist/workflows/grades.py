@@ -1,0 +1,197 @@
+"""Grades an answer against its label, value by value, and sorts the mistakes into kinds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product, zip_longest
+from typing import Any
+
+from shortlist.constraints.schema.shapes import Shape
+from shortlist.scoring.pool import Pool, ValidCandidate, canonical
+from shortlist.types.answer import Answer
+from shortlist.types.facts import is_blank
+from shortlist.types.pointer import child_pointer
+from shortlist.workflows.labels import Label
+
+_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A value that was given, with the one that was expected. None is a blank."""
+
+    field: str
+    given: object
+    expected: object
+    path: str
+    """Of the leaf in the answer, or of the nearest part of it that there is."""
+
+    @property
+    def is_right(self) -> bool:
+        return canonical(self.given) == canonical(self.expected)
+
+
+@dataclass(frozen=True)
+class Comparer:
+    ordered: bool = False
+    """Whether the items of lists are paired by place, and not by likeness."""
+    shape: Shape | None = None
+    """Its tuples are always paired by place."""
+
+    def pairs(self, given: Answer | None, expected: Answer) -> list[Pair]:
+        pairs = self._pairs(given and given.value, expected.value, "", "")
+        if not expected.captures:
+            return list(pairs)
+        slots = {child_pointer("", name): name for name in expected.captures}
+        return [replace(p, field=slots[p.field], path=slots.get(p.path, "")) for p in pairs]
+
+    def _pairs(self, given: Any, expected: Any, field: str, path: str) -> Iterator[Pair]:
+        given, expected = (None if is_blank(value) else value for value in (given, expected))
+        kinds = {type(value) for value in (given, expected) if value is not None}
+        if kinds == {dict}:
+            given, expected = given or {}, expected or {}
+            for key in expected | given:
+                place = child_pointer(path, key) if key in given else path
+                name = child_pointer(field, key)
+                yield from self._pairs(given.get(key), expected.get(key), name, place)
+        elif kinds == {list}:
+            for at, other in self._matched(given or [], expected or [], field):
+                own, place = (None, path) if at is None else (given[at], child_pointer(path, at))
+                wanted = None if other is None else expected[other]
+                yield from self._pairs(own, wanted, f"{field}/*", place)
+        elif kinds & {dict, list}:
+            yield from self._pairs(given, None, field, path)
+            yield from self._pairs(None, expected, field, path)
+        elif kinds:
+            yield Pair(field, given, expected, path)
+
+    def _matched(
+        self, given: list[Any], expected: list[Any], field: str
+    ) -> list[tuple[int | None, int | None]]:
+        """The two with the most values in common are paired first, and what is left by place."""
+
+        def unlikeness(places: tuple[int, int]) -> tuple[int, int]:
+            pairs = list(self._pairs(given[places[0]], expected[places[1]], f"{field}/*", ""))
+            return -sum(pair.is_right for pair in pairs), len(pairs)
+
+        own, theirs = dict.fromkeys(range(len(given))), dict.fromkeys(range(len(expected)))
+        matched: list[tuple[int | None, int | None]] = []
+        is_ordered = self.ordered or self._is_tuple(field)
+        for at, other in [] if is_ordered else sorted(product(own, theirs), key=unlikeness):
+            if at in own and other in theirs:
+                matched.append((at, other))
+                del own[at], theirs[other]
+        return [*matched, *zip_longest(own, theirs)]
+
+    def _is_tuple(self, field: str) -> bool:
+        variants = self.shape.variants if self.shape else []
+        for step in field.split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            parts = (v.item(0) if step == "*" else v.member(key) for v in variants)
+            variants = [variant for part in dict.fromkeys(parts) for variant in part.variants]
+        return any(variant.fixed_items for variant in variants)
+
+
+@dataclass(frozen=True)
+class Grade:
+    label: Label
+    entry: ValidCandidate | None
+    """None if no candidate was valid."""
+    pairs: list[Pair]
+
+    @property
+    def is_right(self) -> bool:
+        return self.entry is not None and all(pair.is_right for pair in self.pairs)
+
+    def is_right_at(self, path: str) -> bool:
+        return all(pair.is_right for pair in self.pairs if pair.path == path)
+
+    @property
+    def tally(self) -> tuple[int, int]:
+        """F1's numerator and denominator."""
+        values = sum((pair.given is not None) + (pair.expected is not None) for pair in self.pairs)
+        return 2 * sum(pair.is_right for pair in self.pairs), values
+
+    @property
+    def trust(self) -> tuple[str, float]:
+        """The best measure to set a threshold on that the answer has, and its value."""
+        assert self.entry is not None
+        scores, fields = self.entry.candidate.scores, self.entry.candidate.fields
+        if scores.probability is not None:
+            return "probability", scores.probability
+        if fields:
+            return "lowest field confidence", min(field.confidence for field in fields)
+        return "exp(logprob)", math.exp(scores.logprob)
+
+
+def grade(comparer: Comparer, label: Label, entry: ValidCandidate | None) -> Grade:
+    return Grade(
+        label, entry, comparer.pairs(entry.answer if entry else None, label.example.answer)
+    )
+
+
+def ranked_first(pool: Pool, ranking: Sequence[int]) -> ValidCandidate | None:
+    return next((entry for entry in pool if [entry.candidate.index] == [*ranking[:1]]), None)
+
+
+def oracle(comparer: Comparer, pools: Sequence[tuple[Label, Pool]]) -> list[Grade]:
+    """A candidate from each pool, chosen for the highest F1 in all, by Dinkelbach's method."""
+    options = []
+    for label, pool in pools:
+        distinct = {entry.candidate.text: entry for entry in pool}.values()
+        grades = [grade(comparer, label, entry) for entry in distinct]
+        options.append(grades or [grade(comparer, label, None)])
+    f1 = 0.0
+    while True:
+        best = [
+            max(own, key=lambda g: (g.tally[0] - f1 * g.tally[1], -g.tally[1])) for own in options
+        ]
+        right, values = map(sum, zip(*(each.tally for each in best), strict=True))
+        if not values or right / values <= f1:
+            return best
+        f1 = right / values
+
+
+@dataclass(frozen=True)
+class Mistake:
+    count: int
+    field: str
+    kind: str
+    line: int
+    """This and the rest are of its first case."""
+    given: object
+    expected: object
+
+
+def commonest(grades: Sequence[Grade], *, by_value: bool) -> list[Mistake]:
+    """`by_value` suits a few classes, where it matters which was taken for which."""
+    cases: defaultdict[tuple[str, str], list[tuple[int, object, object]]] = defaultdict(list)
+    for grade in grades:
+        line = grade.label.item.line
+        if grade.entry is None:
+            cases["", "no valid candidate"].append((line, None, grade.label.example.answer.value))
+            continue
+        for pair in (pair for pair in grade.pairs if not pair.is_right):
+            kind = f"{pair.expected} taken for {pair.given}" if by_value else _kind(pair, grade)
+            cases[pair.field, kind].append((line, pair.given, pair.expected))
+    mistakes = (Mistake(len(own), field, kind, *own[0]) for (field, kind), own in cases.items())
+    return sorted(mistakes, key=lambda mistake: -mistake.count)[:_SHOWN]
+
+
+def _kind(pair: Pair, grade: Grade) -> str:
+    given, expected = pair.given, pair.expected
+    if given is None:
+        return "missed"
+    for other in grade.pairs:
+        is_elsewhere = other.field != pair.field and not other.is_right
+        if is_elsewhere and isinstance(given, str) and other.expected == given:
+            return f"belongs in {other.field}"
+    if expected is None:
+        return "should be blank"
+    if isinstance(given, str) and isinstance(expected, str):
+        if given.casefold().split() == expected.casefold().split():
+            return "case or spacing"
+        if expected in given or given in expected:
+            return "too long" if expected in given else "too short"
+    return "wrong value"

@@ -1,0 +1,298 @@
+"""The report of `eval` and `fit`, and its statistics. As a dictionary, it is their JSON output."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.errors import naming_file, shorten
+from shortlist.workflows.grades import Grade, Mistake, commonest
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_RESAMPLES = 1000
+_Z = 1.96
+_BINS = 10
+
+Outcomes = Sequence[tuple[float, bool]]
+"""Scores, each with whether what it scored was right."""
+
+_LEVELS = (0.9, 0.95, 0.99)
+
+_MOST_FIELDS = 25
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    expected: int
+    precision: Estimate | None
+    recall: Estimate | None
+    f1: Estimate | None
+
+
+def proportion(successes: int, trials: int) -> Estimate:
+    """Wilson's interval, which stays honest at 0 and at 1."""
+    centre, total = successes + _Z**2 / 2, trials + _Z**2
+    spread = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
+    return Estimate(
+        successes / trials, max((centre - spread) / total, 0), min((centre + spread) / total, 1)
+    )
+
+
+def retrieval(tallies: NDArray[np.int64]) -> Retrieval:
+    """A row is one item's values: right, given and expected. A seeded bootstrap resamples rows."""
+    rows, counts = np.unique(tallies, axis=0, return_counts=True)
+    resamples = np.random.default_rng(0).multinomial(
+        len(tallies), counts / len(tallies), _RESAMPLES
+    )
+    right, given, expected = (np.vstack([counts, resamples]) @ rows).T
+    ratios = (right, given), (right, expected), (2 * right, given + expected)
+    return Retrieval(int(expected[0]), *(_ratio(*pair) for pair in ratios))
+
+
+def _ratio(above: NDArray[np.int64], below: NDArray[np.int64]) -> Estimate | None:
+    """The first of each is for the items as they are, and the rest for resamples."""
+    if not below[0]:
+        return None
+    ratios = above[below > 0] / below[below > 0]
+    low, high = np.percentile(ratios, [2.5, 97.5]).tolist()
+    if low == high and ratios[0] in (0, 1):  # Resampling cannot show what it has never seen.
+        return proportion(int(above[0]), int(below[0]))
+    return Estimate(float(ratios[0]), low, high)
+
+
+def auroc(outcomes: Outcomes) -> float | None:
+    """The chance that a right one scores above a wrong one."""
+    right, wrong = (
+        np.sort([score for score, is_right in outcomes if is_right == side])
+        for side in (True, False)
+    )
+    if not (len(right) and len(wrong)):
+        return None
+    below = np.searchsorted(wrong, right) + np.searchsorted(wrong, right, "right")
+    return float(below.mean() / 2 / len(wrong))
+
+
+def bins(outcomes: Outcomes) -> list[tuple[int, float, float]]:
+    """For each tenth of probability that has any: how many, their mean, and the share right."""
+    table = np.array(outcomes, float).reshape(-1, 2)
+    places = np.minimum(table[:, 0] * _BINS, _BINS - 1).astype(int)
+    parts = (table[places == place] for place in np.unique(places))
+    return [(len(part), part[:, 0].mean(), part[:, 1].mean()) for part in parts]
+
+
+def calibration_error(outcomes: Outcomes) -> float | None:
+    """The expected one, over those bins."""
+    gaps = (count * abs(mean - right) for count, mean, right in bins(outcomes))
+    return float(sum(gaps) / len(outcomes)) if outcomes else None
+
+
+def acceptance(outcomes: Outcomes) -> list[tuple[float, int, float]]:
+    """For each threshold, from the highest: how many reach it, and the share of them right."""
+    curve, right = {}, 0
+    for accepted, (score, is_right) in enumerate(sorted(outcomes, reverse=True), 1):
+        right += is_right
+        curve[score] = score, accepted, right / accepted
+    return list(curve.values())
+
+
+@dataclass(frozen=True)
+class Quality:
+    exact_match: Estimate
+    overall: Retrieval
+    fields: dict[str, Retrieval]
+    """For choices, the options."""
+
+    @classmethod
+    def of(cls, grades: Sequence[Grade], *, by_value: bool = False) -> Self:
+        none = np.zeros((len(grades), 3), np.int64)
+        tallies: defaultdict[str, NDArray[np.int64]] = defaultdict(none.copy)
+        for row, grade in enumerate(grades):
+            for pair in grade.pairs:
+                values = (pair.given if pair.is_right else None), pair.given, pair.expected
+                for column, value in enumerate(values):
+                    if value is not None:
+                        tallies[str(value) if by_value else pair.field][row, column] += 1
+        return cls(
+            proportion(sum(grade.is_right for grade in grades), len(grades)),
+            retrieval(sum(tallies.values(), none)),
+            {name: retrieval(tallies[name]) for name in sorted(tallies)},
+        )
+
+    @property
+    def f1(self) -> float:
+        """With no value expected and none given, nothing is wrong."""
+        return self.overall.f1.value if self.overall.f1 else self.exact_match.value
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """The most answers that one threshold lets through, with this share of them exactly right."""
+
+    right: float
+    accepted: int
+    threshold: float | None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    auroc: float | None
+    expected_error: float | None
+    bins: list[tuple[int, float, float]]
+
+    @classmethod
+    def of(cls, outcomes: Outcomes) -> Self:
+        error = calibration_error(outcomes)
+        return cls(auroc(outcomes), error, bins(outcomes))
+
+
+@dataclass(frozen=True)
+class Report:
+    version: int
+    items: int
+    method: str
+    """Its name among the methods. All that follows them is about this one."""
+    methods: dict[str, Quality]
+    threshold_on: str
+    acceptance: list[Acceptance]
+    acceptance_curve: list[tuple[float, int, float]]
+    calibration: dict[str, Calibration]
+    """Of the fields' probabilities and the answers', where there are any."""
+    mistakes: list[Mistake]
+    seconds_an_item: float
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        columns: Mapping[str, Sequence[Grade]],
+        method: str,
+        responses: Sequence[pb.GenerateResponse],
+        *,
+        by_value: bool,
+        warnings: Sequence[str] = (),
+    ) -> Self:
+        grades = columns[method]
+        answered = [grade for grade in grades if grade.entry]
+        curve = acceptance([(grade.trust[1], grade.is_right) for grade in answered])
+        outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
+        said = (
+            text for each in responses for text in each.warnings if text not in each.best.warnings
+        )
+        return cls(
+            version=1,
+            items=len(grades),
+            method=method,
+            methods={name: Quality.of(own, by_value=by_value) for name, own in columns.items()},
+            threshold_on=answered[0].trust[0] if answered else "",
+            acceptance=[_acceptance(level, curve) for level in _LEVELS],
+            acceptance_curve=curve,
+            calibration={name: Calibration.of(own) for name, own in outcomes.items() if own},
+            mistakes=commonest(grades, by_value=by_value),
+            seconds_an_item=fmean(r.timing.prompt + r.timing.decode for r in responses),
+            warnings=list(dict.fromkeys([*warnings, *said, *_about_cuts(grades)])),
+        )
+
+
+def method_name(response: pb.GenerateResponse) -> str:
+    return pb.SelectionMethod.Name(response.method).removeprefix("SELECTION_METHOD_").lower()
+
+
+def field_outcomes(grades: Sequence[Grade]) -> Outcomes:
+    return [
+        (field.probability, grade.is_right_at(field.path))
+        for grade in grades
+        for field in (grade.entry.candidate.fields if grade.entry else ())
+        if field.probability is not None
+    ]
+
+
+def answer_outcomes(grades: Sequence[Grade]) -> Outcomes:
+    return [
+        (probability, grade.is_right)
+        for grade in grades
+        if grade.entry and (probability := grade.entry.candidate.scores.probability) is not None
+    ]
+
+
+def _about_cuts(grades: Sequence[Grade]) -> Iterator[str]:
+    """One warning for them all, since a limit that cuts many answers lowers every figure."""
+    cuts = [
+        f"line {grade.label.item.line}: {'; '.join(grade.entry.candidate.warnings)}"
+        for grade in grades
+        if grade.entry and grade.entry.candidate.warnings
+    ]
+    if cuts:
+        problem = f"{len(cuts)} of {len(grades)} answers were cut short or changed"
+        yield f"{problem}, and are graded as they came out. The first is on {cuts[0]}"
+
+
+def _acceptance(level: float, curve: Sequence[tuple[float, int, float]]) -> Acceptance:
+    for place, (score, count, right) in reversed(list(enumerate(curve))):
+        if right >= level:
+            refused = curve[place + 1][0] if place + 1 < len(curve) else -1.0
+            return Acceptance(level, count, _roundest(refused, score))
+    return Acceptance(level, 0, None)
+
+
+def _roundest(above: float, most: float) -> float:
+    """A threshold that is short to type, and still parts the two."""
+    floors = (Context(digits, ROUND_FLOOR).create_decimal(repr(most)) for digits in range(2, 18))
+    return next(floor for floor in map(float, floors) if floor > above)
+
+
+def draw(report: Report, path: Path) -> None:
+    from matplotlib.figure import Figure  # Only the extra `tuning` installs it.
+
+    panels = [_plot_fields, _plot_acceptance, *[_plot_calibration] * bool(report.calibration)]
+    figure = Figure(figsize=(5 * len(panels), 4.5), layout="constrained")
+    for axes, panel in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        panel(axes, report)
+        axes.grid(alpha=0.3)
+    with naming_file("write", path):
+        figure.savefig(path, dpi=110)
+
+
+def _plot_fields(axes: Any, report: Report) -> None:
+    own = report.methods[report.method].fields
+    names = sorted(own, key=lambda name: -own[name].expected)[:_MOST_FIELDS][::-1]
+    height = 0.8 / len(report.methods)
+    for shift, (method, quality) in enumerate(report.methods.items()):
+        found = [quality.fields[name].f1 if name in quality.fields else None for name in names]
+        places = [place + (1 - shift) * height for place in range(len(names))]
+        axes.barh(places, [f1.value if f1 else 0 for f1 in found], height, label=method)
+    labels = [shorten(name, 30) or "answer" for name in names]
+    axes.set_yticks(range(len(names)), labels, parse_math=False)
+    axes.set(xlabel="F1", xlim=(0, 1))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+
+
+def _plot_acceptance(axes: Any, report: Report) -> None:
+    accepted = [count / report.items for _, count, _ in report.acceptance_curve]
+    axes.plot(accepted, [right for *_, right in report.acceptance_curve], marker=".")
+    axes.set(xlabel=f"share accepted, by {report.threshold_on}", ylabel="share of those right")
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
+
+
+def _plot_calibration(axes: Any, report: Report) -> None:
+    axes.plot([0, 1], [0, 1], color="grey", linestyle="--")
+    for name, calibration in report.calibration.items():
+        _, means, shares = zip(*calibration.bins, strict=True)
+        axes.plot(means, shares, marker="o", label=name)
+    axes.set(xlabel="probability", ylabel="share right")
+    axes.legend()

@@ -1,1 +1,0 @@
-"""Measures a task on labelled items, and fits a ranker to them."""
