@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from harness.servers import fetch
-from shortlist.api.wire.requests import read_generate
+from shortlist.api.requests import read_generate
 from shortlist.constraints.examples import ExampleReader
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.runtime.indexes import ExampleIndexes

@@ -15,7 +15,7 @@ from typing import Annotated
 import typer
 from google.protobuf.message import Message
 
-from shortlist.api.wire.as_json import as_json
+from shortlist.api.responses import as_json
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import printable, show, warn, warnings_of, watch

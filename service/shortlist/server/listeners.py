@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from shortlist.access import Tls, Tokens
 from shortlist.api.grpc.server import RpcServer
-from shortlist.api.http.defaults import Defaults
+from shortlist.api.http.body import Defaults
 from shortlist.errors import SetupError
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
@@ -94,7 +94,7 @@ async def open_listeners(
         bound["http"] = await _serve(app, address, limits.each_port, tls_context, closing)
     if address := wanted.get("metrics"):
         from shortlist.api.http.cors import Cors
-        from shortlist.api.http.metrics import metrics_app
+        from shortlist.api.http.routes import metrics_app
 
         # On loopback they are open to the machine's own users. Beyond it, to the server's callers.
         is_local = address.is_loopback

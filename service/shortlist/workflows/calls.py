@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from shortlist.api.wire.as_json import as_json
+from shortlist.api.responses import as_json
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_REQUEST_BYTES

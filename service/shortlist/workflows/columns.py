@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import count, islice, takewhile
 from typing import Any
 
-from shortlist.api.wire.requests import read_check
+from shortlist.api.requests import read_check
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds import Choices, JsonSchema, Template

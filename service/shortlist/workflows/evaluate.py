@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from shortlist.api.wire.as_json import as_json
+from shortlist.api.responses import as_json
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.constraints.kinds import Choices, JsonSchema

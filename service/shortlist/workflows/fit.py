@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from shortlist.api.wire.requests import read_generate
+from shortlist.api.requests import read_generate
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError, naming_file
 from shortlist.limits import FEWEST_LABELS

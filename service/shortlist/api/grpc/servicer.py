@@ -20,8 +20,9 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from shortlist.api.wire.requests import read_check, read_generate, read_rank
-from shortlist.api.wire.responses import write_event, write_info, write_result
+from shortlist import __version__, limits
+from shortlist.api.requests import read_check, read_generate, read_rank
+from shortlist.api.responses import write_event, write_method, write_replay, write_result
 from shortlist.errors import (
     InvalidRequest,
     OutOfMemory,
@@ -34,7 +35,8 @@ from shortlist.errors import (
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Record
-from shortlist.types.response import is_large
+from shortlist.runtime.validate_selection import DEFAULT_METHODS
+from shortlist.types.response import ServerInfo, is_large
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ShortlistService"].full_name
@@ -180,3 +182,46 @@ def status_of(error: ShortlistError) -> grpc.Status:
     if isinstance(error, OutOfMemory):
         status.details.add().Pack(error_details_pb2.ErrorInfo(reason="OUT_OF_MEMORY"))
     return rpc_status.to_status(status)
+
+
+def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
+    return pb.GetServerInfoResponse(
+        model=info.model,
+        model_digest=info.model_digest,
+        fingerprint=info.fingerprint,
+        replay=write_replay(info.replay),
+        version=__version__,
+        kernels=pb.Kernels(**vars(info.kernels)),
+        limits=pb.Limits(
+            **vars(info.capacity),
+            max_n=limits.MAX_N,
+            max_request_bytes=limits.MAX_REQUEST_BYTES,
+            max_messages=limits.MAX_MESSAGES,
+            max_stops=limits.MAX_STOPS,
+            max_stop_bytes=limits.MAX_STOP_BYTES,
+            max_choices=limits.MAX_CHOICES,
+            max_tools=limits.MAX_TOOLS,
+            max_checks=limits.MAX_CHECKS,
+            max_expression_bytes=limits.MAX_EXPRESSION_BYTES,
+            max_constraint_bytes=limits.MAX_CONSTRAINT_BYTES,
+            max_constraint_depth=limits.MAX_CONSTRAINT_DEPTH,
+            max_constraint_rules=limits.MAX_CONSTRAINT_RULES,
+            max_source_bytes=limits.MAX_SOURCE_BYTES,
+            max_listed_tokens=limits.MAX_LISTED_TOKENS,
+            max_top_logprobs=limits.MAX_TOP_LOGPROBS,
+            max_examples=limits.MAX_EXAMPLES,
+            max_shots=limits.MAX_SHOTS,
+            max_ranker_weights=limits.MAX_RANKER_WEIGHTS,
+            max_judges=limits.MAX_JUDGES,
+            max_question_bytes=limits.MAX_QUESTION_BYTES,
+            max_judge_name_bytes=limits.MAX_JUDGE_NAME_BYTES,
+        ),
+        defaults=pb.Defaults(
+            n=limits.DEFAULT_N,
+            max_tokens=limits.DEFAULT_MAX_TOKENS,
+            temperature=limits.DEFAULT_TEMPERATURE,
+            reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
+            methods={kind: write_method(method) for kind, method in DEFAULT_METHODS.items()},
+            shots=limits.DEFAULT_SHOTS,
+        ),
+    )

@@ -3,26 +3,44 @@
 import json
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from shortlist import limits
-from shortlist.api.http.defaults import Defaults
-from shortlist.api.http.dialects import drop_idle_sampling, take_options
-from shortlist.api.http.encoding import decoded
-from shortlist.api.http.fields import Body, Fields, checked
-from shortlist.api.http.foreign import finish_body
-from shortlist.api.http.prompts import take_messages, take_prompts
-from shortlist.api.http.responses import take_input
-from shortlist.api.http.translation import Prompt, Translation, in_callers_names
-from shortlist.api.wire.requests import read_generate
+from shortlist.api.http.dialects import drop_idle_sampling, finish_body, take_options
+from shortlist.api.http.fields import Body, Fields, Prompt, Translation, checked, in_callers_names
+from shortlist.api.http.prompts import take_input, take_messages, take_prompts
+from shortlist.api.requests import read_generate
 from shortlist.bounds import Range, require_at_most
 from shortlist.errors import InvalidRequest, shorten
+from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.request import Request
 from shortlist.types.request import Reasoning
 from shortlist_client import CallError, build_request
+
+_SET_THEIR_OWN_POOL = ("best_of", "prune", "fill", "ranker")
+
+
+@dataclass(frozen=True)
+class Defaults:
+    best_of: int | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+
+    def for_body(self, body: Body) -> Body:
+        """Those that apply to these flat options."""
+        applied = {k: v for k, v in vars(self).items() if v is not None and k not in body}
+        if str(body.get("method")).lower() == "exhaustive":  # It samples nothing.
+            return {}
+        is_greedy = (applied | body).get("temperature") == 0
+        has_enough = type(n := body.get("n", 1)) is not int or n >= applied.get("best_of", 0)
+        if is_greedy or has_enough or any(body.get(name) for name in _SET_THEIR_OWN_POOL):
+            applied.pop("best_of", None)
+        return applied
+
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 _READERS: dict[str, Callable[[Fields, Translation], None]] = {
@@ -241,3 +259,33 @@ def _take_best_of(translation: Translation) -> int | None:
     if (options.get("prune") or options.get("fill")) and "top" not in options:
         translation.give("top", keep, own_n)
     return keep
+
+
+IDENTITY = "identity"
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_ZLIB_METHOD = 8
+
+
+def too_large() -> InvalidRequest:
+    return InvalidRequest("request", f"is over the limit of {MAX_REQUEST_BYTES} bytes")
+
+
+def decoded(data: bytes, encoding: str) -> bytes:
+    """Never inflates more than the limit."""
+    if encoding == IDENTITY:
+        return data
+    if (bits := _WINDOW_BITS.get(encoding)) is None:
+        problem = f"has the Content-Encoding {shorten(encoding)!r}; it may be gzip or deflate"
+        raise InvalidRequest("request", problem)
+    if encoding == "deflate" and data and data[0] & 0xF != _ZLIB_METHOD:
+        bits = -bits  # Some clients leave out the header.
+    inflater = zlib.decompressobj(bits)
+    try:
+        plain = inflater.decompress(data, MAX_REQUEST_BYTES + 1)
+    except zlib.error as error:
+        raise InvalidRequest("request", f"is labelled {encoding}, and is not: {error}") from None
+    if len(plain) > MAX_REQUEST_BYTES:
+        raise too_large()
+    if not inflater.eof or inflater.unused_data:
+        raise InvalidRequest("request", f"is not one whole {encoding} stream")
+    return plain

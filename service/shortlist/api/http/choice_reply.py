@@ -3,15 +3,26 @@
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
 from shortlist.api.http.body import Completion
-from shortlist.api.http.choices import Choice, ChoiceStream, choices_of
-from shortlist.api.http.errors import error_body
 from shortlist.api.http.fields import Body
-from shortlist.api.http.reply import Reply, about_candidate
+from shortlist.api.http.reply import (
+    Choice,
+    ChoiceStream,
+    Reply,
+    about_candidate,
+    choices_of,
+    error_body,
+    logprob_entries,
+    spelling,
+    written_tokens,
+)
+from shortlist.constraints.kinds import Tools
 from shortlist.errors import ShortlistError
 from shortlist.types.response import Candidate, Delta, Event, Result, Started, Token, total_usage
+from shortlist.types.tools import ToolCall, ToolCallDelta
 
 
 class Echo(NamedTuple):
@@ -144,3 +155,88 @@ def _usage(results: Sequence[Result]) -> Body:
         "prompt_tokens_details": {"cached_tokens": usage.cached_prompt_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
+
+
+class ChatReply(ChoiceReply):
+    id_prefix = "chatcmpl"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def _opening(self, echo: Echo) -> Body:
+        return {"delta": {"role": "assistant", "content": ""}}
+
+    def _whole_text(self, candidate: Candidate, echo: Echo) -> Body:
+        content: str | None = candidate.text
+        if isinstance(self._request.constraint, Tools) and not (content and candidate.valid):
+            content = None
+        message = {"role": "assistant", "content": content, "refusal": None}
+        message |= _refusal(candidate) | _calls(candidate.tool_calls)
+        return {"message": message | reasoning_field(candidate.reasoning)}
+
+    def _more_text(self, delta: Delta) -> Body:
+        said = {"content": delta.text, **reasoning_field(delta.reasoning)}
+        return {"delta": said | _calls(delta.tool_calls)}
+
+    def _last_text(self, candidate: Candidate) -> Body:
+        return {"delta": {"content": "", **_refusal(candidate)}}
+
+    def _logprobs(self, candidate: Candidate, echo: Echo) -> Body:
+        return {"content": logprob_entries(candidate)}
+
+
+def _refusal(candidate: Candidate) -> Body:
+    return {} if candidate.valid else {"refusal": candidate.invalid_reason}
+
+
+def _calls(calls: Sequence[ToolCall | ToolCallDelta]) -> Body:
+    return {"tool_calls": [*map(_call, calls)]} if calls else {}
+
+
+def _call(call: ToolCall | ToolCallDelta) -> Body:
+    written: Body = {"index": call.index} if isinstance(call, ToolCallDelta) else {}
+    if not call.name:
+        return written | {"function": {"arguments": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return written | {"id": call.id, "type": "function", "function": function}
+
+
+class TextReply(ChoiceReply):
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def _opening(self, echo: Echo) -> Body | None:
+        return {"text": echo.text} if echo.text else None
+
+    def _whole_text(self, candidate: Candidate, echo: Echo) -> Body:
+        return {"text": echo.text + candidate.text, **reasoning_field(candidate.reasoning)}
+
+    def _more_text(self, delta: Delta) -> Body:
+        return {"text": delta.text, **reasoning_field(delta.reasoning)}
+
+    def _logprobs(self, candidate: Candidate, echo: Echo) -> Body:
+        """With `echo`, an end token is listed too: graders ask for one token, and cut it off."""
+        answer = candidate.tokens if echo.tokens else written_tokens(candidate)
+        tokens, unscored = [*echo.tokens, *answer], [None] if echo.tokens else []
+        scored = tokens[len(unscored) :]  # Nothing predicts a prompt's first token.
+        lengths = [_characters(token.piece or token.name.encode()) for token in echo.tokens]
+        start = len(echo.text) - sum(lengths)  # A tokenizer may put BOS or a space before the text.
+        lengths += [_characters(token.piece) for token in answer]
+        return {
+            "tokens": [*map(spelling, tokens)],
+            "token_logprobs": [*unscored, *(token.logprob for token in scored)],
+            "top_logprobs": [*unscored, *map(_likeliest, scored)],
+            "text_offset": [max(offset, 0) for offset in accumulate(lengths, initial=start)][:-1],
+        }
+
+
+def _characters(piece: bytes) -> int:
+    """Those that start in it."""
+    return sum(byte & 0xC0 != 0x80 for byte in piece)
+
+
+def _likeliest(token: Token) -> dict[str, float]:
+    """With the token itself. Of two that are spelled alike, the likelier is kept."""
+    listed: dict[str, float] = {}
+    for each in (*token.likeliest, token):
+        listed.setdefault(spelling(each), each.logprob)
+    return listed

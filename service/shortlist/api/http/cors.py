@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from shortlist.api.http.errors import Forbidden, error_body, error_status
+from shortlist.api.http.reply import Forbidden, error_body, error_status
 from shortlist.errors import SetupError, shorten
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")

@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.web_protocol import _ErrInfo
 
 from shortlist import limits
-from shortlist.api.http.errors import error_body, not_http
+from shortlist.api.http.reply import error_body, not_http
 from shortlist.log_budget import LogBudget
 
 _log = logging.getLogger(__name__)

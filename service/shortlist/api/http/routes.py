@@ -9,25 +9,31 @@ from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from prometheus_client.aiohttp import make_aiohttp_handler
 
-from shortlist.api.http.body import CHAT, COMPLETIONS, RESPONSES, Completion, read_completion
-from shortlist.api.http.chat import ChatReply
-from shortlist.api.http.completions import TextReply
-from shortlist.api.http.defaults import Defaults
-from shortlist.api.http.encoding import IDENTITY, too_large
-from shortlist.api.http.errors import NoSuchRoute, error_body, error_status, not_http
+from shortlist.access import Tokens
+from shortlist.api.http.body import (
+    CHAT,
+    COMPLETIONS,
+    IDENTITY,
+    RESPONSES,
+    Completion,
+    Defaults,
+    read_completion,
+    too_large,
+)
+from shortlist.api.http.choice_reply import ChatReply, TextReply
+from shortlist.api.http.dialects import NEEDS_STATE
 from shortlist.api.http.fields import Body
-from shortlist.api.http.foreign import NEEDS_STATE
 from shortlist.api.http.listener import peer_certificate
-from shortlist.api.http.models import all_models, one_model
-from shortlist.api.http.reply import Reply
+from shortlist.api.http.reply import NoSuchRoute, Reply, error_body, error_status, not_http
 from shortlist.api.http.response_reply import ResponseReply
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, Unauthenticated
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.call import Call
-from shortlist.runtime.metrics import Record
+from shortlist.runtime.metrics import Metrics, Record
 from shortlist.types.request import Reasoning
 from shortlist.types.response import Event, is_large
 
@@ -163,3 +169,26 @@ async def _stream(
 
 def _json(record: Record, text: str, status: int = 200) -> web.Response:
     return web.json_response(text=text, status=status, headers={"x-request-id": record.id})
+
+
+def one_model(name: str) -> Body:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "shortlist"}
+
+
+def all_models(name: str) -> Body:
+    return {"object": "list", "data": [one_model(name)]}
+
+
+def metrics_app(metrics: Metrics, tokens: Tokens) -> web.Application:
+    scrape = make_aiohttp_handler(metrics.registry)
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        try:
+            tokens.check(request.headers.get("authorization"))
+        except Unauthenticated as error:
+            return web.json_response(error_body(error), status=error_status(error))
+        return await scrape(request)
+
+    app = web.Application()
+    app.router.add_get("/{rest:.*}", handle)
+    return app

@@ -1,11 +1,12 @@
 """From the caller's messages to plain, validated types."""
 
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Proto
 
-from shortlist.api.wire.examples import PackedExamples
 from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import KINDS
@@ -135,3 +136,26 @@ def _constraint(message: pb.Constraint) -> Constraint:
     if (kind := message.WhichOneof("kind")) is None:
         raise InvalidRequest("constraint", "has no kind set")
     return KINDS[kind].read(getattr(message, kind))
+
+
+@dataclass(frozen=True)
+class PackedExamples:
+    data: bytes
+    """A GenerateRequest with no other field."""
+    count: int
+
+    @classmethod
+    def of(cls, message: pb.GenerateRequest) -> Self:
+        alone: Proto = pb.GenerateRequest()
+        alone.CopyFrom(message)  # Far quicker than copying the examples one by one.
+        for field, _ in message.ListFields():
+            if field.name != "examples":
+                alone.ClearField(field.name)
+        return cls(alone.SerializeToString(), len(message.examples))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        examples = pb.GenerateRequest.FromString(self.data).examples
+        return ((each.input, each.output) for each in examples)

@@ -1,7 +1,10 @@
 """From plain types to our messages."""
 
-from shortlist import __version__, limits
-from shortlist.runtime.validate_selection import DEFAULT_METHODS
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
 from shortlist.types.request import Method
 from shortlist.types.response import (
     Candidate,
@@ -11,7 +14,6 @@ from shortlist.types.response import (
     Partial,
     Replay,
     Result,
-    ServerInfo,
     Started,
     Token,
 )
@@ -21,7 +23,9 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 def write_event(event: Event) -> pb.StreamGenerateResponse:
     match event:
         case Started(n, seeds, fingerprint, replay):
-            started = pb.Started(n=n, seeds=seeds, fingerprint=fingerprint, replay=_replay(replay))
+            started = pb.Started(
+                n=n, seeds=seeds, fingerprint=fingerprint, replay=write_replay(replay)
+            )
             return pb.StreamGenerateResponse(started=started)
         case Delta(index, text, reasoning, tool_calls):
             calls = [pb.ToolCallDelta(**vars(call)) for call in tool_calls]
@@ -42,9 +46,9 @@ def write_result(result: Result) -> pb.GenerateResponse:
         candidates=candidates,
         ranking=result.ranking,
         seed=result.seed,
-        method=_method(result.method),
+        method=write_method(result.method),
         fingerprint=result.fingerprint,
-        replay=_replay(result.replay),
+        replay=write_replay(result.replay),
         usage=pb.Usage(**vars(result.usage)),
         timing=pb.Timing(**vars(result.timing)),
         warnings=result.warnings,
@@ -74,49 +78,6 @@ def write_candidate(candidate: Candidate) -> pb.Candidate:
     )
 
 
-def write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
-    return pb.GetServerInfoResponse(
-        model=info.model,
-        model_digest=info.model_digest,
-        fingerprint=info.fingerprint,
-        replay=_replay(info.replay),
-        version=__version__,
-        kernels=pb.Kernels(**vars(info.kernels)),
-        limits=pb.Limits(
-            **vars(info.capacity),
-            max_n=limits.MAX_N,
-            max_request_bytes=limits.MAX_REQUEST_BYTES,
-            max_messages=limits.MAX_MESSAGES,
-            max_stops=limits.MAX_STOPS,
-            max_stop_bytes=limits.MAX_STOP_BYTES,
-            max_choices=limits.MAX_CHOICES,
-            max_tools=limits.MAX_TOOLS,
-            max_checks=limits.MAX_CHECKS,
-            max_expression_bytes=limits.MAX_EXPRESSION_BYTES,
-            max_constraint_bytes=limits.MAX_CONSTRAINT_BYTES,
-            max_constraint_depth=limits.MAX_CONSTRAINT_DEPTH,
-            max_constraint_rules=limits.MAX_CONSTRAINT_RULES,
-            max_source_bytes=limits.MAX_SOURCE_BYTES,
-            max_listed_tokens=limits.MAX_LISTED_TOKENS,
-            max_top_logprobs=limits.MAX_TOP_LOGPROBS,
-            max_examples=limits.MAX_EXAMPLES,
-            max_shots=limits.MAX_SHOTS,
-            max_ranker_weights=limits.MAX_RANKER_WEIGHTS,
-            max_judges=limits.MAX_JUDGES,
-            max_question_bytes=limits.MAX_QUESTION_BYTES,
-            max_judge_name_bytes=limits.MAX_JUDGE_NAME_BYTES,
-        ),
-        defaults=pb.Defaults(
-            n=limits.DEFAULT_N,
-            max_tokens=limits.DEFAULT_MAX_TOKENS,
-            temperature=limits.DEFAULT_TEMPERATURE,
-            reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
-            methods={kind: _method(method) for kind, method in DEFAULT_METHODS.items()},
-            shots=limits.DEFAULT_SHOTS,
-        ),
-    )
-
-
 def _field(field: Field) -> pb.Field:
     return pb.Field(
         path=field.path,
@@ -135,9 +96,16 @@ def _token(token: Token) -> pb.Token:
     )
 
 
-def _method(method: Method) -> "pb.SelectionMethod.ValueType":
+def write_method(method: Method) -> "pb.SelectionMethod.ValueType":
     return pb.SelectionMethod.Value(f"SELECTION_METHOD_{method.name}")
 
 
-def _replay(replay: Replay) -> "pb.Replay.ValueType":
+def write_replay(replay: Replay) -> "pb.Replay.ValueType":
     return pb.Replay.Value(f"REPLAY_{replay.name}")
+
+
+def as_json(message: Message) -> dict[str, Any]:
+    """With the proto's own field names, and with zeros written out."""
+    return MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )

@@ -1,1 +1,0 @@
-"""Protobuf to plain types and back, for both front ends."""
