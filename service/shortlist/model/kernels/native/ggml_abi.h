@@ -1,7 +1,7 @@
 // The little of ggml's binary interface that the hook needs, for the pinned llama-cpp-python.
 //
 // ggml's own headers would make llama.cpp a dependency of the build, to be compiled twice.
-// tests/kernels/abi.c holds this file to them.
+// tests/model/kernels/abi.c holds this file to them.
 #pragma once
 
 #include <stddef.h>

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.24)
 project(check LANGUAGES C)
 
 set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
-add_subdirectory(../../service/shortlist/model/kernels/native native EXCLUDE_FROM_ALL)
+add_subdirectory(../../../service/shortlist/model/kernels/native native EXCLUDE_FROM_ALL)
 # GCC 12 for Arm crashes when it vectorizes the references.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-tree-vectorize)
 add_executable(check check.c attention.c product.c softmax.c)

@@ -22,7 +22,7 @@ from shortlist.workflows.spreadsheet import Spreadsheet, WorkbookOutput
 
 KINDS = pytest.mark.parametrize("kind", ["csv", "tsv", "xlsx", "jsonl"])
 FAILURE = {"error": {"code": "NO_VALID_CANDIDATE", "message": "none"}}
-RELEASED = Path(__file__).parents[1] / "released/batch-d208c67"
+RELEASED = Path(__file__).parents[2] / "released/batch-d208c67"
 
 PIECES = [
     *"=+-@'\"\t\r\n ,;1é🦉\0\uff1d[",
