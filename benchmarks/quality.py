@@ -18,7 +18,7 @@ from benchmarks.measures import Responses, Tallies, against, entry_of, f1, serve
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
-from shortlist.constraints.cel.expression import Expression
+from shortlist.constraints.cel import Expression
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.runtime.validate_selection import DEFAULT_METHODS
 from shortlist.scoring.methods import METHODS
@@ -56,7 +56,7 @@ def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) ->
         scores = scorer(pool, selection)
     else:
         candidates = (entry.candidate for entry in with_confidence(pool, agreement=True))
-        scores = [float(_EXPRESSION.evaluate(c.text, "", "", c.scores)) for c in candidates]
+        scores = [float(_EXPRESSION.evaluate(c.text, "", "", vars(c.scores))) for c in candidates]
     ranking = rank(pool, scores, selection)
     return response.candidates[ranking[0]].text if ranking else None
 

@@ -13,11 +13,10 @@ from benchmarks.report import print_machine, print_table
 from harness.servers import ROOT
 from shortlist import limits
 from shortlist.constraints.backends.kbnf import KbnfVocabulary
-from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.backends.trie import Trie
+from shortlist.constraints.backends.libraries import Libraries, Trie
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import JsonSchema, Kbnf, Template
-from shortlist.constraints.template.slots import (
+from shortlist.constraints.kinds.template import (
     ChoicesSlot,
     NumberSlot,
     RegexSlot,

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from llguidance import LLMatcher
 
 from harness.masks import can_write
-from shortlist.constraints.backends.gbnf_to_lark import gbnf_to_lark
 from shortlist.constraints.backends.guidance import lark_grammar
-from shortlist.constraints.backends.kbnf_to_lark import kbnf_to_lark
+from shortlist.constraints.backends.to_lark import gbnf_to_lark, kbnf_to_lark
 from shortlist.constraints.kinds import Choices, Gbnf, Kbnf, Lark, Regex
 from shortlist.errors import InvalidRequest
 from shortlist.model.weights import Weights

@@ -5,19 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortlist.constraints.backends import kbnf_limits
+from shortlist.constraints import template_mask
 from shortlist.constraints.kinds import Template
-from shortlist.constraints.notation import full_matcher
-from shortlist.constraints.template import mask
-from shortlist.constraints.template.avoiding import pattern_avoiding
-from shortlist.constraints.template.layout import Layout
-from shortlist.constraints.template.slots import (
+from shortlist.constraints.kinds.grammars import full_matcher
+from shortlist.constraints.kinds.template import (
     ChoicesSlot,
+    Layout,
     NumberSlot,
     RegexSlot,
     TextSlot,
     VerbatimSlot,
 )
+from shortlist.constraints.template_mask import pattern_avoiding
 from shortlist.errors import InvalidRequest
 from tests.support.matching import Compiled
 from tests.support.scripted import PIECES, babbling
@@ -134,9 +133,13 @@ LONGEST_STOPS = tuple(f"{n:x}".join(["ab"] * 85) for n in range(16))
     ids=["short", "a stop", "six stops", "all stops", "word", "words", "line", "eight", "most"],
 )
 def test_what_formatron_is_slow_on_goes_to_llguidance(slots, good, bad, is_formatrons, monkeypatch):
-    monkeypatch.setattr(kbnf_limits, "_BYTES_TIMES_TOKENS", 9000 * len(PIECES))
-    built, build = [], mask.formatron_frame
-    monkeypatch.setattr(mask, "formatron_frame", lambda *a: built.append(build(*a)) or built[0])
+    monkeypatch.setattr(
+        "shortlist.constraints.backends.libraries._BYTES_TIMES_TOKENS", 9000 * len(PIECES)
+    )
+    built, build = [], template_mask.formatron_frame
+    monkeypatch.setattr(
+        template_mask, "formatron_frame", lambda *a: built.append(build(*a)) or built[0]
+    )
     named = {f"s{place}": slot for place, slot in enumerate(slots)}
     compiled = Compiled(template(";".join(f"{{{name}}}" for name in named), **named), "one two")
     assert compiled.accepts(good) and not compiled.accepts(bad)

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import JsonSchema, Template, Tools
+from shortlist.constraints.kinds.template import RegexSlot, TextSlot, VerbatimSlot
 from shortlist.constraints.source import Source
-from shortlist.constraints.template.slots import RegexSlot, TextSlot, VerbatimSlot
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SOURCE_BYTES
 from shortlist.model.weights import Weights

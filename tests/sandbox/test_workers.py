@@ -11,7 +11,7 @@ import pytest
 
 from harness.misbehaving import SLOW_CHECK, SLOW_MASK, slow_constraint
 from harness.servers import eventually
-from shortlist.sandbox import hosted, lanes, sandbox
+from shortlist.sandbox import masks, sandbox
 from shortlist_client import CallError
 from tests.support.scripted import MARK, endless, logits_for, saying, scripted_server
 
@@ -201,7 +201,7 @@ def test_a_host_that_has_grown_is_not_kept(own, monkeypatch):
     scripted.ask(endless, regex="[ab]{3}")
     assert is_alive(host)
     stream = held_after(scripted, 0, endless, regex="[ab]{3}")
-    monkeypatch.setattr(hosted, "_MOST_GROWTH_BYTES", -1)
+    monkeypatch.setattr(masks, "_MOST_GROWTH_BYTES", -1)
     scripted.model.release()
     assert stream.answer().text
     eventually(lambda: not is_alive(host), 10)
@@ -213,6 +213,6 @@ def test_a_verifying_worker_that_has_grown_is_not_kept(monkeypatch):
         (forks,) = set(psutil.Process().children()) - others
         scripted.ask(endless, checks="true", max_tokens=1)
         (worker,) = forks.children()
-        monkeypatch.setattr(lanes, "_MOST_KEPT_BYTES", 1 << 20)
+        monkeypatch.setattr(sandbox, "_MOST_KEPT_BYTES", 1 << 20)
         assert scripted.ask(endless, checks="true", max_tokens=1).best.valid
         eventually(lambda: not is_alive(worker), 10)

@@ -1,6 +1,8 @@
 import pytest
 from pydantic import BaseModel
 
+from shortlist.sandbox.calls import Examine, Reads, TryExpression
+from shortlist.types.outline import Part
 from shortlist_client import CallError, Candidate
 from tests.support.scripted import saying
 
@@ -129,6 +131,11 @@ def test_an_expression_may_mix_whole_numbers_and_fractions(scripted):
         ({"schema": Invoice, "checks": "output.name > 3"}, r"column 13: .*\(string, int\)"),
         ({"schema": Invoice, "checks": "output.id"}, "must give true or false"),
         ({"template": "{a}", "slots": {"a": "text"}, "checks": "output.b == ''"}, "it has a$"),
+        ({"schema": Invoice, "checks": "'é😀' != '' &&\n(output).name > 3"}, "line 2, column 15"),
+        (
+            {"schema": Invoice, "checks": "output.lines.filter(l, l.price.contains('')) == []"},
+            "double",
+        ),
         ({"checks": "text.matches('(')"}, "invalid regular expression"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -145,3 +152,23 @@ def test_the_limit_on_loops_is_stated(scripted, items, reason):
     schema, check = {"const": [1] * items}, "output.all(a, output.all(b, a == b))"
     (candidate,) = scripted.ask(SUMS, schema=schema, checks=check).candidates
     assert reason in candidate.invalid_reason and candidate.valid == (not reason)
+
+
+@pytest.mark.parametrize(
+    ("text", "scores", "any_score", "source"),
+    [
+        ("text == 'source scores.a' // scores.b", "", False, False),
+        ("output.source == output.scores.a", "", False, False),
+        ("scores.a > (scores) . b && source != ''", "a b", False, True),
+        ("has(scores.a) && 'b' in scores && scores['c'].d > 0", "a b c", False, False),
+        ("{scores.a: [scores.b]}.size() > 0", "a b", False, False),
+        ("scores[text] > scores.a", "a", True, False),
+        ("scores.all(name, name != '')", "", True, False),
+        ("[[1]].all(scores, scores.all(source, source > 0))", "", False, False),
+        ("[1].all(scores, .scores.a > scores)", "a", False, False),
+        ("[1].all(source, source > 0) && source != ''", "", False, True),
+    ],
+)
+def test_what_an_expression_reads_comes_from_its_syntax(text, scores, any_score, source):
+    reads = Examine(TryExpression("", text, numeric=False), Part(), Part()).run(None)
+    assert reads == Reads(frozenset(scores.split()), any_score, source)

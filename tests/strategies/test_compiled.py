@@ -11,7 +11,7 @@ import psutil
 from harness.servers import eventually
 from shortlist.constraints.kinds import JsonSchema, Regex
 from shortlist.runtime.compiled import CompiledConstraints
-from shortlist.sandbox.hosted import Compiled, HostedMatcher
+from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.outline import Outline
 from tests.support.scripted import VOCABULARY, endless, scripted_server
@@ -79,7 +79,7 @@ def test_the_budget_is_in_bytes_and_the_least_recently_used_leaves():
 
 def test_a_host_is_charged_for_what_it_has_grown_by():
     cache = Cache(30)
-    cache.get(Regex("a")).host.size += 10
+    cache.get(Regex("a")).worker.size += 10
     cache.constraints.note_use("", Regex("a"))
     for pattern in "bca":
         cache.get(Regex(pattern))
@@ -90,7 +90,7 @@ def test_in_a_full_cache_a_host_that_grows_pushes_out_the_least_recently_used():
     cache = Cache(30)
     for pattern in "abc":
         latest = cache.get(Regex(pattern))
-    latest.host.size += 1
+    latest.worker.size += 1
     cache.constraints.note_use("", Regex("c"))
     for pattern in "cba":
         cache.get(Regex(pattern))
@@ -103,7 +103,7 @@ def test_hosts_that_have_been_used_hold_no_more_memory_than_the_budget():
     async def use_many():
         for number in range(16):
             constraint = JsonSchema(f'{{"type": "string", "maxLength": {40 + number}}}')
-            matcher = HostedMatcher((await constraints.get("", constraint, None)).host)
+            matcher = RemoteMatcher((await constraints.get("", constraint, None)).worker)
             for byte in b'"some words':
                 matcher.advance(byte)
                 matcher.allowed()
@@ -147,7 +147,7 @@ def test_a_constraint_is_charged_for_what_it_takes_once_compiled():
     try:
         sources = ("one word", " ".join(map(str, range(10_000))))
         small, large = (
-            asyncio.run(sandbox.compile(QUOTING, source)).host.size for source in sources
+            asyncio.run(sandbox.compile(QUOTING, source)).worker.size for source in sources
         )
     finally:
         sandbox.close()

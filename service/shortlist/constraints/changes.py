@@ -1,15 +1,12 @@
-"""Finds the values in an answer that the mask changed from what the model meant.
+"""Finds the values in an answer that the mask changed from what the model meant."""
 
-A mask can turn a wrong value into a valid one: under `"maximum": 20`, a model that is copying 120
-has to stop after 12. The engine records a `Wish` wherever the model preferred one forbidden token
-to all the allowed ones together. Most wishes are about layout, such as a line break between keys,
-and change nothing. This module picks out those that would have given another value.
-"""
-
+import codecs
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import cached_property
+from itertools import accumulate
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -286,3 +283,57 @@ def _is_same_number(one: str, other: str) -> bool:
     if isinstance(_parsed(one), int):
         return Decimal(one) == Decimal(other)
     return float(one) == float(other)
+
+
+_LONGEST_NUMBER = 40
+_MOST_ALIKE = 16
+_LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
+_NEXT_DIGITS = re.compile(r"\d{1,18}")
+_FIRST_GROUP = re.compile(r"(?<![\d.])\d{1,2},\Z")
+_RESTS = {".": r"\.\d+", ",": r",\d{3}(?!\d)", "0": r"0+[1-9]\d*"}
+"""For each token that may be unclear, how a number goes on if it does: 2.5, 1,200 and 007."""
+
+
+class WishReader:
+    def __init__(self, prompt: str) -> None:
+        self._prompt = prompt
+
+    def read(
+        self, text: str, pieces: Iterable[bytes], overruled: Iterable[tuple[int, bytes]]
+    ) -> tuple[Wish, ...]:
+        """`pieces` are the tokens of the text. `overruled` has a token's index, and the wish."""
+        decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+        offsets = [*accumulate((len(decode(piece)) for piece in pieces), initial=0)]
+        return tuple(
+            self._wish(text, offsets[at], piece.decode(errors="replace")) for at, piece in overruled
+        )
+
+    def _wish(self, text: str, offset: int, token: str) -> Wish:
+        start = max(0, offset - _LONGEST_NUMBER)
+        if digits := _LAST_DIGITS.search(text, start, offset):
+            if token in _RESTS and (rest := self._rest(digits[0], token, _RESTS[token])):
+                return Wish(offset, rest, is_copied=True)
+            is_copied = token.isdecimal() and bool(self._rest(digits[0], token, r"\d"))
+            return Wish(offset, token, is_copied)
+        if token.isdecimal() and (group := _FIRST_GROUP.search(text, start, offset)):
+            rest = self._rest(group[0], token, r"\d{3}(?!\d)")  # In `[1,`, the comma was allowed.
+            return Wish(offset - 1, rest, is_copied=True) if rest else Wish(offset, token)
+        if token == "0" and (written := _NEXT_DIGITS.match(text, offset)):
+            # The model was copying 09:30, and 9 is all that it meant.
+            return Wish(offset, self._rest("0", written[0], rf"{written[0]}(?!\d)") or token)
+        return Wish(offset, token)
+
+    def _rest(self, begun: str, wanted: str, pattern: str) -> str:
+        """What follows `begun` in a number of the prompt, if it starts as wanted and matches."""
+        first = bisect_left(self._numbers, begun + wanted)
+        for number in self._numbers[first : first + _MOST_ALIKE]:
+            found = re.match(pattern, number[len(begun) :])
+            if found and number.startswith(begun + wanted):
+                return found[0]
+        return ""
+
+    @cached_property
+    def _numbers(self) -> list[str]:
+        """Sorted. `4,120` may be one number or two, so it is there both ways."""
+        whole = re.findall(r"\d+(?:[.,]\d+)+", self._prompt)
+        return sorted({*whole, *re.findall(r"\d+", self._prompt)})

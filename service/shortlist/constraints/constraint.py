@@ -1,5 +1,6 @@
 """What every kind of constraint provides."""
 
+import re
 import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,6 @@ from typing import Any, ClassVar, Self
 from shortlist.bounds import require_size, require_text
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.source import Source
-from shortlist.constraints.unbounded import without_bounds
 from shortlist.errors import InvalidRequest, MaskError
 from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
 from shortlist.types.answer import Answer, Verdict
@@ -18,6 +18,18 @@ from shortlist.types.matcher import Matcher
 from shortlist.types.outline import Outline
 from shortlist.types.request import Method
 from shortlist.types.tools import ToolFormat
+
+_UPPER_BOUND = re.compile(r"\{(\d*), *\d+\}|~ *(\d+)\.\.\d+")
+_KEYWORD = re.compile(
+    r'"(maxLength|minimum|maximum|exclusiveM(?:in|ax)imum|multipleOf)"(?=\s*:\s*(-?\d|true|false))'
+)
+
+
+def without_bounds(text: str) -> str:
+    """For any of our notations. A fixed count, such as that of `\\d{4}`, is a format and stays."""
+    text = _UPPER_BOUND.sub(lambda bound: f"{{{bound[1] or bound[2] or 0},}}", text)
+    return _KEYWORD.sub(r'"x-\1"', text)
+
 
 Verify = Callable[[str], Verdict]
 

@@ -6,13 +6,70 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
-from shortlist.constraints.digit_runs import dividing_marks
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SPANS
 from shortlist.types.answer import Span
 from shortlist.words import pieces
+
+_POINTS, _APOSTROPHES = ".\u066b\uff0e", "'\u2019\u066c"
+_POINT, _APOSTROPHE = f"[{_POINTS}]", f"[{_APOSTROPHES}]"
+_MARK, _NO_COMMA = f"[,{_POINTS}{_APOSTROPHES}]", f"[{_POINTS}{_APOSTROPHES}]"
+_FIRST_GROUP, _DECIMALS = r"(?!0)\d{1,3}", rf"(?:{_POINT}\d++)?"
+
+_WITHOUT_COMMAS = rf"""
+      \d++ {_POINT} \d++                                        # 1060.50
+    | {_FIRST_GROUP} (?:{_APOSTROPHE}\d{{3}})++ {_DECIMALS}     # 1'060.50
+    | {_FIRST_GROUP} (?:\.\d{{3}})++                            # 1.060.500
+"""
+_IN_GROUPS = rf"""
+      {_FIRST_GROUP} (?:,\d{{3}})++ {_DECIMALS}                 # 1,060.50
+    | (?!0)\d\d? (?:,\d\d(?=,))++ ,\d{{3}} {_DECIMALS}          # 12,34,567.50
+    | {_FIRST_GROUP} (?:{_NO_COMMA}\d{{3}})++ ,\d++             # 1.060,50
+"""
+_WITH_A_DECIMAL_COMMA = rf"(?:0|{_FIRST_GROUP}) ,\d++ | (?!0)\d++ ,\d\d?"
+
+_NOT_A_DATES_END = r"(?<!\d[-/]\d\d?[-/])"
+_NOT_A_DATES_START = r"(?![-/]\d\d?[-/]\d)"
+_NOT_AFTER_A_VALUE = r"(?<!\S,|\d:|\d{4}-(?=\d\d,))"  # A row's cell, an hour, or a month's year.
+_NOT_IN_A_LIST = r"(?!(?<=\[)[\d.,]++\])"
+_NOT_BEFORE_A_VALUE = r"(?!,\S|:\d\d)"  # A row's cell, or an hour's minutes.
+_NOT_A_WHOLE_LINE = r"(?!^[\d.,]++\r?$)"
+_HEADINGS = regex.compile(r'\p{L}"?,"?\p{L}')
+"""A text with `width,height` in it is a table, where even the line `100,200` is two values."""
+
+
+def _numbers(with_commas: str) -> regex.Pattern[str]:
+    """Finds the numbers that have a mark in them. Those with commas must also stand alone."""
+    return regex.compile(
+        rf"""
+        (?<!\d) (?=\d++{_MARK}\d) {_NOT_A_DATES_END}
+        (?: (?<!\d{_MARK}) {_NOT_AFTER_A_VALUE} {_NOT_IN_A_LIST} (?:{with_commas})
+            (?!{_MARK}?\d) {_NOT_BEFORE_A_VALUE}
+          | (?<!\d{_NO_COMMA}) (?:{_WITHOUT_COMMAS}) (?!{_NO_COMMA}?\d)
+        ) {_NOT_A_DATES_START}
+        """,
+        regex.VERBOSE | regex.MULTILINE,
+    )
+
+
+_IN_PROSE = _numbers(f"{_IN_GROUPS} | {_NOT_A_WHOLE_LINE} (?:{_WITH_A_DECIMAL_COMMA})")
+_IN_A_TABLE = _numbers(f"{_NOT_A_WHOLE_LINE} (?:{_IN_GROUPS} | {_WITH_A_DECIMAL_COMMA})")
+
+
+def dividing_marks(text: str) -> NDArray[np.intp]:
+    """The offsets of the marks that have a digit on each side, and yet are within no number."""
+    characters = np.frombuffer(text.encode("utf-32-le"), "<U1")
+    is_digit = np.char.isdecimal(characters)
+    divides = np.isin(characters, [*f",{_POINTS}{_APOSTROPHES}"])
+    divides &= np.append(False, is_digit)[:-1] & np.append(is_digit, False)[1:]
+    if divides.any():
+        for number in (_IN_A_TABLE if _HEADINGS.search(text) else _IN_PROSE).finditer(text):
+            divides[number.start() : number.end()] = False
+    return np.flatnonzero(divides)
+
 
 _LONE_SPACE = re.compile(r"(?<!\s) (?!\s)")
 

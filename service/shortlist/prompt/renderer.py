@@ -7,8 +7,7 @@ from datetime import date
 
 from shortlist.errors import InvalidRequest, SetupError, TemplateFailed, shorten
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.prompt.derive import derive_format
-from shortlist.prompt.derive_tools import derive_tool_format
+from shortlist.prompt.derive import derive_format, derive_tool_format
 from shortlist.prompt.escaping import Escaper, MarkedText, Tokenized
 from shortlist.prompt.format import Mode, Switch
 from shortlist.prompt.jinja import ChatTemplate, Layout

@@ -7,7 +7,7 @@ from cachetools import TTLCache
 from shortlist.constraints.constraint import Constraint
 from shortlist.limits import CONSTRAINT_CACHE_BYTES
 from shortlist.runtime.single_flight import SingleFlight
-from shortlist.sandbox.hosted import Compiled
+from shortlist.sandbox.masks import Compiled
 
 _MOST_SOURCES = 4
 _UNUSED_SECONDS = 3600
@@ -34,7 +34,7 @@ class CompiledConstraints:
     async def get(self, tenant: str, constraint: Constraint, source: str | None) -> Compiled:
         key, source = (tenant, constraint), constraint.quoted(source)
         compiled = self._kept.get(key, {}).get(source)
-        if compiled is None or compiled.host.is_spent:
+        if compiled is None or compiled.worker.is_spent:
             compiled = await self._underway.run((key, source), self._compile, constraint, source)
         self.note_use(tenant, constraint)
         others = {s: each for s, each in self._kept.get(key, {}).items() if s != source}
@@ -52,11 +52,11 @@ class CompiledConstraints:
         room = kept.maxsize if kept.pop(key, None) is None else kept.maxsize - kept.currsize
         for source, compiled in reversed(by_source.items()):
             more = {source: compiled} | latest
-            if not compiled.host.is_spent and len(more) <= _MOST_SOURCES and _size(more) <= room:
+            if not compiled.worker.is_spent and len(more) <= _MOST_SOURCES and _size(more) <= room:
                 latest = more
         if latest:
             kept[key] = latest
 
 
 def _size(by_source: _BySource) -> int:
-    return sum(compiled.host.size for compiled in by_source.values())
+    return sum(compiled.worker.size for compiled in by_source.values())

@@ -3,7 +3,7 @@
 from shortlist.errors import as_refusal
 from shortlist.request import Request
 from shortlist.sandbox.calls import Evaluate, Examine, TryExpression
-from shortlist.sandbox.lanes import Route
+from shortlist.sandbox.sandbox import Route
 from shortlist.types.answer import Answer
 from shortlist.types.outline import Part
 from shortlist.types.response import Scores
@@ -24,7 +24,7 @@ class SandboxedExpression:
         self.text = text
         self._route = route
         self._request = request
-        self._source = (request.source or "") if "source" in text else ""
+        self._source = ""
         self._trial = TryExpression(field, text, numeric)
 
     async def compile(self, output: Part) -> None:
@@ -34,10 +34,12 @@ class SandboxedExpression:
         if self._trial.numeric and self._request.judges:
             scores["judges"] = Part(None, dict.fromkeys(self._request.judges, _NUMBER))
         with as_refusal(self.field, "compiling it"):
-            await self._route.run(Examine(self._trial, output, Part(None, scores)))
+            reads = await self._route.run(Examine(self._trial, output, Part(None, scores)))
+        self._source = (self._request.source or "") if reads.source else ""
 
     async def evaluate(self, text: str, answer: Answer, scores: Scores) -> float | str:
         """Its value, or the reason why it has none."""
-        call = Evaluate(self._trial, answer.shown(text), answer.value, self._source, scores)
+        known = {name: score for name, score in vars(scores).items() if score not in (None, {})}
+        call = Evaluate(self._trial, answer.shown(text), answer.value, self._source, known)
         with as_refusal(self.field, "evaluating it"):
             return await self._route.run(call)

@@ -28,7 +28,7 @@ from shortlist.runtime.tool_calls import CallSplitter
 from shortlist.runtime.verify import Verifier
 from shortlist.runtime.warnings import about_examples, about_ranker
 from shortlist.sandbox.calls import Read
-from shortlist.sandbox.hosted import Compiled, HostedMatcher
+from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.scoring.methods import Source
 from shortlist.scoring.partials import Partials
@@ -92,8 +92,10 @@ class Pipeline:
         for expression in filter(None, [*verifier.checks, selector.expression]):
             await expression.compile(outline.output)
         if compiled:
-            host = compiled.host
-            task = replace(task, matcher=HostedMatcher(host), has_untried_masks=not host.has_served)
+            worker = compiled.worker
+            task = replace(
+                task, matcher=RemoteMatcher(worker), has_untried_masks=not worker.has_served
+            )
         task = replace(task, tenant=tenant, stream=stream)
         prompt: tuple[Token, ...] = ()
         if request.echo:
@@ -115,7 +117,7 @@ class Pipeline:
                 if partials and (leading := partials.after(event)):
                     yield leading
             if compiled:
-                compiled.host.has_served = True
+                compiled.worker.has_served = True
             yield replace(event, prompt=prompt)
         finally:
             following.cancel()

@@ -11,7 +11,7 @@ from shortlist.request import Request
 from shortlist.runtime.expression import OWN_SCORES, SandboxedExpression
 from shortlist.runtime.indexes import Indexed
 from shortlist.runtime.judges import Judgements, Judges
-from shortlist.sandbox.lanes import Route
+from shortlist.sandbox.sandbox import Route
 from shortlist.scoring.features import claims_of
 from shortlist.scoring.methods import Source, method_row
 from shortlist.scoring.pool import Pool, ValidCandidate, shares, with_confidence

@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import replace
 
+from shortlist.constraints.changes import WishReader
 from shortlist.engine.task import FinishedBranch
 from shortlist.errors import as_refusal, shorten
 from shortlist.request import Request
 from shortlist.runtime.expression import SandboxedExpression
-from shortlist.runtime.wishes import WishReader
 from shortlist.sandbox.calls import VerifyText
-from shortlist.sandbox.lanes import Route
+from shortlist.sandbox.sandbox import Route
 from shortlist.scoring.repetition import repetition, repetition_of
 from shortlist.types.answer import Answer, Harm, Verdict
 from shortlist.types.response import Finish, Scores
@@ -66,7 +66,8 @@ class Verifier:
             return Answer.of_text(branch.text)
         if branch.finish is Finish.LENGTH and not constraint.may_be_cut(branch.text):
             return f"cut off by max_tokens after {len(branch.tokens)} tokens"
-        wishes = await asyncio.to_thread(self._wishes.read, branch)
+        pieces = (token.piece for token in branch.tokens)
+        wishes = await asyncio.to_thread(self._wishes.read, branch.text, pieces, branch.overruled)
         call = VerifyText(constraint, constraint.quoted(self._source), branch.text, wishes)
         with as_refusal(constraint.field, "confirming a candidate"):
             verdict = await self._route.run(call)

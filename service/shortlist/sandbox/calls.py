@@ -1,6 +1,6 @@
 """The sandbox's calls for reading and verifying. Each `run` happens in a worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib import import_module
@@ -12,10 +12,9 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Verdict
 from shortlist.types.outline import Part
-from shortlist.types.response import Scores
 
 if TYPE_CHECKING:
-    from shortlist.constraints.cel.expression import Expression
+    from shortlist.constraints.cel import Expression
 
 _Outcome_co = TypeVar("_Outcome_co", covariant=True)
 
@@ -24,7 +23,7 @@ _verifier = lru_cache(16)(Constraint.verifier)
 
 @lru_cache(256)
 def _compiled(tried: "TryExpression") -> "Expression":
-    from shortlist.constraints.cel.expression import Expression  # It takes 12 MB.
+    from shortlist.constraints.cel import Expression  # It takes 12 MB.
 
     return Expression(tried.field, tried.text, numeric=tried.numeric)
 
@@ -106,9 +105,20 @@ class TryExpression:
         _compiled(self)
 
 
+@dataclass(frozen=True)
+class Reads:
+    """What an expression reads, according to its syntax tree."""
+
+    scores: frozenset[str]
+    """The scores that it names: `scores.a`, `scores['a']`, `has(scores.a)` or `'a' in scores`."""
+    any_score: bool
+    """Whether it uses `scores` in a way that hides which are read, such as `size(scores)`."""
+    source: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Examine:
-    """Holds an expression against the answers that it will see. Raises InvalidRequest."""
+    """Checks an expression against the shapes of its variables. Raises InvalidRequest."""
 
     expression: TryExpression
     output: Part
@@ -118,11 +128,15 @@ class Examine:
     def warm_up(self) -> TryExpression:
         return self.expression.warm_up
 
-    def run(self, libraries: Libraries) -> None:
-        _compiled(self.expression).require_sense(self.output, self.scores)
+    def run(self, libraries: Libraries) -> Reads:
+        expression = _compiled(self.expression)
+        expression.require_sense(self.output, self.scores)
+        keys = expression.keys_read("scores")
+        named = frozenset(key for key in keys if key is not None)
+        return Reads(named, any_score=None in keys, source=bool(expression.keys_read("source")))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evaluate:
     """Gives the expression's value, or the reason why it has none."""
 
@@ -130,7 +144,7 @@ class Evaluate:
     text: str
     output: object
     source: str
-    scores: Scores
+    scores: Mapping[str, float | Mapping[str, float]]
 
     @property
     def warm_up(self) -> TryExpression:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -15,13 +16,38 @@ from typing import Any, TypeVar, cast
 from shortlist.constraints.timed import clock
 from shortlist.errors import LimitExceeded, Unavailable
 from shortlist.limits import SANDBOX_BYTES
-from shortlist.model.vocabulary import Vocabulary
+from shortlist.model.vocabulary import RefusedText, Vocabulary
 from shortlist.sandbox.calls import SandboxCall
-from shortlist.sandbox.tokenizing import Tokenize
-from shortlist.sandbox.worker import OUT_OF_MEMORY
+
+
+@dataclass(frozen=True)
+class Tokenize:
+    text: str
+
+    def answer(self, vocabulary: Vocabulary) -> list[int] | RefusedText:
+        try:
+            return vocabulary.tokenize(self.text)
+        except RefusedText as refusal:
+            return refusal
+
+
+@dataclass
+class RemoteTokenizer:
+    connection: Connection
+
+    def __call__(self, text: str, /, *, parse_control: bool = False) -> list[int]:
+        assert not parse_control
+        self.connection.send(Tokenize(text))
+        answer: list[int] | RefusedText = self.connection.recv()
+        if isinstance(answer, RefusedText):
+            raise answer
+        return answer
+
 
 _Outcome = TypeVar("_Outcome")
 
+OUT_OF_MEMORY = 12
+"""A worker's exit status after a MemoryError."""
 _CRASHES = {OUT_OF_MEMORY, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL}
 _WAIT_FOR_A_SECOND = 20  # Of CPU time, which a busy machine is slow to give.
 _LEAST_WAIT_SECONDS = 10

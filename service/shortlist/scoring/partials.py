@@ -14,7 +14,7 @@ import jiter
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import JsonSchema, Template
-from shortlist.constraints.template.layout import Layout
+from shortlist.constraints.kinds.template import Layout
 from shortlist.types.request import Method, Selection
 from shortlist.types.response import Candidate, Delta, Event, Partial
 

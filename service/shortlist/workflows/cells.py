@@ -14,9 +14,9 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import NoReturn, Self
 
+from shortlist.constraints.examples import types_of
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.schema.shapes import Shape, Variant
-from shortlist.constraints.schema.spelling import types_of
 from shortlist.errors import shorten
 from shortlist.workflows.tables.rows import Number, Row, Unreadable, escaped, tidied, unescaped
 

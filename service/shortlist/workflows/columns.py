@@ -16,11 +16,11 @@ from typing import Any
 
 from shortlist.api.requests import read_check
 from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.examples import respelled, types_of
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
+from shortlist.constraints.kinds.template import ChoicesSlot, NumberSlot, Slot
 from shortlist.constraints.schema.shapes import Shape, Variant
-from shortlist.constraints.schema.spelling import respelled, types_of
-from shortlist.constraints.template.slots import ChoicesSlot, NumberSlot, Slot
 from shortlist.errors import SetupError, shorten
 from shortlist.workflows.cells import (
     Cell,

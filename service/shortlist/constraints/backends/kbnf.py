@@ -14,7 +14,7 @@ from typing import Self
 import kbnf
 import numpy as np
 
-from shortlist.constraints.backends.kbnf_limits import TooLarge, automaton_budget
+from shortlist.constraints.backends.libraries import TooLarge, automaton_budget
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.matcher import RESERVED

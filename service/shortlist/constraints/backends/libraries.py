@@ -1,11 +1,77 @@
-"""Each library's view of one vocabulary."""
+"""Each mask library's view of one vocabulary."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shortlist.constraints.backends.guidance import Guidance
-from shortlist.constraints.backends.trie import Trie
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.types.matcher import RESERVED
+
+MOST_OPTIONAL = 3
+"""Each part of a rule that may be empty doubles that rule."""
+
+_BYTES_TIMES_TOKENS = 800_000_000
+_MOST_BYTES = 64_000
+
+
+class TooLarge(Exception):
+    """kbnf would be slow to compile it."""
+
+
+def automaton_budget(tokens: int) -> int:
+    """In bytes. kbnf puts each token to each state of each regex: so many take about 0.1 s."""
+    return min(_BYTES_TIMES_TOKENS // tokens, _MOST_BYTES)
+
+
+Nodes = NDArray[np.intp]
+NOWHERE = -1
+
+
+class Trie:
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self.mask_bytes = len(pieces) // 8 + 1
+        self.reserved = [t for t, piece in enumerate(pieces) if RESERVED.encode() in piece]
+        self._tokens: defaultdict[bytes, list[int]] = defaultdict(list)
+        for token, piece in enumerate(pieces):
+            self._tokens[piece].append(token)
+        data = np.frombuffer(b"".join(self._tokens), np.uint8)
+        lengths = np.array([len(piece) for piece in self._tokens])
+        ends = lengths.cumsum()
+        places, nodes, levels, count = ends - lengths, np.zeros_like(ends), [], 1
+        while (goes_on := places < ends).any():
+            places, ends = places[goes_on], ends[goes_on]
+            edges, which = np.unique(nodes[goes_on] * 256 + data[places], return_inverse=True)
+            levels.append(edges)
+            places, nodes, count = places + 1, count + which, count + len(edges)
+        self._edges = np.concatenate([*levels, [count * 256]])
+        """In order, each a parent times 256 plus a byte. The root is 0, and edge n leads to n+1."""
+
+    def node(self, start: bytes) -> int:
+        nodes = np.zeros(1, np.intp)
+        for byte in start:
+            nodes = self.children(nodes, np.array([byte], np.uint8))
+        return int(nodes[0])
+
+    def children(self, nodes: Nodes, data: NDArray[np.uint8]) -> Nodes:
+        edges = nodes * 256 + data
+        found = self._edges.searchsorted(edges)
+        return np.where(self._edges[found] == edges, found + 1, NOWHERE)
+
+    def one_of_each(self, nodes: Nodes) -> NDArray[np.bool_]:
+        """Marks one of any that are equal, without sorting them."""
+        places, last = np.arange(len(nodes)), np.empty(len(self._edges), np.intp)
+        last[nodes] = places
+        return last[nodes] == places  # type: ignore[no-any-return]
+
+    def tokens(self, texts: Iterable[bytes]) -> list[int]:
+        """Those whose piece is one of the texts."""
+        return [token for text in texts for token in self._tokens.get(text, ())]
+
 
 if TYPE_CHECKING:
     from shortlist.constraints.backends.kbnf import KbnfVocabulary

@@ -2,11 +2,8 @@
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds.choices import Choices
-from shortlist.constraints.kinds.gbnf import Gbnf
+from shortlist.constraints.kinds.grammars import Gbnf, Kbnf, Lark, Regex
 from shortlist.constraints.kinds.json_schema import JsonSchema
-from shortlist.constraints.kinds.kbnf import Kbnf
-from shortlist.constraints.kinds.lark import Lark
-from shortlist.constraints.kinds.regex import Regex
 from shortlist.constraints.kinds.template import Template
 from shortlist.constraints.kinds.tools import Tools
 

@@ -5,13 +5,13 @@ from functools import cached_property, partial
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Mask, TextConstraint, Verify
+from shortlist.constraints.examples import respelled
 from shortlist.constraints.json_text import leaves_of, parse_json
 from shortlist.constraints.schema.document import Document, has_verbatim
 from shortlist.constraints.schema.mask import compile_schema
 from shortlist.constraints.schema.outline import describe, part_of
 from shortlist.constraints.schema.relax import Relaxation
 from shortlist.constraints.schema.shapes import Shape, Shapes
-from shortlist.constraints.schema.spelling import respelled
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH

@@ -1,7 +1,9 @@
 """Literal text with named slots."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,31 +15,183 @@ from shortlist.bounds import (
     require_text,
 )
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import Constraint, Mask, Verify
+from shortlist.constraints.constraint import Constraint, Mask, Verify, without_bounds
 from shortlist.constraints.json_text import parse_json
-from shortlist.constraints.options import require_choices
+from shortlist.constraints.kinds.choices import Descriptions, read_choices, require_choices
+from shortlist.constraints.kinds.grammars import regex_test
 from shortlist.constraints.source import Source
-from shortlist.constraints.template.layout import Capturer, Layout
-from shortlist.constraints.template.slots import (
-    ChoicesSlot,
-    NumberSlot,
-    RegexSlot,
-    Slot,
-    TextSlot,
-    VerbatimSlot,
-    describe_slot,
-    read_slot,
-    slot_field,
-)
-from shortlist.constraints.unbounded import without_bounds
-from shortlist.errors import InvalidRequest, shorten
+from shortlist.constraints.wording import listed
+from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.limits import (
     MAX_CONSTRAINT_BYTES,
     MAX_CONSTRAINT_RULES,
 )
-from shortlist.types.answer import Answer, Leaf, Verdict
+from shortlist.types.answer import Answer, Leaf, Span, Verdict
 from shortlist.types.outline import TEXT, Outline, Part
 from shortlist.types.request import Method
+
+
+@dataclass(frozen=True)
+class RegexSlot:
+    pattern: str
+
+
+@dataclass(frozen=True)
+class ChoicesSlot:
+    options: tuple[str, ...]
+    descriptions: Descriptions = ()
+
+
+@dataclass(frozen=True)
+class NumberSlot:
+    whole: bool
+
+
+@dataclass(frozen=True)
+class TextSlot:
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class VerbatimSlot:
+    pass
+
+
+PlainSlot = RegexSlot | ChoicesSlot | NumberSlot | TextSlot
+"""What a mask library can take as it is."""
+Slot = PlainSlot | VerbatimSlot
+
+
+def slot_field(name: str) -> str:
+    """How an error names a slot."""
+    return f"constraint.template.slots[{name[:40]!r}]"
+
+
+def describe_slot(slot: Slot) -> str:
+    match slot:
+        case RegexSlot(pattern):
+            return f"text that matches {pattern}"
+        case ChoicesSlot(options, descriptions):
+            return listed(options, dict(descriptions))
+        case NumberSlot(whole):
+            return "an integer" if whole else "a number"
+        case TextSlot():
+            return "text"
+        case VerbatimSlot():
+            return "words copied from the text"
+
+
+def read_slot(name: str, message: Any) -> Slot:
+    """From the proto's `Slot`."""
+    match kind := message.WhichOneof("kind"):
+        case "regex":
+            return RegexSlot(message.regex)
+        case "choices":
+            return ChoicesSlot(*read_choices(message.choices))
+        case "integer" | "number":
+            return NumberSlot(whole=kind == "integer")
+        case "text":
+            return TextSlot(tuple(message.text.stop))
+        case "verbatim":
+            return VerbatimSlot()
+    raise InvalidRequest(slot_field(name), "has no kind set")
+
+
+_FORMAT = "constraint.template.format"
+_MARKUP = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
+_INTEGER = "-?(?:0|[1-9][0-9]*)"
+_NUMBER = rf"{_INTEGER}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The text is literals[0], the first slot, literals[1], and so on."""
+
+    literals: tuple[str, ...]
+    slots: dict[str, Slot]
+
+    @classmethod
+    def of(cls, format: str, slots: Mapping[str, Slot]) -> Self:
+        literals, names = [""], []
+        for place, part in enumerate(_MARKUP.split(format)):
+            if place % 2 == 0:
+                literals[-1] += part
+            elif part in ("{{", "}}"):
+                literals[-1] += part[0]
+            elif len(part) == 1:
+                raise InvalidRequest(_FORMAT, f"has a lone {part!r}; write {part * 2!r} for one")
+            else:
+                names.append(part[1:-1])
+                literals.append("")
+        uses = Counter(names)
+        for name in [*names, *slots]:
+            if name not in slots:
+                raise InvalidRequest(_FORMAT, f"names the slot {shorten(name)!r}, not defined")
+            if uses[name] != 1:
+                problem = f"names the slot {shorten(name)!r} {uses[name]} times, not once"
+                raise InvalidRequest(_FORMAT, problem)
+        return cls(tuple(literals), {name: slots[name] for name in names})
+
+    def filled(self, texts: Mapping[str, str]) -> str:
+        pairs = zip(self.slots, self.literals[1:], strict=True)
+        return self.literals[0] + "".join(texts[name] + literal for name, literal in pairs)
+
+
+class Capturer:
+    """Formatron's own captures are greedy and never go back, so they can be wrong. These do."""
+
+    def __init__(self, layout: Layout, source: Source) -> None:
+        self._literals = layout.literals
+        self._names = list(layout.slots)
+        self._slots = list(layout.slots.values())
+        self._fits = [_test_for(name, slot, source) for name, slot in layout.slots.items()]
+
+    def spans(self, text: str) -> dict[str, Span] | None:
+        """Where a text can be divided in several ways, text slots are short and others long."""
+        if not text.startswith(self._literals[0]):
+            return None
+        paths: list[tuple[int, tuple[Span, ...]]] = [(len(self._literals[0]), ())]
+        tried = set()
+        while paths:
+            start, spans = paths.pop()
+            place = len(spans)
+            if place == len(self._slots):
+                if start == len(text):
+                    return dict(zip(self._names, spans, strict=True))
+            elif (place, start) not in tried:
+                tried.add((place, start))
+                ends = sorted(
+                    self._ends(text, place, start), reverse=isinstance(self._slots[place], TextSlot)
+                )
+                gap = len(self._literals[place + 1])
+                paths += [(end + gap, (*spans, Span(start, end))) for end in ends]
+        return None
+
+    def _ends(self, text: str, place: int, start: int) -> Iterator[int]:
+        following = self._literals[place + 1]
+        is_last = place == len(self._slots) - 1
+        end = text.find(following, max(start, len(text) - len(following)) if is_last else start)
+        while end >= 0:
+            if self._fits[place](text[start:end]):
+                yield end
+            end = text.find(following, end + 1)
+
+
+def _test_for(name: str, slot: Slot, source: Source) -> Callable[[str], bool]:
+    match slot:
+        case RegexSlot(pattern):
+            try:
+                return regex_test(pattern)
+            except MaskError as error:
+                raise InvalidRequest(f"{slot_field(name)}.regex", str(error)) from error
+        case ChoicesSlot(options):
+            return set(options).__contains__
+        case NumberSlot():
+            return regex_test(_INTEGER if slot.whole else _NUMBER)
+        case TextSlot(stops):
+            return lambda value: not any(stop in value for stop in stops)
+        case VerbatimSlot():
+            return source.contains
 
 
 @dataclass(frozen=True)
@@ -121,7 +275,7 @@ class Template(Constraint):
         return partial(_spelled, self._layout())
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
-        from shortlist.constraints.template.mask import compile_template  # A slow import.
+        from shortlist.constraints.template_mask import compile_template  # A slow import.
 
         return Mask(compile_template(self._layout(), source, libraries))
 

@@ -11,20 +11,19 @@ from typing import Any, Self
 
 from shortlist.bounds import require_at_most, require_size
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import Constraint, Mask, Verify
+from shortlist.constraints.constraint import Constraint, Mask, Verify, without_bounds
+from shortlist.constraints.examples import respelled, types_of
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds.json_schema import JsonSchema
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.relax import Relaxation
 from shortlist.constraints.schema.shapes import Shapes
-from shortlist.constraints.schema.spelling import respelled, types_of
 from shortlist.constraints.source import Source
 from shortlist.constraints.tools.description import describe_tools
 from shortlist.constraints.tools.mask import CallGrammar
 from shortlist.constraints.tools.reader import CallReader
 from shortlist.constraints.tools.signature import Signature, blaming
 from shortlist.constraints.tools.verdict import shifted, verify_calls
-from shortlist.constraints.unbounded import without_bounds
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, MAX_TOOLS
 from shortlist.types.answer import Answer, Verdict

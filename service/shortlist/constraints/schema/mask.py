@@ -1,22 +1,21 @@
-"""Writes a schema as a Lark grammar.
-
-llguidance's own compiler keeps keys in order, lets numbers run on, and has no room for quotations.
-So it gets only the strings and the multiples, and the structure around them is ours.
-"""
+"""Writes a schema as a Lark grammar."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from shortlist.constraints.automaton import Demands
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.quoting.matcher import Holes
+from shortlist.constraints.quoting import Holes
 from shortlist.constraints.schema.containers import Array, Object
-from shortlist.constraints.schema.scalars import Scalars
-from shortlist.constraints.schema.shapes import Shape, Shapes, are_disjoint
-from shortlist.constraints.schema.unquotable import find_unquotable, what_is_missing
+from shortlist.constraints.schema.formats import ISO, PATTERNS
+from shortlist.constraints.schema.scalars import Scalars, demands_of
+from shortlist.constraints.schema.shapes import Shape, Shapes, Variant, are_disjoint
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.types.matcher import Matcher
+from shortlist.types.pointer import child_pointer
 
 _Form = str | Array | Object
 _MANY_RULES = 100
@@ -117,3 +116,60 @@ def _rules(name: str, forms: list[_Form], names: dict[Shape, str]) -> Iterator[s
         if not isinstance(form, str):
             yield from form.rules(options[-1], names)
     yield f"{name}: {' | '.join(options)}"
+
+
+_FORMATS = {
+    "date": "a date written like 2031-01-25",
+    "time": "a time written like 09:30:00Z",
+    "date-time": "a date and time written like 2031-01-25T09:30:00Z",
+    "duration": "a duration written like PT1H30M",
+    "iso-time": "a time written like 09:30",
+    "iso-date-time": "a date and time written like 2031-01-25T09:30",
+    "email": "an email address",
+    "uri": "a URL with its scheme, such as https://",
+}
+
+
+def find_unquotable(
+    root: Shape, pointer: str, possible: Container[Shape]
+) -> tuple[str, Variant] | None:
+    """The outermost verbatim string that the root needs and cannot have, with its pointer."""
+    seen, queue = {root}, [(pointer, root)]
+    for place, shape in queue:
+        for variant in shape.variants:
+            if variant.is_verbatim and "string" in variant.types:
+                return place, variant
+            for key, part in _needed_parts(variant):
+                if part not in possible and part not in seen:
+                    seen.add(part)
+                    queue.append((child_pointer(place, key), part))
+    return None
+
+
+def _needed_parts(variant: Variant) -> Iterator[tuple[str | int, Shape]]:
+    if "object" in variant.types:
+        yield from ((key, variant.member(key)) for key in variant.required)
+    if "array" in variant.types:
+        needed = min(max([0, *variant.all("minItems")]), variant.fixed_items + 1)
+        yield from ((place, variant.item(place)) for place in range(needed))
+
+
+def what_is_missing(variant: Variant, can_quote: Callable[[Demands], bool]) -> str:
+    """Adds the string's keywords one by one, and names the first that no quotation satisfies.
+
+    The format comes first, since a client may have made a pattern of it that the caller never saw.
+    """
+    if variant.values is not None:
+        return f"one of {shorten(json.dumps(variant.values, ensure_ascii=False), 200)}"
+    names, demands = variant.all("format"), demands_of(variant)
+    if names and not can_quote(Demands(tuple(PATTERNS[name] for name in names))):
+        name = names[0] if names[0] in _FORMATS else names[0].removeprefix(ISO)
+        return _FORMATS.get(name, f"text in the format {name}")
+    if demands.patterns and not can_quote(replace(demands, shortest=1, longest=None)):
+        patterns = (shorten(pattern, 100) for pattern in variant.all("pattern"))
+        return f"a match for the pattern {' and '.join(patterns)}"
+    lengths = [f"at least {demands.shortest}"] * (demands.shortest > 1)
+    lengths += [f"at most {demands.longest}"] * (demands.longest is not None)
+    if not lengths:
+        return "words that the model can write"
+    return f"{'a match' if demands.patterns else 'words'} of {' and '.join(lengths)} characters"

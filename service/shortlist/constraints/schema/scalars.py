@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from shortlist.constraints.automaton import Demands, can_follow
 from shortlist.constraints.backends.guidance import (
     Guidance,
     is_satisfiable,
@@ -13,8 +14,7 @@ from shortlist.constraints.backends.guidance import (
 )
 from shortlist.constraints.numbers import Interval
 from shortlist.constraints.pattern import for_mask, for_whole_text, without_assertions
-from shortlist.constraints.quoting.automaton import Demands, can_follow
-from shortlist.constraints.quoting.matcher import Holes
+from shortlist.constraints.quoting import Holes
 from shortlist.constraints.schema import formats
 from shortlist.constraints.schema.relax import Node
 from shortlist.constraints.schema.shapes import Variant

@@ -1,7 +1,4 @@
-"""What else a quotation must satisfy, as an automaton over the characters of one source.
-
-No mask library can say whether some later word of a source will complete a match. This can.
-"""
+"""An automaton for the patterns and lengths that a quotation must satisfy."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shortlist.constraints.notation import full_matcher
+from shortlist.constraints.kinds.grammars import full_matcher
 from shortlist.constraints.pattern import for_mask
 from shortlist.errors import MaskError
 
