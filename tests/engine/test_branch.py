@@ -1,6 +1,6 @@
 import pytest
 
-from shortlist.engine.branch import Phase
+from shortlist.engine.branch import Stage
 from tests.support.calls import matcher_for, thinking
 from tests.support.scripted import VOCABULARY, logits_for
 from tests.support.traffic import Call
@@ -15,10 +15,10 @@ def new_branch(**options):
 
 def test_a_branch_goes_through_each_phase_in_turn():
     branch = new_branch(thinking=thinking(2), matcher=matcher_for("[ab]--"))
-    phases = [branch.phase.name]
-    while branch.phase is not Phase.DONE:
+    phases = [branch.stage.name]
+    while branch.stage is not Stage.DONE:
         branch.observe(AN_A)
-        phases.append(branch.phase.name)
+        phases.append(branch.stage.name)
     assert phases == ["PREFILL", "REASONING", "ANSWER", "CLOSING", "CLOSING", "DONE"]
 
 

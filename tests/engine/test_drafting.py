@@ -86,7 +86,7 @@ def steps(script, call, **shape):
     """Without drafting, and with it."""
     models = [ScriptedModel(script, **shape) for _ in range(2)]
     for model, draft in zip(models, (False, True), strict=True):
-        model.max_rows = 256
+        model.max_batch_tokens = 256
         run_idle(model, VOCABULARY, call, draft=draft)
     return [model.steps for model in models]
 

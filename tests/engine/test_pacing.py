@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
+from shortlist.engine import batching
 from shortlist.engine import job as jobs
-from shortlist.engine import pacing
 from tests.support.bench import Bench
 
 
@@ -14,7 +14,7 @@ def slow_jobs(monkeypatch, bench, names, *, known=True):
     clock = SimpleNamespace(perf_counter=lambda: len(spent) + bench.model.steps / 10)
     for job in slow:
         job.grow = lambda *args, job=job, grow=job.grow: spent.append(job) or grow(*args)
-    monkeypatch.setattr(pacing, "time", clock)
+    monkeypatch.setattr(batching, "time", clock)
     return spent
 
 
@@ -22,7 +22,7 @@ def test_after_a_first_slow_step_its_tenants_untried_masks_rest_once(monkeypatch
     bench = Bench()
     slow_jobs(monkeypatch, bench, "a", known=False)
     bench.add("untried", max_tokens=10, has_untried_masks=True)
-    bench.add("another's", max_tokens=15, has_untried_masks=True, tenant="2")
+    bench.add("another's", max_tokens=15, has_untried_masks=True, cache_key="2")
     bench.add("tried", max_tokens=60)
     bench.run()
     assert list(bench.finished) == ["another's", "untried", "tried", "a"]

@@ -78,7 +78,7 @@ def test_in_a_crowd_after_long_reasoning(callers, n, sequences):
 
     def run(calls):
         model = ScriptedModel(babbling("abd", ending=0.001), cells=9216, sequences=sequences)
-        model.max_rows = 256
+        model.max_batch_tokens = 256
         outcomes = run_traffic(model, VOCABULARY, calls, 1, cancelling=0, max_running=16)
         return list(outcomes.values())
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from shortlist.engine.sampler import Sampler
-from shortlist.engine.seeds import candidate_seeds
+from shortlist.engine.task import candidate_seeds
 from shortlist.model.kernels.softmax import Softmax
 from shortlist.types.request import Mirostat, Sampling
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from shortlist.engine import job as jobs
-from shortlist.engine.inbox import Cancel
+from shortlist.engine.job import Cancel
 from shortlist.types.stopping import Order
 from tests.support.bench import Bench
 from tests.support.calls import (
@@ -52,7 +52,7 @@ def test_a_cancelled_job_is_free_within_one_step(steps):
 
 @pytest.mark.parametrize("shape", ARCHITECTURES.values(), ids=ARCHITECTURES)
 def test_a_short_call_behind_a_cold_long_one_takes_a_small_part_of_its_time(shape):
-    bench = Bench(max_rows=256, **shape)
+    bench = Bench(max_batch_tokens=256, **shape)
     bench.add("long", "p" * 2000, 8)
     bench.run(1)  # It arrived just as this step began.
     bench.add("short", "q" * 170, 8)
@@ -61,7 +61,7 @@ def test_a_short_call_behind_a_cold_long_one_takes_a_small_part_of_its_time(shap
 
 
 def test_a_stream_gets_a_token_in_every_step_and_steps_stay_short_beside_long_prompts():
-    bench = Bench(max_rows=256)
+    bench = Bench(max_batch_tokens=256)
     stream = bench.add("stream", max_tokens=100)
     bench.run(2)
     bench.add("long", "p" * 2000)
@@ -87,7 +87,7 @@ def test_a_job_waits_only_for_the_prefix_that_another_is_reading(shape):
     bench = Bench(**shape)
     bench.add("long", "s" * 200 + "p" * 1000, 1)
     bench.add("sharing", "s" * 200 + "q", 1)
-    bench.add("stranger", "s" * 200 + "q", 1, tenant="another")
+    bench.add("stranger", "s" * 200 + "q", 1, cache_key="another")
     bench.run()
     assert list(bench.finished)[-1] == "long"
     assert bench.finished["sharing"].usage.cached_prompt_tokens == 200
@@ -115,7 +115,7 @@ def test_a_job_reads_the_prefix_itself_if_the_one_that_it_waits_for_is_cancelled
 
 
 def test_a_newcomer_gets_its_share_of_the_sequences():
-    bench = Bench(max_rows=256)
+    bench = Bench(max_batch_tokens=256)
     bench.add("wide", max_tokens=60, n=128)
     bench.run(15)
     bench.add("newcomer", max_tokens=20, n=8)
@@ -198,7 +198,7 @@ def test_running_jobs_of_one_tenant_hold_their_common_start_once(tenant, cached)
     bench = Bench()
     bench.add("first", "s" * 300 + "1", 50)
     bench.run(12)
-    bench.add("second", "s" * 300 + "2", 50, tenant=tenant)
+    bench.add("second", "s" * 300 + "2", 50, cache_key=tenant)
     bench.run(12)
     assert bench.model.has_room(bench.model.cells - 400) == bool(cached)
     bench.run()

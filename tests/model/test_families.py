@@ -67,7 +67,7 @@ FAMILIES = {
 class Guessing(KernelContext):
     """A tiny model's steps are too quick for guesses to pay."""
 
-    step_cost = StepCost(a_pass=10, a_row=0.3)
+    step_cost = StepCost(seconds_per_pass=10, seconds_per_token=0.3)
 
 
 @pytest.fixture(scope="module")

@@ -165,12 +165,12 @@ def test_a_long_prompt_that_just_fits_has_its_usual_tokens(load):
     vocabulary, prompt = load("smollm"), "b</s>" + "a" * 40_001
     tokens = vocabulary.tokenize(prompt, parse_control=True)
     task = build(vocabulary, prompt, len(tokens) + 1)
-    assert [*task.prompt, task.healing.token] == tokens
+    assert [*task.prompt.tokens, task.prompt.healing.token] == tokens
 
 
 def test_only_the_start_of_a_huge_option_is_tokenized(load):
     vocabulary = load()
-    huge, _ = build(vocabulary, "Hi", 512, ("é" * 100_000, "no")).options
+    huge, _ = build(vocabulary, "Hi", 512, ("é" * 100_000, "no")).answer.options
     assert huge[:512] == vocabulary.spell("é" * 256) and len(huge) < 50_000
 
 

@@ -78,7 +78,9 @@ def test_a_healed_call_replays_in_any_traffic_and_with_any_guesses():
     for seed in range(12):
         chance = random.Random(seed)
         calls = [random_call(chance) for _ in range(4)]
-        calls = [c.but(prompt=[*c.task.prompt, 33], healing=healing, thinking=None) for c in calls]
+        calls = [
+            c.but(prompt=[*c.task.prompt.tokens, 33], healing=healing, thinking=None) for c in calls
+        ]
         model = cramped_model(script, chance)
         outcomes = run_traffic(model, VOCABULARY, calls, seed, cache_bytes=1 << 20)
         for place, outcome in outcomes.items():

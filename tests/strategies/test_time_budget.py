@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from harness.servers import eventually
-from shortlist.engine.inbox import Expire
+from shortlist.engine.job import Expire
 from shortlist_client import Candidate, Delta, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.judging import CHANCES, JUDGES, TEMPLATE, judged
@@ -89,7 +89,7 @@ def test_those_that_end_early_are_judged_while_a_slow_one_goes_on():
 @pytest.mark.parametrize("expression", [None, "scores.judges.upbeat"])
 def test_those_that_the_judges_did_not_reach_rank_last_with_no_score(monkeypatch, expression):
     with scripted_server(template=TEMPLATE) as court:
-        court.model.max_rows, turns = 4, iter(range(2))
+        court.model.max_batch_tokens, turns = 4, iter(range(2))
         wait = waiting_for_expiry(court, monkeypatch)
         court.model.script = judged(lambda: next(turns, None) is None and wait())
         options = {"judges": {"upbeat": JUDGES["upbeat"]}, "expression": expression}
@@ -106,7 +106,7 @@ def test_a_caller_who_leaves_frees_the_judges_job_too():
         return saying({"a": 1, "b" * 3000: 1})(seen.rpartition(b"\x03")[2])
 
     with scripted_server(template=TEMPLATE, cells=32768) as court:
-        court.model.max_rows, judges = 4, {"long": "Is it so? " * 800}
+        court.model.max_batch_tokens, judges = 4, {"long": "Is it so? " * 800}
         with court.stream(script, n=8, max_tokens=4000, judges=judges, time_budget=600) as stream:
             next(stream)
             eventually(lambda: court.engine.stats().running == 2)

@@ -1,9 +1,6 @@
 """A scheduler on a scripted model, stepped by hand."""
 
-from dataclasses import replace
-
-from shortlist.engine.inbox import Submit
-from shortlist.engine.job import Job
+from shortlist.engine.job import Submit
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Done
 from tests.support.scripted import VOCABULARY, ScriptedModel, endless
@@ -11,9 +8,9 @@ from tests.support.traffic import Call
 
 
 class Bench:
-    def __init__(self, express_cells=0, max_rows=32, **shape):
+    def __init__(self, express_cells=0, max_batch_tokens=32, **shape):
         self.model = ScriptedModel(endless, **shape)
-        self.model.max_rows = max_rows
+        self.model.max_batch_tokens = max_batch_tokens
         self.scheduler = Scheduler(
             self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells, draft=False
         )
@@ -24,9 +21,9 @@ class Bench:
     @property
     def now(self):
         cost = self.model.step_cost
-        return self.model.steps * cost.a_pass + self.model.rows * cost.a_row
+        return self.model.steps * cost.seconds_per_pass + self.model.rows * cost.seconds_per_token
 
-    def add(self, name, prompt="go", max_tokens=10, n=1, rule=None, **more):
+    def add(self, name, prompt="go", max_tokens=10, n=1, **more):
         def listen(reports):
             if isinstance(reports[-1], Done | Exception):
                 self.finished[name], self.seconds[name] = reports[-1], self.now
@@ -34,8 +31,6 @@ class Bench:
         job = Call(VOCABULARY.tokenize(prompt), max_tokens, range(n), **more).job(
             listen, VOCABULARY
         )
-        if rule:
-            job = Job(replace(job.task, rule=rule), listen, VOCABULARY)
         self.scheduler.receive(Submit(job))
         return job
 

@@ -1,7 +1,7 @@
 """Random calls and cramped models, for the engine's properties."""
 
 from shortlist.constraints.kinds import Regex
-from shortlist.engine.task import Thinking
+from shortlist.engine.task import Think
 from shortlist.engine.text import Stops
 from shortlist.types.request import Method, Mirostat, Sampling, Selection
 from tests.support.matching import LIBRARIES
@@ -21,7 +21,7 @@ def matcher_for(pattern):
 
 
 def thinking(max_tokens):
-    return Thinking(max_tokens, "cba", VOCABULARY.spell("cba"), [10])
+    return Think(max_tokens, "cba", VOCABULARY.spell("cba"), [10])
 
 
 def random_call(chance):

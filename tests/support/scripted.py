@@ -109,7 +109,7 @@ def endless(text):
 
 
 class ScriptedModel:
-    max_rows = 32
+    max_batch_tokens = 32
     step_cost = StepCost(16.0, 1.0)  # So slow that the time for guessing never counts.
 
     def __init__(
@@ -151,7 +151,7 @@ class ScriptedModel:
             self.is_waiting = False
         self.steps += 1
         rows = sum(len(span.tokens) for span in spans)
-        assert 0 < rows <= self.max_rows and self.has_room(rows)
+        assert 0 < rows <= self.max_batch_tokens and self.has_room(rows)
         self.rows += rows
         self.last_starts = {s.sequence: len(self.held.get(s.sequence, [])) for s in spans}
         logits = []

@@ -1,12 +1,20 @@
 """Drives a scheduler by hand, so that a seed decides every arrival, verdict and cancellation."""
 
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
-from shortlist.engine.inbox import Cancel, Submit, Verified
-from shortlist.engine.job import Job
+from shortlist.engine.job import Cancel, Job, Submit, Verified
 from shortlist.engine.scheduler import Scheduler
-from shortlist.engine.task import Done, FinishedBranch, Task
+from shortlist.engine.task import (
+    AnswerFormat,
+    Done,
+    FinishedBranch,
+    Prompt,
+    Sample,
+    ScoreOptions,
+    ScoreTexts,
+    Task,
+)
 from shortlist.scoring.methods import method_row
 from shortlist.types.answer import Answer
 from shortlist.types.request import Method, Selection
@@ -16,21 +24,42 @@ UNPRUNED = Selection(Method.LOGPROB)
 
 
 class Call:
-    """A task that can be run again and again: each run gets a new rule and matcher."""
+    """A task that can be run again and again: each run gets a new rule and matcher.
+
+    The options are the fields of Task, Prompt and AnswerFormat, and `thinking`. To score instead of
+    sampling, give `options` or `texts`.
+    """
 
     def __init__(self, prompt, max_tokens, seeds, selection=UNPRUNED, **options):
-        self.task = Task(prompt, max_tokens, None, seeds, stream=True, **options)
+        self.arguments = {"prompt": prompt, "max_tokens": max_tokens, "seeds": seeds, **options}
         self.selection = selection
 
     def but(self, selection=UNPRUNED, **changes):
-        other = Call((), 0, (), selection)
-        other.task = replace(self.task, **changes)
-        return other
+        return Call(selection=selection, **self.arguments | changes)
+
+    @property
+    def task(self):
+        rest = {"max_length": 1 << 20, "stream": True} | self.arguments
+
+        def take(*names):
+            return {name: rest.pop(name) for name in names if name in rest}
+
+        if matcher := rest.get("matcher"):
+            rest["matcher"] = matcher.copy()
+        if self.selection.prune or self.selection.fill:
+            rest.setdefault("rule", method_row(self.selection).rule(self.selection)(self.selection))
+        prompt = Prompt(rest.pop("prompt"), **take("healing", "prefixes"))
+        format = AnswerFormat(**take(*(each.name for each in fields(AnswerFormat))))
+        answer = Sample(max_tokens := rest.pop("max_tokens"), format)
+        if options := rest.pop("options", None):
+            answer = ScoreOptions(options, max_tokens, format)
+        if texts := rest.pop("texts", None):
+            answer = ScoreTexts(texts, format)
+        think = rest.pop("thinking", None)
+        return Task(prompt, [think, answer] if think else [answer], **rest)
 
     def job(self, listener, vocabulary):
-        rule = method_row(self.selection).rule(self.selection)(self.selection)
-        matcher = self.task.matcher and self.task.matcher.copy()
-        return Job(replace(self.task, rule=rule, matcher=matcher), listener, vocabulary)
+        return Job(self.task, listener, vocabulary)
 
 
 @dataclass

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Self
 
-from shortlist.engine.choosers import Chooser, Draws, Pick
-from shortlist.engine.given import Options, Questions, Texts
+from shortlist.engine.choosers import Pick, chooser_for
 from shortlist.engine.healing import Healing
-from shortlist.engine.prediction import Prediction
-from shortlist.engine.segment import Segment, SegmentWriter
-from shortlist.engine.task import Given, Task, Thinking
+from shortlist.engine.rounds import Segment, SegmentWriter
+from shortlist.engine.sampler import Prediction
+from shortlist.engine.task import Sample, ScoreTexts, Task, Think
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
@@ -18,7 +17,7 @@ from shortlist.types.matcher import Matcher
 from shortlist.types.response import Finish
 
 
-class Phase(Enum):
+class Stage(Enum):
     PREFILL = auto()
     REASONING = auto()
     ANSWER = auto()
@@ -28,11 +27,11 @@ class Phase(Enum):
 
 
 _MOVES = {
-    Phase.PREFILL: {Phase.REASONING, Phase.ANSWER, Phase.DONE},
-    Phase.REASONING: {Phase.ANSWER, Phase.DONE},
-    Phase.ANSWER: {Phase.CLOSING, Phase.DONE},
-    Phase.CLOSING: {Phase.DONE},
-    Phase.DONE: set(),
+    Stage.PREFILL: {Stage.REASONING, Stage.ANSWER, Stage.DONE},
+    Stage.REASONING: {Stage.ANSWER, Stage.DONE},
+    Stage.ANSWER: {Stage.CLOSING, Stage.DONE},
+    Stage.CLOSING: {Stage.DONE},
+    Stage.DONE: set(),
 }
 
 
@@ -40,8 +39,8 @@ class Branch:
     """Knows nothing of the cache: its methods are told how many of its tokens are `evaluated`."""
 
     def __init__(self, root: Segment, task: Task, vocabulary: Vocabulary) -> None:
-        self.phase = Phase.PREFILL
-        self.tokens = list(task.prompt)
+        self.stage = Stage.PREFILL
+        self.tokens = list(task.prompt.tokens)
         """They run ahead of the tree: forced ones are known before they are scored."""
         self._task = task
         self._vocabulary = vocabulary
@@ -51,10 +50,16 @@ class Branch:
         """How it ends, once its last token is known."""
         self._looks_past_the_end = False
         """Whether it evaluates its last token too, only to see what the model wanted next."""
-        self._chooser = _chooser_for(task, vocabulary)
-        if not task.thinking:
+        self._format = task.format
+        self._reads_past_end = isinstance(task.answer, ScoreTexts) and task.answer.reads_past_end
+        self._think = task.think
+        """None once the reasoning is over."""
+        self._limit = task.reasoning_limit(task.think) if task.think else task.answer_limit(0, 0)
+        """The most tokens of reasoning, and later of the answer."""
+        self._chooser = chooser_for(task, vocabulary)
+        if not task.think:
             self._begin_answer()
-        if self.phase is Phase.DONE:
+        if self.stage is Stage.DONE:
             self._writer.commit(self.indexes)
 
     @property
@@ -68,23 +73,28 @@ class Branch:
     @property
     def healing(self) -> Healing | None:
         """Until its first draw."""
-        return self._task.healing if self._recorded == len(self._task.prompt) else None
+        return (
+            self._task.prompt.healing if self._recorded == len(self._task.prompt.tokens) else None
+        )
+
+    @property
+    def is_drawing(self) -> bool:
+        """Whether its next token is sampled, and not given."""
+        return bool(self._think) or isinstance(self._task.answer, Sample)
 
     @property
     def room(self) -> int:
         """How many more tokens it can draw or be forced in this phase."""
-        written, thinking = self._writer.open, self._task.thinking
         if self._ending:
             return 0
-        if thinking and self.phase in (Phase.PREFILL, Phase.REASONING):
-            return thinking.max_tokens - written.reasoning_tokens
-        used = written.answer_tokens + len(self.tokens) - self._recorded
-        used += written.reasoning_tokens if thinking and thinking.is_counted else 0
-        return self._task.max_tokens - used
+        written = self._writer.open
+        if self._think:
+            return self._limit - written.reasoning_tokens
+        return self._limit - written.answer_tokens - (len(self.tokens) - self._recorded)
 
     def pending_rows(self, evaluated: int) -> int:
         """Tokens to evaluate before the next draw. Nothing follows a last token, so not that."""
-        if self.phase is Phase.DONE:
+        if self.stage is Stage.DONE:
             return 0
         skips_the_last = self._ending is not None and not self._looks_past_the_end
         return len(self.tokens) - skips_the_last - evaluated
@@ -101,10 +111,10 @@ class Branch:
 
     def observe(self, logits: Logits) -> list[Self]:
         """Takes the logits of its next output. Returns the branches that split off."""
-        if self.phase is Phase.DONE:
+        if self.stage is Stage.DONE:
             raise RuntimeError("a branch that is DONE takes no logits")
-        if self.phase is Phase.PREFILL:
-            self._move(Phase.REASONING if self._task.thinking else Phase.ANSWER)
+        if self.stage is Stage.PREFILL:
+            self._move(Stage.REASONING if self._think else Stage.ANSWER)
         prediction = self._predict(logits)
         if self._recorded < len(self.tokens):
             self._score_forced(prediction)
@@ -126,18 +136,18 @@ class Branch:
         return children
 
     def drop(self) -> None:
-        self._move(Phase.DONE)
+        self._move(Stage.DONE)
 
-    def _move(self, phase: Phase) -> None:
-        if phase not in _MOVES[self.phase]:
-            raise RuntimeError(f"a branch cannot go from {self.phase.name} to {phase.name}")
-        self.phase = phase
+    def _move(self, stage: Stage) -> None:
+        if stage not in _MOVES[self.stage]:
+            raise RuntimeError(f"a branch cannot go from {self.stage.name} to {stage.name}")
+        self.stage = stage
 
     def _predict(self, logits: Logits) -> Prediction:
         prediction = Prediction(logits, self.healing)
         if suppressed := self._vocabulary.suppressed:
             prediction.suppress(suppressed)
-        if (marker := self._task.end_marker) is not None:
+        if (marker := self._format.end_marker) is not None:
             prediction.redirect(marker, self._vocabulary.end_tokens[0])
         return prediction
 
@@ -151,7 +161,7 @@ class Branch:
         token = self.tokens[self._recorded]
         self._record(token, prediction, self._chooser.log_mass_of_forced(token, prediction))
         self._close_if_due()
-        if self.phase is Phase.DONE:
+        if self.stage is Stage.DONE:
             self._writer.commit(self.indexes)
 
     def _take(self, pick: Pick, prediction: Prediction) -> None:
@@ -159,8 +169,8 @@ class Branch:
         if pick.prompt:
             self.tokens += pick.prompt
             self._recorded = len(self.tokens)
-        elif self._task.thinking and self.phase is Phase.REASONING:
-            self._think(pick.token, self._task.thinking)
+        elif self._think:
+            self._reason(pick.token, self._think)
         elif prediction.healing and pick.token == prediction.healing.token:
             self.tokens.append(pick.token)
             self._recorded += 1
@@ -169,7 +179,7 @@ class Branch:
         else:
             self.tokens.append(pick.token)
             self._record(pick.token, prediction, pick.log_mass_allowed)
-            if self.phase is Phase.ANSWER and not self._ending:
+            if self.stage is Stage.ANSWER and not self._ending:
                 self._run_ahead(prediction.steps(pick.token))
         self._close_if_due()
         self._writer.commit(self.indexes)
@@ -177,17 +187,17 @@ class Branch:
     def _record(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         self._recorded += 1
         self._writer.add_answer(token, prediction, log_mass_allowed)
-        is_end = token in self._vocabulary.end_tokens and not self._task.reads_past_end
+        is_end = token in self._vocabulary.end_tokens and not self._reads_past_end
         if is_end or self._writer.answer.stopped:
             self._end(Finish.STOP)
 
-    def _think(self, token: int, thinking: Thinking) -> None:
+    def _reason(self, token: int, thinking: Think) -> None:
         writer, gave_up = self._writer, token in self._vocabulary.end_tokens
         if not gave_up:
             self.tokens.append(token)
             writer.add_reasoning(token)
         closed = writer.reasoning.stopped or [token] == thinking.closer_tokens
-        is_over = closed or gave_up or writer.open.reasoning_tokens == thinking.max_tokens
+        is_over = closed or gave_up or writer.open.reasoning_tokens == self._limit
         if is_over:
             writer.end_reasoning()
             writer.open.reasoning_cut = not (closed or gave_up)
@@ -195,11 +205,14 @@ class Branch:
             self.tokens += thinking.gap_tokens
         self._recorded = len(self.tokens)
         if is_over:
-            self._move(Phase.ANSWER)
+            reasoned = writer.open.reasoning_tokens
+            inserted = len(self.tokens) - len(self._task.prompt.tokens) - reasoned
+            self._think, self._limit = None, self._task.answer_limit(reasoned, inserted)
+            self._move(Stage.ANSWER)
             self._begin_answer()
 
     def _begin_answer(self) -> None:
-        self._chooser.begin_answer()
+        self._chooser = self._chooser.begin_answer()
         if not (self.healing or self._ending):
             self._run_ahead([])
 
@@ -214,7 +227,7 @@ class Branch:
         # An answer has at least one token: a format that allows only "" samples an end token.
         if is_complete and (forced or picked):
             last = self._vocabulary.pieces[self.tokens[-1]]
-            is_open = self._task.may_be_chopped(last)
+            is_open = self._format.may_be_chopped(last)
             if forced or not room or not is_open:  # Otherwise it samples an end token.
                 self._ending = Finish.STOP
                 self._looks_past_the_end = is_open and (not forced or last[-1:].isdigit())
@@ -222,24 +235,12 @@ class Branch:
             self._ending = Finish.LENGTH
 
     def _close_if_due(self) -> None:
-        if self._ending and self.phase is Phase.ANSWER:
-            self._move(Phase.CLOSING)
+        if self._ending and self.stage is Stage.ANSWER:
+            self._move(Stage.CLOSING)
         is_scored = self._recorded == len(self.tokens) and not self._looks_past_the_end
-        if self._ending and self.phase is Phase.CLOSING and is_scored:
+        if self._ending and self.stage is Stage.CLOSING and is_scored:
             self._end(self._ending)
 
     def _end(self, finish: Finish, error: str = "") -> None:
-        self._move(Phase.DONE)
+        self._move(Stage.DONE)
         self._writer.end(finish, error)
-
-
-def _chooser_for(task: Task, vocabulary: Vocabulary) -> Chooser:
-    if task.options:
-        return Options(
-            {n: Given(each, vocabulary.end_tokens) for n, each in enumerate(task.options)}
-        )
-    if task.texts:
-        return Texts.start(task, vocabulary.pieces)
-    if task.questions:
-        return Questions(dict(enumerate(task.questions)))
-    return Draws.start(task.seeds, task.sampling, task.matcher)

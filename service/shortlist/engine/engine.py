@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shortlist.engine.inbox import Message, Submit
-from shortlist.engine.job import Job
+from shortlist.engine.job import Job, Message, Submit
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Listener, Task
 from shortlist.errors import Unavailable

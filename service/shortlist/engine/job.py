@@ -2,17 +2,38 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 
-from shortlist.engine.batch_item import BatchItem
-from shortlist.engine.branch import Branch, Phase
-from shortlist.engine.drafting import Drafter
-from shortlist.engine.rounds import Rounds
-from shortlist.engine.segment import Segment
-from shortlist.engine.task import Done, FinishedBranch, Listener, Report, Task
+from shortlist.engine.branch import Branch, Stage
+from shortlist.engine.drafting import Draft, Drafter
+from shortlist.engine.rounds import Rounds, Segment
+from shortlist.engine.task import Done, FinishedBranch, Listener, Report, Sample, Task
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.response import Finish, Timing, Usage
+from shortlist.types.answer import Answer
+from shortlist.types.response import Candidate, Finish, Timing, Usage
+
+
+@dataclass
+class BatchItem:
+    branch: Branch
+    rows: range
+    """Places in the branch's tokens."""
+    is_early: bool = False
+    """Whether these rows are themselves a guess: that the branch will be ordered to advance."""
+    chance: float = 1.0
+    """That they are needed."""
+    draft: Draft = field(default_factory=Draft)
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.branch.tokens[self.rows.start : self.rows.stop] + self.draft.tokens
+
+    @property
+    def outputs(self) -> int:
+        return self.branch.outputs_until(self.rows.stop) + len(self.draft.tokens)
+
 
 _SECONDS_A_STEP = 0.25
 """A job with slow masks advances only as many branches a step as fit in this."""
@@ -34,9 +55,9 @@ class Job:
         self._reports: list[Report] = []
         self._seconds_a_branch = 1e-3
         """What one branch's masks and draws have lately cost a step."""
-        self._completion_tokens = self._evaluated_rows = self._guessed_rows = 0
+        self._answer_tokens = self._evaluated_rows = self._guessed_rows = 0
         self._reasoning_tokens = 0
-        self._given_rows = sum(len(given.tokens) for given in (*task.texts, *task.questions))
+        self._given_rows = sum(len(given.tokens) for given in task.given)
         self._submitted = time.perf_counter()
         self._admitted: float | None = None
         self._first_output: float | None = None
@@ -44,7 +65,9 @@ class Job:
     @property
     def is_reading(self) -> bool:
         """Whether its rows come in bulk, and no stream waits on each."""
-        return self._first_output is None or bool(self._given_rows)
+        if self._first_output is None:
+            return True
+        return bool(self._given_rows) and not any(b.is_drawing for b in self.branches[:1])
 
     @property
     def unread_rows(self) -> int:
@@ -71,6 +94,7 @@ class Job:
 
     def held(self) -> dict[Branch, float]:
         """The others, with the chance that it will come to want each, the likeliest first."""
+        assert self.task.rule
         awaited, chance = self.rounds.awaited(), self.task.rule.chance_of_order
         chances = {b: chance(b.tip) for b in self.branches if b.tip not in awaited}
         return dict(sorted(chances.items(), key=lambda pair: -pair[1]))
@@ -86,7 +110,7 @@ class Job:
         lengths = {branch: end}
         try:
             for row in logits[:own]:
-                if branch.phase is not Phase.DONE:
+                if branch.stage is not Stage.DONE:
                     lengths |= dict.fromkeys(branch.observe(row), end)
         finally:
             self._seconds_a_branch = (self._seconds_a_branch + time.perf_counter() - started) / 2
@@ -106,7 +130,7 @@ class Job:
             self._reports.append(report)
             if isinstance(report, FinishedBranch):
                 self._note_finished(report)
-        self.branches = [branch for branch in self.branches if branch.phase is not Phase.DONE]
+        self.branches = [branch for branch in self.branches if branch.stage is not Stage.DONE]
         if self.rounds.is_over:
             self.conclude(self._done())
 
@@ -124,7 +148,7 @@ class Job:
             self._listener(reports)
 
     def _count(self, item: BatchItem) -> None:
-        rows, prompt = item.rows, len(self.task.prompt)
+        rows, prompt = item.rows, len(self.task.prompt.tokens)
         self._guessed_rows += len(item.draft.tokens)
         if item.is_early:
             self._guessed_rows += len(rows)
@@ -135,12 +159,14 @@ class Job:
             self._first_output = time.perf_counter()
 
     def _note_finished(self, finished: FinishedBranch) -> None:
-        written = len(finished.tokens) + finished.reasoning_tokens
-        self._completion_tokens += written * len(finished.indexes)
-        self._reasoning_tokens += finished.reasoning_tokens * len(finished.indexes)
+        self._answer_tokens += len(finished.tokens) * len(finished.indexes)
+        if isinstance(self.task.answer, Sample):
+            self._reasoning_tokens += finished.reasoning_tokens * len(finished.indexes)
+        else:  # Scored candidates share one reasoning.
+            self._reasoning_tokens = finished.reasoning_tokens
         if finished.finish is Finish.PRUNED:
             for branch in self.branches:
-                if branch.indexes[0] in finished.indexes and branch.phase is not Phase.DONE:
+                if branch.indexes[0] in finished.indexes and branch.stage is not Stage.DONE:
                     branch.drop()
 
     def _done(self) -> Done:
@@ -148,9 +174,9 @@ class Job:
         admitted, first_output = self._admitted or now, self._first_output or now
         return Done(
             Usage(
-                prompt_tokens=self.task.prompt_tokens,
+                prompt_tokens=self.task.prompt.length,
                 cached_prompt_tokens=self.cached_tokens,
-                completion_tokens=self._completion_tokens,
+                completion_tokens=self._answer_tokens + self._reasoning_tokens,
                 evaluated_tokens=self._evaluated_rows + self.rounds.accepted_rows,
                 guessed_tokens=self._guessed_rows,
                 accepted_tokens=self.rounds.accepted_rows,
@@ -173,3 +199,34 @@ def _accept(lengths: dict[Branch, int], place: int, token: int, logits: Logits) 
             lengths |= dict.fromkeys([branch, *children], place + 1)
             return True
     return False
+
+
+@dataclass(frozen=True)
+class Submit:
+    job: Job
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Its sequences are free before the next decode. It is harmless on a finished job."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
+class Expire:
+    """It ends before the next decode, and reports its unfinished candidates as late."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
+class Verified:
+    """The verdict on one finished candidate, which has no answer if it is invalid."""
+
+    job: Job
+    candidate: Candidate
+    answer: Answer | None
+
+
+Message = Submit | Cancel | Expire | Verified

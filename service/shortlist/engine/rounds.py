@@ -4,15 +4,186 @@ A branch may grow the tree past its order: on a guess, or to free its sequence f
 and the stream see only this walk, so neither load nor guesses can change what is pruned or said.
 """
 
+import copy
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
-from shortlist.engine.segment import Segment
-from shortlist.engine.task import FinishedBranch, Task
-from shortlist.engine.transcript import Transcript
+from shortlist.engine.sampler import Prediction
+from shortlist.engine.task import FinishedBranch, Overruled, Task
+from shortlist.engine.text import Stops, TextStream
+from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Finish
-from shortlist.types.stopping import Order
+from shortlist.types.response import Candidate, Delta, Finish, Scores, Token
+from shortlist.types.stopping import Order, StoppingRule
+
+_LOG_OF_HALF = math.log(0.5)
+
+
+@dataclass(eq=False, slots=True)
+class Segment:
+    """Any forced tokens, and then one draw. Where it ends depends on the task alone."""
+
+    indexes: Sequence[int]
+    tokens: tuple[Token, ...] = ()
+    overruled: tuple[Overruled, ...] = ()
+    text: str = ""
+    reasoning: str = ""
+    held_back: tuple[str, str] = ("", "")
+    """The text and the reasoning that would follow, were it dropped here."""
+    finish: Finish | None = None
+    error: str = ""
+
+    # These count from the root.
+    reasoning_cut: bool = False
+    answer_tokens: int = 0
+    reasoning_tokens: int = 0
+    logprob: float = 0.0
+    certainty: float = 0.0
+    log_mass_allowed: float = 0.0
+
+    children: list["Segment"] = field(default_factory=list)
+    """One for each token that its candidates drew next. Empty until they have."""
+    guessed_rows: int = 0
+    """The rows behind those children that were evaluated as guesses."""
+
+    def sequel(self) -> "Segment":
+        return Segment(
+            self.indexes,
+            reasoning_cut=self.reasoning_cut,
+            answer_tokens=self.answer_tokens,
+            reasoning_tokens=self.reasoning_tokens,
+            logprob=self.logprob,
+            certainty=self.certainty,
+            log_mass_allowed=self.log_mass_allowed,
+        )
+
+
+class SegmentWriter:
+    """Fills `open` a token at a time, and then hangs it on `tip`."""
+
+    def __init__(self, tip: Segment, task: Task, vocabulary: Vocabulary) -> None:
+        self.tip = tip
+        self.open = tip.sequel()
+        self.answer = TextStream(task.format.stop)
+        self.reasoning = TextStream(Stops([task.think.closer] if task.think else []))
+        self._pieces = vocabulary.pieces
+        self._name = vocabulary.name
+        self._spelled_out = task.format.spelled_out
+        self._top_logprobs = task.top_logprobs
+        self._is_masked = task.format.matcher is not None
+        self._owed = 0.0
+        """A logprob that has no token of its own, and goes to the next."""
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.open = copy.copy(self.open)
+        twin.open.children = []
+        twin.answer = copy.copy(self.answer)
+        twin.reasoning = copy.copy(self.reasoning)
+        return twin
+
+    def add_reasoning(self, token: int) -> None:
+        self.open.reasoning_tokens += 1
+        self.open.reasoning += self.reasoning.add(token, self._pieces[token])
+
+    def end_reasoning(self) -> None:
+        self.open.reasoning += self.reasoning.close()
+
+    def add_to_prompt(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
+        """For a healed prompt's own last token. An answer that replaces it pays for that too."""
+        self._owed = prediction.logprob(token)
+        self.open.log_mass_allowed += log_mass_allowed
+
+    def add_answer(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
+        segment, owed, self._owed = self.open, self._owed, 0.0
+        piece_of = prediction.healing.rest if prediction.healing else self._piece
+        likeliest = tuple(
+            Token(other, piece_of(other), owed + prediction.logprob(other), name=self._name(other))
+            for other in prediction.likeliest(self._top_logprobs)
+        )
+        self.note_wish(prediction, log_mass_allowed)
+        logprob = owed + prediction.logprob(token)
+        segment.tokens += (Token(token, piece_of(token), logprob, likeliest, self._name(token)),)
+        segment.text += self.answer.add(token, piece_of(token))
+        segment.answer_tokens += 1
+        segment.logprob += logprob
+        segment.certainty += prediction.certainty
+        segment.log_mass_allowed += log_mass_allowed
+
+    def note_wish(self, prediction: Prediction, log_mass_allowed: float) -> None:
+        """Records the model's favourite, if it outweighs all that the mask allowed."""
+        if self._is_masked and log_mass_allowed < _LOG_OF_HALF:
+            [favourite] = prediction.likeliest(1)
+            if prediction.logprob(favourite) > log_mass_allowed:
+                piece_of = prediction.healing.rest if prediction.healing else self._piece
+                self.open.overruled += (Overruled(self.open.answer_tokens, piece_of(favourite)),)
+
+    def _piece(self, token: int) -> bytes:
+        return self._pieces[token] or self._spelled_out.get(token, b"")
+
+    def end(self, finish: Finish, error: str) -> None:
+        self.end_reasoning()
+        self.open.text += self.answer.close()
+        self.open.finish, self.open.error = finish, error
+
+    def commit(self, indexes: Sequence[int]) -> None:
+        self.open.indexes = indexes
+        self.open.held_back = self.answer.held_back, self.reasoning.held_back
+        self.tip.children.append(self.open)
+        self.tip, self.open = self.open, self.open.sequel()
+
+
+_LARGEST_EXPONENT = 700.0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Transcript:
+    tip: Segment
+    tokens: tuple[Token, ...] = ()
+    overruled: tuple[Overruled, ...] = ()
+    text: str = ""
+    reasoning: str = ""
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        return self.tip.indexes
+
+    @property
+    def logprob(self) -> float:
+        return self.tip.logprob
+
+    def then(self, segment: Segment) -> "Transcript":
+        return Transcript(
+            segment,
+            self.tokens + segment.tokens,
+            self.overruled + segment.overruled,
+            self.text + segment.text,
+            self.reasoning + segment.reasoning,
+        )
+
+    def finished(self, finish: Finish, *, is_late: bool) -> FinishedBranch:
+        tip, count = self.tip, max(1, len(self.tokens))
+        return FinishedBranch(
+            indexes=tip.indexes,
+            text=self.text,
+            reasoning=self.reasoning,
+            finish=finish,
+            error=tip.error,
+            is_late=is_late,
+            reasoning_tokens=tip.reasoning_tokens,
+            reasoning_cut=tip.reasoning_cut,
+            tokens=self.tokens,
+            overruled=self.overruled,
+            scores=Scores(
+                logprob=tip.logprob,
+                perplexity=math.exp(min(-tip.logprob / count, _LARGEST_EXPONENT)),
+                self_certainty=tip.certainty / count,
+                constraint_logprob=tip.log_mass_allowed,
+            ),
+        )
 
 
 class Rounds:
@@ -21,8 +192,8 @@ class Rounds:
         """The guessed rows that the walk has come to need."""
         self._rule = task.rule
         self._stream = task.stream
-        self._held = [Transcript(root)]
-        self._ordered: list[tuple[Transcript, Order]] = []
+        self._held = [Transcript(root)] if task.rule else []
+        self._ordered = [] if task.rule else [(Transcript(root), Order.FINISH)]
         self._unverified = 0
 
     @property
@@ -34,7 +205,7 @@ class Rounds:
         return {transcript.tip for transcript, _ in self._ordered}
 
     def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
-        if candidate.finish_reason is not Finish.PRUNED:
+        if self._rule and candidate.finish_reason is not Finish.PRUNED:
             self._unverified -= 1
             self._rule.on_verdict(candidate, answer)
 
@@ -42,8 +213,8 @@ class Rounds:
         """Goes as far as the tree and the verdicts allow."""
         yield from self._carry_out_orders()
         # A round that began on whichever verdicts had arrived would not replay.
-        while self._held and not (self._ordered or self._unverified):
-            yield from self._begin_round()
+        while self._rule and self._held and not (self._ordered or self._unverified):
+            yield from self._begin_round(self._rule)
             yield from self._carry_out_orders()
 
     def expire(self) -> Iterator[Delta | FinishedBranch]:
@@ -53,10 +224,10 @@ class Rounds:
         for transcript in live:
             yield from self._report(transcript.then(_dropping(transcript.tip)), is_late=True)
 
-    def _begin_round(self) -> Iterator[Delta | FinishedBranch]:
+    def _begin_round(self, rule: StoppingRule) -> Iterator[Delta | FinishedBranch]:
         live = sorted(self._held, key=lambda transcript: transcript.indexes[0])
         self._held = []
-        for transcript, order in zip(live, self._rule.on_round(live), strict=True):
+        for transcript, order in zip(live, rule.on_round(live), strict=True):
             if order is Order.HOLD:
                 self._held.append(transcript)
             elif order is Order.DROP:

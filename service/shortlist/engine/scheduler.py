@@ -8,15 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from shortlist.engine.batch_item import BatchItem
-from shortlist.engine.batching import Budget, Demand, plan_batch
-from shortlist.engine.branch import Branch, Phase
+from shortlist.engine.batching import Budget, Demand, Pacer, plan_batch
+from shortlist.engine.branch import Branch, Stage
 from shortlist.engine.drafting import Draft, SpareRows
-from shortlist.engine.inbox import Cancel, Expire, Message, Submit, Verified
-from shortlist.engine.job import Job
-from shortlist.engine.kv import KvCache
-from shortlist.engine.pacing import Pacer
-from shortlist.engine.reservation import Handle, Reservation
+from shortlist.engine.job import BatchItem, Cancel, Expire, Job, Message, Submit, Verified
+from shortlist.engine.kv import Handle, KvCache, Reservation
 from shortlist.engine.task import Task
 from shortlist.model.protocol import Model
 
@@ -83,7 +79,7 @@ class Scheduler:
                 self.kv.unreserve(holdings.reservation)
                 del self.running[job]
             else:
-                for branch in [b for b in holdings.handles if b.phase is Phase.DONE]:
+                for branch in [b for b in holdings.handles if b.stage is Stage.DONE]:
                     self.kv.release(holdings.handles.pop(branch))
             job.flush()
 
@@ -110,7 +106,7 @@ class Scheduler:
     def _plan(self) -> _Batch:
         neediest = sorted(self.running, key=lambda job: len(self.running[job].reservation.resident))
         due = {job: self._attach(job) for job in neediest}
-        budget = Budget.of(self._model.max_rows, self._model.step_cost)
+        budget = Budget.of(self._model.max_batch_tokens, self._model.step_cost)
         while True:
             demands = {job: self._demand(job, due[job]) for job in self.running}
             for job in self._pacer.sitting_out([job for job in demands if demands[job].rows]):
@@ -153,10 +149,14 @@ class Scheduler:
 
     def _with_guesses(self, needed: _Batch) -> _Batch:
         model, used = self._model, sum(len(item.rows) for _, item in needed)
-        spare = SpareRows(model.max_rows - used, len(needed), model.step_cost)
+        spare = SpareRows(model.max_batch_tokens - used, len(needed), model.step_cost)
         batch = [*needed, *self._early_items(needed, spare)]
         for job, item in batch if model.can_roll_back else ():
-            if job.drafter and not item.branch.pending_rows(item.rows.stop):
+            if (
+                job.drafter
+                and item.branch.is_drawing
+                and not item.branch.pending_rows(item.rows.stop)
+            ):
                 with self._pacer.timing(job), _isolating(job):
                     item.draft = job.drafter.draft(item.branch, item.chance, spare)
         rows = sum(len(item.rows) + len(item.draft.tokens) for _, item in batch)
@@ -167,7 +167,7 @@ class Scheduler:
     def _early_items(self, needed: _Batch, spare: SpareRows) -> Iterator[tuple[Job, BatchItem]]:
         """For the branches that a stopping rule holds, and is likely to want."""
         busy = {item.branch for _, item in needed}
-        for job in dict.fromkeys(job for job, _ in needed if job.task.rule.prunes):
+        for job in dict.fromkeys(job for job, _ in needed if job.task.prunes):
             held = {}
             with _isolating(job):
                 held = job.held()
@@ -209,7 +209,7 @@ class Scheduler:
         """The longest of the branches that go on keeps the handle, and the others fork from it."""
         handles = self.running[job].handles
         del handles[next(iter(lengths))]
-        live = sorted((b for b in lengths if b.phase is not Phase.DONE), key=lengths.__getitem__)
+        live = sorted((b for b in lengths if b.stage is not Stage.DONE), key=lengths.__getitem__)
         if not live:
             self.kv.release(handle)
             return
@@ -221,9 +221,9 @@ class Scheduler:
 
 
 def _reservation_for(task: Task) -> Reservation:
-    prompt = np.array(task.prompt, np.int32)
+    prompt = np.array(task.prompt.tokens, np.int32)
     # Rows that are evaluated twice could cost more than its pruning saves.
-    return Reservation(task.tenant, prompt, task.cells, task.rule.prunes, task.prefixes)
+    return Reservation(task.cache_key, prompt, task.cells, task.prunes, task.prompt.prefixes)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
-"""What the engine is given, and what it reports."""
+"""The engine's contract: the Task that it is given, and the reports that it sends back."""
 
+import hashlib
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,97 +14,208 @@ from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
 from shortlist.types.stopping import StoppingRule
 
 
-class Given(NamedTuple):
-    """A candidate that is scored, and not sampled."""
-
+@dataclass(frozen=True)
+class Prompt:
     tokens: Sequence[int]
-    endings: Sequence[int]
-    """The likeliest of these follows its tokens. With none, it counts as cut off."""
+    healing: Healing | None = None
+    """Holds the prompt's last token, which `tokens` then lacks. Never used with `Think`."""
+    prefixes: Sequence[int] = ()
+    """The lengths at which other prompts are likely to diverge from this one."""
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) + bool(self.healing)
+
+    @property
+    def whole(self) -> list[int]:
+        return [*self.tokens, self.healing.token] if self.healing else [*self.tokens]
 
 
 @dataclass(frozen=True)
-class Thinking:
+class Think:
+    """Sample reasoning, with no mask, until the model writes `closer` or reaches the cap."""
+
     max_tokens: int
+    """A cap. The reasoning also ends where the answer would no longer fit after it."""
     closer: str
     closer_tokens: Sequence[int]
     gap_tokens: Sequence[int]
-    """What stands between the closer and the answer."""
+    """The tokens between the closer and the answer."""
     pause_tokens: Sequence[int] = ()
-    """What comes before a closer that the model did not write itself."""
+    """The tokens before a closer that the model did not write itself."""
     is_counted: bool = False
-    """Whether its tokens come out of the task's `max_tokens`, which are more than its own."""
+    """Whether reasoning also counts against the answer's `max_tokens`, which must be larger."""
 
     @property
     def extra(self) -> int:
+        """The most tokens that the engine inserts between the reasoning and the answer."""
         return len(self.pause_tokens) + len(self.closer_tokens) + len(self.gap_tokens)
 
-    @property
-    def cells(self) -> int:
-        return self.extra + (0 if self.is_counted else self.max_tokens)
+
+@dataclass(frozen=True)
+class AnswerFormat:
+    """Which tokens an answer may have, how they become text, and where it ends."""
+
+    matcher: Matcher | None = None
+    has_untried_masks: bool = False
+    """True until some call has shown that the matcher works within its time limits."""
+    open_endings: bytes = b""
+    """If a complete answer ends in one of these bytes, the mask may have cut its last value."""
+    literals: Sequence[Sequence[int]] = ()
+    """The tokens of the constraint's fixed texts, from which draft tokens are guessed."""
+    stop: Stops = field(default_factory=Stops)
+    end_marker: int | None = None
+    """A token that ends an answer in this chat format but is not one of the model's end tokens."""
+    spelled_out: Mapping[int, bytes] = field(default_factory=dict)
+    """The control tokens that the constraint uses, with the text that stands for each."""
+
+    def may_be_chopped(self, last_piece: bytes) -> bool:
+        """If so, the engine predicts one token more, to see whether the model wanted to go on."""
+        return bool(last_piece) and last_piece[-1] in self.open_endings
+
+
+class Given(NamedTuple):
+    """A candidate whose tokens are supplied, and are scored instead of sampled."""
+
+    tokens: Sequence[int]
+    endings: Sequence[int]
+    """The likeliest of these follows `tokens`. With no endings, the candidate counts as cut off."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Sample one candidate per seed of the task."""
+
+    max_tokens: int | None
+    """A cap. With None, only the context limits an answer, and one that loops is ended early."""
+    format: AnswerFormat = field(default_factory=AnswerFormat)
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    """Score each option and an end token after it. The options are their own mask."""
+
+    options: Sequence[Sequence[int]]
+    max_tokens: int | None = None
+    format: AnswerFormat = field(default_factory=AnswerFormat)
+
+
+@dataclass(frozen=True)
+class ScoreTexts:
+    """Give each text the scores that it would have had as a sample. No text is ever truncated."""
+
+    texts: Sequence[Given]
+    format: AnswerFormat = field(default_factory=AnswerFormat)
+    reads_past_end: bool = False
+    """Whether an end token inside a text is scored like any other token, and ends nothing."""
+
+
+@dataclass(frozen=True)
+class ScoreEndings:
+    """Read each continuation as more of the prompt, and score only the endings after it.
+
+    A candidate's `constraint_logprob` is the log of its endings' total probability.
+    """
+
+    continuations: Sequence[Given]
+
+
+AnswerPhase = Sample | ScoreOptions | ScoreTexts | ScoreEndings
+Phase = Think | AnswerPhase
 
 
 @dataclass(frozen=True)
 class Task:
-    """A validated request: its `cells` fit the model."""
+    """One job's work. The prompt must leave room for one token of each phase, and for any text."""
 
-    prompt: Sequence[int]
-    max_tokens: int
-    rule: StoppingRule
+    prompt: Prompt
+    phases: Sequence[Phase]
+    """An optional `Think`, and then one other phase."""
+    max_length: int
+    """The most tokens that the prompt and one candidate may occupy."""
     seeds: Sequence[int] = ()
-    """One for each candidate to sample."""
-    options: Sequence[Sequence[int]] = ()
-    texts: Sequence[Given] = ()
-    questions: Sequence[Given] = ()
-    """A task has seeds, or one of these three, each of which has its chooser."""
-    sampling: Sampling = Sampling()  # noqa: RUF009 - it is frozen
-    matcher: Matcher | None = None
-    has_untried_masks: bool = False
-    """Whether no call has shown yet that the matcher's work stays within its limits."""
-    open_endings: bytes = b""
-    """If a complete answer ends in one of these bytes, the mask may have cut its last value."""
-    literals: Sequence[Sequence[int]] = ()
-    """The tokens of those of its constraint, to guess from."""
-    stop: Stops = Stops()  # noqa: RUF009 - it is frozen
-    thinking: Thinking | None = None
-    healing: Healing | None = None
-    """Has the prompt's last token, which `prompt` then lacks. Never with `thinking`."""
-    end_marker: int | None = None
-    """A token that ends an answer in this chat format, and that is not one of the end tokens."""
-    reads_past_end: bool = False
-    """Whether an end token among the given tokens is scored like any other, and ends nothing."""
-    spelled_out: Mapping[int, bytes] = field(default_factory=dict)
-    """The control tokens that its constraint has, which its answers hold as text."""
-    prefixes: Sequence[int] = ()
-    """The lengths at which other prompts are likely to part from this one."""
-    tenant: str = ""
+    """One per candidate to sample. Scored candidates share one reasoning, and so one seed."""
+    sampling: Sampling = field(default_factory=Sampling)
+    rule: StoppingRule | None = None
+    """With no rule, every candidate runs to its end and the job waits for no verdict."""
+    cache_key: str = ""
+    """Only tasks with equal keys share cached prompts."""
+    priority: tuple[int, ...] = ()
+    """Lower goes first, and may preempt higher. Ties go in order of submission."""
     stream: bool = False
     top_logprobs: int = 0
-    prompt_text: str = ""
+
+    @property
+    def think(self) -> Think | None:
+        return first if isinstance(first := self.phases[0], Think) else None
+
+    @property
+    def answer(self) -> AnswerPhase:
+        last = self.phases[-1]
+        assert not isinstance(last, Think)
+        return last
+
+    @property
+    def format(self) -> AnswerFormat:
+        answer = self.answer
+        return AnswerFormat() if isinstance(answer, ScoreEndings) else answer.format
+
+    @property
+    def given(self) -> Sequence[Given]:
+        """The texts or continuations, which are read in bulk as a prompt is."""
+        match self.answer:
+            case ScoreTexts(given) | ScoreEndings(given):
+                return given
+        return ()
 
     @property
     def n(self) -> int:
-        return len(self.seeds or self.options or self.texts or self.questions)
+        answer = self.answer
+        return len(answer.options if isinstance(answer, ScoreOptions) else self.given or self.seeds)
 
     @property
-    def prompt_tokens(self) -> int:
-        return len(self.prompt) + bool(self.healing)
+    def prunes(self) -> bool:
+        return self.rule is not None and self.rule.prunes
 
-    @property
-    def whole_prompt(self) -> list[int]:
-        return [*self.prompt, self.healing.token] if self.healing else [*self.prompt]
+    def reasoning_limit(self, think: Think) -> int:
+        """The cap on reasoning, lowered so that an answer, or every scored one, fits after it."""
+        answer = self.answer
+        wanted = max(map(len, answer.options)) + 1 if isinstance(answer, ScoreOptions) else 1
+        left = self.max_length - self.prompt.length - think.extra
+        return max(1, min(think.max_tokens, left - max(wanted, self._longest_given)))
+
+    def answer_limit(self, reasoning_tokens: int, inserted_tokens: int) -> int:
+        """The most tokens in an answer that follows this much reasoning and its closing tokens."""
+        answer, think = self.answer, self.think
+        if isinstance(answer, ScoreTexts | ScoreEndings):
+            return self._longest_given
+        left = self.max_length - self.prompt.length - reasoning_tokens - inserted_tokens
+        if answer.max_tokens is None:
+            return left
+        return min(
+            left, answer.max_tokens - (reasoning_tokens if think and think.is_counted else 0)
+        )
 
     @property
     def cells(self) -> int:
-        """The most that the prompt and one candidate can occupy."""
-        return self.prompt_tokens + self.max_tokens + (self.thinking.cells if self.thinking else 0)
+        """The most cells that the prompt and one candidate can occupy."""
+        think = self.think
+        reasoning, inserted = (self.reasoning_limit(think), think.extra) if think else (0, 0)
+        return self.prompt.length + reasoning + inserted + self.answer_limit(reasoning, inserted)
 
-    def may_be_chopped(self, last: bytes) -> bool:
-        """If so an end token is scored, since only that row shows what the model wanted."""
-        return bool(last) and last[-1] in self.open_endings
+    @property
+    def _longest_given(self) -> int:
+        return max((len(tokens) + bool(endings) for tokens, endings in self.given), default=0)
+
+
+def candidate_seeds(seed: int, n: int) -> tuple[int, ...]:
+    """The request's seed and then hashes of it, so that neighbouring seeds share no candidates."""
+    digests = (hashlib.sha256(struct.pack("<II", seed, index)).digest() for index in range(1, n))
+    return (seed, *(int.from_bytes(digest[:4], "little") for digest in digests))
 
 
 class Overruled(NamedTuple):
-    """A token that the model put above all that the mask allowed, taken together."""
+    """A forbidden token that the model found likelier than all the allowed ones together."""
 
     place: int
     piece: bytes
@@ -110,7 +223,7 @@ class Overruled(NamedTuple):
 
 @dataclass(frozen=True)
 class FinishedBranch:
-    """Finished candidates with the same tokens, not yet verified."""
+    """Finished candidates that have the same tokens. They are not yet verified."""
 
     indexes: Sequence[int]
     text: str
@@ -118,12 +231,14 @@ class FinishedBranch:
     finish: Finish
     error: str
     is_late: bool
-    """Whether it was dropped because its job expired."""
+    """Whether the branch was dropped because its job expired."""
     reasoning_tokens: int
     reasoning_cut: bool
     tokens: tuple[Token, ...]
     overruled: tuple[Overruled, ...]
     scores: Scores
+    is_loop: bool = False
+    """Whether the branch was ended early for looping. Its finish is then LENGTH."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +248,7 @@ class Done:
 
 
 Report = Delta | FinishedBranch | Done | Exception
-"""Done or an exception is a task's last."""
+"""A job's last report is Done or an exception."""
 
 Listener = Callable[[Sequence[Report]], object]
 """Called on the engine's thread with one step's reports. It must not block."""

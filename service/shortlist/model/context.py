@@ -26,7 +26,7 @@ def _pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
 
 
 class Context:
-    max_rows = _BATCH
+    max_batch_tokens = _BATCH
     kernels = Kernels()
 
     def __init__(self, weights: Weights, *, cells: int, sequences: int, threads: int) -> None:

@@ -35,7 +35,7 @@ class KernelContext(Context):
         self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
         self.free(0)
         self.kernels = self._hook.coverage(recurrent_layers=weights.has_recurrent_layers)
-        self.max_rows -= self._pads
+        self.max_batch_tokens -= self._pads
 
     @property
     def has_lone_rows(self) -> bool:

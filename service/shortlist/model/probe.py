@@ -49,7 +49,7 @@ def _holds_on_our_kernels(weights: Weights, threads: int) -> bool:
             return False  # It depends on the order of the cells, though perhaps only when many.
         if model.has_lone_rows:
             return False
-        tokens = _random_tokens(weights, model.max_rows)
+        tokens = _random_tokens(weights, model.max_batch_tokens)
         return _alone(model, tokens) == _in_a_crowd(model, tokens)
 
 
@@ -58,7 +58,9 @@ def _holds_on_stock_kernels(weights: Weights, threads: int) -> bool:
     if weights.has_sparse_attention:
         return False  # It chooses among more cells than a probe fills.
     with closing(Context(weights, cells=2048, sequences=4, threads=threads)) as model:
-        short, long = (_random_tokens(weights, n) for n in (model.max_rows, 1 + sum(_BATCHES)))
+        short, long = (
+            _random_tokens(weights, n) for n in (model.max_batch_tokens, 1 + sum(_BATCHES))
+        )
         return _alone(model, short) == _in_a_crowd(model, short) and _batches_agree(model, long)
 
 
@@ -88,7 +90,7 @@ def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
 
 def _batches_agree(model: Model, tokens: list[int]) -> bool:
     """Every row of a long text: in full batches, and then in each size, behind copies of itself."""
-    expected = list(_read(model, 1, tokens, [model.max_rows] * len(tokens)))
+    expected = list(_read(model, 1, tokens, [model.max_batch_tokens] * len(tokens)))
     _copy(model, 1)
     model.decode([Span(0, tokens[:1], 0)])
     model.free(1)  # The rest of the text goes into its cells, which come before the first token's.

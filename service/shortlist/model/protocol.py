@@ -32,12 +32,12 @@ class Span:
 class StepCost:
     """The seconds that a small decode takes: one pass over the weights, and more for each row."""
 
-    a_pass: float
-    a_row: float
+    seconds_per_pass: float
+    seconds_per_token: float
 
     @property
-    def rows_a_pass(self) -> float:
-        return self.a_pass / self.a_row
+    def tokens_per_pass(self) -> float:
+        return self.seconds_per_pass / self.seconds_per_token
 
 
 class Model(Protocol):
@@ -52,7 +52,7 @@ class Model(Protocol):
         """Sequences are numbered from 0 up to this."""
 
     @property
-    def max_rows(self) -> int:
+    def max_batch_tokens(self) -> int:
         """The most tokens in one decode."""
 
     @property

@@ -26,10 +26,10 @@ class StepTimer:
         (self._few if rows in _FEW_ROWS else self._many).append((rows, seconds))
         if self._few and self._many:
             (few, quick), (many, slow) = _middle(self._few), _middle(self._many)
-            a_row = (slow - quick) / (many - few)
-            a_row = max(a_row, quick / (few + _MOST_ROWS_A_PASS))
-            a_row = min(a_row, quick / (few + _FEWEST_ROWS_A_PASS))
-            self.cost = StepCost(quick - few * a_row, a_row)
+            seconds_per_token = (slow - quick) / (many - few)
+            seconds_per_token = max(seconds_per_token, quick / (few + _MOST_ROWS_A_PASS))
+            seconds_per_token = min(seconds_per_token, quick / (few + _FEWEST_ROWS_A_PASS))
+            self.cost = StepCost(quick - few * seconds_per_token, seconds_per_token)
 
 
 def _middle(steps: deque[tuple[int, float]]) -> tuple[float, float]:

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shortlist.engine.engine import Engine
-from shortlist.engine.task import FinishedBranch, Given, Task
+from shortlist.engine.task import FinishedBranch, Given, Prompt, ScoreTexts, Task
 from shortlist.errors import InvalidRequest
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.request import Request
 from shortlist.runtime.jobs import RemoteJob
-from shortlist.scoring.stopping import RunAll
-from shortlist.types.request import Selection
 from shortlist.types.response import (
     Candidate,
     Event,
@@ -29,18 +27,16 @@ async def echoed(
     request: Request, task: Task, vocabulary: Vocabulary, engine: Engine, deadline: float | None
 ) -> tuple[Token, ...]:
     """The tokens of the task's prompt. They are scored only if the request asks for logprobs."""
-    ids = task.whole_prompt
+    ids = task.prompt.whole
     plain = tuple(Token(id, vocabulary.pieces[id], 0.0, name=vocabulary.name(id)) for id in ids)
     if not request.token_logprobs or len(ids) == 1:
         return plain
     scoring = Task(
-        prompt=ids[:1],
-        max_tokens=len(ids) - 1,
-        rule=RunAll(Selection()),
-        texts=[Given(ids[1:], endings=())],
-        reads_past_end=True,
+        prompt=Prompt(ids[:1]),
+        phases=[ScoreTexts([Given(ids[1:], endings=())], reads_past_end=True)],
+        max_length=task.max_length,
         top_logprobs=request.top_logprobs,
-        tenant=task.tenant,
+        cache_key=task.cache_key,
     )
     async with RemoteJob(engine, scoring, deadline) as job:
         branch = await job.report()

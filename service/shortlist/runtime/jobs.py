@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Self
 
 from shortlist.engine.engine import Engine
-from shortlist.engine.inbox import Cancel, Expire, Submit, Verified
+from shortlist.engine.job import Cancel, Expire, Submit, Verified
 from shortlist.engine.task import Done, FinishedBranch, Report, Task
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta

@@ -10,13 +10,11 @@ import numpy as np
 
 from shortlist.engine.engine import Engine
 from shortlist.engine.prefix_cache import shared_length
-from shortlist.engine.task import FinishedBranch, Given, Task
+from shortlist.engine.task import FinishedBranch, Given, Prompt, ScoreEndings, Task
 from shortlist.errors import InvalidRequest
 from shortlist.model.vocabulary import RefusedText
 from shortlist.prompt.judging import JudgePrompts
 from shortlist.runtime.jobs import RemoteJob
-from shortlist.scoring.stopping import RunAll
-from shortlist.types.request import Selection
 
 
 @dataclass
@@ -123,9 +121,8 @@ class Judges:
         shared = min(shared_length(prompts[0], prompt) for prompt in prompts)
         rests = [prompt[shared:] for prompt in prompts]
         return Task(
-            prompt=prompts[0][:shared],
-            max_tokens=max(map(len, rests)) + 1,
-            rule=RunAll(Selection()),
-            questions=[Given(rest, words) for rest in rests for words in self._prompts.yes_and_no],
-            tenant=self._tenant,
+            prompt=Prompt(prompts[0][:shared]),
+            phases=[ScoreEndings([Given(r, w) for r in rests for w in self._prompts.yes_and_no])],
+            max_length=self._context,
+            cache_key=self._tenant,
         )

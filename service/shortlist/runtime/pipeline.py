@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices, JsonSchema, Tools
 from shortlist.engine.engine import Engine
-from shortlist.engine.task import Task
+from shortlist.engine.task import ScoreEndings
 from shortlist.errors import TemplateFailed
 from shortlist.limits import DEFAULT_SHOTS
 from shortlist.prompt.judging import JudgePrompts
@@ -21,7 +21,7 @@ from shortlist.runtime.compiled import CompiledConstraints
 from shortlist.runtime.echo import echoed, without_generating
 from shortlist.runtime.indexes import ExampleIndexes, Indexed
 from shortlist.runtime.judges import Judges
-from shortlist.runtime.prepare import TaskBuilder
+from shortlist.runtime.prepare import RenderedTask, TaskBuilder
 from shortlist.runtime.run import Run
 from shortlist.runtime.select import Selector
 from shortlist.runtime.tool_calls import CallSplitter
@@ -51,7 +51,7 @@ _LONG_CHARACTERS = 1 << 16
 
 
 class _Prepared(NamedTuple):
-    task: Task
+    task: RenderedTask
     compiled: Compiled | None
     indexed: Indexed | None
     outline: Outline
@@ -93,10 +93,12 @@ class Pipeline:
             await expression.compile(outline.output)
         if compiled:
             worker = compiled.worker
-            task = replace(
-                task, matcher=RemoteMatcher(worker), has_untried_masks=not worker.has_served
+            masked = replace(
+                task.format, matcher=RemoteMatcher(worker), has_untried_masks=not worker.has_served
             )
-        task = replace(task, tenant=tenant, stream=stream)
+            assert not isinstance(task.answer, ScoreEndings)
+            task = replace(task, phases=[*task.phases[:-1], replace(task.answer, format=masked)])
+        task = replace(task, cache_key=tenant, stream=stream)
         prompt: tuple[Token, ...] = ()
         if request.echo:
             prompt = await echoed(request, task, self._vocabulary, self.engine, deadline)
@@ -127,7 +129,7 @@ class Pipeline:
 
     async def render_prompt(self, request: Request, tenant: str) -> RenderedPrompt:
         task = (await self._prepare(self._for_the_model(request), tenant)).task
-        return RenderedPrompt(task.prompt_text, task.prompt_tokens)
+        return RenderedPrompt(task.prompt_text, task.prompt.length)
 
     async def check_constraint(
         self, constraint: Constraint, source: str | None, tenant: str

@@ -3,14 +3,22 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices, Tools
 from shortlist.engine.healing import Healing
-from shortlist.engine.seeds import candidate_seeds
-from shortlist.engine.task import Given, Task
+from shortlist.engine.task import (
+    AnswerFormat,
+    Given,
+    Prompt,
+    Sample,
+    ScoreOptions,
+    ScoreTexts,
+    Task,
+    candidate_seeds,
+)
 from shortlist.engine.text import Stops
 from shortlist.errors import ContextExceeded, InvalidRequest
 from shortlist.limits import DEFAULT_MAX_TOKENS, MAX_LISTED_TOKENS
@@ -25,6 +33,12 @@ _LITERALS, _LITERAL_CHARACTERS = 32, 32  # As much of them as guessing has any u
 _ENDS_ANY_RUN = ". ."
 
 
+@dataclass(frozen=True)
+class RenderedTask(Task):
+    prompt_text: str = ""
+    max_tokens: int = 0
+
+
 class TaskBuilder:
     def __init__(self, renderer: ChatRenderer, context_tokens: int) -> None:
         self._prompts = Prompts(renderer, context_tokens)
@@ -33,7 +47,7 @@ class TaskBuilder:
 
     def build(
         self, request: Request, description: str = "", examples: Examples = ()
-    ) -> tuple[Task, int]:
+    ) -> tuple[RenderedTask, int]:
         """Also gives how many of the examples went in. The nearest of them is the last.
 
         What is there only by default gives way, if it would cost the answer room: the description
@@ -42,7 +56,9 @@ class TaskBuilder:
         task, shown = self._fitted(request, description, examples)
         return self._with_texts(task, request) if request.texts else task, shown
 
-    def _fitted(self, request: Request, description: str, examples: Examples) -> tuple[Task, int]:
+    def _fitted(
+        self, request: Request, description: str, examples: Examples
+    ) -> tuple[RenderedTask, int]:
         descriptions = _descriptions(request, description)
         if task := self._roomy(request, descriptions[0], examples):
             return task, len(examples)
@@ -58,7 +74,7 @@ class TaskBuilder:
             problem = f"with {' and '.join(added)}, {error.problem}"
             raise type(error)(error.field, problem) from None
 
-    def _roomy(self, request: Request, description: str, examples: Examples) -> Task | None:
+    def _roomy(self, request: Request, description: str, examples: Examples) -> RenderedTask | None:
         """The task, if its answer has all the room that it may want."""
         with suppress(InvalidRequest):
             task = self._build(self._with(request, description, examples))
@@ -81,14 +97,14 @@ class TaskBuilder:
             messages = with_instructions(messages, description)
         return replace(request, prompt=messages)
 
-    def _build(self, request: Request) -> Task:
+    def _build(self, request: Request) -> RenderedTask:
         prompt = self._prompts.of(request)
         room = self._context - prompt.length
         if thinking := prompt.thinking:
             self._require_fit(
                 "reasoning.max_tokens", thinking.max_tokens, room - thinking.extra - 1
             )
-            room -= thinking.cells
+            room -= thinking.extra + (0 if thinking.is_counted else thinking.max_tokens)
         if request.max_tokens:
             self._require_fit("max_tokens", request.max_tokens, room)
         seeds: tuple[int, ...] = ()
@@ -103,22 +119,25 @@ class TaskBuilder:
         answers = len(seeds) * max_tokens * (request.max_tokens != 0) + sum(map(len, options))
         _require_few_listed(request, answers + prompt.length * request.echo)
         stop = [*request.stop, *prompt.stop] if seeds else request.stop
-        return Task(
-            prompt=prompt.tokens,
-            prompt_text=prompt.text,
-            prefixes=prompt.prefixes,
-            healing=prompt.healing,
+        format = AnswerFormat(
             end_marker=prompt.end_marker,
             spelled_out=prompt.spelled_out,
-            max_tokens=max_tokens,
-            rule=method_row(request.selection).rule(request.selection)(request.selection),
-            seeds=seeds,
-            options=options,
-            sampling=request.sampling or Sampling(),
             open_endings=request.constraint.open_endings if request.constraint else b"",
             literals=self._literals(request.constraint) if request.constraint else [],
             stop=Stops.of(stop, self._vocabulary.controls),
-            thinking=thinking,
+        )
+        answer = (
+            ScoreOptions(options, max_tokens, format) if options else Sample(max_tokens, format)
+        )
+        return RenderedTask(
+            prompt=Prompt(prompt.tokens, prompt.healing, prompt.prefixes),
+            phases=[thinking, answer] if thinking else [answer],
+            max_length=self._context,
+            prompt_text=prompt.text,
+            max_tokens=max_tokens,
+            rule=method_row(request.selection).rule(request.selection)(request.selection),
+            seeds=seeds,
+            sampling=request.sampling or Sampling(),
             top_logprobs=request.top_logprobs,
         )
 
@@ -128,26 +147,26 @@ class TaskBuilder:
             vocabulary.screen(_ENDS_ANY_RUN.join(choices.options))  # Their costs add up.
             return [self._spell(option, healing) for option in choices.options]
 
-    def _with_texts(self, task: Task, request: Request) -> Task:
+    def _with_texts(self, task: RenderedTask, request: Request) -> RenderedTask:
         """None is ever cut short. One that is as long as a cut one only counts as that."""
         with blaming("texts"):
             self._vocabulary.screen(_ENDS_ANY_RUN.join(request.texts))
         with blaming("stop"):
             stops = {stop: self._spell_stop(stop) for stop in request.stop}
-        room, texts = self._context - task.prompt_tokens, []
+        room, texts = self._context - task.prompt.length, []
         for place, text in enumerate(request.texts):
             with blaming(field := f"texts[{place}]"):
-                tokens = self._spell(text, task.healing)
-            own = _own_length(tokens, task.healing)
+                tokens = self._spell(text, task.prompt.healing)
+            own = _own_length(tokens, task.prompt.healing)
             if own > room:
                 limit = f"the context of {self._context} has room for {room} after the prompt"
                 raise InvalidRequest(field, f"has at least {own} tokens; {limit}")
             is_cut = own == task.max_tokens or own >= (request.max_tokens or room)
             endings = [*self._vocabulary.end_tokens, *_stop_tokens(text, stops)]
             texts.append(Given(tokens, () if is_cut else endings))
-        lengths = [_own_length(tokens, task.healing) + bool(ends) for tokens, ends in texts]
+        lengths = [_own_length(tokens, task.prompt.healing) + bool(ends) for tokens, ends in texts]
         _require_few_listed(request, sum(lengths))
-        return replace(task, texts=texts, max_tokens=max(lengths))
+        return replace(task, phases=[*task.phases[:-1], ScoreTexts(texts, task.format)])
 
     def _spell(self, text: str, healing: Healing | None) -> list[int]:
         """A text that is far longer than the context is cut short: its end is never reached."""

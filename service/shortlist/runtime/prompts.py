@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shortlist.constraints.kinds import Tools
 from shortlist.constraints.tools.signature import parameters_of
 from shortlist.engine.healing import Healer, Healing
-from shortlist.engine.task import Thinking
+from shortlist.engine.task import Think
 from shortlist.errors import ContextExceeded, InvalidRequest
 from shortlist.model.vocabulary import RefusedText
 from shortlist.prompt.renderer import ChatRenderer
@@ -24,7 +24,7 @@ class Prompt:
     tokens: Sequence[int]
     prefixes: Sequence[int]
     healing: Healing | None
-    thinking: Thinking | None
+    thinking: Think | None
     end_marker: int | None
     stop: Sequence[str]
     """The format's marker at the end of an answer, if that is not one token."""
@@ -108,12 +108,12 @@ class Prompts:
         is_open = is_raw or request.continue_final_message or text.endswith(" ")
         return self._healer.of(tokens[-1]) if is_open else None
 
-    def _thinking(self, request: Request, max_tokens: int) -> Thinking:
+    def _thinking(self, request: Request, max_tokens: int) -> Think:
         markers, spell = self._renderer.format.markers, self._renderer.escaper.spell
         gap = markers.gap.removesuffix(syntax.text_lead if (syntax := _syntax(request)) else "")
         closer, gap_tokens, pause = map(spell, (markers.closer, gap, markers.pause))
         is_counted = request.counts_reasoning
-        return Thinking(max_tokens, markers.closer, closer, gap_tokens, pause, is_counted)
+        return Think(max_tokens, markers.closer, closer, gap_tokens, pause, is_counted)
 
 
 def _syntax(request: Request) -> CallSyntax | None:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from shortlist.constraints.tools.reader import CallReader
-from shortlist.engine.task import Task
+from shortlist.runtime.prepare import RenderedTask
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta
 
 
 class CallSplitter:
-    def __init__(self, new_reader: Callable[[], CallReader], task: Task) -> None:
+    def __init__(self, new_reader: Callable[[], CallReader], task: RenderedTask) -> None:
         self._readers = defaultdict[int, CallReader](new_reader)
         self._seeds = task.seeds
         self._prompt = hashlib.sha256(task.prompt_text.encode()).hexdigest()
