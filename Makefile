@@ -35,7 +35,9 @@ lint: .venv/installed-dev
 	$(BIN)/python scripts/generate_stubs.py --check
 	scripts/generate-client-stubs.sh --check
 	$(TYPESCRIPT)/node_modules/.bin/buf lint proto
-	$(TYPESCRIPT)/node_modules/.bin/buf breaking proto --against tests/released/proto
+	for commit in $$(cat tests/released/commits.txt); do \
+		git archive $$commit:proto | $(TYPESCRIPT)/node_modules/.bin/buf breaking proto --against '-#format=tar' || exit; \
+	done
 	npm run --silent lint --prefix $(TYPESCRIPT)
 	test -z "$$(gofmt -l clients/go tests/clients/go)"
 	go vet -C clients/go ./...

@@ -17,5 +17,4 @@ def flags():
 
 
 if __name__ == "__main__":
-    lines = (f"  {json.dumps(flag)}: {json.dumps(rest)}" for flag, rest in flags().items())
-    print("{", ",\n".join(lines), "}", sep="\n")
+    print(json.dumps(flags()))

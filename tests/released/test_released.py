@@ -1,29 +1,49 @@
-"""What was written against the release, or stored by it, works with today's code."""
+"""What was written against a release, or stored by one, works with today's code."""
 
 import json
 import os
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
+from harness.commits import DEPENDENCIES, MissingCommit, export
 from harness.servers import ROOT
 from tests.support.flags import flags
-from tests.support.tools import run, shortlist
+from tests.support.tools import require, run, shortlist, skip_outside_ci
 
-RELEASED = ROOT / "tests/released"
+RELEASED = Path(__file__).parent
+COMMITS = (RELEASED / "commits.txt").read_text().split()
 D208C67 = RELEASED / "batch-d208c67"
 BATCH_FLAGS = ("-n", 3, "--seed", 7, "--choice", "Yes", "--choice", "No", "--temperature", 0.5)
 
 
-def test_the_released_clients_calls_work_through_that_client_and_through_todays(server):
-    program = (ROOT / "tests/support/released_program.py", server.address())
-    # Without `site`, the installed client is out of reach.
-    path = os.pathsep.join([str(RELEASED / "python"), sysconfig.get_path("purelib")])
-    then = json.loads(run(sys.executable, "-S", *program, env={"PYTHONPATH": path}).stdout)
-    now = json.loads(run(sys.executable, *program).stdout)
-    assert [Path(each["client"]).is_relative_to(RELEASED) for each in (then, now)] == [True, False]
+@pytest.fixture(scope="module", params=COMMITS, ids=lambda commit: commit[:7])
+def release(request, tmp_path_factory):
+    """A folder with the files of one release."""
+    require("git")
+    try:
+        return export(request.param, tmp_path_factory.mktemp("release"))
+    except MissingCommit as error:
+        skip_outside_ci(str(error))
+
+
+def run_on(release, program, *arguments):
+    """Runs a program on a release's code. Without `site`, today's code is out of its reach."""
+    path = [str(release / "service"), str(release / "clients/python"), *DEPENDENCIES]
+    command = (sys.executable, "-S", program, *arguments)
+    return json.loads(run(*command, env={"PYTHONPATH": os.pathsep.join(path)}).stdout)
+
+
+@pytest.fixture(scope="module")
+def now(server):
+    """What the program learns through today's client."""
+    return json.loads(run(sys.executable, RELEASED / "program.py", server.address()).stdout)
+
+
+def test_a_released_clients_calls_work_through_that_client_and_through_todays(release, server, now):
+    then = run_on(release, RELEASED / "program.py", server.address())
+    assert [Path(each["client"]).is_relative_to(release) for each in (then, now)] == [True, False]
     assert (learned := then["learned"]) == now["learned"]
     assert learned["awaited"] == [learned["streamed"]] * 2 != ["", ""]
     assert learned["afterwards"] == ["/uniqueItems"] and learned["answers"][-1][0] == "mugs!"
@@ -98,6 +118,7 @@ def test_the_failures_in_an_output_of_6abc99d_are_redone(server, tmp_path):
     assert [line for line in output.read_bytes().splitlines() if line in answers] == answers
 
 
-def test_every_released_flag_keeps_its_variable_and_its_default():
-    released, today = json.loads((RELEASED / "flags.json").read_text()), flags()
+def test_every_released_flag_keeps_its_variable_and_its_default(release):
+    released, today = run_on(release, ROOT / "tests/support/flags.py"), flags()
+    assert "serve --model" in released
     assert {flag: today.get(flag) for flag in released} == released

@@ -1,1 +1,0 @@
-"""Generated from proto/shortlist/v1 by `make proto`."""
