@@ -1,6 +1,9 @@
-"""Shortlist against llama-server: the same GGUF, the same threads, each through its socket."""
+"""Shortlist against llama-server, or against another commit of its own: the same GGUF, the same
+threads, each through its socket.
+"""
 
 import argparse
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count, product
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -16,6 +20,7 @@ import psutil
 from benchmarks.datasets import Messages, SlotFilling, chat
 from benchmarks.peer import Peer
 from benchmarks.report import print_machine, print_table
+from harness.commits import python_with
 from harness.prompts import filler
 from harness.quantized import model_file
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
@@ -174,11 +179,13 @@ def warm_peer(work: Work, setting: str, threads: int) -> Iterator[Peer]:
 
 
 @contextmanager
-def warm_server(work: Work, threads: int, *options: str) -> Iterator[tuple[Shortlist, Client]]:
+def warm_server(
+    work: Work, threads: int, *options: str, python: str | Path = sys.executable
+) -> Iterator[tuple[Shortlist, Client]]:
     slots = work.n * work.callers + work.callers
     capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
     model = ["--model", model_file(*work.model), "--threads", threads]
-    with Shortlist(*model, *capacity, *options) as server, server.client() as client:
+    with Shortlist(*model, *capacity, *options, python=python) as server, server.client() as client:
         warm_up(partial(call_ours, client), work)
         yield server, client
 
@@ -198,7 +205,11 @@ def fastest_setting(work: Work, threads: int) -> str:
 
 
 def race(
-    ours: Callable[[int], object], theirs: Callable[[int], object], work: Work, repeats: int
+    ours: Callable[[int], object],
+    theirs: Callable[[int], object],
+    work: Work,
+    repeats: int,
+    digits: int = 2,
 ) -> list[str]:
     """Each one's seconds a call, and how many times faster ours is. They take turns to go first."""
     times: dict[object, list[float]] = {ours: [], theirs: []}
@@ -209,9 +220,9 @@ def race(
             times[call].append(seconds_a_call(call, work, numbers))
     ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
     return [
-        f"{median(times[ours]):.2f}",
-        f"{median(times[theirs]):.2f}",
-        f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+        f"{median(times[ours]):.{digits}f}",
+        f"{median(times[theirs]):.{digits}f}",
+        f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f}-{max(ratios):.{digits}f})",
     ]
 
 
@@ -227,19 +238,41 @@ def compare(work: Work, threads: int, repeats: int, setting: str | None) -> list
         ]
 
 
+def compare_with_commit(work: Work, threads: int, repeats: int, commit: str) -> list[object]:
+    with (
+        warm_server(work, threads) as (server, client),
+        warm_server(work, threads, python=python_with(commit)) as (old_server, old_client),
+    ):
+        ours, theirs = partial(call_ours, client, work), partial(call_ours, old_client, work)
+        return [
+            work.name,
+            *race(ours, theirs, work, repeats, digits=3),
+            f"{server.megabytes('VmHWM'):.0f} / {old_server.megabytes('VmHWM'):.0f}",
+        ]
+
+
 def main() -> None:
     work = all_work()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(work)}")
     parser.add_argument("--threads", type=int, default=psutil.cpu_count())
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--peer", help="its options, to skip the search for the fastest")
+    rival = parser.add_mutually_exclusive_group()
+    rival.add_argument("--peer", help="llama-server's options, to skip the search for the fastest")
+    rival.add_argument("--against", metavar="COMMIT", help="time a commit in place of llama-server")
     args = parser.parse_args()
+    chosen = [work[row] for row in args.rows or work]
     print_machine()
-    print_table(
-        ("Work", "Ours, s", "Peer, s", "Times faster", "Peak MB, ours / peer", "Peer"),
-        (compare(work[row], args.threads, args.repeats, args.peer) for row in args.rows or work),
-    )
+    if commit := args.against:
+        print_table(
+            ("Work", "Now, s", f"{commit}, s", "Times faster", f"Peak MB, now / {commit}"),
+            (compare_with_commit(each, args.threads, args.repeats, commit) for each in chosen),
+        )
+    else:
+        print_table(
+            ("Work", "Ours, s", "Peer, s", "Times faster", "Peak MB, ours / peer", "Peer"),
+            (compare(each, args.threads, args.repeats, args.peer) for each in chosen),
+        )
 
 
 if __name__ == "__main__":

@@ -117,9 +117,10 @@ class Shortlist(Process):
         *options: object,
         env: Mapping[str, str] | None = None,
         program: str = "shortlist",
+        python: str | Path = sys.executable,
     ) -> None:
         listeners = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
-        super().__init__([sys.executable, "-m", program, "serve", *listeners, *options], env)
+        super().__init__([python, "-m", program, "serve", *listeners, *options], env)
 
     def events(self, name: str) -> list[dict[str, Any]]:
         lines = (line for line in self.log.split("\n")[:-1] if line.startswith("{"))
