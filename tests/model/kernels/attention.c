@@ -4,7 +4,7 @@ enum { HIDDEN = 0xfc00, NOT_A_NUMBER = 0x7e00 };
 
 // A forest of tokens. A row is one of them, and sees itself and its ancestors within the window.
 typedef struct {
-    Attention shape; // Without its rows, cells, mask and output. Its vectors are by token.
+    Attention shape; // Without its tokens, cells, mask and output. Its vectors are by token.
     int tokens, window;
     int *parents;
     bool is_biased;
@@ -78,7 +78,7 @@ static Heads scatter(Heads by_token, int tokens, const int *cell_of, int cells) 
 // With the tokens in random cells, on a random number of threads.
 static float *compute(const Kernels *kernels, const Case *c, const int *rows, int row_count) {
     Attention a = c->shape;
-    a.rows = row_count;
+    a.tokens = row_count;
     a.cells = c->tokens + ONE_OF(0, 1, 50);
     int *cell_of = allocate(sizeof(int) * a.cells);
     for (int i = 0; i < a.cells; i++) {
@@ -88,9 +88,9 @@ static float *compute(const Kernels *kernels, const Case *c, const int *rows, in
     }
     a.keys = scatter(a.keys, c->tokens, cell_of, a.cells);
     a.values = scatter(a.values, c->tokens, cell_of, a.cells);
-    float *queries = allocate(sizeof(float) * a.rows * a.queries.stride);
-    half *mask = allocate(sizeof(half) * a.rows * a.cells);
-    for (int row = 0; row < a.rows; row++) {
+    float *queries = allocate(sizeof(float) * a.tokens * a.queries.stride);
+    half *mask = allocate(sizeof(half) * a.tokens * a.cells);
+    for (int row = 0; row < a.tokens; row++) {
         memcpy(queries + row * a.queries.stride, query_of(c, rows[row], 0),
                sizeof(float) * a.queries.stride);
         for (int cell = 0; cell < a.cells; cell++) mask[row * a.cells + cell] = HIDDEN;
@@ -99,7 +99,7 @@ static float *compute(const Kernels *kernels, const Case *c, const int *rows, in
     }
     a.queries.data = queries;
     a.mask = mask;
-    a.output = allocate(sizeof(float) * a.rows * a.heads * a.value_size);
+    a.output = allocate(sizeof(float) * a.tokens * a.heads * a.value_size);
     int threads = ONE_OF(1, 2, 3, 7);
     void *scratch = allocate(kernels->attention_scratch(&a));
     for (int t = 0; t < threads; t++) kernels->attend(&a, (Thread){t, threads}, scratch);

@@ -64,7 +64,7 @@ int main(int count, char **arguments) {
     const Kernels *kernels = count == 3 ? find_variant(arguments[1]) : NULL;
     if (!kernels) return fputs("name a variant that this CPU runs, and a count\n", stderr), 2;
     int seeds = atoi(arguments[2]);
-    if (kernels->multiply) run("product", check_product, kernels, seeds);
+    if (kernels->multiply) run("matmul", check_matmul, kernels, seeds);
     run("attention", check_attention, kernels, seeds);
     run("softmax", check_softmax, kernels, seeds);
 }

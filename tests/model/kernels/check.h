@@ -8,7 +8,7 @@
 
 #include "kernels.h"
 
-void check_product(const Kernels *kernels);
+void check_matmul(const Kernels *kernels);
 void check_attention(const Kernels *kernels);
 void check_softmax(const Kernels *kernels);
 

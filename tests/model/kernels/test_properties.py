@@ -39,7 +39,7 @@ def build(folder, *options):
 
 def require_all_to_hold(program, variant, seeds):
     passed = run(*program, variant, seeds, env=NO_LEAK_CHECK).stdout.split()
-    assert passed == ["product", "attention", "softmax"][variant == "portable" :]
+    assert passed == ["matmul", "attention", "softmax"][variant == "portable" :]
 
 
 def has_simde():

@@ -22,7 +22,7 @@ static inline void wait_for_all(Barrier *barrier, int threads, int spins) {
         barrier->round++;
         if (barrier->sleepers) {
             pthread_mutex_lock(&barrier->mutex);
-            pthread_mutex_unlock(&barrier->mutex); // Each of them is now waiting, or will not.
+            pthread_mutex_unlock(&barrier->mutex); // Each sleeper now waits, or sees the new round.
             pthread_cond_broadcast(&barrier->next_round);
         }
         return;

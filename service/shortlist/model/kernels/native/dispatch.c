@@ -33,5 +33,5 @@ const Kernels *shortlist_variant(int rank) {
     return rank ? NULL : &portable;
 }
 
-// Whatever is built from other sources may round otherwise, so the fingerprint covers this.
+// A build from other sources may round differently, so the fingerprint includes this digest.
 EXPORT const char *shortlist_source_digest(void) { return SOURCE_DIGEST; }

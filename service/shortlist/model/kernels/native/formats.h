@@ -1,4 +1,4 @@
-// The GGUF formats that the products cover, in the terms that they have in common.
+// The GGUF formats that the matmul kernels support, described in common terms.
 //
 // A weight is scale * (code - zero) - minimum. In the K formats, the scales and minimums of eight
 // blocks are small integers, to be multiplied by the two factors of their superblock.
@@ -17,10 +17,10 @@ typedef enum { Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, FORMATS } FormatId;
 
 typedef struct {
     int gguf_type;
-    int file_bytes; // Of a superblock.
-    int blocks;     // In a superblock.
-    int groups;     // In a block, each with a scale of its own.
-    int bits;       // Of a code, which is unsigned.
+    int file_bytes; // Bytes per superblock, in the file.
+    int blocks;     // Blocks per superblock.
+    int groups;     // Groups per block, each with a scale of its own.
+    int bits;       // Bits per code. Codes are unsigned.
     int zero;
     bool has_minimum;
 } Format;
@@ -35,7 +35,7 @@ static const Format formats[FORMATS] = {
 };
 
 typedef struct {
-    half factors[2];     // Of the scales, and of the minimums.
+    half factors[2];     // The superblock's factors for its scales and for its minimums.
     int8_t multiples[2]; // K formats: the scale, and then the minimum or the second scale.
     uint8_t codes[BLOCK];
 } Block;

@@ -1,7 +1,7 @@
-// The little of ggml's binary interface that the hook needs, for the pinned llama-cpp-python.
+// The part of ggml's binary interface that the hook needs, for the pinned llama-cpp-python.
 //
 // ggml's own headers would make llama.cpp a dependency of the build, to be compiled twice.
-// tests/model/kernels/abi.c holds this file to them.
+// tests/model/kernels/abi.c checks this file against them.
 #pragma once
 
 #include <stddef.h>
@@ -34,19 +34,19 @@ typedef struct Tensor {
     size_t view_offs;
     void *data;
     char name[64];
-    void *extra; // For a backend's use. The CPU's leaves it alone in mapped weights.
+    void *extra; // For a backend's use. The CPU backend leaves it alone in mapped weights.
 } Tensor;
 
 typedef void CustomOp(Tensor *node, int thread, int threads, void *argument);
 
-// How the parameters of an OP_CUSTOM node begin.
+// The first parameters of an OP_CUSTOM node.
 typedef struct {
     CustomOp *function;
     int threads;
     void *argument;
 } CustomParams;
 
-// How those of an OP_FLASH_ATTN_EXT node do.
+// The first parameters of an OP_FLASH_ATTN_EXT node.
 typedef struct {
     float scale, max_bias, softcap;
 } AttentionParams;

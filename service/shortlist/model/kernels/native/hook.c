@@ -11,11 +11,11 @@
 
 enum { SPINS = 1 << 22, SPINS_WHEN_CROWDED = 1 << 14 }; // About 1.5 ms, and 5 microseconds.
 
-// What the hook has met. Python finds it at the start of the hook.
+// What the hook has seen in the graphs. Python reads it as the first member of Hook.
 typedef struct {
-    uint64_t own_formats, stock_formats; // A bit for each type of weights in a product.
+    uint64_t own_formats, stock_formats; // One bit per ggml type of a matmul's weights.
     bool own_attention, stock_attention, experts;
-    bool out_of_memory;  // If so, some node was left to the stock kernels, which round otherwise.
+    bool out_of_memory;  // A node was left to the stock kernels, which round differently.
     bool cache_is_empty; // Python clears it after the first graph.
     bool is_crowded;     // Python sets it while other work runs on our cores.
 } Status;
@@ -42,10 +42,10 @@ static int row_count(const Tensor *tensor) {
     return (int)(tensor->ne[1] * tensor->ne[2] * tensor->ne[3]);
 }
 
-static void run_product(Tensor *node, int index, int threads, void *argument) {
+static void run_matmul(Tensor *node, int index, int threads, void *argument) {
     Hook *hook = argument;
     const Tensor *input = node->src[1];
-    Product product = {
+    Matmul matmul = {
         .weights = node->src[0]->extra,
         .rows = row_count(input),
         .input = input->data,
@@ -53,9 +53,9 @@ static void run_product(Tensor *node, int index, int threads, void *argument) {
         .rounded = hook->scratch,
         .output = node->data,
     };
-    hook->kernels->round_inputs(&product, (Thread){index, threads});
+    hook->kernels->round_inputs(&matmul, (Thread){index, threads});
     wait_for_all(&hook->barrier, threads, hook->status.is_crowded ? SPINS_WHEN_CROWDED : SPINS);
-    hook->kernels->multiply(&product, (Thread){index, threads});
+    hook->kernels->multiply(&matmul, (Thread){index, threads});
 }
 
 static void run_lookup(Tensor *node, int index, int threads, void *argument) {
@@ -73,7 +73,7 @@ static Heads heads_of(const Tensor *tensor) {
 static Attention attention_of(const Tensor *node, AttentionParams params) {
     const Tensor *queries = node->src[0], *keys = node->src[1], *values = node->src[2];
     return (Attention){
-        .rows = (int)queries->ne[1],
+        .tokens = (int)queries->ne[1],
         .cells = (int)keys->ne[1],
         .heads = (int)queries->ne[2],
         .kv_heads = (int)keys->ne[2],
@@ -100,7 +100,7 @@ static void run_attention(Tensor *node, int index, int threads, void *argument) 
     hook->kernels->attend(&attention, (Thread){index, threads}, scratch);
 }
 
-// It never shrinks, so it still serves the nodes that were taken before.
+// The scratch memory never shrinks, so it still serves the nodes that were taken earlier.
 static bool reserve_scratch(Hook *hook, size_t bytes) {
     if (bytes <= hook->scratch_bytes) return true;
     bytes = (bytes / CACHE_LINE + 1) * CACHE_LINE;
@@ -123,7 +123,7 @@ static bool has_even_rows(const Tensor *tensor) {
            tensor->ne[3] == 1;
 }
 
-static void visit_product(Hook *hook, Tensor *node) {
+static void visit_matmul(Hook *hook, Tensor *node) {
     Tensor *weights = node->src[0], *input = node->src[1];
     uint64_t format = (uint64_t)1 << weights->type;
     size_t blocks = (size_t)row_count(input) * input->ne[0] / BLOCK;
@@ -133,22 +133,22 @@ static void visit_product(Hook *hook, Tensor *node) {
     } else if (ensure_packed(hook->store, weights) &&
                reserve_scratch(hook, blocks * sizeof(InputBlock))) {
         hook->status.own_formats |= format;
-        take(hook, node, run_product, (AttentionParams){0});
+        take(hook, node, run_matmul, (AttentionParams){0});
     } else {
         hook->status.out_of_memory = true;
     }
 }
 
-// An embedding that is tied to the output has been packed, and reading the file's would bring it
-// back.
+// An embedding that is tied to the output matrix has been packed. Reading the file's copy would
+// page that copy back into memory.
 static void visit_lookup(Hook *hook, Tensor *node) {
     if (node->src[0]->extra && can_pack(hook->store, node->src[0]) &&
         node->src[1]->nb[0] == sizeof(int32_t))
         take(hook, node, run_lookup, (AttentionParams){0});
 }
 
-// llama.cpp fills a new cache with zeros. Given back, its cells cost memory only once they are
-// used.
+// llama.cpp fills a new KV cache with zeros. Releasing those pages means that a cell costs memory
+// only once it is used.
 static void release_cache(const Tensor *view) {
     const Tensor *cache = view->view_src;
     if (cache && !strncmp(cache->name, "cache_", 6)) release_pages(cache->data, cache->nb[3]);
@@ -179,10 +179,10 @@ static void visit_attention(Hook *hook, Tensor *node) {
 }
 
 EXPORT bool shortlist_hook_visit(Tensor *node, bool is_asking, void *argument) {
-    (void)is_asking; // It is told of a result only after saying yes.
+    (void)is_asking; // Always true: ggml reports a result only if the callback returned true.
     Hook *hook = argument;
     switch (node->op) {
-    case OP_MUL_MAT: visit_product(hook, node); break;
+    case OP_MUL_MAT: visit_matmul(hook, node); break;
     case OP_MUL_MAT_ID: hook->status.experts = true; break;
     case OP_GET_ROWS: visit_lookup(hook, node); break;
     case OP_TOP_K: hook->status.stock_attention = true; break; // Sparse attention chooses cells.
@@ -191,7 +191,7 @@ EXPORT bool shortlist_hook_visit(Tensor *node, bool is_asking, void *argument) {
     return false;
 }
 
-// For a context that has this many threads at most. NULL if there is no memory.
+// Makes a hook for a context of at most `threads` threads. Returns NULL if memory runs out.
 EXPORT Hook *shortlist_hook_new(const Kernels *kernels, Store *store, int threads) {
     Hook *hook = malloc(sizeof *hook);
     if (hook)

@@ -1,7 +1,7 @@
 // What the kernels compute, apart from ggml and from any instruction set.
 //
-// Each output is a function of its own row's inputs alone, bit for bit: never of the other rows,
-// the order of the cells or the number of threads. docs/kernels.md says why.
+// A batch token's output depends only on its own inputs, bit for bit: never on the other batch
+// tokens, the order of the cells or the number of threads. docs/kernels.md says why.
 #pragma once
 
 #include <stdbool.h>
@@ -30,12 +30,12 @@ INLINE Range share_of(int items, Thread thread) {
 typedef struct {
     int8_t codes[BLOCK];
     float scale;
-    float sum;         // Of the codes. It multiplies the weights' minimum.
+    float sum;         // The sum of the codes, to multiply by the weights' minimum.
     int32_t starts[2]; // What each group's integer sum starts at, to centre the weights' codes.
-    int32_t multipliers[4]; // Of each quarter's scale, twice in 16 bits. See rounding.h.
+    int32_t multipliers[4]; // Each quarter's scale, twice in 16 bits. See rounding.h.
 } InputBlock;
 
-// output[row][o] = the sum over i of weights[o][i] * input[row][i].
+// output[row][o] = the sum over i of weights[o][i] * input[row][i]. Each batch token is a row.
 typedef struct {
     const Matrix *weights;
     int rows;
@@ -43,20 +43,20 @@ typedef struct {
     size_t input_stride;
     InputBlock *rounded; // Room for every block of every row, which the threads share.
     float *output;
-} Product;
+} Matmul;
 
-// A vector for each row or cell, and head. The strides count elements.
+// One vector per head, for each batch token or cell. The strides count elements.
 typedef struct {
     const void *data;
     size_t stride, head_stride;
 } Heads;
 
-// output[row][head] = softmax(scale * query . keys + mask[row]) . values.
+// output[token][head] = softmax(scale * query . keys + mask[token]) . values.
 typedef struct {
-    int rows, cells, heads, kv_heads, key_size, value_size;
+    int tokens, cells, heads, kv_heads, key_size, value_size;
     Heads queries;      // Floats.
-    Heads keys, values; // Halves. A cell that no row sees is never read.
-    const half *mask;   // [row][cell]: minus infinity hides a cell.
+    Heads keys, values; // Halves. A cell that no batch token sees is never read.
+    const half *mask;   // [token][cell]: minus infinity hides a cell.
     float scale;
     float softcap;      // Unless 0, scores become softcap * tanh(score / softcap).
     float max_bias;     // Unless 0, ALiBi: each head multiplies the mask by its slope.
@@ -64,17 +64,17 @@ typedef struct {
     float *output;
 } Attention;
 
-enum { ROW_BLOCK = 256 };
+enum { LOGIT_BLOCK = 256 };
 
 // The logits of one next token. A token's weight is exp((logit - peak) / temperature).
 typedef struct {
-    const float *logits;
+    const float *values;
     const uint8_t *mask; // A bit for each allowed token, the lowest first, in whole blocks.
     float *peaks;        // For each block, the largest allowed logit.
     int count;
-} Row;
+} Logits;
 
-// Each total is of the weights at temperature 1, from its own peak.
+// Each total sums the weights at temperature 1, relative to the matching peak.
 typedef struct {
     double mean, peak, total, allowed_peak, allowed_total;
 } Summary;
@@ -82,18 +82,19 @@ typedef struct {
 // The algorithms, compiled for one instruction set.
 typedef struct {
     const char *name;
-    // Every thread must have rounded before any multiplies. Both are NULL without a byte product.
-    void (*round_inputs)(const Product *, Thread);
-    void (*multiply)(const Product *, Thread);
+    // Every thread must have rounded before any multiplies. Both are NULL in a variant that cannot
+    // multiply bytes.
+    void (*round_inputs)(const Matmul *, Thread);
+    void (*multiply)(const Matmul *, Thread);
     // Each thread needs a scratch of its own, aligned to a cache line.
     size_t (*attention_scratch)(const Attention *);
     void (*attend)(const Attention *, Thread, void *scratch);
-    // Fills the row's peaks, which the next two read.
-    Summary (*summarise)(const Row *);
-    // The total of the allowed weights, and of those in each block unless `totals` is NULL.
-    double (*add_up)(const Row *, float peak, float temperature, double *totals);
+    // Fills the logits' peaks, which the next two read.
+    Summary (*summarise)(const Logits *);
+    // The total of the allowed weights, and each block's total unless `totals` is NULL.
+    double (*add_up)(const Logits *, float peak, float temperature, double *totals);
     // Counts and lists the allowed tokens of some blocks whose logits reach `least`.
-    int (*gather)(const Row *, int first, int end, float least, int32_t *tokens);
+    int (*gather)(const Logits *, int first, int end, float least, int32_t *tokens);
 } Kernels;
 
 // The variants that this CPU can run, the fastest first, and then NULL.

@@ -1,5 +1,4 @@
-// Weights as the products read them: interleaved, so that each 32-bit lane of a vector is an
-// output.
+// Weights as the matmul reads them: interleaved, so that each 32-bit lane of a vector is an output.
 //
 // A panel is 32 outputs, by all the inputs. It is a run of superblocks, each of them
 //
@@ -23,7 +22,7 @@ typedef struct {
     uint8_t *panels;
 } Matrix;
 
-// Where some bits of a step's codes are.
+// The position of some of the bits of a step's codes.
 typedef struct {
     int line, shift;
     uint32_t mask;
@@ -68,5 +67,5 @@ INLINE size_t panel_bytes(const Matrix *matrix) {
 // Fills the panels, which must be zeroed, from rows that are laid out as in the file.
 void pack(const Matrix *matrix, const uint8_t *rows);
 
-// The weights of one output, as floats. An embedding that is tied to the output is read so.
+// The weights of one output, as floats. A tied embedding is read this way.
 void unpack_row(const Matrix *matrix, int output, float *weights);

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-// Many matrices share a region, so that small ones get huge pages too. What is not used is free.
+// Many matrices share a region, so that small ones get huge pages too. Unused pages cost nothing.
 enum { REGION_BYTES = 256 << 20 };
 
 typedef struct Region {
@@ -32,7 +32,7 @@ void shortlist_store_free(Store *store) {
     free(store);
 }
 
-// Zeroed. `bytes` is a whole number of cache lines.
+// Returns zeroed memory. `bytes` is a whole number of cache lines.
 static uint8_t *allocate(Store *store, size_t bytes) {
     Region *region = store->region;
     if (!region || region->used + bytes > region->bytes) {
@@ -49,7 +49,7 @@ static uint8_t *allocate(Store *store, size_t bytes) {
     return (uint8_t *)region + region->used - bytes;
 }
 
-// On the whole pages in a range.
+// Calls madvise on the whole pages within a range.
 static void advise(void *start, size_t bytes, int advice) {
     const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
     uintptr_t first = ((uintptr_t)start + page - 1) / page * page;
@@ -77,7 +77,7 @@ bool ensure_packed(Store *store, Tensor *weights) {
     pack(&matrix, weights->data);
     weights->extra = memcpy(memory, &matrix, sizeof matrix);
     // The mapping stays, so any operation that is not ours still finds the weights as they were.
-    // Advice of their own sets them apart, or a fault on a neighbour could map them in again.
+    // MADV_RANDOM keeps a page fault on a neighbouring tensor from mapping these pages in again.
     advise(weights->data, weights->nb[2], MADV_RANDOM);
     release_pages(weights->data, weights->nb[2]);
     return true;

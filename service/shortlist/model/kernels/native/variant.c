@@ -2,7 +2,7 @@
 #include "algorithms/attention.h"
 #include "algorithms/softmax.h"
 #ifdef STRIP
-#include "algorithms/product.h"
+#include "algorithms/matmul.h"
 #endif
 
 const Kernels VARIANT = {

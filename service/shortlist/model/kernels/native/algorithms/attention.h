@@ -1,7 +1,8 @@
 // Attention over the token tree, with sums that do not depend on the order of their terms.
 //
-// llama.cpp puts a token in any free cell, and which cells rows share depends on the traffic. So
-// both sums over cells round each term to a fixed grid, on which addition is exact.
+// llama.cpp puts a token in any free cell of the KV cache, and which cells the batch tokens share
+// depends on the traffic. So both sums over cells round each term to a fixed grid, on which
+// addition is exact.
 #pragma once
 
 #include <float.h>
@@ -9,7 +10,7 @@
 
 #include "segment.h"
 
-#define LOWEST_SCORE -60.0f // Below the peak. Its weight counts for nothing, and is not subnormal.
+#define LOWEST_SCORE -60.0f // From the peak. The weight there is negligible, but not subnormal.
 
 // One thread's working memory.
 typedef struct {
@@ -26,28 +27,28 @@ INLINE void *carve(Scratch *scratch, void *memory, size_t bytes) {
     return (void *)start;
 }
 
-// An odd number of cache lines, so that the rows do not fight for the same sets in the cache.
+// An odd number of cache lines, so that a table's rows do not compete for the CPU's cache sets.
 INLINE size_t stride_for(int columns) {
     const int line = CACHE_LINE / sizeof(float);
     return (size_t)(round_up(columns, line) | line);
 }
 
-INLINE Table carve_table(Scratch *scratch, void *memory, int rows, int columns) {
-    return (Table){carve(scratch, memory, rows * stride_for(columns) * sizeof(float)),
+INLINE Table carve_table(Scratch *scratch, void *memory, int tokens, int columns) {
+    return (Table){carve(scratch, memory, tokens * stride_for(columns) * sizeof(float)),
                    stride_for(columns)};
 }
 
 static Scratch lay_out(const Attention *attention, void *memory) {
-    const int group_rows = most_rows_in_a_group(attention);
-    const int queries = smaller(MOST_QUERIES, group_rows * attention->heads);
+    const int group_tokens = max_tokens_per_group(attention);
+    const int queries = smaller(MAX_QUERIES, group_tokens * attention->heads);
     const int key_size = round_up(attention->key_size, WIDTH),
               value_size = round_up(attention->value_size, WIDTH);
     Scratch s = {.tree.words = (attention->cells + 63) / 64, .batch.attention = attention};
-    s.tree.seen = carve(&s, memory, sizeof(CellBits) * s.tree.words * attention->rows);
+    s.tree.seen = carve(&s, memory, sizeof(CellBits) * s.tree.words * attention->tokens);
     s.tree.shared = carve(&s, memory, sizeof(CellBits) * s.tree.words);
-    s.tree.groups = carve(&s, memory, sizeof(Group) * attention->rows);
-    s.segments = carve(&s, memory, sizeof(Segment) * (1 + group_rows));
-    s.cells = carve(&s, memory, sizeof(int32_t) * attention->cells * group_rows);
+    s.tree.groups = carve(&s, memory, sizeof(Group) * attention->tokens);
+    s.segments = carve(&s, memory, sizeof(Segment) * (1 + group_tokens));
+    s.cells = carve(&s, memory, sizeof(int32_t) * attention->cells * group_tokens);
     s.batch.cells = carve(&s, memory, sizeof(half) * WIDTH * key_size);
     s.batch.tile =
         carve(&s, memory, sizeof(TileRow) * larger(key_size, value_size / WIDTH * VALUE_CELLS));
@@ -76,9 +77,9 @@ static float alibi_slope(const Attention *attention, int head) {
     return exp2f(-attention->max_bias * steps / whole);
 }
 
-static void add_mask(const Attention *attention, int row, int head, Segment segment,
+static void add_mask(const Attention *attention, int token, int head, Segment segment,
                      float *scores) {
-    const half *mask = attention->mask + (size_t)row * attention->cells;
+    const half *mask = attention->mask + (size_t)token * attention->cells;
     const float slope = alibi_slope(attention, head);
     for (int first = 0; first < segment.count; first += LANES) {
         half biases[LANES] = {0};
@@ -91,7 +92,7 @@ static void add_mask(const Attention *attention, int row, int head, Segment segm
 
 // Turns scores into weights of at most 1, and returns their total, which is summed in integers.
 //
-// Each weight has its last bit set. Its product with a value then has a bit far below the grid of
+// Each weight has its last bit set. Weight times value then has a bit far below the grid of
 // bias_for(), so it never lies halfway between two points, where rounding would look at the sum.
 static float weigh(float *scores, int count, float sink) {
     scores[count++] = sink;
@@ -112,45 +113,45 @@ static float weigh(float *scores, int count, float sink) {
     return (float)total * 0x1p-24f;
 }
 
-// Where to start a sum whose terms' sizes add up to `bound` at most. The sum then stays between
+// The start of a sum whose terms' magnitudes add up to `bound` at most. The sum then stays between
 // two powers of two, where floats are evenly spaced, so a term rounds alike whenever it is added.
 static float bias_for(float bound) { return 12 * float_of(bits_of(bound) & 0x7f800000); }
 
 typedef struct {
-    int row, head;
+    int token, head;
     const Segment *own;
     float total, bias;
 } Query;
 
-// Computes up to MOST_QUERIES of a group's queries, which are numbered by KV head first.
+// Computes up to MAX_QUERIES of a group's queries, which are numbered by KV head first.
 INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Group group,
                          Range range, int key_size, int value_size) {
-    const int heads = heads_a_kv_head(attention), count = range.end - range.first;
+    const int heads = heads_per_kv_head(attention), count = range.end - range.first;
     const Segment *segments = scratch->segments;
     Batch batch = scratch->batch;
     batch.queries = range;
-    batch.per_kv_head = group.rows * heads;
+    batch.per_kv_head = group.tokens * heads;
     batch.kv_heads =
         (Range){range.first / batch.per_kv_head, (range.end - 1) / batch.per_kv_head + 1};
 
-    Query queries[MOST_QUERIES];
+    Query queries[MAX_QUERIES];
     int longest = 0;
     for (int q = 0; q < count; q++) {
-        const int number = range.first + q, row = number % batch.per_kv_head / heads;
+        const int number = range.first + q, token = number % batch.per_kv_head / heads;
         Query query = queries[q] =
-            (Query){group.first_row + row, number / batch.per_kv_head * heads + number % heads,
-                    .own = &segments[1 + row]};
+            (Query){group.first_token + token, number / batch.per_kv_head * heads + number % heads,
+                    .own = &segments[1 + token]};
         longest = larger(longest, query.own->place + query.own->count);
         const float *vector = (const float *)attention->queries.data +
-                              query.row * attention->queries.stride +
+                              query.token * attention->queries.stride +
                               query.head * attention->queries.head_stride;
         for (int i = 0; i < key_size; i++)
             row_of(batch.scaled_queries, q)[i] = vector[i] * attention->scale;
     }
     batch.scores.stride = stride_for(longest + WIDTH);
 
-    half largest[MOST_QUERIES + LANES] = {0};
-    for (int s = 0; s <= group.rows; s++)
+    half largest[MAX_QUERIES + LANES] = {0};
+    for (int s = 0; s <= group.tokens; s++)
         score_segment(&batch, segments[s], largest, key_size, value_size);
 
     for (int q = 0; q < count; q++) {
@@ -159,8 +160,8 @@ INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Gro
         float *scores = row_of(batch.scores, q);
         if (attention->softcap) cap_scores(scores, seen, attention->softcap);
         if (scratch->tree.is_biased) {
-            add_mask(attention, query->row, query->head, segments[0], scores);
-            add_mask(attention, query->row, query->head, *query->own, scores);
+            add_mask(attention, query->token, query->head, segments[0], scores);
+            add_mask(attention, query->token, query->head, *query->own, scores);
         }
         query->total =
             weigh(scores, seen, attention->sinks ? attention->sinks[query->head] : -FLT_MAX);
@@ -169,12 +170,12 @@ INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Gro
             row_of(batch.sums, q)[i] = query->bias;
     }
 
-    for (int s = 0; s <= group.rows; s++) add_values(&batch, segments[s], value_size);
+    for (int s = 0; s <= group.tokens; s++) add_values(&batch, segments[s], value_size);
 
     for (int q = 0; q < count; q++) {
         const Query query = queries[q];
         float *output =
-            attention->output + ((size_t)query.row * attention->heads + query.head) * value_size;
+            attention->output + ((size_t)query.token * attention->heads + query.head) * value_size;
         for (int i = 0; i < value_size; i++)
             output[i] = (row_of(batch.sums, q)[i] - query.bias) / query.total;
     }
@@ -192,7 +193,7 @@ static void attend_together(const Attention *attention, const Scratch *scratch, 
         attend_sized(attention, scratch, group, range, keys, values);
 }
 
-// Where in a group's queries a thread's share begins, if all threads are to have equal costs.
+// The query of a group at which a thread's share begins, so that all threads have equal costs.
 INLINE int boundary(const Tree *tree, Thread thread, Group group, int64_t cost_before,
                     int queries) {
     int64_t into = tree->cost * thread.index / thread.count - cost_before;
@@ -202,20 +203,20 @@ INLINE int boundary(const Tree *tree, Thread thread, Group group, int64_t cost_b
 static void attend(const Attention *attention, Thread thread, void *memory) {
     Scratch scratch = lay_out(attention, memory);
     Tree *tree = &scratch.tree;
-    find_groups(attention, tree); // It costs too little to be worth sharing.
+    find_groups(attention, tree); // Every thread repeats this, as it is too cheap to share.
     const Thread next = {thread.index + 1, thread.count};
     int64_t cost_before = 0;
     for (int index = 0; index < tree->group_count; index++) {
         const Group group = tree->groups[index];
-        const int all = group.rows * attention->heads, a_kv_head = all / attention->kv_heads;
+        const int all = group.tokens * attention->heads, per_kv_head = all / attention->kv_heads;
         int query = boundary(tree, thread, group, cost_before, all);
         const int end = boundary(tree, next, group, cost_before, all);
         cost_before += group.cost;
         if (query < end) list_segments(attention, tree, group, scratch.segments, scratch.cells);
         while (query < end) {
             // Whole KV heads if they fit, so that none is fetched twice.
-            int stop = query + MOST_QUERIES;
-            if (a_kv_head <= MOST_QUERIES) stop -= stop % a_kv_head;
+            int stop = query + MAX_QUERIES;
+            if (per_kv_head <= MAX_QUERIES) stop -= stop % per_kv_head;
             stop = smaller(stop, end);
             attend_together(attention, &scratch, group, (Range){query, stop});
             query = stop;

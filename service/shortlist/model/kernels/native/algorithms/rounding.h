@@ -1,25 +1,26 @@
-// Rounds a product's inputs to bytes, in blocks of 32 that each have a scale, as llama.cpp does.
+// Rounds a matmul's inputs to bytes, in blocks of 32 that each have a scale, as llama.cpp does.
 #pragma once
 
 #include "../kernels.h"
 #include "../simd/simd.h"
 
 enum {
-    TILE_ROWS = 64, // Their sums for a panel, and their inputs for a block, stay in L1.
+    TILE_ROWS = 64, // Few enough that a panel's sums and a block's inputs stay in L1.
     QUARTER = BLOCK / 4,
     FULL_MULTIPLIER = 64, // Stands for the scale of the block's largest quarter.
 };
 
 INLINE bool is_made_signed(Format format) { return SIGNED_WEIGHTS && format.bits == 8; }
 
-// What the integer sums take off each code. The minimum makes up for any excess over the zero.
+// The offset that the integer sums subtract from each code. If it exceeds the format's zero, the
+// minimum makes up the difference.
 INLINE int centre_of(Format format) {
     return is_made_signed(format) ? 0 : format.bits > 4 ? 1 << (format.bits - 1) : format.zero;
 }
 
 // The rounded inputs are laid out as they are read: by tile, then block, then row.
-INLINE InputBlock *tile_inputs(const Product *product, int first_row) {
-    return product->rounded + (size_t)first_row * (product->weights->inputs / BLOCK);
+INLINE InputBlock *tile_inputs(const Matmul *matmul, int first_row) {
+    return matmul->rounded + (size_t)first_row * (matmul->weights->inputs / BLOCK);
 }
 
 // Where a pair of products could saturate, the scale must also fit the sum of each pair of inputs.
@@ -32,8 +33,8 @@ typedef uint32_t FourWords __attribute__((vector_size(16)));
 typedef int32_t FourInts __attribute__((vector_size(16)));
 typedef float FourFloats __attribute__((vector_size(16)));
 
-// Sizes compare as their bits do, and so a NaN wins.
-INLINE int32_t largest_size(const float *inputs, int count, bool with_pairs) {
+// Magnitudes are compared by their bits, so a NaN is the largest.
+INLINE int32_t largest_magnitude(const float *inputs, int count, bool with_pairs) {
     int32_t largest = 0;
     for (int i = 0; i < count; i++) largest = larger(largest, bits_of(inputs[i]) & INT32_MAX);
     for (int i = 0; with_pairs && i < count / 2; i++)
@@ -46,9 +47,10 @@ INLINE FourFloats choose_scales(Format format, const float *inputs, InputBlock *
     FourInts largest = {0};
     if (is_by_quarters(format)) {
         UNROLLED
-        for (int q = 0; q < 4; q++) largest[q] = largest_size(inputs + q * QUARTER, QUARTER, true);
+        for (int q = 0; q < 4; q++)
+            largest[q] = largest_magnitude(inputs + q * QUARTER, QUARTER, true);
     } else {
-        largest[0] = largest_size(inputs, BLOCK, false);
+        largest[0] = largest_magnitude(inputs, BLOCK, false);
     }
     const float top =
         float_of(larger(larger(largest[0], largest[1]), larger(largest[2], largest[3])));
@@ -95,13 +97,13 @@ INLINE void round_block(Format format, const float *restrict inputs, InputBlock 
     }
 }
 
-INLINE void round_inputs_for(Format format, const Product *product, Thread thread) {
-    Range blocks = share_of(product->weights->inputs / BLOCK, thread);
-    for (int first_row = 0; first_row < product->rows; first_row += TILE_ROWS) {
-        int rows = smaller(TILE_ROWS, product->rows - first_row);
-        InputBlock *tile = tile_inputs(product, first_row);
+INLINE void round_inputs_for(Format format, const Matmul *matmul, Thread thread) {
+    Range blocks = share_of(matmul->weights->inputs / BLOCK, thread);
+    for (int first_row = 0; first_row < matmul->rows; first_row += TILE_ROWS) {
+        int rows = smaller(TILE_ROWS, matmul->rows - first_row);
+        InputBlock *tile = tile_inputs(matmul, first_row);
         for (int row = 0; row < rows; row++) {
-            const float *inputs = product->input + (first_row + row) * product->input_stride;
+            const float *inputs = matmul->input + (first_row + row) * matmul->input_stride;
             for (int block = blocks.first; block < blocks.end; block++)
                 round_block(format, inputs + block * BLOCK, &tile[block * rows + row]);
         }

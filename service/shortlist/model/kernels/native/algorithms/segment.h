@@ -4,27 +4,27 @@
 #include "tile.h"
 #include "tree.h"
 
-enum { VALUE_CELLS = 32 }; // In a tile of values.
+enum { VALUE_CELLS = 32 }; // Cells per tile of values.
 
-// Up to MOST_QUERIES of a group's queries, which may span KV heads, and their working memory.
+// Up to MAX_QUERIES of a group's queries, which may span KV heads, and their working memory.
 // A cell keeps its heads side by side, so going through several at once reads memory in order.
 typedef struct {
     const Attention *attention;
     Range queries, kv_heads;
-    int per_kv_head; // Queries, in the whole group.
+    int per_kv_head; // The whole group's queries per KV head.
     Table scaled_queries, scores, sums;
     half *cells;
     TileRow *tile;
 } Batch;
 
-// Those that see a segment in one KV head, numbered from the batch's first. There may be none.
+// The queries of one KV head that see a segment, numbered from the batch's first. May be empty.
 INLINE Range queries_of(const Batch *batch, Segment segment, int kv_head) {
     const int start = kv_head * batch->per_kv_head - batch->queries.first;
     return (Range){larger(start + segment.queries.first, 0),
                    smaller(start + segment.queries.end, batch->queries.end - batch->queries.first)};
 }
 
-// Returns a cell's vector, and asks for that of the cell `ahead` places later.
+// Returns a cell's vector, and prefetches the vector of the cell `ahead` places later.
 INLINE const half *fetch(Heads heads, int kv_head, int size, Segment segment, int index,
                          int ahead) {
     const half *head = (const half *)heads.data + kv_head * heads.head_stride;
@@ -69,7 +69,7 @@ INLINE void load_keys(const Batch *batch, int kv_head, Segment segment, Range ce
     for (int i = 0; i < size; i += 8) transpose_eight(batch->cells + i, padded, batch->tile + i);
 }
 
-// Sizes compare as their bits do.
+// Magnitudes are compared by their bits.
 INLINE vhalf largest_values(const Batch *batch, int kv_head, Segment segment, Range cells,
                             vhalf largest, int size) {
     for (int c = cells.first; c < cells.end; c++) {
@@ -81,11 +81,11 @@ INLINE vhalf largest_values(const Batch *batch, int kv_head, Segment segment, Ra
 }
 
 // Writes the scores, and up to WIDTH - 1 more beyond them. Raises each query's `largest` to the
-// bits of the largest size among the segment's values.
+// bits of the largest magnitude among the segment's values.
 INLINE void score_segment(const Batch *batch, Segment segment, half *largest, int key_size,
                           int value_size) {
     const Range heads = batch->kv_heads;
-    vhalf sizes[MOST_QUERIES];
+    vhalf sizes[MAX_QUERIES];
     for (int head = heads.first; head < heads.end; head++) sizes[head - heads.first] = (vhalf){0};
     for (int first = 0; first < segment.count; first += WIDTH) {
         const Range cells = {first, smaller(first + WIDTH, segment.count)};

@@ -4,11 +4,11 @@
 #include "../kernels.h"
 #include "../simd/simd.h"
 
-enum { WIDTH = 2 * LANES }; // Of a tile: cells for keys, and dimensions for values.
+enum { WIDTH = 2 * LANES }; // A tile's width: cells for keys, and dimensions for values.
 
 typedef float TileRow[WIDTH];
 
-// Floats, a row for each query.
+// Floats, with one row per query.
 typedef struct {
     float *data;
     size_t stride;
@@ -19,11 +19,11 @@ INLINE Table from_column(Table table, int column) {
     return (Table){table.data + column, table.stride};
 }
 
-// Scores start from nothing, and sums of values go on from where they were.
+// Scores start from zero, while sums of values accumulate across tiles.
 typedef enum { SCORES, VALUES } Pass;
 
 INLINE vfloat add_term(Pass pass, vfloat factor, vfloat vector, vfloat sum) {
-    // A sum of values must never round a tie: see weigh(). Unfused, it is the product that counts.
+    // A sum of values must never round a tie: see weigh(). Without FMA, each term gets the odd bit.
     if (pass == VALUES && !FUSED) return sum + (vfloat)((vint)(factor * vector) | 1);
     return multiply_add(factor, vector, sum);
 }

@@ -55,7 +55,7 @@ INLINE vint dot(vint sums, vword weights, const int8_t *inputs, int step, int32_
     __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, four);
     sums = bits == 8 ? sums + (vint)_mm256_madd_epi16(pairs, _mm256_set1_epi32(multiplier))
                      : (vint)_mm256_add_epi16((__m256i)sums, pairs);
-    __asm__("" : "+x"(sums)); // Or the compiler reorders the additions, and runs out of registers.
+    __asm__("" : "+x"(sums)); // Reordered additions would run out of registers.
     return sums;
 }
 

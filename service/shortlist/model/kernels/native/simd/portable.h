@@ -1,4 +1,4 @@
-// Any other CPU. It has no byte product, so it leaves the matrix products to llama.cpp.
+// Any other CPU. This layer cannot multiply bytes, so it leaves matmuls to llama.cpp.
 #pragma once
 
 #define LANES 4

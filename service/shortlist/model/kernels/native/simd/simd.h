@@ -6,7 +6,7 @@
 //   multiply_add(a, b, c)        a * b + c.
 //   maximum(a, b)                NaN if b is.
 //   load_halves(address)         LANES halves, as floats.
-//   maximum_integers(a, b)       Of the bits of halves.
+//   maximum_integers(a, b)       The maximum of halves, compared by their bits.
 //   gather_eights(start, stride) A vector of eight halves from every `stride`.
 //   zip_low(a, b), zip_high      In each eight halves, the first or last four of a and b in turn.
 //   equal_bits(halves, value)    A bit for each half that has this value.
@@ -16,7 +16,7 @@
 //   STRIP, STRIP_ROWS            Vectors of outputs, by rows, whose sums fit in registers.
 //   SIGNED_WEIGHTS               Whether dot takes 8-bit weights signed.
 //   PAIRS_SATURATE               Whether, against 8-bit weights, each pair of inputs must add up to
-//                                no more than 128 in size.
+//                                no more than 128 in magnitude.
 //   load_bytes(address)          LANES signed bytes, as floats.
 //   dot(sums, weights, inputs, step, multiplier, bits)
 //                                Adds to each lane its four weights times the step's inputs, and

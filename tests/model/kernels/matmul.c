@@ -57,7 +57,7 @@ static void fill_inputs(float *block) {
 static void round_to_bytes(const Kernels *kernels, const Matrix *matrix, const float *input,
                            double *rounded) {
     InputBlock blocks[matrix->inputs / BLOCK];
-    kernels->round_inputs(&(Product){matrix, 1, input, 0, blocks, NULL}, (Thread){0, 1});
+    kernels->round_inputs(&(Matmul){matrix, 1, input, 0, blocks, NULL}, (Thread){0, 1});
     const bool by_quarters = matrix->format == Q8_0 && !strcmp(kernels->name, "avx2");
     for (int i = 0; i < matrix->inputs; i++) {
         const InputBlock *block = &blocks[i / BLOCK];
@@ -70,14 +70,14 @@ static void round_to_bytes(const Kernels *kernels, const Matrix *matrix, const f
     }
 }
 
-static float *compute(const Kernels *kernels, Product product) {
-    size_t blocks = (size_t)product.rows * product.weights->inputs / BLOCK;
-    product.rounded = allocate(blocks * sizeof(InputBlock));
-    product.output = allocate(sizeof(float) * product.rows * product.weights->outputs);
+static float *compute(const Kernels *kernels, Matmul matmul) {
+    size_t blocks = (size_t)matmul.rows * matmul.weights->inputs / BLOCK;
+    matmul.rounded = allocate(blocks * sizeof(InputBlock));
+    matmul.output = allocate(sizeof(float) * matmul.rows * matmul.weights->outputs);
     int threads = ONE_OF(1, 2, 3, 7);
-    for (int t = 0; t < threads; t++) kernels->round_inputs(&product, (Thread){t, threads});
-    for (int t = 0; t < threads; t++) kernels->multiply(&product, (Thread){t, threads});
-    return product.output;
+    for (int t = 0; t < threads; t++) kernels->round_inputs(&matmul, (Thread){t, threads});
+    for (int t = 0; t < threads; t++) kernels->multiply(&matmul, (Thread){t, threads});
+    return matmul.output;
 }
 
 // Returns the weights that it has packed, by output and then input.
@@ -124,7 +124,7 @@ static void check_row(const Kernels *kernels, const Matrix *matrix, const Weight
     }
 }
 
-void check_product(const Kernels *kernels) {
+void check_matmul(const Kernels *kernels) {
     Matrix matrix = {.format = below(FORMATS)};
     matrix.outputs = ONE_OF(1, 3, 31, 32, 33, 35, 70);
     matrix.inputs = formats[matrix.format].blocks * BLOCK * ONE_OF(1, 2, 3);
@@ -139,7 +139,7 @@ void check_product(const Kernels *kernels) {
     const int spoilt = below(2 * rows);
     if (spoilt < rows) input[spoilt * stride + below(matrix.inputs)] = below(2) ? NAN : INFINITY;
 
-    const float *together = compute(kernels, (Product){&matrix, rows, input, stride, NULL, NULL});
+    const float *together = compute(kernels, (Matmul){&matrix, rows, input, stride, NULL, NULL});
     for (int row = 0; row < rows; row++) {
         const float *own = input + row * stride, *output = together + row * matrix.outputs;
         if (row == spoilt) {
@@ -147,7 +147,7 @@ void check_product(const Kernels *kernels) {
             continue;
         }
         check_row(kernels, &matrix, weights, own, output);
-        const float *alone = compute(kernels, (Product){&matrix, 1, own, stride, NULL, NULL});
+        const float *alone = compute(kernels, (Matmul){&matrix, 1, own, stride, NULL, NULL});
         REQUIRE(!memcmp(alone, output, sizeof(float) * matrix.outputs), "row %d alone", row);
     }
 }

@@ -1,4 +1,4 @@
-// Matrix products. A block of a panel is unpacked once, and then every row passes by it.
+// Matrix multiplication. A block of a panel is unpacked once, and then used for every input row.
 //
 // A lane is an output, so nothing is summed across lanes. Each output adds up its blocks in order,
 // and within a block the sum is of integers. Threads divide the outputs and rows, never a sum.
@@ -6,7 +6,7 @@
 
 #include "rounding.h"
 
-enum { PREFETCH_BYTES = 4096 }; // How far ahead of its use a block is asked for.
+enum { PREFETCH_BYTES = 4096 }; // How far ahead of its use a block is prefetched.
 
 // One block of a panel.
 typedef struct {
@@ -18,7 +18,7 @@ INLINE vword read_field(const uint8_t *lines, Field field) {
     return load_words(lines + field.line * LINE_BYTES) >> field.shift & field.mask;
 }
 
-// Returns the codes, a line for each step. Those that need no unpacking stay where they are.
+// Returns the codes, one line per step. Codes that need no unpacking are read in place.
 INLINE const uint8_t *unpack(Format format, const uint8_t *panel, int block, Unpacked *weights) {
     const half *factors = (const half *)(panel + factors_offset(format, block));
     const int8_t *multiples = (const int8_t *)panel + block_offset(format, block);
@@ -107,7 +107,7 @@ INLINE void multiply_tile(Format format, const uint8_t *panel, int blocks, const
                 for (int lane = 0; lane < PANEL; lane += STRIP * LANES) {
                     UNROLLED
                     for (int group = 0; group < format.groups; group++) {
-                        // Or the compiler loads the block before the loop, and spills all of it.
+                        // Keeps the compiler from loading the whole block early and spilling it.
                         __asm__("" ::: "memory");
                         add_strip(format, codes, &weights, group, lane, inputs + row, count,
                                   sums + row);
@@ -118,38 +118,38 @@ INLINE void multiply_tile(Format format, const uint8_t *panel, int blocks, const
     }
 }
 
-INLINE void multiply_as(Format format, const Product *product, Thread thread) {
-    const Matrix *weights = product->weights;
-    const int tiles = (product->rows + TILE_ROWS - 1) / TILE_ROWS;
+INLINE void multiply_as(Format format, const Matmul *matmul, Thread thread) {
+    const Matrix *weights = matmul->weights;
+    const int tiles = (matmul->rows + TILE_ROWS - 1) / TILE_ROWS;
     Range tasks = share_of(panel_count(weights) * tiles, thread);
     for (int task = tasks.first; task < tasks.end; task++) {
         int panel = task / tiles, first_row = task % tiles * TILE_ROWS;
-        int rows = smaller(TILE_ROWS, product->rows - first_row);
+        int rows = smaller(TILE_ROWS, matmul->rows - first_row);
         _Alignas(CACHE_LINE) float sums[TILE_ROWS][PANEL];
         memset(sums, 0, rows * sizeof *sums);
         multiply_tile(format, weights->panels + panel * panel_bytes(weights),
-                      weights->inputs / BLOCK, tile_inputs(product, first_row), rows, sums);
+                      weights->inputs / BLOCK, tile_inputs(matmul, first_row), rows, sums);
         size_t bytes = smaller(PANEL, weights->outputs - panel * PANEL) * sizeof(float);
-        float *output = product->output + (size_t)first_row * weights->outputs + panel * PANEL;
+        float *output = matmul->output + (size_t)first_row * weights->outputs + panel * PANEL;
         for (int row = 0; row < rows; row++)
             memcpy(output + (size_t)row * weights->outputs, sums[row], bytes);
     }
 }
 
 // Calls a function that is inlined, with the format as a constant.
-#define FOR_FORMAT(function, product, thread)                                                      \
-    switch (product->weights->format) {                                                            \
-    case Q4_0: function(formats[Q4_0], product, thread); break;                                    \
-    case Q5_0: function(formats[Q5_0], product, thread); break;                                    \
-    case Q4_K: function(formats[Q4_K], product, thread); break;                                    \
-    case Q5_K: function(formats[Q5_K], product, thread); break;                                    \
-    case Q6_K: function(formats[Q6_K], product, thread); break;                                    \
-    default: function(formats[Q8_0], product, thread);                                             \
+#define FOR_FORMAT(function, matmul, thread)                                                       \
+    switch (matmul->weights->format) {                                                             \
+    case Q4_0: function(formats[Q4_0], matmul, thread); break;                                     \
+    case Q5_0: function(formats[Q5_0], matmul, thread); break;                                     \
+    case Q4_K: function(formats[Q4_K], matmul, thread); break;                                     \
+    case Q5_K: function(formats[Q5_K], matmul, thread); break;                                     \
+    case Q6_K: function(formats[Q6_K], matmul, thread); break;                                     \
+    default: function(formats[Q8_0], matmul, thread);                                              \
     }
 
-static void round_inputs(const Product *product, Thread thread) {
-    FOR_FORMAT(round_inputs_for, product, thread)
+static void round_inputs(const Matmul *matmul, Thread thread) {
+    FOR_FORMAT(round_inputs_for, matmul, thread)
 }
-static void multiply(const Product *product, Thread thread) {
-    FOR_FORMAT(multiply_as, product, thread)
+static void multiply(const Matmul *matmul, Thread thread) {
+    FOR_FORMAT(multiply_as, matmul, thread)
 }
