@@ -17,7 +17,7 @@ def quantize(source: Path, kind: str, target: Path, *, pure: bool = False) -> Pa
     params.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_{name}")
     params.allow_requantize = True
     params.pure = pure
-    with native_log.taken():
+    with native_log.captured():
         if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(params)):
             raise RuntimeError(f"cannot quantize {source}: {native_log.cause()}")
     return target

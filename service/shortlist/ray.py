@@ -34,7 +34,7 @@ def app(args: Mapping[str, Any]) -> Any:
     replicas = int(rest.pop("replicas", 1))
     access = {name: rest.pop(name) for name in _ACCESS if name in rest}
     model, capacity = from_keywords(rest)
-    # Ray would queue without bound. With room to spare here, our own limit refuses instead.
+    # Ray queues without bound at its own limit, so that limit is set above ours, which refuses.
     room = 4 * ((capacity.max_running or USUAL_MAX_RUNNING) + capacity.max_queued) + 16
     model = replace(model, threads=model.threads or 1)
     deployment = serve.deployment(
@@ -64,7 +64,7 @@ class _Replica(Servicer):
         async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
             async for message in messages:
                 yield message
-        # Ray carries the status to its proxy only beside a message. add_to_proxy drops this one.
+        # Ray sends the status to its proxy only with a message. add_to_proxy drops this extra one.
         yield pb.StreamGenerateResponse()
 
     def check_health(self) -> None:

@@ -118,7 +118,7 @@ def test_outputs_that_cannot_be_written_are_refused_before_any_call(command, mon
 
     assert "cannot write a .ods file" in refusal("out.ods")
     assert "a workbook needs a file" in refusal("-", "--output-format", "xlsx")
-    monkeypatch.setattr(workbook, "MOST_ROWS", 3)
+    monkeypatch.setattr(workbook, "MAX_ROWS", 3)
     assert "a limit of 3 rows" in refusal("out.xlsx")
     assert [path.name for path in Path().iterdir()] == ["in.jsonl"]
 

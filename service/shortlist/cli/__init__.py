@@ -2,7 +2,7 @@
 
 import os
 
-# Before gRPC is imported: it would print its own version of each error that we report.
+# Set before gRPC is imported, or gRPC would print its own version of each error that we report.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-# The only children are started with exec, and gRPC's fork handlers would stall calls for them.
+# gRPC's fork handlers would stall calls, and are needless: every child process starts with exec.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

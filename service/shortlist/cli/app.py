@@ -14,6 +14,7 @@ import shortlist_client
 from shortlist import __version__
 from shortlist.cli.batch import batch
 from shortlist.cli.commands import check, generate, health, serve, status
+from shortlist.cli.request_options import flag_of
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
 from shortlist.errors import ShortlistError
@@ -26,7 +27,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spreads each parameter that is a dataclass into one option a field."""
+    """Expands each dataclass parameter into one option per field, so commands can share them."""
     parameters = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
@@ -41,7 +42,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def gathered(call: typer.Context, **values: Any) -> None:
         if values.get("server") and ModelSettings in groups.values():
             unused = (field.name for field in fields(ModelSettings))
-            flags = (f"--{name.replace('_', '-')}" for name in unused if _is_typed(call, name))
+            # Only flags count, since a variable may well be meant for `serve`.
+            flags = (flag_of(name) for name in unused if _source(call, name) == "COMMANDLINE")
             warn(f"{flag} is ignored, as --server has its own model" for flag in flags)
         built = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
@@ -57,7 +59,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _options(group: Any) -> Iterator[inspect.Parameter]:
-    """A Setting can also come from the environment, as SHORTLIST_ and its name."""
+    """A group's fields as Typer's parameters. A Setting also gets the variable SHORTLIST_NAME."""
     for name, parameter in inspect.signature(group).parameters.items():
         kind, option = get_args(parameter.annotation)
         if isinstance(option, Setting):
@@ -74,20 +76,16 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
                 formats=["%Y-%m-%d"],
                 callback=_only_if_given if option.usual else None,
             )
-        elif name in getattr(group, "usual", ()):
-            option.show_default = str(group.usual[name])
         yield parameter.replace(annotation=Annotated[kind, option])
 
 
-def _is_typed(context: typer.Context, name: str) -> bool:
-    """A variable may well be meant for `serve`."""
+def _source(context: typer.Context, name: str) -> str | None:
     source = context.get_parameter_source(name)
-    return source is not None and source.name == "COMMANDLINE"
+    return source.name if source else None
 
 
 def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: int) -> int | None:
-    source = context.get_parameter_source(str(option.name))
-    return None if source and source.name == "DEFAULT" else value
+    return None if _source(context, str(option.name)) == "DEFAULT" else value
 
 
 for _command in (serve, generate, batch, evaluate, fit, check, status, health):

@@ -54,8 +54,8 @@ class InputOptions:
         if self.prompt_column and self.prompt_template is not None:
             raise SetupError("give --prompt-column or --prompt-template, not both")
         template = None if self.prompt_template is None else PromptTemplate(self.prompt_template)
-        columns = self.prompt_column, self.id_column
-        return Input(file, *columns, self.encoding, template, keep or (), self.sheet)
+        columns = self.prompt_column, self.id_column, template, keep or ()
+        return Input(file, *columns, encoding=self.encoding, sheet=self.sheet)
 
 
 def batch(
@@ -84,9 +84,9 @@ def batch(
     A JSON line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
     """
     defaults = request.for_client(input := reading.of(file, keep))
-    asked = build_request("", **defaults)  # A bad flag is one error, not one a line.
+    asked = build_request("", **defaults)  # A bad flag fails once, not on every line.
     total = input.count()
-    if output.is_file() and not input.source.is_pipe and output.samefile(file):
+    if output.is_file() and not input.is_pipe and output.samefile(file):
         raise SetupError(f"{output} is the input; write to another file")
     opened = Reading(input)
     with (
@@ -130,7 +130,7 @@ def _open(
         return open_output(path, JsonLines())
     from shortlist.workflows.columns import AnswerColumns, constraint_in  # Slow imports.
     from shortlist.workflows.spreadsheet import Spreadsheet, WorkbookOutput
-    from shortlist.workflows.tables.workbook import MOST_ROWS
+    from shortlist.workflows.tables.workbook import MAX_ROWS
 
     sheet = Spreadsheet(
         delimiter="\t" if kind is OutputFormat.TSV else ",",
@@ -144,13 +144,13 @@ def _open(
         return open_output(path, sheet)
     if is_stream(path):
         raise SetupError("a workbook needs a file; for a pipe, say --output-format csv")
-    if (total or 0) >= MOST_ROWS:
-        raise SetupError(f"a workbook has a limit of {MOST_ROWS:,} rows; name a .csv file")
+    if (total or 0) >= MAX_ROWS:
+        raise SetupError(f"a workbook has a limit of {MAX_ROWS:,} rows; name a .csv file")
     return open_output(path, sheet, WorkbookOutput)
 
 
 def _stamper(defaults: Options, reading: InputOptions, opened: Reading, model: str) -> Stamper:
-    """A model counts by its weights, whatever it is called and whichever server runs it."""
+    """Stamps records with the options and the model, which is identified by its weights."""
     if "task" in defaults:
         task = defaults["task"].SerializeToString(deterministic=True)
         defaults = defaults | {"task": hashlib.sha256(task).hexdigest()}
@@ -171,7 +171,7 @@ def _stamper(defaults: Options, reading: InputOptions, opened: Reading, model: s
 def _warned(
     outcomes: Iterator[tuple[Item, Record]], written: Output
 ) -> Iterator[tuple[Item, Record]]:
-    """Passes them on, and gives each different warning once. The summary counts cut answers."""
+    """Passes the outcomes on, and prints each distinct warning once."""
     given: set[str] = set()
     for item, outcome in outcomes:
         general = (text for text in outcome.get("warnings", ()) if text not in cuts_of(outcome))
@@ -190,7 +190,7 @@ def _warned(
 
 
 def _about_kept(item: Item) -> Iterator[str]:
-    """A key that is kept may be meant as data, though it has an option's name."""
+    """Warns of a kept key that may be meant as data, but has an option's name."""
     for key in item.options:
         if key in OPTION_KEYS - {"prompt"} and find_name(key, item.kept):
             advice = "if it is only data, add --prompt-column prompt and write to another file"

@@ -20,7 +20,6 @@ from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import printable, show, warn, warnings_of, watch
 from shortlist.errors import SetupError
-from shortlist.server.process import allow_descriptors, log_as_json, return_large_blocks
 from shortlist.server.settings import (
     DEFAULT_ADDRESS,
     CapacitySettings,
@@ -39,13 +38,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the whole response a
 
 def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> None:
     """Serve a model until SIGTERM or Ctrl-C."""
-    from shortlist.server.lifecycle import Server  # The other commands start faster without it.
+    from shortlist.server.lifecycle import Server  # The other commands start faster without these.
+    from shortlist.server.process import allow_descriptors, log_as_json, return_large_blocks
 
     log_as_json()
     return_large_blocks()
     allow_descriptors(network.max_connections)
     server = Server.of(model, capacity, network)
-    server.addresses.add_done_callback(lambda _: _set_aside_what_is_loaded())
+    server.addresses.add_done_callback(lambda _: _freeze_loaded_objects())
 
     async def run() -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -57,8 +57,8 @@ def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSett
         os._exit(0)  # The loader is still at work, and an orderly exit would wait for it.
 
 
-def _set_aside_what_is_loaded() -> None:
-    """Or every full collection would walk it, and stop all calls for a tenth of a second."""
+def _freeze_loaded_objects() -> None:
+    """Spares full garbage collections these objects, which would pause all calls for 0.1 s."""
     gc.collect()
     gc.freeze()
 

@@ -1,4 +1,4 @@
-"""How a command reaches a server: the one that is named, or one of its own."""
+"""How a command reaches a server: the one that --server names, or one that it starts itself."""
 
 import os
 from collections.abc import Iterator

@@ -2,11 +2,10 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import typer
 from google.protobuf.json_format import MessageToDict
@@ -21,8 +20,10 @@ from shortlist_client import build_request
 Options = dict[str, Any]
 
 
-def _option(panel: str, meaning: str, *names: str) -> Any:
-    return typer.Option(*names, help=meaning, rich_help_panel=panel, show_default=False)
+def _option(panel: str, meaning: str, *names: str, usual: object = None) -> Any:
+    """`usual` is the server's default, and is only shown in the help."""
+    shown = usual is not None and str(usual)
+    return typer.Option(*names, help=meaning, rich_help_panel=panel, show_default=shown)
 
 
 _format, _sample = partial(_option, "Format"), partial(_option, "Sampling")
@@ -36,23 +37,10 @@ _IRREGULAR_FLAGS = {
 
 @dataclass(frozen=True)
 class RequestOptions:
-    usual: ClassVar[Mapping[str, object]] = {
-        **asdict(Sampling()),
-        "shots": limits.DEFAULT_SHOTS,
-        "tool_choice": "auto",
-        "describe": "on for a schema, choices or tools",
-        "n": limits.DEFAULT_N,
-        "seed": "random",
-        "max_tokens": limits.DEFAULT_MAX_TOKENS,
-        "reasoning": "off",
-        "top_k": "all",
-        "mirostat_tau": f"off, or {Mirostat.tau} beside --mirostat-eta",
-        "mirostat_eta": Mirostat.eta,
-        "top_logprobs": 0,
-        "method": "the best measured for the format",
-        "top": "all, or 1 with --prune or --fill",
-    }
-    """For the help. An option that is not given is not sent, so that a task's own value holds."""
+    """One field per flag, named as the client's flat option.
+
+    A flag that is not given is not sent, so that a task's own value holds.
+    """
 
     system: Annotated[str | None, typer.Option(help="A system message.")] = None
     system_file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None
@@ -66,7 +54,7 @@ class RequestOptions:
 
     task: Annotated[Path | None, _learn("A file from `fit`. Other options override it.")] = None
     examples: Annotated[Path | None, _learn("Labelled items; the nearest go in as turns.")] = None
-    shots: Annotated[int | None, _learn("How many of them.")] = None
+    shots: Annotated[int | None, _learn("How many of them.", usual=limits.DEFAULT_SHOTS)] = None
     ranker: Annotated[Path | None, _learn("A task file, to take only its ranker from.")] = None
 
     schema: Annotated[str | None, _format("A JSON Schema: a file, or the JSON itself.")] = None
@@ -75,7 +63,7 @@ class RequestOptions:
     choices: Annotated[list[str] | None, _format("An allowed answer; repeat it.", "--choice")] = (
         None
     )
-    choices_file: Annotated[Path | None, _format("The same, one a line.")] = None
+    choices_file: Annotated[Path | None, _format("The same, one per line.")] = None
     choice_descriptions: Annotated[
         list[str] | None, _format("CHOICE=WHAT IT MEANS; repeat it.", "--choice-description")
     ] = None
@@ -84,48 +72,84 @@ class RequestOptions:
     kbnf: Annotated[Path | None, _format("A KBNF grammar file.")] = None
     template: Annotated[str | None, _format("JSON with `format` and `slots`, or its file.")] = None
     tools: Annotated[str | None, _format("A JSON list of tools, or its file.")] = None
-    tool_choice: Annotated[str | None, _format("auto, required, none, or a tool's name.")] = None
+    tool_choice: Annotated[
+        str | None, _format("auto, required, none, or a tool's name.", usual="auto")
+    ] = None
     parallel_tool_calls: Annotated[
         bool, _format("Allow several calls in an answer.", "--parallel-tool-calls")
     ] = False
     describe: Annotated[
-        bool | None, _format("Tell the model the format.", "--describe/--no-describe")
+        bool | None,
+        _format(
+            "Tell the model the format.",
+            "--describe/--no-describe",
+            usual="on for a schema, choices or tools",
+        ),
     ] = None
     source: Annotated[str | None, _format("What verbatim values quote; else the prompt.")] = None
     source_file: Annotated[Path | None, _format("The same, from a file.")] = None
     checks: Annotated[list[str] | None, _format("A CEL predicate; repeat it.", "--check")] = None
 
-    n: Annotated[int | None, _sample("How many candidates.", "-n")] = None
-    seed: Annotated[int | None, _sample("Replays an earlier call or candidate.")] = None
-    max_tokens: Annotated[int | None, _sample("The longest answer.")] = None
+    n: Annotated[int | None, _sample("How many candidates.", "-n", usual=limits.DEFAULT_N)] = None
+    seed: Annotated[
+        int | None, _sample("Replays an earlier call or candidate.", usual="random")
+    ] = None
+    max_tokens: Annotated[
+        int | None, _sample("A cap on an answer's tokens.", usual="the room left in the context")
+    ] = None
     stop: Annotated[list[str] | None, _sample("A string that ends an answer; repeat it.")] = None
-    reasoning: Annotated[int | None, _sample("Think first, for at most this many tokens.")] = None
-    temperature: Annotated[float | None, _sample("0 is greedy.")] = None
-    top_k: Annotated[int | None, _sample("Keep this many tokens.")] = None
-    top_p: Annotated[float | None, _sample("Keep this much probability.")] = None
-    min_p: Annotated[float | None, _sample("Drop tokens below this share of the likeliest.")] = None
-    repeat_penalty: Annotated[float | None, _sample("Scales the logits of used tokens.")] = None
-    presence_penalty: Annotated[float | None, _sample("Lowers each used token once.")] = None
-    frequency_penalty: Annotated[float | None, _sample("Lowers a token for each use.")] = None
-    mirostat_tau: Annotated[float | None, _sample("Mirostat 2's target, in bits.")] = None
-    mirostat_eta: Annotated[float | None, _sample("Mirostat 2's learning rate.")] = None
+    reasoning: Annotated[
+        int | None, _sample("Think first, for at most this many tokens.", usual="off")
+    ] = None
+    temperature: Annotated[float | None, _sample("0 is greedy.", usual=Sampling.temperature)] = None
+    top_k: Annotated[int | None, _sample("Keep this many tokens.", usual="all")] = None
+    top_p: Annotated[float | None, _sample("Keep this much probability.", usual=Sampling.top_p)] = (
+        None
+    )
+    min_p: Annotated[
+        float | None,
+        _sample("Drop tokens below this share of the likeliest.", usual=Sampling.min_p),
+    ] = None
+    repeat_penalty: Annotated[
+        float | None, _sample("Scales the logits of used tokens.", usual=Sampling.repeat_penalty)
+    ] = None
+    presence_penalty: Annotated[
+        float | None, _sample("Lowers each used token once.", usual=Sampling.presence_penalty)
+    ] = None
+    frequency_penalty: Annotated[
+        float | None, _sample("Lowers a token for each use.", usual=Sampling.frequency_penalty)
+    ] = None
+    mirostat_tau: Annotated[
+        float | None,
+        _sample(
+            "Mirostat 2's target, in bits.", usual=f"off, or {Mirostat.tau} beside --mirostat-eta"
+        ),
+    ] = None
+    mirostat_eta: Annotated[
+        float | None, _sample("Mirostat 2's learning rate.", usual=Mirostat.eta)
+    ] = None
     token_logprobs: Annotated[bool, _sample("Return each token's logprob.", "--logprobs")] = False
-    top_logprobs: Annotated[int | None, _sample("With --logprobs: the likeliest to list.")] = None
+    top_logprobs: Annotated[
+        int | None, _sample("With --logprobs: the likeliest to list.", usual=0)
+    ] = None
 
     method: Annotated[
         str | None,
         _select(
             "perplexity, logprob, vote, consensus, self-certainty, target-surprise, expression, "
-            "exhaustive, ranker or judges."
+            "exhaustive, ranker or judges.",
+            usual="the best measured for the format",
         ),
     ] = None
-    top: Annotated[int | None, _select("Rank only this many.")] = None
+    top: Annotated[
+        int | None, _select("Rank only this many.", usual="all, or 1 with --prune or --fill")
+    ] = None
     distinct: Annotated[bool, _select("Rank each answer once.", "--distinct")] = False
     max_similarity: Annotated[float | None, _select("Rank no two more alike: 0 to 1.")] = None
     fill: Annotated[bool, _select("Sample only until --top are valid.", "--fill")] = False
     prune: Annotated[bool, _select("Abandon candidates that cannot win.", "--prune")] = False
     answer_path: Annotated[str | None, _select("The JSON pointer or slot to vote on.")] = None
-    target_surprise: Annotated[float | None, _select("The bits a token to aim for.")] = None
+    target_surprise: Annotated[float | None, _select("The bits per token to aim for.")] = None
     expression: Annotated[str | None, _select("The CEL score to rank by.")] = None
     judges: Annotated[
         list[str] | None, _select("NAME=A YES-OR-NO QUESTION; repeat it.", "--judge")
@@ -134,13 +158,13 @@ class RequestOptions:
 
     @property
     def files(self) -> list[Path]:
-        """Those that it reads."""
+        """The files that these options read."""
         named = (vars(self)[kind] for kind in _JSON_KINDS)
         paths = [Path(given) for given in named if given and not is_inline(given)]
         return paths + [value for value in vars(self).values() if isinstance(value, Path)]
 
     def for_client(self, input: Input | None = None) -> Options:
-        """A file of examples is read in the same way as the command's `input`."""
+        """The client's flat options. A file of examples is read like the command's `input`."""
         options = {k: v for k, v in vars(self).items() if v is not None and v is not False}
         options |= {} if self.describe is None else {"describe": self.describe}
         for name in ("system", "regex", "source", "choices"):
@@ -177,7 +201,7 @@ def _examples(path: Path, options: Options, like: Input) -> list[tuple[str, str]
     from shortlist.workflows.labels import as_examples, read_labels
 
     input = Input(path, encoding=like.encoding)
-    if not input.source.is_named_as_json or like.source.is_named_as_json:
+    if not input.is_named_as_json or like.is_named_as_json:
         input = replace(input, prompt_column=like.prompt_column, template=like.template)
     return as_examples(read_labels(input, constraint_of(options)))
 
@@ -206,7 +230,7 @@ def _questions(judges: list[str]) -> dict[str, str]:
 
 
 def is_inline(given: str) -> bool:
-    """JSON itself, where a file's name may stand."""
+    """Whether an argument is JSON itself, and not a file's name."""
     return given.lstrip().startswith(("{", "[")) and not os.access(given, os.F_OK)
 
 

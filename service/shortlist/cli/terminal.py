@@ -1,4 +1,4 @@
-"""Shows the candidates growing side by side, and then the ranking."""
+"""Terminal output: warnings, progress, the candidates as they grow, and the ranking."""
 
 import math
 import re
@@ -26,12 +26,12 @@ NO_ANSWER = 3
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PANEL_WIDTH = 28
 _PANEL_LINES = 7
-_AROUND_A_QUOTATION = 60
-_PLACES_A_FIELD = 3
+_QUOTATION_CONTEXT = 60
+_SPANS_PER_FIELD = 3
 
 
 def printable(text: str) -> str:
-    """Spells out the characters that a terminal would obey."""
+    """Escapes the control characters that a terminal would obey."""
     return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
@@ -41,7 +41,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def warnings_of(response: GenerateResponse, shown: int) -> list[str]:
-    """The response's, which has the winner's, and those of the other answers that are shown."""
+    """The response's warnings, which include the winner's, and those of other shown answers."""
     others = (response.candidates[index] for index in response.ranking[1:shown])
     return [
         *response.warnings,
@@ -51,7 +51,7 @@ def warnings_of(response: GenerateResponse, shown: int) -> list[str]:
 
 @contextmanager
 def progress(verb: str, total: int | None, completed: int = 0) -> Iterator[Callable[[], None]]:
-    """Gives what advances the bar. Only a terminal shows it."""
+    """Yields a function that advances a progress bar. Only a terminal shows the bar."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
@@ -169,8 +169,10 @@ def _ranking(response: GenerateResponse) -> Table:
 
 
 def _print_quoted(console: Console, best: Candidate, source: str) -> None:
-    """The source around the winner's verbatim values, with those highlighted."""
-    spans = sorted((s.start, s.end) for field in best.fields for s in field.spans[:_PLACES_A_FIELD])
+    """Prints the source around the winner's verbatim values, with those values highlighted."""
+    spans = sorted(
+        (s.start, s.end) for field in best.fields for s in field.spans[:_SPANS_PER_FIELD]
+    )
     if not spans:
         return
     text, shown = Text(), 0
@@ -184,8 +186,8 @@ def _print_quoted(console: Console, best: Candidate, source: str) -> None:
 
 
 def _shortened(text: str, *, after: bool, before: bool) -> str:
-    """For the text that comes after a quotation, before one, or both."""
-    head, tail = _AROUND_A_QUOTATION * after, _AROUND_A_QUOTATION * before
+    """Shortens text to the context that follows one quotation, precedes another, or both."""
+    head, tail = _QUOTATION_CONTEXT * after, _QUOTATION_CONTEXT * before
     return text if len(text) <= head + tail else f"{text[:head]} ... {text[len(text) - tail :]}"
 
 

@@ -125,20 +125,16 @@ def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
     return Study(options, constraint, labels, ordered)
 
 
-def _print(report: "Report", whole: bool, how: str = "labelled") -> None:
-    warn(report.warnings)
-    if whole:
-        print(json.dumps(asdict(report), indent=2))
-    else:
-        print_report(report, how)
-
-
 def _require(module: str, needed_by: str) -> None:
     if find_spec(module) is None:
         raise SetupError(f"{needed_by} needs {module}: install Shortlist with its extra, [tuning]")
 
 
-def print_report(report: "Report", how: str) -> None:
+def _print(report: "Report", whole: bool, how: str = "labelled") -> None:
+    warn(report.warnings)
+    if whole:
+        print(json.dumps(asdict(report), indent=2))
+        return
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH

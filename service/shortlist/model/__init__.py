@@ -1,1 +1,1 @@
-"""Weights and vocabulary, and the only calls into llama.cpp."""
+"""The model's files, weights, vocabulary and kernels. Only this package calls llama.cpp."""

@@ -23,7 +23,7 @@ _NO_DEVICES = (c_void_p * 1)()
 
 
 def _ggml(name: str, result: Any, *arguments: Any) -> Any:
-    # A look-up in llama.cpp's library also searches those that it loaded.
+    """Binds a ggml function that llama-cpp-python lacks. llama.cpp's library links to ggml's."""
     return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_{name}", llama.llama_cpp._lib))
 
 
@@ -44,7 +44,7 @@ def type_name(number: int) -> str:
 
 
 class _Log:
-    """Keeps llama.cpp's errors, and silences the rest, for as long as any model is loaded."""
+    """Collects llama.cpp's errors, and silences its other messages, while any model is loaded."""
 
     def __init__(self) -> None:
         self._errors: deque[str] = deque(maxlen=8)
@@ -53,7 +53,7 @@ class _Log:
         self._models = 0
 
     @contextmanager
-    def taken(self) -> Iterator[None]:
+    def captured(self) -> Iterator[None]:
         with _lock:
             if not self._models:
                 llama.llama_log_get(*map(ctypes.byref, self._theirs))
@@ -69,7 +69,7 @@ class _Log:
                     llama.llama_log_set(*self._theirs)
 
     def cause(self) -> str:
-        """The first error since the last call."""
+        """Returns the first error that was logged since the last call, and forgets the others."""
         cause = self._errors[0] if self._errors else "llama.cpp gave no reason"
         self._errors.clear()
         return cause
@@ -83,31 +83,31 @@ native_log = _Log()
 
 
 def start_backend(*, exact: bool) -> None:
-    """It leaves the environment as it was."""
+    """Initializes llama.cpp, and leaves the environment variables as they were."""
     with _lock:
-        with _put_back("KMP_BLOCKTIME"):  # llama.cpp sets it to LLVM's and Intel's own default.
+        with _restoring("KMP_BLOCKTIME"):  # llama.cpp sets it to LLVM's and Intel's own default.
             llama.llama_backend_init()
             _ggml("cpu_init", None)()
         if exact:
-            _turn_off_tiled_products()
+            _turn_off_tiled_matmuls()
 
 
-def _turn_off_tiled_products() -> None:
-    """Or K-quants would change kernel with the batch.
+def _turn_off_tiled_matmuls() -> None:
+    """Keeps K-quants on one kernel for every batch size, which exact replay needs.
 
-    llama.cpp reads the variable once, when it first sizes a product. So it is asked about one of
-    two blank tensors.
+    llama.cpp reads the variable once, when it first sizes a matmul, so this asks it to size a
+    matmul of two blank tensors.
     """
     blank = (c_void_p * _TENSOR_WORDS)()
-    product = (c_void_p * _TENSOR_WORDS)(*[ctypes.addressof(blank)] * _TENSOR_WORDS)
-    with _put_back(name := "GGML_CPU_TILED_MM"):
+    matmul = (c_void_p * _TENSOR_WORDS)(*[ctypes.addressof(blank)] * _TENSOR_WORDS)
+    with _restoring(name := "GGML_CPU_TILED_MM"):
         os.putenv(name, "0")
-        _ggml("tiled_wdata_size", c_size_t, c_int, c_void_p)(1, product)
+        _ggml("tiled_wdata_size", c_size_t, c_int, c_void_p)(1, matmul)
 
 
 @contextmanager
-def _put_back(variable: str) -> Iterator[None]:
-    """`os.environ` does not see what native code or `putenv` does."""
+def _restoring(variable: str) -> Iterator[None]:
+    """Resets a variable from `os.environ`, which does not see changes by native code or putenv."""
     try:
         yield
     finally:
@@ -123,10 +123,10 @@ def gpus() -> list[str]:
 
 
 def keep_to_the_cpu(params: llama.llama_model_params) -> None:
-    """Even with no layers of its own, a GPU or BLAS would be handed the large batches.
+    """Stops llama.cpp from handing large batches to a GPU or BLAS, even with no offload.
 
-    A context opens only its model's GPUs. But no parameter turns BLAS off, so that is unloaded,
-    for the whole process.
+    An empty device list keeps GPUs out. No parameter turns BLAS off, so its backend is unloaded for
+    the whole process.
     """
     params.devices = ctypes.cast(_NO_DEVICES, c_void_p)  # type: ignore[assignment]
     for backend in set(map(_backend_of, _devices(_ACCELERATOR))):

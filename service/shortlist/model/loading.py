@@ -1,4 +1,4 @@
-"""From a model reference and settings to everything that the engine and the pipeline need."""
+"""Loads a model from its reference and settings, probes it, and computes its fingerprint."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ from shortlist.types.response import Replay
 _log = logging.getLogger(__name__)
 
 OUTPUT_REVISION = 5
-"""Raised whenever a change to our Python changes what a request and its seed give."""
+"""Increase this whenever a change to the Python code changes what a request and seed give."""
 
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
     "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
@@ -40,7 +40,7 @@ class ModelSpec:
     """Cells beyond the context."""
     most_sequences: int
     fewest_sequences: int
-    """What a model whose states are large may be cut down to."""
+    """The floor for a model whose recurrent states are too large for `most_sequences`."""
     threads: int
     gpu_layers: int
     exact: bool
@@ -60,7 +60,7 @@ class LoadedModel:
 
 
 def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
-    """Closing `owned` frees it, also if it failed half way."""
+    """Closing `owned` frees the model, also if loading failed half way."""
     path = locate(spec.reference)
     hashes = list(map(_checked_hash, parts_of(path)))
     weights = Weights(path, exact=spec.exact, gpu_layers=spec.gpu_layers)
@@ -102,7 +102,7 @@ def _fingerprint(hashes: list[str], settings: object) -> str:
     """The chat template is inside the weights' file, so their hashes cover it."""
     versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
     versions.append(str(OUTPUT_REVISION))
-    # llama.cpp picks its kernels when it is built, and we when we run. Sampling always uses ours.
+    # llama.cpp's kernels are chosen at build time, ours at run time. Sampling always uses ours.
     kernels = [cpu_features(), variants()[0].name, source_digest()]
     facts = [hashes, versions, platform.machine(), platform.libc_ver(), kernels, settings]
     return _digest(facts)

@@ -15,7 +15,7 @@ from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
 
 _PREFIX = 24
-_OUTPUTS = 5  # For each copy. On Arm, stock F16 products change kernel at 8 rows.
+_OUTPUTS = 5  # Per copy. On Arm, stock F16 matmuls change kernel at 8 batch tokens.
 _COPIES = (2, 3)  # Sequences that take the cache past 512 cells, where stock kernels change.
 _BATCHES = (*range(1, 18), 24, 32, 33, 48, 64, 65, 128)  # Around where GPUs change kernel.
 
@@ -28,7 +28,7 @@ _ALWAYS_AFFORDABLE_BYTES = 128 << 20
 
 
 def gives_logits(model: Model, vocabulary: Vocabulary) -> bool:
-    """A downloader may give a file its full length first, and llama.cpp loads the zeros."""
+    """Detects an unfinished download: a file of full length whose zeros llama.cpp would load."""
     start = [] if vocabulary.bos is None else [vocabulary.bos]
     (logits,) = model.decode([Span(0, [*start, *vocabulary.tokenize("The end")][:2], 1)])
     possible = logits[logits != -np.inf]
@@ -37,7 +37,7 @@ def gives_logits(model: Model, vocabulary: Vocabulary) -> bool:
 
 
 def replays_exactly(weights: Weights, threads: int) -> bool:
-    """Evaluates the same tokens in different company, and compares the logits."""
+    """Evaluates the same tokens alone and in various batches, and compares the logits' bits."""
     if weights.has_recurrent_layers and weights.architecture not in _STEPWISE:
         return False
     return (_holds_on_our_kernels if weights.packed else _holds_on_stock_kernels)(weights, threads)
@@ -46,22 +46,22 @@ def replays_exactly(weights: Weights, threads: int) -> bool:
 def _holds_on_our_kernels(weights: Weights, threads: int) -> bool:
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
         if "attention" in model.kernels.stock:
-            return False  # It depends on the order of the cells, though perhaps only when many.
+            return False  # Stock attention depends on the cells' order, if only in long contexts.
         if model.has_lone_rows:
             return False
         tokens = _random_tokens(weights, model.max_batch_tokens)
-        return _alone(model, tokens) == _in_a_crowd(model, tokens)
+        return _alone(model, tokens) == _in_batches(model, tokens)
 
 
 def _holds_on_stock_kernels(weights: Weights, threads: int) -> bool:
-    """These promise nothing, so they have more to show."""
+    """llama.cpp's kernels promise no batch invariance, so they must pass more checks."""
     if weights.has_sparse_attention:
-        return False  # It chooses among more cells than a probe fills.
+        return False  # Sparse attention starts only at more cells than a probe fills.
     with closing(Context(weights, cells=2048, sequences=4, threads=threads)) as model:
         short, long = (
             _random_tokens(weights, n) for n in (model.max_batch_tokens, 1 + sum(_BATCHES))
         )
-        return _alone(model, short) == _in_a_crowd(model, short) and _batches_agree(model, long)
+        return _alone(model, short) == _in_batches(model, short) and _batches_agree(model, long)
 
 
 def _random_tokens(weights: Weights, count: int) -> list[int]:
@@ -75,21 +75,21 @@ def _alone(model: Model, tokens: list[int]) -> list[bytes]:
     return logits
 
 
-def _in_a_crowd(model: Model, tokens: list[int]) -> list[bytes]:
-    """In a full batch and in small ones, with the sequence's cells apart and out of order."""
+def _in_batches(model: Model, tokens: list[int]) -> list[bytes]:
+    """The logits from a full batch and small ones, with the cells scattered and out of order."""
     half = _PREFIX // 2
     model.decode([Span(1, tokens[half:], 0), Span(0, tokens[:half], 0)])
     _copy(model, 1)
     model.decode([Span(0, tokens[half:_PREFIX], 0)])
     model.free(1)
-    crowd = [Span(sequence, tokens[:_OUTPUTS], _OUTPUTS) for sequence in _COPIES]
-    logits = [row.tobytes() for row in model.decode([*crowd, Span(0, tokens[-4:], 4)])[-4:]]
+    others = [Span(sequence, tokens[:_OUTPUTS], _OUTPUTS) for sequence in _COPIES]
+    logits = [each.tobytes() for each in model.decode([*others, Span(0, tokens[-4:], 4)])[-4:]]
     _empty(model)
     return logits
 
 
 def _batches_agree(model: Model, tokens: list[int]) -> bool:
-    """Every row of a long text: in full batches, and then in each size, behind copies of itself."""
+    """Compares each token's logits in a long text, read in full batches and then in every size."""
     expected = list(_read(model, 1, tokens, [model.max_batch_tokens] * len(tokens)))
     _copy(model, 1)
     model.decode([Span(0, tokens[:1], 0)])
@@ -102,8 +102,8 @@ def _read(model: Model, sequence: int, tokens: list[int], sizes: Iterable[int]) 
     for size in sizes:
         if not (batch := list(islice(unread, size))):
             return
-        for row in model.decode([Span(sequence, batch, len(batch))]):
-            yield hashlib.sha256(row.data).digest()
+        for logits in model.decode([Span(sequence, batch, len(batch))]):
+            yield hashlib.sha256(logits.data).digest()
 
 
 def _copy(model: Model, source: int) -> None:
@@ -118,14 +118,10 @@ def _empty(model: Model) -> None:
 
 
 def affordable_sequences(weights: Weights, threads: int, *, fewest: int, most: int) -> int:
+    """How many sequences fit the memory budget, if each has a recurrent state of its own."""
     if fewest == most or not weights.has_recurrent_layers:
         return most
     budget = max(_ALWAYS_AFFORDABLE_BYTES, int(_SHARE_OF_WEIGHTS * weights.size))
-    return max(fewest, min(most, budget // _state_bytes(weights, threads)))
-
-
-def _state_bytes(weights: Weights, threads: int) -> int:
-    """Measured, since each architecture has its own formula."""
     with closing(context_class(weights)(weights, cells=1, sequences=1, threads=threads)) as model:
-        model.decode([Span(0, [0], 0)])
-        return model.state_bytes(0)
+        model.decode([Span(0, [0], 0)])  # Each architecture has its own formula, so measure.
+        return max(fewest, min(most, budget // model.state_bytes(0)))

@@ -18,12 +18,12 @@ from shortlist.model.vocabulary import RefusedText, Spellings, Vocabulary
 _HIDDEN = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 
 _SHALLOW_RUN = 1024
-"""Any thread's stack holds this, and no text so short is slow."""
+"""A run of characters this short fits any thread's stack, and a text this short is fast."""
 _DEEP_STACK_BYTES = 128 << 20  # Built by GCC 12, std::regex takes 21 MB for the longest run.
 _SLICE = 1 << 14
 _MARGIN = 2  # Cutting a text into slices changes its count of tokens by far less.
 _NEED_EVERY_BYTE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_RWKV)
-"""Without a token for a byte, the first aborts the process and the second may never return."""
+"""Given a byte with no token, SPM aborts the process and RWKV may never return."""
 
 _changing_stack_size = threading.Lock()
 
@@ -59,7 +59,7 @@ def read_vocabulary(vocab: llama.llama_vocab_p, pre_tokenizer: str) -> Vocabular
 
 
 def spelling(vocab: llama.llama_vocab_p, token: int) -> str:
-    """Empty for the token that stands for none."""
+    """A token's spelling in the vocabulary. It is empty for -1, which means no token."""
     return str(llama.llama_vocab_get_text(vocab, token), errors="replace") if token >= 0 else ""
 
 
@@ -87,7 +87,7 @@ class NativeTokenizer:
         )
         lacks_bytes = len({piece for piece in pieces if len(piece) == 1}) < 256
         self._pieces = frozenset(pieces) if lacks_bytes and kind in _NEED_EVERY_BYTE else None
-        """If some characters cannot be spelled."""
+        """All the pieces, if some bytes have no token and so some characters cannot be spelled."""
 
     def __call__(self, text: str, /, *, parse_control: bool = False) -> list[int]:
         if self.screen(text) > _SHALLOW_RUN:
@@ -95,7 +95,7 @@ class NativeTokenizer:
         return self._tokenize(text, parse_control)
 
     def screen(self, text: str) -> int:
-        """Raises RefusedText. Returns the longest run, where that could matter to the stack."""
+        """Raises RefusedText for an unsafe text. Returns the longest run that may need stack."""
         if self._pieces is not None:
             _require_spellable(text, self._pieces)
         if len(text) <= _SHALLOW_RUN:
@@ -106,7 +106,7 @@ class NativeTokenizer:
         return longest
 
     def overflow(self, text: str, room: int) -> int | None:
-        """Counts slice by slice, and so stops long before the end of a huge text."""
+        """See `Vocabulary.overflow`. Counting by slices stops early in a huge text."""
         if len(text) <= _SLICE:
             return None
         self.screen(text)
@@ -119,7 +119,7 @@ class NativeTokenizer:
         return None
 
     def _require_few_specials(self, text: str) -> None:
-        """Cutting at them takes quadratic time, and std::regex is compiled for each stretch."""
+        """llama.cpp splits at special tokens in quadratic time, and compiles a regex per piece."""
         stretches = 0
         for specials, (plain, _) in enumerate(self._specials.split(text)):
             stretches += bool(plain)
@@ -151,7 +151,7 @@ class NativeTokenizer:
             )
             if count >= 0:
                 return list(tokens[:count].tolist())
-            room = -count  # It added spaces, or normalised the text to a longer one.
+            room = -count  # The tokenizer added spaces, or normalised the text to a longer one.
 
 
 def _require_spellable(text: str, pieces: frozenset[bytes]) -> None:
@@ -163,7 +163,7 @@ def _require_spellable(text: str, pieces: frozenset[bytes]) -> None:
 
 
 def _on_a_deep_stack(call: Callable[[], list[int]]) -> list[int]:
-    """The caller's thread may be a host's, such as Ray's, with a stack of any size."""
+    """Runs the call on a new thread. The caller's thread, such as Ray's, may have a small stack."""
     with ThreadPoolExecutor(1, "tokenizer") as thread:
         with _changing_stack_size:
             usual = threading.stack_size(_DEEP_STACK_BYTES)

@@ -33,24 +33,24 @@ class Vocabulary:
     controls: Mapping[str, int] = field(default_factory=dict)
     """The control tokens, by spelling."""
     added: Mapping[str, int] = field(default_factory=dict)
-    """The tokens that have pieces, but which `tokenize` finds by their spelling before all else."""
+    """The added tokens: they have pieces, but `tokenize` matches their spellings first."""
     suppressed: tuple[int, ...] = ()
-    """The model's makers say never to sample these."""
+    """Tokens that the model's file says never to sample."""
     bos: int | None = None
     """The token that every prompt starts with, if the model wants one."""
     screen: Callable[[str], object] = lambda text: None
-    """Raises the RefusedText that `tokenize` would, for a text that is to reach it in parts."""
+    """Raises the RefusedText that `tokenize` would, for a text that will be tokenized in parts."""
     overflow: Callable[[str, int], int | None] = lambda text, room: None
-    """The length of a start of the text that alone has far more tokens than `room`, if one has.
+    """The length of a prefix of the text that alone has far more tokens than `room`, or None.
 
-    Ask this before tokenizing a text of any size. Raises RefusedText.
+    Call this before tokenizing a text of unknown size. Raises RefusedText.
     """
 
     def spell(self, text: str) -> list[int]:
-        """Tokens for exactly `text`, as the continuation of something. Raises RefusedText."""
+        """The tokens that spell exactly `text`, with no space in front. Raises RefusedText."""
         self.require_writable(text)
         data = text.encode()
-        for lead in ("", "\n"):  # If the tokenizer puts a space in front, let that be of a newline.
+        for lead in ("", "\n"):  # A leading newline absorbs the space that a tokenizer may add.
             tokens, start = self.tokenize(lead + text), 0
             excess = len(self.join(tokens)) - len(data) if lead else 0
             while excess > 0:
@@ -62,7 +62,7 @@ class Vocabulary:
             bar = self.spell(_BAR)
             parts = (self.spell(part) if part else [] for part in text.split(_BAR))
             return [token for part in parts for token in (*bar, *part)][len(bar) :]
-        # It changed something else within, as SentencePiece does what follows an added token.
+        # The tokenizer changed something inside, as SentencePiece does after an added token.
         if middle := len(text) // 2:
             return self.spell(text[:middle]) + self.spell(text[middle:])
         if all(byte in self.byte_tokens for byte in data):
@@ -70,7 +70,7 @@ class Vocabulary:
         return [self.pieces.index(data)]
 
     def lacks(self, text: str) -> bool:
-        """Whether it has a character with no token of its own, and a byte that has none."""
+        """Whether the text has a character that neither one token nor byte tokens can spell."""
         data, missing = text.encode(), self._missing_bytes
         return any(byte in data for byte in missing) and any(
             any(byte in missing for byte in character) and character not in self.pieces
@@ -128,13 +128,15 @@ def longest_match_vocabulary(pieces: Sequence[bytes], end_tokens: tuple[int, ...
 
 
 class Spellings:
+    """Finds special tokens' spellings in a text, and never holds the GIL for long."""
+
     def __init__(self, spellings: Iterable[str]) -> None:
         ordered = sorted(filter(None, spellings))
         self._pattern = re.compile(_longest_of(ordered) if ordered else "(?!)")
         self._longest = max(map(len, ordered), default=0)
 
     def matches(self, text: str, *, overlapping: bool = False) -> Iterator[re.Match[str]]:
-        """From left to right, the longest at each place."""
+        """The matches from left to right, with the longest one at each position."""
         place = 0
         while place < len(text):
             end = place + _WINDOW
@@ -146,7 +148,7 @@ class Spellings:
                 place = end
 
     def split(self, text: str) -> Iterator[tuple[str, str]]:
-        """Each stretch of plain text and the spelling after it, which for the last is empty."""
+        """Each stretch of plain text, with the spelling after it. The last spelling is empty."""
         start = 0
         for match in self.matches(text):
             yield text[start : match.start()], match[0]

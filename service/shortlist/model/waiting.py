@@ -1,7 +1,8 @@
-"""Whether the model's threads spin or sleep while they wait for one another.
+"""Decides whether the model's threads spin or sleep while they wait for one another.
 
-They meet hundreds of times a step. On cores of their own, spinning is up to twice as fast. On
-shared ones, a spinning thread keeps out the one that it waits for, and a step can take seconds.
+The threads meet hundreds of times per decode step. On cores of their own, spinning is up to twice
+as fast. On shared cores, a spinning thread blocks the one that it waits for, and a step can take
+seconds.
 """
 
 import ctypes
@@ -14,7 +15,7 @@ from ctypes import c_uint, c_void_p
 import llama_cpp as llama
 import psutil
 
-_WINDOW_SECONDS = 0.15  # The kernel counts in hundredths.
+_WINDOW_SECONDS = 0.15  # Linux counts CPU time in hundredths of a second.
 _PAUSE_SECONDS = 0.1
 _CROWDED_CORES = 0.35
 
@@ -33,7 +34,7 @@ class Crowding:
         return self._team is not None
 
     def before_decode(self) -> None:
-        """What ran in a pause was often the caller, so a pause can only show cores to be free."""
+        """Ends the window after a pause. The caller often ran then, so a pause never crowds."""
         if self._cpus and time.perf_counter() > self._decoded_at + _PAUSE_SECONDS:
             is_whole, was_crowded = self._window_is_over(), self._end_window()
             if is_whole and not was_crowded:
@@ -57,16 +58,16 @@ class Crowding:
         return time.perf_counter() > self._started_at + _WINDOW_SECONDS
 
     def _end_window(self) -> bool:
-        """Starts the next, and says whether the cores were crowded in this one."""
+        """Starts the next window, and returns whether the cores were crowded in the last one."""
         now, others = time.perf_counter(), self._others()
         seconds = now - self._started_at
-        free = min(seconds - self._decoding, self._decoding)  # One core, for the masks' hosts.
+        free = min(seconds - self._decoding, self._decoding)  # One core for mask workers.
         cores = (others - self._others_before - free) / (seconds - free)
         self._started_at, self._decoding, self._others_before = now, 0.0, others
         return cores > self._spare + _CROWDED_CORES
 
     def _others(self) -> float:
-        """The CPU seconds of all else on our cores, the event loop included."""
+        """The CPU seconds of all other work on our cores, including the event loop."""
         times = [
             each for cpu, each in enumerate(psutil.cpu_times(percpu=True)) if cpu in self._cpus
         ]
@@ -77,9 +78,10 @@ class Crowding:
 
 
 class _IdleTeam:
-    """GNU OpenMP, which runs ggml's threads, reads its spin count once, as it loads.
+    """Sleeping OpenMP threads, which make ggml's threads stop spinning.
 
-    But it all but stops spinning while it has more threads than there are CPUs. These only sleep.
+    GNU OpenMP reads its spin count only once, as it loads. But it almost stops spinning while it
+    has more threads than there are CPUs.
     """
 
     def __init__(self, size: int) -> None:
@@ -93,5 +95,5 @@ class _IdleTeam:
     def _lead(self, size: int) -> None:
         signature = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_uint)
         in_parallel = signature(("GOMP_parallel", llama.llama_cpp._lib))
-        in_parallel(ctypes.CDLL(None).free, None, size, 0)  # Each frees NULL.
+        in_parallel(ctypes.CDLL(None).free, None, size, 0)  # Each thread calls free(NULL).
         self._disbanded.wait()  # A team lasts as long as the thread that started it.

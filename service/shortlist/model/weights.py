@@ -18,11 +18,13 @@ from shortlist.model.tokenizer import read_vocabulary, spelling
 from shortlist.model.vocabulary import Vocabulary
 
 _NUL = "\ud802"
-"""Stands in for the character that would end a C string. No request can hold it."""
+"""Stands in for NUL, which would end a C string. No request can contain this surrogate."""
 
 
 @dataclass(frozen=True)
 class NamedFormat:
+    """A chat format that is built into llama.cpp. A GGUF file may name one as its template."""
+
     name: str
 
     def __call__(self, messages: Sequence[Mapping[str, Any]], opens_a_reply: bool) -> str:
@@ -59,7 +61,7 @@ class Weights:
     ) -> None:
         """With `exact`, only kernels that round alike at every batch size are used."""
         with ExitStack() as owned:
-            owned.enter_context(native_log.taken())
+            owned.enter_context(native_log.captured())
             self._load(path, exact, gpu_layers, vocab_only, owned)
             self._owned = owned.pop_all()
 
@@ -73,9 +75,9 @@ class Weights:
         params = llama.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
         self.gpus = gpus() if gpu_layers else []
-        """Those that llama.cpp may use. With none, all work stays on the CPU."""
+        """The GPUs that llama.cpp may use. With none, all work stays on the CPU."""
         self.packed = PackedWeights() if exact and not self.gpus else None
-        """What our kernels need, if they are to serve this model."""
+        """The weights in our kernels' layout, or None if llama.cpp's kernels run this model."""
         if self.packed:
             owned.callback(self.packed.close)
         if not self.gpus:
@@ -123,7 +125,7 @@ class Weights:
 
     @property
     def chat_template(self) -> str | NamedFormat | None:
-        """Jinja, or a format that the file names. llama.cpp names one for Mistral Small 3.1."""
+        """The Jinja source, or the format that the file names, as Mistral Small 3.1's does."""
         if not (found := llama.llama_model_chat_template(self.pointer, None)):
             return None
         template = found.decode(errors="replace")
@@ -145,12 +147,12 @@ class Weights:
 
     @property
     def _pre_tokenizer(self) -> str:
-        if self._metadata("tokenizer.ggml.model") == "gemma4":  # It overrides the file's choice.
+        if self._metadata("tokenizer.ggml.model") == "gemma4":  # llama.cpp ignores `pre` for it.
             return "gemma4"
         return self._metadata("tokenizer.ggml.pre")
 
     def _metadata(self, key: str) -> str:
-        """Empty if the file lacks it."""
+        """The key's value, or an empty string if the file lacks that key."""
         buffer = ctypes.create_string_buffer(256)
         llama.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))
         return buffer.value.decode(errors="replace")

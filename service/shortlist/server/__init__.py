@@ -1,1 +1,1 @@
-"""A server from its settings to its end. Nothing else wires real parts together."""
+"""The server's settings, wiring, listeners and lifecycle."""

@@ -28,7 +28,7 @@ from shortlist_client import Client
 _log = logging.getLogger(__name__)
 
 _REFUSING_SECONDS = 0.1
-"""Before GOAWAY, calls that have arrived get UNAVAILABLE from us. After it, gRPC cancels them."""
+"""The pause before GOAWAY, in which new calls get UNAVAILABLE. Later, gRPC cancels them."""
 
 Build = Callable[[Callable[[], object]], Pipeline]
 """Makes a pipeline, given what to call if its engine dies."""
@@ -37,9 +37,9 @@ Build = Callable[[Callable[[], object]], Pipeline]
 class Server:
     def __init__(self, build: Build, network: NetworkSettings, tokens: Tokens) -> None:
         self.addresses: Future[dict[str, str]] = Future()
-        """Set once it is serving."""
+        """Each listener's address, set once the server is serving."""
         self.loaded: Future[Pipeline] = Future()
-        """It may be set after a stop."""
+        """Set when the model has loaded, which may be after a stop."""
         self._build = build
         self._network = network
         self._tokens = tokens
@@ -50,7 +50,7 @@ class Server:
 
     @classmethod
     def of(cls, model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> Self:
-        build = partial(build_pipeline, model, capacity, ExitStack())  # It ends with the process.
+        build = partial(build_pipeline, model, capacity, ExitStack())  # Freed only at exit.
         return cls(build, network, read_tokens(network.token_file))
 
     def stop(self) -> None:
@@ -98,7 +98,7 @@ class Server:
                 await self._admission.emptied()
 
     def _load(self) -> asyncio.Future[Pipeline]:
-        """On a daemon thread, so that a stop need not wait for a download."""
+        """Loads the model on a daemon thread, so that a stop need not wait for a download."""
 
         def load() -> None:
             try:
@@ -117,7 +117,7 @@ class Server:
 async def _close(pipeline: Pipeline) -> None:
     try:
         await asyncio.to_thread(pipeline.close)
-    except RuntimeError:  # A host's Python is exiting, and lends no more threads.
+    except RuntimeError:  # The embedding program is exiting, so no thread can start.
         pipeline.close()
 
 
@@ -125,17 +125,17 @@ async def _close(pipeline: Pipeline) -> None:
 def in_background(
     server: Server, release: Callable[[], object] = lambda: None
 ) -> Iterator[dict[str, str]]:
-    """Runs it on a thread of its own, and gives its addresses.
+    """Runs the server on a thread of its own, and yields its addresses.
 
-    `release` is called once nothing uses what was built. After Ctrl-C, that may be on the loader's
-    thread, when it ends.
+    `release` is called once nothing uses the model. After Ctrl-C during loading, that happens on
+    the loader's thread, when loading ends.
     """
 
     def run() -> None:
         try:
             asyncio.run(server.run())
         except Exception as error:
-            if not server.addresses.done():  # Later, its callers have been told.
+            if not server.addresses.done():  # After start-up, calls report their own errors.
                 server.addresses.set_exception(error)
         server.loaded.add_done_callback(lambda _: release())
 
@@ -152,10 +152,10 @@ def in_background(
 def private_client(
     model: ModelSettings, capacity: CapacitySettings, timeout: float | None
 ) -> Iterator[Client]:
-    """Leaving it frees all that the server held."""
+    """Starts a server for this process alone. Leaving the block frees all that the server held."""
     token = secrets.token_hex()  # Loopback is open to the machine's other users.
     with ExitStack() as stack:
-        # A block may never be left. Once Python has stopped the threads, leaving it would hang.
+        # If the block is never left, it must close before Python stops the threads, or it hangs.
         atexit.register(stack.close)
         stack.callback(atexit.unregister, stack.close)
         stack.enter_context(returning_memory())
@@ -167,6 +167,7 @@ def private_client(
 def _private_server(
     model: ModelSettings, capacity: CapacitySettings, token: str
 ) -> AbstractContextManager[dict[str, str]]:
+    """A function of its own, so that no live frame refers to the server when garbage is freed."""
     build = partial(build_pipeline, model, capacity, owned := ExitStack())
     server = Server(build, NetworkSettings(listen="127.0.0.1:0", grace=0), Tokens([token]))
     return in_background(server, owned.close)

@@ -15,14 +15,14 @@ from shortlist.api.http.body import Defaults
 from shortlist.errors import SetupError
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
-from shortlist.server.process import ConnectionLimits
+from shortlist.server.process import METRICS_CONNECTIONS, connections_per_port
 from shortlist.server.settings import NetworkSettings
 
 if TYPE_CHECKING:
     from aiohttp.web import Application
 
 _log = logging.getLogger(__name__)
-_LAST_WORDS_SECONDS = 2.0  # For a finished call's response to leave.
+_FLUSH_SECONDS = 2.0  # At shutdown, the time for a finished call's response to be sent.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Address:
         return f"[{self.ip}]:{port}" if ":" in self.ip else f"{self.ip}:{port}"
 
     def require_free(self) -> None:
-        """Tries to bind it, since gRPC does not say why it cannot."""
+        """Binds the address once as a trial, because gRPC does not say why a bind fails."""
         family = socket.AF_INET6 if ":" in self.ip else socket.AF_INET
         with _naming_address(self.given), socket.socket(family) as trial:
             trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -77,56 +77,56 @@ async def open_listeners(
     wanted |= {name: _Address.resolve(given) for name, given in optional.items() if given}
     if not (tokens or network.tls_client_ca):
         _require_loopback_or_consent(wanted.values(), network)
-    limits = ConnectionLimits.fitting(network.max_connections, ports=2 if network.http else 1)
+    per_port = connections_per_port(network.max_connections, ports=2 if network.http else 1)
     (grpc := wanted["grpc"]).require_free()
-    rpc = RpcServer(admission, grpc.with_port(grpc.port), tls, limits.each_port)
+    rpc = RpcServer(admission, grpc.with_port(grpc.port), tls, per_port)
     await rpc.start()
-    closing.push_async_callback(rpc.stop, _LAST_WORDS_SECONDS)
+    closing.push_async_callback(rpc.stop, _FLUSH_SECONDS)
     bound = {"grpc": grpc.with_port(rpc.port)}
     if address := wanted.get("http"):
-        from shortlist.api.http.cors import Cors  # Not every server has to pay for aiohttp.
+        from shortlist.api.http.cors import Cors  # aiohttp is slow to import.
         from shortlist.api.http.routes import HEALTH_PATHS, Routes
 
         app = Routes(admission, defaults).app
-        # A page that rebinds its name has no token, and our certificate is not for that name.
+        # DNS rebinding gains a page nothing if calls need a token or our certificate.
         own_host = None if tokens or tls or network.allow_anyone else address.given
         Cors(network.cors_origin or (), own_host=own_host).guard(app, HEALTH_PATHS)
-        bound["http"] = await _serve(app, address, limits.each_port, tls_context, closing)
+        bound["http"] = await _serve(app, address, per_port, tls_context, closing)
     if address := wanted.get("metrics"):
         from shortlist.api.http.cors import Cors
         from shortlist.api.http.routes import metrics_app
 
-        # On loopback they are open to the machine's own users. Beyond it, to the server's callers.
+        # On loopback any local user may read the metrics. Elsewhere they need a caller's token.
         is_local = address.is_loopback
         app = metrics_app(metrics, Tokens() if is_local else tokens)
         own_host = address.given if is_local and not network.allow_anyone else None
         Cors((), own_host=own_host).guard(app)
         secured = None if is_local else tls_context
-        bound["metrics"] = await _serve(app, address, limits.metrics, secured, closing)
-    if limits.each_port < network.max_connections:
+        bound["metrics"] = await _serve(app, address, METRICS_CONNECTIONS, secured, closing)
+    if per_port < network.max_connections:
         warning = "too few file descriptors for --max-connections"
-        _log.warning(warning, extra={"facts": {"max_connections": limits.each_port}})
+        _log.warning(warning, extra={"facts": {"max_connections": per_port}})
     return rpc, bound
 
 
 async def _serve(
     app: "Application",
     address: _Address,
-    most: int,
+    max_connections: int,
     tls: SSLContext | None,
     closing: AsyncExitStack,
 ) -> str:
     from shortlist.api.http.listener import Listener
 
     address.require_free()
-    listener = Listener(app, most, _LAST_WORDS_SECONDS)
+    listener = Listener(app, max_connections, _FLUSH_SECONDS)
     port = await listener.start(address.ip, address.port, tls)
     closing.push_async_callback(listener.stop)
     return address.with_port(port)
 
 
 def _require_loopback_or_consent(addresses: Iterable[_Address], network: NetworkSettings) -> None:
-    """For a server that asks its callers for nothing. TLS alone only says who the server is."""
+    """Guards a server that authenticates nobody. TLS alone identifies only the server."""
     if not (exposed := [address.given for address in addresses if not address.is_loopback]):
         return
     if not network.allow_anyone:

@@ -29,8 +29,8 @@ def build_pipeline(
     owned: ExitStack,
     on_death: Callable[[], object],
 ) -> Pipeline:
-    """Blocks while it downloads and loads. Close `owned` only when no thread can still use it."""
-    from shortlist.model.loading import ModelSpec, load  # Not before the listeners answer.
+    """Downloads and loads the model, blocking. Close `owned` only once no thread uses it."""
+    from shortlist.model.loading import ModelSpec, load  # Slow, so the listeners open first.
 
     express_cells = model.context // _EXPRESS_SHARE
     loaded = load(
@@ -84,7 +84,7 @@ def build_admission(
     network: NetworkSettings,
     on_death: Callable[[], object],
 ) -> Admission:
-    """All that lies behind the listeners, for Ray, which has its own on every interface."""
+    """Builds all but the listeners. Ray brings its own, which listen on every interface."""
     if not ((tokens := read_tokens(network.token_file)) or network.allow_anyone):
         raise SetupError(
             "Ray listens on every interface, so anyone who can reach it could call this model. "

@@ -10,27 +10,25 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
-from typing import Self
 
 import psutil
 
+METRICS_CONNECTIONS = 16
+_RESERVED_DESCRIPTORS = 384  # For the sandbox, for files and for gRPC itself.
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MOST_KEPT = 32 << 20
+_MAX_MMAP_THRESHOLD = 32 << 20
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
-_KEPT = 384
-"""For the sandbox, gRPC's own, and files."""
-_METRICS_CONNECTIONS = 16
-
 _SMALL_MACHINE = 4
-_LEAST_CAPACITY = 0.6
-"""Of the fastest core's. A phone's middle cores are above it, and efficiency cores below."""
+_MIN_CAPACITY = 0.6
+"""A share of the fastest core's. A phone's middle cores are above it, efficiency cores below."""
 
 
 def log_as_json() -> None:
+    """Writes each event to standard error as one line of JSON."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonLines())
     logger = logging.getLogger("shortlist")
@@ -55,20 +53,23 @@ class _JsonLines(logging.Formatter):
 
 
 def return_large_blocks() -> None:
-    """Left alone, it learns to keep freed blocks of up to 32 MB, in each thread's own heap."""
+    """Stops glibc from keeping freed blocks of up to 32 MB in each thread's heap."""
     _keep_blocks_below(2 << 20)
 
 
 @contextmanager
 def returning_memory() -> Iterator[None]:
-    """For a host's process. glibc cannot go back to learning, so it gets what it would learn."""
+    """Returns freed memory to the system while Shortlist runs inside another program.
+
+    glibc cannot go back to its adaptive threshold, so it is left with that threshold's maximum.
+    """
     return_large_blocks()
     try:
         yield
     finally:
         if _GLIBC:
             _GLIBC.malloc_trim(0)
-        _keep_blocks_below(_MOST_KEPT)
+        _keep_blocks_below(_MAX_MMAP_THRESHOLD)
 
 
 def _keep_blocks_below(size: int) -> None:
@@ -77,22 +78,17 @@ def _keep_blocks_below(size: int) -> None:
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2 * size)
 
 
-@dataclass(frozen=True)
-class ConnectionLimits:
-    each_port: int
-    metrics: int = _METRICS_CONNECTIONS
-
-    @classmethod
-    def fitting(cls, wanted: int, ports: int) -> Self:
-        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        spare = max(allowed - _KEPT - _METRICS_CONNECTIONS, allowed // 2)
-        return cls(wanted if allowed == resource.RLIM_INFINITY else min(wanted, spare // ports))
+def connections_per_port(wanted: int, ports: int) -> int:
+    """Divides the file descriptors among the ports, so that no port can starve another."""
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    spare = max(allowed - _RESERVED_DESCRIPTORS - METRICS_CONNECTIONS, allowed // 2)
+    return wanted if allowed == resource.RLIM_INFINITY else min(wanted, spare // ports)
 
 
 def allow_descriptors(connections: int) -> None:
-    """Raises the soft limit as far as both ports need, if the hard one lets it."""
+    """Raises the soft limit on file descriptors to what both ports need, up to the hard limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = 2 * connections + _METRICS_CONNECTIONS + _KEPT
+    needed = 2 * connections + METRICS_CONNECTIONS + _RESERVED_DESCRIPTORS
     if 0 <= soft < needed:
         with suppress(ValueError):  # macOS has a lower cap than it reports.
             raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
@@ -100,6 +96,7 @@ def allow_descriptors(connections: int) -> None:
 
 
 def usable_cores() -> int:
+    """Counts the threads that can run at full speed. A decode step waits for the slowest one."""
     if sys.platform == "linux":
         return linux_cores(os.sched_getaffinity(0), Path("/"))
     asked = ["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]
@@ -117,20 +114,20 @@ def linux_cores(allowed: set[int], root: Path) -> int:
 
 
 def _without_efficiency_cores(cpus: set[int], root: Path) -> set[int]:
-    """Intel lists them. Others give each core a capacity."""
+    """Intel CPUs list their efficiency cores. Other CPUs give each core a capacity."""
     listed = _read(root / "sys/devices/cpu_atom/cpus")
     spans = [[*map(int, span.split("-"))] for span in listed.split(",") if span]
     capacity = {cpu: int(_of_cpu(root, cpu, "cpu_capacity") or 1) for cpu in cpus}
     return {
         cpu
         for cpu in cpus
-        if capacity[cpu] >= _LEAST_CAPACITY * max(capacity.values())
+        if capacity[cpu] >= _MIN_CAPACITY * max(capacity.values())
         and not any(span[0] <= cpu <= span[-1] for span in spans)
     }
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """Those of our control group and of all above it, in either version, in CPUs."""
+    """The CPU quotas of this process's control group and its ancestors, in cgroup v1 or v2."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         group = PurePosixPath(name.lstrip("/"))

@@ -1,4 +1,4 @@
-"""What an operator chooses. Each field is a flag of `shortlist serve`, and a variable."""
+"""The operator's settings. Each field is a flag of `shortlist serve`, and a variable too."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -12,9 +12,9 @@ from shortlist.limits import MAX_N
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 USUAL_MAX_RUNNING, USUAL_SEQUENCES = 16, 96
-_MOST_SEQUENCES = 255  # llama.cpp has 256, and exact replay may take one.
-_UNASKED = "for a request to --http that does not say."
-_FEWER = "A model with large recurrent states has a lower default."
+_MAX_SEQUENCES = 255  # llama.cpp has 256, and exact replay may take one.
+_IF_UNSET = "for a request to --http that does not say."
+_LOWER = "A model with large recurrent states has a lower default."
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Setting:
     least: int | None = None
     most: int | None = None
     usual: int | None = None
-    """The default for most models. The field is None unless it is given, and the model decides."""
+    """The default for most models. Such a field stays None unless given, and the model decides."""
 
 
 class ReplayMode(StrEnum):
@@ -52,15 +52,15 @@ class CapacitySettings:
     title: ClassVar[str] = "Capacity"
 
     max_running: Annotated[
-        int | None, Setting(f"Requests at once. {_FEWER}", 1, usual=USUAL_MAX_RUNNING)
+        int | None, Setting(f"Requests at once. {_LOWER}", 1, usual=USUAL_MAX_RUNNING)
     ] = None
     max_queued: Annotated[int, Setting("Requests that may wait.", 0)] = 64
     sequences: Annotated[
         int | None,
-        Setting(f"Branches held at once. {_FEWER}", 2, _MOST_SEQUENCES, usual=USUAL_SEQUENCES),
+        Setting(f"Branches held at once. {_LOWER}", 2, _MAX_SEQUENCES, usual=USUAL_SEQUENCES),
     ] = None
     cache_mb: Annotated[int, Setting("The prefix cache's budget.", 0)] = 512
-    draft: Annotated[bool, Setting("Fill spare rows with guesses. No output changes.")] = True
+    draft: Annotated[bool, Setting("Speed up with draft tokens. No output changes.")] = True
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class NetworkSettings:
         None
     )
     token_file: Annotated[
-        Path | None, Setting("Bearer tokens, one a line. Or set SHORTLIST_TOKENS.")
+        Path | None, Setting("Bearer tokens, one per line. Or set SHORTLIST_TOKENS.")
     ] = None
     allow_anyone: Annotated[
         bool, Setting("Serve beyond loopback with no tokens and no client certificates.")
@@ -87,16 +87,16 @@ class NetworkSettings:
         list[str] | None, Setting("A site whose pages may call --http, or *; repeat it.")
     ] = None
     default_best_of: Annotated[
-        int | None, Setting(f"Candidates to choose among, {_UNASKED}", 1, MAX_N)
+        int | None, Setting(f"Candidates to choose among, {_IF_UNSET}", 1, MAX_N)
     ] = None
     default_temperature: Annotated[
-        float | None, Setting(f"The temperature, {_UNASKED}", 0, 100)
+        float | None, Setting(f"The temperature, {_IF_UNSET}", 0, 100)
     ] = None
-    default_max_tokens: Annotated[int | None, Setting(f"The longest answer, {_UNASKED}", 1)] = None
+    default_max_tokens: Annotated[int | None, Setting(f"The longest answer, {_IF_UNSET}", 1)] = None
 
 
 def from_keywords(given: Mapping[str, object]) -> tuple[ModelSettings, CapacitySettings]:
-    """For a program, whose values have not been through the command's checks."""
+    """Builds the settings from a program's keyword arguments, with the command's checks."""
     known = [field.name for group in (ModelSettings, CapacitySettings) for field in fields(group)]
     if unknown := [name for name in given if name not in known]:
         raise SetupError(f"unknown arguments: {', '.join(unknown)}; there are {', '.join(known)}")
@@ -104,8 +104,8 @@ def from_keywords(given: Mapping[str, object]) -> tuple[ModelSettings, CapacityS
 
 
 def checked(group: type, given: Mapping[str, object]) -> Any:
-    """Builds one group of settings from those of its fields that are given. Raises SetupError."""
-    from pydantic import Field, TypeAdapter, ValidationError  # The command starts without it.
+    """Builds one group of settings from the given values of its fields. Raises SetupError."""
+    from pydantic import Field, TypeAdapter, ValidationError  # A slow import.
 
     values = {}
     for field in (each for each in fields(group) if each.name in given):

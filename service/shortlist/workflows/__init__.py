@@ -1,1 +1,1 @@
-"""Clients of a server that do a whole job: batches, evaluation and fitting."""
+"""Clients of a server that work through a file of items: `batch`, `eval` and `fit`."""

@@ -1,7 +1,7 @@
-"""The output: a record for each item, in the input's order. It is its own checkpoint.
+"""A batch's output, with one record per item in the input's order. It is its own checkpoint.
 
-A record that is redone goes to a file beside it, until a new output with all of them in their
-places takes the name of the old. So every finished record is on disk at every moment.
+Records that are redone go to a `.redone` file beside the output, and are then merged into it
+atomically. So every finished record is on disk at every moment.
 """
 
 import fcntl
@@ -19,19 +19,19 @@ from tempfile import TemporaryFile
 from typing import BinaryIO
 
 from shortlist.errors import SetupError, naming_file
-from shortlist.text_files import STANDARD_STREAM
+from shortlist.text_files import STANDARD_STREAM, replacing
 from shortlist.workflows.calls import Record
 from shortlist.workflows.items import Item
 from shortlist.workflows.records import Format, LaterFormat, Stamp, Stamper, Stored
 
-_NOT_OURS = "is not from this input and these options"
-_MAKE_THE_ITEMS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}
-"""Under other values of these, a record no longer shows that it is of the same row."""
+_MISMATCH = "is not from this input and these options"
+_ITEM_FLAGS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}
+"""When one of these flags changes, a record can no longer be matched to its row."""
 
 
 @dataclass
 class Tally:
-    """Of the records in an output."""
+    """Counts of the records in an output."""
 
     records: int = 0
     errors: int = 0
@@ -39,7 +39,7 @@ class Tally:
     first_error: Stored | None = None
     first_cut: Stored | None = None
     fingerprints: set[str] = field(default_factory=set)
-    """Those of the answers. That of an older release's is empty."""
+    """The answers' fingerprints. An answer from an older release has an empty one."""
 
     def add(self, stored: Stored) -> None:
         if stored.is_blank:
@@ -54,14 +54,14 @@ class Tally:
 
 
 class Output:
-    """One that can only be written: a pipe, or a device."""
+    """An output that cannot resume, such as a pipe or a device."""
 
     def __init__(self, name: str, file: BinaryIO, format: Format) -> None:
         self.name = name
         self.format = format
         self.tally = Tally()
         self.changed_flags: set[str] = set()
-        """The options that were different for some of the answers that were there already."""
+        """The flags that had other values for some of the answers that were there already."""
         self._file = file
         self._stamper = Stamper({}, {})
 
@@ -80,7 +80,7 @@ class Output:
         self.tally.add(stored)
 
     def finish(self) -> None:
-        """Once every item has its record."""
+        """Completes the output, once every item has its record."""
 
     def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
         if retry_failed:
@@ -93,7 +93,7 @@ class Output:
 
 
 class FileOutput(Output):
-    """One that can resume. It is locked until `files` is closed."""
+    """An output file that can resume. It is locked until `files` is closed."""
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         self.name = name
@@ -103,31 +103,34 @@ class FileOutput(Output):
         self._redone: BinaryIO | None = None
         self._last_line = 0
         super().__init__(name, self._locked(self._path), format)
-        if not self._path.stat().st_size:  # It was deleted, to start afresh.
+        if not self._path.stat().st_size:  # The user deleted the output, to start afresh.
             self._redone_path.unlink(missing_ok=True)
 
     def finish(self) -> None:
         if self._redone_path.exists():
             with naming_file("write", self.name):
-                self.tally = self._merge()
+                self._merge()
+                self.tally = Tally()
+                for stored in self._stored(self._file):
+                    self.tally.add(stored)
 
     def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
-        """Those to redo wait in a file, since the input may be a pipe."""
+        """Matches records to items. Items to redo wait in a file, as a pipe is read only once."""
         self._take_columns()
         if self._redone_path.exists():  # What a killed run had redone.
             self._merge()
         if not retry_failed and (changed := self._fewest_changes()):
             advice = "write to another file"
-            if _MAKE_THE_ITEMS.isdisjoint(changed):
+            if _ITEM_FLAGS.isdisjoint(changed):
                 advice += ", or add --retry-failed to keep its answers and do the rest with these"
-            raise self._foreign("it", changed, advice)
+            raise self._mismatch("it", changed, advice)
         again = self._files.enter_context(TemporaryFile())  # noqa: SIM115
         size, item = len(self.format.header), next(items, None)
         for stored in self._stored(self._file):
             while item and item.may_lack_a_record and item.line < stored.line:
                 item = next(items, None)
             if not (item and item.line == stored.line):
-                raise self._foreign(f"its record for line {stored.line}")
+                raise self._mismatch(f"its record for line {stored.line}")
             if self._is_redone(stored, stamp := self._stamper.stamp(item), retry_failed):
                 pickle.dump(item, again)
             else:
@@ -140,7 +143,7 @@ class FileOutput(Output):
             _write(self._file, self.format.header)
         elif self._path.stat().st_size > size:  # A kill cut a record short.
             if item is None:
-                raise self._foreign("its end")
+                raise self._mismatch("its end")
             self._file.truncate(size)
         return chain(_unpickled(again), [item] if item else [], items)
 
@@ -148,17 +151,17 @@ class FileOutput(Output):
         if next(self._stored(self._file), None):
             self._file.seek(0)
             if (format := self.format.continuing(self._file)) is None:
-                raise self._foreign("its header", self._fewest_changes())
+                raise self._mismatch("its header", self._fewest_changes())
             self.format = format
 
     def _fewest_changes(self) -> Iterable[str]:
-        """After --retry-failed, a file may have several sets of options. Any of them goes on."""
+        """The flags that differ from the nearest set of options. A retried file has several."""
         ours, stamps = self._stamper.stamp(Item(0)), (s.stamp for s in self._stored(self._file))
         changes = {tuple(stamp.changed_flags(ours)) for stamp in stamps if stamp.parts}
         return min(sorted(changes), key=len, default=())
 
     def _is_redone(self, stored: Stored, new: Stamp, retry_failed: bool) -> bool:
-        """Raises if the record is of another item."""
+        """Whether to answer this record's item again. Raises if the record is another item's."""
         changed = stored.stamp.changed_flags(new)
         may_be_mended = bool(stored.error) and stored.stamp.has_id_of(new)
         if may_be_mended and (retry_failed or stored.error.startswith("BAD_LINE")):
@@ -170,34 +173,21 @@ class FileOutput(Output):
             advice = "if that line was mended, add --retry-failed"
         elif not stored.stamp.parts:
             advice = "an older release wrote it, so it only goes on with the options that it had"
-        raise self._foreign(f"its record for line {stored.line}", changed, advice)
+        raise self._mismatch(f"its record for line {stored.line}", changed, advice)
 
-    def _merge(self) -> Tally:
-        tally = Tally()
-
-        def merged(redone: BinaryIO) -> Iterator[bytes]:
-            yield self.format.header
-            for stored in _merged(self._stored(self._file), self._stored(redone)):
-                tally.add(stored)
-                yield stored.data
-
+    def _merge(self) -> None:
         with self._redone_path.open("rb") as redone:
-            self._replace(merged(redone))
+            merged = _merged(self._stored(self._file), self._stored(redone))
+            self._replace(chain([self.format.header], (stored.data for stored in merged)))
         self._redone_path.unlink()
-        return tally
 
     def _replace(self, parts: Iterable[bytes]) -> None:
-        """A kill leaves the old contents or the new."""
-        new_path = self._path.with_name(f"{self._path.name}.merged")
-        (new := self._locked(new_path)).truncate(0)
-        shutil.copymode(self._path, new_path)
-        try:
+        new = self._locked(new_path := self._path.with_name(f"{self._path.name}.merged"))
+        with replacing(self._path, new_path):
+            new.truncate(0)
+            shutil.copymode(self._path, new_path)
             new.writelines(parts)
             new.flush()
-            os.fsync(new)
-            new_path.replace(self._path)
-        finally:
-            new_path.unlink(missing_ok=True)
         self._file = new
 
     def _file_for(self, item: Item) -> BinaryIO:
@@ -219,23 +209,23 @@ class FileOutput(Output):
         except LaterFormat:
             raise SetupError(f"cannot resume {self.name}: a later release wrote it") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise self._foreign(place) from None
+            raise self._mismatch(place) from None
 
     def _locked(self, path: Path) -> BinaryIO:
         file = self._files.enter_context(path.open("a+b"))
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                raise BlockingIOError  # It has just been replaced.
+                raise BlockingIOError  # Another batch has just replaced the file.
         except BlockingIOError:
             raise SetupError(f"another batch is writing {self.name}") from None
         return file
 
-    def _foreign(self, part: str, changed: Iterable[str] = (), advice: str = "") -> SetupError:
+    def _mismatch(self, part: str, changed: Iterable[str] = (), advice: str = "") -> SetupError:
         flags = " and ".join(changed)
         cause = f"since {flags} changed" if flags else "or has been edited"
         advice = advice or "write to another file"
-        return SetupError(f"cannot resume {self.name}: {part} {_NOT_OURS}, {cause}; {advice}")
+        return SetupError(f"cannot resume {self.name}: {part} {_MISMATCH}, {cause}; {advice}")
 
 
 @contextmanager
@@ -270,7 +260,7 @@ def _write(file: BinaryIO, data: bytes) -> None:
 
 
 def _merged(old: Iterator[Stored], redone: Iterator[Stored]) -> Iterator[Stored]:
-    """An answer that was cut short is still better than a failure."""
+    """Puts redone records in their places, but never replaces a cut answer with a failure."""
     new = next(redone, None)
     for stored in old:
         while new and new.line < stored.line:

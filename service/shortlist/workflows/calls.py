@@ -25,26 +25,29 @@ _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
 
 CONSTRAINTS = {"schema", "slots", *(f.name for f in pb.Constraint.DESCRIPTOR.oneofs[0].fields)}
-_FAULTS_OF_A_LINE = (
+_LINE_ERRORS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.INTERNAL,
-    grpc.StatusCode.RESOURCE_EXHAUSTED,  # Of a kind that `patiently` gave up on.
+    grpc.StatusCode.RESOURCE_EXHAUSTED,  # Only after `patiently` has given up.
 )
 _TRIES_WITHOUT_MEMORY = 3
 _QUIET_SECONDS = 10
-_KEPT = ("seed", "finish_reason", "reasoning", "scores", "fields", "tokens", "tool_calls")
-_AHEAD = 8  # How far, for each call in flight, work may run ahead of a slow line.
+_RECORDED = ("seed", "finish_reason", "reasoning", "scores", "fields", "tokens", "tool_calls")
+_AHEAD = 8  # Items per call in flight by which work may run ahead of a slow line.
 
 
 class Notice(UserWarning):
-    """Something that a batch, an eval or a fit tells its user, and goes on."""
+    """A message for the user that does not stop the batch, eval or fit."""
 
 
 def in_order(
     work: Callable[[_Item], _Outcome], items: Iterable[_Item], concurrency: int
 ) -> Iterator[tuple[_Item, _Outcome]]:
-    """Reads on a thread of its own, so that a slow pipe holds back no outcome."""
+    """Maps `work` over the items concurrently, and yields the outcomes in the items' order.
+
+    Items are read on a thread of their own, so that a slow pipe delays no finished outcome.
+    """
     pool = ThreadPoolExecutor(concurrency)
     window: Queue[tuple[_Item, Future[_Outcome]] | Exception | None] = Queue(_AHEAD * concurrency)
 
@@ -69,9 +72,9 @@ def in_order(
 
 
 def patiently(call: Callable[[], _Outcome]) -> _Outcome:
-    """Waits for as long as the server's queue is full.
+    """Makes a call, and retries it for as long as the server's queue is full.
 
-    A call that ran out of memory gets only a few tries, in case the calls beside it were the cause.
+    A call that ran out of memory gets only a few tries, in case other calls were the cause.
     """
     start, tries_left = time.monotonic(), _TRIES_WITHOUT_MEMORY
     while True:
@@ -89,7 +92,7 @@ def patiently(call: Callable[[], _Outcome]) -> _Outcome:
 
 
 def flat_options_of(item: Item) -> dict[str, Any]:
-    """With its `prompt`. Raises InvalidRequest."""
+    """An item's own options in flat form, including its `prompt`. Raises InvalidRequest."""
     if "prompt" in item.options:
         return {name: value for name, value in item.options.items() if name != "expected"}
     from shortlist.api.http.body import CHAT, flat_options  # A slow import.
@@ -99,7 +102,7 @@ def flat_options_of(item: Item) -> dict[str, Any]:
 
 
 def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
-    """Raises CallError or InvalidRequest."""
+    """Lays an item's options over the defaults. Raises CallError or InvalidRequest."""
     if "task" in (own := flat_options_of(item)):
         raise InvalidRequest("task", "is not an option of a line: give it with --task")
     if own.keys() & CONSTRAINTS:
@@ -112,7 +115,7 @@ def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
 
 
 def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Record:
-    """A failure that is not the line's own raises, so that a later run tries the line again."""
+    """Answers an item. A failure that is not the line's fault raises, so a rerun retries it."""
     if item.is_blank:
         return {}
     if item.problem:
@@ -128,7 +131,7 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
         failure = _error("NO_VALID_CANDIDATE", str(error), reasons=error.reasons)
         return failure | {"fingerprint": error.response.fingerprint}
     except CallError as error:
-        if error.code not in _FAULTS_OF_A_LINE:
+        if error.code not in _LINE_ERRORS:
             raise
         return _error(error.reason or error.code.name, error.message, field=error.field)
     extras = {
@@ -143,7 +146,7 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
 
 
 def confidence_of(record: Record, n: int) -> float:
-    """One number to sort the rows by: the best that the answer has."""
+    """One number to sort the rows by: the most reliable score that the answer has."""
     scores = record["scores"]
     if "probability" in scores:
         return float(scores["probability"])
@@ -158,7 +161,7 @@ def confidence_of(record: Record, n: int) -> float:
 
 def _record(answer: Answer[Any]) -> Record:
     own = as_json(answer.candidate)
-    kept = {name: own[name] for name in _KEPT if name in own and own[name] not in ("", [])}
+    kept = {name: own[name] for name in _RECORDED if name in own and own[name] not in ("", [])}
     kept |= {name: True for name in ("forced_end", "reasoning_cut") if own[name]}
     kept |= {"cut": own["warnings"]} if own["warnings"] else {}
     return {"value": answer.value, "text": answer.text, **kept}

@@ -40,7 +40,7 @@ _SHOWN_DIGITS = 11
 
 @dataclass(frozen=True)
 class Cell:
-    """Its methods raise ValueError, with a message that goes after the line's number."""
+    """One cell. The methods raise ValueError, with a message that continues "line 7 ..."."""
 
     text: str
     column: str
@@ -49,15 +49,15 @@ class Cell:
     @classmethod
     def of(cls, row: Row, column: str) -> Self:
         saved = row.values.get(column, "")
-        # An apostrophe of ours stays in a row that has lost its digest, or was pasted elsewhere.
-        text = tidied(saved if row.is_ours else unescaped(saved)).strip()
+        # Our escaping apostrophe is still there if the row lost its digest or was pasted elsewhere.
+        text = tidied(saved if row.is_output else unescaped(saved)).strip()
         cell = cls(text, column, row.has_decimal_points or isinstance(saved, Number))
         if isinstance(saved, Unreadable):
             cell._refuse(saved.problem)
         return cell
 
     def value(self, shape: Shape) -> object:
-        """What fits no type stays text, for the verdict to name."""
+        """Parses the cell by its schema. Text that fits no type is left for validation."""
         text, types = self.text, types_of(shape)
         if "null" in types and text.casefold() in ("", "null"):
             return None
@@ -73,16 +73,17 @@ class Cell:
             return self._parsed(is_whole="number" not in types)
         if "boolean" in types and text.casefold() in _BOOLEANS:
             return _BOOLEANS[text.casefold()]
-        if "array" in types and "string" not in types:
-            return self._items(next(each for each in shape.variants if "array" in each.types))
-        if not text and "string" not in types:
-            raise ValueError(f"has nothing under {self.column!r}")
-        if is_numeric and "string" not in types:
-            return self._parsed(is_whole="number" not in types)
+        if "string" not in types:
+            if "array" in types:
+                return self._items(next(each for each in shape.variants if "array" in each.types))
+            if not text:
+                raise ValueError(f"has nothing under {self.column!r}")
+            if is_numeric:
+                return self._parsed(is_whole="number" not in types)
         return self.one_of([value for each in shape.variants for value in each.values or ()])
 
     def one_of(self, options: Sequence[object]) -> str:
-        """The option in any case, since spreadsheets change that. Otherwise the text itself."""
+        """The option that matches in any case, since spreadsheets change case, or else the text."""
         text = self.text.casefold()
         alike = [each for each in options if isinstance(each, str) and each.casefold() == text]
         if not alike:
@@ -90,7 +91,7 @@ class Cell:
         return alike[0] if len(alike) == 1 else self.text
 
     def number(self, *, is_whole: bool) -> str:
-        """Its digits, as in -1234.5."""
+        """The cell's number in plain form, as in -1234.5."""
         self._require_intact()
         if is_whole and _NUMBER.fullmatch(self.text) and "e" in self.text.lower():
             self._refuse("a spreadsheet may have rounded; write all its digits")
@@ -132,7 +133,7 @@ class Cell:
 
 
 def spreadsheet_would_change(value: object) -> bool:
-    """Whether it is text that a spreadsheet may save otherwise: 007, true, 10:30, 5% or (5)."""
+    """Whether a spreadsheet may change this text on saving, as with 007, true, 10:30 or 5%."""
     if not isinstance(value, str) or escaped(value) != value:  # An apostrophe keeps it text.
         return False
     if _NUMBER.fullmatch(value):
@@ -145,9 +146,10 @@ def is_boolean(text: str) -> bool:
 
 
 def may_be_respelling(cell: str, text: str) -> bool:
-    """Whether a spreadsheet may have made the cell out of such a text.
+    """Whether the cell may be a spreadsheet's reformatting of the text, and not a person's edit.
 
-    It may write figures in any form, so only other numbers in the same form are surely an edit.
+    A spreadsheet may write figures in any form, so only other numbers in the same form are surely
+    an edit.
     """
     if not (_is_figures(cell) and _is_figures(text)):
         return False
@@ -166,7 +168,7 @@ def _is_figures(text: str) -> bool:
 
 
 def _is_rounding(shown: str, exact: str) -> bool:
-    """To the decimals that are shown, or to a spreadsheet's 15 digits."""
+    """Whether the numbers agree to the decimals shown, or to a spreadsheet's 15 digits."""
     half = 0.501 * 10.0 ** -len(shown.partition(".")[2])
     return math.isclose(float(shown), float(exact), rel_tol=1e-14, abs_tol=half)
 
@@ -180,7 +182,7 @@ def _with_plain_marks(text: str) -> str:
 
 
 def _python_literal(text: str) -> object:
-    """As pandas saves a list: ['food', 'service']. Raises ValueError for anything else."""
+    """Parses a list as pandas saves it: ['food', 'service']. Raises ValueError otherwise."""
     try:
         tokens = tokenize.generate_tokens(io.StringIO(text).readline)
         kinds = (token.type for token in tokens if token.type != tokenize.NL)

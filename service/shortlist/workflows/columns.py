@@ -34,11 +34,11 @@ from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Keys = tuple[str, ...]
-"""The way to a field. The whole answer's is empty."""
+"""The path to a field. The whole answer's path is empty."""
 
-_DEEPEST = 4
-_MOST_FIELDS = 1000
-_WHOLE = "expected"
+_MAX_DEPTH = 4
+_MAX_FIELDS = 1000
+_EXPECTED = "expected"
 
 
 def constraint_of(options: Mapping[str, Any]) -> Constraint | None:
@@ -60,7 +60,7 @@ class AnswerColumns:
         self._shape = constraint.shape() if isinstance(constraint, JsonSchema) else None
         fields: dict[Keys, set[str]] = {(): {"string"}}
         if self._shape:
-            fields = dict(islice(_leaves([self._shape], (), set()), _MOST_FIELDS))
+            fields = dict(islice(_leaves([self._shape], (), set()), _MAX_FIELDS))
         elif isinstance(constraint, Template):
             fields = {(name,): {"string"} for name, _ in constraint.slots}
         self._fields = list(fields)
@@ -75,11 +75,11 @@ class AnswerColumns:
         return [as_text(_value_at(value, keys)) for keys in self._fields]
 
     def has_more(self, value: object) -> bool:
-        """Whether some part of it has no column."""
+        """Whether some part of the answer has no column."""
         return _has_more(value, self._fields)
 
     def reads_back(self, value: object) -> bool:
-        """Whether its cells alone give this answer again, even after a spreadsheet saves them."""
+        """Whether the cells alone give this answer back, even after a spreadsheet saves them."""
         if any(spreadsheet_would_change(_value_at(value, keys)) for keys in self._fields):
             return False
         row = Row(0, dict(zip(self.names, self.cells(value), strict=True)), "", self.names)
@@ -96,28 +96,28 @@ class AnswerColumns:
         return as_text(value) if is_text else json.dumps(value, ensure_ascii=False)
 
     def is_empty(self, row: Row) -> bool:
-        return not any((row.get(column) or "").strip() for column in [*self.of(row), _WHOLE])
+        return not any((row.get(column) or "").strip() for column in [*self.of(row), _EXPECTED])
 
     def has_expected(self, row: Row) -> bool:
-        """In a batch's output, that column may be filled only where the answer was wrong."""
-        if _WHOLE in map(_key, self.names) or find_name(_WHOLE, row.header) is None:
+        """Whether the label is under `expected`, which a reviewer may fill for only some rows."""
+        if _EXPECTED in map(_key, self.names) or find_name(_EXPECTED, row.header) is None:
             return False
-        return not row.is_ours or bool((row.get(_WHOLE) or "").strip())
+        return not row.is_output or bool((row.get(_EXPECTED) or "").strip())
 
     def read(self, row: Row) -> str:
-        """Raises ValueError for a cell, and SetupError for a column that is not there."""
+        """Reads a row's label. Raises ValueError for a bad cell, SetupError for a lost column."""
         own = dict(zip(self.names, self.of(row), strict=True))
         columns = {name: name for name in row.header}
         columns |= {name: column for name, column in own.items() if column in columns}
         if self.has_expected(row):
-            return self._whole(_Cells(row, columns, {}), _WHOLE)
+            return self._from_one_cell(_Cells(row, columns, {}), _EXPECTED)
         unedited = {}
         for value in self._written(row):
             parts = zip(self.names, (_value_at(value, keys) for keys in self._fields), strict=True)
             unedited = {name: part for name, part in parts if _is_unedited(row, own[name], part)}
             if len(unedited) == len(own):
                 return self.output(value)
-        return self._spread(_Cells(row, columns, unedited))
+        return self._from_fields(_Cells(row, columns, unedited))
 
     def of(self, row: Row) -> list[str]:
         """Each field's column. In a batch's output, a name that was taken has `value.` in front."""
@@ -129,16 +129,16 @@ class AnswerColumns:
         return columns[::-1]
 
     def _written(self, row: Row) -> list[object]:
-        """What the answer may have been, by `rest`. A list there may be the whole ranking."""
+        """The values that `rest` may stand for. A list there may be the answer or the ranking."""
         with suppress(ValueError, RecursionError):
-            rest = parse_json(row.values.get("rest", "") if row.is_ours else "")
+            rest = parse_json(row.values.get("rest", "") if row.is_output else "")
             return [rest, *rest[:1]] if isinstance(rest, list) else [rest]
         return []
 
-    def _spread(self, cells: "_Cells") -> str:
+    def _from_fields(self, cells: "_Cells") -> str:
         if self._fields == [()]:
             has_value = "value" in map(_key, cells.columns)
-            return self._whole(cells, "value" if has_value else _WHOLE)
+            return self._from_one_cell(cells, "value" if has_value else _EXPECTED)
         value: Mapping[str, object]
         if self._shape:
             value = cells.members(self._shape, "")
@@ -153,7 +153,7 @@ class AnswerColumns:
             )
         return self.output(value)
 
-    def _whole(self, cells: "_Cells", name: str) -> str:
+    def _from_one_cell(self, cells: "_Cells", name: str) -> str:
         shape = self._shape
         value = cells.cell(name).value(shape) if shape else cells.text(name, self._constraint)
         if value == "":
@@ -207,7 +207,7 @@ class _Cells:
         return members
 
     def _variant(self, shape: Shape, prefix: str) -> Variant:
-        """Of a union, the object that has a key for each filled cell, and allows its tags."""
+        """Picks the union's object that has a key for each filled cell, and matches its tags."""
         if len(objects := _objects(shape)) == 1:
             return objects[0]
         filled = {
@@ -244,7 +244,7 @@ class _Cells:
 
 
 def _slot_text(value: object) -> str:
-    """A slot's number has no exponent."""
+    """A template slot's value as text. Numbers are written without an exponent."""
     return f"{Decimal(repr(value)):f}" if isinstance(value, float) else as_text(value)
 
 
@@ -264,9 +264,9 @@ def _is_unedited(row: Row, column: str, value: object) -> bool:
     return tidied(cell) == tidied(written)
 
 
-@lru_cache(4 * _MOST_FIELDS)
+@lru_cache(4 * _MAX_FIELDS)
 def _key(name: str) -> str:
-    """A field's name matches whatever its case, spaces and underscores."""
+    """The form in which field names are compared: without case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
@@ -277,12 +277,12 @@ def _objects(shape: Shape) -> list[Variant]:
 def _leaves(
     shapes: Sequence[Shape], keys: Keys, above: set[Keys]
 ) -> Iterator[tuple[Keys, set[str]]]:
-    """Each with its types. A union of objects has the fields of all. One that recurs is a leaf."""
+    """Each field with its types. A union has all its objects' fields. A recursive one is a leaf."""
     objects = [each for shape in shapes for each in _objects(shape)]
     names = tuple(dict.fromkeys(key for each in objects for key in each.keys))
     types = {name for shape in shapes for name in types_of(shape)}
     is_object = types <= {"object", "null"} or not keys
-    if not (names and is_object) or names in above or len(keys) == _DEEPEST:
+    if not (names and is_object) or names in above or len(keys) == _MAX_DEPTH:
         yield keys, types
         return
     for name in names:

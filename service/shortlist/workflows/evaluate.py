@@ -25,13 +25,14 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Outcome = TypeVar("_Outcome")
 
-_MOST_GROUPS = 64
+_MAX_GROUPS = 64
 
 
 @dataclass(frozen=True)
 class Study:
+    """Labelled items, and the client's flat options to try on them."""
+
     options: Mapping[str, Any]
-    """The client's flat ones."""
     constraint: Constraint | None
     labels: Sequence[Label]
     ordered: bool = False
@@ -42,7 +43,7 @@ class Study:
         return Comparer(self.ordered, schema.shape() if isinstance(schema, JsonSchema) else None)
 
     def request(self, label: Label, left_out: Collection[str] = ()) -> pb.GenerateRequest:
-        """Its seed comes from its message, unless one is given, so that a rerun is the same."""
+        """A label's request. The default seed comes from the message, so a rerun is the same."""
         request = request_of(self.options, label.item)
         if not request.HasField("seed"):
             request.seed = _checksum(label.message)
@@ -67,24 +68,27 @@ class Study:
         return ExampleReader(self.constraint)
 
 
-def different(labels: Sequence[Label]) -> list[Label]:
-    """The first of each set of twins, in an order that does not depend on the file's."""
+def distinct(labels: Sequence[Label]) -> list[Label]:
+    """Drops near-duplicate labels, and orders the rest independently of the file's order."""
     firsts = {_gist(label.message): label for label in reversed(labels)}
     return sorted(firsts.values(), key=lambda label: (_checksum(label.message), label.message))
 
 
 def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, frozenset[str]]:
-    """For each message that is among the examples' inputs: those that it must not see.
+    """For each message that is also an example's input: the inputs that its call must not see.
 
-    They are its twins, and those of one label in 64, so that the server has few sets to index.
+    These are its near-duplicates. Labels share at most 64 such sets, so that the server has few
+    sets of examples to index.
     """
-    twins = defaultdict(list)
+    duplicates = defaultdict(list)
     for text in inputs:
-        twins[_gist(text)].append(text)
-    gists = [gist for label in different(labels) if (gist := _gist(label.message)) in twins]
+        duplicates[_gist(text)].append(text)
+    gists = [gist for label in distinct(labels) if (gist := _gist(label.message)) in duplicates]
     groups: dict[str, frozenset[str]] = {}
-    for group in (gists[start::_MOST_GROUPS] for start in range(_MOST_GROUPS)):
-        groups |= dict.fromkeys(group, frozenset(text for gist in group for text in twins[gist]))
+    for group in (gists[start::_MAX_GROUPS] for start in range(_MAX_GROUPS)):
+        groups |= dict.fromkeys(
+            group, frozenset(text for gist in group for text in duplicates[gist])
+        )
     messages = (label.message for label in labels)
     return {message: groups[gist] for message in messages if (gist := _gist(message)) in groups}
 
@@ -92,7 +96,7 @@ def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, fr
 def each_label(
     work: Callable[[Label], _Outcome], labels: Sequence[Label], concurrency: int
 ) -> Iterator[_Outcome]:
-    """In order. A refusal names its line."""
+    """Maps `work` over the labels, in order. A refused call raises SetupError with its line."""
 
     def named(label: Label) -> _Outcome:
         try:
@@ -104,7 +108,7 @@ def each_label(
 
 
 def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
-    """Whether or not a candidate is valid."""
+    """The response to a request, even if no candidate is valid."""
     try:
         return patiently(lambda: client.generate(request)).response
     except NoValidCandidate as error:
@@ -112,7 +116,7 @@ def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
 
 
 def _gist(message: str) -> str:
-    """Twins differ only in case, spacing and punctuation, so each gives the other's answer away."""
+    """A message without case, spacing and punctuation. Near-duplicates have the same gist."""
     kept = (word for word in words(message) if not unicodedata.category(word[0]).startswith("P"))
     return " ".join(kept).casefold()
 

@@ -16,8 +16,9 @@ from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError, naming_file
 from shortlist.limits import FEWEST_LABELS
 from shortlist.scoring.features import FEATURES_VERSION
+from shortlist.text_files import replacing
 from shortlist.workflows.calls import patiently
-from shortlist.workflows.evaluate import Study, different, each_label, respond, to_leave_out
+from shortlist.workflows.evaluate import Study, distinct, each_label, respond, to_leave_out
 from shortlist.workflows.grades import oracle
 from shortlist.workflows.labels import Label, as_examples
 from shortlist.workflows.learn import Learner, Trial, trials
@@ -46,7 +47,10 @@ _START = b'{"version": '
 
 
 class Pools:
-    """A line of the file is {"version", "key", "response"}. For requests without a ranker."""
+    """The server's responses to labelled items, cached in a file because they are slow to make.
+
+    Each line is {"version", "key", "response"}. The requests must have no ranker.
+    """
 
     def __init__(self, client: Client, file: Path) -> None:
         self.info = client.server_info()
@@ -93,28 +97,25 @@ def _read(path: Path) -> Iterator[tuple[str, pb.GenerateResponse]]:
 @dataclass(frozen=True)
 class Fitted:
     request: pb.GenerateRequest
-    """It lacks only the user's message."""
+    """The task: a request that lacks only the user's message."""
     report: Report
 
     def write(self, path: Path) -> None:
-        """A reader never sees half of it."""
         request = MessageToDict(self.request, preserving_proto_field_name=True)
         task = {"version": TASK_VERSION, "request": request}
-        partial = path.with_name(f"{path.name}.partial")
         text = json.dumps(task, indent=1, ensure_ascii=False, sort_keys=True)
-        with naming_file("write", path):
+        with naming_file("write", path), replacing(path, Path(f"{path}.partial")) as partial:
             partial.write_text(f"{text}\n", encoding="utf-8")
-            partial.replace(path)
 
 
 class Fitting:
-    """Making one refuses all that can be refused without a server."""
+    """One fit. The constructor makes every check that needs no server."""
 
     def __init__(self, study: Study, limit: int) -> None:
         for name, reason in _REFUSED.items():
             if name in study.options:
                 raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
-        firsts = different(study.labels)
+        firsts = distinct(study.labels)
         if len(firsts) < FEWEST_LABELS:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
             raise SetupError(f"{problem}, and there are {len(firsts)}; use them with --examples")
@@ -122,7 +123,7 @@ class Fitting:
         read_generate(build_request("?", **options).SerializeToString())
         self.study = replace(study, options=options)
         self.labels = firsts[:limit]
-        """Those that get a pool."""
+        """The labels that get a pool of candidates."""
         self._left_out = to_leave_out(self.labels, (label.message for label in study.labels))
 
     def run(self, pools: Pools, concurrency: int, advance: Callable[[], object]) -> Fitted:
@@ -177,7 +178,7 @@ class Fitting:
 
 
 def _defaults(study: Study) -> Mapping[str, Any]:
-    """Choices are all scored, unless an option asks for samples."""
+    """A fit's default options. Choices are all scored, unless an option asks for samples."""
     asked = build_request("", **study.options)
     is_sampled = asked.stop or asked.n or asked.HasField("sampling") or asked.HasField("reasoning")
     if asked.selection.method == pb.SELECTION_METHOD_EXHAUSTIVE or (

@@ -14,18 +14,18 @@ from shortlist.types.facts import is_blank
 from shortlist.types.pointer import child_pointer
 from shortlist.workflows.labels import Label
 
-_SHOWN = 8
+_MISTAKES_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A value that was given, with the one that was expected. None is a blank."""
+    """One given value and its expected value. None stands for a blank."""
 
     field: str
     given: object
     expected: object
     path: str
-    """Of the leaf in the answer, or of the nearest part of it that there is."""
+    """The path of the leaf in the answer, or of its nearest ancestor that the answer has."""
 
     @property
     def is_right(self) -> bool:
@@ -37,7 +37,7 @@ class Comparer:
     ordered: bool = False
     """Whether the items of lists are paired by place, and not by likeness."""
     shape: Shape | None = None
-    """Its tuples are always paired by place."""
+    """The answer's schema, whose tuples are always paired by position."""
 
     def pairs(self, given: Answer | None, expected: Answer) -> list[Pair]:
         pairs = self._pairs(given and given.value, expected.value, "", "")
@@ -69,7 +69,7 @@ class Comparer:
     def _matched(
         self, given: list[Any], expected: list[Any], field: str
     ) -> list[tuple[int | None, int | None]]:
-        """The two with the most values in common are paired first, and what is left by place."""
+        """Pairs the items of two lists: the most alike first, and the rest by position."""
 
         def unlikeness(places: tuple[int, int]) -> tuple[int, int]:
             pairs = list(self._pairs(given[places[0]], expected[places[1]], f"{field}/*", ""))
@@ -115,7 +115,7 @@ class Grade:
 
     @property
     def trust(self) -> tuple[str, float]:
-        """The best measure to set a threshold on that the answer has, and its value."""
+        """The name and value of the answer's best score for an acceptance threshold."""
         assert self.entry is not None
         scores, fields = self.entry.candidate.scores, self.entry.candidate.fields
         if scores.probability is not None:
@@ -136,7 +136,7 @@ def ranked_first(pool: Pool, ranking: Sequence[int]) -> ValidCandidate | None:
 
 
 def oracle(comparer: Comparer, pools: Sequence[tuple[Label, Pool]]) -> list[Grade]:
-    """A candidate from each pool, chosen for the highest F1 in all, by Dinkelbach's method."""
+    """Picks one candidate per pool for the highest overall F1, by Dinkelbach's method."""
     options = []
     for label, pool in pools:
         distinct = {entry.candidate.text: entry for entry in pool}.values()
@@ -159,13 +159,13 @@ class Mistake:
     field: str
     kind: str
     line: int
-    """This and the rest are of its first case."""
+    """The line of the first such mistake, which `given` and `expected` also come from."""
     given: object
     expected: object
 
 
 def commonest(grades: Sequence[Grade], *, by_value: bool) -> list[Mistake]:
-    """`by_value` suits a few classes, where it matters which was taken for which."""
+    """Groups the mistakes by kind or, with `by_value`, by which class was taken for which."""
     cases: defaultdict[tuple[str, str], list[tuple[int, object, object]]] = defaultdict(list)
     for grade in grades:
         line = grade.label.item.line
@@ -176,7 +176,7 @@ def commonest(grades: Sequence[Grade], *, by_value: bool) -> list[Mistake]:
             kind = f"{pair.expected} taken for {pair.given}" if by_value else _kind(pair, grade)
             cases[pair.field, kind].append((line, pair.given, pair.expected))
     mistakes = (Mistake(len(own), field, kind, *own[0]) for (field, kind), own in cases.items())
-    return sorted(mistakes, key=lambda mistake: -mistake.count)[:_SHOWN]
+    return sorted(mistakes, key=lambda mistake: -mistake.count)[:_MISTAKES_SHOWN]
 
 
 def _kind(pair: Pair, grade: Grade) -> str:

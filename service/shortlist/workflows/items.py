@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from shortlist.errors import SetupError, shorten
@@ -28,6 +27,8 @@ OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__}
 
 
 class PromptTemplate:
+    """Builds a prompt from a row. Unlike `str.format`, it allows any characters in a name."""
+
     def __init__(self, text: str) -> None:
         marks = list(_MARK.finditer(text))
         if stray := next((mark for mark in marks if mark["stray"]), None):
@@ -54,11 +55,11 @@ class Item:
     problem: str = ""
     kept: dict[str, Any] = field(default_factory=dict)
     is_row: bool = False
-    """Whether it is from a table with a header, and not from a JSON line."""
+    """Whether the item comes from a table with a header, and not from a JSON line."""
     is_blank: bool = False
     """An empty row, which holds its place in a spreadsheet and is not answered."""
     former: "Item | None" = None
-    """As it was read for an output in format 1, if that may differ."""
+    """The item as the release with output format 1 read it, where that may differ."""
 
     @property
     def may_lack_a_record(self) -> bool:
@@ -66,18 +67,13 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Input:
-    file: Path
+class Input(Source):
+    """A source of items, with the columns that give their prompts, ids and kept values."""
+
     prompt_column: str | None = None
     id_column: str | None = None
-    encoding: str | None = None
     template: PromptTemplate | None = None
     keep: Sequence[str] = ()
-    sheet: str | None = None
-
-    @property
-    def source(self) -> Source:
-        return Source(self.file, self.encoding, self.sheet)
 
     @property
     def prompt_columns(self) -> Sequence[str]:
@@ -87,17 +83,17 @@ class Input:
         return Reading(self).items()
 
     def count(self) -> int | None:
-        """None for a pipe. It also finds what is wrong with the whole, before any call is made."""
-        if self.source.is_pipe:
+        """Counts the items, or gives None for a pipe. Raises SetupError for a bad file."""
+        if self.is_pipe:
             return None
-        reading, total, is_any_sound = Reading(self), 0, False
+        reading, total, has_good_line = Reading(self), 0, False
         unseen = [] if reading.header else [*reading.kept, *filter(None, [self.id_column])]
         for row in reading.rows:
-            total, is_any_sound = total + (not row.is_blank), is_any_sound or not row.problem
+            total, has_good_line = total + (not row.is_blank), has_good_line or not row.problem
             unseen = [name for name in unseen if row.name_of(name) is None]
-        if unseen and is_any_sound:
+        if unseen and has_good_line:
             use = "to keep" if unseen[0] in reading.kept else "for --id-column"
-            raise SetupError(f"no line of {self.source.name} has {unseen[0]!r}, {use}")
+            raise SetupError(f"no line of {self.name} has {unseen[0]!r}, {use}")
         return total
 
 
@@ -105,7 +101,7 @@ class Reading:
     """An input that has been read as far as its header."""
 
     def __init__(self, input: Input) -> None:
-        table = input.source.open(set(map(column_key, input.prompt_columns)))
+        table = input.open(set(map(column_key, input.prompt_columns)))
         self._input = input
         self._id = input.id_column or "id"
         self.rows = table.rows
@@ -114,10 +110,10 @@ class Reading:
         """The columns that are carried through, as the header spells them."""
         is_kept = column_key(self._id) in map(column_key, self.kept)
         self.shows_ids = not is_kept and (table.header is None or self._has_column(self._id))
-        """Whether it may have ids that are not among those."""
+        """Whether the output needs an id column: the input may have ids, and they are not kept."""
         if table.header is not None:
             self._require_columns([*input.prompt_columns, input.id_column, *self.kept])
-        elif input.id_column and input.source.is_pipe:
+        elif input.id_column and input.is_pipe:
             self.rows = self._with_ids(self.rows)
 
     def items(self) -> Iterator[Item]:
@@ -141,7 +137,7 @@ class Reading:
         return self._from_options(item, row)
 
     def _from_columns(self, item: Item, row: Row) -> Item:
-        """Then a JSON line's keys are columns too, and none is an option."""
+        """Takes the prompt from columns. A JSON line's keys then count as columns, not options."""
         template, columns = self._input.template, self._input.prompt_columns
         problem = item.problem
         for name in reversed(columns if not problem else ()):
@@ -176,7 +172,7 @@ class Reading:
         return replace(item, options=options, problem=problem)
 
     def _kept(self) -> list[str]:
-        """Commas part names, unless the whole is a column's."""
+        """The names in --keep. Commas separate them, unless the whole text names a column."""
         lists = ([each] if self._has_column(each) else each.split(",") for each in self._input.keep)
         names = filter(None, map(str.strip, chain(*lists)))
         return list(dict.fromkeys(find_name(name, self.header) or name for name in names))
@@ -193,13 +189,13 @@ class Reading:
                     problem += f"; its header {NOT_TEXT}"
                 elif header[-1:] == ["digest"]:
                     problem += "; a batch's output has only the input columns of --keep"
-                raise SetupError(f"{self._input.source.name} {problem}")
+                raise SetupError(f"{self._input.name} {problem}")
 
     def _with_ids(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """A pipe cannot be read ahead, so its first sound line must show the ids."""
+        """Checks --id-column on a pipe's first valid line, since a pipe cannot be read ahead."""
         for row in rows:
             if not row.problem and row.name_of(self._id) is None:
-                place = f"line {row.line} of {self._input.source.name}"
+                place = f"line {row.line} of {self._input.name}"
                 raise SetupError(f"{place} has no {self._id!r}, for --id-column")
             yield row
             if not row.problem:

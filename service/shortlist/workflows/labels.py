@@ -32,9 +32,9 @@ _CUT = "the answer was cut short; to use such a row, {}"
 class Label:
     item: Item
     message: str
-    """The last user's."""
+    """The last message from the user."""
     example: Example
-    """Its input is what verbatim values quote."""
+    """The expected answer. The example's input is the source that verbatim values quote."""
 
 
 class _NoLabel(Exception):
@@ -44,8 +44,8 @@ class _NoLabel(Exception):
 def read_labels(
     input: Input, constraint: Constraint | None, quoted: str | None = None
 ) -> list[Label]:
-    """`quoted` is the source of every item that has none. No line is passed over in silence."""
-    reading, name = Reading(input), input.source.name
+    """Reads every label, and reports each line left out. `quoted` is the default source."""
+    reading, name = Reading(input), input.name
     reader, columns = ExampleReader(constraint), AnswerColumns(constraint)
     labels, faults, left_out = [], [], defaultdict(list)
     for row in reading.rows:
@@ -73,6 +73,7 @@ def read_labels(
 
 
 def as_examples(labels: Sequence[Label]) -> list[tuple[str, str]]:
+    """The labels as the option `examples`. Raises SetupError for one that is no plain message."""
     for label in labels:
         if len(build_request(label.item.options["prompt"]).chat.messages) > 1:
             problem = "is a conversation"
@@ -86,22 +87,22 @@ def as_examples(labels: Sequence[Label]) -> list[tuple[str, str]]:
 
 
 def _output(example: Example) -> str:
-    """Its text has calls in a notation that may not be the model's."""
+    """Tool calls are given as JSON, since the example's notation may not be the model's."""
     answer = example.answer
     return json.dumps(answer.value, ensure_ascii=False) if answer.tool_calls else example.text
 
 
 def _from_cells(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item, str]:
-    is_unanswered = row.is_ours and row.get("confidence") == ""
+    is_unanswered = row.is_output and row.get("confidence") == ""
     if (is_unanswered or _FAILURE.match(row.get("error") or "")) and columns.is_empty(row):
         raise _NoLabel(_FAILED)
     values = dict(row.values)
     cut = values.get("warnings", "").strip() if "warnings" not in columns.of(row) else ""
-    # With few of our columns left, only its words show that a warning is ours.
-    is_cut = cut and not cut.startswith(RUNNER_UP) and (row.is_ours or _OUR_WARNING.match(cut))
+    # If most of a batch's columns were deleted, only the wording shows that we wrote the warning.
+    is_cut = cut and not cut.startswith(RUNNER_UP) and (row.is_output or _OUR_WARNING.match(cut))
     if is_cut and not columns.has_expected(row):
         raise _NoLabel(_CUT.format("correct it and delete its `warnings`"))
-    if row.is_ours:
+    if row.is_output:
         values |= {k.removeprefix("input."): v for k, v in values.items() if k.startswith("input.")}
     if (item := reading.item(replace(row, values=values))).problem:
         raise ValueError(item.problem)
@@ -125,7 +126,7 @@ def _from_json(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item
 
 
 def _is_record(row: Row) -> bool:
-    """Whether it is a line of a batch's JSON Lines output."""
+    """Whether the row is a record of a batch's JSON Lines output."""
     match row.values:
         case {"line": int(), "digest": str()}:
             return row.values.keys().isdisjoint(("prompt", "messages"))

@@ -41,6 +41,8 @@ _DIGITS = 4
 
 @dataclass(frozen=True)
 class Contest:
+    """Rows of features that exclude each other: one observation of a conditional logit."""
+
     rows: Sequence[Features]
     right: Sequence[float]
     """How far each row is right. They sum to at most 1, and the rest goes to "none of these"."""
@@ -51,7 +53,7 @@ class Contest:
 
 
 def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
-    """The weights of highest likelihood, less `penalty` times half their squared length."""
+    """Fits a conditional logit by maximum likelihood, with an L2 penalty on the weights."""
     contests = [each for each in contests if sum(each.right) or not each.is_complete]
     if not contests:
         return {}
@@ -116,7 +118,7 @@ def trials(
     examples: Sequence[Example],
     left_out: Collection[str] = (),
 ) -> list[Trial]:
-    """For responses to requests that had these examples, less those with some inputs."""
+    """Builds trials from responses to requests that had these examples, minus `left_out`."""
     examples = [example for example in examples if example.input not in left_out]
     index, precedents = ExampleIndex(examples), Precedents(examples)
 
@@ -147,7 +149,7 @@ class Learner:
         return [trial.winner(weights[fold], is_plain=is_plain) for trial, fold in pairs]
 
     def weights(self, *, is_plain: bool) -> dict[str, float]:
-        """From all the trials."""
+        """The final weights, fitted to all the trials."""
         answers = _for_answers([contest for _, contest in self._answer_contests(is_plain)])
         weights = self._for_claims(None) | answers
         return {name: round(weights[name], _DIGITS) for name in sorted(weights)}

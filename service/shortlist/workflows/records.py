@@ -13,7 +13,7 @@ from shortlist.workflows.tables import json_lines
 from shortlist.workflows.tables.rows import tidied
 
 VERSION = 2
-"""Of the output's format. Version 1 had only the digest."""
+"""The version of the output's format. Version 1 had only the digest."""
 
 RUNNER_UP = "runner-up"
 _START = b'{"line": '
@@ -22,6 +22,8 @@ _AT_THE_LIMIT = "FINISH_REASON_LENGTH"
 
 @dataclass(frozen=True)
 class Stamp:
+    """What a record was made from, so that a resumed run never mixes two different batches."""
+
     digest: str
     """A hash of the item and the request's options together."""
     parts: Mapping[str, str]
@@ -31,7 +33,7 @@ class Stamp:
 
     @classmethod
     def parse(cls, digest: str, parts: str) -> Self:
-        """Raises ValueError."""
+        """Undoes `spelled_parts`. Raises ValueError."""
         return cls(digest, dict(part.split("=") for part in parts.split()))
 
     @property
@@ -39,14 +41,14 @@ class Stamp:
         return " ".join(f"{name}={value}" for name, value in self.parts.items())
 
     def changed_flags(self, other: "Stamp") -> list[str]:
-        """Those in which they are known to differ."""
+        """The flags in which two stamps are known to differ."""
         if not (self.parts and other.parts):
             return []
         names = (name for name in {**self.parts, **other.parts} if name.startswith("-"))
         return sorted(name for name in names if self.parts.get(name) != other.parts.get(name))
 
     def has_id_of(self, new: "Stamp") -> bool:
-        """A line that could not be read had no id, and may have one once it is mended."""
+        """Whether the ids agree. An unreadable line had no id, and may gain one once mended."""
         return self.parts.get("id") in (None, new.parts.get("id"))
 
     def is_of_same_item(self, new: "Stamp") -> bool:
@@ -57,7 +59,7 @@ class Stamp:
 
 class Stamper:
     def __init__(self, options: Mapping[str, Any], by_flag: Mapping[str, Any]) -> None:
-        """`options` are the request's. `by_flag` has those, and all else that shapes an answer."""
+        """`options` are the request's. `by_flag` has them and all else that shapes an answer."""
         self._options = json.dumps(options, sort_keys=True)
         self._flags = {
             flag: _hash(json.dumps(value, sort_keys=True))[:6]
@@ -65,7 +67,7 @@ class Stamper:
         }
 
     def stamp(self, item: Item) -> Stamp:
-        """It does not depend on how the input was saved."""
+        """The stamp does not depend on how the input file was saved."""
         kept = {k: tidied(v) for k, v in item.kept.items()} if item.is_row else item.kept
         facts = json.dumps(item.options)
         facts += json.dumps(kept) if kept else ""
@@ -76,7 +78,7 @@ class Stamper:
 
 
 def text_digest(text: object) -> str:
-    """It shows whether someone has edited a record's `text`."""
+    """A hash that shows whether someone has edited a record's `text`."""
     return _hash(json.dumps(text))
 
 
@@ -86,18 +88,18 @@ def _hash(text: str) -> str:
 
 @dataclass(frozen=True)
 class Stored:
-    """A whole record, as it is in a file."""
+    """One record's bytes in the output, with the facts that resuming and the summary need."""
 
     data: bytes
     line: int
     stamp: Stamp
     error: str = ""
-    """Its code and message, if it failed."""
+    """The error's code and message, if the item failed."""
     cut: str = ""
-    """How its answers were cut short or changed, if they were."""
+    """How the record's answers were cut short or changed, if they were."""
     fingerprint: str = ""
     is_blank: bool = False
-    """It only holds the place of an empty row."""
+    """Whether the record only holds the place of an empty row."""
 
 
 class LaterFormat(Exception):
@@ -115,10 +117,10 @@ class Format(Protocol):
     def encode(self, item: Item, stamp: Stamp, outcome: Record) -> Stored: ...
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
-        """Up to any that a kill cut short. Raises ValueError or LaterFormat."""
+        """Reads records, up to one that a kill cut short. Raises ValueError or LaterFormat."""
 
     def continuing(self, file: BinaryIO) -> Self | None:
-        """The format in which to add to these records, or None if they have other columns."""
+        """The format in which to append to this file, or None if the file has other columns."""
 
 
 class JsonLines:
@@ -153,7 +155,7 @@ class JsonLines:
 
 
 def holds_json_lines(path: Path) -> bool:
-    """An older release wrote them whatever the file's name."""
+    """Whether the file holds JSON Lines, which an older release wrote under any file name."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -165,7 +167,7 @@ def error_of(outcome: Record) -> str:
 
 
 def cuts_of(outcome: Record) -> list[str]:
-    """The winner's come first."""
+    """The warnings about a record's cut answers, the winner's first."""
     return [
         text if place == 1 else f"{RUNNER_UP} {place}: {text}"
         for place, answer in enumerate(outcome.get("top", [outcome]), 1)
@@ -174,7 +176,7 @@ def cuts_of(outcome: Record) -> list[str]:
 
 
 def with_cuts(record: Record) -> Record:
-    """A stored record. Format 1 has no `cut`, and shows a cut answer by other keys."""
+    """Adds `cut` to a record of format 1, which showed a cut answer by other keys."""
 
     def marked(answer: Record) -> Record:
         causes = {

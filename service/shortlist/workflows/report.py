@@ -21,16 +21,16 @@ _Z = 1.96
 _BINS = 10
 
 Outcomes = Sequence[tuple[float, bool]]
-"""Scores, each with whether what it scored was right."""
+"""Scores, each with whether the scored answer or field was right."""
 
 _LEVELS = (0.9, 0.95, 0.99)
 
-_MOST_FIELDS = 25
+_MAX_PLOTTED_FIELDS = 25
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """With its 95% interval."""
+    """A share from 0 to 1, with its 95% interval."""
 
     value: float
     low: float
@@ -46,7 +46,7 @@ class Retrieval:
 
 
 def proportion(successes: int, trials: int) -> Estimate:
-    """Wilson's interval, which stays honest at 0 and at 1."""
+    """A proportion with Wilson's interval, which is also valid at 0 and at 1."""
     centre, total = successes + _Z**2 / 2, trials + _Z**2
     spread = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
     return Estimate(
@@ -55,7 +55,7 @@ def proportion(successes: int, trials: int) -> Estimate:
 
 
 def retrieval(tallies: NDArray[np.int64]) -> Retrieval:
-    """A row is one item's values: right, given and expected. A seeded bootstrap resamples rows."""
+    """Bootstraps over items, each a row of counts: right, given and expected values."""
     rows, counts = np.unique(tallies, axis=0, return_counts=True)
     resamples = np.random.default_rng(0).multinomial(
         len(tallies), counts / len(tallies), _RESAMPLES
@@ -66,7 +66,7 @@ def retrieval(tallies: NDArray[np.int64]) -> Retrieval:
 
 
 def _ratio(above: NDArray[np.int64], below: NDArray[np.int64]) -> Estimate | None:
-    """The first of each is for the items as they are, and the rest for resamples."""
+    """Element 0 of each array is for the real items, and the others are for the resamples."""
     if not below[0]:
         return None
     ratios = above[below > 0] / below[below > 0]
@@ -77,7 +77,7 @@ def _ratio(above: NDArray[np.int64], below: NDArray[np.int64]) -> Estimate | Non
 
 
 def auroc(outcomes: Outcomes) -> float | None:
-    """The chance that a right one scores above a wrong one."""
+    """The chance that a right outcome scores above a wrong one."""
     right, wrong = (
         np.sort([score for score, is_right in outcomes if is_right == side])
         for side in (True, False)
@@ -89,7 +89,7 @@ def auroc(outcomes: Outcomes) -> float | None:
 
 
 def bins(outcomes: Outcomes) -> list[tuple[int, float, float]]:
-    """For each tenth of probability that has any: how many, their mean, and the share right."""
+    """For each tenth of probability that is not empty: the count, the mean and the share right."""
     table = np.array(outcomes, float).reshape(-1, 2)
     places = np.minimum(table[:, 0] * _BINS, _BINS - 1).astype(int)
     parts = (table[places == place] for place in np.unique(places))
@@ -97,13 +97,13 @@ def bins(outcomes: Outcomes) -> list[tuple[int, float, float]]:
 
 
 def calibration_error(outcomes: Outcomes) -> float | None:
-    """The expected one, over those bins."""
+    """The expected calibration error, over the tenths of `bins`."""
     gaps = (count * abs(mean - right) for count, mean, right in bins(outcomes))
     return float(sum(gaps) / len(outcomes)) if outcomes else None
 
 
 def acceptance(outcomes: Outcomes) -> list[tuple[float, int, float]]:
-    """For each threshold, from the highest: how many reach it, and the share of them right."""
+    """For each threshold, highest first: how many outcomes reach it, and the share right."""
     curve, right = {}, 0
     for accepted, (score, is_right) in enumerate(sorted(outcomes, reverse=True), 1):
         right += is_right
@@ -116,7 +116,7 @@ class Quality:
     exact_match: Estimate
     overall: Retrieval
     fields: dict[str, Retrieval]
-    """For choices, the options."""
+    """The quality per field or, for choices, per option."""
 
     @classmethod
     def of(cls, grades: Sequence[Grade], *, by_value: bool = False) -> Self:
@@ -155,24 +155,19 @@ class Calibration:
     expected_error: float | None
     bins: list[tuple[int, float, float]]
 
-    @classmethod
-    def of(cls, outcomes: Outcomes) -> Self:
-        error = calibration_error(outcomes)
-        return cls(auroc(outcomes), error, bins(outcomes))
-
 
 @dataclass(frozen=True)
 class Report:
     version: int
     items: int
     method: str
-    """Its name among the methods. All that follows them is about this one."""
+    """The key in `methods` of the method that the fields below describe."""
     methods: dict[str, Quality]
     threshold_on: str
     acceptance: list[Acceptance]
     acceptance_curve: list[tuple[float, int, float]]
     calibration: dict[str, Calibration]
-    """Of the fields' probabilities and the answers', where there are any."""
+    """The calibration of the fields' and the answers' probabilities, where there are any."""
     mistakes: list[Mistake]
     seconds_an_item: float
     warnings: list[str]
@@ -202,7 +197,11 @@ class Report:
             threshold_on=answered[0].trust[0] if answered else "",
             acceptance=[_acceptance(level, curve) for level in _LEVELS],
             acceptance_curve=curve,
-            calibration={name: Calibration.of(own) for name, own in outcomes.items() if own},
+            calibration={
+                name: Calibration(auroc(own), calibration_error(own), bins(own))
+                for name, own in outcomes.items()
+                if own
+            },
             mistakes=commonest(grades, by_value=by_value),
             seconds_an_item=fmean(r.timing.prompt + r.timing.decode for r in responses),
             warnings=list(dict.fromkeys([*warnings, *said, *_about_cuts(grades)])),
@@ -231,7 +230,7 @@ def answer_outcomes(grades: Sequence[Grade]) -> Outcomes:
 
 
 def _about_cuts(grades: Sequence[Grade]) -> Iterator[str]:
-    """One warning for them all, since a limit that cuts many answers lowers every figure."""
+    """One warning for all cut answers, since a limit that cuts many lowers every figure."""
     cuts = [
         f"line {grade.label.item.line}: {'; '.join(grade.entry.candidate.warnings)}"
         for grade in grades
@@ -251,7 +250,7 @@ def _acceptance(level: float, curve: Sequence[tuple[float, int, float]]) -> Acce
 
 
 def _roundest(above: float, most: float) -> float:
-    """A threshold that is short to type, and still parts the two."""
+    """The number with the fewest digits that is over `above` and at most `most`."""
     floors = (Context(digits, ROUND_FLOOR).create_decimal(repr(most)) for digits in range(2, 18))
     return next(floor for floor in map(float, floors) if floor > above)
 
@@ -270,7 +269,7 @@ def draw(report: Report, path: Path) -> None:
 
 def _plot_fields(axes: Any, report: Report) -> None:
     own = report.methods[report.method].fields
-    names = sorted(own, key=lambda name: -own[name].expected)[:_MOST_FIELDS][::-1]
+    names = sorted(own, key=lambda name: -own[name].expected)[:_MAX_PLOTTED_FIELDS][::-1]
     height = 0.8 / len(report.methods)
     for shift, (method, quality) in enumerate(report.methods.items()):
         found = [quality.fields[name].f1 if name in quality.fields else None for name in names]

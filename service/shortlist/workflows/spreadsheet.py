@@ -1,7 +1,6 @@
 """A batch's output for a spreadsheet: CSV, TSV or an xlsx workbook."""
 
 import codecs
-import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from shortlist.errors import SetupError
+from shortlist.text_files import replacing
 from shortlist.workflows.batch import FileOutput
 from shortlist.workflows.calls import Record
 from shortlist.workflows.columns import AnswerColumns
@@ -28,10 +28,10 @@ from shortlist.workflows.records import (
 )
 from shortlist.workflows.tables import delimited, json_lines, workbook
 from shortlist.workflows.tables.json_lines import as_text
-from shortlist.workflows.tables.rows import OURS, version_of
+from shortlist.workflows.tables.rows import BATCH_COLUMNS, version_of
 
-_OURS_IN_VERSION_1 = tuple(name for name in OURS if name != "warnings")
-_OUR_NUMBERS = ("confidence", "seed", "line")
+_COLUMNS_IN_VERSION_1 = tuple(name for name in BATCH_COLUMNS if name != "warnings")
+_NUMERIC_COLUMNS = ("confidence", "seed", "line")
 _END_OF_A_ROW = re.compile(rb'v\d+-[0-9a-f]{8}( [\w-]+=\w+)*"?\r?\n')
 
 
@@ -44,12 +44,12 @@ class Spreadsheet:
     places: int = 1
     """How many answers of the ranking get columns."""
     is_for_workbook: bool = False
-    ours: Sequence[str] = OURS
+    last_columns: Sequence[str] = BATCH_COLUMNS
 
     @cached_property
     def names(self) -> list[str]:
-        """No two are alike: one that is taken says where it is from."""
-        taken = {*self.ours, *["id"] * self.shows_ids}
+        """The column names. A name that is taken gets the prefix `input.` or `value.`."""
+        taken = {*self.last_columns, *["id"] * self.shows_ids}
 
         def unique(name: str, origin: str) -> str:
             while name.casefold() in taken:
@@ -63,7 +63,7 @@ class Spreadsheet:
             *["id"] * self.shows_ids,
             *(unique(name, "input") for name in self.kept),
             *(unique(name, "value") for name in [*fields, *later]),
-            *self.ours,
+            *self.last_columns,
         ]
 
     @property
@@ -74,18 +74,18 @@ class Spreadsheet:
     @property
     def numeric_columns(self) -> set[int]:
         carried = [False] * (self.shows_ids + len(self.kept))
-        ours = (name in _OUR_NUMBERS for name in self.ours)
-        are_numbers = [*carried, *self.answer.are_numbers * self.places, *ours]
+        last = (name in _NUMERIC_COLUMNS for name in self.last_columns)
+        are_numbers = [*carried, *self.answer.are_numbers * self.places, *last]
         return {place for place, is_number in enumerate(are_numbers) if is_number}
 
     @property
     def shows_cuts(self) -> bool:
-        return "warnings" in self.ours
+        return "warnings" in self.last_columns
 
     def encode(self, item: Item, stamp: Stamp, outcome: Record) -> Stored:
         values = [each["value"] for each in outcome.get("top", [outcome]) if "value" in each]
         shown = [*values, *[None] * self.places][: self.places]
-        ours = {
+        last = {
             "confidence": outcome.get("confidence"),
             "seed": outcome.get("seed"),
             "error": error_of(outcome),
@@ -98,22 +98,22 @@ class Spreadsheet:
         cells = [
             *map(as_text, [item.id] * self.shows_ids + list(map(item.kept.get, self.kept))),
             *(cell for value in shown for cell in self.answer.cells(value)),
-            *(as_text(ours.get(name)) for name in self.ours),
+            *(as_text(last.get(name)) for name in self.last_columns),
         ]
         row, cuts = dict(zip(self.names, cells, strict=True)), cuts_of(outcome)
         for name, cell in row.items() if self.is_for_workbook else ():
-            row[name] = workbook.fitted(cell)
+            row[name] = workbook.truncated(cell)
             if row[name] != cell:
-                limit = f"a workbook's limit of {workbook.MOST_CHARACTERS:,} characters"
+                limit = f"a workbook's limit of {workbook.MAX_CHARACTERS:,} characters"
                 cuts.insert(0, f"the cell under {name!r} was cut to {limit}; CSV has no limit")
         cut = "; ".join(cuts)
         if self.shows_cuts:
-            row["warnings"] = workbook.fitted(cut)
+            row["warnings"] = workbook.truncated(cut)
         data, fingerprint = delimited.encode(row.values(), self.delimiter), row["fingerprint"]
         return Stored(data, item.line, stamp, row["error"], cut, fingerprint, item.is_blank)
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
-        """They are read by the file's own header, so that other options can be named as a cause."""
+        """Reads by the file's own header, so that an error can name the options that changed."""
         rows = _whole_rows(file)
         if not (header := next(rows, b"")).endswith(b"\n"):
             if not any(each.header.startswith(header) for each in self._versions()):
@@ -121,13 +121,13 @@ class Spreadsheet:
             return
         names = delimited.decode(header, self.delimiter)
         is_as_written = header == codecs.BOM_UTF8 + delimited.encode(names, self.delimiter)
-        if not (is_as_written and names[-3:] == list(OURS[-3:])):
+        if not (is_as_written and names[-3:] == list(BATCH_COLUMNS[-3:])):
             raise ValueError
-        has_warnings = names[-len(OURS) :] == list(OURS)
+        has_warnings = names[-len(BATCH_COLUMNS) :] == list(BATCH_COLUMNS)
         for data in rows:
             if not data.endswith(b'"\r\n') or data.count(b'"') % 2:
                 if _END_OF_A_ROW.search(data) or not data.startswith(b'"'):
-                    raise ValueError  # No kill left this.
+                    raise ValueError  # A kill cannot have left this, so someone edited it.
                 return
             row = dict(zip(names, delimited.decode(data, self.delimiter), strict=True))
             yield _stored(data, row, row["warnings"] if has_warnings else "")
@@ -137,7 +137,7 @@ class Spreadsheet:
         return next((each for each in self._versions() if each.header == header), None)
 
     def _versions(self) -> list[Self]:
-        return [replace(self, ours=ours) for ours in (OURS, _OURS_IN_VERSION_1)]
+        return [replace(self, last_columns=last) for last in (BATCH_COLUMNS, _COLUMNS_IN_VERSION_1)]
 
     def _rest(self, values: Sequence[object]) -> str:
         if len(values) > self.places or any(map(self.answer.has_more, values)):
@@ -148,7 +148,7 @@ class Spreadsheet:
 
 
 def _whole_rows(file: BinaryIO) -> Iterator[bytes]:
-    """And then what is left, if anything is."""
+    """Yields each row's bytes, which may span lines, and then any unfinished rest."""
     lines, quotes = [], 0
     for line in file:
         lines.append(line)
@@ -172,12 +172,17 @@ def _stored(data: bytes, row: dict[str, str], cut: str) -> Stored:
 
 
 class WorkbookOutput(FileOutput):
+    """Writes rows to a CSV file beside the workbook, since a workbook cannot be appended to.
+
+    The workbook is made from that file when the batch ends or stops. Only a kill leaves it behind.
+    """
+
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         assert isinstance(format, Spreadsheet)
         self._sheet = format
         self._book = path.resolve()
         rows_path = path.with_name(f"{path.name}.partial")
-        own_files = files.enter_context(ExitStack())  # They stay open for `_close`.
+        own_files = files.enter_context(ExitStack())  # Still open during `_close`.
         super().__init__(name, rows_path, own_files, format)
         self._is_ahead = self._path.stat().st_size > 0
         """Whether the CSV file has rows that the workbook lacks."""
@@ -219,22 +224,16 @@ class WorkbookOutput(FileOutput):
         self._require_unsaved()
         rows = (delimited.decode(each.data, ",") for each in self._stored(self._file))
         new_path = self._book.with_name(f"{self._book.name}.new")
-        try:
-            with new_path.open("w+b") as new:
-                shutil.copymode(self._path, new_path)
-                first = islice(chain([self._sheet.names], rows), workbook.MOST_ROWS)
-                workbook.write(new, first, self._sheet.numeric_columns)
-                new.flush()
-                os.fsync(new)
+        with replacing(self._book, new_path), new_path.open("w+b") as new:
+            shutil.copymode(self._path, new_path)
+            first = islice(chain([self._sheet.names], rows), workbook.MAX_ROWS)
+            workbook.write(new, first, self._sheet.numeric_columns)
             if next(rows, None):
-                limit = f"a workbook's limit of {workbook.MOST_ROWS:,} rows"
+                limit = f"a workbook's limit of {workbook.MAX_ROWS:,} rows"
                 raise SetupError(f"{self.name} would be over {limit}; {self._path} has them as CSV")
-            new_path.replace(self._book)
-        finally:
-            new_path.unlink(missing_ok=True)
 
     def _require_unsaved(self) -> None:
-        """Writing it again would lose whatever someone has added to it."""
+        """Refuses a workbook that another program has saved, since its edits would be lost."""
         if self._has_book and not workbook.is_as_written(self._book):
             advice = f"move it away, and the batch goes on from {self._path.name}"
             problem = f"will not write over {self.name}, as another program has saved it"

@@ -95,11 +95,11 @@ def test_of_several_sheets_with_the_columns_one_must_be_named(tmp_path):
 
 def test_a_workbook_over_a_limit_is_refused_before_it_is_parsed(tmp_path):
     with ZipFile(path := tmp_path / "in.xlsx", "w", ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("[Content_Types].xml", bytes(workbook.MOST_INFLATED_BYTES + 1))
+        archive.writestr("[Content_Types].xml", bytes(workbook.MAX_INFLATED_BYTES + 1))
     with pytest.raises(SetupError, match=r"inflates to .* over the limit of 128 MiB"):
         Input(path).count()
     with path.open("ab") as file:
-        file.truncate(workbook.MOST_BYTES + 1)
+        file.truncate(workbook.MAX_BYTES + 1)
     with pytest.raises(SetupError, match="is over the limit of 32 MiB"):
         Input(path).count()
 

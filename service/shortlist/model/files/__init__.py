@@ -1,1 +1,1 @@
-"""From a reference to a GGUF file on this machine: find it, download it or convert it."""
+"""Turns a model reference into a local GGUF file, by finding, downloading or converting it."""

@@ -20,7 +20,7 @@ from shortlist.model.files.store import check_if_cached
 
 Weight = NDArray[np.float32]
 
-INDEX = "model.safetensors.index.json"
+_INDEX = "model.safetensors.index.json"
 
 Config = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
@@ -28,7 +28,7 @@ Shapes = dict[str, tuple[int, ...]]
 _HEAD = "lm_head.weight"
 _BYTES = {"BF16": 2, "F16": 2, "F32": 4}
 
-HOW_TO_CONVERT = "Convert it with llama.cpp's convert_hf_to_gguf.py and pass the .gguf file."
+_HOW_TO_CONVERT = "Convert it with llama.cpp's convert_hf_to_gguf.py and pass the .gguf file."
 
 _LLAMA_3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -41,8 +41,6 @@ _PRE_TOKENIZERS = {
     (_LLAMA_3_SPLIT, "ByteLevel"): "llama-bpe",
 }
 
-Json = dict[str, Any]
-
 
 def read_config(folder: Path) -> Config:
     try:
@@ -50,9 +48,9 @@ def read_config(folder: Path) -> Config:
     except (ValueError, TypeError) as error:
         raise SetupError(f"{folder / 'config.json'} is not a JSON object: {error}") from error
     if config.get("model_type") != "llama":
-        raise SetupError(f"cannot convert a {config.get('model_type')!r} model. {HOW_TO_CONVERT}")
+        raise SetupError(f"cannot convert a {config.get('model_type')!r} model. {_HOW_TO_CONVERT}")
     if config.get("quantization_config"):
-        raise SetupError(f"cannot convert weights that are already quantized. {HOW_TO_CONVERT}")
+        raise SetupError(f"cannot convert weights that are already quantized. {_HOW_TO_CONVERT}")
     if (activation := config.get("hidden_act", "silu")) not in ("silu", "swish"):
         raise SetupError(f"cannot convert a Llama model with the activation {activation!r}")
     return config
@@ -66,9 +64,9 @@ def convert(folder: Path, target: Path) -> None:
     config = read_config(folder)
     writer = gguf.GGUFWriter(target, "llama")
     try:
-        tensors = read_tensors(folder, files, config)
+        tensors = _read_tensors(folder, files, config)
         _write_shape(writer, config)
-        write_tokenizer(writer, folder, config)
+        _write_tokenizer(writer, folder, config)
         _write_tensors(writer, tensors, config)
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
         raise SetupError(f"cannot convert {folder}: a file is damaged ({error!r})") from error
@@ -85,11 +83,11 @@ def _write_shape(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(key_heads(config))
-    writer.add_key_length(head_size(config))
-    writer.add_value_length(head_size(config))
+    writer.add_head_count_kv(_kv_heads(config))
+    writer.add_key_length(_head_size(config))
+    writer.add_value_length(_head_size(config))
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_dimension_count(head_size(config))
+    writer.add_rope_dimension_count(_head_size(config))
     writer.add_rope_freq_base(_rope(config)["rope_theta"])
 
 
@@ -115,7 +113,7 @@ def _write_tensors(writer: gguf.GGUFWriter, found: dict[str, LocalTensor], confi
         if ".attn_q." in name:
             weight = _interleave_rotary_halves(weight, config["num_attention_heads"])
         elif ".attn_k." in name:
-            weight = _interleave_rotary_halves(weight, key_heads(config))
+            weight = _interleave_rotary_halves(weight, _kv_heads(config))
         writer.write_tensor_data(gguf.quantize(weight, _storage(tensors[name])))
     if factors is not None:
         writer.write_tensor_data(factors)
@@ -142,15 +140,15 @@ def _rope(config: Config) -> Config:
 
 
 def _rope_factors(config: Config) -> Weight | None:
-    """What to divide each rotary frequency by, for a model whose context was stretched."""
-    rope, size = _rope(config), head_size(config)
+    """The divisor of each rotary frequency, for a model whose context was extended."""
+    rope, size = _rope(config), _head_size(config)
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return None
     if kind == "linear":
         return np.full(size // 2, rope["factor"], np.float32)
     if kind != "llama3":
-        raise SetupError(f"cannot convert {kind!r} rotary scaling. {HOW_TO_CONVERT}")
+        raise SetupError(f"cannot convert {kind!r} rotary scaling. {_HOW_TO_CONVERT}")
     wavelengths = 2 * math.pi * rope["rope_theta"] ** (np.arange(0, size, 2) / size)
     turns = rope["original_max_position_embeddings"] / wavelengths
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]
@@ -159,23 +157,23 @@ def _rope_factors(config: Config) -> Weight | None:
 
 
 def weight_files(folder: Path, names: Collection[str], place: str) -> list[str]:
-    """Those of the `names` that hold the model. If they include an index, it is in `folder`."""
-    if INDEX not in names:
+    """The files among `names` that hold weights. An index, if listed, must be in `folder`."""
+    if _INDEX not in names:
         files = sorted(name for name in names if name.endswith(".safetensors") and "/" not in name)
         return [name for name in files if name.startswith("model")] or files
     try:
         files = sorted(
-            {*map(str, json.loads((folder / INDEX).read_bytes())["weight_map"].values())}
+            {*map(str, json.loads((folder / _INDEX).read_bytes())["weight_map"].values())}
         )
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise SetupError(f"{INDEX} of {place} is damaged ({error!r})") from error
+        raise SetupError(f"{_INDEX} of {place} is damaged ({error!r})") from error
     if missing := [name for name in files if name not in names]:
-        raise SetupError(f"{place} lacks {_some(missing)}, which its {INDEX} lists")
+        raise SetupError(f"{place} lacks {_some(missing)}, which its {_INDEX} lists")
     return files
 
 
-def read_tensors(folder: Path, files: Collection[str], config: Config) -> dict[str, LocalTensor]:
-    """llama.cpp cannot be left to check: it replaces a missing head with the embeddings."""
+def _read_tensors(folder: Path, files: Collection[str], config: Config) -> dict[str, LocalTensor]:
+    """Lists and checks the tensors. llama.cpp would silently use the embeddings for a lost head."""
     tensors: dict[str, LocalTensor] = {}
     for file in files:
         for name, tensor in _tensors_in(folder / file).items():
@@ -183,15 +181,15 @@ def read_tensors(folder: Path, files: Collection[str], config: Config) -> dict[s
                 both = f"{tensors[name].data_range.filename.name} and {file}"
                 raise SetupError(f"{folder} has the tensor {name} twice, in {both}")
             tensors[name] = tensor
-    _check_shapes(folder, {name: tensor.shape for name, tensor in tensors.items()}, config)
+    _check_shapes(folder, tensors, config)
     return tensors
 
 
-def key_heads(config: Config) -> int:
+def _kv_heads(config: Config) -> int:
     return int(config.get("num_key_value_heads") or config["num_attention_heads"])
 
 
-def head_size(config: Config) -> int:
+def _head_size(config: Config) -> int:
     return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
@@ -204,7 +202,7 @@ def _tensors_in(file: Path) -> dict[str, LocalTensor]:
     for name, tensor in tensors.items():
         span = tensor.data_range
         if tensor.dtype not in _BYTES:
-            raise SetupError(f"cannot convert {tensor.dtype} weights. {HOW_TO_CONVERT}")
+            raise SetupError(f"cannot convert {tensor.dtype} weights. {_HOW_TO_CONVERT}")
         if span.size != math.prod(tensor.shape) * _BYTES[tensor.dtype]:
             raise SetupError(f"{file} is damaged: the size of {name} does not fit its shape")
         if span.offset + span.size > file.stat().st_size:
@@ -213,11 +211,11 @@ def _tensors_in(file: Path) -> dict[str, LocalTensor]:
 
 
 def _full_name(name: str) -> str:
-    """A model that was saved without its head has no prefix."""
+    """Adds the prefix `model.`, which a model that was saved without its head lacks."""
     return name if name.startswith(("model.", "lm_head.")) else f"model.{name}"
 
 
-def _check_shapes(folder: Path, found: Mapping[str, tuple[int, ...]], config: Config) -> None:
+def _check_shapes(folder: Path, found: Mapping[str, LocalTensor], config: Config) -> None:
     expected = _expected_shapes(config)
     if config.get("tie_word_embeddings") and _HEAD not in found:
         del expected[_HEAD]
@@ -226,15 +224,15 @@ def _check_shapes(folder: Path, found: Mapping[str, tuple[int, ...]], config: Co
     if missing := [name for name in expected if name not in found]:
         raise SetupError(f"{folder} is not a whole model: it lacks {_some(missing)}")
     for name, shape in expected.items():
-        if found[name] != shape:
-            shapes = f"{found[name]}, where its config.json implies {shape}"
+        if found[name].shape != shape:
+            shapes = f"{found[name].shape}, where its config.json implies {shape}"
             raise SetupError(f"{folder} has {name} in the shape {shapes}")
 
 
 def _expected_shapes(config: Config) -> Shapes:
     width, inner, tokens = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
-    queries = config["num_attention_heads"] * head_size(config)
-    keys = key_heads(config) * head_size(config)
+    queries = config["num_attention_heads"] * _head_size(config)
+    keys = _kv_heads(config) * _head_size(config)
     attention = {"q": (queries, width), "k": (keys, width), "v": (keys, width)}
     attention["o"] = (width, queries)
     mlp = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
@@ -256,11 +254,11 @@ def _some(names: list[str]) -> str:
     return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
 
 
-def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Json) -> None:
+def _write_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Config) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     model = tokenizer["model"]
     if model["type"] != "BPE":
-        raise SetupError(f"cannot convert a {model['type']} tokenizer. {HOW_TO_CONVERT}")
+        raise SetupError(f"cannot convert a {model['type']} tokenizer. {_HOW_TO_CONVERT}")
     tokens, kinds = _tokens(tokenizer, config["vocab_size"])
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
@@ -278,7 +276,7 @@ def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Json) -> None
     special.add_to_gguf(writer, quiet=True)
 
 
-def _tokens(tokenizer: Json, size: int) -> tuple[list[str], list[int]]:
+def _tokens(tokenizer: Config, size: int) -> tuple[list[str], list[int]]:
     tokens = [f"[PAD{token}]" for token in range(size)]
     kinds: list[int] = [gguf.TokenType.UNUSED] * size
     model = tokenizer["model"]
@@ -291,7 +289,7 @@ def _tokens(tokenizer: Json, size: int) -> tuple[list[str], list[int]]:
     return tokens, kinds
 
 
-def _pre_tokenizer(tokenizer: Json) -> str:
+def _pre_tokenizer(tokenizer: Config) -> str:
     outer = tokenizer.get("pre_tokenizer") or {}
     steps = outer.get("pretokenizers", [outer])
     name = _PRE_TOKENIZERS.get(
@@ -301,7 +299,7 @@ def _pre_tokenizer(tokenizer: Json) -> str:
         step.get("add_prefix_space") or step.get("individual_digits") is False for step in steps
     )
     if name is None or altered:
-        raise SetupError(f"cannot convert this model's pre-tokenizer. {HOW_TO_CONVERT}")
+        raise SetupError(f"cannot convert this model's pre-tokenizer. {_HOW_TO_CONVERT}")
     return name
 
 
@@ -313,6 +311,6 @@ def _merge_scores(tokens: list[str], merges: list[str | list[str]]) -> list[floa
     return [-float(ranks.get(token, len(merges))) for token in tokens]
 
 
-def _prepends_space(tokenizer: Json) -> bool:
+def _prepends_space(tokenizer: Config) -> bool:
     scheme = (tokenizer.get("pre_tokenizer") or {}).get("prepend_scheme", "never")
     return scheme != "never" or "Prepend" in json.dumps(tokenizer.get("normalizer"))

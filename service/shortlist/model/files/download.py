@@ -22,8 +22,8 @@ from shortlist.errors import SetupError
 from shortlist.model.files.names import missing_parts
 from shortlist.model.files.store import has_hash, is_hash
 
-_BRIEFLY = 0.05
-"""Seconds. With none at all, the client's lock gives up before it has tried."""
+_LOCK_SECONDS = 0.05
+"""With a timeout of 0, the hub client's lock gives up before it has tried."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class RepositoryCache:
         return self.root / f"models--{self.repository.replace('/', '--')}"
 
     def snapshot(self, revision: str) -> Path:
-        """Where the revision's files are, if any are cached."""
+        """The folder of the revision's files, which may not exist."""
         ref = self.folder / "refs" / revision
         return self.folder / "snapshots" / (ref.read_text().strip() if ref.is_file() else revision)
 
@@ -47,32 +47,32 @@ class RepositoryCache:
         return self.folder / "blobs" / etag
 
     def partial(self, etag: str) -> Path:
-        """Named so that `hf cache` counts and prunes it."""
+        """The path of an unfinished download, named so that `hf cache` counts and prunes it."""
         return self.blob(f"{etag}.incomplete")
 
     def partials(self) -> list[Path]:
         return sorted(self.folder.glob("blobs/*.incomplete"))
 
     def lock(self, etag: str, timeout: float | None = None) -> AbstractContextManager[object]:
-        """The one that the client holds while it downloads that blob."""
+        """The lock that the hub's client holds while it downloads this blob."""
         locks = self.root / ".locks" / self.folder.name
         locks.mkdir(parents=True, exist_ok=True)
         return WeakFileLock(locks / f"{etag}.lock", timeout=timeout)
 
     def discard(self, partial: Path) -> None:
-        """Unless a process is still writing it, or it is not ours to delete."""
-        with suppress(OSError), self.lock(partial.name.partition(".")[0], _BRIEFLY):
+        """Deletes an unfinished download, unless it is in use or we may not delete it."""
+        with suppress(OSError), self.lock(partial.name.partition(".")[0], _LOCK_SECONDS):
             partial.unlink()
 
 
 def caches_of(repository: str) -> list[RepositoryCache]:
-    """The client's, and then llama-server's if that has been moved."""
+    """The hub client's cache, and then llama-server's if LLAMA_CACHE has moved that."""
     roots = filter(None, [constants.HF_HUB_CACHE, os.environ.get("LLAMA_CACHE")])
     return [RepositoryCache(Path(root).expanduser().resolve(), repository) for root in roots]
 
 
 def whole_files(snapshot: Path) -> list[str]:
-    """Their names in the repository, less dead links and split models that lack a part."""
+    """The names of a snapshot's files, without dead links and incomplete split models."""
     names = {
         path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()
     }
@@ -80,11 +80,11 @@ def whole_files(snapshot: Path) -> list[str]:
 
 
 def fetch_blob(cache: RepositoryCache, revision: str, name: str) -> None:
-    """Also clears away the repository's abandoned downloads."""
+    """Downloads a file's blob into the cache, and deletes the repository's abandoned downloads."""
     url = hf_hub_url(cache.repository, name, revision=revision)
     remote = get_hf_file_metadata(url, retry_on_errors=True)
     if not (remote.etag and remote.commit_hash):
-        return  # The client explains that this is no hub.
+        return  # The server is not a hub, which the hub's client will report.
     etag, blob, partial = remote.etag, cache.blob(remote.etag), cache.partial(remote.etag)
     if blob.exists() or (cache.snapshot(remote.commit_hash) / name).exists():
         if partial in cache.partials():  # Another tool finished first.
@@ -101,12 +101,12 @@ def fetch_blob(cache: RepositoryCache, revision: str, name: str) -> None:
                 _complete(partial, remote, etag, name)
                 partial.replace(blob)
     except FileNotFoundError:
-        if not blob.exists():  # Where locks fail, a rival may have finished it and moved it.
+        if not blob.exists():  # Where locks fail, another process may have finished it.
             raise
 
 
 def _complete(partial: Path, remote: HfFileMetadata, etag: str, name: str) -> None:
-    """If the bytes that were saved lead to the wrong hash, it tries once more without them."""
+    """Finishes a download. If resuming gives the wrong hash, starts once more from the top."""
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     can_resume = 0 < partial.stat().st_size <= (remote.size or 0) and not _needs_xet(remote)
@@ -120,7 +120,7 @@ def _complete(partial: Path, remote: HfFileMetadata, etag: str, name: str) -> No
     except OSError as error:
         if error.errno in (None, errno.ENOENT):  # The hub's errors are OSErrors too.
             raise
-        partial.unlink(missing_ok=True)  # Or a full disk would stay full.
+        partial.unlink(missing_ok=True)  # Frees the space, in case the disk is full.
         raise SetupError(f"cannot write {name} to {partial.parent}: {error.strerror}") from error
     partial.unlink()
     raise SetupError(
@@ -137,9 +137,8 @@ def _needs_xet(remote: HfFileMetadata) -> bool:
 
 
 def _transfer(remote: HfFileMetadata, partial: Path, name: str) -> None:
-    """From the end of what the file has."""
-    # Not in append mode: where locks fail, as on some NFS mounts, rivals then write the same
-    # bytes to the same places.
+    """Downloads the bytes that the partial file still lacks."""
+    # Not append mode: where locks fail, as on some NFS, two processes must write the same offsets.
     with partial.open("r+b") as file:
         if remote.xet_file_data and _needs_xet(remote):
             xet_get(

@@ -38,7 +38,7 @@ _LOG_IN = "set HF_TOKEN or run `hf auth login`"
 
 
 def from_hub(reference: HubReference) -> Path:
-    """The hub decides if it can, so that what else is cached does not change the choice."""
+    """Asks the hub if it answers, so that the cache's contents do not change the chosen file."""
     if cached := _find_cached(reference):
         snapshot, weights = cached
         if problem := obstacle(reference, weights):
@@ -57,7 +57,7 @@ def from_hub(reference: HubReference) -> Path:
 
 
 def converted_again(reference: HubReference, unchecked: Path) -> Path:
-    """Replaces an earlier release's conversion, if what it was made from is still cached."""
+    """Replaces an earlier release's conversion, if its source files are still cached."""
     snapshot, weights = _find_cached(reference) or (None, "")
     if not (snapshot and weights.endswith(".safetensors")):
         return unchecked
@@ -89,10 +89,10 @@ def _convert(reference: HubReference, names: Sequence[str]) -> Path:
 
 
 def _find_cached(reference: HubReference) -> tuple[Path, str] | None:
-    """A snapshot with all that the reference needs, and the name of its first file of weights."""
+    """Finds a cached snapshot with the whole model. Returns it and its first weights file."""
     for cache in caches_of(reference.repository):
         names = whole_files(snapshot := cache.snapshot(reference.revision))
-        with suppress(SetupError):  # The hub may have what the cache has not.
+        with suppress(SetupError):  # The hub may have files that the cache lacks.
             if name := choose_gguf(names, reference.wanted, reference.source):
                 return snapshot, name
             weights = next(filter(_WEIGHTS.fullmatch, names), None)
@@ -102,7 +102,7 @@ def _find_cached(reference: HubReference) -> tuple[Path, str] | None:
 
 
 def _describe_cache(reference: HubReference) -> str:
-    """Each cached model, as a reference that would start it."""
+    """Lists the cached models as references, for an error message."""
     found = [
         f"{PREFIX}{reference.repository}@{snapshot.name}:{name}"
         for cache in caches_of(reference.repository)
@@ -114,7 +114,7 @@ def _describe_cache(reference: HubReference) -> str:
 
 
 class Unreachable(SetupError):
-    """The hub gave no answer, or was not to be asked."""
+    """The hub did not answer, or HF_HUB_OFFLINE is set."""
 
 
 def list_files(reference: HubReference) -> list[str]:
@@ -123,9 +123,9 @@ def list_files(reference: HubReference) -> list[str]:
 
 
 def download(reference: HubReference, names: Sequence[str]) -> Path:
-    """Returns the folder that holds the files, all of one commit.
+    """Downloads the files, all from one commit, and returns their folder.
 
-    That is the commit of the first file, since a mirror may announce one that it does not serve.
+    The first file decides the commit, since a mirror may announce one that it does not serve.
     """
     repository, revision = reference.repository, reference.revision
     caches = caches_of(repository)
@@ -140,7 +140,7 @@ def download(reference: HubReference, names: Sequence[str]) -> Path:
 
 
 def obstacle(reference: HubReference, name: str) -> str | None:
-    """Why the hub will not serve that file now. Unlike a download, it tries once and briefly."""
+    """Why the hub will not serve this file now, or None. Makes one brief attempt."""
     try:
         url = hf_hub_url(reference.repository, name, revision=reference.revision)
         get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
@@ -177,7 +177,7 @@ def _explain(error: Exception, reference: HubReference) -> str:
 def _advise(error: errors.HfHubHTTPError, reference: HubReference) -> str | None:
     page = f"{constants.ENDPOINT}/{reference.repository}"
     has_token = "authorization" in error.response.request.headers
-    # The client takes a bare 401 for a missing repository only over HTTPS, and we always do.
+    # A bare 401 means a missing repository. The hub's client knows that only over HTTPS.
     unauthorized = error.response.status_code == HTTPStatus.UNAUTHORIZED
     if has_token and unauthorized:
         return f"the token is wrong or has expired; to replace it, {_LOG_IN}"

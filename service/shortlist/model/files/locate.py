@@ -17,7 +17,7 @@ _LIKE_A_REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)([@:].+)?")
 
 
 def locate(reference: str) -> Path:
-    """Of a split model, it gives the first part."""
+    """Returns the model's file, or the first part of a split model. Raises SetupError."""
     try:
         if reference.startswith(PREFIX):
             path = _in_repository(HubReference.parse(reference))
@@ -35,14 +35,14 @@ def locate(reference: str) -> Path:
 
 def _on_disk(reference: str) -> Path:
     if (path := Path(reference).expanduser()).is_dir():
-        return from_folder(path)
+        return _in_folder(path)
     if not path.exists() and _LIKE_A_REPOSITORY.fullmatch(reference):
         raise SetupError(f"there is no file {path}; for a repository, write {PREFIX}{reference}")
     return parts_of(path)[0]
 
 
 def _in_repository(reference: HubReference) -> Path:
-    """A reference that has started once needs no network, and keeps its model."""
+    """A reference that was resolved once keeps its model, and needs no network."""
     converted = store.converted_path(reference.name, reference.source)
     if converted.exists() and reference.allows_conversion:
         return converted
@@ -56,7 +56,7 @@ def _in_repository(reference: HubReference) -> Path:
     return converted_again(reference, unchecked) if has_unchecked else from_hub(reference)
 
 
-def from_folder(folder: Path) -> Path:
+def _in_folder(folder: Path) -> Path:
     names = [path.name for path in folder.iterdir()]
     if name := choose_gguf(names, "", str(folder)):
         return folder / name
@@ -64,7 +64,7 @@ def from_folder(folder: Path) -> Path:
         raise SetupError(f"{folder} has an adapter, which must first be merged into its model")
     if any(name.endswith((".safetensors", ".safetensors.index.json")) for name in names):
         return store.convert_folder(folder, folder.resolve().name)
-    # Repositories give each split quant a folder, and so do their copies.
+    # Repositories keep each split quantization in a subfolder, and so do their copies.
     nested = [path.relative_to(folder).as_posix() for path in folder.glob("*/*.gguf")]
     if name := choose_gguf(nested, "", str(folder)):
         return folder / name

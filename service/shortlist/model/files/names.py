@@ -13,7 +13,7 @@ PREFIX = "hf:"
 _DEFAULT_REVISION = "main"
 _FORM = "hf:owner/repo[@revision][:quant or file]"
 _REPOSITORY = re.compile(r"([\w.-]+/)?[\w.-]+")
-# Git's rules for a name, as far as they keep it inside the cache, where it is a path.
+# A revision is a path in the cache. These of Git's naming rules keep that path inside the cache.
 _REVISION = re.compile(r"[^\s./\\][^\s/\\]*(/[^\s./\\][^\s/\\]*)*")
 
 _NUMBER = re.compile(r"-(\d{5})-of-(\d{5})(?=\.\w+$)")
@@ -32,11 +32,11 @@ class HubReference:
     repository: str
     revision: str = _DEFAULT_REVISION
     wanted: str = ""
-    """A quant's label or a file's name."""
+    """A quantization's label, such as Q4_K_M, or a file's name."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Git allows no colon in a revision, so the first one ends it, whatever its slashes."""
+        """The first colon ends the revision, since Git allows no colon in one."""
         source, _, wanted = text.removeprefix(PREFIX).partition(":")
         repository, at, revision = source.partition("@")
         if not _REPOSITORY.fullmatch(repository):
@@ -66,7 +66,10 @@ class HubReference:
 
 
 def part_names(name: str) -> list[str]:
-    """All the parts, in order, given any. A whole model is its only part."""
+    """The names of all parts of a split model, given any, as in `name-00001-of-00003.gguf`.
+
+    A model that is not split is its own only part.
+    """
     number = _NUMBER.search(name)
     if not number or not 1 <= int(number[1]) <= int(number[2]):
         return [name]
@@ -87,9 +90,9 @@ def unsplit_name(name: str) -> str:
 
 
 def choose_gguf(names: Collection[str], wanted: str, place: str) -> str | None:
-    """The model's first part, or None if no name is a GGUF model's.
+    """The first part of the wanted model, or None if `names` has no GGUF model.
 
-    Raises if there is no one model for `wanted`, or if it lacks a part.
+    Raises SetupError if `wanted` matches no model or several, or if the model lacks a part.
     """
     files = sorted(name for name in names if name.endswith(".gguf"))
     models = _models(files)
@@ -109,28 +112,28 @@ def choose_gguf(names: Collection[str], wanted: str, place: str) -> str | None:
 
 
 def no_model(names: Collection[str], place: str) -> SetupError:
-    """For a place with nothing to choose and nothing to convert."""
+    """The error for a folder or repository that has nothing to serve or to convert."""
     if sides := sorted(name for name in names if name.endswith(".gguf")):
         return SetupError(f"{place} has no model, only side files for one: {', '.join(sides)}")
     return SetupError(f"{place} has no GGUF or safetensors files")
 
 
 def is_side_file(name: str) -> bool:
-    """A projector, a draft head or an importance matrix: GGUF, but no model to serve."""
+    """Whether a GGUF file is a projector, a draft head or an importance matrix, and no model."""
     base = PurePosixPath(name).name.lower()
-    # Models that were quantized with a matrix often say so too, but beside their quant.
+    # A model's name may say "imatrix" too, but then it also names a quantization.
     is_matrix = base.startswith("imatrix") or ("imatrix" in base and not _ANY_QUANT.search(base))
     return is_matrix or "mmproj" in name.lower() or bool(_HEAD_PREFIX.match(base))
 
 
 def is_setting(name: str) -> bool:
-    """What conversion may read beside the weights: the config, the tokenizer, the template."""
+    """Whether conversion may read this file as a config, a tokenizer or a template."""
     return name.endswith((".json", ".jinja")) and "/" not in name
 
 
 def _models(files: list[str]) -> list[str]:
     models = sorted({part_names(name)[0] for name in files if not is_side_file(name)})
-    # `name-mtp-Q4_0.gguf` is a head if it has a model beside it, and else a model with a head.
+    # `name-mtp-Q4_0.gguf` is a draft head if a model is beside it, or else a model with a head.
     return [name for name in models if not _HEAD_ELSEWHERE.search(name)] or models
 
 
@@ -138,7 +141,7 @@ def _best(files: list[str], models: list[str], wanted: str) -> str | None:
     if wanted in files:
         return part_names(wanted)[0]
     if not wanted:
-        models = [name for name in models if name in files] or models  # Not for a stray part.
+        models = [name for name in models if name in files] or models  # Skips stray parts.
         if len(models) == 1:
             return models[0]
     labels = part_names(wanted)[:1] if wanted else _PREFERRED_QUANTS
@@ -152,6 +155,6 @@ def _labelled(models: list[str], label: str) -> list[str]:
 
 
 def _plainest(models: list[str]) -> list[str]:
-    """Q4_K_M rather than UD-Q4_K_M, and one file rather than the same model in parts."""
+    """Prefers Q4_K_M to UD-Q4_K_M, and one file to the same model in parts."""
     plain = [name for name in models if not _VARIANT.search(name)] or models
     return [name for name in plain if unsplit_name(name) not in set(plain) - {name}]

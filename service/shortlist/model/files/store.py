@@ -10,19 +10,21 @@ from filelock import FileLock
 
 from shortlist.errors import SetupError
 from shortlist.model.files.names import HubReference, is_setting, is_side_file, parts_of
+from shortlist.text_files import replacing
 
 _CONVERTER_VERSION = 2
 UNCHECKED_VERSION = 1
-"""That converter took whatever tensors it found, so its files may not be whole."""
+"""The converter version that did not check the tensors, so its files may be incomplete."""
 
 _HASH = re.compile(r"[0-9a-f]{64}|[0-9a-f]{40}")
 
 
 def recall(reference: HubReference) -> Path | None:
+    """The file that this reference led to before, if all of its parts are still there."""
     if not (note := _note(reference)).exists():
         return None
     first = Path(note.read_text())
-    # Notes outlive upgrades, and an old one may have taken a draft head for its quant.
+    # An older release may have noted a draft head in place of the model.
     if is_side_file(first.name) and not reference.wanted.endswith(first.name):
         return None
     return first if all(part.is_file() for part in parts_of(first)) else None
@@ -39,7 +41,7 @@ def converted_path(name: str, identity: str, version: int = _CONVERTER_VERSION) 
 
 
 def convert_folder(folder: Path, name: str) -> Path:
-    """Converts again whenever one of the inputs has changed."""
+    """Returns the folder's conversion, which is made again whenever an input file changes."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
     inputs = [path for path in files if path.suffix == ".safetensors" or is_setting(path.name)]
     stamp = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
@@ -49,24 +51,17 @@ def convert_folder(folder: Path, name: str) -> Path:
 
 
 def convert_once(folder: Path, target: Path) -> None:
-    """The target appears whole or not at all, however the process ends and whoever else starts."""
+    """Creates the target atomically. Of several processes that start at once, one converts."""
     if target.exists():
         return
     from shortlist.model.files.convert import convert
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_suffix(".partial")
     with FileLock(target.with_suffix(".lock")):
-        if target.exists():
-            return
-        print(f"Converting to {target}, once.", file=sys.stderr)
-        try:
-            convert(folder, partial)
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        if not target.exists():
+            print(f"Converting to {target}, once.", file=sys.stderr)
+            with replacing(target, target.with_suffix(".partial")) as partial:
+                convert(folder, partial)
 
 
 def _note(reference: HubReference) -> Path:
@@ -88,16 +83,16 @@ def is_hash(etag: str) -> bool:
 
 
 def has_hash(path: Path, etag: str) -> bool:
-    """A large file is named by the hash of its bytes, and a small one as Git names a blob."""
+    """The hub names a large file by its SHA-256, and a small one by its Git blob hash."""
     algorithm = "sha256" if len(etag) == 64 else "sha1"
     headers = (b"", b"blob %d\0" % path.stat().st_size)
     return any(file_hash(path, algorithm, header) == etag for header in headers)
 
 
 def check_if_cached(path: Path, sha256: str = "") -> None:
-    """Refuses a file of the hub's cache that is not what its name says, whoever put it there.
+    """Refuses a file in the hub's cache whose contents do not match the hash in its name.
 
-    A caller who has the file's `sha256` saves reading it again.
+    Passing the file's `sha256` saves reading the file again.
     """
     blob = path.parent / path.readlink() if path.is_symlink() else path
     is_cached = blob.parent.name == "blobs" and is_hash(blob.name)

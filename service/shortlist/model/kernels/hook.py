@@ -12,7 +12,7 @@ from shortlist.types.response import Kernels
 
 
 class _NoMemory(SetupError, MemoryError):
-    """At the start it ends the command, and later one call."""
+    """At start-up this error ends the command. Later it fails one call."""
 
     def __init__(self) -> None:
         advice = "with --replay fast, weights are paged from their file"
@@ -20,7 +20,7 @@ class _NoMemory(SetupError, MemoryError):
 
 
 class _Status(ctypes.Structure):
-    """As in hook.c."""
+    """Mirrors `Status` in hook.c."""
 
     _fields_ = (
         ("own_formats", c_uint64),
@@ -42,7 +42,7 @@ _visit = ctypes.cast(function("hook_visit", None), llama.ggml_backend_sched_eval
 
 
 class PackedWeights:
-    """One model's matrices as the kernels read them. A hook packs each when it first meets it."""
+    """One model's matrices in the kernels' layout. A hook packs each matrix on first use."""
 
     def __init__(self) -> None:
         self.pointer = _new_store(ctypes.cast(buffer_name, c_void_p))
@@ -54,7 +54,7 @@ class PackedWeights:
 
 
 class Hook:
-    """Serves one context, and must outlive it."""
+    """Replaces the matmuls and attention of one context. The hook must outlive that context."""
 
     def __init__(self, variant: Variant, weights: PackedWeights, threads: int) -> None:
         self._variant = variant
@@ -69,7 +69,7 @@ class Hook:
     def install(self, params: llama.llama_context_params) -> None:
         params.cb_eval = _visit
         params.cb_eval_user_data = ctypes.cast(self._pointer, c_void_p)
-        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED  # The node that we take.
+        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED  # The node we replace.
 
     def before_decode(self, *, is_crowded: bool) -> None:
         self._status.is_crowded = is_crowded
@@ -82,11 +82,11 @@ class Hook:
 
     @property
     def leaves_products(self) -> bool:
-        """Whether it has left any matrix product, the experts' aside, to llama.cpp."""
+        """Whether any matmul was left to llama.cpp, apart from mixture-of-experts layers."""
         return bool(self._status.stock_formats)
 
     def coverage(self, *, recurrent_layers: bool) -> Kernels:
-        """Of the graphs so far."""
+        """Which parts of the graphs so far ran on our kernels, and which on llama.cpp's."""
         status = self._status
         return Kernels(
             self._variant.name,

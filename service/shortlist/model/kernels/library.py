@@ -7,12 +7,12 @@ from importlib.resources import files
 from itertools import count, takewhile
 from typing import Any
 
-# Its calls are short, so they keep the GIL: getting that back could take longer.
+# PyDLL keeps the GIL: the calls are short, and taking the GIL back could take longer.
 _library = ctypes.PyDLL(str(files(__package__) / "libshortlist_kernels.so"))
 
 
-class Row(ctypes.Structure):
-    _fields_ = (("logits", c_void_p), ("mask", c_char_p), ("peaks", c_void_p), ("count", c_int))
+class LogitsView(ctypes.Structure):
+    _fields_ = (("values", c_void_p), ("mask", c_char_p), ("peaks", c_void_p), ("count", c_int))
 
 
 class Summary(ctypes.Structure):
@@ -27,9 +27,9 @@ class Variant(ctypes.Structure):
     _fields_ = (
         ("_name", c_char_p),
         ("_for_the_hook", c_void_p * 4),
-        ("summarise", ctypes.PYFUNCTYPE(Summary, POINTER(Row))),
-        ("add_up", ctypes.PYFUNCTYPE(c_double, POINTER(Row), c_float, c_float, c_void_p)),
-        ("gather", ctypes.PYFUNCTYPE(c_int, POINTER(Row), c_int, c_int, c_float, c_void_p)),
+        ("summarise", ctypes.PYFUNCTYPE(Summary, POINTER(LogitsView))),
+        ("add_up", ctypes.PYFUNCTYPE(c_double, POINTER(LogitsView), c_float, c_float, c_void_p)),
+        ("gather", ctypes.PYFUNCTYPE(c_int, POINTER(LogitsView), c_int, c_int, c_float, c_void_p)),
     )
 
     @property
@@ -43,7 +43,7 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 
 @cache
 def variants() -> tuple[Variant, ...]:
-    """Those that this CPU can run, the fastest first. The last is the portable one."""
+    """The variants that this CPU can run, the fastest first. The last is the portable one."""
     ranked = map(function("variant", POINTER(Variant), c_int), count())
     return tuple(pointer.contents for pointer in takewhile(bool, ranked))
 

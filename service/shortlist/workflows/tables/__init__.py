@@ -1,1 +1,1 @@
-"""Reads and writes tables, as CSV, TSV, JSON Lines and xlsx, for batches, labels and examples."""
+"""The one reader and writer of tables (CSV, TSV, JSON Lines and xlsx) for all workflows."""

@@ -9,7 +9,7 @@ from itertools import chain, count, islice
 
 from shortlist.limits import MAX_REQUEST_BYTES
 from shortlist.workflows.tables.rows import (
-    MOST_TITLE_LINES,
+    MAX_TITLE_LINES,
     Header,
     Padded,
     Row,
@@ -25,7 +25,7 @@ from shortlist.workflows.tables.rows import (
 )
 
 Lines = Iterator[tuple[int, str]]
-"""Each with its number and its own line end."""
+"""Numbered lines, each with its own line end."""
 
 BOM = "\ufeff"
 _ONE_CELL_OR_SEVERAL = (
@@ -35,11 +35,11 @@ _ONE_CELL_OR_SEVERAL = (
 
 
 def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
-    """A single column shows no delimiter, and gets the `usual` one."""
+    """Finds the header and the delimiter. A table of one column gets the `usual` delimiter."""
     seen: list[tuple[int, str]] = []
 
     def from_place(start: int) -> Iterator[str]:
-        """It reads no further ahead than it must, since the lines may come from a slow pipe."""
+        """Yields lines from `start` on, reading no further than needed, as a pipe may be slow."""
         for place in count(start):
             seen.extend(islice(lines, place + 1 - len(seen)) if place >= len(seen) else ())
             if place >= len(seen):
@@ -48,7 +48,7 @@ def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
 
     def header_at(start: int, delimiter: str) -> Header:
         reader = csv.reader(
-            islice(from_place(start), MOST_TITLE_LINES),
+            islice(from_place(start), MAX_TITLE_LINES),
             delimiter=delimiter,
             skipinitialspace=True,
             strict=True,
@@ -71,14 +71,14 @@ def read(lines: Lines, wanted: Set[str], usual: str) -> Table:
 
 
 def encode(cells: Iterable[str], delimiter: str) -> bytes:
-    """One row. Every cell is quoted, since an importer may also split at a semicolon or a space."""
+    """Encodes one row. Every cell is quoted, as importers may split at semicolons or spaces."""
     writer = csv.writer(row := io.StringIO(), delimiter=delimiter, quoting=csv.QUOTE_ALL)
     writer.writerow(map(escaped, cells))
     return row.getvalue().encode(errors="backslashreplace")
 
 
 def decode(data: bytes, delimiter: str) -> list[str]:
-    """The cells that `encode` was given. Raises ValueError for anything else."""
+    """Undoes `encode`. Raises ValueError for data that `encode` did not write."""
     csv.field_size_limit(max(len(data), MAX_REQUEST_BYTES - 1))
     try:
         (cells,) = csv.reader([data.decode("utf-8-sig")], delimiter=delimiter)
@@ -88,7 +88,7 @@ def decode(data: bytes, delimiter: str) -> list[str]:
 
 
 def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) -> Iterator[Row]:
-    """After a broken row it reads on from the next line, so a stray quote swallows nothing.
+    """Parses the rows. After a broken row, parsing resumes on the next line, so no row is lost.
 
     `is_spaced` means that a space follows each delimiter of the header, and so is part of no cell.
     """
@@ -103,7 +103,7 @@ def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) 
 
     while True:
         taken.clear()
-        csv.field_size_limit(MAX_REQUEST_BYTES - 1)  # It is shared with whatever else reads CSV.
+        csv.field_size_limit(MAX_REQUEST_BYTES - 1)  # Other code may change this global limit.
         cells, problem = [], ""
         try:
             cells = next(
@@ -114,7 +114,7 @@ def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) 
         except csv.Error as error:
             problem = f"is not CSV: {error}"
         number, first = taken[0]
-        if _is_typed(None if problem else cells, first, len(header), delimiter):
+        if _has_literal_quotes(None if problem else cells, first, len(header), delimiter):
             again.extendleft(reversed(taken[1:]))
             typed = _as_typed(first) if len(header) > 1 else [_padded(first.rstrip("\r\n"))]
             row = row_of(number, header, typed, delimiter)
@@ -131,7 +131,9 @@ def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) 
             yield row_of(number, header, cells, delimiter, problem)
 
 
-def _is_typed(cells: list[str] | None, first_line: str, width: int, delimiter: str) -> bool:
+def _has_literal_quotes(
+    cells: list[str] | None, first_line: str, width: int, delimiter: str
+) -> bool:
     """Whether quotes in this line are only text. `cells` is None if it does not parse as CSV.
 
     A spreadsheet quotes TSV as it does CSV. People and most programs quote neither TSV nor a
@@ -146,12 +148,12 @@ def _is_typed(cells: list[str] | None, first_line: str, width: int, delimiter: s
 
 
 def _may_be_several(lines: Sequence[str]) -> bool:
-    """Excel ends a row with CRLF and a line within a cell with LF, which leaves no doubt."""
+    """Whether a quoted cell may really be several rows. Excel's CRLF and LF leave no doubt."""
     return len(lines) > 1 and (lines[0].endswith("\r\n") or not lines[-1].endswith("\r\n"))
 
 
 def _with_spaces(cells: list[str], lines: Sequence[str], delimiter: str) -> list[str]:
-    """Gives unquoted cells their leading spaces back, which were skipped to read `7, "a, b"`."""
+    """Restores unquoted cells' leading spaces, which were skipped in order to read `7, "a, b"`."""
     try:
         spaced, *more = csv.reader(lines, delimiter=delimiter)
     except csv.Error:

@@ -1,4 +1,4 @@
-"""JSON Lines. A number is written as it came in: `1.10`, or `1e999`, which no float holds."""
+"""JSON Lines. Numbers keep their spelling, such as `1.10`, or `1e999`, which no float holds."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ class _Spelled(float):
 
 
 def _constant(name: str) -> str | None:
-    """NaN is how Python writes a value that pandas has as missing."""
+    """Reads NaN as null, since Python writes NaN for a value that is missing in pandas."""
     return None if name == "NaN" else name
 
 
@@ -27,25 +27,17 @@ def read(lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
             yield _row(number, text)
 
 
-def is_unfinished(text: str) -> bool:
-    """Whether it is the start of a JSON value, and ends between two tokens."""
+def error_position(text: str) -> int | None:
+    """Where the text stops being JSON, or None if it is valid. Its length means "unfinished"."""
     try:
         _loads(text)
     except (ValueError, RecursionError) as error:
-        return getattr(error, "pos", None) == len(text)
-    return False
-
-
-def is_whole(text: str) -> bool:
-    try:
-        _loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+        return getattr(error, "pos", 0)
+    return None
 
 
 def dumps(value: object, *, ensure_ascii: bool = True) -> str:
-    """With the spacing of `json.dumps`."""
+    """Like `json.dumps`, but a number that `read` parsed keeps its spelling."""
 
     def spelled(part: object) -> str:
         match part:
@@ -61,7 +53,7 @@ def dumps(value: object, *, ensure_ascii: bool = True) -> str:
 
 
 def as_text(value: object) -> str:
-    """For a prompt or a cell: a string as it is, and nothing for null."""
+    """A value for a prompt or a cell: a string unchanged, null as nothing, and the rest as JSON."""
     if isinstance(value, str | None):
         return value or ""
     return dumps(value, ensure_ascii=False)
@@ -84,7 +76,7 @@ def _row(number: int, line: str) -> Row:
 
 
 def _is_deeper(value: object, levels: int) -> bool:
-    """What barely parses here would overflow the stack when it is written out again."""
+    """Finds a value that is nested so deeply that writing it again would overflow the stack."""
     if not isinstance(value, dict | list):
         return False
     children = value.values() if isinstance(value, dict) else value

@@ -2,18 +2,19 @@
 
 import codecs
 import io
+import json
 import os
 import re
 import sys
 from collections.abc import Iterator, Set
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 from shortlist.errors import SetupError, naming_file
 from shortlist.limits import MAX_REQUEST_BYTES
-from shortlist.text_files import STANDARD_STREAM, encoding_of
+from shortlist.text_files import STANDARD_STREAM
 from shortlist.workflows.tables import delimited, json_lines
 from shortlist.workflows.tables.rows import UNDECODED, Table
 
@@ -27,6 +28,7 @@ _ARRAY = re.compile(r"\s*\[\s*(\{|\]?\s*$)")
 @dataclass(frozen=True)
 class Source:
     file: Path
+    _: KW_ONLY
     encoding: str | None = None
     sheet: str | None = None
 
@@ -36,7 +38,7 @@ class Source:
 
     @property
     def is_pipe(self) -> bool:
-        """Then it can be read only once."""
+        """Whether the source can be read only once."""
         return self.file == STANDARD_STREAM or not self.file.is_file()
 
     @property
@@ -44,13 +46,13 @@ class Source:
         return self.file.suffix.lower() in (".jsonl", ".ndjson", ".json")
 
     def open(self, wanted: Set[str]) -> Table:
-        """Reads as far as the header: the row with the `wanted` columns, by `column_key`."""
+        """Reads up to the header, which is the row that has the `wanted` column keys."""
         if (table := self._table(wanted)).doubt:
             raise SetupError(f"{self.name} {table.doubt}")
         return table
 
     def _table(self, wanted: Set[str]) -> Table:
-        # Not sys.stdin itself, whose lock Python needs at exit, when we may still be waiting here.
+        # A copy of stdin: at exit Python needs sys.stdin's lock, while a read may still wait here.
         source = os.dup(sys.stdin.fileno()) if self.file == STANDARD_STREAM else self.file
         with naming_file("read", self.name), ExitStack() as files:
             data = files.enter_context(io.BufferedReader(io.FileIO(source)))
@@ -63,8 +65,9 @@ class Source:
                 raise SetupError(f"{self.name} {problem}; save it as plain xlsx or as CSV")
             if self.sheet is not None:
                 raise SetupError(f"{self.name} is no workbook, so it has no sheet {self.sheet!r}")
+            encoding = self.encoding or json.detect_encoding(start)
             try:
-                text = io.TextIOWrapper(data, self.encoding or encoding_of(start), "shortlist", "")
+                text = io.TextIOWrapper(data, encoding, "shortlist", "")
             except LookupError:
                 raise SetupError(f"{self.encoding!r} is not a text encoding") from None
             files.pop_all()
@@ -83,17 +86,17 @@ class Source:
             found, filter = ("is one JSON array", ".[]") if is_array else ("is indented JSON", ".")
             advice = f"it needs an object a line, as `jq -c '{filter}'` writes"
             raise SetupError(f"{self.name} {found}; {advice}")
-        if json_lines.is_unfinished(first):  # It may also be one line that was cut short.
+        if json_lines.error_position(first) == len(first):  # Or else one line was cut short.
             start = list(islice(lines, 2))
             both, lines = first + start[-1][1], chain(start, lines)
             is_continued = len(start) == 2 and start[1][1].strip()
-            if is_continued and (json_lines.is_unfinished(both) or json_lines.is_whole(both)):
+            if is_continued and json_lines.error_position(both) in (None, len(both)):
                 advice = 'it needs an object a line, such as {"prompt": "Hello"}'
                 raise SetupError(f"{self.name} has one JSON value over several lines; {advice}")
         return Table(None, json_lines.read(lines))
 
     def _lines(self, text: io.TextIOWrapper) -> Iterator[tuple[int, str]]:
-        """A line that is too long comes back cut just over the limit."""
+        """Yields numbered lines. A line over the size limit is cut to just over that limit."""
         with naming_file("read", self.name), text:
             number = 0
             try:
@@ -103,6 +106,6 @@ class Source:
                         rest = text.readline(MAX_REQUEST_BYTES)
                     number += 1
                     yield number, line
-            except UnicodeError as error:  # Of the whole file, as when UTF-16 has no BOM.
+            except UnicodeError as error:  # Such as UTF-16 with no BOM.
                 problem = f"cannot read {self.name} as {text.encoding}: {error}"
                 raise SetupError(f"{problem}; leave out --encoding, or name another") from None

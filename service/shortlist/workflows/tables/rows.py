@@ -5,27 +5,27 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Self
 
 UNDECODED = "\udc80"
 """Stands for bytes that the file's encoding cannot read."""
 NOT_TEXT = "is not valid in the file's encoding; name that with --encoding"
-MOST_TITLE_LINES = 20
-OURS = ("confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest")
+MAX_TITLE_LINES = 20
+BATCH_COLUMNS = ("confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest")
 """The last columns of a batch's output."""
 
 _DIGEST = re.compile(r"v([0-9])-[0-9a-f]{8}\b")
 _IN_A_BLANK_ROW = ("line", "digest")
-"""What `batch` writes for an empty row."""
-_FEWEST_OF_OURS = 3
-"""So many of those columns show a batch's output, from which people delete the others."""
+"""The only columns that `batch` fills for an empty row."""
+_MIN_BATCH_COLUMNS = 3
+"""This many of BATCH_COLUMNS identify a batch's output, since people delete the others."""
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f]*[=+\-@]")
 _NEGATIVE = re.compile(r"-[0-9]+([.,][0-9]+)*([eE][+-]?[0-9]+)?")
 
 
 class Padded(str):
-    """An unquoted cell that starts with spaces. They may be its own, or follow the delimiter."""
+    """An unquoted cell with leading spaces, which may be data or padding after the delimiter."""
 
 
 class Number(str):
@@ -37,27 +37,32 @@ class Text(str):
 
 
 class Unreadable(str):
-    """A cell that does not hold what its author meant. Its text is what can be shown of it."""
+    """A workbook's cell that has lost its author's value, such as `#N/A`. `problem` says how."""
 
-    problem: ClassVar[str]
+    problem: str
+
+    def __new__(cls, text: str, problem: str = "") -> Self:
+        cell = super().__new__(cls, text)
+        cell.problem = problem
+        return cell
 
 
 @dataclass(frozen=True)
 class Row:
     line: int
-    """Where it starts in the file, or its number in the sheet."""
+    """The line on which the row starts, or the row's number in a sheet."""
     values: Mapping[str, Any] = field(default_factory=dict)
-    """By the name of the column or key. Cells are text, and a short row lacks the last ones."""
+    """The values by column or key. Cells are text, and a short row lacks the last columns."""
     problem: str = ""
     header: Sequence[str] = ()
     """Empty for a JSON line."""
     is_blank: bool = False
-    is_ours: bool = False
-    """Whether `batch` wrote it. Its cells are then as they were before they were escaped."""
+    is_output: bool = False
+    """Whether `batch` wrote the row. If so, `values` holds the cells unescaped."""
     has_decimal_points: bool = True
-    """False if it may come from where 1.200 means twelve hundred."""
+    """False if the file may come from a locale in which 1.200 means twelve hundred."""
     former: "Row | None" = None
-    """As it was read for an output in format 1, if that may differ. Such outputs still resume."""
+    """The row as the release with output format 1 read it, so that its outputs still resume."""
 
     def name_of(self, column: str) -> str | None:
         """The row's own spelling of a column's name, or None if the row lacks that column."""
@@ -67,9 +72,9 @@ class Row:
         return None if (name := self.name_of(column)) is None else self.values[name]
 
     def text(self, column: str) -> Any:
-        """For a prompt or an id: a cell without what depends on how its file was saved."""
+        """A cell for a prompt or an id, without the line ends and padding that saving may add."""
         value = self.get(column)
-        return value if self.is_ours or not self.header or value is None else tidied(value)
+        return value if self.is_output or not self.header or value is None else tidied(value)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class Table:
     """None for JSON Lines."""
     rows: Iterator[Row]
     doubt: str = ""
-    """Why the header cannot be told, if it cannot."""
+    """Why the header is ambiguous, if it is."""
 
 
 class Header(NamedTuple):
@@ -86,7 +91,7 @@ class Header(NamedTuple):
 
     names: tuple[str, ...] = ()
     end: int = 0
-    """How many lines there are up to its end."""
+    """The number of lines up to and including this row."""
     delimiter: str = ""
     is_spaced: bool = False
     """Whether a space follows each delimiter."""
@@ -94,7 +99,7 @@ class Header(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Up to its last name."""
+        """The number of columns up to the last one that has a name."""
         return max((place for place, name in enumerate(self.names, 1) if name), default=0)
 
     @property
@@ -103,19 +108,19 @@ class Header(NamedTuple):
 
 
 def column_key(name: str) -> str:
-    """Names match in any case."""
+    """The form in which column names are compared: trimmed, and in any case."""
     return name.strip().casefold()
 
 
 def find_name(name: str, names: Collection[str]) -> str | None:
-    """The one that is spelled the same, or else the only one that differs just in case."""
+    """The entry of `names` that equals `name`, or else the only one that differs just in case."""
     found = [each for each in names if each == name.strip()]
     found = found or [each for each in names if column_key(each) == column_key(name)]
     return found[0] if len(found) == 1 else None
 
 
 def tidied(cell: str) -> str:
-    """With plain line ends, and without the spaces that follow a delimiter."""
+    """A cell with plain line ends, and without the padding that follows a delimiter."""
     return re.sub(r"\r\n?", "\n", cell.lstrip(" ") if isinstance(cell, Padded) else cell)
 
 
@@ -124,28 +129,28 @@ def header_of(cells: Iterable[str]) -> tuple[str, ...]:
 
 
 def matches(header: Sequence[str], wanted: Set[str]) -> int:
-    """How many of the wanted columns it has. `wanted` is by `column_key`."""
+    """Counts the wanted columns in a header. `wanted` holds the results of `column_key`."""
     return len(wanted & set(map(column_key, header)))
 
 
-def find_header(candidates: Iterable[Header], wanted: Set[str]) -> Header:
-    """The first candidate with all the wanted columns, or else the one with most of them."""
-    seen, first = [], islice(candidates, MOST_TITLE_LINES)
-    for candidate in first:
-        seen.append(candidate)
-        if matches(candidate.names, wanted) < len(wanted):
+def find_header(rows: Iterable[Header], wanted: Set[str]) -> Header:
+    """The first row that has all the wanted columns, or else the row that has most of them."""
+    seen, first = [], islice(rows, MAX_TITLE_LINES)
+    for row in first:
+        seen.append(row)
+        if matches(row.names, wanted) < len(wanted):
             continue
         for above, following in pairwise(seen):
-            if _may_head(above, following, candidate):
+            if _may_head(above, following, row):
                 missing = min(wanted - set(map(column_key, above.names)))
                 problem = f"needs one column {missing!r}; it has {above.filled}"
                 return above._replace(doubt=f"{problem}. If that line is a title, empty it")
-        return _past_a_title(candidate, first, wanted) if len(candidate.filled) == 1 else candidate
+        return _past_a_title(row, first, wanted) if len(row.filled) == 1 else row
     return max(seen, key=lambda each: matches(each.names, wanted), default=Header())
 
 
 def _may_head(above: Header, following: Header, match: Header) -> bool:
-    """Whether `match` may be just a row of the table that starts at `above`."""
+    """Whether `above` may be the real header, with `match` as one of its rows of data."""
     names = above.names[: above.width]
     names = names[1:] if names[:1] == ("",) else names  # pandas leaves its index unnamed.
     if above.width < match.width or not all(any(map(str.isalpha, name)) for name in names):
@@ -157,7 +162,7 @@ def _may_head(above: Header, following: Header, match: Header) -> bool:
 
 
 def _past_a_title(first: Header, others: Iterator[Header], wanted: Set[str]) -> Header:
-    """A title may be just the name of a column: "Review", above "Shop,Review"."""
+    """Skips a title that is only a column's name, such as "Review" above "Shop,Review"."""
     below = next(others, Header())
     if len(below.filled) < 2 or not matches(below.names, wanted):
         return first
@@ -172,19 +177,19 @@ def _past_a_title(first: Header, others: Iterator[Header], wanted: Set[str]) -> 
 
 
 def version_of(digest: str) -> int | None:
-    """The format of the output that a cell under `digest` is from, if `batch` wrote it."""
+    """The output format that a `digest` cell names, or None if `batch` did not write the cell."""
     return int(found[1]) if (found := _DIGEST.match(digest)) else None
 
 
 def row_of(
     line: int, header: Sequence[str], cells: Sequence[str], delimiter: str = "", problem: str = ""
 ) -> Row:
-    """A workbook has no delimiter."""
+    """Builds a row from its cells. `delimiter` is empty for a workbook."""
     if not (problem or "".join(cells).strip()):
         return Row(line, is_blank=True)
     values, former = dict(zip(header, cells, strict=False)), None
     version = version_of(values.get("digest", ""))
-    if not version and sum(name in header for name in OURS) >= _FEWEST_OF_OURS:
+    if not version and sum(name in header for name in BATCH_COLUMNS) >= _MIN_BATCH_COLUMNS:
         version = 2 if "warnings" in header else 1
     if version:
         if not any(cell.strip() for name, cell in values.items() if name not in _IN_A_BLANK_ROW):
@@ -200,7 +205,7 @@ def row_of(
 
 
 def without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:
-    """Blank rows count only above a filled one."""
+    """Drops the blank rows at the end of a table."""
     start = blanks = 0
     for row in rows:
         if row.is_blank:
@@ -212,6 +217,10 @@ def without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def escaped(text: str) -> str:
+    """Keeps a spreadsheet from running a cell as a formula, in a way that `unescaped` undoes.
+
+    `=1+1` is written as `'=1+1`, and `'=1+1` as `''=1+1`. A number such as `-3` stays as it is.
+    """
     return f"'{text}" if _would_run(text.lstrip("'")) else text
 
 

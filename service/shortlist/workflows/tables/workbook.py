@@ -36,40 +36,31 @@ from shortlist.workflows.tables.rows import (
     without_blank_end,
 )
 
-MOST_BYTES = 32 << 20
-MOST_INFLATED_BYTES = 128 << 20
+MAX_BYTES = 32 << 20
+MAX_INFLATED_BYTES = 128 << 20
 # Excel's own limits.
-MOST_ROWS = 1 << 20
-MOST_COLUMNS = 1 << 14
-MOST_CHARACTERS = 32_767
+MAX_ROWS = 1 << 20
+MAX_COLUMNS = 1 << 14
+MAX_CHARACTERS = 32_767
 _EXACT_BELOW = 10**15
 
 _MARK = b"Written by Shortlist"
-"""The comment of the zip file. A program that saves the workbook again drops it."""
+"""The zip comment that marks our workbooks. Any program that saves the workbook drops it."""
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _CODED = re.compile("_x(00[01][0-9A-Fa-f]|FFF[EF]|005F)_")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?(e-[0-9]+)?")
 _PREFIXED_CODE = re.compile(r'(?P<prefix>("[^"]*"|\\.)+)(?P<zeros>00+)')
 _SETTINGS = "xl/workbook.xml"
-
-
-class _Error(Unreadable):
-    problem = "is a spreadsheet's error"
-
-
-class _Rounded(Unreadable):
-    problem = "is a number of over 15 digits, which a spreadsheet rounds; enter it as text"
-
-
-class _Uncalculated(Unreadable):
-    problem = (
-        "is a formula with no result; recalculate the workbook in a spreadsheet "
-        "(Ctrl+Shift+F9 in LibreOffice), and save it"
-    )
+_ERROR = "is a spreadsheet's error"
+_ROUNDED = "is a number of over 15 digits, which a spreadsheet rounds; enter it as text"
+_UNCALCULATED = (
+    "is a formula with no result; recalculate the workbook in a spreadsheet "
+    "(Ctrl+Shift+F9 in LibreOffice), and save it"
+)
 
 
 def read(file: IO[bytes], name: str, wanted: Set[str], title: str | None) -> Table:
-    """From the sheet with this title, or else the only visible one with the wanted columns."""
+    """Reads the sheet with this title, or else the only visible one with the wanted columns."""
     data = _within_limits(file, name)
     with _parsing(name):
         sheets = _load(data).worksheets
@@ -96,7 +87,7 @@ def read(file: IO[bytes], name: str, wanted: Set[str], title: str | None) -> Tab
 
 
 def write(file: IO[bytes], rows: Iterable[Sequence[str]], numeric: Container[int]) -> None:
-    """Every cell is text, but for the numbers in the `numeric` columns. None is a formula."""
+    """Writes text cells, except for numbers in the `numeric` columns. No cell is a formula."""
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Answers")
     sheet.freeze_panes = "A2"
@@ -106,7 +97,7 @@ def write(file: IO[bytes], rows: Iterable[Sequence[str]], numeric: Container[int
             return float(text)
         written = WriteOnlyCell(sheet, _coded(text) or None)
         if not is_numeric:
-            written.number_format = "@"  # So that it stays text when someone edits it.
+            written.number_format = "@"  # The cell stays text when someone edits it.
         if text:
             written.data_type = "s"
         return written
@@ -118,16 +109,16 @@ def write(file: IO[bytes], rows: Iterable[Sequence[str]], numeric: Container[int
         archive.comment = _MARK
 
 
-def fitted(text: str) -> str:
-    """As much of it as a cell can hold."""
-    text = text[:MOST_CHARACTERS]
-    while (excess := _length(text) - MOST_CHARACTERS) > 0:
+def truncated(text: str) -> str:
+    """Truncates a text to what one cell can hold."""
+    text = text[:MAX_CHARACTERS]
+    while (excess := _length(text) - MAX_CHARACTERS) > 0:
         text = text[: -math.ceil(excess / len("_x000D_"))]
     return text
 
 
 def is_as_written(path: Path) -> bool:
-    """Whether `write` made it, and no other program has saved it since."""
+    """Whether `write` made this file, and no other program has saved it since."""
     if not is_zipfile(path):
         return False
     with _parsing(str(path)), ZipFile(path) as archive:
@@ -135,7 +126,7 @@ def is_as_written(path: Path) -> bool:
 
 
 def written_rows(path: Path) -> Iterator[list[str]]:
-    """What `write` was given."""
+    """Reads back the rows that `write` was given."""
     with _parsing(str(path)), path.open("rb") as file, closing(_load(file)) as book:
         width = None
         for cells in book.worksheets[0].iter_rows():
@@ -144,22 +135,22 @@ def written_rows(path: Path) -> Iterator[list[str]]:
 
 
 def _within_limits(file: IO[bytes], name: str) -> IO[bytes]:
-    """The zip file's directory gives the inflated size, so nothing is inflated to check it."""
+    """Reads the file and checks its sizes. The zip directory states the inflated size."""
     advice = "save the sheet as CSV, which has no such limit"
-    if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
-        raise SetupError(f"{name} is over the limit of {MOST_BYTES >> 20} MiB; {advice}")
+    if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise SetupError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB; {advice}")
     with _parsing(name), ZipFile(io.BytesIO(data)) as archive:
         inflated = sum(member.file_size for member in archive.infolist())
         if "[Content_Types].xml" not in archive.namelist():
             raise SetupError(f"{name} is a zip file, but no xlsx workbook; save it as xlsx or CSV")
-    if inflated > MOST_INFLATED_BYTES:
-        limit = f"over the limit of {MOST_INFLATED_BYTES >> 20} MiB"
+    if inflated > MAX_INFLATED_BYTES:
+        limit = f"over the limit of {MAX_INFLATED_BYTES >> 20} MiB"
         raise SetupError(f"{name} inflates to {inflated:,} bytes, {limit}; {advice}")
     return io.BytesIO(data)
 
 
 def _load(file: IO[bytes]) -> Any:
-    # It warns of features that it would lose if it saved the workbook, which we never do.
+    # openpyxl warns of features that saving would lose, but this workbook is never saved.
     warnings.filterwarnings("ignore", module="openpyxl")
     book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     for sheet in book.worksheets:
@@ -181,16 +172,17 @@ def _parsing(name: str) -> Iterator[None]:
 
 
 def _header(sheet: Any, wanted: Set[str]) -> Header:
-    rows = enumerate(sheet.iter_rows(max_row=MOST_ROWS), 1)
+    rows = enumerate(sheet.iter_rows(max_row=MAX_ROWS), 1)
     named = (Header(header_of(map(_text, cells)), line) for line, cells in rows if cells)
     return find_header((each for each in named if each.filled), wanted)
 
 
 def _awaits_calculation(data: IO[bytes]) -> bool:
-    """Whether a program that cannot calculate wrote it. XlsxWriter then stores 0 for a result.
+    """Whether formulas may hold 0 in place of their
+    results.
 
-    It asks for a calculation on loading, or in its manual mode says that it made none on saving.
-    openpyxl reports the first of these even where the file does not have it.
+    Such a file asks for a calculation on loading or, in manual mode, says that none was made on
+    saving. openpyxl reports the first flag even for files that lack it, so this reads the XML.
     """
     with ZipFile(data) as archive:
         if _SETTINGS not in archive.namelist():
@@ -208,16 +200,16 @@ def _rows(
     with _parsing(name):
         merged_until, uncalculated = _merges_and_formulas(sheet, has_placeholders)
         carried: dict[int, tuple[str, int]] = {}
-        rows = sheet.iter_rows(min_row=header_line + 1, max_row=MOST_ROWS, max_col=len(header))
+        rows = sheet.iter_rows(min_row=header_line + 1, max_row=MAX_ROWS, max_col=len(header))
         last: object = None
         for line, cells in enumerate(rows, header_line + 1):
-            if cells is last and not carried:  # One object stands for all rows that are left out.
+            if cells is last and not carried:  # openpyxl reuses one object for missing rows.
                 yield Row(line, is_blank=True)
                 continue
             texts, last = list(map(_text, cells)), cells
             for place in range(len(texts)):
                 if formula := uncalculated.get((line, place + 1)):
-                    texts[place] = _Uncalculated(formula)
+                    texts[place] = Unreadable(formula, _UNCALCULATED)
                 if until := merged_until.get((line, place + 1)):
                     carried[place] = texts[place], until
             for place, (text, _) in carried.items():
@@ -229,7 +221,7 @@ def _rows(
 def _merges_and_formulas(
     sheet: Any, has_placeholders: bool
 ) -> tuple[dict[tuple[int, int], int], dict[tuple[int, int], str]]:
-    """By row and column: the last row of each merged cell, and each formula that has no result.
+    """Finds each merged cell's last row, and each formula with no result, by row and column.
 
     openpyxl gives neither while it streams a sheet, so this reads the sheet's XML.
     """
@@ -267,7 +259,7 @@ def _text(cell: Any) -> str:
         case None:
             return ""
         case str() if cell.data_type == "e":
-            return _Error(value)
+            return Unreadable(value, _ERROR)
         case str():
             return Text(_CODED.sub(lambda code: chr(int(code[1], 16)), value))
         case bool():
@@ -293,11 +285,11 @@ def _shows_only_a_date(style: str) -> bool:
 
 def _number(value: float, style: str) -> str:
     if abs(value) >= _EXACT_BELOW:
-        return _Rounded(value)
+        return Unreadable(str(value), _ROUNDED)
     if "%" in re.sub(r'"[^"]*"|\\.', "", style):
         return f"{100 * value:.15g}%"
     mask, is_code = re.sub(r'["\\]', "", style), value >= 0 and value == int(value)
-    if is_code and (code := _PREFIXED_CODE.fullmatch(style)):  # As is "INV-"0000.
+    if is_code and (code := _PREFIXED_CODE.fullmatch(style)):  # Such as "INV-"0000.
         return mask.removesuffix(code["zeros"]) + str(int(value)).zfill(len(code["zeros"]))
     if is_code and re.fullmatch("[0 ()-]+", mask):
         # A code with leading zeros, or a phone number: 150 under 0000 shows as 0150.
@@ -308,16 +300,16 @@ def _number(value: float, style: str) -> str:
 
 
 def _is_exact(text: str) -> bool:
-    """Whether it is a number that a spreadsheet gives back with the same digits."""
+    """Whether the text is a number that a spreadsheet gives back with the same digits."""
     return bool(_DECIMAL.fullmatch(text)) and f"{float(text):.15g}" == text.removesuffix(".0")
 
 
 def _length(text: str) -> int:
-    """In a cell. Excel counts in UTF-16."""
+    """The length of a text in a cell, which Excel counts in UTF-16 code units."""
     return len(_coded(text).encode(errors="backslashreplace").decode().encode("utf-16-le")) // 2
 
 
 def _coded(text: str) -> str:
-    """A text cell needs no apostrophe, unless its own would be taken for one of ours."""
+    """Encodes a cell's text for XML. Only a leading apostrophe needs our formula escape."""
     text = escaped(text) if text.startswith("'") else text
     return _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
