@@ -50,7 +50,6 @@ def megabytes(work: Callable[[], object]) -> str:
 
 def set_up(libraries: Libraries, constraint: Constraint, source: str = "") -> None:
     """All that comes before the first draw."""
-    constraint.verifier(source)
     matcher = constraint.compile(libraries, source).start
     for token in matcher.forced():
         matcher.advance(token)

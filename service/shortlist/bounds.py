@@ -54,3 +54,12 @@ def require_stops(field: str, stops: Sequence[str]) -> None:
     for place, stop in enumerate(stops):
         require_text(f"{field}[{place}]", stop)
         require_size(f"{field}[{place}]", stop, MAX_STOP_BYTES)
+
+
+def is_deeper_than(value: object, levels: int) -> bool:
+    """Whether parsed JSON has a value inside so many nested arrays and objects."""
+    level = [value]
+    for _ in range(levels):
+        containers = (each for each in level if isinstance(each, dict | list))
+        level = [part for c in containers for part in (c.values() if isinstance(c, dict) else c)]
+    return bool(level)

@@ -10,11 +10,15 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.kinds import JsonSchema
+from shortlist.constraints.constraint import Malformed
+from shortlist.constraints.kinds import JsonSchema, Tools
+from shortlist.constraints.schema.document import Document
 from shortlist.errors import InvalidRequest
 from shortlist.model.vocabulary import longest_match_vocabulary
+from shortlist.sandbox.masks import Compile
 from shortlist.types.answer import Answer
 from shortlist.types.matcher import allows
+from shortlist.types.tools import Tool
 from tests.support.matching import LIBRARIES, Compiled, dumps
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
@@ -250,3 +254,31 @@ def test_a_string_allows_just_the_tokens_that_fit_in_what_is_left_of_its_length(
         allowed = [word for token, word in enumerate(words) if allows(matcher.allowed(), token)]
         assert allowed == [word for word in words if len(word) <= left]
         matcher.advance(pieces.index(b"a"))
+
+
+@pytest.mark.parametrize("as_tool", [False, True])
+def test_a_compile_parses_each_schema_once(as_tool, monkeypatch):
+    schema, parsed, parse = '{"properties": {"a": {"type": "integer"}}}', [], Document.__init__
+    monkeypatch.setattr(Document, "__init__", lambda *given: parsed.append(parse(*given)))
+    tools = Tools((Tool("f", "", schema),), answer_schema=schema)
+    _, outline = Compile(tools if as_tool else JsonSchema(schema), "").run(LIBRARIES)
+    assert len(parsed) == 1 + as_tool and "a (integer" in outline.description
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "is_malformed"),
+    [
+        ({"pattern": "^a$"}, '"b"', True),
+        ({"format": "date"}, '"b"', True),
+        ({}, "{", True),
+        ({"maxLength": 1}, '"a pattern fails"', False),
+    ],
+)
+def test_a_verdict_says_whether_the_text_is_malformed(schema, text, is_malformed):
+    tools = Tools((Tool("f", "", json.dumps({"properties": {"a": schema}})),))
+    verdicts = [JsonSchema(json.dumps(schema)).verifier("")(text)]
+    if schema:
+        call = tools.format.syntax.written([("f", {"a": json.loads(text)})])
+        verdicts.append(tools.verifier("")(call))
+    assert all(isinstance(each, str) for each in verdicts)
+    assert {isinstance(each, Malformed) for each in verdicts} == {is_malformed}

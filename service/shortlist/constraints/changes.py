@@ -3,15 +3,16 @@
 import codecs
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from itertools import accumulate
 from os.path import commonprefix
 from typing import NamedTuple
 
+from shortlist.constraints.constraint import Malformed, Verify
 from shortlist.errors import shorten
-from shortlist.types.answer import Answer, Change, Harm, Leaf, Verdict
+from shortlist.types.answer import Answer, Change, Harm, Leaf
 
 _TRIAL_CHARACTERS = 100_000
 """How much other text may be verified to review one answer, since a verdict has a time limit."""
@@ -29,7 +30,6 @@ _DECIMALS = re.compile(r"\d\.\d+\Z")
 _ADDS_NOTHING = re.compile(r"([.:]0+)?")
 _GROUP_MARKS = tuple("/:.-")
 _END_OF_GROUP = re.compile(r"\d+[/:.-]")
-_BREAKS_A_FORM = re.compile(r"\b(pattern|format|x-verbatim) fails|is not JSON")
 _CLOSING_PUNCTUATION = re.compile(r"[.!?\n]*")
 
 
@@ -40,9 +40,6 @@ class Wish(NamedTuple):
     text: str
     is_copied: bool = False
     """Whether it goes on with a number that stands in the prompt."""
-
-
-Verify = Callable[[str], Verdict]
 
 
 def find_changes(
@@ -173,7 +170,7 @@ class _Review:
             return _cut(leaf, "text")
         # A constraint may choose how a text starts, its spaces, and the words of a quotation.
         matters = swaps_a_digit or (begun and wanted.strip() and not leaf.spans)
-        if matters and rest and _BREAKS_A_FORM.search(cause):
+        if matters and rest and isinstance(cause, Malformed):
             return _diverted(leaf, fork.written, fork.meant)
         return None
 

@@ -38,11 +38,17 @@ DIGITS = string.digits.encode()
 _IN_WORDS = DIGITS + f"{string.ascii_letters}_{string.whitespace}".encode() + bytes(range(128, 256))
 
 
+class Malformed(str):
+    """A verdict's reason, if the text is not JSON or fails a pattern, a format or a quotation."""
+
+
 @dataclass(frozen=True)
 class Mask:
     start: Matcher
     """Never advanced: each user takes a copy."""
+    outline: Outline
     checked_afterwards: tuple[str, ...] = ()
+    """Pointers to the schema's keywords that only the verdict enforces."""
 
 
 class Constraint(ABC):
@@ -73,7 +79,8 @@ class Constraint(ABC):
         """For one that compiles."""
 
     @abstractmethod
-    def _mask(self, libraries: Libraries, source: Source) -> Mask: ...
+    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+        """Also refuses whatever `_verifier` would refuse."""
 
     @abstractmethod
     def _verifier(self, source: Source) -> Verify: ...
@@ -135,8 +142,7 @@ class Constraint(ABC):
         """It can hang or crash on a small input, as can its masks: only the sandbox runs them."""
         with self.as_invalid_request():
             mask = self._mask(libraries, Source(source))
-            if not any(mask.start.allowed()):
-                raise MaskError("no text matches it")
+            require_some_text(mask.start)
             return mask
 
     def verifier(self, source: str | Source | None) -> Verify:
@@ -176,6 +182,11 @@ class TextConstraint(Constraint):
     def validate(self) -> None:
         require_text(self.field, self.text)
         require_size(self.field, self.text, MAX_CONSTRAINT_BYTES)
+
+
+def require_some_text(start: Matcher) -> None:
+    if not any(start.allowed()):
+        raise MaskError("no text matches it")
 
 
 def accepting(accepts: Callable[[str], bool], reason: str) -> Verify:

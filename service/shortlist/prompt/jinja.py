@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from typing import Any, NoReturn
@@ -14,7 +14,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from shortlist.errors import InvalidRequest, TemplateFailed
 
-Layout = Callable[[Sequence[Mapping[str, Any]], bool], str]
+_Messages = Sequence[Mapping[str, Any]]
+Layout = Callable[[_Messages, bool], str]
 """Stands in for a template: lays out messages, and if asked, the start of a reply."""
 
 _TRACER = re.compile(r"\(~\d+~\)")
@@ -34,7 +35,7 @@ class ChatTemplate:
             "raise_exception": _refuse,
         }
 
-    def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, object]) -> str:
+    def render(self, messages: _Messages, variables: Mapping[str, object]) -> str:
         """Raises InvalidRequest."""
         if self._layout:
             return self._layout(messages, bool(variables["add_generation_prompt"]))
@@ -47,18 +48,21 @@ class ChatTemplate:
             raise TemplateFailed("chat", f"the model's chat template failed: {cause}") from error
 
     def left_out(
-        self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, object]
+        self, messages: _Messages, variables: Mapping[str, object], text: str = ""
     ) -> list[str]:
         """The role of each message whose text would not reach the model. Raises InvalidRequest.
 
-        A template may trim or quote a text, so this looks for a tracer that it puts after each.
-        Text beside a call does not count, since some families have no place for it.
+        `text` is the rendered chat, if known. A template may trim or quote a message, so unless
+        `text` has them all, the chat is rendered again with a tracer after each. Text beside a
+        tool call does not count, since some families have no place for it.
         """
         tracers = {
             place: f"(~{place}~)"
             for place, message in enumerate(messages)
             if message["content"].strip() and not message.get("tool_calls")
         }
+        if _has_in_order(text, (messages[place]["content"].strip() for place in tracers)):
+            return []
         traced = [
             {**message, "content": message["content"] + tracers.get(place, "")}
             for place, message in enumerate(messages)
@@ -86,6 +90,15 @@ class _Generation(Extension):
     def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _has_in_order(text: str, parts: Iterable[str]) -> bool:
+    end = 0
+    for part in parts:
+        if (start := text.find(part, end)) < 0:
+            return False
+        end = start + len(part)
+    return True
 
 
 def _to_json(value: object, **options: Any) -> str:

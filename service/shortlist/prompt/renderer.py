@@ -62,7 +62,7 @@ class ChatRenderer:
             variables["tools"] = self.escaper.marked_json(list(functions))
         turns = with_system_turns(turns, self.format.system_turns)
         text = self._template.render(turns, variables)
-        if roles := self._template.left_out(turns, variables):
+        if roles := self._template.left_out(turns, variables, text):
             problem = (
                 f"leaves out a message with the role {roles[0]}, so the model would not see it"
             )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from shortlist.bounds import is_deeper_than
 from shortlist.limits import MAX_CONSTRAINT_DEPTH
 from shortlist.prompt.escaping import Escaper
 from shortlist.prompt.format import SystemTurns
@@ -78,17 +79,11 @@ def _arguments_of(call: ToolCall) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         arguments = json.loads(call.arguments.strip() or "null")
         json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
-        if isinstance(arguments, dict | None) and not _is_too_deep(arguments):
+        if isinstance(arguments, dict | None) and not is_deeper_than(
+            arguments, MAX_CONSTRAINT_DEPTH
+        ):
             return arguments or {}
     return {"invalid_arguments": call.arguments}
-
-
-def _is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_CONSTRAINT_DEPTH):
-        containers = (each for each in level if isinstance(each, dict | list))
-        level = [part for c in containers for part in (c.values() if isinstance(c, dict) else c)]
-    return bool(level)
 
 
 def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:

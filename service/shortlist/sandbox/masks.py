@@ -48,7 +48,6 @@ class Compile:
         return _WarmUp(self.constraint.example(), self.constraint.quotes_source)
 
     def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline]:
-        self.constraint.verifier(self.source)
         mask = self.constraint.compile(libraries, self.source)
         with self.constraint.as_invalid_request():  # All that comes before the first draw.
             matcher = mask.start.copy()
@@ -56,7 +55,7 @@ class Compile:
                 matcher.advance(token)
             matcher.allowed()
         _matchers[START] = mask.start
-        return mask.checked_afterwards, self.constraint.outline()
+        return mask.checked_afterwards, mask.outline
 
 
 class Outlook(NamedTuple):
@@ -117,6 +116,21 @@ class Compiled:
     is_slow: bool
 
 
+class _History(NamedTuple):
+    """A matcher's tokens as a linked list, so that copying and appending take constant time."""
+
+    length: int = 0
+    token: int = -1
+    earlier: "_History | None" = None
+
+    def since(self, start: int) -> tuple[int, ...]:
+        tokens, link = [], self
+        while link.length > start and link.earlier:
+            tokens.append(link.token)
+            link = link.earlier
+        return tuple(reversed(tokens))
+
+
 @dataclass(eq=False)
 class _Position:
     """A matcher in a worker. Copies share it until they move on."""
@@ -155,36 +169,36 @@ class MaskWorker:
         return self._first_worker.has_ended or self.size > self._first_size + _MOST_GROWTH_BYTES
 
     def look(
-        self, origin: _Position | None, tokens: list[int], *, past_forced: bool
+        self, origin: _Position | None, history: _History, *, past_forced: bool
     ) -> tuple[_Position, Outlook]:
         """`tokens` are all since the start, so that a new worker can find its way there too."""
         with self._lock:
             if not self._worker.is_closed:  # It may yet turn out to have been killed.
                 with suppress(WorkerLost):
-                    return self._look(origin, tokens, past_forced)
-            return self._look(origin, tokens, past_forced)
+                    return self._look(origin, history, past_forced)
+            return self._look(origin, history, past_forced)
 
     def _look(
-        self, origin: _Position | None, tokens: list[int], past_forced: bool
+        self, origin: _Position | None, history: _History, past_forced: bool
     ) -> tuple[_Position, Outlook]:
-        self._recover(origin, tokens)
-        position = _Position(next(self._numbers), len(tokens), self._worker, self._forgotten)
+        self._recover(origin, history)
+        position = _Position(next(self._numbers), history.length, self._worker, self._forgotten)
         if origin is None:
-            call = Look(START, position.number, tuple(tokens), past_forced)
+            call = Look(START, position.number, history.since(0), past_forced)
         else:
-            rest, is_last = tuple(tokens[origin.length :]), len(origin.holders) == 1
+            rest, is_last = history.since(origin.length), len(origin.holders) == 1
             call = Look(origin.number, position.number, rest, past_forced, takes_origin=is_last)
         outlook = self._ask(call)
         position.length += len(outlook.forced)
         return position, outlook
 
-    def _recover(self, origin: _Position | None, tokens: list[int]) -> None:
+    def _recover(self, origin: _Position | None, history: _History) -> None:
         """Does again what was lost with a worker. If that is too slow, the caller must retry."""
         try:
             if self._worker.is_closed:
                 self._worker = self._replacement()
             if origin and origin.worker is not self._worker:
-                self._ask(Look(START, origin.number, tuple(tokens[: origin.length])))
+                self._ask(Look(START, origin.number, history.since(0)[: origin.length]))
                 origin.worker = self._worker
         except LimitExceeded:
             raise WorkerLost from None
@@ -203,7 +217,7 @@ class RemoteMatcher:
 
     def __init__(self, worker: MaskWorker) -> None:
         self._worker = worker
-        self._tokens: list[int] = []
+        self._history = _History()
         self._position: _Position | None = None
         self._outlook: Outlook | None = None
 
@@ -220,14 +234,14 @@ class RemoteMatcher:
     def advance(self, token: int) -> None:
         if not self._is_behind:
             self._outlook = None
-        self._tokens.append(token)
+        self._history = _History(self._history.length + 1, token, self._history)
 
     def is_complete(self) -> bool:
         return not self._is_behind and (self._outlook or self._look(past_forced=False)).is_complete
 
     def copy(self) -> Self:
         twin = type(self)(self._worker)
-        twin._tokens, twin._outlook = self._tokens.copy(), self._outlook
+        twin._history, twin._outlook = self._history, self._outlook
         if self._position:
             twin._hold(self._position)
         return twin
@@ -235,11 +249,13 @@ class RemoteMatcher:
     @property
     def _is_behind(self) -> bool:
         """Whether its host has moved past forced tokens that it has not."""
-        return self._position is not None and len(self._tokens) < self._position.length
+        return self._position is not None and self._history.length < self._position.length
 
     def _look(self, *, past_forced: bool) -> Outlook:
         assert not self._is_behind
-        position, outlook = self._worker.look(self._position, self._tokens, past_forced=past_forced)
+        position, outlook = self._worker.look(
+            self._position, self._history, past_forced=past_forced
+        )
         self._hold(position)
         self._outlook = outlook
         return outlook

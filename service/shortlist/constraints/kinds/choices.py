@@ -77,7 +77,7 @@ class Choices(Constraint):
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         libraries.vocabulary.require_writable("".join(self.options))
         lark = f"start: OPTION\nOPTION: {' | '.join(map(json.dumps, self.options))}"
-        return Mask(libraries.guidance.matcher(lark_grammar(lark)))
+        return Mask(libraries.guidance.matcher(lark_grammar(lark)), self.outline())
 
     def _verifier(self, source: Source) -> Verify:
         return accepting(set(self.options).__contains__, "is not one of the choices")

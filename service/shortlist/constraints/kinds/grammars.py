@@ -1,6 +1,7 @@
 """Constraints in a grammar notation: regex, Lark, GBNF and KBNF."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -17,7 +18,13 @@ from shortlist.constraints.backends.to_lark import (
     kbnf_to_lark,
     most_optional,
 )
-from shortlist.constraints.constraint import Mask, TextConstraint, Verify, accepting
+from shortlist.constraints.constraint import (
+    Mask,
+    TextConstraint,
+    Verify,
+    accepting,
+    require_some_text,
+)
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
 from shortlist.limits import KBNF_COMPILE_SECONDS, MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
@@ -80,8 +87,15 @@ class Grammar(TextConstraint):
     def outline(self) -> Outline:
         return Outline(f"Answer with text that matches this {self.noun}:\n{self.text}")
 
+    @abstractmethod
+    def _matcher(self, libraries: Libraries) -> Matcher: ...
+
+    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+        self._verifier(source)
+        return Mask(self._matcher(libraries), self.outline())
+
     def _verifier(self, source: Source) -> Verify:
-        start = self.compile(_byte_libraries(), "").start
+        require_some_text(start := self._matcher(_byte_libraries()))
         return accepting(
             lambda text: _parses(start.copy(), text), f"does not match the {self.noun}"
         )
@@ -120,8 +134,8 @@ class Regex(Grammar):
     example_text = "[0-9]"
     noun = "regular expression"
 
-    def _mask(self, libraries: Libraries, source: Source) -> Mask:
-        return Mask(libraries.guidance.matcher(regex_grammar(with_ascii_digits(self.text))))
+    def _matcher(self, libraries: Libraries) -> Matcher:
+        return libraries.guidance.matcher(regex_grammar(with_ascii_digits(self.text)))
 
     def _verifier(self, source: Source) -> Verify:
         return accepting(regex_test(self.text), "does not match the regex")
@@ -134,12 +148,12 @@ class Lark(Grammar):
     kind = "lark"
     example_text = "start: /[0-9]/"
 
-    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+    def _matcher(self, libraries: Libraries) -> Matcher:
         LARK.require_within_limits(self.text)
         # A priority picks among the parses of a text, and a mask only asks whether there is one.
         text = _PRIORITY.sub(lambda found: found[1].ljust(len(found[0])), self.text)
         try:
-            return Mask(libraries.guidance.matcher(lark_grammar(text), fine_grained=True))
+            return libraries.guidance.matcher(lark_grammar(text), fine_grained=True)
         except GrammarError as error:
             raise MaskError(f"at {error.place}: {error}") from None
 
@@ -148,9 +162,9 @@ class Gbnf(Grammar):
     kind = "gbnf"
     example_text = "root ::= [0-9]"
 
-    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+    def _matcher(self, libraries: Libraries) -> Matcher:
         lark = gbnf_to_lark(self.text)
-        return Mask(libraries.guidance.matcher(lark_grammar(lark), fine_grained=True))
+        return libraries.guidance.matcher(lark_grammar(lark), fine_grained=True)
 
 
 class Kbnf(Grammar):
@@ -158,15 +172,15 @@ class Kbnf(Grammar):
     example_text = "start ::= '1';"
     compile_seconds = KBNF_COMPILE_SECONDS
 
-    def _mask(self, libraries: Libraries, source: Source) -> Mask:
+    def _matcher(self, libraries: Libraries) -> Matcher:
         KBNF.require_within_limits(self.text)
         attempts = [self._with_kbnf, self._as_one_regex]
         if most_optional(self.text) > MOST_OPTIONAL:
             attempts.reverse()
         for attempt in attempts:
             if matcher := attempt(libraries):
-                return Mask(matcher)
-        return Mask(libraries.kbnf.matcher(self.text, None))
+                return matcher
+        return libraries.kbnf.matcher(self.text, None)
 
     def _with_kbnf(self, libraries: Libraries) -> Matcher | None:
         try:

@@ -277,7 +277,8 @@ class Template(Constraint):
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         from shortlist.constraints.template_mask import compile_template  # A slow import.
 
-        return Mask(compile_template(self._layout(), source, libraries))
+        self._verifier(source)
+        return Mask(compile_template(self._layout(), source, libraries), self.outline())
 
     def _verifier(self, source: Source) -> Verify:
         layout = self._layout()

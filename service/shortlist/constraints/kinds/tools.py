@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -16,8 +17,7 @@ from shortlist.constraints.examples import respelled, types_of
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds.json_schema import JsonSchema
 from shortlist.constraints.schema.document import Document
-from shortlist.constraints.schema.relax import Relaxation
-from shortlist.constraints.schema.shapes import Shapes
+from shortlist.constraints.schema.outline import outline_of
 from shortlist.constraints.source import Source
 from shortlist.constraints.tools.description import describe_tools
 from shortlist.constraints.tools.mask import CallGrammar
@@ -113,8 +113,10 @@ class Tools(Constraint):
         return CallReader(self.format.syntax, [tool.name for tool in self.tools], types)
 
     def outline(self) -> Outline:
-        signatures = self._signatures(Source(None))
-        answer = JsonSchema(self.answer_schema).outline() if self.answer_schema else Outline()
+        return self._outline(self._signatures(Source(None)), self._answer(Source(None)))
+
+    def _outline(self, signatures: Sequence[Signature], document: Document | None) -> Outline:
+        answer = outline_of(document) if document else Outline()
         description = describe_tools(
             signatures, self.format, required=self.required, answer=answer.description
         )
@@ -141,6 +143,10 @@ class Tools(Constraint):
     def _signatures(self, source: Source) -> list[Signature]:
         return [Signature(place, tool, source) for place, tool in enumerate(self.tools)]
 
+    def _answer(self, source: Source) -> Document | None:
+        with blaming(_about_the_answer):
+            return Document(self.answer_schema, source) if self.answer_schema else None
+
     def _types(self, signatures: Sequence[Signature]) -> ArgumentTypes:
         types = defaultdict[tuple[str, str], set[str]](set)
         for signature in signatures if self.format.syntax.tags else ():
@@ -149,22 +155,21 @@ class Tools(Constraint):
         return dict(types)
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
-        signatures, answer = self._signatures(source), None
+        signatures, document, answer = self._signatures(source), self._answer(source), None
+        unexplored = [*map(copy, signatures)]  # The outline needs shapes of its own.
         parts = {each.pointer: each.shape.shapes for each in signatures}
-        if self.answer_schema:
+        if document:
             with blaming(_about_the_answer):
-                answer = Shapes(Relaxation(Document(self.answer_schema, source)))
+                answer = document.shapes()
             parts["/answer_schema"] = answer
         grammar = CallGrammar(signatures, self.format.syntax, source, libraries)
         start = grammar.matcher(parallel=self.parallel, required=self.required, answer=answer)
         unmasked = (at + pointer for at, shapes in parts.items() for pointer in shapes.unmasked)
-        return Mask(start, tuple(sorted(unmasked)))
+        return Mask(start, self._outline(unexplored, document), tuple(sorted(unmasked)))
 
     def _verifier(self, source: Source) -> Verify:
-        signatures, otherwise = self._signatures(source), None
-        if self.answer_schema:
-            with blaming(_about_the_answer):
-                otherwise = JsonSchema(self.answer_schema).verifier(source)
+        signatures, document = self._signatures(source), self._answer(source)
+        otherwise = document.verify if document else None
         by_name = {each.name: each for each in signatures}
         return partial(self._verify, by_name, self._types(signatures), otherwise)
 

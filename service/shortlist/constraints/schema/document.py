@@ -3,29 +3,30 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 from urllib.parse import quote, unquote
 
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
-from referencing import Specification, jsonschema
+from referencing import jsonschema
 
 from shortlist.bounds import require_at_most
 from shortlist.constraints.backends.guidance import is_satisfiable, lark_schema
-from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.constraint import Malformed
+from shortlist.constraints.json_text import leaves_of, parse_json
 from shortlist.constraints.pattern import for_mask, for_validator, without_assertions
 from shortlist.constraints.schema import formats
 from shortlist.constraints.schema.formats import ISO_CHECKS
+from shortlist.constraints.schema.relax import FIELD, VERBATIM, Draft, Node, Relaxation
+from shortlist.constraints.schema.shapes import Shapes
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
-from shortlist.types.answer import Leaf
+from shortlist.types.answer import Answer, Leaf, Verdict
 from shortlist.types.pointer import child_pointer
 
-FIELD = "constraint.json_schema"
-VERBATIM = "x-verbatim"
 _OPTIONS = {
     "validate_formats": True,
     "formats": ISO_CHECKS,
@@ -43,17 +44,9 @@ _ASSERTING = {
     *("minItems", "maxItems", "minProperties", "maxProperties"),
 }
 _MOST_WARNINGS = 10
+_TOO_DEEP = f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}"
 _WRAPPED = ("schema", "json_schema", "parameters", "input_schema", "function")
 _BESIDE_THE_WRAPPED = {"name", "title", "description", "strict", "type"}
-
-
-@dataclass(frozen=True)
-class Draft:
-    number: int
-    mark: str
-    """What `$schema` contains."""
-    validator: Any
-    specification: Specification[Any]
 
 
 _2020 = Draft(2020, "2020-12", jsonschema_rs.Draft202012Validator, jsonschema.DRAFT202012)
@@ -98,7 +91,27 @@ class Document:
             found.append(f"the schema allows any JSON: {problem}. Write fields as in {example}")
         return tuple(map(partial(shorten, limit=400), found[:_MOST_WARNINGS]))
 
-    def with_spans(self, value: object, leaves: tuple[Leaf, ...]) -> tuple[Leaf, ...]:
+    def shapes(self) -> Shapes:
+        """A new set on each call, since using one adds to its `unmasked`."""
+        return Shapes(self._relaxation)
+
+    def verify(self, text: str) -> Verdict:
+        try:
+            value = parse_json(text)
+            leaves = leaves_of(text, value)
+            if max(leaf.path.count("/") for leaf in leaves) > MAX_CONSTRAINT_DEPTH:
+                raise RecursionError
+            return self._first_error(value) or Answer(value, self._with_spans(value, leaves))
+        except RecursionError:
+            return _TOO_DEEP
+        except ValueError as error:
+            return Malformed(f"is not JSON: {error}")
+
+    @cached_property
+    def _relaxation(self) -> Relaxation:
+        return Relaxation(self.root, self.draft, self.pointers)
+
+    def _with_spans(self, value: object, leaves: tuple[Leaf, ...]) -> tuple[Leaf, ...]:
         """Gives the verbatim leaves of a valid value their places in the source."""
         if not self._has_verbatim:
             return leaves
@@ -120,15 +133,15 @@ class Document:
         """To this one our keyword is unknown, so it reports each place where that applies."""
         return self.draft.validator(self.root, **_OPTIONS)
 
-    def first_error(self, value: object) -> str:
+    def _first_error(self, value: object) -> str:
         """Why a value is invalid, or "" if it is valid."""
         try:
             self._validator.validate(value)
         except ValidationError as outermost:
             error = _cause(outermost)
             keyword = next(reversed(error.schema_path), "false")
-            place = child_pointer("", *error.instance_path) or "the root"
-            return f"{keyword} fails at {place}: {shorten(error.message, 200)}"
+            reason = f"{keyword} fails at {_place(error)}: {shorten(error.message, 200)}"
+            return Malformed(reason) if keyword in ("pattern", "format", VERBATIM) else reason
         return ""
 
     def _allow_nulls(self) -> None:
@@ -158,8 +171,7 @@ class Document:
                 keywords = {VERBATIM: _verbatim_keyword(self.source)}
                 return draft, draft.validator(self.root, keywords=keywords, **_OPTIONS)
             except ValidationError as error:
-                place = child_pointer("", *error.instance_path) or "the root"
-                problems.append(f"is not a valid schema at {place}: {error.message}")
+                problems.append(f"is not a valid schema at {_place(error)}: {error.message}")
             except (ValueError, jsonschema_rs.ReferencingError) as error:
                 problems.append(f"is not a valid schema: {error}")
         raise InvalidRequest(FIELD, problems[0])
@@ -170,7 +182,7 @@ def parse_schema(text: str) -> Any:
         root = parse_json(text, unique_keys=False)
         json.dumps(root, ensure_ascii=False).encode()
     except RecursionError:
-        raise InvalidRequest(FIELD, f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}") from None
+        raise InvalidRequest(FIELD, _TOO_DEEP) from None
     except ValueError as error:
         raise InvalidRequest(FIELD, f"is not JSON: {error}") from error
     if not isinstance(root, dict | bool):
@@ -180,8 +192,6 @@ def parse_schema(text: str) -> Any:
 
 def has_verbatim(text: str) -> bool:
     """False for what is not a schema, which compiling refuses with its cause."""
-    if VERBATIM not in text and "\\u00" not in text:  # The keyword may be spelled with escapes.
-        return False
     try:
         return any(node.get(VERBATIM) is True for node in subschemas(parse_schema(text)))
     except InvalidRequest:
@@ -206,6 +216,10 @@ def _slips(node: dict[str, Any], place: str) -> Iterator[str]:
         yield f"{VERBATIM} at {place} does nothing: put it on a string, or on the strings within"
     if isinstance(values := node.get("enum"), list) and ("null" in types) != (None in values):
         yield f"the value at {place} is never null: put null in both its type and its enum"
+
+
+def _place(error: ValidationError) -> str:
+    return child_pointer("", *error.instance_path) or "the root"
 
 
 def _cause(error: ValidationError) -> ValidationError:
@@ -260,8 +274,6 @@ def _verbatim_keyword(source: Source) -> type:
 
     return Verbatim
 
-
-Node = dict[str, Any]
 
 _DATA = {"const", "enum", "default", "example", "examples"}
 _SCHEMAS_BY_NAME = {

@@ -11,7 +11,7 @@ from shortlist.constraints.quoting import Holes
 from shortlist.constraints.schema.containers import Array, Object
 from shortlist.constraints.schema.formats import ISO, PATTERNS
 from shortlist.constraints.schema.scalars import Scalars, demands_of
-from shortlist.constraints.schema.shapes import Shape, Shapes, Variant, are_disjoint
+from shortlist.constraints.schema.shapes import Shape, Variant, are_disjoint
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.types.matcher import Matcher
@@ -19,14 +19,6 @@ from shortlist.types.pointer import child_pointer
 
 _Form = str | Array | Object
 _MANY_RULES = 100
-
-
-def compile_schema(shapes: Shapes, source: Source, libraries: Libraries) -> Matcher:
-    """Adds to `shapes.unmasked` what it has to leave out."""
-    rules = JsonRules([shapes.root], source, libraries)
-    if shapes.root not in rules.names:
-        raise rules.why_impossible(shapes.root)
-    return rules.matcher(rules.names[shapes.root])
 
 
 class JsonRules:

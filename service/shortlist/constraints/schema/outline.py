@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
+from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.formats import ISO
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.wording import FIELDS, FORMATS, NULLS, listed
-from shortlist.types.outline import Part
+from shortlist.types.outline import Outline, Part
 
 _MOST_LINES = 200
 _DEEPEST = 6
@@ -21,7 +22,12 @@ _BOUNDS = {
 _TOO_LARGE_TO_MENTION = 2**31 - 1
 
 
-def describe(root: Shape) -> str:
+def outline_of(document: Document) -> Outline:
+    root = document.shapes().root
+    return Outline(_describe(root), _part_of(root), document.warnings)
+
+
+def _describe(root: Shape) -> str:
     kind, meaning = _kind(root, 0), _meaning(root)
     lines = fields_of(root)
     if kind == "object" and lines:
@@ -115,7 +121,7 @@ def _array(variant: Variant, depth: int) -> str:
     return f"list of {_kind(variant.item(0), depth + 1) or 'nothing'}"
 
 
-def part_of(root: Shape) -> Part:
+def _part_of(root: Shape) -> Part:
     budget = iter(range(_MOST_PARTS))
 
     def part(shapes: list[Shape], depth: int) -> Part:

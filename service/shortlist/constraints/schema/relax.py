@@ -3,14 +3,15 @@
 The result may allow more than the original. Each keyword that it leaves out is noted.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-from referencing import Registry
+from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 
 from shortlist.constraints.schema import formats
-from shortlist.constraints.schema.document import FIELD, VERBATIM, Document
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.types.pointer import child_pointer
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 Node = dict[str, Any]
 Schema = Node | bool
 
+FIELD = "constraint.json_schema"
+VERBATIM = "x-verbatim"
 WHERE = "x-where"
 """Each node's pointer in the original."""
 MENTIONED = "x-mentioned"
@@ -66,16 +69,25 @@ _SINCE_DRAFT = {
 }
 
 
+@dataclass(frozen=True)
+class Draft:
+    number: int
+    mark: str
+    """What `$schema` contains."""
+    validator: Any
+    specification: Specification[Any]
+
+
 class Relaxation:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, schema: Schema, draft: Draft, pointers: Mapping[int, str]) -> None:
         self.unmasked: set[str] = set()
         self.definitions: dict[int, Schema] = {}
         """By what a `$ref` now holds."""
-        self._document = document
-        self._draft = document.draft.number
+        self._specification, self._draft = draft.specification, draft.number
+        self._pointers = pointers
         self._pending: list[tuple[Any, Resolver[Any]]] = []
-        resource = document.draft.specification.create_resource(document.root)
-        root = self._reference_to(document.root, Registry().resolver_with_root(resource))
+        resource = draft.specification.create_resource(schema)
+        root = self._reference_to(schema, Registry().resolver_with_root(resource))
         while self._pending:  # A loop, since a chain of references can be deeper than the stack.
             target, resolver = self._pending.pop()
             self.definitions[id(target)] = self._relax_within(target, resolver)
@@ -98,14 +110,14 @@ class Relaxation:
 
     def _relax(self, node: Any, resolver: "Resolver[Any]") -> Schema:
         if isinstance(node, dict):
-            resource = self._document.draft.specification.create_resource(node)
+            resource = self._specification.create_resource(node)
             resolver = resolver.in_subresource(resource)
         return self._relax_within(node, resolver)
 
     def _relax_within(self, node: Any, resolver: "Resolver[Any]") -> Schema:
         if not isinstance(node, dict):
             return node is not False
-        pointer = self._document.pointers[id(node)]
+        pointer = self._pointers[id(node)]
         relaxed: Node = {WHERE: pointer}
         for keyword, value in self._in_force(node).items():
             if _is_unmasked(keyword, value):

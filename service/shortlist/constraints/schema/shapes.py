@@ -9,8 +9,15 @@ from typing import Any
 
 import jsonschema_rs
 
-from shortlist.constraints.schema.document import VERBATIM
-from shortlist.constraints.schema.relax import MENTIONED, WHERE, WITHIN, Node, Relaxation, Schema
+from shortlist.constraints.schema.relax import (
+    MENTIONED,
+    VERBATIM,
+    WHERE,
+    WITHIN,
+    Node,
+    Relaxation,
+    Schema,
+)
 from shortlist.types.pointer import child_pointer
 
 TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")

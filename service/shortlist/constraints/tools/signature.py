@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from shortlist.constraints.schema.document import FIELD, Document, parse_schema, unwrapped
-from shortlist.constraints.schema.relax import Node, Relaxation
-from shortlist.constraints.schema.shapes import Shape, Shapes, Variant
+from shortlist.constraints.schema.document import Document, parse_schema, unwrapped
+from shortlist.constraints.schema.relax import FIELD, Node
+from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
 from shortlist.types.tools import CallSyntax, Tool
@@ -30,7 +30,7 @@ class Signature:
     @cached_property
     def shape(self) -> Shape:
         with blaming(self.refusal):
-            shapes = Shapes(Relaxation(self.document))
+            shapes = self.document.shapes()
         if not (shape := shapes.of([*shapes.root.nodes, _AN_OBJECT])).variants:
             raise self.refusal("must allow an object, which holds the arguments")
         return shape

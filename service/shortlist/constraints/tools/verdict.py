@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from shortlist.constraints.json_text import leaves_of, parse_json
-from shortlist.constraints.kinds.json_schema import verify_json
 from shortlist.constraints.tools.reader import ReadCall
 from shortlist.constraints.tools.signature import Signature
 from shortlist.errors import shorten
@@ -18,10 +17,10 @@ def verify_calls(text: str, calls: list[ReadCall], signatures: Mapping[str, Sign
     for place, call in enumerate(calls):
         if call.name not in signatures:
             return f"calls {shorten(call.name)!r}, which is not one of the tools"
-        verdict = verify_json(signatures[call.name].document, arguments := "".join(call.parts))
+        verdict = signatures[call.name].document.verify(arguments := "".join(call.parts))
         if isinstance(verdict, str) or not isinstance(verdict.value, dict):
             problem = verdict if isinstance(verdict, str) else "is not an object"
-            return f"the arguments of {call.name}: {problem}"
+            return type(problem)(f"the arguments of {call.name}: {problem}")  # Stays Malformed.
         spans = {leaf.path: leaf.spans for leaf in verdict.leaves}
         leaves.append(Leaf(f"/{place}/name", call.name, call.start, call.start + len(call.name)))
         leaves += (

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
+from shortlist.bounds import is_deeper_than
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES
 from shortlist.workflows.tables.rows import NOT_TEXT, UNDECODED, Row
 
@@ -70,14 +71,6 @@ def _row(number: int, line: str) -> Row:
         return Row(number, problem=f"is not JSON: {getattr(error, 'msg', error)}")
     if not isinstance(values, dict):
         return Row(number, problem="must be a JSON object")
-    if _is_deeper(values, 2 * MAX_CONSTRAINT_DEPTH):
+    if is_deeper_than(values, 2 * MAX_CONSTRAINT_DEPTH + 1):  # Writing it would overflow the stack.
         return Row(number, problem="is nested too deeply")
     return Row(number, values, former=Row(number, _former_loads(line)) if "NaN" in line else None)
-
-
-def _is_deeper(value: object, levels: int) -> bool:
-    """Finds a value that is nested so deeply that writing it again would overflow the stack."""
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(child, levels - 1) for child in children)
