@@ -17,7 +17,7 @@ from shortlist.server.parts import build_admission
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 from shortlist_client import CallError, Client, Tls
 from tests.support.scripted import respond, scripted_server
-from tests.support.tools import ENVIRONMENT, run, shortlist
+from tests.support.tools import ENVIRONMENT, run, shortlist, shortlist_process
 
 
 def http_status(url, token=None, context=None):
@@ -268,5 +268,5 @@ def test_a_ray_replica_starts_only_with_tokens_or_the_choice_to_go_without(tmp_p
 )
 def test_a_server_that_would_not_be_what_was_asked_does_not_start(tiny_model, options, env, cause):
     command = ("serve", "--model", tiny_model, "--listen", "127.0.0.1:0", *options)
-    (line,) = shortlist(*command, env=env, status=1).stderr.splitlines()
+    (line,) = shortlist_process(*command, env=env, status=1).stderr.splitlines()
     assert cause in line

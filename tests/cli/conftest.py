@@ -1,14 +1,13 @@
 import csv
 import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import openpyxl
 import pytest
 
-from shortlist.cli.app import main
 from tests.support.batches import Files
+from tests.support.tools import shortlist
 
 
 @pytest.fixture
@@ -20,7 +19,7 @@ def files(scripted, tmp_path):
 class Done:
     stdout: str
     stderr: str
-    output: Path | None = None
+    output: Path
 
     @property
     def rows(self):
@@ -35,20 +34,14 @@ class Done:
 
 
 class Command:
-    """Runs `shortlist` in this process, which is much quicker, in the test's folder."""
+    """Runs `shortlist` against one server, in the test's folder."""
 
-    def __init__(self, address, monkeypatch, capfd):
-        self.address, self._monkeypatch, self._capfd = address, monkeypatch, capfd
+    def __init__(self, address):
+        self.address = address
 
     def __call__(self, *arguments, status=0):
         server = ("--server", self.address) if self.address else ()
-        self._monkeypatch.setattr(sys, "argv", ["shortlist", *map(str, (*arguments, *server))])
-        self._capfd.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        done = Done(*self._capfd.readouterr())
-        assert (ended.value.code or 0) == status, done.stderr
-        return done
+        return shortlist(*arguments, *server, status=status)
 
     def batch(self, text, *flags, name="in.jsonl", output="out.jsonl", status=0):
         """With no `text`, the input is there already."""
@@ -59,6 +52,6 @@ class Command:
 
 
 @pytest.fixture
-def command(scripted, tmp_path, monkeypatch, capfd):
+def command(scripted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return Command(scripted.addresses["grpc"], monkeypatch, capfd)
+    return Command(scripted.addresses["grpc"])

@@ -13,7 +13,7 @@ from shortlist.text_files import read_lines, read_text, read_trimmed
 from tests.support.calling import OSLO, TOOLS, values, written
 from tests.support.judging import JUDGES, TEMPLATE, judged
 from tests.support.scripted import saying, scripted_server
-from tests.support.tools import ENVIRONMENT, shortlist
+from tests.support.tools import ENVIRONMENT, shortlist, shortlist_process
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def in_a_terminal(*arguments):
 
 def test_with_no_server_it_starts_its_own(model_path):
     arguments = ("Is ice cold?", "-n", 4, "--regex", "yes|no", "--json", "--model", model_path)
-    done = shortlist("generate", *arguments)
+    done = shortlist_process("generate", *arguments)
     response = json.loads(done.stdout)
     assert response["best"]["text"] in ("yes", "no") and len(response["candidates"]) == 4
     assert not done.stderr

@@ -14,7 +14,7 @@ from shortlist.types.tools import ToolCall
 from tests.support.chats import load_vocabulary
 from tests.support.scripted import TEMPLATE_TOKENS, VOCABULARY
 from tests.support.tiny_models import write_tiny_model
-from tests.support.tools import ENVIRONMENT, shortlist
+from tests.support.tools import ENVIRONMENT, shortlist_process
 
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
 
@@ -80,7 +80,7 @@ def test_a_template_with_no_place_for_a_question_is_refused(template):
 
 def test_a_model_that_names_an_unknown_format_does_not_start(tmp_path):
     path = write_tiny_model(tmp_path / "m.gguf", "llama", template="alpaca")
-    done = shortlist("serve", "--model", path, "--listen", "127.0.0.1:0", status=1)
+    done = shortlist_process("serve", "--model", path, "--listen", "127.0.0.1:0", status=1)
     assert "chat template, 'alpaca', leaves out the user's message" in done.stderr.splitlines()[-1]
 
 

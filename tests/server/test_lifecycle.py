@@ -16,7 +16,7 @@ from harness.soak import Soak
 from harness.sockets import GrpcCall
 from shortlist_client import CallError, Client
 from tests.support.scripted import endless, scripted_server
-from tests.support.tools import shortlist
+from tests.support.tools import shortlist, shortlist_process
 
 LONG = {"regex": "[a-z]{4000}", "max_tokens": 4000, "n": 16}
 
@@ -102,7 +102,9 @@ def test_if_the_engine_dies_every_call_fails_and_the_process_exits_1(tiny_model)
 @pytest.mark.parametrize("listener", ["listen", "http", "metrics"])
 def test_a_port_in_use_is_one_line_and_status_1(server, tiny_model, listener):
     network = ("--listen", "127.0.0.1:0", f"--{listener}", server.address())
-    (line,) = shortlist("serve", "--model", tiny_model, *network, status=1).stderr.splitlines()
+    (line,) = shortlist_process(
+        "serve", "--model", tiny_model, *network, status=1
+    ).stderr.splitlines()
     assert server.address() in line and "in use" in line
 
 

@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 
-from tests.support.tools import ENVIRONMENT, shortlist
+from tests.support.tools import ENVIRONMENT, shortlist, shortlist_process
 
 
 class Files:
@@ -26,7 +26,7 @@ class Files:
 
     def run(self, name, text, *more, status=0, encoding="utf-8"):
         if name == "-":
-            return shortlist(*self.arguments(name, *more), status=status, input=text)
+            return shortlist_process(*self.arguments(name, *more), status=status, input=text)
         (self.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode(encoding))
         return shortlist(*self.arguments(name, *more), status=status)
 

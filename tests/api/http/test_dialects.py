@@ -9,7 +9,7 @@ import pytest
 from shortlist.errors import SetupError
 from tests.support.scripted import endless, saying, scripted_server
 from tests.support.strict import connect, strictly
-from tests.support.tools import shortlist
+from tests.support.tools import shortlist_process
 
 CHAT = "chat/completions"
 HELLO = [{"role": "user", "content": "Go"}]
@@ -193,7 +193,7 @@ def test_health_needs_no_token_and_fails_once_the_server_drains():
 
 
 def test_options_that_could_have_no_effect_are_refused():
-    assert "--http" in shortlist("serve", "--default-best-of", 8, status=1).stderr
+    assert "--http" in shortlist_process("serve", "--default-best-of", 8, status=1).stderr
     with (
         pytest.raises(SetupError, match="a scheme and a host"),
         scripted_server(network={"cors_origin": ["app.example"]}),

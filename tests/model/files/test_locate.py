@@ -17,7 +17,7 @@ from shortlist.model.files.locate import locate
 from shortlist.model.files.names import HubReference
 from shortlist.model.weights import Weights
 from tests.support.tiny_models import write_tiny_model
-from tests.support.tools import ENVIRONMENT, run, shortlist
+from tests.support.tools import ENVIRONMENT, run, shortlist_process
 
 LOCATE = "import sys; from shortlist.model.files.locate import locate; print(locate(sys.argv[1]))"
 
@@ -56,7 +56,7 @@ def test_a_split_model_is_fetched_whole_and_loads(hub, tmp_path):
 )
 def test_what_cannot_be_converted_is_refused_before_its_weights_are_fetched(hub, settings, cause):
     hub.push(settings | {"model.safetensors": b"large"})
-    done = shortlist("generate", "hi", "--model", "hf:o/r", env=hub.env, status=1)
+    done = shortlist_process("generate", "hi", "--model", "hf:o/r", env=hub.env, status=1)
     assert cause in done.stderr
     assert not any("safetensors" in path for path in hub.requests)
 
@@ -67,7 +67,7 @@ def test_conversion_survives_a_full_disk_a_kill_and_two_starts(safetensors, mode
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (8 << 20, 8 << 20))
 
-    done = shortlist(
+    done = shortlist_process(
         "generate", "hi", "--model", safetensors, env=env, preexec_fn=fill_disk, status=1
     )
     assert done.stderr.splitlines()[-1].startswith("error: cannot get the model")
@@ -89,6 +89,6 @@ def test_conversion_survives_a_full_disk_a_kill_and_two_starts(safetensors, mode
 )
 def test_a_bad_model_file_is_one_line_and_status_1(tiny_model, tmp_path, damage, cause):
     damage(path := Path(shutil.copy(tiny_model, tmp_path)))
-    done = shortlist("serve", "--model", path, "--listen", "127.0.0.1:0", status=1)
+    done = shortlist_process("serve", "--model", path, "--listen", "127.0.0.1:0", status=1)
     (line,) = done.stderr.splitlines()
     assert cause in line and path.name in line

@@ -14,7 +14,7 @@ from harness.servers import Process, eventually
 from shortlist.model.files.download import RepositoryCache
 from shortlist.model.files.locate import locate
 from tests.support.hub import etag_of
-from tests.support.tools import ENVIRONMENT, shortlist
+from tests.support.tools import ENVIRONMENT, shortlist_process
 
 CHUNK = constants.DOWNLOAD_CHUNK_SIZE
 """The client writes nothing until it has this much."""
@@ -150,6 +150,8 @@ def test_a_full_disk_is_named_and_not_left_full(hub):
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
 
-    done = shortlist(*SERVE, "--model", "hf:o/r", env=hub.env, preexec_fn=fill_disk, status=1)
+    done = shortlist_process(
+        *SERVE, "--model", "hf:o/r", env=hub.env, preexec_fn=fill_disk, status=1
+    )
     assert f"error: cannot write m-Q8_0.gguf to {hub.repository}/blobs: File too" in done.stderr
     assert not hub.partials()
