@@ -25,7 +25,7 @@ class Request:
     """In the proto, it is the chat's."""
     n: Annotated[int, Range(1, MAX_N)] = DEFAULT_N
     max_tokens: Annotated[int | None, Range(1)] = None
-    seed: int | None = None
+    seed: Annotated[int | None, Range(0, 2**32 - 1)] = None
     stop: tuple[str, ...] = ()
     token_logprobs: bool = False
     top_logprobs: Annotated[int, Range(0, MAX_TOP_LOGPROBS)] = 0

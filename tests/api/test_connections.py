@@ -204,6 +204,7 @@ def test_a_bad_chunk_size_is_a_400_whenever_it_comes(scripted, pause):
 
 def test_a_large_request_is_not_parsed_in_the_servers_process(scripted, monkeypatch):
     monkeypatch.setattr("shortlist.api.requests.validated", None)
+    monkeypatch.setattr("shortlist.api.http.body.validated", None)
     assert scripted.client.generate("Go", source="a " * 20_000, regex="fine").text == "fine"
     chat = json.dumps({"messages": [{"role": "user", "content": "Go"}], "regex": "fine"}).encode()
     assert send(scripted, chat + b" " * 20_000, route="/v1/chat/completions")[0] == 200

@@ -1,39 +1,82 @@
-"""From the caller's messages to plain, validated types."""
+"""Reads a protobuf request into a validated Request.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+The dataclasses in shortlist.request declare the fields and their types. `read_fields` follows
+those annotations, for protobuf messages here and for JSON in http/options.py, so a new plain
+field needs no edit in either reader.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Proto
 
+from shortlist import limits
 from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import KINDS
-from shortlist.errors import InvalidRequest
-from shortlist.limits import (
-    MAX_JUDGES,
-    MAX_MESSAGES,
-    MAX_N,
-    MAX_RANKER_WEIGHTS,
-    MAX_REQUEST_BYTES,
-    MAX_TOOLS,
-)
+from shortlist.errors import InvalidRequest, shorten
 from shortlist.request import Request
 from shortlist.runtime.validate import check_source, validated
-from shortlist.types.request import (
-    Message,
-    Method,
-    Mirostat,
-    Ranker,
-    Reasoning,
-    Sampling,
-    Selection,
-)
-from shortlist.types.tools import ToolCall
+from shortlist.types.request import Message, Method
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-_Message = TypeVar("_Message", bound=Proto)
+_Proto = TypeVar("_Proto", bound=Proto)
+
+_METHODS: dict[int, str] = {
+    number: name.removeprefix("SELECTION_METHOD_").lower()
+    for name, number in pb.SelectionMethod.items()[1:]
+}
+_MAX_ITEMS = {
+    "messages": limits.MAX_MESSAGES,
+    "tool_calls": limits.MAX_TOOLS,
+    "stop": limits.MAX_STOPS,
+    "checks": limits.MAX_CHECKS,
+    "judges": limits.MAX_JUDGES,
+    "weights": limits.MAX_RANKER_WEIGHTS,
+    "options": limits.MAX_CHOICES,
+    "slots": limits.MAX_CONSTRAINT_RULES,
+}
+"""The limits on lists and maps, by field name. They are checked before any item is read."""
+_TYPE_NAMES = {
+    bool: "true or false",
+    int: "an integer",
+    float: "a number",
+    str: "a string",
+    dict: "an object",
+    list: "an array",
+}
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class PackedExamples:
+    """A request's examples, kept as bytes. They are only unpacked if their index is not cached."""
+
+    data: bytes
+    """A serialized GenerateRequest that has no other field."""
+    count: int
+
+    @classmethod
+    def of(cls, message: pb.GenerateRequest) -> Self:
+        alone: Proto = pb.GenerateRequest()
+        alone.CopyFrom(message)  # This is far quicker than copying the examples one by one.
+        for name in _set_fields(message).keys() - {"examples"}:
+            alone.ClearField(name)
+        return cls(alone.SerializeToString(), len(message.examples))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        examples = pb.GenerateRequest.FromString(self.data).examples
+        return ((each.input, each.output) for each in examples)
 
 
 def read_generate(data: bytes) -> Request:
@@ -44,46 +87,21 @@ def read_rank(data: bytes) -> Request:
     message = _parse(pb.RankRequest(), data)
     if not message.texts:
         raise InvalidRequest("texts", "is empty")
-    require_at_most("texts", len(message.texts), MAX_N, "texts")
+    require_at_most("texts", len(message.texts), limits.MAX_N, "texts")
     return _request(message.request, tuple(message.texts))
 
 
 def read_check(data: bytes) -> tuple[Constraint, str | None]:
+    """Returns the constraint of a CheckConstraintRequest, and its source if it has one."""
     message = _parse(pb.CheckConstraintRequest(), data)
     constraint = _constraint(message.constraint)
     constraint.validate()
     check_source(message.source)
-    return constraint, _present(message).get("source")
+    return constraint, _set_fields(message).get("source")
 
 
-def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Request:
-    fields = _present(message)
-    require_at_most("judges", len(message.judges), MAX_JUDGES, "judges")
-    if "text" in fields:
-        fields["prompt"] = fields.pop("text")
-    elif fields.pop("chat", None) is not None:
-        require_at_most("chat.messages", len(message.chat.messages), MAX_MESSAGES, "messages")
-        fields["prompt"] = tuple(map(_message, message.chat.messages))
-        fields["continue_final_message"] = message.chat.continue_final_message
-    else:
-        raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
-    readers: dict[str, Any] = {
-        "stop": tuple,
-        "checks": tuple,
-        "judges": lambda judges: dict(sorted(judges.items())),
-        "examples": lambda _: PackedExamples.of(message),
-        "sampling": _sampling,
-        "constraint": _constraint,
-        "reasoning": lambda reasoning: Reasoning(**_present(reasoning)),
-        "selection": _selection,
-    }
-    read: dict[str, Any] = {name: readers[name](fields[name]) for name in readers if name in fields}
-    fields["describe"] = _present(message.constraint).get("describe")
-    return validated(Request(**fields | read, texts=texts))
-
-
-def _parse(message: _Message, data: bytes) -> _Message:
-    require_at_most("request", len(data), MAX_REQUEST_BYTES, "bytes")
+def _parse(message: _Proto, data: bytes) -> _Proto:
+    require_at_most("request", len(data), limits.MAX_REQUEST_BYTES, "bytes")
     try:
         message.ParseFromString(data)
     except DecodeError:
@@ -96,40 +114,24 @@ def _parse(message: _Message, data: bytes) -> _Message:
     return message
 
 
-def _present(message: Proto) -> dict[str, Any]:
-    return {field.name: value for field, value in message.ListFields()}
-
-
-def _message(message: pb.Message) -> Message:
-    require_at_most("chat.messages", len(message.tool_calls), MAX_TOOLS, "calls in one message")
-    calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls)
-    return Message(message.role, message.content, message.name, calls, message.tool_call_id)
-
-
-def _sampling(message: pb.Sampling) -> Sampling | None:
-    if not (fields := _present(message)):
-        return None
-    if "mirostat" in fields:
-        fields["mirostat"] = Mirostat(**_present(message.mirostat))
-    return Sampling(**fields)
-
-
-def _selection(message: pb.Selection) -> Selection:
-    fields = _present(message)
-    if method := message.method:
-        if method not in pb.SelectionMethod.values():
-            raise InvalidRequest("selection.method", f"is {method}, which is not a method")
-        fields["method"] = Method[pb.SelectionMethod.Name(method).removeprefix("SELECTION_METHOD_")]
-    if "ranker" in fields:
-        fields["ranker"] = _ranker(message.ranker)
-    return Selection(**fields)
-
-
-def _ranker(message: pb.Ranker) -> Ranker:
-    require_at_most("selection.ranker.weights", len(message.weights), MAX_RANKER_WEIGHTS, "weights")
-    fields = _present(message)
-    fields["weights"] = dict(message.weights)
-    return Ranker(**fields)
+def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Request:
+    # The options inside the proto's Chat and Constraint are fields of Request itself.
+    given = _set_fields(message) | _set_fields(message.chat) | _set_fields(message.constraint)
+    read: dict[str, Any] = {}
+    if given.pop("chat", None) is not None:
+        read["prompt"] = read_messages(given.pop("messages", ()))
+    elif "text" in given:
+        read["prompt"] = given.pop("text")
+    else:
+        raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
+    if given.pop("constraint", None) is not None:
+        read["constraint"] = constraint = _constraint(message.constraint)
+        del given[constraint.kind]
+    if given.pop("examples", None):
+        read["examples"] = PackedExamples.of(message)
+    if not message.sampling.ListFields():
+        given.pop("sampling", None)
+    return validated(Request(**read_fields(Request, given), **read, texts=texts))
 
 
 def _constraint(message: pb.Constraint) -> Constraint:
@@ -138,24 +140,90 @@ def _constraint(message: pb.Constraint) -> Constraint:
     return KINDS[kind].read(getattr(message, kind))
 
 
-@dataclass(frozen=True)
-class PackedExamples:
-    data: bytes
-    """A GenerateRequest with no other field."""
-    count: int
+def _set_fields(message: Proto) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields()}
 
-    @classmethod
-    def of(cls, message: pb.GenerateRequest) -> Self:
-        alone: Proto = pb.GenerateRequest()
-        alone.CopyFrom(message)  # Far quicker than copying the examples one by one.
-        for field, _ in message.ListFields():
-            if field.name != "examples":
-                alone.ClearField(field.name)
-        return cls(alone.SerializeToString(), len(message.examples))
 
-    def __len__(self) -> int:
-        return self.count
+def read_messages(messages: object) -> Any:
+    return read_value(tuple[Message, ...], messages, "chat.messages")
 
-    def __iter__(self) -> Iterator[tuple[str, str]]:
-        examples = pb.GenerateRequest.FromString(self.data).examples
-        return ((each.input, each.output) for each in examples)
+
+def read_fields(kind: type, given: Any, path: str = "") -> dict[str, Any]:
+    """Converts a protobuf message or a JSON object into arguments for the dataclass `kind`."""
+    types, prefix = declared_types(kind), f"{path}." if path else ""
+    given = _set_fields(given) if isinstance(given, Proto) else checked(path, given, dict)
+    for name in sorted(given.keys() - types.keys()):
+        raise InvalidRequest(path, f"has no field {shorten(name)!r}; there are {', '.join(types)}")
+    present = ((name, value) for name, value in given.items() if value is not None)
+    return {name: read_value(types[name], value, prefix + name) for name, value in present}
+
+
+def read_value(kind: Any, value: Any, path: str) -> Any:
+    """Converts a protobuf or JSON value to the annotation `kind`. Errors name `path`."""
+    if path == "selection.method":
+        return _method(value)
+    if kind in (str, bool, int, float, object):
+        return _scalar(kind, value, path)
+    if is_dataclass(kind) and isinstance(kind, type):
+        return kind(**_empty_fields(kind) | read_fields(kind, value, path))
+    is_list = get_origin(kind) is tuple
+    if isinstance(value, str) or not isinstance(value, Sequence if is_list else Mapping):
+        checked(path, value, list if is_list else dict)
+    if limit := _MAX_ITEMS.get(path.rpartition(".")[2]):
+        require_at_most(path, len(value), limit, "items")
+    if is_list:
+        item = get_args(kind)[0]
+        return tuple(read_value(item, each, f"{path}[{at}]") for at, each in enumerate(value))
+    item, keys = get_args(kind)[1], sorted(_scalar(str, key, path) for key in value)
+    return {key: read_value(item, value[key], f"{path}[{shorten(key, 40)!r}]") for key in keys}
+
+
+def checked(field: str, value: Any, kind: type) -> Any:
+    """Returns a JSON value if it has the type `kind`. 4.0 counts as an integer."""
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)
+    if kind is not object and type(value) is not kind:
+        is_container = isinstance(value, dict | list)
+        shown = _TYPE_NAMES[type(value)] if is_container else shorten(json.dumps(value))
+        raise InvalidRequest(field, f"is {shown}, not {_TYPE_NAMES[kind]}")
+    return value
+
+
+def _scalar(kind: type, value: Any, path: str) -> Any:
+    if kind in (int, float) and type(value) in (int, str) and type(value) is not kind:
+        with suppress(ValueError, OverflowError):  # Protobuf's JSON mapping allows quoted numbers.
+            value = float(value)
+    value = checked(path, value, kind)
+    if kind is int and not -(2**31) <= value < 2**32:
+        raise InvalidRequest(path, f"is {shorten(str(value))}, which does not fit in 32 bits")
+    if kind is str and not value.isascii() and _SURROGATE.search(value):
+        raise InvalidRequest(path, "has a lone surrogate, which is not Unicode text")
+    return value
+
+
+def _method(value: object) -> Method:
+    """Takes the proto's number for a method, or a short name such as "self-certainty"."""
+    name = _METHODS.get(value) if type(value) is int else str(value).lower().replace("-", "_")
+    if name not in _METHODS.values():
+        problem = f"is {shorten(repr(value))}; it must be one of {', '.join(_METHODS.values())}"
+        raise InvalidRequest("selection.method", problem)
+    return Method[str(name).upper()]
+
+
+@cache
+def declared_types(kind: type) -> dict[str, Any]:
+    """The type of each field of a dataclass. `int | None` gives int."""
+    hints = get_type_hints(kind)
+    return {field.name: _without_none(hints[field.name]) for field in fields(kind)}
+
+
+def _without_none(kind: Any) -> Any:
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
+    return next(option for option in options if option is not NoneType)
+
+
+@cache
+def _empty_fields(kind: type) -> dict[str, Any]:
+    """Protobuf omits empty strings and maps, so fields with no default start out empty."""
+    required = (f.name for f in fields(kind) if f.default is f.default_factory is MISSING)
+    return {name: "" if declared_types(kind)[name] is str else {} for name in required}

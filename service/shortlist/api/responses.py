@@ -1,111 +1,86 @@
-"""From plain types to our messages."""
+"""Writes events as protobuf messages, and those messages as JSON.
 
-from typing import Any
+Each field of a message is filled from the attribute of the same name, so a new field needs no
+edit here.
+"""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
+from google.protobuf.message import Message as Proto
 
-from shortlist.types.request import Method
-from shortlist.types.response import (
-    Candidate,
-    Delta,
-    Event,
-    Field,
-    Partial,
-    Replay,
-    Result,
-    Started,
-    Token,
-)
+from shortlist.types.response import Candidate, Delta, Event, Partial, Result, Started, Token
 from shortlist_client.v1 import shortlist_pb2 as pb
+
+_Proto = TypeVar("_Proto", bound=Proto)
 
 
 def write_event(event: Event) -> pb.StreamGenerateResponse:
     match event:
-        case Started(n, seeds, fingerprint, replay):
-            started = pb.Started(
-                n=n, seeds=seeds, fingerprint=fingerprint, replay=write_replay(replay)
-            )
-            return pb.StreamGenerateResponse(started=started)
-        case Delta(index, text, reasoning, tool_calls):
-            calls = [pb.ToolCallDelta(**vars(call)) for call in tool_calls]
-            delta = pb.Delta(index=index, text=text, reasoning=reasoning, tool_calls=calls)
-            return pb.StreamGenerateResponse(delta=delta)
+        case Delta():
+            return pb.StreamGenerateResponse(delta=write(pb.Delta, event))
+        case Started():
+            return pb.StreamGenerateResponse(started=write(pb.Started, event))
         case Partial():
-            return pb.StreamGenerateResponse(partial=pb.Partial(**vars(event)))
+            return pb.StreamGenerateResponse(partial=write(pb.Partial, event))
         case Candidate():
-            return pb.StreamGenerateResponse(finished=write_candidate(event))
+            return pb.StreamGenerateResponse(finished=write(pb.Candidate, event))
         case Result():
             return pb.StreamGenerateResponse(result=write_result(event))
 
 
 def write_result(result: Result) -> pb.GenerateResponse:
-    candidates = [write_candidate(candidate) for candidate in result.candidates]
-    return pb.GenerateResponse(
-        best=candidates[result.ranking[0]] if result.ranking else None,
-        candidates=candidates,
-        ranking=result.ranking,
-        seed=result.seed,
-        method=write_method(result.method),
-        fingerprint=result.fingerprint,
-        replay=write_replay(result.replay),
-        usage=pb.Usage(**vars(result.usage)),
-        timing=pb.Timing(**vars(result.timing)),
-        warnings=result.warnings,
-        partial=result.partial,
-        probabilities=result.probabilities,
-    )
+    message = write(pb.GenerateResponse, result, best=None)
+    if result.ranking:  # Copying the winner is quicker than writing it again.
+        message.best.CopyFrom(message.candidates[result.ranking[0]])
+    return message
 
 
-def write_candidate(candidate: Candidate) -> pb.Candidate:
-    return pb.Candidate(
-        index=candidate.index,
-        text=candidate.text,
-        reasoning=candidate.reasoning,
-        seed=candidate.seed,
-        finish_reason=pb.FinishReason.Value(f"FINISH_REASON_{candidate.finish_reason.name}"),
-        valid=candidate.valid,
-        invalid_reason=candidate.invalid_reason,
-        token_count=candidate.token_count,
-        scores=pb.Scores(**vars(candidate.scores)),
-        captures=candidate.captures,
-        fields=map(_field, candidate.fields),
-        tokens=map(_token, candidate.tokens),
-        forced_end=candidate.forced_end,
-        tool_calls=[pb.ToolCall(**vars(call)) for call in candidate.tool_calls],
-        reasoning_cut=candidate.reasoning_cut,
-        warnings=candidate.warnings,
-    )
+def write(kind: type[_Proto], value: object, **fields: object) -> _Proto:
+    """Builds a message from `fields`, and takes its other fields from the attributes of `value`."""
+    for name, convert in _converters(kind.DESCRIPTOR):
+        if name not in fields:
+            found = getattr(value, name)
+            fields[name] = convert(found) if convert and found else found
+    return kind(**fields)
 
 
-def _field(field: Field) -> pb.Field:
-    return pb.Field(
-        path=field.path,
-        agreement=field.agreement,
-        logprob=field.logprob,
-        confidence=field.confidence,
-        probability=field.probability,
-        spans=[pb.Span(start=start, end=end) for start, end in field.spans],
-    )
+def enum_number(enum: Any, member: Enum | str) -> Any:
+    """The number in a protobuf enum's descriptor for a member such as Finish.STOP or "vote"."""
+    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
+    name = member.name if isinstance(member, Enum) else member.upper()
+    return enum.values_by_name[prefix + name].number
 
 
-def _token(token: Token) -> pb.Token:
-    likeliest = map(_token, token.likeliest)
-    return pb.Token(
-        id=token.id, piece=token.piece, logprob=token.logprob, likeliest=likeliest, name=token.name
-    )
-
-
-def write_method(method: Method) -> "pb.SelectionMethod.ValueType":
-    return pb.SelectionMethod.Value(f"SELECTION_METHOD_{method.name}")
-
-
-def write_replay(replay: Replay) -> "pb.Replay.ValueType":
-    return pb.Replay.Value(f"REPLAY_{replay.name}")
-
-
-def as_json(message: Message) -> dict[str, Any]:
-    """With the proto's own field names, and with zeros written out."""
+def as_json(message: Proto) -> dict[str, Any]:
+    """A message as HTTP and the command print it: with the proto's names, and with its zeros."""
     return MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+
+
+@cache
+def _converters(message: Any) -> list[tuple[str, Callable[[Any], object] | None]]:
+    return [(field.name, _converter(field)) for field in message.fields]
+
+
+def _converter(field: Any) -> Callable[[Any], object] | None:
+    """Returns None for a field whose values protobuf takes as they are."""
+    if field.enum_type:
+        return partial(enum_number, field.enum_type)
+    if not field.message_type or field.message_type.GetOptions().map_entry:
+        return None
+    kind = getattr(pb, field.message_type.name)
+    one = _write_token if kind is pb.Token else partial(write, kind)
+    return partial(map, one) if field.is_repeated else one
+
+
+def _write_token(token: Token) -> pb.Token:
+    """This is faster than `write`, and one response can list 262,144 tokens."""
+    likeliest = map(_write_token, token.likeliest)
+    return pb.Token(
+        id=token.id, piece=token.piece, logprob=token.logprob, likeliest=likeliest, name=token.name
     )

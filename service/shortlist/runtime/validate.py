@@ -116,6 +116,10 @@ def _settled_source(request: Request) -> str:
     is_quoted = request.constraint and request.constraint.quotes_source
     if not ("source" in expressions or is_quoted or request.selection.ranker):
         return ""
+    if request.prompt_ids:
+        raise InvalidRequest(
+            "prompt_ids", "is token ids, which cannot be the source; give a `source`"
+        )
     field, source = request.question
     unit = "bytes, and serves as the source"
     require_at_most(field, len(source.encode()), limits.MAX_SOURCE_BYTES, unit)

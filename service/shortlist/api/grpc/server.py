@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from shortlist import limits
 from shortlist.access import Tls
-from shortlist.api.grpc.servicer import SERVICE, Incoming, Servicer, status_of
+from shortlist.api.grpc.servicer import SERVICE, Incoming, Servicer, set_status
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, Overloaded, SetupError, ShortlistError, Unavailable
 from shortlist.runtime.admission import Admission
@@ -160,9 +160,7 @@ class TokenlessLimits(grpc.aio.ServerInterceptor):
             else:
                 await context.write(await handler.unary_unary(request, context))
         except ShortlistError as error:
-            status = status_of(error)
-            context.set_code(status.code)
-            context.set_details(status.details)
+            set_status(context, error)
 
     async def _watch(self, handler: Any, request: Any, context: Any) -> None:
         if len(self._watches) >= _MOST_WATCHERS:

@@ -13,6 +13,7 @@ from shortlist.api.http.reply import (
     ChoiceStream,
     Reply,
     about_candidate,
+    about_partial,
     choices_of,
     error_body,
     logprob_entries,
@@ -21,7 +22,16 @@ from shortlist.api.http.reply import (
 )
 from shortlist.constraints.kinds import Tools
 from shortlist.errors import ShortlistError
-from shortlist.types.response import Candidate, Delta, Event, Result, Started, Token, total_usage
+from shortlist.types.response import (
+    Candidate,
+    Delta,
+    Event,
+    Partial,
+    Result,
+    Started,
+    Token,
+    total_usage,
+)
 from shortlist.types.tools import ToolCall, ToolCallDelta
 
 
@@ -43,11 +53,11 @@ class ChoiceReply(Reply):
         super().__init__(completion, request_id, model)
         self._envelope: Body = {
             "id": f"{self.id_prefix}-{request_id}",
-            "object": self.chunk_object if completion.stream else self.whole_object,
+            "object": self.chunk_object if self._asked.stream else self.whole_object,
             "created": self._created,
             "model": model,
         }
-        self._envelope |= {"usage": None} if completion.stream_usage else {}
+        self._envelope |= {"usage": None} if self._asked.stream_usage else {}
         self._results: list[Result] = []
 
     def whole(self, results: Sequence[Result]) -> Body:
@@ -71,7 +81,7 @@ class ChoiceReply(Reply):
             self._results.append(event)
         if is_last := len(self._results) == len(self._completion.requests):
             chunks[-1]["shortlist"] = self._summary(self._results)
-        if is_last and self._completion.stream_usage:
+        if is_last and self._asked.stream_usage:
             chunks.append(self._envelope | {"choices": [], "usage": _usage(self._results)})
         yield from (
             f"data: {text}\n\n" for text in [*map(self.dumps, chunks), *["[DONE]"] * is_last]
@@ -84,6 +94,8 @@ class ChoiceReply(Reply):
         if isinstance(event, Started):
             self._envelope["system_fingerprint"] = event.fingerprint
             self._stream = ChoiceStream(self._completion, event.n)
+        if isinstance(event, Partial):
+            yield self._envelope | {"choices": [], "shortlist": about_partial(event)}
         echo = self._echo(len(self._results), event)
         is_first = isinstance(event, Result if self._request.echo else Started)
         if is_first and (opening := self._opening(echo)):
@@ -105,7 +117,7 @@ class ChoiceReply(Reply):
 
     def _echo(self, prompt: int, event: Event) -> Echo:
         """Only a result has the prompt's tokens."""
-        if not self._completion.echo:
+        if not self._asked.echo:
             return Echo()
         tokens = event.prompt if isinstance(event, Result) else ()
         spelled = b"".join(token.piece or token.name.encode() for token in tokens)

@@ -2,12 +2,10 @@
 
 import re
 
-from shortlist.api.http.fields import UNSUPPORTED, Fields, Translation
+from shortlist.api.http.fields import UNSUPPORTED, Fields
+from shortlist.api.http.options import OPTIONS, Translation
 from shortlist.errors import InvalidRequest, shorten
-from shortlist_client import Options
 
-_READ_ELSEWHERE = {"raw", "system", "tools", "tool_choice", "parallel_tool_calls"}
-_OURS = sorted({*Options.__annotations__, "schema"} - _READ_ELSEWHERE)
 _SYNONYMS = {
     **{"guided_json": "schema", "json_schema": "schema", "guided_regex": "regex"},
     **{"repetition_penalty": "repeat_penalty", "n_cmpl": "n"},
@@ -33,6 +31,12 @@ _LARK_RULE = re.compile(r"^[ \t]*+[?!]*+(_?[a-z][\w-]*+)[^:\n]*+:", re.MULTILINE
 
 def take_options(body: Fields, into: Translation) -> None:
     """Those that every route has."""
+    into.stream, streaming = body.take("stream", bool, False), body.take_object("stream_options")
+    into.stream_usage = streaming.take("include_usage", bool, False)
+    streaming.finish(
+        ("include_obfuscation", "continuous_usage_stats", "reasoning_summary_delivery")
+    )
+    into.give("best_of", body.take("best_of", int), "best_of")
     _take_caps(body, into)
     _take_logprobs(body, into)
     _take_sampling(body, into)
@@ -40,7 +44,7 @@ def take_options(body: Fields, into: Translation) -> None:
     _take_reasoning(body, into)
     if isinstance(body.peek("checks"), str):
         into.names["checks[0]"] = "checks"
-    for name in _OURS:
+    for name in OPTIONS:
         into.give(name, body.take(name), name)
     for theirs, ours in _SYNONYMS.items():
         into.give(ours, _unless_empty(body.take(theirs)), theirs)

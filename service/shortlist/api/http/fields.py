@@ -4,14 +4,12 @@ A field that nobody takes is ignored with a warning, since clients add new ones 
 if it looks like a slip for a field that matters, it is refused: the caller relies on that one.
 """
 
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
+from shortlist.api.requests import checked
 from shortlist.errors import InvalidRequest, shorten
 
 Body = dict[str, Any]
@@ -20,13 +18,6 @@ Ignored = dict[str, tuple[str, str]]
 
 UNSUPPORTED = "is not supported, and ignoring it would change the result"
 _UNKNOWN = "is not a field that this server knows"
-_WANTED = {
-    bool: "true or false",
-    int: "an integer",
-    str: "a string",
-    dict: "an object",
-    list: "an array",
-}
 _OF_A_CONSTRAINT = re.compile(
     "(schema|regex|grammar|bnf|lark|pattern|guided|structur|constrain|choice|json)(?!.*version$)"
     "|^format$|(response|output|text).?(format|type)"
@@ -111,14 +102,6 @@ class Fields:
             self.warn(field, _UNKNOWN)
 
 
-def checked(field: str, value: Any, kind: type) -> Any:
-    if kind is int and type(value) is float and value.is_integer():
-        return int(value)
-    if kind is not object and type(value) is not kind:
-        raise InvalidRequest(field, f"is {shorten(json.dumps(value))}, not {_WANTED[kind]}")
-    return value
-
-
 def _without_places(field: str) -> str:
     return re.sub(r"\[\d+\]", "", field)
 
@@ -135,73 +118,3 @@ def _meant(name: str, known: Collection[str]) -> str | None:
 
 def _letters(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
-
-
-Prompt = str | list[int] | list[Body]
-"""Raw text, token ids, or messages."""
-
-_KINDS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools")
-_FLAT_NAMES = {
-    **dict.fromkeys(("text", "prompt_ids"), "prompt"),
-    **dict.fromkeys(("chat", "chat.messages"), "messages"),
-    **dict.fromkeys(("constraint.json_schema", "constraint.tools.answer_schema"), "schema"),
-    **dict.fromkeys(("constraint.choices.options", "constraint.choices.descriptions"), "choices"),
-    "chat.continue_final_message": "continue_final_message",
-    "constraint.tools.tools": "tools",
-    "constraint.template.format": "template",
-    "constraint.template.slots": "slots",
-    "reasoning.max_tokens": "reasoning",
-}
-"""Any other field's flat name is its path, less the group that it is in."""
-_GROUP = re.compile(r"^(sampling|selection|constraint)\.")
-
-
-@dataclass
-class Translation:
-    ignored: Ignored
-    prompts: list[Prompt] = field(default_factory=list)
-    options: Body = field(default_factory=dict)
-    names: dict[str, str] = field(default_factory=dict)
-    """For a flat option, or a path into one: the field that it came from."""
-    namespaces: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """For a tool that came in a namespace: that namespace, and its name there."""
-    counts_reasoning: bool = False
-    """Whether `max_tokens` is for the reasoning and the answer together."""
-    reasons_by_effort: bool = False
-    """Whether the budget of reasoning is our own figure, which may shrink to fit."""
-    echo: bool = False
-    repeated: Body | None = None
-    """What the reply repeats of the request. Such a reply always has one answer."""
-
-    def give(self, option: str, value: object, field: str) -> None:
-        """Sets one of our options from a field that means the same."""
-        if value is None:
-            return
-        if option in self.options and self.options[option] != value:
-            raise InvalidRequest(field, f"differs from `{self.names[option]}`; give one of them")
-        for other in _KINDS if option in _KINDS else ():
-            if other in self.options and other != option and {other, option} != {"schema", "tools"}:
-                problem = f"cannot go with `{self.names[other]}`: an answer has one format"
-                raise InvalidRequest(field, problem)
-        self.options[option] = value
-        self.names.setdefault(option, field)
-
-    def drop(self, *options: str) -> None:
-        for option in options:
-            self.options.pop(option, None)
-
-
-@contextmanager
-def in_callers_names(names: Mapping[str, str]) -> Iterator[None]:
-    """Renames the field of a refusal from the pipeline or from the client's `build_request`."""
-    try:
-        yield
-    except InvalidRequest as error:
-        flat = _GROUP.sub("", _renamed(error.field, _FLAT_NAMES))
-        raise type(error)(_renamed(flat, names), error.problem) from None
-
-
-def _renamed(path: str, names: Mapping[str, str]) -> str:
-    """Replaces the longest start of the path that has another name."""
-    ends = [step.start() for step in re.finditer(r"[.\[]|\Z", path)]
-    return next((names[path[:end]] + path[end:] for end in ends[::-1] if path[:end] in names), path)

@@ -4,7 +4,8 @@ import json
 import re
 
 from shortlist.api.http.dialects import INSTEAD_OF_STATE, NEEDS_STATE, take_format
-from shortlist.api.http.fields import UNSUPPORTED, Body, Fields, Translation
+from shortlist.api.http.fields import UNSUPPORTED, Body, Fields
+from shortlist.api.http.options import Translation
 from shortlist.api.http.tools import flat_name, take_tools
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_TOOL_NAME
@@ -126,16 +127,11 @@ def take_text(fields: Fields, name: str) -> str:
 
 
 def take_prompts(body: Fields, into: Translation) -> None:
-    match given := body.take("prompt"):
-        case _ if isinstance(given, str) or _is_token_ids(given):
-            into.prompts = [given]
-        case [_, *_] if all(isinstance(each, str) for each in given) or all(
-            map(_is_token_ids, given)
-        ):
-            into.prompts = given
-        case _:
-            problem = "must be a string, a list of token ids, or a list of either"
-            raise InvalidRequest("prompt", problem)
+    given = body.take("prompt")
+    prompts = given if isinstance(given, list) and given and not _is_token_ids(given) else [given]
+    if not (all(isinstance(each, str) for each in prompts) or all(map(_is_token_ids, prompts))):
+        raise InvalidRequest("prompt", "must be a string, a list of token ids, or a list of either")
+    into.prompts = [each if isinstance(each, str) else tuple(each) for each in prompts]
     into.echo = body.take("echo", bool, False)
     into.give("raw", body.take("raw", bool, True), "raw")
     if not into.options["raw"] and (into.echo or not isinstance(into.prompts[0], str)):

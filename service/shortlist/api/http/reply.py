@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shortlist.api.http.body import Completion
 from shortlist.api.http.fields import Body
-from shortlist.api.responses import as_json, write_candidate, write_result
+from shortlist.api.responses import as_json, write, write_result
 from shortlist.errors import (
     ContextExceeded,
     InvalidRequest,
@@ -19,8 +19,9 @@ from shortlist.errors import (
     Unavailable,
     UploadFailed,
 )
-from shortlist.types.response import Candidate, Delta, Event, Finish, Result, Token
+from shortlist.types.response import Candidate, Delta, Event, Finish, Partial, Result, Token
 from shortlist.types.tools import ToolCallDelta
+from shortlist_client.v1 import shortlist_pb2 as pb
 
 
 class NoSuchRoute(ShortlistError):
@@ -71,7 +72,7 @@ _SAID_ELSEWHERE = ("text", "reasoning", "tokens", "tool_calls")
 
 class Reply(ABC):
     def __init__(self, completion: Completion, request_id: str, model: str) -> None:
-        self._completion = completion
+        self._completion, self._asked = completion, completion.translation
         self._request = completion.requests[0]
         self._id, self._model, self._created = request_id, model, int(time.time())
 
@@ -96,7 +97,8 @@ class Reply(ABC):
     def _summary(self, results: Sequence[Result]) -> Body:
         each = [*map(_about_result, results)]
         summary = each[0] if len(each) == 1 else {"prompts": each}
-        warnings = [*self._completion.warnings, *(w for each in results for w in each.warnings)]
+        warnings = [f"ignored {field}: it {why}" for field, why in self._asked.ignored.values()]
+        warnings += [warning for result in results for warning in result.warnings]
         return summary | {
             "defaults": self._completion.defaults,
             "warnings": [*dict.fromkeys(warnings)],
@@ -105,8 +107,13 @@ class Reply(ABC):
 
 def about_candidate(candidate: Candidate) -> Body:
     """With the text of an invalid one, which a reply may leave out."""
-    about = _without_text(as_json(write_candidate(replace(candidate, tokens=()))))
+    about = _without_text(as_json(write(pb.Candidate, candidate, tokens=())))
     return about if candidate.valid else about | {"text": candidate.text}
+
+
+def about_partial(partial: Partial) -> Body:
+    value = json.loads(partial.json) if partial.json else partial.text
+    return {"partial": {"index": partial.index, "text": partial.text, "value": value}}
 
 
 def written_tokens(candidate: Candidate) -> list[Token]:

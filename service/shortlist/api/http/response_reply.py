@@ -12,12 +12,13 @@ from shortlist.api.http.reply import (
     ChoiceStream,
     Reply,
     about_candidate,
+    about_partial,
     choices_of,
     error_body,
     logprob_entries,
 )
 from shortlist.errors import ShortlistError
-from shortlist.types.response import Candidate, Delta, Event, Finish, Result, Started
+from shortlist.types.response import Candidate, Delta, Event, Finish, Partial, Result, Started
 from shortlist.types.tools import ToolCall, ToolCallDelta
 
 Step = tuple[str, Body]
@@ -198,6 +199,8 @@ class ResponseReply(Reply):
             self._stream = ChoiceStream(self._completion, event.n)
             response = {"response": self._response("in_progress")}
             yield from (("created", response), ("in_progress", response))
+        if isinstance(event, Partial):
+            yield "shortlist", {"shortlist": about_partial(event)}
         for delta in self._stream.add(event):
             if isinstance(delta, Delta):
                 yield from self._growth(delta)
@@ -216,7 +219,7 @@ class ResponseReply(Reply):
         if delta.text:
             yield from output.grow(self._message(), delta.text)
         for call in delta.tool_calls:
-            item = self._calls.setdefault(call.index, CallItem(call, self._completion.namespaces))
+            item = self._calls.setdefault(call.index, CallItem(call, self._asked.namespaces))
             yield from output.grow(item, call.arguments)
 
     def _items(self, result: Result) -> Iterator[tuple[Item, str]]:
@@ -231,13 +234,13 @@ class ResponseReply(Reply):
             message.logprobs = logprob_entries(candidate)
             yield message, "completed" if candidate.ended_by_itself else "incomplete"
         for call in candidate.tool_calls:
-            yield CallItem(call, self._completion.namespaces, call.arguments), "completed"
+            yield CallItem(call, self._asked.namespaces, call.arguments), "completed"
 
     def _best(self, result: Result) -> Candidate:
         return choices_of(result, self._completion)[0].candidate
 
     def _reasoning(self, text: str = "") -> TextItem:
-        asks_for_summary = (self._completion.repeated["reasoning"] or {}).get("summary")
+        asks_for_summary = (self._asked.repeated["reasoning"] or {}).get("summary")
         return TextItem(f"rs_{self._id}", SUMMARY if asks_for_summary else REASONING, text)
 
     def _message(self, text: str = "") -> TextItem:
@@ -252,7 +255,7 @@ class ResponseReply(Reply):
             "status": status,
             "output": [],
             **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
-            **self._completion.repeated,
+            **self._asked.repeated,
             "store": False,
             "truncation": "disabled",
         }

@@ -108,7 +108,7 @@ class Routes:
                 read_completion, encoding, url, self._defaults, may_expand=may_expand
             )
             reply = _REPLIES[url](completion, record.id, call.info.model)
-            if completion.stream:
+            if completion.translation.stream:
                 return await _stream(request, record, reply, call, completion)
             results = []
             for place, each in enumerate(completion.requests):
@@ -136,7 +136,10 @@ async def _receive(request: web.Request) -> bytes:
 
 async def _fitted(request: Request, completion: Completion, call: Call) -> Request:
     """An effort is only a hint, so its budget takes at most half of the room that is free."""
-    if not (completion.reasons_by_effort and request.reasoning) or request.counts_reasoning:
+    if (
+        not (completion.translation.reasons_by_effort and request.reasoning)
+        or request.counts_reasoning
+    ):
         return request
     prompt = await call.render_prompt(replace(request, reasoning=Reasoning(1)))
     room = call.info.capacity.context_tokens - prompt.tokens - (request.max_tokens or 0)

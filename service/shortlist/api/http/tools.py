@@ -7,7 +7,8 @@ tool, such as a web search that OpenAI would host, is left out.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from shortlist.api.http.fields import Body, Fields, Translation
+from shortlist.api.http.fields import Body, Fields
+from shortlist.api.http.options import Translation
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_TOOLS

@@ -1,0 +1,255 @@
+"""Shortlist's flat options: collects them from a body, and reads them into Requests.
+
+An HTTP caller never sees the proto, so this module also renames the field in an error to the one
+that the caller sent.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from shortlist.api.http.fields import Body, Ignored
+from shortlist.api.requests import (
+    PackedExamples,
+    checked,
+    declared_types,
+    read_fields,
+    read_messages,
+    read_value,
+)
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.kinds import KINDS, Choices, JsonSchema, Template, Tools, template
+from shortlist.constraints.kinds.choices import Descriptions
+from shortlist.errors import InvalidRequest
+from shortlist.request import Request
+from shortlist.types.tools import Tool
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+Prompt = str | tuple[int, ...] | list[Body]
+"""Text, token ids, or messages."""
+
+_FORMATS = {*KINDS, "schema", "tools"} - {"json_schema"}
+_GROUPS = dict.fromkeys(pb.Sampling.DESCRIPTOR.fields_by_name, "sampling")
+_GROUPS |= dict.fromkeys(pb.Selection.DESCRIPTOR.fields_by_name, "selection")
+"""The field of Request that holds each grouped option, such as "sampling" for "top_k"."""
+_PLAIN = {
+    name
+    for message in (pb.GenerateRequest, pb.Chat, pb.Constraint)
+    for name in declared_types(Request).keys() & message.DESCRIPTOR.fields_by_name
+} - {"sampling", "selection", "constraint", "tools"}
+"""The options that are fields of Request. A field that the proto lacks is not the caller's."""
+OPTIONS = sorted({*_PLAIN, *_GROUPS, *_FORMATS, "slots"} - {"tools"})
+"""The flat options that every route takes as they are. Prompts and tools have their own readers."""
+
+_FLAT_NAMES = {
+    **dict.fromkeys(("text", "prompt_ids"), "prompt"),
+    **dict.fromkeys(("chat", "chat.messages"), "messages"),
+    **dict.fromkeys(("constraint.json_schema", "constraint.tools.answer_schema"), "schema"),
+    **dict.fromkeys(("constraint.choices.options", "constraint.choices.descriptions"), "choices"),
+    "constraint.tools.tools": "tools",
+    "constraint.template.format": "template",
+    "constraint.template.slots": "slots",
+    "reasoning.max_tokens": "reasoning",
+}
+"""Flat names by path in the proto. For any other path, the flat name is the path less its group."""
+_GROUP = re.compile(r"^(chat|sampling|selection|constraint)\.")
+
+
+@dataclass
+class Translation:
+    """A body's meaning as prompts and flat options. The dialects' readers fill it in."""
+
+    ignored: Ignored
+    prompts: list[Prompt] = field(default_factory=list)
+    options: Body = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    """The caller's field for each flat option, or for a path inside one."""
+    namespaces: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each tool that came in a namespace: the namespace, and the tool's name within it."""
+    counts_reasoning: bool = False
+    """Whether `max_tokens` covers the reasoning and the answer together."""
+    reasons_by_effort: bool = False
+    """Whether the budget of reasoning is our own figure, which may shrink to fit."""
+    echo: bool = False
+    stream: bool = False
+    stream_usage: bool = False
+    """Whether a stream ends with a chunk that gives the usage."""
+    repeated: Body = field(default_factory=dict)
+    """The fields of the request that a reply on the Responses route repeats."""
+
+    def give(self, option: str, value: object, field: str) -> None:
+        """Sets a flat option from the caller's `field`, unless `value` is None."""
+        if value is None:
+            return
+        if option in self.options and self.options[option] != value:
+            raise InvalidRequest(field, f"differs from `{self.names[option]}`; give one of them")
+        for other in sorted(_FORMATS) if option in _FORMATS else ():
+            if other in self.options and other != option and {other, option} != {"schema", "tools"}:
+                problem = f"cannot go with `{self.names[other]}`: an answer has one format"
+                raise InvalidRequest(field, problem)
+        self.options[option] = value
+        self.names.setdefault(option, field)
+
+    def drop(self, *options: str) -> None:
+        for option in options:
+            self.options.pop(option, None)
+
+
+def read_prompt(prompt: Prompt, options: Body) -> dict[str, Any]:
+    """Returns the arguments of Request that hold one prompt."""
+    system = options.get("system")
+    read_value(str, options.get("system", ""), "system")
+    if isinstance(prompt, str):
+        read_value(str, prompt, "prompt")
+    if not options.get("raw"):
+        first = [] if system is None else [{"role": "system", "content": system}]
+        rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return {"prompt": read_messages([*first, *rest])}
+    if system is not None:
+        raise InvalidRequest("system", "needs a chat, and the prompt is raw")
+    if options.get("continue_final_message"):
+        problem = "needs a chat: a raw prompt is always continued"
+        raise InvalidRequest("continue_final_message", problem)
+    return {"prompt": prompt} if isinstance(prompt, str) else {"prompt": "", "prompt_ids": prompt}
+
+
+def read_options(options: Body) -> dict[str, Any]:
+    """Returns the other arguments of Request, which all of a body's prompts share."""
+    given = {name: value for name, value in options.items() if name in _PLAIN}
+    for name in filter(_GROUPS.__contains__, options):
+        given.setdefault(_GROUPS[name], {})[name] = options[name]
+    if isinstance(given.get("checks"), str):
+        given["checks"] = [given["checks"]]
+    if (reasoning := given.pop("reasoning", False)) is not False:
+        if not isinstance(reasoning, int):
+            raise InvalidRequest("reasoning", "must be true, false or a whole number of tokens")
+        given["reasoning"] = {} if reasoning is True else {"max_tokens": reasoning}
+    if "slots" in options and "template" not in options:
+        raise InvalidRequest("slots", "needs a template")
+    read: dict[str, Any] = {"constraint": _constraint(options)}
+    if not read["constraint"] and given.pop("describe", False) is not False:
+        raise InvalidRequest("describe", "needs a constraint")
+    if examples := checked("examples", given.pop("examples", []), list):
+        pairs = (_example(each, f"examples[{place}]") for place, each in enumerate(examples))
+        read["examples"] = PackedExamples.of(pb.GenerateRequest(examples=pairs))
+    return read_fields(Request, given) | read
+
+
+def _constraint(options: Body) -> Constraint | None:
+    match options:
+        case {"tools": _}:
+            return _tools(options)
+        case {"schema": schema}:
+            return JsonSchema(_schema_text(schema, "schema"))
+        case {"choices": choices}:
+            return Choices(*_choices(choices, "constraint.choices"))
+        case {"template": text}:
+            given = read_value(Mapping[str, object], options.get("slots", {}), "slots")
+            slots = ((name, _slot(slot, template.slot_field(name))) for name, slot in given.items())
+            return Template(read_value(str, text, "template"), tuple(slots))
+    for kind in options.keys() & _FORMATS:  # The other kinds are one string each.
+        return KINDS[kind].read(read_value(str, options[kind], kind))
+    return None
+
+
+def _tools(options: Body) -> Tools:
+    listed = [
+        tool | {"parameters": _schema_text(tool["parameters"], f"tools[{place}].parameters")}
+        for place, tool in enumerate(options["tools"])
+    ]
+    is_required = options["tool_choice"] == "required"
+    schema = "" if is_required else _schema_text(options.get("schema"), "schema")
+    tools = read_value(tuple[Tool, ...], listed, "tools")
+    return Tools(tools, is_required, options["parallel_tool_calls"], schema)
+
+
+def _schema_text(schema: object, path: str) -> Any:
+    """A schema may be given as JSON or as the text of JSON. None gives an empty text."""
+    if isinstance(schema, str | None):
+        return read_value(str, schema or "", path)
+    try:
+        finite = _without_infinities(schema)
+        read_value(str, json.dumps(finite, ensure_ascii=False), path)  # Refuses lone surrogates.
+        return json.dumps(finite)
+    except RecursionError:
+        raise InvalidRequest(path, "is nested too deeply") from None
+
+
+def _without_infinities(node: object) -> object:
+    """Drops NaN and the infinities, which Python's clients write though JSON has neither."""
+
+    def is_finite(value: object) -> bool:
+        return not isinstance(value, float) or math.isfinite(value)
+
+    if isinstance(node, list):
+        return [_without_infinities(each) for each in node if is_finite(each)]
+    if not isinstance(node, dict):
+        return node
+    kept = {key: _without_infinities(each) for key, each in node.items() if is_finite(each)}
+    return kept if is_finite(node.get("const")) else {"not": {}}
+
+
+def _choices(given: Any, path: str) -> tuple[tuple[str, ...], Descriptions]:
+    """Takes a list of options, or an object that maps each option to a description or null."""
+    is_described = isinstance(given, dict)
+    options = read_value(tuple[str, ...], [*given] if is_described else given, f"{path}.options")
+    texts = {key: text for key, text in given.items() if text is not None} if is_described else {}
+    return options, tuple(read_value(Mapping[str, str], texts, f"{path}.descriptions").items())
+
+
+def _slot(given: object, path: str) -> template.Slot:
+    """Takes an object with one kind, such as {"regex": "[a-z]+"}, or just a kind's name."""
+    kinds = {given: {}} if isinstance(given, str) else checked(path, given, dict)
+    match [(kind, value) for kind, value in kinds.items() if value is not None]:
+        case [("regex", pattern)]:
+            return template.RegexSlot(read_value(str, pattern, f"{path}.regex"))
+        case [("choices", {"options": list()} as choices)]:  # This is the proto's own shape.
+            read = read_value(_SlotChoices, choices, f"{path}.choices")
+            return template.ChoicesSlot(read.options, tuple(read.descriptions.items()))
+        case [("choices", choices)]:
+            return template.ChoicesSlot(*_choices(choices, f"{path}.choices"))
+        case [("text", text)]:
+            return template.TextSlot(**read_fields(template.TextSlot, text, f"{path}.text"))
+        case [("integer" | "number" as kind, settings)] if settings == {}:
+            return template.NumberSlot(whole=kind == "integer")
+        case [("verbatim", settings)] if settings == {}:
+            return template.VerbatimSlot()
+    known = "integer, number, text, verbatim, or an object with one of regex, choices and text"
+    raise InvalidRequest(path, f"must be {known}")
+
+
+@dataclass(frozen=True)
+class _SlotChoices:
+    options: tuple[str, ...]
+    descriptions: Mapping[str, str]
+
+
+def _example(given: object, path: str) -> pb.Example:
+    match given:
+        case [str(input), output] | {"input": str(input), "output": output}:
+            try:
+                text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+                return pb.Example(input=input, output=text)
+            except (ValueError, RecursionError) as error:  # A lone surrogate, or deep nesting.
+                raise InvalidRequest(path, f"cannot be written as text: {error}") from None
+    raise InvalidRequest(path, "must have an `input`, which is a string, and an `output`")
+
+
+@contextmanager
+def in_callers_names(names: Mapping[str, str]) -> Iterator[None]:
+    """Renames an InvalidRequest's field from its path in the proto to the caller's own name."""
+    try:
+        yield
+    except InvalidRequest as error:
+        flat = _GROUP.sub("", _renamed(error.field, _FLAT_NAMES))
+        raise type(error)(_renamed(flat, names), error.problem) from None
+
+
+def _renamed(path: str, names: Mapping[str, str]) -> str:
+    """Replaces the longest prefix of the path that is in `names`."""
+    ends = [step.start() for step in re.finditer(r"[.\[]|\Z", path)]
+    return next((names[path[:end]] + path[end:] for end in ends[::-1] if path[:end] in names), path)
