@@ -1,10 +1,11 @@
 """Holds the server's types, the flat options and the command's flags to the proto."""
 
 from dataclasses import fields
+from inspect import signature
 
 import pytest
 
-from shortlist.cli.commands import Kind
+from shortlist.cli.commands import Kind, generate
 from shortlist.cli.request_options import RequestOptions
 from shortlist.constraints.kinds import KINDS
 from shortlist.request import Request
@@ -60,6 +61,7 @@ def test_each_field_is_a_flat_option():
 
 def test_each_flat_option_is_a_flag():
     flags = {name.removesuffix("_file") for name in own_names(RequestOptions)}
+    flags |= signature(generate).parameters.keys() & {"partials"}  # No other command streams.
     mirostat = {f"mirostat_{name}" for name in names(pb.Mirostat)}
     assert flags == FLAT - {"mirostat", "slots"} | mirostat | {"choice_descriptions", "task"}
     assert set(Kind) == FLAT_KINDS

@@ -88,7 +88,7 @@ def test_the_help_has_the_defaults():
     for flag, default in {
         "-n": 1,
         "--temperature": 0.8,
-        "--max-tokens": 512,
+        "--max-tokens": "the room left in the context",
         "--context": 8192,
     }.items():
         assert re.search(rf" {flag} .*\[default: \(?{default}\)?\]", shown), flag

@@ -18,7 +18,15 @@ from google.protobuf.message import Message
 from shortlist.api.responses import as_json
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
-from shortlist.cli.terminal import printable, show, warn, warnings_of, watch
+from shortlist.cli.terminal import (
+    follow_leader,
+    print_partial,
+    printable,
+    show,
+    warn,
+    warnings_of,
+    watch,
+)
 from shortlist.errors import SetupError
 from shortlist.server.settings import (
     DEFAULT_ADDRESS,
@@ -87,6 +95,9 @@ def generate(
     rank: Annotated[
         Path | None, typer.Option(help="Sample nothing: rank this file's lines as the answers.")
     ] = None,
+    partials: Annotated[
+        bool, typer.Option("--partials", help="Show the leader as it grows; piped, as JSON Lines.")
+    ] = False,
 ) -> None:
     """Sample candidates and print the best, or the --top ones. Exits 3 if none is valid.
 
@@ -96,6 +107,8 @@ def generate(
         prompt = read_text(prompt_file) if request.raw else read_trimmed(prompt_file)
     elif prompt_file or prompt is None:
         raise SetupError("give either a PROMPT or --prompt-file")
+    if partials and rank:
+        raise SetupError("--partials follows sampled candidates, and --rank samples none")
     message = build_request(prompt, **request.for_client())
     texts = read_lines(rank) if rank else None
     is_watched = sys.stdout.isatty() and not whole
@@ -103,11 +116,14 @@ def generate(
         if show_prompt:
             _print_prompt(client.render_prompt(message), whole)
             return
-        if is_watched and texts is None:
+        if is_watched and texts is None and not partials:
             watch(client.stream(message), _source_of(message))
             return
         try:
-            answer = client.generate(message) if texts is None else client.rank(message, texts)
+            if partials:
+                answer = follow_leader(client.stream(message), in_place=is_watched)
+            else:
+                answer = client.generate(message) if texts is None else client.rank(message, texts)
         except NoValidCandidate as error:
             warn(error.response.warnings)
             if whole:
@@ -119,6 +135,9 @@ def generate(
     warn(warnings_of(answer.response, shown := message.selection.top or 1))
     if whole:
         _print_json(answer.response)
+    elif partials:
+        for each in answer.top[:shown]:
+            print_partial(each.candidate.index, each.value, final=True)
     else:
         for each in answer.top[:shown]:
             text = json.dumps(each.value, ensure_ascii=False) if each.tool_calls else each.text

@@ -1,11 +1,12 @@
 """Terminal output: warnings, progress, the candidates as they grow, and the ranking."""
 
+import json
 import math
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from shortlist_client import Candidate, Delta, GenerateResponse, Started, Stream
+from shortlist.workflows.tables.json_lines import as_text
+from shortlist_client import Answer, Candidate, Delta, GenerateResponse, Started, Stream
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 NO_ANSWER = 3
@@ -67,6 +69,23 @@ def watch(stream: Stream[Any], source: str) -> None:
         if board.response:
             show(board.response, source)
         stream.answer()
+
+
+def follow_leader(stream: Stream[Any], *, in_place: bool) -> Answer[Any]:
+    """Shows the leading candidate as it grows: redrawn in place, or as one JSON line per change."""
+    live = Live(console=Console(), transient=True)
+    with stream, live if in_place else nullcontext():
+        for leader in stream.partials():
+            if in_place:
+                text = Text(printable(as_text(leader.value)))
+                live.update(Panel(text, title=f"#{leader.index} leads"), refresh=True)
+            elif not leader.final:
+                print_partial(leader.index, leader.value, final=False)
+        return stream.answer()
+
+
+def print_partial(index: int, value: object, *, final: bool) -> None:
+    print(json.dumps({"index": index, "value": value, "final": final}), flush=True)
 
 
 def show(response: GenerateResponse, source: str) -> None:
