@@ -7,17 +7,28 @@ LLAMA_VERSION := $(shell sed -n 's/^llama.cpp.python==//p' constraints.txt)
 LLAMA := build/llama_cpp_python-$(LLAMA_VERSION)
 export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
 FRAMEWORKS := build/frameworks
+# The tests start many processes. Without cached bytecode, each would compile Shortlist again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
+BY_FILE := --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-frameworks install proto lint bench bench-all
+.PHONY: demo test test-slow test-frameworks test-all install proto lint bench bench-all
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
 
-test: .venv/installed-dev $(LLAMA)/oracle/oracle
-	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+test: .venv/installed-dev $(LLAMA)/PKG-INFO
+	$(PYTEST) $(BY_FILE) -m 'not slow'
+
+test-slow: .venv/installed-dev $(LLAMA)/oracle/oracle
+	$(PYTEST) $(BY_FILE) -m slow
 
 test-frameworks: .venv/installed-dev $(FRAMEWORKS)/installed
-	$(BIN)/pytest -n 2 tests/frameworks
+	$(PYTEST) tests/frameworks
+
+test-all:
+	$(MAKE) test
+	$(MAKE) test-slow
+	$(MAKE) test-frameworks
 
 install: .venv/installed
 

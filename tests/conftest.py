@@ -11,24 +11,17 @@ from tests.support.tools import ENVIRONMENT
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-BUILD_IN_THE_CHECKOUT = {
-    "test_conformance",
-    "test_transport",
-    "test_partials",
-    "test_typescript",
-    "test_docs",
-    "test_packaging",
-}
-SLOWEST = {*BUILD_IN_THE_CHECKOUT, "test_properties", "test_replicas"}
+BUILD_IN_THE_CHECKOUT = ("tests/clients/", "tests/test_docs.py", "tests/test_packaging.py")
+"""The slow tests here run npm, Go or pip on the same folders, so they must take turns."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A group's tests run in one process, in order. The slowest groups start first."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+    """A file's tests run in one process, in order, and so share its fixtures."""
     for item in items:
-        group = "builds" if item.path.stem in BUILD_IN_THE_CHECKOUT else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        file = item.nodeid.partition("::")[0]
+        builds = item.get_closest_marker("slow") and file.startswith(BUILD_IN_THE_CHECKOUT)
+        item.add_marker(pytest.mark.xdist_group("builds" if builds else file))
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +38,9 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(model_path):
-    with Shortlist("--model", model_path, "--http", "127.0.0.1:0", env=ENVIRONMENT) as server:
+    """The real model, on one thread, since another process runs tests on the other core."""
+    options = ("--model", model_path, "--threads", 1, "--http", "127.0.0.1:0")
+    with Shortlist(*options, env=ENVIRONMENT) as server:
         yield server
 
 

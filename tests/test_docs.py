@@ -86,6 +86,7 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if page != RUN_ELSEWHERE], ids=name_of)
 def test_every_example_runs_and_prints_what_it_should(
     page, server, model_path, certificates, tmp_path

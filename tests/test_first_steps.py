@@ -4,8 +4,12 @@ import json
 import re
 import sys
 
+import pytest
+
 from harness.servers import ROOT
 from tests.support.tools import run
+
+pytestmark = pytest.mark.slow
 
 BACKEND = """
 import os, sys

@@ -10,6 +10,8 @@ import pytest
 from harness.servers import ROOT
 from tests.support.tools import require, run, skip_outside_ci
 
+pytestmark = pytest.mark.slow
+
 
 def environment(folder):
     run(sys.executable, "-m", "venv", folder / "venv")

@@ -250,6 +250,7 @@ def test_a_client_that_vanishes_has_its_call_cancelled_when_a_ping_goes_unanswer
             eventually(lambda: scripted.metric("requests_total", outcome="cancelled"), 30)
 
 
+@pytest.mark.slow
 def test_a_stock_stub_that_keeps_pinging_is_not_sent_away(scripted):
     """gRPC's default ends the connection at the fourth ping, whatever the interval."""
     options = [("grpc.keepalive_time_ms", 1000), ("grpc.http2.max_pings_without_data", 0)]

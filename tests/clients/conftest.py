@@ -10,7 +10,11 @@ def driver_for(tmp_path_factory):
     return cache(lambda language: build_driver(language, tmp_path_factory.mktemp(language)))
 
 
-@pytest.fixture(params=LANGUAGES)
+@pytest.fixture(
+    params=[
+        pytest.param(each, marks=() if each == "python" else pytest.mark.slow) for each in LANGUAGES
+    ]
+)
 def language(request):
     return request.param
 

@@ -147,6 +147,7 @@ def test_each_address_must_have_a_certificate_for_its_own_name(drive, tmp_path):
     assert set(said(outcomes)) == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_a_call_to_a_frozen_server_ends_or_goes_elsewhere(driver_for):
     """All at once, since grpc-go waits at least 10 s before a ping."""
     relays = []

@@ -14,6 +14,8 @@ from tests.clients.peers import playing
 from tests.support.calling import CLOCK, OSLO, ROME, WEATHER, written
 from tests.support.scripted import saying
 
+pytestmark = pytest.mark.slow
+
 JSON_TEXTS = ("jsonSchema", "answerSchema", "parameters", "arguments")
 CALL = {"id": "1", "type": "function", "function": {"name": "clock", "arguments": {"a": 1}}}
 CHAT = [

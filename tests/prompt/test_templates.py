@@ -56,6 +56,11 @@ UNKNOWN_TO_ITS_PARSER = {
 
 
 @pytest.fixture(scope="module", autouse=True)
+def source():
+    chats.require_source()
+
+
+@pytest.fixture(scope="module")
 def oracle():
     with chats.oracle() as ask:
         yield ask
@@ -78,6 +83,7 @@ def test_the_one_template_that_cannot_be_rendered_says_why():
         renderer_for(NEEDS_FUNCTIONS).render(chat("", "Hi"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reasoning", [False, True])
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_llama_cpp_renders_the_same_and_finds_the_answer_where_we_put_it(oracle, name, reasoning):
@@ -160,6 +166,7 @@ def test_a_continued_turn_is_an_answer_that_has_begun(name):
     assert continued == renderer.render(chat("", "Hi")).plain + " Well, "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "earlier"),
     [

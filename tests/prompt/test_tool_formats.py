@@ -25,6 +25,11 @@ ARGUMENTS = {"city": "San José", "days": 3}
 
 
 @pytest.fixture(scope="module", autouse=True)
+def source():
+    chats.require_source()
+
+
+@pytest.fixture(scope="module")
 def oracle():
     with chats.oracle() as ask:
         yield ask
@@ -55,6 +60,7 @@ def test_most_templates_have_a_notation_that_we_use():
     assert sum(each.lists_tools for each in formats) >= 61
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_llama_cpp_renders_the_same_and_reads_the_calls_that_we_mask_for(oracle, name):
     renderer, messages = renderer_for(name), history("Oslo")

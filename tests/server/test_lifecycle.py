@@ -117,6 +117,7 @@ def test_a_client_waits_out_a_server_that_is_starting():
             assert call.result().text == "late"
 
 
+@pytest.mark.slow
 def test_a_short_soak(server, client):
     soak, faults = Soak(client), len(server.events("fault"))
     soak.run(range(120), callers=32)

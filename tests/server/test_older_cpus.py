@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.tools import require, run
 
+pytestmark = pytest.mark.slow
+
 LIST_VARIANTS = """
 from shortlist.model.kernels.library import variants
 print(*(variant.name for variant in variants()))

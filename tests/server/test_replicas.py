@@ -16,6 +16,8 @@ from shortlist_client import CallError, Client, Delta
 from tests.support.scripted import scripted_server
 from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
 
+pytestmark = pytest.mark.slow
+
 # With clusters off, Ray keeps its own services on loopback.
 SWITCHED_OFF_IN_RAY = (
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",

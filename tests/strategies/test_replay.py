@@ -68,7 +68,7 @@ def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path
     with ThreadPoolExecutor(4) as pool:
         prompts = (filler(2, 1), filler(20, 2), prompt, BOAT)
         crowded = list(pool.map(lambda text: respond(client, text, **options), prompts))[2]
-    with Shortlist("--model", model_path, "--threads", 1) as fresh, fresh.client() as other:
+    with Shortlist("--model", model_path, "--threads", 2) as fresh, fresh.client() as other:
         first = respond(other, prompt[: len(prompt) // 2] + filler(15, 78), max_tokens=1)
         half = respond(other, prompt, **options)
     assert first.seed != cold.seed and 100 < half.usage.cached_prompt_tokens < 250

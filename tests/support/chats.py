@@ -23,7 +23,7 @@ _TAG = re.compile(r"<[^<>\s'\"{}]+>|\[/?[A-Z_]{4,}\]|\]~!?b[][]|\[e~\[")
 
 
 def require_source():
-    if not ORACLE.exists():
+    if not llama_source.PACKAGE.exists():
         skip_outside_ci("needs llama.cpp's source, which `make test` downloads")
 
 
@@ -40,7 +40,8 @@ def renderer_on(name, vocabulary, tokens=TEMPLATE_TOKENS):
 @contextmanager
 def oracle():
     """Gives llama.cpp's `prompt`, and the `reasoning`, `content` and `calls` that follow that."""
-    require_source()
+    if not ORACLE.exists():
+        skip_outside_ci("needs llama.cpp's chat code, which `make test-slow` builds")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([ORACLE], encoding="utf-8", **pipes) as process:
 

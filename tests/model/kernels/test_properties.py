@@ -49,11 +49,12 @@ def has_simde():
     ).returncode
 
 
-@pytest.fixture(scope="module", params=BUILDS)
+@pytest.fixture(
+    scope="module", params=["as shipped", pytest.param("sanitized", marks=pytest.mark.slow)]
+)
 def for_this_cpu(request, tmp_path_factory):
     option, seeds = BUILDS[request.param]
-    emulate = "avx512-vnni" not in NATIVE and ON_X86 and has_simde()
-    return build(tmp_path_factory.mktemp("check"), option, f"-DEMULATE_AVX512={emulate}"), seeds
+    return build(tmp_path_factory.mktemp("check"), option), seeds
 
 
 @pytest.mark.parametrize("variant", NATIVE)
@@ -64,13 +65,17 @@ def test_the_variants_that_this_cpu_runs(for_this_cpu, variant):
 
 if ON_X86 and "avx512-vnni" not in NATIVE:
 
-    def test_avx512_with_emulated_intrinsics(for_this_cpu):
+    @pytest.mark.slow
+    @pytest.mark.parametrize("kind", BUILDS)
+    def test_avx512_with_emulated_intrinsics(kind, tmp_path):
         if not has_simde():
             skip_outside_ci("needs SIMDe's headers")
-        program, seeds = for_this_cpu
+        option, seeds = BUILDS[kind]
+        program = build(tmp_path, option, "-DEMULATE_AVX512=ON")
         require_all_to_hold([program], "avx512-vnni", seeds // 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BUILDS)
 def test_arm_under_qemu(kind, tmp_path):
     require("aarch64-linux-gnu-gcc", "qemu-aarch64")
