@@ -92,5 +92,5 @@ def test_the_probe_notices_the_stock_kernels(weights, monkeypatch):
 
 
 def test_the_probe_notices_a_lone_row_in_a_stock_product(uncovered, monkeypatch):
-    monkeypatch.setattr(Hook, "leaves_products", False)
+    monkeypatch.setattr(Hook, "has_stock_matmuls", False)
     assert not probe.replays_exactly(uncovered, threads=2)

@@ -45,7 +45,7 @@ class ServerOptions:
             channels = Channels(grpc, address, self._tls(), None)
         for target, channel in zip(channels.targets, channels.opened, strict=True):
             with channel:
-                check = HealthStub(channel).Check  # type: ignore[attr-defined]  # Its stubs lack it.
+                check = HealthStub(channel).Check  # type: ignore[attr-defined]  # Not in the stubs.
                 try:
                     reply = check(HealthCheckRequest(), timeout=timeout, metadata=metadata)
                     yield target, HealthCheckResponse.ServingStatus.Name(reply.status)

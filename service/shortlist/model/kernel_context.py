@@ -40,7 +40,7 @@ class KernelContext(Context):
     @property
     def has_lone_rows(self) -> bool:
         """Whether one of llama.cpp's products may get a single row, which it rounds otherwise."""
-        return self._hook.leaves_products and not self._may_pad
+        return self._hook.has_stock_matmuls and not self._may_pad
 
     def close(self) -> None:
         super().close()
@@ -61,7 +61,7 @@ class KernelContext(Context):
 
     @property
     def _pads(self) -> bool:
-        return self._may_pad and self._hook.leaves_products
+        return self._may_pad and self._hook.has_stock_matmuls
 
     def _parameters(self) -> llama.llama_context_params:
         params = super()._parameters()

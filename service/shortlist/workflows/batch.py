@@ -1,4 +1,4 @@
-"""A batch's output, with one record per item in the input's order. It is its own checkpoint.
+"""A batch's output: one record per item, in the input's order. A rerun resumes from it.
 
 Records that are redone go to a `.redone` file beside the output, and are then merged into it
 atomically. So every finished record is on disk at every moment.

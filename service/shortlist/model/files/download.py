@@ -13,10 +13,7 @@ from urllib.parse import urljoin
 
 from huggingface_hub import HfFileMetadata, constants, get_hf_file_metadata, hf_hub_url
 from huggingface_hub.file_download import http_get, xet_get
-from huggingface_hub.utils import (
-    WeakFileLock,  # type: ignore[attr-defined]
-    build_hf_headers,  # type: ignore[attr-defined]
-)
+from huggingface_hub.utils import WeakFileLock, build_hf_headers  # type: ignore[attr-defined]
 
 from shortlist.errors import SetupError
 from shortlist.model.files.names import missing_parts

@@ -65,7 +65,7 @@ def converted_again(reference: HubReference, unchecked: Path) -> Path:
     try:
         store.convert_once(snapshot, target)
     except SetupError:
-        unchecked.unlink(missing_ok=True)  # It was made from the same files.
+        unchecked.unlink(missing_ok=True)  # The old conversion came from the same bad files.
         raise
     return target
 

@@ -81,7 +81,7 @@ class Hook:
             raise _NoMemory
 
     @property
-    def leaves_products(self) -> bool:
+    def has_stock_matmuls(self) -> bool:
         """Whether any matmul was left to llama.cpp, apart from mixture-of-experts layers."""
         return bool(self._status.stock_formats)
 

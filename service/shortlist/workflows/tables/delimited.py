@@ -118,7 +118,7 @@ def _rows(lines: Lines, header: Sequence[str], delimiter: str, is_spaced: bool) 
             again.extendleft(reversed(taken[1:]))
             typed = _as_typed(first) if len(header) > 1 else [_padded(first.rstrip("\r\n"))]
             row = row_of(number, header, typed, delimiter)
-            is_ragged = len(header) == 1 and cells and not any(cells[1:])  # As is `Hello,`.
+            is_ragged = len(header) == 1 and cells and not any(cells[1:])  # Such as `Hello,`.
             yield replace(row, former=row_of(number, header, cells)) if is_ragged else row
         elif problem:
             again.extendleft(reversed(taken[1:]))

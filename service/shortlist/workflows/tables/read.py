@@ -86,7 +86,7 @@ class Source:
             found, filter = ("is one JSON array", ".[]") if is_array else ("is indented JSON", ".")
             advice = f"it needs an object a line, as `jq -c '{filter}'` writes"
             raise SetupError(f"{self.name} {found}; {advice}")
-        if json_lines.error_position(first) == len(first):  # Or else one line was cut short.
+        if json_lines.error_position(first) == len(first):  # Multi-line JSON, or one cut line.
             start = list(islice(lines, 2))
             both, lines = first + start[-1][1], chain(start, lines)
             is_continued = len(start) == 2 and start[1][1].strip()

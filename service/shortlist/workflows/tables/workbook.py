@@ -40,7 +40,6 @@ MAX_BYTES = 32 << 20
 MAX_INFLATED_BYTES = 128 << 20
 # Excel's own limits.
 MAX_ROWS = 1 << 20
-MAX_COLUMNS = 1 << 14
 MAX_CHARACTERS = 32_767
 _EXACT_BELOW = 10**15
 
@@ -178,8 +177,7 @@ def _header(sheet: Any, wanted: Set[str]) -> Header:
 
 
 def _awaits_calculation(data: IO[bytes]) -> bool:
-    """Whether formulas may hold 0 in place of their
-    results.
+    """Whether formulas may hold 0 in place of their results, as XlsxWriter leaves them.
 
     Such a file asks for a calculation on loading or, in manual mode, says that none was made on
     saving. openpyxl reports the first flag even for files that lack it, so this reads the XML.
