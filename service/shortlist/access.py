@@ -1,4 +1,4 @@
-"""Who may call, and as which tenant: bearer tokens, client certificates, and the files for TLS."""
+"""Decides who may call, and as which tenant, from bearer tokens and TLS client certificates."""
 
 import hashlib
 import os
@@ -12,10 +12,10 @@ from shortlist.text_files import read_lines
 
 
 class Tokens:
-    """The bearer tokens that the server accepts. With none, a call needs no token."""
+    """The bearer tokens that the server accepts. If there are none, a call needs no token."""
 
     def __init__(self, tokens: Sequence[str] = ()) -> None:
-        # Looking up a hash takes no longer for a near miss than for a far one.
+        # Tokens are looked up by hash, so timing does not reveal how close a guess was.
         self._places = {_digest(token): str(place) for place, token in enumerate(tokens, 1)}
 
     def __bool__(self) -> bool:
@@ -34,9 +34,9 @@ class Tokens:
 
 
 def tenant_of(tokens: Tokens, authorization: str | None, certificate: bytes | None) -> str:
-    """Callers share cached work only if they have the same token and the same certificate.
+    """Names a caller's tenant. Only callers with the same token and certificate share cached work.
 
-    `certificate` is the one that the TLS handshake verified, in DER. Raises Unauthenticated.
+    `certificate` is the DER certificate that the TLS handshake verified. Raises Unauthenticated.
     """
     place = tokens.check(authorization)
     if certificate is None:
@@ -46,7 +46,7 @@ def tenant_of(tokens: Tokens, authorization: str | None, certificate: bytes | No
 
 
 def read_tokens(file: Path | None) -> Tokens:
-    """A source that is named but empty is an error, since the server would be open to all."""
+    """Reads `file` and SHORTLIST_TOKENS. An empty source would let anyone in, so it is refused."""
     tokens = []
     if file and not (tokens := [line for line in read_lines(file) if not line.startswith("#")]):
         raise SetupError(f"{file} holds no tokens")
@@ -67,7 +67,7 @@ class Tls:
     client_ca: Path | None
 
     def context(self) -> ssl.SSLContext:
-        """Also the check of the files: gRPC would only say that it cannot bind."""
+        """Loads the files, and says which is wrong. gRPC would only say that it cannot bind."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             context.load_cert_chain(self.cert, self.key, password="")

@@ -7,9 +7,9 @@ field needs no edit in either reader.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Self, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -19,8 +19,8 @@ from google.protobuf.message import Message as Proto
 
 from shortlist import limits
 from shortlist.bounds import require_at_most
-from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.kinds import KINDS
+from shortlist.constraints.constraint import Constraint, TextConstraint
+from shortlist.constraints.kinds import KINDS, template
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.request import Request
 from shortlist.runtime.validate import check_source, validated
@@ -41,6 +41,8 @@ _MAX_ITEMS = {
     "judges": limits.MAX_JUDGES,
     "weights": limits.MAX_RANKER_WEIGHTS,
     "options": limits.MAX_CHOICES,
+    "descriptions": limits.MAX_CHOICES,
+    "tools": limits.MAX_TOOLS,
     "slots": limits.MAX_CONSTRAINT_RULES,
 }
 """The limits on lists and maps, by field name. They are checked before any item is read."""
@@ -134,48 +136,71 @@ def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Reques
     return validated(Request(**read_fields(Request, given), **read, texts=texts))
 
 
-def _constraint(message: pb.Constraint) -> Constraint:
+def _constraint(message: pb.Constraint) -> Any:
     if (kind := message.WhichOneof("kind")) is None:
         raise InvalidRequest("constraint", "has no kind set")
-    return KINDS[kind].read(getattr(message, kind))
+    return read_constraint(kind, getattr(message, kind))
 
 
-def _set_fields(message: Proto) -> dict[str, Any]:
-    return {field.name: value for field, value in message.ListFields()}
+def read_constraint(name: str, value: object) -> Any:
+    """Reads the value of the field `name` of the proto's Constraint."""
+    kind, path = KINDS[name], f"constraint.{name}"
+    if issubclass(kind, TextConstraint):
+        return kind(read_value(str, value, path))
+    return read_value(kind, value, path)
 
 
 def read_messages(messages: object) -> Any:
     return read_value(tuple[Message, ...], messages, "chat.messages")
 
 
-def read_fields(kind: type, given: Any, path: str = "") -> dict[str, Any]:
+def read_fields(kind: type, value: object, path: str = "") -> dict[str, Any]:
     """Converts a protobuf message or a JSON object into arguments for the dataclass `kind`."""
-    types, prefix = declared_types(kind), f"{path}." if path else ""
-    given = _set_fields(given) if isinstance(given, Proto) else checked(path, given, dict)
+    types, given = declared_types(kind), _set_fields(value, path)
     for name in sorted(given.keys() - types.keys()):
-        raise InvalidRequest(path, f"has no field {shorten(name)!r}; there are {', '.join(types)}")
-    present = ((name, value) for name, value in given.items() if value is not None)
-    return {name: read_value(types[name], value, prefix + name) for name, value in present}
+        known = ", ".join(types) or "none"
+        raise InvalidRequest(path, f"has no field {shorten(name)!r}; there are {known}")
+    prefix = f"{path}." if path else ""
+    return {name: read_value(types[name], each, prefix + name) for name, each in given.items()}
 
 
 def read_value(kind: Any, value: Any, path: str) -> Any:
     """Converts a protobuf or JSON value to the annotation `kind`. Errors name `path`."""
     if path == "selection.method":
         return _method(value)
-    if kind in (str, bool, int, float, object):
+    if kind in _TYPE_NAMES:
         return _scalar(kind, value, path)
-    if is_dataclass(kind) and isinstance(kind, type):
+    if isinstance(kind, type):
         return kind(**_empty_fields(kind) | read_fields(kind, value, path))
-    is_list = get_origin(kind) is tuple
-    if isinstance(value, str) or not isinstance(value, Sequence if is_list else Mapping):
-        checked(path, value, list if is_list else dict)
+    if kind == template.Slot:
+        return _slot(value, path)
+    item, last = get_args(kind)
+    if get_origin(item) is tuple:  # A hashable map, as sorted pairs.
+        return tuple(_map(get_args(item)[1], value, path).items())
+    if get_origin(kind) is Mapping:
+        return _map(last, value, path)
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        checked(path, value, list)
+    _require_few_items(value, path)
+    return tuple(read_value(item, each, f"{path}[{place}]") for place, each in enumerate(value))
+
+
+def _map(kind: Any, value: Any, path: str) -> dict[str, Any]:
+    _require_few_items(value if isinstance(value, Mapping) else checked(path, value, dict), path)
+    keys = sorted(_scalar(str, key, path) for key in value)
+    return {key: read_value(kind, value[key], f"{path}[{key[:40]!r}]") for key in keys}
+
+
+def _require_few_items(items: Sized, path: str) -> None:
     if limit := _MAX_ITEMS.get(path.rpartition(".")[2]):
-        require_at_most(path, len(value), limit, "items")
-    if is_list:
-        item = get_args(kind)[0]
-        return tuple(read_value(item, each, f"{path}[{at}]") for at, each in enumerate(value))
-    item, keys = get_args(kind)[1], sorted(_scalar(str, key, path) for key in value)
-    return {key: read_value(item, value[key], f"{path}[{shorten(key, 40)!r}]") for key in keys}
+        require_at_most(path, len(items), limit, "items")
+
+
+def _set_fields(value: object, path: str = "") -> dict[str, Any]:
+    """The fields that are set in a protobuf message, or that are not null in a JSON object."""
+    if isinstance(value, Proto):
+        return {field.name: each for field, each in value.ListFields()}
+    return {name: each for name, each in checked(path, value, dict).items() if each is not None}
 
 
 def checked(field: str, value: Any, kind: type) -> Any:
@@ -201,6 +226,22 @@ def _scalar(kind: type, value: Any, path: str) -> Any:
     return value
 
 
+def _slot(value: object, path: str) -> Any:
+    kinds = {"choices": template.ChoicesSlot, "text": template.TextSlot}
+    match [*_set_fields(value, path).items()]:
+        case []:
+            raise InvalidRequest(path, "has no kind set")
+        case [("regex", pattern)]:
+            return template.RegexSlot(read_value(str, pattern, f"{path}.regex"))
+        case [(kind, settings)] if kind in kinds:
+            return read_value(kinds[kind], settings, f"{path}.{kind}")
+        case [("integer" | "number" as kind, settings)] if not _set_fields(settings, path):
+            return template.NumberSlot(whole=kind == "integer")
+        case [("verbatim", settings)] if not _set_fields(settings, path):
+            return template.VerbatimSlot()
+    raise InvalidRequest(path, "must be one of integer, number, text, verbatim, regex and choices")
+
+
 def _method(value: object) -> Method:
     """Takes the proto's number for a method, or a short name such as "self-certainty"."""
     name = _METHODS.get(value) if type(value) is int else str(value).lower().replace("-", "_")
@@ -224,6 +265,7 @@ def _without_none(kind: Any) -> Any:
 
 @cache
 def _empty_fields(kind: type) -> dict[str, Any]:
-    """Protobuf omits empty strings and maps, so fields with no default start out empty."""
+    """Protobuf omits what is empty, so each field that has no default starts out empty."""
     required = (f.name for f in fields(kind) if f.default is f.default_factory is MISSING)
-    return {name: "" if declared_types(kind)[name] is str else {} for name in required}
+    types = {name: declared_types(kind)[name] for name in required}
+    return {name: {} if get_origin(each) is Mapping else each() for name, each in types.items()}

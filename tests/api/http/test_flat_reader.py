@@ -133,7 +133,7 @@ def test_the_options_are_the_clients_and_none_of_the_servers_own_fields():
         ({"mirostat": {"tao": 1}}, "mirostat: has no field 'tao'; there are tau, eta"),
         ({"ranker": {"weights": {"a": None}}}, "ranker.weights['a']: is null, not a number"),
         ({"choices": "ab"}, 'choices: is "ab", not an array'),
-        ({"template": "{a}", "slots": {"a": "date"}}, "slots['a']: must be integer, number"),
+        ({"template": "{a}", "slots": {"a": "date"}}, "slots['a']: must be one of integer, number"),
         ({"examples": [{"input": "a"}]}, "examples[0]: must have an `input`"),
         ({"examples": [["a", ["\ud800"]]]}, "examples[0]: cannot be written as text"),
         ({"system": 1}, "system: is 1, not a string"),

@@ -12,7 +12,7 @@ from shortlist_client.v1.shortlist_pb2_grpc import add_ShortlistServiceServicer_
 
 
 def add_to_proxy(servicer: Any, server: Any) -> None:
-    """The generated function would do, but Ray calls a lost replica INTERNAL: no client retries."""
+    """Adds the service. Ray reports a lost replica as INTERNAL; UNAVAILABLE lets clients retry."""
     ray_handler = server.service_handler_factory
     server.service_handler_factory = lambda **method: _correcting(ray_handler(**method))
     add_ShortlistServiceServicer_to_server(servicer, server)
@@ -27,7 +27,7 @@ def _correcting(handler: Callable[..., Any]) -> Callable[..., Any]:
 
     async def stream(request: object, context: Any) -> None:
         # Ray tells a replica of a cancellation only if it comes while Ray waits for a message.
-        # So one task does nothing else, and this one writes.
+        # So a separate task is always waiting for the next message, while this task writes.
         responses: asyncio.Queue[bytes | None] = asyncio.Queue()
 
         async def receive() -> None:
@@ -49,7 +49,7 @@ def _correcting(handler: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _correct_status(context: Any) -> None:
-    is_ours = any(key == REQUEST_ID for key, _ in context.trailing_metadata() or ())
-    if context.code() == grpc.StatusCode.INTERNAL and not is_ours:
+    is_from_replica = any(key == REQUEST_ID for key, _ in context.trailing_metadata() or ())
+    if context.code() == grpc.StatusCode.INTERNAL and not is_from_replica:
         context.set_code(grpc.StatusCode.UNAVAILABLE)
         context.set_details("the replica was lost")

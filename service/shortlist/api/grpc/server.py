@@ -1,4 +1,4 @@
-"""A gRPC server with our service, standard health and reflection."""
+"""The gRPC server, which has our service and the standard health and reflection services."""
 
 import asyncio
 import math
@@ -21,21 +21,26 @@ from shortlist.runtime.admission import Admission
 from shortlist.runtime.uploads import Uploads
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-# A client that has vanished is found by a ping, and its calls are ended.
+# After this much silence the server pings a client. With no reply, the client's calls are ended.
 _SILENT_SECONDS = 60.0
 _PING_SECONDS = 20.0
 
+# Limits on health and reflection, which need no token.
+_MAX_UPLOADS = 32
+_MAX_WATCHERS = 4096
+_MAX_BYTES = 4096
+
 _OPTIONS = {
-    "grpc.so_reuseport": 0,  # Or a second server would silently share the port.
-    # Above our own limit, so that a near miss gets our error rather than the transport's.
+    "grpc.so_reuseport": 0,  # Otherwise a second server would silently share the port.
+    # This is above our own limit, so that a request just over it gets our clearer error.
     "grpc.max_receive_message_length": 2 * limits.MAX_REQUEST_BYTES,
-    # Of a request that we have not begun to read, it then takes 64 KB, and not 4 MB.
+    # With these two, gRPC buffers 64 KB of a request that we have not begun to read, not 4 MB.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 1 << 16,
     "grpc.max_concurrent_streams": 256,
     "grpc.max_connection_idle_ms": 300_000,
-    "grpc.http2.max_pings_without_data": 0,  # Or our pings would be held back in a long call.
-    # Lets clients ping us, as often as any gRPC library will.
+    "grpc.http2.max_pings_without_data": 0,  # Otherwise gRPC withholds our pings in a long call.
+    # These two let clients ping us as often as any gRPC library does.
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 500,
 }
@@ -43,14 +48,14 @@ _OPTIONS = {
 
 class RpcServer:
     def __init__(
-        self, admission: Admission, address: str, tls: Tls | None, most_connections: int
+        self, admission: Admission, address: str, tls: Tls | None, max_connections: int
     ) -> None:
         options = _OPTIONS | {
-            "grpc.max_allowed_incoming_connections": most_connections,
+            "grpc.max_allowed_incoming_connections": max_connections,
             "grpc.server_handshake_timeout_ms": round(1000 * limits.HEADER_SECONDS),
             "grpc.keepalive_time_ms": round(1000 * _SILENT_SECONDS),
             "grpc.keepalive_timeout_ms": round(1000 * _PING_SECONDS),
-            # This is the limit that gRPC core applies to a ping. Its default is a minute.
+            # gRPC core times a ping by this option, whose default is a minute.
             "grpc.http2.ping_timeout_ms": round(1000 * _PING_SECONDS),
         }
         self._tokenless = TokenlessLimits()
@@ -81,7 +86,7 @@ class RpcServer:
             await self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
 
     def go_away(self) -> None:
-        """Closes the port, and sends GOAWAY. The calls that have started go on, until `stop`."""
+        """Closes the port and sends GOAWAY. Calls that have started continue until `stop`."""
         self._tokenless.end_watches()
         self._leaving = asyncio.create_task(self._server.stop(math.inf))
 
@@ -91,7 +96,7 @@ class RpcServer:
 
 
 def _handlers(admission: Admission) -> grpc.GenericRpcHandler:
-    """On the wire, a unary request is a stream of one message. Those are left to us to read."""
+    """Declares every request as a stream, so that gRPC leaves it unread until we admit the call."""
     servicer, handlers = _WritingServicer(admission), {}
     for method in pb.DESCRIPTOR.pool.FindServiceByName(SERVICE).methods:
         admission.declare(method.name)
@@ -107,7 +112,7 @@ class _WritingServicer(Servicer):
     async def StreamGenerate(  # type: ignore[override]
         self, request: Incoming, grpc_context: Any
     ) -> None:
-        """gRPC would leave a cancelled generator, and so its job, to the garbage collector."""
+        """Closes a cancelled stream and its job at once. gRPC would wait for garbage collection."""
         async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
             async for message in messages:
                 await grpc_context.write(message)
@@ -121,21 +126,19 @@ def _credentials(tls: Tls) -> grpc.ServerCredentials:
     )
 
 
-_MOST_UPLOADS = 32
-_MOST_WATCHERS = 4096
-_MOST_BYTES = 4096
-
-
 class TokenlessLimits(grpc.aio.ServerInterceptor):
-    """Makes each method a streaming one, since gRPC would wait for a unary request for ever."""
+    """Bounds what a caller with no token can make the health and reflection services hold.
+
+    Each method is served as a stream, because gRPC would wait for a unary request for ever.
+    """
 
     def __init__(self) -> None:
-        self._uploads = Uploads(_MOST_UPLOADS)
-        self._reflecting = Uploads(_MOST_UPLOADS, has_deadline=False)  # Tools keep a stream open.
+        self._uploads = Uploads(_MAX_UPLOADS)
+        self._reflecting = Uploads(_MAX_UPLOADS, has_deadline=False)  # Clients keep it open.
         self._watches: set[asyncio.Timeout] = set()
 
     def end_watches(self) -> None:
-        """They never end by themselves, and would hold up the server's stop."""
+        """Ends the health watches, which would otherwise keep the server from stopping."""
         while self._watches:
             self._watches.pop().reschedule(0)
 
@@ -151,7 +154,7 @@ class TokenlessLimits(grpc.aio.ServerInterceptor):
     async def _serve(self, handler: Any, raw: AsyncIterator[bytes], context: Any) -> None:
         requests = (_parse(handler, data) async for data in raw)
         try:
-            if handler.request_streaming:  # All of it counts as an upload.
+            if handler.request_streaming:  # A whole reflection stream counts as one upload.
                 await self._reflecting.receive("", partial(_converse, handler, requests, context))
                 return
             request = await self._uploads.receive("", partial(_only, requests))
@@ -163,8 +166,8 @@ class TokenlessLimits(grpc.aio.ServerInterceptor):
             set_status(context, error)
 
     async def _watch(self, handler: Any, request: Any, context: Any) -> None:
-        if len(self._watches) >= _MOST_WATCHERS:
-            raise Overloaded(f"the server is at its limit of {_MOST_WATCHERS} watchers")
+        if len(self._watches) >= _MAX_WATCHERS:
+            raise Overloaded(f"the server is at its limit of {_MAX_WATCHERS} watchers")
         watch = asyncio.timeout(None)
         try:
             async with watch:
@@ -177,7 +180,7 @@ class TokenlessLimits(grpc.aio.ServerInterceptor):
 
 
 def _parse(handler: Any, data: bytes) -> Any:
-    require_at_most("request", len(data), _MOST_BYTES, "bytes")
+    require_at_most("request", len(data), _MAX_BYTES, "bytes")
     try:
         return handler.request_deserializer(data)
     except DecodeError:

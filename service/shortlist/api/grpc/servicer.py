@@ -12,18 +12,9 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from shortlist import __version__, limits
+from shortlist import __version__, errors, limits
 from shortlist.api.requests import read_check, read_generate, read_rank
 from shortlist.api.responses import enum_number, write, write_event, write_result
-from shortlist.errors import (
-    InvalidRequest,
-    OutOfMemory,
-    Overloaded,
-    ShortlistError,
-    Unauthenticated,
-    Unavailable,
-    UploadFailed,
-)
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Record
@@ -37,13 +28,13 @@ REQUEST_ID = "x-request-id"
 Incoming = AsyncIterator[bytes] | Message
 """A request. Our server passes it unread, so that admission comes first. Ray passes it parsed."""
 
-_CODES: dict[type[ShortlistError], grpc.StatusCode] = {
-    InvalidRequest: grpc.StatusCode.INVALID_ARGUMENT,
-    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
-    Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    Unavailable: grpc.StatusCode.UNAVAILABLE,
-    UploadFailed: grpc.StatusCode.DEADLINE_EXCEEDED,
-    ShortlistError: grpc.StatusCode.INTERNAL,
+_CODES: dict[type[errors.ShortlistError], grpc.StatusCode] = {
+    errors.InvalidRequest: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    errors.Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
+    errors.UploadFailed: grpc.StatusCode.DEADLINE_EXCEEDED,
+    errors.ShortlistError: grpc.StatusCode.INTERNAL,
 }
 
 
@@ -136,7 +127,7 @@ class Servicer:
             # Over TLS a browser speaks HTTP/2, and gRPC takes a page's text/plain POST for a call.
             # A page can only add one of these two headers if a proxy has allowed its origin.
             if "sec-fetch-site" in headers and not headers.keys() & {"authorization", "x-grpc-web"}:
-                raise Unauthenticated("a web page may not call this port")
+                raise errors.Unauthenticated("a web page may not call this port")
             yield
 
 
@@ -144,7 +135,7 @@ async def _receive(request: Incoming) -> bytes:
     if isinstance(request, Message):
         return request.SerializeToString()
     if (data := await anext(request, None)) is None:
-        raise UploadFailed("the request ended before its message")
+        raise errors.UploadFailed("the request ended before its message")
     return data
 
 
@@ -160,28 +151,28 @@ def _reporting(method: str, context: Context) -> Iterator[Record]:
     trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
     try:
         yield record
-    except ShortlistError as error:
+    except errors.ShortlistError as error:
         trailers += set_status(context, error).trailing_metadata
     context.set_trailing_metadata(trailers)
 
 
-def set_status(context: Context, error: ShortlistError) -> grpc.Status:
+def set_status(context: Context, error: errors.ShortlistError) -> grpc.Status:
     """Sets the call's code and message. The returned status has the details, as trailers."""
     code = next(code for kind, code in _CODES.items() if isinstance(error, kind))
     context.set_code(code)
     context.set_details(str(error))
     status = status_pb2.Status(code=code.value[0], message=str(error))
-    if isinstance(error, InvalidRequest):
+    if isinstance(error, errors.InvalidRequest):
         details = error_details_pb2.BadRequest()
         details.field_violations.add(field=error.field, description=error.problem)
         status.details.add().Pack(details)
-    if isinstance(error, OutOfMemory):
+    if isinstance(error, errors.OutOfMemory):
         status.details.add().Pack(error_details_pb2.ErrorInfo(reason="OUT_OF_MEMORY"))
     return rpc_status.to_status(status)
 
 
 def _write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
-    """A limit is the operator's if Capacity has it. Any other is a constant of the same name."""
+    """The operator's limits come from Capacity. Each other limit is the constant of its name."""
     names = {*pb.Limits.DESCRIPTOR.fields_by_name} - {*vars(info.capacity)}
     fixed = {name: getattr(limits, name.upper()) for name in names}
     methods = pb.SelectionMethod.DESCRIPTOR

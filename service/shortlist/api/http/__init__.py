@@ -1,1 +1,1 @@
-"""The OpenAI-style front end: a thin adapter onto the same pipeline."""
+"""The HTTP front end, which serves OpenAI's chat, completions and Responses routes."""

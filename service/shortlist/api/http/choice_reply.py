@@ -1,4 +1,4 @@
-"""A reply with a list of choices, as both kinds of completion have."""
+"""The replies of /v1/chat/completions and /v1/completions, which are lists of choices."""
 
 import json
 from abc import abstractmethod
@@ -6,20 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
+from shortlist.api.http import reply
 from shortlist.api.http.body import Completion
 from shortlist.api.http.fields import Body
-from shortlist.api.http.reply import (
-    Choice,
-    ChoiceStream,
-    Reply,
-    about_candidate,
-    about_partial,
-    choices_of,
-    error_body,
-    logprob_entries,
-    spelling,
-    written_tokens,
-)
+from shortlist.api.http.reply import Choice, ChoiceStream, Reply, choices_of, error_body, spelling
 from shortlist.constraints.kinds import Tools
 from shortlist.errors import ShortlistError
 from shortlist.types.response import (
@@ -36,14 +26,14 @@ from shortlist.types.tools import ToolCall, ToolCallDelta
 
 
 class Echo(NamedTuple):
-    """The prompt, as each choice repeats it. It is empty unless the request sets `echo`."""
+    """The prompt, as each choice repeats it. Without `echo`, both fields are empty."""
 
     tokens: Sequence[Token] = ()
     text: str = ""
 
 
 class ChoiceReply(Reply):
-    """Each route says how it writes a choice."""
+    """The envelope that both routes share. A subclass writes the inside of a choice."""
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
@@ -61,13 +51,13 @@ class ChoiceReply(Reply):
         self._results: list[Result] = []
 
     def whole(self, results: Sequence[Result]) -> Body:
-        choices = [
-            _listed(self._first(number, len(result.candidates)) + choice.place, said)
-            for number, result in enumerate(results)
-            for echo in [self._echo(number, result)]
-            for choice in choices_of(result, self._completion)
-            for said in [self._whole_text(choice.candidate, echo) | self._ending(choice, echo)]
-        ]
+        choices = []
+        for prompt, result in enumerate(results):
+            first = self._first_index(prompt, len(result.candidates))
+            echo = self._echo(prompt, result)
+            for choice in choices_of(result, self._completion):
+                said = self._whole_text(choice.candidate, echo) | self._ending(choice, echo)
+                choices.append(_listed(first + choice.place, said))
         return self._envelope | {
             "system_fingerprint": results[0].fingerprint,
             "choices": choices,
@@ -83,9 +73,9 @@ class ChoiceReply(Reply):
             chunks[-1]["shortlist"] = self._summary(self._results)
         if is_last and self._asked.stream_usage:
             chunks.append(self._envelope | {"choices": [], "usage": _usage(self._results)})
-        yield from (
-            f"data: {text}\n\n" for text in [*map(self.dumps, chunks), *["[DONE]"] * is_last]
-        )
+        yield from (f"data: {self.dumps(chunk)}\n\n" for chunk in chunks)
+        if is_last:
+            yield "data: [DONE]\n\n"
 
     def failure(self, error: ShortlistError) -> str:
         return f"data: {json.dumps(error_body(error))}\n\n"
@@ -95,7 +85,7 @@ class ChoiceReply(Reply):
             self._envelope["system_fingerprint"] = event.fingerprint
             self._stream = ChoiceStream(self._completion, event.n)
         if isinstance(event, Partial):
-            yield self._envelope | {"choices": [], "shortlist": about_partial(event)}
+            yield self._envelope | {"choices": [], "shortlist": reply.about_partial(event)}
         echo = self._echo(len(self._results), event)
         is_first = isinstance(event, Result if self._request.echo else Started)
         if is_first and (opening := self._opening(echo)):
@@ -108,15 +98,15 @@ class ChoiceReply(Reply):
                 yield self._chunk(each.place, said)
 
     def _chunk(self, place: int, said: Body) -> Body:
-        first = self._first(len(self._results), self._stream.size)
+        first = self._first_index(len(self._results), self._stream.size)
         return self._envelope | {"choices": [_listed(first + place, said)]}
 
-    def _first(self, prompt: int, n: int) -> int:
+    def _first_index(self, prompt: int, n: int) -> int:
         """The index of a prompt's first choice."""
         return prompt * (self._completion.keep or n)
 
     def _echo(self, prompt: int, event: Event) -> Echo:
-        """Only a result has the prompt's tokens."""
+        """The prompt to repeat. Its tokens are only known once `event` is the result."""
         if not self._asked.echo:
             return Echo()
         tokens = event.prompt if isinstance(event, Result) else ()
@@ -130,7 +120,7 @@ class ChoiceReply(Reply):
         return {
             "finish_reason": choice.finish_reason,
             "logprobs": self._logprobs(choice.candidate, echo) if lists_tokens else None,
-            "shortlist": about_candidate(choice.candidate),
+            "shortlist": reply.about_candidate(choice.candidate),
         }
 
     @abstractmethod
@@ -144,13 +134,13 @@ class ChoiceReply(Reply):
 
     @abstractmethod
     def _opening(self, echo: Echo) -> Body | None:
-        """What each streamed choice starts with."""
+        """The first chunk of each streamed choice, if the route has one."""
 
     def _last_text(self, candidate: Candidate) -> Body:
         return self._more_text(Delta(candidate.index))
 
 
-def reasoning_field(reasoning: str) -> Body:
+def _reasoning(reasoning: str) -> Body:
     return {"reasoning_content": reasoning} if reasoning else {}
 
 
@@ -183,17 +173,17 @@ class ChatReply(ChoiceReply):
             content = None
         message = {"role": "assistant", "content": content, "refusal": None}
         message |= _refusal(candidate) | _calls(candidate.tool_calls)
-        return {"message": message | reasoning_field(candidate.reasoning)}
+        return {"message": message | _reasoning(candidate.reasoning)}
 
     def _more_text(self, delta: Delta) -> Body:
-        said = {"content": delta.text, **reasoning_field(delta.reasoning)}
+        said = {"content": delta.text, **_reasoning(delta.reasoning)}
         return {"delta": said | _calls(delta.tool_calls)}
 
     def _last_text(self, candidate: Candidate) -> Body:
         return {"delta": {"content": "", **_refusal(candidate)}}
 
     def _logprobs(self, candidate: Candidate, echo: Echo) -> Body:
-        return {"content": logprob_entries(candidate)}
+        return {"content": reply.logprob_entries(candidate)}
 
 
 def _refusal(candidate: Candidate) -> Body:
@@ -220,14 +210,14 @@ class TextReply(ChoiceReply):
         return {"text": echo.text} if echo.text else None
 
     def _whole_text(self, candidate: Candidate, echo: Echo) -> Body:
-        return {"text": echo.text + candidate.text, **reasoning_field(candidate.reasoning)}
+        return {"text": echo.text + candidate.text, **_reasoning(candidate.reasoning)}
 
     def _more_text(self, delta: Delta) -> Body:
-        return {"text": delta.text, **reasoning_field(delta.reasoning)}
+        return {"text": delta.text, **_reasoning(delta.reasoning)}
 
     def _logprobs(self, candidate: Candidate, echo: Echo) -> Body:
-        """With `echo`, an end token is listed too: graders ask for one token, and cut it off."""
-        answer = candidate.tokens if echo.tokens else written_tokens(candidate)
+        """With `echo`, an end token is listed too: graders ask for one token and drop it."""
+        answer = candidate.tokens if echo.tokens else reply.written_tokens(candidate)
         tokens, unscored = [*echo.tokens, *answer], [None] if echo.tokens else []
         scored = tokens[len(unscored) :]  # Nothing predicts a prompt's first token.
         lengths = [_characters(token.piece or token.name.encode()) for token in echo.tokens]
@@ -242,12 +232,12 @@ class TextReply(ChoiceReply):
 
 
 def _characters(piece: bytes) -> int:
-    """Those that start in it."""
+    """Counts the UTF-8 characters that start in a token's bytes."""
     return sum(byte & 0xC0 != 0x80 for byte in piece)
 
 
 def _likeliest(token: Token) -> dict[str, float]:
-    """With the token itself. Of two that are spelled alike, the likelier is kept."""
+    """A token's alternatives, and the token. If two are spelled alike, the likelier is kept."""
     listed: dict[str, float] = {}
     for each in (*token.likeliest, token):
         listed.setdefault(spelling(each), each.logprob)

@@ -1,6 +1,6 @@
-"""Keeps web pages out, except those of the origins that the operator lists.
+"""Refuses requests from web pages, unless the operator lists the page's origin.
 
-Any page can make a browser send requests to a port on loopback. Two headers give it away:
+Any page can make a browser send requests to a port on loopback. Two headers reveal such a request:
 
 - `Origin` names the page's site, on every POST and on any GET whose reply the page asks another
   site to share. Programs other than browsers do not send it.
@@ -15,26 +15,26 @@ from collections.abc import Collection, Iterable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from shortlist.api.http.reply import Forbidden, error_body, error_status
+from shortlist.api.http.reply import Forbidden, error_response
 from shortlist.errors import SetupError, shorten
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+")
 _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 _PORT = re.compile(r":\d*$")
-_REMEMBERED_SECONDS = 600
+_PREFLIGHT_CACHE_SECONDS = 600
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
 
 class Cors:
     def __init__(self, origins: Iterable[str], *, own_host: str | None) -> None:
-        """`own_host` is the HOST:PORT that the operator gave. With None, any `Host` will do."""
+        """`own_host` is the HOST:PORT that the operator gave. None allows any `Host`."""
         self._origins = {*map(_as_browsers_send_it, origins)}
         self._checks_host = own_host is not None and "*" not in self._origins
         hosts = [own_host or "", *(origin.partition("://")[2] for origin in self._origins)]
         self._known_names = {*map(_name_in, hosts)}
 
     def guard(self, app: web.Application, probes: Collection[str] = ()) -> None:
-        """Covers every route, and answers preflight requests. The `probes` take any `Host`."""
+        """Covers every route, and answers preflight requests. `probes` allow any `Host`."""
 
         @web.middleware
         async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -44,7 +44,7 @@ class Cors:
                 elif self._checks_host and request.path not in probes:
                     self._check_host(request)
             except Forbidden as error:
-                return web.json_response(error_body(error), status=error_status(error))
+                return error_response(error)
             return _preflight(request) if request.method == "OPTIONS" else await handler(request)
 
         app.middlewares.append(check)
@@ -81,7 +81,7 @@ def _preflight(request: web.Request) -> web.Response:
     headers = {
         "access-control-allow-methods": "GET, POST",
         "access-control-allow-headers": request.headers.get("access-control-request-headers", ""),
-        "access-control-max-age": str(_REMEMBERED_SECONDS),
+        "access-control-max-age": str(_PREFLIGHT_CACHE_SECONDS),
     }
     return web.Response(status=204, headers=headers)
 
@@ -107,7 +107,7 @@ def _name_in(host: str) -> str:
 
 
 def _needs_no_dns(name: str) -> bool:
-    """Whether it is localhost or an IP address, which no site can point elsewhere."""
+    """Whether the name is localhost or an IP address, which no site can point elsewhere."""
     try:
         ipaddress.ip_address(name)
     except ValueError:

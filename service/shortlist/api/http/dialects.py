@@ -1,4 +1,7 @@
-"""Reads our own flat options, and the fields of OpenAI, vLLM and llama-server that mean them."""
+"""Translates the top-level fields of OpenAI, vLLM, llama-server and Codex into our flat options.
+
+A field that has no such option is ignored, ignored with a warning, or refused.
+"""
 
 import re
 
@@ -19,7 +22,7 @@ _EFFORTS = {
     **{"none": 0, "minimal": 64, "low": 128, "medium": 256},
     **{"high": 1024, "xhigh": 2048, "max": 4096},
 }
-"""Each one's budget of reasoning, in tokens."""
+"""The budget of reasoning, in tokens, for each level of effort."""
 _BUDGETS = ("thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens")
 _TRUNCATIONS = ("top_k", "top_p", "min_p")
 _PENALTIES = ("repeat_penalty", "presence_penalty", "frequency_penalty")
@@ -28,9 +31,77 @@ _SAMPLING = ("temperature", *_TRUNCATIONS, *_PENALTIES, "mirostat")
 _STARTS_AS_LARK = re.compile(r"(?:\s|(?:#|//).*)*+(?:%|[?!]*+[\w.-]++\s*+:(?!:=))")
 _LARK_RULE = re.compile(r"^[ \t]*+[?!]*+(_?[a-z][\w-]*+)[^:\n]*+:", re.MULTILINE)
 
+NEEDS_STATE = "needs stored state, and this server keeps none"
+STATEFUL = f"{NEEDS_STATE}; send the whole conversation, as frameworks do when `store` is false"
+
+_HARMLESS = {
+    # Who is calling, and for which account.
+    *("model", "user", "metadata", "client_metadata", "safety_identifier", "access_programs"),
+    *("request_id", "session_id", "store", "storage_routing"),
+    # Speed and caching.
+    *("service_tier", "priority", "prediction", "background_options", "id_slot", "cache_prompt"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "n_cache_reuse"),
+    *("kv_transfer_params", "ec_transfer_params", "backend_sampling", "guided_decoding_backend"),
+    *(f"speculative.{name}" for name in ("n_max", "n_min", "p_min", "type", "ngram_min_hits")),
+    *("speculative.ngram_size_n", "speculative.ngram_size_m"),
+    # How to shorten a prompt that does not fit. Such a prompt is always refused here.
+    *("truncation", "context_management", "truncation_side", "n_keep", "n_discard"),
+    # Hints of style, and the form of the reply.
+    *("verbosity", "guided_whitespace_pattern", "spaces_between_special_tokens"),
+    *("stream_interval", "sse_ping_interval", "timings_per_token", "return_progress", "verbose"),
+    *("include_reasoning", "reasoning_format", "reasoning_control", "reasoning_budget_message"),
+    *("response_fields", "parse_tool_calls", "preserved_tokens", "message_delimiters"),
+    *("reasoning_budget_start_tag", "reasoning_budget_end_tag", "reasoning_budget_end_tags"),
+    *("chat_format", "chat_parser", "grammar_type", "t_max_prompt_ms"),
+    # Settings of features that are off, or that are dealt with below.
+    *("audio", "image", "max_tool_calls", "media_io_kwargs", "mm_processor_kwargs"),
+    *("mm_payload", "return_mm_kwargs", "return_token_offsets", "routed_experts_prompt_start"),
+    *("xtc_threshold", "dynatemp_exponent", "adaptive_decay", "min_keep", "repeat_last_n"),
+    *("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"),
+    *("samplers", "grammar_triggers"),
+}
+
+_WARNED_UNLESS: dict[str, list[object]] = {
+    # The answer is still a fair sample without these.
+    **{name: [0] for name in ("xtc_probability", "dynatemp_range", "dry_multiplier", "top_a")},
+    **{name: [1] for name in ("typical_p", "tfs_z", "length_penalty")},
+    **{name: [0, -1] for name in ("top_n_sigma", "adaptive_target", "t_max_predict_ms")},
+    **{name: [False] for name in ("use_beam_search", "watermarking")},
+    **{name: [{}] for name in ("repetition_detection", "vllm_xargs")},
+    "n_indent": [0],
+    "truncate_prompt_tokens": [-1],
+    "skip_special_tokens": [True],
+    "web_search_options": [],
+    # The reply lacks what these ask for, which the caller cannot mistake.
+    **{name: [False] for name in ("return_tokens", "return_token_ids", "return_prompt_text")},
+    **{name: [False] for name in ("return_weight_versions", "enable_response_messages")},
+    "prompt_logprobs": [],
+}
+"""Fields that are ignored with a warning, each with the values that need no warning."""
+
+_OF_ANOTHER_ROUTE = "belongs to another route, and ignoring it would change the result"
+_REFUSED = {
+    **dict.fromkeys(("logit_bias", "allowed_token_ids", "bad_words", "min_tokens"), UNSUPPORTED),
+    **dict.fromkeys(("ignore_eos", "include_stop_str_in_output", "grammar_lazy"), UNSUPPORTED),
+    **dict.fromkeys(("suffix", "documents", "chat_template", "prompt_embeds"), UNSUPPORTED),
+    **dict.fromkeys(("generation_prompt", "lora", "moderation", "structural_tag"), UNSUPPORTED),
+    **dict.fromkeys(("logprob_token_ids", "return_tokens_as_token_ids"), UNSUPPORTED),
+    **dict.fromkeys(("previous_response_id", "conversation", "background"), STATEFUL),
+    **dict.fromkeys(("scorer", "task"), "is an option of our clients, which apply it themselves"),
+    **dict.fromkeys(("messages", "input", "instructions", "prompt", "text"), _OF_ANOTHER_ROUTE),
+    "previous_input_messages": "is not supported; send them in `input`",
+    "stop_sequences": "is not supported; send them as `stop`",
+    "post_sampling_probs": "is not supported: logprobs come from the raw model",
+    **dict.fromkeys(("echo", "raw"), "is only for /v1/completions"),
+    "functions": "is not supported; send them as `tools`",
+    "stop_token_ids": "is not supported; give the tokens' names or text in `stop`",
+    "cache_salt": "is not supported; callers with different tokens never share a cache",
+}
+"""Fields that would change the answer, each with the reason. Empty or false values pass."""
+
 
 def take_options(body: Fields, into: Translation) -> None:
-    """Those that every route has."""
+    """Takes the options that every route has."""
     into.stream, streaming = body.take("stream", bool, False), body.take_object("stream_options")
     into.stream_usage = streaming.take("include_usage", bool, False)
     streaming.finish(
@@ -59,7 +130,7 @@ def take_options(body: Fields, into: Translation) -> None:
 
 
 def drop_idle_sampling(translation: Translation) -> None:
-    """Clients send all their sampling options, whether or not those have any effect together."""
+    """Drops options that others make pointless. gRPC refuses them, but HTTP clients send all."""
     options = translation.options
     if str(options.get("method")).lower() == "exhaustive":
         translation.drop(*_SAMPLING, "stop")
@@ -72,7 +143,7 @@ def drop_idle_sampling(translation: Translation) -> None:
 
 
 def take_format(format: Fields, into: Translation) -> None:
-    """OpenAI's chat has the schema one level down. Its other route, and llama-server, do not."""
+    """Takes a response format. A chat nests the schema; Responses and llama-server do not."""
     kind = format.take("type", str)
     named = format.take_object("json_schema") if "json_schema" in format else format
     schema, meaning = named.take("schema", dict), named.take("description", str)
@@ -118,7 +189,7 @@ def _take_choices(fields: Fields, name: str, into: Translation) -> None:
 
 
 def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
-    """Both servers take GBNF and Lark in one field. With no `start`, vLLM uses the first rule."""
+    """One field may hold GBNF or Lark. As in vLLM, Lark with no `start` uses its first rule."""
     if not (grammar := fields.take(name, str)):
         return
     is_lark = _STARTS_AS_LARK.match(grammar)
@@ -128,7 +199,7 @@ def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
 
 
 def _take_caps(body: Fields, into: Translation) -> None:
-    """Of several, the lowest holds. -1 is no cap."""
+    """Takes the lowest of the caps on the answer's length. -1 means no cap."""
     caps = {name: cap for name in _CAPS if (cap := body.take(name, int)) is not None}
     if caps:
         name = min(caps, key=lambda name: (caps[name] == -1, caps[name], not _CAPS[name]))
@@ -150,7 +221,7 @@ def _take_logprobs(body: Fields, into: Translation) -> None:
 
 
 def _take_sampling(body: Fields, into: Translation) -> None:
-    """Only the values that mean something else here, or nothing."""
+    """Takes the values that other servers give a special meaning, such as a `top_k` of -1."""
     if type(seed := body.peek("seed")) is int and -(2**63) <= seed < 2**64:
         into.give("seed", None if body.take("seed") == -1 else seed % 2**32, "seed")
     if type(temperature := body.peek("temperature")) in (int, float) and temperature < 0:
@@ -163,7 +234,7 @@ def _take_sampling(body: Fields, into: Translation) -> None:
         body.take("top_k")
         into.give("top_k", 1, "top_p")  # The likeliest token always stays.
     settings = {name: body.take(f"mirostat_{name}") for name in ("tau", "eta")}
-    if body.peek("mirostat") in (0, 1, 2):  # llama-server's: off, or a version.
+    if body.peek("mirostat") in (0, 1, 2):  # In llama-server, 0 is off and 1 or 2 is a version.
         if (version := body.take("mirostat")) == 1:
             body.warn("mirostat", "is 1, and this server only has version 2")
         elif version == 2:
@@ -172,7 +243,7 @@ def _take_sampling(body: Fields, into: Translation) -> None:
 
 
 def _take_stops(body: Fields, into: Translation) -> None:
-    """An empty one stops nothing."""
+    """Takes the stop strings, and drops those that are empty."""
     match stops := body.take("stop"):
         case str():
             kept = {"stop": stops} if stops else {}
@@ -186,37 +257,34 @@ def _take_stops(body: Fields, into: Translation) -> None:
 
 
 def _take_reasoning(body: Fields, into: Translation) -> None:
-    """Of the many ways to ask for it, a budget beats an effort, and an effort beats a switch."""
+    """Takes every way to ask for reasoning. A budget beats an effort, which beats a switch."""
     own = None if isinstance(body.peek("reasoning"), dict) else body.take("reasoning")
     settings, template = body.take_object("reasoning"), body.take_object("chat_template_kwargs")
-    wishes: dict[str, object] = {}
+    asked: dict[str, object] = {}
     for name in ("summary", "generate_summary"):
-        wishes[settings.at(name)] = settings.take(name, str, "none") != "none" or None
-    for fields, name in (
-        (template, "thinking"),
-        (template, "enable_thinking"),
-        (settings, "enabled"),
-    ):
-        wishes[fields.at(name)] = fields.take(name, bool)
+        asked[settings.at(name)] = settings.take(name, str, "none") != "none" or None
+    switches = (template, "thinking"), (template, "enable_thinking"), (settings, "enabled")
+    for fields, name in switches:
+        asked[fields.at(name)] = fields.take(name, bool)
     efforts = (template, "reasoning_effort"), (body, "reasoning_effort"), (settings, "effort")
     by_effort = {fields.at(name): _take_effort(fields, name) for fields, name in efforts}
-    wishes |= by_effort
+    asked |= by_effort
     for fields, name in (*((body, name) for name in _BUDGETS), (settings, "max_tokens")):
         budget = fields.take(name, int, -1)
-        wishes[fields.at(name)] = None if budget == -1 else budget or False
-    wishes["reasoning"] = own
-    if given := [field for field, wish in wishes.items() if wish is not None]:
-        into.give("reasoning", wishes[given[-1]], given[-1])
+        asked[fields.at(name)] = None if budget == -1 else budget or False
+    asked["reasoning"] = own
+    if given := [field for field, value in asked.items() if value is not None]:
+        into.give("reasoning", asked[given[-1]], given[-1])
         into.reasons_by_effort = bool(by_effort.get(given[-1]))
     settings.finish(("context", "mode", "experimental", "exclude"))
     for name, value in template.take_rest().items():
-        if value and value is not True:  # It is for the model to read, unlike a switch.
+        if value and value is not True:  # Unlike a switch, this is data for the model to read.
             raise InvalidRequest(template.at(name), UNSUPPORTED)
         template.warn(template.at(name), "is not passed to the chat template")
 
 
 def _take_effort(fields: Fields, name: str) -> int | None:
-    """Providers keep adding levels, and some use numbers."""
+    """Returns a level's budget. An unknown level only warns, since providers keep adding them."""
     if (given := fields.take(name)) is None:
         return None
     if (effort := str(given)) not in _EFFORTS:
@@ -225,78 +293,8 @@ def _take_effort(fields: Fields, name: str) -> int | None:
     return _EFFORTS[effort] or False
 
 
-NEEDS_STATE = "needs stored state, and this server keeps none"
-INSTEAD_OF_STATE = "send the whole conversation, as frameworks do when `store` is false"
-
-_HARMLESS = {
-    # Who asks, and for what account.
-    *("model", "user", "metadata", "client_metadata", "safety_identifier", "access_programs"),
-    *("request_id", "session_id", "store", "storage_routing"),
-    # Speed and caching.
-    *("service_tier", "priority", "prediction", "background_options", "id_slot", "cache_prompt"),
-    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "n_cache_reuse"),
-    *("kv_transfer_params", "ec_transfer_params", "backend_sampling", "guided_decoding_backend"),
-    *(f"speculative.{name}" for name in ("n_max", "n_min", "p_min", "type", "ngram_min_hits")),
-    *("speculative.ngram_size_n", "speculative.ngram_size_m"),
-    # How to shorten a prompt that does not fit. Here it is refused, so nothing is lost unseen.
-    *("truncation", "context_management", "truncation_side", "n_keep", "n_discard"),
-    # Hints of style, and the form of the reply.
-    *("verbosity", "guided_whitespace_pattern", "spaces_between_special_tokens"),
-    *("stream_interval", "sse_ping_interval", "timings_per_token", "return_progress", "verbose"),
-    *("include_reasoning", "reasoning_format", "reasoning_control", "reasoning_budget_message"),
-    *("response_fields", "parse_tool_calls", "preserved_tokens", "message_delimiters"),
-    *("reasoning_budget_start_tag", "reasoning_budget_end_tag", "reasoning_budget_end_tags"),
-    *("chat_format", "chat_parser", "grammar_type", "t_max_prompt_ms"),
-    # Settings of features that are off, or that are dealt with below.
-    *("audio", "image", "max_tool_calls", "media_io_kwargs", "mm_processor_kwargs"),
-    *("mm_payload", "return_mm_kwargs", "return_token_offsets", "routed_experts_prompt_start"),
-    *("xtc_threshold", "dynatemp_exponent", "adaptive_decay", "min_keep", "repeat_last_n"),
-    *("dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"),
-    *("samplers", "grammar_triggers"),
-}
-
-_WARNED_UNLESS: dict[str, list[object]] = {
-    # The answer is still a fair sample without these.
-    **{name: [0] for name in ("xtc_probability", "dynatemp_range", "dry_multiplier", "top_a")},
-    **{name: [1] for name in ("typical_p", "tfs_z", "length_penalty")},
-    **{name: [0, -1] for name in ("top_n_sigma", "adaptive_target", "t_max_predict_ms")},
-    **{name: [False] for name in ("use_beam_search", "watermarking")},
-    **{name: [{}] for name in ("repetition_detection", "vllm_xargs")},
-    "n_indent": [0],
-    "truncate_prompt_tokens": [-1],
-    "skip_special_tokens": [True],
-    "web_search_options": [],
-    # The reply lacks what these ask for, which the caller cannot mistake.
-    **{name: [False] for name in ("return_tokens", "return_token_ids", "return_prompt_text")},
-    **{name: [False] for name in ("return_weight_versions", "enable_response_messages")},
-    "prompt_logprobs": [],
-}
-"""Each with the values at which it does nothing anyway."""
-
-_STATEFUL = f"{NEEDS_STATE}; {INSTEAD_OF_STATE}"
-_OF_ANOTHER_ROUTE = "belongs to another route, and ignoring it would change the result"
-_REFUSED = {
-    **dict.fromkeys(("logit_bias", "allowed_token_ids", "bad_words", "min_tokens"), UNSUPPORTED),
-    **dict.fromkeys(("ignore_eos", "include_stop_str_in_output", "grammar_lazy"), UNSUPPORTED),
-    **dict.fromkeys(("suffix", "documents", "chat_template", "prompt_embeds"), UNSUPPORTED),
-    **dict.fromkeys(("generation_prompt", "lora", "moderation", "structural_tag"), UNSUPPORTED),
-    **dict.fromkeys(("logprob_token_ids", "return_tokens_as_token_ids"), UNSUPPORTED),
-    **dict.fromkeys(("previous_response_id", "conversation", "background"), _STATEFUL),
-    **dict.fromkeys(("scorer", "task"), "is an option of our clients, which apply it themselves"),
-    **dict.fromkeys(("messages", "input", "instructions", "prompt", "text"), _OF_ANOTHER_ROUTE),
-    "previous_input_messages": "is not supported; send them in `input`",
-    "stop_sequences": "is not supported; send them as `stop`",
-    "post_sampling_probs": "is not supported: logprobs come from the raw model",
-    **dict.fromkeys(("echo", "raw"), "is only for /v1/completions"),
-    "functions": "is not supported; send them as `tools`",
-    "stop_token_ids": "is not supported; give the tokens' names or text in `stop`",
-    "cache_salt": "is not supported; callers with different tokens never share a cache",
-}
-"""Unless they are empty or off. The answer would not be what was asked for."""
-
-
 def finish_body(body: Fields) -> None:
-    """Settles what is left of a body, once all that we have an option for is taken."""
+    """Ignores or refuses the fields that are left once every option has been taken."""
     body.refuse(_REFUSED)
     if body.take("function_call", default="auto") not in ("none", "auto"):
         raise InvalidRequest("function_call", "is not supported; use `tool_choice`")

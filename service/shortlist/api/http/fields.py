@@ -1,7 +1,7 @@
 """Takes fields out of a JSON body, at any depth, and decides what becomes of those left over.
 
 A field that nobody takes is ignored with a warning, since clients add new ones all the time. But
-if it looks like a slip for a field that matters, it is refused: the caller relies on that one.
+a field that looks like a misspelling or a format is refused, because the caller relies on it.
 """
 
 import re
@@ -14,16 +14,16 @@ from shortlist.errors import InvalidRequest, shorten
 
 Body = dict[str, Any]
 Ignored = dict[str, tuple[str, str]]
-"""Each field that was ignored, and why. A field that repeats in a list is there once."""
+"""Each ignored field with the reason. A field that repeats in a list's items appears once."""
 
 UNSUPPORTED = "is not supported, and ignoring it would change the result"
 _UNKNOWN = "is not a field that this server knows"
-_OF_A_CONSTRAINT = re.compile(
+_NAMES_A_FORMAT = re.compile(
     "(schema|regex|grammar|bnf|lark|pattern|guided|structur|constrain|choice|json)(?!.*version$)"
     "|^format$|(response|output|text).?(format|type)"
 )
-_LEAST_LIKENESS = 0.8
-_MOST_IGNORED = 64
+_MIN_SIMILARITY = 0.8
+_MAX_IGNORED = 64
 
 
 class Fields:
@@ -40,7 +40,7 @@ class Fields:
         return name in self._left
 
     def at(self, name: str) -> str:
-        """The path of one of its fields."""
+        """The path in the body of the field `name`."""
         return f"{self.path}.{shorten(name)}" if self.path else shorten(name)
 
     def peek(self, name: str) -> Any:
@@ -58,7 +58,7 @@ class Fields:
         return self.take(name, kind)
 
     def take_object(self, name: str) -> "Fields":
-        """An empty one, if there is none."""
+        """Takes a nested object. A missing object counts as empty."""
         return Fields(self.take(name, dict, {}), self.at(name), self.ignored)
 
     def take_objects(self, name: str) -> Iterator["Fields"]:
@@ -78,20 +78,20 @@ class Fields:
     def warn(self, field: str, problem: str) -> None:
         """Notes that a field, given by its whole path, was ignored."""
         self.ignored.setdefault(_without_places(field) + problem, (field, problem))
-        if len(self.ignored) > _MOST_IGNORED:
-            limit = f"and a request may have at most {_MOST_IGNORED} fields to ignore"
+        if len(self.ignored) > _MAX_IGNORED:
+            limit = f"and a request may have at most {_MAX_IGNORED} fields to ignore"
             raise InvalidRequest(field, f"{problem}, {limit}")
 
     def finish(self, harmless: Collection[str] = (), *, lacks_schema: bool = False) -> None:
-        """Settles the fields that were not taken.
+        """Refuses or warns of each field that was not taken, unless it is `harmless` or empty.
 
-        If the object `lacks_schema`, an unknown field may be that schema, in the wrong place.
+        With `lacks_schema`, an unknown object may be the missing schema, so it is refused.
         """
         for name, value in self.take_rest().items():
             if name in harmless or value in ("", [], {}):
                 continue
             field = self.at(name)
-            binds = bool(value and _OF_A_CONSTRAINT.search(name.lower()))
+            binds = bool(value and _NAMES_A_FORMAT.search(name.lower()))
             binds |= lacks_schema and (isinstance(value, dict | list) or name in ("type", "$ref"))
             if not binds and _without_places(field) + _UNKNOWN in self.ignored:
                 continue
@@ -107,11 +107,11 @@ def _without_places(field: str) -> str:
 
 
 def _meant(name: str, known: Collection[str]) -> str | None:
-    """The known field that this is a slip for. `source_id` and `context` are names of their own."""
+    """The known field that `name` misspells, if any. `source_id` and `context` are no typos."""
     if name.endswith(("_id", "Id", "_ids", "Ids", "context")):
         return None
     letters, by_letters = _letters(shorten(name)), {_letters(each): each for each in sorted(known)}
-    alike = get_close_matches(letters, by_letters, 1, _LEAST_LIKENESS)
+    alike = get_close_matches(letters, by_letters, 1, _MIN_SIMILARITY)
     alike += [each for each in by_letters if sorted(each) == sorted(letters)]
     return by_letters[alike[0]] if alike else None
 

@@ -14,26 +14,26 @@ from aiohttp import web
 from aiohttp.web_protocol import _ErrInfo
 
 from shortlist import limits
-from shortlist.api.http.reply import error_body, not_http
+from shortlist.api.http.reply import error_response, not_http
 from shortlist.log_budget import LogBudget
 
 _log = logging.getLogger(__name__)
 
 _BACKLOG = 1024
-_IDLE_SECONDS = 75.0  # Longer than proxies keep theirs, so that they close first.
-_MOST_HEADERS = 64
+_IDLE_SECONDS = 75.0  # Proxies keep idle connections for less time, so they close first.
+_MAX_HEADERS = 64
 _BUFFER_BYTES = 1 << 14
 _PAUSE_SECONDS = 0.1
 
 
 def peer_certificate(request: web.BaseRequest) -> bytes | None:
-    """The client's certificate in DER, if the port asked for one and so has verified it."""
+    """The client's certificate in DER, if the TLS handshake asked for one and verified it."""
     session: ssl.SSLObject | None = request.get_extra_info("ssl_object")
     return session.getpeercert(binary_form=True) if session else None
 
 
 class _Connection(web.RequestHandler):
-    """Leans on aiohttp's insides, which have no hooks for these."""
+    """Tracks whether a connection is idle. aiohttp has no hooks for it, so this uses internals."""
 
     def __init__(self, server: web.Server) -> None:
         super().__init__(
@@ -41,9 +41,9 @@ class _Connection(web.RequestHandler):
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
             keepalive_timeout=_IDLE_SECONDS,
-            max_headers=_MOST_HEADERS,
+            max_headers=_MAX_HEADERS,
             read_bufsize=_BUFFER_BYTES,
-            auto_decompress=False,  # It would, on the event loop, even for a refused request.
+            auto_decompress=False,  # aiohttp would inflate even a refused body, on the event loop.
         )
         self.has_asked = asyncio.Event()
         self.is_gone = asyncio.Event()
@@ -51,7 +51,7 @@ class _Connection(web.RequestHandler):
 
     @property
     def is_busy(self) -> bool:
-        """Not if it is only waiting for its peer to read."""
+        """Whether a request is in progress. Waiting for the peer to read does not count."""
         return (self._request_in_progress or bool(self._messages)) and not self.writing_paused
 
     def data_received(self, data: bytes) -> None:
@@ -61,7 +61,7 @@ class _Connection(web.RequestHandler):
         self.has_asked.set()
         self.last_heard = self._loop.time()
         if isinstance(error := self._messages[-1][0], _ErrInfo):
-            # A broken body is queued as the next request, while its own waits for the rest.
+            # aiohttp queues a broken body as a new request, and its real request would wait on.
             bodies = [body for _, body in self._messages]
             bodies += [self._current_request.content] if self._current_request else []
             for body in bodies:
@@ -83,17 +83,17 @@ class _Connection(web.RequestHandler):
         plain = super().handle_error(request, status, exc, message)
         if status != web.HTTPBadRequest.status_code:
             return plain
-        response = web.json_response(error_body(not_http(message or "")), status=status)
+        response = error_response(not_http(message or ""))
         response.force_close()
         return response
 
 
 class Listener:
-    """At its limit, the connection that has been idle for longest gives way to a new one."""
+    """At the limit, a new connection replaces the one that has been idle for longest."""
 
-    def __init__(self, app: web.Application, most_connections: int, last_words: float) -> None:
-        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=last_words)
-        self._most = most_connections
+    def __init__(self, app: web.Application, max_connections: int, grace: float) -> None:
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=grace)
+        self._limit = max_connections
         self._connections: dict[_Connection, asyncio.Task[None]] = {}
         self._warnings = LogBudget(lines=1, seconds=60)
 
@@ -120,16 +120,16 @@ class Listener:
                 self._warn("cannot accept a connection", cause=error.strerror)
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
-            if len(self._connections) < self._most or self._close_one():
+            if len(self._connections) < self._limit or self._close_one():
                 connection = _Connection(self._runner.server)
                 task = asyncio.create_task(self._serve(connection, accepted, tls))
                 self._connections[connection] = task
             else:
                 accepted.close()
-            await asyncio.sleep(0)  # While connections wait, accepting one does not yield.
+            await asyncio.sleep(0)  # sock_accept does not yield while connections are waiting.
 
     def _close_one(self) -> bool:
-        self._warn("at the limit of connections", limit=self._most)
+        self._warn("at the limit of connections", limit=self._limit)
         if not (idle := [connection for connection in self._connections if not connection.is_busy]):
             return False
         self._connections.pop(min(idle, key=lambda connection: connection.last_heard)).cancel()

@@ -12,21 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from shortlist.api import requests
 from shortlist.api.http.fields import Body, Ignored
-from shortlist.api.requests import (
-    PackedExamples,
-    checked,
-    declared_types,
-    read_fields,
-    read_messages,
-    read_value,
-)
-from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.kinds import KINDS, Choices, JsonSchema, Template, Tools, template
-from shortlist.constraints.kinds.choices import Descriptions
+from shortlist.api.requests import PackedExamples, checked, read_constraint, read_value
+from shortlist.constraints.kinds import KINDS
 from shortlist.errors import InvalidRequest
 from shortlist.request import Request
-from shortlist.types.tools import Tool
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Prompt = str | tuple[int, ...] | list[Body]
@@ -39,7 +30,7 @@ _GROUPS |= dict.fromkeys(pb.Selection.DESCRIPTOR.fields_by_name, "selection")
 _PLAIN = {
     name
     for message in (pb.GenerateRequest, pb.Chat, pb.Constraint)
-    for name in declared_types(Request).keys() & message.DESCRIPTOR.fields_by_name
+    for name in requests.declared_types(Request).keys() & message.DESCRIPTOR.fields_by_name
 } - {"sampling", "selection", "constraint", "tools"}
 """The options that are fields of Request. A field that the proto lacks is not the caller's."""
 OPTIONS = sorted({*_PLAIN, *_GROUPS, *_FORMATS, "slots"} - {"tools"})
@@ -108,7 +99,7 @@ def read_prompt(prompt: Prompt, options: Body) -> dict[str, Any]:
     if not options.get("raw"):
         first = [] if system is None else [{"role": "system", "content": system}]
         rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return {"prompt": read_messages([*first, *rest])}
+        return {"prompt": requests.read_messages([*first, *rest])}
     if system is not None:
         raise InvalidRequest("system", "needs a chat, and the prompt is raw")
     if options.get("continue_final_message"):
@@ -136,41 +127,54 @@ def read_options(options: Body) -> dict[str, Any]:
     if examples := checked("examples", given.pop("examples", []), list):
         pairs = (_example(each, f"examples[{place}]") for place, each in enumerate(examples))
         read["examples"] = PackedExamples.of(pb.GenerateRequest(examples=pairs))
-    return read_fields(Request, given) | read
+    return requests.read_fields(Request, given) | read
 
 
-def _constraint(options: Body) -> Constraint | None:
+def _constraint(options: Body) -> Any:
+    """Spells out the shorthands, which gives the constraint as the proto has it."""
     match options:
-        case {"tools": _}:
-            return _tools(options)
+        case {"tools": tools, "tool_choice": choice, "parallel_tool_calls": is_parallel}:
+            listed = [
+                tool | {"parameters": _schema_text(tool["parameters"], f"tools[{at}].parameters")}
+                for at, tool in enumerate(tools)
+            ]
+            given = {"tools": listed, "required": choice == "required", "parallel": is_parallel}
+            schema = _schema_text(None if given["required"] else options.get("schema"), "schema")
+            return read_constraint("tools", given | {"answer_schema": schema})
         case {"schema": schema}:
-            return JsonSchema(_schema_text(schema, "schema"))
+            return read_constraint("json_schema", _schema_text(schema, "schema"))
         case {"choices": choices}:
-            return Choices(*_choices(choices, "constraint.choices"))
+            return read_constraint("choices", _choices(choices))
         case {"template": text}:
-            given = read_value(Mapping[str, object], options.get("slots", {}), "slots")
-            slots = ((name, _slot(slot, template.slot_field(name))) for name, slot in given.items())
-            return Template(read_value(str, text, "template"), tuple(slots))
-    for kind in options.keys() & _FORMATS:  # The other kinds are one string each.
-        return KINDS[kind].read(read_value(str, options[kind], kind))
-    return None
+            slots = checked("slots", options.get("slots", {}), dict).items()
+            given = {"format": text, "slots": {name: _slot(slot) for name, slot in slots}}
+            return read_constraint("template", given)
+    return next((read_constraint(kind, options[kind]) for kind in options.keys() & _FORMATS), None)
 
 
-def _tools(options: Body) -> Tools:
-    listed = [
-        tool | {"parameters": _schema_text(tool["parameters"], f"tools[{place}].parameters")}
-        for place, tool in enumerate(options["tools"])
-    ]
-    is_required = options["tool_choice"] == "required"
-    schema = "" if is_required else _schema_text(options.get("schema"), "schema")
-    tools = read_value(tuple[Tool, ...], listed, "tools")
-    return Tools(tools, is_required, options["parallel_tool_calls"], schema)
+def _choices(given: object) -> Body:
+    """Takes a list of options, or an object that maps each option to a description or null."""
+    if not isinstance(given, dict):
+        return {"options": given}
+    descriptions = {option: text for option, text in given.items() if text is not None}
+    return {"options": [*given], "descriptions": descriptions}
 
 
-def _schema_text(schema: object, path: str) -> Any:
+def _slot(given: object) -> object:
+    match given:
+        case str():
+            return {given: {}}
+        case {"choices": {"options": list()} | None}:
+            pass
+        case {"choices": choices, **others}:
+            return {"choices": _choices(choices), **others}
+    return given
+
+
+def _schema_text(schema: object, path: str) -> str:
     """A schema may be given as JSON or as the text of JSON. None gives an empty text."""
     if isinstance(schema, str | None):
-        return read_value(str, schema or "", path)
+        return schema or ""
     try:
         finite = _without_infinities(schema)
         read_value(str, json.dumps(finite, ensure_ascii=False), path)  # Refuses lone surrogates.
@@ -191,41 +195,6 @@ def _without_infinities(node: object) -> object:
         return node
     kept = {key: _without_infinities(each) for key, each in node.items() if is_finite(each)}
     return kept if is_finite(node.get("const")) else {"not": {}}
-
-
-def _choices(given: Any, path: str) -> tuple[tuple[str, ...], Descriptions]:
-    """Takes a list of options, or an object that maps each option to a description or null."""
-    is_described = isinstance(given, dict)
-    options = read_value(tuple[str, ...], [*given] if is_described else given, f"{path}.options")
-    texts = {key: text for key, text in given.items() if text is not None} if is_described else {}
-    return options, tuple(read_value(Mapping[str, str], texts, f"{path}.descriptions").items())
-
-
-def _slot(given: object, path: str) -> template.Slot:
-    """Takes an object with one kind, such as {"regex": "[a-z]+"}, or just a kind's name."""
-    kinds = {given: {}} if isinstance(given, str) else checked(path, given, dict)
-    match [(kind, value) for kind, value in kinds.items() if value is not None]:
-        case [("regex", pattern)]:
-            return template.RegexSlot(read_value(str, pattern, f"{path}.regex"))
-        case [("choices", {"options": list()} as choices)]:  # This is the proto's own shape.
-            read = read_value(_SlotChoices, choices, f"{path}.choices")
-            return template.ChoicesSlot(read.options, tuple(read.descriptions.items()))
-        case [("choices", choices)]:
-            return template.ChoicesSlot(*_choices(choices, f"{path}.choices"))
-        case [("text", text)]:
-            return template.TextSlot(**read_fields(template.TextSlot, text, f"{path}.text"))
-        case [("integer" | "number" as kind, settings)] if settings == {}:
-            return template.NumberSlot(whole=kind == "integer")
-        case [("verbatim", settings)] if settings == {}:
-            return template.VerbatimSlot()
-    known = "integer, number, text, verbatim, or an object with one of regex, choices and text"
-    raise InvalidRequest(path, f"must be {known}")
-
-
-@dataclass(frozen=True)
-class _SlotChoices:
-    options: tuple[str, ...]
-    descriptions: Mapping[str, str]
 
 
 def _example(given: object, path: str) -> pb.Example:

@@ -1,9 +1,9 @@
-"""Reads the prompts of the two completion routes: a chat's messages, or raw text and token ids."""
+"""Reads each route's prompt: a chat's messages, raw text or token ids, or a Responses `input`."""
 
 import json
 import re
 
-from shortlist.api.http.dialects import INSTEAD_OF_STATE, NEEDS_STATE, take_format
+from shortlist.api.http.dialects import STATEFUL, take_format
 from shortlist.api.http.fields import UNSUPPORTED, Body, Fields
 from shortlist.api.http.options import Translation
 from shortlist.api.http.tools import flat_name, take_tools
@@ -11,11 +11,11 @@ from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_TOOL_NAME
 from shortlist.types.tools import NAME_CHARACTERS
 
-CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint")
+_CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint")
 _ECHOED = {"reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "refusal"}
-"""Clients send back all that they got of an earlier answer."""
+"""Parts of an earlier answer, which clients send back with it."""
 _BOOKKEEPING = {"id", "type", "annotations", "parsed", "provider_specific_fields"}
-_HARMLESS = {*CACHE_HINTS, *_ECHOED, *_BOOKKEEPING}
+_HARMLESS = {*_CACHE_HINTS, *_ECHOED, *_BOOKKEEPING}
 _REFUSED = {
     **dict.fromkeys(("audio", "images"), UNSUPPORTED),
     "function_call": "is not supported; send it in `tool_calls`",
@@ -24,22 +24,46 @@ _REFUSED = {
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
 
+_REPEATED = (
+    *("instructions", "metadata", "max_output_tokens", "temperature", "top_p", "text", "user"),
+    *("parallel_tool_calls", "tool_choice", "reasoning"),
+)
+_HARMLESS_IN_ITEM = {
+    *("id", "status", "phase", "caller", "async", "parsed_arguments", *_CACHE_HINTS),
+    *("internal_chat_message_metadata_passthrough", "encrypted_content", "encrypted_function_args"),
+}
+
+_CALLS = {
+    "function_call": "arguments",
+    "custom_tool_call": "input",
+    "local_shell_call": "action",
+    "shell_call": "action",
+    "apply_patch_call": "operation",
+    "clock_call": "arguments",
+    "program": "code",
+}
+"""Each kind of call whose result is text, and the field that holds what it was given."""
+_RESULTS = {f"{kind}_output" for kind in _CALLS}
+_HOSTED = {
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_list_tools", "mcp_approval_request", "mcp_call"),
+}
+"""Calls that another server ran itself. The assistant's next message has their outcome."""
+
 
 class Conversation:
-    """Messages as the client takes them. It notes which field each part of them came from."""
+    """Collects a chat's messages, and notes the caller's field for each part, to name in errors."""
 
     def __init__(self, field: str, into: Translation) -> None:
         self.messages: list[Body] = []
         self._unanswered: dict[str, str] = {}
-        """The name of each of the last calls that has no result yet, by its id."""
+        """The latest tool calls that have no result yet, as names by id."""
         self._names = into.names
-        self._first = int("system" in into.options)
+        self._first = int("system" in into.options)  # The option `system` becomes messages[0].
         into.prompts = [self.messages]
         into.names |= {"messages": field, "source": field}
         if self._first:
-            into.names |= dict.fromkeys(
-                ("messages[0]", "messages[0].content"), into.names["system"]
-            )
+            into.names["messages[0]"] = into.names["messages[0].content"] = into.names["system"]
 
     def add(self, path: str, role: str, content: str, **others: object) -> None:
         role = "system" if role == "developer" else role
@@ -47,7 +71,7 @@ class Conversation:
         self.name("", path)
 
     def add_call(self, id: str, name: str, arguments: object, path: str, id_path: str) -> None:
-        """Adds it to the last message. A model wrote it, so its name and arguments may be wrong."""
+        """Adds a call to the last message. A model wrote it, so a bad name is repaired."""
         if not (calls := self.messages[-1].setdefault("tool_calls", [])):
             self._unanswered.clear()
         id = id or f"call {len(self.messages)}.{len(calls)}"
@@ -59,25 +83,22 @@ class Conversation:
         calls.append({"id": id, "name": name, "arguments": text})
 
     def answered(self, id: str, name: str) -> str:
-        """The id of a result's call. With none given, it is the first that has no result yet."""
+        """Returns the id of a result's call. With no id, that is the first unanswered call."""
         waiting = (each for each, called in self._unanswered.items() if name in ("", called))
         self._unanswered.pop(id := id or next(waiting, ""), None)
         return id
 
     def name(self, part: str, path: str) -> None:
-        """Says where a part of the last message came from."""
+        """Notes that `part` of the last message came from the caller's field `path`."""
         self._names[f"messages[{self._first + len(self.messages) - 1}]{part}"] = path
 
 
 def take_messages(body: Fields, into: Translation) -> None:
     continues = body.peek("continue_final_message") is True
     if body.take("add_generation_prompt", bool, not continues) is continues:  # vLLM asks for both.
-        raise InvalidRequest(
-            "add_generation_prompt", "must be the opposite of continue_final_message"
-        )
-    if not continues and body.take(
-        "echo", bool
-    ):  # vLLM repeats only a message that it goes on from.
+        problem = "must be the opposite of continue_final_message"
+        raise InvalidRequest("add_generation_prompt", problem)
+    if not continues and body.take("echo", bool):  # vLLM only echoes a message that it continues.
         body.warn("echo", "has no effect in a chat")
     if body.take("add_special_tokens", bool):
         body.warn("add_special_tokens", "is not supported: the chat template adds them")
@@ -85,7 +106,7 @@ def take_messages(body: Fields, into: Translation) -> None:
     conversation = Conversation("messages", into)
     for message in body.take_objects("messages"):
         role, name = message.require("role", str), message.take("name", str, "")
-        id, text = message.take("tool_call_id", str, ""), take_text(message, "content")
+        id, text = message.take("tool_call_id", str, ""), _take_text(message, "content")
         id = conversation.answered(id, name) if role == "tool" else id
         conversation.add(message.path, role, text, name=name, tool_call_id=id)
         for call in message.take_objects("tool_calls"):
@@ -102,11 +123,13 @@ def _add_call(conversation: Conversation, call: Fields) -> None:
     arguments = {"input": called.take("input")} if wrapper == "custom" else called.take("arguments")
     conversation.add_call(call.take("id", str, ""), name, arguments, called.path, call.at("id"))
     for each in (called, call):
-        each.finish(("type", "index", "parsed_arguments", "provider_specific_fields", *CACHE_HINTS))
+        each.finish(
+            ("type", "index", "parsed_arguments", "provider_specific_fields", *_CACHE_HINTS)
+        )
 
 
-def take_text(fields: Fields, name: str) -> str:
-    """A string, or parts of text, which are joined by newlines."""
+def _take_text(fields: Fields, name: str) -> str:
+    """Takes a string, or a list of text parts, which are joined by newlines."""
     content, field = fields.take(name, default=""), fields.at(name)
     if isinstance(content, str):
         return content
@@ -122,7 +145,7 @@ def take_text(fields: Fields, name: str) -> str:
             problem = f"has a part of type {shorten(kind)!r}, and this server reads only text"
             raise InvalidRequest(field, problem)
         texts.append(part.require(_TEXT_KEYS[kind], str))
-        part.finish(("annotations", "logprobs", "parsed", *CACHE_HINTS))
+        part.finish(("annotations", "logprobs", "parsed", *_CACHE_HINTS))
     return "\n".join(texts)
 
 
@@ -147,35 +170,8 @@ def _is_token_ids(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(type(each) is int for each in value)
 
 
-_REPEATED = (
-    *("instructions", "metadata", "max_output_tokens", "temperature", "top_p", "text", "user"),
-    *("parallel_tool_calls", "tool_choice", "reasoning"),
-)
-_HARMLESS_IN_ITEM = {
-    *("id", "status", "phase", "caller", "async", "parsed_arguments", *CACHE_HINTS),
-    *("internal_chat_message_metadata_passthrough", "encrypted_content", "encrypted_function_args"),
-}
-
-_CALLS = {
-    "function_call": "arguments",
-    "custom_tool_call": "input",
-    "local_shell_call": "action",
-    "shell_call": "action",
-    "apply_patch_call": "operation",
-    "clock_call": "arguments",
-    "program": "code",
-}
-"""Each kind of call whose result is text, and the field that holds what it was given."""
-_RESULTS = {f"{kind}_output" for kind in _CALLS}
-_HOSTED = {
-    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
-    *("mcp_list_tools", "mcp_approval_request", "mcp_call"),
-}
-"""What another server did on its own. The assistant's next message has what came of it."""
-
-
 def take_input(body: Fields, into: Translation) -> None:
-    body.refuse({"prompt": f"{NEEDS_STATE}; {INSTEAD_OF_STATE}"})
+    body.refuse({"prompt": STATEFUL})
     sent = {name: body.peek(name) for name in _REPEATED}
     if "message.output_text.logprobs" in body.take("include", list, []):
         into.give("token_logprobs", True, "include")
@@ -196,15 +192,15 @@ def take_input(body: Fields, into: Translation) -> None:
 
 
 def _add_item(conversation: Conversation, item: Fields) -> list[Fields]:
-    """Gives the tools that the item brings, if any."""
+    """Adds one item of `input`, and returns any tools that the item defines."""
     is_message = "role" in item or "content" in item
     match kind := item.take("type", str, "message" if is_message else "item_reference"):
         case "message":
             role, name = item.require("role", str), item.take("name", str)
-            conversation.add(item.path, role, take_text(item, "content"), name=name)
+            conversation.add(item.path, role, _take_text(item, "content"), name=name)
         case "agent_message":  # What one of Codex's agents tells another.
             author, _ = item.take("author", str), item.take("recipient")
-            conversation.add(item.path, "user", take_text(item, "content"), name=author)
+            conversation.add(item.path, "user", _take_text(item, "content"), name=author)
         case _ if kind in _CALLS:
             _add_call_item(conversation, item, kind)
         case _ if kind in _RESULTS:
@@ -223,8 +219,7 @@ def _add_item(conversation: Conversation, item: Fields) -> list[Fields]:
         case "item_reference" if str(item.peek("id")).startswith("rs_"):
             return []
         case "item_reference":
-            problem = f"is an item_reference, which {NEEDS_STATE}; {INSTEAD_OF_STATE}"
-            raise InvalidRequest(item.path, problem)
+            raise InvalidRequest(item.path, f"is an item_reference, which {STATEFUL}")
         case _ if kind in _HOSTED:
             item.warn(item.path, f"is a {kind}, which the model cannot be shown")
             return []
@@ -235,7 +230,7 @@ def _add_item(conversation: Conversation, item: Fields) -> list[Fields]:
 
 
 def _add_call_item(conversation: Conversation, item: Fields, kind: str) -> None:
-    """The model is shown any kind of call as a call to a function."""
+    """Adds any kind of call as a function call, which is the only kind that the model knows."""
     if not conversation.messages or conversation.messages[-1]["role"] != "assistant":
         conversation.add(item.path, "assistant", "")
     is_named = kind in ("function_call", "custom_tool_call")
@@ -256,12 +251,12 @@ def _add_result(conversation: Conversation, item: Fields, kind: str) -> None:
     if kind == "shell_call_output" or isinstance(item.peek(key), dict):
         text = json.dumps(item.take(key), ensure_ascii=False)
     else:
-        text = take_text(item, key) or item.take("status", str, "")
+        text = _take_text(item, key) or item.take("status", str, "")
     is_own_id = kind == "local_shell_call_output" and "call_id" not in item
     id_key = "id" if is_own_id else "call_id"
     if call_id := item.take(id_key, str):
         conversation.add(item.path, "tool", text, tool_call_id=call_id)
-    else:  # A result that answers no call is news for the model, as a user's message is.
+    else:  # A result that answers no call is shown as a user's message.
         conversation.add(item.path, "user", text)
     conversation.name(".content", item.at(key))
     conversation.name(".tool_call_id", item.at(id_key))
@@ -269,7 +264,7 @@ def _add_result(conversation: Conversation, item: Fields, kind: str) -> None:
 
 
 def _repeated(sent: Body, functions: list[Body]) -> Body:
-    """In this route's own shapes, though a request may use those of chat."""
+    """The fields that a reply repeats, in the Responses shapes even if they came in a chat's."""
     match choice := sent["tool_choice"] or "auto":
         case "auto" | "none" | "required":
             pass

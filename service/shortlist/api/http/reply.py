@@ -1,4 +1,7 @@
-"""What every route's reply has. What OpenAI's shapes have no place for goes under `shortlist`."""
+"""What the replies of all routes share: errors, choices, logprobs, and our own extension.
+
+Whatever has no place in OpenAI's shapes goes in a field named `shortlist`.
+"""
 
 import json
 import time
@@ -7,70 +10,63 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from aiohttp import web
+
+from shortlist import errors
 from shortlist.api.http.body import Completion
 from shortlist.api.http.fields import Body
 from shortlist.api.responses import as_json, write, write_result
-from shortlist.errors import (
-    ContextExceeded,
-    InvalidRequest,
-    Overloaded,
-    ShortlistError,
-    Unauthenticated,
-    Unavailable,
-    UploadFailed,
-)
 from shortlist.types.response import Candidate, Delta, Event, Finish, Partial, Result, Token
 from shortlist.types.tools import ToolCallDelta
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
-class NoSuchRoute(ShortlistError):
-    pass
+class NoSuchRoute(errors.ShortlistError):
+    """The server has no such path, or not for that method."""
 
 
-class Forbidden(ShortlistError):
-    pass
+class Forbidden(errors.ShortlistError):
+    """The request comes from a web page that the operator has not allowed."""
 
 
-_STATUSES: dict[type[ShortlistError], tuple[int, str]] = {
-    InvalidRequest: (400, "invalid_request_error"),
-    Unauthenticated: (401, "authentication_error"),
+_STATUSES: dict[type[errors.ShortlistError], tuple[int, str]] = {
+    errors.InvalidRequest: (400, "invalid_request_error"),
+    errors.Unauthenticated: (401, "authentication_error"),
     Forbidden: (403, "permission_error"),
     NoSuchRoute: (404, "invalid_request_error"),
-    UploadFailed: (408, "invalid_request_error"),
-    Overloaded: (429, "rate_limit_error"),
-    Unavailable: (503, "server_error"),
-    ShortlistError: (500, "server_error"),
+    errors.UploadFailed: (408, "invalid_request_error"),
+    errors.Overloaded: (429, "rate_limit_error"),
+    errors.Unavailable: (503, "server_error"),
+    errors.ShortlistError: (500, "server_error"),
 }
 
 
-def error_status(error: ShortlistError) -> int:
-    return _described(error)[0]
+def error_response(error: errors.ShortlistError, headers: Body | None = None) -> web.Response:
+    return web.json_response(error_body(error), status=_described(error)[0], headers=headers)
 
 
-def error_body(error: ShortlistError) -> Body:
-    field = error.field if isinstance(error, InvalidRequest) else None
+def error_body(error: errors.ShortlistError) -> Body:
+    field = error.field if isinstance(error, errors.InvalidRequest) else None
     body = {"message": str(error), "type": _described(error)[1], "param": field, "code": None}
-    if isinstance(error, ContextExceeded):  # LangChain and LiteLLM look only in the message.
+    if isinstance(error, errors.ContextExceeded):  # LangChain and LiteLLM look only in the message.
         code = "context_length_exceeded"
         body |= {"message": f"{error} ({code}: exceeds the available context size)", "code": code}
     return {"error": body}
 
 
-def not_http(complaint: str) -> InvalidRequest:
-    """Of the parser's complaint, it leaves out the lines that quote the request."""
+def not_http(complaint: str) -> errors.InvalidRequest:
+    """Keeps the first line of the HTTP parser's complaint. The other lines quote the request."""
     cause = complaint.partition("\n")[0].rstrip(":")
-    return InvalidRequest("request", f"is not valid HTTP: {cause}")
+    return errors.InvalidRequest("request", f"is not valid HTTP: {cause}")
 
 
-def _described(error: ShortlistError) -> tuple[int, str]:
+def _described(error: errors.ShortlistError) -> tuple[int, str]:
     return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
 
 
-_SAID_ELSEWHERE = ("text", "reasoning", "tokens", "tool_calls")
-
-
 class Reply(ABC):
+    """Writes the reply to one call, either whole or as a stream."""
+
     def __init__(self, completion: Completion, request_id: str, model: str) -> None:
         self._completion, self._asked = completion, completion.translation
         self._request = completion.requests[0]
@@ -78,18 +74,18 @@ class Reply(ABC):
 
     @abstractmethod
     def whole(self, results: Sequence[Result]) -> Body:
-        """For one result a prompt."""
+        """The body of a reply that is not streamed. `results` has one result per prompt."""
 
     @abstractmethod
     def frames(self, event: Event) -> Iterator[str]:
-        """Server-sent events. It gets all of one prompt's events before the next one's."""
+        """The server-sent events for one of our events. Prompts are streamed one after another."""
 
     @abstractmethod
-    def failure(self, error: ShortlistError) -> str:
+    def failure(self, error: errors.ShortlistError) -> str:
         """The last frame of a stream that has failed."""
 
     def dumps(self, body: Body) -> str:
-        """The encoder in C is faster, but would hold the GIL for all of a long list of tokens."""
+        """Long lists of tokens use the Python encoder, because the C encoder holds the GIL."""
         if self._request.top_logprobs:
             return "".join(json.JSONEncoder().iterencode(body))
         return json.dumps(body)
@@ -106,7 +102,7 @@ class Reply(ABC):
 
 
 def about_candidate(candidate: Candidate) -> Body:
-    """With the text of an invalid one, which a reply may leave out."""
+    """A candidate's extension. An invalid candidate's text is here, since a reply may omit it."""
     about = _without_text(as_json(write(pb.Candidate, candidate, tokens=())))
     return about if candidate.valid else about | {"text": candidate.text}
 
@@ -117,7 +113,7 @@ def about_partial(partial: Partial) -> Body:
 
 
 def written_tokens(candidate: Candidate) -> list[Token]:
-    """Its tokens, less the control token that ended it, which OpenAI does not list either."""
+    """A candidate's tokens without the control token that ended it, as OpenAI lists them."""
     tokens = candidate.tokens
     if tokens and candidate.finish_reason is Finish.STOP and not tokens[-1].piece:
         tokens = tokens[:-1]
@@ -145,7 +141,11 @@ def _about_result(result: Result) -> Body:
 
 
 def _without_text(candidate: Body) -> Body:
-    return {key: value for key, value in candidate.items() if key not in _SAID_ELSEWHERE}
+    return {
+        key: value
+        for key, value in candidate.items()
+        if key not in ("text", "reasoning", "tokens", "tool_calls")
+    }
 
 
 class Choice(NamedTuple):
@@ -155,7 +155,7 @@ class Choice(NamedTuple):
 
 
 def choices_of(result: Result, completion: Completion) -> list[Choice]:
-    """The best first."""
+    """The candidates that a reply returns, best first."""
     chosen = [result.candidates[index] for index in result.ranking]
     if not completion.only_valid:
         rest = [c for c in result.candidates if c.index not in result.ranking]
@@ -165,6 +165,10 @@ def choices_of(result: Result, completion: Completion) -> list[Choice]:
 
 
 def _choice(place: int, candidate: Candidate, *, has_winner: bool) -> Choice:
+    """An invalid candidate must not look like a success, and must not spoil a valid candidate.
+
+    OpenAI's SDKs raise on the whole reply if any choice ends in `length` or `content_filter`.
+    """
     finish, reason = candidate.finish_reason, candidate.finish_reason.name.lower()
     if candidate.tool_calls:
         reason = "tool_calls"
@@ -176,27 +180,28 @@ def _choice(place: int, candidate: Candidate, *, has_winner: bool) -> Choice:
 
 
 class ChoiceStream:
-    """Turns one request's events into deltas by place, and endings. The last ends with the result.
+    """Turns one request's events into deltas, and a Choice when each choice ends.
 
-    A client may run a call as soon as it parses, so none is whole before its candidate is valid.
+    A client may run a tool call as soon as its arguments parse, so a call's last brace is held
+    back until the candidate is known to be valid.
     """
 
     def __init__(self, completion: Completion, n: int) -> None:
         self._completion = completion
         self.size = completion.keep or n
-        # An echo's tokens come first, and only the result has them.
+        # With `best_of` or `echo`, nothing can be sent before the result is known.
         self._is_live = self.size == n and not completion.requests[0].echo
         self._unfinished = n
         self._ended: list[Candidate] = []
         self._has_winner = False
         self._sent: int | None = None
-        """Of the arguments of the one call that is streamed: a lone candidate's first."""
+        """Characters of arguments sent so far. Only a lone candidate's first call is streamed."""
         self._held = ""
 
     def add(self, event: Event) -> Iterator[Delta | Choice]:
         match event:
             case Delta() if self._is_live:
-                calls = tuple(self._begun(event)) if self.size == 1 else ()
+                calls = tuple(self._start_of_call(event)) if self.size == 1 else ()
                 if calls or event.text or event.reasoning:
                     yield replace(event, tool_calls=calls)
             case Candidate() if self._is_live:
@@ -215,7 +220,7 @@ class ChoiceStream:
                     yield from self._rest_of_calls(said, each)
                 yield from choices
 
-    def _begun(self, delta: Delta) -> Iterator[ToolCallDelta]:
+    def _start_of_call(self, delta: Delta) -> Iterator[ToolCallDelta]:
         for call in (call for call in delta.tool_calls if call.index == 0):
             text = self._held + call.arguments
             self._held = text[len(text.removesuffix("}")) :]

@@ -1,4 +1,4 @@
-"""POST /v1/responses: its reply, whole or as events."""
+"""The reply of /v1/responses: a list of output items, sent whole or as events while they grow."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,29 +6,24 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
+from shortlist.api.http import reply
 from shortlist.api.http.body import Completion
 from shortlist.api.http.fields import Body
-from shortlist.api.http.reply import (
-    ChoiceStream,
-    Reply,
-    about_candidate,
-    about_partial,
-    choices_of,
-    error_body,
-    logprob_entries,
-)
+from shortlist.api.http.reply import ChoiceStream, Reply, choices_of, error_body
 from shortlist.errors import ShortlistError
 from shortlist.types.response import Candidate, Delta, Event, Finish, Partial, Result, Started
 from shortlist.types.tools import ToolCall, ToolCallDelta
 
 Step = tuple[str, Body]
-"""An event's type, less "response.", and its own fields."""
+"""One streamed event: its type without the prefix "response.", and its fields."""
 
 
 class PartKind(NamedTuple):
+    """The names that OpenAI uses for one kind of text in an item."""
+
     type: str
     stem: str
-    """Of the events for its text."""
+    """The start of the types of its events, before ".delta" or ".done"."""
     text_key: str = "text"
     list_key: str = "content"
     part_stem: str = "content_part"
@@ -44,7 +39,7 @@ SUMMARY = PartKind(
 
 @dataclass
 class TextItem:
-    """A message or reasoning, with one part."""
+    """An output item that is a message or reasoning. It always has one part."""
 
     id: str
     kind: PartKind
@@ -52,14 +47,14 @@ class TextItem:
     logprobs: list[Body] = field(default_factory=list)
 
     def body(self, status: str) -> Body:
-        """Reasoning has no status: a stream ends it before we know whether its budget cut it."""
+        """Reasoning gets no status, because a stream ends it before we know if it was cut."""
         own: Body = {"type": "message", "role": "assistant", "status": status}
         if self.kind in (REASONING, SUMMARY):
             own = {"type": "reasoning", "summary": []}
         return {"id": self.id, **own, self.kind.list_key: [self._part()]}
 
     def withdrawn(self) -> Body:
-        """With no text, which a client would take for the answer."""
+        """The item without its text, which a client would take for a valid answer."""
         return replace(self, text="").body("incomplete")
 
     def start(self) -> Iterator[Step]:
@@ -89,9 +84,10 @@ class TextItem:
 
 @dataclass
 class CallItem:
+    """An output item that is a tool call. `text` is its arguments so far."""
+
     call: ToolCall | ToolCallDelta
     namespaces: Mapping[str, tuple[str, str]]
-    """As a Completion has them."""
     text: str = ""
 
     @property
@@ -103,7 +99,7 @@ class CallItem:
         return {"id": self.id, "status": status, "type": "function_call", **call}
 
     def withdrawn(self) -> Body:
-        """Its arguments never parse, so no client can run it. Empty ones might pass for none."""
+        """The call with arguments that do not parse, so that no client can run it."""
         return replace(self, text=self.text or "{").body("incomplete")
 
     def start(self) -> Iterator[Step]:
@@ -135,11 +131,11 @@ class Output:
         self._ended: dict[str, Body] = {}
 
     def bodies(self) -> list[Body]:
-        """Each item at the place that its events gave. One that never ended is withdrawn."""
+        """The items in the order that their events gave. An item that never ended is withdrawn."""
         return [self._ended.get(id) or self.open[id].withdrawn() for id in self._places]
 
     def grow(self, item: Item, text: str) -> Iterator[Step]:
-        """`item` is empty, and stands for the open one with its id, if there is one."""
+        """Adds text to the open item with `item`'s id. If there is none, `item` is started."""
         if item.id not in self._places:
             self._places[item.id], self.open[item.id] = len(self._places), item
             yield from (self._placed(item, step) for step in item.start())
@@ -147,7 +143,7 @@ class Output:
             yield self._placed(item, self.open[item.id].grow(text))
 
     def end(self, item: Item, status: str) -> Iterator[Step]:
-        """`item` is whole. What is missing of it goes first."""
+        """Ends the whole `item`. If it was never started, all of it is sent first."""
         if item.id not in self._places:
             yield from self.grow(replace(item, text=""), item.text)
         if self.open.pop(item.id, None):
@@ -159,7 +155,7 @@ class Output:
 
 
 class ResponseReply(Reply):
-    """An invalid answer is only a refusal. What was streamed of it is never said to be done."""
+    """An invalid answer becomes a refusal. Its streamed items never get their `done` events."""
 
     def __init__(self, completion: Completion, request_id: str, model: str) -> None:
         super().__init__(completion, request_id, model)
@@ -175,23 +171,22 @@ class ResponseReply(Reply):
         return (self._frame(f"response.{name}", fields) for name, fields in self._steps(event))
 
     def failure(self, error: ShortlistError) -> str:
-        """The API's reference has these fields at the top, and its SDKs look under `error`."""
-        body = error_body(error)
-        described = body["error"] | {"code": body["error"]["code"] or body["error"]["type"]}
+        """OpenAI documents the fields at the top level, but its SDKs look under `error`."""
+        described = error_body(error)["error"]
+        described["code"] = described["code"] or described["type"]
         return self._frame("error", described | {"error": described})
 
     def _ended(self, result: Result, output: list[Body]) -> Body:
         candidate = self._best(result)
-        reason = (
-            "max_output_tokens" if candidate.finish_reason is Finish.LENGTH else "content_filter"
-        )
-        is_complete = _status(candidate) == "completed"
-        return self._response(_status(candidate)) | {
+        is_complete = candidate.valid and candidate.finish_reason is Finish.STOP
+        is_cut = candidate.finish_reason is Finish.LENGTH
+        reason = "max_output_tokens" if is_cut else "content_filter"
+        return self._response("completed" if is_complete else "incomplete") | {
             "completed_at": int(time.time()) if is_complete else None,
             "incomplete_details": None if is_complete else {"reason": reason},
             "output": output,
             "usage": _usage(result),
-            "shortlist": self._summary([result]) | {"answer": about_candidate(candidate)},
+            "shortlist": self._summary([result]) | {"answer": reply.about_candidate(candidate)},
         }
 
     def _steps(self, event: Event) -> Iterator[Step]:
@@ -200,7 +195,7 @@ class ResponseReply(Reply):
             response = {"response": self._response("in_progress")}
             yield from (("created", response), ("in_progress", response))
         if isinstance(event, Partial):
-            yield "shortlist", {"shortlist": about_partial(event)}
+            yield "shortlist", {"shortlist": reply.about_partial(event)}
         for delta in self._stream.add(event):
             if isinstance(delta, Delta):
                 yield from self._growth(delta)
@@ -223,7 +218,7 @@ class ResponseReply(Reply):
             yield from output.grow(item, call.arguments)
 
     def _items(self, result: Result) -> Iterator[tuple[Item, str]]:
-        """Each with its status."""
+        """The output items of the best candidate, each with its status."""
         candidate = self._best(result)
         if candidate.reasoning:
             yield self._reasoning(candidate.reasoning), "completed"
@@ -231,7 +226,7 @@ class ResponseReply(Reply):
             yield TextItem(f"msg_{self._id}r", REFUSAL, candidate.invalid_reason), "incomplete"
         elif candidate.text or not candidate.tool_calls:
             message = self._message(candidate.text)
-            message.logprobs = logprob_entries(candidate)
+            message.logprobs = reply.logprob_entries(candidate)
             yield message, "completed" if candidate.ended_by_itself else "incomplete"
         for call in candidate.tool_calls:
             yield CallItem(call, self._asked.namespaces, call.arguments), "completed"
@@ -263,11 +258,6 @@ class ResponseReply(Reply):
     def _frame(self, name: str, fields: Body) -> str:
         data = self.dumps(fields | {"type": name, "sequence_number": next(self._numbers)})
         return f"event: {name}\ndata: {data}\n\n"
-
-
-def _status(candidate: Candidate) -> str:
-    is_whole = candidate.valid and candidate.finish_reason is Finish.STOP
-    return "completed" if is_whole else "incomplete"
 
 
 def _usage(result: Result) -> Body:

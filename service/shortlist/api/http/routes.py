@@ -1,7 +1,6 @@
-"""The routes, as an aiohttp application."""
+"""The aiohttp applications: OpenAI's routes, and the metrics port."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -9,24 +8,16 @@ from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from shortlist.access import Tokens
-from shortlist.api.http.body import (
-    CHAT,
-    COMPLETIONS,
-    IDENTITY,
-    RESPONSES,
-    Completion,
-    Defaults,
-    read_completion,
-    too_large,
-)
+from shortlist.api.http import body
+from shortlist.api.http.body import CHAT, COMPLETIONS, IDENTITY, RESPONSES, Completion, Defaults
 from shortlist.api.http.choice_reply import ChatReply, TextReply
 from shortlist.api.http.dialects import NEEDS_STATE
-from shortlist.api.http.fields import Body
 from shortlist.api.http.listener import peer_certificate
-from shortlist.api.http.reply import NoSuchRoute, Reply, error_body, error_status, not_http
+from shortlist.api.http.reply import NoSuchRoute, Reply, error_response, not_http
 from shortlist.api.http.response_reply import ResponseReply
 from shortlist.errors import ShortlistError, Unauthenticated
 from shortlist.limits import MAX_REQUEST_BYTES
@@ -40,11 +31,8 @@ from shortlist.types.response import Event, is_large
 HEALTH_PATHS = ("/health", "/v1/health")
 
 _STREAM = web.RequestKey("stream", tuple[web.StreamResponse, Reply])
-_REPLIES: dict[str, type[Reply]] = {
-    CHAT: ChatReply,
-    COMPLETIONS: TextReply,
-    RESPONSES: ResponseReply,
-}
+_REPLIES: dict[str, type[Reply]]
+_REPLIES = {CHAT: ChatReply, COMPLETIONS: TextReply, RESPONSES: ResponseReply}
 
 _Handler = Callable[[web.Request, Record], Awaitable[web.StreamResponse]]
 
@@ -54,18 +42,16 @@ class Routes:
         self._admission = admission
         self._defaults = defaults
         self.app = app = web.Application()
-        routes: dict[tuple[str, str], _Handler] = {
-            **{("POST", path): partial(self._complete, path) for path in _REPLIES},
-            ("GET", "/v1/models"): partial(self._describe, all_models),
-            ("GET", "/v1/models/{name:.+}"): partial(self._describe, one_model),
-        }
-        for (method, path), handler in routes.items():
-            app.router.add_route(method, path, self._guarded(path.partition("/{")[0], handler))
+        for path in _REPLIES:
+            app.router.add_post(path, self._guarded(path, partial(self._complete, path)))
+        models = self._guarded("/v1/models", self._models)
+        for path in ("/v1/models", "/v1/models/{name:.+}"):
+            app.router.add_route("GET", path, models)
         app.router.add_route("*", "/{rest:.*}", self._unguarded)
 
-    def _guarded(
-        self, route: str, handler: _Handler
-    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    def _guarded(self, route: str, handler: _Handler) -> Handler:
+        """Wraps a handler so that it checks the caller, and turns an error into a reply."""
+
         async def handle(request: web.Request) -> web.StreamResponse:
             record = Record(route)
             credentials = request.headers.get("authorization"), peer_certificate(request)
@@ -74,7 +60,7 @@ class Routes:
                     return await handler(request, record)
             except ShortlistError as error:
                 if _STREAM not in request:
-                    return _json(record, json.dumps(error_body(error)), error_status(error))
+                    return error_response(error, _id_header(record))
                 stream, reply = request[_STREAM]
                 await stream.write(reply.failure(error).encode())
                 return stream
@@ -83,7 +69,7 @@ class Routes:
         return handle
 
     async def _unguarded(self, request: web.Request) -> web.StreamResponse:
-        """A health check has no token."""
+        """Answers health checks, which need no token, and any unknown route."""
         try:
             if request.method in ("GET", "HEAD") and request.path in HEALTH_PATHS:
                 self._admission.info()
@@ -93,19 +79,22 @@ class Routes:
             routes = f"POST {', '.join(_REPLIES)}, and GET /v1/models and /health"
             raise NoSuchRoute(f"the routes are {routes}")
         except ShortlistError as error:
-            return web.json_response(error_body(error), status=error_status(error))
+            return error_response(error)
 
-    async def _describe(
-        self, write: Callable[[str], Body], request: web.Request, record: Record
-    ) -> web.StreamResponse:
-        return _json(record, json.dumps(write(self._admission.info().model)))
+    async def _models(self, request: web.Request, record: Record) -> web.StreamResponse:
+        """The server has one model, and any name leads to it."""
+        name = self._admission.info().model
+        model = {"id": name, "object": "model", "created": 0, "owned_by": "shortlist"}
+        described = model if request.match_info else {"object": "list", "data": [model]}
+        return web.json_response(described, headers=_id_header(record))
 
     async def _complete(self, url: str, request: web.Request, record: Record) -> web.StreamResponse:
         encoding = request.headers.get("content-encoding", "").lower() or IDENTITY
         async with self._admission.admit(record, partial(_receive, request)) as call:
-            may_expand = encoding != IDENTITY or url == COMPLETIONS  # To a request for each prompt.
+            # A small body may still be slow to read, if it inflates or holds many prompts.
+            may_expand = encoding != IDENTITY or url == COMPLETIONS
             completion = await call.read(
-                read_completion, encoding, url, self._defaults, may_expand=may_expand
+                body.read_completion, encoding, url, self._defaults, may_expand=may_expand
             )
             reply = _REPLIES[url](completion, record.id, call.info.model)
             if completion.translation.stream:
@@ -114,19 +103,20 @@ class Routes:
             for place, each in enumerate(completion.requests):
                 with completion.naming(place):
                     results.append(await call.result(await _fitted(each, completion, call)))
-            return _json(record, await asyncio.to_thread(lambda: reply.dumps(reply.whole(results))))
+            text = await asyncio.to_thread(lambda: reply.dumps(reply.whole(results)))
+            return web.json_response(text=text, headers=_id_header(record))
 
 
 async def _receive(request: web.Request) -> bytes:
-    """Unlike `request.read`, it leaves no copy that a refused request would keep."""
+    """Reads the body. `request.read` would keep a copy for as long as a refused request lives."""
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise too_large()
+        raise body.too_large()
     pieces, size = [], 0
     try:
         async for piece in request.content.iter_any():
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_REQUEST_BYTES:
-                raise too_large()
+                raise body.too_large()
         return b"".join(pieces)
     except HttpProcessingError as error:
         raise not_http(error.message) from None
@@ -154,14 +144,14 @@ async def _stream(
         return "".join(reply.frames(event)).encode()
 
     async def send(event: Event) -> None:
-        if not response.prepared:  # Not before, so that a refusal has its own status.
+        if not response.prepared:  # Until the first event, an error can set the status.
             request[_STREAM] = response, reply
             await response.prepare(request)
         data = await asyncio.to_thread(written, event) if is_large(event) else written(event)
         await response.write(data)
 
     headers = {"content-type": "text/event-stream", "cache-control": "no-cache"}
-    response = web.StreamResponse(headers=headers | {"x-request-id": record.id})
+    response = web.StreamResponse(headers=headers | _id_header(record))
     for place, each in enumerate(completion.requests):
         with completion.naming(place):
             async with aclosing(call.events(await _fitted(each, completion, call))) as events:
@@ -170,26 +160,19 @@ async def _stream(
     return response
 
 
-def _json(record: Record, text: str, status: int = 200) -> web.Response:
-    return web.json_response(text=text, status=status, headers={"x-request-id": record.id})
-
-
-def one_model(name: str) -> Body:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "shortlist"}
-
-
-def all_models(name: str) -> Body:
-    return {"object": "list", "data": [one_model(name)]}
+def _id_header(record: Record) -> dict[str, str]:
+    return {"x-request-id": record.id}
 
 
 def metrics_app(metrics: Metrics, tokens: Tokens) -> web.Application:
+    """Serves the metrics at every path."""
     scrape = make_aiohttp_handler(metrics.registry)
 
     async def handle(request: web.Request) -> web.StreamResponse:
         try:
             tokens.check(request.headers.get("authorization"))
         except Unauthenticated as error:
-            return web.json_response(error_body(error), status=error_status(error))
+            return error_response(error)
         return await scrape(request)
 
     app = web.Application()

@@ -1,6 +1,6 @@
 """Reads `tools` and `tool_choice`, in the shapes of both the chat and the Responses route.
 
-The model can only call functions. Those in a namespace get its name before their own. Any other
+The model can only call functions. A function in a namespace is named `namespace.name`. Any other
 tool, such as a web search that OpenAI would host, is left out.
 """
 
@@ -23,7 +23,7 @@ _HARMLESS = {
 
 class _Function(NamedTuple):
     definition: Body
-    """As the client's `tools` takes it."""
+    """An item of the flat option `tools`."""
     path: str
     schema_path: str
     namespace: str
@@ -34,7 +34,7 @@ def flat_name(namespace: str | None, name: str) -> str:
 
 
 def take_tools(body: Fields, into: Translation, added: Iterable[Fields] = ()) -> list[Body]:
-    """Gives every function, chosen or not. `added` are the tools that the conversation brings."""
+    """Takes the body's tools and those `added` by its input. Returns all, even unchosen ones."""
     listed = [*body.take_objects("tools"), *added]
     functions: list[_Function] = []
     for function in (function for tool in listed for function in _functions(tool)):
@@ -64,11 +64,11 @@ def _functions(tool: Fields, namespace: str = "") -> Iterator[_Function]:
         case "function":
             yield from _function(tool, namespace)
         case "namespace" if not namespace:
-            name, meaning = tool.require("name", str), tool.take("description", str)
+            name, description = tool.require("name", str), tool.take("description", str)
             members = [f for each in tool.take_objects("tools") for f in _functions(each, name)]
-            if meaning and members:  # Once is enough for the model, which reads them in order.
+            if description and members:  # The model reads them in order, so once is enough.
                 first = members[0].definition
-                first["description"] = f"{meaning}\n{first['description']}".strip()
+                first["description"] = f"{description}\n{first['description']}".strip()
             tool.finish(_HARMLESS)
             yield from members
         case kind:
@@ -77,10 +77,8 @@ def _functions(tool: Fields, namespace: str = "") -> Iterator[_Function]:
 
 def _function(tool: Fields, namespace: str) -> Iterator[_Function]:
     fields = tool.take_object("function") if "function" in tool else tool
-    name, meaning = (
-        flat_name(namespace, fields.require("name", str)),
-        fields.take("description", str),
-    )
+    name = flat_name(namespace, fields.require("name", str))
+    description = fields.take("description", str, "")
     key = next((key for key in _SCHEMA_KEYS if key in fields), "parameters")
     schema, callers = _without_nulls(fields.take(key)), fields.take("allowed_callers", list)
     for each in (fields, tool):
@@ -88,12 +86,12 @@ def _function(tool: Fields, namespace: str) -> Iterator[_Function]:
     if callers and "direct" not in callers:
         tool.warn(tool.path, "may only be called by a program, and this server runs none")
     else:
-        definition = {"name": name, "description": meaning or "", "parameters": schema}
+        definition = {"name": name, "description": description, "parameters": schema}
         yield _Function(definition, fields.path, fields.at(key), namespace)
 
 
 def _without_nulls(schema: object, depth: int = 0) -> object:
-    """Typed clients write a keyword that is not set as null, which JSON Schema does not allow."""
+    """Drops null keywords. Typed clients send them for unset fields; JSON Schema forbids them."""
     if isinstance(schema, list) and depth < MAX_CONSTRAINT_DEPTH:
         return [_without_nulls(each, depth + 1) for each in schema]
     if not isinstance(schema, dict) or depth >= MAX_CONSTRAINT_DEPTH:
@@ -108,7 +106,7 @@ def _without_nulls(schema: object, depth: int = 0) -> object:
 
 
 def _take_choice(body: Fields, functions: list[_Function]) -> tuple[str, list[_Function]]:
-    """The mode, which is "auto", "required" or "one", and the functions that may be called."""
+    """Returns the mode ("auto", "required" or "one") and the functions that may be called."""
     match body.take("tool_choice") or "auto":
         case "none" | {"type": "none"}:
             return "auto", []
