@@ -1,4 +1,4 @@
-"""Reads a protobuf request into a validated Request.
+"""Reads protobuf requests into validated Requests, and holds the reader that HTTP shares.
 
 The dataclasses in shortlist.request declare the fields and their types. `read_fields` follows
 those annotations, for protobuf messages here and for JSON in http/options.py, so a new plain
@@ -182,6 +182,8 @@ def read_value(kind: Any, value: Any, path: str) -> Any:
     if isinstance(value, str) or not isinstance(value, Sequence):
         checked(path, value, list)
     _require_few_items(value, path)
+    if item in _TYPE_NAMES and not isinstance(value, list):  # Protobuf has checked these items.
+        return tuple(value)
     return tuple(read_value(item, each, f"{path}[{place}]") for place, each in enumerate(value))
 
 
