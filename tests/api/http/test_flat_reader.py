@@ -136,6 +136,7 @@ def test_the_options_are_the_clients_and_none_of_the_servers_own_fields():
         ({"template": "{a}", "slots": {"a": "date"}}, "slots['a']: must be one of integer, number"),
         ({"examples": [{"input": "a"}]}, "examples[0]: must have an `input`"),
         ({"examples": [["a", ["\ud800"]]]}, "examples[0]: cannot be written as text"),
+        ({"continue_final_message": True}, "continue_final_message: needs the assistant's"),
         ({"system": 1}, "system: is 1, not a string"),
     ],
 )

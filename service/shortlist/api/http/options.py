@@ -38,7 +38,6 @@ OPTIONS = sorted({*_PLAIN, *_GROUPS, *_FORMATS, "slots"} - {"tools"})
 
 _FLAT_NAMES = {
     **dict.fromkeys(("text", "prompt_ids"), "prompt"),
-    **dict.fromkeys(("chat", "chat.messages"), "messages"),
     **dict.fromkeys(("constraint.json_schema", "constraint.tools.answer_schema"), "schema"),
     **dict.fromkeys(("constraint.choices.options", "constraint.choices.descriptions"), "choices"),
     "constraint.tools.tools": "tools",
@@ -214,7 +213,8 @@ def in_callers_names(names: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:
-        flat = _GROUP.sub("", _renamed(error.field, _FLAT_NAMES))
+        path = "chat.messages" if error.field == "chat" else error.field
+        flat = _GROUP.sub("", _renamed(path, _FLAT_NAMES))
         raise type(error)(_renamed(flat, names), error.problem) from None
 
 
