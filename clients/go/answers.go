@@ -1,19 +1,24 @@
 package shortlist
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
-	"math"
+	"iter"
+	"reflect"
 	"slices"
 
-	"shortlist/shortlistv1"
+	"google.golang.org/protobuf/proto"
+
+	pb "shortlist/shortlistv1"
 )
 
 // An Answer is a valid candidate, parsed.
 type Answer[Value any] struct {
 	Value     Value
-	Candidate *shortlistv1.Candidate
-	// Warnings are about the call, and about each way in which this answer was cut short.
+	Candidate *pb.Candidate
+	// Warnings has those about the call, and one for each way in which this answer was cut short.
 	Warnings []string
 }
 
@@ -23,14 +28,28 @@ type Call struct {
 	Arguments json.RawMessage `json:"arguments"`
 }
 
+// A Partial is the leading candidate's unverified answer so far, or if Final, the winner's.
+type Partial[Value any] struct {
+	Value Value
+	Text  string
+	// Index is the candidate's index. When it changes, the value may change in any way.
+	Index int32
+	// Final marks the last item, which is the winner.
+	Final bool
+	// Warnings say whether the winner was cut short. Only the last item has them.
+	Warnings []string
+	// Response is what [Client.Generate] would have returned. Only the last item has it.
+	Response *pb.GenerateResponse
+}
+
 // Top parses the whole ranking, best first. If Value is string, it is the text. If it is a slice of
 // [Call], it has the calls to tools, which may be none. Any other type is filled by
 // [json.Unmarshal]: from that slice if there are calls, from a template's captures, or from the text.
-func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], error) {
+func Top[Value any](response *pb.GenerateResponse) ([]Answer[Value], error) {
 	answers := make([]Answer[Value], len(response.GetRanking()))
 	for place, index := range response.GetRanking() {
 		candidate := response.Candidates[index]
-		value, err := valueOf[Value](candidate)
+		value, err := valueOf[Value](candidate, false)
 		if err != nil {
 			return nil, fmt.Errorf("shortlist: candidate %d: %w", index, err)
 		}
@@ -39,65 +58,104 @@ func Top[Value any](response *shortlistv1.GenerateResponse) ([]Answer[Value], er
 	return answers, nil
 }
 
-// Probabilities gives that of every option of the request's choices. Of sampled ones, it is the
-// option's share of the valid candidates. It is nil where pruning or the time budget has left no
-// fair sample to count.
-//
-// If the choices come from a task, an option that no candidate gave is absent, and so reads as 0.
-func Probabilities(
-	request *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
-) map[string]float64 {
-	best := response.GetBest()
-	if best.GetScores() == nil || response.Partial || best.Seed != nil && best.Scores.Agreement == nil {
-		return nil
-	}
-	weights, peak := map[string]float64{}, math.Inf(-1)
-	for _, option := range request.GetConstraint().GetChoices().GetOptions() {
-		weights[option] = 0
-	}
-	candidates := validInOrder(response)
-	for _, candidate := range candidates {
-		peak = max(peak, candidate.Scores.GetLogprob())
-	}
-	total := 0.0
-	for _, candidate := range candidates {
-		before := weights[candidate.Text]
-		switch {
-		case best.Scores.Probability != nil:
-			weights[candidate.Text] = candidate.Scores.GetProbability()
-		case candidate.Seed != nil:
-			weights[candidate.Text]++
-		default:
-			weights[candidate.Text] = math.Exp(candidate.Scores.GetLogprob() - peak)
-		}
-		total += weights[candidate.Text] - before
-	}
-	if best.Scores.Probability == nil {
-		for option := range weights {
-			weights[option] /= total
-		}
-	}
-	return weights
+// Probabilities gives the probability of each option, for a request whose constraint is choices. It
+// is the response's field of that name, and is nil if pruning or the time budget left a biased pool.
+func Probabilities(_ *pb.GenerateRequest, response *pb.GenerateResponse) map[string]float64 {
+	return response.GetProbabilities()
 }
 
-// warningsFor gives the response's, as they would be if this candidate were its Best.
-func warningsFor(candidate *shortlistv1.Candidate, response *shortlistv1.GenerateResponse) []string {
+// Partials streams a call, and yields the leading candidate's value whenever it changes, and last
+// the winner's. It fails as [Client.Generate] would. Leaving the loop cancels the call.
+//
+// Values are parsed as by [Top], and Value may also be any for an answer that is only text. A field
+// that has not been written yet is zero. An unfinished value that does not fit Value is skipped.
+func Partials[Value any](
+	ctx context.Context, client *Client, request *pb.GenerateRequest, options ...CallOption,
+) iter.Seq2[Partial[Value], error] {
+	asking := &pb.GenerateRequest{Partials: true}
+	proto.Merge(asking, request)
+	constraint := mergedWithTask(asking, options).GetConstraint()
+	return func(yield func(Partial[Value], error) bool) {
+		var shown *Value
+		hasCalls := map[int32]bool{}
+		for event, err := range client.Stream(ctx, asking, options...) {
+			if err != nil {
+				yield(Partial[Value]{}, err)
+			} else if delta := event.GetDelta(); len(delta.GetToolCalls()) > 0 {
+				hasCalls[delta.Index] = true
+			} else if sent := event.GetPartial(); sent != nil {
+				value, err := valueSoFar[Value](sent, hasCalls[sent.Index])
+				if err != nil || reflect.DeepEqual(&value, shown) {
+					continue
+				}
+				shown = &value
+				if !yield(Partial[Value]{Value: value, Text: sent.Text, Index: sent.Index}, nil) {
+					return
+				}
+			} else if response := event.GetResult(); response != nil {
+				if last, err := finalPartial[Value](constraint, response); !yield(last, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+func valueSoFar[Value any](sent *pb.Partial, hasCalls bool) (value Value, _ error) {
+	if _, wantsCalls := any(&value).(*[]Call); wantsCalls && !hasCalls {
+		return value, nil
+	}
+	if setText(&value, sent.Text, sent.Json == "") {
+		return value, nil
+	}
+	err := json.Unmarshal([]byte(cmp.Or(sent.Json, sent.Text)), &value)
+	return value, err
+}
+
+func finalPartial[Value any](c *pb.Constraint, response *pb.GenerateResponse) (Partial[Value], error) {
+	best := response.Best
+	if best == nil {
+		return Partial[Value]{}, newNoValidCandidateError(response)
+	}
+	isJSON := c.GetJsonSchema() != "" || c.GetTools().GetAnswerSchema() != ""
+	isOnlyText := !isJSON && c.GetTemplate() == nil && len(best.ToolCalls) == 0
+	value, err := valueOf[Value](best, isOnlyText)
+	if err != nil {
+		return Partial[Value]{}, fmt.Errorf("shortlist: candidate %d: %w", best.Index, err)
+	}
+	return Partial[Value]{value, best.Text, best.Index, true, response.Warnings, response}, nil
+}
+
+// setText sets a string to the text, and also an any if the answer is only text. It reports whether
+// it set the value.
+func setText(value any, text string, isOnlyText bool) bool {
+	if target, ok := value.(*string); ok {
+		*target = text
+	} else if target, ok := value.(*any); ok && isOnlyText {
+		*target = text
+	} else {
+		return false
+	}
+	return true
+}
+
+// warningsFor gives the warnings that the response would have if this candidate were its Best.
+func warningsFor(candidate *pb.Candidate, response *pb.GenerateResponse) []string {
 	aboutTheCall := slices.DeleteFunc(slices.Clone(response.Warnings), func(text string) bool {
 		return slices.Contains(response.Best.GetWarnings(), text)
 	})
 	return append(aboutTheCall, candidate.GetWarnings()...)
 }
 
-func callsOf(candidate *shortlistv1.Candidate) (calls []Call) {
+func callsOf(candidate *pb.Candidate) (calls []Call) {
 	for _, call := range candidate.ToolCalls {
 		calls = append(calls, Call{call.Name, json.RawMessage(call.Arguments)})
 	}
 	return calls
 }
 
-func valueOf[Value any](candidate *shortlistv1.Candidate) (value Value, err error) {
-	if text, ok := any(&value).(*string); ok {
-		*text = candidate.Text
+func valueOf[Value any](candidate *pb.Candidate, isOnlyText bool) (value Value, err error) {
+	if setText(&value, candidate.Text, isOnlyText) {
 		return value, nil
 	}
 	if calls, ok := any(&value).(*[]Call); ok {

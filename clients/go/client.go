@@ -10,63 +10,61 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
-	"shortlist/shortlistv1"
+	pb "shortlist/shortlistv1"
 )
 
 // Client is a connection to Shortlist servers. It is safe for concurrent use.
 type Client struct {
-	channels *channels
 	settings
+	channels []*grpc.ClientConn
+	turn     atomic.Uint32
+	closed   atomic.Bool
 }
 
-// New returns a client of the server at address, or at 127.0.0.1:50051 if address is empty.
-// The address may list several, with commas: calls take turns at them. It connects on the first
-// call.
+// New returns a client of the server at address, or at 127.0.0.1:50051 if address is empty. The
+// address may list several servers, separated by commas, and calls take turns at them. The client
+// connects on the first call.
 func New(address string, options ...Option) (*Client, error) {
 	settings, err := newSettings(options)
+	c := &Client{settings: settings}
+	if err == nil {
+		err = c.dial(cmp.Or(address, "127.0.0.1:50051"))
+	}
 	if err != nil {
+		c.Close()
 		return nil, fmt.Errorf("shortlist: %w", err)
 	}
-	channels, err := openChannels(cmp.Or(address, defaultAddress), settings)
-	if err != nil {
-		return nil, fmt.Errorf("shortlist: %w", err)
-	}
-	return &Client{channels, settings}, nil
-}
-
-// Close closes the connections, which ends the calls in flight.
-func (c *Client) Close() error {
-	return c.channels.close()
+	return c, nil
 }
 
 // Generate returns when every candidate has finished. A response always has Best: if no candidate
 // is valid, the error is a [*NoValidCandidateError].
 func (c *Client) Generate(
-	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
-) (*shortlistv1.GenerateResponse, error) {
+	ctx context.Context, request *pb.GenerateRequest, options ...CallOption,
+) (*pb.GenerateResponse, error) {
 	return answer(request, options, c.generator(ctx, options))
 }
 
-// Rank is as [Client.Generate], but texts are the candidates. It samples nothing.
+// Rank is like [Client.Generate], but scores and ranks the given texts instead of sampling.
 func (c *Client) Rank(
-	ctx context.Context, request *shortlistv1.GenerateRequest, texts []string, options ...CallOption,
-) (*shortlistv1.GenerateResponse, error) {
-	send := func(sent *shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error) {
-		return unary(ctx, c, stub.Rank, &shortlistv1.RankRequest{Request: sent, Texts: texts}, options)
-	}
-	return answer(request, options, send)
+	ctx context.Context, request *pb.GenerateRequest, texts []string, options ...CallOption,
+) (*pb.GenerateResponse, error) {
+	return answer(request, options, func(sent *pb.GenerateRequest) (*pb.GenerateResponse, error) {
+		return unary(ctx, c, stub.Rank, &pb.RankRequest{Request: sent, Texts: texts}, options)
+	})
 }
 
 // Stream yields the events of one generation. Ranging over it makes the call, leaving the loop
 // cancels it, and an error ends it. If no candidate is valid, the result event has no Best.
 func (c *Client) Stream(
-	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
-) iter.Seq2[*shortlistv1.StreamGenerateResponse, error] {
-	return func(yield func(*shortlistv1.StreamGenerateResponse, error) bool) {
+	ctx context.Context, request *pb.GenerateRequest, options ...CallOption,
+) iter.Seq2[*pb.StreamGenerateResponse, error] {
+	return func(yield func(*pb.StreamGenerateResponse, error) bool) {
 		plan, refusal := newPlan(request, options)
 		if refusal != nil {
 			yield(nil, refusal)
@@ -77,16 +75,16 @@ func (c *Client) Stream(
 		defer cancel()
 
 		// Only the first event is retried: a later restart would repeat what the caller has seen.
-		var stream shortlistv1.ShortlistService_StreamGenerateClient
-		var event *shortlistv1.StreamGenerateResponse
-		err := c.call(ctx, func(s stub) (err error) {
+		var stream pb.ShortlistService_StreamGenerateClient
+		var event *pb.StreamGenerateResponse
+		err := c.retry(ctx, func(s stub) (err error) {
 			if stream, err = s.StreamGenerate(ctx, plan.request); err == nil {
 				event, err = stream.Recv()
 			}
 			return err
 		})
 		for err == nil {
-			if last, ok := event.Event.(*shortlistv1.StreamGenerateResponse_Result); ok {
+			if last, ok := event.Event.(*pb.StreamGenerateResponse_Result); ok {
 				if last.Result, err = plan.settle(last.Result, generate); err != nil {
 					yield(nil, err)
 					return
@@ -106,40 +104,38 @@ func (c *Client) Stream(
 	}
 }
 
-// RenderPrompt gives what the model would read for this request, and how many tokens that is.
+// RenderPrompt gives the text that the model would read for this request, and its count of tokens.
 func (c *Client) RenderPrompt(
-	ctx context.Context, request *shortlistv1.GenerateRequest, options ...CallOption,
-) (*shortlistv1.RenderPromptResponse, error) {
-	return unary(ctx, c, stub.RenderPrompt, onTask(request, options), options)
+	ctx context.Context, request *pb.GenerateRequest, options ...CallOption,
+) (*pb.RenderPromptResponse, error) {
+	return unary(ctx, c, stub.RenderPrompt, mergedWithTask(request, options), options)
 }
 
 // CheckConstraint compiles a constraint without generating, and says what no mask enforces.
 func (c *Client) CheckConstraint(
-	ctx context.Context, request *shortlistv1.CheckConstraintRequest, options ...CallOption,
-) (*shortlistv1.CheckConstraintResponse, error) {
+	ctx context.Context, request *pb.CheckConstraintRequest, options ...CallOption,
+) (*pb.CheckConstraintResponse, error) {
 	return unary(ctx, c, stub.CheckConstraint, request, options)
 }
 
 // ServerInfo describes the model, the limits and the defaults.
 func (c *Client) ServerInfo(
 	ctx context.Context, options ...CallOption,
-) (*shortlistv1.GetServerInfoResponse, error) {
-	return unary(ctx, c, stub.GetServerInfo, &shortlistv1.GetServerInfoRequest{}, options)
+) (*pb.GetServerInfoResponse, error) {
+	return unary(ctx, c, stub.GetServerInfo, &pb.GetServerInfoRequest{}, options)
 }
 
-func (c *Client) call(ctx context.Context, attempt func(stub) error) error {
-	return retry(ctx, c.retries, func() error { return c.channels.round(ctx, attempt) })
-}
+type sender func(*pb.GenerateRequest) (*pb.GenerateResponse, error)
 
 func (c *Client) generator(ctx context.Context, options []CallOption) sender {
-	return func(request *shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error) {
+	return func(request *pb.GenerateRequest) (*pb.GenerateResponse, error) {
 		return unary(ctx, c, stub.Generate, request, options)
 	}
 }
 
 func answer(
-	request *shortlistv1.GenerateRequest, options []CallOption, send sender,
-) (*shortlistv1.GenerateResponse, error) {
+	request *pb.GenerateRequest, options []CallOption, send sender,
+) (*pb.GenerateResponse, error) {
 	plan, err := newPlan(request, options)
 	if err != nil {
 		return nil, err
@@ -163,10 +159,9 @@ func unary[Request, Response any](
 	method func(stub, context.Context, *Request, ...grpc.CallOption) (*Response, error),
 	request *Request,
 	options []CallOption,
-) (*Response, error) {
+) (response *Response, _ error) {
 	ctx = c.withMetadata(ctx, options)
-	var response *Response
-	err := c.call(ctx, func(s stub) (err error) {
+	err := c.retry(ctx, func(s stub) (err error) {
 		response, err = method(s, ctx, request)
 		return err
 	})

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"shortlist/shortlistv1"
+	pb "shortlist/shortlistv1"
 )
 
-// Error is a call that ended with a gRPC status other than OK.
+// Error means that a call ended with a gRPC status other than OK.
 type Error struct {
 	Code codes.Code
 	// Message is the status message, as the server or the transport wrote it.
@@ -55,19 +55,19 @@ func refusedField(s *status.Status) string {
 	return ""
 }
 
-// NoValidCandidateError is a [Client.Generate] that ran to its end with every candidate invalid.
+// NoValidCandidateError means that the call succeeded, but every candidate was invalid.
 type NoValidCandidateError struct {
 	// Reasons has each candidate's InvalidReason, by index.
 	Reasons []string
 	// Response is the whole response, with the invalid candidates.
-	Response *shortlistv1.GenerateResponse
+	Response *pb.GenerateResponse
 }
 
 func (e *NoValidCandidateError) Error() string {
 	return "shortlist: no valid candidate: " + strings.Join(e.Reasons, "; ")
 }
 
-func newNoValidCandidateError(response *shortlistv1.GenerateResponse) *NoValidCandidateError {
+func newNoValidCandidateError(response *pb.GenerateResponse) *NoValidCandidateError {
 	reasons := make([]string, len(response.Candidates))
 	for i, candidate := range response.Candidates {
 		reasons[i] = candidate.InvalidReason

@@ -1,15 +1,31 @@
 package shortlist
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+)
+
+const prefixKey = "x-shortlist-prefix"
+
+var (
+	legalKey  = regexp.MustCompile(`^[\w.-]+$`)
+	printable = regexp.MustCompile(`^[ -~]*$`)
+	// Keys that gRPC, HTTP/2 or this client sets or forbids, and the keys of binary values.
+	reservedKey = regexp.MustCompile(
+		`(?i)^(grpc-.*|.*-bin|content-(type|length)|te|user-agent|host|(proxy-)?connection` +
+			`|keep-alive|transfer-encoding|upgrade|http2-settings|` + prefixKey + `)$`,
+	)
 )
 
 // An Option configures a [Client].
@@ -18,7 +34,7 @@ type Option func(*settings)
 // WithTLS connects over TLS. A nil config trusts the system's roots; set RootCAs to trust a private
 // CA, and Certificates for mutual TLS.
 func WithTLS(config *tls.Config) Option {
-	return func(s *settings) { s.transport = credentials.NewTLS(config) }
+	return func(s *settings) { s.credentials = credentials.NewTLS(config) }
 }
 
 // WithToken sends a bearer token with every call, unless it is empty. Without [WithTLS] it travels
@@ -41,7 +57,7 @@ func WithMetadata(key, value string) Option {
 
 // WithDialOptions adds grpc-go's options, which override this client's own.
 func WithDialOptions(options ...grpc.DialOption) Option {
-	return func(s *settings) { s.dial = append(s.dial, options...) }
+	return func(s *settings) { s.dialOptions = append(s.dialOptions, options...) }
 }
 
 // A CallOption configures one call.
@@ -55,11 +71,11 @@ func WithPrefix(key string) CallOption {
 }
 
 type settings struct {
-	transport credentials.TransportCredentials
-	token     string
-	retries   int
-	metadata  map[string]string
-	dial      []grpc.DialOption
+	credentials credentials.TransportCredentials
+	token       string
+	retries     int
+	metadata    map[string]string
+	dialOptions []grpc.DialOption
 }
 
 type callSettings struct {
@@ -77,9 +93,9 @@ func newCallSettings(options []CallOption) (s callSettings) {
 
 func newSettings(options []Option) (settings, error) {
 	s := settings{
-		transport: insecure.NewCredentials(),
-		retries:   defaultRetries,
-		metadata:  map[string]string{},
+		credentials: insecure.NewCredentials(),
+		retries:     5,
+		metadata:    map[string]string{},
 	}
 	for _, option := range options {
 		option(&s)
@@ -88,4 +104,43 @@ func newSettings(options []Option) (settings, error) {
 		return s, fmt.Errorf("retries must be at least 0, got %d", s.retries)
 	}
 	return s, s.checkMetadata()
+}
+
+// checkMetadata's error never quotes a value, which may be a secret.
+func (s *settings) checkMetadata() error {
+	if !printable.MatchString(s.token) {
+		return errors.New("token must be printable ASCII, with no line break")
+	}
+	for key, value := range s.metadata {
+		var problem string
+		switch {
+		case !legalKey.MatchString(key):
+			problem = "must be ASCII letters, digits, '_', '.' or '-'"
+		case reservedKey.MatchString(key):
+			problem = "is reserved"
+		case !printable.MatchString(value) || value != strings.TrimSpace(value):
+			problem = "needs a value of printable ASCII, with no space at either end"
+		case key == "authorization" && s.token != "":
+			problem = "cannot be given beside a token"
+		default:
+			continue
+		}
+		return fmt.Errorf("metadata key %q %s", key, problem)
+	}
+	return nil
+}
+
+// withMetadata adds the metadata of the client and of one call to a context.
+func (s *settings) withMetadata(ctx context.Context, options []CallOption) context.Context {
+	call := newCallSettings(options)
+	for key, value := range s.metadata {
+		ctx = metadata.AppendToOutgoingContext(ctx, key, value)
+	}
+	if s.token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+s.token)
+	}
+	if call.prefixHash != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, prefixKey, call.prefixHash)
+	}
+	return ctx
 }

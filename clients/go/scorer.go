@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -12,15 +13,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
-	"shortlist/shortlistv1"
+	pb "shortlist/shortlistv1"
 )
 
 // WithScorer ranks the valid answers by their values, which are parsed as by [Top]. Higher is
-// better. An answer is rejected unless it parses and is ok. Each different text is scored once.
+// better. An answer is rejected if it does not parse or ok is false. Each answer is scored once.
 func WithScorer[Value any](score func(Value) (score float64, ok bool)) CallOption {
 	return func(s *callSettings) {
-		s.scorer = func(candidate *shortlistv1.Candidate) verdict {
-			value, err := valueOf[Value](candidate)
+		s.scorer = func(candidate *pb.Candidate) verdict {
+			value, err := valueOf[Value](candidate, false)
 			if err != nil {
 				return verdict{rejection: err.Error()}
 			}
@@ -32,7 +33,7 @@ func WithScorer[Value any](score func(Value) (score float64, ok bool)) CallOptio
 	}
 }
 
-type scorer func(*shortlistv1.Candidate) verdict
+type scorer func(*pb.Candidate) verdict
 
 // A verdict has a score, or else a rejection.
 type verdict struct {
@@ -40,23 +41,21 @@ type verdict struct {
 	rejection string
 }
 
-// A plan is one call's request, with what the client does to its response.
+// A plan is one call's request, and the steps from its response to the caller's.
 //
-// The server cannot know what a scorer will reject, so the client makes the cut at top. Mostly it
+// The server cannot know what a scorer will reject, so the client makes the cut at top. Usually it
 // asks for the whole ranking. Under fill, top also decides how much is sampled, so there it asks
 // again, with the same seed and twice the top, until enough are left.
 type plan struct {
-	request  *shortlistv1.GenerateRequest
+	request  *pb.GenerateRequest
 	scorer   scorer
 	top      int
 	verdicts map[string]verdict
 	started  time.Time
 }
 
-type sender func(*shortlistv1.GenerateRequest) (*shortlistv1.GenerateResponse, error)
-
-func newPlan(request *shortlistv1.GenerateRequest, options []CallOption) (plan, error) {
-	request = onTask(request, options)
+func newPlan(request *pb.GenerateRequest, options []CallOption) (plan, error) {
+	request = mergedWithTask(request, options)
 	selection, scorer := request.GetSelection(), newCallSettings(options).scorer
 	p := plan{request, scorer, int(selection.GetTop()), map[string]verdict{}, time.Now()}
 	if scorer != nil && selection.GetPrune() {
@@ -72,11 +71,9 @@ func newPlan(request *shortlistv1.GenerateRequest, options []CallOption) (plan, 
 	return p, nil
 }
 
-// settle gives the response that the caller is to see, which may have no Best. It uses generate if
-// the first leaves too few.
-func (p plan) settle(
-	first *shortlistv1.GenerateResponse, generate sender,
-) (*shortlistv1.GenerateResponse, error) {
+// settle gives the response that the caller is to see, which may have no Best. It calls generate
+// if too few answers of the first response are accepted.
+func (p plan) settle(first *pb.GenerateResponse, generate sender) (*pb.GenerateResponse, error) {
 	if p.scorer == nil || first.Best == nil {
 		return first, nil
 	}
@@ -87,7 +84,7 @@ func (p plan) settle(
 			markPartial(kept)
 			break
 		}
-		var response *shortlistv1.GenerateResponse
+		var response *pb.GenerateResponse
 		if response, err = generate(sent); err != nil {
 			break
 		}
@@ -102,29 +99,28 @@ func (p plan) settle(
 	return kept, err
 }
 
-// rank changes the response, to rank what the scorer does not reject. needsMore means that those
-// are too few, and that the server could give more.
-func (p plan) rank(
-	sent *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
-) (needsMore bool, err error) {
+// rank rewrites the response to rank the answers that the scorer accepts. It reports whether those
+// are too few, and the server could give more.
+func (p plan) rank(sent *pb.GenerateRequest, response *pb.GenerateResponse) (bool, error) {
 	valid, err := p.score(validInOrder(response))
 	if err != nil {
 		return false, err
 	}
+	shareOutProbabilities(response, valid)
 	offered := response.Ranking
-	kept := slices.DeleteFunc(slices.Clone(valid), func(c *shortlistv1.Candidate) bool {
+	kept := slices.DeleteFunc(slices.Clone(valid), func(c *pb.Candidate) bool {
 		return !slices.Contains(offered, c.Index)
 	})
 	hadItsTop := len(offered) >= max(int(sent.GetSelection().GetTop()), 1)
 	hadMore := hadItsTop && len(offered) < len(response.Candidates) && !response.Partial
-	needsMore = sent.GetSelection().GetFill() && hadMore && len(kept) < p.top
+	needsMore := sent.GetSelection().GetFill() && hadMore && len(kept) < p.top
 	if len(kept) == 0 && len(valid) > 0 {
-		kept = valid[:1] // One that the server did not rank comes in only if no other is left.
+		kept = valid[:1] // An unranked candidate comes in only if no other is left.
 	}
 	if p.top > 0 {
 		kept = kept[:min(p.top, len(kept))]
 	}
-	var best *shortlistv1.Candidate
+	var best *pb.Candidate
 	if len(kept) > 0 {
 		best = kept[0]
 	}
@@ -137,7 +133,7 @@ func (p plan) rank(
 }
 
 // score marks the rejected candidates as invalid, and gives the others, best first.
-func (p plan) score(candidates []*shortlistv1.Candidate) (valid []*shortlistv1.Candidate, _ error) {
+func (p plan) score(candidates []*pb.Candidate) (valid []*pb.Candidate, _ error) {
 	for _, candidate := range candidates {
 		text := fmt.Sprintf("%q %q", candidate.Text, callsOf(candidate))
 		own, isKnown := p.verdicts[text]
@@ -157,9 +153,7 @@ func (p plan) score(candidates []*shortlistv1.Candidate) (valid []*shortlistv1.C
 	return valid, nil
 }
 
-func (p plan) widened(
-	sent *shortlistv1.GenerateRequest, response *shortlistv1.GenerateResponse,
-) *shortlistv1.GenerateRequest {
+func (p plan) widened(sent *pb.GenerateRequest, response *pb.GenerateResponse) *pb.GenerateRequest {
 	wider := proto.CloneOf(sent)
 	wider.Seed = response.Seed
 	doubled := 2 * max(sent.Selection.GetTop(), 1)
@@ -171,7 +165,7 @@ func (p plan) widened(
 }
 
 // noteShortfall replaces the server's warning, which is about the top that the server was sent.
-func (p plan) noteShortfall(response *shortlistv1.GenerateResponse) {
+func (p plan) noteShortfall(response *pb.GenerateResponse) {
 	ranked := len(response.Ranking)
 	if ranked == 0 {
 		return
@@ -185,12 +179,40 @@ func (p plan) noteShortfall(response *shortlistv1.GenerateResponse) {
 	}
 }
 
-func markPartial(response *shortlistv1.GenerateResponse) {
-	response.Partial, response.Replay = true, shortlistv1.Replay_REPLAY_BEST_EFFORT
+// shareOutProbabilities gives rejected options 0, and scales the others to sum to 1 unless they are
+// calibrated.
+func shareOutProbabilities(response *pb.GenerateResponse, valid []*pb.Candidate) {
+	if len(valid) == 0 || len(response.Probabilities) == 0 {
+		response.Probabilities = nil
+		return
+	}
+	weights, peak, total := map[string]float64{}, math.Inf(-1), 1.0
+	for _, candidate := range valid {
+		weights[candidate.Text] = response.Probabilities[candidate.Text]
+		peak = max(peak, candidate.Scores.Logprob)
+	}
+	if valid[0].Scores.Probability == nil {
+		if slices.Max(slices.Collect(maps.Values(weights))) < 1e-300 {
+			for _, candidate := range valid { // They underflowed beside a rejected option.
+				weights[candidate.Text] = math.Exp(candidate.Scores.Logprob - peak)
+			}
+		}
+		total = 0
+		for _, option := range slices.Sorted(maps.Keys(weights)) { // In a fixed order, to replay.
+			total += weights[option]
+		}
+	}
+	for option := range response.Probabilities {
+		response.Probabilities[option] = weights[option] / total
+	}
 }
 
-// validInOrder gives the ranking, and then those that were left out of it.
-func validInOrder(response *shortlistv1.GenerateResponse) (valid []*shortlistv1.Candidate) {
+func markPartial(response *pb.GenerateResponse) {
+	response.Partial, response.Replay = true, pb.Replay_REPLAY_BEST_EFFORT
+}
+
+// validInOrder gives the ranked candidates, and then the valid ones that are not in the ranking.
+func validInOrder(response *pb.GenerateResponse) (valid []*pb.Candidate) {
 	for _, index := range response.Ranking {
 		valid = append(valid, response.Candidates[index])
 	}
@@ -206,6 +228,6 @@ func validInOrder(response *shortlistv1.GenerateResponse) (valid []*shortlistv1.
 	return valid
 }
 
-func byScore(a, b *shortlistv1.Candidate) int {
+func byScore(a, b *pb.Candidate) int {
 	return cmp.Compare(b.Scores.GetScore(), a.Scores.GetScore())
 }

@@ -10,17 +10,17 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"shortlist/shortlistv1"
+	pb "shortlist/shortlistv1"
 )
 
 const taskVersion = 1
 
 // A Task is what `shortlist fit` wrote: a request that lacks only the user's message.
 type Task struct {
-	request *shortlistv1.GenerateRequest
+	request *pb.GenerateRequest
 }
 
-// LoadTask reads a task file. If that is missing, damaged or too new, the error is an [*Error].
+// LoadTask reads a task file. If the file is missing, damaged or too new, the error is an [*Error].
 func LoadTask(path string) (*Task, error) {
 	refuse := func(problem string, details ...any) (*Task, error) {
 		s := status.Newf(codes.InvalidArgument, "task: %s "+problem, append([]any{path}, details...)...)
@@ -43,7 +43,7 @@ func LoadTask(path string) (*Task, error) {
 	if file.Version != taskVersion || file.Request == nil {
 		return refuse("is not a task file, which has a `version` and a `request`")
 	}
-	request := &shortlistv1.GenerateRequest{}
+	request := &pb.GenerateRequest{}
 	if err := protojson.Unmarshal(file.Request, request); err != nil {
 		return refuse("is damaged, or is from a newer Shortlist: %v", err)
 	}
@@ -56,23 +56,16 @@ func WithTask(task *Task) CallOption {
 	return func(s *callSettings) { s.task = task }
 }
 
-func onTask(own *shortlistv1.GenerateRequest, options []CallOption) *shortlistv1.GenerateRequest {
+func mergedWithTask(own *pb.GenerateRequest, options []CallOption) *pb.GenerateRequest {
 	task := newCallSettings(options).task
 	if task == nil {
 		return own
 	}
 	merged := proto.CloneOf(task.request)
-	if len(own.GetExamples()) > 0 {
-		merged.Examples = nil
-	}
-	if len(own.GetChecks()) > 0 {
-		merged.Checks = nil
-	}
-	if len(own.GetStop()) > 0 {
-		merged.Stop = nil
-	}
-	if len(own.GetJudges()) > 0 {
-		merged.Judges = nil
+	for field := range own.ProtoReflect().Range {
+		if field.IsList() || field.IsMap() {
+			merged.ProtoReflect().Clear(field)
+		}
 	}
 	if merged.Constraint != nil && own.GetConstraint().GetKind() != nil {
 		merged.Constraint.Kind = nil

@@ -1,8 +1,7 @@
-"""The Python client for Shortlist. The messages of the contract are in `shortlist_client.v1`."""
+"""The Python client for Shortlist. The messages of the proto are in `shortlist_client.v1`."""
 
-from shortlist_client._answer import Answer
+from shortlist_client._answer import Answer, Partial, ToolCall
 from shortlist_client._async import AsyncClient, AsyncStream
-from shortlist_client._channels import Tls
 from shortlist_client._errors import (
     CallError,
     ConstraintWarning,
@@ -12,10 +11,9 @@ from shortlist_client._errors import (
     TaskWarning,
 )
 from shortlist_client._options import Options
-from shortlist_client._partials import Partial
 from shortlist_client._request import build_request
 from shortlist_client._sync import Client, Stream
-from shortlist_client._tools import ToolCall
+from shortlist_client._transport import Tls
 from shortlist_client.v1.shortlist_pb2 import (
     Candidate,
     Delta,

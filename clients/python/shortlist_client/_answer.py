@@ -1,15 +1,20 @@
-"""The ranked candidates of a call, parsed."""
+"""What a call returns: the ranked candidates, with their parsed values."""
 
-import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from shortlist_client._parsing import said, warnings_for
-from shortlist_client._tools import ToolCall
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Value_co = TypeVar("Value_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Any
+    """A value of the tool's type, or a dict if the tool has none."""
 
 
 @dataclass(frozen=True)
@@ -17,32 +22,32 @@ class Answer(Generic[Value_co]):
     value: Value_co
     """A value of the schema's type, the parsed JSON, a template's captures, or the text.
 
-    If it calls tools, it is a list with a {"name": ..., "arguments": ...} for each call.
+    For an answer that calls tools, a list with a {"name": ..., "arguments": ...} per call.
     """
     text: str
     seed: int | None
-    """With n=1, this seed gives this answer again."""
+    """The same call with n=1 and this seed gives this answer again."""
     agreement: float | None
     """The share of the valid candidates that gave this answer."""
     confidence: dict[str, float]
-    """From 0 to 1, for each field by JSON pointer or slot name."""
+    """The confidence in each field, from 0 to 1, by JSON pointer or slot name."""
     response: pb.GenerateResponse = field(repr=False)
-    """Every candidate, with all its scores."""
+    """The whole response, with every candidate and its scores."""
     spans: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    """For each verbatim field: the slices of the source that it matches."""
+    """For each verbatim field, the slices of the source that it matches."""
     probability: float | None = None
-    """With a fitted task: the calibrated probability that the whole answer is right."""
+    """With a fitted task, the calibrated probability that the whole answer is right."""
     field_probabilities: dict[str, float] = field(default_factory=dict)
-    """The same for each field."""
+    """With a fitted task, the calibrated probability that each field is right."""
     candidate: pb.Candidate = field(default_factory=pb.Candidate, repr=False, compare=False)
-    """This answer's own, with its `scores`."""
+    """The candidate that gave this answer."""
     top: "list[Answer[Value_co]]" = field(default_factory=list, repr=False, compare=False)
-    """The whole ranking, best first. Those in it have no `top` of their own."""
+    """The whole ranking, best first. The answers in it have an empty `top`."""
     probabilities: dict[str, float] = field(default_factory=dict)
-    """For choices: every option's. Of sampled ones, that is its share of the valid candidates."""
+    """For choices, the probability of each option."""
     tool_calls: list[ToolCall] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """About the call, and about each way in which this answer was cut short."""
+    """Warnings about the call, and one for each way in which this answer was cut short."""
 
     @property
     def message(self) -> dict[str, Any]:
@@ -51,19 +56,49 @@ class Answer(Generic[Value_co]):
             {"id": call.id, "name": call.name, "arguments": call.arguments}
             for call in self.candidate.tool_calls
         ]
-        return {"role": "assistant", "content": self.text} | (
-            {"tool_calls": calls} if calls else {}
-        )
+        message = {"role": "assistant", "content": self.text}
+        return message | {"tool_calls": calls} if calls else message
+
+
+@dataclass(frozen=True)
+class Partial:
+    """The leading candidate's answer so far, or if `final`, the winner's."""
+
+    value: Any
+    """Unverified JSON, calls, slots or text. If `final`, the Answer's value."""
+    text: str
+    index: int
+    """The candidate's index. When it changes, the value may change in any way."""
+    final: bool = False
+    warnings: list[str] = field(default_factory=list)
+    """If `final`, the Answer's warnings."""
+
+
+def final_partial(answer: Answer[Any]) -> Partial:
+    index = answer.candidate.index
+    return Partial(answer.value, answer.text, index, final=True, warnings=answer.warnings)
+
+
+def answer_key(candidate: pb.Candidate) -> Hashable:
+    """A key that is equal for candidates with the same text and calls."""
+    return candidate.text, *((call.name, call.arguments) for call in candidate.tool_calls)
+
+
+def warnings_for(candidate: pb.Candidate, response: pb.GenerateResponse) -> list[str]:
+    """The warnings that the response would have if this candidate were its `best`."""
+    about_the_call = [text for text in response.warnings if text not in response.best.warnings]
+    return [*about_the_call, *candidate.warnings]
 
 
 def answer_of(
     response: pb.GenerateResponse, request: pb.GenerateRequest, values: Mapping[Hashable, Any]
 ) -> Answer[Any]:
-    """`values` are by what each candidate said."""
-    probabilities = _probabilities(response, request.constraint.choices)
+    """`values` has the parsed value of each ranked candidate, by `answer_key`."""
+    known, options = response.probabilities, request.constraint.choices.options
+    probabilities = {option: known[option] for option in options if option in known}
 
     def answer(own: pb.Candidate) -> Answer[Any]:
-        value = values[said(own)]
+        value = values[answer_key(own)]
         return Answer(
             value=value,
             text=own.text,
@@ -84,20 +119,3 @@ def answer_of(
 
     top = [answer(response.best), *(answer(response.candidates[i]) for i in response.ranking[1:])]
     return replace(top[0], top=top)
-
-
-def _probabilities(response: pb.GenerateResponse, choices: pb.Choices) -> dict[str, float]:
-    """Empty where pruning or the time budget has left no fair sample to count."""
-    valid, best = [c for c in response.candidates if c.valid], response.best
-    is_biased = best.HasField("seed") and not best.scores.HasField("agreement")
-    if not choices.options or is_biased or response.partial:
-        return {}
-    weights = dict.fromkeys(choices.options, 0.0)
-    if best.scores.HasField("probability"):
-        return weights | {c.text: c.scores.probability for c in valid}
-    peak = max((c.scores.logprob for c in valid), default=0.0)
-    for c in valid:
-        is_sampled = c.HasField("seed")
-        weights[c.text] = weights[c.text] + 1 if is_sampled else math.exp(c.scores.logprob - peak)
-    total = math.fsum(weights.values())
-    return {option: weight / total for option, weight in weights.items()}

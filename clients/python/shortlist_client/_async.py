@@ -1,45 +1,32 @@
-"""The asyncio client. Its methods are those of Client, which documents them."""
+"""The asyncio client. Client and Stream document the methods."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from functools import partial
 from typing import Any, Self, Unpack, overload
 
 import grpc
 
-from shortlist_client._addresses import DEFAULT_ADDRESS
-from shortlist_client._answer import Answer, Value_co
-from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
-from shortlist_client._channels import ChannelOptions, Channels, Tls
+from shortlist_client._answer import Answer, Partial, Value_co, final_partial
+from shortlist_client._base import BaseClient, BaseStream, Event
 from shortlist_client._errors import unmasked_keywords
-from shortlist_client._metadata import fixed_metadata
-from shortlist_client._options import ConstraintOptions, Options
-from shortlist_client._partials import Partial, final_partial
-from shortlist_client._plan import AsyncScorer, Plan
+from shortlist_client._options import CallOptions, ConstraintOptions, Options
+from shortlist_client._plan import AsyncScorer
 from shortlist_client._request import Prompt, build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
-from shortlist_client._streaming import Event, Streaming
 from shortlist_client._task import Task
+from shortlist_client._transport import POLL_SECONDS, Attempts, Route
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
-class AsyncClient:
-    """Make it inside the event loop that will use it. Cancelling a task cancels its call."""
+class _Keywords(CallOptions, total=False):
+    scorer: AsyncScorer | None
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        *,
-        token: str | None = None,
-        tls: Tls | None = None,
-        timeout: float | None = None,
-        retries: int = DEFAULT_RETRIES,
-        metadata: Mapping[str, str] | None = None,
-        channel_options: ChannelOptions | None = None,
-    ) -> None:
-        pairs = fixed_metadata(token, metadata)
-        self._channels = Channels(grpc.aio, address, tls, channel_options)
-        self._policy = Policy(self._channels, pairs, timeout, retries)
+
+class AsyncClient(BaseClient):
+    """Client for asyncio. Create it in the loop that uses it. Cancelling a task ends its call."""
+
+    _grpc = grpc.aio
 
     async def __aenter__(self) -> Self:
         return self
@@ -52,45 +39,16 @@ class AsyncClient:
 
     @overload
     async def generate(
-        self,
-        prompt: Prompt,
-        *,
-        schema: type[Value],
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Value]": ...
-
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
+    ) -> Answer[Value]: ...
     @overload
     async def generate(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]": ...
-
-    async def generate(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]":
-        plan = Plan(prompt, schema, task, scorer, options)
-        attempts = Attempts(self._policy, timeout, prefix)
-        response = await _call("Generate", plan.request, attempts)
-        return await plan.awaited_answer(response, partial(_generate_again, attempts))
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
+    ) -> Answer[Any]: ...
+    async def generate(self, prompt: Prompt, **options: Any) -> Answer[Any]:
+        plan, route = self._prepare(prompt, **options)
+        generate = partial(_call, route, "Generate")
+        return await plan.awaited_answer(await generate(plan.request), generate)
 
     @overload
     async def rank(
@@ -99,117 +57,64 @@ class AsyncClient:
         texts: Iterable[str],
         *,
         schema: type[Value],
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Value]": ...
-
+        **options: Unpack[_Keywords],
+    ) -> Answer[Value]: ...
     @overload
     async def rank(
         self,
         prompt: Prompt,
         texts: Iterable[str],
         *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]": ...
-
-    async def rank(
-        self,
-        prompt: Prompt,
-        texts: Iterable[str],
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]":
-        plan = Plan(prompt, schema, task, scorer, options)
-        attempts = Attempts(self._policy, timeout, prefix)
-        response = await _call("Rank", rank_request(plan.request, texts), attempts)
-        return await plan.awaited_answer(response, partial(_generate_again, attempts))
+        schema: Schema = None,
+        **options: Unpack[_Keywords],
+    ) -> Answer[Any]: ...
+    async def rank(self, prompt: Prompt, texts: Iterable[str], **options: Any) -> Answer[Any]:
+        plan, route = self._prepare(prompt, **options)
+        response = await _call(route, "Rank", rank_request(plan.request, texts))
+        return await plan.awaited_answer(response, partial(_call, route, "Generate"))
 
     @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: type[Value],
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
     ) -> "AsyncStream[Value]": ...
-
     @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
     ) -> "AsyncStream[Any]": ...
-
-    def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: AsyncScorer | None = None,
-        **options: Unpack[Options],
-    ) -> "AsyncStream[Any]":
-        plan = Plan(prompt, schema, task, scorer, options)
-        return AsyncStream(plan, Attempts(self._policy, timeout, prefix))
+    def stream(self, prompt: Prompt, **options: Any) -> "AsyncStream[Any]":
+        return AsyncStream(*self._prepare(prompt, **options))
 
     async def render_prompt(
         self,
         prompt: Prompt,
         *,
-        schema: Schema | None = None,
+        schema: Schema = None,
         task: Task | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> pb.RenderPromptResponse:
-        """The `text` that the model would read for this call, and how many `tokens` it has."""
         request = build_request(prompt, schema=schema, task=task, **options)
-        attempts = Attempts(self._policy, timeout)
-        rendered: pb.RenderPromptResponse = await _call("RenderPrompt", request, attempts)
+        route = self._route(timeout)
+        rendered: pb.RenderPromptResponse = await _call(route, "RenderPrompt", request)
         return rendered
 
     async def check_constraint(
         self,
         *,
-        schema: Schema | None = None,
+        schema: Schema = None,
         timeout: float | None = None,
         **options: Unpack[ConstraintOptions],
     ) -> list[str]:
-        request, attempts = check_request(schema, **options), Attempts(self._policy, timeout)
-        return unmasked_keywords(await _call("CheckConstraint", request, attempts))
+        request = check_request(schema, **options)
+        return unmasked_keywords(await _call(self._route(timeout), "CheckConstraint", request))
 
     async def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
-        attempts = Attempts(self._policy, timeout)
         request = pb.GetServerInfoRequest()
-        info: pb.GetServerInfoResponse = await _call("GetServerInfo", request, attempts)
+        info: pb.GetServerInfoResponse = await _call(self._route(timeout), "GetServerInfo", request)
         return info
 
 
-class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
+class AsyncStream(BaseStream[Value_co], AsyncIterator[Event]):
     async def __aenter__(self) -> Self:
         return self
 
@@ -219,7 +124,7 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
     async def __anext__(self) -> Event:
         while not self._closed:
             if self._must_wait():
-                await asyncio.sleep(CONNECTING_PAUSE)
+                await asyncio.sleep(POLL_SECONDS)
                 continue
             try:
                 message = await self._current_call().read()
@@ -228,37 +133,34 @@ class AsyncStream(Streaming[Value_co], AsyncIterator[Event]):
                 if (event := self._event_of(message)) is not None:
                     return event
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._pause_after(failure))
+                await asyncio.sleep(self._backoff_after(failure))
         raise StopAsyncIteration
 
     async def answer(self) -> Answer[Value_co]:
         async for _ in self:
             pass
-        generate = partial(_generate_again, self._attempts)
+        generate = partial(_call, self._route, "Generate")
         self._answer = self._answer or await self._plan.awaited_answer(self._result(), generate)
         return self._answer
 
     async def partials(self) -> AsyncGenerator[Partial, None]:
-        partials = self._partials()
+        self._ask_for_partials()
         async with self:
             async for event in self:
-                if changed := partials.after(event):
-                    yield changed
+                if isinstance(event, Partial):
+                    yield event
             yield final_partial(await self.answer())
 
     async def aclose(self) -> None:
-        self._cancel()
+        self._close()
 
 
-async def _generate_again(attempts: Attempts, request: pb.GenerateRequest) -> Any:
-    return await _call("Generate", request, attempts.renewed())
-
-
-async def _call(method: str, request: object, attempts: Attempts) -> Any:
+async def _call(route: Route, method: str, request: object) -> Any:
+    attempts = Attempts(route)
     while True:
         while attempts.must_wait():
-            await asyncio.sleep(CONNECTING_PAUSE)
+            await asyncio.sleep(POLL_SECONDS)
         try:
             return await attempts.start(method, request)
         except grpc.RpcError as failure:
-            await asyncio.sleep(attempts.pause_after(failure))
+            await asyncio.sleep(attempts.backoff_after(failure))

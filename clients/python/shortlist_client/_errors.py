@@ -1,19 +1,13 @@
-"""What a call can raise, or warn of."""
+"""The errors and warnings of a call."""
 
 import warnings
 from collections import Counter
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
-from shortlist_client.v1.shortlist_pb2 import (
-    FINISH_REASON_LENGTH,
-    Candidate,
-    CheckConstraintResponse,
-    GenerateRequest,
-    GenerateResponse,
-)
+from shortlist_client.v1 import shortlist_pb2 as pb
 
 
 class ShortlistError(Exception):
@@ -21,9 +15,9 @@ class ShortlistError(Exception):
 
 
 class CallError(ShortlistError):
-    """A status other than OK. For INVALID_ARGUMENT, `field` names the field at fault.
+    """The call failed with a gRPC status. For INVALID_ARGUMENT, `field` names the field at fault.
 
-    For RESOURCE_EXHAUSTED, `reason` is "OUT_OF_MEMORY" if the call itself found no memory.
+    For RESOURCE_EXHAUSTED, `reason` is "OUT_OF_MEMORY" if the call itself ran out of memory.
     """
 
     def __init__(
@@ -51,13 +45,13 @@ class CallError(ShortlistError):
 
 
 class NoValidCandidate(ShortlistError):
-    """The call succeeded, and every candidate was invalid."""
+    """The call succeeded, but every candidate was invalid."""
 
-    def __init__(self, response: GenerateResponse) -> None:
+    def __init__(self, response: pb.GenerateResponse) -> None:
         super().__init__(response)
         self.response = response
         self.reasons = [candidate.invalid_reason for candidate in response.candidates]
-        """Each candidate's, by index."""
+        """Why each candidate is invalid, by index."""
 
     def __str__(self) -> str:
         counts = Counter(self.reasons).most_common()
@@ -65,7 +59,7 @@ class NoValidCandidate(ShortlistError):
 
 
 class ConstraintWarning(UserWarning):
-    """A constraint is allowed, and unlikely to be what was meant."""
+    """A constraint is allowed, but is unlikely to be what was meant."""
 
 
 class TaskWarning(UserWarning):
@@ -76,21 +70,37 @@ class CutWarning(UserWarning):
     """The answer was changed by its constraint, or cut by a limit that the caller did not set."""
 
 
-def warn_of_cut(winner: Candidate, request: GenerateRequest) -> None:
-    """Each cut has one sentence. Those at a limit that the caller set are no surprise."""
-    is_cut = winner.finish_reason == FINISH_REASON_LENGTH and request.HasField("max_tokens")
-    is_hurried = winner.reasoning_cut and request.reasoning.HasField("max_tokens")
-    if len(winner.warnings) > is_cut + is_hurried:
+def refuse(field: str, problem: str) -> NoReturn:
+    """Raises the error for an option that cannot be sent, in the form of the server's refusals."""
+    field, problem = quotable(field), quotable(problem, 400)
+    raise CallError(grpc.StatusCode.INVALID_ARGUMENT, f"{field}: {problem}", field)
+
+
+def quotable(text: object, limit: int = 200) -> str:
+    """Makes a caller's text fit for a message: short, and safe to encode."""
+    return str(text)[:limit].encode(errors="backslashreplace").decode()
+
+
+def warn_of_cut(winner: pb.Candidate, request: pb.GenerateRequest) -> None:
+    """Warns unless each of the winner's warnings is about a limit that the caller set.
+
+    An answer that ends with LENGTH before the caller's `max_tokens` was cut for another reason:
+    the context was full, or the answer looped.
+    """
+    is_cut = winner.finish_reason == pb.FINISH_REASON_LENGTH
+    is_at_own_cap = is_cut and 0 < request.max_tokens <= winner.token_count
+    is_at_own_budget = winner.reasoning_cut and request.reasoning.HasField("max_tokens")
+    if len(winner.warnings) > is_at_own_cap + is_at_own_budget:
         warnings.warn("; ".join(winner.warnings), CutWarning, stacklevel=5)
 
 
-def warn_of_ranker(response: GenerateResponse) -> None:
+def warn_of_ranker(response: pb.GenerateResponse) -> None:
     for warning in response.warnings:
         if warning.startswith("the ranker "):
             warnings.warn(warning, TaskWarning, stacklevel=5)
 
 
-def unmasked_keywords(response: CheckConstraintResponse) -> list[str]:
+def unmasked_keywords(response: pb.CheckConstraintResponse) -> list[str]:
     for warning in response.warnings:
         warnings.warn(warning, ConstraintWarning, stacklevel=3)
     return list(response.checked_afterwards)

@@ -1,40 +1,52 @@
-"""The flat keyword options of a call."""
+"""The flat keyword options of a call, and the check that a value has its field's type.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+A new field of the request becomes an option by itself, and needs only its line in Options.
+"""
 
-from shortlist_client._examples import Example
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, SupportsFloat, TypedDict
+
+from google.protobuf.descriptor import FieldDescriptor
+
+from shortlist_client._errors import quotable
+from shortlist_client._schema import NOT_UNICODE, is_unicode
+from shortlist_client._task import Task
 from shortlist_client._tools import Tool
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+Example = Mapping[str, Any] | tuple[str, Any] | pb.Example
+"""{"input": ..., "output": ...} or such a pair. An output that is no string is written as JSON."""
 
 
 class ConstraintOptions(TypedDict, total=False):
     regex: str
     choices: Sequence[str] | Mapping[str, str]
-    """The options, or each with what it means."""
+    """The options, or a mapping from each option to what it means."""
     lark: str
     gbnf: str
     kbnf: str
     template: str
     slots: Mapping[str, str | Mapping[str, Any]]
-    """Each is "integer", "number", "text" or "verbatim", or one of {"regex": pattern},
+    """A slot is "integer", "number", "text" or "verbatim", or one of {"regex": pattern},
     {"choices": [...]} and {"text": {"stop": [...]}}."""
     tools: Sequence[Tool]
-    """Beside them, `schema` is for an answer that makes no call."""
+    """With tools, `schema` is for an answer that makes no call."""
     tool_choice: str | Mapping[str, Any]
-    """It is "auto", "required", "none", or the name of the one tool to call."""
+    """One of "auto", "required", "none", or the name of the one tool to call."""
     parallel_tool_calls: bool
     source: str
 
 
 class Options(ConstraintOptions, total=False):
-    """Each has the meaning of the contract's field of the same name."""
+    """Each option has the meaning of the proto's field of the same name."""
 
     system: str
     """A system message to put first."""
     raw: bool
-    """Sends a string as it is, not through the chat template."""
+    """Sends a string as it is, without the chat template."""
     continue_final_message: bool
-    """The last message is the assistant's, and the answer goes on from it."""
+    """The last message is the assistant's, and the answer continues it."""
     describe: bool
     n: int
     max_tokens: int
@@ -64,9 +76,83 @@ class Options(ConstraintOptions, total=False):
     fill: bool
     max_similarity: float
     judges: Mapping[str, str]
-    """By name: a yes-or-no question about each answer."""
+    """Yes-or-no questions about each answer, by name."""
     time_budget: float
     examples: Sequence[Example]
     shots: int
     ranker: Mapping[str, Any]
-    """As a task file has it."""
+    """A fitted ranker, as a task file holds it."""
+    partials: bool
+
+
+class CallOptions(Options, total=False):
+    task: Task | None
+    timeout: float | None
+    prefix: str | None
+
+
+def type_problems(field: Any, value: object, place: str = "") -> Iterator[str]:
+    """Describes each part of `value` that does not have the type of the proto's `field`.
+
+    Protobuf's JSON parser is too lax: it reads `true` as 1, and `""` or `[]` as a message.
+    """
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        if not isinstance(value, Mapping):
+            yield _wrong(place, "an object", value)
+            return
+        entry = field.message_type.fields_by_name
+        for key, each in value.items():
+            yield from _item_problems(entry["key"], key, f"{place} key")
+            yield from _item_problems(entry["value"], each, f"{place}[{quotable(repr(key), 80)}]")
+    elif not field.is_repeated:
+        yield from _item_problems(field, value, place)
+    elif isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from _item_problems(field, each, f"{place}[{index}]")
+    else:
+        yield _wrong(place, "a list", value)
+
+
+def _item_problems(field: Any, value: object, place: str) -> Iterator[str]:
+    match field.type:
+        case FieldDescriptor.TYPE_MESSAGE:
+            yield from _message_problems(field.message_type, value, place)
+        case FieldDescriptor.TYPE_STRING:
+            if not isinstance(value, str):
+                yield _wrong(place, "a string", value)
+            elif not is_unicode(value):
+                yield _at(place, NOT_UNICODE)
+        case FieldDescriptor.TYPE_BOOL:
+            if not isinstance(value, bool):
+                yield _wrong(place, "true or false", value)
+        case FieldDescriptor.TYPE_ENUM:
+            if isinstance(value, bool) or not isinstance(value, str | Integral):
+                yield _wrong(place, "a name", value)
+        case _:
+            # The JSON mapping lets a number be quoted, and the parser refuses other strings.
+            is_boolean = type(value).__name__ in ("bool", "bool_")  # NumPy's booleans too.
+            if is_boolean or not isinstance(value, SupportsFloat | str):
+                yield _wrong(place, "a number", value)
+            elif isinstance(value, str) and not is_unicode(value):
+                yield _at(place, NOT_UNICODE)
+
+
+def _message_problems(message: Any, value: object, place: str) -> Iterator[str]:
+    if not isinstance(value, Mapping):
+        yield _wrong(place, "an object", value)
+        return
+    fields = {name: field for field in message.fields for name in (field.name, field.json_name)}
+    for name, each in value.items():
+        if name not in fields:
+            known = ", ".join(message.fields_by_name) or "none"
+            yield _at(place, f"has no field {quotable(repr(name), 80)}; there are {known}")
+        elif each is not None:
+            yield from type_problems(fields[name], each, f"{place}.{name}")
+
+
+def _wrong(place: str, wanted: str, value: object) -> str:
+    return _at(place, f"must be {wanted}, not {'null' if value is None else type(value).__name__}")
+
+
+def _at(place: str, problem: str) -> str:
+    return f"{place.lstrip('. ')} {problem}".lstrip()

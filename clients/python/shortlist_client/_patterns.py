@@ -68,7 +68,7 @@ BY_FORMAT = {
 
 
 def portable(compiled: re.Pattern[str]) -> str:
-    """With its flags, as the server reads patterns. Empty if only Python's engine can read it."""
+    """Rewrites a pattern and its flags for the server, or gives "" if only Python can read it."""
     unescaped = re.sub(r"\\[^N]", "e", compiled.pattern)
     if compiled.flags & re.VERBOSE or _ONLY_IN_PYTHON.search(unescaped):
         return ""
@@ -92,7 +92,7 @@ def url(schemes: Collection[str] | None, *, many_hosts: bool) -> str:
 
 
 def decimal(digits: int | None, places: int | None) -> str:
-    """With at most so many digits in all, and so many after the point."""
+    """Matches decimals with at most `digits` digits in all, and `places` after the point."""
 
     def spelled(before: int, after: int) -> str:
         if not before:  # Zero itself counts as a whole digit.
@@ -106,7 +106,7 @@ def decimal(digits: int | None, places: int | None) -> str:
 
 
 def from_day(day: date, *, onward: bool) -> str:
-    """The texts that start with that day, or with a later or an earlier one."""
+    """Matches texts that start with `day` or a later date, or if not `onward`, an earlier one."""
     text = day.isoformat()
     options = [text]
     for digit in re.finditer(r"[0-8]" if onward else r"[1-9]", text):

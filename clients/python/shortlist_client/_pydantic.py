@@ -1,4 +1,4 @@
-"""Writes into a type's JSON Schema what Pydantic checks and leaves out of its own.
+"""Makes a type's JSON Schema, with the rules that Pydantic checks but leaves out of its schema.
 
 Only this module needs Pydantic, and it is imported only for a caller who passes a type.
 """
@@ -46,12 +46,15 @@ def adapter_for(annotation: Any) -> TypeAdapter[Any]:
 
 
 def jsonable(value: object) -> object:
-    """A model, a date or the like, as an answer would hold it."""
+    """Converts a model, a date or the like to the JSON that an answer would have."""
     return to_jsonable_python(value, by_alias=True, round_trip=True)
 
 
 def by_keyword(function: Callable[..., Any], module: str) -> Callable[..., None]:
-    """A stand-in with only the parameters that a call can name, whose types are in `module`."""
+    """Makes a stand-in with only the parameters that a tool call can name.
+
+    `module` is where Pydantic looks up the parameters' types.
+    """
     bound = function.keywords if isinstance(function, partial) else {}
     parameters = [
         each.replace(kind=each.kind if each.kind is each.VAR_KEYWORD else each.KEYWORD_ONLY)
@@ -63,7 +66,7 @@ def by_keyword(function: Callable[..., Any], module: str) -> Callable[..., None]
 
 
 def _is_json(parameter: inspect.Parameter, module: str) -> bool:
-    """Whether its type has a JSON form, which that of a callback or a connection has not."""
+    """Whether the parameter's type has a JSON form. A callback or a connection has none."""
     try:
         json_schema(_stand_in([parameter.replace(default=parameter.empty)], module))
     except (PydanticInvalidForJsonSchema, PydanticSchemaGenerationError):
@@ -82,15 +85,15 @@ def _stand_in(parameters: list[inspect.Parameter], module: str) -> Callable[...,
 
 def json_schema(annotation: Any) -> object:
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
-        return adapter_for(annotation).json_schema(schema_generator=_Exacting)
+        return adapter_for(annotation).json_schema(schema_generator=_StrictGenerator)
     try:
-        inspect.signature(annotation.model_json_schema).bind(schema_generator=_Exacting)
-    except TypeError:  # The model has its own, which takes no generator.
+        inspect.signature(annotation.model_json_schema).bind(schema_generator=_StrictGenerator)
+    except TypeError:  # The model overrides the method, and takes no generator.
         return annotation.model_json_schema()
-    return annotation.model_json_schema(schema_generator=_Exacting)
+    return annotation.model_json_schema(schema_generator=_StrictGenerator)
 
 
-class _Exacting(GenerateJsonSchema):
+class _StrictGenerator(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> Json:
         written = super().generate_inner(schema)
         if written.get("type") == "string" or "anyOf" in written:
@@ -133,7 +136,7 @@ class _Exacting(GenerateJsonSchema):
         return _zoned(super().time_schema(schema), schema, patterns.TIME)
 
     def decimal_schema(self, schema: Any) -> Json:
-        """Only a number can have bounds, and only a string can count its digits freely."""
+        """Bounds need a JSON number, while a limit on the digits alone needs a string."""
         digits, places = schema.get("max_digits"), schema.get("decimal_places")
         string = _require({"type": "string"}, patterns.decimal(digits, places))
         if not (number := super().decimal_schema(schema).get("anyOf", [None])[0]):
@@ -156,7 +159,7 @@ class _Exacting(GenerateJsonSchema):
         return super().function_after_schema(schema)
 
     def _keys(self, core: Any) -> Json:
-        """A key is a string in JSON, whatever it is parsed as."""
+        """Constrains a dict's keys, which are strings in JSON whatever their Python type."""
         key = self.resolve_ref_schema(self.generate_inner(core))
         if listed := key.get("enum", [key["const"]] if "const" in key else []):
             names = {
@@ -199,7 +202,7 @@ def _require(schema: Json, pattern: str) -> Json:
 
 
 def _zoned(written: Json, core: Core, local_pattern: str) -> Json:
-    """Unless the type demands a zone or forbids one, the model need not make one up."""
+    """Makes the time zone optional, unless the type demands or forbids one."""
     if "format" not in written:
         return written
     match core.get("tz_constraint"):
@@ -211,7 +214,7 @@ def _zoned(written: Json, core: Core, local_pattern: str) -> Json:
 
 
 def _within_days(written: Json, core: Core, *, is_a_day: bool) -> Json:
-    """A bound on a moment leaves a day to the client, since the answer may be in another zone."""
+    """Bounds the date. A datetime gets a day of slack, since the answer may be in another zone."""
     bounds = {bound: core[bound] for bound in _BOUNDS if isinstance(core.get(bound), date)}
     if now := core.get("now_op"):
         bounds["lt" if now == "past" else "gt"] = date.today()
@@ -225,7 +228,7 @@ def _within_days(written: Json, core: Core, *, is_a_day: bool) -> Json:
 
 
 class Rejected(NoValidCandidate, ValidationError):
-    """Every valid candidate was rejected. It has Pydantic's errors for the first of the ranking."""
+    """The type rejected every valid candidate. The errors are those of the best-ranked one."""
 
     def __init__(self, *as_pydantic_builds_it: object) -> None:
         pass

@@ -1,20 +1,18 @@
-"""Builds a request from flat keyword options."""
+"""Builds a request from a prompt and flat keyword options."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
 from functools import reduce
-from typing import Any, NoReturn, Unpack
+from typing import Any, Unpack
 
-import grpc
 from google.protobuf import json_format
 
-from shortlist_client._errors import CallError
-from shortlist_client._examples import add_example
-from shortlist_client._messages import plain_message
-from shortlist_client._options import ConstraintOptions, Options
-from shortlist_client._schema import Schema, document_of, text_of
-from shortlist_client._task import Task, on_task, read_task
-from shortlist_client._tools import choose, names_of, tool_fields
-from shortlist_client._values import NOT_UNICODE, is_unicode, problems, quotable
+from shortlist_client._errors import quotable, refuse
+from shortlist_client._options import ConstraintOptions, Options, type_problems
+from shortlist_client._schema import NOT_UNICODE, Schema, document_of, is_unicode, text_of
+from shortlist_client._task import Task, merged_with_task, read_task
+from shortlist_client._tools import apply_tool_choice, names_of, tool_fields, unwrapped
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
@@ -22,31 +20,35 @@ Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
 
 _CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools")
 _SCHEMA_ERRORS = (TypeError, ValueError, RuntimeError, NameError, ImportError)
+_VALUE_ERRORS = (json_format.ParseError, TypeError, ValueError, ArithmeticError, RecursionError)
+_IGNORED_MESSAGE_KEYS = ("annotations", "parsed", "reasoning", "reasoning_content")
+_IGNORED_IF_NULL = ("audio", "function_call")
+_NOT_FLAT = ("text", "chat", "messages", "sampling", "constraint", "selection")
 _PATHS = {
-    **{name: name for name in ("n", "max_tokens", "seed", "stop", "source", "checks")},
-    **{name: name for name in ("token_logprobs", "top_logprobs", "reasoning", "shots")},
-    **{name: name for name in ("judges", "time_budget")},
+    **{name: name for name in pb.GenerateRequest.DESCRIPTOR.fields_by_name},
+    **{name: f"chat.{name}" for name in pb.Chat.DESCRIPTOR.fields_by_name},
     **{name: f"sampling.{name}" for name in pb.Sampling.DESCRIPTOR.fields_by_name},
     **{name: f"selection.{name}" for name in pb.Selection.DESCRIPTOR.fields_by_name},
     **{name: f"constraint.{name}" for name in ("regex", "lark", "gbnf", "kbnf", "describe")},
-    "continue_final_message": "chat.continue_final_message",
     "schema": "constraint.json_schema",
     "choices": "constraint.choices.options",
     "template": "constraint.template.format",
     "slots": "constraint.template.slots",
 }
+"""The field of the request that each option sets."""
 
 
 def build_request(
     prompt: Prompt,
     *,
-    schema: Schema | None = None,
+    schema: Schema = None,
     task: Task | None = None,
     **options: Unpack[Options],
 ) -> pb.GenerateRequest:
-    """An option that is None is left out. One that cannot be sent raises CallError.
+    """Builds the request for a call. An option that is None is left out.
 
     `task` is a file from `shortlist fit`, whose options hold unless they are given here.
+    An option that cannot be sent raises CallError.
     """
     given = {
         key: value for key, value in {"schema": schema, **options}.items() if value is not None
@@ -58,7 +60,10 @@ def build_request(
     if len(kinds := [name for name in _CONSTRAINTS if name in given]) > 1:
         refuse("constraint", f"takes one kind, not {' and '.join(kinds)}")
     if task is not None:
-        request = on_task(_task(task), request)
+        try:
+            request = merged_with_task(read_task(task), request)
+        except (ValueError, TypeError) as error:
+            refuse("task", str(error))
         if kinds:
             request.constraint.ClearField("kind")
         if given.get("reasoning") is False:
@@ -74,7 +79,7 @@ def build_request(
     if "examples" in given:
         _set_examples(request, given.pop("examples"))
     for name, value in given.items():
-        if name not in _PATHS:
+        if name not in _PATHS or name in _NOT_FLAT:
             refuse(name, "is not an option")
         if name == "ranker":
             request.selection.ClearField("ranker")
@@ -86,7 +91,7 @@ def build_request(
 
 
 def check_request(
-    schema: Schema | None, **options: Unpack[ConstraintOptions]
+    schema: Schema, **options: Unpack[ConstraintOptions]
 ) -> pb.CheckConstraintRequest:
     constraint = build_request("", schema=schema, **options).constraint
     return pb.CheckConstraintRequest(constraint=constraint, source=options.get("source"))
@@ -126,14 +131,55 @@ def _set_messages(request: pb.GenerateRequest, messages: Sequence[object]) -> No
     plain = []
     for place, message in enumerate(messages):
         try:
-            plain.append(plain_message(message))
+            plain.append(_plain_message(message))
         except ValueError as error:
             refuse("chat.messages", f"[{place}].content {error}")
     _set(request, "chat.messages", plain)
 
 
+def _plain_message(message: object) -> object:
+    """Reshapes a message of OpenAI's for the proto. Raises ValueError for a non-text part."""
+    if not isinstance(message, Mapping):
+        return message
+    plain = {
+        key: value
+        for key, value in message.items()
+        if key not in _IGNORED_MESSAGE_KEYS and not (key in _IGNORED_IF_NULL and value is None)
+    }
+    if plain.get("role") == "developer":
+        plain["role"] = "system"
+    if (refusal := plain.pop("refusal", None)) and plain.get("content") in (None, ""):
+        plain["content"] = refusal
+    if isinstance(parts := plain.get("content"), list | tuple) and parts:
+        plain["content"] = "\n".join(map(_text_of, parts))
+    if isinstance(calls := plain.get("tool_calls"), list | tuple):
+        plain["tool_calls"] = [*map(_plain_call, calls)]
+    return plain
+
+
+def _text_of(part: object) -> str:
+    match part:
+        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return text
+        case {"type": "refusal", "refusal": str(text)}:
+            return text
+        case {"type": str(kind)} if not kind.endswith("text"):
+            raise ValueError(f"has a part of type {quotable(kind, 80)}; only text is supported")
+    raise ValueError('must be a string, or parts such as {"type": "text", "text": "..."}')
+
+
+def _plain_call(call: object) -> object:
+    """Unwraps a call of OpenAI's, and writes its arguments as JSON if they are a mapping."""
+    if not isinstance(call, Mapping) or call.get("type", "function") != "function":
+        return call
+    function = unwrapped(call)
+    arguments = function.get("arguments")
+    text = json.dumps(arguments, default=str) if isinstance(arguments, Mapping) else arguments
+    return {"id": call.get("id"), "name": function.get("name"), "arguments": text}
+
+
 def _take_tools(given: dict[str, Any]) -> pb.Tools:
-    """Unless none may be called, it takes the schema too."""
+    """Removes the options about tools from `given`, and the schema too if any may be called."""
     request, listed = pb.GenerateRequest(), given.pop("tools", [])
     if not isinstance(listed, list | tuple):
         refuse("tools", f"must be a list, not {type(listed).__name__}")
@@ -149,7 +195,7 @@ def _take_tools(given: dict[str, Any]) -> pb.Tools:
     tools = request.constraint.tools
     tools.parallel = parallel
     try:
-        choose(tools, choice := given.pop("tool_choice", "auto"))
+        apply_tool_choice(tools, choice := given.pop("tool_choice", "auto"))
     except ValueError as error:
         refuse("tool_choice", str(error))
     if tools.required and not tools.tools:
@@ -159,26 +205,40 @@ def _take_tools(given: dict[str, Any]) -> pb.Tools:
     return tools
 
 
-def _task(path: Task) -> pb.GenerateRequest:
-    try:
-        return read_task(path)
-    except (ValueError, TypeError) as error:
-        refuse("task", str(error))
-
-
 def _set_examples(request: pb.GenerateRequest, examples: object) -> None:
     if isinstance(examples, str) or not isinstance(examples, Sequence):
         refuse("examples", f"must be a list, not {type(examples).__name__}")
     request.ClearField("examples")
     for place, example in enumerate(examples):
         try:
-            add_example(request, example)
+            _add_example(request, example)
         except (TypeError, ValueError, RecursionError, ImportError) as error:
             refuse(f"examples[{place}]", str(error))
 
 
+def _add_example(request: pb.GenerateRequest, example: object) -> None:
+    match example:
+        case [str(input), output] | {"input": str(input), "output": output}:
+            output = output.value if isinstance(output, Enum) else output
+            text = output if isinstance(output, str) else _encode_json(output)
+            request.examples.add(input=input, output=text)
+        case pb.Example():
+            request.examples.append(example)
+        case _:
+            raise ValueError("must have an `input`, which is a string, and an `output`")
+
+
+def _jsonable(value: object) -> object:
+    from shortlist_client._pydantic import jsonable
+
+    return jsonable(value)
+
+
+_encode_json = json.JSONEncoder(ensure_ascii=False, default=_jsonable).encode
+
+
 def _in_full(name: str, value: Any) -> object:
-    """Spells an option's shorthand as the contract's JSON mapping does."""
+    """Spells an option's shorthand as protobuf's JSON mapping does."""
     match name, value:
         case "schema", _ if not isinstance(value, str):
             return _schema_text(value)
@@ -229,23 +289,12 @@ def _choices(described: Mapping[Any, Any]) -> dict[str, object]:
 def _set(request: pb.GenerateRequest | pb.RankRequest, path: str, value: Any) -> None:
     *parents, name = keys = path.split(".")
     message = reduce(getattr, parents, request)
-    for problem in problems(message.DESCRIPTOR.fields_by_name[name], value):
+    for problem in type_problems(message.DESCRIPTOR.fields_by_name[name], value):
         refuse(path, problem)
     for key in reversed(keys):
         value = {key: value}
     try:
         json_format.ParseDict(value, request)
-    except (
-        json_format.ParseError,
-        TypeError,
-        ValueError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except _VALUE_ERRORS as error:
         cause = str(error).rpartition(" field: ")[2].partition("\n")[0].rstrip(".")
         refuse(path, cause)
-
-
-def refuse(field: str, problem: str) -> NoReturn:
-    field, problem = quotable(field), quotable(problem, 400)
-    raise CallError(grpc.StatusCode.INVALID_ARGUMENT, f"{field}: {problem}", field)

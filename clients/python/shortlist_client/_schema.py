@@ -1,19 +1,25 @@
-"""What `schema=` may be: JSON Schema, or a type that gives its own and parses the answer."""
+"""Turns the `schema` option into a JSON Schema, and into a parser for the answers."""
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
-
-from shortlist_client._values import NOT_UNICODE, is_unicode
 
 Value = TypeVar("Value")
 Schema = object
 """A JSON Schema, as a mapping or as text, or whatever Pydantic's TypeAdapter takes."""
 
+NOT_UNICODE = "has a lone surrogate, which is not Unicode text"
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def is_unicode(text: str) -> bool:
+    return text.isascii() or not _SURROGATE.search(text)
+
 
 def document_of(schema: Any) -> object:
-    """Raises TypeError or ValueError, or ImportError for a type without Pydantic."""
+    """Returns the JSON Schema. Raises TypeError, ValueError, or ImportError without Pydantic."""
     if _is_json(schema):
         return _finite(schema)
     if _only_acts_as_a_model(schema):
@@ -24,7 +30,7 @@ def document_of(schema: Any) -> object:
 
 
 def text_of(document: object) -> str:
-    """Raises TypeError or ValueError."""
+    """Writes a JSON Schema as text. Raises TypeError or ValueError."""
     if not is_unicode(json.dumps(document, ensure_ascii=False)):
         raise UnicodeError(NOT_UNICODE)
     return json.dumps(document)
@@ -41,7 +47,7 @@ def parser_of(schema: Any) -> Callable[[str], Any]:
 
 
 def _finite(node: object) -> object:
-    """Without NaN and the infinities, which JSON lacks. As a bound, infinity bounds nothing."""
+    """Drops NaN and the infinities, which JSON lacks. An infinite bound bounds nothing anyway."""
     if isinstance(node, Mapping):
         if not _is_finite(node.get("const")):
             return {"not": {}}
@@ -60,7 +66,7 @@ def _is_json(schema: object) -> bool:
 
 
 def _only_acts_as_a_model(schema: object) -> bool:
-    """Any class with a model's two methods will do, and then Pydantic is not needed."""
+    """Whether a class has a Pydantic model's methods without being one, so needs no Pydantic."""
     is_pydantics = hasattr(schema, "__origin__") or (
         isinstance(schema, type) and hasattr(schema, "__pydantic_core_schema__")
     )

@@ -1,49 +1,32 @@
 """The blocking client."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Any, Self, Unpack, overload
 
 import grpc
 
-from shortlist_client._addresses import DEFAULT_ADDRESS
-from shortlist_client._answer import Answer, Value_co
-from shortlist_client._attempts import CONNECTING_PAUSE, DEFAULT_RETRIES, Attempts, Policy
-from shortlist_client._channels import ChannelOptions, Channels, Tls
+from shortlist_client._answer import Answer, Partial, Value_co, final_partial
+from shortlist_client._base import BaseClient, BaseStream, Event
 from shortlist_client._errors import unmasked_keywords
-from shortlist_client._metadata import fixed_metadata
-from shortlist_client._options import ConstraintOptions, Options
-from shortlist_client._partials import Partial, final_partial
-from shortlist_client._plan import Plan, Scorer
+from shortlist_client._options import CallOptions, ConstraintOptions, Options
+from shortlist_client._plan import Scorer
 from shortlist_client._request import Prompt, build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
-from shortlist_client._streaming import Event, Streaming
 from shortlist_client._task import Task
+from shortlist_client._transport import POLL_SECONDS, Attempts, Route
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
-class Client:
-    """Safe to share between threads. A `timeout` is in seconds, and covers all retries.
+class _Keywords(CallOptions, total=False):
+    scorer: Scorer | None
 
-    `address` may list several, with commas: calls take turns at them. `metadata` goes with every
-    call. `channel_options` are gRPC's, and override this client's own.
-    """
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        *,
-        token: str | None = None,
-        tls: Tls | None = None,
-        timeout: float | None = None,
-        retries: int = DEFAULT_RETRIES,
-        metadata: Mapping[str, str] | None = None,
-        channel_options: ChannelOptions | None = None,
-    ) -> None:
-        pairs = fixed_metadata(token, metadata)
-        self._channels = Channels(grpc, address, tls, channel_options)
-        self._policy = Policy(self._channels, pairs, timeout, retries)
+class Client(BaseClient):
+    """A client of Shortlist servers. It connects on first use, and threads may share it."""
+
+    _grpc = grpc
 
     def __enter__(self) -> Self:
         return self
@@ -56,50 +39,22 @@ class Client:
 
     @overload
     def generate(
-        self,
-        prompt: Prompt,
-        *,
-        schema: type[Value],
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Value]": ...
-
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
+    ) -> Answer[Value]: ...
     @overload
     def generate(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]": ...
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
+    ) -> Answer[Any]: ...
+    def generate(self, prompt: Prompt, **options: Any) -> Answer[Any]:
+        """Returns the best valid answer, or raises NoValidCandidate or CallError.
 
-    def generate(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]":
-        """Raises NoValidCandidate or CallError.
-
+        It takes the arguments of `build_request`, and also `timeout`, `prefix` and `scorer`.
         Behind a proxy, calls with the same `prefix` go to the same replica, and share its cache.
         `scorer` ranks the valid answers by their values: higher is better, and None rejects one.
         """
-        plan = Plan(prompt, schema, task, scorer, options)
-        attempts = Attempts(self._policy, timeout, prefix)
-        response = _call("Generate", plan.request, attempts)
-        return plan.answer(response, partial(_generate_again, attempts))
+        plan, route = self._prepare(prompt, **options)
+        generate = partial(_call, route, "Generate")
+        return plan.answer(generate(plan.request), generate)
 
     @overload
     def rank(
@@ -108,120 +63,72 @@ class Client:
         texts: Iterable[str],
         *,
         schema: type[Value],
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Value]": ...
-
+        **options: Unpack[_Keywords],
+    ) -> Answer[Value]: ...
     @overload
     def rank(
         self,
         prompt: Prompt,
         texts: Iterable[str],
         *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]": ...
-
-    def rank(
-        self,
-        prompt: Prompt,
-        texts: Iterable[str],
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Answer[Any]":
-        """As `generate`, but these are the candidates. It samples nothing."""
-        plan = Plan(prompt, schema, task, scorer, options)
-        attempts = Attempts(self._policy, timeout, prefix)
-        response = _call("Rank", rank_request(plan.request, texts), attempts)
-        return plan.answer(response, partial(_generate_again, attempts))
+        schema: Schema = None,
+        **options: Unpack[_Keywords],
+    ) -> Answer[Any]: ...
+    def rank(self, prompt: Prompt, texts: Iterable[str], **options: Any) -> Answer[Any]:
+        """Like `generate`, but scores and ranks the given texts instead of sampling candidates."""
+        plan, route = self._prepare(prompt, **options)
+        response = _call(route, "Rank", rank_request(plan.request, texts))
+        return plan.answer(response, partial(_call, route, "Generate"))
 
     @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: type[Value],
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
     ) -> "Stream[Value]": ...
-
     @overload
     def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
     ) -> "Stream[Any]": ...
-
-    def stream(
-        self,
-        prompt: Prompt,
-        *,
-        schema: Schema | None = None,
-        task: Task | None = None,
-        timeout: float | None = None,
-        prefix: str | None = None,
-        scorer: Scorer | None = None,
-        **options: Unpack[Options],
-    ) -> "Stream[Any]":
-        """The same call as `generate`, as events. It starts when the first is asked for."""
-        plan = Plan(prompt, schema, task, scorer, options)
-        return Stream(plan, Attempts(self._policy, timeout, prefix))
+    def stream(self, prompt: Prompt, **options: Any) -> "Stream[Any]":
+        """Like `generate`, but gives events as they happen. The call starts at the first read."""
+        return Stream(*self._prepare(prompt, **options))
 
     def render_prompt(
         self,
         prompt: Prompt,
         *,
-        schema: Schema | None = None,
+        schema: Schema = None,
         task: Task | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> pb.RenderPromptResponse:
-        """The `text` that the model would read for this call, and how many `tokens` it has."""
+        """Returns the `text` that the model would read for this call, and its count of `tokens`."""
         request = build_request(prompt, schema=schema, task=task, **options)
-        attempts = Attempts(self._policy, timeout)
-        rendered: pb.RenderPromptResponse = _call("RenderPrompt", request, attempts)
+        rendered: pb.RenderPromptResponse = _call(self._route(timeout), "RenderPrompt", request)
         return rendered
 
     def check_constraint(
         self,
         *,
-        schema: Schema | None = None,
+        schema: Schema = None,
         timeout: float | None = None,
         **options: Unpack[ConstraintOptions],
     ) -> list[str]:
-        """JSON pointers to the keywords that are only checked once a candidate has finished."""
-        request, attempts = check_request(schema, **options), Attempts(self._policy, timeout)
-        return unmasked_keywords(_call("CheckConstraint", request, attempts))
+        """Compiles a constraint. Returns JSON pointers to the keywords that no mask enforces."""
+        request = check_request(schema, **options)
+        return unmasked_keywords(_call(self._route(timeout), "CheckConstraint", request))
 
     def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
-        attempts = Attempts(self._policy, timeout)
-        info: pb.GetServerInfoResponse = _call("GetServerInfo", pb.GetServerInfoRequest(), attempts)
+        """Describes the model, the limits and the defaults."""
+        request = pb.GetServerInfoRequest()
+        info: pb.GetServerInfoResponse = _call(self._route(timeout), "GetServerInfo", request)
         return info
 
 
-class Stream(Streaming[Value_co], Iterator[Event]):
-    """Started, then Deltas and finished Candidates, then the GenerateResponse."""
+class Stream(BaseStream[Value_co], Iterator[Event]):
+    """Yields Started, then Deltas and finished Candidates, and last the GenerateResponse.
+
+    If the call set `partials=True`, Partials come among the Deltas.
+    """
 
     def __enter__(self) -> Self:
         return self
@@ -233,45 +140,42 @@ class Stream(Streaming[Value_co], Iterator[Event]):
         while not self._closed:
             try:
                 if self._must_wait():
-                    time.sleep(CONNECTING_PAUSE)
+                    time.sleep(POLL_SECONDS)
                 elif (event := self._event_of(next(self._current_call()))) is not None:
                     return event
             except grpc.RpcError as failure:
-                time.sleep(self._pause_after(failure))
+                time.sleep(self._backoff_after(failure))
         raise StopIteration
 
     def answer(self) -> Answer[Value_co]:
-        """Reads what is left, and returns or raises as `generate` would."""
+        """Reads the rest of the stream, and returns or raises as `generate` would."""
         for _ in self:
             pass
-        generate = partial(_generate_again, self._attempts)
+        generate = partial(_call, self._route, "Generate")
         self._answer = self._answer or self._plan.answer(self._result(), generate)
         return self._answer
 
     def partials(self) -> Generator[Partial, None, None]:
-        """The leading candidate's value whenever it changes, and last the winner's.
+        """Yields the leading candidate's value whenever it changes, and last the winner's.
 
         It raises as `generate` would. Leaving the loop cancels the call.
         """
-        partials = self._partials()
+        self._ask_for_partials()
         with self:
-            yield from filter(None, map(partials.after, self))
+            yield from (event for event in self if isinstance(event, Partial))
             yield final_partial(self.answer())
 
     def close(self) -> None:
-        """Cancels the call, from any thread."""
-        self._cancel()
+        """Cancels the call. Any thread may call this."""
+        self._close()
 
 
-def _generate_again(attempts: Attempts, request: pb.GenerateRequest) -> Any:
-    return _call("Generate", request, attempts.renewed())
-
-
-def _call(method: str, request: object, attempts: Attempts) -> Any:
+def _call(route: Route, method: str, request: object) -> Any:
+    attempts = Attempts(route)
     while True:
         while attempts.must_wait():
-            time.sleep(CONNECTING_PAUSE)
+            time.sleep(POLL_SECONDS)
         try:
             return attempts.start(method, request)
         except grpc.RpcError as failure:
-            time.sleep(attempts.pause_after(failure))
+            time.sleep(attempts.backoff_after(failure))

@@ -1,4 +1,4 @@
-"""Reads the file that `shortlist fit` writes."""
+"""Reads the task file that `shortlist fit` writes, and merges a request into it."""
 
 import json
 import os
@@ -16,7 +16,7 @@ Task = str | os.PathLike[str] | pb.GenerateRequest
 
 
 def read_task(path: Task) -> pb.GenerateRequest:
-    """It is kept until the file changes, so leave it as it is. Raises ValueError."""
+    """Raises ValueError. The result is cached until the file changes, so do not modify it."""
     if isinstance(path, pb.GenerateRequest):
         return path
     try:
@@ -48,13 +48,13 @@ def _read(file: Path, *version: int) -> pb.GenerateRequest:
     raise ValueError("is not a task file, which has a `version` and a `request`")
 
 
-def on_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.GenerateRequest:
-    """As protobuf merges, but a list, constraint, ranker or system message replaces the task's."""
+def merged_with_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.GenerateRequest:
+    """Merges as protobuf does, but a list, constraint, ranker or system message replaces."""
     merged = pb.GenerateRequest()
     merged.CopyFrom(task)
-    for name in ("examples", "checks", "stop", "judges"):
-        if getattr(own, name):
-            merged.ClearField(name)
+    for field, _ in own.ListFields():
+        if field.is_repeated:
+            merged.ClearField(field.name)
     if kind := own.constraint.WhichOneof("kind"):
         merged.constraint.ClearField(kind)
     if own.selection.HasField("ranker"):

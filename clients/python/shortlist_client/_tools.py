@@ -1,16 +1,15 @@
-"""What `tools=` and `tool_choice=` may be, and calls as answers hold them."""
+"""Turns the options `tools` and `tool_choice` into the proto's Tools, and parsers for the calls."""
 
 import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, get_origin
 
+from shortlist_client._errors import quotable
 from shortlist_client._schema import document_of, parser_of, text_of
-from shortlist_client._values import quotable
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Tool = Mapping[str, Any] | Callable[..., Any]
@@ -23,19 +22,11 @@ _KEYS = {"type", "name", "description", *_SCHEMA_KEYS, *_NOT_FOR_THE_MODEL}
 _LONGEST_NAME = 128
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/-]+")
 _SOLE_ARGUMENT = "value"
-"""A call's arguments are an object, so this one holds a type that is not, such as a list."""
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    id: str
-    name: str
-    arguments: Any
-    """A value of the tool's type, or else a dict."""
+"""A call's arguments must be an object, so any other type, such as a list, goes under this key."""
 
 
 def names_of(tools: Sequence[object]) -> list[Any]:
-    """A name that the caller wrote is kept. One from Python is made legal, and different."""
+    """Keeps the names that the caller wrote, and makes Python's names legal and unique."""
     written = [unwrapped(tool).get("name") for tool in tools if isinstance(tool, Mapping)]
     names: list[Any] = []
     for tool in tools:
@@ -52,9 +43,9 @@ def names_of(tools: Sequence[object]) -> list[Any]:
 
 
 def tool_fields(tool: object, name: object) -> dict[str, object]:
-    """Those of the contract's Tool. Raises what `document_of` does."""
+    """Returns the fields of the proto's Tool. Raises what `document_of` does."""
     if isinstance(tool, Mapping):
-        description, parameters = _as_written(tool)
+        description, parameters = _description_and_parameters(tool)
     elif _is_type(tool):
         document: Any = document_of(tool)
         description = document.pop("description", "")
@@ -72,7 +63,7 @@ def tool_fields(tool: object, name: object) -> dict[str, object]:
 
 
 def parsers_of(tools: Sequence[Tool]) -> dict[str, Callable[[str], Any]]:
-    """By name, for those whose arguments may have a type."""
+    """Returns a parser for the arguments of each tool that may have a type, by the tool's name."""
     parsers = {}
     for name, tool in zip(names_of(tools), tools, strict=True):
         if isinstance(tool, Mapping):
@@ -83,8 +74,8 @@ def parsers_of(tools: Sequence[Tool]) -> dict[str, Callable[[str], Any]]:
     return parsers
 
 
-def choose(tools: pb.Tools, choice: object) -> None:
-    """Leaves those that may be called. Raises ValueError."""
+def apply_tool_choice(tools: pb.Tools, choice: object) -> None:
+    """Removes the tools that may not be called, and sets `required`. Raises ValueError."""
     match choice:
         case "auto" | "required":
             tools.required = choice == "required"
@@ -116,8 +107,7 @@ def unwrapped(outer: Mapping[str, Any]) -> Mapping[str, Any]:
     return inner if isinstance(inner := outer.get("function"), Mapping) else outer
 
 
-def _as_written(tool: Mapping[str, Any]) -> tuple[object, str]:
-    """Its description and its parameters."""
+def _description_and_parameters(tool: Mapping[str, Any]) -> tuple[object, str]:
     if tool.get("type", "function") != "function":
         raise ValueError(f"has the type {quotable(tool['type'], 80)}; only functions are supported")
     function = unwrapped(tool)
@@ -133,32 +123,32 @@ def _schema_in(function: Mapping[str, Any]) -> object:
 
 
 def _is_type(tool: object) -> bool:
-    """A class, or such as `list[Trip]`, `Cat | Dog`, a NewType, an alias or a TypeAdapter."""
+    """True for a class, `list[Trip]`, `Cat | Dog`, a NewType, an alias or a TypeAdapter."""
     marks = ("__supertype__", "__value__", "core_schema")
     return inspect.isclass(tool) or bool(get_origin(tool)) or any(hasattr(tool, m) for m in marks)
 
 
 def _function_in(tool: Any) -> Any:
-    """What has the name and the docstring of a partial, or of an object that can be called."""
+    """Finds the object that holds the name and docstring of a partial or a callable instance."""
     while isinstance(tool, partial) and not hasattr(tool, "__name__"):
         tool = tool.func
     return tool if hasattr(tool, "__name__") else type(tool)
 
 
 def _python_name(tool: Any) -> str:
-    if hasattr(tool, "__metadata__"):  # It is Annotated.
+    if hasattr(tool, "__metadata__"):  # An Annotated type.
         return _python_name(tool.__origin__)
     return str(_function_in(tool).__name__)
 
 
 def _is_object(document: Any) -> bool:
-    """A type that refers to itself is only a reference into its own definitions."""
+    """Follows a `$ref` at the root, which is all that the schema of a recursive type has there."""
     name = document.get("$ref", "").removeprefix("#/$defs/")
     return bool(document.get("$defs", {}).get(name, document).get("type") == "object")
 
 
 def _as_object(document: dict[str, Any]) -> dict[str, Any]:
-    """With its `properties` at the root, where chat templates look for them."""
+    """Rewrites a schema to have `properties` at the root, where chat templates look for them."""
     definitions = {"$defs": document["$defs"]} if "$defs" in document else {}
     own = {key: value for key, value in document.items() if key != "$defs"}
     if not _is_object(document):

@@ -1,9 +1,7 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 
-import type { Result } from "./answers.js";
 import { refuse } from "./errors.js";
 import { fill, isObject, mustBe } from "./fields.js";
-import type { Options, Prompt, RequestObject, ValueOrCalls } from "./flat.js";
 import {
   type CheckConstraintRequestSchema,
   type CheckConstraintResponse,
@@ -12,15 +10,10 @@ import {
   type RenderPromptResponse,
   ShortlistService,
 } from "./gen/shortlist/v1/shortlist_pb.js";
-import {
-  CALL_OPTIONS,
-  type CallOptions,
-  checkCallOptions,
-  type ClientOptions,
-  clientOptions,
-  known,
-} from "./options.js";
-import { type Generate, Plan } from "./plan.js";
+import { CALL_OPTIONS, checkCallOptions, clientOptions, givenOptions } from "./options.js";
+import type { CallOptions, ClientOptions, Options, Prompt } from "./options.js";
+import type { RequestObject, ValueOrCalls } from "./options.js";
+import { type Generate, Plan, type Result } from "./plan.js";
 import { buildRequest } from "./request.js";
 import { EventStream, type Stream } from "./stream.js";
 import { Transport } from "./transport.js";
@@ -28,21 +21,21 @@ import { Transport } from "./transport.js";
 const { method } = ShortlistService;
 
 /**
- * A client of Shortlist servers. It connects on first use. Calls fail with `ShortlistError`, which
- * for an unknown key or a value of the wrong type comes before anything is sent.
+ * A client of Shortlist servers. It connects on first use. Calls fail with `ShortlistError`. An
+ * unknown key or a value of the wrong type is refused before anything is sent.
  */
 export class Client {
   readonly #transport: Transport;
   readonly #generate: Generate = (request, options) =>
     this.#transport.unary(method.generate, request, options);
 
-  /** `address` may list several, with commas: calls take turns at them. */
+  /** `address` may list several servers, separated by commas, and calls take turns at them. */
   constructor(address = "127.0.0.1:50051", options: ClientOptions = {}) {
     if (typeof address !== "string") throw new TypeError(`address ${mustBe("a string", address)}`);
     this.#transport = new Transport(address, clientOptions(options));
   }
 
-  /** Resolves when every candidate has finished. Throws `NoValidCandidateError` if none is valid. */
+  /** Gives the best valid answer. Throws `NoValidCandidateError` if no candidate is valid. */
   async generate<Value = unknown, Tools = unknown>(
     prompt: Prompt<Value, Tools>,
     options: Options<Value, Tools> = {},
@@ -51,7 +44,7 @@ export class Client {
     return plan.result(await plan.settle(await this.#generate(plan.request, plan.options)));
   }
 
-  /** As `generate`, but these are the candidates. It samples nothing. */
+  /** Like `generate`, but scores and ranks the given texts instead of sampling candidates. */
   async rank<Value = unknown, Tools = unknown>(
     prompt: Prompt<Value, Tools>,
     texts: readonly string[],
@@ -64,18 +57,18 @@ export class Client {
     return plan.result(await plan.settle(response));
   }
 
-  /** The same call as `generate`, as events. If none is valid, the result event has no `best`. */
+  /** Like `generate`, but as events. With no valid candidate, the result event has no `best`. */
   stream<Value = unknown, Tools = unknown>(
     prompt: Prompt<Value, Tools>,
     options: Options<Value, Tools> = {},
   ): Stream<ValueOrCalls<Value, Tools>> {
     return new EventStream(
       () => new Plan(prompt, options, this.#generate),
-      (plan) => this.#transport.stream(method.streamGenerate, plan.request, plan.options),
+      (plan) => this.#transport.stream(method.streamGenerate, plan.request, plan.optionsNow()),
     );
   }
 
-  /** What the model would read for this call, and how many tokens that is. */
+  /** Gives the text that the model would read for this call, and its count of tokens. */
   async renderPrompt<Value = unknown, Tools = unknown>(
     prompt: Prompt<Value, Tools>,
     options: Options<Value, Tools> = {},
@@ -97,7 +90,7 @@ export class Client {
 
   /** Describes the model, the limits and the defaults. */
   async serverInfo(options: CallOptions = {}): Promise<GetServerInfoResponse> {
-    const given = known(options, CALL_OPTIONS, refuse);
+    const given = givenOptions(options, CALL_OPTIONS, refuse);
     checkCallOptions(given);
     return this.#transport.unary(method.getServerInfo, {}, given);
   }

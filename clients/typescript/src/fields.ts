@@ -1,4 +1,5 @@
-// Holds what a caller wrote to the contract. protobuf-es would drop a key that it does not know.
+// Copies a caller's object into a message, and refuses wrong types and unknown keys by name.
+// protobuf-es itself would silently drop a key that it does not know.
 import { type DescField, type DescMessage, type MessageShape, ScalarType } from "@bufbuild/protobuf";
 import { reflect, type ReflectMessage } from "@bufbuild/protobuf/reflect";
 
@@ -30,7 +31,7 @@ export function camelCase(key: string): string {
 
 /**
  * Writes `given` over the message: a list or a map replaces the one there, and a message merges.
- * It may be in protobuf-es's shape, or as in protobuf's JSON.
+ * `given` may be in protobuf-es's shape, or in that of protobuf's JSON.
  */
 export function fill<Desc extends DescMessage>(
   schema: Desc,
@@ -60,7 +61,7 @@ function fillMessage(message: ReflectMessage, given: unknown, path: string): Ref
   return message;
 }
 
-/** A oneof is `{ case, value }`, and has no field if it is unset. */
+/** Finds the field and the value of a key. A oneof is `{ case, value }`, and may have no field. */
 function fieldOf(
   { fields, oneofs }: DescMessage,
   key: string,
@@ -106,7 +107,7 @@ function fillField(message: ReflectMessage, field: DescField, value: unknown, pa
 function converted(field: DescField, value: unknown, path: string): unknown {
   if (field.message) return fillMessage(reflect(field.message, undefined, false), value, path);
   if (field.enum) {
-    // A number may be that of a newer server's value.
+    // An unknown number may be a value that a newer server knows.
     if (Number.isInteger(value)) return value;
     const found = field.enum.values.find(({ name }) => name === value);
     return found?.number ?? refuse(path, `must be a value of ${field.enum.name}`);

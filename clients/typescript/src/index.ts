@@ -1,11 +1,9 @@
-export type { Answer, Result } from "./answers.js";
 export { Client } from "./client.js";
 export { type Code, NoValidCandidateError, ShortlistError } from "./errors.js";
-export type { Call, Message, Options, Prompt } from "./flat.js";
+export type { Call, Message, Options, Prompt, Scorer } from "./options.js";
 export type { CallOptions, ClientOptions, TlsOptions } from "./options.js";
-export type { PartialAnswer } from "./partials.js";
+export type { Answer, Result } from "./plan.js";
 export type { Schema } from "./schema.js";
-export type { Scorer } from "./scorer.js";
-export type { Stream } from "./stream.js";
+export type { PartialAnswer, Stream } from "./stream.js";
 export { loadTask, type Task } from "./task.js";
 export type { Tool } from "./tools.js";

@@ -1,9 +1,19 @@
-import { isMessage } from "@bufbuild/protobuf";
+// The types of the options and prompts, and the checks on the options that are not request fields.
+import { isMessage, type MessageInitShape } from "@bufbuild/protobuf";
 import type { ChannelOptions } from "@grpc/grpc-js";
 
 import { refuse } from "./errors.js";
 import { camelCase, type Fields, isAbsent, isObject, mustBe } from "./fields.js";
+import type {
+  GenerateRequestSchema,
+  MirostatSchema,
+  RankerSchema,
+  SelectionMethod,
+  SlotSchema,
+} from "./gen/shortlist/v1/shortlist_pb.js";
+import type { Schema } from "./schema.js";
 import type { Task } from "./task.js";
+import type { Tool, ToolChoice } from "./tools.js";
 
 export interface ClientOptions {
   /** A bearer token, sent with every call unless empty. Without `tls` it travels in the clear. */
@@ -38,9 +48,139 @@ export interface CallOptions {
    * cached. Any text is legal, and only a hash of it is sent.
    */
   prefix?: string | undefined;
-  /** From `loadTask`. Its options, examples and ranker hold, unless the request has its own. */
+  /** A task from `loadTask`. Its options, examples and ranker hold unless the request has its own. */
   task?: Task | undefined;
 }
+
+/** Like `Partial`, but allows `undefined` under `exactOptionalPropertyTypes` too. */
+type Optional<Fields> = { [Name in keyof Fields]?: Fields[Name] | undefined };
+
+type Choices = readonly string[] | Readonly<Record<string, string | null>>;
+
+type Slot =
+  | "integer"
+  | "number"
+  | "text"
+  | "verbatim"
+  | { regex: string }
+  | { choices: Choices }
+  | { text: { stop?: readonly string[] } }
+  | MessageInitShape<typeof SlotSchema>;
+
+type MessageCall =
+  | { id: string; name: string; arguments?: string | object }
+  | { id: string; type: "function"; function: { name: string; arguments?: string | object } };
+
+type TextPart =
+  | { type: "text" | "input_text" | "output_text"; text: string }
+  | { type: "refusal"; refusal: string };
+
+/** One turn of a conversation. The role `developer` means `system`. */
+export type Message = { role: string } & Optional<{
+  content: string | readonly TextPart[] | null;
+  name: string;
+  toolCalls: readonly MessageCall[];
+  toolCallId: string;
+}>;
+
+/** Each option has the meaning of the proto's field of the same name. */
+export interface FlatOptions<Value, Tools> {
+  /** A Zod schema also gives `value` its type, and rejects the candidates that it cannot parse. */
+  schema: Schema<Value>;
+  regex: string;
+  /** The options, or an object from each option to what it means. */
+  choices: Choices;
+  lark: string;
+  gbnf: string;
+  kbnf: string;
+  template: string;
+  slots: Readonly<Record<string, Slot>>;
+  /** With tools, `schema` is for an answer that makes no call. */
+  tools: Tools & readonly Tool[];
+  toolChoice: ToolChoice;
+  parallelToolCalls: boolean;
+  source: string;
+  /** A system message to put first. */
+  system: string;
+  /** Sends a string as it is, without the chat template. */
+  raw: boolean;
+  /** The last message is the assistant's, and the answer continues it. */
+  continueFinalMessage: boolean;
+  describe: boolean;
+  n: number;
+  maxTokens: number;
+  seed: number;
+  stop: string | readonly string[];
+  tokenLogprobs: boolean;
+  topLogprobs: number;
+  temperature: number;
+  topK: number;
+  topP: number;
+  minP: number;
+  repeatPenalty: number;
+  presencePenalty: number;
+  frequencyPenalty: number;
+  mirostat: MessageInitShape<typeof MirostatSchema>;
+  checks: string | readonly string[];
+  /** `true` for the server's budget, or a number of tokens. */
+  reasoning: boolean | number | { maxTokens?: number | undefined };
+  method: Lowercase<Exclude<keyof typeof SelectionMethod, "UNSPECIFIED">> | SelectionMethod;
+  top: number;
+  prune: boolean;
+  answerPath: string;
+  targetSurprise: number;
+  expression: string;
+  distinct: boolean;
+  fill: boolean;
+  maxSimilarity: number;
+  /** Yes-or-no questions about each answer, by name. */
+  judges: Readonly<Record<string, string>>;
+  /** In seconds. */
+  timeBudget: number;
+  /** An output that is no string is written as JSON. */
+  examples: readonly ({ input: string; output: unknown } | readonly [string, unknown])[];
+  shots: number;
+  /** A fitted ranker, as a task file holds it. */
+  ranker: MessageInitShape<typeof RankerSchema>;
+  partials: boolean;
+}
+
+type Score = number | null | undefined;
+
+/** Scores a parsed value. Higher is better, and `null` or `undefined` rejects the value. */
+export type Scorer<Value = unknown> = (value: Value) => Score | Promise<Score>;
+
+/** A call's flat options. `Tools` is inferred, and says whether the answer may be calls. */
+export interface Options<Value = unknown, Tools = unknown>
+  extends CallOptions,
+    Optional<FlatOptions<Value, Tools>> {
+  /** Ranks the valid answers by their values. It is called once for each different text. */
+  scorer?: Scorer<ValueOrCalls<Value, Tools>> | undefined;
+}
+
+/** A call to a tool, parsed. Its `id` is in the candidate's `toolCalls`. */
+export interface Call<Arguments = Record<string, unknown>> {
+  readonly name: string;
+  readonly arguments: Arguments;
+}
+
+export type ValueOrCalls<Value, Tools> = unknown extends Tools ? Value : Value | Call[];
+
+type Request = MessageInitShape<typeof GenerateRequestSchema>;
+
+/** A request in protobuf-es's shape, which may also hold flat options. */
+export type RequestObject<Value = unknown, Tools = unknown> =
+  | Request
+  | (Options<Value, Tools> &
+      Pick<Request, "sampling" | "constraint" | "selection"> & {
+        prompt?: string | readonly Message[] | Request["prompt"];
+      });
+
+/** A user's message, a conversation, or a request to add the options to. */
+export type Prompt<Value = unknown, Tools = unknown> =
+  | string
+  | readonly Message[]
+  | RequestObject<Value, Tools>;
 
 type Fail = (name: string, problem: string) => never;
 type Kinds<Options> = Record<keyof Options, [wanted: string, test: (value: unknown) => boolean]>;
@@ -70,8 +210,8 @@ const CALL: Kinds<CallOptions> = {
 
 export const CALL_OPTIONS = Object.keys(CALL);
 
-/** Those that are neither `undefined` nor `null`, in camelCase. Any other than `names` fails. */
-export function known(options: unknown, names: readonly string[], fail: Fail): Fields {
+/** Drops `undefined` and `null`, and puts the keys in camelCase. A key not in `names` fails. */
+export function givenOptions(options: unknown, names: readonly string[], fail: Fail): Fields {
   if (!isObject(options)) fail("options", mustBe("an object", options));
   const given: Fields = {};
   for (const [key, value] of Object.entries(options)) {
@@ -84,15 +224,15 @@ export function known(options: unknown, names: readonly string[], fail: Fail): F
   return given;
 }
 
-/** Throws `TypeError`. */
+/** Checks the options of a client. Throws `TypeError`. */
 export function clientOptions(options: unknown): ClientOptions {
   const failing = (path: string) => (name: string, problem: string) => {
     throw new TypeError(`${path}${name} ${problem}`);
   };
-  const given = known(options, Object.keys(CLIENT), failing(""));
+  const given = givenOptions(options, Object.keys(CLIENT), failing(""));
   checkKinds(given, CLIENT, failing(""));
   if (isObject(given.tls)) {
-    checkKinds(known(given.tls, Object.keys(TLS), failing("tls.")), TLS, failing("tls."));
+    checkKinds(givenOptions(given.tls, Object.keys(TLS), failing("tls.")), TLS, failing("tls."));
   }
   return given;
 }

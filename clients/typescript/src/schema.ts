@@ -1,4 +1,4 @@
-// What `schema` may be: JSON Schema, or an object that gives its own and validates the answer.
+// Turns the `schema` option into a JSON Schema, and validates answers with it.
 import { refuse } from "./errors.js";
 import { isObject, mustBe } from "./fields.js";
 
@@ -11,7 +11,7 @@ type Outcome<Value> =
   | { readonly value: Value; readonly issues?: undefined }
   | { readonly issues: readonly Issue[] };
 
-/** What is used of Standard Schema and Standard JSON Schema. Zod has both from 4.2 on. */
+/** The parts of Standard Schema and Standard JSON Schema that are used. Zod 4.2 has both. */
 interface StandardSchema<Value = unknown> {
   readonly "~standard": {
     readonly vendor: string;
@@ -27,10 +27,10 @@ export type Schema<Value = unknown> =
   | Readonly<Record<string, unknown> & { "~standard"?: never }>
   | string;
 
-/** An answer that a schema's own rules turned down. */
+/** Thrown for an answer that a schema's own rules reject. */
 export class Rejection extends Error {}
 
-/** The model writes what the schema takes in, before any transform or default. */
+/** Gives the JSON Schema of the input, since the model writes before any transform or default. */
 export function schemaText(schema: unknown, field: string): string {
   if (typeof schema === "string") return schema;
   if (!isStandard(schema)) {
@@ -60,7 +60,7 @@ export function jsonText(value: unknown, field: string, replacer?: typeof onlyPl
   return text ?? refuse(field, mustBe("JSON", value));
 }
 
-/** Throws `Rejection`, or whatever the schema's own code does. */
+/** Parses and validates an answer. Throws `Rejection`, or whatever the schema's code throws. */
 export async function parsed(text: string, schema: unknown): Promise<unknown> {
   if (!isStandard(schema)) return JSON.parse(text);
   const outcome = await schema["~standard"].validate(JSON.parse(text));
@@ -72,13 +72,13 @@ export function isStandard(schema: unknown): schema is StandardSchema {
   return Object(schema) === schema && "~standard" in (schema as object);
 }
 
-/** Zod has already written an infinite bound as `null`. */
+/** Drops the `null` that Zod writes for an infinite bound. */
 function withoutNullBounds(key: string, node: unknown): unknown {
   const isBound = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"].includes(key);
   return isBound && node === null ? undefined : finite(node);
 }
 
-/** JSON would have `null` for NaN and the infinities. As a bound, infinity bounds nothing. */
+/** Drops NaN and the infinities, which JSON lacks. An infinite bound bounds nothing anyway. */
 function finite(node: unknown): unknown {
   const fits = (value: unknown) => typeof value !== "number" || Number.isFinite(value);
   if (Array.isArray(node)) return node.filter(fits);
@@ -86,7 +86,7 @@ function finite(node: unknown): unknown {
   return fits(node) ? node : undefined;
 }
 
-/** The insides of a library's object would pass for a schema that allows anything. */
+/** Refuses a library's object, whose insides would pass for a schema that allows anything. */
 function onlyPlain(this: Record<string, unknown>, key: string, value: unknown): unknown {
   const own = this[key];
   const prototype = isObject(own) ? Object.getPrototypeOf(own) : null;

@@ -1,35 +1,52 @@
-import type { Result } from "./answers.js";
+// A stream's events, its partial values and its answer.
 import { ShortlistError } from "./errors.js";
 import type { StreamGenerateResponse } from "./gen/shortlist/v1/shortlist_pb.js";
-import { type PartialAnswer, Partials } from "./partials.js";
-import type { Plan } from "./plan.js";
+import type { Plan, Result } from "./plan.js";
 
 type Next = Promise<IteratorResult<StreamGenerateResponse>>;
+type Send = (plan: Plan) => AsyncIterable<StreamGenerateResponse>;
 
-/** The events of one generation. Reading makes the call, and leaving a loop cancels it. */
+/** The leading candidate's answer so far, or if `final`, the winner's. */
+export type PartialAnswer<Value = unknown> = {
+  readonly text: string;
+  /** The candidate's index. When it changes, the value may change in any way. */
+  readonly index: number;
+} & (
+  | {
+      readonly final: false;
+      /** Plain JSON, calls, slots or text. No schema has verified or transformed it. */
+      readonly value: unknown;
+    }
+  | { readonly final: true; readonly value: Value; readonly warnings: string[] }
+);
+
+/** The events of one generation. Reading starts the call, and leaving a loop cancels it. */
 export interface Stream<Value = unknown> extends AsyncIterableIterator<StreamGenerateResponse> {
   /**
-   * The leading candidate's value whenever it changes, and last the winner's. It throws as
+   * Yields the leading candidate's value whenever it changes, and last the winner's. It throws as
    * `generate` would.
    */
   partials(): AsyncIterableIterator<PartialAnswer<Value>>;
-  /** Reads what is left, and resolves or throws as `generate` would. */
+  /** Reads the rest of the stream, and resolves or throws as `generate` would. */
   answer(): Promise<Result<Value>>;
 }
 
 export class EventStream<Value> implements Stream<Value> {
-  readonly #events: AsyncGenerator<StreamGenerateResponse>;
   readonly #makePlan: () => Plan;
+  readonly #send: Send;
+  #events = this.#read();
   #plan: Plan | undefined;
+  /** Set from the `started` event until the call ends. */
+  #runningSeed: number | undefined;
   #hasGivenDelta = false;
   #outcome = (): Result<Value> => {
     throw new ShortlistError("CANCELLED", "the stream was closed before its result");
   };
 
   /** The plan is made on the first read, so that every error of a call comes from its loop. */
-  constructor(makePlan: () => Plan, send: (plan: Plan) => AsyncIterable<StreamGenerateResponse>) {
+  constructor(makePlan: () => Plan, send: Send) {
     this.#makePlan = makePlan;
-    this.#events = this.#read(send);
+    this.#send = send;
   }
 
   [Symbol.asyncIterator](): this {
@@ -49,13 +66,11 @@ export class EventStream<Value> implements Stream<Value> {
   }
 
   async *partials(): AsyncIterableIterator<PartialAnswer<Value>> {
-    if (this.#hasGivenDelta) {
-      throw new TypeError("partials() needs every delta, and some have been read already");
-    }
-    const partials = new Partials(this.#planned().request.constraint);
-    for await (const message of this) {
-      const partial = partials.after(message);
-      if (partial) yield partial;
+    await this.#askForPartials();
+    for await (const { event } of this) {
+      if (event.case !== "partial") continue;
+      const { index, text, json } = event.value;
+      yield { value: json ? JSON.parse(json) : text, text, index, final: false };
     }
     const { value, text, best, warnings } = this.#outcome();
     yield { value, text, index: best.index, final: true, warnings };
@@ -66,17 +81,29 @@ export class EventStream<Value> implements Stream<Value> {
     return this.#outcome();
   }
 
-  #planned(): Plan {
-    return (this.#plan ??= this.#makePlan());
+  /** A call that has already started without them starts again, with the same seed. */
+  async #askForPartials(): Promise<void> {
+    const { request } = (this.#plan ??= this.#makePlan());
+    if (request.partials) return;
+    if (this.#hasGivenDelta) {
+      throw new TypeError("after a delta has been read, partials() needs partials: true");
+    }
+    request.partials = true;
+    if (this.#runningSeed === undefined) return;
+    request.seed = this.#runningSeed;
+    await this.return();
+    this.#events = this.#read();
   }
 
-  async *#read(send: (plan: Plan) => AsyncIterable<StreamGenerateResponse>) {
+  async *#read(): AsyncGenerator<StreamGenerateResponse> {
     try {
-      const plan = this.#planned();
-      for await (const message of send(plan)) {
+      const plan = (this.#plan ??= this.#makePlan());
+      for await (const message of this.#send(plan)) {
         const { event } = message;
         this.#hasGivenDelta ||= event.case === "delta";
+        if (event.case === "started") this.#runningSeed = event.value.seeds[0];
         if (event.case === "result") {
+          this.#runningSeed = undefined;
           event.value = await plan.settle(event.value);
           this.#outcome = () => plan.result(event.value);
         }
@@ -87,6 +114,8 @@ export class EventStream<Value> implements Stream<Value> {
         throw error;
       };
       throw error;
+    } finally {
+      this.#runningSeed = undefined;
     }
   }
 }

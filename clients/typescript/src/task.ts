@@ -1,6 +1,8 @@
+// Reads the task file that `shortlist fit` writes, and merges a request into it.
 import { readFile } from "node:fs/promises";
 
 import { clone, fromJson, merge } from "@bufbuild/protobuf";
+import { reflect } from "@bufbuild/protobuf/reflect";
 
 import { ShortlistError } from "./errors.js";
 import { type GenerateRequest, GenerateRequestSchema } from "./gen/shortlist/v1/shortlist_pb.js";
@@ -42,13 +44,14 @@ export async function loadTask(path: string | URL): Promise<Task> {
 }
 
 /** Merges as protobuf does, but a list, constraint, ranker or system message replaces the task's. */
-export function onTask(task: Task | undefined, own: GenerateRequest): GenerateRequest {
+export function mergedWithTask(task: Task | undefined, own: GenerateRequest): GenerateRequest {
   if (task === undefined) return own;
   const merged = clone(GenerateRequestSchema, task.request);
-  for (const list of ["examples", "checks", "stop"] as const) {
-    if (own[list].length > 0) merged[list] = [];
+  const theirs = reflect(GenerateRequestSchema, merged);
+  const ours = reflect(GenerateRequestSchema, own);
+  for (const field of ours.fields) {
+    if (["list", "map"].includes(field.fieldKind) && ours.isSet(field)) theirs.clear(field);
   }
-  if (Object.keys(own.judges).length > 0) merged.judges = {};
   if (merged.constraint && own.constraint?.kind.case) merged.constraint.kind = { case: undefined };
   if (merged.selection && own.selection?.ranker) merged.selection.ranker = undefined;
   if (own.prompt.case === "chat" && own.prompt.value.messages[0]?.role === "system") {

@@ -1,4 +1,4 @@
-// What `tools` and `toolChoice` may be.
+// Turns the options `tools` and `toolChoice` into the proto's Tools.
 import { refuse } from "./errors.js";
 import { type Fields, isAbsent, isObject, mustBe } from "./fields.js";
 import { type Schema, schemaText } from "./schema.js";
@@ -6,21 +6,21 @@ import { type Schema, schemaText } from "./schema.js";
 interface ToolFunction {
   name: string;
   description?: string | undefined;
-  /** For the object of its arguments. Default: it takes none. */
+  /** The schema of the object of its arguments. By default the tool takes none. */
   parameters?: Schema | undefined;
 }
 
-/** A function, bare or as OpenAI wraps it. `inputSchema` or `input_schema` is `parameters`. */
+/** A function, bare or as OpenAI wraps it. `parameters` may be `inputSchema` or `input_schema`. */
 export type Tool = ToolFunction | { type: "function"; function: ToolFunction };
 
 /** "auto", "required", "none", the name of the one tool to call, or one of OpenAI's objects. */
 export type ToolChoice = string | Readonly<Record<string, unknown>>;
 
 const SCHEMA_KEYS = ["parameters", "input_schema", "inputSchema"];
-const UNREAD = ["title", "strict", "cache_control", "annotations", "outputSchema", "_meta"];
-const KEYS = new Set(["type", "name", "description", ...SCHEMA_KEYS, ...UNREAD]);
+const IGNORED_KEYS = ["title", "strict", "cache_control", "annotations", "outputSchema", "_meta"];
+const KEYS = new Set(["type", "name", "description", ...SCHEMA_KEYS, ...IGNORED_KEYS]);
 
-/** The fields of the contract's Tools, with only those that may be called. */
+/** Gives the fields of the proto's Tools, with only the tools that may be called. */
 export function toolsOf({ tools = [], toolChoice = "auto", parallelToolCalls = false }: Fields) {
   if (!Array.isArray(tools)) refuse("tools", mustBe("an array", tools));
   if (typeof parallelToolCalls !== "boolean") {

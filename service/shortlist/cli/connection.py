@@ -14,8 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from shortlist.errors import SetupError
 from shortlist.server.settings import CapacitySettings, ModelSettings, Setting
 from shortlist_client import Client, Tls
-from shortlist_client._channels import Channels
-from shortlist_client._metadata import fixed_metadata
+from shortlist_client._transport import Channels, fixed_metadata
 
 
 @dataclass(frozen=True)
