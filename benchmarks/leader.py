@@ -60,9 +60,10 @@ def measure(shown: list[str], winner: str) -> tuple[bool, float, int]:
     """Takes the text on the screen after each event of one stream.
 
     Gives whether the last text is the winner's, the share of the events after which the text
-    was the start of the winner's, and how many times it jumped rather than grew.
+    was the start of the winner's, and how many times it jumped rather than grew, counting the last
+    step to the winner.
     """
-    jumps = sum(not later.startswith(earlier) for earlier, later in pairwise(shown))
+    jumps = sum(not later.startswith(earlier) for earlier, later in pairwise([*shown, winner]))
     return shown[-1] == winner, fmean(winner.startswith(text) for text in shown), jumps
 
 

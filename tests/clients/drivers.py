@@ -75,6 +75,9 @@ def drive_python(plan):
             return {"response": MessageToDict(answer.response)}
         if case["mode"] == "render":
             return MessageToDict(client.render_prompt(request, task=task))
+        if case["mode"] == "late":
+            stream = client.stream(request)
+            return {"seed": next(stream).seeds[0]} | partials_of(stream, is_leaving=False)
         if case["mode"] in ("partials", "leave"):
             stream = client.stream(request, task=task, scorer=scorer)
             return partials_of(stream, is_leaving=case["mode"] == "leave")

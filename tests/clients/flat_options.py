@@ -13,7 +13,7 @@ GOOD = {
     **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
     **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
-    **dict.fromkeys(("continue_final_message", "parallel_tool_calls"), True),
+    **dict.fromkeys(("continue_final_message", "parallel_tool_calls", "partials"), True),
     "tools": [{"name": "a", "description": "b"}],
     "tool_choice": "auto",
     "judges": {"a": "b"},

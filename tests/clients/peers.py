@@ -17,6 +17,7 @@ from shortlist_client.v1 import shortlist_pb2_grpc as pb_grpc
 _EVENTS = {
     pb.Started: "started",
     pb.Delta: "delta",
+    pb.Partial: "partial",
     pb.Candidate: "finished",
     pb.GenerateResponse: "result",
 }
@@ -56,7 +57,8 @@ class Player(pb_grpc.ShortlistServiceServicer):
         context.add_callback(lambda: has_result or self.left.set())
         for event in self._play(request):
             has_result = isinstance(event, pb.GenerateResponse)
-            yield pb.StreamGenerateResponse(**{_EVENTS[type(event)]: event})
+            if request.partials or not isinstance(event, pb.Partial):
+                yield pb.StreamGenerateResponse(**{_EVENTS[type(event)]: event})
         if not has_result:
             self.left.wait()
 

@@ -57,7 +57,7 @@ def test_all_clients_score_parse_and_rank_alike(drive, scripted):
         case("top", fill=True, top=4, **pool | choices),
         case("top", method="logprob", **choices) | {"texts": ["xxxx"]},
         case("top", prune=True, **choices),
-        case("stream", top=5, **pool | choices),
+        case("stream", top=5, choices=list(words)[:4], **pool),  # toJson would drop "__proto__".
     ]
     cases = [
         *(each | {"scorer": True} for each in scored),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from itertools import islice
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -14,126 +15,62 @@ from tests.support.calling import NOW, OSLO, TOOLS, values, written
 from tests.support.scripted import saying
 
 STARTED = pb.Started(seeds=[1])
-ANY = {"schema": {}}
-GROWTH = {
-    '{"a": "b c", "d": [1, true]}': [
-        *({}, {"a": ""}, {"a": "b"}, {"a": "b "}, {"a": "b c"}),
-        *({"a": "b c", "d": d} for d in ([], [1], [1, True])),
-    ],
-    "[-12.5e+1,null]": [[], [-1], [-12], [-12.5], [-125], [-125, None]],
-    r'"\"\\u\u00e9\ud83e\udd89🦉"': ["", '"', '"\\', '"\\u', '"\\ué', '"\\ué🦉', '"\\ué🦉🦉'],
-    '"1.1e"': ["", "1", "1.", "1.1", "1.1e"],
-    r'["a\ud83eb", 1]': [[], [""], ["a"]],
-    " -1.5": [-1, -1.5],
-    "false": [False],
-    "null": [None],
-    "[[ ],[[2]],{ }]": [[], [[]], [[], []], [[], [[]]], [[], [[2]]], [[], [[2]], {}]],
-    '{"__proto__":{"]:":2.5},"":0}': [
-        *({}, {"__proto__": {}}, {"__proto__": {"]:": 2}}, {"__proto__": {"]:": 2.5}}),
-        {"__proto__": {"]:": 2.5}, "": 0},
-    ],
-}
-
-
-def deltas(*steps):
-    """Each step is a candidate's index with more text, or with whether it ended valid."""
-    return [
-        pb.Delta(index=index, text=step)
-        if isinstance(step, str)
-        else pb.Candidate(index=index, valid=step)
-        for index, step in steps
-    ]
 
 
 def spelled(text):
-    return deltas(*((0, character) for character in text))
-
-
-def follow(drive, plays):
-    """For each list of events, with its options: the items, when no candidate wins."""
-    lost = pb.GenerateResponse(candidates=[{"invalid_reason": "lost"}])
-    events = {str(at): [STARTED, *play, lost] for at, (play, _) in enumerate(plays)}
-    cases = [case("partials", str(at), **options) for at, (_, options) in enumerate(plays)]
-    with playing(events) as player:
-        (outcomes,) = drive({"address": player.address, "cases": cases})
-    assert [outcome["reasons"] for outcome in outcomes] == [["lost"]] * len(plays)
-    return [outcome["partials"] for outcome in outcomes]
+    """A server's events for an answer that is only text."""
+    for end in range(1, len(text) + 1):
+        yield from (pb.Delta(text=text[end - 1]), pb.Partial(text=text[:end]))
 
 
 def values_in(items):
     return [value for _, value, *_ in items]
 
 
-def test_every_prefix_of_json_has_the_same_value_in_each_client(drive):
-    plays = [(spelled(text), ANY) for text in GROWTH]
-    results = follow(drive, plays)
-    assert list(map(values_in, results)) == list(GROWTH.values())
-    assert results == follow(lambda plan: [drive_python(plan)], plays)
-
-
-def test_a_value_does_not_depend_on_how_its_deltas_were_merged(drive):
-    prefixes = [text[:end] for text in GROWTH for end in range(1, len(text) + 1)]
-    grown = follow(drive, [(spelled(text), ANY) for text in GROWTH])
-    singly = {text: value for items in grown for _, value, text, _ in items}
-    at_once = follow(drive, [(deltas((0, prefix)), ANY) for prefix in prefixes])
-    for prefix, items in zip(prefixes, at_once, strict=True):
-        earlier = sorted((text for text in singly if prefix.startswith(text)), key=len)
-        assert values_in(items) == [singly[text] for text in earlier[-1:]], prefix
-
-
-def test_slots_and_calls_grow_and_reasoning_shows_nothing(drive):
-    def call(index, name="", arguments=""):
-        return pb.Delta(tool_calls=[{"index": index, "name": name, "arguments": arguments}])
-
-    def template(format):
-        return {"template": format, "slots": dict.fromkeys("abc", "text")}
-
-    calling = [*spelled("Hm"), call(0, "weather"), call(0, arguments='{"city": "Os')]
-    calling += [call(0, arguments='lo"}'), call(1, "clock", "{}")]
-    plays = [
-        (spelled("{x, y, z.z."), template("{{{a}, {b}, {c}.")),
-        (spelled("> 12-3"), template("> {a}{b}-{c}")),
-        (calling, {"tools": TOOLS}),
-        (spelled(' {"a":1'), {"tools": TOOLS} | ANY),
-        ([pb.Delta(reasoning="Hm"), *spelled("{")], {}),
-        ([pb.Started(n=2), *spelled("a")], {"choices": ["a", "b"], "method": "exhaustive"}),
+def test_each_client_reads_the_servers_values_alike(drive, scripted):
+    document = '{"__proto__": {"]:": 2.5}, "": [null, "é🦉"]}'
+    scripted.model.script = saying({document: 1, "> x-3": 1, written(OSLO, NOW): 1, "null": 1e-3})
+    calling = {"tools": TOOLS, "parallel_tool_calls": True}
+    constraints = [
+        {"schema": {"type": "object"}},
+        {"schema": {"type": "null"}},
+        {"template": "> {a}-{b}", "slots": {"a": {"regex": "x"}, "b": "integer"}},
+        {"regex": "> x-3"},
+        calling | {"tool_choice": "required"},
+        calling | {"schema": {"type": "null"}},
+        {"choices": ["null", "b"], "method": "exhaustive"},
     ]
-    slots, adjacent, calls, answer, reasoned, exhaustive = map(values_in, follow(drive, plays))
-    assert slots == [
-        *({"a": ""}, {"a": "x"}, {"a": "x", "b": ""}, {"a": "x", "b": "y"}),
-        *({"a": "x", "b": "y", "c": c} for c in ("", "z", "z.z")),
-    ]
-    assert adjacent == [{}, {"c": ""}, {"c": "3"}]
-    assert calls == [
-        *("H", "Hm", values(("weather", {})), values(("weather", {"city": "Os"}))),
-        *(values(OSLO), values(OSLO, NOW)),
-    ]
-    assert (answer, reasoned, exhaustive) == ([{}, {"a": 1}], ["{"], [])
+    cases = [case("partials", describe=False, **each) for each in constraints]
+    for each in cases[:-1]:
+        each["request"] |= {"seed": 1, "sampling": {"temperature": 0}}
+    plan = {"address": scripted.addresses["grpc"], "cases": cases}
+    (outcomes,) = drive(plan)
+    assert outcomes == drive_python(plan)
+    parsed, null, slots, text, calls, beside_tools, exhaustive = (
+        values_in(outcome["partials"]) for outcome in outcomes
+    )
+    assert parsed[0] == {} and parsed[-2:] == [json.loads(document)] * 2 and null == [None, None]
+    assert slots[-2:] == [{"a": "x", "b": "3"}] * 2 and text[-2:] == ["> x-3"] * 2
+    assert values(("weather", {"city": "Os"})) in calls and calls[-2:] == [values(OSLO, NOW)] * 2
+    assert beside_tools[-2] == beside_tools[-1] and exhaustive == ["null"]
 
 
-RACES = {
-    "one that extends the leader takes over": ([(0, "a"), (1, "ab"), (0, "b")], "0a 1ab"),
-    "a tie stays with the leader": ([(0, "a"), (1, "bb"), (2, "cc"), (0, "a")], "0a 0aa"),
-    "more support wins": ([(0, "ax"), (1, "ay"), (2, "ay"), (0, "x")], "0ax 2ay"),
-    "support is at the parting": ([(0, "x"), (1, "ya"), (2, "yb")], "0x 2yb"),
-    "the furthest on the new way leads": ([(0, "x"), (1, "yz"), (1, True), (2, "y")], "0x 1yz"),
-    "an end is a character": (
-        [(0, "ab"), (1, "a"), (1, True), (2, "a"), (2, True), (0, "c")],
-        "0ab 2a",
-    ),
-    "an invalid leader is out": ([(0, "x"), (1, "y"), (2, "z"), (0, False)], "0x 1y"),
-    "an invalid one supports none": (
-        [(0, "x"), (1, "x"), (2, "y"), (3, "y"), (1, False)],
-        "0x 2y",
-    ),
-    "characters are whole": ([(0, "a"), (1, "🦉"), (2, "🦊"), (3, "é"), (4, "è")], "0a"),
-}
+def test_with_no_valid_candidate_the_partials_end_with_the_error(drive):
+    lost = pb.GenerateResponse(candidates=[{"invalid_reason": "lost"}])
+    with playing({"Go": [STARTED, *spelled("ab"), lost]}) as player:
+        ((outcome,),) = drive({"address": player.address, "cases": [case("partials")]})
+    assert (values_in(outcome["partials"]), outcome["reasons"]) == (["a", "ab"], ["lost"])
 
 
-def test_the_leader_is_the_one_that_most_agree_with(drive):
-    results = follow(drive, [(deltas(*steps), {}) for steps, _ in RACES.values()])
-    shown = [" ".join(f"{index}{value}" for index, value, *_ in items) for items in results]
-    assert dict(zip(RACES, shown, strict=True)) == {name: race[1] for name, race in RACES.items()}
+@pytest.mark.parametrize("language", ["python", "typescript"])
+def test_partials_asked_for_after_started_are_of_the_same_candidates(drive, scripted):
+    scripted.model.script = saying(
+        {f"{a}{b}{c}": 1 for a in "abcd" for b in "efgh" for c in "ijkl"}
+    )
+    plan = {"address": scripted.addresses["grpc"], "cases": [case("late", temperature=1)] * 3}
+    for outcome in drive(plan)[0]:
+        text = scripted.client.generate("Go", seed=outcome["seed"], temperature=1).text
+        assert values_in(outcome["partials"]) == [text[0], text[:2], text, text]
 
 
 def test_the_last_item_is_the_winner_after_the_scorer(drive, scripted):
@@ -205,16 +142,20 @@ def test_python_refuses_to_follow_a_stream_from_its_middle_and_cancels_one_that_
             stream.answer()
         with pytest.raises(RuntimeError, match="needs every delta"):
             next(stream.partials())
+        stream = client.stream("Go", partials=True)
+        assert [*islice(stream, 3)] == [STARTED, pb.Delta(text="a"), Partial("a", "a", 0)]
 
 
 def test_the_asyncio_client_gives_the_same_and_cancels_too():
     best = pb.Candidate(text='{"word": "ab"}', valid=True)
     result = pb.GenerateResponse(best=best, candidates=[best], ranking=[0])
-    plays = {"Go": [STARTED, *spelled(best.text), result], "On": [STARTED, *spelled("ab")]}
+    whole = pb.Partial(text=best.text, json=best.text)
+    plays = {"Go": [STARTED, whole, result], "On": [STARTED, *spelled("ab")]}
 
     async def main():
         async with AsyncClient(player.address) as client:
             stream = client.stream("Go", schema=Word)
+            assert await anext(stream) == STARTED
             items = [each async for each in stream.partials()]
             assert (await stream.answer()).value is items[-1].value
             held = client.stream("On")

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import math
 import warnings
 
 import pytest
 from pydantic import BaseModel, field_validator
 
-from shortlist_client import AsyncClient, Client, CutWarning, NoValidCandidate
+from shortlist_client import AsyncClient, Client, CutWarning, NoValidCandidate, TaskWarning
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.clients.drivers import case, essence
 from tests.clients.peers import playing
@@ -110,6 +111,37 @@ def test_every_client_goes_on_filling_when_its_scorer_rejects(drive, scripted):
     assert any("enough others" in each.invalid_reason for each in essence(streamed).candidates)
 
 
+def test_every_client_shares_a_rejected_options_probability_out(drive, scripted):
+    scripted.model.script = saying({"x": 4, "a": 3, "bb": 1})
+    choices = {"choices": ["x", "a", "bb", "c"], "describe": False}
+    ranker = {"examples": [("Go", "a")], "ranker": {"version": 1, "weights": {"given: known": 1}}}
+    cases = [
+        case("top", method="exhaustive", **choices),
+        case("top", **choices) | {"texts": ["x", "bb", "a", "a"]},
+        case("top", n=16, seed=1, temperature=1, **choices),
+        case("top", method="ranker", **choices | ranker),
+    ]
+    plan = {"address": scripted.addresses["grpc"], "cases": cases}
+    scored = plan | {"cases": [each | {"scorer": True} for each in cases]}
+    with warnings.catch_warnings(action="ignore", category=TaskWarning):
+        before, after = ([each["probabilities"] for each in got] for got in drive(plan, scored))
+    assert all(each["x"] > 0.1 for each in before)
+    assert after[:2] == [pytest.approx({"x": 0, "a": 0.75, "bb": 0.25, "c": 0}, abs=1e-6)] * 2
+    left = 1 - before[2]["x"]
+    assert after[2] == pytest.approx({key: p / left for key, p in before[2].items()} | {"x": 0})
+    assert after[3] == before[3] | {"x": 0}, "calibrated probabilities are not scaled"
+
+
+def test_every_client_weighs_options_that_underflowed_beside_a_rejected_one(drive):
+    pool = [candidate(0, "x"), candidate(1, "a"), candidate(2, "b")]
+    pool[1].scores.logprob, pool[2].scores.logprob = -1000, -1000 - math.log(3)
+    sent = response(pool, [0, 1, 2], probabilities={"x": 1, "a": 0, "b": 0})
+    with playing({"Go": [sent]}) as player:
+        cases = [case("top", choices=["x", "a", "b"]) | {"scorer": True}]
+        ((outcome,),) = drive({"address": player.address, "cases": cases})
+    assert outcome["probabilities"] == pytest.approx({"x": 0, "a": 0.75, "b": 0.25})
+
+
 def candidate(index, text, *cuts, **more):
     scores = {"score": -index}
     return pb.Candidate(index=index, text=text, valid=True, scores=scores, warnings=cuts, **more)
@@ -152,7 +184,8 @@ def test_every_client_spends_one_time_budget_on_all_its_rounds(drive):
         ({"forced_end": True}, {"max_tokens": 9}, True),
         ({}, {"max_tokens": 9}, True),
         ({"finish_reason": pb.FINISH_REASON_LENGTH}, {}, True),
-        ({"finish_reason": pb.FINISH_REASON_LENGTH}, {"max_tokens": 9}, False),
+        ({"finish_reason": pb.FINISH_REASON_LENGTH, "token_count": 9}, {"max_tokens": 9}, False),
+        ({"finish_reason": pb.FINISH_REASON_LENGTH, "token_count": 8}, {"max_tokens": 9}, True),
         ({"reasoning_cut": True}, {"reasoning": True}, True),
         ({"reasoning_cut": True}, {"reasoning": 9}, False),
     ],

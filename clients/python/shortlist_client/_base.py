@@ -111,11 +111,10 @@ class BaseStream(Generic[Value_co]):
 
     def _ask_for_partials(self) -> None:
         """A call that has already started without them starts again, with the same seed."""
-        request = self._plan.request
-        if request.partials:
-            return
         if self._has_given_delta:
-            raise RuntimeError("after a delta has been read, partials() needs partials=True")
+            raise RuntimeError("partials() needs every delta, and some have been read already")
+        if (request := self._plan.request).partials:
+            return
         request.partials = True
         if self._seeds and self._response is None:
             request.seed = self._seeds[0]

@@ -83,11 +83,11 @@ export class EventStream<Value> implements Stream<Value> {
 
   /** A call that has already started without them starts again, with the same seed. */
   async #askForPartials(): Promise<void> {
+    if (this.#hasGivenDelta) {
+      throw new TypeError("partials() needs every delta, and some have been read already");
+    }
     const { request } = (this.#plan ??= this.#makePlan());
     if (request.partials) return;
-    if (this.#hasGivenDelta) {
-      throw new TypeError("after a delta has been read, partials() needs partials: true");
-    }
     request.partials = true;
     if (this.#runningSeed === undefined) return;
     request.seed = this.#runningSeed;

@@ -183,7 +183,9 @@ def _partials(request: Request) -> Partials | None:
     constraint = request.constraint
     if isinstance(constraint, Tools):
         constraint = JsonSchema(constraint.answer_schema) if constraint.answer_schema else None
-    return Partials(request.selection, constraint)
+    method = request.selection.method
+    assert method
+    return Partials(method.name.lower(), constraint, request.selection.loops_lose)
 
 
 def _characters(request: Request, examples: Examples) -> int:

@@ -34,7 +34,7 @@ interface Plan {
 
 interface Case {
   request?: JsonValue;
-  mode: "unary" | "top" | "render" | "stream" | "cancel" | "partials" | "leave";
+  mode: "unary" | "top" | "render" | "stream" | "cancel" | "partials" | "leave" | "late";
   timeout?: number;
   prefix?: string;
   task?: string;
@@ -88,6 +88,11 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
     }
     if (mode === "partials" || mode === "leave") {
       return await partialsOf(client.stream(message, options), mode === "leave");
+    }
+    if (mode === "late") {
+      const stream = client.stream(message);
+      const { seeds } = (await stream.next()).value.event.value;
+      return { seed: seeds[0], ...(await partialsOf(stream, false)) };
     }
     if (mode === "top") {
       const { top, candidates, probabilities } = await (more.texts
