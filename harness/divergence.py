@@ -8,8 +8,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from shortlist.model.context import Context
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import Context, KernelContext
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 

@@ -17,7 +17,7 @@ def test_a_plan_keeps_to_its_budget_and_lets_both_kinds_of_work_get_on(jobs, chu
     ]
     plan = plan_batch(demands, Budget(256, chunk), turn)
     prompts, decoding = (
-        {key: rows for d in demands if d.is_prompt is kind for key, rows in d.rows.items()}
+        {key: rows for d in demands if d.is_prefill is kind for key, rows in d.tokens.items()}
         for kind in (True, False)
     )
     assert sum(plan.values()) <= 256

@@ -148,7 +148,7 @@ def test_a_job_with_slow_masks_advances_fewer_branches_a_step(monkeypatch):
     bench = Bench()
     job = bench.add("slow", max_tokens=30, n=8)
     bench.run(15)
-    monkeypatch.setattr(jobs, "_SECONDS_A_STEP", 1e-9)
+    monkeypatch.setattr(jobs, "_SECONDS_PER_STEP", 1e-9)
     before = sum(len(branch.tokens) for branch in job.branches)
     bench.run(1)
     assert len(job.branches) == 8 and sum(len(b.tokens) for b in job.branches) == before + 1

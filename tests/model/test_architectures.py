@@ -11,7 +11,7 @@ import pytest
 from harness.architectures import SHORT_CONTEXT, Shape
 from harness.prompts import filler
 from harness.servers import Shortlist, require_all_free
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 from shortlist_client.v1 import shortlist_pb2 as pb

@@ -10,10 +10,10 @@ import pytest
 from harness.architectures import Shape
 from harness.quantized import quantize
 from shortlist.model import probe
-from shortlist.model.context import Context
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import Context, KernelContext
 from shortlist.model.kernels.hook import Hook
 from shortlist.model.kernels.library import variants
+from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 from tests.support.replaying import differences
 from tests.support.tiny_models import write_tiny_model
@@ -94,3 +94,18 @@ def test_the_probe_notices_the_stock_kernels(weights, monkeypatch):
 def test_the_probe_notices_a_lone_row_in_a_stock_product(uncovered, monkeypatch):
     monkeypatch.setattr(Hook, "has_stock_matmuls", False)
     assert not probe.replays_exactly(uncovered, threads=2)
+
+
+def test_a_full_batch_has_room_for_padding_that_is_first_needed_later(tiny_model, monkeypatch):
+    monkeypatch.setattr(Hook, "has_stock_matmuls", False)
+    with (
+        closing(Weights(tiny_model, exact=True)) as weights,
+        closing(KernelContext(weights, cells=600, sequences=2, threads=1)) as model,
+    ):
+        monkeypatch.setattr(Hook, "has_stock_matmuls", True)
+        tokens = [3] * model.max_batch_tokens
+        assert len(model.decode([Span(0, tokens, 1)])) == 1
+        assert model._batch.n_tokens == len(tokens) + 1 == 256
+        with pytest.raises(ValueError, match="a batch holds 255 tokens, not 256"):
+            model.decode([Span(0, [3], 1), Span(1, tokens, 0)])
+        assert model.lengths == {0: 255}

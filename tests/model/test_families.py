@@ -11,7 +11,7 @@ import pytest
 
 from harness.architectures import SHORT_CONTEXT, WINDOW, Shape
 from harness.quantized import quantize
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span, StepCost
 from shortlist.model.weights import Weights
 from shortlist.types.response import Replay

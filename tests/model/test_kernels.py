@@ -11,7 +11,7 @@ from harness.architectures import Shape
 from harness.divergence import logprobs, mean_kl
 from harness.quantized import quantize
 from shortlist.model import loading
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 from tests.support.loading import needs_our_products

@@ -3,7 +3,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 
@@ -24,5 +24,5 @@ def test_a_step_that_finds_no_memory_is_taken_back(tiny_model, starved, monkeypa
         with pytest.raises(MemoryError):
             context.decode([Span(1, [30], 1)])
         monkeypatch.undo()
-        assert context.cells_in_use() == 7
+        assert [context.lengths[sequence] for sequence in range(3)] == [7, 6, 0]
         assert np.array_equal(context.decode([Span(1, [9], 1)]), expected)

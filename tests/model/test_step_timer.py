@@ -1,6 +1,6 @@
 import pytest
 
-from shortlist.model.step_timer import StepTimer
+from shortlist.model.context import StepTimer
 
 
 def test_it_finds_the_cost_of_a_pass_and_of_a_row_despite_stalls():

@@ -7,7 +7,7 @@ import pytest
 
 from harness.servers import busy_process, eventually
 from shortlist.model import waiting
-from shortlist.model.kernel_context import KernelContext
+from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 

@@ -8,11 +8,15 @@ from tests.support.traffic import Call
 
 
 class Bench:
-    def __init__(self, express_cells=0, max_batch_tokens=32, **shape):
+    def __init__(self, express_cells=0, max_running=4, max_batch_tokens=32, **shape):
         self.model = ScriptedModel(endless, **shape)
         self.model.max_batch_tokens = max_batch_tokens
         self.scheduler = Scheduler(
-            self.model, max_running=4, cache_bytes=1 << 16, express_cells=express_cells, draft=False
+            self.model,
+            max_running=max_running,
+            cache_bytes=1 << 16,
+            express_cells=express_cells,
+            draft=False,
         )
         self.finished = {}
         self.seconds = {}

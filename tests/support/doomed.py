@@ -7,7 +7,7 @@ decode = Context.decode
 
 
 def failing(self, spans):
-    if self.cells_in_use() > 1100:  # More than the start-up probe uses.
+    if sum(self.lengths.values()) > 1100:  # More than the start-up probe uses.
         raise RuntimeError("the disk fell off")
     return decode(self, spans)
 

@@ -181,6 +181,7 @@ class ScriptedModel:
 
     def free(self, sequence):
         self.held.pop(sequence, None)
+        self.last_starts.pop(sequence, None)
 
     def state_bytes(self, sequence):
         return self.save(sequence).data.nbytes

@@ -75,8 +75,11 @@ class Outcome:
         return any(branch.finish is Finish.PRUNED for branch in self.branches.values())
 
 
-def run_traffic(model, vocabulary, calls, seed=None, *, cancelling=0.03, **settings):
-    """Each uncancelled call's Outcome. With no seed, all start at once and no verdict is late."""
+def run_traffic(model, vocabulary, calls, seed=None, *, cancelling=0.03, watch=None, **settings):
+    """Each uncancelled call's Outcome. With no seed, all start at once and no verdict is late.
+
+    `watch` is called with the scheduler after each step.
+    """
     chance = random.Random(seed)
     scheduler = Scheduler(model, **{"max_running": 4, "cache_bytes": 0} | settings)
     outcomes, verdicts = {}, []
@@ -100,6 +103,8 @@ def run_traffic(model, vocabulary, calls, seed=None, *, cancelling=0.03, **setti
     jobs = [call.job(listener(place), vocabulary) for place, call in enumerate(calls)]
     arrivals = jobs.copy()
     while scheduler.step() or arrivals or verdicts:
+        if watch:
+            watch(scheduler)
         while arrivals and (seed is None or chance.random() < 0.3):
             scheduler.receive(Submit(arrivals.pop(0)))
         while verdicts and (seed is None or chance.random() < 0.7):

@@ -1,4 +1,4 @@
-"""Divides the rows of one step among the jobs that want them."""
+"""Divides the batch tokens of one step among the jobs, and rests the jobs whose masks are slow."""
 
 import time
 from collections import defaultdict, deque
@@ -16,55 +16,55 @@ _LEAST_SHARE = 16
 _LEAST_CHUNK = 8
 _CHUNKS_BESIDE_DECODING = 4
 _CHUNKS_ALONE = 8
-_LEAST_ROWS_ALONE = 128  # Read as fast as any more, and a call that arrives must wait them out.
+_LEAST_TOKENS_ALONE = 128  # A larger batch prefills no faster, and makes a new call wait longer.
+
+_REST_PER_SLOW_SECOND = 3.0
+_STALL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Demand(Generic[_Key]):
-    """One job's wish: rows for each of its branches, the most urgent first."""
+    """The batch tokens that one job wants for each of its branches, the most urgent first."""
 
-    rows: Mapping[_Key, int]
-    is_prompt: bool
+    tokens: Mapping[_Key, int]
+    is_prefill: bool
     unread: int = 0
-    """For a prompt that comes in many parts: how long it is, with those that are not yet due."""
+    """For a prefill in many parts: the length that is left, counting parts that are not yet due."""
 
     @property
     def total(self) -> int:
-        return sum(self.rows.values())
+        return sum(self.tokens.values())
 
 
 @dataclass(frozen=True)
 class Budget:
-    rows: int
+    tokens: int
     chunk: int
-    """So many rows of a prompt about double a small step, and are still read near full speed."""
+    """A prefill of this many tokens about doubles a small step, and is still near full speed."""
 
     @classmethod
-    def of(cls, max_batch_tokens: int, cost: StepCost) -> Self:
-        return cls(
-            max_batch_tokens,
-            min(max(_LEAST_CHUNK, round(cost.tokens_per_pass)), max_batch_tokens // 2),
-        )
+    def of(cls, tokens: int, cost: StepCost) -> Self:
+        return cls(tokens, min(max(_LEAST_CHUNK, round(cost.tokens_per_pass)), tokens // 2))
 
 
 def plan_batch(demands: Sequence[Demand[_Key]], budget: Budget, turn: int) -> dict[_Key, int]:
-    """Decoding goes first, and prompts share a capped remainder. `demands` are oldest first.
+    """Decoding goes first, and prefills share a capped remainder. `demands` are oldest first.
 
-    A job that is decoding keeps the steps short even while it wants no rows, since it soon will.
+    A decoding job keeps the steps short even while it wants no tokens, since it soon will.
     """
-    prompts = [demand for demand in demands if demand.is_prompt and demand.rows]
-    decoding = [demand.rows for demand in demands if not demand.is_prompt]
-    plan = _share_equally(decoding, budget.rows - (budget.chunk if prompts else 0), turn)
+    prefills = [demand for demand in demands if demand.is_prefill and demand.tokens]
+    decoding = [demand.tokens for demand in demands if not demand.is_prefill]
+    plan = _share_equally(decoding, budget.tokens - (budget.chunk if prefills else 0), turn)
     used = sum(plan.values())
     if decoding:
-        cap = max(used, min(len(prompts), _CHUNKS_BESIDE_DECODING) * budget.chunk)
+        cap = max(used, min(len(prefills), _CHUNKS_BESIDE_DECODING) * budget.chunk)
     else:
-        cap = max(_LEAST_ROWS_ALONE, _CHUNKS_ALONE * budget.chunk)
-    return plan | _shortest_first(prompts, min(cap, budget.rows - used), budget.chunk)
+        cap = max(_LEAST_TOKENS_ALONE, _CHUNKS_ALONE * budget.chunk)
+    return plan | _shortest_first(prefills, min(cap, budget.tokens - used), budget.chunk)
 
 
 def _share_equally(jobs: Sequence[Mapping[_Key, int]], left: int, turn: int) -> dict[_Key, int]:
-    """When there are too many for that, they take turns at going first."""
+    """If the batch is too small for every job to get a share, they take turns at going first."""
     queue = deque(filter(None, jobs))
     queue.rotate(turn)
     equal = max(_LEAST_SHARE, left // max(1, len(queue)))
@@ -75,39 +75,35 @@ def _share_equally(jobs: Sequence[Mapping[_Key, int]], left: int, turn: int) -> 
     return plan
 
 
-def _shortest_first(prompts: Sequence[Demand[_Key]], left: int, chunk: int) -> dict[_Key, int]:
+def _shortest_first(prefills: Sequence[Demand[_Key]], left: int, chunk: int) -> dict[_Key, int]:
     """The oldest always gets a chunk, so that no flow of short prompts can starve it."""
-    shares = [0 if age else min(prompt.total, chunk) for age, prompt in enumerate(prompts)]
+    shares = [0 if age else min(prefill.total, chunk) for age, prefill in enumerate(prefills)]
     left -= sum(shares)
-    lengths = [max(prompt.total, prompt.unread) for prompt in prompts]
-    for place, age in enumerate(sorted(range(len(prompts)), key=lengths.__getitem__)):
-        more = min(prompts[age].total - shares[age], left)
-        if place and shares[age] + more < prompts[age].total:
-            break  # These rows would only delay the first token of a prompt that ends here.
+    lengths = [max(prefill.total, prefill.unread) for prefill in prefills]
+    for place, age in enumerate(sorted(range(len(prefills)), key=lengths.__getitem__)):
+        more = min(prefills[age].total - shares[age], left)
+        if place and shares[age] + more < prefills[age].total:
+            break  # These tokens would only delay the first output of a prompt that ends here.
         shares[age] += more
         left -= more
-    dealt = (_deal(prompt.rows, share) for prompt, share in zip(prompts, shares, strict=True))
-    return {key: rows for each in dealt for key, rows in each.items()}
+    dealt = (_deal(each.tokens, share) for each, share in zip(prefills, shares, strict=True))
+    return {key: tokens for each in dealt for key, tokens in each.items()}
 
 
 def _deal(wanted: Mapping[_Key, int], share: int) -> dict[_Key, int]:
     dealt = {}
-    for key, rows in wanted.items():
-        if rows := min(rows, share):
-            dealt[key] = rows
-            share -= rows
+    for key, tokens in wanted.items():
+        if tokens := min(tokens, share):
+            dealt[key] = tokens
+            share -= tokens
     return dealt
 
 
-_REST_FOR_A_SECOND = 3.0
-_STALL_SECONDS = 0.25
-
-
 class Pacer:
-    """Such jobs take turns, and together get a quarter of the time while others want it.
+    """Makes jobs with slow masks take turns. Together they get a quarter of a busy engine's time.
 
-    A mask shows itself to be slow only by holding up a step. So after one has done that without
-    warning, its tenant's jobs whose masks are untried rest too.
+    A mask shows that it is slow only by stalling a step. So after a stall without warning, the jobs
+    with the same cache key whose masks are still untried rest too.
     """
 
     def __init__(self) -> None:
@@ -116,7 +112,7 @@ class Pacer:
         self._turn = 0
 
     def sitting_out(self, ready: Sequence[Job]) -> list[Job]:
-        """Of the jobs that want rows, those that get none in this step. Never all of them."""
+        """The ready jobs that get no tokens in this step. At least one job always gets some."""
         now = time.perf_counter()
         out = [job for job in ready if job.is_slow or self._is_suspect(job, now)]
         if out and (len(out) == len(ready) or now >= self._resting_until):
@@ -126,15 +122,15 @@ class Pacer:
 
     @contextmanager
     def timing(self, job: Job) -> Iterator[None]:
-        """Wraps a job's own code."""
+        """Wraps a job's own code, such as its masks."""
         was_slow, started = job.is_slow, time.perf_counter()
         yield
         seconds = (now := time.perf_counter()) - started
-        rest_until, has_stalled = now + _REST_FOR_A_SECOND * seconds, seconds > _STALL_SECONDS
+        rest_until, has_stalled = now + _REST_PER_SLOW_SECOND * seconds, seconds > _STALL_SECONDS
         if job.is_slow or has_stalled:
             self._resting_until = max(self._resting_until, rest_until)
         if has_stalled and not was_slow:
             self._suspect_until[job.task.cache_key] = rest_until
 
     def _is_suspect(self, job: Job, now: float) -> bool:
-        return job.task.format.has_untried_masks and now < self._suspect_until[job.task.cache_key]
+        return now < self._suspect_until[job.task.cache_key] and job.task.format.has_untried_masks

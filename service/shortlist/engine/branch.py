@@ -45,7 +45,7 @@ class Branch:
         self._task = task
         self._vocabulary = vocabulary
         self._writer = SegmentWriter(root, task, vocabulary)
-        self._recorded = len(self.tokens)
+        self.recorded = len(self.tokens)
         self._ending: Finish | None = None
         """How it ends, once its last token is known."""
         self._looks_past_the_end = False
@@ -73,9 +73,7 @@ class Branch:
     @property
     def healing(self) -> Healing | None:
         """Until its first draw."""
-        return (
-            self._task.prompt.healing if self._recorded == len(self._task.prompt.tokens) else None
-        )
+        return self._task.prompt.healing if self.recorded == len(self._task.prompt.tokens) else None
 
     @property
     def is_drawing(self) -> bool:
@@ -90,9 +88,9 @@ class Branch:
         written = self._writer.open
         if self._think:
             return self._limit - written.reasoning_tokens
-        return self._limit - written.answer_tokens - (len(self.tokens) - self._recorded)
+        return self._limit - written.answer_tokens - (len(self.tokens) - self.recorded)
 
-    def pending_rows(self, evaluated: int) -> int:
+    def pending_tokens(self, evaluated: int) -> int:
         """Tokens to evaluate before the next draw. Nothing follows a last token, so not that."""
         if self.stage is Stage.DONE:
             return 0
@@ -101,7 +99,7 @@ class Branch:
 
     def outputs_until(self, evaluated: int) -> int:
         """How many of the rows up to there predict a token that is not yet recorded."""
-        return max(0, evaluated - self._recorded + 1)
+        return max(0, evaluated - self.recorded + 1)
 
     def scout(self) -> Matcher | None:
         return self._chooser.scout()
@@ -116,7 +114,7 @@ class Branch:
         if self.stage is Stage.PREFILL:
             self._move(Stage.REASONING if self._think else Stage.ANSWER)
         prediction = self._predict(logits)
-        if self._recorded < len(self.tokens):
+        if self.recorded < len(self.tokens):
             self._score_forced(prediction)
             return []
         if self._looks_past_the_end:
@@ -158,7 +156,7 @@ class Branch:
         return child
 
     def _score_forced(self, prediction: Prediction) -> None:
-        token = self.tokens[self._recorded]
+        token = self.tokens[self.recorded]
         self._record(token, prediction, self._chooser.log_mass_of_forced(token, prediction))
         self._close_if_due()
         if self.stage is Stage.DONE:
@@ -168,12 +166,12 @@ class Branch:
         self._chooser, self._ending = pick.chooser, pick.ending
         if pick.prompt:
             self.tokens += pick.prompt
-            self._recorded = len(self.tokens)
+            self.recorded = len(self.tokens)
         elif self._think:
             self._reason(pick.token, self._think)
         elif prediction.healing and pick.token == prediction.healing.token:
             self.tokens.append(pick.token)
-            self._recorded += 1
+            self.recorded += 1
             self._writer.add_to_prompt(pick.token, prediction, pick.log_mass_allowed)
             self._begin_answer()
         else:
@@ -185,7 +183,7 @@ class Branch:
         self._writer.commit(self.indexes)
 
     def _record(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
-        self._recorded += 1
+        self.recorded += 1
         self._writer.add_answer(token, prediction, log_mass_allowed)
         is_end = token in self._vocabulary.end_tokens and not self._reads_past_end
         if is_end or self._writer.answer.stopped:
@@ -203,7 +201,7 @@ class Branch:
             writer.open.reasoning_cut = not (closed or gave_up)
             self.tokens += [] if closed else [*thinking.pause_tokens, *thinking.closer_tokens]
             self.tokens += thinking.gap_tokens
-        self._recorded = len(self.tokens)
+        self.recorded = len(self.tokens)
         if is_over:
             reasoned = writer.open.reasoning_tokens
             inserted = len(self.tokens) - len(self._task.prompt.tokens) - reasoned
@@ -237,7 +235,7 @@ class Branch:
     def _close_if_due(self) -> None:
         if self._ending and self.stage is Stage.ANSWER:
             self._move(Stage.CLOSING)
-        is_scored = self._recorded == len(self.tokens) and not self._looks_past_the_end
+        is_scored = self.recorded == len(self.tokens) and not self._looks_past_the_end
         if self._ending and self.stage is Stage.CLOSING and is_scored:
             self._end(self._ending)
 

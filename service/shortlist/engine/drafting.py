@@ -234,7 +234,7 @@ _TIME_FOR_GUESSING = 0.005
 """The share of a step that guessing may take, beyond the time that it has saved."""
 
 
-class SpareRows:
+class DraftBudget:
     """A right guess saves its branch a pass over the weights. A wrong one wastes its rows."""
 
     def __init__(self, rows: int, branches: int, cost: StepCost) -> None:
@@ -268,7 +268,7 @@ class Drafter:
         self._credit: float | None = None
         """Seconds that it may spend. This is what stops it where masks are slow."""
 
-    def draft(self, branch: Branch, chance: float, spare: SpareRows) -> Draft:
+    def draft(self, branch: Branch, chance: float, spare: DraftBudget) -> Draft:
         """`chance` is that the branch's next draw is wanted at all."""
         draft, self._saving = Draft(), spare.saving
         credit = spare.saving / 2 if self._credit is None else self._credit
@@ -290,7 +290,7 @@ class Drafter:
                 self._credit += self._saving * (place < kept)
 
     def _extend(
-        self, draft: Draft, branch: Branch, chance: float, spare: SpareRows, deadline: float
+        self, draft: Draft, branch: Branch, chance: float, spare: DraftBudget, deadline: float
     ) -> None:
         if healing := branch.healing:
             run = _rows_for(healing.token, branch.scout(), branch.room - 1)

@@ -22,6 +22,7 @@ class EngineStats:
     sequences_in_use: int
     cache_bytes: int
     model_seconds: float
+    preemptions: int
 
 
 class Engine:
@@ -65,6 +66,7 @@ class Engine:
             sequences_in_use=scheduler.kv.sequences_in_use,
             cache_bytes=scheduler.kv.saved_bytes,
             model_seconds=scheduler.kv.model_seconds,
+            preemptions=scheduler.preemptions,
         )
 
     def _run(self) -> None:

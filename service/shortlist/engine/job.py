@@ -1,4 +1,4 @@
-"""One task's progress: its branches, which of them may advance, and what it has to report."""
+"""One task's progress in the engine, and the messages that other threads can send about it."""
 
 import time
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from itertools import chain
 
 from shortlist.engine.branch import Branch, Stage
 from shortlist.engine.drafting import Draft, Drafter
+from shortlist.engine.prefix_cache import shared_length
 from shortlist.engine.rounds import Rounds, Segment
 from shortlist.engine.task import Done, FinishedBranch, Listener, Report, Sample, Task
 from shortlist.model.protocol import Logits
@@ -14,86 +15,108 @@ from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Finish, Timing, Usage
 
+_SECONDS_PER_STEP = 0.25
+"""A job with slow masks advances only as many branches per step as fit in this time."""
+_SLOW_BRANCH_SECONDS = 0.05
+
 
 @dataclass
 class BatchItem:
+    """One branch's part in one decode step."""
+
     branch: Branch
-    rows: range
-    """Places in the branch's tokens."""
+    positions: range
+    """Which of the branch's tokens are evaluated."""
     is_early: bool = False
-    """Whether these rows are themselves a guess: that the branch will be ordered to advance."""
+    """Whether the step runs ahead of the stopping rule, which has not asked for it yet."""
     chance: float = 1.0
-    """That they are needed."""
+    """The probability that the item will turn out to be needed."""
     draft: Draft = field(default_factory=Draft)
 
     @property
     def tokens(self) -> list[int]:
-        return self.branch.tokens[self.rows.start : self.rows.stop] + self.draft.tokens
+        return self.branch.tokens[self.positions.start : self.positions.stop] + self.draft.tokens
 
     @property
     def outputs(self) -> int:
-        return self.branch.outputs_until(self.rows.stop) + len(self.draft.tokens)
-
-
-_SECONDS_A_STEP = 0.25
-"""A job with slow masks advances only as many branches a step as fit in this."""
-_SLOW_BRANCH_SECONDS = 0.05
+        return self.branch.outputs_until(self.positions.stop) + len(self.draft.tokens)
 
 
 class Job:
-    """Built on any thread. Once it is submitted, only the engine's touches it."""
+    """Any thread may build a job. Once it is submitted, only the engine's thread touches it."""
 
     def __init__(self, task: Task, listener: Listener, vocabulary: Vocabulary) -> None:
         root = Segment(range(task.n))
         self.task = task
+        self.max_cells = task.max_cells
         self.is_over = self.is_expired = False
         self.branches = [Branch(root, task, vocabulary)]
         self.rounds = Rounds(root, task)
         self.drafter = Drafter(task, vocabulary) if task.seeds else None
-        self.cached_tokens = 0
+        self.cached_tokens: int | None = None
         self._listener = listener
         self._reports: list[Report] = []
-        self._seconds_a_branch = 1e-3
-        """What one branch's masks and draws have lately cost a step."""
-        self._answer_tokens = self._evaluated_rows = self._guessed_rows = 0
-        self._reasoning_tokens = 0
-        self._given_rows = sum(len(given.tokens) for given in task.given)
+        self._seconds_per_branch = 1e-3
+        """What one branch's masks and draws have lately added to a step."""
+        self._answer_tokens = self._reasoning_tokens = 0
+        self._evaluated_tokens = self._guessed_tokens = 0
+        self._given_tokens = sum(len(given.tokens) for given in task.given)
         self._submitted = time.perf_counter()
         self._admitted: float | None = None
         self._first_output: float | None = None
 
     @property
-    def is_reading(self) -> bool:
-        """Whether its rows come in bulk, and no stream waits on each."""
-        if self._first_output is None:
-            return True
-        return bool(self._given_rows) and not any(b.is_drawing for b in self.branches[:1])
+    def has_started(self) -> bool:
+        return self._admitted is not None
 
     @property
-    def unread_rows(self) -> int:
-        """The most that its texts or questions can still need."""
-        return max(0, self._given_rows - self._evaluated_rows)
+    def is_prefilling(self) -> bool:
+        """Whether its tokens come in bulk, so that no stream waits for each one."""
+        return self._first_output is None or self._is_reading_given
 
     @property
-    def branches_a_step(self) -> int:
-        return 1 if self.is_slow else max(1, int(_SECONDS_A_STEP / self._seconds_a_branch))
+    def cells(self) -> int:
+        """The cells that it needs now: those of its longest branch, or of its longest text."""
+        if self._is_reading_given and not self.task.think:
+            return self.max_cells
+        return max(len(branch.tokens) for branch in self.branches)
+
+    @property
+    def unread_tokens(self) -> int:
+        """The most tokens that its given texts can still need evaluated."""
+        return max(0, self._given_tokens - self._evaluated_tokens)
+
+    @property
+    def branches_per_step(self) -> int:
+        return 1 if self.is_slow else max(1, int(_SECONDS_PER_STEP / self._seconds_per_branch))
 
     @property
     def is_slow(self) -> bool:
-        return self._seconds_a_branch > _SLOW_BRANCH_SECONDS
+        return self._seconds_per_branch > _SLOW_BRANCH_SECONDS
+
+    @property
+    def _is_reading_given(self) -> bool:
+        return bool(self._given_tokens) and not self.branches[0].is_drawing
 
     def note_admitted(self) -> None:
-        self._admitted = time.perf_counter()
+        self._admitted = self._admitted or time.perf_counter()
+
+    def resume_at(self) -> int:
+        """The length of the prefix that all branches share and need no logits from. 0 if new."""
+        if self._first_output is None:
+            return 0
+        first = self.branches[0].tokens
+        return min(min(shared_length(first, b.tokens), b.recorded - 1) for b in self.branches)
 
     def due(self) -> list[Branch]:
         """The branches that the stopping rule is waiting for."""
         awaited = self.rounds.awaited()
         due = [branch for branch in self.branches if branch.tip in awaited]
-        # Given ones are read in order, so that a job that expires has finished its first.
-        return sorted(due, key=lambda branch: branch.indexes[0]) if self._given_rows else due
+        # Given texts are read in order, so that a job that expires has finished the first ones.
+        return sorted(due, key=lambda branch: branch.indexes[0]) if self._given_tokens else due
 
     def held(self) -> dict[Branch, float]:
-        """The others, with the chance that it will come to want each, the likeliest first."""
+        """The other branches, likeliest first, each with the chance that the rule will want it."""
         assert self.task.rule
         awaited, chance = self.rounds.awaited(), self.task.rule.chance_of_order
         chances = {b: chance(b.tip) for b in self.branches if b.tip not in awaited}
@@ -102,20 +125,21 @@ class Job:
     def grow(self, item: BatchItem, logits: Sequence[Logits]) -> dict[Branch, int]:
         """Takes an item's logits.
 
-        Returns its branch and any that split off, each with how many evaluated tokens are its own.
+        Returns its branch and any that split off, each with how many evaluated tokens it keeps.
         """
-        branch, draft, end = item.branch, item.draft, item.rows.stop
+        branch, draft, end = item.branch, item.draft, item.positions.stop
         self._count(item)
         started, own = time.perf_counter(), branch.outputs_until(end)
         lengths = {branch: end}
         try:
-            for row in logits[:own]:
+            for each in logits[:own]:
                 if branch.stage is not Stage.DONE:
-                    lengths |= dict.fromkeys(branch.observe(row), end)
+                    lengths |= dict.fromkeys(branch.observe(each), end)
         finally:
-            self._seconds_a_branch = (self._seconds_a_branch + time.perf_counter() - started) / 2
-        for place, (token, row) in enumerate(zip(draft.tokens, logits[own:], strict=True), end):
-            if not _accept(lengths, place, token, row):
+            seconds = time.perf_counter() - started
+            self._seconds_per_branch = (self._seconds_per_branch + seconds) / 2
+        for position, (token, each) in enumerate(zip(draft.tokens, logits[own:], strict=True), end):
+            if not _accept(lengths, position, token, each):
                 break
         if self.drafter and draft.guesses:
             self.drafter.learn(draft, lengths)
@@ -123,7 +147,7 @@ class Job:
         return lengths
 
     def catch_up(self) -> None:
-        """Reports what the rule lets be seen. Forgets the branches that have ended."""
+        """Reports what the stopping rule lets the caller see, and forgets branches that ended."""
         for report in chain(
             self.rounds.catch_up(), self.rounds.expire() if self.is_expired else ()
         ):
@@ -148,14 +172,14 @@ class Job:
             self._listener(reports)
 
     def _count(self, item: BatchItem) -> None:
-        rows, prompt = item.rows, len(self.task.prompt.tokens)
-        self._guessed_rows += len(item.draft.tokens)
+        positions, prompt = item.positions, len(self.task.prompt.tokens)
+        self._guessed_tokens += len(item.draft.tokens)
         if item.is_early:
-            self._guessed_rows += len(rows)
-            item.branch.tip.guessed_rows += len(rows)
+            self._guessed_tokens += len(positions)
+            item.branch.tip.guessed_tokens += len(positions)
         else:
-            self._evaluated_rows += len(range(max(rows.start, prompt), rows.stop))
-        if self._first_output is None and rows.stop >= prompt:
+            self._evaluated_tokens += len(range(max(positions.start, prompt), positions.stop))
+        if self._first_output is None and positions.stop >= prompt:
             self._first_output = time.perf_counter()
 
     def _note_finished(self, finished: FinishedBranch) -> None:
@@ -175,11 +199,11 @@ class Job:
         return Done(
             Usage(
                 prompt_tokens=self.task.prompt.length,
-                cached_prompt_tokens=self.cached_tokens,
+                cached_prompt_tokens=self.cached_tokens or 0,
                 completion_tokens=self._answer_tokens + self._reasoning_tokens,
-                evaluated_tokens=self._evaluated_rows + self.rounds.accepted_rows,
-                guessed_tokens=self._guessed_rows,
-                accepted_tokens=self.rounds.accepted_rows,
+                evaluated_tokens=self._evaluated_tokens + self.rounds.accepted_tokens,
+                guessed_tokens=self._guessed_tokens,
+                accepted_tokens=self.rounds.accepted_tokens,
                 reasoning_tokens=self._reasoning_tokens,
             ),
             Timing(
@@ -190,13 +214,17 @@ class Job:
         )
 
 
-def _accept(lengths: dict[Branch, int], place: int, token: int, logits: Logits) -> bool:
-    """Gives a guessed row to the branch that would have evaluated just that row next, if any."""
+def _accept(lengths: dict[Branch, int], position: int, token: int, logits: Logits) -> bool:
+    """Gives a draft token's logits to the branch that would have evaluated it next, if any."""
     for branch, length in lengths.items():
-        if length == place and branch.pending_rows(place) and branch.tokens[place] == token:
-            branch.tip.guessed_rows += 1
-            children = branch.observe(logits) if branch.outputs_until(place + 1) else []
-            lengths |= dict.fromkeys([branch, *children], place + 1)
+        if (
+            length == position
+            and branch.pending_tokens(position)
+            and branch.tokens[position] == token
+        ):
+            branch.tip.guessed_tokens += 1
+            children = branch.observe(logits) if branch.outputs_until(position + 1) else []
+            lengths |= dict.fromkeys([branch, *children], position + 1)
             return True
     return False
 
@@ -208,14 +236,14 @@ class Submit:
 
 @dataclass(frozen=True)
 class Cancel:
-    """Its sequences are free before the next decode. It is harmless on a finished job."""
+    """Frees the job's sequences before the next decode. Harmless if the job has finished."""
 
     job: Job
 
 
 @dataclass(frozen=True)
 class Expire:
-    """It ends before the next decode, and reports its unfinished candidates as late."""
+    """Ends the job before the next decode. Its unfinished candidates are reported as late."""
 
     job: Job
 

@@ -1,4 +1,4 @@
-"""Prompts that were read before, kept in host memory, where they take no cells from live work."""
+"""The KV states of earlier prompts, saved in main memory, where they take no cells from jobs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Tokens = Sequence[int] | NDArray[np.int32]
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
-    tenant: str
+    key: str
     tokens: NDArray[np.int32]
     state: State
 
@@ -26,7 +26,7 @@ class Match:
     length: int = 0
     """How many of the prompt's tokens the state provides."""
     shared: int = 0
-    """The longest start that the prompt shares with any entry, usable or not."""
+    """The longest prefix that the prompt shares with any entry, usable or not."""
 
 
 class PrefixCache:
@@ -39,12 +39,12 @@ class PrefixCache:
     def bytes_used(self) -> int:
         return sum(entry.state.data.nbytes for entry in self._entries)
 
-    def match(self, tenant: str, prompt: Tokens) -> Match:
-        """Always leaves the last token to evaluate, since its logits are needed."""
+    def match(self, key: str, prompt: Tokens) -> Match:
+        """The best saved state. The last token is always left to evaluate, for its logits."""
         tokens = np.array(prompt[:-1], np.int32)
         best, length, most_shared = None, 0, 0
         for entry in self._entries:
-            if entry.tenant == tenant:
+            if entry.key == key:
                 shared = shared_length(entry.tokens, tokens)
                 most_shared = max(most_shared, shared)
                 if (usable := self._usable(entry, shared)) >= max(length, 1):
@@ -55,15 +55,15 @@ class PrefixCache:
         self._entries.append(best)
         return Match(best.state, length, most_shared)
 
-    def insert(self, tenant: str, tokens: Tokens, size: int, save: Callable[[], State]) -> None:
+    def insert(self, key: str, tokens: Tokens, size: int, save: Callable[[], State]) -> None:
         """Makes room for `size` bytes before it calls `save`, so the budget holds throughout."""
         if size > self._budget:
             return
         array = np.array(tokens, np.int32)
-        self._entries = [old for old in self._entries if not self._replaces(tenant, array, old)]
+        self._entries = [old for old in self._entries if not self._replaces(key, array, old)]
         while self.bytes_used + size > self._budget:
             del self._entries[0]
-        self._entries.append(_Entry(tenant, array, save()))
+        self._entries.append(_Entry(key, array, save()))
 
     def discard(self, state: State) -> None:
         self._entries = [entry for entry in self._entries if entry.state is not state]
@@ -71,9 +71,9 @@ class PrefixCache:
     def _usable(self, entry: _Entry, shared: int) -> int:
         return shared if self._can_trim or shared == len(entry.tokens) else 0
 
-    def _replaces(self, tenant: str, tokens: Tokens, old: _Entry) -> bool:
+    def _replaces(self, key: str, tokens: Tokens, old: _Entry) -> bool:
         """One system prompt with a thousand short questions should take one entry."""
-        if tenant != old.tenant:
+        if key != old.key:
             return False
         if not self._can_trim:
             return np.array_equal(tokens, old.tokens)

@@ -46,7 +46,7 @@ class Segment:
 
     children: list["Segment"] = field(default_factory=list)
     """One for each token that its candidates drew next. Empty until they have."""
-    guessed_rows: int = 0
+    guessed_tokens: int = 0
     """The rows behind those children that were evaluated as guesses."""
 
     def sequel(self) -> "Segment":
@@ -188,7 +188,7 @@ class Transcript:
 
 class Rounds:
     def __init__(self, root: Segment, task: Task) -> None:
-        self.accepted_rows = 0
+        self.accepted_tokens = 0
         """The guessed rows that the walk has come to need."""
         self._rule = task.rule
         self._stream = task.stream
@@ -244,7 +244,7 @@ class Rounds:
             if not transcript.tip.children:
                 self._ordered.append((transcript, order))
                 continue
-            self.accepted_rows += transcript.tip.guessed_rows
+            self.accepted_tokens += transcript.tip.guessed_tokens
             for grown in map(transcript.then, transcript.tip.children):
                 yield from self._report(grown)
                 if grown.tip.finish:

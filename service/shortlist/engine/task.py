@@ -197,11 +197,13 @@ class Task:
         )
 
     @property
-    def cells(self) -> int:
+    def max_cells(self) -> int:
         """The most cells that the prompt and one candidate can occupy."""
         think = self.think
         reasoning, inserted = (self.reasoning_limit(think), think.extra) if think else (0, 0)
-        return self.prompt.length + reasoning + inserted + self.answer_limit(reasoning, inserted)
+        # A given text starts with the token that healing took from the prompt, or replaces it.
+        prompt = len(self.prompt.tokens) if self.given else self.prompt.length
+        return prompt + reasoning + inserted + self.answer_limit(reasoning, inserted)
 
     @property
     def _longest_given(self) -> int:

@@ -1,9 +1,10 @@
-"""A llama.cpp context with the stock kernels: the Model for `--replay fast`, and for GPUs."""
+"""The Model on a llama.cpp context, with either the stock kernels or our own."""
 
 import ctypes
 import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import count, islice
+from statistics import median
 
 import llama_cpp as llama
 import numpy as np
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 
 from shortlist.errors import SetupError
 from shortlist.model.backend import native_log
+from shortlist.model.kernels.hook import Hook
+from shortlist.model.kernels.library import Variant, variants
 from shortlist.model.protocol import Logits, Span, State, StepCost
-from shortlist.model.step_timer import StepTimer
 from shortlist.model.waiting import Crowding
 from shortlist.model.weights import Weights
 from shortlist.types.response import Kernels
@@ -20,12 +22,43 @@ from shortlist.types.response import Kernels
 _BATCH = 256
 _ALLOCATION_FAILED = -2
 
+# A batch's first tokens hide behind the wait for the weights, and would make all tokens look cheap.
+_SMALL_BATCH, _LARGE_BATCH = range(3, 8), range(10, 33)
+_REMEMBERED_STEPS = 31
+_FIRST_ESTIMATE = StepCost(0.012, 0.003)
+_FEWEST_TOKENS_PER_PASS, _MOST_TOKENS_PER_PASS = 1.0, 32.0
+
+
+class StepTimer:
+    """Estimates what a decode step costs on this machine, from the steps that run anyway.
+
+    It draws a line through two medians, which an occasional stalled step does not move.
+    """
+
+    def __init__(self) -> None:
+        self.cost = _FIRST_ESTIMATE
+        self._small: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_STEPS)
+        self._large: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_STEPS)
+
+    def note(self, tokens: int, seconds: float) -> None:
+        if tokens not in _SMALL_BATCH and tokens not in _LARGE_BATCH:
+            return
+        (self._small if tokens in _SMALL_BATCH else self._large).append((tokens, seconds))
+        if self._small and self._large:
+            few, quick = map(median, zip(*self._small, strict=True))
+            many, slow = map(median, zip(*self._large, strict=True))
+            per_token = max((slow - quick) / (many - few), quick / (few + _MOST_TOKENS_PER_PASS))
+            per_token = min(per_token, quick / (few + _FEWEST_TOKENS_PER_PASS))
+            self.cost = StepCost(quick - few * per_token, per_token)
+
 
 def _pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
     return (ctypes.c_uint8 * len(data)).from_buffer(data.data)
 
 
 class Context:
+    """Uses the stock kernels, for `--replay fast` and for GPUs."""
+
     max_batch_tokens = _BATCH
     kernels = Kernels()
 
@@ -48,9 +81,8 @@ class Context:
         self._memory = memory
         self._batch = llama.llama_batch_init(_BATCH, 0, 1)
         self._vocabulary_size = len(weights.vocabulary.pieces)
-        # llama.cpp does not say how full it is, so each cell gets a serial number here.
-        self._serials = count()
-        self._held: dict[int, list[int]] = {}
+        self.lengths = defaultdict[int, int](int)
+        """The tokens in each sequence."""
 
     @property
     def step_cost(self) -> StepCost:
@@ -61,54 +93,25 @@ class Context:
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._pointer)
 
-    def cells_in_use(self) -> int:
-        return len(set().union(*self._held.values()))
-
-    def has_room(self, cells: int) -> bool:
-        unshared = sum(map(len, self._held.values()))
-        return unshared + cells <= self.cells or self.cells_in_use() + cells <= self.cells
-
     def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
-        batch, row, wanted = self._batch, 0, []
-        for span in spans:
-            start = self._extend(span.sequence, len(span.tokens))
-            for offset, token in enumerate(span.tokens):
-                batch.token[row] = token
-                batch.pos[row] = start + offset
-                batch.n_seq_id[row] = 1
-                batch.seq_id[row][0] = span.sequence
-                batch.logits[row] = offset >= len(span.tokens) - span.outputs
-                if batch.logits[row]:
-                    wanted.append(row)
-                row += 1
-        batch.n_tokens = row
-        self._crowding.before_decode()
-        started = time.perf_counter()
-        try:
-            self._compute()
-        except MemoryError:
-            for span in spans if self.can_roll_back else ():
-                self.truncate(span.sequence, len(self._held[span.sequence]) - len(span.tokens))
-            raise
-        logits = [self._logits(place) for place in wanted]  # On a GPU, this is what waits.
-        seconds = time.perf_counter() - started
-        self._timer.note(row, seconds)
-        self._crowding.after_decode(seconds)
-        return logits
+        tokens = sum(len(span.tokens) for span in spans)
+        if tokens > self.max_batch_tokens:  # The batch is a C array, which nothing else guards.
+            raise ValueError(f"a batch holds {self.max_batch_tokens} tokens, not {tokens}")
+        return self._decode(spans)
 
     def fork(self, source: int, target: int, length: int) -> None:
-        end = length if length < len(self._held[source]) else -1
+        end = length if length < self.lengths[source] else -1
         llama.llama_memory_seq_cp(self._memory, source, target, -1, end)
-        self._held[target] = self._held[source][:length]
+        self.lengths[target] = length
 
     def truncate(self, sequence: int, length: int) -> None:
         if not llama.llama_memory_seq_rm(self._memory, sequence, length, -1):
             raise RuntimeError("this model cannot truncate a sequence")
-        del self._held[sequence][length:]
+        self.lengths[sequence] = length
 
     def free(self, sequence: int) -> None:
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
-        self._held.pop(sequence, None)
+        self.lengths.pop(sequence, None)
 
     def state_bytes(self, sequence: int) -> int:
         return int(llama.llama_state_seq_get_size(self._pointer, sequence))
@@ -119,7 +122,7 @@ class Context:
             self._pointer, _pointer_to(data), len(data), sequence
         ):
             raise RuntimeError(f"cannot save a sequence: {native_log.cause()}")
-        return State(data, len(self._held[sequence]))
+        return State(data, self.lengths[sequence])
 
     def restore(self, sequence: int, state: State, length: int) -> None:
         data = state.data
@@ -127,7 +130,7 @@ class Context:
             self._pointer, _pointer_to(data), len(data), sequence
         ):
             raise RuntimeError(f"cannot restore a sequence: {native_log.cause()}")
-        self._extend(sequence, state.length)
+        self.lengths[sequence] = state.length
         if length < state.length:
             self.truncate(sequence, length)
 
@@ -147,12 +150,98 @@ class Context:
             failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
             raise failure(f"llama_decode returned {status}: {native_log.cause()}")
 
-    def _extend(self, sequence: int, cells: int) -> int:
-        """Notes new cells, and returns the position of the first."""
-        held = self._held.setdefault(sequence, [])
-        held.extend(islice(self._serials, cells))
-        return len(held) - cells
+    def _decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
+        batch, index, wanted = self._batch, 0, []
+        for span in spans:
+            start = self.lengths[span.sequence]
+            self.lengths[span.sequence] += len(span.tokens)
+            for offset, token in enumerate(span.tokens):
+                batch.token[index] = token
+                batch.pos[index] = start + offset
+                batch.n_seq_id[index] = 1
+                batch.seq_id[index][0] = span.sequence
+                batch.logits[index] = offset >= len(span.tokens) - span.outputs
+                if batch.logits[index]:
+                    wanted.append(index)
+                index += 1
+        batch.n_tokens = index
+        self._crowding.before_decode()
+        started = time.perf_counter()
+        try:
+            self._compute()
+        except MemoryError:
+            for span in spans if self.can_roll_back else ():
+                self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
+            raise
+        logits = [self._logits(each) for each in wanted]  # On a GPU, this waits for the decode.
+        seconds = time.perf_counter() - started
+        self._timer.note(index, seconds)
+        self._crowding.after_decode(seconds)
+        return logits
 
-    def _logits(self, row: int) -> Logits:
-        pointer = llama.llama_get_logits_ith(self._pointer, row)
+    def _logits(self, index: int) -> Logits:
+        pointer = llama.llama_get_logits_ith(self._pointer, index)
         return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
+
+
+class KernelContext(Context):
+    """Uses our own kernels, whose logits depend on a sequence's tokens and on nothing else.
+
+    Matrix multiplications that our kernels do not cover stay with llama.cpp. As
+    `Weights(exact=True)` sets it up, llama.cpp mostly rounds alike for every batch size but one,
+    which the probe checks. So for such a model, a batch with one token or one output is padded.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        cells: int,
+        sequences: int,
+        threads: int,
+        variant: Variant | None = None,
+    ) -> None:
+        """The default variant is the fastest that this CPU can run."""
+        assert weights.packed
+        self._hook = Hook(variant or variants()[0], weights.packed, threads)
+        # llama.cpp divides a recurrent model's batches again, which would undo any padding.
+        self._padding = 0 if weights.has_recurrent_layers else 1
+        """The cells, sequences and batch tokens set aside: a stock matmul can show up late."""
+        self.max_batch_tokens = _BATCH - self._padding
+        super().__init__(weights, cells=cells, sequences=sequences, threads=threads)
+        self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
+        self.free(0)
+        self.kernels = self._hook.coverage(recurrent_layers=weights.has_recurrent_layers)
+
+    @property
+    def has_unpadded_matmuls(self) -> bool:
+        """Whether a stock matmul may get a single token, which llama.cpp rounds differently."""
+        return self._hook.has_stock_matmuls and not self._padding
+
+    def close(self) -> None:
+        super().close()
+        self._hook.close()
+
+    def _decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
+        tokens, outputs = sum(len(span.tokens) for span in spans), sum(s.outputs for s in spans)
+        if not (self._padding and 1 in (tokens, outputs) and self._hook.has_stock_matmuls):
+            return super()._decode(spans)
+        logits = super()._decode([*spans, Span(self.sequences, [0], min(outputs, 1))])[:outputs]
+        self.free(self.sequences)
+        return logits
+
+    def _compute(self) -> None:
+        self._hook.before_decode(is_crowded=self._crowding.is_crowded)
+        super()._compute()
+        self._hook.after_decode()
+
+    def _parameters(self) -> llama.llama_context_params:
+        params = super()._parameters()
+        params.n_ctx += self._padding
+        params.n_seq_max += self._padding
+        self._hook.install(params)
+        return params
+
+
+def context_class(weights: Weights) -> type[Context]:
+    return KernelContext if weights.packed else Context

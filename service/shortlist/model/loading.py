@@ -11,11 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from shortlist.errors import SetupError
-from shortlist.model.context import Context
+from shortlist.model.context import Context, context_class
 from shortlist.model.files.locate import locate
 from shortlist.model.files.names import parts_of, unsplit_name
 from shortlist.model.files.store import check_if_cached, file_hash
-from shortlist.model.kernel_context import context_class
 from shortlist.model.kernels.library import source_digest, variants
 from shortlist.model.probe import affordable_sequences, gives_logits, replays_exactly
 from shortlist.model.weights import Weights, cpu_features

@@ -8,8 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from shortlist.model.context import Context
-from shortlist.model.kernel_context import KernelContext, context_class
+from shortlist.model.context import Context, KernelContext, context_class
 from shortlist.model.protocol import Model, Span
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
@@ -47,7 +46,7 @@ def _holds_on_our_kernels(weights: Weights, threads: int) -> bool:
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
         if "attention" in model.kernels.stock:
             return False  # Stock attention depends on the cells' order, if only in long contexts.
-        if model.has_lone_rows:
+        if model.has_unpadded_matmuls:
             return False
         tokens = _random_tokens(weights, model.max_batch_tokens)
         return _alone(model, tokens) == _in_batches(model, tokens)

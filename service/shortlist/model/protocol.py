@@ -12,7 +12,7 @@ Logits = NDArray[np.float32]
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A sequence's share of the model's cache, copied to host memory."""
+    """A sequence's part of the KV cache, copied to main memory."""
 
     data: NDArray[np.uint8]
     length: int
@@ -30,7 +30,7 @@ class Span:
 
 @dataclass(frozen=True)
 class StepCost:
-    """The seconds that a small decode takes: one pass over the weights, and more for each row."""
+    """The time of a small decode step: one pass over the weights, and a little per batch token."""
 
     seconds_per_pass: float
     seconds_per_token: float
@@ -41,15 +41,15 @@ class StepCost:
 
 
 class Model(Protocol):
-    """Used from one thread only."""
+    """Only one thread may use a model. The caller counts cells, and must not exceed them."""
 
     @property
     def cells(self) -> int:
-        """How many tokens the sequences can hold together. Forks share their common ones."""
+        """The size of the KV cache, in tokens. Forked sequences share the cells of their prefix."""
 
     @property
     def sequences(self) -> int:
-        """Sequences are numbered from 0 up to this."""
+        """How many sequences there are. They are numbered from 0."""
 
     @property
     def max_batch_tokens(self) -> int:
@@ -57,40 +57,38 @@ class Model(Protocol):
 
     @property
     def can_trim(self) -> bool:
-        """Whether a sequence, or a saved one, also serves any prefix of its tokens."""
+        """Whether a sequence, live or saved, can be forked or truncated at any earlier token."""
 
     @property
     def can_roll_back(self) -> bool:
-        """Whether it at least serves the prefixes that end in the last decode."""
+        """Whether a sequence can at least be forked or truncated within its last decode."""
 
     @property
     def step_cost(self) -> StepCost: ...
 
-    def has_room(self, cells: int) -> bool: ...
-
     def decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
         """Returns the logits asked for, in order. They are valid until the next decode.
 
-        After a MemoryError, the sequences are as they were if it can roll back, and otherwise
-        fit only to be freed. After any other exception, the model is broken.
+        After a MemoryError, the sequences are unchanged if the model can roll back, and otherwise
+        must be freed. After any other exception, the model is broken.
         """
 
     def fork(self, source: int, target: int, length: int) -> None:
-        """Shares the cells of a prefix that the source serves with an empty sequence."""
+        """Makes the empty `target` share the first `length` tokens of `source`."""
 
     def truncate(self, sequence: int, length: int) -> None:
-        """To a prefix that it serves."""
+        """Drops all but the first `length` tokens."""
 
     def free(self, sequence: int) -> None: ...
 
     def state_bytes(self, sequence: int) -> int:
-        """How large `save` would make it."""
+        """The size of the state that `save` would return."""
 
     def save(self, sequence: int) -> State:
-        """If it fails, nothing has changed."""
+        """Copies a sequence out. A failure changes nothing."""
 
     def restore(self, sequence: int, state: State, length: int) -> None:
         """Fills an empty sequence with the first `length` tokens of a saved one.
 
-        It needs room for all of the saved one. If it fails, free the sequence.
+        The cache needs room for the whole saved state. After a failure, free the sequence.
         """

@@ -1,7 +1,7 @@
-"""Finds the runs of like characters that llama.cpp's pre-tokenizers cannot survive.
+"""Finds long runs of similar characters, which would crash or stall llama.cpp's pre-tokenizers.
 
-Most of them go through std::regex, which takes a stack frame for each character of a match. Three
-also try a run again from many of its characters. A match is never much longer than a run.
+Most pre-tokenizers use std::regex, which takes a stack frame per character of a match. Three also
+rescan a run from many of its characters. A match is never much longer than a run.
 """
 
 import math
@@ -27,7 +27,7 @@ class Run:
     classes: int
     limit: int = MAX_RUN
     is_rescanned: bool = False
-    """Then the time grows with the square of its length, and a text's runs share the limit."""
+    """If so, time grows with the square of a run's length, and a text's runs share the limit."""
 
 
 _WHITESPACE = Run("whitespace characters", _BLANK | _NEWLINE)
@@ -52,7 +52,7 @@ _WITH_A_SCANNER = (
     "olmo phi-2 pixtral qwen2 qwen35 refact sarvam-moe smaug-bpe smollm solar-open stablelm2 "
     "starcoder trillion"
 )
-"""llama.cpp has a loop of its own for each of these, which takes any run."""
+"""llama.cpp scans these with hand-written loops, which handle a run of any length."""
 
 RUNS_BY_PRE_TOKENIZER = dict.fromkeys(_WITH_A_SCANNER.split(), ()) | _UNUSUAL
 
@@ -62,7 +62,7 @@ def limited_runs(pre_tokenizer: str) -> tuple[Run, ...]:
 
 
 def longest_run(text: str, runs: tuple[Run, ...]) -> int:
-    """Raises RefusedText if one is over its limit."""
+    """The length of the text's longest run. Raises RefusedText if a run is over its limit."""
     classes = _classes().take(np.frombuffer(text.encode("utf-32-le"), np.uint32), mode="clip")
     longest = 0
     for run in runs:
@@ -79,7 +79,7 @@ def longest_run(text: str, runs: tuple[Run, ...]) -> int:
 
 @cache
 def _classes() -> NDArray[np.uint8]:
-    """By code point. The last is unassigned, and stands for all that follow it."""
+    """Each code point's class. The last entry is unassigned, and stands for all higher ones."""
     return np.array([_class_of(chr(code)) for code in range(0x10000)], np.uint8)
 
 
@@ -89,7 +89,7 @@ def _class_of(character: str) -> int:
         return _NEWLINE
     if category == "Z" or character in _WHITESPACE_BEYOND_CATEGORY_Z:
         return _SPACE if character == " " else _OTHER_BLANK
-    # llama.cpp has a version of Unicode of its own, so only a settled character can end a run.
+    # llama.cpp has its own Unicode version, so only a character whose class is stable ends a run.
     was = unicodedata.ucd_3_2_0.category(character)
     if was == "Cn" or was[0] != category:
         return _VISIBLE

@@ -1,15 +1,15 @@
-"""What `--sequences` and `--max-running` are when they are not given."""
+"""The defaults of `--sequences` and `--max-running`, which depend on the model."""
 
 from shortlist.engine.kv import SEQUENCES_PER_JOB
 from shortlist.errors import SetupError
 from shortlist.server.settings import USUAL_MAX_RUNNING, USUAL_SEQUENCES, CapacitySettings
 
-_SEQUENCES_A_REQUEST = 3  # Its prompt, and two branches.
-_FEWEST_RUNNING = 4  # Their sequences also let a request that is alone run eight branches.
+_SEQUENCES_PER_CALL = 3  # One for its prompt, and two for branches.
+_FEWEST_RUNNING = 4  # Their sequences also let a call that is alone run eight branches.
 
 
 def most_sequences(capacity: CapacitySettings) -> int:
-    """Also checks what can be checked before a download."""
+    """Also refuses flags that contradict each other, before any download starts."""
     sequences = capacity.sequences or USUAL_SEQUENCES
     if capacity.max_running:
         _require_room(capacity.max_running, sequences)
@@ -18,14 +18,14 @@ def most_sequences(capacity: CapacitySettings) -> int:
 
 def fewest_sequences(capacity: CapacitySettings) -> int:
     running = max(capacity.max_running or 0, _FEWEST_RUNNING)
-    return capacity.sequences or min(running * _SEQUENCES_A_REQUEST, USUAL_SEQUENCES)
+    return capacity.sequences or min(running * _SEQUENCES_PER_CALL, USUAL_SEQUENCES)
 
 
 def most_running(capacity: CapacitySettings, sequences: int, *, has_states: bool) -> int:
     if capacity.max_running:
         return capacity.max_running
     if has_states and sequences < USUAL_MAX_RUNNING * SEQUENCES_PER_JOB:
-        return max(1, sequences // _SEQUENCES_A_REQUEST)
+        return max(1, sequences // _SEQUENCES_PER_CALL)
     _require_room(USUAL_MAX_RUNNING, sequences)
     return USUAL_MAX_RUNNING
 
