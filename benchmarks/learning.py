@@ -158,7 +158,7 @@ def _print_probabilities(grades: dict[str, list[Grade]]) -> None:
             (field.probability or 0.0, grade.is_right_at(field.path))
             for grade in own
             for field in (grade.entry.candidate.fields if grade.entry else ())
-            if grade.entry and grade.entry.facts[field.path] is not None
+            if grade.entry and grade.entry.values[field.path] is not None
         ]
         answers = answer_outcomes(own)
         kept = [(count, right) for score, count, right in acceptance(answers) if score >= 0.8]

@@ -1,5 +1,6 @@
 """Scores over labelled items."""
 
+import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,10 @@ from numpy.typing import NDArray
 
 from benchmarks.pools import Item
 from shortlist.constraints.json_text import leaves_of
-from shortlist.scoring.pool import ValidCandidate
+from shortlist.request import Request, Selection
+from shortlist.scoring.pool import Pool, ValidCandidate
+from shortlist.scoring.ranking import Ranking
+from shortlist.scoring.select import method_of
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Finish, Scores
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -27,6 +31,14 @@ def entry_of(message: pb.Candidate, text: str, *, is_json: bool) -> ValidCandida
     if not is_json:
         return ValidCandidate(candidate, Answer.of_text(text))
     return ValidCandidate(candidate, Answer(value := json.loads(text), leaves_of(text, value)))
+
+
+def ranking_by(selection: Selection, pool: Pool) -> tuple[int, ...]:
+    """Replays a method that needs nothing but the pool."""
+    method = method_of(Request("", selection=selection))
+    sign = -1 if method.lower_is_better else 1
+    scores = asyncio.run(method.score(pool)) if pool else []
+    return Ranking(selection).order(pool, [sign * (score.value or 0.0) for score in scores])
 
 
 def served(items: Sequence[Item], responses: Responses) -> Tallies:

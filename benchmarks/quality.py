@@ -14,17 +14,16 @@ from benchmarks import tool_choice
 from benchmarks.example_costs import example_costs
 from benchmarks.first_try import describing, first_try
 from benchmarks.learning import classes, curve, learning, pool_shapes
-from benchmarks.measures import Responses, Tallies, against, entry_of, f1, served
+from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
 from harness.servers import LARGE_MODEL, MODEL, Shortlist
 from shortlist.constraints.cel import Expression
 from shortlist.limits import DEFAULT_TEMPERATURE
-from shortlist.runtime.validate_selection import DEFAULT_METHODS
-from shortlist.scoring.methods import METHODS
-from shortlist.scoring.pool import confidence, with_confidence
-from shortlist.scoring.ranking import rank
-from shortlist.types.request import Method, Selection
+from shortlist.request import Selection
+from shortlist.scoring.pool import confidence, shares
+from shortlist.scoring.ranking import Ranking
+from shortlist.scoring.select import DEFAULT_METHODS
 from shortlist.workflows.report import auroc
 from shortlist_client import Client, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -41,27 +40,29 @@ TASKS: dict[str, tuple[str, Callable[[range], list[Item]]]] = {
     "Slots, plain": ("json_schema", partial(slot_items, verbatim=False)),
 }
 _Stages = dict[str, Callable[[Client], None]]
-_SAMPLING_METHODS = [
-    method for method in Method if method not in (Method.EXHAUSTIVE, Method.RANKER)
-]
+_SAMPLING_METHODS = (
+    *("perplexity", "logprob", "vote", "consensus"),
+    *("self_certainty", "target_surprise", "expression"),
+)
 _EXPRESSION = Expression("", "scores.agreement - scores.perplexity", numeric=True)
 
 
-def choose(item: Item, response: pb.GenerateResponse, method: Method, n: int) -> str | None:
+def choose(item: Item, response: pb.GenerateResponse, method: str, n: int) -> str | None:
     """What the service would have returned: the first n of a pool are the pool of that n."""
     is_json = "schema" in item.options
     pool = [entry_of(c, c.text, is_json=is_json) for c in response.candidates[:n] if c.valid]
-    selection = Selection(method, target_surprise=0.25)
-    if scorer := METHODS[method].scorer:
-        scores = scorer(pool, selection)
+    if method == "expression":
+        known = (
+            {"agreement": share, "perplexity": entry.candidate.scores.perplexity}
+            for entry, share in zip(pool, shares(pool), strict=True)
+        )
+        ranking = Ranking().order(pool, [float(_EXPRESSION.evaluate("", "", "", k)) for k in known])
     else:
-        candidates = (entry.candidate for entry in with_confidence(pool, agreement=True))
-        scores = [float(_EXPRESSION.evaluate(c.text, "", "", vars(c.scores))) for c in candidates]
-    ranking = rank(pool, scores, selection)
+        ranking = ranking_by(Selection(method, target_surprise=0.25), pool)
     return response.candidates[ranking[0]].text if ranking else None
 
 
-def replayed(items: Sequence[Item], responses: Responses, method: Method, n: int = N) -> Tallies:
+def replayed(items: Sequence[Item], responses: Responses, method: str, n: int = N) -> Tallies:
     pairs = zip(items, responses, strict=True)
     return np.array([item.tally(choose(item, response, method, n)) for item, response in pairs])
 
@@ -89,7 +90,7 @@ def tune(client: Client) -> None:
                     *(f"{f1(s):.1f}" for s in (*scores, oracle(items, responses))),
                 ]
 
-    print_table(("Task", "Temperature", *(m.name for m in _SAMPLING_METHODS), "Oracle"), rows())
+    print_table(("Task", "Temperature", *(m.upper() for m in _SAMPLING_METHODS), "Oracle"), rows())
 
 
 def test(client: Client) -> None:
@@ -99,11 +100,11 @@ def test(client: Client) -> None:
         responses = _test_pools(client, items)
         columns[name] = column = {
             "Greedy": served(items, pools(client, items, temperature=0)),
-            "One sample": replayed(items, responses, Method.LOGPROB, 1),
-            **{method.name: replayed(items, responses, method) for method in _SAMPLING_METHODS},
+            "One sample": replayed(items, responses, "logprob", 1),
+            **{method.upper(): replayed(items, responses, method) for method in _SAMPLING_METHODS},
             "Oracle": oracle(items, responses),
         }
-        column["Default"] = column[DEFAULT_METHODS[kind].name]
+        column["Default"] = column[DEFAULT_METHODS[kind].upper()]
         assert (served(items, responses) == column["LOGPROB"]).all()
         if kind == "choices":
             column["EXHAUSTIVE"] = served(items, pools(client, items, method="exhaustive"))
@@ -178,9 +179,9 @@ def plot(client: Client) -> None:
             items = make(TEST)
             responses = _test_pools(client, items)
             seconds = [_seconds(client, items[::30], n) for n in SIZES]
-            methods = dict.fromkeys([DEFAULT_METHODS[kind], Method.LOGPROB, Method.VOTE])
+            methods = dict.fromkeys([DEFAULT_METHODS[kind], "logprob", "vote"])
             curves = {
-                m.name: [f1(replayed(items, responses, m, n)) for n in SIZES] for m in methods
+                m.upper(): [f1(replayed(items, responses, m, n)) for n in SIZES] for m in methods
             }
             curves["oracle"] = [f1(oracle(items, responses, n)) for n in SIZES]
             greedy = f1(served(items, pools(client, items, temperature=0)))

@@ -14,16 +14,14 @@ import jsonschema_rs
 import numpy as np
 
 from benchmarks.datasets import INTENTS, Utterance, utterances
-from benchmarks.measures import Responses, Tallies, against, entry_of, f1
+from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by
 from benchmarks.peer import Peer
 from benchmarks.pools import KEPT, Item, pools, share, tally_slots
 from benchmarks.report import print_table
 from harness import llama_source
 from harness.servers import LARGE_MODEL
 from shortlist.model.files.locate import locate
-from shortlist.scoring.methods import METHODS
-from shortlist.scoring.ranking import rank
-from shortlist.types.request import Method, Selection
+from shortlist.request import Selection
 from shortlist_client import Client
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -37,7 +35,7 @@ _MEANINGS = {
     "SearchCreativeWork": "Find a book, show, game, song or other work by its title.",
     "SearchScreeningEvent": "Find movie showtimes at cinemas.",
 }
-_METHODS = (Method.VOTE, Method.LOGPROB, Method.PERPLEXITY, Method.CONSENSUS, Method.SELF_CERTAINTY)
+_METHODS = ("vote", "logprob", "perplexity", "consensus", "self_certainty")
 _PEER_CALLERS = 4
 _OPTIONS = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 160}
 _OUR_PROMPT = Path(__file__).with_name("tools.jinja")
@@ -106,16 +104,14 @@ def _call_of(candidate: pb.Candidate) -> Call:
     return next(((call.name, call.arguments) for call in candidate.tool_calls), None)
 
 
-def _replayed(response: pb.GenerateResponse, method: Method) -> Call:
+def _replayed(response: pb.GenerateResponse, method: str) -> Call:
     """What the service would have returned under that method."""
     pool = [
         entry_of(each, f'{{"{call[0]}": {call[1]}}}', is_json=True)
         for each in response.candidates
         if (call := _call_of(each))
     ]
-    scorer, selection = METHODS[method].scorer, Selection(method)
-    assert scorer
-    ranking = rank(pool, scorer(pool, selection), selection)
+    ranking = ranking_by(Selection(method), pool)
     return _call_of(response.candidates[ranking[0]]) if ranking else None
 
 
@@ -153,7 +149,7 @@ def tune(client: Client) -> None:
     responses = _pools(client, asked, n=8)
     rows = {"Greedy": ours(client, asked, temperature=0)}
     for method in _METHODS:
-        rows[method.name] = outcome(asked, [_replayed(each, method) for each in responses])
+        rows[method.upper()] = outcome(asked, [_replayed(each, method) for each in responses])
     print_table(
         (f"{len(asked)} requests", "Right tool", "Argument F1"),
         ([name, f"{f1(own.tools):.1f}", f"{f1(own.arguments):.1f}"] for name, own in rows.items()),

@@ -21,7 +21,7 @@ from harness.servers import Shortlist
 from shortlist.engine.sampler import Sampler
 from shortlist.model.kernels.softmax import Softmax
 from shortlist.model.protocol import Logits
-from shortlist.types.request import Sampling
+from shortlist.request import Sampling
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 

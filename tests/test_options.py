@@ -5,12 +5,12 @@ from inspect import signature
 
 import pytest
 
+from shortlist import request as plain
 from shortlist.cli.commands import Kind, generate
 from shortlist.cli.request_options import RequestOptions
 from shortlist.constraints.kinds import KINDS
 from shortlist.request import Request
-from shortlist.scoring.methods import METHODS
-from shortlist.types import request as plain
+from shortlist.scoring.select import DEFAULT_METHODS, SCORERS
 from shortlist_client import Options
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -40,19 +40,20 @@ FLAT |= (
     "name", ["Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
 )
 def test_each_part_of_a_request_has_its_declaration(name):
-    settled = {"loops_lose", "votes_on_calling"}
-    assert own_names(getattr(plain, name)) - settled == names(getattr(pb, name))
+    assert own_names(getattr(plain, name)) == names(getattr(pb, name))
 
 
 def test_each_field_kind_and_method_has_its_declaration():
-    elsewhere = {"prompt", "describe", "texts", *IN_CHAT}
-    only_http = {"usual_max_tokens", "counts_reasoning", "prompt_ids", "echo"}
+    elsewhere = {"prompt", "describe", "tools", "texts", *IN_CHAT}
+    only_http = {"counts_reasoning", "prompt_ids", "echo"}
     assert own_names(Request) - elsewhere - only_http == names(pb.GenerateRequest) - {
         "text",
         "chat",
     }
-    assert set(KINDS) == KIND_NAMES
-    assert {f"SELECTION_METHOD_{m.name}" for m in METHODS} == set(pb.SelectionMethod.keys()[1:])
+    assert {*KINDS, "tools"} == KIND_NAMES == DEFAULT_METHODS.keys() - {"none"}
+    assert {f"SELECTION_METHOD_{s.name.upper()}" for s in SCORERS} >= {
+        *pb.SelectionMethod.keys()[1:]
+    }
 
 
 def test_each_field_is_a_flat_option():

@@ -53,10 +53,11 @@ HEADER_SECONDS = 10.0
 UPLOAD_SECONDS = 30.0
 
 DEFAULT_N = 1
-DEFAULT_MAX_TOKENS = 512
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_REASONING_TOKENS = 256
 DEFAULT_SHOTS = 6
+USUAL_ANSWER_TOKENS = 512
+"""The room that a prompt's optional parts and the reasoning leave for an answer, if they can."""
 
 # How many labels a fit generates for.
 FEWEST_LABELS = 10

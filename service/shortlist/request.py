@@ -1,72 +1,175 @@
-"""What a caller asks for. Each field has its name in the proto, and its bounds."""
+"""What a caller asks for. gRPC and HTTP both parse into these types.
 
-from collections.abc import Mapping
+Each field has its name in the proto, which documents it, and declares its own range. None stands
+for a field that the caller left out.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from dataclasses import dataclass, field
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, NamedTuple, Protocol
 
-from shortlist.bounds import Range
-from shortlist.constraints.constraint import Constraint
-from shortlist.limits import (
-    DEFAULT_MAX_TOKENS,
-    DEFAULT_N,
-    MAX_N,
-    MAX_SHOTS,
-    MAX_TIME_BUDGET,
-    MAX_TOP_LOGPROBS,
-)
-from shortlist.scoring.methods import Source, method_row
-from shortlist.types.request import AllExamples, Message, Reasoning, Sampling, Selection, size
+from shortlist import limits
+from shortlist.bounds import Range, require_at_most
+from shortlist.constraints.constraint import Kind
+from shortlist.constraints.tools.constraint import Tools
+from shortlist.errors import InvalidRequest
+from shortlist.types.tools import ToolCall
+
+_NOTATION_CHARACTERS = 24
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+    name: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+
+
+def characters_in(said: str | Message) -> int:
+    """The length of a text or a message, with an allowance for the notation of tool calls."""
+    if isinstance(said, str):
+        return len(said)
+    calls = (len(call.name + call.arguments) + _NOTATION_CHARACTERS for call in said.tool_calls)
+    return len(said.content) + sum(calls) + _NOTATION_CHARACTERS * bool(said.tool_call_id)
+
+
+Examples = tuple[tuple[str, str | Message], ...]
+"""Inputs with their outputs. An output that calls tools is a whole message."""
+
+
+class AllExamples(Sized, Iterable[tuple[str, str]], Hashable, Protocol):
+    """A request's examples, in whatever form is quickest to pass on, hash and compare."""
+
+
+@dataclass(frozen=True)
+class Mirostat:
+    tau: Annotated[float, Range(0, 100, above=True)] = 5.0
+    eta: Annotated[float, Range(0, 1, above=True)] = 0.1
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: Annotated[float, Range(0, 100)] = limits.DEFAULT_TEMPERATURE
+    top_k: Annotated[int, Range(0)] = 0
+    top_p: Annotated[float, Range(0, 1, above=True)] = 1.0
+    min_p: Annotated[float, Range(0, 1)] = 0.0
+    repeat_penalty: Annotated[float, Range(0.01, 100)] = 1.0
+    presence_penalty: Annotated[float, Range(-100, 100)] = 0.0
+    frequency_penalty: Annotated[float, Range(-100, 100)] = 0.0
+    mirostat: Mirostat | None = None
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    max_tokens: Annotated[int, Range(1)] = limits.DEFAULT_REASONING_TOKENS
+
+
+@dataclass(frozen=True)
+class Ranker:
+    weights: Mapping[str, float]
+    version: int = 0
+    model: str = ""
+    model_digest: str = ""
+    n: Annotated[int, Range(0, limits.MAX_N)] = 0
+
+
+@dataclass(frozen=True)
+class Selection:
+    method: str | None = None
+    """The name of the scorer to rank by, such as "vote"."""
+    top: Annotated[int | None, Range(1)] = None
+    prune: bool = False
+    answer_path: str | None = None
+    target_surprise: Annotated[float | None, Range(0, 100)] = None
+    expression: str | None = None
+    distinct: bool = False
+    ranker: Ranker | None = None
+    fill: bool = False
+    max_similarity: Annotated[float | None, Range(0, 1)] = None
+
+    @property
+    def early_stop(self) -> str | None:
+        """The field that lets the call stop before every candidate has ended, if one is set."""
+        return "selection.prune" if self.prune else "selection.fill" if self.fill else None
+
+
+class Question(NamedTuple):
+    """The last message of the user, or the raw prompt."""
+
+    field: str
+    text: str
 
 
 @dataclass(frozen=True)
 class Request:
     prompt: str | tuple[Message, ...]
-    continue_final_message: bool = False
-    """In the proto, it is the chat's."""
-    n: Annotated[int, Range(1, MAX_N)] = DEFAULT_N
+    n: Annotated[int, Range(1, limits.MAX_N)] = limits.DEFAULT_N
     max_tokens: Annotated[int | None, Range(1)] = None
     seed: Annotated[int | None, Range(0, 2**32 - 1)] = None
     stop: tuple[str, ...] = ()
     token_logprobs: bool = False
-    top_logprobs: Annotated[int, Range(0, MAX_TOP_LOGPROBS)] = 0
+    top_logprobs: Annotated[int, Range(0, limits.MAX_TOP_LOGPROBS)] = 0
     sampling: Sampling | None = None
-    constraint: Constraint | None = None
-    describe: bool | None = None
-    """In the proto, it is the constraint's."""
+    constraint: Kind | None = None
     source: str | None = None
     checks: tuple[str, ...] = ()
     reasoning: Reasoning | None = None
-    selection: Selection = Selection()  # noqa: RUF009 - it is frozen
+    selection: Selection = Selection()
     examples: AllExamples = ()
-    shots: Annotated[int | None, Range(0, MAX_SHOTS)] = None
+    shots: Annotated[int | None, Range(0, limits.MAX_SHOTS)] = None
     judges: Mapping[str, str] = field(default_factory=dict)
-    time_budget: Annotated[float | None, Range(0, MAX_TIME_BUDGET, above=True)] = None
+    time_budget: Annotated[float | None, Range(0, limits.MAX_TIME_BUDGET, above=True)] = None
     partials: bool = False
+
+    # The proto has these in Chat, Constraint and RankRequest.
+    continue_final_message: bool = False
+    tools: Tools | None = None
+    describe: bool | None = None
     texts: tuple[str, ...] = ()
-    """Those of a RankRequest."""
-    usual_max_tokens: int = DEFAULT_MAX_TOKENS
-    """Without `max_tokens`, an answer gets these or the room that is left. Only HTTP sets it."""
+
+    # Only HTTP sets these.
     counts_reasoning: bool = False
-    """Whether `max_tokens` is for the reasoning and the answer together. The same."""
+    """Whether `max_tokens` covers the reasoning as well as the answer."""
     prompt_ids: tuple[int, ...] = ()
-    """A raw prompt as token ids, which are read in place of `prompt`. The same."""
+    """A raw prompt as token ids, which replace `prompt`."""
     echo: bool = False
-    """Whether the result lists a raw prompt's tokens. Then `max_tokens` may be 0. The same."""
+    """Whether the result lists the tokens of a raw prompt. `max_tokens` may then be 0."""
 
     @property
-    def origin(self) -> Source:
-        """Of its candidates, once it is validated."""
-        return Source.SUPPLIED if self.texts else method_row(self.selection).source
+    def format(self) -> Kind | Tools | None:
+        """What the answer is held to. A request has a constraint or tools, and never both."""
+        return self.constraint or self.tools
 
     @property
     def characters(self) -> int:
-        """In its prompt."""
-        return len(self.prompt) if isinstance(self.prompt, str) else sum(map(size, self.prompt))
-
-    @property
-    def question(self) -> tuple[str, str]:
-        """The field and the text of the last user's message, or of the raw prompt."""
+        """The length of the prompt."""
         if isinstance(self.prompt, str):
-            return "text", self.prompt
+            return len(self.prompt)
+        return sum(map(characters_in, self.prompt))
+
+    @cached_property
+    def question(self) -> Question:
+        if isinstance(self.prompt, str):
+            return Question("text", self.prompt)
         users = [(at, m.content) for at, m in enumerate(self.prompt) if m.role == "user"]
-        return (f"chat.messages[{users[-1][0]}]", users[-1][1]) if users else ("chat", "")
+        if not users:
+            return Question("chat", "")
+        return Question(f"chat.messages[{users[-1][0]}]", users[-1][1])
+
+    @cached_property
+    def source_text(self) -> str:
+        """The source that the caller gave, or else the question.
+
+        Raises InvalidRequest if the question cannot be a source, so read it only where needed.
+        """
+        if self.source is not None:
+            return self.source
+        if self.prompt_ids:
+            problem = "is token ids, which cannot be the source; give a `source`"
+            raise InvalidRequest("prompt_ids", problem)
+        size, unit = len(self.question.text.encode()), "bytes, and serves as the source"
+        require_at_most(self.question.field, size, limits.MAX_SOURCE_BYTES, unit)
+        return self.question.text

@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from shortlist.cli.request_options import flag_of
-from shortlist.runtime.pipeline import Pipeline
+from shortlist.runtime.model import ServedModel
 from shortlist.workflows import calls
 from shortlist_client import CallError
 from tests.support.batches import numbered
@@ -106,15 +106,15 @@ def no_pauses(monkeypatch):
 
 
 def test_a_call_that_always_runs_out_of_memory_fails_its_line(command, monkeypatch, no_pauses):
-    generate, tries = Pipeline.generate, []
+    prepare, tries = ServedModel.prepare, []
 
     def hungry(self, request, *more, **named):
         if request.seed == 1:
             tries.append(request)
             raise MemoryError
-        return generate(self, request, *more, **named)
+        return prepare(self, request, *more, **named)
 
-    monkeypatch.setattr(Pipeline, "generate", hungry)
+    monkeypatch.setattr(ServedModel, "prepare", hungry)
     rows = command.batch(numbered(3), "--regex", "a").rows
     assert [row.get("error", {}).get("code") for row in rows] == [None, "OUT_OF_MEMORY", None]
     assert len(tries) == 3

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from shortlist.constraints.kinds import JsonSchema, Tools
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.constraints.tools.constraint import ToolCalls, Tools
 from shortlist.types.tools import PLAIN_SYNTAX, Tool
 from tests.support.matching import Compiled, dumps
 from tests.support.scripted import saying
@@ -45,7 +46,7 @@ def test_it_adds_null_and_nothing_else(field, draft):
 
 @pytest.mark.parametrize("field", FIELDS, ids=str)
 def test_it_holds_in_a_tools_parameters(field):
-    compiled = Compiled(Tools((Tool("f", "", dumps(holding(field))),), required=True))
+    compiled = Compiled(ToolCalls(Tools((Tool("f", "", dumps(holding(field))),), required=True)))
     for value in ("a", None, "b"):
         assert compiled.accepts(PLAIN_SYNTAX.written([("f", {"v": value})])) == (value != "b")
 

@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Malformed
-from shortlist.constraints.kinds import JsonSchema, Tools
+from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.document import Document
+from shortlist.constraints.tools.constraint import ToolCalls, Tools
 from shortlist.errors import InvalidRequest
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.sandbox.masks import Compile
@@ -260,7 +261,7 @@ def test_a_string_allows_just_the_tokens_that_fit_in_what_is_left_of_its_length(
 def test_a_compile_parses_each_schema_once(as_tool, monkeypatch):
     schema, parsed, parse = '{"properties": {"a": {"type": "integer"}}}', [], Document.__init__
     monkeypatch.setattr(Document, "__init__", lambda *given: parsed.append(parse(*given)))
-    tools = Tools((Tool("f", "", schema),), answer_schema=schema)
+    tools = ToolCalls(Tools((Tool("f", "", schema),), answer_schema=schema))
     _, outline = Compile(tools if as_tool else JsonSchema(schema), "").run(LIBRARIES)
     assert len(parsed) == 1 + as_tool and "a (integer" in outline.description
 
@@ -275,7 +276,7 @@ def test_a_compile_parses_each_schema_once(as_tool, monkeypatch):
     ],
 )
 def test_a_verdict_says_whether_the_text_is_malformed(schema, text, is_malformed):
-    tools = Tools((Tool("f", "", json.dumps({"properties": {"a": schema}})),))
+    tools = ToolCalls(Tools((Tool("f", "", json.dumps({"properties": {"a": schema}})),)))
     verdicts = [JsonSchema(json.dumps(schema)).verifier("")(text)]
     if schema:
         call = tools.format.syntax.written([("f", {"a": json.loads(text)})])

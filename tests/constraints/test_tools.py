@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from harness.llama_source import template_names
-from shortlist.constraints.kinds import Tools
+from shortlist.constraints.tools.constraint import ToolCalls, Tools
 from shortlist.errors import InvalidRequest
 from shortlist.types.tools import PLAIN_SYNTAX, Tool, ToolFormat
 from tests.support.calling import NOW, OSLO, ROME, TOOLS, function, values, written
@@ -37,7 +37,7 @@ def format_of(family):
 
 def tools_of(functions=TOOLS, family=None, **options):
     tools = (Tool(f["name"], "", json.dumps(f.get("parameters", {}))) for f in functions)
-    return Tools(tuple(tools), format=format_of(family), **options)
+    return ToolCalls(Tools(tuple(tools), **options), format_of(family))
 
 
 def streamed(tools, text, chance):

@@ -8,15 +8,16 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.kinds import JsonSchema, Template, Tools
+from shortlist.constraints.kinds import JsonSchema, Template
 from shortlist.constraints.kinds.template import RegexSlot, TextSlot, VerbatimSlot
 from shortlist.constraints.source import Source
+from shortlist.constraints.tools.constraint import ToolCalls, Tools
 from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SOURCE_BYTES
 from shortlist.model.weights import Weights
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.matcher import allows
-from shortlist.types.tools import Tool, ToolFormat
+from shortlist.types.tools import Tool
 from shortlist_client import CallError
 from tests.support.matching import Compiled, dumps
 from tests.support.scripted import saying, scripted_server
@@ -300,7 +301,7 @@ def test_the_source_is_not_blamed_for_a_schema_that_nothing_satisfies():
     ids=lambda value: str(value)[:40],
 )
 def test_only_the_keyword_itself_ties_a_schema_to_its_source(text, quotes):
-    for constraint in (JsonSchema(text), Tools((Tool("f", "", text),))):
+    for constraint in (JsonSchema(text), ToolCalls(Tools((Tool("f", "", text),)))):
         assert constraint.quoted("a source") == ("a source" if quotes else "")
 
 
@@ -321,7 +322,8 @@ def test_a_schema_as_go_writes_it_is_compiled_once_for_all_prompts(monkeypatch):
 @pytest.mark.parametrize("constraint", [JsonSchema(dumps(QUOTE)), Tools((Tool("f", "", "{}"),))])
 def test_a_constraint_that_a_worker_validated_is_not_parsed_again(constraint, monkeypatch):
     constraint.validate()
-    arrived = pickle.loads(pickle.dumps(constraint)).in_format(ToolFormat())
+    arrived = pickle.loads(pickle.dumps(constraint))
+    arrived = ToolCalls(arrived) if isinstance(arrived, Tools) else arrived
     monkeypatch.delattr("shortlist.constraints.kinds.json_schema.has_verbatim")
     assert arrived.quotes_source == isinstance(constraint, JsonSchema)
 

@@ -7,7 +7,7 @@ import pytest
 
 from shortlist.model.loading import OUTPUT_REVISION
 from shortlist.model.protocol import StepCost
-from shortlist.types.request import Sampling
+from shortlist.request import Sampling
 from tests.support.calls import (
     ARCHITECTURES,
     cramped_model,

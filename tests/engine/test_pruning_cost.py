@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 
-from shortlist.types.request import Method, Sampling, Selection
+from shortlist.request import Sampling, Selection
 from tests.support.calls import ARCHITECTURES, matcher_for, random_pruning, thinking
 from tests.support.scripted import VOCABULARY, ScriptedModel, babbling
 from tests.support.traffic import Call, run_idle, run_traffic
@@ -15,7 +15,7 @@ SEEDS = range(150)
 
 def prunable_call(chance, n, reasoning):
     selection = random_pruning(chance)
-    is_vote = selection.method is Method.VOTE
+    is_vote = selection.method == "vote"
     pattern = "a|b-fixed|c[ab]+" if is_vote else chance.choice(["[abc]+", "[abc]{1,3}-fixed-[ab]+"])
     return Call(
         VOCABULARY.tokenize("go"),
@@ -73,7 +73,7 @@ def test_where_the_model_cannot_trim_it_holds_with_enough_sequences_and_else_on_
 @pytest.mark.parametrize("sequences", [32, 96])
 @pytest.mark.parametrize(("callers", "n"), [(10, 20), (1, 128)])
 def test_in_a_crowd_after_long_reasoning(callers, n, sequences):
-    chance, pruning = random.Random(0), Selection(Method.LOGPROB, top=1, prune=True)
+    chance, pruning = random.Random(0), Selection("logprob", top=1, prune=True)
     calls = [prunable_call(chance, n, 60).but(pruning) for _ in range(callers)]
 
     def run(calls):

@@ -9,7 +9,7 @@ from shortlist.engine.job import Cancel, Expire, Verified
 from shortlist.engine.task import Given
 from shortlist.model.context import KernelContext
 from shortlist.model.weights import Weights
-from shortlist.types.request import Method, Sampling, Selection
+from shortlist.request import Method, Sampling, Selection
 from shortlist.types.response import Candidate, Finish
 from tests.support.bench import Bench
 from tests.support.calls import ARCHITECTURES, random_call, random_pruning

@@ -8,7 +8,7 @@ import pytest
 from shortlist.engine.sampler import Sampler
 from shortlist.engine.task import candidate_seeds
 from shortlist.model.kernels.softmax import Softmax
-from shortlist.types.request import Mirostat, Sampling
+from shortlist.request import Mirostat, Sampling
 
 LOGITS = [2.0, 1.5, 1.0, 0.2, -0.5, -1.0, -3.0]
 HISTORY = [0, 0, 4]

@@ -18,10 +18,10 @@ from shortlist.model import vocabulary as vocabulary_module
 from shortlist.model.runs import RUNS_BY_PRE_TOKENIZER
 from shortlist.model.vocabulary import RefusedText
 from shortlist.model.weights import Weights
+from shortlist.prompt.fitting import PromptFitter
 from shortlist.prompt.renderer import ChatRenderer
-from shortlist.request import Request
-from shortlist.runtime.prepare import TaskBuilder
-from shortlist.types.request import Message, Method, Selection
+from shortlist.request import Message, Request
+from shortlist.strategies import exhaustive
 from tests.support.tiny_models import TOKENS, write_vocabulary
 
 ON_A_SMALL_STACK = r"""
@@ -55,10 +55,11 @@ def load(tmp_path):
 
 
 def build(vocabulary, prompt, context, options=None):
+    """The prompt's tokens, or those of the options after it."""
     renderer = ChatRenderer(vocabulary, "{{ messages[0].content }}", {}, date(2026, 1, 1))
-    selection = Selection(Method.EXHAUSTIVE if options else Method.LOGPROB)
-    request = Request(prompt, constraint=options and Choices(options), selection=selection)
-    return TaskBuilder(renderer, context).build(request)[0]
+    prompts = PromptFitter(renderer, context)
+    built = prompts.fit(Request(prompt), None, "", ()).prompt
+    return exhaustive.tokenized(Choices(options), prompts, built) if options else built.whole
 
 
 def test_no_pre_tokenizer_overflows_the_stack_of_the_thread_that_calls_it(tmp_path):
@@ -164,13 +165,12 @@ def test_a_prompt_far_over_the_context_is_not_tokenized_whole(load, field, wrap)
 def test_a_long_prompt_that_just_fits_has_its_usual_tokens(load):
     vocabulary, prompt = load("smollm"), "b</s>" + "a" * 40_001
     tokens = vocabulary.tokenize(prompt, parse_control=True)
-    task = build(vocabulary, prompt, len(tokens) + 1)
-    assert [*task.prompt.tokens, task.prompt.healing.token] == tokens
+    assert build(vocabulary, prompt, len(tokens) + 1) == tokens
 
 
 def test_only_the_start_of_a_huge_option_is_tokenized(load):
     vocabulary = load()
-    huge, _ = build(vocabulary, "Hi", 512, ("é" * 100_000, "no")).answer.options
+    huge, _ = build(vocabulary, "Hi", 512, ("é" * 100_000, "no"))
     assert huge[:512] == vocabulary.spell("é" * 256) and len(huge) < 50_000
 
 

@@ -10,7 +10,7 @@ from harness.servers import SMALL_MODEL
 from shortlist.errors import InvalidRequest
 from shortlist.model.weights import Weights
 from shortlist.prompt.renderer import ChatRenderer
-from shortlist.types.request import Message
+from shortlist.request import Message
 
 BODY = "{% for m in messages %}{{ m.content }}{% endfor %}"
 

@@ -14,7 +14,7 @@ from shortlist.model.weights import Weights
 from shortlist.prompt.format import PLAIN_MARKERS
 from shortlist.prompt.judging import JudgePrompts
 from shortlist.prompt.renderer import ChatRenderer
-from shortlist.types.request import Message
+from shortlist.request import Message
 from tests.support import chats
 from tests.support.chats import load_vocabulary, native_tokens, renderer_for, renderer_on, tags_in
 from tests.support.scripted import VOCABULARY

@@ -9,7 +9,7 @@ import pytest
 from harness.llama_source import template, template_names
 from shortlist.prompt.escaping import _KEYWORDS
 from shortlist.prompt.turns import as_function
-from shortlist.types.request import Message
+from shortlist.request import Message
 from shortlist.types.tools import PLAIN_SYNTAX, ToolCall
 from tests.support import chats
 from tests.support.chats import load_vocabulary, renderer_for, renderer_on, tags_in

@@ -9,7 +9,7 @@ from harness.servers import Shortlist
 from shortlist.errors import InvalidRequest, SetupError
 from shortlist.model.weights import NamedFormat, Weights, format_names
 from shortlist.prompt.renderer import ChatRenderer
-from shortlist.types.request import Message
+from shortlist.request import Message
 from shortlist.types.tools import ToolCall
 from tests.support.chats import load_vocabulary
 from tests.support.scripted import TEMPLATE_TOKENS, VOCABULARY

@@ -3,8 +3,8 @@ from itertools import combinations
 
 import pytest
 
-from shortlist.scoring.similarity import dice, trigrams
-from shortlist.types.request import Method, Selection
+from shortlist.request import Selection
+from shortlist.scoring.pool import dice, trigrams
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.calls import cramped_model, random_call
 from tests.support.scripted import MARK, VOCABULARY, ScriptedModel, babbling, saying
@@ -62,7 +62,7 @@ def test_once_tries_have_failed_the_next_run_early_in_spare_rows():
         VOCABULARY.tokenize(MARK),
         8,
         range(12),
-        Selection(Method.LOGPROB, 2, fill=True, max_similarity=0),
+        Selection("logprob", 2, fill=True, max_similarity=0),
     )
     script = saying({f"{letter} brews": 1 for letter in "abcdefghijklmnop"})
     models = {draft: ScriptedModel(script) for draft in (False, True)}
@@ -121,7 +121,7 @@ def test_it_replays_in_any_traffic_and_with_guesses(seed):
     chance, script = random.Random(seed), babbling()
     calls = [
         random_call(chance).but(
-            Selection(Method.LOGPROB, chance.randint(1, 3), fill=True, distinct=seed % 2 == 0)
+            Selection("logprob", chance.randint(1, 3), fill=True, distinct=seed % 2 == 0)
         )
         for _ in range(4)
     ]

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
+from shortlist.scoring.agreement import chrf
 from shortlist.scoring.pool import canonical
-from shortlist.scoring.similarity import chrf
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import END, logits_for, respond, saying, table
 

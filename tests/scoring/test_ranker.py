@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from shortlist.scoring.tagger import Sentence
+from shortlist.prompt.precedents import Sentence
 from shortlist_client import CallError, TaskWarning
 from tests.support.scripted import saying
 

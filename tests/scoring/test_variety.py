@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shortlist.scoring.pool import dice, trigrams
 from shortlist.scoring.repetition import DEGENERATE, repetition
-from shortlist.scoring.similarity import dice, trigrams
 from tests.support.scripted import saying
 
 LOOP = "Coffee, coffee, coffee, coffee"

@@ -10,7 +10,7 @@ import psutil
 
 from harness.servers import eventually
 from shortlist.constraints.kinds import JsonSchema, Regex
-from shortlist.runtime.compiled import CompiledConstraints
+from shortlist.runtime.caches import CompiledConstraints
 from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.outline import Outline

@@ -13,7 +13,8 @@ from harness.servers import fetch
 from shortlist.api.requests import read_generate
 from shortlist.constraints.examples import ExampleReader
 from shortlist.constraints.kinds import JsonSchema
-from shortlist.runtime.indexes import ExampleIndexes
+from shortlist.prompt.examples import IndexExamples
+from shortlist.runtime.caches import ExampleIndexes
 from shortlist_client import CallError, build_request
 from tests.support.matching import Compiled
 from tests.support.scripted import MARK, saying, scripted_server
@@ -195,7 +196,8 @@ def test_an_index_is_built_once_for_each_tenant():
 
     def get(tenant, prompt, output="b", **options):
         request = build_request(prompt, examples=[("a", output)], **options)
-        return indexes.get(tenant, read_generate(request.SerializeToString()))
+        read = read_generate(request.SerializeToString())
+        return indexes.get(tenant, IndexExamples(read.constraint, read.examples, for_ranker=False))
 
     async def ask():
         first, second = await asyncio.gather(get("ann", "Go"), get("ann", "Stop"))

@@ -142,7 +142,6 @@ def test_a_text_over_max_tokens_counts_as_cut_off_and_one_over_the_context_is_re
         ("texts", ["a"] * 129, {}),
         ("texts[1]", ["a", "a\nb"], {"stop": "\n"}),
         ("top_logprobs", ["a" * 200] * 128, {"token_logprobs": True, "top_logprobs": 20}),
-        ("reasoning", ["a"], {"reasoning": True}),
         ("selection.prune", ["a"], {"prune": True}),
         ("selection.fill", ["a"], {"fill": True}),
         ("selection.method", ["a"], {"method": "exhaustive", "choices": ["a"]}),

@@ -3,7 +3,7 @@
 from shortlist.constraints.kinds import Regex
 from shortlist.engine.task import Think
 from shortlist.engine.text import Stops
-from shortlist.types.request import Method, Mirostat, Sampling, Selection
+from shortlist.request import Mirostat, Sampling, Selection
 from tests.support.matching import LIBRARIES
 from tests.support.scripted import VOCABULARY, ScriptedModel
 from tests.support.traffic import Call
@@ -39,7 +39,7 @@ def random_call(chance):
 
 
 def random_pruning(chance):
-    method = chance.choice([Method.LOGPROB, Method.VOTE])
+    method = chance.choice(["logprob", "vote"])
     return Selection(method, top=chance.randint(1, 2), prune=True)
 
 

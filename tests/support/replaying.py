@@ -6,7 +6,7 @@ from contextlib import closing
 from harness.prompts import filler
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import Regex
-from shortlist.types.request import Sampling
+from shortlist.request import Sampling
 from tests.support.traffic import Call, run_alone, run_traffic
 
 CACHE_BYTES = 9 << 20  # Two of the three long prompts.

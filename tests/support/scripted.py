@@ -17,7 +17,7 @@ from shortlist.limits import Capacity
 from shortlist.model.protocol import State, StepCost
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.prompt.renderer import ChatRenderer
-from shortlist.runtime.pipeline import Pipeline
+from shortlist.runtime.model import ServedModel
 from shortlist.server.lifecycle import Server, in_background
 from shortlist.server.settings import NetworkSettings
 from shortlist.types.response import Kernels, Replay, ServerInfo
@@ -237,7 +237,7 @@ def scripted_server(
         engine = Engine(scheduler, model.vocabulary, on_death)
         engines.append(engine)
         renderer = ChatRenderer(model.vocabulary, template, TEMPLATE_TOKENS, date(2026, 1, 1))
-        return Pipeline(
+        return ServedModel(
             ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d"), renderer, engine
         )
 

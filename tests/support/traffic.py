@@ -15,12 +15,12 @@ from shortlist.engine.task import (
     ScoreTexts,
     Task,
 )
-from shortlist.scoring.methods import method_row
+from shortlist.request import Request, Selection
+from shortlist.scoring.select import Selector
 from shortlist.types.answer import Answer
-from shortlist.types.request import Method, Selection
 from shortlist.types.response import Candidate, Delta, Finish, Usage
 
-UNPRUNED = Selection(Method.LOGPROB)
+UNPRUNED = Selection("logprob")
 
 
 class Call:
@@ -47,7 +47,7 @@ class Call:
         if matcher := rest.get("matcher"):
             rest["matcher"] = matcher.copy()
         if self.selection.prune or self.selection.fill:
-            rest.setdefault("rule", method_row(self.selection).rule(self.selection)(self.selection))
+            rest.setdefault("rule", Selector(Request("", selection=self.selection)).stopping_rule())
         prompt = Prompt(rest.pop("prompt"), **take("healing", "prefixes"))
         format = AnswerFormat(**take(*(each.name for each in fields(AnswerFormat))))
         answer = Sample(max_tokens := rest.pop("max_tokens"), format)

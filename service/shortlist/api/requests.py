@@ -19,12 +19,12 @@ from google.protobuf.message import Message as Proto
 
 from shortlist import limits
 from shortlist.bounds import require_at_most
-from shortlist.constraints.constraint import Constraint, TextConstraint
+from shortlist.constraints.constraint import Kind, TextConstraint
 from shortlist.constraints.kinds import KINDS, template
+from shortlist.constraints.tools.constraint import Tools
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.request import Request
-from shortlist.runtime.validate import check_source, validated
-from shortlist.types.request import Message, Method
+from shortlist.request import Message, Request
+from shortlist.validation import check_source, validated
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Proto = TypeVar("_Proto", bound=Proto)
@@ -93,7 +93,7 @@ def read_rank(data: bytes) -> Request:
     return _request(message.request, tuple(message.texts))
 
 
-def read_check(data: bytes) -> tuple[Constraint, str | None]:
+def read_check(data: bytes) -> tuple[Kind | Tools, str | None]:
     """Returns the constraint of a CheckConstraintRequest, and its source if it has one."""
     message = _parse(pb.CheckConstraintRequest(), data)
     constraint = _constraint(message.constraint)
@@ -127,8 +127,9 @@ def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Reques
     else:
         raise InvalidRequest("prompt", "is missing: set `text` or `chat`")
     if given.pop("constraint", None) is not None:
-        read["constraint"] = constraint = _constraint(message.constraint)
-        del given[constraint.kind]
+        format = _constraint(message.constraint)
+        read["tools" if isinstance(format, Tools) else "constraint"] = format
+        del given[format.kind]
     if given.pop("examples", None):
         read["examples"] = PackedExamples.of(message)
     if not message.sampling.ListFields():
@@ -144,7 +145,8 @@ def _constraint(message: pb.Constraint) -> Any:
 
 def read_constraint(name: str, value: object) -> Any:
     """Reads the value of the field `name` of the proto's Constraint."""
-    kind, path = KINDS[name], f"constraint.{name}"
+    kind: Any = Tools if name == Tools.kind else KINDS[name]
+    path = f"constraint.{name}"
     if issubclass(kind, TextConstraint):
         return kind(read_value(str, value, path))
     return read_value(kind, value, path)
@@ -244,13 +246,13 @@ def _slot(value: object, path: str) -> Any:
     raise InvalidRequest(path, "must be one of integer, number, text, verbatim, regex and choices")
 
 
-def _method(value: object) -> Method:
+def _method(value: object) -> str:
     """Takes the proto's number for a method, or a short name such as "self-certainty"."""
     name = _METHODS.get(value) if type(value) is int else str(value).lower().replace("-", "_")
     if name not in _METHODS.values():
         problem = f"is {shorten(repr(value))}; it must be one of {', '.join(_METHODS.values())}"
         raise InvalidRequest("selection.method", problem)
-    return Method[str(name).upper()]
+    return str(name)
 
 
 @cache

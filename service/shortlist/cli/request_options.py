@@ -12,8 +12,8 @@ from google.protobuf.json_format import MessageToDict
 
 from shortlist import limits
 from shortlist.errors import SetupError, shorten
+from shortlist.request import Mirostat, Sampling
 from shortlist.text_files import read_lines, read_text, read_trimmed
-from shortlist.types.request import Mirostat, Sampling
 from shortlist.workflows.items import Input
 from shortlist_client import build_request
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from shortlist.bounds import require_size, require_text
 from shortlist.constraints.backends.libraries import Libraries
@@ -16,8 +16,6 @@ from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
 from shortlist.types.answer import Answer, Verdict
 from shortlist.types.matcher import Matcher
 from shortlist.types.outline import Outline
-from shortlist.types.request import Method
-from shortlist.types.tools import ToolFormat
 
 _UPPER_BOUND = re.compile(r"\{(\d*), *\d+\}|~ *(\d+)\.\.\d+")
 _KEYWORD = re.compile(
@@ -56,23 +54,12 @@ class Constraint(ABC):
 
     kind: ClassVar[str]
     """Its field in the proto's `Constraint`."""
-    default_method: ClassVar[Method] = Method.VOTE
-    """docs/quality.md has the measurements behind it."""
     compile_seconds: ClassVar[float] = COMPILE_SECONDS
-
-    @classmethod
-    @abstractmethod
-    def read(cls, value: Any) -> Self:
-        """From the value of that field."""
 
     @classmethod
     @abstractmethod
     def example(cls) -> Self:
         """A simple one, to do the set-up that the first of its kind would otherwise pay for."""
-
-    @abstractmethod
-    def validate(self) -> None:
-        """Refuses what is quick and safe to find out, with InvalidRequest."""
 
     @abstractmethod
     def outline(self) -> Outline:
@@ -100,11 +87,6 @@ class Constraint(ABC):
         return ()
 
     @property
-    def is_described(self) -> bool:
-        """Whether the model is told of it by default. docs/quality.md has the measurements."""
-        return False
-
-    @property
     def unbounded(self) -> Self:
         """The same with no upper bounds on lengths, and no bounds on numbers."""
         return self
@@ -118,17 +100,9 @@ class Constraint(ABC):
         """If a complete answer ends in one of these bytes, the mask may have cut its last value."""
         return _IN_WORDS if self.has_bounds else DIGITS
 
-    def in_format(self, tools: ToolFormat) -> Self:
-        """For a model with that way of using tools."""
-        return self
-
     def may_be_cut(self, text: str) -> bool:
         """Whether a text that `max_tokens` has cut off gets a verdict all the same."""
         return False
-
-    def answer_path_problem(self, path: str) -> str | None:
-        """Why a vote cannot be taken on this part of the answer, if it cannot."""
-        return HAS_NO_PARTS
 
     def speller(self) -> Callable[[str], str]:
         """Respells an example's output as the mask would write it. That raises ValueError."""
@@ -159,17 +133,30 @@ class Constraint(ABC):
             raise InvalidRequest(self.field, str(error)) from error
 
 
+class Kind(Constraint):
+    """A constraint that a caller states in full. Tool calls also depend on the model."""
+
+    @abstractmethod
+    def validate(self) -> None:
+        """Refuses what is quick and safe to find out, with InvalidRequest."""
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the model is told of it by default. docs/quality.md has the measurements."""
+        return False
+
+    def answer_path_problem(self, path: str) -> str | None:
+        """Why a vote cannot be taken on this part of the answer, if it cannot."""
+        return HAS_NO_PARTS
+
+
 @dataclass(frozen=True)
-class TextConstraint(Constraint):
+class TextConstraint(Kind):
     """A kind that the caller gives as one string."""
 
     example_text: ClassVar[str]
 
     text: str
-
-    @classmethod
-    def read(cls, value: str) -> Self:
-        return cls(value)
 
     @classmethod
     def example(cls) -> Self:

@@ -22,8 +22,8 @@ from shortlist.engine.task import (
 )
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
+from shortlist.request import Sampling
 from shortlist.types.matcher import Matcher, allows
-from shortlist.types.request import Sampling
 from shortlist.types.response import Finish
 
 

@@ -14,8 +14,8 @@ from shortlist.engine.healing import Healing
 from shortlist.errors import MaskError
 from shortlist.model.kernels.softmax import Softmax, TokenIds
 from shortlist.model.protocol import Logits
+from shortlist.request import Sampling
 from shortlist.types.matcher import Matcher
-from shortlist.types.request import Sampling
 
 _FLOOR = -1e4  # Stands in for -inf, so that scores stay finite. No temperature can draw it.
 

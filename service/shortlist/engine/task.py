@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from shortlist.engine.healing import Healing
 from shortlist.engine.text import Stops
+from shortlist.request import Sampling
 from shortlist.types.matcher import Matcher
-from shortlist.types.request import Sampling
 from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
 from shortlist.types.stopping import StoppingRule
 
@@ -175,7 +175,7 @@ class Task:
 
     @property
     def prunes(self) -> bool:
-        return self.rule is not None and self.rule.prunes
+        return self.rule is not None
 
     def reasoning_limit(self, think: Think) -> int:
         """The cap on reasoning, lowered so that an answer, or every scored one, fits after it."""

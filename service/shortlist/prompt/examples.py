@@ -1,14 +1,21 @@
 """Finds the examples that are nearest to a message, and puts them into a conversation."""
 
+import pickle
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.examples import ExampleReader
+from shortlist.errors import InvalidRequest
 from shortlist.postings import Integers, Postings, hashes
+from shortlist.prompt.precedents import Precedents
+from shortlist.request import AllExamples, Examples, Message
 from shortlist.types.answer import Example
-from shortlist.types.request import Examples, Message
 from shortlist.words import words
 
 _COMPARED_CHARACTERS = 10_000
@@ -37,6 +44,37 @@ class ExampleIndex:
         """The nearest is last. Of two that are as near, the earlier counts as nearer."""
         order = np.argsort(-self.nearness(message), kind="stable")[:count]
         return tuple(self._examples[place] for place in reversed(order))
+
+
+@dataclass(frozen=True)
+class Indexed:
+    index: ExampleIndex
+    precedents: Precedents | None
+    size: int
+    """In bytes, including the IndexExamples that is its key in the cache."""
+
+
+@dataclass(frozen=True)
+class IndexExamples:
+    """A sandbox call that checks a request's examples and indexes them. Raises InvalidRequest."""
+
+    constraint: Constraint | None
+    examples: AllExamples
+    for_ranker: bool
+
+    @property
+    def warm_up(self) -> "IndexExamples":
+        return IndexExamples(self.constraint and self.constraint.example(), (("1", "1"),), True)
+
+    def run(self, libraries: Libraries) -> Indexed:
+        reader, examples = ExampleReader(self.constraint), []
+        for place, (input, output) in enumerate(self.examples):
+            try:
+                examples.append(reader.read(input, output))
+            except InvalidRequest as error:
+                raise InvalidRequest(f"examples[{place}].{error.field}", error.problem) from None
+        parts = ExampleIndex(examples), Precedents(examples) if self.for_ranker else None
+        return Indexed(*parts, len(pickle.dumps(parts)) + len(pickle.dumps(self)))
 
 
 def with_examples(messages: Sequence[Message], examples: Examples) -> tuple[Message, ...]:

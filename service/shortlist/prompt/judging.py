@@ -12,7 +12,7 @@ import regex
 
 from shortlist.prompt.examples import with_examples
 from shortlist.prompt.renderer import ChatRenderer, with_instructions
-from shortlist.types.request import Message
+from shortlist.request import Message
 
 INSTRUCTIONS = "The user gives a text. Ask a question about it, and answer with Yes or No."
 _EXAMPLES = (

@@ -12,7 +12,7 @@ from shortlist.prompt.escaping import Escaper, MarkedText, Tokenized
 from shortlist.prompt.format import Mode, Switch
 from shortlist.prompt.jinja import ChatTemplate, Layout
 from shortlist.prompt.turns import Turn, turns_of, with_system_turns
-from shortlist.types.request import Message
+from shortlist.request import Message
 
 
 class ChatRenderer:

@@ -10,7 +10,7 @@ from shortlist.bounds import is_deeper_than
 from shortlist.limits import MAX_CONSTRAINT_DEPTH
 from shortlist.prompt.escaping import Escaper
 from shortlist.prompt.format import SystemTurns
-from shortlist.types.request import Message
+from shortlist.request import Message
 from shortlist.types.tools import ToolCall, ToolFormat
 
 Turn = dict[str, Any]

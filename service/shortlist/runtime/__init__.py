@@ -1,1 +1,1 @@
-"""One request's path: admit, validate, prepare, run, verify, select."""
+"""What a call runs on: its admission, the served model, and the context for its jobs."""

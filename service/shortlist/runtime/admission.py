@@ -1,10 +1,15 @@
-"""What every call passes through: access, admission, and the record of how it went."""
+"""What every call passes through: authentication, the upload, and a place in the queue."""
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import TypeVar
 
+from shortlist import limits
 from shortlist.access import Tokens, tenant_of
 from shortlist.errors import (
     InternalError,
@@ -12,42 +17,106 @@ from shortlist.errors import (
     Overloaded,
     ShortlistError,
     Unavailable,
+    UploadFailed,
     safe_traceback,
 )
-from shortlist.runtime.call import Call
 from shortlist.runtime.metrics import Metrics, Record
-from shortlist.runtime.pipeline import Pipeline
-from shortlist.runtime.uploads import Uploads
+from shortlist.runtime.model import ServedModel
+from shortlist.sandbox.calls import Read
 from shortlist.types.response import ServerInfo
 
 _log = logging.getLogger(__name__)
+_Parsed = TypeVar("_Parsed")
+
 _FEWEST_UPLOADS = 16
+_SMALL_BYTES = 16 << 10
+"""However it is made up, a request of this size takes only a few milliseconds to parse."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call whose request has arrived, and which holds a place in the queue."""
+
+    model: ServedModel
+    record: Record
+    ticket: int
+    """Its number in order of arrival."""
+    data: bytes
+
+    async def read(
+        self, parse: Callable[..., _Parsed], *options: object, may_expand: bool = False
+    ) -> _Parsed:
+        """Runs `parse(data, *options)`, in a worker process unless the request is small.
+
+        A parser holds the GIL, so on a thread it would still hold up every other call.
+        """
+        read = Read(parse, self.data, options)
+        if may_expand or len(self.data) > _SMALL_BYTES:
+            return await self.model.sandbox.read(read)
+        return read.run()
+
+
+class Uploads:
+    """Limits the requests that are still arriving: how many there are, and how long they take.
+
+    At the limit, the oldest upload of the tenant that has most gives way to the newest. Refusing
+    the newest would let stalled uploads shut out requests that would arrive in a moment.
+    """
+
+    def __init__(self, limit: int, *, has_deadline: bool = True) -> None:
+        self._has_deadline = has_deadline
+        self._limit = limit
+        self._deadlines: defaultdict[str, list[asyncio.Timeout]] = defaultdict(list)
+
+    async def receive(self, tenant: str, read: Callable[[], Awaitable[_Parsed]]) -> _Parsed:
+        own, seconds = self._deadlines[tenant], limits.UPLOAD_SECONDS
+        deadline = asyncio.timeout(seconds if self._has_deadline else None)
+        try:
+            async with deadline:
+                self._make_room()
+                own.append(deadline)
+                return await read()
+        except TimeoutError:
+            if deadline in own:
+                raise UploadFailed(f"the request did not arrive within {seconds:g} s") from None
+            limit = f"the server is at its limit of {self._limit} requests that are still arriving"
+            raise Overloaded(f"{limit}, and this was the slowest") from None
+        finally:
+            if deadline in own:
+                own.remove(deadline)
+
+    def _make_room(self) -> None:
+        if sum(map(len, self._deadlines.values())) >= self._limit:
+            oldest = max(self._deadlines.values(), key=len).pop(0)
+            if not oldest.expired():
+                oldest.reschedule(0)
 
 
 class Admission:
-    """Used from the event loop only."""
+    """Only the event loop uses it."""
 
     def __init__(self, tokens: Tokens, metrics: Metrics) -> None:
         self._tokens = tokens
         self._metrics = metrics
-        self._pipeline: Pipeline | None = None
+        self._model: ServedModel | None = None
         self._why_closed = "the server is loading its model"
         self._uploads = Uploads(_FEWEST_UPLOADS)
         self._admitted = 0
+        self._tickets = count()
         self._empty = asyncio.Event()
         self._empty.set()
 
     def declare(self, route: str) -> None:
         self._metrics.declare(route)
 
-    def open(self, pipeline: Pipeline) -> None:
-        self._uploads = Uploads(max(_FEWEST_UPLOADS, pipeline.info.capacity.places))
-        self._pipeline = pipeline
-        self._metrics.watch(pipeline.engine)
+    def open(self, model: ServedModel) -> None:
+        self._uploads = Uploads(max(_FEWEST_UPLOADS, model.info.capacity.places))
+        self._model = model
+        self._metrics.watch(model.engine)
 
     def close(self) -> None:
         """Refuses new calls. The admitted ones go on."""
-        self._pipeline, self._why_closed = None, "the server is shutting down"
+        self._model, self._why_closed = None, "the server is shutting down"
 
     async def emptied(self) -> None:
         await self._empty.wait()
@@ -56,7 +125,7 @@ class Admission:
     def enter(
         self, record: Record, authorization: str | None, certificate: bytes | None
     ) -> Iterator[None]:
-        """Wraps a whole call. What it raises is a ShortlistError, or the caller's departure."""
+        """Wraps a whole call. Any failure leaves it as a ShortlistError, unless the caller left."""
         try:
             record.tenant = tenant_of(self._tokens, authorization, certificate)
             yield
@@ -87,21 +156,21 @@ class Admission:
         """A stream keeps its place until its reader has had everything, which bounds memory."""
         self._ready()
         data = await self._uploads.receive(record.tenant, receive)
-        pipeline = self._ready()
-        capacity = pipeline.info.capacity
+        model = self._ready()
+        capacity = model.info.capacity
         if self._admitted >= capacity.places:
             limit = f"{capacity.max_running} running and {capacity.max_queued} queued"
             raise Overloaded(f"the server is at its limit of {limit}; try again later")
         self._count(+1)
         try:
-            yield Call(pipeline, record, data)
+            yield Call(model, record, next(self._tickets), data)
         finally:
             self._count(-1)
 
-    def _ready(self) -> Pipeline:
-        if self._pipeline is None:
+    def _ready(self) -> ServedModel:
+        if self._model is None:
             raise Unavailable(self._why_closed)
-        return self._pipeline
+        return self._model
 
     def _count(self, change: int) -> None:
         self._admitted += change

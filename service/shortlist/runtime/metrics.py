@@ -1,4 +1,4 @@
-"""Metrics, and one log line a call. Neither ever holds a caller's text or token."""
+"""Metrics, and one log line per call. Neither ever holds a caller's text or bearer token."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from shortlist.engine.engine import Engine
 from shortlist.errors import ShortlistError
 from shortlist.log_budget import LogBudget
-from shortlist.types.response import Finish, Result, Started, total_usage
+from shortlist.types.response import Event, Finish, Result, Started, total_usage
 
 _log = logging.getLogger(__name__)
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
@@ -33,9 +33,16 @@ class Record:
     tenant: str = ""
     started: Started | None = None
     results: list[Result] = field(default_factory=list)
-    """One for each prompt that has been answered."""
+    """One result per prompt that has been answered."""
     is_generating: bool = False
     failure: str | None = None
+
+    def note_event(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self.started, self.is_generating = event, True
+        elif isinstance(event, Result):
+            self.results.append(event)
+            self.is_generating = False
 
     def note_error(self, error: ShortlistError) -> None:
         self.failure = error.outcome
@@ -69,20 +76,20 @@ class Metrics:
         self._first_token = histogram("first_token_seconds", "Waiting, and reading the prompt")
         self._usage = {
             "prompt_tokens": counter("prompt_tokens", "Tokens in prompts"),
-            "cached_prompt_tokens": counter("cached_prompt_tokens", "Those found in the cache"),
+            "cached_prompt_tokens": counter("cached_prompt_tokens", "Prompt tokens from the cache"),
             "completion_tokens": counter("completion_tokens", "Tokens in candidates"),
-            "reasoning_tokens": counter("reasoning_tokens", "Those that were reasoning"),
-            "evaluated_tokens": counter("evaluated_tokens", "Rows that those needed"),
-            "guessed_tokens": counter("guessed_tokens", "Rows evaluated on a guess"),
-            "accepted_tokens": counter("accepted_tokens", "Guessed rows that were needed"),
-            "judge_tokens": counter("judge_tokens", "Evaluated rows that were the judges'"),
+            "reasoning_tokens": counter("reasoning_tokens", "Completion tokens of reasoning"),
+            "evaluated_tokens": counter("evaluated_tokens", "Tokens evaluated after prompts"),
+            "guessed_tokens": counter("guessed_tokens", "Draft tokens evaluated"),
+            "accepted_tokens": counter("accepted_tokens", "Draft tokens that were right"),
+            "judge_tokens": counter("judge_tokens", "Tokens evaluated for judges"),
         }
         for verdict in ("valid", "invalid", "pruned"):
             self._candidates.labels(verdict)
         self._unserved = {outcome: LogBudget(lines=100, seconds=60) for outcome in _OUTCOMES}
 
     def declare(self, route: str) -> None:
-        """Starts its counters at 0, or Prometheus's `increase` would miss the first of each."""
+        """Starts a route's counters at 0, or Prometheus's `increase` would miss its first call."""
         for outcome in _OUTCOMES:
             self._requests.labels(route, outcome)
 
@@ -133,7 +140,7 @@ class _EngineCollector(Collector):
         for name, meaning, value in (
             ("queued", "Requests that wait for room in the engine", stats.waiting),
             ("running", "Requests in the engine", stats.running),
-            ("sequences_in_use", "Sequences that they hold", stats.sequences_in_use),
+            ("sequences_in_use", "Sequences of the KV cache in use", stats.sequences_in_use),
             ("prefix_cache_bytes", "The size of the prefix cache", stats.cache_bytes),
         ):
             yield GaugeMetricFamily(f"shortlist_{name}", meaning, value)

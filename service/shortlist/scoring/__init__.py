@@ -1,1 +1,1 @@
-"""Pure functions from finished candidates to a ranking."""
+"""Scores the valid candidates of a call, and ranks them. `scorer.py` has the protocol."""

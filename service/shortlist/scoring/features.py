@@ -1,7 +1,7 @@
-"""What a ranker sees of each value in a pool. Fitting and serving both get it from here.
+"""The features that a ranker sees for each value in a pool, when fitting and when serving.
 
-A fitted ranker is a weight for each of these names. So a change to what one means, here or in the
-precedents, needs a new name or a new FEATURES_VERSION beside the old.
+A fitted ranker is a weight per feature name, and users store it. So a change to what a feature
+means, here or in prompt/precedents.py, needs a new name or a new FEATURES_VERSION beside the old.
 """
 
 import math
@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shortlist.errors import shorten
+from shortlist.prompt.precedents import NO_FIELD, Evidence
 from shortlist.scoring.pool import Pool, ValidCandidate, canonical
-from shortlist.scoring.precedents import Evidence
-from shortlist.scoring.tagger import NO_FIELD
 from shortlist.types.answer import Span
 from shortlist.types.facts import facts_of, is_blank, spelling
 
@@ -38,15 +37,15 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Claims:
-    """The different values that a pool gives at each path."""
+    """The claims of a pool. A claim is one of the different values that it gives at a path."""
 
     pool: Pool
     keys: list[list[Key]]
-    """Each candidate's, leaf by leaf."""
+    """The claims of each candidate, in the order of its values."""
     contests: list[dict[Key, Features]]
-    """At most one claim of each is right. The items of a list do not exclude each other."""
+    """Groups of claims of which at most one is right. List items do not exclude each other."""
     is_complete: bool
-    """Whether one of them must be right, since the pool has every possible answer."""
+    """Whether one claim per contest must be right, because the pool has every possible answer."""
 
 
 class _Reading(NamedTuple):
@@ -57,7 +56,6 @@ class _Reading(NamedTuple):
 
 
 def claims_of(pool: Pool, evidence: Evidence, *, is_complete: bool) -> Claims:
-    """The pool's candidates have their `fields`."""
     best = max((entry.candidate.scores.logprob for entry in pool), default=0.0)
     each = [dict(_readings(entry, best)) for entry in pool]
     readings: defaultdict[Key, list[_Reading]] = defaultdict(list)

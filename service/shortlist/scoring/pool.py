@@ -1,43 +1,64 @@
-"""The valid candidates of one request, and how far they agree."""
+"""The pool, which is the valid candidates of one request, and how they compare."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate
+from typing import Any
 
-from shortlist.scoring.similarity import dice, trigrams
-from shortlist.types.answer import Answer, Leaf
+from shortlist.types.answer import Answer
 from shortlist.types.pointer import value_at
-from shortlist.types.response import Candidate, Field
+from shortlist.types.response import Candidate, Field, Token
+from shortlist.words import words
 
 NO_ANSWER = object()
 """The vote of a candidate that has nothing at the `answer_path`."""
 
 
 @dataclass(frozen=True)
+class Score:
+    value: float | None = None
+    """None if the candidate is rejected, or if the time budget ran out first."""
+    parts: Mapping[str, float] = field(default_factory=dict)
+    """Finer scores by name, such as one per judge or per field."""
+    rejection: str = ""
+    """Why the candidate is invalid, if it is."""
+
+
+@dataclass(frozen=True)
 class ValidCandidate:
     candidate: Candidate
     answer: Answer
+    scores: dict[str, Score] = field(default_factory=dict)
+    """What the scorers have given it so far, by name."""
 
     def key(self, path: str | None = None) -> Hashable:
-        """Equal for equal answers, or for equal parts if there is a path."""
-        value = self.answer.content
+        """Equal for equal answers or, with a path, for equal parts of them."""
+        value: Any = self.answer.content
         if path is not None:
             try:
                 is_slot = self.answer.captures and isinstance(value, dict)
-                value = value[path] if is_slot else value_at(value, path)  # type: ignore[index]
+                value = value[path] if is_slot else value_at(value, path)
             except LookupError:
                 return NO_ANSWER
         return canonical(value)
 
+    def reporting(self, fields: Sequence[Field] | None = None, **scores: Any) -> "ValidCandidate":
+        """A copy whose candidate shows the caller these fields and scores."""
+        own = self.candidate
+        fields = own.fields if fields is None else tuple(fields)
+        shown = replace(own, fields=fields, scores=replace(own.scores, **scores))
+        return replace(self, candidate=shown)
+
     @cached_property
-    def facts(self) -> dict[str, Hashable]:
+    def values(self) -> dict[str, Hashable]:
+        """The values of a structured answer, by path."""
         return {leaf.path: canonical(leaf.value) for leaf in self.answer.leaves}
 
     def similarity(self, other: "ValidCandidate") -> float:
-        """It is kept, since `fill` asks again after every verdict, on the engine's thread."""
+        """Cached, because `fill` asks again after every verdict, on the engine's thread."""
         if (index := other.candidate.index) not in self._similarities:
             self._similarities[index] = dice(self._trigrams, other._trigrams)
         return self._similarities[index]
@@ -48,7 +69,7 @@ class ValidCandidate:
 
     @cached_property
     def _trigrams(self) -> frozenset[str]:
-        """Of a structured answer, those of its values: all have the same keys."""
+        """Only the values of a structured answer count, because all answers share the keys."""
         values = [leaf.value for leaf in self.answer.leaves] or [self.answer.content]
         return trigrams(" ".join(str(value) for value in values if value is not None))
 
@@ -68,8 +89,19 @@ def canonical(value: object) -> Hashable:
     return value
 
 
+def trigrams(text: str) -> frozenset[str]:
+    """The runs of three characters in a text, ignoring case, and punctuation if it has words."""
+    found = words(text.casefold())
+    spaced = f" {' '.join([word for word in found if word[0].isalnum()] or found)} "
+    return frozenset(spaced[at : at + 3] for at in range(max(1, len(spaced) - 2)))
+
+
+def dice(a: Set[str], b: Set[str]) -> float:
+    return 2 * len(a & b) / (len(a) + len(b))
+
+
 def shares(pool: Pool, path: str | None = None) -> list[float]:
-    """For each entry, the share of the pool that gave its answer."""
+    """For each candidate, the share of the pool that gave its answer."""
     keys = [entry.key(path) for entry in pool]
     counts = Counter(key for key in keys if key is not NO_ANSWER)
     return [counts[key] / len(pool) for key in keys]
@@ -80,41 +112,33 @@ def confidence(logprob: float, rivals: Sequence[float]) -> float:
     return math.exp(logprob) * (1 - math.exp(max(rivals, default=-math.inf)))
 
 
-def with_confidence(pool: Pool, *, agreement: bool) -> list[ValidCandidate]:
-    """Fills in each candidate's fields, and if asked, all that is measured against the pool."""
-    readings = [
-        list(zip(e.facts.items(), _leaf_logprobs(e.candidate, e.answer.leaves), strict=True))
-        for e in pool
-    ]
+def fields_of(text: str, tokens: Sequence[Token], answer: Answer) -> tuple[Field, ...]:
+    """A candidate's fields before any comparison. A token counts for each value it overlaps."""
+    if not answer.leaves:
+        return ()
+    offsets = list(accumulate((len(character.encode()) for character in text), initial=0))
+    token_at_byte = [place for place, token in enumerate(tokens) for _ in token.piece]
+    fields = []
+    for leaf in answer.leaves:
+        places = sorted(set(token_at_byte[offsets[leaf.start] : offsets[leaf.end]]))
+        logprob = sum((tokens[place].logprob for place in places), 0.0)
+        fields.append(Field(leaf.path, None, logprob, confidence(logprob, []), leaf.spans))
+    return tuple(fields)
+
+
+def with_agreement(pool: Pool) -> list[ValidCandidate]:
+    """Measures each answer, and each of its fields, against the rest of the pool."""
     seen: defaultdict[str, list[tuple[Hashable, float]]] = defaultdict(list)
-    for (path, value), logprob in chain.from_iterable(readings):
-        seen[path].append((value, logprob))
+    for entry in pool:
+        for own in entry.candidate.fields:
+            seen[own.path].append((entry.values[own.path], own.logprob))
 
-    def field(path: str, value: Hashable, logprob: float) -> Field:
-        if not agreement:
-            return Field(path, None, logprob, confidence(logprob, []))
-        rivals = [theirs for other, theirs in seen[path] if other != value]
-        share = (len(seen[path]) - len(rivals)) / len(pool)
-        return Field(path, share, logprob, confidence(logprob, rivals))
+    def compared(entry: ValidCandidate, own: Field) -> Field:
+        rivals = [logprob for value, logprob in seen[own.path] if value != entry.values[own.path]]
+        share = (len(seen[own.path]) - len(rivals)) / len(pool)
+        return replace(own, agreement=share, confidence=confidence(own.logprob, rivals))
 
-    annotated = []
-    for entry, own, share in zip(pool, readings, shares(pool), strict=True):
-        fields = tuple(
-            replace(field(*fact, logprob), spans=leaf.spans)
-            for (fact, logprob), leaf in zip(own, entry.answer.leaves, strict=True)
-        )
-        scores = replace(entry.candidate.scores, agreement=share if agreement else None)
-        candidate = replace(entry.candidate, scores=scores, fields=fields)
-        annotated.append(ValidCandidate(candidate, entry.answer))
-    return annotated
-
-
-def _leaf_logprobs(candidate: Candidate, leaves: Sequence[Leaf]) -> list[float]:
-    """A token counts for each leaf that it overlaps."""
-    if not leaves:
-        return []
-    offsets = list(accumulate((len(character.encode()) for character in candidate.text), initial=0))
-    tokens = candidate.tokens
-    owners = [place for place, token in enumerate(tokens) for _ in token.piece]
-    spellings = (sorted(set(owners[offsets[leaf.start] : offsets[leaf.end]])) for leaf in leaves)
-    return [sum((tokens[place].logprob for place in spelling), 0.0) for spelling in spellings]
+    return [
+        entry.reporting([compared(entry, own) for own in entry.candidate.fields], agreement=share)
+        for entry, share in zip(pool, shares(pool), strict=True)
+    ]

@@ -1,51 +1,119 @@
-"""Calibrated probabilities from fitted weights, and the score that RANKER makes of them."""
+"""Scorers that use the weights which `shortlist fit` has learnt from labels."""
 
+import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from shortlist.scoring.features import Claims, Features, Key
-from shortlist.scoring.pool import Pool, ValidCandidate, canonical
+from shortlist.constraints.kinds import Choices
+from shortlist.errors import InvalidRequest, shorten
+from shortlist.request import Request
+from shortlist.scoring.features import FEATURES_VERSION, Claims, Features, Key, claims_of
+from shortlist.scoring.pool import Pool, Score, ValidCandidate, canonical
+from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
 from shortlist.types.facts import BLANKS, is_blank
-from shortlist.types.request import Selection
 
 Weights = Mapping[str, float]
 
 _BREAK_EVEN = 0.4
-"""Giving a value raises F1 if its probability is over half that F1."""
+"""Giving a value raises F1 if its probability is over half of that F1."""
 _NEVER_SURE = 1e-6
 _BLANKS = set(map(canonical, BLANKS))
 
 
-def with_probability(claims: Claims, weights: Weights) -> list[ValidCandidate]:
-    chances = claim_probabilities(claims, weights)
-    annotated = []
+class Probability(Scorer):
+    """The calibrated probability that the whole answer is right. Its parts are the fields'."""
+
+    name = "probability"
+    needs = Needs.WHOLE_POOL
+    option = "selection.ranker"
+    is_reported = True
+
+    async def prepare(self, context: ScoringContext) -> None:
+        await super().prepare(context)
+        ranker = self.request.selection.ranker
+        assert ranker is not None
+        if ranker.version != FEATURES_VERSION:
+            problem = f"is {ranker.version}, and this server knows {FEATURES_VERSION}"
+            advice = "upgrade it, or fit the task again"
+            raise InvalidRequest(f"{self.option}.version", f"{problem}; {advice}")
+        if not self.request.examples:
+            raise InvalidRequest(self.option, "needs the examples that it was fitted with")
+        self._weights, self._source = ranker.weights, self.request.source_text
+        context.call.warnings += _mismatches(self.request, context)
+
+    async def score(self, pool: Pool) -> list[Score]:
+        return await asyncio.to_thread(self._probabilities, pool)
+
+    def report(self, pool: Pool) -> Pool:
+        return [with_probability(entry, entry.scores[self.name]) for entry in pool]
+
+    def _probabilities(self, pool: Pool) -> list[Score]:
+        context, examples = self.context, self.context.prepared.examples
+        assert examples and examples.precedents
+        nearness = examples.index.nearness(self.request.question.text)
+        evidence = examples.precedents.about(self._source, nearness)
+        is_complete = context.scores_options and not context.call.lost_candidates
+        return probabilities(claims_of(pool, evidence, is_complete=is_complete), self._weights)
+
+
+class Ranker(Scorer):
+    """The gain in F1 to expect from an answer, or its probability if it has no fields."""
+
+    name = "ranker"
+    needs = Needs.WHOLE_POOL
+    reads = frozenset({Probability.name})
+    option = "selection.ranker"
+    is_readable = False
+
+    @property
+    def needs_every_option(self) -> bool:
+        """A ranker has an `n` of 0 if it was fitted on pools that had every option."""
+        return (ranker := self.request.selection.ranker) is not None and not ranker.n
+
+    async def score(self, pool: Pool) -> list[Score]:
+        return [Score(expected_gain(entry, entry.scores[Probability.name])) for entry in pool]
+
+
+def probabilities(claims: Claims, weights: Weights) -> list[Score]:
+    """For each candidate, the probability that it is right, with that of each of its fields."""
+    chances, scores = claim_probabilities(claims, weights), []
     for entry, keys in zip(claims.pool, claims.keys, strict=True):
-        own = [chances[key] for key in keys]
-        whole, fields = own[0], entry.candidate.fields
-        if fields:
+        own = {key.path: chances[key] for key in keys}
+        if entry.answer.leaves:
             offset, features = answer_features(keys, chances)
-            whole = min(*_shares([offset + _dot(features, weights)], is_complete=False), *own)
-            fields = tuple(replace(f, probability=p) for f, p in zip(fields, own, strict=True))
-        scores = replace(entry.candidate.scores, probability=whole)
-        candidate = replace(entry.candidate, scores=scores, fields=fields)
-        annotated.append(ValidCandidate(candidate, entry.answer))
-    return annotated
+            whole = _softmax([offset + _dot(features, weights)], is_complete=False)
+            scores.append(Score(min(*whole, *own.values()), own))
+        else:
+            scores.append(Score(chances[keys[0]]))
+    return scores
+
+
+def with_probability(entry: ValidCandidate, probability: Score) -> ValidCandidate:
+    fields = [replace(f, probability=probability.parts[f.path]) for f in entry.candidate.fields]
+    return entry.reporting(fields, probability=probability.value)
+
+
+def expected_gain(entry: ValidCandidate, probability: Score) -> float:
+    if not (leaves := entry.answer.leaves):
+        return probability.value or 0.0
+    given = (leaf.path for leaf in leaves if not is_blank(leaf.value))
+    return math.fsum(probability.parts[path] - _BREAK_EVEN for path in given)
 
 
 def claim_probabilities(claims: Claims, weights: Weights) -> dict[Key, float]:
     chances: dict[Key, float] = {}
     for contest in claims.contests:
         scores = [_dot(features, weights) for features in contest.values()]
-        chances.update(zip(contest, _shares(scores, is_complete=claims.is_complete), strict=True))
+        chances.update(zip(contest, _softmax(scores, is_complete=claims.is_complete), strict=True))
     return chances
 
 
 def answer_features(keys: Sequence[Key], chances: Mapping[Key, float]) -> tuple[float, Features]:
-    """The log odds that an answer is right if fields were independent, and what corrects them.
+    """The log odds that an answer is right if fields were independent, and features to correct it.
 
-    It is also wrong if it lacks a right value, in a list or at a path that it leaves out.
+    An answer is also wrong if it lacks a right value, in a list or at a path that it leaves out.
     """
     paths, given = {key.path for key in keys}, {(key.field, key.value) for key in keys}
     lacking: defaultdict[Hashable, float] = defaultdict(float)
@@ -57,27 +125,32 @@ def answer_features(keys: Sequence[Key], chances: Mapping[Key, float]) -> tuple[
     return odds, {"answer: bias": 1, "answer: log odds": odds}
 
 
-def expected_gain(pool: Pool, selection: Selection) -> list[float]:
-    def gain(entry: ValidCandidate) -> float:
-        if not entry.answer.leaves:
-            return entry.candidate.scores.probability or 0.0
-        pairs = zip(entry.candidate.fields, entry.answer.leaves, strict=True)
-        return math.fsum(
-            (field.probability or 0.0) - _BREAK_EVEN
-            for field, leaf in pairs
-            if not is_blank(leaf.value)
-        )
-
-    return list(map(gain, pool))
-
-
 def _dot(features: Features, weights: Weights) -> float:
     return math.fsum(value * weights.get(name, 0.0) for name, value in features.items())
 
 
-def _shares(scores: Sequence[float], *, is_complete: bool) -> list[float]:
-    """A softmax. Unless the list is complete, "none of these" takes part with a score of 0."""
+def _softmax(scores: Sequence[float], *, is_complete: bool) -> list[float]:
+    """Unless the list is complete, "none of these" takes part with a score of 0."""
     everyone = [*scores, *[0.0] * (not is_complete)]
     peak = max(everyone)
     total = math.fsum(odds := [math.exp(score - peak) for score in everyone])
     return [each / total for each in odds[: len(scores)]]
+
+
+def _mismatches(request: Request, context: ScoringContext) -> Iterator[str]:
+    """Warns of a ranker that was fitted otherwise. Clients know these by their first two words."""
+    ranker, info = request.selection.ranker, context.call.model.info
+    assert ranker is not None
+    if ranker.model_digest != info.model_digest:
+        ours = "other weights of that name" if ranker.model == info.model else info.model
+        yield (
+            f"the ranker was fitted on another model, {shorten(ranker.model)}, and this server "
+            f"runs {ours}: its ranking and probabilities may be off, so fit the task again"
+        )
+    n = len(request.texts) or request.n
+    if context.scores_options and isinstance(request.constraint, Choices):
+        lacks_some = request.texts and {*request.constraint.options} - {*request.texts}
+        n = n if lacks_some else 0
+    if ranker.n != n:
+        theirs, ours = (f"n={each}" if each else "every option" for each in (ranker.n, n))
+        yield f"the ranker was fitted on {theirs}, not {ours}: its probabilities may be off"

@@ -17,15 +17,15 @@ _RUN_BY_PERIOD = {1: 2, 2: 4, 3: 6} | {period: period for period in range(4, _LO
 _LIST_NUMBER = regex.compile(r"(?m)^[ \t]*+\d++[.)](?!\d)")
 _STUTTER = regex.compile(r"([\p{L}!?]{1,4}?)\1{3,}")
 _LONG_STUTTER = 16
-"""A shorter one is play, as in "sooooooo good"."""
-_TELLING = regex.compile(r"[\p{L}\p{So}]")
-"""Numbers and operators repeat for good reasons."""
+"""A shorter stutter is playful, as in "sooooooo good"."""
+_WORDLIKE = regex.compile(r"[\p{L}\p{So}]")
+"""Only words and emoji count, since numbers and operators repeat for good reasons."""
 
 
 def repetition_of(answer: Answer, message: str) -> float:
-    """Of a structured answer, that of its worst string, unless the user's message has that too.
+    """A structured answer has the repetition of its worst string that the user did not write.
 
-    A call that repeats an earlier one is a loop as well.
+    A tool call that repeats an earlier one counts as a loop too.
     """
     if not answer.leaves:
         return repetition(str(answer.content))
@@ -38,13 +38,13 @@ def repetition_of(answer: Answer, message: str) -> float:
 
 
 def repetition(text: str) -> float:
-    """The share of its characters that only repeat a run of earlier words, or stutter."""
+    """The share of the characters that only repeat a run of earlier words, or stutter."""
     text = _LIST_NUMBER.sub("", text.casefold())
     calm = _STUTTER.sub(lambda run: run[1] if len(run[0]) >= _LONG_STUTTER else run[0], text)
-    units = [word for word in words(calm) if word[0].isalnum() or _TELLING.match(word)]
+    units = [word for word in words(calm) if word[0].isalnum() or _WORDLIKE.match(word)]
     repeated = {*_in_short_loops(units), *_in_long_runs(units)}
     stuttered = len(text) - len(calm)
-    looping = stuttered + sum(len(units[at]) for at in repeated if _TELLING.match(units[at]))
+    looping = stuttered + sum(len(units[at]) for at in repeated if _WORDLIKE.match(units[at]))
     return looping / (stuttered + sum(map(len, units))) if looping else 0.0
 
 

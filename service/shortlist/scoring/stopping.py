@@ -1,4 +1,7 @@
-"""The stopping rules: which branches can still change the result, and which of them to advance."""
+"""The stopping rules behind `prune` and `fill`, which tell the engine which branches to advance.
+
+A branch is a group of unfinished candidates that have the same tokens so far.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,24 +10,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shortlist.scoring.pool import NO_ANSWER, ValidCandidate
-from shortlist.scoring.ranking import filling, is_loop, rank
-from shortlist.scoring.scorers import logprob
+from shortlist.scoring.ranking import Ranking
 from shortlist.types.answer import Answer
-from shortlist.types.request import Selection
 from shortlist.types.response import Candidate
 from shortlist.types.stopping import LiveBranch, Order
 
 _NATS_BEHIND = 0.35
-"""So far behind the leaders, a branch is e times less likely to be wanted. It was measured."""
+"""A branch this far behind the leaders is e times less likely to be wanted, as measured."""
 
 
 class Rule(ABC):
-    """A StoppingRule that keeps the valid candidates."""
+    """Implements the engine's StoppingRule, and collects the valid candidates."""
 
-    prunes = True
-
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
+    def __init__(self, ranking: Ranking) -> None:
+        self._ranking = ranking
         self._pool: list[ValidCandidate] = []
 
     def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
@@ -38,16 +37,9 @@ class Rule(ABC):
         return 0.0
 
     def _sound(self) -> list[ValidCandidate]:
-        """One that was cut off, or that loops, ranks after all of these."""
+        """The valid candidates that neither loop nor were cut off, and so rank before the rest."""
         whole = (valid for valid in self._pool if valid.candidate.ended_by_itself)
-        return [valid for valid in whole if not is_loop(valid.candidate, self._selection)]
-
-
-class RunAll(Rule):
-    prunes = False
-
-    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
-        return [Order.FINISH] * len(live)
+        return [valid for valid in whole if not self._ranking.is_loop(valid.candidate)]
 
 
 class LogprobBound(Rule):
@@ -56,13 +48,12 @@ class LogprobBound(Rule):
     _last_stepped = 0.0
 
     def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
-        """Best first, which evaluates nothing that a later bound would have spared."""
-        assert self._selection.top is not None
+        """Advances the best first, so that it decodes nothing that a later bound would drop."""
         bar = self._bar()
         orders = [Order.HOLD if branch.logprob >= bar else Order.DROP for branch in live]
         alive = [place for place, order in enumerate(orders) if order is Order.HOLD]
-        # Those that are still reasoning all stand at zero, and go together.
-        width = max(self._selection.top, sum(branch.logprob == 0 for branch in live))
+        # Branches that are still reasoning all stand at zero, and advance together.
+        width = max(self._ranking.top or 1, sum(branch.logprob == 0 for branch in live))
         for place in sorted(alive, key=lambda place: -live[place].logprob)[:width]:
             orders[place], self._last_stepped = Order.STEP, live[place].logprob
         return orders
@@ -71,9 +62,10 @@ class LogprobBound(Rule):
         return math.exp(min(0.0, branch.logprob - self._last_stepped) / _NATS_BEHIND)
 
     def _bar(self) -> float:
-        pool, selection = self._sound(), self._selection
-        leaders = rank(pool, logprob(pool, selection), selection)
-        if len(leaders) != selection.top:
+        """The logprob of the last place in the `top`, once every place is taken."""
+        pool = self._sound()
+        leaders = self._ranking.order(pool, [each.candidate.scores.logprob for each in pool])
+        if len(leaders) != self._ranking.top:
             return -math.inf
         return next(v.candidate.scores.logprob for v in pool if v.candidate.index == leaders[-1])
 
@@ -90,7 +82,7 @@ class VoteSettled(Rule):
 
     def _lead(self) -> int:
         """The margin of the answer that would win now."""
-        path = self._selection.answer_path
+        path = self._ranking.selection.answer_path
         votes = Counter(key for valid in self._pool if (key := valid.key(path)) is not NO_ANSWER)
         (leader, most), (_, second), *_ = [*votes.most_common(2), (NO_ANSWER, 0), (NO_ANSWER, 0)]
         return most - second if any(valid.key(path) == leader for valid in self._sound()) else 0
@@ -99,15 +91,15 @@ class VoteSettled(Rule):
 class EnoughValid(Rule):
     """Advances as many candidates as are still lacking, in the order of their indexes.
 
-    One that ends out of turn, on a row that it shared, is no reason to drop an earlier one.
-    Otherwise the shortest answers would always fill the list.
+    A candidate may end out of turn, because it shared its tokens with an earlier one. That is no
+    reason to drop the earlier one: the shortest answers would then always fill the list.
     """
 
-    def __init__(self, selection: Selection) -> None:
-        super().__init__(selection)
+    def __init__(self, ranking: Ranking) -> None:
+        super().__init__(ranking)
         self._ended = self._lacking = 0
         self._counted: list[int] | None = []
-        """None if a verdict has come since they were last counted."""
+        """The indexes that count towards `top`. None if a verdict has come since the count."""
         self._unfinished: list[int] = []
         self._pass_rate = 1.0
 
@@ -118,10 +110,10 @@ class EnoughValid(Rule):
 
     def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
         if self._counted is None:
-            self._counted = [each.candidate.index for each in filling(self._pool, self._selection)]
+            self._counted = [each.candidate.index for each in self._ranking.filling(self._pool)]
             self._pass_rate = (len(self._counted) + 1) / (self._ended + 1)
         self._unfinished = sorted(index for branch in live for index in branch.indexes)
-        hopes = sorted([*self._counted, *self._unfinished])[: self._selection.top]
+        hopes = sorted([*self._counted, *self._unfinished])[: self._ranking.top]
         wave = set(hopes).difference(self._counted)
         self._lacking = len(wave)
         if not wave:
@@ -129,7 +121,7 @@ class EnoughValid(Rule):
         return [Order.STEP if wave.intersection(b.indexes) else Order.HOLD for b in live]
 
     def chance_of_order(self, branch: LiveBranch) -> float:
-        """That too few of those ahead of it pass. Until one has failed, that is never."""
+        """The chance that too few of the candidates ahead of it pass: 0 until one has failed."""
         ahead, rate = bisect_left(self._unfinished, min(branch.indexes)), self._pass_rate
         return sum(
             math.comb(ahead, passes) * rate**passes * (1 - rate) ** (ahead - passes)

@@ -18,9 +18,9 @@ from shortlist.api.grpc.server import RpcServer
 from shortlist.errors import ShortlistError
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
-from shortlist.runtime.pipeline import Pipeline
+from shortlist.runtime.model import ServedModel
 from shortlist.server.listeners import open_listeners
-from shortlist.server.parts import build_pipeline
+from shortlist.server.parts import load_served_model
 from shortlist.server.process import returning_memory
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 from shortlist_client import Client
@@ -30,15 +30,15 @@ _log = logging.getLogger(__name__)
 _REFUSING_SECONDS = 0.1
 """The pause before GOAWAY, in which new calls get UNAVAILABLE. Later, gRPC cancels them."""
 
-Build = Callable[[Callable[[], object]], Pipeline]
-"""Makes a pipeline, given what to call if its engine dies."""
+Build = Callable[[Callable[[], object]], ServedModel]
+"""Loads the model to serve, given what to call if its engine dies."""
 
 
 class Server:
     def __init__(self, build: Build, network: NetworkSettings, tokens: Tokens) -> None:
         self.addresses: Future[dict[str, str]] = Future()
         """Each listener's address, set once the server is serving."""
-        self.loaded: Future[Pipeline] = Future()
+        self.loaded: Future[ServedModel] = Future()
         """Set when the model has loaded, which may be after a stop."""
         self._build = build
         self._network = network
@@ -50,7 +50,7 @@ class Server:
 
     @classmethod
     def of(cls, model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> Self:
-        build = partial(build_pipeline, model, capacity, ExitStack())  # Freed only at exit.
+        build = partial(load_served_model, model, capacity, ExitStack())  # Freed only at exit.
         return cls(build, network, read_tokens(network.token_file))
 
     def stop(self) -> None:
@@ -68,12 +68,12 @@ class Server:
             await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)
             if not loading.done():
                 return
-            pipeline = loading.result()
+            model = loading.result()
             # Runs before the listeners close, so that calls which outlast the grace are told why.
-            closing.push_async_callback(_close, pipeline)
-            self._admission.open(pipeline)
+            closing.push_async_callback(_close, model)
+            self._admission.open(model)
             await rpc.report(serving=True)
-            info = pipeline.info
+            info = model.info
             facts = {
                 "model": info.model,
                 "fingerprint": info.fingerprint,
@@ -97,7 +97,7 @@ class Server:
                 rpc.go_away()
                 await self._admission.emptied()
 
-    def _load(self) -> asyncio.Future[Pipeline]:
+    def _load(self) -> asyncio.Future[ServedModel]:
         """Loads the model on a daemon thread, so that a stop need not wait for a download."""
 
         def load() -> None:
@@ -114,11 +114,11 @@ class Server:
         self.stop()
 
 
-async def _close(pipeline: Pipeline) -> None:
+async def _close(model: ServedModel) -> None:
     try:
-        await asyncio.to_thread(pipeline.close)
+        await asyncio.to_thread(model.close)
     except RuntimeError:  # The embedding program is exiting, so no thread can start.
-        pipeline.close()
+        model.close()
 
 
 @contextmanager
@@ -168,6 +168,6 @@ def _private_server(
     model: ModelSettings, capacity: CapacitySettings, token: str
 ) -> AbstractContextManager[dict[str, str]]:
     """A function of its own, so that no live frame refers to the server when garbage is freed."""
-    build = partial(build_pipeline, model, capacity, owned := ExitStack())
+    build = partial(load_served_model, model, capacity, owned := ExitStack())
     server = Server(build, NetworkSettings(listen="127.0.0.1:0", grace=0), Tokens([token]))
     return in_background(server, owned.close)

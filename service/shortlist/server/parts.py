@@ -1,4 +1,4 @@
-"""Builds the model, the engine and the pipeline that the settings describe."""
+"""Builds the served model, with its engine, as the settings describe it."""
 
 import logging
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from shortlist.limits import Capacity
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
-from shortlist.runtime.pipeline import Pipeline
+from shortlist.runtime.model import ServedModel
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.process import usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings, ReplayMode
@@ -23,12 +23,12 @@ _log = logging.getLogger(__name__)
 _EXPRESS_SHARE = 8
 
 
-def build_pipeline(
+def load_served_model(
     model: ModelSettings,
     capacity: CapacitySettings,
     owned: ExitStack,
     on_death: Callable[[], object],
-) -> Pipeline:
+) -> ServedModel:
     """Downloads and loads the model, blocking. Close `owned` only once no thread uses it."""
     from shortlist.model.loading import ModelSpec, load  # Slow, so the listeners open first.
 
@@ -75,7 +75,7 @@ def build_pipeline(
     )
     engine = Engine(scheduler, weights.vocabulary, on_death)
     owned.callback(engine.close)
-    return owned.enter_context(closing(Pipeline(info, renderer, engine)))
+    return owned.enter_context(closing(ServedModel(info, renderer, engine)))
 
 
 def build_admission(
@@ -92,5 +92,5 @@ def build_admission(
             "To go without, give the argument allow_anyone: true"
         )
     admission = Admission(tokens, Metrics())
-    admission.open(build_pipeline(model, capacity, ExitStack(), on_death))
+    admission.open(load_served_model(model, capacity, ExitStack(), on_death))
     return admission

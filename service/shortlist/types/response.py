@@ -1,12 +1,12 @@
 """What a caller gets back."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from operator import add
 
 from shortlist.limits import Capacity
 from shortlist.types.answer import Span
-from shortlist.types.request import Method
 from shortlist.types.tools import ToolCall, ToolCallDelta
 
 
@@ -77,6 +77,12 @@ class Candidate:
     def valid(self) -> bool:
         return not self.invalid_reason
 
+    def rejected(self, reason: str) -> "Candidate":
+        """An invalid copy, without the parts that only a valid candidate has."""
+        return replace(
+            self, invalid_reason=reason, captures={}, fields=(), forced_end=False, warnings=()
+        )
+
     @property
     def ended_by_itself(self) -> bool:
         return self.finish_reason is Finish.STOP and not self.forced_end
@@ -84,21 +90,24 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Usage:
-    prompt_tokens: int
-    cached_prompt_tokens: int
-    completion_tokens: int
-    evaluated_tokens: int
-    guessed_tokens: int
-    accepted_tokens: int
+    prompt_tokens: int = 0
+    cached_prompt_tokens: int = 0
+    completion_tokens: int = 0
+    evaluated_tokens: int = 0
+    guessed_tokens: int = 0
+    accepted_tokens: int = 0
     judge_tokens: int = 0
     reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
 class Timing:
-    queue: float
-    prompt: float
-    decode: float
+    queue: float = 0.0
+    prompt: float = 0.0
+    decode: float = 0.0
     judge: float = 0.0
 
 
@@ -148,7 +157,7 @@ class Result:
     candidates: tuple[Candidate, ...]
     ranking: tuple[int, ...]
     seed: int | None
-    method: Method
+    method: str
     fingerprint: str
     replay: Replay
     usage: Usage
@@ -165,7 +174,7 @@ class Result:
 
 
 def total_usage(results: Iterable[Result]) -> Usage:
-    return Usage(*map(sum, zip(*(astuple(result.usage) for result in results), strict=True)))
+    return sum((result.usage for result in results), Usage())
 
 
 Event = Started | Delta | Partial | Candidate | Result

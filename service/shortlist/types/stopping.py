@@ -30,10 +30,6 @@ class Order(Enum):
 class StoppingRule(Protocol):
     """Called on the engine's thread. What it hears depends on the request alone, so it replays."""
 
-    @property
-    def prunes(self) -> bool:
-        """Whether it may hold or drop a branch."""
-
     def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
         """One candidate has ended, with no answer if it is invalid. They come in any order."""
 

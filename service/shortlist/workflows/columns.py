@@ -21,6 +21,7 @@ from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.constraints.kinds.template import ChoicesSlot, NumberSlot, Slot
 from shortlist.constraints.schema.shapes import Shape, Variant
+from shortlist.constraints.tools.constraint import ToolCalls, Tools
 from shortlist.errors import SetupError, shorten
 from shortlist.workflows.cells import (
     Cell,
@@ -49,7 +50,8 @@ def constraint_in(request: pb.GenerateRequest) -> Constraint | None:
     if not request.HasField("constraint"):
         return None
     check = pb.CheckConstraintRequest(constraint=request.constraint)
-    return read_check(check.SerializeToString())[0]
+    format, _ = read_check(check.SerializeToString())
+    return ToolCalls(format) if isinstance(format, Tools) else format
 
 
 class AnswerColumns:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from statistics import fmean
 
 import numpy as np
@@ -13,18 +14,18 @@ from scipy.sparse import csr_array
 
 from shortlist.limits import MAX_RANKER_WEIGHTS, MAX_WEIGHT
 from shortlist.prompt.examples import ExampleIndex
+from shortlist.prompt.precedents import Precedents
 from shortlist.scoring.features import NEVER_NEGATIVE, Claims, Features, Key, claims_of, keys_of
-from shortlist.scoring.precedents import Precedents
 from shortlist.scoring.ranker import (
     Weights,
     answer_features,
     claim_probabilities,
     expected_gain,
+    probabilities,
     with_probability,
 )
-from shortlist.scoring.ranking import rank
+from shortlist.scoring.ranking import Ranking
 from shortlist.types.answer import Example
-from shortlist.types.request import Selection
 from shortlist.workflows.evaluate import Study
 from shortlist.workflows.grades import Comparer, Grade, grade, ranked_first
 from shortlist.workflows.labels import Label
@@ -106,8 +107,9 @@ class Trial:
 
     def winner(self, weights: Weights, *, is_plain: bool = False) -> Grade:
         """What the server would return."""
-        pool = with_probability(self.claims, weights)
-        ranking = rank(pool, expected_gain(pool, Selection()), Selection())
+        scored = list(zip(self.claims.pool, probabilities(self.claims, weights), strict=True))
+        pool = list(starmap(with_probability, scored))
+        ranking = Ranking().order(pool, list(starmap(expected_gain, scored)))
         chosen = ranked_first(pool, self.plain_ranking if is_plain else ranking)
         return grade(self.comparer, self.label, chosen)
 

@@ -20,6 +20,7 @@ def slot(**kind):
     return request(template="{a}", slots={"a": kind})
 
 
+QUOTE = {"type": "string", "x-verbatim": True}
 REFUSED = [
     ("prompt", pb.GenerateRequest()),
     ("text", pb.GenerateRequest(text="")),
@@ -33,12 +34,13 @@ REFUSED = [
     ("chat", request(prompt="a" * 1_000_000)),
     ("chat", request(prompt="a " * limits.MAX_SOURCE_BYTES)),
     ("text", request(prompt="a " * limits.MAX_SOURCE_BYTES, raw=True, checks="source != ''")),
-    ("chat.messages[0]", request(prompt="a " * limits.MAX_SOURCE_BYTES, checks="source != ''")),
+    ("chat.messages[0]", request(prompt="a " * limits.MAX_SOURCE_BYTES, schema=QUOTE)),
     ("request", request(prompt="a" * limits.MAX_REQUEST_BYTES)),
     ("request", pb.GenerateRequest.FromString(request().SerializeToString() + b"\xf8\x07\x01")),
     *(("n", request(n=n)) for n in (-1, 0, limits.MAX_N + 1, 2**31 - 1)),
-    *(("max_tokens", request(max_tokens=tokens)) for tokens in (0, 4096)),
-    *(("reasoning.max_tokens", request(reasoning=tokens)) for tokens in (0, 4090)),
+    ("max_tokens", request(max_tokens=0)),
+    ("reasoning.max_tokens", request(reasoning=0)),
+    ("chat", request(prompt="a" * 4094, reasoning=True)),
     ("top_logprobs", request(top_logprobs=2)),
     ("top_logprobs", request(top_logprobs=20, token_logprobs=True, n=128)),
     ("stop", request(method="exhaustive", choices=["a"], stop="b")),
@@ -48,7 +50,6 @@ REFUSED = [
     ("selection.fill", request(fill=True, prune=True)),
     ("selection.fill", request(fill=True, method="exhaustive", choices=["a"])),
     ("selection.fill", request(fill=True, ranker={"version": 1}, examples=[("a", "b")])),
-    ("selection.top", request(fill=True, top=5, n=4)),
     ("selection.expression", request(fill=True, expression="scores.agreement")),
     ("selection.prune", request(prune=True, judges={"a": "b"})),
     ("judges", request(method="judges")),
@@ -97,7 +98,8 @@ REFUSED = [
     ("selection.expression", request(method="expression", expression="text")),
     ("n", request(method="exhaustive", choices=["a"], n=2)),
     ("sampling", request(method="exhaustive", choices=["a"], temperature=1)),
-    ("reasoning", request(method="exhaustive", choices=["a"], reasoning=True)),
+    ("n", request(method="exhaustive", choices=["a"], reasoning=True, n=2)),
+    ("selection.target_surprise", request(target_surprise=1, answer_path="/a", schema={})),
 ]
 
 

@@ -5,7 +5,7 @@ import grpc
 import pytest
 
 from harness.servers import eventually
-from shortlist.runtime.outbox import Outbox
+from shortlist.strategies.run import Outbox
 from shortlist.types import response as plain
 from shortlist_client import CallError, Candidate, Delta, GenerateResponse, Started, build_request
 from shortlist_client.v1.shortlist_pb2_grpc import ShortlistServiceStub

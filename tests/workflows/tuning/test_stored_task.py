@@ -10,7 +10,7 @@ import pytest
 from google.protobuf import json_format
 
 from shortlist.constraints.examples import ExampleReader
-from shortlist.scoring.ranker import with_probability
+from shortlist.scoring import ranker
 from shortlist.workflows.columns import constraint_of
 from shortlist.workflows.evaluate import Study
 from shortlist.workflows.items import Item
@@ -41,7 +41,13 @@ def test_a_task_of_version_1_gives_a_pool_the_probabilities_that_it_gave():
 
     study = Study(options, constraint, [asked])
     [trial] = trials(study, [(asked, response)], shown)
-    pool = with_probability(trial.claims, task.selection.ranker.weights)
+    pool = list(
+        map(
+            ranker.with_probability,
+            trial.claims.pool,
+            ranker.probabilities(trial.claims, task.selection.ranker.weights),
+        )
+    )
 
     today = probabilities(entry.candidate for entry in pool)
     assert today == pytest.approx(probabilities(response.candidates))

@@ -17,8 +17,7 @@ from shortlist.access import Tls
 from shortlist.api.grpc.servicer import SERVICE, Incoming, Servicer, set_status
 from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, Overloaded, SetupError, ShortlistError, Unavailable
-from shortlist.runtime.admission import Admission
-from shortlist.runtime.uploads import Uploads
+from shortlist.runtime.admission import Admission, Uploads
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 # After this much silence the server pings a client. With no reply, the client's calls are ended.

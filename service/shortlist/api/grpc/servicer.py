@@ -18,7 +18,8 @@ from shortlist.api.responses import enum_number, write, write_event, write_resul
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Record
-from shortlist.runtime.validate_selection import DEFAULT_METHODS
+from shortlist.scoring.select import DEFAULT_METHODS
+from shortlist.strategies.run import events_of, prompt_of, result_of
 from shortlist.types.response import ServerInfo, is_large
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -69,7 +70,7 @@ class Servicer:
         ):
             async with (
                 self._admission.admit(record, partial(_receive, request)) as call,
-                aclosing(call.events(await call.read(read_generate))) as events,
+                aclosing(events_of(call, await call.read(read_generate))) as events,
             ):
                 async for event in events:
                     if is_large(event):
@@ -85,7 +86,7 @@ class Servicer:
             self._entering(record, grpc_context),
         ):
             async with self._admission.admit(record, partial(_receive, request)) as call:
-                rendered = await call.render_prompt(await call.read(read_generate))
+                rendered = await prompt_of(call, await call.read(read_generate))
                 return write(pb.RenderPromptResponse, rendered)
         return pb.RenderPromptResponse()
 
@@ -97,7 +98,8 @@ class Servicer:
             self._entering(record, grpc_context),
         ):
             async with self._admission.admit(record, partial(_receive, request)) as call:
-                checked = await call.check_constraint(*await call.read(read_check))
+                format, source = await call.read(read_check)
+                checked = await call.model.check_constraint(format, source, record.tenant)
                 return write(pb.CheckConstraintResponse, checked)
         return pb.CheckConstraintResponse()
 
@@ -116,7 +118,7 @@ class Servicer:
     ) -> pb.GenerateResponse:
         with _reporting(method, context) as record, self._entering(record, context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
-                result = await call.result(await call.read(read))
+                result = await result_of(call, await call.read(read))
                 return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
         return pb.GenerateResponse()
 
@@ -178,7 +180,7 @@ def _write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
     methods = pb.SelectionMethod.DESCRIPTOR
     defaults = pb.Defaults(
         n=limits.DEFAULT_N,
-        max_tokens=limits.DEFAULT_MAX_TOKENS,
+        max_tokens=info.capacity.context_tokens,
         temperature=limits.DEFAULT_TEMPERATURE,
         reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
         methods={kind: enum_number(methods, method) for kind, method in DEFAULT_METHODS.items()},

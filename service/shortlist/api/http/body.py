@@ -1,7 +1,6 @@
 """Reads the body of a call to one of OpenAI's routes into validated Requests, one per prompt."""
 
 import json
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -15,9 +14,8 @@ from shortlist.api.http.prompts import take_input, take_messages, take_prompts
 from shortlist.api.requests import checked
 from shortlist.bounds import Range, require_at_most
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.request import Request
-from shortlist.runtime.validate import validated
-from shortlist.types.request import Reasoning
+from shortlist.request import Reasoning, Request
+from shortlist.validation import validated
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 IDENTITY = "identity"
@@ -84,13 +82,11 @@ def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) ->
     only_valid = "best_of" in options and not translation.stream and not has_one_answer
     applied = defaults.applying_to(options)
     options |= applied
-    usual = limits.DEFAULT_MAX_TOKENS
-    if "max_tokens" in applied or options.get("max_tokens") == -1:
-        usual = applied.get("max_tokens", sys.maxsize)
-        del options["max_tokens"]
+    if options.get("max_tokens") == -1:
+        translation.drop("max_tokens")
     keep = _take_best_of(translation) or (1 if has_one_answer else None)
     drop_idle_sampling(translation)
-    requests = tuple(replace(each, usual_max_tokens=usual) for each in _requests(translation))
+    requests = tuple(_requests(translation))
     return Completion(
         requests, replace(translation, prompts=[], options={}), keep, only_valid, applied
     )
@@ -189,7 +185,7 @@ def _requests(translation: Translation) -> Iterator[Request]:
     for place, prompt in enumerate(prompts):
         with _naming(translation.names, place, len(prompts)):
             request = Request(**read_prompt(prompt, options), **shared)
-            needs_text = request.constraint or request.checks or request.judges or request.reasoning
+            needs_text = request.format or request.checks or request.judges or request.reasoning
             if only_scores and needs_text:
                 problem = "is 0, but a format, a check or reasoning needs tokens"
                 raise InvalidRequest("max_tokens", problem)

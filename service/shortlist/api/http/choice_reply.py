@@ -10,7 +10,6 @@ from shortlist.api.http import reply
 from shortlist.api.http.body import Completion
 from shortlist.api.http.fields import Body
 from shortlist.api.http.reply import Choice, ChoiceStream, Reply, choices_of, error_body, spelling
-from shortlist.constraints.kinds import Tools
 from shortlist.errors import ShortlistError
 from shortlist.types.response import (
     Candidate,
@@ -169,7 +168,7 @@ class ChatReply(ChoiceReply):
 
     def _whole_text(self, candidate: Candidate, echo: Echo) -> Body:
         content: str | None = candidate.text
-        if isinstance(self._request.constraint, Tools) and not (content and candidate.valid):
+        if self._request.tools and not (content and candidate.valid):
             content = None
         message = {"role": "assistant", "content": content, "refusal": None}
         message |= _refusal(candidate) | _calls(candidate.tool_calls)

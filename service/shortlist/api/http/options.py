@@ -120,8 +120,9 @@ def read_options(options: Body) -> dict[str, Any]:
         given["reasoning"] = {} if reasoning is True else {"max_tokens": reasoning}
     if "slots" in options and "template" not in options:
         raise InvalidRequest("slots", "needs a template")
-    read: dict[str, Any] = {"constraint": _constraint(options)}
-    if not read["constraint"] and given.pop("describe", False) is not False:
+    field = "tools" if "tools" in options else "constraint"
+    read: dict[str, Any] = {field: _constraint(options)}
+    if not any(read.values()) and given.pop("describe", False) is not False:
         raise InvalidRequest("describe", "needs a constraint")
     if examples := checked("examples", given.pop("examples", []), list):
         pairs = (_example(each, f"examples[{place}]") for place, each in enumerate(examples))

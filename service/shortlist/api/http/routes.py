@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
@@ -21,11 +20,9 @@ from shortlist.api.http.reply import NoSuchRoute, Reply, error_response, not_htt
 from shortlist.api.http.response_reply import ResponseReply
 from shortlist.errors import ShortlistError, Unauthenticated
 from shortlist.limits import MAX_REQUEST_BYTES
-from shortlist.request import Request
-from shortlist.runtime.admission import Admission
-from shortlist.runtime.call import Call
+from shortlist.runtime.admission import Admission, Call
 from shortlist.runtime.metrics import Metrics, Record
-from shortlist.types.request import Reasoning
+from shortlist.strategies.run import events_of, result_of
 from shortlist.types.response import Event, is_large
 
 HEALTH_PATHS = ("/health", "/v1/health")
@@ -96,13 +93,13 @@ class Routes:
             completion = await call.read(
                 body.read_completion, encoding, url, self._defaults, may_expand=may_expand
             )
-            reply = _REPLIES[url](completion, record.id, call.info.model)
+            reply = _REPLIES[url](completion, record.id, call.model.info.model)
             if completion.translation.stream:
                 return await _stream(request, record, reply, call, completion)
             results = []
             for place, each in enumerate(completion.requests):
                 with completion.naming(place):
-                    results.append(await call.result(await _fitted(each, completion, call)))
+                    results.append(await result_of(call, each))
             text = await asyncio.to_thread(lambda: reply.dumps(reply.whole(results)))
             return web.json_response(text=text, headers=_id_header(record))
 
@@ -124,19 +121,6 @@ async def _receive(request: web.Request) -> bytes:
         pieces.clear()
 
 
-async def _fitted(request: Request, completion: Completion, call: Call) -> Request:
-    """An effort is only a hint, so its budget takes at most half of the room that is free."""
-    if (
-        not (completion.translation.reasons_by_effort and request.reasoning)
-        or request.counts_reasoning
-    ):
-        return request
-    prompt = await call.render_prompt(replace(request, reasoning=Reasoning(1)))
-    room = call.info.capacity.context_tokens - prompt.tokens - (request.max_tokens or 0)
-    budget = min(request.reasoning.max_tokens, room // 2)
-    return replace(request, reasoning=Reasoning(max(budget, 1)))
-
-
 async def _stream(
     request: web.Request, record: Record, reply: Reply, call: Call, completion: Completion
 ) -> web.StreamResponse:
@@ -154,7 +138,7 @@ async def _stream(
     response = web.StreamResponse(headers=headers | _id_header(record))
     for place, each in enumerate(completion.requests):
         with completion.naming(place):
-            async with aclosing(call.events(await _fitted(each, completion, call))) as events:
+            async with aclosing(events_of(call, each)) as events:
                 async for event in events:
                     await send(event)
     return response

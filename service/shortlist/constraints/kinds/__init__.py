@@ -1,13 +1,12 @@
 """The kinds of constraint, by the name of each one's field in the proto."""
 
-from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.constraint import Kind
 from shortlist.constraints.kinds.choices import Choices
 from shortlist.constraints.kinds.grammars import Gbnf, Kbnf, Lark, Regex
 from shortlist.constraints.kinds.json_schema import JsonSchema
 from shortlist.constraints.kinds.template import Template
-from shortlist.constraints.kinds.tools import Tools
 
-__all__ = ["KINDS", "Choices", "Gbnf", "JsonSchema", "Kbnf", "Lark", "Regex", "Template", "Tools"]
+__all__ = ["KINDS", "Choices", "Gbnf", "JsonSchema", "Kbnf", "Lark", "Regex", "Template"]
 
-_ALL: list[type[Constraint]] = [JsonSchema, Regex, Choices, Lark, Gbnf, Kbnf, Template, Tools]
+_ALL: list[type[Kind]] = [JsonSchema, Regex, Choices, Lark, Gbnf, Kbnf, Template]
 KINDS = {each.kind: each for each in _ALL}

@@ -4,12 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from shortlist.bounds import require_at_most, require_size, require_text
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import DIGITS, Constraint, Mask, Verify, accepting
+from shortlist.constraints.constraint import DIGITS, Kind, Mask, Verify, accepting
 from shortlist.constraints.source import Source
 from shortlist.constraints.wording import OPTIONS
 from shortlist.errors import InvalidRequest, shorten
@@ -17,11 +17,6 @@ from shortlist.limits import MAX_CHOICES, MAX_CONSTRAINT_BYTES
 from shortlist.types.outline import Outline
 
 Descriptions = tuple[tuple[str, str], ...]
-
-
-def read_choices(message: Any) -> tuple[tuple[str, ...], Descriptions]:
-    """From the proto's `Choices`."""
-    return tuple(message.options), tuple(sorted(message.descriptions.items()))
 
 
 def require_choices(path: str, options: Sequence[str], descriptions: Descriptions) -> None:
@@ -43,15 +38,11 @@ def require_choices(path: str, options: Sequence[str], descriptions: Description
 
 
 @dataclass(frozen=True)
-class Choices(Constraint):
+class Choices(Kind):
     kind = "choices"
 
     options: tuple[str, ...]
     descriptions: Descriptions = ()
-
-    @classmethod
-    def read(cls, value: Any) -> Self:
-        return cls(*read_choices(value))
 
     @classmethod
     def example(cls) -> Self:

@@ -14,13 +14,11 @@ from shortlist.constraints.source import Source
 from shortlist.errors import shorten
 from shortlist.types.outline import Outline
 from shortlist.types.pointer import is_pointer
-from shortlist.types.request import Method
 
 
 class JsonSchema(TextConstraint):
     kind = "json_schema"
     example_text = '{"type": "integer"}'
-    default_method = Method.LOGPROB
 
     @cached_property
     def quotes_source(self) -> bool:

@@ -6,29 +6,26 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 from shortlist.bounds import (
-    require_at_most,
     require_size,
     require_stops,
     require_text,
 )
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import Constraint, Mask, Verify, without_bounds
+from shortlist.constraints.constraint import Kind, Mask, Verify, without_bounds
 from shortlist.constraints.json_text import parse_json
-from shortlist.constraints.kinds.choices import Descriptions, read_choices, require_choices
+from shortlist.constraints.kinds.choices import Descriptions, require_choices
 from shortlist.constraints.kinds.grammars import regex_test
 from shortlist.constraints.source import Source
 from shortlist.constraints.wording import listed
 from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.limits import (
     MAX_CONSTRAINT_BYTES,
-    MAX_CONSTRAINT_RULES,
 )
 from shortlist.types.answer import Answer, Leaf, Span, Verdict
 from shortlist.types.outline import TEXT, Outline, Part
-from shortlist.types.request import Method
 
 
 @dataclass(frozen=True)
@@ -79,22 +76,6 @@ def describe_slot(slot: Slot) -> str:
             return "text"
         case VerbatimSlot():
             return "words copied from the text"
-
-
-def read_slot(name: str, message: Any) -> Slot:
-    """From the proto's `Slot`."""
-    match kind := message.WhichOneof("kind"):
-        case "regex":
-            return RegexSlot(message.regex)
-        case "choices":
-            return ChoicesSlot(*read_choices(message.choices))
-        case "integer" | "number":
-            return NumberSlot(whole=kind == "integer")
-        case "text":
-            return TextSlot(tuple(message.text.stop))
-        case "verbatim":
-            return VerbatimSlot()
-    raise InvalidRequest(slot_field(name), "has no kind set")
 
 
 _FORMAT = "constraint.template.format"
@@ -195,19 +176,11 @@ def _test_for(name: str, slot: Slot, source: Source) -> Callable[[str], bool]:
 
 
 @dataclass(frozen=True)
-class Template(Constraint):
+class Template(Kind):
     kind = "template"
-    default_method = Method.LOGPROB
 
     format: str
     slots: tuple[tuple[str, Slot], ...]
-
-    @classmethod
-    def read(cls, value: Any) -> Self:
-        slots = value.slots
-        require_at_most("constraint.template.slots", len(slots), MAX_CONSTRAINT_RULES, "slots")
-        read = tuple((name, read_slot(name, slots[name])) for name in sorted(slots))
-        return cls(value.format, read)
 
     @classmethod
     def example(cls) -> Self:

@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+from typing import Self
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.schema.containers import Punctuation, member_rules
@@ -10,11 +13,10 @@ from shortlist.constraints.schema.relax import Node
 from shortlist.constraints.schema.scalars import ANY_TEXT
 from shortlist.constraints.schema.shapes import TYPES, Shape, Shapes, Variant
 from shortlist.constraints.source import Source
-from shortlist.constraints.tools.either import Either
 from shortlist.constraints.tools.signature import Signature
 from shortlist.errors import InvalidRequest, MaskError
 from shortlist.model.vocabulary import Spellings
-from shortlist.types.matcher import RESERVED, Matcher
+from shortlist.types.matcher import RESERVED, Matcher, allows
 from shortlist.types.pointer import child_pointer
 from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags
 
@@ -52,7 +54,7 @@ class CallGrammar:
             raise rules.why_impossible(answer.root)
         start = f"{self._literal(self._syntax.text_lead)} {rules.names[answer.root]}"
         calls = [self._calls_matcher(parallel=parallel, or_text=False)] if self._calls else []
-        return Either([rules.matcher(start), *calls])
+        return _Either([rules.matcher(start), *calls])
 
     def _calls_matcher(self, *, parallel: bool, or_text: bool) -> Matcher:
         syntax, marker = self._syntax, self._syntax.marker
@@ -147,3 +149,35 @@ class CallGrammar:
 def _in_json(shape: Shape, tags: Tags) -> Shape:
     """Those of an argument's values that are written as JSON."""
     return shape.shapes.of([*shape.nodes, _NO_STRING]) if tags.around_string else shape
+
+
+class _Either:
+    """Follows several masks at once, until the text has ruled out all but one.
+
+    A single grammar could not have both a call and a JSON answer that start with the same brace.
+    """
+
+    def __init__(self, matchers: Sequence[Matcher]) -> None:
+        self._live = matchers
+
+    def allowed(self) -> bytes:
+        masks = [matcher.allowed() for matcher in self._live]
+        bits = reduce(or_, (int.from_bytes(mask, "little") for mask in masks))
+        return bits.to_bytes(max(map(len, masks)), "little")
+
+    def forced(self) -> list[int]:
+        return self._live[0].forced() if len(self._live) == 1 else []
+
+    def advance(self, token: int) -> None:
+        if len(self._live) > 1:
+            self._live = [each for each in self._live if allows(each.allowed(), token)]
+        if not self._live:
+            raise MaskError("no text matches it from here")
+        for matcher in self._live:
+            matcher.advance(token)
+
+    def is_complete(self) -> bool:
+        return all(matcher.is_complete() for matcher in self._live)
+
+    def copy(self) -> Self:
+        return type(self)([matcher.copy() for matcher in self._live])

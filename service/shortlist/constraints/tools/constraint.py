@@ -1,35 +1,37 @@
-"""Calls to tools, or an answer without any."""
+"""The tools that a request offers, and the constraint that holds an answer to calling them well.
+
+`Tools` is what the caller sends, and knows nothing of any model. `ToolCalls` binds it to one
+model's notation for calls, which is what a mask and a verdict need.
+"""
 
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import ClassVar, Self
 
-from shortlist.bounds import require_at_most, require_size
+from shortlist.bounds import require_size
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify, without_bounds
 from shortlist.constraints.examples import respelled, types_of
-from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.json_text import leaves_of, parse_json
 from shortlist.constraints.kinds.json_schema import JsonSchema
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.outline import outline_of
 from shortlist.constraints.source import Source
-from shortlist.constraints.tools.description import describe_tools
 from shortlist.constraints.tools.mask import CallGrammar
-from shortlist.constraints.tools.reader import CallReader
-from shortlist.constraints.tools.signature import Signature, blaming
-from shortlist.constraints.tools.verdict import shifted, verify_calls
+from shortlist.constraints.tools.reader import CallReader, ReadCall
+from shortlist.constraints.tools.signature import Signature, blaming, describe_tools
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, MAX_TOOLS
-from shortlist.types.answer import Answer, Verdict
+from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME
+from shortlist.types.answer import Answer, Leaf, Verdict
 from shortlist.types.outline import ArgumentTypes, Outline, Part
-from shortlist.types.request import Method
-from shortlist.types.tools import NAME_CHARACTERS, Tool, ToolFormat
+from shortlist.types.pointer import child_pointer
+from shortlist.types.tools import NAME_CHARACTERS, Tool, ToolCall, ToolFormat
 
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
 _about_the_answer = partial(InvalidRequest, "constraint.tools.answer_schema")
@@ -37,48 +39,19 @@ _CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "argument
 
 
 @dataclass(frozen=True)
-class Tools(Constraint):
-    kind = "tools"
-    default_method = Method.PERPLEXITY
+class Tools:
+    kind: ClassVar = "tools"
+    field: ClassVar = "constraint.tools"
 
     tools: tuple[Tool, ...]
     required: bool = False
     parallel: bool = False
     answer_schema: str = ""
-    format: ToolFormat = ToolFormat()  # noqa: RUF009 - it is frozen
-
-    @classmethod
-    def read(cls, value: Any) -> Self:
-        require_at_most("constraint.tools.tools", len(value.tools), MAX_TOOLS, "tools")
-        tools = tuple(Tool(each.name, each.description, each.parameters) for each in value.tools)
-        return cls(tools, value.required, value.parallel, value.answer_schema)
-
-    @classmethod
-    def example(cls) -> Self:
-        return cls((Tool("f", "", '{"properties": {"a": {"type": "integer"}}}'),))
 
     @cached_property
     def quotes_source(self) -> bool:
-        return any(schema.quotes_source for schema in self._schemas)
-
-    @property
-    def literals(self) -> Sequence[str]:
-        tags = self.format.syntax.tags
-        return (tags.around_string[1],) if tags and tags.around_string else ('",',)
-
-    @property
-    def is_described(self) -> bool:
-        return True
-
-    @property
-    def unbounded(self) -> Self:
-        tools = (replace(t, parameters=without_bounds(t.parameters)) for t in self.tools)
-        answer_schema = without_bounds(self.answer_schema)
-        return replace(self, tools=tuple(tools), answer_schema=answer_schema)
-
-    @property
-    def _schemas(self) -> list[JsonSchema]:
-        return [JsonSchema(self.answer_schema), *(JsonSchema(t.parameters) for t in self.tools)]
+        schemas = [self.answer_schema, *(tool.parameters for tool in self.tools)]
+        return any(JsonSchema(schema).quotes_source for schema in schemas)
 
     def validate(self) -> None:
         field, counts = f"{self.field}.tools", Counter(tool.name for tool in self.tools)
@@ -95,22 +68,44 @@ class Tools(Constraint):
         # A large request is validated in a worker, and the event loop then finds this cached.
         _ = self.quotes_source
 
-    def in_format(self, tools: ToolFormat) -> Self:
-        bound = replace(self, format=tools)
-        vars(bound)["quotes_source"] = self.quotes_source  # Its schemas need no second parse.
-        return bound
-
-    def may_be_cut(self, text: str) -> bool:
-        """Free text may, as it may without tools."""
-        reader = self.reader({})
-        reader.feed(text, last=True)
-        return not (self.required or self.answer_schema or reader.calls) and reader.is_whole
-
     def answer_path_problem(self, path: str) -> str | None:
         return JsonSchema.example().answer_path_problem(path)
 
+
+@dataclass(frozen=True)
+class ToolCalls(Constraint):
+    kind = Tools.kind
+
+    offered: Tools
+    format: ToolFormat = ToolFormat()  # noqa: RUF009 - it is frozen
+
+    @classmethod
+    def example(cls) -> Self:
+        return cls(Tools((Tool("f", "", '{"properties": {"a": {"type": "integer"}}}'),)))
+
+    @property
+    def quotes_source(self) -> bool:
+        return self.offered.quotes_source
+
+    @property
+    def literals(self) -> Sequence[str]:
+        tags = self.format.syntax.tags
+        return (tags.around_string[1],) if tags and tags.around_string else ('",',)
+
+    @property
+    def unbounded(self) -> Self:
+        tools = (replace(t, parameters=without_bounds(t.parameters)) for t in self.offered.tools)
+        schema = without_bounds(self.offered.answer_schema)
+        return replace(self, offered=replace(self.offered, tools=(*tools,), answer_schema=schema))
+
+    def may_be_cut(self, text: str) -> bool:
+        """Free text may be cut off, as it may without tools. A call or a JSON answer may not."""
+        reader, offered = self.reader({}), self.offered
+        reader.feed(text, last=True)
+        return not (offered.required or offered.answer_schema or reader.calls) and reader.is_whole
+
     def reader(self, types: ArgumentTypes) -> CallReader:
-        return CallReader(self.format.syntax, [tool.name for tool in self.tools], types)
+        return CallReader(self.format.syntax, [tool.name for tool in self.offered.tools], types)
 
     def outline(self) -> Outline:
         return self._outline(self._signatures(Source(None)), self._answer(Source(None)))
@@ -118,21 +113,22 @@ class Tools(Constraint):
     def _outline(self, signatures: Sequence[Signature], document: Document | None) -> Outline:
         answer = outline_of(document) if document else Outline()
         description = describe_tools(
-            signatures, self.format, required=self.required, answer=answer.description
+            signatures, self.format, required=self.offered.required, answer=answer.description
         )
         warnings = (text for each in signatures for text in each.warnings(self.format.syntax))
-        output = Part() if self.answer_schema else _CALLS
+        output = Part() if self.offered.answer_schema else _CALLS
         return Outline(description, output, (*warnings, *answer.warnings), self._types(signatures))
 
     def speller(self) -> Callable[[str], str]:
-        """Calls are given as checks see them, and one call needs no list around it."""
+        """Respells an example's output, whose calls are JSON, in the model's notation."""
         shapes = {each.name: each.shape for each in self._signatures(Source(None))}
+        schema = self.offered.answer_schema
         with blaming(_about_the_answer):
-            otherwise = JsonSchema(self.answer_schema).speller() if self.answer_schema else str
+            otherwise = JsonSchema(schema).speller() if schema else str
 
         def spell(output: str) -> str:
             calls = []
-            for name, arguments in _calls_in(output):
+            for name, arguments in calls_in(output):
                 if name not in shapes:
                     raise ValueError(f"calls {shorten(name)!r}, which is not one of the tools")
                 calls.append((name, json.loads(respelled(shapes[name], json.dumps(arguments)))))
@@ -141,11 +137,13 @@ class Tools(Constraint):
         return spell
 
     def _signatures(self, source: Source) -> list[Signature]:
-        return [Signature(place, tool, source) for place, tool in enumerate(self.tools)]
+        return [Signature(place, tool, source) for place, tool in enumerate(self.offered.tools)]
 
     def _answer(self, source: Source) -> Document | None:
         with blaming(_about_the_answer):
-            return Document(self.answer_schema, source) if self.answer_schema else None
+            return (
+                Document(self.offered.answer_schema, source) if self.offered.answer_schema else None
+            )
 
     def _types(self, signatures: Sequence[Signature]) -> ArgumentTypes:
         types = defaultdict[tuple[str, str], set[str]](set)
@@ -163,7 +161,9 @@ class Tools(Constraint):
                 answer = document.shapes()
             parts["/answer_schema"] = answer
         grammar = CallGrammar(signatures, self.format.syntax, source, libraries)
-        start = grammar.matcher(parallel=self.parallel, required=self.required, answer=answer)
+        start = grammar.matcher(
+            parallel=self.offered.parallel, required=self.offered.required, answer=answer
+        )
         unmasked = (at + pointer for at, shapes in parts.items() for pointer in shapes.unmasked)
         return Mask(start, self._outline(unexplored, document), tuple(sorted(unmasked)))
 
@@ -184,15 +184,15 @@ class Tools(Constraint):
         prose, _ = reader.feed(text, last=True)
         if not reader.is_whole:
             return "ends inside a call" if text.strip() else "is blank"
-        if len(reader.calls) > 1 and not self.parallel:
+        if len(reader.calls) > 1 and not self.offered.parallel:
             return f"makes {len(reader.calls)} calls, and only one is allowed"
         verdict: Verdict = Answer([])
         if reader.calls:
-            verdict = verify_calls(text, reader.calls, signatures)
-        elif self.required:
+            verdict = _verify_calls(text, reader.calls, signatures)
+        elif self.offered.required:
             return "makes no call, and one is required"
         elif otherwise and isinstance(verdict := otherwise(prose), Answer):
-            leaves = (shifted(leaf, len(text) - len(prose)) for leaf in verdict.leaves)
+            leaves = (_shifted(leaf, len(text) - len(prose)) for leaf in verdict.leaves)
             verdict = replace(verdict, leaves=tuple(leaves))
         return verdict if isinstance(verdict, str) else replace(verdict, prose=prose)
 
@@ -203,10 +203,46 @@ def require_name(field: str, name: str) -> None:
         raise InvalidRequest(field, f"is {shorten(name)!r}; it must be {rule}")
 
 
-def _calls_in(output: str) -> list[tuple[str, object]]:
-    with suppress(ValueError):
+def calls_in(output: str) -> list[tuple[str, object]]:
+    """Reads calls that a caller wrote as {"name": ..., "arguments": ...}, alone or in a list."""
+    with suppress(ValueError, RecursionError):
         value = parse_json(output)
         calls = value if isinstance(value, list) else [value]
         if all(isinstance(each, dict) and each.keys() == {"name", "arguments"} for each in calls):
             return [(str(each["name"]), each["arguments"]) for each in calls]
     return []
+
+
+def _verify_calls(text: str, calls: list[ReadCall], signatures: Mapping[str, Signature]) -> Verdict:
+    values, leaves, verified = [], [], []
+    for place, call in enumerate(calls):
+        if call.name not in signatures:
+            return f"calls {shorten(call.name)!r}, which is not one of the tools"
+        verdict = signatures[call.name].document.verify(arguments := "".join(call.parts))
+        if isinstance(verdict, str) or not isinstance(verdict.value, dict):
+            problem = verdict if isinstance(verdict, str) else "is not an object"
+            return type(problem)(f"the arguments of {call.name}: {problem}")  # Stays Malformed.
+        spans = {leaf.path: leaf.spans for leaf in verdict.leaves}
+        leaves.append(Leaf(f"/{place}/name", call.name, call.start, call.start + len(call.name)))
+        leaves += (
+            replace(leaf, path=f"/{place}/arguments{leaf.path}", spans=spans[leaf.path])
+            for leaf in _leaves(text, call)
+        )
+        values.append({"name": call.name, "arguments": verdict.value})
+        verified.append(ToolCall("", call.name, arguments))
+    return Answer(values, tuple(leaves), tool_calls=tuple(verified))
+
+
+def _shifted(leaf: Leaf, offset: int) -> Leaf:
+    return replace(leaf, start=leaf.start + offset, end=leaf.end + offset)
+
+
+def _leaves(text: str, call: ReadCall) -> Iterator[Leaf]:
+    """The values of a call's arguments, with their places in the text that the model wrote."""
+    for key, start, end, is_json in call.spellings:
+        pointer, spelled = "" if key is None else child_pointer("", key), text[start:end]
+        if not is_json:
+            yield Leaf(pointer, spelled, start, end)
+            continue
+        for leaf in leaves_of(spelled, parse_json(spelled)):
+            yield replace(_shifted(leaf, start), path=pointer + leaf.path)

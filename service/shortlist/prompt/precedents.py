@@ -1,8 +1,13 @@
-"""Guesses from the examples which field each word of a text belongs to, by naive Bayes."""
+"""What the labelled examples say about a value that a candidate gives, for the ranker's features.
+
+There are two kinds of evidence: whether near examples have the same value, and whether the value's
+words in the source look like the words of that field in the examples.
+"""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -23,6 +28,8 @@ _MOST_FIELDS = 63
 _SMOOTHING = 0.5
 _DAMPING = 0.5  # A word's clues are far from independent.
 _REACH = 2
+_SHARPNESS = 3
+"""An example's vote is this power of its nearness."""
 
 
 class Sentence:
@@ -38,7 +45,7 @@ class Sentence:
         return len(self._words)
 
     def find(self, value: object) -> list[Span]:
-        """The first few runs of its words that spell a string or a number, in any case."""
+        """The first few runs of words that spell a string or a number, in any case."""
         if type(value) not in (str, int, float):
             return []
         wanted = words(value if isinstance(value, str) else spelling(value))
@@ -51,7 +58,7 @@ class Sentence:
         return spans
 
     def clues(self) -> Integers:
-        """A row for each word: its two ends, and the words and the shapes around it."""
+        """One row of hashes per word: its two ends, and the words and the shapes around it."""
 
         def around(texts: list[str], reach: int) -> list[Integers]:
             padded = hashes([*[""] * reach, *texts, *[""] * reach])
@@ -67,6 +74,8 @@ class Sentence:
 
 
 class Tagger:
+    """Guesses which field each word of a text belongs to, by naive Bayes."""
+
     def __init__(self, examples: Sequence[Example]) -> None:
         clues, fields = [], []
         for example in examples:
@@ -94,7 +103,7 @@ class Tagger:
 
 
 def _fields(sentence: Sentence, example: Example) -> list[str | None]:
-    """Each value takes its first place that no longer value has."""
+    """The field of each word. A value takes its first place that no longer value has taken."""
     fields: list[str | None] = [NO_FIELD] * len(sentence)
     for fact in sorted(facts_of(example.answer), key=lambda fact: -len(spelling(fact.value))):
         for start, end in sentence.find(fact.value):
@@ -107,3 +116,38 @@ def _fields(sentence: Sentence, example: Example) -> list[str | None]:
 def _shape(word: str) -> str:
     first = word[0]
     return f"{first.isdigit():d}{first.isalpha():d}{first.isupper():d}{word[1:].isupper():d}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the examples say about the source of one request."""
+
+    sentence: Sentence
+    tags: Tags
+    votes: NDArray[np.float64]
+    """Each example's share of the vote."""
+    facts: Postings
+
+    def votes_for(self, field: str, value: object) -> NDArray[np.float64]:
+        """The votes of the examples that have this value in this field."""
+        _, entries = self.facts.find(hashes([_fact(field, value)]))
+        return self.votes[self.facts.owners[entries]]
+
+
+class Precedents:
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._tagger = Tagger(examples)
+        each = [facts_of(example.answer) for example in examples]
+        facts = (_fact(fact.field, fact.value) for own in each for fact in own)
+        owners = np.repeat(np.arange(len(each)), [len(own) for own in each])
+        self._facts = Postings(hashes(facts), owners)
+
+    def about(self, source: str, nearness: NDArray[np.float64]) -> Evidence:
+        sentence, votes = Sentence(source), nearness**_SHARPNESS
+        return Evidence(
+            sentence, self._tagger.tags(sentence), votes / (votes.sum() or 1), self._facts
+        )
+
+
+def _fact(field: str, value: object) -> str:
+    return f"{field}={spelling(value)}"

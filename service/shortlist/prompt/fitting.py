@@ -1,0 +1,224 @@
+"""Builds the prompt of a request as tokens, and fits it into the context.
+
+`max_tokens` and the reasoning budget are caps, so neither can make a request too large. Only a
+prompt that leaves no room for any answer is refused.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.tools.constraint import ToolCalls
+from shortlist.constraints.tools.signature import parameters_of
+from shortlist.engine.healing import Healer, Healing
+from shortlist.engine.task import AnswerFormat, Prompt, Think
+from shortlist.engine.text import Stops
+from shortlist.errors import ContextExceeded, InvalidRequest
+from shortlist.limits import USUAL_ANSWER_TOKENS
+from shortlist.model.vocabulary import RefusedText
+from shortlist.prompt.examples import with_examples
+from shortlist.prompt.renderer import ChatRenderer, with_instructions
+from shortlist.prompt.turns import Turn, as_function
+from shortlist.request import Examples, Request
+
+_LITERALS, _LITERAL_CHARACTERS = 32, 32  # Drafting has no use for more of a constraint's text.
+_ENDS_ANY_RUN = ". ."
+
+
+@dataclass(frozen=True)
+class FittedPrompt:
+    text: str
+    prompt: Prompt
+    think: Think | None
+    room: int
+    """The tokens that are left for an answer, even if the reasoning uses its whole budget."""
+    is_roomy: bool
+    """Whether reasoning and an answer of the usual length would both fit."""
+    examples: int = 0
+    """How many examples it shows."""
+
+
+class PromptFitter:
+    """Any thread may use it. Its methods raise InvalidRequest."""
+
+    def __init__(self, renderer: ChatRenderer, context_tokens: int) -> None:
+        self._renderer = renderer
+        self._vocabulary = vocabulary = renderer.vocabulary
+        self._context = context_tokens
+        self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
+        self._healer = Healer(vocabulary)
+        calls = renderer.tool_format.syntax.sample
+        self._in_calls = {t: s.encode() for s, t in vocabulary.controls.items() if s in calls}
+        self._limit = f"the context holds {context_tokens}, answer included"
+
+    def fit(
+        self, request: Request, tools: ToolCalls | None, description: str, examples: Examples
+    ) -> FittedPrompt:
+        """Adds the constraint's description and the examples, of which the nearest is last.
+
+        Whichever of them the caller did not ask for is left out if the answer would lack room.
+        The description goes first, because examples do its work.
+        """
+
+        def build(description: str, examples: Examples) -> FittedPrompt:
+            built = self._build(_with_additions(request, description, examples), tools)
+            return replace(built, examples=len(examples))
+
+        def if_roomy(description: str, examples: Examples) -> FittedPrompt | None:
+            with suppress(InvalidRequest):
+                return built if (built := build(description, examples)).is_roomy else None
+            return None
+
+        preferred, required = _descriptions(request, description)
+        if fitted := if_roomy(preferred, examples):
+            return fitted
+        if request.shots is None:
+            nearest_first, examples = reversed(examples), ()
+            for example in nearest_first:
+                if if_roomy(required, (example, *examples)):
+                    examples = (example, *examples)
+        if preferred != required and (fitted := if_roomy(preferred, examples)):
+            return fitted
+        try:
+            return build(required, examples)
+        except InvalidRequest as error:
+            build("", ())  # If it fails without them too, that is the error to give.
+            added = ["the description"] * bool(required) + ["the examples"] * bool(examples)
+            problem = f"with {' and '.join(added)}, {error.problem}"
+            raise type(error)(error.field, problem) from None
+
+    def answer_format(self, request: Request, constraint: Constraint | None) -> AnswerFormat:
+        """Says where an answer ends, and what the engine should know of its constraint."""
+        vocabulary, ending = self._vocabulary, ""
+        if not isinstance(request.prompt, str):
+            ending = self._renderer.mode(reasoning=bool(request.reasoning)).ending
+        marker = self._renderer.escaper.specials.get(ending)
+        stops = [*request.stop, ending] if ending and marker is None else request.stop
+        format = AnswerFormat(
+            stop=Stops.of(stops, vocabulary.controls),
+            end_marker=None if marker in vocabulary.end_tokens else marker,
+            spelled_out=self._in_calls if request.tools else {},
+        )
+        if constraint is None:
+            return format
+        with blaming(constraint.field):
+            texts = constraint.literals[:_LITERALS]
+            literals = [vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in texts]
+        return replace(format, open_endings=constraint.open_endings, literals=literals)
+
+    def screen(self, answers: Sequence[str]) -> None:
+        """Raises RefusedText if the answers together would be too costly to tokenize."""
+        self._vocabulary.screen(_ENDS_ANY_RUN.join(answers))
+
+    def spell(self, answer: str, healing: Healing | None) -> list[int]:
+        """The tokens of an answer, which a healed prompt's last token joins. Raises RefusedText.
+
+        Of an answer that is far longer than the context, only the start is tokenized.
+        """
+        start = answer[: self._vocabulary.overflow(answer, self._context)]
+        return (healing or self._vocabulary).spell(start)
+
+    def _build(self, request: Request, tools: ToolCalls | None) -> FittedPrompt:
+        field = "text" if isinstance(request.prompt, str) else "chat"
+        with blaming(field):
+            text, tokens, questions = self._tokenized(request, tools, field)
+        is_exact = request.reasoning or request.prompt_ids or len(tokens) < 2
+        healing = None if is_exact else self._healing(request, tools, text, tokens)
+        if healing and healing.token == tokens[-1]:
+            tokens = tokens[:-1]
+        prompt = Prompt(tokens, healing, prefixes=[*questions[:1], *questions[-1:]])
+        think = self._think(request, tools)
+        room = self._context - prompt.length - (think.extra if think else 0)
+        if not prompt.length or room < 1 + bool(think):
+            refusal = ContextExceeded if prompt.length else InvalidRequest
+            raise refusal(field, f"has {prompt.length} tokens; {self._limit}")
+        budget = think.max_tokens if think else 0
+        cap = request.max_tokens and request.max_tokens - budget * request.counts_reasoning
+        wanted = min(cap or USUAL_ANSWER_TOKENS, USUAL_ANSWER_TOKENS)
+        is_roomy = room >= wanted + min(budget, USUAL_ANSWER_TOKENS)
+        if think:
+            think = replace(think, max_tokens=min(budget, max(room - wanted, room // 2)))
+            room -= think.max_tokens
+        return FittedPrompt(text, prompt, think, room, is_roomy)
+
+    def _tokenized(
+        self, request: Request, tools: ToolCalls | None, field: str
+    ) -> tuple[str, list[int], list[int]]:
+        """The prompt's text and tokens, and where each message of the user starts."""
+        if ids := request.prompt_ids:
+            size = len(self._vocabulary.pieces)
+            if unknown := [id for id in ids if not 0 <= id < size]:
+                raise InvalidRequest(field, f"has the token {unknown[0]}; ids are 0 to {size - 1}")
+            return "", list(ids), []
+        fewest = request.characters // self._longest_token
+        if fewest >= self._context:  # Spares the tokenizer.
+            raise ContextExceeded(field, f"has at least {fewest} tokens; {self._limit}")
+        rendered = self._renderer.render(
+            request.prompt,
+            reasoning=bool(request.reasoning),
+            continues=request.continue_final_message,
+            functions=_functions(request, tools) if tools else None,
+        )
+        text = rendered if isinstance(rendered, str) else rendered.plain
+        if end := self._vocabulary.overflow(text, self._context):
+            problem = f"has over {self._context} tokens in its first {end} characters"
+            raise ContextExceeded(field, f"{problem}; {self._limit}")
+        return text, *self._renderer.tokenize(rendered)
+
+    def _healing(
+        self, request: Request, tools: ToolCalls | None, text: str, tokens: Sequence[int]
+    ) -> Healing | None:
+        """A template's own text ends where a token does, unless it ends in a space."""
+        is_raw, escaper = isinstance(request.prompt, str), self._renderer.escaper
+        if tokens[-1] in escaper.tokens:
+            # After a special token SentencePiece puts a space, which is no part of the answer.
+            # But it puts none before the special token that opens a tool call.
+            may_be_special = tools and tools.format.syntax.marker in escaper.specials
+            space = None if is_raw or may_be_special else self._vocabulary.space_prefix
+            return None if space is None else self._healer.of(space)
+        is_open = is_raw or request.continue_final_message or text.endswith(" ")
+        return self._healer.of(tokens[-1]) if is_open else None
+
+    def _think(self, request: Request, tools: ToolCalls | None) -> Think | None:
+        if request.reasoning is None:
+            return None
+        markers, spell = self._renderer.format.markers, self._renderer.escaper.spell
+        gap = markers.gap.removesuffix(tools.format.syntax.text_lead if tools else "")
+        tokens = spell(markers.closer), spell(gap), spell(markers.pause)
+        budget = request.reasoning.max_tokens
+        return Think(budget, markers.closer, *tokens, is_counted=request.counts_reasoning)
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Turns the tokenizer's refusal of a text into a refusal of the field that holds it."""
+    try:
+        yield
+    except RefusedText as error:
+        raise InvalidRequest(field, str(error)) from None
+
+
+def _descriptions(request: Request, description: str) -> tuple[str, str]:
+    """The description to use if there is room, and the one to use if there is not."""
+    if isinstance(request.prompt, str) or request.describe is False:
+        return "", ""
+    if request.describe or request.tools:
+        return description, description
+    return description if request.constraint and request.constraint.is_described else "", ""
+
+
+def _with_additions(request: Request, description: str, examples: Examples) -> Request:
+    if isinstance(messages := request.prompt, str):
+        return request
+    messages = with_examples(messages, examples)
+    if description:
+        messages = with_instructions(messages, description)
+    return replace(request, prompt=messages)
+
+
+def _functions(request: Request, calls: ToolCalls) -> list[Turn]:
+    """The tools for the chat template to list."""
+    is_listed = calls.format.lists_tools and request.describe is not False
+    tools = calls.offered.tools if is_listed else ()
+    return [as_function(tool.name, tool.description, parameters_of(tool)) for tool in tools]

@@ -1,0 +1,106 @@
+"""Keeps what is slow to make from a request: compiled constraints, and indexes of examples.
+
+Each tenant has entries of its own, so that no call's speed reveals another tenant's data. Only the
+event loop uses these caches.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from cachetools import TTLCache
+
+from shortlist.constraints.constraint import Constraint
+from shortlist.limits import CONSTRAINT_CACHE_BYTES, EXAMPLE_CACHE_BYTES
+from shortlist.prompt.examples import Indexed, IndexExamples
+from shortlist.sandbox.masks import Compiled
+
+_MOST_SOURCES = 4
+_UNUSED_SECONDS = 3600
+
+_Outcome = TypeVar("_Outcome")
+_Key = tuple[str, Constraint]
+_BySource = dict[str | None, Compiled]
+"""A constraint that quotes its source is compiled once per source. The latest used is last."""
+
+
+class _SingleFlight(Generic[_Outcome]):
+    """Does a piece of work once, however many calls wait for it, until the last has gone."""
+
+    def __init__(self) -> None:
+        self._underway: dict[Hashable, asyncio.Future[_Outcome]] = {}
+        self._waiting = Counter[Hashable]()
+
+    async def run(
+        self, key: Hashable, work: Callable[..., Awaitable[_Outcome]], *arguments: object
+    ) -> _Outcome:
+        if key not in self._underway:
+            self._underway[key] = asyncio.ensure_future(work(*arguments))
+        self._waiting[key] += 1
+        try:
+            return await asyncio.shield(self._underway[key])
+        finally:
+            self._waiting[key] -= 1
+            if not self._waiting[key]:
+                del self._waiting[key]
+                self._underway.pop(key).cancel()
+
+
+class CompiledConstraints:
+    def __init__(
+        self,
+        compile: Callable[[Constraint, str | None], Awaitable[Compiled]],
+        budget_bytes: int = CONSTRAINT_CACHE_BYTES,
+    ) -> None:
+        self._kept: TTLCache[_Key, _BySource] = TTLCache(
+            budget_bytes, _UNUSED_SECONDS, getsizeof=_size
+        )
+        self._compile = compile
+        self._underway = _SingleFlight[Compiled]()
+
+    async def get(self, tenant: str, constraint: Constraint, source: str | None) -> Compiled:
+        key, source = (tenant, constraint), constraint.quoted(source)
+        compiled = self._kept.get(key, {}).get(source)
+        if compiled is None or compiled.worker.is_spent:
+            compiled = await self._underway.run((key, source), self._compile, constraint, source)
+        self.note_use(tenant, constraint)
+        others = {s: each for s, each in self._kept.get(key, {}).items() if s != source}
+        self._keep(key, others | {source: compiled})
+        return compiled
+
+    def note_use(self, tenant: str, constraint: Constraint) -> None:
+        """Measures an entry again, since a call may leave its mask worker larger, or spent."""
+        if by_source := self._kept.pop(key := (tenant, constraint), None):
+            self._keep(key, by_source)
+
+    def _keep(self, key: _Key, by_source: _BySource) -> None:
+        """A new source of a known constraint evicts only that constraint's other sources."""
+        kept, latest = self._kept, _BySource()
+        room = kept.maxsize if kept.pop(key, None) is None else kept.maxsize - kept.currsize
+        for source, compiled in reversed(by_source.items()):
+            more = {source: compiled} | latest
+            if not compiled.worker.is_spent and len(more) <= _MOST_SOURCES and _size(more) <= room:
+                latest = more
+        if latest:
+            kept[key] = latest
+
+
+def _size(by_source: _BySource) -> int:
+    return sum(compiled.worker.size for compiled in by_source.values())
+
+
+class ExampleIndexes:
+    def __init__(self, build: Callable[[IndexExamples], Awaitable[Indexed]]) -> None:
+        self._build = build
+        self._underway = _SingleFlight[Indexed]()
+        self._kept: TTLCache[tuple[str, IndexExamples], Indexed] = TTLCache(
+            EXAMPLE_CACHE_BYTES, _UNUSED_SECONDS, getsizeof=lambda indexed: indexed.size
+        )
+
+    async def get(self, tenant: str, call: IndexExamples) -> Indexed:
+        key = tenant, call
+        indexed = self._kept.get(key) or await self._underway.run(key, self._build, call)
+        if indexed.size <= self._kept.maxsize:
+            self._kept[key] = indexed
+        return indexed

@@ -1,0 +1,217 @@
+"""The CallContext, through which a strategy and its scorers run jobs in the engine.
+
+All the jobs of a call share its tenant, its deadline and its place in the queue, and they add to
+its usage. A job lasts no longer than the block that started it, so cancelling the call's
+coroutine frees everything that the call holds.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
+
+from shortlist.engine.engine import Engine
+from shortlist.engine.job import Cancel, Expire, Submit, Verified
+from shortlist.engine.task import (
+    Done,
+    FinishedBranch,
+    Prompt,
+    Report,
+    Sample,
+    ScoreEndings,
+    ScoreOptions,
+    ScoreTexts,
+    Task,
+)
+from shortlist.errors import as_refusal
+from shortlist.request import Request, Sampling
+from shortlist.runtime.model import Prepared, ServedModel
+from shortlist.sandbox.masks import RemoteMatcher
+from shortlist.types.answer import Answer
+from shortlist.types.response import Candidate, Delta, Event, Timing, Usage
+from shortlist.types.stopping import StoppingRule
+
+Proposal = Sample | ScoreOptions | ScoreTexts
+"""The phases whose branches become the candidates of a call."""
+
+_SCORING, _PROPOSING = 0, 1
+"""Within a call, scoring goes first, because the proposing job may be waiting for its verdict."""
+
+
+class RunningJob:
+    """A job on the engine's thread, as the event loop sees it."""
+
+    def __init__(self, engine: Engine, task: Task, on_deltas: Callable[..., None]) -> None:
+        """Does the work that needs no model, such as the first mask, so call it on a thread."""
+        self.n = task.n
+        self.done: Done | None = None
+        self.ran_out_of_time = False
+        self._engine = engine
+        self._on_deltas = on_deltas
+        self._reports: asyncio.Queue[FinishedBranch | Done | Exception] = asyncio.Queue()
+        self._job = engine.prepare(task, self._hear)
+
+    async def next_ended(self) -> list[FinishedBranch]:
+        """Waits for branches to end, and returns all that have. It is empty once the job is done.
+
+        Raises the error that ended the job, if one did.
+        """
+        ended: list[FinishedBranch] = []
+        while not (self.done or (ended and self._reports.empty())):
+            match await self._reports.get():
+                case FinishedBranch() as branch:
+                    ended.append(branch)
+                    self.ran_out_of_time |= branch.is_late
+                case Done() as done:
+                    self.done = done
+                case error:
+                    raise error
+        return ended
+
+    def tell(self, candidate: Candidate, answer: Answer | None) -> None:
+        """Gives the stopping rule a verdict. An invalid candidate has no answer."""
+        self._engine.send(Verified(self._job, candidate, answer))
+
+    @asynccontextmanager
+    async def running(self, deadline: float | None) -> AsyncIterator[None]:
+        engine, timer = self._engine, None
+        self._loop = asyncio.get_running_loop()
+        seconds = None if deadline is None else deadline - time.perf_counter()
+        if seconds is not None and seconds <= 0:
+            engine.send(Expire(self._job))  # Before Submit, or the job might get a step.
+        engine.send(Submit(self._job))
+        if seconds is not None and seconds > 0:
+            timer = self._loop.call_later(seconds, engine.send, Expire(self._job))
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+            engine.send(Cancel(self._job))
+            del self._job  # It refers back to us, and the cycle would keep its mask worker alive.
+
+    def _hear(self, reports: Sequence[Report]) -> None:
+        self._loop.call_soon_threadsafe(self._receive, reports)
+
+    def _receive(self, reports: Sequence[Report]) -> None:
+        if deltas := [each for each in reports if isinstance(each, Delta)]:
+            self._on_deltas(*deltas)
+        for report in reports:
+            if not isinstance(report, Delta):
+                self._reports.put_nowait(report)
+
+
+class CallContext:
+    def __init__(
+        self,
+        model: ServedModel,
+        tenant: str,
+        ticket: int,
+        deadline: float | None,
+        emit: Callable[..., None],
+        *,
+        streams: bool,
+    ) -> None:
+        """A lower `ticket` goes first in the engine. `deadline` is by `time.perf_counter`."""
+        self.model = model
+        self.sandbox = model.sandbox.verdicts()
+        """Runs the call's verdicts and expressions in a worker process."""
+        self.streams = streams
+        self.usage = Usage()
+        self.timing = Timing()
+        self.warnings: list[str] = []
+        self.ran_out_of_time = False
+        """Whether the deadline cut any job short."""
+        self.lost_candidates = False
+        """Whether the deadline cut off candidates, and not just their scoring."""
+        self._tenant = tenant
+        self._ticket = ticket
+        self._deadline = deadline
+        self._emit = emit
+
+    def emit(self, *events: Event) -> None:
+        """Sends events to the caller, and never waits for it to read them."""
+        self._emit(*events)
+
+    async def prepare(self, request: Request, *, needs_mask: bool = True) -> Prepared:
+        return await self.model.prepare(request, self._tenant, needs_mask=needs_mask)
+
+    @asynccontextmanager
+    async def propose(
+        self,
+        prepared: Prepared,
+        phase: Proposal,
+        seeds: Sequence[int],
+        rule: StoppingRule | None,
+        on_deltas: Callable[..., None],
+    ) -> AsyncIterator[RunningJob]:
+        """Runs the job that gives the candidates: any reasoning, and then the phase."""
+        request, fitted, compiled = prepared.request, prepared.fitted, prepared.compiled
+        if compiled:
+            worker = compiled.worker
+            masked = replace(
+                phase.format, matcher=RemoteMatcher(worker), has_untried_masks=not worker.has_served
+            )
+            phase = replace(phase, format=masked)
+        task = replace(
+            self._task(fitted.prompt, _PROPOSING),
+            phases=[fitted.think, phase] if fitted.think else [phase],
+            seeds=seeds,
+            sampling=request.sampling or Sampling(),
+            rule=rule,
+            stream=self.streams,
+            top_logprobs=request.top_logprobs,
+        )
+        constraint = prepared.constraint
+        field = constraint.field if constraint else "constraint"
+        hint = "; is it ambiguous, or does it force text without end?"
+        try:
+            with as_refusal(field, "finding the tokens that it allows", hint):
+                start = partial(RunningJob, self.model.engine, task, on_deltas)
+                job = await self.model.on_thread(start, is_slow=bool(compiled and compiled.is_slow))
+                async with job.running(self._deadline):
+                    yield job
+        finally:
+            if constraint:
+                self.model.constraints.note_use(self._tenant, constraint)
+        assert job.done
+        if compiled:
+            compiled.worker.has_served = True
+        self.lost_candidates |= job.ran_out_of_time
+        self.ran_out_of_time |= job.ran_out_of_time
+        self.usage += job.done.usage
+        self.timing = replace(job.done.timing, judge=self.timing.judge)
+
+    async def score(
+        self,
+        prompt: Prompt,
+        phase: ScoreTexts | ScoreEndings,
+        *,
+        top_logprobs: int = 0,
+        is_judging: bool = False,
+    ) -> list[FinishedBranch]:
+        """Runs a job that scores given tokens. Only judging counts in the call's usage."""
+        started, branches = time.perf_counter(), []
+        task = replace(self._task(prompt, _SCORING), phases=[phase], top_logprobs=top_logprobs)
+        job = await asyncio.to_thread(RunningJob, self.model.engine, task, self.emit)
+        async with job.running(self._deadline):
+            while ended := await job.next_ended():
+                branches += ended
+        assert job.done
+        self.ran_out_of_time |= job.ran_out_of_time
+        if is_judging:
+            usage, tokens = job.done.usage, 0
+            if usage.evaluated_tokens or not all(branch.is_late for branch in branches):
+                tokens = usage.evaluated_tokens + usage.prompt_tokens - usage.cached_prompt_tokens
+            self.usage += Usage(evaluated_tokens=tokens, judge_tokens=tokens)
+            seconds = self.timing.judge + time.perf_counter() - started
+            self.timing = replace(self.timing, judge=seconds)
+        return branches
+
+    def _task(self, prompt: Prompt, urgency: int) -> Task:
+        priority = (self._ticket, urgency)
+        return Task(
+            prompt, (), self.model.context_tokens, cache_key=self._tenant, priority=priority
+        )

@@ -1,0 +1,127 @@
+"""A model that is loaded and serving, with all that its calls share."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TypeVar
+
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.tools.constraint import ToolCalls, Tools
+from shortlist.engine.engine import Engine
+from shortlist.engine.task import AnswerFormat
+from shortlist.errors import TemplateFailed
+from shortlist.limits import DEFAULT_SHOTS
+from shortlist.prompt.examples import Indexed, IndexExamples
+from shortlist.prompt.fitting import FittedPrompt, PromptFitter
+from shortlist.prompt.judging import JudgePrompts
+from shortlist.prompt.renderer import ChatRenderer
+from shortlist.request import Examples, Request, characters_in
+from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes
+from shortlist.sandbox.masks import Compiled
+from shortlist.sandbox.sandbox import Sandbox
+from shortlist.types.outline import Outline
+from shortlist.types.response import CheckedConstraint, ServerInfo
+
+_Outcome = TypeVar("_Outcome")
+
+_LONG_CHARACTERS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A request in the terms of one model, ready for the engine."""
+
+    request: Request
+    tools: ToolCalls | None
+    """The request's tools, bound to the model's notation for calls."""
+    compiled: Compiled | None
+    outline: Outline
+    examples: Indexed | None
+    fitted: FittedPrompt
+    format: AnswerFormat
+    warnings: tuple[str, ...]
+
+    @property
+    def constraint(self) -> Constraint | None:
+        """What masks and verifies the answer."""
+        return self.tools or self.request.constraint
+
+
+class ServedModel:
+    def __init__(self, info: ServerInfo, renderer: ChatRenderer, engine: Engine) -> None:
+        self.info = info
+        self.engine = engine
+        self.vocabulary = renderer.vocabulary
+        self.context_tokens = info.capacity.context_tokens
+        self.prompts = PromptFitter(renderer, self.context_tokens)
+        self.judge_prompts = JudgePrompts(renderer)
+        self.sandbox = Sandbox(renderer.vocabulary)
+        self.constraints = CompiledConstraints(self.sandbox.compile)
+        self._indexes = ExampleIndexes(self.sandbox.index)
+        self._tool_format = renderer.tool_format
+        self._slow_thread = ThreadPoolExecutor(1, "slow")
+
+    async def prepare(self, request: Request, tenant: str, *, needs_mask: bool) -> Prepared:
+        """Compiles the constraint, finds the nearest examples, and builds the prompt."""
+        tools = ToolCalls(request.tools, self._tool_format) if request.tools else None
+        try:
+            return await self._prepare(request, tools, tenant, needs_mask)
+        except TemplateFailed:
+            if tools is None:
+                raise
+            # Some templates can list only the commonest schemas, so we list the tools ourselves.
+            tools = replace(tools, format=replace(tools.format, lists_tools=False))
+            return await self._prepare(request, tools, tenant, needs_mask)
+
+    async def check_constraint(
+        self, format: Constraint | Tools, source: str | None, tenant: str
+    ) -> CheckedConstraint:
+        constraint = ToolCalls(format, self._tool_format) if isinstance(format, Tools) else format
+        compiled = await self.constraints.get(tenant, constraint, source)
+        return CheckedConstraint(compiled.checked_afterwards, compiled.outline.warnings)
+
+    async def on_thread(self, work: Callable[[], _Outcome], *, is_slow: bool) -> _Outcome:
+        """Slow work queues for a single thread, and leaves the others to quick calls."""
+        threads = self._slow_thread if is_slow else None
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
+
+    async def tokenizing(self, work: Callable[[], _Outcome], characters: int) -> _Outcome:
+        return await self.on_thread(work, is_slow=characters > _LONG_CHARACTERS)
+
+    def close(self) -> None:
+        self.engine.close()
+        self.sandbox.close()
+        self._slow_thread.shutdown()
+
+    async def _prepare(
+        self, request: Request, tools: ToolCalls | None, tenant: str, needs_mask: bool
+    ) -> Prepared:
+        constraint, compiled, outline = tools or request.constraint, None, Outline()
+        if constraint and needs_mask:
+            source = request.source_text if constraint.quotes_source else ""
+            compiled = await self.constraints.get(tenant, constraint, source)
+            outline = compiled.outline
+        elif constraint:
+            outline = constraint.outline()
+        indexed = None
+        nearest: Examples = ()
+        if request.examples:
+            indexing = IndexExamples(constraint, request.examples, bool(request.selection.ranker))
+            indexed = await self._indexes.get(tenant, indexing)
+            shots = DEFAULT_SHOTS if request.shots is None else request.shots
+            nearest = await asyncio.to_thread(indexed.index.nearest, request.question.text, shots)
+
+        def build() -> tuple[FittedPrompt, AnswerFormat]:
+            fitted = self.prompts.fit(request, tools, outline.description, nearest)
+            return fitted, self.prompts.answer_format(request, constraint)
+
+        listed = (t.description + t.parameters for t in tools.offered.tools) if tools else ()
+        added = sum(map(characters_in, chain([outline.description], listed, *nearest)))
+        fitted, format = await self.tokenizing(build, request.characters + added)
+        warnings = outline.warnings
+        if fitted.examples < len(nearest):
+            shown = f"only {fitted.examples} of the {len(nearest)} nearest examples"
+            warnings += (f"{shown} left room for the answer; set `shots`, or a lower `max_tokens`",)
+        return Prepared(request, tools, compiled, outline, indexed, fitted, format, warnings)

@@ -1,0 +1,202 @@
+"""Runs a request's scorers, and ranks the pool by the one that is its method.
+
+Scorers run in two stages. Most that need only the candidate run as soon as it ends, so that `fill`
+and the stream learn at once whether it is valid. The others wait until all candidates have ended.
+"""
+
+import asyncio
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from shortlist.constraints.kinds import Choices
+from shortlist.errors import InvalidRequest
+from shortlist.request import Request
+from shortlist.runtime.context import CallContext
+from shortlist.runtime.model import Prepared
+from shortlist.scoring import agreement, expression, judges, likelihood, ranker
+from shortlist.scoring.pool import Pool, Score, ValidCandidate
+from shortlist.scoring.ranking import Ranking
+from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
+from shortlist.scoring.stopping import EnoughValid, Rule
+from shortlist.types.response import Candidate
+
+SCORERS: list[type[Scorer]] = [
+    likelihood.Logprob,
+    likelihood.Perplexity,
+    likelihood.SelfCertainty,
+    likelihood.ConstraintLogprob,
+    likelihood.Repetition,
+    likelihood.Exhaustive,
+    agreement.Agreement,
+    agreement.Consensus,
+    # If a request names no method, the first of these whose option it sets is the method.
+    expression.Expression,
+    judges.Judges,
+    ranker.Ranker,
+    ranker.Probability,
+    agreement.Vote,
+    likelihood.TargetSurprise,
+]
+
+DEFAULT_METHODS = {
+    **dict.fromkeys(("none", "tools"), "perplexity"),
+    **dict.fromkeys(("json_schema", "template"), "logprob"),
+    **dict.fromkeys(("choices", "regex", "lark", "gbnf", "kbnf"), "vote"),
+}
+"""By kind of constraint. docs/quality.md has the measurements behind them."""
+
+
+class Selected(NamedTuple):
+    candidates: list[Candidate]
+    """The candidates of the pool with all their scores. A scorer may have made some invalid."""
+    ranking: tuple[int, ...]
+
+
+def method_of(request: Request) -> Scorer:
+    """The scorer to rank by: the one that is named, or else the one that the options imply."""
+    scorers = {each.name: each(request) for each in SCORERS}
+    implied = (name for name, scorer in scorers.items() if scorer.has_option)
+    usual = DEFAULT_METHODS[request.format.kind if request.format else "none"]
+    default = next(implied, "logprob" if request.selection.prune else usual)
+    return scorers[request.selection.method or default]
+
+
+class Selector:
+    """Serves one request. Making it refuses the options that do not go together."""
+
+    def __init__(self, request: Request) -> None:
+        scorers = [each(request) for each in SCORERS]
+        self.method = method = method_of(request)
+        self._request = request
+        _require_compatible(method, scorers)
+        self._usable = {s.name: s for s in scorers if _is_usable(s)} | {method.name: method}
+        self._stages: dict[Scorer, bool] = {}
+        """The scorers that run, each after those that it reads, and whether each one waits."""
+        is_named = request.selection.method is not None
+        self.ranking = Ranking(
+            request.selection,
+            # Choices are the caller's own texts, however much they repeat.
+            loops_lose=not (is_named or isinstance(request.constraint, Choices)),
+            votes_on_calling=bool(request.tools) and not is_named and method.name == "perplexity",
+        )
+
+    async def prepare(self, call: CallContext, prepared: Prepared) -> None:
+        """Prepares the checks, the method, the reported scorers, and all that they read."""
+        request, order = self._request, list[Scorer]()
+        context = ScoringContext(call, prepared, self.method.needs_every_option, self._usable)
+
+        async def add(scorer: Scorer) -> None:
+            if scorer not in order:
+                await scorer.prepare(context)
+                for other in self._read_by(scorer):
+                    await add(other)
+                order.append(scorer)
+
+        checks = [expression.Check(request, place) for place in range(len(request.checks))]
+        reported = (scorer for scorer in self._usable.values() if scorer.is_reported)
+        for scorer in [*checks, self.method, *reported]:
+            await add(scorer)
+        for scorer in order:
+            self._stages[scorer] = self._waits(scorer, order)
+
+    def stopping_rule(self) -> Rule | None:
+        selection = self._request.selection
+        rule = EnoughValid if selection.fill else self.method.pruning if selection.prune else None
+        return rule(self.ranking) if rule else None
+
+    @property
+    def may_reject_later(self) -> bool:
+        """Whether a candidate that passes `screen` may still be rejected by `select`."""
+        return any(waits and scorer.may_reject for scorer, waits in self._stages.items())
+
+    async def screen(self, ended: Pool) -> dict[int, str]:
+        """The first stage. Returns the reason for each candidate that it rejects, by index."""
+        rejections: dict[int, str] = {}
+        for scorer, waits in self._stages.items():
+            for entry in ended:
+                if problem := await scorer.problem_with(entry):
+                    rejections[entry.candidate.index] = problem
+            ended = _without(ended, rejections)
+            if not waits:
+                ended = await _score(ended, [scorer], rejections)
+        return rejections
+
+    async def select(self, pool: Pool) -> Selected:
+        """The second stage, for all the candidates that passed the first."""
+        rejections: dict[int, str] = {}
+        waiting = [scorer for scorer, waits in self._stages.items() if waits]
+        valid = await _score(pool, waiting, rejections)
+        if rejections:  # Scores that depend on the pool have counted candidates that are now out.
+            await _score(valid, (s for s in waiting if not s.may_reject), rejections)
+        candidates, ranking = await asyncio.to_thread(self._ranked, valid)
+        for entry in pool:
+            if reason := rejections.get(entry.candidate.index):
+                candidates.append(entry.candidate.rejected(reason))
+        return Selected(candidates, ranking)
+
+    def _ranked(self, pool: Pool) -> Selected:
+        for scorer in self._stages:
+            pool = scorer.report(pool)
+        sign = -1 if self.method.lower_is_better else 1
+        values = [entry.scores[self.method.name].value for entry in pool]
+        scores = [None if value is None else sign * value for value in values]
+        pairs = zip(pool, scores, strict=True)
+        return Selected(
+            [entry.reporting(score=score).candidate for entry, score in pairs],
+            self.ranking.order(pool, [-math.inf if score is None else score for score in scores]),
+        )
+
+    def _read_by(self, scorer: Scorer) -> list[Scorer]:
+        return [other for name, other in self._usable.items() if name in scorer.reads]
+
+    def _waits(self, scorer: Scorer, running: Sequence[Scorer]) -> bool:
+        """Whether a scorer belongs to the second stage."""
+        if scorer.needs is not Needs.CANDIDATE or any(map(self._stages.get, self._read_by(scorer))):
+            return True
+        # One job for the whole pool costs least. But an early stop needs each verdict at once,
+        # and under a time budget one slow candidate could leave no time for that job.
+        decides_validity = any(s.may_reject and scorer.name in s.reads for s in running)
+        request = self._request
+        is_urgent = request.time_budget or (request.selection.early_stop and decides_validity)
+        return scorer.uses_model and not is_urgent
+
+
+def _is_usable(scorer: Scorer) -> bool:
+    lacks_option = scorer.option and scorer.requires_option and not scorer.has_option
+    lacks_pool = scorer.needs is Needs.WHOLE_POOL and scorer.request.selection.early_stop
+    return not (lacks_option or lacks_pool)
+
+
+def _require_compatible(method: Scorer, scorers: Sequence[Scorer]) -> None:
+    selection, name = method.request.selection, method.name.upper()
+    if method.option and method.requires_option and not method.has_option:
+        raise InvalidRequest(method.option, f"is required by {name}")
+    used = {method.option, *(scorer.option for scorer in scorers if scorer.is_reported)}
+    for scorer in (scorer for scorer in scorers if scorer.has_option):
+        if scorer.option not in used:
+            raise InvalidRequest(scorer.option, f"is for {scorer.name.upper()}, not {name}")
+        if scorer.needs is Needs.WHOLE_POOL and selection.early_stop:
+            problem = f"cannot go with {scorer.option}, which needs the whole pool"
+            raise InvalidRequest(selection.early_stop, problem)
+    if selection.prune and not method.pruning:
+        others = " and ".join(scorer.name.upper() for scorer in scorers if scorer.pruning)
+        raise InvalidRequest("selection.prune", f"works with {others}, not {name}")
+    if method.needs_every_option and not isinstance(method.request.constraint, Choices):
+        raise InvalidRequest("selection.method", f"{name} needs choices as the constraint")
+
+
+async def _score(pool: Pool, scorers: Iterable[Scorer], rejections: dict[int, str]) -> Pool:
+    """Runs each scorer on the candidates that none before it has rejected, and returns those."""
+    for scorer in scorers:
+        scores: Sequence[Score] = await scorer.score(pool) if pool else ()
+        for entry, score in zip(pool, scores, strict=True):
+            entry.scores[scorer.name] = score
+            if score.rejection:
+                rejections[entry.candidate.index] = score.rejection
+        pool = _without(pool, rejections)
+    return pool
+
+
+def _without(pool: Pool, rejections: dict[int, str]) -> list[ValidCandidate]:
+    return [entry for entry in pool if entry.candidate.index not in rejections]

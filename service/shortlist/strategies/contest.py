@@ -1,0 +1,176 @@
+"""The path that all strategies share: propose candidates, check them, score them, select one."""
+
+import hashlib
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from shortlist.bounds import require_at_most
+from shortlist.constraints.kinds import Choices
+from shortlist.constraints.tools.constraint import ToolCalls
+from shortlist.constraints.tools.reader import CallReader
+from shortlist.engine.task import FinishedBranch, Sample, candidate_seeds
+from shortlist.limits import MAX_LISTED_TOKENS
+from shortlist.runtime.context import CallContext, Proposal, RunningJob
+from shortlist.runtime.model import Prepared
+from shortlist.scoring.pool import ValidCandidate
+from shortlist.scoring.probabilities import option_probabilities
+from shortlist.scoring.select import Selected, Selector
+from shortlist.strategies.verify import Verifier
+from shortlist.types.answer import Answer
+from shortlist.types.response import Candidate, Delta, Replay, Result, Started
+
+
+async def run_contest(
+    call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
+) -> Result:
+    """Runs the phase after the prompt and any reasoning, and ranks the candidates that it gives."""
+    await selector.prepare(call, prepared)
+    return await _Contest(call, prepared, selector, phase).run()
+
+
+def require_few_listed(prepared: Prepared, answer_tokens: int) -> None:
+    """Refuses a request whose `top_logprobs` would make the response too large."""
+    request = prepared.request
+    places = answer_tokens + prepared.fitted.prompt.length * request.echo
+    unit = "tokens to list, with n and max_tokens"
+    require_at_most("top_logprobs", places * request.top_logprobs, MAX_LISTED_TOKENS, unit)
+
+
+class _Contest:
+    def __init__(
+        self, call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
+    ) -> None:
+        self._call = call
+        self._prepared = prepared
+        self._request = request = prepared.request
+        self._selector = selector
+        self._phase = phase
+        self._is_sampled = isinstance(phase, Sample)
+        self._verifier = Verifier(call, prepared, phase)
+        self._splitter = prepared.tools and _CallSplitter(prepared, prepared.tools)
+        seed = secrets.randbits(32) if request.seed is None else request.seed
+        draws = request.n if self._is_sampled else 1 if request.reasoning else 0
+        self._seeds = candidate_seeds(seed, draws) if draws else ()
+        self._candidates: dict[int, Candidate] = {}
+        self._pool: dict[int, ValidCandidate] = {}
+
+    async def run(self) -> Result:
+        call, info, selector = self._call, self._call.model.info, self._selector
+        async with call.propose(
+            self._prepared, self._phase, self._seeds, selector.stopping_rule(), self._on_deltas
+        ) as job:
+            if not self._is_sampled:
+                self._seeds *= job.n  # Options and texts share the one reasoning, and its seed.
+            call.emit(Started(job.n, self._seeds, info.fingerprint, info.replay))
+            while ended := await job.next_ended():
+                await self._check(job, ended)
+        pool = [entry for _, entry in sorted(self._pool.items())]
+        selected = await selector.select(pool)
+        final = self._candidates | {each.index: each for each in selected.candidates}
+        for own in (entry.candidate for entry in pool if selector.may_reject_later):
+            self._announce(own if final[own.index].valid else final[own.index])
+        return self._result([self._as_asked(final[index]) for index in range(job.n)], selected)
+
+    async def _check(self, job: RunningJob, ended: Sequence[FinishedBranch]) -> None:
+        """Decides the validity of branches that have ended. A branch's candidates are all alike."""
+        verified = [await self._verifier.verify(branch) for branch in ended]
+        valid = {own.index: ValidCandidate(own, answer) for own, answer in verified if answer}
+        rejections = await self._selector.screen(list(valid.values()))
+        for branch, (first, answer) in zip(ended, verified, strict=True):
+            if reason := rejections.get(first.index):
+                first, answer = first.rejected(reason), None
+            for index in branch.indexes:
+                seed = self._seeds[index] if self._seeds else None
+                self._candidates[index] = candidate = replace(first, index=index, seed=seed)
+                job.tell(candidate, answer)
+                if answer:
+                    scores = dict(valid[first.index].scores)
+                    self._pool[index] = ValidCandidate(candidate, answer, scores)
+                if answer and self._splitter and self._call.streams:
+                    self._call.emit(*self._splitter.deltas(Delta(index), self._seeds, last=True))
+                if not (answer and self._selector.may_reject_later):
+                    self._announce(candidate)
+
+    def _on_deltas(self, *deltas: Delta) -> None:
+        if splitter := self._splitter:
+            deltas = tuple(each for one in deltas for each in splitter.deltas(one, self._seeds))
+        self._call.emit(*deltas)
+
+    def _announce(self, candidate: Candidate) -> None:
+        """Sends the `finished` event. Fields are only in the result, where they are complete."""
+        self._call.emit(self._as_asked(replace(candidate, fields=())))
+
+    def _as_asked(self, candidate: Candidate) -> Candidate:
+        if self._splitter and candidate.valid:
+            answer = self._pool[candidate.index].answer
+            candidate = self._splitter.candidate(candidate, answer, self._seeds)
+        return candidate if self._request.token_logprobs else replace(candidate, tokens=())
+
+    def _result(self, candidates: Sequence[Candidate], selected: Selected) -> Result:
+        call, info = self._call, self._call.model.info
+        result = Result(
+            candidates=tuple(candidates),
+            ranking=selected.ranking,
+            seed=next(iter(self._seeds), None),
+            method=self._selector.method.name,
+            fingerprint=info.fingerprint,
+            replay=Replay.BEST_EFFORT if call.ran_out_of_time else info.replay,
+            usage=call.usage,
+            timing=call.timing,
+            partial=call.ran_out_of_time,
+        )
+        if isinstance(choices := self._request.constraint, Choices):
+            chances = option_probabilities(choices.options, result, is_sampled=self._is_sampled)
+            result = replace(result, probabilities=chances)
+        of_best = result.best.warnings if result.best else ()
+        warnings = (*self._prepared.warnings, *call.warnings, *of_best, *self._shortfall(result))
+        return replace(result, warnings=warnings)
+
+    def _shortfall(self, result: Result) -> Iterator[str]:
+        """Warns of a ranking that is shorter than the caller asked for."""
+        selection, n, ranked = self._request.selection, len(result.candidates), len(result.ranking)
+        if result.partial:
+            seconds = self._request.time_budget
+            yield f"the time_budget of {seconds:g} s ran out, so the result is partial"
+        elif selection.top and 0 < ranked < min(selection.top, n) and not selection.prune:
+            valid = sum(candidate.valid for candidate in result.candidates)
+            text = f"only {ranked} of the top {selection.top} are ranked: {valid} of {n} are valid"
+            if valid > ranked:
+                text += f", and {valid - ranked} of those repeat another"
+            if self._is_sampled:
+                with_fill = "" if selection.fill else ", with `fill` to sample only as needed"
+                text += f"; raise `n`{with_fill}"
+            yield text
+
+
+class _CallSplitter:
+    """The model writes text and tool calls as one string. A caller gets them apart."""
+
+    def __init__(self, prepared: Prepared, tools: ToolCalls) -> None:
+        new_reader = partial(tools.reader, prepared.outline.argument_types)
+        self._readers = defaultdict[int, CallReader](new_reader)
+        self._prompt = hashlib.sha256(prepared.fitted.text.encode()).hexdigest()
+
+    def deltas(self, delta: Delta, seeds: Sequence[int], *, last: bool = False) -> Iterator[Delta]:
+        """Yields nothing while the new text is notation, or may yet turn out to be."""
+        index = delta.index
+        text, parts = self._readers[index].feed(delta.text, last=last)
+        calls = (replace(c, id=self._id(seeds, index, c.index)) if c.name else c for c in parts)
+        split = Delta(index).then(replace(delta, text=text, tool_calls=tuple(calls)))
+        if split != Delta(index):
+            yield split
+
+    def candidate(self, candidate: Candidate, answer: Answer, seeds: Sequence[int]) -> Candidate:
+        calls = (
+            replace(call, id=self._id(seeds, candidate.index, place))
+            for place, call in enumerate(answer.tool_calls)
+        )
+        return replace(candidate, text=answer.shown(candidate.text), tool_calls=tuple(calls))
+
+    def _id(self, seeds: Sequence[int], index: int, place: int) -> str:
+        """An id replays, and yet differs from turn to turn of a conversation with one seed."""
+        key = f"{self._prompt} {seeds[index] if seeds else index} {place}"
+        return f"call_{hashlib.sha256(key.encode()).hexdigest()[:24]}"

@@ -1,0 +1,65 @@
+"""`echo` over HTTP: the result also lists the tokens of the raw prompt, with their logprobs."""
+
+from dataclasses import replace
+
+from shortlist.engine.task import Given, Prompt, ScoreTexts
+from shortlist.errors import InvalidRequest
+from shortlist.request import Request
+from shortlist.runtime.context import CallContext
+from shortlist.scoring.select import Selector
+from shortlist.strategies import best_of_n, exhaustive
+from shortlist.strategies.contest import require_few_listed
+from shortlist.types.response import (
+    Candidate,
+    Finish,
+    Result,
+    Scores,
+    Started,
+    Timing,
+    Token,
+    Usage,
+)
+
+
+def applies(request: Request) -> bool:
+    return request.echo
+
+
+async def run(request: Request, call: CallContext) -> Result:
+    method, vocabulary = Selector(request).method, call.model.vocabulary
+    prepared = await call.prepare(request, needs_mask=not method.needs_every_option)
+    require_few_listed(prepared, 0)
+    ids = prepared.fitted.prompt.whole
+    tokens = tuple(Token(id, vocabulary.pieces[id], 0.0, name=vocabulary.name(id)) for id in ids)
+    if request.token_logprobs and len(ids) > 1:
+        rest = ScoreTexts([Given(ids[1:], endings=())], reads_past_end=True)
+        [branch] = await call.score(Prompt(ids[:1]), rest, top_logprobs=request.top_logprobs)
+        if branch.is_late:
+            raise InvalidRequest("time_budget", "ran out before the whole prompt was scored")
+        tokens = (tokens[0], *branch.tokens)
+    if request.max_tokens == 0:
+        return _without_answers(request, call, method.name, tokens)
+    answer = exhaustive.run if method.needs_every_option else best_of_n.run
+    return replace(await answer(request, call), prompt=tokens)
+
+
+def _without_answers(
+    request: Request, call: CallContext, method: str, prompt: tuple[Token, ...]
+) -> Result:
+    """The result of a request for no tokens. Each candidate is empty, and ends at its limit."""
+    info = call.model.info
+    scores = Scores(logprob=0.0, perplexity=1.0, self_certainty=0.0, constraint_logprob=0.0)
+    empty = Candidate(0, "", "", None, Finish.LENGTH, "", 0, scores, ())
+    candidates = tuple(replace(empty, index=index) for index in range(request.n))
+    call.emit(Started(request.n, (), info.fingerprint, info.replay), *candidates)
+    return Result(
+        candidates=candidates,
+        ranking=tuple(range(request.n)),
+        seed=None,
+        method=method,
+        fingerprint=info.fingerprint,
+        replay=info.replay,
+        usage=Usage(prompt_tokens=len(prompt)),
+        timing=Timing(),
+        prompt=prompt,
+    )

@@ -1,0 +1,49 @@
+"""Classifying without sampling: every option of a list of choices is scored as a candidate.
+
+With `reasoning`, the model first thinks once, and each option is scored after that reasoning.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from shortlist.constraints.kinds import Choices
+from shortlist.engine.task import Prompt, ScoreOptions
+from shortlist.engine.text import Stops
+from shortlist.errors import InvalidRequest
+from shortlist.prompt.fitting import PromptFitter, blaming
+from shortlist.request import Request
+from shortlist.runtime.context import CallContext
+from shortlist.scoring.select import Selector, method_of
+from shortlist.strategies.contest import require_few_listed, run_contest
+from shortlist.types.response import Result
+
+
+def applies(request: Request) -> bool:
+    return method_of(request).needs_every_option
+
+
+async def run(request: Request, call: CallContext) -> Result:
+    selector = Selector(request)
+    choices, method = request.constraint, selector.method.name.upper()
+    assert isinstance(choices, Choices)  # The selector has refused any other constraint.
+    unused = {
+        "n": request.n > 1,
+        "sampling": request.sampling and not request.reasoning,
+        "stop": request.stop,
+        "selection.fill": request.selection.fill,
+    }
+    for field, is_given in unused.items():
+        if is_given:
+            raise InvalidRequest(field, f"has no effect with {method}, which samples no answer")
+    prepared = await call.prepare(request, needs_mask=False)
+    tokenize = partial(tokenized, choices, call.model.prompts, prepared.fitted.prompt)
+    options = await call.model.tokenizing(tokenize, sum(map(len, choices.options)))
+    require_few_listed(prepared, sum(map(len, options)))
+    phase = ScoreOptions(options, request.max_tokens, replace(prepared.format, stop=Stops()))
+    return await run_contest(call, prepared, selector, phase)
+
+
+def tokenized(choices: Choices, prompts: PromptFitter, prompt: Prompt) -> list[list[int]]:
+    with blaming(f"{choices.field}.options"):
+        prompts.screen(choices.options)
+        return [prompts.spell(option, prompt.healing) for option in choices.options]

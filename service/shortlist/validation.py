@@ -1,0 +1,160 @@
+"""Refuses a request whose fields are out of range or contradict each other.
+
+These checks need no model, so they run wherever the request is parsed. A strategy or a scorer
+refuses what only it cannot work with.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from shortlist import limits
+from shortlist.bounds import (
+    Range,
+    require_at_most,
+    require_ranges,
+    require_size,
+    require_stops,
+    require_text,
+)
+from shortlist.constraints.constraint import HAS_NO_PARTS
+from shortlist.constraints.tools.constraint import Tools, require_name
+from shortlist.errors import InvalidRequest, shorten
+from shortlist.request import Message, Request, Sampling
+
+_ROLES = ("system", "user", "assistant", "tool")
+_WEIGHT = Range(-limits.MAX_WEIGHT, limits.MAX_WEIGHT)
+
+
+def validated(request: Request) -> Request:
+    """Returns the request, or raises InvalidRequest."""
+    _check_prompt(request)
+    only_echoes = request.echo and request.max_tokens == 0 and not request.format
+    require_ranges(replace(request, max_tokens=None) if only_echoes else request)
+    if request.top_logprobs and not request.token_logprobs:
+        raise InvalidRequest("top_logprobs", "needs token_logprobs")
+    require_stops("stop", request.stop)
+    if request.sampling and request.sampling.mirostat:
+        _check_mirostat(request.sampling)
+    check_source(request.source or "")
+    if request.format:
+        request.format.validate()
+    if request.tools:
+        _check_tools(request)
+    if request.describe and isinstance(request.prompt, str):
+        raise InvalidRequest("constraint.describe", "needs a chat: a raw prompt is never changed")
+    _check_examples(request)
+    _check_judges(request.judges)
+    _check_texts(request)
+    _check_selection(request)
+    return request
+
+
+def check_source(source: str) -> None:
+    require_size("source", source, limits.MAX_SOURCE_BYTES)
+
+
+def _check_prompt(request: Request) -> None:
+    if not isinstance(request.prompt, str):
+        _check_messages(request.prompt)
+        if request.continue_final_message:
+            _check_continuation(request.prompt, reasons=bool(request.reasoning))
+    elif not request.prompt_ids:
+        require_text("text", request.prompt)
+
+
+def _check_messages(messages: Sequence[Message]) -> None:
+    call_ids: set[str] = set()
+    for place, message in enumerate(messages):
+        field = f"chat.messages[{place}]"
+        if message.role not in _ROLES:
+            problem = f"is {shorten(message.role)!r}; it must be one of {', '.join(_ROLES)}"
+            raise InvalidRequest(f"{field}.role", problem)
+        for name, role in (("tool_calls", "assistant"), ("tool_call_id", "tool")):
+            if getattr(message, name) and message.role != role:
+                problem = f"is only for the role {role}, and this is the {message.role}'s message"
+                raise InvalidRequest(f"{field}.{name}", problem)
+        if message.role == "tool" and message.tool_call_id not in call_ids:
+            problem = f"is {shorten(message.tool_call_id)!r}; it must be the id of an earlier call"
+            raise InvalidRequest(f"{field}.tool_call_id", problem)
+        for number, call in enumerate(message.tool_calls):
+            require_name(f"{field}.tool_calls[{number}].name", call.name)
+            call_ids |= {call.id} - {""}
+    if not any(message.content or message.tool_calls for message in messages):
+        raise InvalidRequest("chat.messages", "is empty")
+
+
+def _check_continuation(messages: Sequence[Message], *, reasons: bool) -> None:
+    field = "chat.continue_final_message"
+    if (role := messages[-1].role) != "assistant":
+        raise InvalidRequest(field, f"needs the assistant's message last, and that is the {role}'s")
+    if messages[-1].tool_calls:
+        raise InvalidRequest(field, "cannot go on from a message that has calls")
+    if len(messages) == 1:
+        raise InvalidRequest(field, "needs a message before the assistant's")
+    if reasons:
+        raise InvalidRequest(field, "cannot go with reasoning: the answer has begun")
+
+
+def _check_mirostat(sampling: Sampling) -> None:
+    if sampling.temperature == 0:
+        raise InvalidRequest("sampling.mirostat", "has no effect at temperature 0")
+    for name in ("top_k", "top_p", "min_p"):
+        if getattr(sampling, name) != getattr(Sampling(), name):
+            raise InvalidRequest(f"sampling.{name}", "has no effect with mirostat")
+
+
+def _check_tools(request: Request) -> None:
+    conflicts = {
+        "a raw prompt, which is never changed": isinstance(request.prompt, str),
+        "continue_final_message: the answer has begun": request.continue_final_message,
+        "a ranker": request.selection.ranker,
+    }
+    for conflict, is_given in conflicts.items():
+        if is_given:
+            raise InvalidRequest(Tools.field, f"cannot go with {conflict}")
+
+
+def _check_examples(request: Request) -> None:
+    require_at_most("examples", len(request.examples), limits.MAX_EXAMPLES, "examples")
+    if request.examples and isinstance(request.prompt, str):
+        raise InvalidRequest("examples", "need a chat: a raw prompt is never changed")
+    if request.shots and not request.examples:
+        raise InvalidRequest("shots", "needs examples")
+
+
+def _check_judges(judges: Mapping[str, str]) -> None:
+    for name, question in judges.items():
+        field = f"judges[{shorten(name, 40)!r}]"
+        if not (name.isascii() and name.isidentifier()):
+            problem = "must have a name of ASCII letters, digits and _, with no digit first"
+            raise InvalidRequest(field, problem)
+        require_at_most(field, len(name), limits.MAX_JUDGE_NAME_BYTES, "bytes in its name")
+        require_text(field, question.strip())
+        require_size(field, question, limits.MAX_QUESTION_BYTES)
+
+
+def _check_texts(request: Request) -> None:
+    for place, text in enumerate(request.texts):
+        if stop := next((stop for stop in request.stop if stop in text), None):
+            problem = f"holds the stop string {shorten(stop)!r}, which no answer can"
+            raise InvalidRequest(f"texts[{place}]", problem)
+
+
+def _check_selection(request: Request) -> None:
+    selection = request.selection
+    require_at_most("checks", len(request.checks), limits.MAX_CHECKS, "checks")
+    for place, check in enumerate(request.checks):
+        require_size(f"checks[{place}]", check, limits.MAX_EXPRESSION_BYTES)
+    require_size("selection.expression", selection.expression or "", limits.MAX_EXPRESSION_BYTES)
+    for name, weight in selection.ranker.weights.items() if selection.ranker else ():
+        _WEIGHT.require(f"selection.ranker.weights[{shorten(name, 40)!r}]", weight)
+    if selection.prune and selection.fill:
+        problem = "cannot go with prune: it stops at enough valid candidates, and prune at the best"
+        raise InvalidRequest("selection.fill", problem)
+    if selection.prune and selection.max_similarity is not None:
+        problem = "cannot go with prune: a later candidate could still push two out of the ranking"
+        raise InvalidRequest("selection.max_similarity", problem)
+    if (path := selection.answer_path) is not None:
+        why_not = request.format.answer_path_problem(path) if request.format else HAS_NO_PARTS
+        if why_not:
+            raise InvalidRequest("selection.answer_path", why_not)
