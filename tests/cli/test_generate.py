@@ -121,6 +121,15 @@ def test_bad_arguments_are_one_line_and_status_1(generate, arguments, cause):
     assert cause in line
 
 
+def test_with_partials_a_terminal_shows_the_leader_and_then_the_ranking(scripted):
+    scripted.model.script = saying({"Oslo, [red]\u009b and then Bergen": 1})
+    arguments = ("Go", "-n", "4", "--partials", "--server", scripted.addresses["grpc"])
+    shown = in_a_terminal("generate", *arguments)
+    live, _, ranking = shown.partition("Ranked by")
+    assert " leads" in live and "[red]\\x9b" in live and "Bergen" in ranking
+    assert '"final"' not in shown and "\u009b" not in shown
+
+
 def test_a_terminal_shows_candidates_ranking_reasons_and_confidence(scripted, tmp_path):
     (schema := tmp_path / "schema.json").write_text('{"type": "object"}')
     scripted.model.script = saying({'{"k": "[red]\u009b"}': 1, '{"k": 2}': 1})

@@ -1,7 +1,6 @@
 """`shortlist generate --partials`."""
 
 import json
-import sys
 
 import pytest
 
@@ -37,13 +36,6 @@ def test_with_json_the_response_replaces_the_final_line(command):
 def test_with_no_valid_candidate_no_line_is_final(command):
     done = command(*ASKED, "--check", "output.nights > 3", status=3)
     assert '"final": true' not in done.stdout and "is false" in done.stderr
-
-
-def test_a_terminal_shows_the_leader_and_then_the_ranking(command, monkeypatch):
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    monkeypatch.setenv("TERM", "xterm")
-    live, _, ranking = command(*ASKED).stdout.partition("Ranked by")
-    assert " leads" in live and '"final"' not in live and "Bergen" in ranking
 
 
 def test_it_cannot_go_with_rank(command):
