@@ -1,4 +1,4 @@
-"""An inverted index in two arrays, which is small and passes between processes at once."""
+"""An inverted index in NumPy arrays, which is small and quick to send between processes."""
 
 import zlib
 from collections.abc import Iterable
@@ -10,12 +10,12 @@ Integers = NDArray[np.int64]
 
 
 def hashes(texts: Iterable[str]) -> Integers:
-    """32 bits each, and the same in every process."""
+    """A 32-bit hash per text, the same in every process."""
     return np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.int64)
 
 
 class Postings:
-    """Each different pair of a key and an owner is an entry, with how often it was given."""
+    """One entry per distinct pair of a key and an owner, with a count of its occurrences."""
 
     def __init__(self, keys: Integers, owners: Integers) -> None:
         span = int(owners.max(initial=0)) + 1
@@ -25,7 +25,7 @@ class Postings:
         self.counts = counts.astype(np.int32)
 
     def find(self, keys: Integers) -> tuple[Integers, Integers]:
-        """For each entry that has one of the keys: the place of that key, and its own."""
+        """For each entry with one of the keys: the key's index, and the entry's index."""
         starts = np.searchsorted(self.keys, keys)
         lengths = np.searchsorted(self.keys, keys, "right") - starts
         places = np.repeat(np.arange(len(keys)), lengths)

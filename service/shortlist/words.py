@@ -6,7 +6,7 @@ import regex
 
 _WORD = regex.compile(
     r"""
-    (?:[A-Za-z]++|[0-9]++)[ ]  # Most words, with their space, sooner than the rules below.
+    (?:[A-Za-z]++|[0-9]++)[ ]  # Most words, with their space, faster than the rules below.
     | [\s\x1c-\x1f]
     | (?: [وفبكل](?=[\p{Arabic}&&\p{L}]{3})  # "And", "by" and "to" are written onto the next word.
         | [ובהלמשכ](?=\p{WB=Hebrew_Letter}{3})
@@ -23,12 +23,12 @@ _WORD = regex.compile(
 
 
 def pieces(text: str) -> list[str]:
-    """They join to the text. Each is a word, perhaps with the space after it, or whitespace."""
+    """Splits a text without loss. Each piece is a word, perhaps with its space, or whitespace."""
     return _WORD.findall(text)
 
 
 def words(text: str) -> list[str]:
-    """Without the differences of width and composition."""
+    """The words of a text, normalized so that width and composition make no difference."""
     return [
         word for piece in pieces(unicodedata.normalize("NFKC", text)) if (word := piece.strip())
     ]

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from shortlist.constraints import template_mask
 from shortlist.constraints.kinds import Template
-from shortlist.constraints.kinds.grammars import full_matcher
 from shortlist.constraints.kinds.template import (
     ChoicesSlot,
     Layout,
@@ -16,6 +15,7 @@ from shortlist.constraints.kinds.template import (
     TextSlot,
     VerbatimSlot,
 )
+from shortlist.constraints.pattern import full_matcher
 from shortlist.constraints.template_mask import pattern_avoiding
 from shortlist.errors import InvalidRequest
 from tests.support.matching import Compiled
@@ -134,7 +134,7 @@ LONGEST_STOPS = tuple(f"{n:x}".join(["ab"] * 85) for n in range(16))
 )
 def test_what_formatron_is_slow_on_goes_to_llguidance(slots, good, bad, is_formatrons, monkeypatch):
     monkeypatch.setattr(
-        "shortlist.constraints.backends.libraries._BYTES_TIMES_TOKENS", 9000 * len(PIECES)
+        "shortlist.constraints.backends.kbnf._BYTES_TIMES_TOKENS", 9000 * len(PIECES)
     )
     built, build = [], template_mask.formatron_frame
     monkeypatch.setattr(

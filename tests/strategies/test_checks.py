@@ -136,6 +136,10 @@ def test_an_expression_may_mix_whole_numbers_and_fractions(scripted):
             {"schema": Invoice, "checks": "output.lines.filter(l, l.price.contains('')) == []"},
             "double",
         ),
+        (
+            {"schema": {"items": {"type": "string"}}, "checks": "output.filter(t, t > 3) == []"},
+            "int",
+        ),
         ({"checks": "text.matches('(')"}, "invalid regular expression"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,1 +1,1 @@
-"""Two halves for each kind of constraint: a mask to decode under, and a verdict on the text."""
+"""Constraints. Each kind gives a mask to decode under, and a verdict on the finished text."""

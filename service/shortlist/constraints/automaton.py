@@ -1,4 +1,7 @@
-"""An automaton for the patterns and lengths that a quotation must satisfy."""
+"""An automaton for a quotation's patterns and length, over the characters of one source.
+
+No mask library can say whether some later word of the source will complete a match.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shortlist.constraints.kinds.grammars import full_matcher
-from shortlist.constraints.pattern import for_mask
+from shortlist.constraints.pattern import for_mask, full_matcher
 from shortlist.errors import MaskError
 
 DEAD, START = 0, 1
-_MOST_PLACES = _MOST_STATES = 4096
+_MOST_POSITIONS = _MOST_STATES = 4096
 _REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ANCHORS = {"^": "^", r"\A": "^", "$": "$", r"\z": "$"}
 _MATCHED = -1
@@ -23,98 +25,108 @@ _MATCHED = -1
 
 @dataclass(frozen=True)
 class Demands:
+    """What a verbatim string must satisfy besides being a quotation."""
+
     patterns: tuple[str, ...] = ()
     shortest: int = 1
     longest: int | None = None
 
 
-class _Part(NamedTuple):
-    """Sets of places, as bits."""
+class _Fragment(NamedTuple):
+    """Part of a pattern, with the positions that can start and end it as bit sets."""
 
     may_be_empty: bool = True
     first: int = 0
     last: int = 0
 
 
-class Search:
-    """Glushkov's automaton for a pattern that may match anywhere. Its state is a set of places.
+class _Search:
+    """Glushkov's automaton for a pattern that may match anywhere. A state is a set of positions.
 
-    Raises MaskError for what is not regular, or is too large.
+    Raises MaskError for a pattern that is not regular, or is too large.
     """
 
     def __init__(self, pattern: str) -> None:
         self._tokens = [*for_mask(pattern), ")"]
         self._at = 0
         self._atoms: dict[str, int] = {}
-        """Each with the places at which it stands."""
+        """The positions at which each one-character pattern stands."""
         self._follow: list[int] = []
         self._whole = self._alternatives()
         self._tests: list[tuple[Callable[[str], bool], int]] = [
-            (full_matcher(atom), places) for atom, places in self._atoms.items() if atom not in "^$"
+            (full_matcher(atom), positions)
+            for atom, positions in self._atoms.items()
+            if atom not in "^$"
         ]
         self.start = _MATCHED if self._whole.may_be_empty else self._past("^", 0)
 
-    def places(self, character: str) -> int:
-        return sum(places for matches, places in self._tests if matches(character))
+    def positions(self, character: str) -> int:
+        return sum(positions for matches, positions in self._tests if matches(character))
 
-    def step(self, state: int, places: int) -> int:
+    def step(self, state: int, positions: int) -> int:
         if state == _MATCHED:
             return state
-        state = reduce(or_, (self._follow[at] for at in _bits(state)), self._whole.first) & places
+        state = (
+            reduce(or_, (self._follow[at] for at in _bits(state)), self._whole.first) & positions
+        )
         return _MATCHED if state & self._whole.last else state
 
     def accepts(self, state: int) -> bool:
         return self._past("$", state) == _MATCHED
 
     def _past(self, anchor: str, state: int) -> int:
-        """An anchor takes no character, so the state stays beside what it leads to."""
+        """The state after an anchor. An anchor takes no character, so the old positions remain."""
         while state != (grown := state | self.step(state, self._atoms.get(anchor, 0))):
             state = grown
         return state
 
-    def _alternatives(self) -> _Part:
-        options = [_Part()]
+    def _alternatives(self) -> _Fragment:
+        options = [_Fragment()]
         while (token := self._tokens[self._at]) != ")":
             if token == "|":
-                options.append(_Part())
+                options.append(_Fragment())
                 self._at += 1
             else:
                 options[-1] = self._join(options[-1], self._repeated())
         self._at += 1
-        return _Part(*(reduce(or_, column) for column in zip(*options, strict=True)))
+        return _Fragment(*(reduce(or_, column) for column in zip(*options, strict=True)))
 
-    def _repeated(self) -> _Part:
+    def _repeated(self) -> _Fragment:
         start, copies = self._at, [self._atom()]
         if not (counts := _counts(self._tokens[self._at])):
             return copies[0]
         (fewest, most), end = counts, self._at + 1
-        for _ in range(min(most or fewest, _MOST_PLACES + 1) - 1):
+        for _ in range(min(most or fewest, _MOST_POSITIONS + 1) - 1):
             self._at = start
             copies.append(self._atom())
         self._at = end
         if most is None:
             self._join(copies[-1], copies[-1])
-        rest = _Part()
+        rest = _Fragment()
         for copy in reversed(copies[fewest:most]):
             rest = self._join(copy, rest)._replace(may_be_empty=True)
         return reduce(self._join, [*copies[:fewest], rest])
 
-    def _atom(self) -> _Part:
+    def _atom(self) -> _Fragment:
         token = self._tokens[self._at]
         self._at += 1
         if re.fullmatch(r"\((\?:|\?P?<\w+>)?", token):
             return self._alternatives()
-        if re.match(r"\(|\\[bBk1-9]", token) or _counts(token) or len(self._follow) > _MOST_PLACES:
+        if (
+            re.match(r"\(|\\[bBk1-9]", token)
+            or _counts(token)
+            or len(self._follow) > _MOST_POSITIONS
+        ):
             raise MaskError(f"no automaton can follow {token}")
-        token, place = _ANCHORS.get(token, token), 1 << len(self._follow)
-        self._atoms[token] = self._atoms.get(token, 0) | place
+        token, position = _ANCHORS.get(token, token), 1 << len(self._follow)
+        self._atoms[token] = self._atoms.get(token, 0) | position
         self._follow.append(0)
-        return _Part(False, place, place)
+        return _Fragment(False, position, position)
 
-    def _join(self, left: _Part, right: _Part) -> _Part:
-        for place in _bits(left.last):
-            self._follow[place] |= right.first
-        return _Part(
+    def _join(self, left: _Fragment, right: _Fragment) -> _Fragment:
+        for position in _bits(left.last):
+            self._follow[position] |= right.first
+        return _Fragment(
             left.may_be_empty and right.may_be_empty,
             left.first | right.first * left.may_be_empty,
             right.last | left.last * right.may_be_empty,
@@ -123,20 +135,22 @@ class Search:
 
 def can_follow(pattern: str) -> bool:
     try:
-        Search(pattern)
+        _Search(pattern)
     except (MaskError, RecursionError):
         return False
     return True
 
 
 class Automaton:
-    """Deterministic, and for all of the demands but `longest`. If that is huge, it takes any."""
+    """A DFA for all the demands but `longest`. If it would be too large, it accepts any text."""
 
     def __init__(self, demands: Demands, alphabet: Sequence[str]) -> None:
-        searches = [Search(pattern) for pattern in demands.patterns]
+        searches = [_Search(pattern) for pattern in demands.patterns]
         kinds: dict[tuple[int, ...], int] = {}
-        places = (tuple(search.places(character) for search in searches) for character in alphabet)
-        self.columns = np.array([kinds.setdefault(each, len(kinds)) for each in places])
+        positions = (
+            tuple(search.positions(character) for search in searches) for character in alphabet
+        )
+        self.columns = np.array([kinds.setdefault(each, len(kinds)) for each in positions])
         """The column of `moves` for each character of the alphabet."""
         moves, accepting = _determinize(searches, list(kinds), demands.shortest)
         if len(moves) > _MOST_STATES:
@@ -146,16 +160,16 @@ class Automaton:
 
 
 def _determinize(
-    searches: Sequence[Search], kinds: Sequence[tuple[int, ...]], shortest: int
+    searches: Sequence[_Search], kinds: Sequence[tuple[int, ...]], shortest: int
 ) -> tuple[list[list[int]], list[bool]]:
     moves, accepting = [[DEAD] * len(kinds)], [False]
     states = [(0, *(search.start for search in searches))]
     numbers = {states[0]: START}
     for length, *sets in states:
-        accepting.append(length == shortest and all(map(Search.accepts, searches, sets)))
+        accepting.append(length == shortest and all(map(_Search.accepts, searches, sets)))
         moves.append([])
         for kind in kinds:
-            state = (min(length + 1, shortest), *map(Search.step, searches, sets, kind))
+            state = (min(length + 1, shortest), *map(_Search.step, searches, sets, kind))
             if state not in numbers and len(states) < _MOST_STATES:
                 states.append(state)
                 numbers[state] = len(states)

@@ -1,4 +1,8 @@
-"""Compiles and evaluates a caller's CEL: a check, or an expression to rank by."""
+"""Compiles and evaluates a caller's CEL: a check, or an expression to rank by.
+
+CEL keeps integers and doubles apart, so we add overloads that mix them. An answer's numbers are
+doubles, so that `output.a / output.b` is a fraction.
+"""
 
 import json
 import math
@@ -13,13 +17,7 @@ from typing import Any
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_math, ext_strings
 
-from shortlist.constraints.cel_tree import (
-    Node,
-    UnknownField,
-    find_references,
-    read_tree,
-    tested_keys,
-)
+from shortlist.constraints.cel_tree import Node, Reference, UnknownField, find_references, read_tree
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import CHECK_ITERATIONS
 from shortlist.types.outline import Part
@@ -30,20 +28,25 @@ _STAND_INS = {
     "boolean": ("B", cel.Type.BOOL),
     "array": ("A", cel.Type.List(cel.Type.DYN)),
 }
-"""Variables of known types. No longer than any reference, so that columns stay as they are."""
+"""By JSON type, a variable of that type. One letter fits in the place of any reference."""
 _NEVER_WORKS = re.compile(
     r"no matching overload for '(_([<>]=?|[-+*/%]|&&|\|\|)_|!_|size|contains|matches|\w+With)'"
 )
-"""The checker also refuses much that works on a value of any type, such as `name != null`."""
+"""Only these errors count. The checker also refuses much that works, such as `name != null`."""
+_AS_TEXT = "as_text"
+"""Replaces CEL's `string`, which would write 1234567 as 1.234567e+06."""
+
+_INT, _DOUBLE = cel.Type.INT, cel.Type.DOUBLE
+_MIXED = [(_INT, _DOUBLE), (_DOUBLE, _INT)]
+_ABSOLUTE_TOLERANCE = 1e-6
+_RELATIVE_TOLERANCE = 1e-12
 
 
 class Expression:
     def __init__(self, field: str, text: str, *, numeric: bool) -> None:
-        self._field, self._text, self._numeric = field, text, numeric
+        self._field, self._text = field, text
         self._wanted = "a number" if numeric else "true or false"
-        self._types = (
-            (cel.Type.DOUBLE, cel.Type.INT, cel.Type.UINT) if numeric else (cel.Type.BOOL,)
-        )
+        self._types = (_DOUBLE, _INT, cel.Type.UINT) if numeric else (cel.Type.BOOL,)
         try:
             checked = _checker().compile(text)
         except RuntimeError as error:
@@ -51,21 +54,15 @@ class Expression:
         self._require_result(checked)
         self._as_written = _runtime().deserialize(checked.serialize())
         self._tree = read_tree(checked.serialize())
-        self._references = find_references(self._tree, text)
         with suppress(RuntimeError):  # Only CEL's own `string` takes a timestamp, for example.
             checked = _checker().compile(self._with_as_text())
         self._program = _runtime().deserialize(checked.serialize())
 
-    def keys_read(self, variable: str) -> set[str | None]:
-        """The keys that the expression reads of a variable. None stands for any other use."""
-        uses = (each for each in self._references if each.is_global and each.name == variable)
-        return {next(iter(each.keys), None) for each in uses}
-
-    def require_sense(self, output: Part, scores: Part) -> None:
+    def examine(self, output: Part, scores: Part) -> list[Reference]:
         """Raises InvalidRequest for a mistake that would otherwise show only on a candidate."""
         try:
-            typed = self._with_stand_ins({"output": output, "scores": scores})
-            self._require_result(_checker(with_stand_ins=True).compile(typed))
+            found = find_references(self._tree, self._text, {"output": output, "scores": scores})
+            self._require_result(_checker(with_stand_ins=True).compile(self._with_stand_ins(found)))
         except UnknownField as error:
             raise InvalidRequest(self._field, str(error)) from None
         except RuntimeError as error:
@@ -76,6 +73,7 @@ class Expression:
                 trial = _runtime().compile(f"''.matches({json.dumps(pattern, ensure_ascii=False)})")
                 if isinstance(outcome := _run(trial, {}), str):
                     raise InvalidRequest(self._field, outcome)
+        return found
 
     def evaluate(
         self, text: str, output: object, source: str, scores: Mapping[str, object]
@@ -101,21 +99,17 @@ class Expression:
             text = before + _AS_TEXT + after + text[end:]
         return text
 
-    def _with_stand_ins(self, roots: Mapping[str, Part]) -> str:
+    def _with_stand_ins(self, references: Sequence[Reference]) -> str:
         """The text with a typed variable in place of each reference whose type is known.
 
         CEL's checker cannot be told the fields of `output`. Lines and columns stay as they are.
         """
-        tested = tested_keys(self._tree)
         typed = list(self._text)
-        for each in self._references:
-            start = each.variable.position
-            if each.is_within_has or not self._text.startswith(each.name, start):
-                continue  # A macro adds references that are not in the text.
-            if stand_in := _STAND_INS.get(each.part(self._text, roots, tested).type or ""):
-                for _, begin, end in ((None, start, start + len(each.name)), *each.steps):
-                    typed[begin:end] = re.sub(".", " ", self._text[begin:end])
-                typed[start] = stand_in[0]
+        for each in references:
+            if each.spans and (stand_in := _STAND_INS.get(each.part.type or "")):
+                for start, end in each.spans:
+                    typed[start:end] = re.sub(".", " ", self._text[start:end])
+                typed[each.spans[0][0]] = stand_in[0]
         return "".join(typed)
 
     def _require_result(self, checked: cel.Expression) -> None:
@@ -125,7 +119,7 @@ class Expression:
 
 @cache
 def _checker(*, with_stand_ins: bool = False) -> cel.Env:
-    """It knows of comparisons that the runtime has already, and refuses to be told of."""
+    """The runtime compares mixed numbers already, and refuses overloads. The checker needs them."""
     stand_ins = dict(_STAND_INS.values()) if with_stand_ins else {}
     return _environment(stand_ins, _mixed_arithmetic() + _mixed_comparisons())
 
@@ -174,15 +168,6 @@ def _for_cel(value: object, number: Callable[[int], float]) -> Any:
 def _complaint(error: object) -> str:
     first = re.sub(r"^(\w+: )*", "", str(error).strip().partition("\n")[0])
     return shorten(re.sub(r"<input>:(-?\d+):(-?\d+)", r"at line \1, column \2", first), 300)
-
-
-_AS_TEXT = "as_text"
-"""Takes the place of `string`, which would write 1234567 as 1.234567e+06."""
-
-_INT, _DOUBLE = cel.Type.INT, cel.Type.DOUBLE
-_MIXED = [(_INT, _DOUBLE), (_DOUBLE, _INT)]
-_ABSOLUTE_TOLERANCE = 1e-6
-_RELATIVE_TOLERANCE = 1e-12
 
 
 def _mixed_arithmetic() -> list[cel.FunctionDecl]:

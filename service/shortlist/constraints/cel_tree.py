@@ -78,99 +78,77 @@ def _fields(message: bytes) -> defaultdict[int, list[Any]]:
     return fields
 
 
-class Step(NamedTuple):
-    """A field or a constant index, such as `.price`, `['price']` or `[0]`."""
-
-    key: str | int
-    start: int
-    end: int
-
-
 class UnknownField(Exception):
     """The message names the field that is read, and the fields that exist."""
 
 
-@dataclass(frozen=True)
-class Reference:
-    """A variable with the steps that follow it, such as `output.lines[0].price`."""
+class Reference(NamedTuple):
+    """A variable with the fields and constant indexes after it, such as `output.lines[0].price`."""
 
-    variable: Node
-    steps: tuple[Step, ...] = ()
-    loop_range: "Reference | None" = None
-    """What a loop's variable ranges over, if that is a reference too."""
-    is_global: bool = True
-    tested_key: str | None = None
-    """`x` for the `output` of `'x' in output` or `has(output.x)`."""
-    is_within_has: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.variable.name.removeprefix(".")
-
-    @property
-    def keys(self) -> list[str]:
-        keys = (*(step.key for step in self.steps), self.tested_key)
-        return [key for key in keys if isinstance(key, str)]
-
-    def part(self, text: str, roots: Mapping[str, Part], tested: set[object]) -> Part:
-        """What is known of the value. Raises UnknownField, except for a key that is `tested`."""
-        part, path = roots.get(self.name, Part()) if self.is_global else Part(), self.name
-        if self.loop_range:
-            part = self.loop_range.part(text, roots, tested).item or Part()
-        for key, start, end in self.steps:
-            if isinstance(key, int):
-                part = part.item or Part()
-            elif part.members is None or (key not in part.members and key in tested):
-                part = Part()
-            elif key in part.members:
-                part = part.members[key]
-            else:
-                others = shorten(", ".join(part.members), 300) or "none"
-                raise UnknownField(f"{path} has no field {shorten(key)!r}; it has {others}")
-            path += text[start:end]
-        return part
+    variable: str | None
+    """None for a loop's variable."""
+    first_key: str | int | None
+    """The first key that is read, or tested with `has` or `in`."""
+    spans: list[tuple[int, int]]
+    """Where the variable and each key stand in the text. Empty if no value is read there."""
+    part: Part
 
 
-def find_references(tree: Node, text: str) -> list[Reference]:
-    """Every use of a variable, in the order of the text."""
-    found = []
+def find_references(tree: Node, text: str, roots: Mapping[str, Part]) -> list[Reference]:
+    """Raises UnknownField, unless the expression tests somewhere whether that field exists."""
+    found, nodes = [], list(tree.walk())
+    tested = {each.name or each.value for n in nodes if n.kind == "has" for each in n.walk()}
+    tested |= {node.children[0].value for node in nodes if node.name == "@in"}
+    # `filter` reuses the declaration of its variable, just after the bracket, as a reference.
+    declared = {len(text) - len(text[n.position + 1 :].lstrip()) for n in nodes if n.kind == "loop"}
 
-    def visit(node: Node, loops: Mapping[str, Reference | None], **use: Any) -> Reference | None:
-        steps: list[Step] = []
+    def member(part: Part, key: str | int, path: str) -> Part:
+        if isinstance(key, int):
+            return part.item or Part()
+        if part.members is None or (key not in part.members and key in tested):
+            return Part()
+        if key not in part.members:
+            others = shorten(", ".join(part.members), 300) or "none"
+            raise UnknownField(f"{path} has no field {shorten(key)!r}; it has {others}")
+        return part.members[key]
+
+    def visit(node: Node, loops: Mapping[str, Part], tested_key: str | None = None) -> Part:
+        steps: list[tuple[str | int, int, int]] = []
         while step := _step(node, text):
             steps.insert(0, step)
             node = node.children[0]
         if node.kind == "variable":
-            name = node.name
-            found.append(Reference(node, tuple(steps), loops.get(name), name not in loops, **use))
-            return found[-1]
-        first, *rest = node.children or (None,)
-        if first and node.kind == "has":
-            visit(first, loops, tested_key=node.name, is_within_has=True)
-        elif first and node.name == "@in" and isinstance(first.value, str):
-            visit(rest[0], loops, tested_key=first.value)
-        elif first:
-            source = visit(first, loops)
-            for child in rest:
-                visit(child, {**loops, node.name: source} if node.kind == "loop" else loops)
-        return None
+            path = name = node.name.removeprefix(".")  # With the dot, it is never a loop's.
+            part = loops.get(node.name) or roots.get(name, Part())
+            spans = [(node.position, text.find(name, node.position) + len(name))]
+            for key, start, end in steps:
+                part, path = member(part, key, path), path + text[start:end]
+                spans.append((start, end))
+            first_key = steps[0][0] if steps else tested_key
+            if tested_key is not None or node.position in declared:
+                spans = []
+            found.append(Reference(None if node.name in loops else name, first_key, spans, part))
+            return part
+        if node.kind == "has":
+            visit(node.children[0], loops, node.name)
+        elif node.name == "@in" and isinstance(left := node.children[0].value, str):
+            visit(node.children[1], loops, left)
+        elif node.children:
+            item = visit(node.children[0], loops).item or Part()
+            for child in node.children[1:]:
+                visit(child, {**loops, node.name: item} if node.kind == "loop" else loops)
+        return Part()
 
     visit(tree, {})
-    return sorted(found, key=lambda reference: reference.variable.position)
+    return found
 
 
-def tested_keys(tree: Node) -> set[object]:
-    """The keys whose presence the expression tests anywhere, with `has` or `in`."""
-    nodes = list(tree.walk())
-    in_has = {each.name for node in nodes if node.kind == "has" for each in node.walk()}
-    return {*in_has, *(node.children[0].value for node in nodes if node.name == "@in")}
-
-
-def _step(node: Node, text: str) -> Step | None:
+def _step(node: Node, text: str) -> tuple[str | int, int, int] | None:
+    """The key of a field or a constant index, with its start and end in the text."""
     at = node.position
     if node.kind == "field":
-        return Step(node.name, at, text.find(node.name, at) + len(node.name))
+        return node.name, at, text.find(node.name, at) + len(node.name)
     if node.name == "_[_]" and (key := node.children[1].value) is not None:
         inner = node.children[1].position + (len(key) if isinstance(key, str) else 0)
-        return Step(key, at, text.find("]", inner + 1) + 1)
+        return key, at, text.find("]", inner + 1) + 1
     return None

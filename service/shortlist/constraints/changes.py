@@ -1,4 +1,10 @@
-"""Finds the values in an answer that the mask changed from what the model meant."""
+"""Finds the values in an answer that the mask changed from what the model meant.
+
+A mask can turn a wrong value into a valid one: under `"maximum": 20`, a model that is copying 120
+has to stop after 12. The engine records each place where the model preferred one forbidden token
+to all the allowed ones together, which we call a wish. Most wishes are about layout, such as a line
+break between keys. This module picks out those that would have given another value.
+"""
 
 import codecs
 import re
@@ -15,7 +21,7 @@ from shortlist.errors import shorten
 from shortlist.types.answer import Answer, Change, Harm, Leaf
 
 _TRIAL_CHARACTERS = 100_000
-"""How much other text may be verified to review one answer, since a verdict has a time limit."""
+"""How many characters of trial texts one answer may cost, since a verdict has a time limit."""
 _SHOWN = 40
 _TOO_MANY = Change(Harm.DOUBTFUL, "the constraint overruled the model too often to check it all")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
@@ -24,13 +30,21 @@ _EXPONENT = re.compile(r"[eE][\d+-]*")
 _THOUSANDS = re.compile(r",\d{3}")
 _LEADING_ZERO = re.compile(r"-?0\d")
 _END_OF_NUMBER = re.compile(r"\Z|\n| ?[^\s\d.,:_'/()-]")
-"""Not a space or a mark that may stand between the digits of one number, as in 555-0100."""
+"""Text that surely ends a number. Spaces and some marks may not, as in 555-0100."""
 _BETWEEN_DIGITS = " .,:/()-"
 _DECIMALS = re.compile(r"\d\.\d+\Z")
 _ADDS_NOTHING = re.compile(r"([.:]0+)?")
 _GROUP_MARKS = tuple("/:.-")
 _END_OF_GROUP = re.compile(r"\d+[/:.-]")
 _CLOSING_PUNCTUATION = re.compile(r"[.!?\n]*")
+
+_LONGEST_NUMBER = 40
+_MOST_ALIKE = 16
+_LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
+_NEXT_DIGITS = re.compile(r"\d{1,18}")
+_FIRST_GROUP = re.compile(r"(?<![\d.])\d{1,2},\Z")
+_RESTS = {".": r"\.\d+", ",": r",\d{3}(?!\d)", "0": r"0+[1-9]\d*"}
+"""By ambiguous token, how a number would continue from it: 2.5, 1,200 and 007."""
 
 
 class Wish(NamedTuple):
@@ -39,13 +53,64 @@ class Wish(NamedTuple):
     offset: int
     text: str
     is_copied: bool = False
-    """Whether it goes on with a number that stands in the prompt."""
+    """Whether the wish continues a number that is in the prompt."""
+
+
+class WishReader:
+    """Turns the forbidden tokens that the model preferred into wishes.
+
+    One token may not show what was meant: after `2`, a `.` may end a sentence or begin `2.5`. A
+    model mostly copies such numbers from the prompt, so the prompt's numbers decide.
+    """
+
+    def __init__(self, prompt: str) -> None:
+        self._prompt = prompt
+
+    def read(
+        self, text: str, pieces: Iterable[bytes], overruled: Iterable[tuple[int, bytes]]
+    ) -> tuple[Wish, ...]:
+        """`pieces` are the text's tokens. `overruled` has the index and piece of each wish."""
+        decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+        offsets = [*accumulate((len(decode(piece)) for piece in pieces), initial=0)]
+        return tuple(
+            self._wish(text, offsets[at], piece.decode(errors="replace")) for at, piece in overruled
+        )
+
+    def _wish(self, text: str, offset: int, token: str) -> Wish:
+        start = max(0, offset - _LONGEST_NUMBER)
+        if digits := _LAST_DIGITS.search(text, start, offset):
+            if token in _RESTS and (rest := self._rest(digits[0], token, _RESTS[token])):
+                return Wish(offset, rest, is_copied=True)
+            is_copied = token.isdecimal() and bool(self._rest(digits[0], token, r"\d"))
+            return Wish(offset, token, is_copied)
+        if token.isdecimal() and (group := _FIRST_GROUP.search(text, start, offset)):
+            rest = self._rest(group[0], token, r"\d{3}(?!\d)")  # In `[1,`, the comma was allowed.
+            return Wish(offset - 1, rest, is_copied=True) if rest else Wish(offset, token)
+        if token == "0" and (written := _NEXT_DIGITS.match(text, offset)):
+            # The model was copying 09:30, and 9 is all that it meant.
+            return Wish(offset, self._rest("0", written[0], rf"{written[0]}(?!\d)") or token)
+        return Wish(offset, token)
+
+    def _rest(self, begun: str, wanted: str, pattern: str) -> str:
+        """The rest of a prompt's number that starts `begun + wanted`, as far as `pattern` goes."""
+        first = bisect_left(self._numbers, begun + wanted)
+        for number in self._numbers[first : first + _MOST_ALIKE]:
+            found = re.match(pattern, number[len(begun) :])
+            if found and number.startswith(begun + wanted):
+                return found[0]
+        return ""
+
+    @cached_property
+    def _numbers(self) -> list[str]:
+        """The prompt's numbers, sorted. `4,120` is listed as one number and as two."""
+        whole = re.findall(r"\d+(?:[.,]\d+)+", self._prompt)
+        return sorted({*whole, *re.findall(r"\d+", self._prompt)})
 
 
 def find_changes(
     text: str, answer: Answer, wishes: Sequence[Wish], verify: Verify, unbounded: Verify | None
 ) -> tuple[Change, ...]:
-    """`unbounded` is the verdict without the constraint's bounds, if the constraint has any."""
+    """`unbounded` verifies without the constraint's bounds. It is None if there are none."""
     values = sorted(answer.leaves, key=lambda leaf: leaf.start) or [Leaf("", text, 0, len(text))]
     review = _Review(text, verify, unbounded)
     found: dict[tuple[str, Harm], Change] = {}
@@ -66,7 +131,7 @@ def _departures(text: str, wishes: Sequence[Wish]) -> Iterator[Wish]:
             yield Wish(offset + same, wanted[same:], is_copied)
 
 
-class _Fork(NamedTuple):
+class _Split(NamedTuple):
     """A wish within a value. The model had `begun` it and `wanted` more; `rest` came instead."""
 
     leaf: Leaf
@@ -89,7 +154,7 @@ class _Trial(NamedTuple):
     """The verdict on a text that the model might have written instead."""
 
     cause: str
-    """Why it is invalid, or "" if it is valid."""
+    """Why the text is invalid, or "" if it is valid."""
     is_bound: bool
 
 
@@ -108,36 +173,36 @@ class _Review:
         is_number, is_text = type(leaf.value) in (int, float), isinstance(leaf.value, str)
         is_quoted = is_text and text[leaf.start : leaf.end] != leaf.value
         start, end = leaf.start + is_quoted, leaf.end - is_quoted
-        fork = _Fork(leaf, offset, text[start:offset], wanted, text[offset:end], is_copied)
+        split = _Split(leaf, offset, text[start:offset], wanted, text[offset:end], is_copied)
         change = None
         if is_number:
-            change = self._to_number(fork) if offset <= end else _to_grouped_number(fork, end)
+            change = self._to_number(split) if offset <= end else _to_grouped_number(split, end)
         elif is_text and start <= offset <= end:
-            change = self._to_text(fork, is_quoted=is_quoted)
+            change = self._to_text(split, is_quoted=is_quoted)
         return change or self._to_list(leaf, wish)
 
-    def _to_number(self, fork: _Fork) -> Change | None:
-        leaf, _, begun, wanted, rest, is_copied = fork
-        written = fork.written
+    def _to_number(self, split: _Split) -> Change | None:
+        leaf, _, begun, wanted, rest, is_copied = split
+        written = split.written
         if begun and _EXPONENT.fullmatch(wanted):
-            return _wrong(leaf, written, f"{fork.meant}...")
-        if fork.meant == "-":
+            return _wrong(leaf, written, f"{split.meant}...")
+        if split.meant == "-":
             return _wrong(leaf, written, "a negative number")
-        if wanted == "." and not rest and leaf.end < len(self._text):  # Else it is a full stop.
+        if wanted == "." and not rest and leaf.end < len(self._text):  # At the end, a full stop.
             problem = f"the model began a fraction after {written}{_at(leaf)}, which is not allowed"
             return Change(Harm.CUT, problem)
         found = _NUMBER.match(begun + (wanted[1:] if _THOUSANDS.match(wanted) else wanted))
         if not found or _is_same_number(meant := found[0], written):
             return None
-        if _moves_the_point(fork):
-            return _diverted(leaf, written, fork.meant)
+        if _moves_the_point(split):
+            return _diverted(leaf, written, split.meant)
         if _LEADING_ZERO.match(meant):
             return _wrong(leaf, written, meant, "a number cannot have a leading zero")
         cause, is_bound = self._trial_of(leaf, meant)
         is_listed = cause and not is_bound and type(leaf.value) is type(_parsed(meant))
         if len(meant) <= len(begun):  # The model wanted to end the number here.
             is_changed = is_bound or (not cause and bool(_END_OF_NUMBER.match(wanted)))
-        elif is_listed and rest:  # The model is meant to take the likeliest that is allowed.
+        elif is_listed and rest:  # Steering to the likeliest listed value is intended.
             return _diverted(leaf, written, meant)
         elif is_listed and not is_copied:
             return _cut(leaf, "number")
@@ -145,51 +210,51 @@ class _Review:
             is_changed = not written.startswith(meant)
         return _wrong(leaf, written, meant, cause) if is_changed else None
 
-    def _to_text(self, fork: _Fork, *, is_quoted: bool) -> Change | None:
-        leaf, offset, begun, wanted, rest, _ = fork
-        is_digits = bool(_DIGITS.fullmatch(fork.written))
+    def _to_text(self, split: _Split, *, is_quoted: bool) -> Change | None:
+        leaf, offset, begun, wanted, rest, _ = split
+        is_digits = bool(_DIGITS.fullmatch(split.written))
         if begun[-1:].isdigit() and rest[:1].isdigit():
             if is_digits and _END_OF_NUMBER.match(wanted):
-                return self._kept_going(fork) or _wrong(leaf, fork.written, begun)
+                return self._kept_going(split) or _wrong(leaf, split.written, begun)
             if wanted.startswith(_GROUP_MARKS) and _END_OF_GROUP.match(rest):
-                return _wrong(leaf, fork.written, fork.meant)  # As when 7:30 becomes 73:30.
-        if _is_respelled(fork):
+                return _wrong(leaf, split.written, split.meant)  # As when 7:30 becomes 73:30.
+        if _is_respelled(split):
             return None
         if begun[-1:].isdigit() and wanted[:1].isdigit() and not rest[:1].isdigit():
-            return self._to_digits(fork)
+            return self._to_digits(split)
         if wanted[:1] == self._text[(end := offset + len(rest)) : end + 1]:  # That would end it.
-            return self._kept_going(fork)
+            return self._kept_going(split)
         swaps_a_digit = wanted[:1].isdigit() and rest[:1].isdigit()
         if is_digits and swaps_a_digit:
-            return _diverted(leaf, fork.written, fork.meant)
+            return _diverted(leaf, split.written, split.meant)
         only_closes = _CLOSING_PUNCTUATION.fullmatch(wanted) and not (is_quoted and rest)
         if only_closes or not (is_quoted or self._unbounded):
             return None
-        cause, is_bound = self._trial_with(fork)
+        cause, is_bound = self._trial_with(split)
         if is_bound:
             return _cut(leaf, "text")
         # A constraint may choose how a text starts, its spaces, and the words of a quotation.
         matters = swaps_a_digit or (begun and wanted.strip() and not leaf.spans)
         if matters and rest and isinstance(cause, Malformed):
-            return _diverted(leaf, fork.written, fork.meant)
+            return _diverted(leaf, split.written, split.meant)
         return None
 
-    def _to_digits(self, fork: _Fork) -> Change:
-        """For digits in a text, which the mask ended while the model was adding one.
+    def _to_digits(self, split: _Split) -> Change:
+        """The change to digits in a string, which the mask ended while the model was adding one.
 
-        If no bound did it and the model was making the number up, the shorter one may do as well.
+        If no bound ended them and the model was making the number up, the shorter one may do.
         """
-        cause, is_bound = self._trial_with(fork)
-        if (is_bound or fork.is_copied) and not _DECIMALS.search(fork.begun[-_SHOWN:]):
-            return _wrong(fork.leaf, fork.written, fork.meant, cause)
-        return _cut(fork.leaf, "number")
+        cause, is_bound = self._trial_with(split)
+        if (is_bound or split.is_copied) and not _DECIMALS.search(split.begun[-_SHOWN:]):
+            return _wrong(split.leaf, split.written, split.meant, cause)
+        return _cut(split.leaf, "number")
 
-    def _kept_going(self, fork: _Fork) -> Change | None:
-        """For a text that the model wanted to end. None if it was free to."""
-        without_rest = self._text[: fork.offset] + self._text[fork.offset + len(fork.rest) :]
-        if _ADDS_NOTHING.fullmatch(fork.rest) or not self._trial(without_rest).cause:
+    def _kept_going(self, split: _Split) -> Change | None:
+        """The change to a string that the model wanted to end. None if it was allowed to."""
+        without_rest = self._text[: split.offset] + self._text[split.offset + len(split.rest) :]
+        if _ADDS_NOTHING.fullmatch(split.rest) or not self._trial(without_rest).cause:
             return None
-        where = f"{_at(fork.leaf)} after {shorten(fork.begun, _SHOWN)!r}"
+        where = f"{_at(split.leaf)} after {shorten(split.begun, _SHOWN)!r}"
         return Change(
             Harm.DOUBTFUL, f"the model wanted to end the text{where}, and had to write more"
         )
@@ -209,8 +274,8 @@ class _Review:
     def _trial_of(self, leaf: Leaf, value: str) -> _Trial:
         return self._trial(self._text[: leaf.start] + value + self._text[leaf.end :])
 
-    def _trial_with(self, fork: _Fork) -> _Trial:
-        return self._trial(self._text[: fork.offset] + fork.wanted + self._text[fork.offset :])
+    def _trial_with(self, split: _Split) -> _Trial:
+        return self._trial(self._text[: split.offset] + split.wanted + self._text[split.offset :])
 
     def _trial(self, text: str) -> _Trial:
         self.characters_tried += len(text)
@@ -219,18 +284,20 @@ class _Review:
         return _Trial(verdict, is_bound=bool(self._unbounded and self._unbounded(text) != verdict))
 
 
-def _moves_the_point(fork: _Fork) -> bool:
-    """As from 25% to 0.25, or from $19.99 to 1999 cents. Only the caller knows if that is right."""
-    if fork.begun:
-        digits = fork.meant.replace(".", "")
-        return fork.wanted.startswith(".") and bool(fork.rest) and fork.written.startswith(digits)
-    return fork.rest.startswith("0.") and fork.rest.lstrip("0.").startswith(fork.wanted)
+def _moves_the_point(split: _Split) -> bool:
+    """Whether 25% became 0.25, or $19.99 became 1999. Only the caller knows if that is right."""
+    if split.begun:
+        digits = split.meant.replace(".", "")
+        return (
+            split.wanted.startswith(".") and bool(split.rest) and split.written.startswith(digits)
+        )
+    return split.rest.startswith("0.") and split.rest.lstrip("0.").startswith(split.wanted)
 
 
-def _is_respelled(fork: _Fork) -> bool:
+def _is_respelled(split: _Split) -> bool:
     """Whether the text goes on as the model wanted, but for case, a zero or a mark among digits."""
-    wanted, rest = fork.wanted.casefold(), fork.rest.casefold()
-    if fork.begun[-1:].isdigit():  # 555-0100 for 5550100, or the other way round.
+    wanted, rest = split.wanted.casefold(), split.rest.casefold()
+    if split.begun[-1:].isdigit():  # 555-0100 for 5550100, or the other way round.
         if wanted[:1].isdigit():
             return not rest[:1].isdigit() and rest.lstrip(_BETWEEN_DIGITS).startswith(wanted[0])
         if wanted and rest[:1].isdigit() and not wanted.strip(_BETWEEN_DIGITS):
@@ -238,12 +305,12 @@ def _is_respelled(fork: _Fork) -> bool:
     return bool(wanted) and rest.startswith((wanted, f"0{wanted}"))
 
 
-def _to_grouped_number(fork: _Fork, end: int) -> Change | None:
+def _to_grouped_number(split: _Split, end: int) -> Change | None:
     """In `{"a": 1,200`, the mask takes the comma to end the value. In a list, so may the model."""
-    is_item = fork.leaf.path.rpartition("/")[2].isdigit()
-    has_mark = fork.offset == end + 1 and fork.begun.endswith((",", "."))
-    if has_mark and fork.wanted[:1].isdigit() and not is_item:
-        return _wrong(fork.leaf, fork.begun[:-1], f"{fork.meant}...")
+    is_item = split.leaf.path.rpartition("/")[2].isdigit()
+    has_mark = split.offset == end + 1 and split.begun.endswith((",", "."))
+    if has_mark and split.wanted[:1].isdigit() and not is_item:
+        return _wrong(split.leaf, split.begun[:-1], f"{split.meant}...")
     return None
 
 
@@ -280,57 +347,3 @@ def _is_same_number(one: str, other: str) -> bool:
     if isinstance(_parsed(one), int):
         return Decimal(one) == Decimal(other)
     return float(one) == float(other)
-
-
-_LONGEST_NUMBER = 40
-_MOST_ALIKE = 16
-_LAST_DIGITS = re.compile(r"(?<![\d.])\d+\Z")
-_NEXT_DIGITS = re.compile(r"\d{1,18}")
-_FIRST_GROUP = re.compile(r"(?<![\d.])\d{1,2},\Z")
-_RESTS = {".": r"\.\d+", ",": r",\d{3}(?!\d)", "0": r"0+[1-9]\d*"}
-"""For each token that may be unclear, how a number goes on if it does: 2.5, 1,200 and 007."""
-
-
-class WishReader:
-    def __init__(self, prompt: str) -> None:
-        self._prompt = prompt
-
-    def read(
-        self, text: str, pieces: Iterable[bytes], overruled: Iterable[tuple[int, bytes]]
-    ) -> tuple[Wish, ...]:
-        """`pieces` are the tokens of the text. `overruled` has a token's index, and the wish."""
-        decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
-        offsets = [*accumulate((len(decode(piece)) for piece in pieces), initial=0)]
-        return tuple(
-            self._wish(text, offsets[at], piece.decode(errors="replace")) for at, piece in overruled
-        )
-
-    def _wish(self, text: str, offset: int, token: str) -> Wish:
-        start = max(0, offset - _LONGEST_NUMBER)
-        if digits := _LAST_DIGITS.search(text, start, offset):
-            if token in _RESTS and (rest := self._rest(digits[0], token, _RESTS[token])):
-                return Wish(offset, rest, is_copied=True)
-            is_copied = token.isdecimal() and bool(self._rest(digits[0], token, r"\d"))
-            return Wish(offset, token, is_copied)
-        if token.isdecimal() and (group := _FIRST_GROUP.search(text, start, offset)):
-            rest = self._rest(group[0], token, r"\d{3}(?!\d)")  # In `[1,`, the comma was allowed.
-            return Wish(offset - 1, rest, is_copied=True) if rest else Wish(offset, token)
-        if token == "0" and (written := _NEXT_DIGITS.match(text, offset)):
-            # The model was copying 09:30, and 9 is all that it meant.
-            return Wish(offset, self._rest("0", written[0], rf"{written[0]}(?!\d)") or token)
-        return Wish(offset, token)
-
-    def _rest(self, begun: str, wanted: str, pattern: str) -> str:
-        """What follows `begun` in a number of the prompt, if it starts as wanted and matches."""
-        first = bisect_left(self._numbers, begun + wanted)
-        for number in self._numbers[first : first + _MOST_ALIKE]:
-            found = re.match(pattern, number[len(begun) :])
-            if found and number.startswith(begun + wanted):
-                return found[0]
-        return ""
-
-    @cached_property
-    def _numbers(self) -> list[str]:
-        """Sorted. `4,120` may be one number or two, so it is there both ways."""
-        whole = re.findall(r"\d+(?:[.,]\d+)+", self._prompt)
-        return sorted({*whole, *re.findall(r"\d+", self._prompt)})

@@ -17,23 +17,15 @@ from shortlist.types.answer import Answer, Verdict
 from shortlist.types.matcher import Matcher
 from shortlist.types.outline import Outline
 
-_UPPER_BOUND = re.compile(r"\{(\d*), *\d+\}|~ *(\d+)\.\.\d+")
-_KEYWORD = re.compile(
-    r'"(maxLength|minimum|maximum|exclusiveM(?:in|ax)imum|multipleOf)"(?=\s*:\s*(-?\d|true|false))'
-)
-
-
-def without_bounds(text: str) -> str:
-    """For any of our notations. A fixed count, such as that of `\\d{4}`, is a format and stays."""
-    text = _UPPER_BOUND.sub(lambda bound: f"{{{bound[1] or bound[2] or 0},}}", text)
-    return _KEYWORD.sub(r'"x-\1"', text)
-
-
 Verify = Callable[[str], Verdict]
 
 HAS_NO_PARTS = "needs a JSON Schema or a template"
 DIGITS = string.digits.encode()
 _IN_WORDS = DIGITS + f"{string.ascii_letters}_{string.whitespace}".encode() + bytes(range(128, 256))
+_UPPER_BOUND = re.compile(r"\{(\d*), *\d+\}|~ *(\d+)\.\.\d+")
+_KEYWORD = re.compile(
+    r'"(maxLength|minimum|maximum|exclusiveM(?:in|ax)imum|multipleOf)"(?=\s*:\s*(-?\d|true|false))'
+)
 
 
 class Malformed(str):
@@ -43,7 +35,7 @@ class Malformed(str):
 @dataclass(frozen=True)
 class Mask:
     start: Matcher
-    """Never advanced: each user takes a copy."""
+    """The matcher before the first token. Never advance it: take a copy."""
     outline: Outline
     checked_afterwards: tuple[str, ...] = ()
     """Pointers to the schema's keywords that only the verdict enforces."""
@@ -53,17 +45,17 @@ class Constraint(ABC):
     """A kind is a frozen dataclass, so that it can key a cache and travel to the sandbox."""
 
     kind: ClassVar[str]
-    """Its field in the proto's `Constraint`."""
+    """The name of its field in the proto's `Constraint`."""
     compile_seconds: ClassVar[float] = COMPILE_SECONDS
 
     @classmethod
     @abstractmethod
     def example(cls) -> Self:
-        """A simple one, to do the set-up that the first of its kind would otherwise pay for."""
+        """A simple constraint of this kind. Compiling it does the kind's slow, one-time set-up."""
 
     @abstractmethod
     def outline(self) -> Outline:
-        """For one that compiles."""
+        """The description and the shape of an answer. The constraint must compile."""
 
     @abstractmethod
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
@@ -78,17 +70,17 @@ class Constraint(ABC):
 
     @property
     def quotes_source(self) -> bool:
-        """If not, one compiled constraint serves every source."""
+        """Whether it has a verbatim value. If not, one compiled mask serves every source."""
         return False
 
     @property
     def literals(self) -> Sequence[str]:
-        """The fixed texts that end its free values, in order. They are only used for guesses."""
+        """The fixed texts that end its free values, in order. They only suggest draft tokens."""
         return ()
 
     @property
     def unbounded(self) -> Self:
-        """The same with no upper bounds on lengths, and no bounds on numbers."""
+        """A copy without bounds on numbers or upper bounds on lengths, to see what they forbid."""
         return self
 
     @property
@@ -105,22 +97,22 @@ class Constraint(ABC):
         return False
 
     def speller(self) -> Callable[[str], str]:
-        """Respells an example's output as the mask would write it. That raises ValueError."""
+        """A function that respells an example's output as the mask would, or raises ValueError."""
         return str
 
     def quoted(self, source: str | None) -> str | None:
-        """As much of the source as it depends on."""
+        """The source if the constraint quotes it, and otherwise "". Caches use this as a key."""
         return source if self.quotes_source else ""
 
     def compile(self, libraries: Libraries, source: str | None) -> Mask:
-        """It can hang or crash on a small input, as can its masks: only the sandbox runs them."""
+        """Call this only in the sandbox: compiling and masks can hang or crash on a small input."""
         with self.as_invalid_request():
             mask = self._mask(libraries, Source(source))
             require_some_text(mask.start)
             return mask
 
     def verifier(self, source: str | Source | None) -> Verify:
-        """Confirms a finished text afresh, from its characters and not from the mask's state."""
+        """A function that verifies a finished text afresh, without the mask's state."""
         with self.as_invalid_request():
             return self._verifier(source if isinstance(source, Source) else Source(source))
 
@@ -171,11 +163,17 @@ class TextConstraint(Kind):
         require_size(self.field, self.text, MAX_CONSTRAINT_BYTES)
 
 
+def without_bounds(text: str) -> str:
+    """Removes the bounds from a schema, regex or grammar. A fixed count, as in `\\d{4}`, stays."""
+    text = _UPPER_BOUND.sub(lambda bound: f"{{{bound[1] or bound[2] or 0},}}", text)
+    return _KEYWORD.sub(r'"x-\1"', text)
+
+
 def require_some_text(start: Matcher) -> None:
     if not any(start.allowed()):
         raise MaskError("no text matches it")
 
 
 def accepting(accepts: Callable[[str], bool], reason: str) -> Verify:
-    """The verdict for a kind whose answers have no parts."""
+    """A verifier for a kind whose answers have no parts."""
     return lambda text: Answer.of_text(text) if accepts(text) else reason

@@ -44,10 +44,10 @@ class ExampleReader:
 
 
 def respelled(root: Shape, output: str) -> str:
-    """Raises ValueError for what is not JSON, or has a key that the mask never writes.
+    """An example's JSON as the schema's mask would write it.
 
-    Any other fault is left in, for the verdict to name. A string needs no quotes, unless it could
-    be read as something else that the schema allows.
+    Raises ValueError if it is not JSON, or has a key that the mask never writes. Other mistakes are
+    left for the verdict to name. A string needs no quotes, unless that would be ambiguous.
     """
     types = types_of(root)
     try:
@@ -56,9 +56,8 @@ def respelled(root: Shape, output: str) -> str:
         if "string" not in types:
             raise ValueError(f"is not JSON: {error}") from None
         value = output
-    return _spelled(
-        root, output if types == {"string"} and type_of(value) != "string" else value, ""
-    )
+    is_bare_string = types == {"string"} and type_of(value) != "string"
+    return _spelled(root, output if is_bare_string else value, "")
 
 
 def types_of(shape: Shape) -> set[str]:
@@ -72,7 +71,7 @@ def types_of(shape: Shape) -> set[str]:
 def _spelled(shape: Shape, value: Any, pointer: str) -> str:
     faults = []
     fitting = (variant for variant in shape.variants if _fits(variant, value))
-    for variant in sorted(fitting, key=lambda each: len(_strays(each, value))):
+    for variant in sorted(fitting, key=lambda each: len(_unknown_keys(each, value))):
         try:
             return _spelled_as(variant, value, pointer)
         except ValueError as error:
@@ -83,10 +82,9 @@ def _spelled(shape: Shape, value: Any, pointer: str) -> str:
 
 
 def _spelled_as(variant: Variant, value: Any, pointer: str) -> str:
-    if strays := _strays(variant, value):
-        raise ValueError(
-            f"has {shorten(child_pointer(pointer, strays[0]))}, and the schema does not"
-        )
+    if unknown := _unknown_keys(variant, value):
+        path = shorten(child_pointer(pointer, unknown[0]))
+        raise ValueError(f"has {path}, and the schema does not")
     if variant.values is not None:
         listed = next(each for each in variant.values if identity(each) == identity(value))
         return json.dumps(listed, ensure_ascii=False)
@@ -116,7 +114,7 @@ def _object(variant: Variant, value: dict[str, Any], pointer: str) -> str:
 
 
 def _fits(variant: Variant, value: Any, *, look_within: bool = True) -> bool:
-    """Far enough to tell the branches of a union apart: by type, by keys, and by tags."""
+    """Whether a value belongs to this branch of a union, by its type, its keys and its tags."""
     if variant.values is not None:
         return identity(value) in map(identity, variant.values)
     if type_of(value) not in variant.types:
@@ -130,7 +128,7 @@ def _fits(variant: Variant, value: Any, *, look_within: bool = True) -> bool:
     )
 
 
-def _strays(variant: Variant, value: object) -> list[str]:
+def _unknown_keys(variant: Variant, value: object) -> list[str]:
     if isinstance(value, dict) and variant.values is None and variant.is_closed:
         return [key for key in value if key not in variant.keys]
     return []

@@ -1,4 +1,4 @@
-"""Reads JSON strictly, and finds where each of its leaves is spelled."""
+"""Parses JSON strictly, and finds where each leaf value stands in the text."""
 
 import json
 import math
@@ -26,7 +26,7 @@ def parse_json(text: str, *, unique_keys: bool = True) -> Any:
 
 
 def leaves_of(text: str, value: object) -> tuple[Leaf, ...]:
-    """`value` is the parsed text. An empty array or object is a leaf."""
+    """The leaves of `value`, which is the parsed text. An empty array or object is a leaf too."""
     spellings = _SCALAR.finditer(text)
 
     def walk(value: object, pointer: str) -> Iterator[Leaf]:

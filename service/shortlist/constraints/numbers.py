@@ -1,4 +1,4 @@
-"""The numbers that a mask writes. Each has a last digit, or a model could go on for ever."""
+"""Regexes for the numbers that a mask allows. Lengths are bounded, so that a model must stop."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _EXPONENT = r"([eE](-[0-9]{1,3}|\+?([01]?[0-9]{1,2}|2[0-7][0-9])))?"  # A double
 
 
 def any_number(*, whole: bool) -> str:
-    """A regex. Its whole numbers are those of up to 18 digits, which 64 bits can hold."""
+    """A regex for any number. Whole numbers have up to 18 digits, so that they fit in 64 bits."""
     if whole:
         return _magnitudes(_DIGITS - 1, "-?")
     return _magnitudes(_DIGITS, "-?") + _FRACTION + _EXPONENT
@@ -21,7 +21,7 @@ def any_number(*, whole: bool) -> str:
 
 @dataclass(frozen=True)
 class Interval:
-    """The multiples of the smallest step that is written, from `low` to `high` if they are set."""
+    """A range of integers, or of numbers with up to 20 decimals. An end of None is open."""
 
     whole: bool
     low: Fraction | None = None
@@ -36,11 +36,11 @@ class Interval:
         return self._mirrored().above(-bound, strictly=strictly)._mirrored()
 
     def ends(self) -> tuple[Fraction, Fraction]:
-        """An open end is closed at 64 bits, unless the other end lies beyond that."""
+        """The lowest and highest value. An open end stops at 64 bits, or beyond the other end."""
         return -self._mirrored()._top(), self._top()
 
     def lark(self) -> str | None:
-        """A terminal's body, or None if it has no number."""
+        """The body of a Lark terminal, or None if the interval is empty."""
         if not self.whole and self.low is None and self.high is None:
             return f"/{any_number(whole=False)}/"
         if not self.whole and self.high is None and self.low in (0, self._step):
@@ -77,7 +77,7 @@ def _magnitudes(digits: int, sign: str = "") -> str:
 
 
 def _up_to(bound: Fraction) -> str:
-    """Among well-formed numbers with no sign, a regex for those that are at most the bound."""
+    """A regex that accepts a well-formed unsigned number if it is at most the bound."""
     with localcontext(prec=len(str(bound.numerator)) + _DECIMALS):
         whole, _, fraction = f"{Decimal(bound.numerator) / bound.denominator:f}".partition(".")
     any_fraction = r"(\.[0-9]*)?"

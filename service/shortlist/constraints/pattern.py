@@ -1,11 +1,15 @@
-"""Reads a schema's `pattern` as JavaScript does, and spells it so that Rust's engines agree.
+"""Regular expressions: matching in Rust's syntax, and translating a schema's `pattern` into it.
 
-JavaScript takes a stray `{` or `-` for the character, where they see a mistake or an operator.
-What Pydantic's patterns mean by `(?i)`, `[^]]` or `[[:alpha:]]`, they still mean.
+A `pattern` is JavaScript's, where a stray `{` or `-` is the character. Rust sees a mistake or an
+operator. Pydantic's patterns use `(?i)`, `[^]]` and `[[:alpha:]]`, which keep their meanings.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+from shortlist.errors import MaskError
 
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = (
@@ -34,11 +38,30 @@ _ASCII = {
     **{r"\d": "0-9", r"\D": r"\x00-\x2f\x3a-\x{10ffff}", r"\w": "0-9A-Za-z_"},
     r"\W": r"\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x{10ffff}",
 }
+_ASCII_DIGITS = {r"\d": "[0-9]", r"\D": "[^0-9]"}
 _ANY_BUT_A_LINE_END = r"[^\n\r\u2028\u2029]"
 
 
-def tokens(pattern: str) -> Iterator[str]:
-    """Each is an operator, an assertion, or a pattern for one character."""
+def with_ascii_digits(pattern: str) -> str:
+    return re.sub(r"\\.", lambda escape: _ASCII_DIGITS.get(escape[0], escape[0]), pattern)
+
+
+def full_matcher(pattern: str) -> Callable[[str], bool]:
+    """A test of a whole text, in linear time, on the Rust regex crate inside pydantic-core."""
+
+    def compiled(pattern: str) -> SchemaValidator:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
+
+    try:
+        compiled(pattern)  # On its own first, so that errors point into what the caller wrote.
+        # The newline ends a comment in (?x) mode, and matches nothing otherwise.
+        return compiled(f"\\A(?:{with_ascii_digits(pattern)}(?x)\n)\\z").isinstance_python
+    except SchemaError as error:
+        raise MaskError(f"bad regex: {str(error).splitlines()[-1].strip()}") from error
+
+
+def _tokens(pattern: str) -> Iterator[str]:
+    """Splits a pattern into operators, assertions, and patterns for one character."""
     for token in _TOKEN.finditer(pattern):
         match token.lastgroup, token[0]:
             case "set", text:
@@ -54,12 +77,12 @@ def tokens(pattern: str) -> Iterator[str]:
 
 
 def for_validator(pattern: str) -> str:
-    return "".join(tokens(pattern))
+    return "".join(_tokens(pattern))
 
 
 def for_mask(pattern: str) -> list[str]:
-    """Unlike the validator, a mask's engine gives `.`, `\\d` and `\\w` Rust's own meanings."""
-    parts = list(tokens(pattern))
+    """The tokens, with `.`, `\\d` and `\\w` spelled out, which a mask would read as Rust does."""
+    parts = list(_tokens(pattern))
     has_flags = any(re.match(r"\(\?[a-zA-Z-]+[:)]", part) for part in parts)
     return [_ANY_BUT_A_LINE_END if p == "." and not has_flags else _in_ascii(p) for p in parts]
 
@@ -77,7 +100,7 @@ def without_assertions(parts: list[str]) -> list[str]:
 
 
 def for_whole_text(pattern: str) -> str:
-    """A pattern may match anywhere. This matches the whole of such a text."""
+    """A regex for the whole of any text in which the pattern matches somewhere."""
     options: list[list[str]] = [[]]
     depth = 0
     for part in for_mask(pattern):
@@ -113,7 +136,7 @@ def _set(body: str) -> str:
         dash = r"\-" if _CLASS.fullmatch(low) or _CLASS.fullmatch(high) else "-"
         members.append(_member(low) + (dash + _member(high) if high else ""))
     if len(members) > 1 and members[-1] == r"\-" and not body.endswith(r"\-"):
-        members[-1] = "-"  # All agree on this one, and a message should show what was written.
+        members[-1] = "-"  # Every engine reads it so, and errors should show what was written.
     return f"[{negation}{re.sub('&(?=&)|~(?=~)', lambda c: _coded(c[0]), ''.join(members))}]"
 
 

@@ -1,4 +1,8 @@
-"""The mask for verbatim values. A library's grammar leaves holes, and quotations fill them."""
+"""The mask for verbatim values. A library's grammar, the frame, leaves holes for quotations.
+
+An index of the source finds the tokens that continue a quotation, in time and memory that are
+linear in the source. The matcher follows the frame and the index together.
+"""
 
 import copy
 import re
@@ -19,14 +23,17 @@ from shortlist.types.matcher import RESERVED, Matcher, allows
 
 _NEVER = 1 << 30
 _LONGEST_KEPT_TWICE = 250_000
-"""A longer source is only kept with single spaces, which halves the time."""
+"""A longer source is indexed only with single spaces, which halves the time."""
 _BARRIER = "\uffff"  # Unicode reserves it for such uses, so no quotation needs to cross it.
+_MOST_READINGS = 32
+_LONGEST_OVERLAP = 4
+"""The most bytes of the frame that one token may hold together with bytes of a quotation."""
 
 
-class Passage:
-    """A source as an answer spells it: as it stands, and then with one space for any whitespace.
+class _Passage:
+    """A source as an answer would spell it: unchanged, and again with single spaces.
 
-    Its arrays have an entry for each character.
+    The arrays have one entry per character.
     """
 
     def __init__(self, source: Source, spell: Callable[[str], bytes | None]) -> None:
@@ -48,25 +55,25 @@ class Passage:
             letters = np.append(letters[:first], squeezed)
             boundaries = np.append(boundaries[:first], boundaries[kept])
         self.letters = letters
-        """Places in the alphabet."""
+        """Each character as its index in the alphabet."""
         spellings = [None if each == _BARRIER else spell(each) for each in self.alphabet]
         self.is_unwritable = np.array([spelling is None for spelling in spellings])
         self.has_obstacles = _BARRIER in text or spellings.count(None) > 1
-        """Whether it has a character that an answer cannot hold."""
+        """Whether the source has a character that an answer cannot hold."""
         is_solid = ~spaces[letters]
         self.starts: NDArray[np.bool_] = boundaries & is_solid
         self.ends: NDArray[np.bool_] = boundaries & np.roll(is_solid, 1)
-        """Whether a quotation may end before it."""
+        """Whether a quotation may end before each character."""
         padded = np.array([spelling or b"?" for spelling in spellings])
         sizes = np.array([len(spelling or b"?") for spelling in spellings], np.uint8)
         self.sizes = sizes[letters]
         self.data = padded.take(letters).tobytes().translate(None, b"\0")  # No spelling has a NUL.
 
 
-class Index:
-    """The quotations from a passage that meet some demands. Its arrays have an entry a byte."""
+class _Index:
+    """The quotations from a passage that meet some demands. The arrays have one entry per byte."""
 
-    def __init__(self, passage: Passage, demands: Demands, trie: Trie) -> None:
+    def __init__(self, passage: _Passage, demands: Demands, trie: Trie) -> None:
         automaton = Automaton(demands, passage.alphabet)
         states, kinds = automaton.moves.shape
         barrier, self._same_character = kinds, kinds + 1
@@ -95,22 +102,22 @@ class Index:
             & (columns != barrier)
             & (self._distances[:, START] <= room).take(rows[:-1])
         )
-        self.start = Quotation(self, firsts[is_start].astype(np.intp), START, room)
+        self.start = _Quotation(self, firsts[is_start].astype(np.intp), START, room)
 
-    def after(self, quotation: "Quotation", byte: int) -> "Quotation | None":
+    def after(self, quotation: "_Quotation", byte: int) -> "_Quotation | None":
         places = quotation.places[self._data[quotation.places] == byte]
         states, rooms, is_live = self._step(places, quotation.state, quotation.room)
         if not len(places := places[is_live]):
             return None
-        return Quotation(self, places + 1, states[is_live][0], rooms[is_live][0])
+        return _Quotation(self, places + 1, states[is_live][0], rooms[is_live][0])
 
-    def can_end(self, quotation: "Quotation") -> bool:
+    def can_end(self, quotation: "_Quotation") -> bool:
         return bool(self._accepting[quotation.state] and self._ends[quotation.places].any())
 
-    def sequels(self, quotation: "Quotation", lead: bytes) -> "Sequels":
+    def continuations(self, quotation: "_Quotation", lead: bytes) -> "_Continuations":
         places, data = quotation.places, self._passage.data
         if (node := self._trie.node(lead)) == NOWHERE:
-            return Sequels(self._trie, [], [])
+            return _Continuations(self._trie, [], [])
         nodes = np.full(len(places), node)
         states, rooms = np.full(len(places), quotation.state), np.full(len(places), quotation.room)
         texts: list[bytes] = []
@@ -128,7 +135,7 @@ class Index:
             for found, which in ((texts, slice(None)), (whole, is_end)):
                 one_each = places[which][self._trie.one_of_each(nodes[which])]
                 found += [lead + data[end - length : end] for end in one_each.tolist()]
-        return Sequels(self._trie, self._trie.tokens(texts), whole)
+        return _Continuations(self._trie, self._trie.tokens(texts), whole)
 
     def _step(
         self,
@@ -136,7 +143,7 @@ class Index:
         states: NDArray[np.intp] | int,
         rooms: NDArray[np.intp] | int,
     ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.bool_]]:
-        """Moves each past its byte, and says whether it can still come to an end."""
+        """Moves each place past its byte, and says whether it can still reach a valid end."""
         columns, (count, kinds) = self._columns.take(places), self._moves.shape
         moved = self._moves.take(states * kinds + columns)
         left = rooms - (columns != self._same_character)
@@ -144,12 +151,12 @@ class Index:
 
 
 @dataclass(eq=False)
-class Sequels:
+class _Continuations:
     _trie: Trie
     inner: list[int]
     """The tokens that stay within the quotation."""
     _whole: list[bytes]
-    """The starts of tokens with which it could end."""
+    """The token prefixes with which the quotation could end."""
     _closing: dict[bytes, list[int]] = field(default_factory=dict)
 
     def closing(self, tail: bytes) -> list[int]:
@@ -160,48 +167,48 @@ class Sequels:
 
 
 @dataclass(eq=False)
-class Quotation:
-    """The start of one, which can be finished. What it has found out, it keeps."""
+class _Quotation:
+    """A quotation so far, which can still reach a valid end. It caches what may follow."""
 
-    index: Index
+    index: _Index
     places: NDArray[np.intp]
-    """Where it goes on in the passage."""
+    """The offsets in the passage at which it may continue."""
     state: int
     room: int
-    """How many more characters it may take."""
-    _sequels: dict[bytes, Sequels] = field(default_factory=dict)
+    """How many more characters the quotation may take."""
+    _continuations: dict[bytes, _Continuations] = field(default_factory=dict)
 
     @cached_property
     def can_end(self) -> bool:
         return self.index.can_end(self)
 
-    def after(self, byte: int) -> "Quotation | None":
+    def after(self, byte: int) -> "_Quotation | None":
         return self.index.after(self, byte)
 
-    def sequels(self, lead: bytes) -> Sequels:
-        """Of the tokens that start with `lead`, which stands before the quotation."""
-        if lead not in self._sequels:
-            self._sequels[lead] = self.index.sequels(self, lead)
-        return self._sequels[lead]
+    def continuations(self, lead: bytes) -> _Continuations:
+        """The tokens that start with `lead`, which is frame text, and continue the quotation."""
+        if lead not in self._continuations:
+            self._continuations[lead] = self.index.continuations(self, lead)
+        return self._continuations[lead]
 
 
 class _Distances:
-    """Reads a passage backwards. A row has, for each state, the characters to the nearest end."""
+    """A table whose rows give, per state, the distance to the nearest valid end."""
 
     def __init__(
         self, moves: NDArray[np.intp], accepting: NDArray[np.bool_], longest: int | None
     ) -> None:
         self.table = [np.full(len(accepting), _NEVER, np.int32)]
-        """The first is a spare, so that no row in use is numbered 0."""
+        """Row 0 is a spare, so that 0 can mean "not computed yet"."""
         self._moves, self._accepting = moves, accepting
         # With no bound, a character costs nothing, and few rows differ.
         self._cost, self._longest = (0, 0) if longest is None else (1, min(longest, _NEVER - 1))
         self._numbers: dict[bytes, int] = {}
         self._steps: list[list[int]] = [[]]
-        """From a row and an event to the row before it, or to 0 if that is yet to be found."""
+        """By row and event, the row one character earlier, or 0 if not computed yet."""
 
     def rows(self, events: NDArray[np.int32]) -> NDArray[np.int32]:
-        """The row before each character, and one after the last.
+        """Reads the passage backwards, for the row before each character and one after the last.
 
         An event is twice a character's column, plus one if a quotation may end before it.
         """
@@ -211,7 +218,7 @@ class _Distances:
         return np.fromiter(rows, np.int32, len(rows))[::-1]
 
     def rows_with_no_demands(self, characters: int) -> NDArray[np.int32]:
-        """Needs no pass: whatever has not run into a barrier can come to an end."""
+        """A shortcut for `rows`: without demands, any quotation can reach an end."""
         distances = np.zeros(len(self._accepting), np.int32)
         distances[DEAD] = _NEVER
         return np.full(characters + 1, self._number(distances), np.int32)
@@ -233,13 +240,8 @@ class _Distances:
         return self._numbers[key]
 
 
-_MOST_READINGS = 32
-_LONGEST_OVERLAP = 4
-"""The most bytes outside a quotation that a token may hold, beside some that are inside."""
-
-
 class Frame(Matcher, Protocol):
-    """A matcher that also goes by bytes. It forces nothing past the start of a hole."""
+    """A matcher that also takes single bytes. It forces nothing past the start of a hole."""
 
     def takes(self, data: bytes) -> bool: ...
 
@@ -249,7 +251,7 @@ class Frame(Matcher, Protocol):
 @dataclass(frozen=True, eq=False)
 class _Hole:
     marker: bytes
-    start: Quotation
+    start: _Quotation
     leads: frozenset[bytes]
     tails: frozenset[bytes]
 
@@ -260,21 +262,21 @@ class Holes:
     def __init__(self, libraries: Libraries, source: Source, escape: Callable[[str], str]) -> None:
         """`escape` gives the text that stands for a character in an answer."""
         self._libraries, self._source, self._escape = libraries, source, escape
-        self._indexes: dict[tuple[Demands, bool], Index] = {}
+        self._indexes: dict[tuple[Demands, bool], _Index] = {}
         self._passage = cache(self._spelled)
         self._holes: list[_Hole] = []
 
     def marker(
         self, demands: Demands, before: Iterable[str], after: Iterable[str], *, escaped: bool = True
     ) -> str | None:
-        """None if nothing in the source fits. Name the texts that may stand next to the hole."""
+        """A new marker, or None if nothing fits. `before` and `after` may adjoin the hole."""
         if not len((start := self._start(demands, escaped=escaped)).places):
             return None
         sizes = range(1, _LONGEST_OVERLAP + 1)
         leads = frozenset(text.encode()[-size:] for text in before if text for size in sizes)
         tails = frozenset(text.encode()[:size] for text in after if text for size in sizes)
-        for lead in (b"", *leads):  # In a long source these are slow, and a mask has less time.
-            start.sequels(lead)
+        for lead in (b"", *leads):  # Slow in a long source, so done while compiling.
+            start.continuations(lead)
         marker = f"{RESERVED}{len(self._holes)};"
         self._holes.append(_Hole(marker.encode(), start, leads, tails))
         return marker
@@ -286,21 +288,21 @@ class Holes:
         return len(self._start(demands, escaped=True).places) > 0
 
     def filled(self, frame: Frame) -> Matcher:
-        return _Quoting(frame, self._holes, self._libraries)
+        return _QuotingMatcher(frame, self._holes, self._libraries)
 
-    def _start(self, demands: Demands, *, escaped: bool) -> Quotation:
+    def _start(self, demands: Demands, *, escaped: bool) -> _Quotation:
         demands = demands if self._source.is_known else Demands()
         if (key := (demands, escaped)) not in self._indexes:
-            self._indexes[key] = Index(self._passage(escaped), demands, self._libraries.trie)
+            self._indexes[key] = _Index(self._passage(escaped), demands, self._libraries.trie)
         return self._indexes[key].start
 
-    def _spelled(self, escaped: bool) -> Passage:
+    def _spelled(self, escaped: bool) -> _Passage:
         def spell(character: str) -> bytes | None:
             text = self._escape(character) if escaped else character
             is_unusable = text == RESERVED or self._libraries.vocabulary.lacks(text)
             return None if is_unusable else text.encode()
 
-        return Passage(self._source, spell)
+        return _Passage(self._source, spell)
 
 
 @dataclass(frozen=True)
@@ -308,15 +310,15 @@ class _Reading:
     """One way to divide the text so far into frame and quotations."""
 
     frame: Frame
-    """Past the hole, if it is inside one."""
+    """Inside a hole, the frame is already past its marker."""
     hole: _Hole | None = None
-    """The last that it entered."""
-    quotation: Quotation | None = None
+    """The last hole that the text entered."""
+    quotation: _Quotation | None = None
     length: int = 0
-    """The bytes since it entered that hole, or since it left it."""
+    """The bytes since the text entered that hole, or left it."""
 
 
-class _Quoting:
+class _QuotingMatcher:
     def __init__(self, frame: Frame, holes: Sequence[_Hole], libraries: Libraries) -> None:
         self._holes = holes
         self._leads = sorted({lead for hole in holes for lead in hole.leads})
@@ -330,13 +332,13 @@ class _Quoting:
         for reading in self._readings:
             frame, hole, quotation = reading.frame, reading.hole, reading.quotation
             if hole and quotation:
-                tokens += _sequels(frame, b"", quotation, b"", hole)
+                tokens += _next_tokens(frame, b"", quotation, b"", hole)
                 continue
             own = np.frombuffer(frame.allowed(), np.uint8)[: len(bits)]
             bits[: len(own)] |= own
             for lead in self._leads:
                 for hole in self._holes_after(frame, lead):
-                    tokens += _sequels(frame, lead + hole.marker, hole.start, lead, hole)
+                    tokens += _next_tokens(frame, lead + hole.marker, hole.start, lead, hole)
         flags = np.unpackbits(bits, bitorder="little")
         flags[tokens] = True
         flags[self._reserved] = flags[len(self._pieces) :] = False
@@ -380,7 +382,7 @@ class _Quoting:
         return copy.copy(self)
 
     def _settled(self, readings: list[_Reading]) -> list[_Reading]:
-        """Adds those that leave a hole or enter one here, and keeps one of any that agree."""
+        """Adds the readings that leave or enter a hole here, and drops duplicates."""
         distinct: dict[object, _Reading] = {}
         for reading in readings:
             key = reading.hole, reading.quotation is None, reading.length
@@ -399,8 +401,10 @@ class _Quoting:
             yield from (hole for hole in self._holes if frame.takes(lead + hole.marker))
 
 
-def _sequels(frame: Frame, way: bytes, quotation: Quotation, lead: bytes, hole: _Hole) -> list[int]:
-    """`way` takes the frame past the hole."""
-    sequels = quotation.sequels(lead)
-    tails = (tail for tail in hole.tails if sequels.closing(tail) and frame.takes(way + tail))
-    return sum(map(sequels.closing, tails), sequels.inner)
+def _next_tokens(
+    frame: Frame, way: bytes, quotation: _Quotation, lead: bytes, hole: _Hole
+) -> list[int]:
+    """The tokens that continue or end a quotation. `way` takes the frame past the hole."""
+    continuations = quotation.continuations(lead)
+    tails = (tail for tail in hole.tails if continuations.closing(tail) and frame.takes(way + tail))
+    return sum(map(continuations.closing, tails), continuations.inner)

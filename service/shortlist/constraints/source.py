@@ -38,50 +38,18 @@ _NOT_IN_A_LIST = r"(?!(?<=\[)[\d.,]++\])"
 _NOT_BEFORE_A_VALUE = r"(?!,\S|:\d\d)"  # A row's cell, or an hour's minutes.
 _NOT_A_WHOLE_LINE = r"(?!^[\d.,]++\r?$)"
 _HEADINGS = regex.compile(r'\p{L}"?,"?\p{L}')
-"""A text with `width,height` in it is a table, where even the line `100,200` is two values."""
-
-
-def _numbers(with_commas: str) -> regex.Pattern[str]:
-    """Finds the numbers that have a mark in them. Those with commas must also stand alone."""
-    return regex.compile(
-        rf"""
-        (?<!\d) (?=\d++{_MARK}\d) {_NOT_A_DATES_END}
-        (?: (?<!\d{_MARK}) {_NOT_AFTER_A_VALUE} {_NOT_IN_A_LIST} (?:{with_commas})
-            (?!{_MARK}?\d) {_NOT_BEFORE_A_VALUE}
-          | (?<!\d{_NO_COMMA}) (?:{_WITHOUT_COMMAS}) (?!{_NO_COMMA}?\d)
-        ) {_NOT_A_DATES_START}
-        """,
-        regex.VERBOSE | regex.MULTILINE,
-    )
-
-
-_IN_PROSE = _numbers(f"{_IN_GROUPS} | {_NOT_A_WHOLE_LINE} (?:{_WITH_A_DECIMAL_COMMA})")
-_IN_A_TABLE = _numbers(f"{_NOT_A_WHOLE_LINE} (?:{_IN_GROUPS} | {_WITH_A_DECIMAL_COMMA})")
-
-
-def dividing_marks(text: str) -> NDArray[np.intp]:
-    """The offsets of the marks that have a digit on each side, and yet are within no number."""
-    characters = np.frombuffer(text.encode("utf-32-le"), "<U1")
-    is_digit = np.char.isdecimal(characters)
-    divides = np.isin(characters, [*f",{_POINTS}{_APOSTROPHES}"])
-    divides &= np.append(False, is_digit)[:-1] & np.append(is_digit, False)[1:]
-    if divides.any():
-        for number in (_IN_A_TABLE if _HEADINGS.search(text) else _IN_PROSE).finditer(text):
-            divides[number.start() : number.end()] = False
-    return np.flatnonzero(divides)
-
-
+"""Marks a table. Under `width,height`, even the line `100,200` is two values."""
 _LONE_SPACE = re.compile(r"(?<!\s) (?!\s)")
 
 
 class Source:
     def __init__(self, text: str | None) -> None:
-        """None stands for a source that is yet to come, and may hold anything."""
+        """A `text` of None stands for a source that is not known yet, and may hold anything."""
         self.is_known = text is not None
         self.text = "any source" if text is None else text
 
     def become(self, text: str) -> None:
-        """So that one verifier, which may be slow to build, serves text after text."""
+        """Changes the text, so that a verifier that is slow to build can serve many sources."""
         vars(self).clear()
         self.is_known, self.text = True, text
 
@@ -91,7 +59,7 @@ class Source:
         codes = np.frombuffer(f"{self.text} ".encode("utf-32-le"), np.uint32)
         boundaries: NDArray[np.bool_] = codes == ord(" ")
         boundaries[np.cumsum([0, *map(len, pieces(self.text))])] = True
-        marks = dividing_marks(self.text)
+        marks = _dividing_marks(self.text)
         boundaries[marks] = boundaries[marks + 1] = True
         return boundaries
 
@@ -110,7 +78,7 @@ class Source:
         return tuple(islice(self._places(value), MAX_SPANS))
 
     def _places(self, value: str) -> Iterator[Span]:
-        """Where it is a run of whole words. A space in it stands for any run of whitespace."""
+        """Where the value occurs as whole words. A space in it matches any run of whitespace."""
         if not value or value != value.strip() or " ".join(value.split()) not in self._squeezed:
             return
         pattern = re.compile(r"\s++".join(map(re.escape, _LONE_SPACE.split(value))))
@@ -119,3 +87,38 @@ class Source:
             if self.boundaries[found.start()] and self.boundaries[found.end()]:
                 yield Span(*found.span())
             found = pattern.search(self.text, found.start() + 1)
+
+
+def _numbers(with_commas: str) -> regex.Pattern[str]:
+    """A regex for numbers with a point, comma or apostrophe. One with commas must stand alone."""
+    return regex.compile(
+        rf"""
+        (?<!\d) (?=\d++{_MARK}\d) {_NOT_A_DATES_END}
+        (?: (?<!\d{_MARK}) {_NOT_AFTER_A_VALUE} {_NOT_IN_A_LIST} (?:{with_commas})
+            (?!{_MARK}?\d) {_NOT_BEFORE_A_VALUE}
+          | (?<!\d{_NO_COMMA}) (?:{_WITHOUT_COMMAS}) (?!{_NO_COMMA}?\d)
+        ) {_NOT_A_DATES_START}
+        """,
+        regex.VERBOSE | regex.MULTILINE,
+    )
+
+
+_IN_PROSE = _numbers(f"{_IN_GROUPS} | {_NOT_A_WHOLE_LINE} (?:{_WITH_A_DECIMAL_COMMA})")
+_IN_A_TABLE = _numbers(f"{_NOT_A_WHOLE_LINE} (?:{_IN_GROUPS} | {_WITH_A_DECIMAL_COMMA})")
+
+
+def _dividing_marks(text: str) -> NDArray[np.intp]:
+    """The offsets of the commas and points that stand between two numbers, and not within one.
+
+    `1,060.50` is one number, so a quotation cannot end at `1,060`. `4,7,9` is three values, and
+    `2024-03-01,4500` is two. Unclear cases are divided: the model can then quote a part or the
+    whole, while digits that are wrongly joined put the right value out of its reach.
+    """
+    characters = np.frombuffer(text.encode("utf-32-le"), "<U1")
+    is_digit = np.char.isdecimal(characters)
+    divides = np.isin(characters, [*f",{_POINTS}{_APOSTROPHES}"])
+    divides &= np.append(False, is_digit)[:-1] & np.append(is_digit, False)[1:]
+    if divides.any():
+        for number in (_IN_A_TABLE if _HEADINGS.search(text) else _IN_PROSE).finditer(text):
+            divides[number.start() : number.end()] = False
+    return np.flatnonzero(divides)

@@ -17,7 +17,6 @@ from shortlist.constraints.backends.kbnf import (
     literal,
 )
 from shortlist.constraints.backends.libraries import MOST_OPTIONAL, Libraries, TooLarge
-from shortlist.constraints.kinds.grammars import with_ascii_digits
 from shortlist.constraints.kinds.template import (
     ChoicesSlot,
     Layout,
@@ -28,6 +27,7 @@ from shortlist.constraints.kinds.template import (
     VerbatimSlot,
 )
 from shortlist.constraints.numbers import any_number
+from shortlist.constraints.pattern import with_ascii_digits
 from shortlist.constraints.quoting import Holes
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
@@ -42,65 +42,16 @@ _MOST_PARTS = 200
 _MOST_CHARACTERS = 20_000
 _MOST_OVERLAP = 8
 """The regex that avoids some stops grows exponentially in their characters after the first."""
-
-
-def formatron_frame(parts: Sequence[PlainSlot], vocabulary: KbnfVocabulary) -> KbnfMatcher:
-    """Raises TooLarge, and soon, if it would be slow to compile."""
-    options = (option for part in parts if isinstance(part, ChoicesSlot) for option in part.options)
-    free = sum(isinstance(part, RegexSlot | TextSlot) for part in parts)
-    if (
-        len(parts) > _MOST_PARTS
-        or sum(map(len, options)) > _MOST_CHARACTERS
-        or free > MOST_OPTIONAL
-    ):
-        raise TooLarge
-    builder = FormatterBuilder()
-    for expression in (*map(_expression, parts), literal(RESERVED)):
-        # Literals go this way too, since append_str would read `$` and `\` in them.
-        builder.append_str(str(builder.extractor(partial(_Rule, expression))))
-    config = vocabulary.config(len({part for part in parts if not isinstance(part, ChoicesSlot)}))
-    with catching_panics():
-        formatter = builder.build(vocabulary.native, lambda tokens: "", config)
-    # A Formatter cannot be forked, and its engine can.
-    return KbnfMatcher(formatter._engine, vocabulary)
-
-
-class _Rule(NonterminalExtractor):  # type: ignore[misc]
-    def __init__(self, expression: str, nonterminal: str) -> None:
-        super().__init__(nonterminal)
-        self._expression = expression
-
-    @property
-    def kbnf_definition(self) -> str:
-        return f"{self.nonterminal} ::= {self._expression};"
-
-    def extract(self, input_str: str) -> None:
-        """Captures nothing: the verdict does that."""
-
-
-def _expression(part: PlainSlot) -> str:
-    match part:
-        case RegexSlot(pattern):
-            return f"#{literal(with_ascii_digits(pattern))}"
-        case ChoicesSlot(options):
-            return " | ".join(map(literal, options))
-        case NumberSlot(whole):
-            return f"#{literal(any_number(whole=whole))}"
-        case TextSlot(stops):
-            if sum(len(stop) - 1 for stop in stops) > _MOST_OVERLAP:
-                raise TooLarge
-            return f"#{literal(pattern_avoiding([*stops, RESERVED]))}"
-
-
 _ANYTHING = "/(?s:.*)/"
+_END = None
+_NO_CHARACTER = r"[^\s\S]"
+_State = str | None
 
 
 def compile_template(layout: Layout, source: Source, libraries: Libraries) -> Matcher:
     holes = Holes(libraries, source, str)
     parts = list(_parts(layout, holes))
-    options = (
-        o for slot in layout.slots.values() if isinstance(slot, ChoicesSlot) for o in slot.options
-    )
+    options = (o for s in layout.slots.values() if isinstance(s, ChoicesSlot) for o in s.options)
     libraries.vocabulary.require_writable("".join([*layout.literals, *options]))
     # Formatron cannot keep a regex from matching the marker of a hole.
     if not (holes and any(isinstance(part, RegexSlot) for part in parts)):
@@ -112,7 +63,7 @@ def compile_template(layout: Layout, source: Source, libraries: Libraries) -> Ma
 
 
 def _parts(layout: Layout, holes: Holes) -> Iterator[PlainSlot]:
-    """A literal, or the marker of a hole, is a choice of one."""
+    """The template as a list of slots. A literal, or the marker of a hole, is a choice of one."""
     literals = layout.literals
     for place, slot in enumerate([*layout.slots.values(), None]):
         if literals[place]:
@@ -144,21 +95,61 @@ def _terminal(part: PlainSlot) -> str:
         case NumberSlot(whole):
             return lark_regex(any_number(whole=whole))
         case TextSlot(stops) if stops:
-            return (
-                f"{_ANYTHING} & ~({_ANYTHING} ({' | '.join(map(json.dumps, stops))}) {_ANYTHING})"
-            )
+            any_stop = " | ".join(map(json.dumps, stops))
+            return f"{_ANYTHING} & ~({_ANYTHING} ({any_stop}) {_ANYTHING})"
     return _ANYTHING
 
 
-_END = None
-_NO_CHARACTER = r"[^\s\S]"
-_State = str | None
+def formatron_frame(parts: Sequence[PlainSlot], vocabulary: KbnfVocabulary) -> KbnfMatcher:
+    """Builds the grammar with Formatron. Raises TooLarge early if that would be slow."""
+    options = (option for part in parts if isinstance(part, ChoicesSlot) for option in part.options)
+    free = sum(isinstance(part, RegexSlot | TextSlot) for part in parts)
+    characters = sum(map(len, options))
+    if len(parts) > _MOST_PARTS or characters > _MOST_CHARACTERS or free > MOST_OPTIONAL:
+        raise TooLarge
+    builder = FormatterBuilder()
+    for expression in (*map(_expression, parts), literal(RESERVED)):
+        # Literals go this way too, since append_str would read `$` and `\` in them.
+        builder.append_str(str(builder.extractor(partial(_Rule, expression))))
+    config = vocabulary.config(len({part for part in parts if not isinstance(part, ChoicesSlot)}))
+    with catching_panics():
+        formatter = builder.build(vocabulary.native, lambda tokens: "", config)
+    # A Formatter cannot be copied, but its engine can.
+    return KbnfMatcher(formatter._engine, vocabulary)
+
+
+class _Rule(NonterminalExtractor):  # type: ignore[misc]
+    def __init__(self, expression: str, nonterminal: str) -> None:
+        super().__init__(nonterminal)
+        self._expression = expression
+
+    @property
+    def kbnf_definition(self) -> str:
+        return f"{self.nonterminal} ::= {self._expression};"
+
+    def extract(self, input_str: str) -> None:
+        """Captures nothing: the verdict does that."""
+
+
+def _expression(part: PlainSlot) -> str:
+    match part:
+        case RegexSlot(pattern):
+            return f"#{literal(with_ascii_digits(pattern))}"
+        case ChoicesSlot(options):
+            return " | ".join(map(literal, options))
+        case NumberSlot(whole):
+            return f"#{literal(any_number(whole=whole))}"
+        case TextSlot(stops):
+            if sum(len(stop) - 1 for stop in stops) > _MOST_OVERLAP:
+                raise TooLarge
+            return f"#{literal(pattern_avoiding([*stops, RESERVED]))}"
 
 
 def pattern_avoiding(stops: Sequence[str]) -> str:
-    """Builds the automaton that searches for the stops, and eliminates its states one by one.
+    """A regex for the texts with none of the stops, of which there must be at least one.
 
-    There must be at least one.
+    kbnf's own negation, `#ex`, lets some stops through. So this builds the automaton that searches
+    for the stops, and eliminates its states one by one.
     """
     edges = _search_automaton(stops)
     for state in sorted(edges.keys() - {""}, key=lambda state: (-len(state), state)):

@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 
 
 class _Clock(threading.local):
-    """A thread's CPU time, with that which other processes have spent for it."""
+    """A thread's CPU time, plus the CPU time that workers have spent on its calls."""
 
     elsewhere = 0.0
 
@@ -32,11 +32,11 @@ class _Draw:
 
 @dataclass(frozen=True)
 class TimedMatcher:
-    """Limits the masks of one draw together. Their host limits each."""
+    """Limits the total time of one draw's masks. The mask worker limits each mask alone."""
 
     _matcher: Matcher
     _draw: _Draw = field(default_factory=_Draw)
-    """Shared with its copies, since one draw can start a branch for every candidate."""
+    """Shared with the matcher's copies, since one draw can start a branch per candidate."""
 
     def allowed(self) -> bytes:
         return self._timed(self._matcher.allowed)

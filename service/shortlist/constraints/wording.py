@@ -13,7 +13,7 @@ MUST_CALL = "Answer by calling the tool that best fits the user's message, like 
 ARGUMENTS = "Take each argument from the conversation, and leave out any that it does not give."
 WITHOUT_A_CALL = "When you need no tool:"
 FORMATS = {"date": "YYYY-MM-DD date", "duration": "ISO 8601 duration"}
-"""Told only the name, a model starts to copy 03/15/2024 or "90 minutes" into the format."""
+"""Formats to spell out. Told only the name, a model starts to copy 03/15/2024 or "90 minutes"."""
 _MOST_LISTED = 50
 
 

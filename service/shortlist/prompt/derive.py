@@ -1,10 +1,9 @@
-"""Finds a model's chat format by having its template render a few short conversations."""
+"""Finds a model's chat format and tool notation, by having its template render short chats."""
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import takewhile
 from os.path import commonprefix
 from typing import Any
 
@@ -24,8 +23,6 @@ from shortlist.prompt.jinja import ChatTemplate
 from shortlist.prompt.turns import Turn, as_function, call_id, call_turn
 from shortlist.types.tools import CALL_ID, PLAIN_SYNTAX, CallSyntax, Tags, ToolFormat, atoms
 
-_Turn = dict[str, str]
-
 # Each is half a surrogate pair, which no template holds.
 _QUESTION, _THOUGHT, _ANSWER, _RULE, _OTHER_RULE = map(chr, range(0xDC00, 0xDC05))
 _USER = {"role": "user", "content": _QUESTION}
@@ -36,40 +33,50 @@ _SYSTEM, _OTHER_SYSTEM = ({"role": "system", "content": rule} for rule in (_RULE
 _FIRST_TAG = re.compile(r"(\s*)(<[^<>]+>|\[[^][]+\])(.*)", re.DOTALL)
 _LAST_OPENER = re.compile(r"<[^<]*think(?!.*think).*", re.DOTALL | re.IGNORECASE)
 
+# For tool calls: words that no template holds, and that none would escape.
+_ASKED, _SAID, _RESULT, _MEANING, _NAME = "qQq", "qAq", "qRq", "qMq", "qNq"
+_STRINGS = {"qKq": "qVq", "qLq": "qWq"}
+_NUMBERS = dict(zip(_STRINGS, (7001, 7002), strict=True))
+_PROPERTIES = {key: {"type": "string", "description": ""} for key in _STRINGS}
+_TOOL = as_function(_NAME, _MEANING, {"type": "object", "properties": _PROPERTIES, "required": []})
+_ASKING = {"role": "user", "content": _ASKED}
+_ID = re.compile(rf"{call_id(0)}|{call_id(1)}|(?<!\w)[0-2](?!\w)")
+_LONGEST_CLOSING = 80
+
 
 class _Probe:
-    """A template with its switch set. What it cannot render comes out empty."""
+    """A template with its reasoning switch set. A chat that it cannot render comes out empty."""
 
     def __init__(self, template: ChatTemplate, switch: Switch) -> None:
         self.switch = switch
         self._template = template
         self.header = self.prompt(_USER).rpartition(_QUESTION)[2]
-        """All of a prompt that follows the user's text."""
+        """The text that follows the user's message in a prompt."""
 
-    def prompt(self, first: _Turn, *rest: _Turn, is_open: bool = True) -> str:
+    def prompt(self, first: Turn, *rest: Turn, is_open: bool = True, **more: object) -> str:
         turns = [first | {"content": first["content"] + self.switch.command}, *rest]
-        variables = {**self.switch.variables, "add_generation_prompt": is_open}
+        variables = {**self.switch.variables, **more, "add_generation_prompt": is_open}
         try:
             return self._template.render(turns, variables)
         except InvalidRequest:
             return ""
 
-    def after_question(self, reply: _Turn) -> str:
+    def after_question(self, reply: Turn) -> str:
         return self.prompt(_USER, reply, is_open=False).rpartition(_QUESTION)[2]
 
-    def lead(self, reply: _Turn, text: str) -> str | None:
-        """What stands between the prompt and a text of the reply, if one leads to the other."""
+    def lead(self, reply: Turn, text: str) -> str | None:
+        """The text between the prompt and `text` in the reply. None if the prompt is no prefix."""
         before, found, _ = self.after_question(reply).partition(text)
         if not (found and before.startswith(self.header)):
             return None
         lead = before.removeprefix(self.header)
         return "" if lead == self.header else lead  # llama.cpp's hunyuan-dense writes it twice.
 
-    def history(self, reply: _Turn) -> str:
+    def history(self, reply: Turn) -> str:
         """What follows the first question when the reply is an earlier turn."""
         return self.prompt(_USER, reply, _USER).partition(_QUESTION)[2]
 
-    def ending(self, reply: _Turn) -> str:
+    def ending(self, reply: Turn) -> str:
         tag = _FIRST_TAG.match(self.after_question(reply).partition(_ANSWER)[2])
         return tag[2] if tag else ""
 
@@ -97,7 +104,7 @@ def derive_format(template: ChatTemplate) -> ChatFormat:
 
 
 def _switched(template: ChatTemplate) -> tuple[_Probe, _Probe]:
-    """With reasoning on and off: the same probe twice, if there is no switch."""
+    """Probes with reasoning on and off. Without a switch, they are the same object."""
     for name, *positions in SWITCHES:
         if name in template.source:
             on, off = (_Probe(template, switch) for switch in positions)
@@ -128,9 +135,10 @@ def _mentioned_markers(template: ChatTemplate) -> Markers | None:
 
 
 def _has_a_leftover_block(probe: _Probe, markers: Markers) -> bool:
-    """Qwen3's models that never think have its template, less the switch.
+    """Whether the last answer gets an empty reasoning block that the model never writes.
 
-    That gives the last answer an empty block, and no earlier one. Those that always think open it.
+    Qwen3's models that never think have its template without the switch, which gives the last
+    answer such a block, and no earlier one. The models that always think open the block instead.
     """
     last, earlier = probe.lead(_REPLY, _ANSWER) or "", probe.history(_REPLY).partition(_ANSWER)[0]
     return (
@@ -172,38 +180,21 @@ def _system_turns(probe: _Probe) -> SystemTurns:
     return SystemTurns.ANYWHERE if keeps_both else SystemTurns.FIRST
 
 
-# Words that no template holds, and that none would escape.
-_ASKED, _SAID, _RESULT, _MEANING, _NAME = "qQq", "qAq", "qRq", "qMq", "qNq"
-_STRINGS = {"qKq": "qVq", "qLq": "qWq"}
-_NUMBERS = dict(zip(_STRINGS, (7001, 7002), strict=True))
-_PROPERTIES = {key: {"type": "string", "description": ""} for key in _STRINGS}
-_TOOL = as_function(_NAME, _MEANING, {"type": "object", "properties": _PROPERTIES, "required": []})
-_ASKING = {"role": "user", "content": _ASKED}
-_ID = re.compile(rf"{call_id(0)}|{call_id(1)}|(?<!\w)[0-2](?!\w)")
-_LONGEST_CLOSING = 80
-
-
 class _ToolProbe:
-    """What the template cannot render comes out empty."""
+    """A template with one tool. A chat that it cannot render comes out empty."""
 
     def __init__(self, template: ChatTemplate, chat: ChatFormat, ends: Collection[str]) -> None:
-        self._template, self._chat = template, chat
+        self._probe, self._chat = _Probe(template, chat.direct.switch), chat
         self._ends = re.compile("|".join(map(re.escape, filter(None, ends))) or "(?!)")
 
     def prompt(self, *turns: Turn, is_open: bool = True) -> str:
-        switch = self._chat.direct.switch
-        first = _ASKING | {"content": _ASKED + switch.command}
-        variables = {**switch.variables, "tools": [_TOOL], "add_generation_prompt": is_open}
-        try:
-            return self._template.render([first, *turns], variables)
-        except InvalidRequest:
-            return ""
+        return self._probe.prompt(_ASKING, *turns, is_open=is_open, tools=[_TOOL])
 
     def reply(self, turn: Turn) -> str:
         return self.prompt(turn, is_open=False).rpartition(_ASKED)[2]
 
     def calls(self, *arguments: dict[str, Any]) -> list[str]:
-        """What comes before the first name, and after each."""
+        """Renders calls, and gives the text before the first tool name and after each name."""
         turn = call_turn("", [(call_id(n), _NAME, each) for n, each in enumerate(arguments)])
         before, *after = self.reply(turn).split(_NAME)
         return [before, *(_ID.sub(CALL_ID, text) for text in after)]
@@ -212,7 +203,7 @@ class _ToolProbe:
         return self._ends.split(text)[0]
 
     def leads(self, before_name: str) -> tuple[str, str]:
-        """Of a text and of a call, from where they part."""
+        """How a text reply and a call each start, from where the two differ."""
         before_text = self.reply({"role": "assistant", "content": _SAID}).partition(_SAID)[0]
         shared = len(_shared_start(before_text, before_name))
         text_lead, opening = before_text[shared:], _ID.sub(CALL_ID, before_name[shared:])
@@ -258,7 +249,7 @@ def _syntax(probe: _ToolProbe) -> CallSyntax | None:
 
 
 def _arguments(strings: str, numbers: str) -> tuple[str, Tags | None, str] | None:
-    """From what follows a name: what stands before the arguments, their tags, and the rest."""
+    """Splits what follows a tool's name: the text before the arguments, their tags, the rest."""
     middle, is_json, rest = strings.partition(json.dumps(_STRINGS))
     if is_json:
         return middle, None, rest
@@ -272,7 +263,7 @@ def _arguments(strings: str, numbers: str) -> tuple[str, Tags | None, str] | Non
 
 
 def _members(text: str, arguments: dict[str, Any]) -> tuple[str, tuple[str, str], str, str] | None:
-    """What comes before the first key, around a value, before the next key, and at the end."""
+    """The text before the first key, around a value, before the next key, and at the end."""
     words = [str(word) for pair in arguments.items() for word in pair]
     if len(parts := re.split("|".join(words), text)) != len(words) + 1:
         return None
@@ -282,13 +273,8 @@ def _members(text: str, arguments: dict[str, Any]) -> tuple[str, tuple[str, str]
 
 
 def _shared_start(one: str, other: str) -> str:
-    return "".join(_while_equal(atoms(one), atoms(other)))
+    return "".join(commonprefix([atoms(one), atoms(other)]))  # noqa: RUF071
 
 
 def _shared_end(one: str, other: str) -> str:
-    return "".join(_while_equal(atoms(one)[::-1], atoms(other)[::-1])[::-1])
-
-
-def _while_equal(one: Sequence[str], other: Sequence[str]) -> list[str]:
-    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-    return [atom for atom, _ in pairs]
+    return "".join(commonprefix([atoms(one)[::-1], atoms(other)[::-1]])[::-1])  # noqa: RUF071

@@ -16,9 +16,9 @@ from shortlist.model.vocabulary import Spellings, Vocabulary
 # Each is half a surrogate pair, which no request can hold.
 _MARK, _START_OF_A_QUESTION = "\ud800", "\ud801"
 _COMMAND = re.compile("/(?=(?:no_)?think)")
-"""Some templates obey these in a message, and only the request may say whether to reason."""
+"""Commands that some templates obey in a message. Only the request may switch reasoning."""
 _ESCAPED_MARK = re.compile(r"\\ud800(?!\\ud[c-f])")
-"""As Python's `repr` writes one, and JSON in ASCII."""
+"""A mark as Python's `repr` and ASCII-only JSON write it."""
 _FIRST_LETTER = re.compile(r"\S")
 _KEYWORDS = {
     *("type", "function", "name", "description", "parameters", "properties", "required", "items"),
@@ -51,7 +51,7 @@ class Tokenized(NamedTuple):
 
 class Escaper:
     def __init__(self, vocabulary: Vocabulary, template: str) -> None:
-        """`template` is all the text that one may write."""
+        """`template` is all the text that the chat template may write."""
         self._vocabulary = vocabulary
         added = vocabulary.added.items()
         self.specials = {t: token for t, token in added if _is_marker(t, template)}
@@ -71,7 +71,7 @@ class Escaper:
         return before + start + self._marked_within(core) + after
 
     def marked_json(self, value: Any) -> Any:
-        """A template may put a key in brackets, sort keys, or look for a schema's keywords."""
+        """Marks the strings in JSON, so that a template can still sort keys and find keywords."""
         match value:
             case str() if value not in _KEYWORDS:
                 return _FIRST_LETTER.sub(rf"\g<0>{_MARK}", self._marked_within(value), count=1)
@@ -87,7 +87,7 @@ class Escaper:
         return _COMMAND.sub(f"/{_MARK}", text).replace("\\ud800", f"\\{_MARK}ud800")
 
     def tokenize(self, text: MarkedText) -> Tokenized:
-        """As llama.cpp would, but for the special tokens that a caller spelled."""
+        """Tokenizes as llama.cpp would, except that a caller's text never gives special tokens."""
         self._vocabulary.screen(text.plain)
         tokens: list[int] = []
         questions = []
@@ -105,7 +105,7 @@ class Escaper:
         return [t for plain, special in stretches for t in self._vocabulary.spell(plain) + special]
 
     def _stretches(self, text: str) -> Iterator[tuple[str, list[int]]]:
-        """Each with the special token after it, which the last lacks."""
+        """The text between special tokens, each stretch with the token after it, if any."""
         previous = ""
         for stretch, spelling in self._spellings.split(text):
             if previous and self._eats_whitespace(previous):
@@ -127,7 +127,7 @@ class Escaper:
 
 
 def _is_marker(spelling: str, template: str) -> bool:
-    """Other added tokens are ordinary text: runs of spaces, rare letters, Gemma's HTML tags."""
+    """Whether an added token is markup. Runs of spaces and Gemma's HTML tags are ordinary text."""
     if _HTML_TAG.fullmatch(spelling):
         return spelling.replace("/", "") in template.replace("/", "")
     return len(spelling) > 1 and bool(_BRACKET.search(spelling))

@@ -35,13 +35,13 @@ class ExampleIndex:
         self._weights = squared_rarities / lengths[postings.owners]
 
     def nearness(self, message: str) -> NDArray[np.float64]:
-        """Of each example, times a factor that depends on the message alone."""
+        """Each example's cosine with the message, times a factor that is the same for all."""
         _, entries = self._postings.find(_terms(message))
         owners = self._postings.owners[entries]
         return np.bincount(owners, self._weights[entries], len(self._examples)).astype(float)
 
     def nearest(self, message: str, count: int) -> Examples:
-        """The nearest is last. Of two that are as near, the earlier counts as nearer."""
+        """The nearest examples, with the very nearest last. In a tie, the earlier one is nearer."""
         order = np.argsort(-self.nearness(message), kind="stable")[:count]
         return tuple(self._examples[place] for place in reversed(order))
 
@@ -78,7 +78,7 @@ class IndexExamples:
 
 
 def with_examples(messages: Sequence[Message], examples: Examples) -> tuple[Message, ...]:
-    """They come after the system's turn, so that the conversation stays whole."""
+    """Inserts the examples after the system messages, so that the conversation stays whole."""
     start = next((at for at, m in enumerate(messages) if m.role != "system"), len(messages))
     turns = [
         Message(role, said) if isinstance(said, str) else said

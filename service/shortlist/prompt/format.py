@@ -1,4 +1,4 @@
-"""How a family of models lays out a reply, and what of that no template shows."""
+"""How a family of models lays out a reply, with tables for what no template shows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,9 +13,9 @@ class Switch:
 
     variables: Mapping[str, object] = field(default_factory=dict)
     command: str = ""
-    """Ends the first message, where the template looks for it and takes it out."""
+    """Text to append to the first message, where the template finds and removes it."""
     instruction: str = ""
-    """Ends a system message. The template has it only in the one that it supplies itself."""
+    """Text to append to a system message. The template has it only in its default one."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Mode:
 
     switch: Switch
     lead: str
-    """Follows the template's prompt. The next token is the reasoning's first, or the answer's."""
+    """Text after the template's prompt. The reasoning or the answer starts right after it."""
     ending: str
     """The marker that the model writes after its answer. Mostly that is an end token."""
 
@@ -80,7 +80,7 @@ SWITCHES = (
     _variable("reasoning_effort", "high", "no_think"),  # Hunyuan 3
     ("/no_think", Switch(), Switch(command="/no_think")),  # Nemotron Nano 2
 )
-"""On and off, after what a template must mention. The first that makes a difference is used."""
+"""Each is a word in the template, then on and off. The first that makes a difference is used."""
 
 _THINK = Markers("<think>\n", "", "</think>", "\n\n")
 MENTIONED_MARKERS = {
@@ -105,10 +105,10 @@ MENTIONED_MARKERS = {
     "<think>": _THINK,
     "</think>": _THINK,
 }
-"""For templates that will not render a message's reasoning, by the first that they mention."""
+"""Markers for templates that do not render reasoning, by the first key that they contain."""
 
 PLAIN_MARKERS = Markers("", "", "\n\nAnswer:", "\n")
-"""For a model that has none of its own."""
+"""The markers for a model that has none of its own."""
 
 MENTIONED_SYNTAXES = {
     "List of tools: ": CallSyntax(  # LFM2
@@ -118,4 +118,4 @@ MENTIONED_SYNTAXES = {
         '<|tool_call|>[{"name": "', '", "arguments": ', '}, {"name": "', "}]"
     ),
 }
-"""For templates that list tools and will not render a call, by the first that they mention."""
+"""Notations for templates that list tools but render no call, by the first key they contain."""

@@ -16,7 +16,7 @@ from shortlist.errors import InvalidRequest, TemplateFailed
 
 _Messages = Sequence[Mapping[str, Any]]
 Layout = Callable[[_Messages, bool], str]
-"""Stands in for a template: lays out messages, and if asked, the start of a reply."""
+"""A function in place of a template. It lays out messages and, if asked, the start of a reply."""
 
 _TRACER = re.compile(r"\(~\d+~\)")
 _EVERY_ROLE = [{"role": role, "content": ""} for role in ("system", "user", "assistant", "user")]
@@ -27,7 +27,7 @@ class ChatTemplate:
         """`tokens` has the spellings that templates refer to, such as `bos_token`."""
         self._layout = source if callable(source) else None
         self.source = source(_EVERY_ROLE, True) if callable(source) else source or ""
-        """All the text that it may write."""
+        """All the text that the template may write."""
         self._globals = {
             **tokens,
             "strftime_now": today.strftime,

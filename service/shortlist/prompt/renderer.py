@@ -45,7 +45,7 @@ class ChatRenderer:
         continues: bool = False,
         functions: Sequence[Turn] | None = None,
     ) -> str | MarkedText:
-        """Up to the first token of the reasoning or the answer. A raw prompt stays a string.
+        """The prompt, up to where the reasoning or the answer starts. A raw one stays a string.
 
         With `continues`, the last message is the start of the answer. `functions` are for the
         template to list; unless they are None, the answer may be a call. Raises InvalidRequest.
@@ -63,10 +63,8 @@ class ChatRenderer:
         turns = with_system_turns(turns, self.format.system_turns)
         text = self._template.render(turns, variables)
         if roles := self._template.left_out(turns, variables, text):
-            problem = (
-                f"leaves out a message with the role {roles[0]}, so the model would not see it"
-            )
-            raise TemplateFailed("chat", f"the model's chat template {problem}")
+            problem = f"the model's chat template leaves out a message with the role {roles[0]}"
+            raise TemplateFailed("chat", f"{problem}, so the model would not see it")
         lead = mode.lead
         if functions is not None and not reasoning:
             lead = lead.removesuffix(self.tool_format.syntax.text_lead)
@@ -83,20 +81,20 @@ class ChatRenderer:
         return Tokenized([bos, *tokens], [place + 1 for place in questions])
 
     def _as_history(self, message: Message) -> Message:
-        """Once it is escaped, the template could not find an earlier answer's reasoning."""
+        """Drops an earlier answer's reasoning, which the template cannot find after escaping."""
         text, closer = message.content, self.format.markers.closer
         if message.role == "assistant" and self.format.forgets_reasoning and closer in text:
             return replace(message, content=text.rpartition(closer)[2].lstrip("\n"))
         return message
 
     def _without_a_second_space(self, text: str) -> str:
-        """Mistral's templates put one after `[/INST]`, where SentencePiece puts its own."""
+        """Mistral's templates put a space after `[/INST]`, where SentencePiece adds its own."""
         has_one = text.endswith(" ") and text[:-1].endswith(tuple(self.escaper.specials))
         return text[:-1] if has_one and self.vocabulary.space_prefix is not None else text
 
 
 def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
-    """They end the system turn, so the prefix cache keeps them."""
+    """Appends instructions to the system message, where the prefix cache can keep them."""
     first, *rest = messages
     if first.role == "system":
         return (replace(first, content=_joined(first.content, text)), *rest)

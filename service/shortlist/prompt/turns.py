@@ -15,13 +15,13 @@ from shortlist.types.tools import ToolCall, ToolFormat
 
 Turn = dict[str, Any]
 _Call = tuple[str, str, dict[str, Any]]
-"""Its id, its name and its arguments."""
+"""A call's id, name and arguments."""
 
 _PLAIN_RESULT = "<tool_response>\n{}\n</tool_response>"
 
 
 def call_id(number: int) -> str:
-    """A template sees these, and not the caller's. Mistral's insist on nine letters and digits."""
+    """The id that a template sees in place of the caller's. Mistral's need nine characters."""
     return f"call{number:05}"
 
 
@@ -41,7 +41,7 @@ def call_turn(content: str, calls: Iterable[_Call]) -> Turn:
 def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -> list[Turn]:
     """Calls and results that the template has no place for become text."""
     if tools.renders_calls and tools.syntax.between is None:
-        messages = list(_one_call_a_turn(messages))
+        messages = list(_one_call_per_turn(messages))
     turns: list[Turn] = []
     known: dict[str, _Call] = {}
     ids, follows_plain_result = map(call_id, count(1)), False
@@ -61,7 +61,7 @@ def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -
             turn["tool_call_id"], turn["name"], _ = known[message.tool_call_id]
         elif calls and tools.renders_calls and (message.tool_calls[0].id or tools.syntax.text_lead):
             turn |= call_turn(content, calls)
-        elif calls:  # An example's too: it has no result, and some templates insist on one.
+        elif calls:  # Also an example's call: it has no result, and some templates need one.
             written = tools.syntax.written([call[1:] for call in calls])
             turn["content"] = f"{content}\n{written.lstrip()}" if content else written.lstrip()
         if follows_plain_result and turn["role"] == "user":
@@ -79,15 +79,14 @@ def _arguments_of(call: ToolCall) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         arguments = json.loads(call.arguments.strip() or "null")
         json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
-        if isinstance(arguments, dict | None) and not is_deeper_than(
-            arguments, MAX_CONSTRAINT_DEPTH
-        ):
+        is_too_deep = is_deeper_than(arguments, MAX_CONSTRAINT_DEPTH)
+        if isinstance(arguments, dict | None) and not is_too_deep:
             return arguments or {}
     return {"invalid_arguments": call.arguments}
 
 
-def _one_call_a_turn(messages: Sequence[Message]) -> Iterator[Message]:
-    """Such a template refuses a second call, or drops it. Each goes in just before its result."""
+def _one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
+    """For templates that refuse or drop a second call. Each call goes just before its result."""
     waiting: list[Message] = []
     for message in messages:
         if message.role != "tool":

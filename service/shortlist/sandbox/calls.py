@@ -1,4 +1,4 @@
-"""The sandbox's calls for reading and verifying. Each `run` happens in a worker."""
+"""The calls that read requests, verify texts and evaluate CEL. Each `run` happens in a worker."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ _verifier = lru_cache(16)(Constraint.verifier)
 
 @lru_cache(256)
 def _compiled(tried: "TryExpression") -> "Expression":
-    from shortlist.constraints.cel import Expression  # It takes 12 MB.
+    from shortlist.constraints.cel import Expression  # The import takes 12 MB.
 
     return Expression(tried.field, tried.text, numeric=tried.numeric)
 
@@ -31,7 +31,7 @@ def _compiled(tried: "TryExpression") -> "Expression":
 class SandboxCall(Protocol[_Outcome_co]):
     @property
     def warm_up(self) -> "SandboxCall[object] | None":
-        """A call with nothing of the caller's in it, which does the set-up that this one needs."""
+        """A call without the caller's data, which does the slow set-up that this one needs."""
 
     def run(self, libraries: Libraries) -> _Outcome_co: ...
 
@@ -65,6 +65,8 @@ class Read(Generic[_Outcome_co]):
 
 @dataclass(frozen=True)
 class VerifyText:
+    """Gives the verdict on a finished text, with any values that the mask changed."""
+
     constraint: Constraint
     source: str | None
     text: str
@@ -91,7 +93,7 @@ class VerifyText:
 
 @dataclass(frozen=True)
 class TryExpression:
-    """Raises InvalidRequest."""
+    """A CEL expression. Running the call only compiles it. Raises InvalidRequest."""
 
     field: str
     text: str
@@ -129,11 +131,10 @@ class Examine:
         return self.expression.warm_up
 
     def run(self, libraries: Libraries) -> Reads:
-        expression = _compiled(self.expression)
-        expression.require_sense(self.output, self.scores)
-        keys = expression.keys_read("scores")
-        named = frozenset(key for key in keys if key is not None)
-        return Reads(named, any_score=None in keys, source=bool(expression.keys_read("source")))
+        found = _compiled(self.expression).examine(self.output, self.scores)
+        keys = {each.first_key for each in found if each.variable == "scores"}
+        named = frozenset(key for key in keys if isinstance(key, str))
+        return Reads(named, keys != named, any(each.variable == "source" for each in found))
 
 
 @dataclass(frozen=True, eq=False)

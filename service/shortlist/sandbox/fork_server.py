@@ -1,4 +1,8 @@
-"""The process that workers are forked from, and the loop that a worker runs."""
+"""The process that workers are forked from, and the loop that each worker runs.
+
+The fork server holds the vocabulary and the libraries' set-up, so a new worker costs milliseconds.
+It never sees a caller's input.
+"""
 
 import gc
 import multiprocessing
@@ -28,11 +32,11 @@ _KERNEL_BYTES = 256 << 10  # About what a fork's page tables take.
 
 
 class _Memory:
-    """The bytes that would be freed if this process ended.
+    """Estimates the bytes that would be freed if this process ended.
 
-    A fork starts out sharing its parent's pages, and gets its own copy of each one that it writes
-    to. Its resident size does not show that, and counting its own pages takes as long as several
-    masks. So between counts, every page that it has touched is taken to be a new one.
+    A fork shares its parent's pages until it writes to them. Its resident size does not show that,
+    and counting its private pages takes as long as several masks. So between counts, every page
+    fault is taken to add a private page.
     """
 
     def __init__(self) -> None:
@@ -49,18 +53,18 @@ class _Memory:
 
 
 @cache
-def warm_up(call: SandboxCall[object] | None, libraries: Libraries) -> None:
+def _warm_up(call: SandboxCall[object] | None, libraries: Libraries) -> None:
     if call:
         call.run(libraries)
 
 
-def serve(connection: Connection, libraries: Libraries) -> None:
+def _serve(connection: Connection, libraries: Libraries) -> None:
     memory = _Memory()
     with suppress(EOFError, ConnectionError):
         while True:
             call, seconds = connection.recv()
-            warm_up(call.warm_up, libraries)  # Not on the caller's clock.
-            signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal ends even native code.
+            _warm_up(call.warm_up, libraries)  # Not on the caller's clock.
+            signal.setitimer(signal.ITIMER_PROF, seconds)  # SIGPROF ends even native code.
             started = time.process_time()
             outcome = _outcome(call, libraries)
             signal.setitimer(signal.ITIMER_PROF, 0)
@@ -87,7 +91,7 @@ class _Forker:
         pieces, end_tokens, controls = control.recv()
         self._libraries = Libraries(Vocabulary(pieces, end_tokens, self._tokenizer, controls))
         self._children: dict[int, tuple[BaseProcess, Connection]] = {}
-        """By sentinel, each with where to report its exit status."""
+        """The workers by sentinel, each with the connection that gets its exit status."""
 
     def run(self) -> None:
         self._control.send("ready")
@@ -101,8 +105,8 @@ class _Forker:
     def _fork(self) -> None:
         first_call, niceness = self._control.recv()
         calls, status = (Connection(recv_handle(self._control)) for _ in range(2))
-        warm_up(first_call, self._libraries)
-        gc.freeze()  # Or each worker's collector would copy every page.
+        _warm_up(first_call, self._libraries)
+        gc.freeze()  # Otherwise each worker's garbage collector would copy every page.
         child = multiprocessing.get_context("fork").Process(
             target=self._work, args=(calls, status, niceness)
         )
@@ -119,7 +123,7 @@ class _Forker:
             inherited.close()
         os.nice(niceness)
         self._tokenizer.connection = calls
-        serve(calls, self._libraries)
+        _serve(calls, self._libraries)
 
     def _reap(self, child: BaseProcess, status: Connection) -> None:
         child.join()
@@ -136,7 +140,7 @@ def main() -> None:
     try:
         _Forker(Connection(int(sys.argv[1]))).run()
     finally:
-        os.killpg(os.getpid(), signal.SIGKILL)  # No worker outlives it.
+        os.killpg(os.getpid(), signal.SIGKILL)  # No worker outlives the fork server.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Mask workers: a compiled mask stays in the process that compiled it."""
+"""Mask workers. A compiled mask stays in the process that compiled it, and the engine asks that.
+
+A few hundred bytes of grammar can make one mask take minutes and gigabytes, long after the first
+token, and only a process can be stopped. kbnf also holds the GIL while it works.
+"""
 
 import ctypes
 import os
@@ -23,6 +27,9 @@ START = 0
 """The number of the matcher that is never advanced."""
 
 _matchers: dict[int, Matcher] = {}
+"""In a mask worker, its matchers by number."""
+_MOST_GROWTH_BYTES = 32 << 20
+_current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class _WarmUp:
 
 @dataclass(frozen=True)
 class Compile:
-    """Gives the keywords that it does not enforce, and its outline. Raises InvalidRequest."""
+    """Makes a worker a mask worker, and gives the unmasked keywords and the outline."""
 
     constraint: Constraint
     source: str | None
@@ -49,7 +56,7 @@ class Compile:
 
     def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline]:
         mask = self.constraint.compile(libraries, self.source)
-        with self.constraint.as_invalid_request():  # All that comes before the first draw.
+        with self.constraint.as_invalid_request():  # A mask that fails before any draw is refused.
             matcher = mask.start.copy()
             for token in matcher.forced():
                 matcher.advance(token)
@@ -58,38 +65,39 @@ class Compile:
         return mask.checked_afterwards, mask.outline
 
 
-class Outlook(NamedTuple):
+class StepResult(NamedTuple):
     forced: list[int]
-    """The matcher has moved past these, and the rest is as it stands there."""
+    """The forced tokens that the matcher moved past. The other fields hold after them."""
     is_complete: bool
     allowed: bytes | str
-    """Or why there is no mask. That is met only by a branch that goes on to draw."""
+    """The mask, or why there is none. Only a branch that goes on to draw gets that error."""
 
 
-class Look(NamedTuple):
+class Step(NamedTuple):
     """Moves a matcher past some tokens, and says what may follow them."""
 
     origin: int
     number: int
-    """What the matcher is called afterwards."""
+    """The matcher's number after the move."""
     tokens: tuple[int, ...]
     past_forced: bool = False
     takes_origin: bool = False
-    """Otherwise a copy moves."""
+    """Whether the origin itself moves, and not a copy of it."""
     forgotten: tuple[int, ...] = ()
+    """The numbers of matchers that nothing refers to any more."""
     cpu: int | None = None
-    """The asker's, which is free while it waits. Waking a host on another takes twice as long."""
+    """The engine thread's CPU, free while it waits. Waking a worker on another is twice as slow."""
 
     @property
     def warm_up(self) -> None:
         return None
 
-    def run(self, libraries: Libraries) -> Outlook:
+    def run(self, libraries: Libraries) -> StepResult:
         if self.cpu is not None:
             with suppress(OSError):
                 os.sched_setaffinity(0, {self.cpu})
         for number in self.forgotten:
-            _matchers.pop(number, None)  # It may have moved on, or been a lost worker's.
+            _matchers.pop(number, None)  # It may be renumbered, or from a lost worker.
         matcher = _matchers.pop(self.origin) if self.takes_origin else _matchers[self.origin].copy()
         _matchers[self.number] = matcher
         for token in self.tokens:
@@ -99,13 +107,9 @@ class Look(NamedTuple):
             matcher.advance(token)
         is_complete = matcher.is_complete()
         try:
-            return Outlook(forced, is_complete, matcher.allowed())
+            return StepResult(forced, is_complete, matcher.allowed())
         except MaskError as error:
-            return Outlook(forced, is_complete, str(error))
-
-
-_MOST_GROWTH_BYTES = 32 << 20
-_current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
+            return StepResult(forced, is_complete, str(error))
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,7 @@ class _History(NamedTuple):
 
 @dataclass(eq=False)
 class _Position:
-    """A matcher in a worker. Copies share it until they move on."""
+    """A matcher in a mask worker. Copies of a RemoteMatcher share it until they advance."""
 
     number: int
     length: int
@@ -146,11 +150,11 @@ class _Position:
 
 
 class MaskWorker:
-    """Any thread may use it. Its worker ends once nothing refers to it."""
+    """A thread-safe handle on a mask worker, whose process ends when the handle is collected."""
 
     def __init__(self, worker: Worker, replacement: Callable[[], Worker]) -> None:
         self.has_served = False
-        """Whether a call has got to its result on this mask."""
+        """Whether a call has run to its result under this mask."""
         self._worker = self._first_worker = worker
         self._first_size = worker.size
         self._replacement = replacement
@@ -160,105 +164,103 @@ class MaskWorker:
 
     @property
     def size(self) -> int:
-        """The bytes that it has taken for itself."""
+        """The bytes of memory that only this process holds."""
         return self._worker.size
 
     @property
     def is_spent(self) -> bool:
-        """Whether it has lost a worker, or grown by more than it can be trusted to give back."""
+        """Whether the process has ended, or grown too much to be kept in a cache."""
         return self._first_worker.has_ended or self.size > self._first_size + _MOST_GROWTH_BYTES
 
-    def look(
+    def step(
         self, origin: _Position | None, history: _History, *, past_forced: bool
-    ) -> tuple[_Position, Outlook]:
-        """`tokens` are all since the start, so that a new worker can find its way there too."""
+    ) -> tuple[_Position, StepResult]:
+        """Moves from `origin` to the end of `history`, which also lets a new process catch up."""
         with self._lock:
-            if not self._worker.is_closed:  # It may yet turn out to have been killed.
+            if not self._worker.is_closed:  # An idle worker may have been killed unnoticed.
                 with suppress(WorkerLost):
-                    return self._look(origin, history, past_forced)
-            return self._look(origin, history, past_forced)
+                    return self._step(origin, history, past_forced)
+            return self._step(origin, history, past_forced)
 
-    def _look(
+    def _step(
         self, origin: _Position | None, history: _History, past_forced: bool
-    ) -> tuple[_Position, Outlook]:
+    ) -> tuple[_Position, StepResult]:
         self._recover(origin, history)
         position = _Position(next(self._numbers), history.length, self._worker, self._forgotten)
         if origin is None:
-            call = Look(START, position.number, history.since(0), past_forced)
+            call = Step(START, position.number, history.since(0), past_forced)
         else:
-            rest, is_last = history.since(origin.length), len(origin.holders) == 1
-            call = Look(origin.number, position.number, rest, past_forced, takes_origin=is_last)
-        outlook = self._ask(call)
-        position.length += len(outlook.forced)
-        return position, outlook
+            rest, is_unshared = history.since(origin.length), len(origin.holders) == 1
+            call = Step(origin.number, position.number, rest, past_forced, takes_origin=is_unshared)
+        result = self._ask(call)
+        position.length += len(result.forced)
+        return position, result
 
     def _recover(self, origin: _Position | None, history: _History) -> None:
-        """Does again what was lost with a worker. If that is too slow, the caller must retry."""
+        """Replaces a lost process and replays the tokens. If that is slow, the call must retry."""
         try:
             if self._worker.is_closed:
                 self._worker = self._replacement()
             if origin and origin.worker is not self._worker:
-                self._ask(Look(START, origin.number, history.since(0)[: origin.length]))
+                self._ask(Step(START, origin.number, history.since(0)[: origin.length]))
                 origin.worker = self._worker
         except LimitExceeded:
             raise WorkerLost from None
 
-    def _ask(self, call: Look) -> Outlook:
+    def _ask(self, call: Step) -> StepResult:
         forgotten = tuple(self._forgotten.popleft() for _ in range(len(self._forgotten)))
         call = call._replace(forgotten=forgotten, cpu=_current_cpu())
         return self._worker.run(call, MASK_SECONDS)
 
 
 class RemoteMatcher:
-    """Asks its host once a draw. Moves and copies go with the next question.
+    """A matcher that asks its mask worker once per draw. Advances and copies wait until then.
 
-    After `forced`, it must be moved past all of those tokens before it has another mask.
+    After `forced`, advance it past all of those tokens before asking for another mask.
     """
 
     def __init__(self, worker: MaskWorker) -> None:
         self._worker = worker
         self._history = _History()
         self._position: _Position | None = None
-        self._outlook: Outlook | None = None
+        self._result: StepResult | None = None
 
     def allowed(self) -> bytes:
         assert not self._is_behind
-        allowed = (self._outlook or self._look(past_forced=False)).allowed
+        allowed = (self._result or self._step(past_forced=False)).allowed
         if isinstance(allowed, str):
             raise MaskError(allowed)
         return allowed
 
     def forced(self) -> list[int]:
-        return self._look(past_forced=True).forced
+        return self._step(past_forced=True).forced
 
     def advance(self, token: int) -> None:
         if not self._is_behind:
-            self._outlook = None
+            self._result = None
         self._history = _History(self._history.length + 1, token, self._history)
 
     def is_complete(self) -> bool:
-        return not self._is_behind and (self._outlook or self._look(past_forced=False)).is_complete
+        return not self._is_behind and (self._result or self._step(past_forced=False)).is_complete
 
     def copy(self) -> Self:
         twin = type(self)(self._worker)
-        twin._history, twin._outlook = self._history, self._outlook
+        twin._history, twin._result = self._history, self._result
         if self._position:
             twin._hold(self._position)
         return twin
 
     @property
     def _is_behind(self) -> bool:
-        """Whether its host has moved past forced tokens that it has not."""
+        """Whether the mask worker has moved past forced tokens that this matcher has not."""
         return self._position is not None and self._history.length < self._position.length
 
-    def _look(self, *, past_forced: bool) -> Outlook:
+    def _step(self, *, past_forced: bool) -> StepResult:
         assert not self._is_behind
-        position, outlook = self._worker.look(
-            self._position, self._history, past_forced=past_forced
-        )
+        position, result = self._worker.step(self._position, self._history, past_forced=past_forced)
         self._hold(position)
-        self._outlook = outlook
-        return outlook
+        self._result = result
+        return result
 
     def _hold(self, position: _Position) -> None:
         if self._position:

@@ -1,4 +1,4 @@
-"""The server's ends of the fork server and of its workers."""
+"""The server's handles on the fork server and on its workers."""
 
 import os
 import select
@@ -19,56 +19,51 @@ from shortlist.limits import SANDBOX_BYTES
 from shortlist.model.vocabulary import RefusedText, Vocabulary
 from shortlist.sandbox.calls import SandboxCall
 
+_Outcome = TypeVar("_Outcome")
+
+OUT_OF_MEMORY = 12
+"""A worker's exit status after a MemoryError."""
+_CRASHES = {OUT_OF_MEMORY, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL}
+_WAIT_PER_CPU_SECOND = 20  # A busy machine is slow to give CPU time.
+_LEAST_WAIT_SECONDS = 10
+_LONGEST_SET_UP_SECONDS = 120
+
+
+class WorkerLost(Unavailable):
+    """A worker died or failed to start, through no fault of its call."""
+
+    def __init__(self) -> None:
+        super().__init__("the server lost a worker process; try again")
+
 
 @dataclass(frozen=True)
-class Tokenize:
+class _Tokenize:
     text: str
-
-    def answer(self, vocabulary: Vocabulary) -> list[int] | RefusedText:
-        try:
-            return vocabulary.tokenize(self.text)
-        except RefusedText as refusal:
-            return refusal
 
 
 @dataclass
 class RemoteTokenizer:
+    """Only the server has the model's tokenizer, so a worker asks it in the middle of a call."""
+
     connection: Connection
 
     def __call__(self, text: str, /, *, parse_control: bool = False) -> list[int]:
         assert not parse_control
-        self.connection.send(Tokenize(text))
+        self.connection.send(_Tokenize(text))
         answer: list[int] | RefusedText = self.connection.recv()
         if isinstance(answer, RefusedText):
             raise answer
         return answer
 
 
-_Outcome = TypeVar("_Outcome")
-
-OUT_OF_MEMORY = 12
-"""A worker's exit status after a MemoryError."""
-_CRASHES = {OUT_OF_MEMORY, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL}
-_WAIT_FOR_A_SECOND = 20  # Of CPU time, which a busy machine is slow to give.
-_LEAST_WAIT_SECONDS = 10
-_LONGEST_SET_UP_SECONDS = 120
-
-
-class WorkerLost(Unavailable):
-    """Something other than its call ended a worker, or kept it from starting."""
-
-    def __init__(self) -> None:
-        super().__init__("the server lost a worker process; try again")
-
-
 class Worker:
-    """For one thread at a time. Its process ends once this is closed or collected."""
+    """A worker process, for one thread at a time. It ends when this is closed or collected."""
 
     def __init__(
         self, pid: int, calls: Connection, status: Connection, vocabulary: Vocabulary
     ) -> None:
         self.size = 0
-        """The bytes that it had to itself after its last call."""
+        """The bytes of memory that only this process held after its last call."""
         self._vocabulary = vocabulary
         self._pid = pid
         self._calls = calls
@@ -83,12 +78,12 @@ class Worker:
         return self.is_closed or self._status.poll()
 
     def run(self, call: SandboxCall[_Outcome], seconds: float) -> _Outcome:
-        """Raises what the call raised, or, having ended, LimitExceeded or WorkerLost."""
+        """Raises what the call raised. If the process dies, raises LimitExceeded or WorkerLost."""
         try:
             self._calls.send((call, seconds))
-            wait = _LEAST_WAIT_SECONDS + _WAIT_FOR_A_SECOND * seconds
+            wait = _LEAST_WAIT_SECONDS + _WAIT_PER_CPU_SECOND * seconds
             reply = _reply(self._calls, self._vocabulary, wait)
-        except TimeoutError:  # It is stopped or stuck, so its id is still its own.
+        except TimeoutError:  # The process is stopped or stuck, so its pid is not reused.
             os.kill(self._pid, signal.SIGKILL)
             self.close()
             raise WorkerLost from None
@@ -101,7 +96,7 @@ class Worker:
             try:
                 raise outcome
             finally:
-                del outcome  # Or it and its traceback would keep each other, and this worker.
+                del outcome  # A cycle through the traceback would keep this worker alive.
         return cast(_Outcome, outcome)
 
     def close(self) -> None:
@@ -120,7 +115,7 @@ class Worker:
 
 
 class ForkServer:
-    """Any thread may use it. If its process has died, the next fork starts another."""
+    """Starts workers. Thread-safe. If the fork server has died, the next fork starts another."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -137,7 +132,7 @@ class ForkServer:
             except OSError:
                 raise WorkerLost from None
             try:
-                if self._control.closed or self._control.poll():  # Unasked, it only hangs up.
+                if self._control.closed or self._control.poll():  # Readable means it has died.
                     self._stop()
                     self._start()
                 self._control.send((warm_up, niceness))
@@ -180,18 +175,21 @@ class ForkServer:
 
     def _stop(self) -> None:
         if self._process.returncode is None:  # Until it is waited for, the group's id is ours.
-            with suppress(ProcessLookupError, PermissionError):  # All of them have ended.
+            with suppress(ProcessLookupError, PermissionError):  # The whole group has ended.
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._control.close()
 
 
 def _reply(connection: Connection, vocabulary: Vocabulary, wait: float) -> Any:
-    """Meanwhile it tokenizes whatever it is asked to."""
-    arrival = select.poll()  # The connection's own takes many times as long.
+    """Waits for a process's reply, and meanwhile answers its requests to tokenize."""
+    arrival = select.poll()  # Connection.poll takes many times as long.
     arrival.register(connection, select.POLLIN)
     while arrival.poll(1000 * wait):
-        if not isinstance(message := connection.recv(), Tokenize):
+        if not isinstance(message := connection.recv(), _Tokenize):
             return message
-        connection.send(message.answer(vocabulary))
+        try:
+            connection.send(vocabulary.tokenize(message.text))
+        except RefusedText as refusal:
+            connection.send(refusal)
     raise TimeoutError

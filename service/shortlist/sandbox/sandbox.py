@@ -1,4 +1,9 @@
-"""Separate workers for reading requests, indexing examples, compiling and verifying."""
+"""Runs calls in worker processes, in lanes, so that slow work waits only behind slow work.
+
+Reading, indexing, compiling and verifying each have their own lanes. A call first gets a short
+slice of CPU time. If it overruns, its worker is killed and it starts again in the next lane, with
+more. Only the last lane's slice is a limit that the caller sees.
+"""
 
 import asyncio
 from collections import deque
@@ -27,9 +32,14 @@ _Outcome = TypeVar("_Outcome")
 
 _RETRIES = 3
 _MOST_KEPT_BYTES = 64 << 20
+_QUICK_SECONDS = 0.1
+_SECONDS_PER_CHARACTER = 1e-6  # To index a source. A lane with less time would only lose it.
+_SLOW_LANE_NICENESS = 5
 
 
 class Lane:
+    """A queue of calls, with workers that give each call `seconds` of CPU time."""
+
     def __init__(
         self, forks: ForkServer, seconds: float, *, workers: int = 1, niceness: int = 0
     ) -> None:
@@ -41,7 +51,7 @@ class Lane:
         self._closed = False
 
     async def submit(self, work: Callable[["Lane"], _Outcome]) -> _Outcome:
-        """Runs it on one of the lane's threads, and again if it loses its worker."""
+        """Runs `work` on one of the lane's threads, and again if it loses its worker."""
         for _ in range(_RETRIES):
             with suppress(WorkerLost):
                 return await self._submit(work)
@@ -51,9 +61,9 @@ class Lane:
         return self._forks.fork(call.warm_up, self._niceness)
 
     def run(self, call: SandboxCall[_Outcome]) -> _Outcome:
-        """On a worker that is kept, with what it has compiled, for the next call.
+        """Runs the call on a worker that is then kept, with whatever it has compiled.
 
-        One that has grown large is ended instead, since a process seldom gives memory back.
+        A worker that has grown large is ended instead, since a process seldom gives memory back.
         """
         try:
             worker = self._idle.pop()
@@ -79,7 +89,7 @@ class Lane:
 
 
 class Route:
-    """One request's way through some lanes. Once it has proved slow, it skips the quick ones."""
+    """One request's path through some lanes. After an overrun, it skips that lane for good."""
 
     def __init__(self, lanes: Sequence[Lane]) -> None:
         self._lanes = deque(lanes)
@@ -95,42 +105,33 @@ class Route:
         return await self._lanes[0].submit(work)
 
 
-_Parsed = TypeVar("_Parsed")
-
-_QUICK_SECONDS = 0.1
-_SECONDS_A_CHARACTER = 1e-6
-_BEHIND_THE_ENGINE = 5  # A niceness.
-
-
 class Sandbox:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._forks = ForkServer(vocabulary)
         quick = partial(Lane, self._forks, _QUICK_SECONDS, workers=2)
-        slow = partial(Lane, self._forks, niceness=_BEHIND_THE_ENGINE)
+        slow = partial(Lane, self._forks, niceness=_SLOW_LANE_NICENESS)
         self._reading = [quick(), slow(READ_SECONDS)]
         self._indexing = [quick(), slow(INDEX_SECONDS)]
         self._verifying = [quick(), slow(VERDICT_SECONDS)]
-        # The engine will wait for these workers' masks, so none of them is behind it.
+        # The engine will wait for these workers' masks, so they keep its priority.
         longer = [Lane(self._forks, limit) for limit in (KBNF_COMPILE_SECONDS, COMPILE_SECONDS)]
         self._compiling = [quick(), *longer]
 
-    async def read(self, call: Read[_Parsed]) -> _Parsed:
+    async def read(self, call: Read[_Outcome]) -> _Outcome:
         with as_refusal("request", "reading it"):
             return await Route(self._reading).run(call)
 
-    async def index(self, call: SandboxCall[_Parsed]) -> _Parsed:
+    async def index(self, call: SandboxCall[_Outcome]) -> _Outcome:
         with as_refusal("examples", "checking and indexing them"):
             return await Route(self._indexing).run(call)
 
     def verdicts(self) -> Route:
-        """For all of one request's verdicts and expressions."""
+        """A route for all of one request's verdicts and expressions."""
         return Route(self._verifying)
 
     async def compile(self, constraint: Constraint, source: str | None) -> Compiled:
-        likely = len(source or "") * _SECONDS_A_CHARACTER  # A shorter slice would only be lost.
-        lanes = [
-            each for each in self._compiling if likely < each.seconds <= constraint.compile_seconds
-        ]
+        expected = len(source or "") * _SECONDS_PER_CHARACTER
+        lanes = [n for n in self._compiling if expected < n.seconds <= constraint.compile_seconds]
         with as_refusal(constraint.field, "compiling it"):
             return await Route(lanes).submit(partial(_compile, Compile(constraint, source)))
 
@@ -145,15 +146,15 @@ def _compile(call: Compile, lane: Lane) -> Compiled:
     try:
         checked_afterwards, outline = worker.run(call, lane.seconds)
     except Exception:
-        worker.close()  # The traceback may keep it for long.
+        worker.close()  # The traceback could keep the process alive.
         raise
     is_slow = lane.seconds > _QUICK_SECONDS
 
-    def again() -> Worker:
-        """The engine waits for this, so a slow one is left to the caller's retry."""
+    def replacement_worker() -> Worker:
+        """The engine waits for this, so a slow compile is left to the caller's retry."""
         if is_slow:
             raise WorkerLost
         (replacement := lane.fork(call)).run(call, MASK_SECONDS)
         return replacement
 
-    return Compiled(MaskWorker(worker, again), checked_afterwards, outline, is_slow)
+    return Compiled(MaskWorker(worker, replacement_worker), checked_afterwards, outline, is_slow)

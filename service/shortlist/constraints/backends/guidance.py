@@ -20,8 +20,8 @@ _LIMITS = LLParserLimits(max_items_in_row=20_000, step_max_items=300_000, verbos
 _GRAMMAR_LIMITS = LLParserLimits(
     max_items_in_row=20_000, step_max_items=5_000_000, verbose_errors=False
 )
-# Where all that one of these matches may follow, llguidance allows those tokens without trying
-# each. Its own lengths, 10 and 30, leave many more to try near the end of a `maxLength`.
+# If any text that matches a slice may follow, llguidance allows the slice's tokens without trying
+# each. Its default lengths, 10 and 30, leave many more to try near the end of a `maxLength`.
 _SLICES = [
     r"[\x20\x0A\x0D\x09]+",
     *(rf'[^"\\\x00-\x1F\x7F]{length}' for length in ("{1,6}", "{1,10}", "{1,16}", "+")),
@@ -29,7 +29,7 @@ _SLICES = [
 _JSON_OPTIONS = {
     # With free whitespace, a model that likes newlines would never finish.
     "whitespace_flexible": False,
-    # Without these, a model that has begun to write é as \u00e9 must end it as a control character.
+    # Without this, a model that has begun to write é as \u00e9 must end it as a control character.
     "json_allow_general_unicode_escapes": True,
 }
 
@@ -48,12 +48,12 @@ def lark_regex(pattern: str) -> str:
 
 
 def lark_schema(schema: Mapping[str, object]) -> str:
-    """For a scalar."""
+    """A Lark item that has llguidance compile the schema of one scalar."""
     return f"%json {json.dumps({**schema, 'x-guidance': _JSON_OPTIONS})}"
 
 
 class GuidanceMatcher:
-    """Raises what llguidance keeps as silent state."""
+    """Raises MaskError where llguidance would only record an error."""
 
     def __init__(self, matcher: LLMatcher) -> None:
         self._matcher = matcher
@@ -89,7 +89,7 @@ class GuidanceMatcher:
 
 
 class GuidanceFrame(GuidanceMatcher):
-    """For a grammar with holes, each of which starts with the reserved character."""
+    """The matcher for a grammar with holes, each of which starts with the reserved character."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class GuidanceFrame(GuidanceMatcher):
 
 
 class GrammarError(MaskError):
-    """Its place is kept apart, since that means something only to one who wrote the Lark."""
+    """An error with a line and column, which mean something only to a caller who wrote the Lark."""
 
     def __init__(self, problem: str, place: str) -> None:
         super().__init__(problem)
@@ -123,7 +123,7 @@ class GrammarError(MaskError):
 
 
 def is_satisfiable(item: str) -> bool:
-    """For a `lark_schema`. Raises MaskError if it does not compile."""
+    """Whether any value satisfies a `lark_schema`. Raises MaskError if it does not compile."""
     if (error := LLMatcher.validate_grammar(f"start: {item}")) and "Unsatisfiable" not in error:
         raise _complaint(error)
     return not error
@@ -173,12 +173,12 @@ class Guidance:
             raise
 
     def certain_tokens(self, start: bytes) -> list[int]:
-        """The usual tokens for the start of a text, short of any that its rest could change."""
+        """The usual tokens for the start of a text, without any that later text could change."""
         return self._tokenizer.tokenize_partial(start)[0]
 
 
 class _Tokenizer:
-    """The shape that TokenizerWrapper wraps."""
+    """A vocabulary with the attributes that TokenizerWrapper expects."""
 
     bos_token_id = None
 

@@ -14,7 +14,7 @@ from typing import Self
 import kbnf
 import numpy as np
 
-from shortlist.constraints.backends.libraries import TooLarge, automaton_budget
+from shortlist.constraints.backends.libraries import TooLarge
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.matcher import RESERVED
@@ -22,6 +22,9 @@ from shortlist.types.matcher import RESERVED
 _ROOT = "shortlist_root"
 _MOST_TOKENS_FOR_A_LITERAL = 32
 _LONGEST_FORCED_RUN = 256
+_BYTES_TIMES_TOKENS = 800_000_000
+"""kbnf tries each token in each state of each regex. This much work takes about 0.1 s."""
+_MOST_REGEX_BYTES = 64_000
 _UNREAD = re.compile(r'VerboseError \{ errors: \[\("((?:\\.|[^"\\])*+)"')
 """A syntax error is a dump of the parser's stack, which starts with the rest of the grammar."""
 
@@ -29,7 +32,7 @@ logging.getLogger("kbnf").setLevel(logging.CRITICAL)  # It warns of each byte th
 
 
 def literal(text: str) -> str:
-    """Quotes any text, or with `#` in front any regex."""
+    """A KBNF string for any text. With `#` in front, it is a regex."""
     plain = (c if c.isascii() and c.isalnum() else f"\\u{{{ord(c):x}}}" for c in text)
     return f"'{''.join(plain)}'"
 
@@ -58,20 +61,20 @@ class KbnfVocabulary:
         self.native = kbnf.Vocabulary({token: kbnf.Token(p) for token, p in usable.items()}, {})
 
     def config(self, regexes: int | None) -> kbnf.Config:
-        """So many regexes share a budget. With None they have none, and each mask is slow."""
+        """`regexes` is how many share the size budget. None lifts it, and makes each mask slow."""
         config = kbnf.Config()
         engine, regex = config.engine_config, config.regex_config
         compression = config.compression_config
-        engine.cache_enabled = False  # It grows without bound, and every fork would copy it.
-        # Each list of literals that it made into a regex would cost a pass over the vocabulary.
+        engine.cache_enabled = False  # The cache has no bound, and every copy would copy it.
+        # Compressing a list of literals into a regex would cost a pass over the vocabulary.
         compression.min_terminals = 1 << 30
         if regexes is None:
             regex.min_tokens_required_for_eager_regex_cache = None
-            engine.rejected_token_prefix_cache_enabled = False  # Few are, so it only costs.
+            engine.rejected_token_prefix_cache_enabled = False  # It seldom hits.
         else:
-            budget = automaton_budget(len(self.plain.pieces))
+            budget = min(_BYTES_TIMES_TOKENS // len(self.plain.pieces), _MOST_REGEX_BYTES)
             regex.max_memory_usage = budget // max(regexes, 1)
-            regex.min_tokens_required_for_eager_regex_cache = 0  # Or it repeats that for each use.
+            regex.min_tokens_required_for_eager_regex_cache = 0  # Otherwise each use recomputes.
         config.engine_config, config.regex_config = engine, regex
         config.compression_config = compression
         return config
@@ -96,7 +99,7 @@ class KbnfMatcher:
         self._engine = engine
         self._vocabulary = vocabulary
         self._bits: bytes | None = None
-        """The tokens that may follow, end tokens aside. Finding forced tokens needs them first."""
+        """The mask without end tokens, once computed. Finding forced tokens needs it first."""
 
     def allowed(self) -> bytes:
         bits = bytearray(self._text_tokens())
@@ -113,7 +116,7 @@ class KbnfMatcher:
             run += byte
         if not run:
             return []
-        if scout.is_complete() and _is_whole_text(run):
+        if scout.is_complete() and run.decode(errors="ignore").encode() == run:
             return self._vocabulary.plain.spell(run.decode())
         return self._vocabulary.certain_tokens(run)
 
@@ -164,7 +167,3 @@ class KbnfMatcher:
         pieces = self._vocabulary.plain.pieces
         firsts = {pieces[t][:1] for t in self._engine.get_allowed_token_ids_from_last_computation()}
         return firsts.pop() if len(firsts) == 1 and not self.takes(RESERVED.encode()) else None
-
-
-def _is_whole_text(data: bytes) -> bool:
-    return data.decode(errors="ignore").encode() == data

@@ -12,27 +12,22 @@ from shortlist.constraints.backends.guidance import Guidance
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.matcher import RESERVED
 
+if TYPE_CHECKING:
+    from shortlist.constraints.backends.kbnf import KbnfVocabulary
+
 MOST_OPTIONAL = 3
-"""Each part of a rule that may be empty doubles that rule."""
-
-_BYTES_TIMES_TOKENS = 800_000_000
-_MOST_BYTES = 64_000
-
-
-class TooLarge(Exception):
-    """kbnf would be slow to compile it."""
-
-
-def automaton_budget(tokens: int) -> int:
-    """In bytes. kbnf puts each token to each state of each regex: so many take about 0.1 s."""
-    return min(_BYTES_TIMES_TOKENS // tokens, _MOST_BYTES)
-
-
+"""How many parts of a KBNF rule may be empty. kbnf doubles the rule for each."""
 Nodes = NDArray[np.intp]
 NOWHERE = -1
 
 
+class TooLarge(Exception):
+    """kbnf would be slow to compile this. Limits count work, so the choice is repeatable."""
+
+
 class Trie:
+    """A vocabulary as a trie in arrays, so that many places in a text can descend it at once."""
+
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self.mask_bytes = len(pieces) // 8 + 1
         self.reserved = [t for t, piece in enumerate(pieces) if RESERVED.encode() in piece]
@@ -49,7 +44,7 @@ class Trie:
             levels.append(edges)
             places, nodes, count = places + 1, count + which, count + len(edges)
         self._edges = np.concatenate([*levels, [count * 256]])
-        """In order, each a parent times 256 plus a byte. The root is 0, and edge n leads to n+1."""
+        """Sorted edges, each a parent times 256 plus a byte. The root is 0; edge n leads to n+1."""
 
     def node(self, start: bytes) -> int:
         nodes = np.zeros(1, np.intp)
@@ -63,18 +58,14 @@ class Trie:
         return np.where(self._edges[found] == edges, found + 1, NOWHERE)
 
     def one_of_each(self, nodes: Nodes) -> NDArray[np.bool_]:
-        """Marks one of any that are equal, without sorting them."""
+        """Marks one of each group of equal nodes, without sorting them."""
         places, last = np.arange(len(nodes)), np.empty(len(self._edges), np.intp)
         last[nodes] = places
         return last[nodes] == places  # type: ignore[no-any-return]
 
     def tokens(self, texts: Iterable[bytes]) -> list[int]:
-        """Those whose piece is one of the texts."""
+        """The tokens whose piece is one of the texts."""
         return [token for text in texts for token in self._tokens.get(text, ())]
-
-
-if TYPE_CHECKING:
-    from shortlist.constraints.backends.kbnf import KbnfVocabulary
 
 
 class Libraries:
@@ -88,7 +79,7 @@ class Libraries:
 
     @cached_property
     def kbnf(self) -> "KbnfVocabulary":
-        # Most servers never pay for it.
+        # Imported late, since most servers never need it.
         from shortlist.constraints.backends.kbnf import KbnfVocabulary
 
         return KbnfVocabulary(self.vocabulary, self.guidance.certain_tokens)

@@ -1,4 +1,8 @@
-"""Translates GBNF and KBNF to llguidance's Lark."""
+"""Translates GBNF and KBNF to llguidance's Lark, keeping their meaning.
+
+Neither has a lexer, and Lark's is greedy: as terminals, `[a-z]+ "ing"` would never match "going".
+So GBNF gets one terminal per character, and KBNF becomes a single terminal.
+"""
 
 import json
 import re
@@ -23,17 +27,35 @@ _MOST_REPEATS = 2000  # llama.cpp refuses a larger minimum, and reads a larger m
 _SURROGATES = range(0xD800, 0xE000)
 _NOTHING = r"/[^\s\S]/"
 
+_KBNF_TOKEN = re.compile(
+    r"""\s+|\(\*.*?\*\)
+    | (?P<kind>\#\w*)?(?P<string>"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')
+    | (?P<name>\w+)(?P<defined>\s*::=)?
+    | (?P<mark>.)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_KBNF_ESCAPE = re.compile(
+    r"\\(?:u\{([\da-fA-F]{1,5})\}|u([\da-fA-F]{4})|x([\da-fA-F]{2})|([0-3]?[0-7]{1,2})|(.))",
+    re.DOTALL,
+)
+_KBNF_ESCAPED = dict(zip("bfnrt'\"\\/", "\b\f\n\r\t'\"\\/", strict=True))
+_KBNF_MARKS = {"{": "(", "}": ")*", ";": ""}
+
 
 def gbnf_to_lark(grammar: str) -> str:
-    return _Translator(grammar).translate()
+    """Also takes what other servers accept and llama.cpp refuses: a rule over several lines, an
+    underscore in a name, and a backslash before any punctuation mark.
+    """
+    return _GbnfTranslator(grammar).translate()
 
 
-class _Translator:
+class _GbnfTranslator:
     def __init__(self, text: str) -> None:
         self._text = text
         self._at = 0
         self._numbers = {"root": 0}
-        """Lark reads case and hyphens in a name, so rules are numbered instead."""
+        """Rules are numbered, since case and hyphens in a name mean something to Lark."""
 
     def translate(self) -> str:
         bodies = {}
@@ -174,30 +196,14 @@ def _one_of(ranges: list[tuple[int, int]], *, negated: bool = False) -> str:
     return f"/[{'^' * negated}{members}]/"
 
 
-_TOKEN = re.compile(
-    r"""\s+|\(\*.*?\*\)
-    | (?P<kind>\#\w*)?(?P<string>"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')
-    | (?P<name>\w+)(?P<defined>\s*::=)?
-    | (?P<mark>.)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_ESCAPE = re.compile(
-    r"\\(?:u\{([\da-fA-F]{1,5})\}|u([\da-fA-F]{4})|x([\da-fA-F]{2})|([0-3]?[0-7]{1,2})|(.))",
-    re.DOTALL,
-)
-_ESCAPED = dict(zip("bfnrt'\"\\/", "\b\f\n\r\t'\"\\/", strict=True))
-_MARKS = {"{": "(", "}": ")*", ";": ""}
-
-
 def count_regexes(kbnf: str) -> int:
-    return len({token[0] for token in _TOKEN.finditer(kbnf) if token["kind"]})
+    return len({token[0] for token in _KBNF_TOKEN.finditer(kbnf) if token["kind"]})
 
 
 def most_optional(kbnf: str) -> int:
     """The most parts in one rule that look as if they may be empty."""
     rules: list[tuple[str, list[re.Match[str]]]] = []
-    for token in _TOKEN.finditer(kbnf):
+    for token in _KBNF_TOKEN.finditer(kbnf):
         if token["defined"]:
             rules.append((token["name"], []))
         elif rules:
@@ -216,7 +222,7 @@ def kbnf_to_lark(kbnf: str) -> str:
     names: defaultdict[str, str] = defaultdict(lambda: f"N{len(names)}")
     bodies: defaultdict[str, list[str]] = defaultdict(list)
     body: list[str] = []
-    for token in _TOKEN.finditer(kbnf):
+    for token in _KBNF_TOKEN.finditer(kbnf):
         if token["defined"]:
             body = bodies[names[token["name"]]]
             body += ["|"] * bool(body)
@@ -225,10 +231,10 @@ def kbnf_to_lark(kbnf: str) -> str:
         elif token["kind"] not in (None, "#"):
             raise MaskError(f"Lark has nothing like {token['kind']}")
         elif token["string"]:
-            text = _ESCAPE.sub(_unescaped, token["string"][1:-1])
+            text = _KBNF_ESCAPE.sub(_unescaped, token["string"][1:-1])
             body.append(lark_regex(text) if token["kind"] else json.dumps(text))
         elif token["mark"]:
-            body.append(_MARKS.get(token["mark"], token["mark"]))
+            body.append(_KBNF_MARKS.get(token["mark"], token["mark"]))
     rules = (f"{name}: {' '.join(body)}" for name, body in bodies.items())
     return "\n".join([f"start: {names['start']}", *rules])
 
@@ -236,7 +242,7 @@ def kbnf_to_lark(kbnf: str) -> str:
 def _unescaped(escape: re.Match[str]) -> str:
     *codes, octal, other = escape.groups()
     if other:
-        if other not in _ESCAPED:
+        if other not in _KBNF_ESCAPED:
             raise MaskError(f"KBNF has no escape {escape[0]}")
-        return _ESCAPED[other]
+        return _KBNF_ESCAPED[other]
     return chr(int(octal, 8) if octal else int(next(filter(None, codes)), 16))

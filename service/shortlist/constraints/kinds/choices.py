@@ -1,4 +1,4 @@
-"""One of a list of strings."""
+"""One of a list of strings, as a constraint or as a template's slot."""
 
 import json
 from collections import Counter

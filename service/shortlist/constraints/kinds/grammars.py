@@ -3,21 +3,14 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from itertools import accumulate
 
-from pydantic_core import SchemaError, SchemaValidator, core_schema
-
 from shortlist.bounds import require_at_most
+from shortlist.constraints.backends import to_lark
 from shortlist.constraints.backends.guidance import GrammarError, lark_grammar, regex_grammar
 from shortlist.constraints.backends.libraries import MOST_OPTIONAL, Libraries, TooLarge
-from shortlist.constraints.backends.to_lark import (
-    count_regexes,
-    gbnf_to_lark,
-    kbnf_to_lark,
-    most_optional,
-)
 from shortlist.constraints.constraint import (
     Mask,
     TextConstraint,
@@ -25,6 +18,7 @@ from shortlist.constraints.constraint import (
     accepting,
     require_some_text,
 )
+from shortlist.constraints.pattern import full_matcher, with_ascii_digits
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
 from shortlist.limits import KBNF_COMPILE_SECONDS, MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
@@ -32,56 +26,14 @@ from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.types.matcher import Matcher, allows
 from shortlist.types.outline import Outline
 
-_ASCII_CLASSES = {r"\d": "[0-9]", r"\D": "[^0-9]"}
-
-
-def with_ascii_digits(pattern: str) -> str:
-    return re.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), pattern)
-
-
-def full_matcher(pattern: str) -> Callable[[str], bool]:
-    """Runs on Rust's regex crate, which pydantic-core carries: our syntax, in linear time."""
-
-    def compiled(pattern: str) -> SchemaValidator:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
-
-    try:
-        compiled(pattern)  # On its own first, so that errors point into what the caller wrote.
-        # The newline ends a comment in (?x) mode, and matches nothing otherwise.
-        return compiled(f"\\A(?:{with_ascii_digits(pattern)}(?x)\n)\\z").isinstance_python
-    except SchemaError as error:
-        raise MaskError(f"bad regex: {str(error).splitlines()[-1].strip()}") from error
-
-
-@dataclass(frozen=True)
-class Notation:
-    field: str
-    opaque: str
-    """Strings, regexes and comments."""
-    definition: str
-
-    def require_within_limits(self, grammar: str) -> None:
-        bare = re.sub(self.opaque, " ", grammar)
-        rules = len(re.findall(self.definition, bare, re.MULTILINE))
-        require_at_most(self.field, rules, MAX_CONSTRAINT_RULES, "rules")
-        steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", bare))
-        depth = max(accumulate(steps), default=0)
-        require_at_most(self.field, depth, MAX_CONSTRAINT_DEPTH, "levels of nesting")
-
-
-def _quoted(mark: str) -> str:
-    return rf"{mark}(?:[^{mark}\\\n]|\\.)*+{mark}"
-
-
-_DOUBLE, _SINGLE, _SLASH = map(_quoted, "\"'/")
-LARK = Notation("constraint.lark", rf"(?://|#).*|{_DOUBLE}|{_SLASH}", r"^[ \t]*[?!]?\w[^:\n]*:")
-KBNF = Notation("constraint.kbnf", rf"\(\*[\s\S]*?\*\)|{_DOUBLE}|{_SINGLE}", "::=")
-
-
-_END = 256
+_END_TOKEN = 256
+_DOUBLE, _SINGLE, _SLASH = (rf"{mark}(?:[^{mark}\\\n]|\\.)*+{mark}" for mark in "\"'/")
+_PRIORITY = re.compile(r"^([ \t]*[?!]{0,2}[\w-]+)[ \t]*\.[+-]?\d+(?=[ \t]*:)", re.MULTILINE)
 
 
 class Grammar(TextConstraint):
+    """Only the mask's library reads these notations, so a verdict is a new parse, byte by byte."""
+
     noun = "grammar"
 
     def outline(self) -> Outline:
@@ -96,37 +48,45 @@ class Grammar(TextConstraint):
 
     def _verifier(self, source: Source) -> Verify:
         require_some_text(start := self._matcher(_byte_libraries()))
-        return accepting(
-            lambda text: _parses(start.copy(), text), f"does not match the {self.noun}"
-        )
+        return accepting(partial(_parses, start), f"does not match the {self.noun}")
+
+    def _require_within_limits(self, *, opaque: str, definition: str) -> None:
+        """`opaque` is a regex for strings, regexes and comments, and `definition` for a rule."""
+        bare = re.sub(opaque, " ", self.text)
+        rules = len(re.findall(definition, bare, re.MULTILINE))
+        require_at_most(self.field, rules, MAX_CONSTRAINT_RULES, "rules")
+        steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", bare))
+        depth = max(accumulate(steps), default=0)
+        require_at_most(self.field, depth, MAX_CONSTRAINT_DEPTH, "levels of nesting")
 
 
 @lru_cache(256)
 def regex_test(pattern: str) -> Callable[[str], bool]:
-    """Whether a whole text matches. Raises MaskError."""
+    """A test of whether a whole text matches. Raises MaskError for a bad pattern."""
     try:
         return full_matcher(pattern)
     except MaskError as error:
         if "size limit" not in str(error):
             raise
-    # `\w{1,300}` is too large for that engine, and not for the mask's.
+    # `\w{1,300}` is too large for Rust's regex crate, but not for llguidance.
     start = _byte_libraries().guidance.matcher(regex_grammar(with_ascii_digits(pattern)))
-    return lambda text: _parses(start.copy(), text)
+    return partial(_parses, start)
 
 
-def _parses(matcher: Matcher, text: str) -> bool:
+def _parses(start: Matcher, text: str) -> bool:
+    matcher = start.copy()
     try:
         for byte in text.encode():
             matcher.advance(byte)
-        return allows(matcher.allowed(), _END)
+        return allows(matcher.allowed(), _END_TOKEN)
     except MaskError:
         return False
 
 
 @cache
 def _byte_libraries() -> Libraries:
-    pieces = [*(bytes([byte]) for byte in range(_END)), b""]
-    return Libraries(longest_match_vocabulary(pieces, (_END,)))
+    pieces = [*(bytes([byte]) for byte in range(_END_TOKEN)), b""]
+    return Libraries(longest_match_vocabulary(pieces, (_END_TOKEN,)))
 
 
 class Regex(Grammar):
@@ -141,15 +101,13 @@ class Regex(Grammar):
         return accepting(regex_test(self.text), "does not match the regex")
 
 
-_PRIORITY = re.compile(r"^([ \t]*[?!]{0,2}[\w-]+)[ \t]*\.[+-]?\d+(?=[ \t]*:)", re.MULTILINE)
-
-
 class Lark(Grammar):
     kind = "lark"
     example_text = "start: /[0-9]/"
 
     def _matcher(self, libraries: Libraries) -> Matcher:
-        LARK.require_within_limits(self.text)
+        opaque = rf"(?://|#).*|{_DOUBLE}|{_SLASH}"
+        self._require_within_limits(opaque=opaque, definition=r"^[ \t]*[?!]?\w[^:\n]*:")
         # A priority picks among the parses of a text, and a mask only asks whether there is one.
         text = _PRIORITY.sub(lambda found: found[1].ljust(len(found[0])), self.text)
         try:
@@ -163,7 +121,7 @@ class Gbnf(Grammar):
     example_text = "root ::= [0-9]"
 
     def _matcher(self, libraries: Libraries) -> Matcher:
-        lark = gbnf_to_lark(self.text)
+        lark = to_lark.gbnf_to_lark(self.text)
         return libraries.guidance.matcher(lark_grammar(lark), fine_grained=True)
 
 
@@ -173,24 +131,19 @@ class Kbnf(Grammar):
     compile_seconds = KBNF_COMPILE_SECONDS
 
     def _matcher(self, libraries: Libraries) -> Matcher:
-        KBNF.require_within_limits(self.text)
-        attempts = [self._with_kbnf, self._as_one_regex]
-        if most_optional(self.text) > MOST_OPTIONAL:
+        """Uses the first engine that compiles the grammar quickly, or else kbnf with slow masks."""
+        opaque = rf"\(\*[\s\S]*?\*\)|{_DOUBLE}|{_SINGLE}"
+        self._require_within_limits(opaque=opaque, definition="::=")
+        attempts = [(self._with_kbnf, TooLarge), (self._as_one_regex, MaskError)]
+        if to_lark.most_optional(self.text) > MOST_OPTIONAL:
             attempts.reverse()
-        for attempt in attempts:
-            if matcher := attempt(libraries):
-                return matcher
+        for attempt, failure in attempts:
+            with suppress(failure):
+                return attempt(libraries)
         return libraries.kbnf.matcher(self.text, None)
 
-    def _with_kbnf(self, libraries: Libraries) -> Matcher | None:
-        try:
-            return libraries.kbnf.matcher(self.text, count_regexes(self.text))
-        except TooLarge:
-            return None
+    def _with_kbnf(self, libraries: Libraries) -> Matcher:
+        return libraries.kbnf.matcher(self.text, to_lark.count_regexes(self.text))
 
-    def _as_one_regex(self, libraries: Libraries) -> Matcher | None:
-        """For what kbnf is slow to compile. It cannot take a rule that refers to itself."""
-        try:
-            return libraries.guidance.matcher(lark_grammar(kbnf_to_lark(self.text)))
-        except MaskError:
-            return None
+    def _as_one_regex(self, libraries: Libraries) -> Matcher:
+        return libraries.guidance.matcher(lark_grammar(to_lark.kbnf_to_lark(self.text)))

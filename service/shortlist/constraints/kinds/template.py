@@ -1,4 +1,4 @@
-"""Literal text with named slots."""
+"""A template: literal text with named slots."""
 
 import json
 import re
@@ -8,11 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from shortlist.bounds import (
-    require_size,
-    require_stops,
-    require_text,
-)
+from shortlist.bounds import require_size, require_stops, require_text
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Kind, Mask, Verify, without_bounds
 from shortlist.constraints.json_text import parse_json
@@ -21,11 +17,14 @@ from shortlist.constraints.kinds.grammars import regex_test
 from shortlist.constraints.source import Source
 from shortlist.constraints.wording import listed
 from shortlist.errors import InvalidRequest, MaskError, shorten
-from shortlist.limits import (
-    MAX_CONSTRAINT_BYTES,
-)
+from shortlist.limits import MAX_CONSTRAINT_BYTES
 from shortlist.types.answer import Answer, Leaf, Span, Verdict
 from shortlist.types.outline import TEXT, Outline, Part
+
+_FORMAT = "constraint.template.format"
+_MARKUP = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
+_INTEGER = "-?(?:0|[1-9][0-9]*)"
+_NUMBER = rf"{_INTEGER}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
 
 @dataclass(frozen=True)
@@ -55,16 +54,15 @@ class VerbatimSlot:
 
 
 PlainSlot = RegexSlot | ChoicesSlot | NumberSlot | TextSlot
-"""What a mask library can take as it is."""
+"""A slot that a mask library can enforce by itself."""
 Slot = PlainSlot | VerbatimSlot
 
 
-def slot_field(name: str) -> str:
-    """How an error names a slot."""
+def _slot_field(name: str) -> str:
     return f"constraint.template.slots[{name[:40]!r}]"
 
 
-def describe_slot(slot: Slot) -> str:
+def _describe_slot(slot: Slot) -> str:
     match slot:
         case RegexSlot(pattern):
             return f"text that matches {pattern}"
@@ -78,15 +76,9 @@ def describe_slot(slot: Slot) -> str:
             return "words copied from the text"
 
 
-_FORMAT = "constraint.template.format"
-_MARKUP = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
-_INTEGER = "-?(?:0|[1-9][0-9]*)"
-_NUMBER = rf"{_INTEGER}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
-
-
 @dataclass(frozen=True)
 class Layout:
-    """The text is literals[0], the first slot, literals[1], and so on."""
+    """A parsed format. An answer is literals[0], the first slot, literals[1], and so on."""
 
     literals: tuple[str, ...]
     slots: dict[str, Slot]
@@ -118,8 +110,8 @@ class Layout:
         return self.literals[0] + "".join(texts[name] + literal for name, literal in pairs)
 
 
-class Capturer:
-    """Formatron's own captures are greedy and never go back, so they can be wrong. These do."""
+class _Capturer:
+    """Finds the slots in a finished text. Formatron's captures never backtrack, so can fail."""
 
     def __init__(self, layout: Layout, source: Source) -> None:
         self._literals = layout.literals
@@ -128,7 +120,7 @@ class Capturer:
         self._fits = [_test_for(name, slot, source) for name, slot in layout.slots.items()]
 
     def spans(self, text: str) -> dict[str, Span] | None:
-        """Where a text can be divided in several ways, text slots are short and others long."""
+        """Each slot's place. If there is a choice, text slots are short and the others long."""
         if not text.startswith(self._literals[0]):
             return None
         paths: list[tuple[int, tuple[Span, ...]]] = [(len(self._literals[0]), ())]
@@ -141,9 +133,8 @@ class Capturer:
                     return dict(zip(self._names, spans, strict=True))
             elif (place, start) not in tried:
                 tried.add((place, start))
-                ends = sorted(
-                    self._ends(text, place, start), reverse=isinstance(self._slots[place], TextSlot)
-                )
+                is_text = isinstance(self._slots[place], TextSlot)
+                ends = sorted(self._ends(text, place, start), reverse=is_text)
                 gap = len(self._literals[place + 1])
                 paths += [(end + gap, (*spans, Span(start, end))) for end in ends]
         return None
@@ -164,7 +155,7 @@ def _test_for(name: str, slot: Slot, source: Source) -> Callable[[str], bool]:
             try:
                 return regex_test(pattern)
             except MaskError as error:
-                raise InvalidRequest(f"{slot_field(name)}.regex", str(error)) from error
+                raise InvalidRequest(f"{_slot_field(name)}.regex", str(error)) from error
         case ChoicesSlot(options):
             return set(options).__contains__
         case NumberSlot():
@@ -215,10 +206,9 @@ class Template(Kind):
     def outline(self) -> Outline:
         layout = self._layout()
         form = layout.filled({name: f"<{name}>" for name in layout.slots})
-        lines = (f"- <{name}> is {describe_slot(slot)}" for name, slot in layout.slots.items())
-        members = {
-            n: Part("number", {}) if isinstance(s, NumberSlot) else TEXT for n, s in self.slots
-        }
+        lines = (f"- <{name}> is {_describe_slot(slot)}" for name, slot in layout.slots.items())
+        number = Part("number", {})
+        members = {n: number if isinstance(slot, NumberSlot) else TEXT for n, slot in self.slots}
         description = "\n".join(["Answer in this format:", form, *lines])
         return Outline(description, Part("object", members))
 
@@ -228,12 +218,12 @@ class Template(Kind):
         for name, slot in self.slots:
             match slot:
                 case ChoicesSlot(options, descriptions):
-                    require_choices(f"{slot_field(name)}.choices", options, descriptions)
+                    require_choices(f"{_slot_field(name)}.choices", options, descriptions)
                     texts += options
                 case TextSlot(stops):
-                    require_stops(f"{slot_field(name)}.text.stop", stops)
+                    require_stops(f"{_slot_field(name)}.text.stop", stops)
                 case RegexSlot(pattern):
-                    require_text(f"{slot_field(name)}.regex", pattern)
+                    require_text(f"{_slot_field(name)}.regex", pattern)
                     texts.append(pattern)
         require_size(self.field, "".join(texts), MAX_CONSTRAINT_BYTES)
         if any("\0" in text for text in texts):
@@ -255,7 +245,7 @@ class Template(Kind):
 
     def _verifier(self, source: Source) -> Verify:
         layout = self._layout()
-        return partial(_verify, layout, source, Capturer(layout, source))
+        return partial(_verify, layout, source, _Capturer(layout, source))
 
     def _layout(self) -> Layout:
         return Layout.of(self.format, dict(self.slots))
@@ -278,7 +268,7 @@ def _spelled(layout: Layout, output: str) -> str:
     return layout.filled({n: v if isinstance(v, str) else json.dumps(v) for n, v in values.items()})
 
 
-def _verify(layout: Layout, source: Source, capturer: Capturer, text: str) -> Verdict:
+def _verify(layout: Layout, source: Source, capturer: _Capturer, text: str) -> Verdict:
     if (spans := capturer.spans(text)) is None:
         return "does not match the template"
     captures = {name: text[start:end] for name, (start, end) in spans.items()}

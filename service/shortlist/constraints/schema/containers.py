@@ -11,13 +11,13 @@ from shortlist.constraints.schema.shapes import Shape, Variant
 Names = Mapping[Shape, str]
 """The rule of each shape that some value can have."""
 
-_ENDLESS = 1 << 24
+_UNBOUNDED = 1 << 24
 """No answer has so many items."""
 _STATE_BITS = 64
 
 
 class Punctuation(NamedTuple):
-    """Of an object, in Lark."""
+    """An object's punctuation, in Lark."""
 
     start: str = '"{"'
     comma: str = '", "'
@@ -27,7 +27,7 @@ class Punctuation(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Array:
     items: list[Shape]
-    """The last is for all that follow."""
+    """A shape per position. The last shape also serves all later positions."""
     fewest: int
     most: int
 
@@ -44,7 +44,7 @@ class Array:
         return self.fewest <= self._most(names)
 
     def rules(self, name: str, names: Names) -> Iterator[str]:
-        """There is a rule for each fixed place, since nested groups would be too deep."""
+        """A rule per fixed position, since nested groups would be too deep."""
         most, last = self._most(names), len(self.items) - 1
         yield f'{name}: "[" {self._from(0, most, f"{name}_0")} "]"'
         for place, item in enumerate(self.items[:most]):
@@ -67,7 +67,7 @@ class Array:
 @dataclass(frozen=True)
 class _Member:
     key: str
-    """In Lark."""
+    """The key, in Lark."""
     value: Shape
     is_required: bool = False
 
@@ -77,8 +77,8 @@ class _Member:
 
 @dataclass(frozen=True, eq=False)
 class Object:
-    """Required keys come in order, optional ones at their place or later, and others after those
-    that are required.
+    """Required keys come in order. An optional key comes at its place or later, and unnamed keys
+    come after the required ones.
     """
 
     variant: Variant
@@ -116,11 +116,11 @@ class Object:
         needs = [member.is_required for member in named]
         required, optional = sum(needs), needs.count(False)
         spare = self.fewest - required, self.most - required
-        is_free = _fit_the_state(needs)
-        if optional and (other or not is_free) and (spare[0] > 0 or self.most < _ENDLESS):
+        is_any_order = _fits_in_state(needs)
+        if optional and (other or not is_any_order) and (spare[0] > 0 or self.most < _UNBOUNDED):
             keywords = ("minProperties", "maxProperties")
             self.variant.shapes.leave_to_verdict(self.variant.nodes, *keywords)
-            spare = 0, _ENDLESS
+            spare = 0, _UNBOUNDED
         if other_rule := f"{name}_other" if other and spare[1] else "":
             yield f"{other_rule}: {other}"
         if not optional:
@@ -132,21 +132,21 @@ class Object:
                 members += "?" if spare[0] <= 0 else ""
             yield f'{name}: "{{" {members} "}}"'
         else:
-            moves = _any_order(needs, *spare) if is_free else _in_order(needs)
+            moves = _any_order(needs, *spare) if is_any_order else _in_order(needs)
             yield from moves.rules(name, [m.lark(names) for m in named], other_rule, Punctuation())
 
 
 def member_rules(name: str, members: Mapping[str, bool], marks: Punctuation) -> Iterator[str]:
-    """For an object in another notation: each member's Lark, and whether it is required."""
+    """Rules for an object in a tool notation. `members` says which Lark items are required."""
     needs = list(members.values())
     if all(needs):
         yield f"{name}: {marks.start} {f' {marks.comma} '.join(members)} {marks.end}"
     else:
-        moves = _any_order(needs, 0, _ENDLESS) if _fit_the_state(needs) else _in_order(needs)
+        moves = _any_order(needs, 0, _UNBOUNDED) if _fits_in_state(needs) else _in_order(needs)
         yield from moves.rules(name, list(members), "", marks)
 
 
-def _fit_the_state(needs: list[bool]) -> bool:
+def _fits_in_state(needs: list[bool]) -> bool:
     return needs.count(False) + max(sum(needs).bit_length(), 1) <= _STATE_BITS
 
 
@@ -155,7 +155,7 @@ class _Moves:
     """How an object goes from key to key, in llguidance's rules with 64 bits of state."""
 
     keys: list[tuple[str, str]]
-    """For each: when it may come, and the state after it."""
+    """Per key: the condition on which it may come, and the state after it."""
     may_end: str
     may_go_on: str
     may_be_empty: bool
@@ -209,7 +209,9 @@ def _allowed_keys(variant: Variant, scalars: Scalars) -> tuple[list[str], list[s
             keys += [value for value in names.values if isinstance(value, str)]
         elif "string" in names.types:
             shortest, longest = _counts(names, "minLength", "maxLength")
-            lengths = [rf"^[\s\S]{{{shortest},{longest}}}$"] * (shortest > 0 or longest < _ENDLESS)
+            lengths = [rf"^[\s\S]{{{shortest},{longest}}}$"] * (
+                shortest > 0 or longest < _UNBOUNDED
+            )
             outlines = [formats.PATTERNS[f] for f in names.all("format")]
             terminals = [*map(scalars.key_matching, [*names.all("pattern"), *lengths, *outlines])]
             kinds.append(" & ".join(filter(None, terminals)) or ANY_KEY)
@@ -237,10 +239,10 @@ def _others(
 
 
 def _counts(variant: Variant, lower: str, upper: str) -> tuple[int, int]:
-    return min(max([0, *variant.all(lower)]), _ENDLESS), min([_ENDLESS, *variant.all(upper)])
+    return min(max([0, *variant.all(lower)]), _UNBOUNDED), min([_UNBOUNDED, *variant.all(upper)])
 
 
 def _repeated(item: str, fewest: int, most: int) -> str:
-    if most > _ENDLESS // 2:
+    if most > _UNBOUNDED // 2:
         return f"{item}{{{fewest},}}" if fewest > 0 else f"{item}*"
     return f"{item}{{{max(fewest, 0)},{most}}}" if most else ""

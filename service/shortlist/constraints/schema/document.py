@@ -1,4 +1,9 @@
-"""A caller's schema: parsed, measured against the limits, and read in its own draft."""
+"""A caller's schema: parsed, checked against the limits, and used to give verdicts.
+
+What OpenAPI and Pydantic mean by a schema is written out first, for the mask and the verdict alike:
+{"type": "string", "nullable": true}  becomes  {"type": ["string", "null"]}
+{"format": "time", "pattern": "^..:..$"}  gets the format "iso-time", which needs no zone
+"""
 
 import json
 import re
@@ -45,8 +50,8 @@ _ASSERTING = {
 }
 _MOST_WARNINGS = 10
 _TOO_DEEP = f"is nested over the limit of {MAX_CONSTRAINT_DEPTH}"
-_WRAPPED = ("schema", "json_schema", "parameters", "input_schema", "function")
-_BESIDE_THE_WRAPPED = {"name", "title", "description", "strict", "type"}
+_ENVELOPE_KEYS = ("schema", "json_schema", "parameters", "input_schema", "function")
+_ENVELOPE_EXTRAS = {"name", "title", "description", "strict", "type"}
 
 
 _2020 = Draft(2020, "2020-12", jsonschema_rs.Draft202012Validator, jsonschema.DRAFT202012)
@@ -54,6 +59,19 @@ _2019 = Draft(2019, "2019-09", jsonschema_rs.Draft201909Validator, jsonschema.DR
 _7 = Draft(7, "draft-07", jsonschema_rs.Draft7Validator, jsonschema.DRAFT7)
 _6 = Draft(6, "draft-06", jsonschema_rs.Draft6Validator, jsonschema.DRAFT6)
 _4 = Draft(4, "draft-04", jsonschema_rs.Draft4Validator, jsonschema.DRAFT4)
+
+_DATA = {"const", "enum", "default", "example", "examples"}
+_SCHEMAS_BY_NAME = {
+    *("properties", "patternProperties", "dependencies", "dependentSchemas"),
+    *("$defs", "definitions", "schemas"),
+}
+_NULLABLE = ("nullable", "x-nullable")
+_MAY_FORBID_NULL = {"$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if"}
+_ANNOTATIONS = {"title", "description", "default", "example", "examples", *_NULLABLE}
+_IDENTIFIERS = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
+_PARTS_OF_A_TYPE = ("anyOf", "items", "prefixItems", "additionalProperties")
+_SIGN_OF_SPELLING = {"time": ":", "date-time": ":", "duration": "S"}
+"""A pattern without this, such as `^2027-`, says nothing of how the end of the value is written."""
 
 
 class Document:
@@ -72,17 +90,17 @@ class Document:
             if not _WITHIN_DATA.search(pointer):
                 _respell_patterns(node)
         require_at_most(FIELD, len(references), MAX_CONSTRAINT_RULES, "different $ref targets")
-        allow_iso_forms(self.root)
+        _allow_iso_forms(self.root)
         self._allow_nulls()
         self.draft, self._validator = self._read()
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """For what is well formed, and unlikely to be what its author meant."""
+        """Warnings about what is well formed, but unlikely to be what the author meant."""
         found = [
             warning
-            for node in subschemas(self.root)
-            for warning in _slips(node, self.pointers[id(node)] or "the root")
+            for node in _subschemas(self.root)
+            for warning in _likely_mistakes(node, self.pointers[id(node)] or "the root")
         ]
         if isinstance(self.root, dict) and self.root and not _ASSERTING & self.root.keys():
             key = shorten(next(iter(self.root)), 40)
@@ -130,7 +148,7 @@ class Document:
 
     @cached_property
     def _annotator(self) -> Any:
-        """To this one our keyword is unknown, so it reports each place where that applies."""
+        """A validator that does not know x-verbatim, and so reports each place where it applies."""
         return self.draft.validator(self.root, **_OPTIONS)
 
     def _first_error(self, value: object) -> str:
@@ -145,15 +163,15 @@ class Document:
         return ""
 
     def _allow_nulls(self) -> None:
-        """That can move a subschema, and then each `$ref` to it has to follow."""
-        if not (unions := allow_nulls(self.root)):
+        """Rewrites `nullable`. That can move a subschema, so each `$ref` to it is updated."""
+        if not (unions := _rewrite_nullable(self.root)):
             return
         now = {
             self.pointers[id(node)]: pointer
             for pointer, node in _objects(self.root)
             if id(node) in self.pointers
         }
-        for node in subschemas(self.root):
+        for node in _subschemas(self.root):
             if isinstance(reference := node.get("$ref"), str) and reference.startswith("#/"):
                 before = unquote(reference[1:])
                 if now.get(before, before) != before:
@@ -191,9 +209,9 @@ def parse_schema(text: str) -> Any:
 
 
 def has_verbatim(text: str) -> bool:
-    """False for what is not a schema, which compiling refuses with its cause."""
+    """Whether a schema has a verbatim value. False for a bad schema, which compiling refuses."""
     try:
-        return any(node.get(VERBATIM) is True for node in subschemas(parse_schema(text)))
+        return any(node.get(VERBATIM) is True for node in _subschemas(parse_schema(text)))
     except InvalidRequest:
         return False
 
@@ -201,14 +219,18 @@ def has_verbatim(text: str) -> bool:
 def unwrapped(root: Any) -> Any:
     """The schema within one of the envelopes that OpenAI's API, and others, put around it."""
     while isinstance(root, dict) and root.get("type", "function") in ("function", "json_schema"):
-        inner = [key for key in root if key not in _BESIDE_THE_WRAPPED]
-        if len(inner) != 1 or inner[0] not in _WRAPPED or not isinstance(root[inner[0]], dict):
+        inner = [key for key in root if key not in _ENVELOPE_EXTRAS]
+        if (
+            len(inner) != 1
+            or inner[0] not in _ENVELOPE_KEYS
+            or not isinstance(root[inner[0]], dict)
+        ):
             break
         root = root[inner[0]]
     return root
 
 
-def _slips(node: dict[str, Any], place: str) -> Iterator[str]:
+def _likely_mistakes(node: Node, place: str) -> Iterator[str]:
     if not isinstance(stated := node.get("type"), str | list):
         return
     types = [stated] if isinstance(stated, str) else stated
@@ -244,7 +266,7 @@ def _cause(error: ValidationError) -> ValidationError:
     return min(possible, key=distance, default=[error])[0]
 
 
-def _respell_patterns(node: dict[str, Any]) -> None:
+def _respell_patterns(node: Node) -> None:
     if isinstance(pattern := node.get("pattern"), str):
         node["pattern"] = for_validator(pattern)
     if isinstance(patterned := node.get("patternProperties"), dict):
@@ -275,21 +297,7 @@ def _verbatim_keyword(source: Source) -> type:
     return Verbatim
 
 
-_DATA = {"const", "enum", "default", "example", "examples"}
-_SCHEMAS_BY_NAME = {
-    *("properties", "patternProperties", "dependencies", "dependentSchemas"),
-    *("$defs", "definitions", "schemas"),
-}
-_NULLABLE = ("nullable", "x-nullable")
-_MAY_FORBID_NULL = {"$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if"}
-_NOTES = {"title", "description", "default", "example", "examples", *_NULLABLE}
-_LANDMARKS = {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$defs", "definitions"}
-_PARTS_OF_A_TYPE = ("anyOf", "items", "prefixItems", "additionalProperties")
-_SIGN_OF_SPELLING = {"time": ":", "date-time": ":", "duration": "S"}
-"""A pattern without this, such as `^2027-`, says nothing of how the end of the value is written."""
-
-
-def subschemas(root: object) -> Iterator[Node]:
+def _subschemas(root: object) -> Iterator[Node]:
     """Every schema in a document, also under an unknown keyword, since a `$ref` may lead there."""
     stack = [root]
     while stack:
@@ -304,16 +312,18 @@ def subschemas(root: object) -> Iterator[Node]:
                     stack.append(value)
 
 
-def allow_nulls(root: object) -> list[Node]:
+def _rewrite_nullable(root: object) -> list[Node]:
     """Makes each `nullable` schema allow null, whatever else it says.
 
     Where that takes a union, the schema's keywords move down into a new branch. Returns the
     schemas that have become unions.
     """
     unions = []
-    for node in [*filter(_is_nullable, subschemas(root))]:
+    for node in [*filter(_is_nullable, _subschemas(root))]:
         if _MAY_FORBID_NULL & node.keys() or "const" in node:
-            branch = {key: node.pop(key) for key in [*node] if key not in _NOTES | _LANDMARKS}
+            branch = {
+                key: node.pop(key) for key in [*node] if key not in _ANNOTATIONS | _IDENTIFIERS
+            }
             node["anyOf"] = [branch, {"type": "null"}]
             unions.append(node)
             continue
@@ -327,14 +337,14 @@ def allow_nulls(root: object) -> list[Node]:
 
 def _is_nullable(node: Node) -> bool:
     """OpenAPI ignores what stands beside a `$ref`, so some write the flag as a part of `allOf`."""
-    notes = (part for part in _inner(node, "allOf") if part.keys() <= _NOTES)
+    notes = (part for part in _inner(node, "allOf") if part.keys() <= _ANNOTATIONS)
     return any(each.get(flag) is True for each in (node, *notes) for flag in _NULLABLE)
 
 
-def allow_iso_forms(root: object) -> None:
-    """Frees a time from needing a zone, and a duration from RFC 3339, where the author has."""
+def _allow_iso_forms(root: object) -> None:
+    """Switches a time or a duration to its ISO 8601 form, where the author meant that form."""
     may_be_pydantics = isinstance(root, dict) and "$schema" not in root
-    for node in subschemas(root):
+    for node in _subschemas(root):
         together = [node, *_inner(node, "allOf")]
         patterns = tuple(p for each in together if isinstance(p := each.get("pattern"), str))
         for each in filter(_has_iso_form, together):
@@ -357,7 +367,7 @@ def _spells_iso_form(name: str, patterns: tuple[str, ...]) -> bool:
     rules = [{"pattern": pattern} for pattern in (*regular, formats.ONLY_IN_ISO[name])]
     try:
         return is_satisfiable(lark_schema({"type": "string", "allOf": rules}))
-    except MaskError:  # They are too intricate to tell. The verdict still holds a value to them.
+    except MaskError:  # Too intricate to tell. The verdict still enforces the patterns.
         return True
 
 

@@ -59,7 +59,7 @@ _RFC = {
     "duration": f"^P(({_RFC_DAYS})(T({_RFC_HOURS}))?|T({_RFC_HOURS})|{_DIGITS}W)$",
 }
 ISO = "iso-"
-"""Before a format's name, it allows what ISO 8601 adds to RFC 3339, such as a time with no zone."""
+"""A prefix for a format, which allows what ISO 8601 adds to RFC 3339, such as no time zone."""
 _ISO = {
     "iso-time": f"^{_ISO_TIME}$",
     "iso-date-time": f"^{_DATE}[tT ]{_ISO_TIME}$",
@@ -80,14 +80,14 @@ MASKED_BY_LLGUIDANCE = {
     "hostname": f"^{_HOST}$",
     "uri": r"^[A-Za-z][A-Za-z\d+.-]*:[\w!#$%&'()*+,./:;=?@\[\]~-]+$",
 }
-"""Each has a rough pattern, for where llguidance's own cannot be used: quotations and keys."""
-_PYDANTICS = {f"uuid{version}": _UUID % (version, "[89abAB]") for version in range(1, 9)}
+"""llguidance masks these itself. The rough patterns are for quotations and keys."""
+_PYDANTIC_UUIDS = {f"uuid{version}": _UUID % (version, "[89abAB]") for version in range(1, 9)}
 """No draft defines these, so the verdict lets any string pass."""
-PATTERNS = MASKED_BY_LLGUIDANCE | _RFC | _ISO | _PYDANTICS | {"ipv6": _ipv6()}
+PATTERNS = MASKED_BY_LLGUIDANCE | _RFC | _ISO | _PYDANTIC_UUIDS | {"ipv6": _ipv6()}
 
 WITH_FREE_TEXT = {"email", "hostname", "uri"}
 DIGITS_END = r"^(\d{0,80}\D)*\d{0,80}$"
-"""For the formats with free text. A number of 256 bits has 78 digits."""
+"""Bounds the runs of digits in formats with free text. A number of 256 bits has 78 digits."""
 
 CHECKED_AFTERWARDS = {
     *("date", "time", "date-time", "iso-date-time", "email", "hostname", "uri"),

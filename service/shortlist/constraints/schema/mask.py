@@ -1,4 +1,8 @@
-"""Writes a schema as a Lark grammar."""
+"""Writes a schema as a Lark grammar, or says why no value can satisfy it.
+
+llguidance's own compiler keeps keys in order, lets numbers run on, and has no room for quotations.
+So it gets only the strings and the multiples, and the structure around them is ours.
+"""
 
 import json
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -19,6 +23,16 @@ from shortlist.types.pointer import child_pointer
 
 _Form = str | Array | Object
 _MANY_RULES = 100
+_FORMATS = {
+    "date": "a date written like 2031-01-25",
+    "time": "a time written like 09:30:00Z",
+    "date-time": "a date and time written like 2031-01-25T09:30:00Z",
+    "duration": "a duration written like PT1H30M",
+    "iso-time": "a time written like 09:30",
+    "iso-date-time": "a date and time written like 2031-01-25T09:30",
+    "email": "an email address",
+    "uri": "a URL with its scheme, such as https://",
+}
 
 
 class JsonRules:
@@ -29,18 +43,18 @@ class JsonRules:
         self._holes = Holes(libraries, source, _escaped)
         self.scalars = Scalars(libraries.guidance, source, self._holes)
         self._forms = _explore(roots, self.scalars)
-        self.names = _name_the_possible(self._forms)
+        self.names = _name_satisfiable(self._forms)
 
     def why_impossible(
         self, shape: Shape, pointer: str = "", tool: str = ""
     ) -> InvalidRequest | MaskError:
-        """For a shape that no value can have. `pointer` and `tool` say where it stands."""
-        if not (self._source.is_known and (found := find_unquotable(shape, pointer, self.names))):
+        """The error for a shape that no value can have. `pointer` and `tool` say where it is."""
+        if not (self._source.is_known and (found := _find_unquotable(shape, pointer, self.names))):
             return MaskError("no value satisfies it")
         place, variant = found
         value = f"the verbatim field {shorten(place, 200)}" if place else "the verbatim answer"
         value += f" of {tool}" if tool else ""
-        missing = what_is_missing(variant, self._holes.can_quote)
+        missing = _what_is_missing(variant, self._holes.can_quote)
         advice = "Allow null there, or do not make it verbatim"
         return InvalidRequest(
             "source", f"has nothing for {value} to quote, which needs {missing}. {advice}"
@@ -84,8 +98,8 @@ def _forms(shape: Shape, scalars: Scalars) -> Iterator[_Form | None]:
             yield Object.of(variant, scalars)
 
 
-def _name_the_possible(forms: dict[Shape, list[_Form]]) -> dict[Shape, str]:
-    """The grammar leaves out the rest, so that no text leads to a dead end."""
+def _name_satisfiable(forms: dict[Shape, list[_Form]]) -> dict[Shape, str]:
+    """A rule name per shape that some value can have. Any other rule would be a dead end."""
     names: dict[Shape, str] = {}
     shared: dict[tuple[_Form, ...], str] = {}
     count = None
@@ -110,19 +124,7 @@ def _rules(name: str, forms: list[_Form], names: dict[Shape, str]) -> Iterator[s
     yield f"{name}: {' | '.join(options)}"
 
 
-_FORMATS = {
-    "date": "a date written like 2031-01-25",
-    "time": "a time written like 09:30:00Z",
-    "date-time": "a date and time written like 2031-01-25T09:30:00Z",
-    "duration": "a duration written like PT1H30M",
-    "iso-time": "a time written like 09:30",
-    "iso-date-time": "a date and time written like 2031-01-25T09:30",
-    "email": "an email address",
-    "uri": "a URL with its scheme, such as https://",
-}
-
-
-def find_unquotable(
+def _find_unquotable(
     root: Shape, pointer: str, possible: Container[Shape]
 ) -> tuple[str, Variant] | None:
     """The outermost verbatim string that the root needs and cannot have, with its pointer."""
@@ -146,7 +148,7 @@ def _needed_parts(variant: Variant) -> Iterator[tuple[str | int, Shape]]:
         yield from ((place, variant.item(place)) for place in range(needed))
 
 
-def what_is_missing(variant: Variant, can_quote: Callable[[Demands], bool]) -> str:
+def _what_is_missing(variant: Variant, can_quote: Callable[[Demands], bool]) -> str:
     """Adds the string's keywords one by one, and names the first that no quotation satisfies.
 
     The format comes first, since a client may have made a pattern of it that the caller never saw.

@@ -1,4 +1,4 @@
-"""A schema in brief: for the model to read, and for checks to be held against."""
+"""A schema's outline: a description for the model, and the fields that checks may read."""
 
 import json
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def fields_of(root: Shape) -> list[str]:
 
 
 def _fields(shape: Shape, indent: str, above: tuple[object, ...]) -> Iterator[str]:
-    """`above` has the keys of the objects that it is within, which are not listed again."""
+    """A line per field. `above` has the keys of the enclosing objects, which are not repeated."""
     objects = [variant for variant in _objects(shape, 0) if variant.keys not in above]
     for variant in objects:
         if len(objects) > 1:
@@ -58,7 +58,7 @@ def _fields(shape: Shape, indent: str, above: tuple[object, ...]) -> Iterator[st
 
 
 def _objects(shape: Shape, depth: int) -> Iterator[Variant]:
-    """Those with fields that it is, or is a list or a map of."""
+    """The objects with named keys that the shape is, or is a list or a map of."""
     for variant in (v for v in shape.variants if v.nodes and v.values is None):
         if "object" in variant.types and variant.keys:
             yield variant

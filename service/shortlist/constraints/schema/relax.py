@@ -24,11 +24,11 @@ Schema = Node | bool
 FIELD = "constraint.json_schema"
 VERBATIM = "x-verbatim"
 WHERE = "x-where"
-"""Each node's pointer in the original."""
+"""The keyword for a node's pointer in the original schema."""
 MENTIONED = "x-mentioned"
-"""The keys that a node's unmasked keywords speak of, where it has such keywords."""
+"""The keyword for the keys that a node's unmasked keywords mention."""
 WITHIN = "x-within"
-"""By key, or by None for items: nodes with what those keywords mention further down."""
+"""The keyword for such mentions further down: a node per key, and under None for items."""
 
 _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _COPIED = {
@@ -37,26 +37,17 @@ _COPIED = {
     *("description", "default"),
     *_COUNTS,
 }
+_DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 _NEVER_MASKED = {
     *("not", "if", "then", "else", "uniqueItems", "contains", "minContains", "maxContains"),
-    *("dependencies", "dependentRequired", "dependentSchemas"),
+    *_DEPENDENCIES,
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
 }
-_ABOUT_KEYS = {
-    "contains",
-    "not",
-    "if",
-    "then",
-    "else",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
-}
+_ABOUT_KEYS = {"contains", "not", "if", "then", "else", *_DEPENDENCIES}
 _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("type", "pattern", "format", "$ref"), str),
     **dict.fromkeys(("enum", "required", "allOf", "anyOf", "oneOf", "prefixItems"), list),
-    **dict.fromkeys(("properties", "patternProperties", "dependencies", "discriminator"), dict),
-    **dict.fromkeys(("dependentRequired", "dependentSchemas"), dict),
+    **dict.fromkeys(("properties", "patternProperties", "discriminator", *_DEPENDENCIES), dict),
     **dict.fromkeys((*_COUNTS, "multipleOf", "minimum", "maximum"), (int, float)),
     **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (int, float)),
 }
@@ -82,7 +73,7 @@ class Relaxation:
     def __init__(self, schema: Schema, draft: Draft, pointers: Mapping[int, str]) -> None:
         self.unmasked: set[str] = set()
         self.definitions: dict[int, Schema] = {}
-        """By what a `$ref` now holds."""
+        """The relaxed schemas, by the number that a relaxed `$ref` holds."""
         self._specification, self._draft = draft.specification, draft.number
         self._pointers = pointers
         self._pending: list[tuple[Any, Resolver[Any]]] = []
@@ -147,9 +138,9 @@ class Relaxation:
     def _note_mentions(
         self, notes: Node, node: Any, resolver: "Resolver[Any]", seen: set[int]
     ) -> None:
-        """Adds the keys that an unmasked schema has a use for, so that the mask can write them."""
+        """Notes the keys that an unmasked schema mentions, so that the mask can write them."""
         keys = notes.setdefault(MENTIONED, [])
-        if isinstance(node, list):  # It is one of `dependencies`.
+        if isinstance(node, list):  # A list of required keys, from `dependencies`.
             keys += [key for key in node if isinstance(key, str)]
         if not isinstance(node, dict) or id(node) in seen:
             return
@@ -158,7 +149,7 @@ class Relaxation:
         keys += [*node.get("properties", ()), *node.get("required", ())]
         inner = [node.get(keyword) for keyword in ("if", "then", "else")]
         inner += [each for k in ("allOf", "anyOf", "oneOf") for each in node.get(k, ())]
-        for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
+        for keyword in _DEPENDENCIES:
             keys += node.get(keyword, ())
             inner += node.get(keyword, {}).values()
         for each in inner:
@@ -200,7 +191,7 @@ class Relaxation:
 
 
 def _well_formed(node: Node) -> Node:
-    """The meta-schema does not look inside an unknown keyword, yet a $ref may lead there."""
+    """Drops ill-typed keywords. A `$ref` may lead where the meta-schema did not look."""
 
     def is_sound(keyword: str, value: Any) -> bool:
         if keyword in ("type", "required") and isinstance(value, list):

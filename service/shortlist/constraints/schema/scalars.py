@@ -45,7 +45,7 @@ class Scalars:
         self._guidance, self._source, self._holes = guidance, source, holes
         self._names: dict[str, str] = {}
         self._quotations: dict[Demands, str | None] = {}
-        self._trials: dict[str, bool | None] = {}
+        self._tried: dict[str, bool | None] = {}
 
     @property
     def definitions(self) -> list[str]:
@@ -66,7 +66,7 @@ class Scalars:
         yield from ['"true"', '"false"'] * ("boolean" in types) + ['"null"'] * ("null" in types)
 
     def unquoted(self, variant: Variant) -> str | None:
-        """The body of a terminal for its strings as they are, with no escapes."""
+        """The body of a terminal for the variant's strings, without quotes or escapes."""
         if (values := self._listed(variant)) is not None:
             return " | ".join(json.dumps(v) for v in values if isinstance(v, str)) or None
         bodies = [ANY_TEXT]
@@ -75,7 +75,7 @@ class Scalars:
             pattern = rule.get("pattern", formats.PATTERNS.get(rule.get("format", "")))
             whole = rf"[\s\S]{{{count[keyword]}}}" if pattern is None else for_whole_text(pattern)
             stricter = [*bodies, lark_regex(whole)]
-            if (is_possible := self._trial(self._guidance.can_match, " & ".join(stricter))) is None:
+            if (is_possible := self._try(self._guidance.can_match, " & ".join(stricter))) is None:
                 variant.shapes.leave_to_verdict([node], keyword)
             elif not is_possible:
                 return None
@@ -91,16 +91,16 @@ class Scalars:
         return self._names.setdefault(body, f"T{len(self._names)}") if body else None
 
     def key(self, matching: Sequence[str], avoiding: Sequence[str]) -> str | None:
-        """A key that is all of some terminals, and none of others."""
+        """A terminal for the keys that match all of some terminals and none of others."""
         body = " & ".join([*matching, *(f"~({other})" for other in avoiding)])
         is_plain = list(matching) == [ANY_KEY] and all(other[0] == '"' for other in avoiding)
-        is_possible = is_plain or self._trial(self._guidance.can_match, body)
+        is_possible = is_plain or self._try(self._guidance.can_match, body)
         return self.terminal(body) if is_possible else None
 
     def key_matching(self, pattern: str) -> str | None:
         """A terminal's body, or None if the mask cannot take the pattern."""
         body = f'("\\"" (/{_UNESCAPED}*/ & {lark_regex(for_whole_text(pattern))}) "\\"")'
-        return None if self._trial(self._guidance.can_match, body) is None else body
+        return None if self._try(self._guidance.can_match, body) is None else body
 
     def _listed(self, variant: Variant) -> list[object] | None:
         if (values := variant.values) and variant.is_verbatim and self._source.is_known:
@@ -108,12 +108,12 @@ class Scalars:
         return values
 
     def _string(self, variant: Variant) -> str | None:
-        """Gives up as few of its rules as llguidance needs, the last ones first."""
+        """Drops as few string rules as llguidance needs to compile it, the last ones first."""
         rules = list(_string_rules(variant))
         counts = range(len(rules), max(len(rules) - 3, 0), -1)
         for kept in (kept for count in counts for kept in combinations(rules, count)):
             item = lark_schema({"type": "string", "allOf": [rule for _, _, rule in kept]})
-            if (is_possible := self._trial(is_satisfiable, item)) is not None:
+            if (is_possible := self._try(is_satisfiable, item)) is not None:
                 break
         else:
             kept, item, is_possible = (), lark_schema({"type": "string"}), True
@@ -144,7 +144,7 @@ class Scalars:
             rules = [*safe, *bounds, *({"multipleOf": factor} for factor in factors)]
             item = lark_schema({"type": "integer" if interval.whole else "number", "allOf": rules})
             is_safe = low < _SAFE_INTEGER and high > -_SAFE_INTEGER
-            if is_safe and (is_possible := self._trial(is_satisfiable, item)) is not None:
+            if is_safe and (is_possible := self._try(is_satisfiable, item)) is not None:
                 return self._rule(item) if is_possible else None
             variant.shapes.leave_to_verdict(variant.nodes, "multipleOf")
         return self.terminal(interval.lark())
@@ -152,14 +152,14 @@ class Scalars:
     def _rule(self, body: str) -> str:
         return self._names.setdefault(body, f"scalar{len(self._names)}")
 
-    def _trial(self, can_match: Callable[[str], bool], item: str) -> bool | None:
-        """Whether any text matches it. None if llguidance cannot tell."""
-        if item not in self._trials:
+    def _try(self, test: Callable[[str], bool], item: str) -> bool | None:
+        """Whether any text matches the item. None if llguidance cannot tell."""
+        if item not in self._tried:
             try:
-                self._trials[item] = can_match(item)
+                self._tried[item] = test(item)
             except MaskError:
-                self._trials[item] = None
-        return self._trials[item]
+                self._tried[item] = None
+        return self._tried[item]
 
 
 def demands_of(variant: Variant) -> Demands:
@@ -174,7 +174,7 @@ def demands_of(variant: Variant) -> Demands:
 
 
 def _string_rules(variant: Variant) -> Iterator[tuple[Node, str, Node]]:
-    """Each with its node and keyword. llguidance runs out of fuel intersecting large regexes."""
+    """Each rule with its node and keyword. llguidance cannot intersect large regexes."""
     has_pattern = bool(variant.all("pattern"))
     for node in variant.nodes:
         if "pattern" in node:
@@ -218,7 +218,7 @@ def _spellings(value: object) -> list[str]:
 
 
 def _nested(value: object) -> str:
-    """In pieces, since a longer terminal would hide a shorter one in another branch of a union."""
+    """An array or object as many terminals, since one would hide a shorter one in a union."""
     if isinstance(value, dict):
         members = (f'{spelling(key)} ": " {_nested(item)}' for key, item in value.items())
         return '"{" ' + ' ", " '.join(members) + ' "}"'

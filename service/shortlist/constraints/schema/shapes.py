@@ -1,4 +1,4 @@
-"""What a relaxed schema says of each value, with references followed and unions spread out."""
+"""What a relaxed schema says of each value, with references followed and unions expanded."""
 
 import json
 from collections import defaultdict
@@ -22,17 +22,17 @@ from shortlist.types.pointer import child_pointer
 
 TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _UNIONS = ("anyOf", "oneOf")
-_WHICH_KEYS = ("maxProperties", "oneOf", MENTIONED)
-"""Under these, a key that is there with null is not the same as none."""
+_COUNTING_KEYS = ("maxProperties", "oneOf", MENTIONED)
+"""Keywords under which a key with the value null differs from a missing key."""
 _MOST_VARIANTS = 256
-_OF_SCALARS = {
+_SCALAR_KEYWORDS = {
     *("pattern", "format", "minLength", "maxLength", "multipleOf"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
 }
 
 
 class Shapes:
-    """Has one shape for each set of schemas that apply to a value together."""
+    """A schema's shapes: one per set of subschemas that apply to a value together."""
 
     def __init__(self, relaxation: Relaxation) -> None:
         self.unmasked = set(relaxation.unmasked)
@@ -42,10 +42,11 @@ class Shapes:
         self.root = self.of([relaxation.root])
 
     def of(self, schemas: Iterable[Schema]) -> "Shape":
-        nodes = self.with_all_they_include(schemas)
+        nodes = self.expand(schemas)
         return self._known.setdefault(frozenset(map(id, nodes)), Shape(self, nodes))
 
-    def with_all_they_include(self, schemas: Iterable[Schema]) -> tuple[Node, ...]:
+    def expand(self, schemas: Iterable[Schema]) -> tuple[Node, ...]:
+        """The schemas, with all that they include by `allOf` and `$ref`."""
         nodes: dict[int, Node] = {}
         stack = list(schemas)[::-1]
         while stack:
@@ -65,12 +66,14 @@ _NOTHING: Node = {"type": []}
 
 @dataclass(frozen=True, eq=False)
 class Shape:
+    """The schemas that apply to one value."""
+
     shapes: Shapes
     nodes: tuple[Node, ...]
 
     @cached_property
     def variants(self) -> list["Variant"]:
-        """One for each way to pick a branch of each union. Of too many unions, the first count."""
+        """A variant per choice of branches in the unions. Past a limit, unions are unmasked."""
         done: list[Variant] = []
         pending = [(Variant(self.shapes, self.nodes), frozenset[int]())]
         while pending:
@@ -81,7 +84,7 @@ class Shape:
             undecided = [(n, k) for n, k in unions if id(n[k]) not in decided]
             if undecided and (len(undecided) == 1 or len(done) + len(pending) < _MOST_VARIANTS):
                 node, keyword = undecided[0]
-                branches = [variant.with_also(branch) for branch in reversed(node[keyword])]
+                branches = [variant.including(branch) for branch in reversed(node[keyword])]
                 pending += [(branch, decided | {id(node[keyword])}) for branch in branches]
                 continue
             for node, keyword in undecided:
@@ -92,13 +95,13 @@ class Shape:
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """Schemas that all apply, with no choice left among them."""
+    """Schemas that all apply to a value, with a branch chosen in each union."""
 
     shapes: Shapes
     nodes: tuple[Node, ...]
 
-    def with_also(self, schema: Schema) -> "Variant":
-        return Variant(self.shapes, self.shapes.with_all_they_include([*self.nodes, schema]))
+    def including(self, schema: Schema) -> "Variant":
+        return Variant(self.shapes, self.shapes.expand([*self.nodes, schema]))
 
     def all(self, keyword: str) -> list[Any]:
         return [node[keyword] for node in self.nodes if keyword in node]
@@ -109,7 +112,7 @@ class Variant:
 
     @cached_property
     def types(self) -> list[str]:
-        """With "number" comes "integer"."""
+        """The JSON types allowed. "number" brings "integer" with it."""
         types = list(TYPES)
         for stated in self.all("type"):
             names = [stated] if isinstance(stated, str) else stated
@@ -118,17 +121,17 @@ class Variant:
 
     @cached_property
     def values(self) -> list[Any] | None:
-        """All that it allows, if it lists them."""
+        """The values allowed, if `enum` or `const` lists them."""
         if not (lists := [*([value] for value in self.all("const")), *self.all("enum")]):
             return None
-        rules = [rule for node in self.nodes if (rule := _only(node, _OF_SCALARS))]
+        rules = [{k: node[k] for k in node.keys() & _SCALAR_KEYWORDS} for node in self.nodes]
         others = [set(map(identity, values)) for values in lists[1:]]
         return [
             value
             for value in lists[0]
             if type_of(value) in self.types
             and all(identity(value) in each for each in others)
-            and all(satisfies(rule, value) for rule in rules)
+            and all(satisfies(rule, value) for rule in rules if rule)
         ]
 
     @property
@@ -141,25 +144,25 @@ class Variant:
 
     @cached_property
     def keys(self) -> list[str]:
-        """Those that it names, in its own order."""
+        """The keys that the schemas name, in their order."""
         named = (key for keys in (*self.all("properties"), self.required) for key in keys)
         mentioned = (key for keys in self.all(MENTIONED) for key in keys)
         return list(dict.fromkeys([*named, *mentioned]))
 
     def writes(self, key: str) -> bool:
-        """Whether every answer has the key. One that defaults to null loses nothing by that."""
+        """Whether the mask always writes the key: it is required, or its default is null."""
         if any(key in keys for keys in self.all("required")):
             return True
         shape = self.member(key)
         return (
             [node["default"] for node in shape.nodes if "default" in node] == [None]
             and any(each.allows_null for each in shape.variants)
-            and not any(map(self.all, _WHICH_KEYS))
+            and not any(map(self.all, _COUNTING_KEYS))
         )
 
     @property
     def is_closed(self) -> bool:
-        """An author who lists properties means just those, unless the schema asks for others."""
+        """Whether the mask writes only named keys. It does unless the schema asks for others."""
         asking = ("additionalProperties", "patternProperties", "propertyNames")
         return (
             bool(self.all("properties"))
@@ -179,7 +182,7 @@ class Variant:
         return self._part((schema for node in self.nodes for schema in schemas(node)), key)
 
     def other_member(self, pattern: str | None = None) -> Shape:
-        """For a key that it does not name, which matches that pattern and no other."""
+        """The shape under an unnamed key that matches `pattern` and no other pattern."""
         return self.shapes.of(
             node.get("patternProperties", {}).get(pattern, node.get("additionalProperties", True))
             for node in self.nodes
@@ -240,7 +243,7 @@ def identity(value: Any) -> str:
 
 
 def satisfies(rule: Node, value: object) -> bool:
-    """For a schema that refers to nothing. One that is malformed allows anything."""
+    """Validates against a schema without references. A malformed one allows anything."""
     validator = _validator(json.dumps(rule))
     return validator is None or validator.is_valid(value)
 
@@ -251,7 +254,3 @@ def _validator(rule: str) -> jsonschema_rs.Validator | None:
         return jsonschema_rs.validator_for(json.loads(rule), validate_formats=True)
     except ValueError:
         return None
-
-
-def _only(node: Node, keywords: set[str]) -> Node:
-    return {keyword: node[keyword] for keyword in node.keys() & keywords}
