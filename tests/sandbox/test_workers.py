@@ -156,9 +156,9 @@ def test_a_runaway_mask_behind_a_wrong_guess_fails_nothing(own):
     scripted, processes = own
     old = set(processes())
     scripted.client.check_constraint(lark=RISKY)
-    (host,) = set(processes()) - old
+    (worker,) = set(processes()) - old
     assert scripted.ask(saying({"aba" + "b" * 30: 1}), "abaxyz", lark=RISKY).best.valid
-    assert not is_alive(host)
+    assert not is_alive(worker)
 
 
 def test_one_candidates_dead_end_is_no_others(scripted):
@@ -197,14 +197,14 @@ def test_a_host_that_has_grown_is_not_kept(own, monkeypatch):
     scripted, processes = own
     old = set(processes())
     scripted.client.check_constraint(regex="[ab]{3}")
-    (host,) = set(processes()) - old
+    (worker,) = set(processes()) - old
     scripted.ask(endless, regex="[ab]{3}")
-    assert is_alive(host)
+    assert is_alive(worker)
     stream = held_after(scripted, 0, endless, regex="[ab]{3}")
     monkeypatch.setattr(masks, "_MOST_GROWTH_BYTES", -1)
     scripted.model.release()
     assert stream.answer().text
-    eventually(lambda: not is_alive(host), 10)
+    eventually(lambda: not is_alive(worker), 10)
 
 
 def test_a_verifying_worker_that_has_grown_is_not_kept(monkeypatch):

@@ -98,7 +98,7 @@ def test_in_a_full_cache_a_host_that_grows_pushes_out_the_least_recently_used():
 
 
 def test_hosts_that_have_been_used_hold_no_more_memory_than_the_budget():
-    """Masks write to pages that a host shared with its parent, which its resident size hides."""
+    """Masks write to pages that a worker shared with its parent, which resident size hides."""
 
     async def use_many():
         for number in range(16):
@@ -112,7 +112,7 @@ def test_hosts_that_have_been_used_hold_no_more_memory_than_the_budget():
     def held():
         (forks,) = set(psutil.Process().children()) - others
         with suppress(psutil.NoSuchProcess):  # One that was evicted has just ended.
-            return sum(host.memory_full_info().uss for host in forks.children())
+            return sum(each.memory_full_info().uss for each in forks.children())
         return 0
 
     others, budget = set(psutil.Process().children()), 40 << 20

@@ -42,7 +42,10 @@ class Mask:
 
 
 class Constraint(ABC):
-    """A kind is a frozen dataclass, so that it can key a cache and travel to the sandbox."""
+    """A kind is a frozen dataclass, so that it can key a cache and travel to the sandbox.
+
+    Its fields have the names of the proto's, from which api/requests.py builds it.
+    """
 
     kind: ClassVar[str]
     """The name of its field in the proto's `Constraint`."""
