@@ -42,10 +42,7 @@ class Mask:
 
 
 class Constraint(ABC):
-    """A kind is a frozen dataclass, so that it can key a cache and travel to the sandbox.
-
-    Its fields have the names of the proto's, from which api/requests.py builds it.
-    """
+    """A constraint is a frozen dataclass, so that it can key a cache and travel to the sandbox."""
 
     kind: ClassVar[str]
     """The name of its field in the proto's `Constraint`."""
@@ -129,15 +126,18 @@ class Constraint(ABC):
 
 
 class Kind(Constraint):
-    """A constraint that a caller states in full. Tool calls also depend on the model."""
+    """A constraint that a caller states in full, unlike tool calls, which depend on the model.
+
+    Its fields have the names of the proto's, from which api/requests.py builds it.
+    """
 
     @abstractmethod
     def validate(self) -> None:
-        """Refuses what is quick and safe to find out, with InvalidRequest."""
+        """Raises InvalidRequest for what is quick and safe to find outside the sandbox."""
 
     @property
     def is_described(self) -> bool:
-        """Whether the model is told of it by default. docs/quality.md has the measurements."""
+        """Whether the prompt describes it by default. docs/quality.md has the measurements."""
         return False
 
     def answer_path_problem(self, path: str) -> str | None:
