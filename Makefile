@@ -54,7 +54,7 @@ lint: .venv/installed-dev
 	go vet -C clients/go ./...
 
 bench: .venv/installed-dev build/peer/bin/llama-server
-	for name in scaling speed drafting fairness sharing shortlisting; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in scaling speed drafting fairness sharing shortlisting long_answers; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench
 	for name in accuracy memory vocabulary schemas setup_costs quality judges proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done

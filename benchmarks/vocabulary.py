@@ -51,7 +51,7 @@ def write_model(path: Path, shape: Shape) -> Path:
 
 def milliseconds_a_row(settings: Sampling) -> list[float]:
     """On logits that fall off as a real model's do, and on level ones; then both under a mask."""
-    chance, sampler = np.random.default_rng(0), Sampler.start(settings)
+    chance, sampler = np.random.default_rng(0), Sampler(settings)
     steep = chance.permutation(-1.3 * np.log(np.arange(1, _TOKENS + 1, dtype=np.float32)))
     level = chance.standard_normal(_TOKENS, np.float32)
     most = np.packbits(chance.random(_TOKENS) < 0.97).tobytes()

@@ -53,7 +53,7 @@ def reference(settings, allowed, logits=LOGITS):
     ],
 )
 def test_draws_follow_the_reference_distribution(settings, allowed):
-    sampler = Sampler.start(settings).after_forced(HISTORY)
+    (sampler := Sampler(settings)).count(HISTORY)
     distribution = sampler.distribution(softmax_of(LOGITS, allowed))
     counts = Counter(distribution.draw(step / 5000)[0] for step in range(5000))
     expected = reference(settings, allowed)
@@ -72,7 +72,7 @@ def test_so_do_they_over_many_blocks_and_with_ties(seed):
         top_p=chance.choice([1, 0.51, 0.951]),
         min_p=chance.choice([0, 0.01]),
     )
-    distribution = Sampler.start(settings).distribution(softmax_of(logits, allowed))
+    distribution = Sampler(settings).distribution(softmax_of(logits, allowed))
     start = 0.0
     for token, probability in sorted(reference(settings, allowed, logits).items()):
         if probability > 1e-4:
@@ -85,16 +85,16 @@ def test_so_do_they_over_many_blocks_and_with_ties(seed):
 
 @pytest.mark.parametrize("temperature", [0, 1e-300])
 def test_the_lowest_temperatures_are_greedy(temperature):
-    sampler = Sampler.start(Sampling(temperature, top_k=3))
+    sampler = Sampler(Sampling(temperature, top_k=3))
     assert sampler.distribution(softmax_of(LOGITS, [2, 5])).draw(0.999) == (2, 1.0)
 
 
 def test_mirostat_steers_surprise_to_its_target():
     logits, chance = -1.1 * np.log(np.arange(1, 2000, dtype=np.float32)), random.Random(0)
-    sampler, bits = Sampler.start(Sampling(1.0, mirostat=Mirostat(tau=3))), []
+    sampler, bits = Sampler(Sampling(1.0, mirostat=Mirostat(tau=3))), []
     for _ in range(1000):
         token, probability = sampler.distribution(Softmax(logits)).draw(chance.random())
-        sampler = sampler.after_draw(token, probability)
+        sampler.note_draw(token, probability)
         bits.append(-math.log2(probability))
     assert np.mean(bits) == pytest.approx(3, abs=0.1)
 
@@ -108,6 +108,6 @@ def test_neighbouring_seeds_share_no_candidates():
 def test_a_large_vocabulary_is_drawn_in_proportion_and_never_at_a_zero():
     logits = np.full(1000, -1e4, np.float32)
     logits[[3, 255, 256, 700]] = np.log([0.1, 0.2, 0.3, 0.4])
-    distribution = Sampler.start(Sampling(1.0)).distribution(Softmax(logits))
+    distribution = Sampler(Sampling(1.0)).distribution(Softmax(logits))
     points = [0.0, 0.09, 0.11, 0.29, 0.31, 0.59, 0.61, math.nextafter(1, 0)]
     assert [distribution.draw(point)[0] for point in points] == [3, 3, 255, 255, 256, 256, 700, 700]

@@ -1,1 +1,1 @@
-"""Grows every request's candidates on one thread, one batched step at a time."""
+"""Runs every job's candidates on one thread, one batched decode step at a time."""

@@ -7,6 +7,7 @@ from typing import Self
 
 from shortlist.engine.choosers import Pick, chooser_for
 from shortlist.engine.healing import Healing
+from shortlist.engine.loops import LoopDetector
 from shortlist.engine.rounds import Segment, SegmentWriter
 from shortlist.engine.sampler import Prediction
 from shortlist.engine.task import Sample, ScoreTexts, Task, Think
@@ -22,7 +23,7 @@ class Stage(Enum):
     REASONING = auto()
     ANSWER = auto()
     CLOSING = auto()
-    """All of its tokens are known, and the forced ones at the end are still to be scored."""
+    """All the tokens are known, and the forced ones at the end are still to be scored."""
     DONE = auto()
 
 
@@ -36,26 +37,30 @@ _MOVES = {
 
 
 class Branch:
-    """Knows nothing of the cache: its methods are told how many of its tokens are `evaluated`."""
+    """A branch knows nothing of the KV cache: callers say how many tokens are `evaluated`."""
 
     def __init__(self, root: Segment, task: Task, vocabulary: Vocabulary) -> None:
         self.stage = Stage.PREFILL
         self.tokens = list(task.prompt.tokens)
-        """They run ahead of the tree: forced ones are known before they are scored."""
+        """The prompt and all that follows it, including forced tokens that are not yet scored."""
+        self.recorded = len(self.tokens)
+        """How many of the tokens need no more logits to predict them."""
         self._task = task
         self._vocabulary = vocabulary
         self._writer = SegmentWriter(root, task, vocabulary)
-        self.recorded = len(self.tokens)
         self._ending: Finish | None = None
-        """How it ends, once its last token is known."""
+        """How the branch ends, once its last token is known."""
         self._looks_past_the_end = False
-        """Whether it evaluates its last token too, only to see what the model wanted next."""
+        """Whether the last token is evaluated too, only to see what the model wanted next."""
         self._format = task.format
         self._reads_past_end = isinstance(task.answer, ScoreTexts) and task.answer.reads_past_end
         self._think = task.think
         """None once the reasoning is over."""
         self._limit = task.reasoning_limit(task.think) if task.think else task.answer_limit(0, 0)
         """The most tokens of reasoning, and later of the answer."""
+        is_unlimited = isinstance(task.answer, Sample) and task.answer.max_tokens is None
+        self._loops = LoopDetector() if is_unlimited else None
+        self._is_loop = False
         self._chooser = chooser_for(task, vocabulary)
         if not task.think:
             self._begin_answer()
@@ -72,17 +77,17 @@ class Branch:
 
     @property
     def healing(self) -> Healing | None:
-        """Until its first draw."""
+        """The prompt's healing, until the first draw."""
         return self._task.prompt.healing if self.recorded == len(self._task.prompt.tokens) else None
 
     @property
     def is_drawing(self) -> bool:
-        """Whether its next token is sampled, and not given."""
+        """Whether the next token is sampled, and not given."""
         return bool(self._think) or isinstance(self._task.answer, Sample)
 
     @property
     def room(self) -> int:
-        """How many more tokens it can draw or be forced in this phase."""
+        """How many more tokens, drawn or forced, the current phase has room for."""
         if self._ending:
             return 0
         written = self._writer.open
@@ -91,14 +96,14 @@ class Branch:
         return self._limit - written.answer_tokens - (len(self.tokens) - self.recorded)
 
     def pending_tokens(self, evaluated: int) -> int:
-        """Tokens to evaluate before the next draw. Nothing follows a last token, so not that."""
+        """How many tokens to evaluate before the next draw. A last token needs no evaluation."""
         if self.stage is Stage.DONE:
             return 0
         skips_the_last = self._ending is not None and not self._looks_past_the_end
         return len(self.tokens) - skips_the_last - evaluated
 
     def outputs_until(self, evaluated: int) -> int:
-        """How many of the rows up to there predict a token that is not yet recorded."""
+        """How many of the first `evaluated` tokens predict a token that is not yet recorded."""
         return max(0, evaluated - self.recorded + 1)
 
     def scout(self) -> Matcher | None:
@@ -108,7 +113,7 @@ class Branch:
         return self._chooser.peek(draws)
 
     def observe(self, logits: Logits) -> list[Self]:
-        """Takes the logits of its next output. Returns the branches that split off."""
+        """Takes the logits that predict its next token. Returns the branches that split off."""
         if self.stage is Stage.DONE:
             raise RuntimeError("a branch that is DONE takes no logits")
         if self.stage is Stage.PREFILL:
@@ -118,7 +123,9 @@ class Branch:
             self._score_forced(prediction)
             return []
         if self._looks_past_the_end:
-            self._writer.note_wish(prediction, prediction.log_mass(self._vocabulary.end_tokens))
+            self._writer.note_overruled(
+                prediction, prediction.log_mass(self._vocabulary.end_tokens)
+            )
             self._end(Finish.STOP)
             self._writer.commit(self.indexes)
             return []
@@ -153,6 +160,7 @@ class Branch:
         child = copy.copy(self)
         child.tokens = self.tokens.copy()
         child._writer = self._writer.copy()
+        child._loops = self._loops and self._loops.copy()
         return child
 
     def _score_forced(self, prediction: Prediction) -> None:
@@ -179,28 +187,32 @@ class Branch:
             self._record(pick.token, prediction, pick.log_mass_allowed)
             if self.stage is Stage.ANSWER and not self._ending:
                 self._run_ahead(prediction.steps(pick.token))
+            if self._loops and self._loops.is_looping and not self._ending:
+                self._ending, self._is_loop = Finish.LENGTH, True
         self._close_if_due()
         self._writer.commit(self.indexes)
 
     def _record(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         self.recorded += 1
         self._writer.add_answer(token, prediction, log_mass_allowed)
+        if self._loops:
+            self._loops.add(self._vocabulary.pieces[token])
         is_end = token in self._vocabulary.end_tokens and not self._reads_past_end
         if is_end or self._writer.answer.stopped:
             self._end(Finish.STOP)
 
-    def _reason(self, token: int, thinking: Think) -> None:
+    def _reason(self, token: int, think: Think) -> None:
         writer, gave_up = self._writer, token in self._vocabulary.end_tokens
         if not gave_up:
             self.tokens.append(token)
             writer.add_reasoning(token)
-        closed = writer.reasoning.stopped or [token] == thinking.closer_tokens
+        closed = writer.reasoning.stopped or [token] == think.closer_tokens
         is_over = closed or gave_up or writer.open.reasoning_tokens == self._limit
         if is_over:
             writer.end_reasoning()
             writer.open.reasoning_cut = not (closed or gave_up)
-            self.tokens += [] if closed else [*thinking.pause_tokens, *thinking.closer_tokens]
-            self.tokens += thinking.gap_tokens
+            self.tokens += [] if closed else [*think.pause_tokens, *think.closer_tokens]
+            self.tokens += think.gap_tokens
         self.recorded = len(self.tokens)
         if is_over:
             reasoned = writer.open.reasoning_tokens
@@ -241,4 +253,4 @@ class Branch:
 
     def _end(self, finish: Finish, error: str = "") -> None:
         self._move(Stage.DONE)
-        self._writer.end(finish, error)
+        self._writer.end(finish, error, is_loop=self._is_loop and finish is Finish.LENGTH)

@@ -1,7 +1,12 @@
-"""Who decides a branch's next token, and the chooser that does so by seeded draws."""
+"""A chooser decides a branch's next token: by seeded draws, or by following given tokens.
+
+Given candidates walk a trie through the same branches as samples, so their common prefixes are
+evaluated once.
+"""
 
 import copy
 import random
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,17 +31,23 @@ from shortlist.request import Sampling
 from shortlist.types.matcher import Matcher, allows
 from shortlist.types.response import Finish
 
+_MASKS_PER_STEP = 8
+"""Per branch of a given text. They share one draw's time limit, so no step can last long."""
+
+_Rest = Mapping[int, Given]
+"""The tokens that are left of each given candidate, by index."""
+
 
 @dataclass(frozen=True)
 class Pick:
     token: int
     log_mass_allowed: float
     chooser: "Chooser"
-    """For the candidates that picked this token."""
+    """The chooser of the candidates that picked this token."""
     ending: Finish | None = None
-    """If the chooser knows that this token is their last."""
+    """Set if the chooser knows that this token is their last."""
     prompt: Sequence[int] = ()
-    """If the token starts more of their own prompt: all of that. It is read, and not scored."""
+    """Set if the token starts a continuation of the prompt, which is read and not scored."""
 
 
 class Chooser(Protocol):
@@ -47,23 +58,26 @@ class Chooser(Protocol):
         """Divides the candidates by their next token. This chooser is spent afterwards."""
 
     def begin_answer(self) -> "Chooser":
-        """Called at the start or after the reasoning, and again if healing changes nothing."""
+        """The answer's chooser. Called as the answer begins, and again after healing."""
 
     def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
-        """Moves past a pick and at most `room` forced tokens. Returns those, and if they end it."""
+        """Moves past a pick and at most `room` forced tokens.
+
+        Returns the forced tokens, and whether the answer is complete after them.
+        """
 
     def log_mass_of_forced(self, token: int, prediction: Prediction) -> float:
-        """Asked of each token that `run_ahead` gave, in order."""
+        """The log probability that the mask allowed at each token from `run_ahead`, in order."""
 
     def scout(self) -> Matcher | None:
-        """A matcher to try guesses on, if one binds the next token. No candidate depends on it."""
+        """A throwaway copy of the matcher to try draft tokens on, if a mask applies."""
 
     def peek(self, draws: int) -> float | None:
-        """The random number that follows so many draws, if one alone will pick that token."""
+        """The random number after so many draws, if a single number will pick that token."""
 
 
 class Draws:
-    """Candidates that share a sampler and a matcher. Only their random numbers are their own."""
+    """Sampled candidates. They share a sampler and a matcher, and each has its own seed."""
 
     def __init__(
         self, members: Mapping[int, random.Random], sampler: Sampler, matcher: TimedMatcher | None
@@ -77,7 +91,7 @@ class Draws:
     @classmethod
     def start(cls, seeds: Sequence[int], sampling: Sampling, matcher: Matcher | None) -> "Draws":
         members = {index: random.Random(seed) for index, seed in enumerate(seeds)}
-        return cls(members, Sampler.start(sampling), TimedMatcher(matcher) if matcher else None)
+        return cls(members, Sampler(sampling), TimedMatcher(matcher) if matcher else None)
 
     def choose(self, prediction: Prediction) -> list[Pick]:
         self._matcher = self._matcher.for_next_draw() if self._matcher else None
@@ -90,7 +104,9 @@ class Draws:
         picks: list[Pick] = []
         for (token, probability), members in groups.items():
             matcher = self._matcher.copy() if picks and self._matcher else self._matcher
-            chooser = Draws(members, self._sampler.after_draw(token, probability), matcher)
+            sampler = self._sampler.copy() if len(groups) > 1 else self._sampler
+            sampler.note_draw(token, probability)
+            chooser = Draws(members, sampler, matcher)
             chooser._answering = self._answering
             picks.append(Pick(token, log_mass, chooser))
         return picks
@@ -98,7 +114,7 @@ class Draws:
     def begin_answer(self) -> Chooser:
         self._answering = True
         # An answer should repeat the conclusion of its reasoning, so the penalties start afresh.
-        self._sampler = Sampler.start(self._sampler.settings)
+        self._sampler = Sampler(self._sampler.settings)
         return self
 
     def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
@@ -109,7 +125,7 @@ class Draws:
         forced = self._matcher.forced()[:room]
         for token in forced:
             self._matcher.advance(token)
-        self._sampler = self._sampler.after_forced(forced)
+        self._sampler.count(forced)
         return forced, self._matcher.is_complete()
 
     def log_mass_of_forced(self, token: int, prediction: Prediction) -> float:
@@ -125,15 +141,8 @@ class Draws:
         return [generator.random() for _ in range(draws + 1)][-1]
 
 
-_MASKS_A_STEP = 8
-"""For one branch. They share the time limit of a draw, so that no step can last long."""
-
-_Rest = Mapping[int, Given]
-"""What is left of each candidate, by index."""
-
-
 class _Undrawn:
-    """There is nothing to guess at."""
+    """Defaults for the choosers of given tokens, which offer the drafter nothing."""
 
     def begin_answer(self) -> Self:
         return self
@@ -149,7 +158,7 @@ class _Undrawn:
 
 
 class Options(_Undrawn):
-    """The options are their own mask."""
+    """Scores options. At each position, the mask allows the next token of every option."""
 
     def __init__(self, rest: _Rest) -> None:
         self.indexes = list(rest)
@@ -174,7 +183,7 @@ class _Guide:
 
     matcher: TimedMatcher | None = None
     forced: Sequence[int] = ()
-    """The matcher is already past these."""
+    """Forced tokens that the matcher has already moved past."""
 
     @classmethod
     def at(cls, matcher: TimedMatcher) -> "_Guide":
@@ -212,7 +221,7 @@ class _Guide:
 
 
 class Texts(_Undrawn):
-    """Each gets the scores, and the ending, of a candidate that had drawn its tokens."""
+    """Gives each text the scores and the ending of a candidate that had drawn its tokens."""
 
     def __init__(
         self, rest: _Rest, guide: _Guide, format: AnswerFormat, pieces: Sequence[bytes]
@@ -227,7 +236,7 @@ class Texts(_Undrawn):
     def start(cls, task: Task, pieces: Sequence[bytes]) -> "Texts":
         matcher = TimedMatcher(task.format.matcher) if task.format.matcher else None
         guide = _Guide.at(matcher) if matcher and not task.prompt.healing else _Guide(matcher)
-        return cls(dict(enumerate(task.given)), guide, task.format, pieces)
+        return cls(_rest_of(task.given), guide, task.format, pieces)
 
     def choose(self, prediction: Prediction) -> list[Pick]:
         groups: defaultdict[tuple[int, int], dict[int, Given]] = defaultdict(dict)
@@ -243,10 +252,10 @@ class Texts(_Undrawn):
         return picks
 
     def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
-        """Stops short of any last token, since only a pick can end a branch."""
+        """Stops before any text's last token, since only a pick can end a branch."""
         most = min(len(given.tokens) for given in self._rest.values()) - 1
         if self._guide.matcher:
-            most, self._guide = min(most, _MASKS_A_STEP - 1), self._guide.for_next_draw()
+            most, self._guide = min(most, _MASKS_PER_STEP - 1), self._guide.for_next_draw()
         shared = _shared(self._rest, max(0, most))
         self._rest = _past(self._rest, len(shared))
         return shared, False
@@ -257,15 +266,15 @@ class Texts(_Undrawn):
         return log_mass
 
     def _ending(self, last: int, given: Given, beyond: _Guide) -> Finish | None:
-        """None if one of its endings is still to be scored."""
+        """How a text ends at its last token, or None if an ending is still to be scored."""
         if not given.endings:
             return Finish.STOP if beyond.is_complete else Finish.LENGTH
         is_open = not self._guide.forced and self._format.may_be_chopped(self._pieces[last])
         return Finish.STOP if beyond.is_complete and not is_open else None
 
 
-class Questions(_Undrawn):
-    """The tokens are the rest of a prompt, and the endings are all that the mask then allows."""
+class Endings(_Undrawn):
+    """Reads each continuation as prompt, and then scores its endings as a mask."""
 
     def __init__(self, rest: _Rest) -> None:
         self.indexes = list(rest)
@@ -279,12 +288,10 @@ class Questions(_Undrawn):
                 groups[given.tokens[0]][index] = given
             else:
                 log_mass, alone = prediction.log_mass(given.endings), {index: given}
-                picks.append(
-                    Pick(_next(given, prediction), log_mass, Questions(alone), Finish.STOP)
-                )
+                picks.append(Pick(_next(given, prediction), log_mass, Endings(alone), Finish.STOP))
         for token, rest in groups.items():
             prompt = _shared(rest)
-            picks.append(Pick(token, 0.0, Questions(_past(rest, len(prompt))), prompt=prompt))
+            picks.append(Pick(token, 0.0, Endings(_past(rest, len(prompt))), prompt=prompt))
         return picks
 
     def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
@@ -316,15 +323,20 @@ def chooser_for(task: Task, vocabulary: Vocabulary) -> Chooser:
         case Sample():
             return Draws.start(task.seeds, task.sampling, task.format.matcher)
         case ScoreOptions(options):
-            ends = vocabulary.end_tokens
-            scorer = Options({index: Given(each, ends) for index, each in enumerate(options)})
+            scorer = Options(_rest_of([Given(each, vocabulary.end_tokens) for each in options]))
         case ScoreTexts():
             scorer = Texts.start(task, vocabulary.pieces)
         case ScoreEndings(continuations):
-            scorer = Questions(dict(enumerate(continuations)))
+            scorer = Endings(_rest_of(continuations))
     if task.think:
         return SharedReasoning(Draws.start(task.seeds[:1], task.sampling, None), scorer)
     return scorer
+
+
+def _rest_of(candidates: Sequence[Given]) -> _Rest:
+    """The tokens become memory views, which `_past` can slice without copying."""
+    views = (Given(memoryview(array("i", tokens)), endings) for tokens, endings in candidates)
+    return dict(enumerate(views))
 
 
 def _next(given: Given, prediction: Prediction) -> int:

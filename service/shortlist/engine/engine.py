@@ -44,7 +44,7 @@ class Engine:
         return Job(task, listener, self._vocabulary)
 
     def send(self, message: Message) -> None:
-        """Never waits for a step. A closed engine refuses new jobs, and has ended all others."""
+        """Never waits for a step. A closed engine has ended its jobs, and refuses new ones."""
         with self._changed:
             if not self._closed:
                 self._inbox.append(message)

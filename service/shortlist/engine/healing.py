@@ -1,7 +1,8 @@
 """Lets the first draw replace a prompt's last token, which may be the start of a longer one.
 
-The model reads the prompt without that token, and draws among those that start with its text. If it
-draws the token itself, that was the prompt's after all. Of any other, the rest begins the answer.
+This is token healing. The text of that last token is the stub. The model reads the prompt without
+it, and draws among the tokens that start with the stub. If it draws the original token, the prompt
+stands as it was. Otherwise the rest of the drawn token, after the stub, begins the answer.
 """
 
 from bisect import bisect_right
@@ -20,16 +21,16 @@ from shortlist.types.matcher import RESERVED, Matcher
 _MOST_TRIALS = 32
 _FEW_TOKENS = 32
 _NEGLIGIBLE = 10.0
-"""A token whose logit is so far below that of an allowed one is not worth a trial."""
+"""A token whose logit is this far below an allowed token's is not worth trying on the matcher."""
 
 
 class Healing:
     def __init__(self, vocabulary: Vocabulary, token: int, heads: dict[int, int]) -> None:
-        """`heads` has each longer token, with the longest token that its rest starts with."""
+        """`heads` maps each longer token to the longest token that its rest starts with."""
         self.token = token
         self.stub = vocabulary.pieces[token]
         self.tokens = np.array(sorted([token, *heads]))
-        """All that the first draw may give."""
+        """The tokens that the first draw may give."""
         self._vocabulary = vocabulary
         self._first_before = lru_cache(maxsize=8 * _FEW_TOKENS)(self._first_of_spelling)
         self._longer, self._heads = np.array([*heads]), np.array([*heads.values()])
@@ -40,24 +41,24 @@ class Healing:
         return self._vocabulary.pieces[token][len(self.stub) :]
 
     def steps(self, token: int) -> list[int]:
-        """What takes a matcher past its rest."""
+        """The byte tokens that advance a matcher past a token's rest."""
         return [self._vocabulary.byte_tokens[byte] for byte in self.rest(token)]
 
     def spell(self, text: str) -> list[int]:
-        """An answer's tokens, the first of which has the stub. Raises RefusedText."""
+        """An answer's tokens, the first of which starts with the stub. Raises RefusedText."""
         tokens = self._vocabulary.spell(self.stub.decode() + text)
         if tokens[0] in self.tokens:
             return tokens
         return [self.token, *self._vocabulary.spell(text)]
 
     def allowed(self, matcher: Matcher | None, logits: Logits) -> bytes:
-        """In the form of `Matcher.allowed`."""
+        """The first draw's mask, in the form of `Matcher.allowed`."""
         flags = np.zeros(len(logits), np.bool_)
         flags[self._taken_by(matcher, logits) if matcher else self.tokens] = True
         return np.packbits(flags, bitorder="little").tobytes()
 
     def _taken_by(self, matcher: Matcher, logits: Logits) -> NDArray[np.intp]:
-        """The mask settles a rest that is a token. Of the others, the likeliest are tried."""
+        """The mask decides for a rest that is one token. The likeliest other rests are tried."""
         bits = np.frombuffer(matcher.allowed(), np.uint8)
         mask = np.unpackbits(bits, count=len(logits), bitorder="little").view(np.bool_)
         is_possible = mask[self._heads]
@@ -73,10 +74,10 @@ class Healing:
         return np.append(allowed, passed)
 
     def _usual_firsts(self, allowed: NDArray[np.intp]) -> NDArray[np.intp]:
-        """How the tokenizer would start with the stub, and then each of these tokens.
+        """The first token of the stub followed by each allowed token, as tokenized.
 
-        The prompt's own token gets in only this way. A lone space is likely before digits, and
-        must not bring that probability to a choice between words.
+        The prompt's own token is allowed only in this way. A lone space is likely before digits,
+        and must not bring that probability to a choice between words.
         """
         if len(allowed) > _FEW_TOKENS:
             return np.array([self.token])
@@ -98,7 +99,7 @@ class Healing:
 
 
 class Healer:
-    """Any thread may use it."""
+    """Finds a token's Healing, and caches it. Any thread may use it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -107,7 +108,7 @@ class Healer:
         self.of = lru_cache(maxsize=1024)(self._of)
 
     def _of(self, token: int) -> Healing | None:
-        """None if no token is longer, or if this one is not whole characters."""
+        """None if no longer token starts with this one, or if it is not whole characters."""
         stub = self._vocabulary.pieces[token]
         if not stub or stub.decode(errors="ignore").encode() != stub:
             return None

@@ -1,14 +1,15 @@
-"""Walks a job's token tree at the pace that its stopping rule sets.
+"""The token tree, which branches write and which the rounds walk at the stopping rule's pace.
 
-A branch may grow the tree past its order: on a guess, or to free its sequence for another. The rule
-and the stream see only this walk, so neither load nor guesses can change what is pruned or said.
+A branch may grow the tree past its order: on a guess, or to free its sequence for another branch.
+The rule and the stream see only the walk, so neither load nor drafting changes what is pruned or
+what the caller is told.
 """
 
 import copy
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from shortlist.engine.sampler import Prediction
@@ -20,23 +21,25 @@ from shortlist.types.response import Candidate, Delta, Finish, Scores, Token
 from shortlist.types.stopping import Order, StoppingRule
 
 _LOG_OF_HALF = math.log(0.5)
+_LARGEST_EXPONENT = 700.0
 
 
 @dataclass(eq=False, slots=True)
 class Segment:
-    """Any forced tokens, and then one draw. Where it ends depends on the task alone."""
+    """A node of the tree: any forced tokens, and then one draw. Load never changes its extent."""
 
     indexes: Sequence[int]
-    tokens: tuple[Token, ...] = ()
-    overruled: tuple[Overruled, ...] = ()
+    tokens: list[Token] = field(default_factory=list)
+    overruled: list[Overruled] = field(default_factory=list)
     text: str = ""
     reasoning: str = ""
     held_back: tuple[str, str] = ("", "")
-    """The text and the reasoning that would follow, were it dropped here."""
+    """The text and the reasoning still to be released if the branch were dropped here."""
     finish: Finish | None = None
     error: str = ""
+    is_loop: bool = False
 
-    # These count from the root.
+    # These are totals from the root.
     reasoning_cut: bool = False
     answer_tokens: int = 0
     reasoning_tokens: int = 0
@@ -45,9 +48,9 @@ class Segment:
     log_mass_allowed: float = 0.0
 
     children: list["Segment"] = field(default_factory=list)
-    """One for each token that its candidates drew next. Empty until they have."""
+    """One per token that its candidates drew next. Empty until they have drawn."""
     guessed_tokens: int = 0
-    """The rows behind those children that were evaluated as guesses."""
+    """How many of the tokens that led to its children were evaluated as guesses."""
 
     def sequel(self) -> "Segment":
         return Segment(
@@ -62,7 +65,7 @@ class Segment:
 
 
 class SegmentWriter:
-    """Fills `open` a token at a time, and then hangs it on `tip`."""
+    """Fills the `open` segment a token at a time, and then commits it as a child of `tip`."""
 
     def __init__(self, tip: Segment, task: Task, vocabulary: Vocabulary) -> None:
         self.tip = tip
@@ -74,13 +77,17 @@ class SegmentWriter:
         self._spelled_out = task.format.spelled_out
         self._top_logprobs = task.top_logprobs
         self._is_masked = task.format.matcher is not None
+        self._texts: list[str] = []
+        """The parts of the open segment's text."""
         self._owed = 0.0
-        """A logprob that has no token of its own, and goes to the next."""
+        """A logprob that has no token of its own, and is added to the next token's."""
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin.open = copy.copy(self.open)
-        twin.open.children = []
+        twin.open = replace(
+            self.open, tokens=[*self.open.tokens], overruled=[*self.open.overruled], children=[]
+        )
+        twin._texts = self._texts.copy()
         twin.answer = copy.copy(self.answer)
         twin.reasoning = copy.copy(self.reasoning)
         return twin
@@ -93,7 +100,7 @@ class SegmentWriter:
         self.open.reasoning += self.reasoning.close()
 
     def add_to_prompt(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
-        """For a healed prompt's own last token. An answer that replaces it pays for that too."""
+        """Takes a healed prompt's own last token. Its logprob counts, as a replacement's would."""
         self._owed = prediction.logprob(token)
         self.open.log_mass_allowed += log_mass_allowed
 
@@ -104,48 +111,48 @@ class SegmentWriter:
             Token(other, piece_of(other), owed + prediction.logprob(other), name=self._name(other))
             for other in prediction.likeliest(self._top_logprobs)
         )
-        self.note_wish(prediction, log_mass_allowed)
+        self.note_overruled(prediction, log_mass_allowed)
         logprob = owed + prediction.logprob(token)
-        segment.tokens += (Token(token, piece_of(token), logprob, likeliest, self._name(token)),)
-        segment.text += self.answer.add(token, piece_of(token))
+        segment.tokens.append(Token(token, piece_of(token), logprob, likeliest, self._name(token)))
+        self._texts.append(self.answer.add(token, piece_of(token)))
         segment.answer_tokens += 1
         segment.logprob += logprob
         segment.certainty += prediction.certainty
         segment.log_mass_allowed += log_mass_allowed
 
-    def note_wish(self, prediction: Prediction, log_mass_allowed: float) -> None:
-        """Records the model's favourite, if it outweighs all that the mask allowed."""
+    def note_overruled(self, prediction: Prediction, log_mass_allowed: float) -> None:
+        """Records the likeliest token, if it outweighs all the tokens that the mask allowed."""
         if self._is_masked and log_mass_allowed < _LOG_OF_HALF:
             [favourite] = prediction.likeliest(1)
             if prediction.logprob(favourite) > log_mass_allowed:
                 piece_of = prediction.healing.rest if prediction.healing else self._piece
-                self.open.overruled += (Overruled(self.open.answer_tokens, piece_of(favourite)),)
+                self.open.overruled.append(Overruled(self.open.answer_tokens, piece_of(favourite)))
 
     def _piece(self, token: int) -> bytes:
         return self._pieces[token] or self._spelled_out.get(token, b"")
 
-    def end(self, finish: Finish, error: str) -> None:
+    def end(self, finish: Finish, error: str, *, is_loop: bool) -> None:
         self.end_reasoning()
-        self.open.text += self.answer.close()
-        self.open.finish, self.open.error = finish, error
+        self._texts.append(self.answer.close())
+        self.open.finish, self.open.error, self.open.is_loop = finish, error, is_loop
 
     def commit(self, indexes: Sequence[int]) -> None:
         self.open.indexes = indexes
+        self.open.text, self._texts = "".join(self._texts), []
         self.open.held_back = self.answer.held_back, self.reasoning.held_back
         self.tip.children.append(self.open)
         self.tip, self.open = self.open, self.open.sequel()
 
 
-_LARGEST_EXPONENT = 700.0
-
-
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Transcript:
+    """One path down the tree, as far as the stopping rule and the stream have seen it."""
+
     tip: Segment
-    tokens: tuple[Token, ...] = ()
-    overruled: tuple[Overruled, ...] = ()
-    text: str = ""
-    reasoning: str = ""
+    tokens: list[Token] = field(default_factory=list)
+    overruled: list[Overruled] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    reasonings: list[str] = field(default_factory=list)
 
     @property
     def indexes(self) -> Sequence[int]:
@@ -155,28 +162,33 @@ class Transcript:
     def logprob(self) -> float:
         return self.tip.logprob
 
-    def then(self, segment: Segment) -> "Transcript":
+    def copy(self) -> "Transcript":
         return Transcript(
-            segment,
-            self.tokens + segment.tokens,
-            self.overruled + segment.overruled,
-            self.text + segment.text,
-            self.reasoning + segment.reasoning,
+            self.tip, self.tokens[:], self.overruled[:], self.texts[:], self.reasonings[:]
         )
+
+    def extend(self, segment: Segment) -> Self:
+        self.tip = segment
+        self.tokens += segment.tokens
+        self.overruled += segment.overruled
+        self.texts.append(segment.text)
+        self.reasonings.append(segment.reasoning)
+        return self
 
     def finished(self, finish: Finish, *, is_late: bool) -> FinishedBranch:
         tip, count = self.tip, max(1, len(self.tokens))
         return FinishedBranch(
             indexes=tip.indexes,
-            text=self.text,
-            reasoning=self.reasoning,
+            text="".join(self.texts),
+            reasoning="".join(self.reasonings),
             finish=finish,
             error=tip.error,
             is_late=is_late,
+            is_loop=tip.is_loop,
             reasoning_tokens=tip.reasoning_tokens,
             reasoning_cut=tip.reasoning_cut,
-            tokens=self.tokens,
-            overruled=self.overruled,
+            tokens=tuple(self.tokens),
+            overruled=tuple(self.overruled),
             scores=Scores(
                 logprob=tip.logprob,
                 perplexity=math.exp(min(-tip.logprob / count, _LARGEST_EXPONENT)),
@@ -189,7 +201,7 @@ class Transcript:
 class Rounds:
     def __init__(self, root: Segment, task: Task) -> None:
         self.accepted_tokens = 0
-        """The guessed rows that the walk has come to need."""
+        """The guessed tokens that the walk has turned out to need."""
         self._rule = task.rule
         self._stream = task.stream
         self._held = [Transcript(root)] if task.rule else []
@@ -210,7 +222,7 @@ class Rounds:
             self._rule.on_verdict(candidate, answer)
 
     def catch_up(self) -> Iterator[Delta | FinishedBranch]:
-        """Goes as far as the tree and the verdicts allow."""
+        """Walks as far as the tree and the verdicts allow."""
         yield from self._carry_out_orders()
         # A round that began on whichever verdicts had arrived would not replay.
         while self._rule and self._held and not (self._ordered or self._unverified):
@@ -218,11 +230,11 @@ class Rounds:
             yield from self._carry_out_orders()
 
     def expire(self) -> Iterator[Delta | FinishedBranch]:
-        """Drops all that the walk has not seen to their end."""
+        """Drops every branch that the walk has not followed to its end."""
         live = [*self._held, *(transcript for transcript, _ in self._ordered)]
         self._held, self._ordered = [], []
         for transcript in live:
-            yield from self._report(transcript.then(_dropping(transcript.tip)), is_late=True)
+            yield from self._report(transcript.extend(_dropping(transcript.tip)), is_late=True)
 
     def _begin_round(self, rule: StoppingRule) -> Iterator[Delta | FinishedBranch]:
         live = sorted(self._held, key=lambda transcript: transcript.indexes[0])
@@ -231,7 +243,7 @@ class Rounds:
             if order is Order.HOLD:
                 self._held.append(transcript)
             elif order is Order.DROP:
-                yield from self._report(transcript.then(_dropping(transcript.tip)))
+                yield from self._report(transcript.extend(_dropping(transcript.tip)))
             else:
                 self._ordered.append((transcript, order))
         if len(self._held) == len(live):
@@ -245,7 +257,11 @@ class Rounds:
                 self._ordered.append((transcript, order))
                 continue
             self.accepted_tokens += transcript.tip.guessed_tokens
-            for grown in map(transcript.then, transcript.tip.children):
+            *others, last = transcript.tip.children
+            for grown in [
+                *(transcript.copy().extend(each) for each in others),
+                transcript.extend(last),
+            ]:
                 yield from self._report(grown)
                 if grown.tip.finish:
                     self._unverified += len(grown.indexes)

@@ -1,9 +1,9 @@
-"""From logits to the distribution that candidates draw from."""
+"""From one position's logits to the model's probabilities, and to the distribution to draw from."""
 
+import copy
 import math
-from collections import Counter
+from array import array
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,17 +17,26 @@ from shortlist.model.protocol import Logits
 from shortlist.request import Sampling
 from shortlist.types.matcher import Matcher
 
+Weights = NDArray[np.float32]
+Sums = NDArray[np.float64]
+
+_BLOCK = 256
+_COLDEST = 1e-30  # Any lower is zero in single precision.
+_LIGHTEST = 1e-38
 _FLOOR = -1e4  # Stands in for -inf, so that scores stay finite. No temperature can draw it.
 
 
 class Prediction:
-    """It may write to the logits. Under `healing`, it is given that the token has the stub."""
+    """The raw model's distribution over the next token, which all scores come from.
+
+    It may write to the logits. Under `healing`, it assumes a token that starts with the stub.
+    """
 
     def __init__(self, logits: Logits, healing: Healing | None = None) -> None:
         self.logits = logits
         self.healing = healing
         self._softmax: Softmax | None = None
-        """The last that was made. Under any mask, one has the totals of the whole row."""
+        """The latest softmax. Whatever its mask, it also has the totals of all the logits."""
 
     @property
     def certainty(self) -> float:
@@ -57,7 +66,7 @@ class Prediction:
         return sorted(tokens, key=lambda token: (-self.logits[token], token))
 
     def under(self, matcher: Matcher | None) -> Softmax:
-        """With just the tokens that may be drawn allowed. Raises MaskError."""
+        """The softmax over the tokens that may be drawn. Raises MaskError if there are none."""
         if self.healing:
             mask: bytes | None = self.healing.allowed(matcher, self.logits)
         else:
@@ -72,7 +81,7 @@ class Prediction:
         return softmax
 
     def steps(self, token: int) -> list[int]:
-        """What takes a matcher past a token that was drawn here."""
+        """The tokens that advance a matcher past a token that was drawn here."""
         return self.healing.steps(token) if self.healing else [token]
 
     def log_mass(self, tokens: Sequence[int]) -> float:
@@ -90,16 +99,8 @@ class Prediction:
         return softmax.log_total
 
 
-Weights = NDArray[np.float32]
-Sums = NDArray[np.float64]
-
-_BLOCK = 256
-_COLDEST = 1e-30  # Any lower is zero in single precision.
-_LIGHTEST = 1e-38
-
-
 class Distribution:
-    """Finds a block and then a token in it: a running sum of every weight takes much longer."""
+    """Draws a block and then a token in it, which is much faster than one running sum."""
 
     def __init__(self, totals: Sums, block: Callable[[int], tuple[TokenIds, Weights]]) -> None:
         self._ends = totals.cumsum()
@@ -118,7 +119,7 @@ class Distribution:
         return cls(_totals(weights), lambda n: (tokens[_block(n)], weights[_block(n)]))
 
     def draw(self, uniform: float) -> tuple[int, float]:
-        """The token at `uniform` in [0, 1), and its probability. The tokens lie in order."""
+        """The token at `uniform` in [0, 1), and its probability. Tokens are ordered by id."""
         number, rest, share = _locate(self._ends, uniform)
         if number not in self._seen:
             tokens, weights = self._block(number)
@@ -137,7 +138,7 @@ def _totals(weights: Weights) -> Sums:
 
 
 def _locate(ends: Sums, uniform: float) -> tuple[int, float, float]:
-    """The weight at `uniform`, how far into it that lies, and its share. Never a weight of 0."""
+    """The index of the nonzero weight at `uniform`, how far into it that lies, and its share."""
     total = float(ends[-1])
     point = min(uniform * total, math.nextafter(total, 0))
     place = int(ends.searchsorted(point, side="right"))
@@ -146,27 +147,36 @@ def _locate(ends: Sums, uniform: float) -> tuple[int, float, float]:
     return place, (point - start) / weight, weight / total
 
 
-@dataclass(frozen=True)
 class Sampler:
-    """All that sampling remembers follows from the tokens so far, so a branch can share it."""
+    """The sampling settings, and what they remember of one branch's tokens so far."""
 
-    settings: Sampling
-    history: tuple[int, ...] = ()
-    mu: float = 0.0
-    """Mirostat's ceiling on surprise, in bits."""
+    def __init__(self, settings: Sampling) -> None:
+        self.settings = settings
+        self._mu = 2 * settings.mirostat.tau if settings.mirostat else 0.0
+        """Mirostat's ceiling on surprise, in bits."""
+        self._penalises = bool(
+            settings.repeat_penalty != 1 or settings.presence_penalty or settings.frequency_penalty
+        )
+        self._seen, self._counts = array("q"), array("q")
+        self._places: dict[int, int] = {}
+        """Each token's place in `_seen` and `_counts`. Kept only under a penalty."""
 
-    @classmethod
-    def start(cls, settings: Sampling) -> Self:
-        return cls(settings, mu=2 * settings.mirostat.tau if settings.mirostat else 0.0)
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._seen, twin._counts, twin._places = self._seen[:], self._counts[:], {**self._places}
+        return twin
 
-    def after_forced(self, tokens: Sequence[int]) -> Self:
-        return replace(self, history=(*self.history, *tokens))
+    def count(self, tokens: Sequence[int]) -> None:
+        for token in tokens if self._penalises else ():
+            if (place := self._places.setdefault(token, len(self._seen))) == len(self._seen):
+                self._seen.append(token)
+                self._counts.append(0)
+            self._counts[place] += 1
 
-    def after_draw(self, token: int, probability: float) -> Self:
-        mu = self.mu
+    def note_draw(self, token: int, probability: float) -> None:
         if mirostat := self.settings.mirostat:
-            mu -= mirostat.eta * (-math.log2(probability) - mirostat.tau)
-        return replace(self, history=(*self.history, token), mu=mu)
+            self._mu -= mirostat.eta * (-math.log2(probability) - mirostat.tau)
+        self.count([token])
 
     def distribution(self, softmax: Softmax) -> Distribution:
         softmax, settings = self._penalised(softmax), self.settings
@@ -178,20 +188,17 @@ class Sampler:
         return Distribution.whole(softmax, temperature)
 
     def _penalised(self, softmax: Softmax) -> Softmax:
-        settings = self.settings
-        if settings.repeat_penalty == 1 and not (
-            settings.presence_penalty or settings.frequency_penalty
-        ):
+        if not self._seen:
             return softmax
-        scores, counts = softmax.logits.copy(), Counter(self.history)
-        seen = scores[list(counts)]
+        settings, scores, tokens = self.settings, softmax.logits.copy(), np.array(self._seen)
+        seen = scores[tokens]
         seen *= np.where(seen > 0, 1 / settings.repeat_penalty, settings.repeat_penalty)
-        seen -= settings.frequency_penalty * np.array(list(counts.values()))
-        scores[list(counts)] = seen - settings.presence_penalty
+        seen -= settings.frequency_penalty * np.array(self._counts)
+        scores[tokens] = seen - settings.presence_penalty
         return Softmax(scores, softmax.mask)
 
     def _truncated(self, softmax: Softmax, temperature: float) -> Distribution:
-        """Only the tokens that could stay are listed. The likeliest has weight 1, and does."""
+        """Lists only the tokens that could survive truncation. The likeliest has weight 1."""
         settings, least, total = self.settings, self.settings.min_p, 0.0
         if settings.top_k:
             floor = softmax.reached_by(settings.top_k)
@@ -199,8 +206,8 @@ class Sampler:
             if settings.mirostat or settings.top_p < 1:
                 total = softmax.block_weights(temperature).sum()
             if settings.mirostat:
-                least = min(1.0, total * 2 ** -max(self.mu, 0.0))
-            # All that lie below the second come to less than top_p leaves out.
+                least = min(1.0, total * 2 ** -max(self._mu, 0.0))
+            # All the tokens below the second bound together weigh less than top_p cuts off.
             lightest = max(least, (1 - settings.top_p) * total / len(softmax.logits), _LIGHTEST)
             floor = softmax.peak + temperature * math.log(lightest / 2)
         tokens = softmax.reaching(floor)
@@ -214,7 +221,7 @@ class Sampler:
 
 
 def _nucleus(ranked: Weights, mass: float) -> Weights:
-    """The fewest that come to the mass."""
+    """The fewest leading weights that add up to the mass."""
     totals = _totals(ranked)
     number = int(totals.cumsum().searchsorted(mass))
     ends = totals[:number].sum() + ranked[_block(number)].cumsum(dtype=np.float64)
@@ -222,7 +229,7 @@ def _nucleus(ranked: Weights, mass: float) -> Weights:
 
 
 def _keep_only(likeliest: Weights, weights: Weights) -> None:
-    """Zeroes the others. Among equals, the lowest tokens stay."""
+    """Zeroes all but the likeliest weights. Among equal weights, the lowest token ids stay."""
     least = likeliest[-1]
     weights[np.flatnonzero(weights == least)[np.count_nonzero(likeliest == least) :]] = 0
     weights *= weights >= least

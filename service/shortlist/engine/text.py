@@ -13,8 +13,8 @@ _FIRST_MARK = 0xD800  # Decoded text never has a surrogate.
 class Stops:
     """The strings that end a text.
 
-    A control token adds nothing to a text, but a stop string may name one. Each token that is
-    named gets a character to stand for it, both in the stop strings and in the text that is held.
+    A control token adds nothing to a text, but a stop string may name one. Each named token gets
+    a mark: a character that stands for it, both in the stop strings and in the held-back text.
     """
 
     strings: Sequence[str] = ()
@@ -22,7 +22,7 @@ class Stops:
 
     @classmethod
     def of(cls, strings: Sequence[str], controls: Mapping[str, int]) -> Self:
-        """`controls` has the control tokens by name. A name also stops a text that spells it."""
+        """`controls` maps names to control tokens. A name also stops a text that spells it out."""
         marks, marked, together = dict[int, str](), list(strings), "\0".join(strings)
         for name in sorted((name for name in controls if name in together), key=len, reverse=True):
             mark = marks.setdefault(controls[name], chr(_FIRST_MARK + len(marks)))
@@ -43,11 +43,11 @@ class TextStream:
 
     @property
     def held_back(self) -> str:
-        """What closing it now would release."""
+        """The text that closing the stream now would release."""
         return copy.copy(self).close() if self._held or self._undecoded else ""
 
     def add(self, token: int, piece: bytes) -> str:
-        """Returns the text that this releases."""
+        """Returns the text that is now safe to send."""
         return self._release(piece, "" if piece else self._marks.get(token, ""), last=False)
 
     def close(self) -> str:

@@ -22,7 +22,7 @@ from shortlist.types.response import Replay
 
 _log = logging.getLogger(__name__)
 
-OUTPUT_REVISION = 5
+OUTPUT_REVISION = 6
 """Increase this whenever a change to the Python code changes what a request and seed give."""
 
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
