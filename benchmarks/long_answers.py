@@ -13,7 +13,7 @@ from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Done, Given, Prompt, Report, Sample, ScoreTexts, Task
 from shortlist.model.protocol import Logits, Span, State, StepCost
 from shortlist.model.vocabulary import longest_match_vocabulary
-from shortlist.types.request import Sampling
+from shortlist.request import Sampling
 
 _LENGTHS = (1_200, 12_000)
 _REPEATS = 3
