@@ -5,7 +5,6 @@ That code is read from git, so both rules are measured on the same events.
 """
 
 import subprocess
-from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
@@ -56,31 +55,35 @@ def old_rule() -> Any:
     return names["Race"]
 
 
-def measure(shown: list[str], winner: str) -> tuple[bool, float, int]:
+def measure(shown: list[str], winner: str) -> tuple[float, int]:
     """Takes the text on the screen after each event of one stream.
 
-    Gives whether the last text is the winner's, the share of the events after which the text
-    was the start of the winner's, and how many times it jumped rather than grew, counting the last
-    step to the winner.
+    Gives the share of those texts that the winner starts with, and how many times the text jumped
+    rather than grew, counting the last step to the winner.
     """
     jumps = sum(not later.startswith(earlier) for earlier, later in pairwise([*shown, winner]))
-    return shown[-1] == winner, fmean(winner.startswith(text) for text in shown), jumps
+    return fmean(winner.startswith(text) for text in shown), jumps
 
 
-def follow(client: Client, race: Any, call: Call, seed: int) -> Iterator[tuple[bool, float, int]]:
-    """Gives the measures of the old rule and then of the server's, for one stream."""
+def follow(client: Client, race: Any, call: Call, seed: int) -> list[tuple[bool, float, int]]:
+    """For the old rule and then the server's: whether the last leader won, and `measure`."""
     stream = client.stream(call[0], n=8, seed=seed, partials=True, **call[1])
     old: list[str] = []
     new: list[str] = []
+    last = Partial(None, "", 0)
     for event in stream:
         if isinstance(event, Partial):
-            new[-1] = event.text
+            last, new[-1] = event, event.text
         elif isinstance(event, Delta | Candidate):
             (race.grow if isinstance(event, Delta) else race.finish)(event)
             old.append(race.leader.text if race.leader else "")
-            new.append(new[-1] if new else "")
-    winner = stream.answer().text
-    return (measure(shown, winner) for shown in (old, new))
+            new.append(last.text)
+    winner = stream.answer()
+    # The last partial's text may lack closing brackets, since they do not change the value.
+    return [
+        (old[-1] == winner.text, *measure(old, winner.text)),
+        (last.value == winner.value, *measure(new, winner.text)),
+    ]
 
 
 def main() -> None:
@@ -89,7 +92,7 @@ def main() -> None:
     with Shortlist("--model", SMALL_MODEL) as server, server.client() as client:
         for item in _REPORTED:
             for name, call in calls(item).items():
-                results.setdefault(name, []).append([*follow(client, new_race(), call, item)])
+                results.setdefault(name, []).append(follow(client, new_race(), call, item))
     results["All"] = [stream for streams in results.values() for stream in streams]
 
     def row(name: str) -> list[str]:

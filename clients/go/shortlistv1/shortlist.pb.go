@@ -25,7 +25,7 @@ const (
 type SelectionMethod int32
 
 const (
-	// The server chooses.
+	// The server chooses, as Selection.method describes.
 	SelectionMethod_SELECTION_METHOD_UNSPECIFIED SelectionMethod = 0
 	// Minus the perplexity.
 	SelectionMethod_SELECTION_METHOD_PERPLEXITY SelectionMethod = 1
@@ -33,19 +33,19 @@ const (
 	SelectionMethod_SELECTION_METHOD_LOGPROB SelectionMethod = 2
 	// The share of valid candidates that gave the same answer.
 	SelectionMethod_SELECTION_METHOD_VOTE SelectionMethod = 3
-	// Mean likeness to the valid candidates: share of equal fields, or chrF for text.
+	// The mean similarity to the valid candidates: the share of equal fields, or chrF for text.
 	SelectionMethod_SELECTION_METHOD_CONSENSUS SelectionMethod = 4
 	// The self-certainty.
 	SelectionMethod_SELECTION_METHOD_SELF_CERTAINTY SelectionMethod = 5
-	// Minus the distance from the mean bits a token to `target_surprise`.
+	// Minus the distance between the mean bits per token and `target_surprise`.
 	SelectionMethod_SELECTION_METHOD_TARGET_SURPRISE SelectionMethod = 6
 	// The value of `expression`.
 	SelectionMethod_SELECTION_METHOD_EXPRESSION SelectionMethod = 7
-	// For choices, with no sampling: one candidate an option, scored by its probability among the
-	// valid options.
+	// An option's probability among the valid options. It needs choices. Each option becomes a
+	// candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
 	SelectionMethod_SELECTION_METHOD_EXHAUSTIVE SelectionMethod = 8
-	// The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
-	// For an answer without fields, its probability. It needs a `ranker`.
+	// The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
+	// at a high F1. For an answer without fields, the answer's probability. It needs a `ranker`.
 	SelectionMethod_SELECTION_METHOD_RANKER SelectionMethod = 9
 	// The product of Scores.judges. It needs `judges`.
 	SelectionMethod_SELECTION_METHOD_JUDGES SelectionMethod = 10
@@ -114,13 +114,14 @@ type FinishReason int32
 const (
 	// Never sent.
 	FinishReason_FINISH_REASON_UNSPECIFIED FinishReason = 0
-	// An end token, a stop string or the end of the format.
+	// The answer reached an end token, a stop string or the end of the format.
 	FinishReason_FINISH_REASON_STOP FinishReason = 1
-	// It reached `max_tokens`.
+	// The answer reached `max_tokens` or the end of the context, or was ended early because it
+	// looped.
 	FinishReason_FINISH_REASON_LENGTH FinishReason = 2
-	// It was not needed, or the time budget ran out; `invalid_reason` says which.
+	// The candidate was not needed, or the time budget ran out. `invalid_reason` says which.
 	FinishReason_FINISH_REASON_PRUNED FinishReason = 3
-	// Its mask failed; `invalid_reason` says how.
+	// The candidate's token mask failed. `invalid_reason` says how.
 	FinishReason_FINISH_REASON_ERROR FinishReason = 4
 )
 
@@ -169,15 +170,15 @@ func (FinishReason) EnumDescriptor() ([]byte, []int) {
 	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
 }
 
-// What the same fingerprint, request and seed are promised to give.
+// How closely two calls with the same fingerprint, request and seed will match.
 type Replay int32
 
 const (
 	// Never sent.
 	Replay_REPLAY_UNSPECIFIED Replay = 0
-	// Bit-identical texts and scores, whatever else the server is doing.
+	// Texts and scores are bit-identical, whatever else the server is doing.
 	Replay_REPLAY_EXACT Replay = 1
-	// The same random draws, from logits that may differ in rounding.
+	// The random draws are the same, but the logits may differ in rounding.
 	Replay_REPLAY_BEST_EFFORT Replay = 2
 )
 
@@ -225,51 +226,69 @@ func (Replay) EnumDescriptor() ([]byte, []int) {
 // One prompt, and how to sample, constrain and rank its candidates.
 type GenerateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required.
+	// One kind of prompt is required.
 	//
 	// Types that are valid to be assigned to Prompt:
 	//
 	//	*GenerateRequest_Text
 	//	*GenerateRequest_Chat
 	Prompt isGenerateRequest_Prompt `protobuf_oneof:"prompt"`
-	// Candidates to sample: 1 to Limits.max_n. Default 1.
+	// The number of candidates to sample, from 1 to Limits.max_n. The default is 1.
 	N *int32 `protobuf:"varint,3,opt,name=n,proto3,oneof" json:"n,omitempty"`
-	// Most tokens in an answer, forced ones included, reasoning excluded. Default: 512, or the room
-	// left in the context if that is less. A value that cannot fit is refused.
+	// A cap on the tokens in an answer, at least 1. Forced tokens count, and reasoning does not. A
+	// cap that does not fit the context is never refused.
+	//
+	// By default, or if the cap exceeds the room left in the context, an answer may use all of that
+	// room. An answer that loops is then ended early with LENGTH, but never before 512 tokens. With
+	// `top_logprobs`, the default is 512.
 	MaxTokens *int32 `protobuf:"varint,4,opt,name=max_tokens,json=maxTokens,proto3,oneof" json:"max_tokens,omitempty"`
-	// Candidate 0 uses this seed, and candidate i a hash of (seed, i). Default: drawn by the server.
+	// Any 32-bit number. Candidate 0 uses this seed, and candidate i a hash of (seed, i). By default
+	// the server draws one.
 	Seed *uint32 `protobuf:"varint,5,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
-	// An answer ends before the first of these strings. The name of a control token, such as
-	// `<|im_start|>`, also ends it at that token.
+	// An answer ends before the first of these strings that it writes. The name of a control token,
+	// such as `<|im_start|>`, also ends an answer at that token. There may be up to Limits.max_stops,
+	// and by default there are none.
 	Stop []string `protobuf:"bytes,6,rep,name=stop,proto3" json:"stop,omitempty"`
-	// Fills Candidate.tokens.
+	// Whether to fill Candidate.tokens. The default is false.
 	TokenLogprobs bool `protobuf:"varint,7,opt,name=token_logprobs,json=tokenLogprobs,proto3" json:"token_logprobs,omitempty"`
-	// How each token is drawn.
+	// How each token is drawn. By default every field of Sampling has its default.
 	Sampling *Sampling `protobuf:"bytes,8,opt,name=sampling,proto3" json:"sampling,omitempty"`
-	// The format of the answer. Default: free text.
+	// The format of the answer. The default is free text.
 	Constraint *Constraint `protobuf:"bytes,9,opt,name=constraint,proto3" json:"constraint,omitempty"`
-	// What verbatim values and checks refer to. Default: the last user message, or the raw prompt.
+	// The text that verbatim values quote and that checks read as `source`, of at most
+	// Limits.max_source_bytes. The default is the last user message, or the raw prompt.
 	Source *string `protobuf:"bytes,10,opt,name=source,proto3,oneof" json:"source,omitempty"`
-	// CEL predicates over `text`, `output`, `source` and `scores`. A valid candidate passes them all.
+	// CEL predicates over `text`, `output`, `source` and `scores`, which a valid candidate must all
+	// pass. A check may read any score of the candidate alone, judges included, also under `fill` and
+	// `prune`. It cannot read a score that depends on the other candidates (`agreement`,
+	// `probability` or `consensus`). There may be up to Limits.max_checks, and by default there are
+	// none.
 	Checks []string `protobuf:"bytes,11,rep,name=checks,proto3" json:"checks,omitempty"`
-	// If present, the model thinks freely first, and the constraint binds only the answer.
+	// If present, the model thinks freely first, and the constraint binds only the answer. Under
+	// EXHAUSTIVE and in Rank, one reasoning is sampled with the seed, and each option or text is
+	// scored after it. By default there is no reasoning.
 	Reasoning *Reasoning `protobuf:"bytes,12,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
-	// How the valid candidates are ranked.
+	// How the valid candidates are ranked. By default every field of Selection has its default.
 	Selection *Selection `protobuf:"bytes,13,opt,name=selection,proto3" json:"selection,omitempty"`
-	// With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20.
+	// How many of the likeliest tokens to list at each position, from 0 to 20. It needs
+	// `token_logprobs`. The default is 0.
 	TopLogprobs int32 `protobuf:"varint,14,opt,name=top_logprobs,json=topLogprobs,proto3" json:"top_logprobs,omitempty"`
-	// Worked examples, for a chat. Those nearest to the last user message go in as turns after the
-	// system message, the nearest last. They are never part of `source`.
+	// Worked examples for a chat, up to Limits.max_examples. Those nearest to the last user message
+	// are inserted as turns after the system message, with the nearest last. They are never part of
+	// `source`. By default there are none.
 	Examples []*Example `protobuf:"bytes,15,rep,name=examples,proto3" json:"examples,omitempty"`
-	// How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
-	// as leave the answer its room.
+	// How many examples to insert, from 0 to Limits.max_shots. The default is Defaults.shots, or
+	// fewer if they would take room from the answer.
 	Shots *int32 `protobuf:"varint,16,opt,name=shots,proto3,oneof" json:"shots,omitempty"`
-	// By name: yes-or-no questions, which the model answers about each different valid text. It sees
-	// only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
+	// Yes-or-no questions, by name, which the model answers about each different valid text. The
+	// model sees only the question and that text. A name is an ASCII identifier. There may be up to
+	// Limits.max_judges, and by default there are none.
 	Judges map[string]string `protobuf:"bytes,17,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked.
+	// Seconds from the call's arrival, above 0 and at most 3600. When they run out, the candidates
+	// that have finished are ranked. By default there is no budget.
 	TimeBudget *float64 `protobuf:"fixed64,18,opt,name=time_budget,json=timeBudget,proto3,oneof" json:"time_budget,omitempty"`
-	// Adds `partial` events to a stream. Generate and Rank ignore it. The default is false.
+	// Whether a stream also carries `partial` events. Generate and Rank ignore it. The default is
+	// false.
 	Partials      bool `protobuf:"varint,19,opt,name=partials,proto3" json:"partials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -454,13 +473,13 @@ type isGenerateRequest_Prompt interface {
 }
 
 type GenerateRequest_Text struct {
-	// A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
-	// ends inside a token, the answer may finish that token.
+	// A raw prompt. Control tokens in it are parsed, and BOS is added if the model wants one. If
+	// the prompt ends inside a token, the answer may finish that token.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3,oneof"`
 }
 
 type GenerateRequest_Chat struct {
-	// A conversation, rendered by the model's own template. Its content is only ever text.
+	// A conversation, rendered by the model's own template. Control tokens in it are plain text.
 	Chat *Chat `protobuf:"bytes,2,opt,name=chat,proto3,oneof"`
 }
 
@@ -471,10 +490,14 @@ func (*GenerateRequest_Chat) isGenerateRequest_Prompt() {}
 // Answers to rank as if they had been sampled.
 type RankRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required. Its `n`, `seed` and `sampling` make no difference, so the request that made a pool can
-	// rank it again. `reasoning`, `prune`, `fill` and EXHAUSTIVE are refused.
+	// The prompt and the options, which are required. `n` is ignored, so the request that made a set
+	// of candidates can rank them again. `seed` and `sampling` apply only to the reasoning, if there
+	// is any. `prune`, `fill` and EXHAUSTIVE are refused, but a task that was fitted on choices
+	// works.
 	Request *GenerateRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
-	// 1 to Limits.max_n. Each becomes the candidate with its index, and has no seed.
+	// The answers, from 1 to Limits.max_n of them. Each becomes the candidate with its index. With
+	// tools, a text that makes calls is given as JSON: {"name": ..., "arguments": ...}, or a list of
+	// those.
 	Texts         []string `protobuf:"bytes,2,rep,name=texts,proto3" json:"texts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -527,10 +550,11 @@ func (x *RankRequest) GetTexts() []string {
 // A user's message with its right answer.
 type Example struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The message. Verbatim values in the output quote from it.
+	// The user's message. Verbatim values in the output quote from it.
 	Input string `protobuf:"bytes,1,opt,name=input,proto3" json:"input,omitempty"`
 	// The answer's text, which must satisfy the constraint. JSON may be spelled in any way. For a
-	// template, it may also be a JSON object of the slots.
+	// template, the answer may also be a JSON object of the slots. With tools, calls are given as
+	// {"name": ..., "arguments": ...}, or a list of those.
 	Output        string `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -583,10 +607,11 @@ func (x *Example) GetOutput() string {
 // A conversation that the model continues as the assistant.
 type Chat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At least one, oldest first.
+	// The turns, oldest first, from 1 to Limits.max_messages of them.
 	Messages []*Message `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	// The last message is the assistant's, and unfinished: the answer is what follows its text. It is
-	// that rest which a constraint binds and a candidate holds. Cannot go with `reasoning`.
+	// Whether the last message is an unfinished one of the assistant's, which the answer continues. A
+	// constraint then binds only the continuation, and a candidate holds only the continuation. It
+	// cannot go with `reasoning`. The default is false.
 	ContinueFinalMessage bool `protobuf:"varint,2,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
 	unknownFields        protoimpl.UnknownFields
 	sizeCache            protoimpl.SizeCache
@@ -639,15 +664,15 @@ func (x *Chat) GetContinueFinalMessage() bool {
 // One turn of a conversation.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "system", "user", "assistant", or "tool" for the result of a call.
+	// One of "system", "user" and "assistant", or "tool" for the result of a call. It is required.
 	Role string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
-	// The turn's text.
+	// The turn's text, which may be empty.
 	Content string `protobuf:"bytes,2,opt,name=content,proto3" json:"content,omitempty"`
-	// Who speaks. The model reads it only if its template shows names.
+	// The speaker's name, which is optional. The model reads it only if its template shows names.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// For the assistant: the calls that it made.
+	// The calls that an assistant's turn made, up to Limits.max_tools.
 	ToolCalls []*ToolCall `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
-	// For a tool, which requires it: the `id` of the earlier call that this is the result of.
+	// The `id` of the earlier call whose result this is. The role "tool" requires it.
 	ToolCallId    string `protobuf:"bytes,5,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -718,25 +743,31 @@ func (x *Message) GetToolCallId() string {
 	return ""
 }
 
-// Applied in this order: penalties, the constraint's mask, temperature, top_k, top_p, min_p.
+// How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
+// temperature, top_k, top_p, min_p.
 type Sampling struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 0 to 100, where 0 is greedy. Default: Defaults.temperature.
+	// The temperature, from 0 to 100, where 0 is greedy. The default is Defaults.temperature.
 	Temperature *float64 `protobuf:"fixed64,1,opt,name=temperature,proto3,oneof" json:"temperature,omitempty"`
-	// Keeps the k likeliest tokens. Default 0: all.
+	// Keeps the k likeliest tokens. It is at least 0, and the default of 0 keeps them all.
 	TopK *int32 `protobuf:"varint,2,opt,name=top_k,json=topK,proto3,oneof" json:"top_k,omitempty"`
-	// Keeps the fewest tokens that hold this much probability: above 0, at most 1. Default 1.
+	// Keeps the fewest tokens that hold this much probability. It is above 0 and at most 1, and the
+	// default is 1.
 	TopP *float64 `protobuf:"fixed64,3,opt,name=top_p,json=topP,proto3,oneof" json:"top_p,omitempty"`
-	// Drops tokens less likely than this share of the likeliest: 0 to 1. Default 0.
+	// Drops tokens whose probability is below this share of the likeliest token's. It is from 0 to 1,
+	// and the default is 0.
 	MinP *float64 `protobuf:"fixed64,4,opt,name=min_p,json=minP,proto3,oneof" json:"min_p,omitempty"`
-	// Divides the positive logits of generated tokens, and multiplies the negative: 0.01 to 100.
-	// Default 1.
+	// Divides the positive logits of tokens already generated, and multiplies the negative ones. It
+	// is from 0.01 to 100, and the default is 1.
 	RepeatPenalty *float64 `protobuf:"fixed64,5,opt,name=repeat_penalty,json=repeatPenalty,proto3,oneof" json:"repeat_penalty,omitempty"`
-	// Subtracted once from the logit of each generated token: -100 to 100. Default 0.
+	// Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
+	// default is 0.
 	PresencePenalty *float64 `protobuf:"fixed64,6,opt,name=presence_penalty,json=presencePenalty,proto3,oneof" json:"presence_penalty,omitempty"`
-	// Subtracted from a token's logit for each time it was generated: -100 to 100. Default 0.
+	// Subtracted from a token's logit for each time that the token was generated. It is from -100 to
+	// 100, and the default is 0.
 	FrequencyPenalty *float64 `protobuf:"fixed64,7,opt,name=frequency_penalty,json=frequencyPenalty,proto3,oneof" json:"frequency_penalty,omitempty"`
-	// If present, takes the place of top_k, top_p and min_p. Needs a temperature above 0.
+	// If present, Mirostat replaces top_k, top_p and min_p. It needs a temperature above 0, and is
+	// off by default.
 	Mirostat      *Mirostat `protobuf:"bytes,8,opt,name=mirostat,proto3" json:"mirostat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -831,9 +862,9 @@ func (x *Sampling) GetMirostat() *Mirostat {
 // Mirostat 2, which steers the surprise of the text to a target.
 type Mirostat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Target surprise in bits a token: above 0, at most 100. Default 5.
+	// The target surprise in bits per token, above 0 and at most 100. The default is 5.
 	Tau *float64 `protobuf:"fixed64,1,opt,name=tau,proto3,oneof" json:"tau,omitempty"`
-	// Learning rate: above 0, at most 1. Default 0.1.
+	// The learning rate, above 0 and at most 1. The default is 0.1.
 	Eta           *float64 `protobuf:"fixed64,2,opt,name=eta,proto3,oneof" json:"eta,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -883,10 +914,10 @@ func (x *Mirostat) GetEta() float64 {
 	return 0
 }
 
-// The format that an answer must have.
+// The format that an answer must have, in at most Limits.max_constraint_bytes.
 type Constraint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required.
+	// One kind of constraint is required.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
@@ -899,8 +930,9 @@ type Constraint struct {
 	//	*Constraint_Template
 	//	*Constraint_Tools
 	Kind isConstraint_Kind `protobuf_oneof:"kind"`
-	// Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-	// Default: true for tools; for a schema or choices, unless it would take room from the answer.
+	// Whether to describe the format to the model, in the system turn of a chat. A raw prompt is
+	// never changed. By default tools are described, and so are a schema and choices, unless that
+	// would take room from the answer.
 	Describe      *bool `protobuf:"varint,8,opt,name=describe,proto3,oneof" json:"describe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1032,27 +1064,27 @@ type Constraint_JsonSchema struct {
 }
 
 type Constraint_Regex struct {
-	// A regular expression in Rust's syntax that matches the whole answer. `\d` is ASCII.
+	// A regular expression in Rust's syntax that must match the whole answer. `\d` is ASCII only.
 	Regex string `protobuf:"bytes,2,opt,name=regex,proto3,oneof"`
 }
 
 type Constraint_Choices struct {
-	// One of a list of strings.
+	// A list of strings, of which the answer is one.
 	Choices *Choices `protobuf:"bytes,3,opt,name=choices,proto3,oneof"`
 }
 
 type Constraint_Lark struct {
-	// A grammar in llguidance's dialect of Lark, from the rule `start`.
+	// A grammar in llguidance's dialect of Lark, which starts at the rule `start`.
 	Lark string `protobuf:"bytes,4,opt,name=lark,proto3,oneof"`
 }
 
 type Constraint_Gbnf struct {
-	// A grammar in llama.cpp's GBNF, from the rule `root`.
+	// A grammar in llama.cpp's GBNF, which starts at the rule `root`.
 	Gbnf string `protobuf:"bytes,5,opt,name=gbnf,proto3,oneof"`
 }
 
 type Constraint_Kbnf struct {
-	// A grammar in Formatron's KBNF, from the rule `start`.
+	// A grammar in Formatron's KBNF, which starts at the rule `start`.
 	Kbnf string `protobuf:"bytes,6,opt,name=kbnf,proto3,oneof"`
 }
 
@@ -1062,7 +1094,7 @@ type Constraint_Template struct {
 }
 
 type Constraint_Tools struct {
-	// Calls to tools, in the model's own notation. It needs a chat.
+	// Calls to tools, in the model's own notation. Tools need a chat.
 	Tools *Tools `protobuf:"bytes,9,opt,name=tools,proto3,oneof"`
 }
 
@@ -1082,17 +1114,21 @@ func (*Constraint_Template) isConstraint_Kind() {}
 
 func (*Constraint_Tools) isConstraint_Kind() {}
 
-// The tools that an answer may call. To checks, `output` is the list of its calls, each as
-// {"name": ..., "arguments": {...}}; but under `answer_schema`, with no call, it is the parsed JSON.
+// The tools that an answer may call. In checks, `output` is the list of the answer's calls, each as
+// {"name": ..., "arguments": {...}}. Under `answer_schema`, an answer with no call has its parsed
+// JSON as `output`.
 type Tools struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1 to Limits.max_tools, with different names.
+	// From 1 to Limits.max_tools tools, with different names.
 	Tools []*Tool `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
-	// The answer is nothing but calls. Otherwise it may be text, or text and then calls.
+	// Whether the answer must be nothing but calls. By default it may also be text, or text and then
+	// calls.
 	Required bool `protobuf:"varint,2,opt,name=required,proto3" json:"required,omitempty"`
-	// It may make several calls, if the model's notation allows that.
+	// Whether the answer may make several calls, if the model's notation allows that. The default is
+	// false.
 	Parallel bool `protobuf:"varint,3,opt,name=parallel,proto3" json:"parallel,omitempty"`
-	// A JSON Schema for an answer that makes no call. Default: free text. Not with `required`.
+	// A JSON Schema for an answer that makes no call. It cannot go with `required`. The default is
+	// free text.
 	AnswerSchema  string `protobuf:"bytes,4,opt,name=answer_schema,json=answerSchema,proto3" json:"answer_schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1159,11 +1195,12 @@ func (x *Tools) GetAnswerSchema() string {
 // A function that the caller can run.
 type Tool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Up to 128 letters, digits and `_.:/-`.
+	// The tool's name, of 1 to 128 letters, digits and `_.:/-`.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// What it does, for the model to read.
+	// What the tool does, for the model to read. It is optional.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
-	// A JSON Schema for the object of its arguments, as JSON text. Default: it takes none.
+	// A JSON Schema for the object of the tool's arguments, as JSON text. By default the tool takes
+	// no arguments.
 	Parameters    string `protobuf:"bytes,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1223,11 +1260,13 @@ func (x *Tool) GetParameters() string {
 // One call to a tool.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What its result refers to. The same prompt and seed give the same.
+	// The identifier by which a result refers to this call. The same prompt and seed give the same
+	// one.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The tool's.
+	// The name of the tool.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// A JSON object, as text. An earlier call in a chat may have any text, such as one that was cut off.
+	// A JSON object, as text. An earlier call in a chat may have any text here, such as JSON that was
+	// cut off.
 	Arguments     string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1287,9 +1326,10 @@ func (x *ToolCall) GetArguments() string {
 // A closed set of strings.
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At least one; none empty, none repeated.
+	// From 1 to Limits.max_choices strings. None may be empty or repeated.
 	Options []string `protobuf:"bytes,1,rep,name=options,proto3" json:"options,omitempty"`
-	// What some of the options mean. The model reads it where the constraint is described.
+	// What some of the options mean, by option. The model reads these when the constraint is
+	// described. By default there are none.
 	Descriptions  map[string]string `protobuf:"bytes,2,rep,name=descriptions,proto3" json:"descriptions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1342,9 +1382,9 @@ func (x *Choices) GetDescriptions() map[string]string {
 // Literal text with slots that the model fills in.
 type Template struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Names each slot once, as `{name}`. `{{` and `}}` stand for braces.
+	// The text, which names each slot exactly once, as `{name}`. `{{` and `}}` stand for braces.
 	Format string `protobuf:"bytes,1,opt,name=format,proto3" json:"format,omitempty"`
-	// What each slot may hold, by name.
+	// What each slot may hold, by name. There may be up to Limits.max_constraint_rules.
 	Slots         map[string]*Slot `protobuf:"bytes,2,rep,name=slots,proto3" json:"slots,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1397,7 +1437,7 @@ func (x *Template) GetSlots() map[string]*Slot {
 // What one slot of a template may hold.
 type Slot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required.
+	// One kind of slot is required.
 	//
 	// Types that are valid to be assigned to Kind:
 	//
@@ -1626,7 +1666,8 @@ func (*NumberSlot) Descriptor() ([]byte, []int) {
 // A slot for free text, which may be empty.
 type TextSlot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Strings that the slot never contains. Name the literal that follows the slot to end it there.
+	// Strings that the slot never contains, up to Limits.max_stops. To end the slot at the literal
+	// that follows it, list that literal. By default there are none.
 	Stop          []string `protobuf:"bytes,1,rep,name=stop,proto3" json:"stop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1709,7 +1750,8 @@ func (*VerbatimSlot) Descriptor() ([]byte, []int) {
 // Free thinking before the answer.
 type Reasoning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The budget; reaching it closes the reasoning and starts the answer. Default 256.
+	// The budget in tokens, at least 1. Reaching it closes the reasoning and starts the answer. The
+	// budget shrinks if it would leave the answer too little room in the context. The default is 256.
 	MaxTokens     *int32 `protobuf:"varint,1,opt,name=max_tokens,json=maxTokens,proto3,oneof" json:"max_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1755,30 +1797,42 @@ func (x *Reasoning) GetMaxTokens() int32 {
 // How to rank the valid candidates. An option that the method does not use is refused.
 type Selection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
-	// with `prune`, or else the best measured for the kind of constraint. With no method named, a
-	// candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-	// of the choices. With tools, the pool then votes on whether to call any.
+	// The measure to rank by. By default the first of these options that is set implies it:
+	// `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
+	// `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
+	// gives the method.
+	//
+	// With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
+	// less, unless it is one of the choices. With tools, the valid candidates then also vote on
+	// whether to call any.
 	Method SelectionMethod `protobuf:"varint,1,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
-	// Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
+	// The length of the ranking, at least 1. It may exceed `n`, also under `fill`. By default the
+	// ranking has every valid candidate, or one with `prune` or `fill`.
 	Top *int32 `protobuf:"varint,2,opt,name=top,proto3,oneof" json:"top,omitempty"`
-	// Abandons candidates that cannot change the result. For LOGPROB and VOTE.
+	// Whether to abandon candidates that can no longer change the result. It works with LOGPROB and
+	// VOTE. The default is false.
 	Prune bool `protobuf:"varint,3,opt,name=prune,proto3" json:"prune,omitempty"`
-	// For VOTE: votes on one part of the answer, named by JSON pointer or by slot.
+	// The part of the answer to vote on, as a JSON pointer or a slot's name. It implies VOTE. By
+	// default the vote is on the whole answer.
 	AnswerPath *string `protobuf:"bytes,4,opt,name=answer_path,json=answerPath,proto3,oneof" json:"answer_path,omitempty"`
-	// For TARGET_SURPRISE, which requires it: bits a token, 0 to 100.
+	// The target in bits per token, from 0 to 100. It implies TARGET_SURPRISE, which requires it.
 	TargetSurprise *float64 `protobuf:"fixed64,5,opt,name=target_surprise,json=targetSurprise,proto3,oneof" json:"target_surprise,omitempty"`
-	// For EXPRESSION, which requires it: CEL that gives a number, higher being better.
+	// A CEL expression that gives a number, where higher is better. It reads what a check can, and
+	// also `scores.agreement`, `scores.probability` and `scores.consensus`. It implies EXPRESSION,
+	// which requires it.
 	Expression *string `protobuf:"bytes,6,opt,name=expression,proto3,oneof" json:"expression,omitempty"`
-	// Ranks each different answer only once.
+	// Whether to rank each different answer only once. The default is false.
 	Distinct bool `protobuf:"varint,7,opt,name=distinct,proto3" json:"distinct,omitempty"`
-	// Gives answers and their fields a `probability`, under any method. It needs the `examples` that
-	// it was fitted with, and the whole pool, so it refuses `prune` and `fill`.
+	// A fitted ranker, which gives answers and their fields a `probability` under any method. It
+	// needs the `examples` that it was fitted with. It also needs every candidate, so it cannot go
+	// with `prune` or `fill`. By default there is none.
 	Ranker *Ranker `protobuf:"bytes,8,opt,name=ranker,proto3" json:"ranker,omitempty"`
-	// Samples only until `top` candidates can be ranked, with `n` as the ceiling. The rest are PRUNED.
+	// Whether to stop sampling as soon as `top` candidates can be ranked. `n` is then the ceiling,
+	// and the candidates that were not needed are PRUNED. The default is false.
 	Fill bool `protobuf:"varint,9,opt,name=fill,proto3" json:"fill,omitempty"`
-	// 0 to 1. Leaves out of the ranking an answer that is more alike than this to one in it, by the
-	// share of character trigrams that they have in common. It refuses `prune`.
+	// Leaves an answer out of the ranking if it is more similar than this to one that is in.
+	// Similarity is the share of character trigrams that two answers have in common, from 0 to 1. It
+	// cannot go with `prune`. By default there is no limit.
 	MaxSimilarity *float64 `protobuf:"fixed64,10,opt,name=max_similarity,json=maxSimilarity,proto3,oneof" json:"max_similarity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1884,19 +1938,21 @@ func (x *Selection) GetMaxSimilarity() float64 {
 	return 0
 }
 
-// What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
+// The weights that `shortlist fit` learnt, one for each of the server's own features. A ranker is
+// only data, and runs no code.
 type Ranker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of the features. This contract knows 1.
+	// The version of the features, which must be 1.
 	Version int32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	// The name of the model that it was fitted on.
+	// The name of the model that the ranker was fitted on.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	// That model's digest. On a server with another, the response has a warning.
+	// The digest of that model. On a server with another model, the response has a warning.
 	ModelDigest string `protobuf:"bytes,3,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
-	// The candidates in each pool that it was fitted on; another `n` gets a warning. 0 stands for one
-	// an option, as under EXHAUSTIVE, and then RANKER samples nothing either.
+	// The number of candidates per call that the ranker was fitted on, from 0 to Limits.max_n. A
+	// request with another `n` gets a warning. 0 means one candidate per option, as under EXHAUSTIVE,
+	// and RANKER then scores the options instead of sampling.
 	N int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
-	// By feature: at most Limits.max_ranker_weights, each from -1000 to 1000.
+	// The weights, by feature, each from -1000 to 1000. There may be up to Limits.max_ranker_weights.
 	Weights       map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1970,30 +2026,35 @@ func (x *Ranker) GetWeights() map[string]float64 {
 // The candidates and their ranking.
 type GenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first of the ranking. Absent if no candidate is valid.
+	// The first candidate of the ranking. It is absent if no candidate is valid.
 	Best *Candidate `protobuf:"bytes,1,opt,name=best,proto3" json:"best,omitempty"`
 	// Every candidate, by index.
 	Candidates []*Candidate `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
-	// Indexes of valid candidates, best first.
+	// The indexes of valid candidates, best first.
 	Ranking []int32 `protobuf:"varint,3,rep,packed,name=ranking,proto3" json:"ranking,omitempty"`
-	// The request's seed. Absent under EXHAUSTIVE, and from Rank.
+	// The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// The method that was used.
 	Method SelectionMethod `protobuf:"varint,5,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
-	// Identifies everything besides the request that decides the output.
+	// An identifier of everything besides the request that decides the output.
 	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	// What a repeat of the request is promised.
+	// How closely a repeat of the request will match this response.
 	Replay Replay `protobuf:"varint,7,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
-	// Tokens counted.
+	// The tokens that the call used.
 	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
-	// Time taken.
+	// The time that the call took.
 	Timing *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
-	// As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
-	// a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
+	// Sentences about the constraint (as in CheckConstraintResponse), examples that did not fit, a
+	// ranker that was fitted on another model or `n`, and a ranking that is shorter than `top`. The
+	// `warnings` of `best` are repeated here, word for word.
 	Warnings []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// The time budget cut it short, so it does not replay. Each finished candidate's seed still does.
+	// Whether the time budget cut the call short. Such a response does not replay, but each finished
+	// candidate's seed still does.
 	Partial bool `protobuf:"varint,11,opt,name=partial,proto3" json:"partial,omitempty"`
-	// For choices: the probability of every option.
+	// For choices, the probability of every option, which is 0 if no valid candidate chose it. Under
+	// a ranker these are its calibrated probabilities. Otherwise they sum to 1: scored options or
+	// texts are weighed by their logprobs, and sampled candidates are counted. The map is empty if no
+	// candidate is valid, under `fill` and `prune`, and if `partial` is true.
 	Probabilities map[string]float64 `protobuf:"bytes,12,rep,name=probabilities,proto3" json:"probabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2113,42 +2174,46 @@ func (x *GenerateResponse) GetProbabilities() map[string]float64 {
 	return nil
 }
 
-// One sampled answer.
+// One answer: a sampled one, a scored option, or a text that was given to Rank.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its place in GenerateResponse.candidates.
+	// The candidate's position in GenerateResponse.candidates.
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// The answer. With tools, what comes before any calls; but of an invalid one, all that it wrote.
+	// The answer. With tools, it is the text before any calls, but an invalid candidate has all that
+	// it wrote.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// What the model wrote before the answer, if the request asked for reasoning.
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
-	// The same request with n=1 and this seed gives this candidate. Absent if it was not sampled.
+	// The same request with n=1 and this seed gives this candidate. A scored option or text has the
+	// seed of its reasoning, or none if there was no reasoning.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
-	// Why it ended.
+	// Why the candidate ended.
 	FinishReason FinishReason `protobuf:"varint,5,opt,name=finish_reason,json=finishReason,proto3,enum=shortlist.v1.FinishReason" json:"finish_reason,omitempty"`
-	// Whether it satisfies the whole constraint and every check.
+	// Whether the candidate satisfies the whole constraint and every check.
 	Valid bool `protobuf:"varint,6,opt,name=valid,proto3" json:"valid,omitempty"`
-	// Why not, if it does not.
+	// Why the candidate is invalid. It is empty for a valid one.
 	InvalidReason string `protobuf:"bytes,7,opt,name=invalid_reason,json=invalidReason,proto3" json:"invalid_reason,omitempty"`
-	// Tokens in the answer, with the end token if the model chose one.
+	// The number of tokens in the answer, including the end token if the model chose one.
 	TokenCount int32 `protobuf:"varint,8,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
-	// How good it is, by each measure.
+	// The candidate's score by each measure.
 	Scores *Scores `protobuf:"bytes,9,opt,name=scores,proto3" json:"scores,omitempty"`
-	// For a template: each slot's text.
+	// For a template, the text of each slot, by name.
 	Captures map[string]string `protobuf:"bytes,10,rep,name=captures,proto3" json:"captures,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// For a valid answer with JSON, slots or calls, in the result: the confidence in each field.
+	// The confidence in each field. It is set only in the result, for a valid answer with JSON, slots
+	// or calls.
 	Fields []*Field `protobuf:"bytes,11,rep,name=fields,proto3" json:"fields,omitempty"`
 	// Each token of the answer, if the request set `token_logprobs`.
 	Tokens []*Token `protobuf:"bytes,12,rep,name=tokens,proto3" json:"tokens,omitempty"`
-	// It is valid, but a bound on length ended a text that the model was still writing. It ranks
-	// after those that ended by themselves. A number that a bound changed is invalid instead.
+	// Whether the candidate is valid, but a bound on length ended a text that the model was still
+	// writing. Such a candidate ranks after those that ended by themselves. A number that a bound
+	// changed makes the candidate invalid instead.
 	ForcedEnd bool `protobuf:"varint,13,opt,name=forced_end,json=forcedEnd,proto3" json:"forced_end,omitempty"`
-	// Its calls, if it is valid. Each satisfies its tool's `parameters`.
+	// The calls of a valid candidate. Each satisfies its tool's `parameters`.
 	ToolCalls []*ToolCall `protobuf:"bytes,14,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
-	// Its reasoning reached the budget, and was closed before the model had finished.
+	// Whether the reasoning reached its budget, and was closed before the model had finished.
 	ReasoningCut bool `protobuf:"varint,15,opt,name=reasoning_cut,json=reasoningCut,proto3" json:"reasoning_cut,omitempty"`
-	// For a valid candidate: a sentence for each way in which the constraint, `max_tokens` or the
-	// reasoning budget made it other than the model meant.
+	// For a valid candidate, one sentence for each way in which the constraint, `max_tokens`, the
+	// context or the reasoning budget cut or changed what the model meant to write.
 	Warnings      []string `protobuf:"bytes,16,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2296,31 +2361,34 @@ func (x *Candidate) GetWarnings() []string {
 	return nil
 }
 
-// Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
+// A candidate's scores. Logarithms are natural. Token probabilities are those of the raw model: at
+// temperature 1, and before any mask or penalty.
 type Scores struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the method ranked by; higher is better. Only in the result, on valid candidates, and not
-	// where the time budget ran out before judges that it depends on.
+	// The value that the method ranked by, where higher is better. It is set only in the result, on
+	// valid candidates. It is absent if it depends on judges for which the time budget ran out.
 	Score *float64 `protobuf:"fixed64,1,opt,name=score,proto3,oneof" json:"score,omitempty"`
-	// The sum of the log probabilities of the answer's tokens, forced ones too.
+	// The sum of the log probabilities of the answer's tokens, including forced ones.
 	Logprob float64 `protobuf:"fixed64,2,opt,name=logprob,proto3" json:"logprob,omitempty"`
-	// exp(-logprob / token_count).
+	// exp(-logprob / token_count), which is at least 1. Lower is likelier.
 	Perplexity float64 `protobuf:"fixed64,3,opt,name=perplexity,proto3" json:"perplexity,omitempty"`
-	// How far the model's predictions stood from uniform: the mean KL divergence over the tokens.
+	// How far the model's predictions were from uniform, as the mean KL divergence over the tokens.
 	SelfCertainty float64 `protobuf:"fixed64,4,opt,name=self_certainty,json=selfCertainty,proto3" json:"self_certainty,omitempty"`
-	// The sum of the logs of the probability that the mask allowed. Far below zero, the model
-	// fought the format.
+	// The sum, over the tokens, of the log of the probability that the mask allowed. A value far
+	// below zero means that the model wanted to write something outside the format.
 	ConstraintLogprob float64 `protobuf:"fixed64,5,opt,name=constraint_logprob,json=constraintLogprob,proto3" json:"constraint_logprob,omitempty"`
-	// The share of valid candidates with this answer. Only in the result, on valid candidates, and
-	// not under EXHAUSTIVE, `fill` or `prune`, nor if the time budget cut any off.
+	// The share of valid candidates with this answer, from 0 to 1. It is set only in the result, on
+	// valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, and if the time budget cut
+	// any candidate off.
 	Agreement *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
-	// The calibrated probability that the whole answer is right. Only in the result, on valid
-	// candidates, and with a ranker.
+	// The calibrated probability that the whole answer is right, from 0 to 1. It is set only in the
+	// result, on valid candidates, and with a ranker.
 	Probability *float64 `protobuf:"fixed64,7,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
-	// From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
-	// answer, or of the calls that repeat an earlier one.
+	// The share of the text that loops, from 0 to 1. For JSON or a template it is that of the worst
+	// string, and for tools it is the share of the calls that repeat an earlier one.
 	Repetition float64 `protobuf:"fixed64,8,opt,name=repetition,proto3" json:"repetition,omitempty"`
-	// By judge: the probability of yes, as against no. Only in the result, on valid candidates.
+	// Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
+	// these on its valid candidates.
 	Judges        map[string]float64 `protobuf:"bytes,9,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2424,16 +2492,18 @@ type Field struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A JSON pointer, or a slot's name.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// The share of valid candidates with this value here. Absent when Scores.agreement is.
+	// The share of valid candidates with this value in this field, from 0 to 1. It is absent whenever
+	// Scores.agreement is.
 	Agreement *float64 `protobuf:"fixed64,2,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The sum of the logprobs of the tokens that spell the value.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
-	// One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
-	// likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
+	// One number to set a threshold on, from 0 to 1. It is exp(logprob) * (1 - exp(other)), where
+	// `other` is the logprob of the likeliest other value that a valid candidate gave in this field.
+	// When `agreement` is absent, it is exp(logprob).
 	Confidence float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
-	// For a verbatim value: each place in the source that it matches, up to the first 1,000.
+	// For a verbatim value, each place in the source that it matches, up to the first 1,000.
 	Spans []*Span `protobuf:"bytes,5,rep,name=spans,proto3" json:"spans,omitempty"`
-	// The calibrated probability that this value is right. Only with a ranker.
+	// The calibrated probability that this value is right, from 0 to 1. It is set only with a ranker.
 	Probability   *float64 `protobuf:"fixed64,6,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2514,9 +2584,9 @@ func (x *Field) GetProbability() float64 {
 // A stretch of the source, in Unicode code points.
 type Span struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its first.
+	// The offset of the first code point, counted from 0.
 	Start int32 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
-	// The one after its last.
+	// The offset after the last code point.
 	End           int32 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2569,16 +2639,16 @@ func (x *Span) GetEnd() int32 {
 // One token of an answer.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its number in the model's vocabulary.
+	// The token's number in the model's vocabulary.
 	Id int32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Its bytes, which may be part of a character. Empty for a control token, such as an end token.
-	// Of a token that began in the prompt, only the rest.
+	// The token's bytes, which may be part of a character. They are empty for a control token, such
+	// as an end token. A token that began in the prompt has only its remaining bytes.
 	Piece []byte `protobuf:"bytes,2,opt,name=piece,proto3" json:"piece,omitempty"`
-	// Its log probability under the raw model.
+	// The token's log probability under the raw model.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
-	// The raw model's likeliest tokens at this place, if the request set `top_logprobs`.
+	// The raw model's likeliest tokens at this position, if the request set `top_logprobs`.
 	Likeliest []*Token `protobuf:"bytes,4,rep,name=likeliest,proto3" json:"likeliest,omitempty"`
-	// For a control token: its name, such as `<|im_end|>`.
+	// The name of a control token, such as `<|im_end|>`. It is empty for other tokens.
 	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2649,23 +2719,23 @@ func (x *Token) GetName() string {
 	return ""
 }
 
-// Tokens counted for one request.
+// The tokens that one request used.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The length of the prompt.
+	// The number of tokens in the prompt.
 	PromptTokens int32 `protobuf:"varint,1,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
-	// How many of those came from the prefix cache.
+	// How many of the prompt's tokens came from the prefix cache.
 	CachedPromptTokens int32 `protobuf:"varint,2,opt,name=cached_prompt_tokens,json=cachedPromptTokens,proto3" json:"cached_prompt_tokens,omitempty"`
-	// Answer and reasoning tokens, summed over the candidates.
+	// The tokens of answers and reasoning, summed over the candidates.
 	CompletionTokens int32 `protobuf:"varint,3,opt,name=completion_tokens,json=completionTokens,proto3" json:"completion_tokens,omitempty"`
-	// Rows after the prompt that the candidates and their judges needed. Those that agree share their
-	// rows. Drafting does not add to it.
+	// The tokens after the prompt that the model had to evaluate for the candidates and their judges.
+	// A prefix that several candidates share counts once. Rejected draft tokens do not count.
 	EvaluatedTokens int32 `protobuf:"varint,4,opt,name=evaluated_tokens,json=evaluatedTokens,proto3" json:"evaluated_tokens,omitempty"`
-	// Rows that drafting evaluated on a guess, before they were known to be needed.
+	// The draft tokens that were evaluated before they were known to be needed.
 	GuessedTokens int32 `protobuf:"varint,5,opt,name=guessed_tokens,json=guessedTokens,proto3" json:"guessed_tokens,omitempty"`
-	// How many of those proved to be needed.
+	// How many of the draft tokens proved to be needed.
 	AcceptedTokens int32 `protobuf:"varint,6,opt,name=accepted_tokens,json=acceptedTokens,proto3" json:"accepted_tokens,omitempty"`
-	// How many of the evaluated tokens were the judges'.
+	// How many of the evaluated tokens were for judges.
 	JudgeTokens int32 `protobuf:"varint,7,opt,name=judge_tokens,json=judgeTokens,proto3" json:"judge_tokens,omitempty"`
 	// How many of the completion tokens were reasoning.
 	ReasoningTokens int32 `protobuf:"varint,8,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
@@ -2762,13 +2832,13 @@ func (x *Usage) GetReasoningTokens() int32 {
 // Where one request's time went, in seconds.
 type Timing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Waiting for room in the engine.
+	// The wait for room in the engine.
 	Queue float64 `protobuf:"fixed64,1,opt,name=queue,proto3" json:"queue,omitempty"`
-	// Reading the prompt, up to the first token.
+	// The prefill of the prompt, up to the first token.
 	Prompt float64 `protobuf:"fixed64,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
-	// Generating.
+	// The generation of the candidates.
 	Decode float64 `protobuf:"fixed64,3,opt,name=decode,proto3" json:"decode,omitempty"`
-	// Judging, with any wait for room.
+	// The judging, including any wait for room.
 	Judge         float64 `protobuf:"fixed64,4,opt,name=judge,proto3" json:"judge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2832,10 +2902,11 @@ func (x *Timing) GetJudge() float64 {
 	return 0
 }
 
-// One event of a stream: `started` first, `result` last, and one `finished` a candidate.
+// One event of a stream. `started` comes first and `result` last, with one `finished` per candidate
+// between them.
 type StreamGenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Always set.
+	// Exactly one kind of event is set.
 	//
 	// Types that are valid to be assigned to Event:
 	//
@@ -2946,12 +3017,13 @@ type StreamGenerateResponse_Delta struct {
 }
 
 type StreamGenerateResponse_Finished struct {
-	// A candidate ended. It has its own scores, but none that depend on the others.
+	// A candidate ended. The event has the candidate's own scores, but none that depend on the
+	// other candidates.
 	Finished *Candidate `protobuf:"bytes,3,opt,name=finished,proto3,oneof"`
 }
 
 type StreamGenerateResponse_Result struct {
-	// What Generate would have returned.
+	// The response that Generate would have returned.
 	Result *GenerateResponse `protobuf:"bytes,4,opt,name=result,proto3,oneof"`
 }
 
@@ -2971,13 +3043,16 @@ func (*StreamGenerateResponse_Result) isStreamGenerateResponse_Event() {}
 func (*StreamGenerateResponse_Partial) isStreamGenerateResponse_Event() {}
 
 // The unverified answer so far of the leader, which is the candidate that looks likeliest to win.
+// Only sampled candidates lead. An answer of over 1,024 characters is updated in larger steps.
 type Partial struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The leader's index.
+	// The leader's index. When it changes, the value may change in any way.
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// All of the leader's text so far.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
-	// The value so far, as a complete JSON document. It is empty if the value is the text.
+	// The value so far, as a complete JSON document: the parsed start of a JSON answer, an object of
+	// a template's slots, or a list of {"name": ..., "arguments": ...} once there are calls. It is
+	// empty if the value is the text.
 	Json          string `protobuf:"bytes,3,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3037,13 +3112,14 @@ func (x *Partial) GetJson() string {
 // What is known before the first token.
 type Started struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each candidate's seed, by index; the first is the request's. Empty under EXHAUSTIVE.
+	// Each candidate's seed, by index. The first is the request's. The list is empty under
+	// EXHAUSTIVE, unless reasoning is sampled.
 	Seeds []uint32 `protobuf:"varint,1,rep,packed,name=seeds,proto3" json:"seeds,omitempty"`
-	// As in GenerateResponse.
+	// The same as GenerateResponse.fingerprint.
 	Fingerprint string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	// As in GenerateResponse.
+	// The same as GenerateResponse.replay.
 	Replay Replay `protobuf:"varint,3,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
-	// How many candidates will follow.
+	// The number of candidates that will follow.
 	N             int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3107,17 +3183,18 @@ func (x *Started) GetN() int32 {
 	return 0
 }
 
-// New text of one candidate. Its deltas join to exactly its text and its calls, unless it has tools
-// and is invalid. A slow reader gets them merged.
+// New text of one candidate. A candidate's deltas join to exactly its text and its calls, unless
+// the request has tools and the candidate is invalid. A slow reader gets several deltas merged into
+// one.
 type Delta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The candidate.
+	// The candidate's index.
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// More of its answer.
+	// More of the answer.
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
-	// More of its reasoning.
+	// More of the reasoning.
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
-	// More of its calls. They are not yet verified: run only those of a valid Candidate.
+	// More of the calls. These are not yet verified, so run only the calls of a valid Candidate.
 	ToolCalls     []*ToolCallDelta `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3184,13 +3261,13 @@ func (x *Delta) GetToolCalls() []*ToolCallDelta {
 // More of one call.
 type ToolCallDelta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its place among the candidate's calls.
+	// The call's position among the candidate's calls, counted from 0.
 	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// Only in the first delta of a call.
+	// The call's identifier. Only the first delta of a call has it.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// The same, and whole.
+	// The whole name of the tool. Only the first delta of a call has it.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// More of its arguments, as JSON.
+	// More of the arguments, as JSON.
 	Arguments     string `protobuf:"bytes,4,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3257,9 +3334,9 @@ func (x *ToolCallDelta) GetArguments() string {
 // A prompt as the model reads it.
 type RenderPromptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// After the chat template, and with any description of the format.
+	// The prompt after the chat template, including any description of the format.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// How many tokens that is, with BOS: what Usage.prompt_tokens would be.
+	// The number of tokens in the text, including BOS. It equals Usage.prompt_tokens.
 	Tokens        int32 `protobuf:"varint,2,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3312,9 +3389,9 @@ func (x *RenderPromptResponse) GetTokens() int32 {
 // A constraint to compile.
 type CheckConstraintRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required.
+	// The constraint, which is required.
 	Constraint *Constraint `protobuf:"bytes,1,opt,name=constraint,proto3" json:"constraint,omitempty"`
-	// What verbatim values quote from. Optional here.
+	// The text that verbatim values quote. It is optional here.
 	Source        *string `protobuf:"bytes,2,opt,name=source,proto3,oneof" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3364,12 +3441,13 @@ func (x *CheckConstraintRequest) GetSource() string {
 	return ""
 }
 
-// The constraint compiles.
+// The report on a constraint that compiles.
 type CheckConstraintResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// JSON pointers to the schema's keywords that only the final verdict enforces in full.
+	// JSON pointers to the schema's keywords that are enforced in full only once a candidate has
+	// ended.
 	CheckedAfterwards []string `protobuf:"bytes,1,rep,name=checked_afterwards,json=checkedAfterwards,proto3" json:"checked_afterwards,omitempty"`
-	// What is allowed, and unlikely to be what was meant.
+	// Sentences about parts of the constraint that are allowed, but unlikely to be what was meant.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3419,7 +3497,7 @@ func (x *CheckConstraintResponse) GetWarnings() []string {
 	return nil
 }
 
-// Takes no options.
+// A request with no options.
 type GetServerInfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -3461,19 +3539,19 @@ type GetServerInfoResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The model's name.
 	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
-	// As in GenerateResponse.
+	// The same as GenerateResponse.fingerprint.
 	Fingerprint string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// The most that a request may ask.
 	Limits *Limits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
-	// What a request gets when it does not ask.
+	// The values that apply when a request leaves a field out.
 	Defaults *Defaults `protobuf:"bytes,4,opt,name=defaults,proto3" json:"defaults,omitempty"`
-	// As in GenerateResponse.
+	// The same as GenerateResponse.replay.
 	Replay Replay `protobuf:"varint,5,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
 	// Shortlist's version.
 	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	// Which code computes the model.
 	Kernels *Kernels `protobuf:"bytes,7,opt,name=kernels,proto3" json:"kernels,omitempty"`
-	// Identifies the model's weights, whatever their file is called.
+	// An identifier of the model's weights, which does not depend on their file's name.
 	ModelDigest   string `protobuf:"bytes,8,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3566,15 +3644,16 @@ func (x *GetServerInfoResponse) GetModelDigest() string {
 }
 
 // Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
-// matrix products of each format of weights, such as "Q4_K". All is empty when llama.cpp's kernels
-// compute the whole model: with `--replay fast`, and on a GPU.
+// matrix multiplications of each weight format, such as "Q4_K". Every field is empty when
+// llama.cpp's kernels compute the whole model, which they do with `--replay fast` and on a GPU.
 type Kernels struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// That of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or "portable".
+	// The instruction set of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or
+	// "portable".
 	InstructionSet string `protobuf:"bytes,1,opt,name=instruction_set,json=instructionSet,proto3" json:"instruction_set,omitempty"`
 	// The parts that Shortlist's kernels compute.
 	Own []string `protobuf:"bytes,2,rep,name=own,proto3" json:"own,omitempty"`
-	// The parts that are left to llama.cpp's.
+	// The parts that llama.cpp's kernels compute.
 	Stock         []string `protobuf:"bytes,3,rep,name=stock,proto3" json:"stock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3634,53 +3713,53 @@ func (x *Kernels) GetStock() []string {
 // The most that a request may ask.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Tokens in a prompt and one candidate together.
+	// The most tokens in a prompt and one candidate together.
 	ContextTokens int32 `protobuf:"varint,1,opt,name=context_tokens,json=contextTokens,proto3" json:"context_tokens,omitempty"`
-	// Candidates.
+	// The most candidates in a call.
 	MaxN int32 `protobuf:"varint,2,opt,name=max_n,json=maxN,proto3" json:"max_n,omitempty"`
-	// Bytes in a request.
+	// The most bytes in a request.
 	MaxRequestBytes int32 `protobuf:"varint,3,opt,name=max_request_bytes,json=maxRequestBytes,proto3" json:"max_request_bytes,omitempty"`
-	// Messages in a chat.
+	// The most messages in a chat.
 	MaxMessages int32 `protobuf:"varint,4,opt,name=max_messages,json=maxMessages,proto3" json:"max_messages,omitempty"`
-	// Stop strings, in a request or a slot.
+	// The most stop strings in a request, or in a slot.
 	MaxStops int32 `protobuf:"varint,5,opt,name=max_stops,json=maxStops,proto3" json:"max_stops,omitempty"`
-	// Bytes in a stop string.
+	// The most bytes in a stop string.
 	MaxStopBytes int32 `protobuf:"varint,6,opt,name=max_stop_bytes,json=maxStopBytes,proto3" json:"max_stop_bytes,omitempty"`
-	// Options in a list of choices.
+	// The most options in a list of choices.
 	MaxChoices int32 `protobuf:"varint,7,opt,name=max_choices,json=maxChoices,proto3" json:"max_choices,omitempty"`
-	// Checks.
+	// The most checks in a request.
 	MaxChecks int32 `protobuf:"varint,8,opt,name=max_checks,json=maxChecks,proto3" json:"max_checks,omitempty"`
-	// Bytes in a check or an expression.
+	// The most bytes in a check or an expression.
 	MaxExpressionBytes int32 `protobuf:"varint,9,opt,name=max_expression_bytes,json=maxExpressionBytes,proto3" json:"max_expression_bytes,omitempty"`
-	// Bytes in a constraint.
+	// The most bytes in a constraint.
 	MaxConstraintBytes int32 `protobuf:"varint,10,opt,name=max_constraint_bytes,json=maxConstraintBytes,proto3" json:"max_constraint_bytes,omitempty"`
-	// Levels of nesting in a schema or grammar.
+	// The most levels of nesting in a schema or a grammar.
 	MaxConstraintDepth int32 `protobuf:"varint,11,opt,name=max_constraint_depth,json=maxConstraintDepth,proto3" json:"max_constraint_depth,omitempty"`
-	// Rules in a grammar, slots in a template, or different `$ref` targets in a schema.
+	// The most rules in a grammar, slots in a template, or different `$ref` targets in a schema.
 	MaxConstraintRules int32 `protobuf:"varint,12,opt,name=max_constraint_rules,json=maxConstraintRules,proto3" json:"max_constraint_rules,omitempty"`
-	// Bytes in a source.
+	// The most bytes in a source.
 	MaxSourceBytes int32 `protobuf:"varint,13,opt,name=max_source_bytes,json=maxSourceBytes,proto3" json:"max_source_bytes,omitempty"`
-	// Requests that generate at once.
+	// The most requests that generate at once.
 	MaxRunning int32 `protobuf:"varint,14,opt,name=max_running,json=maxRunning,proto3" json:"max_running,omitempty"`
-	// Requests that may wait besides.
+	// The most requests that may wait besides those.
 	MaxQueued int32 `protobuf:"varint,15,opt,name=max_queued,json=maxQueued,proto3" json:"max_queued,omitempty"`
-	// Likeliest tokens listed at each place.
+	// The largest `top_logprobs`.
 	MaxTopLogprobs int32 `protobuf:"varint,16,opt,name=max_top_logprobs,json=maxTopLogprobs,proto3" json:"max_top_logprobs,omitempty"`
-	// The product of `n`, `max_tokens` and `top_logprobs`.
+	// The largest product of `n`, `top_logprobs` and the tokens that an answer may have.
 	MaxListedTokens int32 `protobuf:"varint,17,opt,name=max_listed_tokens,json=maxListedTokens,proto3" json:"max_listed_tokens,omitempty"`
-	// Examples in a request.
+	// The most examples in a request.
 	MaxExamples int32 `protobuf:"varint,18,opt,name=max_examples,json=maxExamples,proto3" json:"max_examples,omitempty"`
-	// Examples in a prompt.
+	// The most examples in a prompt.
 	MaxShots int32 `protobuf:"varint,19,opt,name=max_shots,json=maxShots,proto3" json:"max_shots,omitempty"`
-	// Weights in a ranker.
+	// The most weights in a ranker.
 	MaxRankerWeights int32 `protobuf:"varint,20,opt,name=max_ranker_weights,json=maxRankerWeights,proto3" json:"max_ranker_weights,omitempty"`
-	// Judges.
+	// The most judges in a request.
 	MaxJudges int32 `protobuf:"varint,21,opt,name=max_judges,json=maxJudges,proto3" json:"max_judges,omitempty"`
-	// Bytes in a judge's question.
+	// The most bytes in a judge's question.
 	MaxQuestionBytes int32 `protobuf:"varint,22,opt,name=max_question_bytes,json=maxQuestionBytes,proto3" json:"max_question_bytes,omitempty"`
-	// Bytes in a judge's name.
+	// The most bytes in a judge's name.
 	MaxJudgeNameBytes int32 `protobuf:"varint,23,opt,name=max_judge_name_bytes,json=maxJudgeNameBytes,proto3" json:"max_judge_name_bytes,omitempty"`
-	// Tools in a request, or calls in a message.
+	// The most tools in a request, or calls in a message.
 	MaxTools      int32 `protobuf:"varint,24,opt,name=max_tools,json=maxTools,proto3" json:"max_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3884,20 +3963,22 @@ func (x *Limits) GetMaxTools() int32 {
 	return 0
 }
 
-// What a request gets when it does not ask.
+// The values that apply when a request leaves a field out.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Candidates.
+	// The number of candidates.
 	N int32 `protobuf:"varint,1,opt,name=n,proto3" json:"n,omitempty"`
-	// Tokens in an answer, where the context has room.
+	// The cap on an answer's tokens. It is the size of the context, since by default only the room
+	// left there limits an answer.
 	MaxTokens int32 `protobuf:"varint,2,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
-	// Sampling temperature.
+	// The sampling temperature.
 	Temperature float64 `protobuf:"fixed64,3,opt,name=temperature,proto3" json:"temperature,omitempty"`
-	// Tokens of reasoning.
+	// The budget for reasoning, in tokens.
 	ReasoningMaxTokens int32 `protobuf:"varint,4,opt,name=reasoning_max_tokens,json=reasoningMaxTokens,proto3" json:"reasoning_max_tokens,omitempty"`
-	// The selection method, by the name of the constraint's field, or "none".
+	// The selection method for each kind of constraint, by the name of its field in Constraint, and
+	// under "none" for free text.
 	Methods map[string]SelectionMethod `protobuf:"bytes,5,rep,name=methods,proto3" json:"methods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=shortlist.v1.SelectionMethod"`
-	// Examples in a prompt.
+	// The number of examples in a prompt.
 	Shots         int32 `protobuf:"varint,6,opt,name=shots,proto3" json:"shots,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -33,22 +33,27 @@ const (
 //
 // Samples N candidates from one prompt and returns the best valid one.
 //
-// INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-// arrives before any message, unless a mask or check breaks a limit on time or memory.
+// INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+// that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+// time or memory.
+//
 // RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-// memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-// OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+// memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+// OUT_OF_MEMORY.
+//
+// UNAVAILABLE means that the server is loading, draining or failing.
 type ShortlistServiceClient interface {
-	// Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
+	// Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+	// and `best` is absent.
 	Generate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
-	// The same call, with each candidate's text as it grows.
+	// Works like Generate, and also sends each candidate's text as it grows.
 	StreamGenerate(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamGenerateResponse], error)
-	// Scores, checks and ranks answers that the caller supplies. It generates nothing.
+	// Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
-	// What the model would read for this request. It generates nothing.
+	// Returns the prompt that the model would read for this request, without generating.
 	RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error)
-	// Compiles a constraint without generating, and says what no mask enforces.
+	// Compiles a constraint without generating, and reports the rules that no token mask enforces.
 	CheckConstraint(ctx context.Context, in *CheckConstraintRequest, opts ...grpc.CallOption) (*CheckConstraintResponse, error)
 	// Describes the model, the limits and the defaults.
 	GetServerInfo(ctx context.Context, in *GetServerInfoRequest, opts ...grpc.CallOption) (*GetServerInfoResponse, error)
@@ -137,22 +142,27 @@ func (c *shortlistServiceClient) GetServerInfo(ctx context.Context, in *GetServe
 //
 // Samples N candidates from one prompt and returns the best valid one.
 //
-// INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-// arrives before any message, unless a mask or check breaks a limit on time or memory.
+// INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+// that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+// time or memory.
+//
 // RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-// memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-// OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+// memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+// OUT_OF_MEMORY.
+//
+// UNAVAILABLE means that the server is loading, draining or failing.
 type ShortlistServiceServer interface {
-	// Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
+	// Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+	// and `best` is absent.
 	Generate(context.Context, *GenerateRequest) (*GenerateResponse, error)
-	// The same call, with each candidate's text as it grows.
+	// Works like Generate, and also sends each candidate's text as it grows.
 	StreamGenerate(*GenerateRequest, grpc.ServerStreamingServer[StreamGenerateResponse]) error
-	// Scores, checks and ranks answers that the caller supplies. It generates nothing.
+	// Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(context.Context, *RankRequest) (*GenerateResponse, error)
-	// What the model would read for this request. It generates nothing.
+	// Returns the prompt that the model would read for this request, without generating.
 	RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error)
-	// Compiles a constraint without generating, and says what no mask enforces.
+	// Compiles a constraint without generating, and reports the rules that no token mask enforces.
 	CheckConstraint(context.Context, *CheckConstraintRequest) (*CheckConstraintResponse, error)
 	// Describes the model, the limits and the defaults.
 	GetServerInfo(context.Context, *GetServerInfoRequest) (*GetServerInfoResponse, error)

@@ -5,7 +5,7 @@ import json
 import time
 import weakref
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic
+from typing import Any, Generic
 
 import grpc
 
@@ -28,7 +28,8 @@ Event = pb.Started | pb.Delta | Partial | pb.Candidate | pb.GenerateResponse
 
 
 class BaseClient:
-    _grpc: ClassVar[Any]
+    _grpc: Any
+    """The module `grpc` or `grpc.aio`."""
 
     def __init__(
         self,

@@ -54,7 +54,7 @@ def merged_with_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.Ge
     merged.CopyFrom(task)
     for field, _ in own.ListFields():
         if field.is_repeated:
-            merged.ClearField(field.name)
+            merged.ClearField(field.name)  # type: ignore[arg-type]
     if kind := own.constraint.WhichOneof("kind"):
         merged.constraint.ClearField(kind)
     if own.selection.HasField("ranker"):

@@ -26,7 +26,7 @@ class _SelectionMethod:
 class _SelectionMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SelectionMethod.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     SELECTION_METHOD_UNSPECIFIED: _SelectionMethod.ValueType  # 0
-    """The server chooses."""
+    """The server chooses, as Selection.method describes."""
     SELECTION_METHOD_PERPLEXITY: _SelectionMethod.ValueType  # 1
     """Minus the perplexity."""
     SELECTION_METHOD_LOGPROB: _SelectionMethod.ValueType  # 2
@@ -34,20 +34,20 @@ class _SelectionMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Selec
     SELECTION_METHOD_VOTE: _SelectionMethod.ValueType  # 3
     """The share of valid candidates that gave the same answer."""
     SELECTION_METHOD_CONSENSUS: _SelectionMethod.ValueType  # 4
-    """Mean likeness to the valid candidates: share of equal fields, or chrF for text."""
+    """The mean similarity to the valid candidates: the share of equal fields, or chrF for text."""
     SELECTION_METHOD_SELF_CERTAINTY: _SelectionMethod.ValueType  # 5
     """The self-certainty."""
     SELECTION_METHOD_TARGET_SURPRISE: _SelectionMethod.ValueType  # 6
-    """Minus the distance from the mean bits a token to `target_surprise`."""
+    """Minus the distance between the mean bits per token and `target_surprise`."""
     SELECTION_METHOD_EXPRESSION: _SelectionMethod.ValueType  # 7
     """The value of `expression`."""
     SELECTION_METHOD_EXHAUSTIVE: _SelectionMethod.ValueType  # 8
-    """For choices, with no sampling: one candidate an option, scored by its probability among the
-    valid options.
+    """An option's probability among the valid options. It needs choices. Each option becomes a
+    candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
     """
     SELECTION_METHOD_RANKER: _SelectionMethod.ValueType  # 9
-    """The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
-    For an answer without fields, its probability. It needs a `ranker`.
+    """The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
+    at a high F1. For an answer without fields, the answer's probability. It needs a `ranker`.
     """
     SELECTION_METHOD_JUDGES: _SelectionMethod.ValueType  # 10
     """The product of Scores.judges. It needs `judges`."""
@@ -56,7 +56,7 @@ class SelectionMethod(_SelectionMethod, metaclass=_SelectionMethodEnumTypeWrappe
     """What `Scores.score` measures."""
 
 SELECTION_METHOD_UNSPECIFIED: SelectionMethod.ValueType  # 0
-"""The server chooses."""
+"""The server chooses, as Selection.method describes."""
 SELECTION_METHOD_PERPLEXITY: SelectionMethod.ValueType  # 1
 """Minus the perplexity."""
 SELECTION_METHOD_LOGPROB: SelectionMethod.ValueType  # 2
@@ -64,20 +64,20 @@ SELECTION_METHOD_LOGPROB: SelectionMethod.ValueType  # 2
 SELECTION_METHOD_VOTE: SelectionMethod.ValueType  # 3
 """The share of valid candidates that gave the same answer."""
 SELECTION_METHOD_CONSENSUS: SelectionMethod.ValueType  # 4
-"""Mean likeness to the valid candidates: share of equal fields, or chrF for text."""
+"""The mean similarity to the valid candidates: the share of equal fields, or chrF for text."""
 SELECTION_METHOD_SELF_CERTAINTY: SelectionMethod.ValueType  # 5
 """The self-certainty."""
 SELECTION_METHOD_TARGET_SURPRISE: SelectionMethod.ValueType  # 6
-"""Minus the distance from the mean bits a token to `target_surprise`."""
+"""Minus the distance between the mean bits per token and `target_surprise`."""
 SELECTION_METHOD_EXPRESSION: SelectionMethod.ValueType  # 7
 """The value of `expression`."""
 SELECTION_METHOD_EXHAUSTIVE: SelectionMethod.ValueType  # 8
-"""For choices, with no sampling: one candidate an option, scored by its probability among the
-valid options.
+"""An option's probability among the valid options. It needs choices. Each option becomes a
+candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
 """
 SELECTION_METHOD_RANKER: SelectionMethod.ValueType  # 9
-"""The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
-For an answer without fields, its probability. It needs a `ranker`.
+"""The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
+at a high F1. For an answer without fields, the answer's probability. It needs a `ranker`.
 """
 SELECTION_METHOD_JUDGES: SelectionMethod.ValueType  # 10
 """The product of Scores.judges. It needs `judges`."""
@@ -92,13 +92,15 @@ class _FinishReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FinishRe
     FINISH_REASON_UNSPECIFIED: _FinishReason.ValueType  # 0
     """Never sent."""
     FINISH_REASON_STOP: _FinishReason.ValueType  # 1
-    """An end token, a stop string or the end of the format."""
+    """The answer reached an end token, a stop string or the end of the format."""
     FINISH_REASON_LENGTH: _FinishReason.ValueType  # 2
-    """It reached `max_tokens`."""
+    """The answer reached `max_tokens` or the end of the context, or was ended early because it
+    looped.
+    """
     FINISH_REASON_PRUNED: _FinishReason.ValueType  # 3
-    """It was not needed, or the time budget ran out; `invalid_reason` says which."""
+    """The candidate was not needed, or the time budget ran out. `invalid_reason` says which."""
     FINISH_REASON_ERROR: _FinishReason.ValueType  # 4
-    """Its mask failed; `invalid_reason` says how."""
+    """The candidate's token mask failed. `invalid_reason` says how."""
 
 class FinishReason(_FinishReason, metaclass=_FinishReasonEnumTypeWrapper):
     """Why a candidate ended."""
@@ -106,13 +108,15 @@ class FinishReason(_FinishReason, metaclass=_FinishReasonEnumTypeWrapper):
 FINISH_REASON_UNSPECIFIED: FinishReason.ValueType  # 0
 """Never sent."""
 FINISH_REASON_STOP: FinishReason.ValueType  # 1
-"""An end token, a stop string or the end of the format."""
+"""The answer reached an end token, a stop string or the end of the format."""
 FINISH_REASON_LENGTH: FinishReason.ValueType  # 2
-"""It reached `max_tokens`."""
+"""The answer reached `max_tokens` or the end of the context, or was ended early because it
+looped.
+"""
 FINISH_REASON_PRUNED: FinishReason.ValueType  # 3
-"""It was not needed, or the time budget ran out; `invalid_reason` says which."""
+"""The candidate was not needed, or the time budget ran out. `invalid_reason` says which."""
 FINISH_REASON_ERROR: FinishReason.ValueType  # 4
-"""Its mask failed; `invalid_reason` says how."""
+"""The candidate's token mask failed. `invalid_reason` says how."""
 Global___FinishReason: _TypeAlias = FinishReason  # noqa: Y015
 
 class _Replay:
@@ -124,19 +128,19 @@ class _ReplayEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Replay.ValueTy
     REPLAY_UNSPECIFIED: _Replay.ValueType  # 0
     """Never sent."""
     REPLAY_EXACT: _Replay.ValueType  # 1
-    """Bit-identical texts and scores, whatever else the server is doing."""
+    """Texts and scores are bit-identical, whatever else the server is doing."""
     REPLAY_BEST_EFFORT: _Replay.ValueType  # 2
-    """The same random draws, from logits that may differ in rounding."""
+    """The random draws are the same, but the logits may differ in rounding."""
 
 class Replay(_Replay, metaclass=_ReplayEnumTypeWrapper):
-    """What the same fingerprint, request and seed are promised to give."""
+    """How closely two calls with the same fingerprint, request and seed will match."""
 
 REPLAY_UNSPECIFIED: Replay.ValueType  # 0
 """Never sent."""
 REPLAY_EXACT: Replay.ValueType  # 1
-"""Bit-identical texts and scores, whatever else the server is doing."""
+"""Texts and scores are bit-identical, whatever else the server is doing."""
 REPLAY_BEST_EFFORT: Replay.ValueType  # 2
-"""The same random draws, from logits that may differ in rounding."""
+"""The random draws are the same, but the logits may differ in rounding."""
 Global___Replay: _TypeAlias = Replay  # noqa: Y015
 
 @_typing.final
@@ -185,71 +189,96 @@ class GenerateRequest(_message.Message):
     TIME_BUDGET_FIELD_NUMBER: _builtins.int
     PARTIALS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
-    ends inside a token, the answer may finish that token.
+    """A raw prompt. Control tokens in it are parsed, and BOS is added if the model wants one. If
+    the prompt ends inside a token, the answer may finish that token.
     """
     n: _builtins.int
-    """Candidates to sample: 1 to Limits.max_n. Default 1."""
+    """The number of candidates to sample, from 1 to Limits.max_n. The default is 1."""
     max_tokens: _builtins.int
-    """Most tokens in an answer, forced ones included, reasoning excluded. Default: 512, or the room
-    left in the context if that is less. A value that cannot fit is refused.
+    """A cap on the tokens in an answer, at least 1. Forced tokens count, and reasoning does not. A
+    cap that does not fit the context is never refused.
+
+    By default, or if the cap exceeds the room left in the context, an answer may use all of that
+    room. An answer that loops is then ended early with LENGTH, but never before 512 tokens. With
+    `top_logprobs`, the default is 512.
     """
     seed: _builtins.int
-    """Candidate 0 uses this seed, and candidate i a hash of (seed, i). Default: drawn by the server."""
+    """Any 32-bit number. Candidate 0 uses this seed, and candidate i a hash of (seed, i). By default
+    the server draws one.
+    """
     token_logprobs: _builtins.bool
-    """Fills Candidate.tokens."""
+    """Whether to fill Candidate.tokens. The default is false."""
     source: _builtins.str
-    """What verbatim values and checks refer to. Default: the last user message, or the raw prompt."""
+    """The text that verbatim values quote and that checks read as `source`, of at most
+    Limits.max_source_bytes. The default is the last user message, or the raw prompt.
+    """
     top_logprobs: _builtins.int
-    """With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20."""
+    """How many of the likeliest tokens to list at each position, from 0 to 20. It needs
+    `token_logprobs`. The default is 0.
+    """
     shots: _builtins.int
-    """How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
-    as leave the answer its room.
+    """How many examples to insert, from 0 to Limits.max_shots. The default is Defaults.shots, or
+    fewer if they would take room from the answer.
     """
     time_budget: _builtins.float
-    """Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked."""
+    """Seconds from the call's arrival, above 0 and at most 3600. When they run out, the candidates
+    that have finished are ranked. By default there is no budget.
+    """
     partials: _builtins.bool
-    """Adds `partial` events to a stream. Generate and Rank ignore it. The default is false."""
+    """Whether a stream also carries `partial` events. Generate and Rank ignore it. The default is
+    false.
+    """
     @_builtins.property
     def chat(self) -> Global___Chat:
-        """A conversation, rendered by the model's own template. Its content is only ever text."""
+        """A conversation, rendered by the model's own template. Control tokens in it are plain text."""
 
     @_builtins.property
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """An answer ends before the first of these strings. The name of a control token, such as
-        `<|im_start|>`, also ends it at that token.
+        """An answer ends before the first of these strings that it writes. The name of a control token,
+        such as `<|im_start|>`, also ends an answer at that token. There may be up to Limits.max_stops,
+        and by default there are none.
         """
 
     @_builtins.property
     def sampling(self) -> Global___Sampling:
-        """How each token is drawn."""
+        """How each token is drawn. By default every field of Sampling has its default."""
 
     @_builtins.property
     def constraint(self) -> Global___Constraint:
-        """The format of the answer. Default: free text."""
+        """The format of the answer. The default is free text."""
 
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """CEL predicates over `text`, `output`, `source` and `scores`. A valid candidate passes them all."""
+        """CEL predicates over `text`, `output`, `source` and `scores`, which a valid candidate must all
+        pass. A check may read any score of the candidate alone, judges included, also under `fill` and
+        `prune`. It cannot read a score that depends on the other candidates (`agreement`,
+        `probability` or `consensus`). There may be up to Limits.max_checks, and by default there are
+        none.
+        """
 
     @_builtins.property
     def reasoning(self) -> Global___Reasoning:
-        """If present, the model thinks freely first, and the constraint binds only the answer."""
+        """If present, the model thinks freely first, and the constraint binds only the answer. Under
+        EXHAUSTIVE and in Rank, one reasoning is sampled with the seed, and each option or text is
+        scored after it. By default there is no reasoning.
+        """
 
     @_builtins.property
     def selection(self) -> Global___Selection:
-        """How the valid candidates are ranked."""
+        """How the valid candidates are ranked. By default every field of Selection has its default."""
 
     @_builtins.property
     def examples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Example]:
-        """Worked examples, for a chat. Those nearest to the last user message go in as turns after the
-        system message, the nearest last. They are never part of `source`.
+        """Worked examples for a chat, up to Limits.max_examples. Those nearest to the last user message
+        are inserted as turns after the system message, with the nearest last. They are never part of
+        `source`. By default there are none.
         """
 
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """By name: yes-or-no questions, which the model answers about each different valid text. It sees
-        only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
+        """Yes-or-no questions, by name, which the model answers about each different valid text. The
+        model sees only the question and that text. A name is an ASCII identifier. There may be up to
+        Limits.max_judges, and by default there are none.
         """
 
     def __init__(
@@ -320,13 +349,18 @@ class RankRequest(_message.Message):
     TEXTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def request(self) -> Global___GenerateRequest:
-        """Required. Its `n`, `seed` and `sampling` make no difference, so the request that made a pool can
-        rank it again. `reasoning`, `prune`, `fill` and EXHAUSTIVE are refused.
+        """The prompt and the options, which are required. `n` is ignored, so the request that made a set
+        of candidates can rank them again. `seed` and `sampling` apply only to the reasoning, if there
+        is any. `prune`, `fill` and EXHAUSTIVE are refused, but a task that was fitted on choices
+        works.
         """
 
     @_builtins.property
     def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """1 to Limits.max_n. Each becomes the candidate with its index, and has no seed."""
+        """The answers, from 1 to Limits.max_n of them. Each becomes the candidate with its index. With
+        tools, a text that makes calls is given as JSON: {"name": ..., "arguments": ...}, or a list of
+        those.
+        """
 
     def __init__(
         self,
@@ -351,10 +385,11 @@ class Example(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     input: _builtins.str
-    """The message. Verbatim values in the output quote from it."""
+    """The user's message. Verbatim values in the output quote from it."""
     output: _builtins.str
     """The answer's text, which must satisfy the constraint. JSON may be spelled in any way. For a
-    template, it may also be a JSON object of the slots.
+    template, the answer may also be a JSON object of the slots. With tools, calls are given as
+    {"name": ..., "arguments": ...}, or a list of those.
     """
     def __init__(
         self,
@@ -379,12 +414,13 @@ class Chat(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     CONTINUE_FINAL_MESSAGE_FIELD_NUMBER: _builtins.int
     continue_final_message: _builtins.bool
-    """The last message is the assistant's, and unfinished: the answer is what follows its text. It is
-    that rest which a constraint binds and a candidate holds. Cannot go with `reasoning`.
+    """Whether the last message is an unfinished one of the assistant's, which the answer continues. A
+    constraint then binds only the continuation, and a candidate holds only the continuation. It
+    cannot go with `reasoning`. The default is false.
     """
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
-        """At least one, oldest first."""
+        """The turns, oldest first, from 1 to Limits.max_messages of them."""
 
     def __init__(
         self,
@@ -412,16 +448,16 @@ class Message(_message.Message):
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     role: _builtins.str
-    """"system", "user", "assistant", or "tool" for the result of a call."""
+    """One of "system", "user" and "assistant", or "tool" for the result of a call. It is required."""
     content: _builtins.str
-    """The turn's text."""
+    """The turn's text, which may be empty."""
     name: _builtins.str
-    """Who speaks. The model reads it only if its template shows names."""
+    """The speaker's name, which is optional. The model reads it only if its template shows names."""
     tool_call_id: _builtins.str
-    """For a tool, which requires it: the `id` of the earlier call that this is the result of."""
+    """The `id` of the earlier call whose result this is. The role "tool" requires it."""
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
-        """For the assistant: the calls that it made."""
+        """The calls that an assistant's turn made, up to Limits.max_tools."""
 
     def __init__(
         self,
@@ -442,7 +478,9 @@ Global___Message: _TypeAlias = Message  # noqa: Y015
 
 @_typing.final
 class Sampling(_message.Message):
-    """Applied in this order: penalties, the constraint's mask, temperature, top_k, top_p, min_p."""
+    """How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
+    temperature, top_k, top_p, min_p.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -455,24 +493,34 @@ class Sampling(_message.Message):
     FREQUENCY_PENALTY_FIELD_NUMBER: _builtins.int
     MIROSTAT_FIELD_NUMBER: _builtins.int
     temperature: _builtins.float
-    """0 to 100, where 0 is greedy. Default: Defaults.temperature."""
+    """The temperature, from 0 to 100, where 0 is greedy. The default is Defaults.temperature."""
     top_k: _builtins.int
-    """Keeps the k likeliest tokens. Default 0: all."""
+    """Keeps the k likeliest tokens. It is at least 0, and the default of 0 keeps them all."""
     top_p: _builtins.float
-    """Keeps the fewest tokens that hold this much probability: above 0, at most 1. Default 1."""
+    """Keeps the fewest tokens that hold this much probability. It is above 0 and at most 1, and the
+    default is 1.
+    """
     min_p: _builtins.float
-    """Drops tokens less likely than this share of the likeliest: 0 to 1. Default 0."""
+    """Drops tokens whose probability is below this share of the likeliest token's. It is from 0 to 1,
+    and the default is 0.
+    """
     repeat_penalty: _builtins.float
-    """Divides the positive logits of generated tokens, and multiplies the negative: 0.01 to 100.
-    Default 1.
+    """Divides the positive logits of tokens already generated, and multiplies the negative ones. It
+    is from 0.01 to 100, and the default is 1.
     """
     presence_penalty: _builtins.float
-    """Subtracted once from the logit of each generated token: -100 to 100. Default 0."""
+    """Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
+    default is 0.
+    """
     frequency_penalty: _builtins.float
-    """Subtracted from a token's logit for each time it was generated: -100 to 100. Default 0."""
+    """Subtracted from a token's logit for each time that the token was generated. It is from -100 to
+    100, and the default is 0.
+    """
     @_builtins.property
     def mirostat(self) -> Global___Mirostat:
-        """If present, takes the place of top_k, top_p and min_p. Needs a temperature above 0."""
+        """If present, Mirostat replaces top_k, top_p and min_p. It needs a temperature above 0, and is
+        off by default.
+        """
 
     def __init__(
         self,
@@ -530,9 +578,9 @@ class Mirostat(_message.Message):
     TAU_FIELD_NUMBER: _builtins.int
     ETA_FIELD_NUMBER: _builtins.int
     tau: _builtins.float
-    """Target surprise in bits a token: above 0, at most 100. Default 5."""
+    """The target surprise in bits per token, above 0 and at most 100. The default is 5."""
     eta: _builtins.float
-    """Learning rate: above 0, at most 1. Default 0.1."""
+    """The learning rate, above 0 and at most 1. The default is 0.1."""
     def __init__(
         self,
         *,
@@ -556,7 +604,7 @@ Global___Mirostat: _TypeAlias = Mirostat  # noqa: Y015
 
 @_typing.final
 class Constraint(_message.Message):
-    """The format that an answer must have."""
+    """The format that an answer must have, in at most Limits.max_constraint_bytes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -572,20 +620,21 @@ class Constraint(_message.Message):
     json_schema: _builtins.str
     """A JSON Schema, as JSON text. A string with `"x-verbatim": true` is quoted from the source."""
     regex: _builtins.str
-    """A regular expression in Rust's syntax that matches the whole answer. `\\d` is ASCII."""
+    """A regular expression in Rust's syntax that must match the whole answer. `\\d` is ASCII only."""
     lark: _builtins.str
-    """A grammar in llguidance's dialect of Lark, from the rule `start`."""
+    """A grammar in llguidance's dialect of Lark, which starts at the rule `start`."""
     gbnf: _builtins.str
-    """A grammar in llama.cpp's GBNF, from the rule `root`."""
+    """A grammar in llama.cpp's GBNF, which starts at the rule `root`."""
     kbnf: _builtins.str
-    """A grammar in Formatron's KBNF, from the rule `start`."""
+    """A grammar in Formatron's KBNF, which starts at the rule `start`."""
     describe: _builtins.bool
-    """Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-    Default: true for tools; for a schema or choices, unless it would take room from the answer.
+    """Whether to describe the format to the model, in the system turn of a chat. A raw prompt is
+    never changed. By default tools are described, and so are a schema and choices, unless that
+    would take room from the answer.
     """
     @_builtins.property
     def choices(self) -> Global___Choices:
-        """One of a list of strings."""
+        """A list of strings, of which the answer is one."""
 
     @_builtins.property
     def template(self) -> Global___Template:
@@ -593,7 +642,7 @@ class Constraint(_message.Message):
 
     @_builtins.property
     def tools(self) -> Global___Tools:
-        """Calls to tools, in the model's own notation. It needs a chat."""
+        """Calls to tools, in the model's own notation. Tools need a chat."""
 
     def __init__(
         self,
@@ -625,8 +674,9 @@ Global___Constraint: _TypeAlias = Constraint  # noqa: Y015
 
 @_typing.final
 class Tools(_message.Message):
-    """The tools that an answer may call. To checks, `output` is the list of its calls, each as
-    {"name": ..., "arguments": {...}}; but under `answer_schema`, with no call, it is the parsed JSON.
+    """The tools that an answer may call. In checks, `output` is the list of the answer's calls, each as
+    {"name": ..., "arguments": {...}}. Under `answer_schema`, an answer with no call has its parsed
+    JSON as `output`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -636,14 +686,20 @@ class Tools(_message.Message):
     PARALLEL_FIELD_NUMBER: _builtins.int
     ANSWER_SCHEMA_FIELD_NUMBER: _builtins.int
     required: _builtins.bool
-    """The answer is nothing but calls. Otherwise it may be text, or text and then calls."""
+    """Whether the answer must be nothing but calls. By default it may also be text, or text and then
+    calls.
+    """
     parallel: _builtins.bool
-    """It may make several calls, if the model's notation allows that."""
+    """Whether the answer may make several calls, if the model's notation allows that. The default is
+    false.
+    """
     answer_schema: _builtins.str
-    """A JSON Schema for an answer that makes no call. Default: free text. Not with `required`."""
+    """A JSON Schema for an answer that makes no call. It cannot go with `required`. The default is
+    free text.
+    """
     @_builtins.property
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tool]:
-        """1 to Limits.max_tools, with different names."""
+        """From 1 to Limits.max_tools tools, with different names."""
 
     def __init__(
         self,
@@ -671,11 +727,13 @@ class Tool(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """Up to 128 letters, digits and `_.:/-`."""
+    """The tool's name, of 1 to 128 letters, digits and `_.:/-`."""
     description: _builtins.str
-    """What it does, for the model to read."""
+    """What the tool does, for the model to read. It is optional."""
     parameters: _builtins.str
-    """A JSON Schema for the object of its arguments, as JSON text. Default: it takes none."""
+    """A JSON Schema for the object of the tool's arguments, as JSON text. By default the tool takes
+    no arguments.
+    """
     def __init__(
         self,
         *,
@@ -701,11 +759,15 @@ class ToolCall(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """What its result refers to. The same prompt and seed give the same."""
+    """The identifier by which a result refers to this call. The same prompt and seed give the same
+    one.
+    """
     name: _builtins.str
-    """The tool's."""
+    """The name of the tool."""
     arguments: _builtins.str
-    """A JSON object, as text. An earlier call in a chat may have any text, such as one that was cut off."""
+    """A JSON object, as text. An earlier call in a chat may have any text here, such as JSON that was
+    cut off.
+    """
     def __init__(
         self,
         *,
@@ -751,11 +813,13 @@ class Choices(_message.Message):
     DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """At least one; none empty, none repeated."""
+        """From 1 to Limits.max_choices strings. None may be empty or repeated."""
 
     @_builtins.property
     def descriptions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """What some of the options mean. The model reads it where the constraint is described."""
+        """What some of the options mean, by option. The model reads these when the constraint is
+        described. By default there are none.
+        """
 
     def __init__(
         self,
@@ -801,10 +865,10 @@ class Template(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
     format: _builtins.str
-    """Names each slot once, as `{name}`. `{{` and `}}` stand for braces."""
+    """The text, which names each slot exactly once, as `{name}`. `{{` and `}}` stand for braces."""
     @_builtins.property
     def slots(self) -> _containers.MessageMap[_builtins.str, Global___Slot]:
-        """What each slot may hold, by name."""
+        """What each slot may hold, by name. There may be up to Limits.max_constraint_rules."""
 
     def __init__(
         self,
@@ -917,7 +981,9 @@ class TextSlot(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def stop(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Strings that the slot never contains. Name the literal that follows the slot to end it there."""
+        """Strings that the slot never contains, up to Limits.max_stops. To end the slot at the literal
+        that follows it, list that literal. By default there are none.
+        """
 
     def __init__(
         self,
@@ -957,7 +1023,9 @@ class Reasoning(_message.Message):
 
     MAX_TOKENS_FIELD_NUMBER: _builtins.int
     max_tokens: _builtins.int
-    """The budget; reaching it closes the reasoning and starts the answer. Default 256."""
+    """The budget in tokens, at least 1. Reaching it closes the reasoning and starts the answer. The
+    budget shrinks if it would leave the answer too little room in the context. The default is 256.
+    """
     def __init__(
         self,
         *,
@@ -990,33 +1058,50 @@ class Selection(_message.Message):
     FILL_FIELD_NUMBER: _builtins.int
     MAX_SIMILARITY_FIELD_NUMBER: _builtins.int
     method: Global___SelectionMethod.ValueType
-    """Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
-    with `prune`, or else the best measured for the kind of constraint. With no method named, a
-    candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-    of the choices. With tools, the pool then votes on whether to call any.
+    """The measure to rank by. By default the first of these options that is set implies it:
+    `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
+    `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
+    gives the method.
+
+    With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
+    less, unless it is one of the choices. With tools, the valid candidates then also vote on
+    whether to call any.
     """
     top: _builtins.int
-    """Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`."""
+    """The length of the ranking, at least 1. It may exceed `n`, also under `fill`. By default the
+    ranking has every valid candidate, or one with `prune` or `fill`.
+    """
     prune: _builtins.bool
-    """Abandons candidates that cannot change the result. For LOGPROB and VOTE."""
+    """Whether to abandon candidates that can no longer change the result. It works with LOGPROB and
+    VOTE. The default is false.
+    """
     answer_path: _builtins.str
-    """For VOTE: votes on one part of the answer, named by JSON pointer or by slot."""
+    """The part of the answer to vote on, as a JSON pointer or a slot's name. It implies VOTE. By
+    default the vote is on the whole answer.
+    """
     target_surprise: _builtins.float
-    """For TARGET_SURPRISE, which requires it: bits a token, 0 to 100."""
+    """The target in bits per token, from 0 to 100. It implies TARGET_SURPRISE, which requires it."""
     expression: _builtins.str
-    """For EXPRESSION, which requires it: CEL that gives a number, higher being better."""
+    """A CEL expression that gives a number, where higher is better. It reads what a check can, and
+    also `scores.agreement`, `scores.probability` and `scores.consensus`. It implies EXPRESSION,
+    which requires it.
+    """
     distinct: _builtins.bool
-    """Ranks each different answer only once."""
+    """Whether to rank each different answer only once. The default is false."""
     fill: _builtins.bool
-    """Samples only until `top` candidates can be ranked, with `n` as the ceiling. The rest are PRUNED."""
+    """Whether to stop sampling as soon as `top` candidates can be ranked. `n` is then the ceiling,
+    and the candidates that were not needed are PRUNED. The default is false.
+    """
     max_similarity: _builtins.float
-    """0 to 1. Leaves out of the ranking an answer that is more alike than this to one in it, by the
-    share of character trigrams that they have in common. It refuses `prune`.
+    """Leaves an answer out of the ranking if it is more similar than this to one that is in.
+    Similarity is the share of character trigrams that two answers have in common, from 0 to 1. It
+    cannot go with `prune`. By default there is no limit.
     """
     @_builtins.property
     def ranker(self) -> Global___Ranker:
-        """Gives answers and their fields a `probability`, under any method. It needs the `examples` that
-        it was fitted with, and the whole pool, so it refuses `prune` and `fill`.
+        """A fitted ranker, which gives answers and their fields a `probability` under any method. It
+        needs the `examples` that it was fitted with. It also needs every candidate, so it cannot go
+        with `prune` or `fill`. By default there is none.
         """
 
     def __init__(
@@ -1062,7 +1147,9 @@ Global___Selection: _TypeAlias = Selection  # noqa: Y015
 
 @_typing.final
 class Ranker(_message.Message):
-    """What `shortlist fit` learnt. It is data: a weight for each of the server's own features."""
+    """The weights that `shortlist fit` learnt, one for each of the server's own features. A ranker is
+    only data, and runs no code.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1092,18 +1179,19 @@ class Ranker(_message.Message):
     N_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
     version: _builtins.int
-    """Of the features. This contract knows 1."""
+    """The version of the features, which must be 1."""
     model: _builtins.str
-    """The name of the model that it was fitted on."""
+    """The name of the model that the ranker was fitted on."""
     model_digest: _builtins.str
-    """That model's digest. On a server with another, the response has a warning."""
+    """The digest of that model. On a server with another model, the response has a warning."""
     n: _builtins.int
-    """The candidates in each pool that it was fitted on; another `n` gets a warning. 0 stands for one
-    an option, as under EXHAUSTIVE, and then RANKER samples nothing either.
+    """The number of candidates per call that the ranker was fitted on, from 0 to Limits.max_n. A
+    request with another `n` gets a warning. 0 means one candidate per option, as under EXHAUSTIVE,
+    and RANKER then scores the options instead of sampling.
     """
     @_builtins.property
     def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """By feature: at most Limits.max_ranker_weights, each from -1000 to 1000."""
+        """The weights, by feature, each from -1000 to 1000. There may be up to Limits.max_ranker_weights."""
 
     def __init__(
         self,
@@ -1161,18 +1249,20 @@ class GenerateResponse(_message.Message):
     PARTIAL_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
-    """The request's seed. Absent under EXHAUSTIVE, and from Rank."""
+    """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled."""
     method: Global___SelectionMethod.ValueType
     """The method that was used."""
     fingerprint: _builtins.str
-    """Identifies everything besides the request that decides the output."""
+    """An identifier of everything besides the request that decides the output."""
     replay: Global___Replay.ValueType
-    """What a repeat of the request is promised."""
+    """How closely a repeat of the request will match this response."""
     partial: _builtins.bool
-    """The time budget cut it short, so it does not replay. Each finished candidate's seed still does."""
+    """Whether the time budget cut the call short. Such a response does not replay, but each finished
+    candidate's seed still does.
+    """
     @_builtins.property
     def best(self) -> Global___Candidate:
-        """The first of the ranking. Absent if no candidate is valid."""
+        """The first candidate of the ranking. It is absent if no candidate is valid."""
 
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
@@ -1180,25 +1270,30 @@ class GenerateResponse(_message.Message):
 
     @_builtins.property
     def ranking(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Indexes of valid candidates, best first."""
+        """The indexes of valid candidates, best first."""
 
     @_builtins.property
     def usage(self) -> Global___Usage:
-        """Tokens counted."""
+        """The tokens that the call used."""
 
     @_builtins.property
     def timing(self) -> Global___Timing:
-        """Time taken."""
+        """The time that the call took."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
-        a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
+        """Sentences about the constraint (as in CheckConstraintResponse), examples that did not fit, a
+        ranker that was fitted on another model or `n`, and a ranking that is shorter than `top`. The
+        `warnings` of `best` are repeated here, word for word.
         """
 
     @_builtins.property
     def probabilities(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """For choices: the probability of every option."""
+        """For choices, the probability of every option, which is 0 if no valid candidate chose it. Under
+        a ranker these are its calibrated probabilities. Otherwise they sum to 1: scored options or
+        texts are weighed by their logprobs, and sampled candidates are counted. The map is empty if no
+        candidate is valid, under `fill` and `prune`, and if `partial` is true.
+        """
 
     def __init__(
         self,
@@ -1228,7 +1323,7 @@ Global___GenerateResponse: _TypeAlias = GenerateResponse  # noqa: Y015
 
 @_typing.final
 class Candidate(_message.Message):
-    """One sampled answer."""
+    """One answer: a sampled one, a scored option, or a text that was given to Rank."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1269,38 +1364,45 @@ class Candidate(_message.Message):
     REASONING_CUT_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
-    """Its place in GenerateResponse.candidates."""
+    """The candidate's position in GenerateResponse.candidates."""
     text: _builtins.str
-    """The answer. With tools, what comes before any calls; but of an invalid one, all that it wrote."""
+    """The answer. With tools, it is the text before any calls, but an invalid candidate has all that
+    it wrote.
+    """
     reasoning: _builtins.str
     """What the model wrote before the answer, if the request asked for reasoning."""
     seed: _builtins.int
-    """The same request with n=1 and this seed gives this candidate. Absent if it was not sampled."""
+    """The same request with n=1 and this seed gives this candidate. A scored option or text has the
+    seed of its reasoning, or none if there was no reasoning.
+    """
     finish_reason: Global___FinishReason.ValueType
-    """Why it ended."""
+    """Why the candidate ended."""
     valid: _builtins.bool
-    """Whether it satisfies the whole constraint and every check."""
+    """Whether the candidate satisfies the whole constraint and every check."""
     invalid_reason: _builtins.str
-    """Why not, if it does not."""
+    """Why the candidate is invalid. It is empty for a valid one."""
     token_count: _builtins.int
-    """Tokens in the answer, with the end token if the model chose one."""
+    """The number of tokens in the answer, including the end token if the model chose one."""
     forced_end: _builtins.bool
-    """It is valid, but a bound on length ended a text that the model was still writing. It ranks
-    after those that ended by themselves. A number that a bound changed is invalid instead.
+    """Whether the candidate is valid, but a bound on length ended a text that the model was still
+    writing. Such a candidate ranks after those that ended by themselves. A number that a bound
+    changed makes the candidate invalid instead.
     """
     reasoning_cut: _builtins.bool
-    """Its reasoning reached the budget, and was closed before the model had finished."""
+    """Whether the reasoning reached its budget, and was closed before the model had finished."""
     @_builtins.property
     def scores(self) -> Global___Scores:
-        """How good it is, by each measure."""
+        """The candidate's score by each measure."""
 
     @_builtins.property
     def captures(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For a template: each slot's text."""
+        """For a template, the text of each slot, by name."""
 
     @_builtins.property
     def fields(self) -> _containers.RepeatedCompositeFieldContainer[Global___Field]:
-        """For a valid answer with JSON, slots or calls, in the result: the confidence in each field."""
+        """The confidence in each field. It is set only in the result, for a valid answer with JSON, slots
+        or calls.
+        """
 
     @_builtins.property
     def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
@@ -1308,12 +1410,12 @@ class Candidate(_message.Message):
 
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
-        """Its calls, if it is valid. Each satisfies its tool's `parameters`."""
+        """The calls of a valid candidate. Each satisfies its tool's `parameters`."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For a valid candidate: a sentence for each way in which the constraint, `max_tokens` or the
-        reasoning budget made it other than the model meant.
+        """For a valid candidate, one sentence for each way in which the constraint, `max_tokens`, the
+        context or the reasoning budget cut or changed what the model meant to write.
         """
 
     def __init__(
@@ -1348,7 +1450,9 @@ Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
 
 @_typing.final
 class Scores(_message.Message):
-    """Logs are natural, and come from the raw model: temperature 1, before any mask or penalty."""
+    """A candidate's scores. Logarithms are natural. Token probabilities are those of the raw model: at
+    temperature 1, and before any mask or penalty.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1382,34 +1486,37 @@ class Scores(_message.Message):
     REPETITION_FIELD_NUMBER: _builtins.int
     JUDGES_FIELD_NUMBER: _builtins.int
     score: _builtins.float
-    """What the method ranked by; higher is better. Only in the result, on valid candidates, and not
-    where the time budget ran out before judges that it depends on.
+    """The value that the method ranked by, where higher is better. It is set only in the result, on
+    valid candidates. It is absent if it depends on judges for which the time budget ran out.
     """
     logprob: _builtins.float
-    """The sum of the log probabilities of the answer's tokens, forced ones too."""
+    """The sum of the log probabilities of the answer's tokens, including forced ones."""
     perplexity: _builtins.float
-    """exp(-logprob / token_count)."""
+    """exp(-logprob / token_count), which is at least 1. Lower is likelier."""
     self_certainty: _builtins.float
-    """How far the model's predictions stood from uniform: the mean KL divergence over the tokens."""
+    """How far the model's predictions were from uniform, as the mean KL divergence over the tokens."""
     constraint_logprob: _builtins.float
-    """The sum of the logs of the probability that the mask allowed. Far below zero, the model
-    fought the format.
+    """The sum, over the tokens, of the log of the probability that the mask allowed. A value far
+    below zero means that the model wanted to write something outside the format.
     """
     agreement: _builtins.float
-    """The share of valid candidates with this answer. Only in the result, on valid candidates, and
-    not under EXHAUSTIVE, `fill` or `prune`, nor if the time budget cut any off.
+    """The share of valid candidates with this answer, from 0 to 1. It is set only in the result, on
+    valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, and if the time budget cut
+    any candidate off.
     """
     probability: _builtins.float
-    """The calibrated probability that the whole answer is right. Only in the result, on valid
-    candidates, and with a ranker.
+    """The calibrated probability that the whole answer is right, from 0 to 1. It is set only in the
+    result, on valid candidates, and with a ranker.
     """
     repetition: _builtins.float
-    """From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
-    answer, or of the calls that repeat an earlier one.
+    """The share of the text that loops, from 0 to 1. For JSON or a template it is that of the worst
+    string, and for tools it is the share of the calls that repeat an earlier one.
     """
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """By judge: the probability of yes, as against no. Only in the result, on valid candidates."""
+        """Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
+        these on its valid candidates.
+        """
 
     def __init__(
         self,
@@ -1458,18 +1565,21 @@ class Field(_message.Message):
     path: _builtins.str
     """A JSON pointer, or a slot's name."""
     agreement: _builtins.float
-    """The share of valid candidates with this value here. Absent when Scores.agreement is."""
+    """The share of valid candidates with this value in this field, from 0 to 1. It is absent whenever
+    Scores.agreement is.
+    """
     logprob: _builtins.float
     """The sum of the logprobs of the tokens that spell the value."""
     confidence: _builtins.float
-    """One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
-    likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
+    """One number to set a threshold on, from 0 to 1. It is exp(logprob) * (1 - exp(other)), where
+    `other` is the logprob of the likeliest other value that a valid candidate gave in this field.
+    When `agreement` is absent, it is exp(logprob).
     """
     probability: _builtins.float
-    """The calibrated probability that this value is right. Only with a ranker."""
+    """The calibrated probability that this value is right, from 0 to 1. It is set only with a ranker."""
     @_builtins.property
     def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
-        """For a verbatim value: each place in the source that it matches, up to the first 1,000."""
+        """For a verbatim value, each place in the source that it matches, up to the first 1,000."""
 
     def __init__(
         self,
@@ -1505,9 +1615,9 @@ class Span(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     start: _builtins.int
-    """Its first."""
+    """The offset of the first code point, counted from 0."""
     end: _builtins.int
-    """The one after its last."""
+    """The offset after the last code point."""
     def __init__(
         self,
         *,
@@ -1534,18 +1644,18 @@ class Token(_message.Message):
     LIKELIEST_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     id: _builtins.int
-    """Its number in the model's vocabulary."""
+    """The token's number in the model's vocabulary."""
     piece: _builtins.bytes
-    """Its bytes, which may be part of a character. Empty for a control token, such as an end token.
-    Of a token that began in the prompt, only the rest.
+    """The token's bytes, which may be part of a character. They are empty for a control token, such
+    as an end token. A token that began in the prompt has only its remaining bytes.
     """
     logprob: _builtins.float
-    """Its log probability under the raw model."""
+    """The token's log probability under the raw model."""
     name: _builtins.str
-    """For a control token: its name, such as `<|im_end|>`."""
+    """The name of a control token, such as `<|im_end|>`. It is empty for other tokens."""
     @_builtins.property
     def likeliest(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]:
-        """The raw model's likeliest tokens at this place, if the request set `top_logprobs`."""
+        """The raw model's likeliest tokens at this position, if the request set `top_logprobs`."""
 
     def __init__(
         self,
@@ -1566,7 +1676,7 @@ Global___Token: _TypeAlias = Token  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
-    """Tokens counted for one request."""
+    """The tokens that one request used."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1579,21 +1689,21 @@ class Usage(_message.Message):
     JUDGE_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
-    """The length of the prompt."""
+    """The number of tokens in the prompt."""
     cached_prompt_tokens: _builtins.int
-    """How many of those came from the prefix cache."""
+    """How many of the prompt's tokens came from the prefix cache."""
     completion_tokens: _builtins.int
-    """Answer and reasoning tokens, summed over the candidates."""
+    """The tokens of answers and reasoning, summed over the candidates."""
     evaluated_tokens: _builtins.int
-    """Rows after the prompt that the candidates and their judges needed. Those that agree share their
-    rows. Drafting does not add to it.
+    """The tokens after the prompt that the model had to evaluate for the candidates and their judges.
+    A prefix that several candidates share counts once. Rejected draft tokens do not count.
     """
     guessed_tokens: _builtins.int
-    """Rows that drafting evaluated on a guess, before they were known to be needed."""
+    """The draft tokens that were evaluated before they were known to be needed."""
     accepted_tokens: _builtins.int
-    """How many of those proved to be needed."""
+    """How many of the draft tokens proved to be needed."""
     judge_tokens: _builtins.int
-    """How many of the evaluated tokens were the judges'."""
+    """How many of the evaluated tokens were for judges."""
     reasoning_tokens: _builtins.int
     """How many of the completion tokens were reasoning."""
     def __init__(
@@ -1627,13 +1737,13 @@ class Timing(_message.Message):
     DECODE_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
     queue: _builtins.float
-    """Waiting for room in the engine."""
+    """The wait for room in the engine."""
     prompt: _builtins.float
-    """Reading the prompt, up to the first token."""
+    """The prefill of the prompt, up to the first token."""
     decode: _builtins.float
-    """Generating."""
+    """The generation of the candidates."""
     judge: _builtins.float
-    """Judging, with any wait for room."""
+    """The judging, including any wait for room."""
     def __init__(
         self,
         *,
@@ -1652,7 +1762,9 @@ Global___Timing: _TypeAlias = Timing  # noqa: Y015
 
 @_typing.final
 class StreamGenerateResponse(_message.Message):
-    """One event of a stream: `started` first, `result` last, and one `finished` a candidate."""
+    """One event of a stream. `started` comes first and `result` last, with one `finished` per candidate
+    between them.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1671,11 +1783,13 @@ class StreamGenerateResponse(_message.Message):
 
     @_builtins.property
     def finished(self) -> Global___Candidate:
-        """A candidate ended. It has its own scores, but none that depend on the others."""
+        """A candidate ended. The event has the candidate's own scores, but none that depend on the
+        other candidates.
+        """
 
     @_builtins.property
     def result(self) -> Global___GenerateResponse:
-        """What Generate would have returned."""
+        """The response that Generate would have returned."""
 
     @_builtins.property
     def partial(self) -> Global___Partial:
@@ -1702,7 +1816,9 @@ Global___StreamGenerateResponse: _TypeAlias = StreamGenerateResponse  # noqa: Y0
 
 @_typing.final
 class Partial(_message.Message):
-    """The unverified answer so far of the leader, which is the candidate that looks likeliest to win."""
+    """The unverified answer so far of the leader, which is the candidate that looks likeliest to win.
+    Only sampled candidates lead. An answer of over 1,024 characters is updated in larger steps.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1710,11 +1826,14 @@ class Partial(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     JSON_FIELD_NUMBER: _builtins.int
     index: _builtins.int
-    """The leader's index."""
+    """The leader's index. When it changes, the value may change in any way."""
     text: _builtins.str
     """All of the leader's text so far."""
     json: _builtins.str
-    """The value so far, as a complete JSON document. It is empty if the value is the text."""
+    """The value so far, as a complete JSON document: the parsed start of a JSON answer, an object of
+    a template's slots, or a list of {"name": ..., "arguments": ...} once there are calls. It is
+    empty if the value is the text.
+    """
     def __init__(
         self,
         *,
@@ -1741,14 +1860,16 @@ class Started(_message.Message):
     REPLAY_FIELD_NUMBER: _builtins.int
     N_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
-    """As in GenerateResponse."""
+    """The same as GenerateResponse.fingerprint."""
     replay: Global___Replay.ValueType
-    """As in GenerateResponse."""
+    """The same as GenerateResponse.replay."""
     n: _builtins.int
-    """How many candidates will follow."""
+    """The number of candidates that will follow."""
     @_builtins.property
     def seeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Each candidate's seed, by index; the first is the request's. Empty under EXHAUSTIVE."""
+        """Each candidate's seed, by index. The first is the request's. The list is empty under
+        EXHAUSTIVE, unless reasoning is sampled.
+        """
 
     def __init__(
         self,
@@ -1768,8 +1889,9 @@ Global___Started: _TypeAlias = Started  # noqa: Y015
 
 @_typing.final
 class Delta(_message.Message):
-    """New text of one candidate. Its deltas join to exactly its text and its calls, unless it has tools
-    and is invalid. A slow reader gets them merged.
+    """New text of one candidate. A candidate's deltas join to exactly its text and its calls, unless
+    the request has tools and the candidate is invalid. A slow reader gets several deltas merged into
+    one.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1779,14 +1901,14 @@ class Delta(_message.Message):
     REASONING_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
-    """The candidate."""
+    """The candidate's index."""
     text: _builtins.str
-    """More of its answer."""
+    """More of the answer."""
     reasoning: _builtins.str
-    """More of its reasoning."""
+    """More of the reasoning."""
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCallDelta]:
-        """More of its calls. They are not yet verified: run only those of a valid Candidate."""
+        """More of the calls. These are not yet verified, so run only the calls of a valid Candidate."""
 
     def __init__(
         self,
@@ -1815,13 +1937,13 @@ class ToolCallDelta(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
-    """Its place among the candidate's calls."""
+    """The call's position among the candidate's calls, counted from 0."""
     id: _builtins.str
-    """Only in the first delta of a call."""
+    """The call's identifier. Only the first delta of a call has it."""
     name: _builtins.str
-    """The same, and whole."""
+    """The whole name of the tool. Only the first delta of a call has it."""
     arguments: _builtins.str
-    """More of its arguments, as JSON."""
+    """More of the arguments, as JSON."""
     def __init__(
         self,
         *,
@@ -1847,9 +1969,9 @@ class RenderPromptResponse(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """After the chat template, and with any description of the format."""
+    """The prompt after the chat template, including any description of the format."""
     tokens: _builtins.int
-    """How many tokens that is, with BOS: what Usage.prompt_tokens would be."""
+    """The number of tokens in the text, including BOS. It equals Usage.prompt_tokens."""
     def __init__(
         self,
         *,
@@ -1873,10 +1995,10 @@ class CheckConstraintRequest(_message.Message):
     CONSTRAINT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """What verbatim values quote from. Optional here."""
+    """The text that verbatim values quote. It is optional here."""
     @_builtins.property
     def constraint(self) -> Global___Constraint:
-        """Required."""
+        """The constraint, which is required."""
 
     def __init__(
         self,
@@ -1896,7 +2018,7 @@ Global___CheckConstraintRequest: _TypeAlias = CheckConstraintRequest  # noqa: Y0
 
 @_typing.final
 class CheckConstraintResponse(_message.Message):
-    """The constraint compiles."""
+    """The report on a constraint that compiles."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1904,11 +2026,13 @@ class CheckConstraintResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def checked_afterwards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """JSON pointers to the schema's keywords that only the final verdict enforces in full."""
+        """JSON pointers to the schema's keywords that are enforced in full only once a candidate has
+        ended.
+        """
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What is allowed, and unlikely to be what was meant."""
+        """Sentences about parts of the constraint that are allowed, but unlikely to be what was meant."""
 
     def __init__(
         self,
@@ -1926,7 +2050,7 @@ Global___CheckConstraintResponse: _TypeAlias = CheckConstraintResponse  # noqa: 
 
 @_typing.final
 class GetServerInfoRequest(_message.Message):
-    """Takes no options."""
+    """A request with no options."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1958,20 +2082,20 @@ class GetServerInfoResponse(_message.Message):
     model: _builtins.str
     """The model's name."""
     fingerprint: _builtins.str
-    """As in GenerateResponse."""
+    """The same as GenerateResponse.fingerprint."""
     replay: Global___Replay.ValueType
-    """As in GenerateResponse."""
+    """The same as GenerateResponse.replay."""
     version: _builtins.str
     """Shortlist's version."""
     model_digest: _builtins.str
-    """Identifies the model's weights, whatever their file is called."""
+    """An identifier of the model's weights, which does not depend on their file's name."""
     @_builtins.property
     def limits(self) -> Global___Limits:
         """The most that a request may ask."""
 
     @_builtins.property
     def defaults(self) -> Global___Defaults:
-        """What a request gets when it does not ask."""
+        """The values that apply when a request leaves a field out."""
 
     @_builtins.property
     def kernels(self) -> Global___Kernels:
@@ -2000,8 +2124,8 @@ Global___GetServerInfoResponse: _TypeAlias = GetServerInfoResponse  # noqa: Y015
 @_typing.final
 class Kernels(_message.Message):
     """Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
-    matrix products of each format of weights, such as "Q4_K". All is empty when llama.cpp's kernels
-    compute the whole model: with `--replay fast`, and on a GPU.
+    matrix multiplications of each weight format, such as "Q4_K". Every field is empty when
+    llama.cpp's kernels compute the whole model, which they do with `--replay fast` and on a GPU.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -2010,14 +2134,16 @@ class Kernels(_message.Message):
     OWN_FIELD_NUMBER: _builtins.int
     STOCK_FIELD_NUMBER: _builtins.int
     instruction_set: _builtins.str
-    """That of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or "portable"."""
+    """The instruction set of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or
+    "portable".
+    """
     @_builtins.property
     def own(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The parts that Shortlist's kernels compute."""
 
     @_builtins.property
     def stock(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The parts that are left to llama.cpp's."""
+        """The parts that llama.cpp's kernels compute."""
 
     def __init__(
         self,
@@ -2065,53 +2191,53 @@ class Limits(_message.Message):
     MAX_JUDGE_NAME_BYTES_FIELD_NUMBER: _builtins.int
     MAX_TOOLS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
-    """Tokens in a prompt and one candidate together."""
+    """The most tokens in a prompt and one candidate together."""
     max_n: _builtins.int
-    """Candidates."""
+    """The most candidates in a call."""
     max_request_bytes: _builtins.int
-    """Bytes in a request."""
+    """The most bytes in a request."""
     max_messages: _builtins.int
-    """Messages in a chat."""
+    """The most messages in a chat."""
     max_stops: _builtins.int
-    """Stop strings, in a request or a slot."""
+    """The most stop strings in a request, or in a slot."""
     max_stop_bytes: _builtins.int
-    """Bytes in a stop string."""
+    """The most bytes in a stop string."""
     max_choices: _builtins.int
-    """Options in a list of choices."""
+    """The most options in a list of choices."""
     max_checks: _builtins.int
-    """Checks."""
+    """The most checks in a request."""
     max_expression_bytes: _builtins.int
-    """Bytes in a check or an expression."""
+    """The most bytes in a check or an expression."""
     max_constraint_bytes: _builtins.int
-    """Bytes in a constraint."""
+    """The most bytes in a constraint."""
     max_constraint_depth: _builtins.int
-    """Levels of nesting in a schema or grammar."""
+    """The most levels of nesting in a schema or a grammar."""
     max_constraint_rules: _builtins.int
-    """Rules in a grammar, slots in a template, or different `$ref` targets in a schema."""
+    """The most rules in a grammar, slots in a template, or different `$ref` targets in a schema."""
     max_source_bytes: _builtins.int
-    """Bytes in a source."""
+    """The most bytes in a source."""
     max_running: _builtins.int
-    """Requests that generate at once."""
+    """The most requests that generate at once."""
     max_queued: _builtins.int
-    """Requests that may wait besides."""
+    """The most requests that may wait besides those."""
     max_top_logprobs: _builtins.int
-    """Likeliest tokens listed at each place."""
+    """The largest `top_logprobs`."""
     max_listed_tokens: _builtins.int
-    """The product of `n`, `max_tokens` and `top_logprobs`."""
+    """The largest product of `n`, `top_logprobs` and the tokens that an answer may have."""
     max_examples: _builtins.int
-    """Examples in a request."""
+    """The most examples in a request."""
     max_shots: _builtins.int
-    """Examples in a prompt."""
+    """The most examples in a prompt."""
     max_ranker_weights: _builtins.int
-    """Weights in a ranker."""
+    """The most weights in a ranker."""
     max_judges: _builtins.int
-    """Judges."""
+    """The most judges in a request."""
     max_question_bytes: _builtins.int
-    """Bytes in a judge's question."""
+    """The most bytes in a judge's question."""
     max_judge_name_bytes: _builtins.int
-    """Bytes in a judge's name."""
+    """The most bytes in a judge's name."""
     max_tools: _builtins.int
-    """Tools in a request, or calls in a message."""
+    """The most tools in a request, or calls in a message."""
     def __init__(
         self,
         *,
@@ -2150,7 +2276,7 @@ Global___Limits: _TypeAlias = Limits  # noqa: Y015
 
 @_typing.final
 class Defaults(_message.Message):
-    """What a request gets when it does not ask."""
+    """The values that apply when a request leaves a field out."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2181,18 +2307,22 @@ class Defaults(_message.Message):
     METHODS_FIELD_NUMBER: _builtins.int
     SHOTS_FIELD_NUMBER: _builtins.int
     n: _builtins.int
-    """Candidates."""
+    """The number of candidates."""
     max_tokens: _builtins.int
-    """Tokens in an answer, where the context has room."""
+    """The cap on an answer's tokens. It is the size of the context, since by default only the room
+    left there limits an answer.
+    """
     temperature: _builtins.float
-    """Sampling temperature."""
+    """The sampling temperature."""
     reasoning_max_tokens: _builtins.int
-    """Tokens of reasoning."""
+    """The budget for reasoning, in tokens."""
     shots: _builtins.int
-    """Examples in a prompt."""
+    """The number of examples in a prompt."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
-        """The selection method, by the name of the constraint's field, or "none"."""
+        """The selection method for each kind of constraint, by the name of its field in Constraint, and
+        under "none" for free text.
+        """
 
     def __init__(
         self,

@@ -28,11 +28,15 @@ if _version_not_supported:
 class ShortlistServiceStub:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+    that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+    time or memory.
+
     RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+    memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY.
+
+    UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     def __init__(self, channel):
@@ -76,29 +80,34 @@ class ShortlistServiceStub:
 class ShortlistServiceServicer:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+    that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+    time or memory.
+
     RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+    memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY.
+
+    UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     def Generate(self, request, context):
-        """Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
+        """Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+        and `best` is absent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def StreamGenerate(self, request, context):
-        """The same call, with each candidate's text as it grows.
+        """Works like Generate, and also sends each candidate's text as it grows.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Rank(self, request, context):
-        """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+        """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -106,14 +115,14 @@ class ShortlistServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RenderPrompt(self, request, context):
-        """What the model would read for this request. It generates nothing.
+        """Returns the prompt that the model would read for this request, without generating.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CheckConstraint(self, request, context):
-        """Compiles a constraint without generating, and says what no mask enforces.
+        """Compiles a constraint without generating, and reports the rules that no token mask enforces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -170,11 +179,15 @@ def add_ShortlistServiceServicer_to_server(servicer, server):
 class ShortlistService:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+    that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+    time or memory.
+
     RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+    memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY.
+
+    UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     @staticmethod

@@ -29,11 +29,15 @@ GRPC_VERSION: str
 class ShortlistServiceStub:
     """Samples N candidates from one prompt and returns the best valid one.
 
-    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+    that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+    time or memory.
+
     RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+    memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY.
+
+    UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     @_typing.overload
@@ -41,17 +45,19 @@ class ShortlistServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ShortlistServiceAsyncStub: ...
     Generate: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.GenerateResponse]
-    """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
+    """Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+    and `best` is absent.
+    """
     StreamGenerate: _grpc.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]
-    """The same call, with each candidate's text as it grows."""
+    """Works like Generate, and also sends each candidate's text as it grows."""
     Rank: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.RankRequest, _shortlist_pb2.GenerateResponse]
-    """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+    """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RenderPrompt: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]
-    """What the model would read for this request. It generates nothing."""
+    """Returns the prompt that the model would read for this request, without generating."""
     CheckConstraint: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]
-    """Compiles a constraint without generating, and says what no mask enforces."""
+    """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
     GetServerInfo: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]
     """Describes the model, the limits and the defaults."""
 
@@ -59,37 +65,47 @@ class ShortlistServiceStub:
 class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """Samples N candidates from one prompt and returns the best valid one.
 
-    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+    that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+    time or memory.
+
     RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+    memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY.
+
+    UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Generate: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.GenerateResponse]  # type: ignore[assignment]
-    """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
+    """Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+    and `best` is absent.
+    """
     StreamGenerate: _aio.UnaryStreamMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.StreamGenerateResponse]  # type: ignore[assignment]
-    """The same call, with each candidate's text as it grows."""
+    """Works like Generate, and also sends each candidate's text as it grows."""
     Rank: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.RankRequest, _shortlist_pb2.GenerateResponse]  # type: ignore[assignment]
-    """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+    """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RenderPrompt: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]  # type: ignore[assignment]
-    """What the model would read for this request. It generates nothing."""
+    """Returns the prompt that the model would read for this request, without generating."""
     CheckConstraint: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]  # type: ignore[assignment]
-    """Compiles a constraint without generating, and says what no mask enforces."""
+    """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
     GetServerInfo: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]  # type: ignore[assignment]
     """Describes the model, the limits and the defaults."""
 
 class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
     """Samples N candidates from one prompt and returns the best valid one.
 
-    INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
-    arrives before any message, unless a mask or check breaks a limit on time or memory.
+    INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+    that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+    time or memory.
+
     RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
-    memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
-    OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+    memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+    OUT_OF_MEMORY.
+
+    UNAVAILABLE means that the server is loading, draining or failing.
     """
 
     @_abc_1.abstractmethod
@@ -98,7 +114,9 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.GenerateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.GenerateResponse, _abc.Awaitable[_shortlist_pb2.GenerateResponse]]:
-        """Returns when every candidate has finished. No valid candidate is OK, with `best` absent."""
+        """Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+        and `best` is absent.
+        """
 
     @_abc_1.abstractmethod
     def StreamGenerate(
@@ -106,7 +124,7 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.GenerateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_shortlist_pb2.StreamGenerateResponse], _abc.AsyncIterator[_shortlist_pb2.StreamGenerateResponse]]:
-        """The same call, with each candidate's text as it grows."""
+        """Works like Generate, and also sends each candidate's text as it grows."""
 
     @_abc_1.abstractmethod
     def Rank(
@@ -114,7 +132,7 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.RankRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.GenerateResponse, _abc.Awaitable[_shortlist_pb2.GenerateResponse]]:
-        """Scores, checks and ranks answers that the caller supplies. It generates nothing.
+        """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
 
@@ -124,7 +142,7 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.GenerateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.RenderPromptResponse, _abc.Awaitable[_shortlist_pb2.RenderPromptResponse]]:
-        """What the model would read for this request. It generates nothing."""
+        """Returns the prompt that the model would read for this request, without generating."""
 
     @_abc_1.abstractmethod
     def CheckConstraint(
@@ -132,7 +150,7 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.CheckConstraintRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.CheckConstraintResponse, _abc.Awaitable[_shortlist_pb2.CheckConstraintResponse]]:
-        """Compiles a constraint without generating, and says what no mask enforces."""
+        """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
 
     @_abc_1.abstractmethod
     def GetServerInfo(

@@ -19,14 +19,14 @@ export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
  */
 export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
   /**
-   * Required.
+   * One kind of prompt is required.
    *
    * @generated from oneof shortlist.v1.GenerateRequest.prompt
    */
   prompt: {
     /**
-     * A raw prompt. Control tokens in it are parsed; BOS is added if the model wants one. If it
-     * ends inside a token, the answer may finish that token.
+     * A raw prompt. Control tokens in it are parsed, and BOS is added if the model wants one. If
+     * the prompt ends inside a token, the answer may finish that token.
      *
      * @generated from field: string text = 1;
      */
@@ -34,7 +34,7 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
     case: "text";
   } | {
     /**
-     * A conversation, rendered by the model's own template. Its content is only ever text.
+     * A conversation, rendered by the model's own template. Control tokens in it are plain text.
      *
      * @generated from field: shortlist.v1.Chat chat = 2;
      */
@@ -43,124 +43,142 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
   } | { case: undefined; value?: undefined };
 
   /**
-   * Candidates to sample: 1 to Limits.max_n. Default 1.
+   * The number of candidates to sample, from 1 to Limits.max_n. The default is 1.
    *
    * @generated from field: optional int32 n = 3;
    */
   n?: number | undefined;
 
   /**
-   * Most tokens in an answer, forced ones included, reasoning excluded. Default: 512, or the room
-   * left in the context if that is less. A value that cannot fit is refused.
+   * A cap on the tokens in an answer, at least 1. Forced tokens count, and reasoning does not. A
+   * cap that does not fit the context is never refused.
+   *
+   * By default, or if the cap exceeds the room left in the context, an answer may use all of that
+   * room. An answer that loops is then ended early with LENGTH, but never before 512 tokens. With
+   * `top_logprobs`, the default is 512.
    *
    * @generated from field: optional int32 max_tokens = 4;
    */
   maxTokens?: number | undefined;
 
   /**
-   * Candidate 0 uses this seed, and candidate i a hash of (seed, i). Default: drawn by the server.
+   * Any 32-bit number. Candidate 0 uses this seed, and candidate i a hash of (seed, i). By default
+   * the server draws one.
    *
    * @generated from field: optional uint32 seed = 5;
    */
   seed?: number | undefined;
 
   /**
-   * An answer ends before the first of these strings. The name of a control token, such as
-   * `<|im_start|>`, also ends it at that token.
+   * An answer ends before the first of these strings that it writes. The name of a control token,
+   * such as `<|im_start|>`, also ends an answer at that token. There may be up to Limits.max_stops,
+   * and by default there are none.
    *
    * @generated from field: repeated string stop = 6;
    */
   stop: string[];
 
   /**
-   * Fills Candidate.tokens.
+   * Whether to fill Candidate.tokens. The default is false.
    *
    * @generated from field: bool token_logprobs = 7;
    */
   tokenLogprobs: boolean;
 
   /**
-   * How each token is drawn.
+   * How each token is drawn. By default every field of Sampling has its default.
    *
    * @generated from field: shortlist.v1.Sampling sampling = 8;
    */
   sampling?: Sampling | undefined;
 
   /**
-   * The format of the answer. Default: free text.
+   * The format of the answer. The default is free text.
    *
    * @generated from field: shortlist.v1.Constraint constraint = 9;
    */
   constraint?: Constraint | undefined;
 
   /**
-   * What verbatim values and checks refer to. Default: the last user message, or the raw prompt.
+   * The text that verbatim values quote and that checks read as `source`, of at most
+   * Limits.max_source_bytes. The default is the last user message, or the raw prompt.
    *
    * @generated from field: optional string source = 10;
    */
   source?: string | undefined;
 
   /**
-   * CEL predicates over `text`, `output`, `source` and `scores`. A valid candidate passes them all.
+   * CEL predicates over `text`, `output`, `source` and `scores`, which a valid candidate must all
+   * pass. A check may read any score of the candidate alone, judges included, also under `fill` and
+   * `prune`. It cannot read a score that depends on the other candidates (`agreement`,
+   * `probability` or `consensus`). There may be up to Limits.max_checks, and by default there are
+   * none.
    *
    * @generated from field: repeated string checks = 11;
    */
   checks: string[];
 
   /**
-   * If present, the model thinks freely first, and the constraint binds only the answer.
+   * If present, the model thinks freely first, and the constraint binds only the answer. Under
+   * EXHAUSTIVE and in Rank, one reasoning is sampled with the seed, and each option or text is
+   * scored after it. By default there is no reasoning.
    *
    * @generated from field: shortlist.v1.Reasoning reasoning = 12;
    */
   reasoning?: Reasoning | undefined;
 
   /**
-   * How the valid candidates are ranked.
+   * How the valid candidates are ranked. By default every field of Selection has its default.
    *
    * @generated from field: shortlist.v1.Selection selection = 13;
    */
   selection?: Selection | undefined;
 
   /**
-   * With `token_logprobs`: how many of the likeliest tokens to list at each place, 0 to 20.
+   * How many of the likeliest tokens to list at each position, from 0 to 20. It needs
+   * `token_logprobs`. The default is 0.
    *
    * @generated from field: int32 top_logprobs = 14;
    */
   topLogprobs: number;
 
   /**
-   * Worked examples, for a chat. Those nearest to the last user message go in as turns after the
-   * system message, the nearest last. They are never part of `source`.
+   * Worked examples for a chat, up to Limits.max_examples. Those nearest to the last user message
+   * are inserted as turns after the system message, with the nearest last. They are never part of
+   * `source`. By default there are none.
    *
    * @generated from field: repeated shortlist.v1.Example examples = 15;
    */
   examples: Example[];
 
   /**
-   * How many examples go in: 0 to Limits.max_shots. Default: Defaults.shots, or as many of those
-   * as leave the answer its room.
+   * How many examples to insert, from 0 to Limits.max_shots. The default is Defaults.shots, or
+   * fewer if they would take room from the answer.
    *
    * @generated from field: optional int32 shots = 16;
    */
   shots?: number | undefined;
 
   /**
-   * By name: yes-or-no questions, which the model answers about each different valid text. It sees
-   * only the question and that text. At most Limits.max_judges; a name is an ASCII identifier.
+   * Yes-or-no questions, by name, which the model answers about each different valid text. The
+   * model sees only the question and that text. A name is an ASCII identifier. There may be up to
+   * Limits.max_judges, and by default there are none.
    *
    * @generated from field: map<string, string> judges = 17;
    */
   judges: { [key: string]: string };
 
   /**
-   * Seconds from the call's arrival, above 0 and at most 3600. Then what has finished is ranked.
+   * Seconds from the call's arrival, above 0 and at most 3600. When they run out, the candidates
+   * that have finished are ranked. By default there is no budget.
    *
    * @generated from field: optional double time_budget = 18;
    */
   timeBudget?: number | undefined;
 
   /**
-   * Adds `partial` events to a stream. Generate and Rank ignore it. The default is false.
+   * Whether a stream also carries `partial` events. Generate and Rank ignore it. The default is
+   * false.
    *
    * @generated from field: bool partials = 19;
    */
@@ -181,15 +199,19 @@ export const GenerateRequestSchema: GenMessage<GenerateRequest> = /*@__PURE__*/
  */
 export type RankRequest = Message$1<"shortlist.v1.RankRequest"> & {
   /**
-   * Required. Its `n`, `seed` and `sampling` make no difference, so the request that made a pool can
-   * rank it again. `reasoning`, `prune`, `fill` and EXHAUSTIVE are refused.
+   * The prompt and the options, which are required. `n` is ignored, so the request that made a set
+   * of candidates can rank them again. `seed` and `sampling` apply only to the reasoning, if there
+   * is any. `prune`, `fill` and EXHAUSTIVE are refused, but a task that was fitted on choices
+   * works.
    *
    * @generated from field: shortlist.v1.GenerateRequest request = 1;
    */
   request?: GenerateRequest | undefined;
 
   /**
-   * 1 to Limits.max_n. Each becomes the candidate with its index, and has no seed.
+   * The answers, from 1 to Limits.max_n of them. Each becomes the candidate with its index. With
+   * tools, a text that makes calls is given as JSON: {"name": ..., "arguments": ...}, or a list of
+   * those.
    *
    * @generated from field: repeated string texts = 2;
    */
@@ -210,7 +232,7 @@ export const RankRequestSchema: GenMessage<RankRequest> = /*@__PURE__*/
  */
 export type Example = Message$1<"shortlist.v1.Example"> & {
   /**
-   * The message. Verbatim values in the output quote from it.
+   * The user's message. Verbatim values in the output quote from it.
    *
    * @generated from field: string input = 1;
    */
@@ -218,7 +240,8 @@ export type Example = Message$1<"shortlist.v1.Example"> & {
 
   /**
    * The answer's text, which must satisfy the constraint. JSON may be spelled in any way. For a
-   * template, it may also be a JSON object of the slots.
+   * template, the answer may also be a JSON object of the slots. With tools, calls are given as
+   * {"name": ..., "arguments": ...}, or a list of those.
    *
    * @generated from field: string output = 2;
    */
@@ -239,15 +262,16 @@ export const ExampleSchema: GenMessage<Example> = /*@__PURE__*/
  */
 export type Chat = Message$1<"shortlist.v1.Chat"> & {
   /**
-   * At least one, oldest first.
+   * The turns, oldest first, from 1 to Limits.max_messages of them.
    *
    * @generated from field: repeated shortlist.v1.Message messages = 1;
    */
   messages: Message[];
 
   /**
-   * The last message is the assistant's, and unfinished: the answer is what follows its text. It is
-   * that rest which a constraint binds and a candidate holds. Cannot go with `reasoning`.
+   * Whether the last message is an unfinished one of the assistant's, which the answer continues. A
+   * constraint then binds only the continuation, and a candidate holds only the continuation. It
+   * cannot go with `reasoning`. The default is false.
    *
    * @generated from field: bool continue_final_message = 2;
    */
@@ -268,35 +292,35 @@ export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
  */
 export type Message = Message$1<"shortlist.v1.Message"> & {
   /**
-   * "system", "user", "assistant", or "tool" for the result of a call.
+   * One of "system", "user" and "assistant", or "tool" for the result of a call. It is required.
    *
    * @generated from field: string role = 1;
    */
   role: string;
 
   /**
-   * The turn's text.
+   * The turn's text, which may be empty.
    *
    * @generated from field: string content = 2;
    */
   content: string;
 
   /**
-   * Who speaks. The model reads it only if its template shows names.
+   * The speaker's name, which is optional. The model reads it only if its template shows names.
    *
    * @generated from field: string name = 3;
    */
   name: string;
 
   /**
-   * For the assistant: the calls that it made.
+   * The calls that an assistant's turn made, up to Limits.max_tools.
    *
    * @generated from field: repeated shortlist.v1.ToolCall tool_calls = 4;
    */
   toolCalls: ToolCall[];
 
   /**
-   * For a tool, which requires it: the `id` of the earlier call that this is the result of.
+   * The `id` of the earlier call whose result this is. The role "tool" requires it.
    *
    * @generated from field: string tool_call_id = 5;
    */
@@ -311,63 +335,69 @@ export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 4);
 
 /**
- * Applied in this order: penalties, the constraint's mask, temperature, top_k, top_p, min_p.
+ * How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
+ * temperature, top_k, top_p, min_p.
  *
  * @generated from message shortlist.v1.Sampling
  */
 export type Sampling = Message$1<"shortlist.v1.Sampling"> & {
   /**
-   * 0 to 100, where 0 is greedy. Default: Defaults.temperature.
+   * The temperature, from 0 to 100, where 0 is greedy. The default is Defaults.temperature.
    *
    * @generated from field: optional double temperature = 1;
    */
   temperature?: number | undefined;
 
   /**
-   * Keeps the k likeliest tokens. Default 0: all.
+   * Keeps the k likeliest tokens. It is at least 0, and the default of 0 keeps them all.
    *
    * @generated from field: optional int32 top_k = 2;
    */
   topK?: number | undefined;
 
   /**
-   * Keeps the fewest tokens that hold this much probability: above 0, at most 1. Default 1.
+   * Keeps the fewest tokens that hold this much probability. It is above 0 and at most 1, and the
+   * default is 1.
    *
    * @generated from field: optional double top_p = 3;
    */
   topP?: number | undefined;
 
   /**
-   * Drops tokens less likely than this share of the likeliest: 0 to 1. Default 0.
+   * Drops tokens whose probability is below this share of the likeliest token's. It is from 0 to 1,
+   * and the default is 0.
    *
    * @generated from field: optional double min_p = 4;
    */
   minP?: number | undefined;
 
   /**
-   * Divides the positive logits of generated tokens, and multiplies the negative: 0.01 to 100.
-   * Default 1.
+   * Divides the positive logits of tokens already generated, and multiplies the negative ones. It
+   * is from 0.01 to 100, and the default is 1.
    *
    * @generated from field: optional double repeat_penalty = 5;
    */
   repeatPenalty?: number | undefined;
 
   /**
-   * Subtracted once from the logit of each generated token: -100 to 100. Default 0.
+   * Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
+   * default is 0.
    *
    * @generated from field: optional double presence_penalty = 6;
    */
   presencePenalty?: number | undefined;
 
   /**
-   * Subtracted from a token's logit for each time it was generated: -100 to 100. Default 0.
+   * Subtracted from a token's logit for each time that the token was generated. It is from -100 to
+   * 100, and the default is 0.
    *
    * @generated from field: optional double frequency_penalty = 7;
    */
   frequencyPenalty?: number | undefined;
 
   /**
-   * If present, takes the place of top_k, top_p and min_p. Needs a temperature above 0.
+   * If present, Mirostat replaces top_k, top_p and min_p. It needs a temperature above 0, and is
+   * off by default.
    *
    * @generated from field: shortlist.v1.Mirostat mirostat = 8;
    */
@@ -388,14 +418,14 @@ export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
  */
 export type Mirostat = Message$1<"shortlist.v1.Mirostat"> & {
   /**
-   * Target surprise in bits a token: above 0, at most 100. Default 5.
+   * The target surprise in bits per token, above 0 and at most 100. The default is 5.
    *
    * @generated from field: optional double tau = 1;
    */
   tau?: number | undefined;
 
   /**
-   * Learning rate: above 0, at most 1. Default 0.1.
+   * The learning rate, above 0 and at most 1. The default is 0.1.
    *
    * @generated from field: optional double eta = 2;
    */
@@ -410,13 +440,13 @@ export const MirostatSchema: GenMessage<Mirostat> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 6);
 
 /**
- * The format that an answer must have.
+ * The format that an answer must have, in at most Limits.max_constraint_bytes.
  *
  * @generated from message shortlist.v1.Constraint
  */
 export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
   /**
-   * Required.
+   * One kind of constraint is required.
    *
    * @generated from oneof shortlist.v1.Constraint.kind
    */
@@ -430,7 +460,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     case: "jsonSchema";
   } | {
     /**
-     * A regular expression in Rust's syntax that matches the whole answer. `\d` is ASCII.
+     * A regular expression in Rust's syntax that must match the whole answer. `\d` is ASCII only.
      *
      * @generated from field: string regex = 2;
      */
@@ -438,7 +468,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     case: "regex";
   } | {
     /**
-     * One of a list of strings.
+     * A list of strings, of which the answer is one.
      *
      * @generated from field: shortlist.v1.Choices choices = 3;
      */
@@ -446,7 +476,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     case: "choices";
   } | {
     /**
-     * A grammar in llguidance's dialect of Lark, from the rule `start`.
+     * A grammar in llguidance's dialect of Lark, which starts at the rule `start`.
      *
      * @generated from field: string lark = 4;
      */
@@ -454,7 +484,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     case: "lark";
   } | {
     /**
-     * A grammar in llama.cpp's GBNF, from the rule `root`.
+     * A grammar in llama.cpp's GBNF, which starts at the rule `root`.
      *
      * @generated from field: string gbnf = 5;
      */
@@ -462,7 +492,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     case: "gbnf";
   } | {
     /**
-     * A grammar in Formatron's KBNF, from the rule `start`.
+     * A grammar in Formatron's KBNF, which starts at the rule `start`.
      *
      * @generated from field: string kbnf = 6;
      */
@@ -478,7 +508,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
     case: "template";
   } | {
     /**
-     * Calls to tools, in the model's own notation. It needs a chat.
+     * Calls to tools, in the model's own notation. Tools need a chat.
      *
      * @generated from field: shortlist.v1.Tools tools = 9;
      */
@@ -487,8 +517,9 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
   } | { case: undefined; value?: undefined };
 
   /**
-   * Tells the model the format, in the system turn. For a chat: a raw prompt is never changed.
-   * Default: true for tools; for a schema or choices, unless it would take room from the answer.
+   * Whether to describe the format to the model, in the system turn of a chat. A raw prompt is
+   * never changed. By default tools are described, and so are a schema and choices, unless that
+   * would take room from the answer.
    *
    * @generated from field: optional bool describe = 8;
    */
@@ -503,35 +534,39 @@ export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 7);
 
 /**
- * The tools that an answer may call. To checks, `output` is the list of its calls, each as
- * {"name": ..., "arguments": {...}}; but under `answer_schema`, with no call, it is the parsed JSON.
+ * The tools that an answer may call. In checks, `output` is the list of the answer's calls, each as
+ * {"name": ..., "arguments": {...}}. Under `answer_schema`, an answer with no call has its parsed
+ * JSON as `output`.
  *
  * @generated from message shortlist.v1.Tools
  */
 export type Tools = Message$1<"shortlist.v1.Tools"> & {
   /**
-   * 1 to Limits.max_tools, with different names.
+   * From 1 to Limits.max_tools tools, with different names.
    *
    * @generated from field: repeated shortlist.v1.Tool tools = 1;
    */
   tools: Tool[];
 
   /**
-   * The answer is nothing but calls. Otherwise it may be text, or text and then calls.
+   * Whether the answer must be nothing but calls. By default it may also be text, or text and then
+   * calls.
    *
    * @generated from field: bool required = 2;
    */
   required: boolean;
 
   /**
-   * It may make several calls, if the model's notation allows that.
+   * Whether the answer may make several calls, if the model's notation allows that. The default is
+   * false.
    *
    * @generated from field: bool parallel = 3;
    */
   parallel: boolean;
 
   /**
-   * A JSON Schema for an answer that makes no call. Default: free text. Not with `required`.
+   * A JSON Schema for an answer that makes no call. It cannot go with `required`. The default is
+   * free text.
    *
    * @generated from field: string answer_schema = 4;
    */
@@ -552,21 +587,22 @@ export const ToolsSchema: GenMessage<Tools> = /*@__PURE__*/
  */
 export type Tool = Message$1<"shortlist.v1.Tool"> & {
   /**
-   * Up to 128 letters, digits and `_.:/-`.
+   * The tool's name, of 1 to 128 letters, digits and `_.:/-`.
    *
    * @generated from field: string name = 1;
    */
   name: string;
 
   /**
-   * What it does, for the model to read.
+   * What the tool does, for the model to read. It is optional.
    *
    * @generated from field: string description = 2;
    */
   description: string;
 
   /**
-   * A JSON Schema for the object of its arguments, as JSON text. Default: it takes none.
+   * A JSON Schema for the object of the tool's arguments, as JSON text. By default the tool takes
+   * no arguments.
    *
    * @generated from field: string parameters = 3;
    */
@@ -587,21 +623,23 @@ export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
  */
 export type ToolCall = Message$1<"shortlist.v1.ToolCall"> & {
   /**
-   * What its result refers to. The same prompt and seed give the same.
+   * The identifier by which a result refers to this call. The same prompt and seed give the same
+   * one.
    *
    * @generated from field: string id = 1;
    */
   id: string;
 
   /**
-   * The tool's.
+   * The name of the tool.
    *
    * @generated from field: string name = 2;
    */
   name: string;
 
   /**
-   * A JSON object, as text. An earlier call in a chat may have any text, such as one that was cut off.
+   * A JSON object, as text. An earlier call in a chat may have any text here, such as JSON that was
+   * cut off.
    *
    * @generated from field: string arguments = 3;
    */
@@ -622,14 +660,15 @@ export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
  */
 export type Choices = Message$1<"shortlist.v1.Choices"> & {
   /**
-   * At least one; none empty, none repeated.
+   * From 1 to Limits.max_choices strings. None may be empty or repeated.
    *
    * @generated from field: repeated string options = 1;
    */
   options: string[];
 
   /**
-   * What some of the options mean. The model reads it where the constraint is described.
+   * What some of the options mean, by option. The model reads these when the constraint is
+   * described. By default there are none.
    *
    * @generated from field: map<string, string> descriptions = 2;
    */
@@ -650,14 +689,14 @@ export const ChoicesSchema: GenMessage<Choices> = /*@__PURE__*/
  */
 export type Template = Message$1<"shortlist.v1.Template"> & {
   /**
-   * Names each slot once, as `{name}`. `{{` and `}}` stand for braces.
+   * The text, which names each slot exactly once, as `{name}`. `{{` and `}}` stand for braces.
    *
    * @generated from field: string format = 1;
    */
   format: string;
 
   /**
-   * What each slot may hold, by name.
+   * What each slot may hold, by name. There may be up to Limits.max_constraint_rules.
    *
    * @generated from field: map<string, shortlist.v1.Slot> slots = 2;
    */
@@ -678,7 +717,7 @@ export const TemplateSchema: GenMessage<Template> = /*@__PURE__*/
  */
 export type Slot = Message$1<"shortlist.v1.Slot"> & {
   /**
-   * Required.
+   * One kind of slot is required.
    *
    * @generated from oneof shortlist.v1.Slot.kind
    */
@@ -777,7 +816,8 @@ export const NumberSlotSchema: GenMessage<NumberSlot> = /*@__PURE__*/
  */
 export type TextSlot = Message$1<"shortlist.v1.TextSlot"> & {
   /**
-   * Strings that the slot never contains. Name the literal that follows the slot to end it there.
+   * Strings that the slot never contains, up to Limits.max_stops. To end the slot at the literal
+   * that follows it, list that literal. By default there are none.
    *
    * @generated from field: repeated string stop = 1;
    */
@@ -813,7 +853,8 @@ export const VerbatimSlotSchema: GenMessage<VerbatimSlot> = /*@__PURE__*/
  */
 export type Reasoning = Message$1<"shortlist.v1.Reasoning"> & {
   /**
-   * The budget; reaching it closes the reasoning and starts the answer. Default 256.
+   * The budget in tokens, at least 1. Reaching it closes the reasoning and starts the answer. The
+   * budget shrinks if it would leave the answer too little room in the context. The default is 256.
    *
    * @generated from field: optional int32 max_tokens = 1;
    */
@@ -834,75 +875,87 @@ export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
  */
 export type Selection = Message$1<"shortlist.v1.Selection"> & {
   /**
-   * Default: EXPRESSION with an `expression`, JUDGES with `judges`, RANKER with a `ranker`, LOGPROB
-   * with `prune`, or else the best measured for the kind of constraint. With no method named, a
-   * candidate whose Scores.repetition is 0.3 or more ranks after those with less, unless it is one
-   * of the choices. With tools, the pool then votes on whether to call any.
+   * The measure to rank by. By default the first of these options that is set implies it:
+   * `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
+   * `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
+   * gives the method.
+   *
+   * With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
+   * less, unless it is one of the choices. With tools, the valid candidates then also vote on
+   * whether to call any.
    *
    * @generated from field: shortlist.v1.SelectionMethod method = 1;
    */
   method: SelectionMethod;
 
   /**
-   * Cuts the ranking to this many; at least 1. Default: all, or 1 with `prune` or `fill`.
+   * The length of the ranking, at least 1. It may exceed `n`, also under `fill`. By default the
+   * ranking has every valid candidate, or one with `prune` or `fill`.
    *
    * @generated from field: optional int32 top = 2;
    */
   top?: number | undefined;
 
   /**
-   * Abandons candidates that cannot change the result. For LOGPROB and VOTE.
+   * Whether to abandon candidates that can no longer change the result. It works with LOGPROB and
+   * VOTE. The default is false.
    *
    * @generated from field: bool prune = 3;
    */
   prune: boolean;
 
   /**
-   * For VOTE: votes on one part of the answer, named by JSON pointer or by slot.
+   * The part of the answer to vote on, as a JSON pointer or a slot's name. It implies VOTE. By
+   * default the vote is on the whole answer.
    *
    * @generated from field: optional string answer_path = 4;
    */
   answerPath?: string | undefined;
 
   /**
-   * For TARGET_SURPRISE, which requires it: bits a token, 0 to 100.
+   * The target in bits per token, from 0 to 100. It implies TARGET_SURPRISE, which requires it.
    *
    * @generated from field: optional double target_surprise = 5;
    */
   targetSurprise?: number | undefined;
 
   /**
-   * For EXPRESSION, which requires it: CEL that gives a number, higher being better.
+   * A CEL expression that gives a number, where higher is better. It reads what a check can, and
+   * also `scores.agreement`, `scores.probability` and `scores.consensus`. It implies EXPRESSION,
+   * which requires it.
    *
    * @generated from field: optional string expression = 6;
    */
   expression?: string | undefined;
 
   /**
-   * Ranks each different answer only once.
+   * Whether to rank each different answer only once. The default is false.
    *
    * @generated from field: bool distinct = 7;
    */
   distinct: boolean;
 
   /**
-   * Gives answers and their fields a `probability`, under any method. It needs the `examples` that
-   * it was fitted with, and the whole pool, so it refuses `prune` and `fill`.
+   * A fitted ranker, which gives answers and their fields a `probability` under any method. It
+   * needs the `examples` that it was fitted with. It also needs every candidate, so it cannot go
+   * with `prune` or `fill`. By default there is none.
    *
    * @generated from field: shortlist.v1.Ranker ranker = 8;
    */
   ranker?: Ranker | undefined;
 
   /**
-   * Samples only until `top` candidates can be ranked, with `n` as the ceiling. The rest are PRUNED.
+   * Whether to stop sampling as soon as `top` candidates can be ranked. `n` is then the ceiling,
+   * and the candidates that were not needed are PRUNED. The default is false.
    *
    * @generated from field: bool fill = 9;
    */
   fill: boolean;
 
   /**
-   * 0 to 1. Leaves out of the ranking an answer that is more alike than this to one in it, by the
-   * share of character trigrams that they have in common. It refuses `prune`.
+   * Leaves an answer out of the ranking if it is more similar than this to one that is in.
+   * Similarity is the share of character trigrams that two answers have in common, from 0 to 1. It
+   * cannot go with `prune`. By default there is no limit.
    *
    * @generated from field: optional double max_similarity = 10;
    */
@@ -917,42 +970,44 @@ export const SelectionSchema: GenMessage<Selection> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
- * What `shortlist fit` learnt. It is data: a weight for each of the server's own features.
+ * The weights that `shortlist fit` learnt, one for each of the server's own features. A ranker is
+ * only data, and runs no code.
  *
  * @generated from message shortlist.v1.Ranker
  */
 export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
   /**
-   * Of the features. This contract knows 1.
+   * The version of the features, which must be 1.
    *
    * @generated from field: int32 version = 1;
    */
   version: number;
 
   /**
-   * The name of the model that it was fitted on.
+   * The name of the model that the ranker was fitted on.
    *
    * @generated from field: string model = 2;
    */
   model: string;
 
   /**
-   * That model's digest. On a server with another, the response has a warning.
+   * The digest of that model. On a server with another model, the response has a warning.
    *
    * @generated from field: string model_digest = 3;
    */
   modelDigest: string;
 
   /**
-   * The candidates in each pool that it was fitted on; another `n` gets a warning. 0 stands for one
-   * an option, as under EXHAUSTIVE, and then RANKER samples nothing either.
+   * The number of candidates per call that the ranker was fitted on, from 0 to Limits.max_n. A
+   * request with another `n` gets a warning. 0 means one candidate per option, as under EXHAUSTIVE,
+   * and RANKER then scores the options instead of sampling.
    *
    * @generated from field: int32 n = 4;
    */
   n: number;
 
   /**
-   * By feature: at most Limits.max_ranker_weights, each from -1000 to 1000.
+   * The weights, by feature, each from -1000 to 1000. There may be up to Limits.max_ranker_weights.
    *
    * @generated from field: map<string, double> weights = 5;
    */
@@ -973,7 +1028,7 @@ export const RankerSchema: GenMessage<Ranker> = /*@__PURE__*/
  */
 export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   /**
-   * The first of the ranking. Absent if no candidate is valid.
+   * The first candidate of the ranking. It is absent if no candidate is valid.
    *
    * @generated from field: shortlist.v1.Candidate best = 1;
    */
@@ -987,14 +1042,14 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   candidates: Candidate[];
 
   /**
-   * Indexes of valid candidates, best first.
+   * The indexes of valid candidates, best first.
    *
    * @generated from field: repeated int32 ranking = 3;
    */
   ranking: number[];
 
   /**
-   * The request's seed. Absent under EXHAUSTIVE, and from Rank.
+   * The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
    *
    * @generated from field: optional uint32 seed = 4;
    */
@@ -1008,50 +1063,55 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   method: SelectionMethod;
 
   /**
-   * Identifies everything besides the request that decides the output.
+   * An identifier of everything besides the request that decides the output.
    *
    * @generated from field: string fingerprint = 6;
    */
   fingerprint: string;
 
   /**
-   * What a repeat of the request is promised.
+   * How closely a repeat of the request will match this response.
    *
    * @generated from field: shortlist.v1.Replay replay = 7;
    */
   replay: Replay;
 
   /**
-   * Tokens counted.
+   * The tokens that the call used.
    *
    * @generated from field: shortlist.v1.Usage usage = 8;
    */
   usage?: Usage | undefined;
 
   /**
-   * Time taken.
+   * The time that the call took.
    *
    * @generated from field: shortlist.v1.Timing timing = 9;
    */
   timing?: Timing | undefined;
 
   /**
-   * As in CheckConstraintResponse, and for examples that did not fit, a ranker out of its place, or
-   * a ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
+   * Sentences about the constraint (as in CheckConstraintResponse), examples that did not fit, a
+   * ranker that was fitted on another model or `n`, and a ranking that is shorter than `top`. The
+   * `warnings` of `best` are repeated here, word for word.
    *
    * @generated from field: repeated string warnings = 10;
    */
   warnings: string[];
 
   /**
-   * The time budget cut it short, so it does not replay. Each finished candidate's seed still does.
+   * Whether the time budget cut the call short. Such a response does not replay, but each finished
+   * candidate's seed still does.
    *
    * @generated from field: bool partial = 11;
    */
   partial: boolean;
 
   /**
-   * For choices: the probability of every option.
+   * For choices, the probability of every option, which is 0 if no valid candidate chose it. Under
+   * a ranker these are its calibrated probabilities. Otherwise they sum to 1: scored options or
+   * texts are weighed by their logprobs, and sampled candidates are counted. The map is empty if no
+   * candidate is valid, under `fill` and `prune`, and if `partial` is true.
    *
    * @generated from field: map<string, double> probabilities = 12;
    */
@@ -1066,20 +1126,21 @@ export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*
   messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
- * One sampled answer.
+ * One answer: a sampled one, a scored option, or a text that was given to Rank.
  *
  * @generated from message shortlist.v1.Candidate
  */
 export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   /**
-   * Its place in GenerateResponse.candidates.
+   * The candidate's position in GenerateResponse.candidates.
    *
    * @generated from field: int32 index = 1;
    */
   index: number;
 
   /**
-   * The answer. With tools, what comes before any calls; but of an invalid one, all that it wrote.
+   * The answer. With tools, it is the text before any calls, but an invalid candidate has all that
+   * it wrote.
    *
    * @generated from field: string text = 2;
    */
@@ -1093,56 +1154,58 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   reasoning: string;
 
   /**
-   * The same request with n=1 and this seed gives this candidate. Absent if it was not sampled.
+   * The same request with n=1 and this seed gives this candidate. A scored option or text has the
+   * seed of its reasoning, or none if there was no reasoning.
    *
    * @generated from field: optional uint32 seed = 4;
    */
   seed?: number | undefined;
 
   /**
-   * Why it ended.
+   * Why the candidate ended.
    *
    * @generated from field: shortlist.v1.FinishReason finish_reason = 5;
    */
   finishReason: FinishReason;
 
   /**
-   * Whether it satisfies the whole constraint and every check.
+   * Whether the candidate satisfies the whole constraint and every check.
    *
    * @generated from field: bool valid = 6;
    */
   valid: boolean;
 
   /**
-   * Why not, if it does not.
+   * Why the candidate is invalid. It is empty for a valid one.
    *
    * @generated from field: string invalid_reason = 7;
    */
   invalidReason: string;
 
   /**
-   * Tokens in the answer, with the end token if the model chose one.
+   * The number of tokens in the answer, including the end token if the model chose one.
    *
    * @generated from field: int32 token_count = 8;
    */
   tokenCount: number;
 
   /**
-   * How good it is, by each measure.
+   * The candidate's score by each measure.
    *
    * @generated from field: shortlist.v1.Scores scores = 9;
    */
   scores?: Scores | undefined;
 
   /**
-   * For a template: each slot's text.
+   * For a template, the text of each slot, by name.
    *
    * @generated from field: map<string, string> captures = 10;
    */
   captures: { [key: string]: string };
 
   /**
-   * For a valid answer with JSON, slots or calls, in the result: the confidence in each field.
+   * The confidence in each field. It is set only in the result, for a valid answer with JSON, slots
+   * or calls.
    *
    * @generated from field: repeated shortlist.v1.Field fields = 11;
    */
@@ -1156,30 +1219,31 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
   tokens: Token[];
 
   /**
-   * It is valid, but a bound on length ended a text that the model was still writing. It ranks
-   * after those that ended by themselves. A number that a bound changed is invalid instead.
+   * Whether the candidate is valid, but a bound on length ended a text that the model was still
+   * writing. Such a candidate ranks after those that ended by themselves. A number that a bound
+   * changed makes the candidate invalid instead.
    *
    * @generated from field: bool forced_end = 13;
    */
   forcedEnd: boolean;
 
   /**
-   * Its calls, if it is valid. Each satisfies its tool's `parameters`.
+   * The calls of a valid candidate. Each satisfies its tool's `parameters`.
    *
    * @generated from field: repeated shortlist.v1.ToolCall tool_calls = 14;
    */
   toolCalls: ToolCall[];
 
   /**
-   * Its reasoning reached the budget, and was closed before the model had finished.
+   * Whether the reasoning reached its budget, and was closed before the model had finished.
    *
    * @generated from field: bool reasoning_cut = 15;
    */
   reasoningCut: boolean;
 
   /**
-   * For a valid candidate: a sentence for each way in which the constraint, `max_tokens` or the
-   * reasoning budget made it other than the model meant.
+   * For a valid candidate, one sentence for each way in which the constraint, `max_tokens`, the
+   * context or the reasoning budget cut or changed what the model meant to write.
    *
    * @generated from field: repeated string warnings = 16;
    */
@@ -1194,74 +1258,77 @@ export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
- * Logs are natural, and come from the raw model: temperature 1, before any mask or penalty.
+ * A candidate's scores. Logarithms are natural. Token probabilities are those of the raw model: at
+ * temperature 1, and before any mask or penalty.
  *
  * @generated from message shortlist.v1.Scores
  */
 export type Scores = Message$1<"shortlist.v1.Scores"> & {
   /**
-   * What the method ranked by; higher is better. Only in the result, on valid candidates, and not
-   * where the time budget ran out before judges that it depends on.
+   * The value that the method ranked by, where higher is better. It is set only in the result, on
+   * valid candidates. It is absent if it depends on judges for which the time budget ran out.
    *
    * @generated from field: optional double score = 1;
    */
   score?: number | undefined;
 
   /**
-   * The sum of the log probabilities of the answer's tokens, forced ones too.
+   * The sum of the log probabilities of the answer's tokens, including forced ones.
    *
    * @generated from field: double logprob = 2;
    */
   logprob: number;
 
   /**
-   * exp(-logprob / token_count).
+   * exp(-logprob / token_count), which is at least 1. Lower is likelier.
    *
    * @generated from field: double perplexity = 3;
    */
   perplexity: number;
 
   /**
-   * How far the model's predictions stood from uniform: the mean KL divergence over the tokens.
+   * How far the model's predictions were from uniform, as the mean KL divergence over the tokens.
    *
    * @generated from field: double self_certainty = 4;
    */
   selfCertainty: number;
 
   /**
-   * The sum of the logs of the probability that the mask allowed. Far below zero, the model
-   * fought the format.
+   * The sum, over the tokens, of the log of the probability that the mask allowed. A value far
+   * below zero means that the model wanted to write something outside the format.
    *
    * @generated from field: double constraint_logprob = 5;
    */
   constraintLogprob: number;
 
   /**
-   * The share of valid candidates with this answer. Only in the result, on valid candidates, and
-   * not under EXHAUSTIVE, `fill` or `prune`, nor if the time budget cut any off.
+   * The share of valid candidates with this answer, from 0 to 1. It is set only in the result, on
+   * valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, and if the time budget cut
+   * any candidate off.
    *
    * @generated from field: optional double agreement = 6;
    */
   agreement?: number | undefined;
 
   /**
-   * The calibrated probability that the whole answer is right. Only in the result, on valid
-   * candidates, and with a ranker.
+   * The calibrated probability that the whole answer is right, from 0 to 1. It is set only in the
+   * result, on valid candidates, and with a ranker.
    *
    * @generated from field: optional double probability = 7;
    */
   probability?: number | undefined;
 
   /**
-   * From 0 to 1: the share of the text that loops, or of the worst string in a JSON or template
-   * answer, or of the calls that repeat an earlier one.
+   * The share of the text that loops, from 0 to 1. For JSON or a template it is that of the worst
+   * string, and for tools it is the share of the calls that repeat an earlier one.
    *
    * @generated from field: double repetition = 8;
    */
   repetition: number;
 
   /**
-   * By judge: the probability of yes, as against no. Only in the result, on valid candidates.
+   * Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
+   * these on its valid candidates.
    *
    * @generated from field: map<string, double> judges = 9;
    */
@@ -1289,7 +1356,8 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
   path: string;
 
   /**
-   * The share of valid candidates with this value here. Absent when Scores.agreement is.
+   * The share of valid candidates with this value in this field, from 0 to 1. It is absent whenever
+   * Scores.agreement is.
    *
    * @generated from field: optional double agreement = 2;
    */
@@ -1303,22 +1371,23 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
   logprob: number;
 
   /**
-   * One number from 0 to 1 to set a threshold on: exp(logprob), times 1 - exp(logprob) of the
-   * likeliest other value that a valid candidate gave here. Without agreement, just exp(logprob).
+   * One number to set a threshold on, from 0 to 1. It is exp(logprob) * (1 - exp(other)), where
+   * `other` is the logprob of the likeliest other value that a valid candidate gave in this field.
+   * When `agreement` is absent, it is exp(logprob).
    *
    * @generated from field: double confidence = 4;
    */
   confidence: number;
 
   /**
-   * For a verbatim value: each place in the source that it matches, up to the first 1,000.
+   * For a verbatim value, each place in the source that it matches, up to the first 1,000.
    *
    * @generated from field: repeated shortlist.v1.Span spans = 5;
    */
   spans: Span[];
 
   /**
-   * The calibrated probability that this value is right. Only with a ranker.
+   * The calibrated probability that this value is right, from 0 to 1. It is set only with a ranker.
    *
    * @generated from field: optional double probability = 6;
    */
@@ -1339,14 +1408,14 @@ export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
  */
 export type Span = Message$1<"shortlist.v1.Span"> & {
   /**
-   * Its first.
+   * The offset of the first code point, counted from 0.
    *
    * @generated from field: int32 start = 1;
    */
   start: number;
 
   /**
-   * The one after its last.
+   * The offset after the last code point.
    *
    * @generated from field: int32 end = 2;
    */
@@ -1367,36 +1436,36 @@ export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
  */
 export type Token = Message$1<"shortlist.v1.Token"> & {
   /**
-   * Its number in the model's vocabulary.
+   * The token's number in the model's vocabulary.
    *
    * @generated from field: int32 id = 1;
    */
   id: number;
 
   /**
-   * Its bytes, which may be part of a character. Empty for a control token, such as an end token.
-   * Of a token that began in the prompt, only the rest.
+   * The token's bytes, which may be part of a character. They are empty for a control token, such
+   * as an end token. A token that began in the prompt has only its remaining bytes.
    *
    * @generated from field: bytes piece = 2;
    */
   piece: Uint8Array;
 
   /**
-   * Its log probability under the raw model.
+   * The token's log probability under the raw model.
    *
    * @generated from field: double logprob = 3;
    */
   logprob: number;
 
   /**
-   * The raw model's likeliest tokens at this place, if the request set `top_logprobs`.
+   * The raw model's likeliest tokens at this position, if the request set `top_logprobs`.
    *
    * @generated from field: repeated shortlist.v1.Token likeliest = 4;
    */
   likeliest: Token[];
 
   /**
-   * For a control token: its name, such as `<|im_end|>`.
+   * The name of a control token, such as `<|im_end|>`. It is empty for other tokens.
    *
    * @generated from field: string name = 5;
    */
@@ -1411,56 +1480,56 @@ export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
- * Tokens counted for one request.
+ * The tokens that one request used.
  *
  * @generated from message shortlist.v1.Usage
  */
 export type Usage = Message$1<"shortlist.v1.Usage"> & {
   /**
-   * The length of the prompt.
+   * The number of tokens in the prompt.
    *
    * @generated from field: int32 prompt_tokens = 1;
    */
   promptTokens: number;
 
   /**
-   * How many of those came from the prefix cache.
+   * How many of the prompt's tokens came from the prefix cache.
    *
    * @generated from field: int32 cached_prompt_tokens = 2;
    */
   cachedPromptTokens: number;
 
   /**
-   * Answer and reasoning tokens, summed over the candidates.
+   * The tokens of answers and reasoning, summed over the candidates.
    *
    * @generated from field: int32 completion_tokens = 3;
    */
   completionTokens: number;
 
   /**
-   * Rows after the prompt that the candidates and their judges needed. Those that agree share their
-   * rows. Drafting does not add to it.
+   * The tokens after the prompt that the model had to evaluate for the candidates and their judges.
+   * A prefix that several candidates share counts once. Rejected draft tokens do not count.
    *
    * @generated from field: int32 evaluated_tokens = 4;
    */
   evaluatedTokens: number;
 
   /**
-   * Rows that drafting evaluated on a guess, before they were known to be needed.
+   * The draft tokens that were evaluated before they were known to be needed.
    *
    * @generated from field: int32 guessed_tokens = 5;
    */
   guessedTokens: number;
 
   /**
-   * How many of those proved to be needed.
+   * How many of the draft tokens proved to be needed.
    *
    * @generated from field: int32 accepted_tokens = 6;
    */
   acceptedTokens: number;
 
   /**
-   * How many of the evaluated tokens were the judges'.
+   * How many of the evaluated tokens were for judges.
    *
    * @generated from field: int32 judge_tokens = 7;
    */
@@ -1488,28 +1557,28 @@ export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
  */
 export type Timing = Message$1<"shortlist.v1.Timing"> & {
   /**
-   * Waiting for room in the engine.
+   * The wait for room in the engine.
    *
    * @generated from field: double queue = 1;
    */
   queue: number;
 
   /**
-   * Reading the prompt, up to the first token.
+   * The prefill of the prompt, up to the first token.
    *
    * @generated from field: double prompt = 2;
    */
   prompt: number;
 
   /**
-   * Generating.
+   * The generation of the candidates.
    *
    * @generated from field: double decode = 3;
    */
   decode: number;
 
   /**
-   * Judging, with any wait for room.
+   * The judging, including any wait for room.
    *
    * @generated from field: double judge = 4;
    */
@@ -1524,13 +1593,14 @@ export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
- * One event of a stream: `started` first, `result` last, and one `finished` a candidate.
+ * One event of a stream. `started` comes first and `result` last, with one `finished` per candidate
+ * between them.
  *
  * @generated from message shortlist.v1.StreamGenerateResponse
  */
 export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateResponse"> & {
   /**
-   * Always set.
+   * Exactly one kind of event is set.
    *
    * @generated from oneof shortlist.v1.StreamGenerateResponse.event
    */
@@ -1552,7 +1622,8 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
     case: "delta";
   } | {
     /**
-     * A candidate ended. It has its own scores, but none that depend on the others.
+     * A candidate ended. The event has the candidate's own scores, but none that depend on the
+     * other candidates.
      *
      * @generated from field: shortlist.v1.Candidate finished = 3;
      */
@@ -1560,7 +1631,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
     case: "finished";
   } | {
     /**
-     * What Generate would have returned.
+     * The response that Generate would have returned.
      *
      * @generated from field: shortlist.v1.GenerateResponse result = 4;
      */
@@ -1586,12 +1657,13 @@ export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = 
 
 /**
  * The unverified answer so far of the leader, which is the candidate that looks likeliest to win.
+ * Only sampled candidates lead. An answer of over 1,024 characters is updated in larger steps.
  *
  * @generated from message shortlist.v1.Partial
  */
 export type Partial$ = Message$1<"shortlist.v1.Partial"> & {
   /**
-   * The leader's index.
+   * The leader's index. When it changes, the value may change in any way.
    *
    * @generated from field: int32 index = 1;
    */
@@ -1605,7 +1677,9 @@ export type Partial$ = Message$1<"shortlist.v1.Partial"> & {
   text: string;
 
   /**
-   * The value so far, as a complete JSON document. It is empty if the value is the text.
+   * The value so far, as a complete JSON document: the parsed start of a JSON answer, an object of
+   * a template's slots, or a list of {"name": ..., "arguments": ...} once there are calls. It is
+   * empty if the value is the text.
    *
    * @generated from field: string json = 3;
    */
@@ -1626,28 +1700,29 @@ export const PartialSchema: GenMessage<Partial$> = /*@__PURE__*/
  */
 export type Started = Message$1<"shortlist.v1.Started"> & {
   /**
-   * Each candidate's seed, by index; the first is the request's. Empty under EXHAUSTIVE.
+   * Each candidate's seed, by index. The first is the request's. The list is empty under
+   * EXHAUSTIVE, unless reasoning is sampled.
    *
    * @generated from field: repeated uint32 seeds = 1;
    */
   seeds: number[];
 
   /**
-   * As in GenerateResponse.
+   * The same as GenerateResponse.fingerprint.
    *
    * @generated from field: string fingerprint = 2;
    */
   fingerprint: string;
 
   /**
-   * As in GenerateResponse.
+   * The same as GenerateResponse.replay.
    *
    * @generated from field: shortlist.v1.Replay replay = 3;
    */
   replay: Replay;
 
   /**
-   * How many candidates will follow.
+   * The number of candidates that will follow.
    *
    * @generated from field: int32 n = 4;
    */
@@ -1662,35 +1737,36 @@ export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 31);
 
 /**
- * New text of one candidate. Its deltas join to exactly its text and its calls, unless it has tools
- * and is invalid. A slow reader gets them merged.
+ * New text of one candidate. A candidate's deltas join to exactly its text and its calls, unless
+ * the request has tools and the candidate is invalid. A slow reader gets several deltas merged into
+ * one.
  *
  * @generated from message shortlist.v1.Delta
  */
 export type Delta = Message$1<"shortlist.v1.Delta"> & {
   /**
-   * The candidate.
+   * The candidate's index.
    *
    * @generated from field: int32 index = 1;
    */
   index: number;
 
   /**
-   * More of its answer.
+   * More of the answer.
    *
    * @generated from field: string text = 2;
    */
   text: string;
 
   /**
-   * More of its reasoning.
+   * More of the reasoning.
    *
    * @generated from field: string reasoning = 3;
    */
   reasoning: string;
 
   /**
-   * More of its calls. They are not yet verified: run only those of a valid Candidate.
+   * More of the calls. These are not yet verified, so run only the calls of a valid Candidate.
    *
    * @generated from field: repeated shortlist.v1.ToolCallDelta tool_calls = 4;
    */
@@ -1711,28 +1787,28 @@ export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
  */
 export type ToolCallDelta = Message$1<"shortlist.v1.ToolCallDelta"> & {
   /**
-   * Its place among the candidate's calls.
+   * The call's position among the candidate's calls, counted from 0.
    *
    * @generated from field: int32 index = 1;
    */
   index: number;
 
   /**
-   * Only in the first delta of a call.
+   * The call's identifier. Only the first delta of a call has it.
    *
    * @generated from field: string id = 2;
    */
   id: string;
 
   /**
-   * The same, and whole.
+   * The whole name of the tool. Only the first delta of a call has it.
    *
    * @generated from field: string name = 3;
    */
   name: string;
 
   /**
-   * More of its arguments, as JSON.
+   * More of the arguments, as JSON.
    *
    * @generated from field: string arguments = 4;
    */
@@ -1753,14 +1829,14 @@ export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
  */
 export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"> & {
   /**
-   * After the chat template, and with any description of the format.
+   * The prompt after the chat template, including any description of the format.
    *
    * @generated from field: string text = 1;
    */
   text: string;
 
   /**
-   * How many tokens that is, with BOS: what Usage.prompt_tokens would be.
+   * The number of tokens in the text, including BOS. It equals Usage.prompt_tokens.
    *
    * @generated from field: int32 tokens = 2;
    */
@@ -1781,14 +1857,14 @@ export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@_
  */
 export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequest"> & {
   /**
-   * Required.
+   * The constraint, which is required.
    *
    * @generated from field: shortlist.v1.Constraint constraint = 1;
    */
   constraint?: Constraint | undefined;
 
   /**
-   * What verbatim values quote from. Optional here.
+   * The text that verbatim values quote. It is optional here.
    *
    * @generated from field: optional string source = 2;
    */
@@ -1803,20 +1879,21 @@ export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = 
   messageDesc(file_shortlist_v1_shortlist, 35);
 
 /**
- * The constraint compiles.
+ * The report on a constraint that compiles.
  *
  * @generated from message shortlist.v1.CheckConstraintResponse
  */
 export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintResponse"> & {
   /**
-   * JSON pointers to the schema's keywords that only the final verdict enforces in full.
+   * JSON pointers to the schema's keywords that are enforced in full only once a candidate has
+   * ended.
    *
    * @generated from field: repeated string checked_afterwards = 1;
    */
   checkedAfterwards: string[];
 
   /**
-   * What is allowed, and unlikely to be what was meant.
+   * Sentences about parts of the constraint that are allowed, but unlikely to be what was meant.
    *
    * @generated from field: repeated string warnings = 2;
    */
@@ -1831,7 +1908,7 @@ export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> 
   messageDesc(file_shortlist_v1_shortlist, 36);
 
 /**
- * Takes no options.
+ * A request with no options.
  *
  * @generated from message shortlist.v1.GetServerInfoRequest
  */
@@ -1859,7 +1936,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
   model: string;
 
   /**
-   * As in GenerateResponse.
+   * The same as GenerateResponse.fingerprint.
    *
    * @generated from field: string fingerprint = 2;
    */
@@ -1873,14 +1950,14 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
   limits?: Limits | undefined;
 
   /**
-   * What a request gets when it does not ask.
+   * The values that apply when a request leaves a field out.
    *
    * @generated from field: shortlist.v1.Defaults defaults = 4;
    */
   defaults?: Defaults | undefined;
 
   /**
-   * As in GenerateResponse.
+   * The same as GenerateResponse.replay.
    *
    * @generated from field: shortlist.v1.Replay replay = 5;
    */
@@ -1901,7 +1978,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
   kernels?: Kernels | undefined;
 
   /**
-   * Identifies the model's weights, whatever their file is called.
+   * An identifier of the model's weights, which does not depend on their file's name.
    *
    * @generated from field: string model_digest = 8;
    */
@@ -1917,14 +1994,15 @@ export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
- * matrix products of each format of weights, such as "Q4_K". All is empty when llama.cpp's kernels
- * compute the whole model: with `--replay fast`, and on a GPU.
+ * matrix multiplications of each weight format, such as "Q4_K". Every field is empty when
+ * llama.cpp's kernels compute the whole model, which they do with `--replay fast` and on a GPU.
  *
  * @generated from message shortlist.v1.Kernels
  */
 export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
   /**
-   * That of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or "portable".
+   * The instruction set of Shortlist's kernels: "avx512-vnni", "avx2", "neon-dotprod" or
+   * "portable".
    *
    * @generated from field: string instruction_set = 1;
    */
@@ -1938,7 +2016,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
   own: string[];
 
   /**
-   * The parts that are left to llama.cpp's.
+   * The parts that llama.cpp's kernels compute.
    *
    * @generated from field: repeated string stock = 3;
    */
@@ -1959,168 +2037,168 @@ export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
  */
 export type Limits = Message$1<"shortlist.v1.Limits"> & {
   /**
-   * Tokens in a prompt and one candidate together.
+   * The most tokens in a prompt and one candidate together.
    *
    * @generated from field: int32 context_tokens = 1;
    */
   contextTokens: number;
 
   /**
-   * Candidates.
+   * The most candidates in a call.
    *
    * @generated from field: int32 max_n = 2;
    */
   maxN: number;
 
   /**
-   * Bytes in a request.
+   * The most bytes in a request.
    *
    * @generated from field: int32 max_request_bytes = 3;
    */
   maxRequestBytes: number;
 
   /**
-   * Messages in a chat.
+   * The most messages in a chat.
    *
    * @generated from field: int32 max_messages = 4;
    */
   maxMessages: number;
 
   /**
-   * Stop strings, in a request or a slot.
+   * The most stop strings in a request, or in a slot.
    *
    * @generated from field: int32 max_stops = 5;
    */
   maxStops: number;
 
   /**
-   * Bytes in a stop string.
+   * The most bytes in a stop string.
    *
    * @generated from field: int32 max_stop_bytes = 6;
    */
   maxStopBytes: number;
 
   /**
-   * Options in a list of choices.
+   * The most options in a list of choices.
    *
    * @generated from field: int32 max_choices = 7;
    */
   maxChoices: number;
 
   /**
-   * Checks.
+   * The most checks in a request.
    *
    * @generated from field: int32 max_checks = 8;
    */
   maxChecks: number;
 
   /**
-   * Bytes in a check or an expression.
+   * The most bytes in a check or an expression.
    *
    * @generated from field: int32 max_expression_bytes = 9;
    */
   maxExpressionBytes: number;
 
   /**
-   * Bytes in a constraint.
+   * The most bytes in a constraint.
    *
    * @generated from field: int32 max_constraint_bytes = 10;
    */
   maxConstraintBytes: number;
 
   /**
-   * Levels of nesting in a schema or grammar.
+   * The most levels of nesting in a schema or a grammar.
    *
    * @generated from field: int32 max_constraint_depth = 11;
    */
   maxConstraintDepth: number;
 
   /**
-   * Rules in a grammar, slots in a template, or different `$ref` targets in a schema.
+   * The most rules in a grammar, slots in a template, or different `$ref` targets in a schema.
    *
    * @generated from field: int32 max_constraint_rules = 12;
    */
   maxConstraintRules: number;
 
   /**
-   * Bytes in a source.
+   * The most bytes in a source.
    *
    * @generated from field: int32 max_source_bytes = 13;
    */
   maxSourceBytes: number;
 
   /**
-   * Requests that generate at once.
+   * The most requests that generate at once.
    *
    * @generated from field: int32 max_running = 14;
    */
   maxRunning: number;
 
   /**
-   * Requests that may wait besides.
+   * The most requests that may wait besides those.
    *
    * @generated from field: int32 max_queued = 15;
    */
   maxQueued: number;
 
   /**
-   * Likeliest tokens listed at each place.
+   * The largest `top_logprobs`.
    *
    * @generated from field: int32 max_top_logprobs = 16;
    */
   maxTopLogprobs: number;
 
   /**
-   * The product of `n`, `max_tokens` and `top_logprobs`.
+   * The largest product of `n`, `top_logprobs` and the tokens that an answer may have.
    *
    * @generated from field: int32 max_listed_tokens = 17;
    */
   maxListedTokens: number;
 
   /**
-   * Examples in a request.
+   * The most examples in a request.
    *
    * @generated from field: int32 max_examples = 18;
    */
   maxExamples: number;
 
   /**
-   * Examples in a prompt.
+   * The most examples in a prompt.
    *
    * @generated from field: int32 max_shots = 19;
    */
   maxShots: number;
 
   /**
-   * Weights in a ranker.
+   * The most weights in a ranker.
    *
    * @generated from field: int32 max_ranker_weights = 20;
    */
   maxRankerWeights: number;
 
   /**
-   * Judges.
+   * The most judges in a request.
    *
    * @generated from field: int32 max_judges = 21;
    */
   maxJudges: number;
 
   /**
-   * Bytes in a judge's question.
+   * The most bytes in a judge's question.
    *
    * @generated from field: int32 max_question_bytes = 22;
    */
   maxQuestionBytes: number;
 
   /**
-   * Bytes in a judge's name.
+   * The most bytes in a judge's name.
    *
    * @generated from field: int32 max_judge_name_bytes = 23;
    */
   maxJudgeNameBytes: number;
 
   /**
-   * Tools in a request, or calls in a message.
+   * The most tools in a request, or calls in a message.
    *
    * @generated from field: int32 max_tools = 24;
    */
@@ -2135,48 +2213,50 @@ export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 40);
 
 /**
- * What a request gets when it does not ask.
+ * The values that apply when a request leaves a field out.
  *
  * @generated from message shortlist.v1.Defaults
  */
 export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
   /**
-   * Candidates.
+   * The number of candidates.
    *
    * @generated from field: int32 n = 1;
    */
   n: number;
 
   /**
-   * Tokens in an answer, where the context has room.
+   * The cap on an answer's tokens. It is the size of the context, since by default only the room
+   * left there limits an answer.
    *
    * @generated from field: int32 max_tokens = 2;
    */
   maxTokens: number;
 
   /**
-   * Sampling temperature.
+   * The sampling temperature.
    *
    * @generated from field: double temperature = 3;
    */
   temperature: number;
 
   /**
-   * Tokens of reasoning.
+   * The budget for reasoning, in tokens.
    *
    * @generated from field: int32 reasoning_max_tokens = 4;
    */
   reasoningMaxTokens: number;
 
   /**
-   * The selection method, by the name of the constraint's field, or "none".
+   * The selection method for each kind of constraint, by the name of its field in Constraint, and
+   * under "none" for free text.
    *
    * @generated from field: map<string, shortlist.v1.SelectionMethod> methods = 5;
    */
   methods: { [key: string]: SelectionMethod };
 
   /**
-   * Examples in a prompt.
+   * The number of examples in a prompt.
    *
    * @generated from field: int32 shots = 6;
    */
@@ -2197,7 +2277,7 @@ export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
  */
 export enum SelectionMethod {
   /**
-   * The server chooses.
+   * The server chooses, as Selection.method describes.
    *
    * @generated from enum value: SELECTION_METHOD_UNSPECIFIED = 0;
    */
@@ -2225,7 +2305,7 @@ export enum SelectionMethod {
   VOTE = 3,
 
   /**
-   * Mean likeness to the valid candidates: share of equal fields, or chrF for text.
+   * The mean similarity to the valid candidates: the share of equal fields, or chrF for text.
    *
    * @generated from enum value: SELECTION_METHOD_CONSENSUS = 4;
    */
@@ -2239,7 +2319,7 @@ export enum SelectionMethod {
   SELF_CERTAINTY = 5,
 
   /**
-   * Minus the distance from the mean bits a token to `target_surprise`.
+   * Minus the distance between the mean bits per token and `target_surprise`.
    *
    * @generated from enum value: SELECTION_METHOD_TARGET_SURPRISE = 6;
    */
@@ -2253,16 +2333,16 @@ export enum SelectionMethod {
   EXPRESSION = 7,
 
   /**
-   * For choices, with no sampling: one candidate an option, scored by its probability among the
-   * valid options.
+   * An option's probability among the valid options. It needs choices. Each option becomes a
+   * candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
    *
    * @generated from enum value: SELECTION_METHOD_EXHAUSTIVE = 8;
    */
   EXHAUSTIVE = 8,
 
   /**
-   * The sum over the fields that are not blank of their probability less 0.4, which aims at F1.
-   * For an answer without fields, its probability. It needs a `ranker`.
+   * The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
+   * at a high F1. For an answer without fields, the answer's probability. It needs a `ranker`.
    *
    * @generated from enum value: SELECTION_METHOD_RANKER = 9;
    */
@@ -2296,28 +2376,29 @@ export enum FinishReason {
   UNSPECIFIED = 0,
 
   /**
-   * An end token, a stop string or the end of the format.
+   * The answer reached an end token, a stop string or the end of the format.
    *
    * @generated from enum value: FINISH_REASON_STOP = 1;
    */
   STOP = 1,
 
   /**
-   * It reached `max_tokens`.
+   * The answer reached `max_tokens` or the end of the context, or was ended early because it
+   * looped.
    *
    * @generated from enum value: FINISH_REASON_LENGTH = 2;
    */
   LENGTH = 2,
 
   /**
-   * It was not needed, or the time budget ran out; `invalid_reason` says which.
+   * The candidate was not needed, or the time budget ran out. `invalid_reason` says which.
    *
    * @generated from enum value: FINISH_REASON_PRUNED = 3;
    */
   PRUNED = 3,
 
   /**
-   * Its mask failed; `invalid_reason` says how.
+   * The candidate's token mask failed. `invalid_reason` says how.
    *
    * @generated from enum value: FINISH_REASON_ERROR = 4;
    */
@@ -2331,7 +2412,7 @@ export const FinishReasonSchema: GenEnum<FinishReason> = /*@__PURE__*/
   enumDesc(file_shortlist_v1_shortlist, 1);
 
 /**
- * What the same fingerprint, request and seed are promised to give.
+ * How closely two calls with the same fingerprint, request and seed will match.
  *
  * @generated from enum shortlist.v1.Replay
  */
@@ -2344,14 +2425,14 @@ export enum Replay {
   UNSPECIFIED = 0,
 
   /**
-   * Bit-identical texts and scores, whatever else the server is doing.
+   * Texts and scores are bit-identical, whatever else the server is doing.
    *
    * @generated from enum value: REPLAY_EXACT = 1;
    */
   EXACT = 1,
 
   /**
-   * The same random draws, from logits that may differ in rounding.
+   * The random draws are the same, but the logits may differ in rounding.
    *
    * @generated from enum value: REPLAY_BEST_EFFORT = 2;
    */
@@ -2367,17 +2448,22 @@ export const ReplaySchema: GenEnum<Replay> = /*@__PURE__*/
 /**
  * Samples N candidates from one prompt and returns the best valid one.
  *
- * INVALID_ARGUMENT can never succeed, and carries a google.rpc.BadRequest that names the field. It
- * arrives before any message, unless a mask or check breaks a limit on time or memory.
+ * INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
+ * that names the field, and arrives before any message, unless a mask or a check breaks a limit on
+ * time or memory.
+ *
  * RESOURCE_EXHAUSTED means that the server has no room for the call. If the call itself ran out of
- * memory, so that waiting may not help, it carries a google.rpc.ErrorInfo with the reason
- * OUT_OF_MEMORY. UNAVAILABLE means that the server is loading, draining or failing.
+ * memory, so that waiting may not help, the status carries a google.rpc.ErrorInfo with the reason
+ * OUT_OF_MEMORY.
+ *
+ * UNAVAILABLE means that the server is loading, draining or failing.
  *
  * @generated from service shortlist.v1.ShortlistService
  */
 export const ShortlistService: GenService<{
   /**
-   * Returns when every candidate has finished. No valid candidate is OK, with `best` absent.
+   * Returns when every candidate has finished. If no candidate is valid, the status is still OK,
+   * and `best` is absent.
    *
    * @generated from rpc shortlist.v1.ShortlistService.Generate
    */
@@ -2387,7 +2473,7 @@ export const ShortlistService: GenService<{
     output: typeof GenerateResponseSchema;
   },
   /**
-   * The same call, with each candidate's text as it grows.
+   * Works like Generate, and also sends each candidate's text as it grows.
    *
    * @generated from rpc shortlist.v1.ShortlistService.StreamGenerate
    */
@@ -2397,7 +2483,7 @@ export const ShortlistService: GenService<{
     output: typeof StreamGenerateResponseSchema;
   },
   /**
-   * Scores, checks and ranks answers that the caller supplies. It generates nothing.
+   * Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
    * buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
    *
    * @generated from rpc shortlist.v1.ShortlistService.Rank
@@ -2408,7 +2494,7 @@ export const ShortlistService: GenService<{
     output: typeof GenerateResponseSchema;
   },
   /**
-   * What the model would read for this request. It generates nothing.
+   * Returns the prompt that the model would read for this request, without generating.
    *
    * @generated from rpc shortlist.v1.ShortlistService.RenderPrompt
    */
@@ -2418,7 +2504,7 @@ export const ShortlistService: GenService<{
     output: typeof RenderPromptResponseSchema;
   },
   /**
-   * Compiles a constraint without generating, and says what no mask enforces.
+   * Compiles a constraint without generating, and reports the rules that no token mask enforces.
    *
    * @generated from rpc shortlist.v1.ShortlistService.CheckConstraint
    */
