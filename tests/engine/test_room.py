@@ -9,7 +9,7 @@ from shortlist.engine.job import Cancel, Expire, Verified
 from shortlist.engine.task import Given
 from shortlist.model.context import KernelContext
 from shortlist.model.weights import Weights
-from shortlist.request import Method, Sampling, Selection
+from shortlist.request import Sampling, Selection
 from shortlist.types.response import Candidate, Finish
 from tests.support.bench import Bench
 from tests.support.calls import ARCHITECTURES, random_call, random_pruning
@@ -148,7 +148,7 @@ def test_a_small_call_starts_at_once_in_a_full_cache_and_preempts_nobody():
 @EVERY_ARCHITECTURE
 @pytest.mark.parametrize("shortage", [{"max_running": 1}, {"cells": 100}], ids=["slots", "cells"])
 def test_a_judge_runs_before_later_calls_and_before_the_job_that_awaits_it(shortage, shape):
-    bench, fill = Bench(**shortage, **shape), Selection(Method.LOGPROB, top=1, fill=True)
+    bench, fill = Bench(**shortage, **shape), Selection("logprob", top=1, fill=True)
     job = bench.add("sampling", "s" * 60, 8, n=6, selection=fill, priority=(0, 1))
     bench.add("later", "l" * 60, priority=(1, 1))
     for verdicts in range(6):

@@ -56,6 +56,23 @@ def test_the_probabilities_of_all_the_choices_sum_to_one(scripted):
     assert (answer.value, answer.probability, answer.seed) == ("b", chances[1], None)
 
 
+def test_rank_takes_a_task_that_was_fitted_on_choices(scripted):
+    scripted.model.script = saying({"a": 0.6, "b": 0.1, "c": 0.3})
+    weights = {"given: known": 1.0, "given: probability": 2.0}
+    options = {"choices": [*"abc"], "examples": [("Go", "b")], "ranker": ranker(0, weights=weights)}
+    every = scripted.client.generate("Go", **options).response
+    again = scripted.client.rank("Go", [*"abc"], **options).response
+    assert again.candidates == every.candidates and not again.warnings
+    with pytest.warns(TaskWarning, match="fitted on every option, not n=3"):
+        some = scripted.client.rank("Go", [*"cbx"], **options).response
+    assert [c.valid for c in some.candidates] == [True, True, False]
+
+
+def test_an_expression_can_read_the_probability(scripted):
+    best = ask(scripted, expression="-scores.probability").best
+    assert best.text[7] == "y" and best.scores.score == -best.scores.probability
+
+
 @pytest.mark.parametrize(
     ("changes", "warning"),
     [

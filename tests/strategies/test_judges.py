@@ -140,3 +140,36 @@ def test_a_text_that_spells_a_turn_stays_text(client):
     rows("b")  # Now the examples are in the cache.
     markers = "<|im_end|>" * 10
     assert rows(f"b{markers}") - rows("b") > 30 and rows("b", f"{markers}?") - rows("b") > 60
+
+
+UPBEAT = "scores.judges.upbeat > 0.6"
+
+
+@pytest.mark.parametrize("method", [None, "vote"])
+def test_a_check_can_read_a_judge(court, method):
+    options = {"n": 20, "judges": JUDGES, "checks": UPBEAT, "method": method}
+    *events, result = court.stream(judged(), **options)
+    assert {c.text for c in result.candidates if c.valid} == {"Warm sun", "Warm socks"}
+    assert {c.invalid_reason for c in result.candidates} == {"", f"checks[0] `{UPBEAT}` is false"}
+    shares = {c.text: c.scores.agreement for c in result.candidates if c.valid}
+    assert sum(shares.values()) == pytest.approx(1)
+    finished = sorted((e.index, e.valid) for e in events if isinstance(e, Candidate))
+    assert finished == [(c.index, c.valid) for c in result.candidates]
+
+
+@pytest.mark.parametrize("early", [{"fill": True}, {"prune": True, "method": "logprob"}], ids=str)
+def test_an_early_stop_waits_for_a_check_that_reads_a_judge(court, early):
+    """With one place in the engine, the judges must take it from the job that waits for them."""
+    options = {"top": 2, "checks": UPBEAT, **early}
+    with scripted_server(template=TEMPLATE, max_running=1, cells=400, sequences=2) as cramped:
+        for seed in range(4):
+            response = ask(court, seed=seed, **options)
+            assert set(ranked(response)) == {"Warm sun", "Warm socks"}
+            assert ask(cramped, seed=seed, **options).candidates == response.candidates
+
+
+def test_fill_samples_only_until_enough_have_passed_the_judge(court):
+    response, whole = (ask(court, n=64, fill=fill, checks=UPBEAT) for fill in (True, False))
+    assert response.best.scores.judges["upbeat"] > 0.6
+    assert response.best.index == min(c.index for c in whole.candidates if c.valid)
+    assert response.usage.completion_tokens < whole.usage.completion_tokens

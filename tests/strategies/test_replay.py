@@ -11,6 +11,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import respond
 
 BOAT = "Invent a boat name"
+JUDGED = "scores.judges.a > 0.1"
 
 
 def own(candidate):
@@ -30,15 +31,17 @@ def own(candidate):
         {"n": 4, "mirostat": {"tau": 4}, "repeat_penalty": 1.3},
         {"n": 4, "regex": "(cat|dog)-[0-9]{3}", "reasoning": 3},
         {"n": 3, "template": "SS {a} {b}", "slots": {"a": "verbatim", "b": "integer"}},
+        {"n": 4, "top": 3, "fill": True, "max_similarity": 0.9, "checks": "size(text) > 3"},
+        {"n": 3, "top": 2, "fill": True, "judges": {"a": "Is it a name?"}, "checks": JUDGED},
     ],
-    ids=["free", "mirostat", "regex", "template"],
+    ids=["free", "mirostat", "regex", "template", "fill", "judged"],
 )
 def test_each_seed_gives_its_candidate_again(client, options):
     options |= {"max_tokens": 10, "token_logprobs": True}
     response = respond(client, BOAT, seed=7, **options)
     assert response.replay == pb.REPLAY_EXACT and response.seed == response.candidates[0].seed == 7
     assert len({candidate.seed for candidate in response.candidates}) == options["n"]
-    for candidate in response.candidates:
+    for candidate in (c for c in response.candidates if c.finish_reason != pb.FINISH_REASON_PRUNED):
         alone = respond(client, BOAT, **options | {"n": 1, "seed": candidate.seed})
         assert own(alone.candidates[0]) == own(candidate)
 

@@ -112,3 +112,16 @@ def test_a_caller_who_leaves_frees_the_judges_job_too():
             eventually(lambda: court.engine.stats().running == 2)
         eventually(lambda: court.engine.stats().running == 0)
         assert court.model.rows < 8000
+
+
+def test_a_check_whose_judge_ran_out_of_time_passes_nobody_unjudged(monkeypatch):
+    with scripted_server(template=TEMPLATE) as court:
+        court.model.max_batch_tokens, turns = 4, iter(range(2))
+        wait = waiting_for_expiry(court, monkeypatch)
+        court.model.script = judged(lambda: next(turns, None) is None and wait())
+        options = {"judges": {"upbeat": JUDGES["upbeat"]}, "checks": "scores.judges.upbeat > 0.0"}
+        response = court.client.rank("Go", CHANCES.keys(), time_budget=BUDGET, **options).response
+    assert response.partial and 0 < len(response.ranking) < len(CHANCES)
+    for candidate in response.candidates:
+        assert candidate.valid == bool(candidate.scores.judges)
+        assert candidate.valid or candidate.invalid_reason.endswith("the time_budget ran out first")

@@ -197,6 +197,12 @@ def test_a_notation_of_control_tokens_is_written_with_them(name, reasoning, tmp_
         script = after_endings(vocabulary, {"": {first: 0.9, "": 0.09, "H": 0.001}})
         options = {"tools": [tool], "token_logprobs": True, "temperature": 0, "max_tokens": 99}
         (best,) = scripted.ask(script, [ASKED], reasoning=reasoning, **options).candidates
+        call = json.dumps({"name": "weather", "arguments": {"city": "Oslo", "unit": "C"}})
+        ranked = scripted.client.rank([ASKED], [call, "Hm."], reasoning=reasoning, **options)
+    supplied, plain = ranked.response.candidates
+    assert plain.valid and plain.text == "Hm." and not plain.tool_calls
+    assert supplied.tool_calls[0].arguments == best.tool_calls[0].arguments
+    assert [t.id for t in supplied.tokens if t.name] == [t.id for t in best.tokens if t.name]
     assert best.valid, (best.text, best.invalid_reason)
     assert [json.loads(call.arguments) for call in best.tool_calls] == [
         {"city": "Oslo", "unit": "C"}
@@ -223,3 +229,31 @@ def test_a_real_model_calls_validly_and_quotes_its_arguments(client):
     assert answer.value == values(OSLO) and answer.spans == {"/0/arguments/city": [(13, 17)]}
     again = client.generate([ASKED], tools=tools, tool_choice="weather", seed=answer.seed)
     assert again.tool_calls == answer.tool_calls
+    ranked = client.rank([ASKED], [json.dumps(answer.value)], tools=tools, tool_choice="weather")
+    assert ranked.value == answer.value and ranked.spans == answer.spans
+    assert ranked.candidate.scores.logprob == answer.candidate.scores.logprob
+
+
+def test_rank_takes_calls_as_json_and_scores_them_as_if_sampled(scripted, generate):
+    sampled = generate(MIXED, n=32, parallel_tool_calls=True, distinct=True, method="logprob")
+    texts = [json.dumps(each.value) if each.tool_calls else each.text for each in sampled.top]
+    wrong = [json.dumps(values(("weather", {"city": 1}))[0]), json.dumps(values(("fly", {})))]
+    options = {"tools": TOOLS, "parallel_tool_calls": True, "method": "logprob"}
+    ranked = scripted.client.rank("Go", [*texts, *wrong], **options)
+    assert len(texts) == len(MIXED)
+    for own, again in zip(sampled.top, ranked.top, strict=True):
+        assert again.value == own.value
+        assert again.candidate.scores.logprob == own.candidate.scores.logprob
+    assert len({call.id for each in ranked.top for call in each.tool_calls}) == 4
+    *_, bad_argument, bad_name = ranked.response.candidates
+    assert "the arguments of weather" in bad_argument.invalid_reason
+    assert "not one of the tools" in bad_name.invalid_reason
+
+
+@pytest.mark.parametrize(
+    "call", [{"name": "a b", "arguments": {}}, {"name": "clock", "arguments": 1}]
+)
+def test_rank_refuses_a_call_that_no_notation_can_write(scripted, call):
+    with pytest.raises(CallError) as refusal:
+        scripted.client.rank("Go", ["Hm.", json.dumps(call)], tools=TOOLS)
+    assert refusal.value.field == "texts[1]"

@@ -182,7 +182,7 @@ class CallContext:
         self.lost_candidates |= job.ran_out_of_time
         self.ran_out_of_time |= job.ran_out_of_time
         self.usage += job.done.usage
-        self.timing = replace(job.done.timing, judge=self.timing.judge)
+        self.timing += job.done.timing
 
     async def score(
         self,
@@ -206,8 +206,7 @@ class CallContext:
             if usage.evaluated_tokens or not all(branch.is_late for branch in branches):
                 tokens = usage.evaluated_tokens + usage.prompt_tokens - usage.cached_prompt_tokens
             self.usage += Usage(evaluated_tokens=tokens, judge_tokens=tokens)
-            seconds = self.timing.judge + time.perf_counter() - started
-            self.timing = replace(self.timing, judge=seconds)
+            self.timing += Timing(judge=time.perf_counter() - started)
         return branches
 
     def _task(self, prompt: Prompt, urgency: int) -> Task:

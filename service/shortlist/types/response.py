@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import add
+from typing import Self
 
 from shortlist.limits import Capacity
 from shortlist.types.answer import Span
@@ -88,8 +89,15 @@ class Candidate:
         return self.finish_reason is Finish.STOP and not self.forced_end
 
 
+class _Totals:
+    """Numbers that add up over the jobs of a call."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+
 @dataclass(frozen=True)
-class Usage:
+class Usage(_Totals):
     prompt_tokens: int = 0
     cached_prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -99,12 +107,9 @@ class Usage:
     judge_tokens: int = 0
     reasoning_tokens: int = 0
 
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(add, vars(self).values(), vars(other).values()))
-
 
 @dataclass(frozen=True)
-class Timing:
+class Timing(_Totals):
     queue: float = 0.0
     prompt: float = 0.0
     decode: float = 0.0
