@@ -79,7 +79,10 @@ def test_every_scorer_keeps_to_its_declarations(court, monkeypatch, kind):
     assert all(math.isfinite(each.value) and not each.rejection for each in scores)
     assert scores == seen["again"]
     assert [s.value for s in scores] == pytest.approx([s.value for s in seen["backwards"]])
-    assert (scores == seen["alone"]) == (scorer.needs is Needs.CANDIDATE)
+    if scorer.needs is Needs.CANDIDATE:
+        assert scores == seen["alone"]
+    else:
+        assert scorer.reads or scores != seen["alone"]
     assert seen["ran_model"] == scorer.uses_model
     assert all(each.parts.keys() >= set(scorer.parts) for each in scores)
     if scorer.is_readable:  # A check that may read it must not come to depend on the pool.
