@@ -118,7 +118,7 @@ def held_after(scripted, steps, script, **options):
         {"regex": "[ab]{20}", "n": 6, "reasoning": 9},
     ],
 )
-def test_a_call_whose_mask_loses_its_host_goes_on_as_before(own, victims, options):
+def test_a_call_whose_mask_loses_its_worker_goes_on_as_before(own, victims, options):
     scripted, processes = own
     before = scripted.ask(endless, **options).candidates
     stream = held_after(scripted, 3, endless, **options)
@@ -127,7 +127,7 @@ def test_a_call_whose_mask_loses_its_host_goes_on_as_before(own, victims, option
     assert stream.answer().response.candidates == before
 
 
-def test_a_lost_host_that_was_slow_to_compile_is_left_to_a_retry(own, monkeypatch):
+def test_a_lost_worker_that_was_slow_to_compile_is_left_to_a_retry(own, monkeypatch):
     scripted, processes = own
     monkeypatch.setattr(sandbox, "_QUICK_SECONDS", 0)
     stream = held_after(scripted, 0, endless, regex="[ab]{21}")
@@ -193,7 +193,7 @@ def test_a_fork_that_fails_ends_no_other_worker(own):
     assert failure.value.code is grpc.StatusCode.UNAVAILABLE and all(map(is_alive, before))
 
 
-def test_a_host_that_has_grown_is_not_kept(own, monkeypatch):
+def test_a_worker_that_has_grown_is_not_kept(own, monkeypatch):
     scripted, processes = own
     old = set(processes())
     scripted.client.check_constraint(regex="[ab]{3}")

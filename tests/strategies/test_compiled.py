@@ -77,7 +77,7 @@ def test_the_budget_is_in_bytes_and_the_least_recently_used_leaves():
     assert cache.compiles == {"a": 1, "b": 2, "c": 1, "d": 1}
 
 
-def test_a_host_is_charged_for_what_it_has_grown_by():
+def test_a_worker_is_charged_for_what_it_has_grown_by():
     cache = Cache(30)
     cache.get(Regex("a")).worker.size += 10
     cache.constraints.note_use("", Regex("a"))
@@ -86,7 +86,7 @@ def test_a_host_is_charged_for_what_it_has_grown_by():
     assert cache.compiles["a"] == 2
 
 
-def test_in_a_full_cache_a_host_that_grows_pushes_out_the_least_recently_used():
+def test_in_a_full_cache_a_worker_that_grows_pushes_out_the_least_recently_used():
     cache = Cache(30)
     for pattern in "abc":
         latest = cache.get(Regex(pattern))
@@ -97,7 +97,7 @@ def test_in_a_full_cache_a_host_that_grows_pushes_out_the_least_recently_used():
     assert cache.compiles == {"a": 2, "b": 1, "c": 1}
 
 
-def test_hosts_that_have_been_used_hold_no_more_memory_than_the_budget():
+def test_workers_that_have_been_used_hold_no_more_memory_than_the_budget():
     """Masks write to pages that a worker shared with its parent, which resident size hides."""
 
     async def use_many():
