@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import trustme
 from hypothesis import settings
@@ -22,6 +24,12 @@ def pytest_collection_modifyitems(items):
         file = item.nodeid.partition("::")[0]
         builds = item.get_closest_marker("slow") and file.startswith(BUILD_IN_THE_CHECKOUT)
         item.add_marker(pytest.mark.xdist_group("builds" if builds else file))
+
+
+def pytest_collection_finish():
+    """Or every full garbage collection would walk all the modules and all the tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

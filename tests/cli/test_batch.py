@@ -183,6 +183,7 @@ def test_a_full_disk_names_the_file_and_a_name_is_only_text(files):
     assert line.endswith("\\x1b[2Jout.jsonl: No space left on device")
 
 
+@pytest.mark.slow
 def test_reading_and_ordering_100_000_lines_takes_constant_memory(tmp_path):
     def peak(count):
         (file := tmp_path / "in.jsonl").write_text(numbered(count))

@@ -191,6 +191,7 @@ def test_a_lines_own_n_and_top_count(command, scripted):
     assert float(row["confidence"]) == pytest.approx(agreement, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_rows_are_written_resumed_and_redone_in_constant_memory(tmp_path):
     def peak(count):
         (file := tmp_path / "in.jsonl").write_text(numbered(count))

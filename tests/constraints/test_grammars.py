@@ -1,6 +1,7 @@
 import ctypes
 import random
 from contextlib import suppress
+from functools import cache
 
 import llama_cpp
 import pytest
@@ -75,14 +76,18 @@ def random_gbnf(chance):
 @pytest.mark.parametrize("grammar", [*WRITTEN, *(random_gbnf(random.Random(n)) for n in range(25))])
 def test_gbnf_means_what_it_means_in_llama_cpp(vocab, grammar):
     compiled, chance, verdicts = Compiled(Gbnf(grammar)), random.Random(0), set()
+
+    @cache
+    def can_start_with(text):
+        is_start, is_whole = llama_cpp_reads(vocab, grammar, text)
+        assert compiled.accepts(text) == is_whole, text
+        verdicts.add(is_whole)
+        return is_start
+
     for _ in range(6):
         text = ""
         for _ in range(8):
-            readings = {text + c: llama_cpp_reads(vocab, grammar, text + c) for c in ALPHABET}
-            for longer, (_, is_whole) in readings.items():
-                assert compiled.accepts(longer) == is_whole, longer
-                verdicts.add(is_whole)
-            if not (onward := [longer for longer, (is_start, _) in readings.items() if is_start]):
+            if not (onward := [text + c for c in ALPHABET if can_start_with(text + c)]):
                 break
             text = chance.choice(onward)
     assert False in verdicts

@@ -70,6 +70,7 @@ def test_where_the_model_cannot_trim_it_holds_with_enough_sequences_and_else_on_
     assert max(short_of_sequences) < 1.25 and fmean(short_of_sequences) < 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sequences", [32, 96])
 @pytest.mark.parametrize(("callers", "n"), [(10, 20), (1, 128)])
 def test_in_a_crowd_after_long_reasoning(callers, n, sequences):

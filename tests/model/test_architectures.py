@@ -19,13 +19,19 @@ from tests.support.scripted import respond
 from tests.support.tiny_models import write_tiny_model
 
 
-def plain_logprobs(path, prompt, candidate, context=1024):
-    """Through llama-cpp-python's own high-level class, which shares no code with ours."""
-    plain = llama_cpp.Llama(str(path), n_ctx=context, logits_all=True, verbose=False)
+def plain_model(path, context=1024):
+    """llama-cpp-python's own high-level class, which shares no code with ours."""
+    threads = {"n_threads": 1, "n_threads_batch": 1}
+    return closing(
+        llama_cpp.Llama(str(path), n_ctx=context, logits_all=True, verbose=False, **threads)
+    )
+
+
+def plain_logprobs(plain, prompt, candidate, *, has_read_prompt=False):
     start, answer = plain.tokenize(prompt.encode()), [token.id for token in candidate.tokens]
-    plain.eval(start + answer)
+    plain.n_tokens = len(start) if has_read_prompt else 0
+    plain.eval((start + answer)[plain.n_tokens :])
     rows = plain.logits_to_logprobs(plain.scores[len(start) - 1 : len(start) + len(answer) - 1])
-    plain.close()
     return [float(row[token]) for row, token in zip(rows, answer, strict=True)]
 
 
@@ -58,12 +64,12 @@ def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_pa
     options = {"regex": " zebra lamp[a-z .]{30}", "token_logprobs": True, "seed": 3, "n": 3}
     response = respond(client, start + ending, raw=True, **options)
     assert response.usage.prompt_tokens > 400
-    for candidate in response.candidates:
-        found = [token.logprob for token in candidate.tokens]
-        assert found == pytest.approx(
-            plain_logprobs(model_path, start + ending, candidate), abs=0.3
-        )
-    forgetful = plain_logprobs(model_path, filler(40, 0) + ending, candidate)
+    with plain_model(model_path) as plain:
+        for place, candidate in enumerate(response.candidates):
+            found = [token.logprob for token in candidate.tokens]
+            expected = plain_logprobs(plain, start + ending, candidate, has_read_prompt=place > 0)
+            assert found == pytest.approx(expected, abs=0.3)
+        forgetful = plain_logprobs(plain, filler(40, 0) + ending, candidate)
     assert found != pytest.approx(forgetful, abs=2)
 
 
@@ -97,13 +103,12 @@ def test_recurrent_hybrid_and_sliding_window_models(architecture, replay, own, s
         require_all_free(server)
         kernels = client.server_info().kernels
     assert (kernels.own, kernels.stock) == (own, stock)
-    for prompt, response in calls:
-        assert response.replay == replay
-        for candidate in response.candidates[::5]:
-            expected = plain_logprobs(path, prompt, candidate)
-            assert [token.logprob for token in candidate.tokens] == pytest.approx(
-                expected, abs=0.02
-            )
+    with plain_model(path) as plain:
+        for prompt, response in calls:
+            assert response.replay == replay
+            for candidate in response.candidates[::5]:
+                found = [token.logprob for token in candidate.tokens]
+                assert found == pytest.approx(plain_logprobs(plain, prompt, candidate), abs=0.02)
 
 
 def test_longrope_uses_the_factors_of_the_whole_context_for_all_of_a_prompt(tmp_path):
@@ -113,6 +118,6 @@ def test_longrope_uses_the_factors_of_the_whole_context_for_all_of_a_prompt(tmp_
         response = respond(client, prompt, raw=True, seed=1, **options)
     assert response.replay == pb.REPLAY_EXACT and 256 < response.usage.prompt_tokens < SHORT_CONTEXT
     found = [token.logprob for token in response.best.tokens]
-    assert found == pytest.approx(plain_logprobs(path, prompt, response.best), abs=0.01)
-    short = plain_logprobs(path, prompt, response.best, context=SHORT_CONTEXT)
-    assert found != pytest.approx(short, abs=0.2)
+    with plain_model(path) as plain, plain_model(path, SHORT_CONTEXT) as short:
+        assert found == pytest.approx(plain_logprobs(plain, prompt, response.best), abs=0.01)
+        assert found != pytest.approx(plain_logprobs(short, prompt, response.best), abs=0.2)

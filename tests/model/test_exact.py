@@ -70,7 +70,8 @@ def test_it_holds_for_other_families_and_formats(architecture, shape, kind, tmp_
     """In a new process, as a server is: llama.cpp reads its variables only once."""
     source = write_tiny_model(tmp_path / "tiny.gguf", architecture, shape)
     monkeypatch.delenv("GGML_CPU_TILED_MM", raising=False)
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+    (fresh := get_context("forkserver")).set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, fresh) as process:
         process.submit(require_exact, quantize(source, kind, tmp_path / "m.gguf")).result()
 
 

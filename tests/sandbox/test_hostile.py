@@ -26,6 +26,7 @@ HOSTILE = [
 ]
 
 
+@pytest.mark.slow
 def test_each_is_refused_while_another_caller_keeps_streaming(scripted):
     def refusal(options):
         with pytest.raises(CallError) as caught:

@@ -49,6 +49,7 @@ def kill(processes):
             process.kill()
 
 
+@pytest.mark.slow
 def test_slow_compiles_and_checks_hold_up_no_call_with_a_new_constraint():
     with ThreadPoolExecutor(10) as pool, scripted_server(max_running=16) as scripted:
         scripted.ask(endless, kbnf="start ::= 'set up';", checks="true")

@@ -6,6 +6,7 @@ import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from itertools import chain
 
 import numpy as np
 
@@ -142,7 +143,8 @@ class ScriptedModel:
             turnstile.release()
 
     def has_room(self, cells):
-        return len({id(cell) for held in self.held.values() for cell in held}) + cells <= self.cells
+        room, held = self.cells - cells, self.held.values()
+        return sum(map(len, held)) <= room or len(set(map(id, chain(*held)))) <= room
 
     def decode(self, spans):
         if turnstile := self.turnstile:

@@ -2,9 +2,9 @@
 
 import platform
 import subprocess
-import sysconfig
 from pathlib import Path
 
+import llama_cpp
 import pytest
 
 from harness.servers import ROOT
@@ -49,14 +49,13 @@ def has_simde():
     ).returncode
 
 
-@pytest.fixture(
-    scope="module", params=["as shipped", pytest.param("sanitized", marks=pytest.mark.slow)]
-)
+@pytest.fixture(scope="module", params=BUILDS)
 def for_this_cpu(request, tmp_path_factory):
     option, seeds = BUILDS[request.param]
     return build(tmp_path_factory.mktemp("check"), option), seeds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", NATIVE)
 def test_the_variants_that_this_cpu_runs(for_this_cpu, variant):
     program, seeds = for_this_cpu
@@ -89,5 +88,5 @@ def test_arm_under_qemu(kind, tmp_path):
 
 def test_our_account_of_ggml_agrees_with_its_headers():
     ours = ROOT / "service/shortlist/model/kernels/native"
-    theirs = Path(sysconfig.get_path("platlib"), "include")
+    theirs = Path(llama_cpp.__file__).parents[1] / "include"
     run("cc", "-fsyntax-only", "-I", ours, "-I", theirs, HERE / "abi.c")
