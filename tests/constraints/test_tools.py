@@ -196,7 +196,7 @@ def test_a_tool_that_has_nothing_to_quote_is_out_of_reach_and_the_rest_are_not(f
 def test_a_fault_in_parameters_names_its_tool(family, parameters, problem):
     tools = tools_of(family=family)
     with pytest.raises(InvalidRequest, match=problem) as refusal:
-        Compiled(replace(tools, tools=(tools.tools[0], Tool("f", "", parameters))))
+        Compiled(replace(tools, offered=Tools((tools.offered.tools[0], Tool("f", "", parameters)))))
     assert refusal.value.field == "constraint.tools.tools[1].parameters"
 
 

@@ -86,7 +86,7 @@ def test_every_scorer_keeps_to_its_declarations(court, monkeypatch, kind):
     assert seen["ran_model"] == scorer.uses_model
     assert all(each.parts.keys() >= set(scorer.parts) for each in scores)
     if scorer.is_readable:  # A check that may read it must not come to depend on the pool.
-        read = (scorer.context.scorers[name] for name in scorer.reads)
+        read = (scorer.context.readable[name] for name in scorer.reads)
         assert all(other.needs.value <= scorer.needs.value for other in read)
 
 

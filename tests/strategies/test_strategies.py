@@ -1,12 +1,17 @@
 """Options and texts after reasoning, and the seam at which a new strategy goes in."""
 
+import gc
+import weakref
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from harness.servers import eventually
+from shortlist.runtime.model import ServedModel
 from shortlist.strategies import best_of_n, run
-from shortlist_client import Started
+from shortlist_client import CallError, Started
 from tests.support.scripted import END, logits_for, saying
 
 OPTIONS = {"choices": ["yes", "no"], "reasoning": 8}
@@ -61,3 +66,29 @@ def test_a_new_strategy_can_run_several_jobs_in_one_call(scripted, monkeypatch):
     usage = scripted.ask(saying({"abc": 1}), "Go\x02", raw=True, seed=99).usage
     assert usage.completion_tokens == 2 * alone.completion_tokens
     assert usage.prompt_tokens == len("Go\x02abc\x02")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"judges": {"a": "Is it?"}, "checks": "scores.judges.a >= 0.0", "fill": True},
+        {"expression": "scores.agreement"},
+        {"checks": "scores.nothing > 1"},
+    ],
+    ids=["judged", "expression", "refused"],
+)
+def test_a_call_lets_go_of_its_mask_without_the_garbage_collector(scripted, monkeypatch, options):
+    prepare, held = ServedModel.prepare, []
+
+    async def watched(*arguments, **named):
+        held.append(weakref.ref(prepared := await prepare(*arguments, **named)))
+        return prepared
+
+    monkeypatch.setattr(ServedModel, "prepare", watched)
+    gc.disable()
+    try:
+        with suppress(CallError):
+            scripted.ask(saying({"abc": 1}), regex="[a-c]+", n=2, **options)
+        eventually(lambda: held[0]() is None)
+    finally:
+        gc.enable()

@@ -145,3 +145,4 @@ class _EngineCollector(Collector):
         ):
             yield GaugeMetricFamily(f"shortlist_{name}", meaning, value)
         yield CounterMetricFamily("shortlist_model_seconds", "Time in steps", stats.model_seconds)
+        yield CounterMetricFamily("shortlist_preemptions", "Jobs that gave way", stats.preemptions)

@@ -19,6 +19,7 @@ _NUMBER = Part("number")
 class _Cel(Scorer):
     may_reject = True
     is_readable = False
+    may_read_the_pool = True
 
     def __init__(self, request: Request, program: TryExpression) -> None:
         super().__init__(request)
@@ -29,9 +30,9 @@ class _Cel(Scorer):
         """Refuses a mistake that can be seen now, and finds out which scores are read."""
         await super().prepare(context)
         readable = {
-            name: Part(None, dict.fromkeys(scorer.parts, _NUMBER)) if scorer.parts else _NUMBER
-            for name, scorer in context.scorers.items()
-            if self._may_read(scorer)
+            name: Part(None, dict.fromkeys(parts, _NUMBER)) if parts else _NUMBER
+            for name, (needs, parts) in context.readable.items()
+            if self.may_read_the_pool or needs is Needs.CANDIDATE
         }
         examine = Examine(self._program, context.prepared.outline.output, Part(None, readable))
         with as_refusal(self._program.field, "compiling it"):
@@ -41,9 +42,6 @@ class _Cel(Scorer):
 
     async def score(self, pool: Pool) -> list[Score]:
         return [self._score(entry, await self._evaluate(entry)) for entry in pool]
-
-    def _may_read(self, scorer: Scorer) -> bool:
-        return scorer.is_readable
 
     @abstractmethod
     def _score(self, entry: ValidCandidate, outcome: float | str) -> Score:
@@ -55,7 +53,7 @@ class _Cel(Scorer):
     async def _evaluate(self, entry: ValidCandidate) -> float | str:
         scores: dict[str, float | Mapping[str, float]] = {}
         for name in self.reads:
-            if (score := entry.scores[name]).parts and self.context.scorers[name].parts:
+            if (score := entry.scores[name]).parts and self.context.readable[name].parts:
                 scores[name] = score.parts
             elif score.value is not None:
                 scores[name] = score.value
@@ -69,15 +67,12 @@ class Check(_Cel):
     """Rejects the candidates for which one of the request's checks is false."""
 
     name = "check"
+    may_read_the_pool = False  # Checks decide which candidates are in the pool.
 
     def __init__(self, request: Request, place: int) -> None:
         field, text = f"checks[{place}]", request.checks[place]
         super().__init__(request, TryExpression(field, text, numeric=False))
         self._label = f"{field} `{shorten(text, 200)}`"
-
-    def _may_read(self, scorer: Scorer) -> bool:
-        """Checks decide who is in the pool, so they cannot read a score that depends on it."""
-        return scorer.is_readable and scorer.needs is Needs.CANDIDATE
 
     def _score(self, entry: ValidCandidate, outcome: float | str) -> Score:
         if not isinstance(outcome, str):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import attrgetter
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
@@ -29,6 +29,13 @@ class Needs(Enum):
     """A pool that neither `fill` nor `prune` has cut short."""
 
 
+class Readable(NamedTuple):
+    """The declarations of a score that CEL may read."""
+
+    needs: Needs
+    parts: Sequence[str]
+
+
 @dataclass(frozen=True)
 class ScoringContext:
     """What a scorer may use besides the request."""
@@ -37,8 +44,8 @@ class ScoringContext:
     prepared: Prepared
     scores_options: bool
     """Whether the candidates are the options of a list of choices, and are not sampled."""
-    scorers: Mapping[str, "Scorer"]
-    """By name: the scorers that this request can use."""
+    readable: Mapping[str, Readable]
+    """The scores that this request has, by name."""
 
 
 class Scorer(ABC):

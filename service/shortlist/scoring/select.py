@@ -17,7 +17,7 @@ from shortlist.runtime.model import Prepared
 from shortlist.scoring import agreement, expression, judges, likelihood, ranker
 from shortlist.scoring.pool import Pool, Score, ValidCandidate
 from shortlist.scoring.ranking import Ranking
-from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
+from shortlist.scoring.scorer import Needs, Readable, Scorer, ScoringContext
 from shortlist.scoring.stopping import EnoughValid, Rule
 from shortlist.types.response import Candidate
 
@@ -83,22 +83,14 @@ class Selector:
 
     async def prepare(self, call: CallContext, prepared: Prepared) -> None:
         """Prepares the checks, the method, the reported scorers, and all that they read."""
-        request, order = self._request, list[Scorer]()
-        context = ScoringContext(call, prepared, self.method.needs_every_option, self._usable)
-
-        async def add(scorer: Scorer) -> None:
-            if scorer not in order:
-                await scorer.prepare(context)
-                for other in self._read_by(scorer):
-                    await add(other)
-                order.append(scorer)
-
+        request, usable = self._request, self._usable.values()
+        readable = {s.name: Readable(s.needs, s.parts) for s in usable if s.is_readable}
+        context = ScoringContext(call, prepared, self.method.needs_every_option, readable)
         checks = [expression.Check(request, place) for place in range(len(request.checks))]
-        reported = (scorer for scorer in self._usable.values() if scorer.is_reported)
-        for scorer in [*checks, self.method, *reported]:
-            await add(scorer)
-        for scorer in order:
-            self._stages[scorer] = self._waits(scorer, order)
+        for scorer in [*checks, self.method, *(s for s in usable if s.is_reported)]:
+            await self._add(scorer, context)
+        for scorer in self._stages:
+            self._stages[scorer] = self._waits(scorer)
 
     def stopping_rule(self) -> Rule | None:
         selection = self._request.selection
@@ -147,16 +139,23 @@ class Selector:
             self.ranking.order(pool, [-math.inf if score is None else score for score in scores]),
         )
 
+    async def _add(self, scorer: Scorer, context: ScoringContext) -> None:
+        if scorer not in self._stages:
+            await scorer.prepare(context)
+            for other in self._read_by(scorer):
+                await self._add(other, context)
+            self._stages[scorer] = False
+
     def _read_by(self, scorer: Scorer) -> list[Scorer]:
         return [other for name, other in self._usable.items() if name in scorer.reads]
 
-    def _waits(self, scorer: Scorer, running: Sequence[Scorer]) -> bool:
+    def _waits(self, scorer: Scorer) -> bool:
         """Whether a scorer belongs to the second stage."""
         if scorer.needs is not Needs.CANDIDATE or any(map(self._stages.get, self._read_by(scorer))):
             return True
         # One job for the whole pool costs least. But an early stop needs each verdict at once,
         # and under a time budget one slow candidate could leave no time for that job.
-        decides_validity = any(s.may_reject and scorer.name in s.reads for s in running)
+        decides_validity = any(s.may_reject and scorer.name in s.reads for s in self._stages)
         request = self._request
         is_urgent = request.time_budget or (request.selection.early_stop and decides_validity)
         return scorer.uses_model and not is_urgent

@@ -1,6 +1,7 @@
 """Runs a request with the strategy that fits it, and hands its events to the front end."""
 
 import asyncio
+import traceback
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -47,6 +48,7 @@ async def events_of(call: Call, request: Request, *, stream: bool = True) -> Asy
         try:
             outbox.put(await strategy.run(request, context))
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # They could keep a mask worker alive.
             outbox.put(error)
 
     running = asyncio.create_task(run())
