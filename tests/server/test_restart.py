@@ -1,6 +1,9 @@
+import pytest
+
 from harness.restart import rolling_restart
 
 
+@pytest.mark.slow
 def test_a_rolling_restart_fails_no_call_and_changes_no_answer(tiny_model):
     def call(client, seed):
         return client.generate("a", seed=seed, regex="[a-z]{100}", n=2).response.candidates

@@ -69,6 +69,7 @@ def test_a_call_that_is_still_in_the_queue_says_so(budget):
         eventually(lambda: busy.engine.stats().waiting == 0)
 
 
+@pytest.mark.slow
 def test_those_that_end_early_are_judged_while_a_slow_one_goes_on():
     def script(seen):
         answer = seen.rpartition(b"\x03")[2]
@@ -86,6 +87,7 @@ def test_those_that_end_early_are_judged_while_a_slow_one_goes_on():
     assert response.best.scores.score == pytest.approx(0.45)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expression", [None, "scores.judges.upbeat"])
 def test_those_that_the_judges_did_not_reach_rank_last_with_no_score(monkeypatch, expression):
     with scripted_server(template=TEMPLATE) as court:
