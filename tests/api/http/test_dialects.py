@@ -6,6 +6,7 @@ import json
 import openai
 import pytest
 
+from shortlist.api.http.body import Defaults, read_completion
 from shortlist.errors import SetupError
 from tests.support.scripted import endless, saying, scripted_server
 from tests.support.strict import connect, strictly
@@ -91,16 +92,36 @@ def test_with_include_usage_the_other_chunks_have_null(post):
         for size, more in [
             (5000, {}),
             (10**5, {}),
-            (4000, {"max_tokens": 99}),
-            (4000, {"reasoning": 99}),
+            (5000, {"max_tokens": 99}),
+            (4090, {"reasoning": 99}),
+            (4000, {"tools": [{"name": "f"}]}),
         ]
-    ]
-    + [{"messages": [{"role": "user", "content": "a" * 4000}], "tools": [{"name": "f"}]}],
+    ],
 )
 def test_what_does_not_fit_the_context_has_openais_code(api, body):
     with pytest.raises(openai.BadRequestError) as refusal:
         api.post(f"/{CHAT}", cast_to=object, body=body)
     assert refusal.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("route", "field"),
+    [(CHAT, "max_tokens"), (CHAT, "max_completion_tokens"), ("responses", "max_output_tokens")],
+)
+@pytest.mark.parametrize("effort", ["none", "max"])
+def test_a_cap_larger_than_the_context_is_answered(post, route, field, effort):
+    reply = post(route, saying({"Yes": 1}), reasoning_effort=effort, regex="Yes", **{field: 32000})
+    assert (reply.choices[0].message.content if route == CHAT else reply.output_text) == "Yes"
+
+
+def test_a_cap_of_minus_one_is_the_same_as_none():
+    def read(defaults, **cap):
+        data = json.dumps({"messages": HELLO, **cap}).encode()
+        return read_completion(data, "identity", f"/v1/{CHAT}", defaults).requests[0].max_tokens
+
+    for defaults, expected in ((Defaults(), None), (Defaults(max_tokens=7), 7)):
+        assert read(defaults, max_tokens=-1) == read(defaults) == expected
+        assert read(defaults, n_predict=-1, max_tokens=9) == 9
 
 
 def test_each_of_several_prompts_has_its_n_choices(post, api, scripted):

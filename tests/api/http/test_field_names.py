@@ -93,10 +93,10 @@ def test_whatever_part_is_wrong_the_error_names_a_part_of_the_body(scripted, rou
         ("chat/completions", "guided_regex", {"guided_regex": "("}),
         ("chat/completions", "guided_json", {"guided_json": {"type": "text"}}),
         ("chat/completions", "stop[1]", {"stop": ["", "z" * 999]}),
-        ("chat/completions", "thinking_token_budget", {"thinking_token_budget": 10**6}),
+        ("chat/completions", "thinking_token_budget", {"thinking_token_budget": -2}),
         ("responses", "structured_outputs.grammar", {"structured_outputs": {"grammar": "a: ("}}),
         ("responses", "input", {"input": "a" * 5000}),
-        ("responses", "max_output_tokens", {"max_output_tokens": 10**6}),
+        ("responses", "max_output_tokens", {"max_output_tokens": 0}),
         ("completions", "prompt[1]", {"prompt": ["a", "a" * 5000], "max_tokens": 1}),
     ],
 )

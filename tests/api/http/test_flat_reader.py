@@ -44,7 +44,7 @@ FORMATS = [
 ]
 VALUES = {
     "system": ["Be brief", ""],
-    **{name: [True, False] for name in ("continue_final_message", "describe")},
+    **{name: [True, False] for name in ("continue_final_message", "describe", "partials")},
     **{name: [True, False] for name in ("prune", "distinct", "fill", "token_logprobs")},
     **{name: [1, 3, 4.0] for name in ("n", "max_tokens", "seed", "top", "shots", "top_k")},
     **{name: [0.5, 1, "0.25"] for name in ("temperature", "top_p", "min_p", "max_similarity")},
@@ -70,7 +70,7 @@ NEEDED_BY = {
     "target_surprise": {"method": "target_surprise"},
     "answer_path": {"method": "vote"},
 }
-OF_THE_CLIENT = {*Options.__annotations__, "schema"} - {"partials"}
+OF_THE_CLIENT = {*Options.__annotations__, "schema"}
 
 
 def over_http(prompt, options):
@@ -111,7 +111,7 @@ def test_both_front_ends_read_the_same_request_or_both_refuse():
 
 def test_the_options_are_the_clients_and_none_of_the_servers_own_fields():
     of_prompts_and_tools = {"system", "raw", "tools", "tool_choice", "parallel_tool_calls"}
-    assert {*OPTIONS} - {"partials"} == OF_THE_CLIENT - of_prompts_and_tools
+    assert {*OPTIONS} == OF_THE_CLIENT - of_prompts_and_tools
 
 
 @pytest.mark.parametrize(

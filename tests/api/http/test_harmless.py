@@ -10,6 +10,8 @@ from tests.support.scripted import babbling, endless, saying
 CHAT, TEXT, RESPONSES = "chat/completions", "completions", "responses"
 USER = {"role": "user", "content": "Go"}
 FUNCTION = {"type": "function", **WEATHER}
+MARKER_TOKENS = 10
+"""The room that the scripted model needs to close its reasoning."""
 
 VLLM = {
     **{"use_beam_search": False, "length_penalty": 1.0, "stop_token_ids": [], "min_tokens": 0},
@@ -143,10 +145,10 @@ def test_an_effort_fits_into_the_room_that_is_left(post, effort, prompt, max_tok
     usage = post(
         CHAT, script, messages=messages, reasoning_effort=effort, max_tokens=max_tokens
     ).usage
-    half = (4096 - usage.prompt_tokens - max_tokens) // 2
-    assert usage.completion_tokens_details.reasoning_tokens == min(
-        half, {"medium": 256}.get(effort, half)
-    )
+    room = 4096 - usage.prompt_tokens - MARKER_TOKENS
+    most = max(room - min(max_tokens, 512), room // 2)
+    budget = {"medium": 256, "max": 4096}[effort]
+    assert usage.completion_tokens_details.reasoning_tokens == min(budget, most)
 
 
 def test_an_effort_does_not_stop_a_message_from_being_continued(post):

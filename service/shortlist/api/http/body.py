@@ -82,14 +82,11 @@ def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) ->
     only_valid = "best_of" in options and not translation.stream and not has_one_answer
     applied = defaults.applying_to(options)
     options |= applied
-    if options.get("max_tokens") == -1:
-        translation.drop("max_tokens")
     keep = _take_best_of(translation) or (1 if has_one_answer else None)
     drop_idle_sampling(translation)
     requests = tuple(_requests(translation))
-    return Completion(
-        requests, replace(translation, prompts=[], options={}), keep, only_valid, applied
-    )
+    rest = replace(translation, prompts=[], options={})
+    return Completion(requests, rest, keep, only_valid, applied)
 
 
 def flat_options(url: str, body: Body) -> tuple[str | list[Body], Body]:
@@ -105,8 +102,6 @@ def flat_options(url: str, body: Body) -> tuple[str | list[Body], Body]:
         raise InvalidRequest(field, why)
     if translation.echo:
         raise InvalidRequest("echo", "is not supported in a batch")
-    if translation.options.get("max_tokens") == -1:
-        translation.drop("max_tokens")
     _take_best_of(translation)
     drop_idle_sampling(translation)
     prompt, *others = translation.prompts

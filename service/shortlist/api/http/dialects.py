@@ -124,9 +124,6 @@ def take_options(body: Fields, into: Translation) -> None:
     _take_grammar(body, "guided_grammar", into)
     _take_structured_outputs(body.take_object("structured_outputs"), into)
     take_format(body.take_object("response_format"), into)
-    if into.reasons_by_effort and into.options.get("continue_final_message") is True:
-        body.warn(into.names["reasoning"], "has no effect on an answer that has begun")
-        into.options["reasoning"] = False
 
 
 def drop_idle_sampling(translation: Translation) -> None:
@@ -199,10 +196,10 @@ def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
 
 
 def _take_caps(body: Fields, into: Translation) -> None:
-    """Takes the lowest of the caps on the answer's length. -1 means no cap."""
-    caps = {name: cap for name in _CAPS if (cap := body.take(name, int)) is not None}
+    """Takes the lowest of the caps on the answer's length. -1 is the same as none."""
+    caps = {name: cap for name in _CAPS if (cap := body.take(name, int, -1)) != -1}
     if caps:
-        name = min(caps, key=lambda name: (caps[name] == -1, caps[name], not _CAPS[name]))
+        name = min(caps, key=lambda name: (caps[name], not _CAPS[name]))
         into.give("max_tokens", caps[name], name)
         into.counts_reasoning = _CAPS[name]
 
@@ -274,8 +271,10 @@ def _take_reasoning(body: Fields, into: Translation) -> None:
         asked[fields.at(name)] = None if budget == -1 else budget or False
     asked["reasoning"] = own
     if given := [field for field, value in asked.items() if value is not None]:
-        into.give("reasoning", asked[given[-1]], given[-1])
-        into.reasons_by_effort = bool(by_effort.get(given[-1]))
+        if by_effort.get(field := given[-1]) and body.peek("continue_final_message") is True:
+            body.warn(field, "has no effect on an answer that has begun")
+            asked[field] = False
+        into.give("reasoning", asked[field], field)
     settings.finish(("context", "mode", "experimental", "exclude"))
     for name, value in template.take_rest().items():
         if value and value is not True:  # Unlike a switch, this is data for the model to read.

@@ -62,8 +62,6 @@ class Translation:
     """For each tool that came in a namespace: the namespace, and the tool's name within it."""
     counts_reasoning: bool = False
     """Whether `max_tokens` covers the reasoning and the answer together."""
-    reasons_by_effort: bool = False
-    """Whether the budget of reasoning is our own figure, which may shrink to fit."""
     echo: bool = False
     stream: bool = False
     stream_usage: bool = False
@@ -120,10 +118,10 @@ def read_options(options: Body) -> dict[str, Any]:
         given["reasoning"] = {} if reasoning is True else {"max_tokens": reasoning}
     if "slots" in options and "template" not in options:
         raise InvalidRequest("slots", "needs a template")
-    field = "tools" if "tools" in options else "constraint"
-    read: dict[str, Any] = {field: _constraint(options)}
-    if not any(read.values()) and given.pop("describe", False) is not False:
+    format = _constraint(options)
+    if not format and given.pop("describe", False) is not False:
         raise InvalidRequest("describe", "needs a constraint")
+    read = {"tools" if "tools" in options else "constraint": format}
     if examples := checked("examples", given.pop("examples", []), list):
         pairs = (_example(each, f"examples[{place}]") for place, each in enumerate(examples))
         read["examples"] = PackedExamples.of(pb.GenerateRequest(examples=pairs))
