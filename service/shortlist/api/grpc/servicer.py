@@ -56,18 +56,16 @@ class Servicer:
         self._admission = admission
 
     async def Generate(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
-        return await self._respond("Generate", read_generate, request, grpc_context)
+        return await self._respond(Record("Generate"), read_generate, request, grpc_context)
 
     async def Rank(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
-        return await self._respond("Rank", read_rank, request, grpc_context)
+        return await self._respond(Record("Rank"), read_rank, request, grpc_context)
 
     async def StreamGenerate(
         self, request: Incoming, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
-        with (
-            _reporting("StreamGenerate", grpc_context) as record,
-            self._entering(record, grpc_context),
-        ):
+        record = Record("StreamGenerate")
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with (
                 self._admission.admit(record, partial(_receive, request)) as call,
                 aclosing(events_of(call, await call.read(read_generate))) as events,
@@ -81,10 +79,8 @@ class Servicer:
     async def RenderPrompt(
         self, request: Incoming, grpc_context: Context
     ) -> pb.RenderPromptResponse:
-        with (
-            _reporting("RenderPrompt", grpc_context) as record,
-            self._entering(record, grpc_context),
-        ):
+        record = Record("RenderPrompt")
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 rendered = await prompt_of(call, await call.read(read_generate))
                 return write(pb.RenderPromptResponse, rendered)
@@ -93,10 +89,8 @@ class Servicer:
     async def CheckConstraint(
         self, request: Incoming, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
-        with (
-            _reporting("CheckConstraint", grpc_context) as record,
-            self._entering(record, grpc_context),
-        ):
+        record = Record("CheckConstraint")
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 format, source = await call.read(read_check)
                 checked = await call.model.check_constraint(format, source, record.tenant)
@@ -106,17 +100,15 @@ class Servicer:
     async def GetServerInfo(
         self, request: Incoming, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
-        with (
-            _reporting("GetServerInfo", grpc_context) as record,
-            self._entering(record, grpc_context),
-        ):
+        record = Record("GetServerInfo")
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
             return _write_info(self._admission.info())
         return pb.GetServerInfoResponse()
 
     async def _respond(
-        self, method: str, read: Callable[[bytes], Request], request: Incoming, context: Context
+        self, record: Record, read: Callable[[bytes], Request], request: Incoming, context: Context
     ) -> pb.GenerateResponse:
-        with _reporting(method, context) as record, self._entering(record, context):
+        with _reporting(record, context), self._entering(record, context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
                 result = await result_of(call, await call.read(read))
                 return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
@@ -147,12 +139,11 @@ def _certificate(context: Context) -> bytes | None:
 
 
 @contextmanager
-def _reporting(method: str, context: Context) -> Iterator[Record]:
-    """Starts a call's record. An error in the block is swallowed, and sets the call's status."""
-    record = Record(method)
+def _reporting(record: Record, context: Context) -> Iterator[None]:
+    """Catches an error in the block and makes it the call's status. Always sends the call's id."""
     trailers: list[tuple[str, str | bytes]] = [(REQUEST_ID, record.id)]
     try:
-        yield record
+        yield
     except errors.ShortlistError as error:
         trailers += set_status(context, error).trailing_metadata
     context.set_trailing_metadata(trailers)
@@ -186,7 +177,5 @@ def _write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
         methods={kind: enum_number(methods, method) for kind, method in DEFAULT_METHODS.items()},
         shots=limits.DEFAULT_SHOTS,
     )
-    every = write(pb.Limits, info.capacity, **fixed)
-    return write(
-        pb.GetServerInfoResponse, info, version=__version__, limits=every, defaults=defaults
-    )
+    fields = {"limits": write(pb.Limits, info.capacity, **fixed), "defaults": defaults}
+    return write(pb.GetServerInfoResponse, info, version=__version__, **fields)

@@ -59,7 +59,7 @@ class Completion:
 
     requests: tuple[Request, ...]
     translation: Translation
-    """Its prompts and options are left out, because `requests` holds them."""
+    """How the body was read, without the prompts and options that `requests` now holds."""
     keep: int | None
     """With `best_of`, how many of the best candidates to return."""
     only_valid: bool

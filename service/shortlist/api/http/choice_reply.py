@@ -11,16 +11,8 @@ from shortlist.api.http.body import Completion
 from shortlist.api.http.fields import Body
 from shortlist.api.http.reply import Choice, ChoiceStream, Reply, choices_of, error_body, spelling
 from shortlist.errors import ShortlistError
-from shortlist.types.response import (
-    Candidate,
-    Delta,
-    Event,
-    Partial,
-    Result,
-    Started,
-    Token,
-    total_usage,
-)
+from shortlist.types import response
+from shortlist.types.response import Candidate, Delta, Event, Partial, Result, Started, Token
 from shortlist.types.tools import ToolCall, ToolCallDelta
 
 
@@ -42,11 +34,11 @@ class ChoiceReply(Reply):
         super().__init__(completion, request_id, model)
         self._envelope: Body = {
             "id": f"{self.id_prefix}-{request_id}",
-            "object": self.chunk_object if self._asked.stream else self.whole_object,
+            "object": self.chunk_object if self._translation.stream else self.whole_object,
             "created": self._created,
             "model": model,
         }
-        self._envelope |= {"usage": None} if self._asked.stream_usage else {}
+        self._envelope |= {"usage": None} if self._translation.stream_usage else {}
         self._results: list[Result] = []
 
     def whole(self, results: Sequence[Result]) -> Body:
@@ -70,7 +62,7 @@ class ChoiceReply(Reply):
             self._results.append(event)
         if is_last := len(self._results) == len(self._completion.requests):
             chunks[-1]["shortlist"] = self._summary(self._results)
-        if is_last and self._asked.stream_usage:
+        if is_last and self._translation.stream_usage:
             chunks.append(self._envelope | {"choices": [], "usage": _usage(self._results)})
         yield from (f"data: {self.dumps(chunk)}\n\n" for chunk in chunks)
         if is_last:
@@ -106,7 +98,7 @@ class ChoiceReply(Reply):
 
     def _echo(self, prompt: int, event: Event) -> Echo:
         """The prompt to repeat. Its tokens are only known once `event` is the result."""
-        if not self._asked.echo:
+        if not self._translation.echo:
             return Echo()
         tokens = event.prompt if isinstance(event, Result) else ()
         spelled = b"".join(token.piece or token.name.encode() for token in tokens)
@@ -148,7 +140,7 @@ def _listed(index: int, said: Body) -> Body:
 
 
 def _usage(results: Sequence[Result]) -> Body:
-    usage = total_usage(results)
+    usage = response.total_usage(results)
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,

@@ -68,7 +68,7 @@ class Reply(ABC):
     """Writes the reply to one call, either whole or as a stream."""
 
     def __init__(self, completion: Completion, request_id: str, model: str) -> None:
-        self._completion, self._asked = completion, completion.translation
+        self._completion, self._translation = completion, completion.translation
         self._request = completion.requests[0]
         self._id, self._model, self._created = request_id, model, int(time.time())
 
@@ -93,12 +93,12 @@ class Reply(ABC):
     def _summary(self, results: Sequence[Result]) -> Body:
         each = [*map(_about_result, results)]
         summary = each[0] if len(each) == 1 else {"prompts": each}
-        warnings = [f"ignored {field}: it {why}" for field, why in self._asked.ignored.values()]
+        warnings = [
+            f"ignored {field}: it {why}" for field, why in self._translation.ignored.values()
+        ]
         warnings += [warning for result in results for warning in result.warnings]
-        return summary | {
-            "defaults": self._completion.defaults,
-            "warnings": [*dict.fromkeys(warnings)],
-        }
+        distinct = [*dict.fromkeys(warnings)]
+        return summary | {"defaults": self._completion.defaults, "warnings": distinct}
 
 
 def about_candidate(candidate: Candidate) -> Body:

@@ -214,7 +214,7 @@ class ResponseReply(Reply):
         if delta.text:
             yield from output.grow(self._message(), delta.text)
         for call in delta.tool_calls:
-            item = self._calls.setdefault(call.index, CallItem(call, self._asked.namespaces))
+            item = self._calls.setdefault(call.index, CallItem(call, self._translation.namespaces))
             yield from output.grow(item, call.arguments)
 
     def _items(self, result: Result) -> Iterator[tuple[Item, str]]:
@@ -229,13 +229,13 @@ class ResponseReply(Reply):
             message.logprobs = reply.logprob_entries(candidate)
             yield message, "completed" if candidate.ended_by_itself else "incomplete"
         for call in candidate.tool_calls:
-            yield CallItem(call, self._asked.namespaces, call.arguments), "completed"
+            yield CallItem(call, self._translation.namespaces, call.arguments), "completed"
 
     def _best(self, result: Result) -> Candidate:
         return choices_of(result, self._completion)[0].candidate
 
     def _reasoning(self, text: str = "") -> TextItem:
-        asks_for_summary = (self._asked.repeated["reasoning"] or {}).get("summary")
+        asks_for_summary = (self._translation.repeated["reasoning"] or {}).get("summary")
         return TextItem(f"rs_{self._id}", SUMMARY if asks_for_summary else REASONING, text)
 
     def _message(self, text: str = "") -> TextItem:
@@ -250,7 +250,7 @@ class ResponseReply(Reply):
             "status": status,
             "output": [],
             **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),
-            **self._asked.repeated,
+            **self._translation.repeated,
             "store": False,
             "truncation": "disabled",
         }
