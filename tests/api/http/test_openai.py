@@ -178,3 +178,11 @@ def test_hanging_up_cancels_the_request(chat, scripted):
     with pytest.raises(openai.APITimeoutError):
         chat(max_tokens=500, timeout=0.3)
     eventually(lambda: scripted.metric("admitted") == 0)
+
+
+def test_the_real_model_answers_under_a_cap_larger_than_its_context(real):
+    messages = [{"role": "user", "content": "Is ice cold?"}]
+    (choice,) = real.chat.completions.create(
+        model="any", messages=messages, max_tokens=32000, temperature=0, stop="."
+    ).choices
+    assert choice.finish_reason == "stop" and "cold" in choice.message.content.lower()
