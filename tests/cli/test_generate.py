@@ -8,12 +8,14 @@ from contextlib import suppress
 
 import pytest
 
+from shortlist.cli.request_options import flag_of
 from shortlist.errors import SetupError
+from shortlist.request import Mirostat, Sampling
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from tests.support.calling import OSLO, TOOLS, values, written
 from tests.support.judging import JUDGES, TEMPLATE, judged
 from tests.support.scripted import saying, scripted_server
-from tests.support.tools import ENVIRONMENT, shortlist, shortlist_process
+from tests.support.tools import ENVIRONMENT, run, shortlist, shortlist_process
 
 
 @pytest.fixture
@@ -83,11 +85,21 @@ def test_a_model_flag_beside_a_server_gets_a_warning_and_its_variable_none(gener
     assert done.stderr == "Warning: --model is ignored, as --server has its own model\n"
 
 
+def test_the_command_starts_without_the_slow_imports():
+    loaded = run(sys.executable, "-c", "import sys, shortlist.cli.app; print(*sys.modules)").stdout
+    slow = {"numpy", "scipy", "matplotlib", "openpyxl", "pydantic", "aiohttp", "llama_cpp"}
+    assert slow & set(loaded.split()) == set()
+
+
 def test_the_help_has_the_defaults():
+    penalties = ("repeat_penalty", "presence_penalty", "frequency_penalty")
     shown = shortlist("generate", "--help", env={"COLUMNS": "300"}).stdout
     for flag, default in {
         "-n": 1,
         "--temperature": 0.8,
+        **{flag_of(name): getattr(Sampling, name) for name in ("top_p", "min_p", *penalties)},
+        "--mirostat-tau": f"off, or {Mirostat.tau} beside --mirostat-eta",
+        "--mirostat-eta": Mirostat.eta,
         "--max-tokens": "the room left in the context",
         "--context": 8192,
     }.items():

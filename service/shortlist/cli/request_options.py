@@ -12,7 +12,6 @@ from google.protobuf.json_format import MessageToDict
 
 from shortlist import limits
 from shortlist.errors import SetupError, shorten
-from shortlist.request import Mirostat, Sampling
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from shortlist.workflows.items import Input
 from shortlist_client import build_request
@@ -21,7 +20,7 @@ Options = dict[str, Any]
 
 
 def _option(panel: str, meaning: str, *names: str, usual: object = None) -> Any:
-    """`usual` is the server's default, and is only shown in the help."""
+    """`usual` is the server's default, for the help. Importing `request` for it would be slow."""
     shown = usual is not None and str(usual)
     return typer.Option(*names, help=meaning, rich_help_panel=panel, show_default=shown)
 
@@ -101,33 +100,28 @@ class RequestOptions:
     reasoning: Annotated[
         int | None, _sample("Think first, for at most this many tokens.", usual="off")
     ] = None
-    temperature: Annotated[float | None, _sample("0 is greedy.", usual=Sampling.temperature)] = None
+    temperature: Annotated[
+        float | None, _sample("0 is greedy.", usual=limits.DEFAULT_TEMPERATURE)
+    ] = None
     top_k: Annotated[int | None, _sample("Keep this many tokens.", usual="all")] = None
-    top_p: Annotated[float | None, _sample("Keep this much probability.", usual=Sampling.top_p)] = (
-        None
-    )
+    top_p: Annotated[float | None, _sample("Keep this much probability.", usual=1.0)] = None
     min_p: Annotated[
-        float | None,
-        _sample("Drop tokens below this share of the likeliest.", usual=Sampling.min_p),
+        float | None, _sample("Drop tokens below this share of the likeliest.", usual=0.0)
     ] = None
     repeat_penalty: Annotated[
-        float | None, _sample("Scales the logits of used tokens.", usual=Sampling.repeat_penalty)
+        float | None, _sample("Scales the logits of used tokens.", usual=1.0)
     ] = None
     presence_penalty: Annotated[
-        float | None, _sample("Lowers each used token once.", usual=Sampling.presence_penalty)
+        float | None, _sample("Lowers each used token once.", usual=0.0)
     ] = None
     frequency_penalty: Annotated[
-        float | None, _sample("Lowers a token for each use.", usual=Sampling.frequency_penalty)
+        float | None, _sample("Lowers a token for each use.", usual=0.0)
     ] = None
     mirostat_tau: Annotated[
         float | None,
-        _sample(
-            "Mirostat 2's target, in bits.", usual=f"off, or {Mirostat.tau} beside --mirostat-eta"
-        ),
+        _sample("Mirostat 2's target, in bits.", usual="off, or 5.0 beside --mirostat-eta"),
     ] = None
-    mirostat_eta: Annotated[
-        float | None, _sample("Mirostat 2's learning rate.", usual=Mirostat.eta)
-    ] = None
+    mirostat_eta: Annotated[float | None, _sample("Mirostat 2's learning rate.", usual=0.1)] = None
     token_logprobs: Annotated[bool, _sample("Return each token's logprob.", "--logprobs")] = False
     top_logprobs: Annotated[
         int | None, _sample("With --logprobs: the likeliest to list.", usual=0)
