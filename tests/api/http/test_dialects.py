@@ -114,13 +114,13 @@ def test_a_cap_larger_than_the_context_is_answered(post, route, field, effort):
     assert (reply.choices[0].message.content if route == CHAT else reply.output_text) == "Yes"
 
 
-def test_a_cap_of_minus_one_is_the_same_as_none():
+def test_a_cap_of_minus_one_is_no_cap_whatever_the_operators_default():
     def read(defaults, **cap):
         data = json.dumps({"messages": HELLO, **cap}).encode()
         return read_completion(data, "identity", f"/v1/{CHAT}", defaults).requests[0].max_tokens
 
     for defaults, expected in ((Defaults(), None), (Defaults(max_tokens=7), 7)):
-        assert read(defaults, max_tokens=-1) == read(defaults) == expected
+        assert read(defaults, max_tokens=-1) is None and read(defaults) == expected
         assert read(defaults, n_predict=-1, max_tokens=9) == 9
 
 

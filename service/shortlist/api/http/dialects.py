@@ -196,12 +196,14 @@ def _take_grammar(fields: Fields, name: str, into: Translation) -> None:
 
 
 def _take_caps(body: Fields, into: Translation) -> None:
-    """Takes the lowest of the caps on the answer's length. -1 is the same as none."""
-    caps = {name: cap for name in _CAPS if (cap := body.take(name, int, -1)) != -1}
-    if caps:
+    """Takes the lowest of the caps on the answer's length. -1 asks for no cap."""
+    given = {name: body.take(name, int) for name in _CAPS}
+    if caps := {name: cap for name, cap in given.items() if cap not in (None, -1)}:
         name = min(caps, key=lambda name: (caps[name], not _CAPS[name]))
         into.give("max_tokens", caps[name], name)
         into.counts_reasoning = _CAPS[name]
+    elif -1 in given.values():
+        into.options["max_tokens"] = None  # The operator's default then does not apply.
 
 
 def _take_logprobs(body: Fields, into: Translation) -> None:
