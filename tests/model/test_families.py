@@ -14,10 +14,12 @@ from harness.quantized import quantize
 from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span, StepCost
 from shortlist.model.weights import Weights
+from shortlist.request import Sampling
 from shortlist.types.response import Replay
 from tests.support.loading import loaded_model, needs_our_products
 from tests.support.replaying import differences, replays
 from tests.support.tiny_models import TOKENS, write_tiny_model
+from tests.support.traffic import Call, run_idle, run_traffic
 
 PROMPT = random.Random(0).choices(range(len(TOKENS)), k=SHORT_CONTEXT + 64)
 ROUNDING = 0.02  # Of the cache, to F16. The logits' standard deviation is 1.2.
@@ -136,6 +138,24 @@ def test_each_claims_exact_replay_and_keeps_it_under_load(files, name):
     assert all(verdicts)
     assert any(usage.cached_prompt_tokens for usage in usages)
     assert any(usage.guessed_tokens > usage.accepted_tokens for usage in usages) == may_guess
+
+
+@needs_our_products
+@pytest.mark.parametrize("name", ["qwen35", "gemma3"])
+def test_a_model_that_forgets_shares_a_prefix_and_is_preempted_with_no_change(files, name):
+    start, loads = list(range(40, 100)), []
+    calls = [Call([*start, 7 + n, 8], 30, [n, n + 9], sampling=Sampling(1)) for n in range(3)]
+    with (
+        closing(Weights(files(name)[0], exact=True)) as weights,
+        closing(KernelContext(weights, cells=110, sequences=12, threads=1)) as model,
+    ):
+
+        def watch(scheduler):
+            loads.append((len(scheduler.running), scheduler.preemptions))
+
+        outcomes = run_traffic(model, weights.vocabulary, calls, cache_bytes=1 << 26, watch=watch)
+        assert (3, 0) in loads[5:] and loads[-1][1] > 0
+        assert list(outcomes.values()) == [run_idle(model, weights.vocabulary, c) for c in calls]
 
 
 @pytest.mark.parametrize("name", ["qwen35", "lfm2"])
