@@ -22,8 +22,7 @@ from shortlist.errors import InvalidRequest
 from shortlist.model.files.locate import locate
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
-from shortlist.types.answer import Answer
-from shortlist.types.pointer import value_at
+from shortlist.types.answer import Answer, value_at
 from shortlist_client import CallError
 
 

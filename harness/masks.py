@@ -2,7 +2,7 @@
 
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import Matcher, allows
+from shortlist.types.constraint import Matcher, allows
 
 
 def can_write(start: Matcher, vocabulary: Vocabulary, text: str) -> bool:

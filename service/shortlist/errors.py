@@ -9,7 +9,7 @@ class ShortlistError(Exception):
     """A failure whose message is written for the user."""
 
     outcome = "internal"
-    """Its name in logs and metrics."""
+    """The name of this kind of failure in logs and metrics."""
 
 
 class InvalidRequest(ShortlistError):
@@ -29,11 +29,11 @@ class InvalidRequest(ShortlistError):
 
 
 class ContextExceeded(InvalidRequest):
-    """A prompt, or the room that is asked for after it, does not fit the context."""
+    """The prompt leaves no room in the context for an answer."""
 
 
 class TemplateFailed(InvalidRequest):
-    """The model's chat template could not render it."""
+    """The model's chat template could not render the conversation."""
 
 
 class Unauthenticated(ShortlistError):
@@ -77,14 +77,15 @@ class MaskError(ShortlistError):
 
 
 class LimitExceeded(Exception):
-    """A caller's work broke a cap on CPU time or memory. The message lacks its subject."""
+    """A caller's work broke a limit on CPU time or memory. `as_refusal` completes the message."""
 
 
 @contextmanager
 def as_refusal(field: str, work: str, hint: str = "") -> Iterator[None]:
-    """Such a cap may hold on one try and not on the next, so it ends the whole call.
+    """Refuses the whole call if its work breaks a limit on CPU time or memory.
 
-    If it only made a candidate invalid, one seed could have two results.
+    The same work may pass on another try. If that only made a candidate invalid, one seed could
+    have two results.
     """
     try:
         yield
@@ -94,11 +95,11 @@ def as_refusal(field: str, work: str, hint: str = "") -> Iterator[None]:
 
 @contextmanager
 def naming_file(verb: str, name: object) -> Iterator[None]:
-    """A failed write, as on a full disk, does not say which file it was."""
+    """Adds the file's name to an OSError. A failed write, as on a full disk, lacks it."""
     try:
         yield
     except BrokenPipeError:
-        raise  # Its reader has had enough, which needs no message.
+        raise  # The reader of the pipe has closed it, which needs no message.
     except OSError as error:
         raise SetupError(f"cannot {verb} {name}: {error.strerror or error}") from error
 

@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Annotated, NamedTuple, Protocol
 
 from shortlist import limits
-from shortlist.bounds import Range, require_at_most
 from shortlist.constraints.constraint import Kind
 from shortlist.constraints.tools.constraint import Tools
 from shortlist.errors import InvalidRequest
+from shortlist.limits import Range, require_at_most
 from shortlist.types.tools import ToolCall
 
 _NOTATION_CHARACTERS = 24

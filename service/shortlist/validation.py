@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shortlist import limits
-from shortlist.bounds import (
+from shortlist.constraints.constraint import HAS_NO_PARTS
+from shortlist.constraints.tools.constraint import Tools, require_name
+from shortlist.errors import InvalidRequest, shorten
+from shortlist.limits import (
     Range,
     require_at_most,
     require_ranges,
@@ -16,9 +19,6 @@ from shortlist.bounds import (
     require_stops,
     require_text,
 )
-from shortlist.constraints.constraint import HAS_NO_PARTS
-from shortlist.constraints.tools.constraint import Tools, require_name
-from shortlist.errors import InvalidRequest, shorten
 from shortlist.request import Message, Request, Sampling
 
 _ROLES = ("system", "user", "assistant", "tool")

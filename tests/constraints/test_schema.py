@@ -18,7 +18,7 @@ from shortlist.errors import InvalidRequest
 from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.sandbox.masks import Compile
 from shortlist.types.answer import Answer
-from shortlist.types.matcher import allows
+from shortlist.types.constraint import allows
 from shortlist.types.tools import Tool
 from tests.support.matching import LIBRARIES, Compiled, dumps
 

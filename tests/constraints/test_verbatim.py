@@ -16,7 +16,7 @@ from shortlist.errors import InvalidRequest
 from shortlist.limits import MAX_SOURCE_BYTES
 from shortlist.model.weights import Weights
 from shortlist.sandbox.sandbox import Sandbox
-from shortlist.types.matcher import allows
+from shortlist.types.constraint import allows
 from shortlist.types.tools import Tool
 from shortlist_client import CallError
 from tests.support.matching import Compiled, dumps

@@ -4,7 +4,7 @@ import pytest
 
 from shortlist.engine import job as jobs
 from shortlist.engine.job import Cancel
-from shortlist.types.stopping import Order
+from shortlist.engine.task import Order
 from tests.support.bench import Bench
 from tests.support.calls import (
     ARCHITECTURES,

@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 
 from shortlist.sandbox.calls import Examine, Reads, TryExpression
-from shortlist.types.outline import Part
+from shortlist.types.constraint import Part
 from shortlist_client import CallError, Candidate
 from tests.support.scripted import saying
 

@@ -13,7 +13,7 @@ from shortlist.constraints.kinds import JsonSchema, Regex
 from shortlist.runtime.caches import CompiledConstraints
 from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.sandbox.sandbox import Sandbox
-from shortlist.types.outline import Outline
+from shortlist.types.constraint import Outline
 from tests.support.scripted import VOCABULARY, endless, scripted_server
 
 QUOTING = JsonSchema('{"type": "string", "x-verbatim": true}')

@@ -18,11 +18,11 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Proto
 
 from shortlist import limits
-from shortlist.bounds import require_at_most
 from shortlist.constraints.constraint import Kind, TextConstraint
 from shortlist.constraints.kinds import KINDS, template
 from shortlist.constraints.tools.constraint import Tools
 from shortlist.errors import InvalidRequest, shorten
+from shortlist.limits import require_at_most
 from shortlist.request import Message, Request
 from shortlist.validation import check_source, validated
 from shortlist_client.v1 import shortlist_pb2 as pb

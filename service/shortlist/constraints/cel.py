@@ -20,7 +20,7 @@ from cel_expr_python.ext import ext_math, ext_strings
 from shortlist.constraints.cel_tree import Node, Reference, UnknownField, find_references, read_tree
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import CHECK_ITERATIONS
-from shortlist.types.outline import Part
+from shortlist.types.constraint import Part
 
 _STAND_INS = {
     "string": ("S", cel.Type.STRING),

@@ -9,7 +9,7 @@ from google.protobuf import any_pb2, empty_pb2
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from shortlist.errors import shorten
-from shortlist.types.outline import Part
+from shortlist.types.constraint import Part
 
 
 @dataclass(frozen=True)

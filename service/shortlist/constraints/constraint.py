@@ -8,14 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from shortlist.bounds import require_size, require_text
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError
-from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES
+from shortlist.limits import COMPILE_SECONDS, MAX_CONSTRAINT_BYTES, require_size, require_text
 from shortlist.types.answer import Answer, Verdict
-from shortlist.types.matcher import Matcher
-from shortlist.types.outline import Outline
+from shortlist.types.constraint import Matcher, Outline
 
 Verify = Callable[[str], Verdict]
 

@@ -10,8 +10,7 @@ from shortlist.constraints.schema.shapes import Shape, Variant, identity, type_o
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_DEPTH
-from shortlist.types.answer import Answer, Example, Verdict
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import Answer, Example, Verdict, child_pointer
 
 
 class ExampleReader:

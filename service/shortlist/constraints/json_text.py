@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from shortlist.errors import shorten
-from shortlist.types.answer import Leaf
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import Leaf, child_pointer
 
 _SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|\[\s*\]|\{\s*\}|[^\s,:\[\]{}]+')
 

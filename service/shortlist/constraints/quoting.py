@@ -19,7 +19,7 @@ from shortlist.constraints.automaton import DEAD, START, Automaton, Demands
 from shortlist.constraints.backends.libraries import NOWHERE, Libraries, Trie
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
-from shortlist.types.matcher import RESERVED, Matcher, allows
+from shortlist.types.constraint import RESERVED, Matcher, allows
 
 _NEVER = 1 << 30
 _LONGEST_KEPT_TWICE = 250_000

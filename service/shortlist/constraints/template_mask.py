@@ -31,7 +31,7 @@ from shortlist.constraints.pattern import with_ascii_digits
 from shortlist.constraints.quoting import Holes
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
-from shortlist.types.matcher import RESERVED, Matcher
+from shortlist.types.constraint import RESERVED, Matcher
 
 vars(pydantic).setdefault("typing", typing)  # Formatron imports this, and pydantic 2.12 dropped it.
 

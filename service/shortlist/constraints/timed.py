@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from shortlist.errors import LimitExceeded
 from shortlist.limits import DRAW_SECONDS
-from shortlist.types.matcher import Matcher
+from shortlist.types.constraint import Matcher
 
 _Result = TypeVar("_Result")
 

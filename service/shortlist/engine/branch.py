@@ -14,7 +14,7 @@ from shortlist.engine.task import Sample, ScoreTexts, Task, Think
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import Matcher
+from shortlist.types.constraint import Matcher
 from shortlist.types.response import Finish
 
 

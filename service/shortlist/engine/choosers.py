@@ -28,7 +28,7 @@ from shortlist.engine.task import (
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.request import Sampling
-from shortlist.types.matcher import Matcher, allows
+from shortlist.types.constraint import Matcher, allows
 from shortlist.types.response import Finish
 
 _MASKS_PER_STEP = 8

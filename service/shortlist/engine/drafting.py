@@ -24,7 +24,7 @@ from shortlist.engine.task import Task
 from shortlist.errors import LimitExceeded, MaskError
 from shortlist.model.protocol import StepCost
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import Matcher, allows
+from shortlist.types.constraint import Matcher, allows
 
 _MATCH_LENGTHS = (1, 2, 3, 5, 8, 13)
 """The lengths of the suffixes that are looked up, in tokens."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from shortlist.errors import MaskError
 from shortlist.model.protocol import Logits
 from shortlist.model.vocabulary import RefusedText, Vocabulary
-from shortlist.types.matcher import RESERVED, Matcher
+from shortlist.types.constraint import RESERVED, Matcher
 
 _MOST_TRIALS = 32
 _FEW_TOKENS = 32

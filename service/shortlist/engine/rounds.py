@@ -13,12 +13,11 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from shortlist.engine.sampler import Prediction
-from shortlist.engine.task import FinishedBranch, Overruled, Task
+from shortlist.engine.task import FinishedBranch, Order, Overruled, StoppingRule, Task
 from shortlist.engine.text import Stops, TextStream
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta, Finish, Scores, Token
-from shortlist.types.stopping import Order, StoppingRule
 
 _LOG_OF_HALF = math.log(0.5)
 _LARGEST_EXPONENT = 700.0

@@ -15,7 +15,7 @@ from shortlist.errors import MaskError
 from shortlist.model.kernels.softmax import Softmax, TokenIds
 from shortlist.model.protocol import Logits
 from shortlist.request import Sampling
-from shortlist.types.matcher import Matcher
+from shortlist.types.constraint import Matcher
 
 Weights = NDArray[np.float32]
 Sums = NDArray[np.float64]

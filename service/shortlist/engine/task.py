@@ -4,14 +4,15 @@ import hashlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
 from shortlist.engine.healing import Healing
 from shortlist.engine.text import Stops
 from shortlist.request import Sampling
-from shortlist.types.matcher import Matcher
-from shortlist.types.response import Delta, Finish, Scores, Timing, Token, Usage
-from shortlist.types.stopping import StoppingRule
+from shortlist.types.answer import Answer
+from shortlist.types.constraint import Matcher
+from shortlist.types.response import Candidate, Delta, Finish, Scores, Timing, Token, Usage
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,41 @@ class ScoreEndings:
 
 AnswerPhase = Sample | ScoreOptions | ScoreTexts | ScoreEndings
 Phase = Think | AnswerPhase
+
+
+class LiveBranch(Protocol):
+    """Unfinished candidates that have the same tokens, as far as they were ordered to go."""
+
+    @property
+    def indexes(self) -> Sequence[int]: ...
+
+    @property
+    def logprob(self) -> float: ...
+
+
+class Order(Enum):
+    STEP = auto()
+    """Advance until the next token that is drawn."""
+    FINISH = auto()
+    """Advance until the end, along with all the branches that split off."""
+    HOLD = auto()
+    DROP = auto()
+
+
+class StoppingRule(Protocol):
+    """Decides, round by round, which branches are worth advancing. It runs on the engine's thread.
+
+    What a rule is told depends on the request alone, and not on load, so its decisions replay.
+    """
+
+    def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
+        """A candidate has ended. An invalid one has no answer. Verdicts come in any order."""
+
+    def on_round(self, live: Sequence[LiveBranch]) -> Sequence[Order]:
+        """Gives each branch an order, not all HOLD, once the last round's verdicts are all in."""
+
+    def chance_of_order(self, branch: LiveBranch) -> float:
+        """The chance that a held branch will be wanted later. Only drafting asks."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a judge is shown, and which tokens answer it.
 
 The text is the user's turn, and the question starts the assistant's. So the judges of one text
-share all their rows but the question's. Were the question first, small models would answer little
+share all their tokens but the question's. With the question first, small models answer little
 better than chance.
 """
 
@@ -29,8 +29,8 @@ _BETWEEN_SENTENCES = regex.compile(r"(?<=\p{Ll}{3}\.|[!?]) |(?<=[\u3002\uff01\uf
 def wording(question: str, text: str) -> tuple[tuple[Message, ...], str]:
     """The conversation, and the start of the assistant's reply.
 
-    A question that is long, or that goes on after it has asked, is also a prefix of every text.
-    Only its point is then put again.
+    A question that is long, or that does not end in a question mark, is put before every text.
+    Only its last asking sentence then follows the text.
     """
     question, text = question.strip(), text.strip()
     point = question
@@ -59,7 +59,7 @@ class JudgePrompts:
         return self._renderer.tokenize(self._renderer.render(messages, continues=True)).tokens
 
     def _starts_of(self, word: str) -> list[int]:
-        """The tokens that are the word in any case, and the one that it starts with."""
+        """The tokens that spell the word in any case, and the first token of its usual spelling."""
         pieces, plain = enumerate(self._vocabulary.pieces), word.lower().encode()
         whole = (token for token, piece in pieces if piece.strip().lower() == plain)
         return sorted({*whole, self._vocabulary.spell(word)[0]})

@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.postings import Integers, Postings, hashes
-from shortlist.types.answer import Example, Span
-from shortlist.types.facts import facts_of, spelling
+from shortlist.types.answer import Example, Span, facts_of, spelling
 from shortlist.words import words
 
 NO_FIELD = None

@@ -6,8 +6,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from shortlist.bounds import is_deeper_than
-from shortlist.limits import MAX_CONSTRAINT_DEPTH
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, is_deeper_than
 from shortlist.prompt.escaping import Escaper
 from shortlist.prompt.format import SystemTurns
 from shortlist.request import Message

@@ -23,6 +23,7 @@ from shortlist.engine.task import (
     ScoreEndings,
     ScoreOptions,
     ScoreTexts,
+    StoppingRule,
     Task,
 )
 from shortlist.errors import as_refusal
@@ -31,7 +32,6 @@ from shortlist.runtime.model import Prepared, ServedModel
 from shortlist.sandbox.masks import RemoteMatcher
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta, Event, Timing, Usage
-from shortlist.types.stopping import StoppingRule
 
 Proposal = Sample | ScoreOptions | ScoreTexts
 """The phases whose branches become the candidates of a call."""

@@ -21,7 +21,7 @@ from shortlist.request import Examples, Request, characters_in
 from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes
 from shortlist.sandbox.masks import Compiled
 from shortlist.sandbox.sandbox import Sandbox
-from shortlist.types.outline import Outline
+from shortlist.types.constraint import Outline
 from shortlist.types.response import CheckedConstraint, ServerInfo
 
 _Outcome = TypeVar("_Outcome")

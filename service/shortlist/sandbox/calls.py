@@ -11,7 +11,7 @@ from shortlist.constraints.changes import Wish, find_changes
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Verdict
-from shortlist.types.outline import Part
+from shortlist.types.constraint import Part
 
 if TYPE_CHECKING:
     from shortlist.constraints.cel import Expression

@@ -20,8 +20,7 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.errors import LimitExceeded, MaskError
 from shortlist.limits import MASK_SECONDS
 from shortlist.sandbox.processes import Worker, WorkerLost
-from shortlist.types.matcher import Matcher
-from shortlist.types.outline import Outline
+from shortlist.types.constraint import Matcher, Outline
 
 START = 0
 """The number of the matcher that is never advanced."""

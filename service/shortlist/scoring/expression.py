@@ -11,7 +11,7 @@ from shortlist.request import Request
 from shortlist.sandbox.calls import Evaluate, Examine, TryExpression
 from shortlist.scoring.pool import Pool, Score, ValidCandidate
 from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
-from shortlist.types.outline import Part
+from shortlist.types.constraint import Part
 
 _NUMBER = Part("number")
 

@@ -15,8 +15,7 @@ import numpy as np
 from shortlist.errors import shorten
 from shortlist.prompt.precedents import NO_FIELD, Evidence
 from shortlist.scoring.pool import Pool, ValidCandidate, canonical
-from shortlist.types.answer import Span
-from shortlist.types.facts import facts_of, is_blank, spelling
+from shortlist.types.answer import Span, facts_of, is_blank, spelling
 
 FEATURES_VERSION = 1
 NEVER_NEGATIVE = {"blank: votes", "given: votes", "given: log votes", "given: known"}

@@ -8,8 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from shortlist.types.answer import Answer
-from shortlist.types.pointer import value_at
+from shortlist.types.answer import Answer, value_at
 from shortlist.types.response import Candidate, Field, Token
 from shortlist.words import words
 

@@ -12,7 +12,7 @@ from shortlist.request import Request
 from shortlist.scoring.features import FEATURES_VERSION, Claims, Features, Key, claims_of
 from shortlist.scoring.pool import Pool, Score, ValidCandidate, canonical
 from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
-from shortlist.types.facts import BLANKS, is_blank
+from shortlist.types.answer import BLANKS, is_blank
 
 Weights = Mapping[str, float]
 

@@ -9,11 +9,11 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 
+from shortlist.engine.task import LiveBranch, Order
 from shortlist.scoring.pool import NO_ANSWER, ValidCandidate
 from shortlist.scoring.ranking import Ranking
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate
-from shortlist.types.stopping import LiveBranch, Order
 
 _NATS_BEHIND = 0.35
 """A branch this far behind the leaders is e times less likely to be wanted, as measured."""

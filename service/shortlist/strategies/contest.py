@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from shortlist.bounds import require_at_most
 from shortlist.constraints.kinds import Choices
 from shortlist.constraints.tools.constraint import ToolCalls
 from shortlist.constraints.tools.reader import CallReader
 from shortlist.engine.task import FinishedBranch, Sample, candidate_seeds
-from shortlist.limits import MAX_LISTED_TOKENS
+from shortlist.limits import MAX_LISTED_TOKENS, require_at_most
 from shortlist.runtime.context import CallContext, Proposal, RunningJob
 from shortlist.runtime.model import Prepared
+from shortlist.scoring.likelihood import option_probabilities
 from shortlist.scoring.pool import ValidCandidate
-from shortlist.scoring.probabilities import option_probabilities
 from shortlist.scoring.select import Selected, Selector
 from shortlist.strategies.verify import Verifier
 from shortlist.types.answer import Answer

@@ -1,9 +1,11 @@
-"""What the text of a valid candidate means."""
+"""What the text of a valid candidate means, and how JSON pointers name its parts."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from shortlist.types.tools import ToolCall
 
@@ -22,7 +24,7 @@ class Leaf:
     start: int
     end: int
     spans: tuple[Span, ...] = ()
-    """If it is a verbatim value, where it stands in the source."""
+    """For a verbatim value, the places where it stands in the source."""
 
 
 class Harm(Enum):
@@ -48,11 +50,11 @@ class Answer:
     leaves: tuple[Leaf, ...] = ()
     captures: Mapping[str, str] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
-    """Where the mask made it differ from what the model meant."""
+    """The places where the mask made the answer differ from what the model meant."""
     tool_calls: tuple[ToolCall, ...] = ()
-    """As yet without their ids."""
+    """These have no ids yet."""
     prose: str | None = None
-    """With tools: the text, less the calls and their notation."""
+    """With tools, the text without the calls and their notation."""
 
     @classmethod
     def of_text(cls, text: str) -> Self:
@@ -60,11 +62,11 @@ class Answer:
 
     @property
     def content(self) -> object:
-        """Its value, but of free text under tools that text, and not its empty list of calls."""
+        """The value to compare answers by. With tools but no call, that is the text."""
         return self.prose.strip() if self.prose and not self.leaves else self.value
 
     def shown(self, text: str) -> str:
-        """Of what the model wrote, what a caller gets as its text."""
+        """The part of the model's text that a caller gets as the candidate's text."""
         return text if self.prose is None else self.prose
 
 
@@ -79,3 +81,67 @@ class Example:
 
 Verdict = Answer | str
 """The answer, or the reason why the text is invalid."""
+
+
+BLANKS: tuple[object, ...] = (None, "", [], {})
+
+
+class Fact(NamedTuple):
+    """One value of an answer, which is the unit in which answers are labelled and learnt from."""
+
+    path: str
+    field: str
+    """Like the path, but shared by all the items of a list, as in /items/*/price."""
+    value: object
+
+
+def facts_of(answer: Answer) -> list[Fact]:
+    """One fact per leaf. An answer without parts is a single fact, at the empty path."""
+    if not answer.leaves:
+        return [Fact("", "", answer.value)]
+    return [
+        Fact(
+            leaf.path, leaf.path if answer.captures else _field(answer.value, leaf.path), leaf.value
+        )
+        for leaf in answer.leaves
+    ]
+
+
+def _field(value: Any, path: str) -> str:
+    field = ""
+    for step in path.split("/")[1:]:
+        field += "/*" if isinstance(value, list) else f"/{step}"
+        value = value_at(value, f"/{step}")
+    return field
+
+
+def is_blank(value: object) -> bool:
+    return value in BLANKS
+
+
+def spelling(value: object) -> str:
+    """JSON text that is equal for equal scalars, such as 2 and 2.0."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def is_pointer(text: str) -> bool:
+    return re.fullmatch(r"(?:/(?:[^~/]|~[01])*+)*+", text) is not None
+
+
+def child_pointer(pointer: str, *keys: object) -> str:
+    return pointer + "".join(f"/{str(key).replace('~', '~0').replace('/', '~1')}" for key in keys)
+
+
+def value_at(document: object, pointer: str) -> object:
+    """Raises LookupError if the document has nothing at the pointer."""
+    for part in pointer.split("/")[1:]:
+        key = part.replace("~1", "/").replace("~0", "~")
+        if isinstance(document, dict):
+            document = document[key]
+        elif isinstance(document, list) and re.fullmatch("0|[1-9][0-9]{0,9}", key):
+            document = document[int(key)]
+        else:
+            raise LookupError(pointer)
+    return document

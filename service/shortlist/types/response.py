@@ -30,7 +30,7 @@ class Token:
     logprob: float
     likeliest: tuple["Token", ...] = ()
     name: str = ""
-    """Only a control token has one."""
+    """The name of a control token. Other tokens have none."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Result:
     partial: bool = False
     probabilities: Mapping[str, float] = field(default_factory=dict, hash=False)
     prompt: tuple[Token, ...] = ()
-    """With `Request.echo`: the prompt's tokens. Nothing predicts the first, so its logprob is 0."""
+    """The prompt's tokens, for `Request.echo`. Nothing predicts the first, so its logprob is 0."""
 
     @property
     def best(self) -> Candidate | None:
@@ -186,7 +186,7 @@ Event = Started | Delta | Partial | Candidate | Result
 
 
 def is_large(event: Event) -> bool:
-    """Whether writing it may be too much work for the event loop."""
+    """Whether writing the event may be too much work for the event loop."""
     return isinstance(event, Result) or (isinstance(event, Candidate) and bool(event.tokens))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 CALL_ID = "\0"
-"""In a notation, where the model numbers or names a call. What it writes there is not used."""
+"""Marks the place in a notation where the model writes its own id for a call, which we ignore."""
 CALL_ID_PATTERN = "[A-Za-z0-9]{1,9}"
 NAME_CHARACTERS = r"\w.:/-"
 
@@ -44,14 +44,14 @@ class Tags:
     separator: str
     around_json: tuple[str, str]
     around_string: tuple[str, str] | None = None
-    """If a string is written as it is, with no escapes."""
+    """The left and right of a string, if the notation writes strings raw, with no escapes."""
 
 
 @dataclass(frozen=True)
 class CallSyntax:
     """Calls are laid out as: opening, name, middle, arguments, between, name, and so on, closing.
 
-    Special tokens stand in it by their spellings.
+    Special tokens appear in these strings by their names.
     """
 
     opening: str
@@ -61,9 +61,9 @@ class CallSyntax:
     closing: str
     tags: Tags | None = None
     text_lead: str = ""
-    """What a text starts with instead of the opening. With no tools, the prompt ends in it."""
+    """What starts a plain answer in place of the opening. With no tools, it ends the prompt."""
     trigger: str = ""
-    """If less than the opening's first tag commits a model to a call: that much of it."""
+    """The start of the opening's first tag, if that much already commits the model to a call."""
 
     @property
     def marker(self) -> str:
@@ -77,11 +77,11 @@ class CallSyntax:
 
     @property
     def sample(self) -> str:
-        """A text that has all of the notation in it."""
+        """A text that uses every part of the notation."""
         return self.text_lead + self.written([("f", {"string": "", "other": 0})] * 2)
 
     def written(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
-        """For names with their arguments."""
+        """Writes calls, each given as a name and its arguments, in this notation."""
         each = (name + self.middle + self._arguments(arguments) for name, arguments in calls)
         between = self.closing + self.opening if self.between is None else self.between
         return (self.opening + between.join(each) + self.closing).replace(CALL_ID, "0")
@@ -105,12 +105,12 @@ PLAIN_SYNTAX = CallSyntax(
     "}]</tool_call>",
     trigger="<tool_",
 )
-"""For a model that has none of its own. Left free, it would often make up a <tool_response>."""
+"""The notation for models that lack one. Its trigger stops them making up a <tool_response>."""
 
 
 @dataclass(frozen=True)
 class ToolFormat:
-    """What a model's template does for tools. The rest is done for it, in plain words."""
+    """What a model's chat template does for tools. We do the rest ourselves, in plain words."""
 
     syntax: CallSyntax = PLAIN_SYNTAX
     lists_tools: bool = False
@@ -119,5 +119,5 @@ class ToolFormat:
 
 
 def atoms(text: str) -> list[str]:
-    """Its tags, and each of its other characters."""
+    """Splits a text into tags and single characters."""
     return re.findall(f"{_TAG.pattern}|.", text, re.DOTALL)

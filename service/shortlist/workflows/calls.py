@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 import grpc
 
 from shortlist.api.responses import as_json
-from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest
-from shortlist.limits import MAX_REQUEST_BYTES
+from shortlist.limits import MAX_REQUEST_BYTES, require_at_most
 from shortlist.workflows.items import Item
 from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb

@@ -9,9 +9,7 @@ from typing import Any
 
 from shortlist.constraints.schema.shapes import Shape
 from shortlist.scoring.pool import Pool, ValidCandidate, canonical
-from shortlist.types.answer import Answer
-from shortlist.types.facts import is_blank
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import Answer, child_pointer, is_blank
 from shortlist.workflows.labels import Label
 
 _MISTAKES_SHOWN = 8

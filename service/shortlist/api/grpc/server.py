@@ -15,8 +15,8 @@ from grpc_reflection.v1alpha import reflection
 from shortlist import limits
 from shortlist.access import Tls
 from shortlist.api.grpc.servicer import SERVICE, Incoming, Servicer, set_status
-from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, Overloaded, SetupError, ShortlistError, Unavailable
+from shortlist.limits import require_at_most
 from shortlist.runtime.admission import Admission, Uploads
 from shortlist_client.v1 import shortlist_pb2 as pb
 

@@ -12,8 +12,8 @@ from shortlist.api.http.fields import Body, Fields
 from shortlist.api.http.options import Translation, in_callers_names, read_options, read_prompt
 from shortlist.api.http.prompts import take_input, take_messages, take_prompts
 from shortlist.api.requests import checked
-from shortlist.bounds import Range, require_at_most
 from shortlist.errors import InvalidRequest, shorten
+from shortlist.limits import Range, require_at_most
 from shortlist.request import Reasoning, Request
 from shortlist.validation import validated
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from shortlist.api.http.fields import Body, Fields
 from shortlist.api.http.options import Translation
-from shortlist.bounds import require_at_most
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_TOOLS
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_TOOLS, require_at_most
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _HARMLESS = {

@@ -11,7 +11,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper,
 
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import RESERVED
+from shortlist.types.constraint import RESERVED
 
 _DEAD_END = "no text matches it from here"
 _LONGEST_FORCED_TEXT = 1 << 15

@@ -17,7 +17,7 @@ import numpy as np
 from shortlist.constraints.backends.libraries import TooLarge
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import RESERVED
+from shortlist.types.constraint import RESERVED
 
 _ROOT = "shortlist_root"
 _MOST_TOKENS_FOR_A_LITERAL = 32

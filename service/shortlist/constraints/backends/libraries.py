@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shortlist.constraints.backends.guidance import Guidance
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.matcher import RESERVED
+from shortlist.types.constraint import RESERVED
 
 if TYPE_CHECKING:
     from shortlist.constraints.backends.kbnf import KbnfVocabulary

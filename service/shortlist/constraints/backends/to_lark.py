@@ -11,10 +11,9 @@ from collections import defaultdict
 from string import punctuation
 from typing import NoReturn
 
-from shortlist.bounds import require_at_most
 from shortlist.constraints.backends.guidance import lark_regex
 from shortlist.errors import InvalidRequest, MaskError
-from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES, require_at_most
 
 _FIELD = "constraint.gbnf"
 _NAME = re.compile(r"[\w-]++")

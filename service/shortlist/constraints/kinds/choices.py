@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from shortlist.bounds import require_at_most, require_size, require_text
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import DIGITS, Kind, Mask, Verify, accepting
 from shortlist.constraints.source import Source
 from shortlist.constraints.wording import OPTIONS
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import MAX_CHOICES, MAX_CONSTRAINT_BYTES
-from shortlist.types.outline import Outline
+from shortlist.limits import (
+    MAX_CHOICES,
+    MAX_CONSTRAINT_BYTES,
+    require_at_most,
+    require_size,
+    require_text,
+)
+from shortlist.types.constraint import Outline
 
 Descriptions = tuple[tuple[str, str], ...]
 

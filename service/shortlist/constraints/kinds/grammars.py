@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import accumulate
 
-from shortlist.bounds import require_at_most
 from shortlist.constraints.backends import to_lark
 from shortlist.constraints.backends.guidance import GrammarError, lark_grammar, regex_grammar
 from shortlist.constraints.backends.libraries import MOST_OPTIONAL, Libraries, TooLarge
@@ -21,10 +20,14 @@ from shortlist.constraints.constraint import (
 from shortlist.constraints.pattern import full_matcher, with_ascii_digits
 from shortlist.constraints.source import Source
 from shortlist.errors import MaskError
-from shortlist.limits import KBNF_COMPILE_SECONDS, MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
+from shortlist.limits import (
+    KBNF_COMPILE_SECONDS,
+    MAX_CONSTRAINT_DEPTH,
+    MAX_CONSTRAINT_RULES,
+    require_at_most,
+)
 from shortlist.model.vocabulary import longest_match_vocabulary
-from shortlist.types.matcher import Matcher, allows
-from shortlist.types.outline import Outline
+from shortlist.types.constraint import Matcher, Outline, allows
 
 _END_TOKEN = 256
 _DOUBLE, _SINGLE, _SLASH = (rf"{mark}(?:[^{mark}\\\n]|\\.)*+{mark}" for mark in "\"'/")

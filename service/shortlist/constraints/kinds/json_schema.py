@@ -12,8 +12,8 @@ from shortlist.constraints.schema.outline import outline_of
 from shortlist.constraints.schema.shapes import Shape
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
-from shortlist.types.outline import Outline
-from shortlist.types.pointer import is_pointer
+from shortlist.types.answer import is_pointer
+from shortlist.types.constraint import Outline
 
 
 class JsonSchema(TextConstraint):

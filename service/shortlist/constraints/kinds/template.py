@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from shortlist.bounds import require_size, require_stops, require_text
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Kind, Mask, Verify, without_bounds
 from shortlist.constraints.json_text import parse_json
@@ -17,9 +16,9 @@ from shortlist.constraints.kinds.grammars import regex_test
 from shortlist.constraints.source import Source
 from shortlist.constraints.wording import listed
 from shortlist.errors import InvalidRequest, MaskError, shorten
-from shortlist.limits import MAX_CONSTRAINT_BYTES
+from shortlist.limits import MAX_CONSTRAINT_BYTES, require_size, require_stops, require_text
 from shortlist.types.answer import Answer, Leaf, Span, Verdict
-from shortlist.types.outline import TEXT, Outline, Part
+from shortlist.types.constraint import TEXT, Outline, Part
 
 _FORMAT = "constraint.template.format"
 _MARKUP = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")

@@ -17,7 +17,6 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
 from referencing import jsonschema
 
-from shortlist.bounds import require_at_most
 from shortlist.constraints.backends.guidance import is_satisfiable, lark_schema
 from shortlist.constraints.constraint import Malformed
 from shortlist.constraints.json_text import leaves_of, parse_json
@@ -28,9 +27,8 @@ from shortlist.constraints.schema.relax import FIELD, VERBATIM, Draft, Node, Rel
 from shortlist.constraints.schema.shapes import Shapes
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError, shorten
-from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES
-from shortlist.types.answer import Answer, Leaf, Verdict
-from shortlist.types.pointer import child_pointer
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_CONSTRAINT_RULES, require_at_most
+from shortlist.types.answer import Answer, Leaf, Verdict, child_pointer
 
 _OPTIONS = {
     "validate_formats": True,

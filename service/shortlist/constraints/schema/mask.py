@@ -18,8 +18,8 @@ from shortlist.constraints.schema.scalars import Scalars, demands_of
 from shortlist.constraints.schema.shapes import Shape, Variant, are_disjoint
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError, shorten
-from shortlist.types.matcher import Matcher
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import child_pointer
+from shortlist.types.constraint import Matcher
 
 _Form = str | Array | Object
 _MANY_RULES = 100

@@ -8,7 +8,7 @@ from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.formats import ISO
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.wording import FIELDS, FORMATS, NULLS, listed
-from shortlist.types.outline import Outline, Part
+from shortlist.types.constraint import Outline, Part
 
 _MOST_LINES = 200
 _DEEPEST = 6

@@ -13,7 +13,7 @@ from referencing.exceptions import Unresolvable
 
 from shortlist.constraints.schema import formats
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import child_pointer
 
 if TYPE_CHECKING:
     from referencing._core import Resolved, Resolver

@@ -18,7 +18,7 @@ from shortlist.constraints.schema.relax import (
     Relaxation,
     Schema,
 )
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import child_pointer
 
 TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _UNIONS = ("anyOf", "oneOf")

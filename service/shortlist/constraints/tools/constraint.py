@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self
 
-from shortlist.bounds import require_size
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask, Verify, without_bounds
 from shortlist.constraints.examples import respelled, types_of
@@ -27,10 +26,9 @@ from shortlist.constraints.tools.mask import CallGrammar
 from shortlist.constraints.tools.reader import CallReader, ReadCall
 from shortlist.constraints.tools.signature import Signature, blaming, describe_tools
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME
-from shortlist.types.answer import Answer, Leaf, Verdict
-from shortlist.types.outline import ArgumentTypes, Outline, Part
-from shortlist.types.pointer import child_pointer
+from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, require_size
+from shortlist.types.answer import Answer, Leaf, Verdict, child_pointer
+from shortlist.types.constraint import ArgumentTypes, Outline, Part
 from shortlist.types.tools import NAME_CHARACTERS, Tool, ToolCall, ToolFormat
 
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")

@@ -16,8 +16,8 @@ from shortlist.constraints.source import Source
 from shortlist.constraints.tools.signature import Signature
 from shortlist.errors import InvalidRequest, MaskError
 from shortlist.model.vocabulary import Spellings
-from shortlist.types.matcher import RESERVED, Matcher, allows
-from shortlist.types.pointer import child_pointer
+from shortlist.types.answer import child_pointer
+from shortlist.types.constraint import RESERVED, Matcher, allows
 from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags
 
 _NO_STRING: Node = {"type": [name for name in TYPES if name != "string"]}
@@ -42,7 +42,7 @@ class CallGrammar:
         self._json = JsonRules(roots, source, libraries)
         self._rules: list[str] = []
         self._unquotable: list[InvalidRequest] = []
-        """Why each tool that has nothing to quote cannot be called."""
+        """One refusal per tool that cannot be called, because it has nothing to quote."""
         self._calls = [call for signature in signatures for call in self._call(signature)]
 
     def matcher(self, *, parallel: bool, required: bool, answer: Shapes | None) -> Matcher:
@@ -76,7 +76,7 @@ class CallGrammar:
         return self._json.matcher(" | ".join(options), [*calls, *self._rules])
 
     def _call(self, signature: Signature) -> list[str]:
-        """Empty if the source has nothing for a verbatim argument to quote."""
+        """The rule is empty if the source has nothing for a verbatim argument to quote."""
         if tags := self._syntax.tags:
             rules = [self._tagged(variant, tags) for variant in signature.shape.variants]
         else:
@@ -89,7 +89,7 @@ class CallGrammar:
         return [f"{head} {rule}" for rule in rules if rule]
 
     def _why_impossible(self, signature: Signature) -> InvalidRequest | MaskError:
-        """Between tags, the arguments have no rule in common, so the one at fault is sought."""
+        """Tagged arguments have no rule in common, so this looks for the one that is at fault."""
         if tags := self._syntax.tags:
             for variant, key, shape in signature.members():
                 if variant.writes(key) and not any(self._values(shape, tags)):
@@ -129,7 +129,7 @@ class CallGrammar:
                 yield f"{self._literal(left)} {self._until(body, closer)} {rest}"
 
     def _until(self, body: str, closer: str) -> str:
-        """A text, and the first `closer`. One terminal has both, since llguidance's are greedy."""
+        """One terminal for a text and its first `closer`, since llguidance matches greedily."""
         start, _ = next(self._spellings.split(closer))
         text = f"(({body}) & ~({ANY_TEXT} {json.dumps(closer)} {ANY_TEXT})) {json.dumps(start)}"
         return f"{self._json.scalars.terminal(text)} {self._literal(closer.removeprefix(start))}"
@@ -147,7 +147,7 @@ class CallGrammar:
 
 
 def _in_json(shape: Shape, tags: Tags) -> Shape:
-    """Those of an argument's values that are written as JSON."""
+    """The values of an argument that are written as JSON."""
     return shape.shapes.of([*shape.nodes, _NO_STRING]) if tags.around_string else shape
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.schema.shapes import type_of
-from shortlist.types.outline import ArgumentTypes
+from shortlist.types.constraint import ArgumentTypes
 from shortlist.types.tools import (
     CALL_ID,
     CALL_ID_PATTERN,
@@ -21,7 +21,7 @@ from shortlist.types.tools import (
 
 _Found = TypeVar("_Found")
 _Step = Generator[None, None, _Found]
-"""It yields when it needs more text."""
+"""A step of the parser. It yields whenever it needs more text."""
 
 _STARTS_JSON = r'(?=[-\d"{\[tfn])'
 _IN_A_SCALAR = re.compile(r"[\w.+-]*")
@@ -29,7 +29,7 @@ _STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
 
 class Spelling(NamedTuple):
-    """Where a value was written: an argument, or with no key all of them."""
+    """Where one argument was written or, if `key` is None, the whole object of arguments."""
 
     key: str | None
     start: int
@@ -41,14 +41,14 @@ class Spelling(NamedTuple):
 class ReadCall:
     name: str
     start: int
-    """Of the name."""
+    """Where the tool's name starts in the text."""
     parts: list[str] = field(default_factory=list)
-    """Of the arguments."""
+    """The pieces of the arguments so far, as JSON."""
     spellings: list[Spelling] = field(default_factory=list)
 
 
 class CallReader:
-    """It takes on trust what a mask ensures. Nothing that it gives out is ever taken back."""
+    """A streaming parser that never takes back what it has released. It trusts the mask."""
 
     def __init__(self, syntax: CallSyntax, names: Iterable[str], types: ArgumentTypes) -> None:
         self.calls: list[ReadCall] = []
@@ -64,12 +64,12 @@ class CallReader:
 
     @property
     def is_whole(self) -> bool:
-        """Once the text has ended: whether any calls in it have, too."""
+        """Whether every call in the text is complete. Ask only after the last piece of text."""
         closed = re.fullmatch(_pattern(self._syntax.closing), self._rest)
         return bool(self._is_past_a_call and closed) if self._has_opened else not self._rest
 
     def feed(self, text: str, *, last: bool = False) -> tuple[str, tuple[ToolCallDelta, ...]]:
-        """Returns the text and the calls that this releases."""
+        """Takes more text, and returns the prose and the parts of calls that are now certain."""
         self._rest += text
         self._has_ended = last
         next(self._steps, None)
@@ -99,7 +99,7 @@ class CallReader:
                 yield from self._expect(between)
 
     def _prose(self) -> _Step[bool]:
-        """Whether a call follows it. Whitespace is dropped at its start, and before a call."""
+        """Reads the prose, without space at its start or before a call. True if a call follows."""
         syntax = self._syntax
         yield from self._expect(r"\s*(?=\S)")
         if syntax.may_follow_text:
@@ -145,7 +145,7 @@ class CallReader:
             comma, separator = ", ", _pattern(tags.separator)
 
     def _string(self, key: str, right: str, *, is_typed: bool) -> _Step[None]:
-        """Unless the notation shows that it is one, it may be JSON that the schema allows."""
+        """A value that the notation does not mark as a string may be any JSON its schema allows."""
         call, start, closer = self.calls[-1], self._offset, right.rstrip()
         others = set() if is_typed else set(self._types.get((call.name, key), ())) - {"string"}
         held: list[str] = []
@@ -182,7 +182,7 @@ class CallReader:
     def _until(
         self, closer: str, emit: Callable[[str], object], *, trims: bool = False
     ) -> _Step[bool]:
-        """Gives out all that comes before it. Returns false if the text ends first."""
+        """Releases all the text before the delimiter. Returns False if the text ends first."""
         while (end := self._rest.find(closer)) < 0:
             if self._has_ended:
                 emit(self._take(len(self._rest)))

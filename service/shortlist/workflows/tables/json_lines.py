@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from shortlist.bounds import is_deeper_than
-from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES
+from shortlist.limits import MAX_CONSTRAINT_DEPTH, MAX_REQUEST_BYTES, is_deeper_than
 from shortlist.workflows.tables.rows import NOT_TEXT, UNDECODED, Row
 
 
