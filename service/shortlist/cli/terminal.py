@@ -227,7 +227,7 @@ def _print_best(console: Console, response: GenerateResponse) -> None:
         f"Best: #{best.index}, {seed}{chance and f'probability {chance}, '}"
         f"logprob {best.scores.logprob:.2f}, "
         f"perplexity {best.scores.perplexity:.3f}. {pb.Replay.Name(response.replay)}.\n"
-        f"{usage.completion_tokens} tokens from {usage.evaluated_tokens} rows in "
+        f"{usage.completion_tokens} tokens ({usage.evaluated_tokens} evaluated) in "
         f"{timing.decode:.1f} s, after {usage.prompt_tokens} of prompt in {timing.prompt:.1f} s.",
         style="dim",
     )
