@@ -6,10 +6,11 @@ from itertools import pairwise
 import pytest
 
 from shortlist.constraints.kinds import JsonSchema, Template
+from shortlist.constraints.kinds.template import TextSlot
 from shortlist.scoring.partials import Partials
 from shortlist.types.response import Candidate, Delta, Finish, Scores
 from shortlist.types.tools import ToolCallDelta
-from shortlist_client import Partial, build_request
+from shortlist_client import Partial
 from tests.support.calling import NOW, OSLO, values
 from tests.support.scripted import saying
 
@@ -66,8 +67,7 @@ def test_slots_and_calls_grow_and_reasoning_shows_nothing():
         return Delta(0, tool_calls=(ToolCallDelta(index=index, name=name, arguments=arguments),))
 
     def template(format):
-        request = build_request("Go", template=format, slots=dict.fromkeys("abc", "text"))
-        return Template.read(request.constraint.template)
+        return Template(format, tuple((name, TextSlot()) for name in "abc"))
 
     assert values_of(spelled("{x, y, z.z."), template("{{{a}, {b}, {c}.")) == [
         *({"a": ""}, {"a": "x"}, {"a": "x", "b": ""}, {"a": "x", "b": "y"}),
