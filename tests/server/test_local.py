@@ -29,8 +29,9 @@ def model(tiny_model, tmp_path):
     return path
 
 
-def test_ten_in_a_row_leave_the_host_as_one_does(tiny_model):
-    done = run(sys.executable, ROOT / "tests/support/host.py", tiny_model, 10)
+@pytest.mark.parametrize("count", [2, pytest.param(10, marks=pytest.mark.slow)])
+def test_several_in_a_row_leave_the_host_as_one_does(tiny_model, count):
+    done = run(sys.executable, ROOT / "tests/support/host.py", tiny_model, count)
     rounds = json.loads(done.stdout)
     assert not done.stderr and all(each["is_alone"] for each in rounds)
     assert len({each["text"] for each in rounds}) == 1

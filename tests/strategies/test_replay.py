@@ -80,7 +80,8 @@ def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path
 
 
 def test_fast_replay_says_so_and_changes_the_fingerprint(client, model_path):
-    with Shortlist("--model", model_path, "--replay", "fast") as fast, fast.client() as other:
+    options = ("--model", model_path, "--threads", 1, "--replay", "fast")
+    with Shortlist(*options) as fast, fast.client() as other:
         response, kernels = respond(other, BOAT, n=4, max_tokens=4), other.server_info().kernels
     assert response.replay == pb.REPLAY_BEST_EFFORT and len(response.ranking) == 4
     assert response.fingerprint != client.server_info().fingerprint
@@ -110,7 +111,8 @@ def test_drafting_is_on_by_default_and_turning_it_off_changes_no_bit(client, mod
         common = {"seed": 1, "max_tokens": 24, "token_logprobs": True}
         return [respond(client, f"{text}\n{text}\n", **common, **call) for call in calls]
 
-    with Shortlist("--model", model_path, "--no-draft") as server, server.client() as other:
+    options = ("--model", model_path, "--threads", 1, "--no-draft")
+    with Shortlist(*options) as server, server.client() as other:
         pairs = list(zip(responses(client), responses(other), strict=True))
     for drafted, plain in pairs:
         assert (drafted.candidates, drafted.fingerprint) == (plain.candidates, plain.fingerprint)
