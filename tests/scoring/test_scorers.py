@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from shortlist.scoring import select
+from shortlist.scoring import agreement, select
 from shortlist.scoring.expression import Check
 from shortlist.scoring.pool import Score
 from shortlist.scoring.scorer import Needs, Scorer
@@ -62,7 +62,7 @@ def test_every_scorer_keeps_to_its_declarations(court, monkeypatch, kind):
         return list(await twin.score(pool))
 
     async def trial(self, pool):
-        scorer = next(each for each in self._stages if type(each) is kind)
+        scorer = next(each for each in self._running if type(each) is kind)
         selected = await real(self, pool)
         before, steps = copy.deepcopy([(e.candidate, e.scores) for e in pool]), court.model.steps
         seen["whole"], seen["again"] = await afresh(scorer, pool), await afresh(scorer, pool)
@@ -126,11 +126,25 @@ def test_a_new_scorer_needs_only_its_line_in_the_list(with_toys):
 
 
 @pytest.mark.parametrize(
-    "options", [{"checks": "scores.excess > 0"}, {"expression": "scores.excess", "fill": True}]
+    ("options", "reason"),
+    [
+        ({"checks": "scores.excess > 0"}, "so a check cannot read it"),
+        ({"expression": "scores.excess", "fill": True}, "cannot go with selection.fill"),
+        ({"checks": "scores.lenght > 0"}, "no field 'lenght'; it has .*length"),
+    ],
 )
-def test_what_a_new_scorer_cannot_do_is_refused_by_its_declarations(with_toys, options):
-    with pytest.raises(CallError, match=r"scores has no field 'excess'; it has .*length"):
+def test_what_a_new_scorer_cannot_do_is_refused_by_its_declarations(with_toys, options, reason):
+    with pytest.raises(CallError, match=reason):
         with_toys.ask(WORDS, n=4, **options)
+
+
+@pytest.mark.parametrize(
+    ("reads", "reason"), [("agreement", "needs the whole pool"), ("judges", "needs judges")]
+)
+def test_a_method_is_refused_if_a_score_that_it_reads_is(scripted, monkeypatch, reads, reason):
+    monkeypatch.setattr(agreement.Consensus, "reads", {reads})
+    with pytest.raises(CallError, match=f"CONSENSUS {reason}"):
+        scripted.ask(WORDS, n=4, method="consensus", fill=True)
 
 
 def test_an_expression_under_fill_cannot_reach_agreement_by_a_computed_name(scripted):

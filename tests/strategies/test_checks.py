@@ -123,7 +123,8 @@ def test_an_expression_may_mix_whole_numbers_and_fractions(scripted):
     ("options", "cause"),
     [
         ({"method": "expression", "expression": "scores.tokn_count"}, "no field 'tokn_count'"),
-        ({"checks": "scores.agreement > 0.5"}, "it has logprob, perplexity"),
+        ({"checks": "scores.agrement > 0.5"}, "it has logprob, perplexity"),
+        ({"checks": "scores.agreement > 0.5"}, "agreement depends on which candidates pass"),
         ({"checks": "output.n > 1"}, "output has no field 'n'"),
         ({"schema": Invoice, "checks": "output.nmae == 'a'"}, "it has id, name, lines"),
         ({"schema": Invoice, "checks": "output['lines'][0].prise > 0"}, "no field 'prise'"),

@@ -110,7 +110,7 @@ def test_what_does_not_fit_is_named(court):
     [
         ({"expression": "scores.judges.upbet"}, "no field 'upbet'; it has short, upbeat"),
         ({"checks": "scores.judges.upbet > 0.5"}, r"checks\[0\]: .* no field 'upbet'"),
-        ({"expression": "scores.judges.upbeat", "judges": None}, "no field 'judges'"),
+        ({"expression": "scores.judges.upbeat", "judges": None}, "scores.judges needs judges"),
         ({"expression": "scores.judges.upbeat > 0.5"}, "must give a number"),
     ],
 )

@@ -44,7 +44,7 @@ class Branch:
         self.tokens = list(task.prompt.tokens)
         """The prompt and all that follows it, including forced tokens that are not yet scored."""
         self.recorded = len(self.tokens)
-        """How many of the tokens need no more logits to predict them."""
+        """How many of the tokens are already scored, or need no score."""
         self._task = task
         self._vocabulary = vocabulary
         self._writer = SegmentWriter(root, task, vocabulary)

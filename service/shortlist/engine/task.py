@@ -94,7 +94,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """Score each option and an end token after it. The options are their own mask."""
+    """Score each option and an end token after it. Only the options' tokens are allowed."""
 
     options: Sequence[Sequence[int]]
     max_tokens: int | None = None
@@ -126,7 +126,7 @@ Phase = Think | AnswerPhase
 
 
 class LiveBranch(Protocol):
-    """Unfinished candidates that have the same tokens, as far as they were ordered to go."""
+    """Unfinished candidates that have the same tokens, as far as the rule has seen them."""
 
     @property
     def indexes(self) -> Sequence[int]: ...

@@ -107,7 +107,7 @@ class PromptFitter:
             literals = [vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in texts]
         return replace(format, open_endings=constraint.open_endings, literals=literals)
 
-    def screen(self, answers: Sequence[str]) -> None:
+    def require_tokenizable(self, answers: Sequence[str]) -> None:
         """Raises RefusedText if the answers together would be too costly to tokenize."""
         self._vocabulary.screen(_ENDS_ANY_RUN.join(answers))
 

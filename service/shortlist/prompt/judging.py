@@ -1,7 +1,7 @@
 """What a judge is shown, and which tokens answer it.
 
 The text is the user's turn, and the question starts the assistant's. So the judges of one text
-share all their tokens but the question's. With the question first, small models answer little
+share a prefix, and differ only at the end. With the question first, small models answer little
 better than chance.
 """
 

@@ -4,13 +4,14 @@ CEL is only ever compiled and run in the sandbox. If it breaks a limit there, th
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from contextlib import suppress
 
-from shortlist.errors import as_refusal, shorten
+from shortlist.errors import InvalidRequest, as_refusal, shorten
 from shortlist.request import Request
-from shortlist.sandbox.calls import Evaluate, Examine, TryExpression
+from shortlist.sandbox.calls import Evaluate, Examine, Reads, TryExpression
 from shortlist.scoring.pool import Pool, Score, ValidCandidate
-from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
+from shortlist.scoring.scorer import Needs, Readable, Scorer, ScoringContext
 from shortlist.types.constraint import Part
 
 _NUMBER = Part("number")
@@ -19,7 +20,6 @@ _NUMBER = Part("number")
 class _Cel(Scorer):
     may_reject = True
     is_readable = False
-    may_read_the_pool = True
 
     def __init__(self, request: Request, program: TryExpression) -> None:
         super().__init__(request)
@@ -29,19 +29,38 @@ class _Cel(Scorer):
     async def prepare(self, context: ScoringContext) -> None:
         """Refuses a mistake that can be seen now, and finds out which scores are read."""
         await super().prepare(context)
-        readable = {
-            name: Part(None, dict.fromkeys(parts, _NUMBER)) if parts else _NUMBER
-            for name, (needs, parts) in context.readable.items()
-            if self.may_read_the_pool or needs is Needs.CANDIDATE
-        }
-        examine = Examine(self._program, context.prepared.outline.output, Part(None, readable))
-        with as_refusal(self._program.field, "compiling it"):
-            reads = await context.call.sandbox.run(examine)
-        self.reads = readable.keys() if reads.any_score else readable.keys() & reads.scores
+        problems = {name: self._problem(score) for name, score in context.readable.items()}
+        allowed = {name for name, problem in problems.items() if not problem}
+        try:
+            reads = await self._examine(allowed)
+        except InvalidRequest:
+            # If the program only reads a score that it may not, we can give a better reason.
+            wanted: Set[str] = frozenset()
+            with suppress(InvalidRequest):
+                wanted = (await self._examine(problems.keys())).scores
+            for name in sorted(wanted & (problems.keys() - allowed)):
+                problem = f"scores.{name} {problems[name]}"
+                raise InvalidRequest(self._program.field, problem) from None
+            raise
+        self.reads = allowed if reads.any_score else allowed & reads.scores
         self._source = self.request.source_text if reads.source else ""
 
     async def score(self, pool: Pool) -> list[Score]:
         return [self._score(entry, await self._evaluate(entry)) for entry in pool]
+
+    def _problem(self, score: Readable) -> str:
+        """Why this program may not read the score, if it may not."""
+        return score.problem
+
+    async def _examine(self, names: Set[str]) -> Reads:
+        scores = {
+            name: Part(None, dict.fromkeys(score.parts, _NUMBER)) if score.parts else _NUMBER
+            for name, score in self.context.readable.items()
+            if name in names
+        }
+        examine = Examine(self._program, self.context.prepared.outline.output, Part(None, scores))
+        with as_refusal(self._program.field, "compiling it"):
+            return await self.context.call.sandbox.run(examine)
 
     @abstractmethod
     def _score(self, entry: ValidCandidate, outcome: float | str) -> Score:
@@ -67,12 +86,16 @@ class Check(_Cel):
     """Rejects the candidates for which one of the request's checks is false."""
 
     name = "check"
-    may_read_the_pool = False  # Checks decide which candidates are in the pool.
 
     def __init__(self, request: Request, place: int) -> None:
         field, text = f"checks[{place}]", request.checks[place]
         super().__init__(request, TryExpression(field, text, numeric=False))
         self._label = f"{field} `{shorten(text, 200)}`"
+
+    def _problem(self, score: Readable) -> str:
+        if score.needs is not Needs.CANDIDATE:
+            return "depends on which candidates pass the checks, so a check cannot read it"
+        return score.problem
 
     def _score(self, entry: ValidCandidate, outcome: float | str) -> Score:
         if not isinstance(outcome, str):

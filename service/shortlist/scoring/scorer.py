@@ -34,6 +34,8 @@ class Readable(NamedTuple):
 
     needs: Needs
     parts: Sequence[str]
+    problem: str
+    """Why this request does not have the score, if it does not."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,6 @@ class ScoringContext:
     scores_options: bool
     """Whether the candidates are the options of a list of choices, and are not sampled."""
     readable: Mapping[str, Readable]
-    """The scores that this request has, by name."""
 
 
 class Scorer(ABC):

@@ -22,22 +22,22 @@ from shortlist.scoring.stopping import EnoughValid, Rule
 from shortlist.types.response import Candidate
 
 SCORERS: list[type[Scorer]] = [
-    likelihood.Logprob,
-    likelihood.Perplexity,
-    likelihood.SelfCertainty,
-    likelihood.ConstraintLogprob,
-    likelihood.Repetition,
-    likelihood.Exhaustive,
-    agreement.Agreement,
-    agreement.Consensus,
-    # If a request names no method, the first of these whose option it sets is the method.
     expression.Expression,
     judges.Judges,
     ranker.Ranker,
     ranker.Probability,
     agreement.Vote,
     likelihood.TargetSurprise,
+    likelihood.Exhaustive,
+    likelihood.Logprob,
+    likelihood.Perplexity,
+    likelihood.SelfCertainty,
+    likelihood.ConstraintLogprob,
+    likelihood.Repetition,
+    agreement.Agreement,
+    agreement.Consensus,
 ]
+"""Order matters only for those with an `option`: the first that is set is the default method."""
 
 DEFAULT_METHODS = {
     **dict.fromkeys(("none", "tools"), "perplexity"),
@@ -66,13 +66,14 @@ class Selector:
     """Serves one request. Making it refuses the options that do not go together."""
 
     def __init__(self, request: Request) -> None:
-        scorers = [each(request) for each in SCORERS]
-        self.method = method = method_of(request)
         self._request = request
-        _require_compatible(method, scorers)
-        self._usable = {s.name: s for s in scorers if _is_usable(s)} | {method.name: method}
-        self._stages: dict[Scorer, bool] = {}
-        """The scorers that run, each after those that it reads, and whether each one waits."""
+        self._scorers = {each.name: each(request) for each in SCORERS}
+        self.method = method = self._scorers[method_of(request).name]
+        self._require_compatible()
+        self._running: list[Scorer] = []
+        """The scorers that this request runs, each after those that it reads."""
+        self._waiting: list[Scorer] = []
+        """Those of them that belong to the second stage."""
         is_named = request.selection.method is not None
         self.ranking = Ranking(
             request.selection,
@@ -83,14 +84,18 @@ class Selector:
 
     async def prepare(self, call: CallContext, prepared: Prepared) -> None:
         """Prepares the checks, the method, the reported scorers, and all that they read."""
-        request, usable = self._request, self._usable.values()
-        readable = {s.name: Readable(s.needs, s.parts) for s in usable if s.is_readable}
+        request, scorers = self._request, self._scorers.values()
+        readable = {
+            s.name: Readable(s.needs, s.parts, self._problem(s)) for s in scorers if s.is_readable
+        }
         context = ScoringContext(call, prepared, self.method.needs_every_option, readable)
         checks = [expression.Check(request, place) for place in range(len(request.checks))]
-        for scorer in [*checks, self.method, *(s for s in usable if s.is_reported)]:
+        reported = [s for s in scorers if s.is_reported and not self._problem(s)]
+        for scorer in [*checks, self.method, *reported]:
             await self._add(scorer, context)
-        for scorer in self._stages:
-            self._stages[scorer] = self._waits(scorer)
+        for scorer in self._running:
+            if self._waits(scorer):
+                self._waiting.append(scorer)
 
     def stopping_rule(self) -> Rule | None:
         selection = self._request.selection
@@ -100,27 +105,26 @@ class Selector:
     @property
     def may_reject_later(self) -> bool:
         """Whether a candidate that passes `screen` may still be rejected by `select`."""
-        return any(waits and scorer.may_reject for scorer, waits in self._stages.items())
+        return any(scorer.may_reject for scorer in self._waiting)
 
     async def screen(self, ended: Pool) -> dict[int, str]:
         """The first stage. Returns the reason for each candidate that it rejects, by index."""
         rejections: dict[int, str] = {}
-        for scorer, waits in self._stages.items():
+        for scorer in self._running:
             for entry in ended:
                 if problem := await scorer.problem_with(entry):
                     rejections[entry.candidate.index] = problem
             ended = _without(ended, rejections)
-            if not waits:
+            if scorer not in self._waiting:
                 ended = await _score(ended, [scorer], rejections)
         return rejections
 
     async def select(self, pool: Pool) -> Selected:
         """The second stage, for all the candidates that passed the first."""
         rejections: dict[int, str] = {}
-        waiting = [scorer for scorer, waits in self._stages.items() if waits]
-        valid = await _score(pool, waiting, rejections)
+        valid = await _score(pool, self._waiting, rejections)
         if rejections:  # Scores that depend on the pool have counted candidates that are now out.
-            await _score(valid, (s for s in waiting if not s.may_reject), rejections)
+            await _score(valid, (s for s in self._waiting if not s.may_reject), rejections)
         candidates, ranking = await asyncio.to_thread(self._ranked, valid)
         for entry in pool:
             if reason := rejections.get(entry.candidate.index):
@@ -128,7 +132,7 @@ class Selector:
         return Selected(candidates, ranking)
 
     def _ranked(self, pool: Pool) -> Selected:
-        for scorer in self._stages:
+        for scorer in self._running:
             pool = scorer.report(pool)
         sign = -1 if self.method.lower_is_better else 1
         values = [entry.scores[self.method.name].value for entry in pool]
@@ -140,49 +144,49 @@ class Selector:
         )
 
     async def _add(self, scorer: Scorer, context: ScoringContext) -> None:
-        if scorer not in self._stages:
+        if scorer not in self._running:
             await scorer.prepare(context)
-            for other in self._read_by(scorer):
-                await self._add(other, context)
-            self._stages[scorer] = False
-
-    def _read_by(self, scorer: Scorer) -> list[Scorer]:
-        return [other for name, other in self._usable.items() if name in scorer.reads]
+            for name in sorted(scorer.reads):
+                await self._add(self._scorers[name], context)
+            self._running.append(scorer)
 
     def _waits(self, scorer: Scorer) -> bool:
-        """Whether a scorer belongs to the second stage."""
-        if scorer.needs is not Needs.CANDIDATE or any(map(self._stages.get, self._read_by(scorer))):
+        if scorer.needs is not Needs.CANDIDATE or any(
+            s.name in scorer.reads for s in self._waiting
+        ):
             return True
         # One job for the whole pool costs least. But an early stop needs each verdict at once,
         # and under a time budget one slow candidate could leave no time for that job.
-        decides_validity = any(s.may_reject and scorer.name in s.reads for s in self._stages)
+        decides_validity = any(s.may_reject and scorer.name in s.reads for s in self._running)
         request = self._request
         is_urgent = request.time_budget or (request.selection.early_stop and decides_validity)
         return scorer.uses_model and not is_urgent
 
+    def _problem(self, scorer: Scorer) -> str:
+        """Why this request cannot run the scorer, or one that it reads. Empty if it can."""
+        if scorer.option and scorer.requires_option and not scorer.has_option:
+            return f"needs {scorer.option} to be set"
+        if scorer.needs is Needs.WHOLE_POOL and (field := self._request.selection.early_stop):
+            return f"needs the whole pool, so it cannot go with {field}"
+        return next(filter(None, (self._problem(self._scorers[name]) for name in scorer.reads)), "")
 
-def _is_usable(scorer: Scorer) -> bool:
-    lacks_option = scorer.option and scorer.requires_option and not scorer.has_option
-    lacks_pool = scorer.needs is Needs.WHOLE_POOL and scorer.request.selection.early_stop
-    return not (lacks_option or lacks_pool)
-
-
-def _require_compatible(method: Scorer, scorers: Sequence[Scorer]) -> None:
-    selection, name = method.request.selection, method.name.upper()
-    if method.option and method.requires_option and not method.has_option:
-        raise InvalidRequest(method.option, f"is required by {name}")
-    used = {method.option, *(scorer.option for scorer in scorers if scorer.is_reported)}
-    for scorer in (scorer for scorer in scorers if scorer.has_option):
-        if scorer.option not in used:
-            raise InvalidRequest(scorer.option, f"is for {scorer.name.upper()}, not {name}")
-        if scorer.needs is Needs.WHOLE_POOL and selection.early_stop:
-            problem = f"cannot go with {scorer.option}, which needs the whole pool"
-            raise InvalidRequest(selection.early_stop, problem)
-    if selection.prune and not method.pruning:
-        others = " and ".join(scorer.name.upper() for scorer in scorers if scorer.pruning)
-        raise InvalidRequest("selection.prune", f"works with {others}, not {name}")
-    if method.needs_every_option and not isinstance(method.request.constraint, Choices):
-        raise InvalidRequest("selection.method", f"{name} needs choices as the constraint")
+    def _require_compatible(self) -> None:
+        method, scorers, selection = self.method, self._scorers.values(), self._request.selection
+        name = method.name.upper()
+        if method.option and method.requires_option and not method.has_option:
+            raise InvalidRequest(method.option, f"is required by {name}")
+        used = {method.option, *(scorer.option for scorer in scorers if scorer.is_reported)}
+        for scorer in (scorer for scorer in scorers if scorer.has_option or scorer is method):
+            if scorer.option not in used:
+                raise InvalidRequest(scorer.option, f"is for {scorer.name.upper()}, not {name}")
+            if problem := self._problem(scorer):
+                field = selection.early_stop or "selection.method"
+                raise InvalidRequest(field, f"{scorer.name.upper()} {problem}")
+        if selection.prune and not method.pruning:
+            others = " and ".join(sorted(s.name.upper() for s in scorers if s.pruning))
+            raise InvalidRequest("selection.prune", f"works with {others}, not {name}")
+        if method.needs_every_option and not isinstance(self._request.constraint, Choices):
+            raise InvalidRequest("selection.method", f"{name} needs choices as the constraint")
 
 
 async def _score(pool: Pool, scorers: Iterable[Scorer], rejections: dict[int, str]) -> Pool:

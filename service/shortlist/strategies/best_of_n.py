@@ -5,7 +5,7 @@ from shortlist.limits import USUAL_ANSWER_TOKENS
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.select import Selector
-from shortlist.strategies.contest import require_few_listed, run_contest
+from shortlist.strategies.contest import run_contest
 from shortlist.types.response import Result
 
 
@@ -16,9 +16,10 @@ def applies(request: Request) -> bool:
 async def run(request: Request, call: CallContext) -> Result:
     selector = Selector(request)
     prepared = await call.prepare(request)
-    # A response can list only so many tokens. A cap that depended on `n` would not replay at n=1.
+    # `top_logprobs` needs a default cap, to bound the response. The cap ignores `n`, so that a
+    # candidate still replays with n=1.
     cap = request.max_tokens or (USUAL_ANSWER_TOKENS if request.top_logprobs else None)
     room = call.model.context_tokens - prepared.fitted.prompt.length
-    require_few_listed(prepared, request.n * min(cap or room, room))
-    reachable = cap if cap and cap <= room else None
-    return await run_contest(call, prepared, selector, Sample(reachable, prepared.format))
+    if cap and cap > room:
+        cap = None  # The answer can never reach it.
+    return await run_contest(call, prepared, selector, Sample(cap, prepared.format))

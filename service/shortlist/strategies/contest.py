@@ -10,8 +10,9 @@ from functools import partial
 from shortlist.constraints.kinds import Choices
 from shortlist.constraints.tools.constraint import ToolCalls
 from shortlist.constraints.tools.reader import CallReader
-from shortlist.engine.task import FinishedBranch, Sample, candidate_seeds
+from shortlist.engine.task import FinishedBranch, Sample, ScoreOptions, ScoreTexts, candidate_seeds
 from shortlist.limits import MAX_LISTED_TOKENS, require_at_most
+from shortlist.request import Request
 from shortlist.runtime.context import CallContext, Proposal, RunningJob
 from shortlist.runtime.model import Prepared
 from shortlist.scoring.likelihood import option_probabilities
@@ -26,16 +27,23 @@ async def run_contest(
     call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
 ) -> Result:
     """Runs the phase after the prompt and any reasoning, and ranks the candidates that it gives."""
+    request, prompt = prepared.request, prepared.fitted.prompt
+    match phase:
+        case Sample(max_tokens):
+            tokens = request.n * (max_tokens or call.model.context_tokens - prompt.length)
+        case ScoreOptions(options):
+            tokens = sum(map(len, options))
+        case ScoreTexts(texts):
+            tokens = sum(len(text.tokens) + bool(text.endings) for text in texts)
+    limit_top_logprobs(request, tokens + prompt.length * request.echo)
     await selector.prepare(call, prepared)
     return await _Contest(call, prepared, selector, phase).run()
 
 
-def require_few_listed(prepared: Prepared, answer_tokens: int) -> None:
-    """Refuses a request whose `top_logprobs` would make the response too large."""
-    request = prepared.request
-    places = answer_tokens + prepared.fitted.prompt.length * request.echo
+def limit_top_logprobs(request: Request, tokens: int) -> None:
+    """Refuses a request whose `top_logprobs` at this many tokens would make a huge response."""
     unit = "tokens to list, with n and max_tokens"
-    require_at_most("top_logprobs", places * request.top_logprobs, MAX_LISTED_TOKENS, unit)
+    require_at_most("top_logprobs", tokens * request.top_logprobs, MAX_LISTED_TOKENS, unit)
 
 
 class _Contest:
@@ -71,7 +79,7 @@ class _Contest:
         final = self._candidates | {each.index: each for each in selected.candidates}
         for own in (entry.candidate for entry in pool if selector.may_reject_later):
             self._announce(own if final[own.index].valid else final[own.index])
-        return self._result([self._as_asked(final[index]) for index in range(job.n)], selected)
+        return self._result([self._for_caller(final[index]) for index in range(job.n)], selected)
 
     async def _check(self, job: RunningJob, ended: Sequence[FinishedBranch]) -> None:
         """Decides the validity of branches that have ended. A branch's candidates are all alike."""
@@ -100,9 +108,10 @@ class _Contest:
 
     def _announce(self, candidate: Candidate) -> None:
         """Sends the `finished` event. Fields are only in the result, where they are complete."""
-        self._call.emit(self._as_asked(replace(candidate, fields=())))
+        self._call.emit(self._for_caller(replace(candidate, fields=())))
 
-    def _as_asked(self, candidate: Candidate) -> Candidate:
+    def _for_caller(self, candidate: Candidate) -> Candidate:
+        """Splits off the tool calls, and drops the tokens unless the caller asked for them."""
         if self._splitter and candidate.valid:
             answer = self._pool[candidate.index].answer
             candidate = self._splitter.candidate(candidate, answer, self._seeds)

@@ -8,7 +8,7 @@ from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.select import Selector
 from shortlist.strategies import best_of_n, exhaustive
-from shortlist.strategies.contest import require_few_listed
+from shortlist.strategies.contest import limit_top_logprobs
 from shortlist.types.response import (
     Candidate,
     Finish,
@@ -28,8 +28,7 @@ def applies(request: Request) -> bool:
 async def run(request: Request, call: CallContext) -> Result:
     method, vocabulary = Selector(request).method, call.model.vocabulary
     prepared = await call.prepare(request, needs_mask=not method.needs_every_option)
-    require_few_listed(prepared, 0)
-    ids = prepared.fitted.prompt.whole
+    limit_top_logprobs(request, len(ids := prepared.fitted.prompt.whole))
     tokens = tuple(Token(id, vocabulary.pieces[id], 0.0, name=vocabulary.name(id)) for id in ids)
     if request.token_logprobs and len(ids) > 1:
         rest = ScoreTexts([Given(ids[1:], endings=())], reads_past_end=True)

@@ -14,7 +14,7 @@ from shortlist.prompt.fitting import PromptFitter, blaming
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.select import Selector, method_of
-from shortlist.strategies.contest import require_few_listed, run_contest
+from shortlist.strategies.contest import run_contest
 from shortlist.types.response import Result
 
 
@@ -38,12 +38,11 @@ async def run(request: Request, call: CallContext) -> Result:
     prepared = await call.prepare(request, needs_mask=False)
     tokenize = partial(tokenized, choices, call.model.prompts, prepared.fitted.prompt)
     options = await call.model.tokenizing(tokenize, sum(map(len, choices.options)))
-    require_few_listed(prepared, sum(map(len, options)))
     phase = ScoreOptions(options, request.max_tokens, replace(prepared.format, stop=Stops()))
     return await run_contest(call, prepared, selector, phase)
 
 
 def tokenized(choices: Choices, prompts: PromptFitter, prompt: Prompt) -> list[list[int]]:
     with blaming(f"{choices.field}.options"):
-        prompts.screen(choices.options)
+        prompts.require_tokenizable(choices.options)
         return [prompts.spell(option, prompt.healing) for option in choices.options]

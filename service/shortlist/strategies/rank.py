@@ -15,7 +15,7 @@ from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.runtime.model import Prepared, ServedModel
 from shortlist.scoring.select import Selector
-from shortlist.strategies.contest import require_few_listed, run_contest
+from shortlist.strategies.contest import run_contest
 from shortlist.types.response import Result
 from shortlist.types.tools import CallSyntax
 
@@ -47,11 +47,11 @@ def _tokenized(prepared: Prepared, model: ServedModel) -> list[Given]:
     request, vocabulary = prepared.request, model.vocabulary
     healing, room = prepared.fitted.prompt.healing, prepared.fitted.room
     with blaming("texts"):
-        model.prompts.screen(request.texts)
+        model.prompts.require_tokenizable(request.texts)
     with blaming("stop"):
         controls, spell = vocabulary.controls, vocabulary.spell
         stops = {s: [controls[s]] if s in controls else spell(s) for s in request.stop}
-    texts, listed = [], 0
+    texts = []
     for place, text in enumerate(request.texts):
         with blaming(field := f"texts[{place}]"):
             tokens = _spell(field, text, prepared, model)
@@ -62,8 +62,6 @@ def _tokenized(prepared: Prepared, model: ServedModel) -> list[Given]:
         is_cut = length >= min(request.max_tokens or room, room)
         endings = () if is_cut else [*vocabulary.end_tokens, *_stop_tokens(text, stops)]
         texts.append(Given(tokens, endings))
-        listed += length + (not is_cut)
-    require_few_listed(prepared, listed)
     return texts
 
 
