@@ -151,6 +151,7 @@ def test_a_check_can_read_a_judge(court, method):
     *events, result = court.stream(judged(), **options)
     assert {c.text for c in result.candidates if c.valid} == {"Warm sun", "Warm socks"}
     assert {c.invalid_reason for c in result.candidates} == {"", f"checks[0] `{UPBEAT}` is false"}
+    assert all(dict(c.scores.judges) == pytest.approx(CHANCES[c.text]) for c in result.candidates)
     shares = {c.text: c.scores.agreement for c in result.candidates if c.valid}
     assert sum(shares.values()) == pytest.approx(1)
     finished = sorted((e.index, e.valid) for e in events if isinstance(e, Candidate))

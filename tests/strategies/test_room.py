@@ -113,3 +113,36 @@ def test_a_call_with_judges_keeps_its_place_in_the_queue(time_budget):
                 for stream in later:
                     stream.close()
     assert response.best.scores.judges.keys() == JUDGES.keys() and not response.partial
+
+
+def test_judging_under_a_time_budget_preempts_no_job_of_its_own_call():
+    def script(seen):
+        answer = seen.rpartition(b"\x03")[2]
+        return judged()(seen) if answer.startswith(b"Is it") else writing(answer)
+
+    writing = saying({"Tea": 1, "Tea " * 20: 1, "Tea " * 60: 1})
+    with scripted_server(template=TEMPLATE, max_running=1) as server:
+        assert not server.ask(script, n=16, judges=JUDGES, time_budget=600).partial
+        assert server.metric("preemptions_total") == 0
+
+
+def test_default_examples_give_way_to_a_cap_that_fits(scripted):
+    examples = [(f"Go {n} " + "x" * 560, "yes") for n in range(6)]
+    response = scripted.ask(saying({"ab" * 750: 1}), examples=examples, max_tokens=2000)
+    assert len(response.best.text) == 1500 and "only 3 of the 6" in response.warnings[0]
+
+
+def test_a_huge_reasoning_budget_takes_no_room_from_ranked_texts(scripted):
+    scripted.model.script = lambda text: logits_for({"a": 0.5, 256: 0.5})
+    [usual], [huge] = (
+        scripted.client.rank("Go", ["a" * 600], reasoning=budget, seed=1).response.candidates
+        for budget in (100, 32_000)
+    )
+    assert huge == usual and huge.finish_reason == pb.FINISH_REASON_STOP
+
+
+@pytest.mark.parametrize("cap", [None, 32_000])
+def test_with_top_logprobs_an_answer_with_no_cap_in_reach_gets_512_tokens(scripted, cap):
+    options = {"max_tokens": cap, "token_logprobs": True, "top_logprobs": 20}
+    with pytest.warns(CutWarning, match="the default cap with top_logprobs after 512 tokens"):
+        assert scripted.ask(saying({"a" * 600: 1}), n=4, **options).best.token_count == 512

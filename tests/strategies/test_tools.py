@@ -251,7 +251,12 @@ def test_rank_takes_calls_as_json_and_scores_them_as_if_sampled(scripted, genera
 
 
 @pytest.mark.parametrize(
-    "call", [{"name": "a b", "arguments": {}}, {"name": "clock", "arguments": 1}]
+    "call",
+    [
+        {"name": "a b", "arguments": {}},
+        {"name": "clock", "arguments": 1},
+        *values(("weather", {"city": "\ud800"})),
+    ],
 )
 def test_rank_refuses_a_call_that_no_notation_can_write(scripted, call):
     with pytest.raises(CallError) as refusal:

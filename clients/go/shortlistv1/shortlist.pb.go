@@ -2388,7 +2388,7 @@ type Scores struct {
 	// string, and for tools it is the share of the calls that repeat an earlier one.
 	Repetition float64 `protobuf:"fixed64,8,opt,name=repetition,proto3" json:"repetition,omitempty"`
 	// Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
-	// these on its valid candidates.
+	// these on its valid candidates, and on those that were rejected after they were judged.
 	Judges        map[string]float64 `protobuf:"bytes,9,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

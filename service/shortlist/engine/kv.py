@@ -8,7 +8,7 @@ twice. Work is lost only when one branch is evicted, or when a whole job is pree
 import logging
 import time
 from bisect import insort
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -58,6 +58,8 @@ class Lease(Claim):
 
     rank: tuple[tuple[int, ...], int]
     """The task's priority and order of submission. A job with a lower rank counts as older."""
+    call: Hashable
+    """Equal for the jobs of one call."""
     cache_key: str
     prompt: NDArray[np.int32]
     prefixes: Sequence[int]
@@ -124,7 +126,7 @@ class KvCache:
     def admit(self, lease: Lease, *, is_overtaking: bool) -> bool:
         """Admits a job that fits beside the older ones. Younger ones may then be in `excess`."""
         older = [other for other in self._leases if other.rank < lease.rank]
-        if len(older) >= self._max_running:
+        if self._are_too_many([*older, lease]):
             return False
         is_express = self._room.is_express(lease, older)
         if is_overtaking and not is_express:
@@ -139,7 +141,7 @@ class KvCache:
 
     def excess(self) -> Claim | None:
         """A job that has to be preempted, because there are too many or they need too much."""
-        if len(self._leases) > self._max_running:
+        if self._are_too_many(self._leases):
             return self._leases[-1]
         return None if self._room.fits(self._leases) else self._room.first_to_give_way(self._leases)
 
@@ -258,7 +260,7 @@ class KvCache:
         handles = [h for each in leases for h in (*each.resident, each.trunk) if h] + self._anchors
         sequences = [*self._free, *(handle.resident_sequence for handle in handles)]
         assert sorted(sequences) == list(range(self._model.sequences))
-        assert len(leases) <= self._max_running and not any(map(held_by, self._free))
+        assert not self._are_too_many(leases) and not any(map(held_by, self._free))
         owners: dict[int, Lease] = {}
         for handle in handles:
             lease, cells = handle.lease, held_by(handle.resident_sequence)
@@ -274,9 +276,14 @@ class KvCache:
         needed = {cell for handle in longest for cell in held_by(handle.resident_sequence)}
         assert len(needed) <= charge(leases)
 
+    def _are_too_many(self, leases: Sequence[Lease]) -> bool:
+        """The jobs of one call share a `max_running` place, but each needs its own sequences."""
+        lacks_sequences = len(leases) * SEQUENCES_PER_JOB > self._model.sequences
+        return lacks_sequences or len({lease.call for lease in leases}) > self._max_running
+
     def _spare_sequences(self) -> int:
-        """One sequence is kept for each job that may yet start. Anchors give way to any use."""
-        started = sum(bool(lease.resident) for lease in self._leases)
+        """One sequence is kept for each call that may yet start. Anchors give way to any use."""
+        started = len({lease.call for lease in self._leases if lease.resident})
         return len(self._free) + len(self._anchors) - (self._max_running - started)
 
     def _make_way_for(self, handle: Handle, goal: int) -> bool:

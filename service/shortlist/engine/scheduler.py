@@ -76,9 +76,10 @@ class Scheduler:
         return admitted or is_busy or self.preemptions > preemptions
 
     def _lease_for(self, job: Job) -> Lease:
-        task = job.task
+        task, number = job.task, next(self._submissions)
         return Lease(
-            rank=(task.priority, next(self._submissions)),
+            rank=(task.priority, number),
+            call=task.priority[:1] or number,
             max_cells=job.max_cells,
             cache_key=task.cache_key,
             prompt=np.array(task.prompt.tokens, np.int32),

@@ -177,7 +177,10 @@ class Task:
     cache_key: str = ""
     """Only tasks with equal keys share cached prompts."""
     priority: tuple[int, ...] = ()
-    """Lower goes first, and may preempt higher. Ties go in order of submission."""
+    """Lower goes first, and may preempt higher. Ties go in order of submission.
+
+    Tasks whose priorities start with the same number belong to one call.
+    """
     stream: bool = False
     top_logprobs: int = 0
 

@@ -32,9 +32,7 @@ class FittedPrompt:
     prompt: Prompt
     think: Think | None
     room: int
-    """The tokens that are left for an answer, even if the reasoning uses its whole budget."""
-    is_roomy: bool
-    """Whether reasoning and an answer of the usual length would both fit."""
+    """The tokens of the context that are left for the reasoning and the answer together."""
     examples: int = 0
     """How many examples it shows."""
 
@@ -67,12 +65,17 @@ class PromptFitter:
 
         def if_roomy(description: str, examples: Examples) -> FittedPrompt | None:
             with suppress(InvalidRequest):
-                return built if (built := build(description, examples)).is_roomy else None
+                return built if (built := build(description, examples)).room >= wanted else None
             return None
 
         preferred, required = _descriptions(request, description)
+        wanted = sum(_caps(request))
         if fitted := if_roomy(preferred, examples):
             return fitted
+        if wanted > build("", ()).room:  # Caps that can never be reached say nothing of the answer.
+            wanted = sum(min(cap, USUAL_ANSWER_TOKENS) for cap in _caps(request))
+            if fitted := if_roomy(preferred, examples):
+                return fitted
         if request.shots is None:
             nearest_first, examples = reversed(examples), ()
             for example in nearest_first:
@@ -83,7 +86,6 @@ class PromptFitter:
         try:
             return build(required, examples)
         except InvalidRequest as error:
-            build("", ())  # If it fails without them too, that is the error to give.
             added = ["the description"] * bool(required) + ["the examples"] * bool(examples)
             problem = f"with {' and '.join(added)}, {error.problem}"
             raise type(error)(error.field, problem) from None
@@ -133,14 +135,10 @@ class PromptFitter:
         if not prompt.length or room < 1 + bool(think):
             refusal = ContextExceeded if prompt.length else InvalidRequest
             raise refusal(field, f"has {prompt.length} tokens; {self._limit}")
-        budget = think.max_tokens if think else 0
-        cap = request.max_tokens and request.max_tokens - budget * request.counts_reasoning
-        wanted = min(cap or USUAL_ANSWER_TOKENS, USUAL_ANSWER_TOKENS)
-        is_roomy = room >= wanted + min(budget, USUAL_ANSWER_TOKENS)
         if think:
-            think = replace(think, max_tokens=min(budget, max(room - wanted, room // 2)))
-            room -= think.max_tokens
-        return FittedPrompt(text, prompt, think, room, is_roomy)
+            for_answer = min(_caps(request)[1], USUAL_ANSWER_TOKENS, room - room // 2)
+            think = replace(think, max_tokens=min(think.max_tokens, room - for_answer))
+        return FittedPrompt(text, prompt, think, room)
 
     def _tokenized(
         self, request: Request, tools: ToolCalls | None, field: str
@@ -197,6 +195,14 @@ def blaming(field: str) -> Iterator[None]:
         yield
     except RefusedText as error:
         raise InvalidRequest(field, str(error)) from None
+
+
+def _caps(request: Request) -> tuple[int, int]:
+    """The tokens that the reasoning and the answer may each want."""
+    budget = request.reasoning.max_tokens if request.reasoning else 0
+    if request.max_tokens and request.counts_reasoning:
+        return budget, request.max_tokens - budget
+    return budget, request.max_tokens or USUAL_ANSWER_TOKENS
 
 
 def _descriptions(request: Request, description: str) -> tuple[str, str]:

@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from heapq import nlargest
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from shortlist.types.answer import Answer, value_at
@@ -127,14 +129,22 @@ def fields_of(text: str, tokens: Sequence[Token], answer: Answer) -> tuple[Field
 
 def with_agreement(pool: Pool) -> list[ValidCandidate]:
     """Measures each answer, and each of its fields, against the rest of the pool."""
-    seen: defaultdict[str, list[tuple[Hashable, float]]] = defaultdict(list)
+    votes, likeliest = (
+        Counter[tuple[str, Hashable]](),
+        defaultdict[str, dict[Hashable, float]](dict),
+    )
     for entry in pool:
         for own in entry.candidate.fields:
-            seen[own.path].append((entry.values[own.path], own.logprob))
+            value, logprobs = entry.values[own.path], likeliest[own.path]
+            votes[own.path, value] += 1
+            logprobs[value] = max(own.logprob, logprobs.get(value, -math.inf))
+    # Whatever a field's value is, its likeliest rival is one of the two likeliest values.
+    leaders = {path: nlargest(2, own.items(), itemgetter(1)) for path, own in likeliest.items()}
 
     def compared(entry: ValidCandidate, own: Field) -> Field:
-        rivals = [logprob for value, logprob in seen[own.path] if value != entry.values[own.path]]
-        share = (len(seen[own.path]) - len(rivals)) / len(pool)
+        value = entry.values[own.path]
+        rivals = [logprob for other, logprob in leaders[own.path] if other != value]
+        share = votes[own.path, value] / len(pool)
         return replace(own, agreement=share, confidence=confidence(own.logprob, rivals))
 
     return [

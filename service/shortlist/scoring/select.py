@@ -6,7 +6,7 @@ and the stream learn at once whether it is valid. The others wait until all cand
 
 import asyncio
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shortlist.constraints.kinds import Choices
@@ -107,29 +107,34 @@ class Selector:
         """Whether a candidate that passes `screen` may still be rejected by `select`."""
         return any(scorer.may_reject for scorer in self._waiting)
 
-    async def screen(self, ended: Pool) -> dict[int, str]:
-        """The first stage. Returns the reason for each candidate that it rejects, by index."""
-        rejections: dict[int, str] = {}
+    async def screen(self, ended: Pool) -> dict[int, Candidate]:
+        """The first stage. Returns the candidates that it rejects, by index."""
+        valid, reasons = ended, dict[int, str]()
         for scorer in self._running:
-            for entry in ended:
+            for entry in valid:
                 if problem := await scorer.problem_with(entry):
-                    rejections[entry.candidate.index] = problem
-            ended = _without(ended, rejections)
+                    reasons[entry.candidate.index] = problem
+            valid = _without(valid, reasons)
             if scorer not in self._waiting:
-                ended = await _score(ended, [scorer], rejections)
-        return rejections
+                valid = await _score(valid, [scorer], reasons)
+        return {each.index: each for each in self._rejected(ended, reasons)}
 
     async def select(self, pool: Pool) -> Selected:
         """The second stage, for all the candidates that passed the first."""
-        rejections: dict[int, str] = {}
-        valid = await _score(pool, self._waiting, rejections)
-        if rejections:  # Scores that depend on the pool have counted candidates that are now out.
-            await _score(valid, (s for s in self._waiting if not s.may_reject), rejections)
+        reasons: dict[int, str] = {}
+        valid = await _score(pool, self._waiting, reasons)
+        if reasons:  # Scores that depend on the pool have counted candidates that are now out.
+            await _score(valid, (s for s in self._waiting if not s.may_reject), reasons)
         candidates, ranking = await asyncio.to_thread(self._ranked, valid)
-        for entry in pool:
-            if reason := rejections.get(entry.candidate.index):
-                candidates.append(entry.candidate.rejected(reason))
-        return Selected(candidates, ranking)
+        return Selected([*candidates, *self._rejected(pool, reasons)], ranking)
+
+    def _rejected(self, pool: Pool, reasons: dict[int, str]) -> Iterator[Candidate]:
+        """A rejected candidate keeps its own scores, which show the caller why it failed."""
+        for entry in (entry for entry in pool if entry.candidate.index in reasons):
+            for scorer in self._running:
+                if scorer.needs is Needs.CANDIDATE and scorer.name in entry.scores:
+                    [entry] = scorer.report([entry])
+            yield entry.candidate.rejected(reasons[entry.candidate.index])
 
     def _ranked(self, pool: Pool) -> Selected:
         for scorer in self._running:
@@ -189,17 +194,17 @@ class Selector:
             raise InvalidRequest("selection.method", f"{name} needs choices as the constraint")
 
 
-async def _score(pool: Pool, scorers: Iterable[Scorer], rejections: dict[int, str]) -> Pool:
+async def _score(pool: Pool, scorers: Iterable[Scorer], reasons: dict[int, str]) -> Pool:
     """Runs each scorer on the candidates that none before it has rejected, and returns those."""
     for scorer in scorers:
         scores: Sequence[Score] = await scorer.score(pool) if pool else ()
         for entry, score in zip(pool, scores, strict=True):
             entry.scores[scorer.name] = score
             if score.rejection:
-                rejections[entry.candidate.index] = score.rejection
-        pool = _without(pool, rejections)
+                reasons[entry.candidate.index] = score.rejection
+        pool = _without(pool, reasons)
     return pool
 
 
-def _without(pool: Pool, rejections: dict[int, str]) -> list[ValidCandidate]:
-    return [entry for entry in pool if entry.candidate.index not in rejections]
+def _without(pool: Pool, reasons: dict[int, str]) -> list[ValidCandidate]:
+    return [entry for entry in pool if entry.candidate.index not in reasons]

@@ -16,10 +16,9 @@ def applies(request: Request) -> bool:
 async def run(request: Request, call: CallContext) -> Result:
     selector = Selector(request)
     prepared = await call.prepare(request)
-    # `top_logprobs` needs a default cap, to bound the response. The cap ignores `n`, so that a
-    # candidate still replays with n=1.
-    cap = request.max_tokens or (USUAL_ANSWER_TOKENS if request.top_logprobs else None)
     room = call.model.context_tokens - prepared.fitted.prompt.length
-    if cap and cap > room:
-        cap = None  # The answer can never reach it.
+    cap = request.max_tokens if request.max_tokens and request.max_tokens <= room else None
+    if cap is None and request.top_logprobs and room > USUAL_ANSWER_TOKENS:
+        # This bounds the response. It ignores `n`, so that a candidate still replays with n=1.
+        cap = USUAL_ANSWER_TOKENS
     return await run_contest(call, prepared, selector, Sample(cap, prepared.format))

@@ -85,10 +85,10 @@ class _Contest:
         """Decides the validity of branches that have ended. A branch's candidates are all alike."""
         verified = [await self._verifier.verify(branch) for branch in ended]
         valid = {own.index: ValidCandidate(own, answer) for own, answer in verified if answer}
-        rejections = await self._selector.screen(list(valid.values()))
+        rejected = await self._selector.screen(list(valid.values()))
         for branch, (first, answer) in zip(ended, verified, strict=True):
-            if reason := rejections.get(first.index):
-                first, answer = first.rejected(reason), None
+            if first.index in rejected:
+                first, answer = rejected[first.index], None
             for index in branch.indexes:
                 seed = self._seeds[index] if self._seeds else None
                 self._candidates[index] = candidate = replace(first, index=index, seed=seed)
@@ -107,8 +107,9 @@ class _Contest:
         self._call.emit(*deltas)
 
     def _announce(self, candidate: Candidate) -> None:
-        """Sends the `finished` event. Fields are only in the result, where they are complete."""
-        self._call.emit(self._for_caller(replace(candidate, fields=())))
+        """Sends the `finished` event. Fields and judges' scores are only in the result."""
+        scores = replace(candidate.scores, judges={})
+        self._call.emit(self._for_caller(replace(candidate, scores=scores, fields=())))
 
     def _for_caller(self, candidate: Candidate) -> Candidate:
         """Splits off the tool calls, and drops the tokens unless the caller asked for them."""

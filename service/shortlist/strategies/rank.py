@@ -45,7 +45,9 @@ async def run(request: Request, call: CallContext) -> Result:
 def _tokenized(prepared: Prepared, model: ServedModel) -> list[Given]:
     """A text is never truncated. One of `max_tokens` or more is scored without an end token."""
     request, vocabulary = prepared.request, model.vocabulary
-    healing, room = prepared.fitted.prompt.healing, prepared.fitted.room
+    fitted = prepared.fitted
+    # The engine shortens any reasoning to fit the longest text, though never to nothing.
+    healing, room = fitted.prompt.healing, fitted.room - bool(fitted.think)
     with blaming("texts"):
         model.prompts.require_tokenizable(request.texts)
     with blaming("stop"):
@@ -91,6 +93,10 @@ def _in_notation(
         if not isinstance(arguments, dict):
             raise InvalidRequest(field, f"calls {name} with arguments that are not a JSON object")
         written = json.dumps(arguments, ensure_ascii=False)
+        try:
+            written.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest(field, "has a lone surrogate, which is not Unicode text") from None
         if control := next((control for control in controls if control in written), None):
             raise InvalidRequest(field, f"holds {shorten(control)!r}, which no argument can")
         calls.append((name, arguments))

@@ -109,6 +109,6 @@ class Verifier:
             return f"cut off after {tokens} tokens, because it kept repeating itself"
         cap = self._phase.max_tokens if isinstance(self._phase, Sample) else request.max_tokens
         is_capped = cap and tokens + branch.reasoning_tokens * request.counts_reasoning >= cap
-        limit = "max_tokens" if request.max_tokens else "the default max_tokens for top_logprobs"
+        limit = "max_tokens" if cap == request.max_tokens else "the default cap with top_logprobs"
         limit = limit if is_capped else "the end of the context"
         return f"cut off by {limit} after {tokens} tokens"

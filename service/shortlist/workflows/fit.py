@@ -16,6 +16,7 @@ from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError, naming_file
 from shortlist.limits import FEWEST_LABELS
 from shortlist.scoring.features import FEATURES_VERSION
+from shortlist.scoring.select import Selector
 from shortlist.text_files import replacing
 from shortlist.workflows.calls import patiently
 from shortlist.workflows.evaluate import Study, distinct, each_label, respond, to_leave_out
@@ -120,7 +121,8 @@ class Fitting:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
             raise SetupError(f"{problem}, and there are {len(firsts)}; use them with --examples")
         options = {**_defaults(study), **study.options, "examples": as_examples(study.labels)}
-        read_generate(build_request("?", **options).SerializeToString())
+        # This refuses options that do not go together, before a server starts.
+        Selector(read_generate(build_request("?", **options).SerializeToString()))
         self.study = replace(study, options=options)
         self.labels = firsts[:limit]
         """The labels that get a pool of candidates."""

@@ -114,6 +114,16 @@ def test_a_cap_larger_than_the_context_is_answered(post, route, field, effort):
     assert (reply.choices[0].message.content if route == CHAT else reply.output_text) == "Yes"
 
 
+@pytest.mark.parametrize(("reasoning", "temperature"), [(False, None), (True, 0.3)])
+def test_exhaustive_keeps_the_sampling_options_only_for_reasoning(reasoning, temperature):
+    body = {"messages": HELLO, "choices": ["a"], "method": "exhaustive", "reasoning": reasoning}
+    for own, defaults in (({"temperature": 0.3}, Defaults()), ({}, Defaults(4, 0.3))):
+        data = json.dumps(body | own).encode()
+        [request] = read_completion(data, "identity", f"/v1/{CHAT}", defaults).requests
+        assert (request.sampling and request.sampling.temperature) == temperature
+        assert request.n == 1
+
+
 def test_a_cap_of_minus_one_is_no_cap_whatever_the_operators_default():
     def read(defaults, **cap):
         data = json.dumps({"messages": HELLO, **cap}).encode()

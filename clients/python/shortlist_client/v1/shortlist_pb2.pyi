@@ -1515,7 +1515,7 @@ class Scores(_message.Message):
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
-        these on its valid candidates.
+        these on its valid candidates, and on those that were rejected after they were judged.
         """
 
     def __init__(

@@ -43,8 +43,10 @@ class Defaults:
 
     def applying_to(self, options: Body) -> Body:
         applied = {k: v for k, v in vars(self).items() if v is not None and k not in options}
-        if str(options.get("method")).lower() == "exhaustive":  # This method samples nothing.
-            return {}
+        if str(options.get("method")).lower() == "exhaustive":  # It samples only the reasoning.
+            return {
+                k: v for k, v in applied.items() if k == "temperature" and options.get("reasoning")
+            }
         is_greedy = (applied | options).get("temperature") == 0
         has_enough = type(n := options.get("n", 1)) is not int or n >= applied.get("best_of", 0)
         sizes_own_pool = any(options.get(name) for name in ("best_of", "prune", "fill", "ranker"))

@@ -130,7 +130,7 @@ def drop_idle_sampling(translation: Translation) -> None:
     """Drops options that others make pointless. gRPC refuses them, but HTTP clients send all."""
     options = translation.options
     if str(options.get("method")).lower() == "exhaustive":
-        translation.drop(*_SAMPLING, "stop")
+        translation.drop("stop", *(() if options.get("reasoning") else _SAMPLING))
     if options.get("temperature") == 0:
         translation.drop("mirostat")
     if "mirostat" in options:

@@ -1328,7 +1328,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
 
   /**
    * Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
-   * these on its valid candidates.
+   * these on its valid candidates, and on those that were rejected after they were judged.
    *
    * @generated from field: map<string, double> judges = 9;
    */
