@@ -18,7 +18,7 @@ LOOPS = {
     "a list": json.dumps(["zebra", "lion", "elephant"] * 300),
     "a sentence": "They built many temples, and were known for their love of the gods. " * 90,
     "a numbered list": "".join(f"{n}. Travel pillow and blanket.\n" for n in NUMBERS),
-    "the same in JSON": json.dumps("".join(f"{n}) Travel pillow.\n" for n in NUMBERS)),
+    "the same in JSON": json.dumps("".join(f"{n}) Travel pillow and blanket.\n" for n in NUMBERS)),
     "verses": "".join(f"**Verse {n}:**\nThe rain soothes the soul.\n\n" for n in NUMBERS),
     "digits": "3." + "1415926535897932384626433832795028841971" * 40,
     "blank lines": "Done." + "\n \t" * 2000,
@@ -26,6 +26,8 @@ LOOPS = {
 HONEST = {
     "1,000 numbers": json.dumps(list(range(1000))),
     "a number on each line": "".join(f"{n}\n" for n in range(1000)),
+    "a bare numbered list": "".join(f"{n}.\n" for n in range(1000)),
+    "results": "".join(f"Test {n}: passed\n" for n in NUMBERS),
     "decimals": "".join(f"{n}.5\n" for n in range(1000)),
     "a numbered list": "".join(f"{n}. {n * n}\n" for n in NUMBERS),
     "a table": "".join(f"  <tr>\n    <td>{n}</td>\n    <td>yes</td>\n  </tr>\n" for n in NUMBERS),
@@ -40,8 +42,8 @@ HONEST = {
 
 @pytest.fixture(scope="module")
 def tokens_until_loop(model_path):
-    def count(text):
-        detector, tokens = LoopDetector(), weights.vocabulary.tokenize(text)
+    def count(text, has_format=False):
+        detector, tokens = LoopDetector(has_format=has_format), weights.vocabulary.tokenize(text)
         assert len(tokens) > 1000
         for place, token in enumerate(tokens, 1):
             detector.add(weights.vocabulary.pieces[token])
@@ -64,6 +66,14 @@ def test_a_long_answer_that_keeps_saying_something_new_is_no_loop(tokens_until_l
     assert tokens_until_loop(HONEST[name]) is None
 
 
+def test_a_structured_answer_may_repeat_for_longer(tokens_until_loop):
+    def flags(count):
+        return json.dumps([{"spam": place % 97 == 5} for place in range(count)])
+
+    assert tokens_until_loop(flags(200)) and not tokens_until_loop(flags(200), has_format=True)
+    assert 1024 < tokens_until_loop(json.dumps([{"spam": False}] * 400), has_format=True) < 1200
+
+
 def drifting_into_a_loop(text):
     """Babbles until it writes a "c", which it first may after 300 tokens, and then repeats."""
     if b"c" in text:
@@ -84,7 +94,8 @@ def test_a_loop_ends_at_the_same_token_alone_in_a_pool_and_with_drafts(architect
     assert bool(pool.usage.accepted_tokens) == model.can_roll_back
     for branch in pool.branches.values():
         assert branch.is_loop and branch.finish is Finish.LENGTH
-        assert 300 < len(branch.text) - branch.text.index("c") < 320
+        patience = 1024 if pattern else 256
+        assert 44 < len(branch.text) - branch.text.index("c") - patience < 64
 
 
 def test_an_answer_with_a_cap_may_repeat_itself_up_to_the_cap():

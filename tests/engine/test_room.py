@@ -29,11 +29,14 @@ def crowding_call(chance):
         cache_key=chance.choice(["", "", "another"]),
     )
     spellings = [chance.choices(b"abc", k=chance.randint(1, 25)) for _ in range(5)]
-    kind = chance.choice(["options", "texts", "pruned", "pruned", "sampled", "sampled"])
+    kind = chance.choice(["options", "texts", "judges", "pruned", "pruned", "sampled", "sampled"])
     if kind == "options":
         return call.but(options=spellings, matcher=None)
     if kind == "texts":
         return call.but(texts=[Given(tokens, [END]) for tokens in spellings])
+    if kind == "judges":
+        endings = [Given(tokens, ending) for tokens in spellings for ending in ([97], [98, 99])]
+        return call.but(continuations=endings, thinking=None)
     selection = random_pruning(chance) if kind == "pruned" else UNPRUNED
     return call.but(selection, seeds=call.task.seeds[:5])
 
@@ -146,25 +149,28 @@ def test_a_small_call_starts_at_once_in_a_full_cache_and_preempts_nobody():
 
 
 @EVERY_ARCHITECTURE
-@pytest.mark.parametrize("shortage", [{"max_running": 1}, {"cells": 100}], ids=["slots", "cells"])
+@pytest.mark.parametrize(
+    "shortage",
+    [{"max_running": 1}, {"max_running": 1, "sequences": 3}, {"cells": 100}],
+    ids=["places", "sequences", "cells"],
+)
 def test_a_judge_runs_before_later_calls_and_before_the_job_that_awaits_it(shortage, shape):
     bench, fill = Bench(**shortage, **shape), Selection("logprob", top=1, fill=True)
     job = bench.add("sampling", "s" * 60, 8, n=6, selection=fill, priority=(0, 1))
     bench.add("later", "l" * 60, priority=(1, 1))
+    bench.run()
+    assert not bench.finished
     for verdicts in range(6):
-        bench.run()
-        assert "sampling" not in bench.finished and (verdicts or "later" not in bench.finished)
+        if "sampling" in bench.finished:
+            break
         bench.add(verdicts, "j" * 60, 1, priority=(0, 0))
-        bench.run(4)
+        bench.run(8)
         assert verdicts in bench.finished
         invalid = Candidate(verdicts, "", "", None, Finish.LENGTH, "", 0, None, ())
         bench.scheduler.receive(Verified(job, invalid, None))
-        if len(job.branches) == 1:
-            break
-    bench.run()
-    assert (
-        bench.finished["sampling"].usage.completion_tokens == 6 * 8 and bench.scheduler.preemptions
-    )
+        bench.run()
+    assert bench.finished["sampling"].usage.completion_tokens == 6 * 8
+    assert bool(bench.scheduler.preemptions) == (shortage != {"max_running": 1})
     assert "later" in bench.finished and not bench.model.held
 
 

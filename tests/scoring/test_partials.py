@@ -51,6 +51,11 @@ def test_every_prefix_of_json_has_a_value():
     assert {text: values_of(spelled(text), ANY) for text in GROWTH} == GROWTH
 
 
+def test_a_new_leader_is_sent_even_if_python_takes_its_value_for_the_same():
+    deltas = [Delta(0, "[1", logprob=-9.0, token_count=2), Delta(1, "[true", token_count=2)]
+    assert [partial.json for partial in sent(deltas, ANY)] == ["[1]", "[true]"]
+
+
 def test_a_number_that_overflows_is_never_sent_as_infinity():
     assert [each.json for each in sent(spelled("1e999"), ANY)] == ["1", "1000000000.0", "1e+99"]
 

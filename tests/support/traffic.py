@@ -11,6 +11,7 @@ from shortlist.engine.task import (
     FinishedBranch,
     Prompt,
     Sample,
+    ScoreEndings,
     ScoreOptions,
     ScoreTexts,
     Task,
@@ -27,7 +28,7 @@ class Call:
     """A task that can be run again and again: each run gets a new rule and matcher.
 
     The options are the fields of Task, Prompt and AnswerFormat, and `thinking`. To score instead of
-    sampling, give `options` or `texts`.
+    sampling, give `options`, `texts` or `continuations`.
     """
 
     def __init__(self, prompt, max_tokens, seeds, selection=UNPRUNED, **options):
@@ -55,6 +56,8 @@ class Call:
             answer = ScoreOptions(options, max_tokens, format)
         if texts := rest.pop("texts", None):
             answer = ScoreTexts(texts, format)
+        if continuations := rest.pop("continuations", None):
+            answer = ScoreEndings(continuations)
         think = rest.pop("thinking", None)
         return Task(prompt, [think, answer] if think else [answer], **rest)
 

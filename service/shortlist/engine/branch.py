@@ -59,7 +59,7 @@ class Branch:
         self._limit = task.reasoning_limit(task.think) if task.think else task.answer_limit(0, 0)
         """The most tokens of reasoning, and later of the answer."""
         is_unlimited = isinstance(task.answer, Sample) and task.answer.max_tokens is None
-        self._loops = LoopDetector() if is_unlimited else None
+        self._loops = LoopDetector(has_format=bool(task.format.matcher)) if is_unlimited else None
         self._is_loop = False
         self._chooser = chooser_for(task, vocabulary)
         if not task.think:

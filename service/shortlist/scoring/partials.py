@@ -145,7 +145,7 @@ class Partials:
         self._pending: dict[int, Delta] = {}
         self._pending_characters = 0
         self._parsed: Delta | None = None
-        self._value = _NO_VALUE
+        self._document = ""
 
     def after(self, event: Event) -> Partial | None:
         """Takes the stream's next event, and returns the partial to send after it, if any."""
@@ -176,16 +176,17 @@ class Partials:
             for call in written.tool_calls
         ]
         value = calls or self._parse(written.text)
-        if value is _NO_VALUE or value == self._value:
+        if value is _NO_VALUE:
             return None
-        self._value = value
-        if not calls and self._parse is str:
-            return Partial(written.index, written.text)
         try:
             document = json.dumps(value, ensure_ascii=False, allow_nan=False)
         except ValueError:  # A number such as 1e999 was read as infinity, which JSON lacks.
             return None
-        return Partial(written.index, written.text, document)
+        if document == self._document:
+            return None
+        self._document = document
+        is_text = not calls and self._parse is str
+        return Partial(written.index, written.text, "" if is_text else document)
 
 
 def _json_so_far(text: str, default: object = _NO_VALUE) -> object:
