@@ -6,7 +6,6 @@ field needs no edit in either reader.
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields
@@ -25,6 +24,7 @@ from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import require_at_most
 from shortlist.request import Message, Request
 from shortlist.validation import check_source, validated
+from shortlist_client._schema import NOT_UNICODE, is_unicode
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Proto = TypeVar("_Proto", bound=Proto)
@@ -54,7 +54,6 @@ _TYPE_NAMES = {
     dict: "an object",
     list: "an array",
 }
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -225,8 +224,8 @@ def _scalar(kind: type, value: Any, path: str) -> Any:
     value = checked(path, value, kind)
     if kind is int and not -(2**31) <= value < 2**32:
         raise InvalidRequest(path, f"is {shorten(str(value))}, which does not fit in 32 bits")
-    if kind is str and not value.isascii() and _SURROGATE.search(value):
-        raise InvalidRequest(path, "has a lone surrogate, which is not Unicode text")
+    if kind is str and not is_unicode(value):
+        raise InvalidRequest(path, NOT_UNICODE)
     return value
 
 

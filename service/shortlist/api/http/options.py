@@ -5,7 +5,6 @@ that the caller sent.
 """
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from shortlist.api.requests import PackedExamples, checked, read_constraint, rea
 from shortlist.constraints.kinds import KINDS
 from shortlist.errors import InvalidRequest
 from shortlist.request import Request
+from shortlist_client._schema import document_of, text_of
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Prompt = str | tuple[int, ...] | list[Body]
@@ -174,25 +174,11 @@ def _schema_text(schema: object, path: str) -> str:
     if isinstance(schema, str | None):
         return schema or ""
     try:
-        finite = _without_infinities(schema)
-        read_value(str, json.dumps(finite, ensure_ascii=False), path)  # Refuses lone surrogates.
-        return json.dumps(finite)
+        return text_of(document_of(schema))  # Drops the NaN and infinities that Python writes.
+    except UnicodeError as error:
+        raise InvalidRequest(path, str(error)) from None
     except RecursionError:
         raise InvalidRequest(path, "is nested too deeply") from None
-
-
-def _without_infinities(node: object) -> object:
-    """Drops NaN and the infinities, which Python's clients write though JSON has neither."""
-
-    def is_finite(value: object) -> bool:
-        return not isinstance(value, float) or math.isfinite(value)
-
-    if isinstance(node, list):
-        return [_without_infinities(each) for each in node if is_finite(each)]
-    if not isinstance(node, dict):
-        return node
-    kept = {key: _without_infinities(each) for key, each in node.items() if is_finite(each)}
-    return kept if is_finite(node.get("const")) else {"not": {}}
 
 
 def _example(given: object, path: str) -> pb.Example:
