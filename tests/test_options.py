@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from inspect import signature
+from typing import get_args
 
 import pytest
 
@@ -65,4 +66,4 @@ def test_each_flat_option_is_a_flag():
     flags |= signature(generate).parameters.keys() & {"partials"}  # No other command streams.
     mirostat = {f"mirostat_{name}" for name in names(pb.Mirostat)}
     assert flags == FLAT - {"mirostat", "slots"} | mirostat | {"choice_descriptions", "task"}
-    assert set(Kind) == FLAT_KINDS
+    assert set(get_args(Kind)) == FLAT_KINDS

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -25,17 +24,11 @@ from shortlist.workflows.records import JsonLines, Stamper, cuts_of, holds_json_
 from shortlist.workflows.tables.rows import column_key, find_name
 from shortlist_client import GenerateRequest, build_request
 
+OutputFormat = Literal["jsonl", "csv", "tsv", "xlsx"]
 Concurrency = Annotated[int, typer.Option(help="Calls in flight.", min=1, max=256)]
 
 _OTHER_SPREADSHEETS = ("xls", "xlsm", "xlsb", "ods", "numbers")
 _LONGEST_REASON = 300
-
-
-class OutputFormat(StrEnum):
-    JSONL = "jsonl"
-    CSV = "csv"
-    TSV = "tsv"
-    XLSX = "xlsx"
 
 
 @dataclass(frozen=True)
@@ -112,33 +105,33 @@ def batch(
         raise typer.Exit(NO_ANSWER)
 
 
-def _format_by_name(output: Path) -> OutputFormat:
+def _format_by_name(output: Path) -> str:
     name = output.suffix.lower().removeprefix(".")
     if holds_json_lines(output):
-        if name in (OutputFormat.XLSX, *_OTHER_SPREADSHEETS):
+        if name in ("xlsx", *_OTHER_SPREADSHEETS):
             warn([f"{output} holds JSON Lines, and goes on so; for a workbook, name a new file"])
-        return OutputFormat.JSONL
+        return "jsonl"
     if name in _OTHER_SPREADSHEETS:
         raise SetupError(f"cannot write a .{name} file; name a .xlsx or .csv one")
-    return OutputFormat(name) if name in list(OutputFormat) else OutputFormat.JSONL
+    return name if name in get_args(OutputFormat) else "jsonl"
 
 
 def _open(
-    path: Path, kind: OutputFormat, reading: Reading, asked: GenerateRequest, total: int | None
+    path: Path, kind: str, reading: Reading, asked: GenerateRequest, total: int | None
 ) -> AbstractContextManager[Output]:
-    if kind is OutputFormat.JSONL:
+    if kind == "jsonl":
         return open_output(path, JsonLines())
     from shortlist.workflows.columns import AnswerColumns, constraint_in  # Slow imports.
     from shortlist.workflows.spreadsheet import Spreadsheet, WorkbookOutput
     from shortlist.workflows.tables.workbook import MAX_ROWS
 
     sheet = Spreadsheet(
-        delimiter="\t" if kind is OutputFormat.TSV else ",",
+        delimiter="\t" if kind == "tsv" else ",",
         shows_ids=reading.shows_ids,
         kept=reading.kept,
         answer=AnswerColumns(constraint_in(asked)),
         places=max(1, min(asked.selection.top, MAX_CHOICES)),  # No call ranks more.
-        is_for_workbook=kind is OutputFormat.XLSX,
+        is_for_workbook=kind == "xlsx",
     )
     if not sheet.is_for_workbook:
         return open_output(path, sheet)

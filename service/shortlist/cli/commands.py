@@ -8,9 +8,8 @@ import re
 import signal
 import sys
 import warnings
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import typer
 from google.protobuf.message import Message
@@ -41,6 +40,7 @@ from shortlist_client.v1.shortlist_pb2 import RenderPromptResponse, Replay
 _PROBE_SECONDS = 5.0
 _EVERY_INTERFACE = re.compile(r"^(0\.0\.0\.0|\[::\]):")
 
+Kind = Literal["schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools"]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole response as JSON.")]
 
 
@@ -69,17 +69,6 @@ def _freeze_loaded_objects() -> None:
     """Spares full garbage collections these objects, which would pause all calls for 0.1 s."""
     gc.collect()
     gc.freeze()
-
-
-class Kind(StrEnum):
-    SCHEMA = "schema"
-    REGEX = "regex"
-    CHOICES = "choices"
-    LARK = "lark"
-    GBNF = "gbnf"
-    KBNF = "kbnf"
-    TEMPLATE = "template"
-    TOOLS = "tools"
 
 
 def generate(
@@ -212,16 +201,16 @@ def _print_json(message: Message) -> None:
     print(json.dumps(as_json(message), indent=2))
 
 
-def _kind_of(file: str) -> Kind:
+def _kind_of(file: str) -> str:
     suffix = "json" if is_inline(file) else Path(file).suffix.lower().removeprefix(".")
-    if suffix in list(Kind):
-        return Kind(suffix)
+    if suffix in get_args(Kind):
+        return suffix
     try:
         if isinstance(document := json.loads(text_of(file)), list):
-            return Kind.TOOLS
+            return "tools"
         is_template = document.keys() == {"format", "slots"}
     except (ValueError, AttributeError, RecursionError):
         if suffix != "json":
             raise SetupError(f"cannot tell what {file} holds; say it with --kind") from None
         is_template = False
-    return Kind.TEMPLATE if is_template else Kind.SCHEMA
+    return "template" if is_template else "schema"

@@ -15,7 +15,7 @@ from shortlist.runtime.metrics import Metrics
 from shortlist.runtime.model import ServedModel
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.process import usable_cores
-from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings, ReplayMode
+from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 from shortlist.types.response import ServerInfo
 
 _log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def load_served_model(
             fewest_sequences=fewest_sequences(capacity),
             threads=model.threads or usable_cores(),
             gpu_layers=model.gpu_layers,
-            exact=model.replay == ReplayMode.EXACT,
+            exact=model.replay == "exact",
             template_date=model.template_date.date(),
         ),
         owned,

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from shortlist.errors import SetupError
 from shortlist.limits import MAX_N
@@ -26,11 +25,6 @@ class Setting:
     """The default for most models. Such a field stays None unless given, and the model decides."""
 
 
-class ReplayMode(StrEnum):
-    EXACT = "exact"
-    FAST = "fast"
-
-
 @dataclass(frozen=True)
 class ModelSettings:
     title: ClassVar[str] = "Model"
@@ -42,8 +36,9 @@ class ModelSettings:
     threads: Annotated[int | None, Setting("By default, as many as run at full speed.", 1)] = None
     gpu_layers: Annotated[int, Setting("Layers to offload: 0 is CPU only, -1 is all.", -1)] = 0
     replay: Annotated[
-        ReplayMode, Setting("fast uses llama.cpp's own kernels, which do not replay exactly.")
-    ] = ReplayMode.EXACT
+        Literal["exact", "fast"],
+        Setting("fast uses llama.cpp's own kernels, which do not replay exactly."),
+    ] = "exact"
     template_date: Annotated[datetime, Setting("Today, to chat templates.")] = datetime(2026, 1, 1)
 
 
