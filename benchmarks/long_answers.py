@@ -8,11 +8,11 @@ from itertools import cycle, islice
 import numpy as np
 
 from benchmarks.report import print_machine, print_table
+from harness.vocabularies import longest_match_vocabulary
 from shortlist.engine.job import Job, Submit
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Done, Given, Prompt, Report, Sample, ScoreTexts, Task
 from shortlist.model.protocol import Logits, Span, State, StepCost
-from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.request import Sampling
 
 _LENGTHS = (1_200, 12_000)

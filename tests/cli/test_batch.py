@@ -7,7 +7,7 @@ import pytest
 
 from harness.servers import eventually
 from shortlist.workflows.calls import in_order
-from shortlist.workflows.items import Input
+from shortlist.workflows.items import Input, Reading
 from tests.support.batches import Files, numbered
 from tests.support.scripted import endless, scripted_server
 from tests.support.tools import shortlist
@@ -76,13 +76,13 @@ def test_csv_with_a_named_column(files, encoding, mark):
     outcomes = [(r["line"], r["id"], "error" in r) for r in files.records()]
     unclosed = (5, "2", False) if mark == "\t" else (5, None, True)  # TSV may be as typed.
     assert outcomes == [(2, "1", False), unclosed, (6, "3", False), (7, "4", True)]
-    first = next(Input(files.folder / "in.csv", "Text").items())
+    first = next(Reading(Input(files.folder / "in.csv", "Text")).items())
     assert first.options == {"prompt": 'two\nlines, "quoted"'}
 
 
 def test_a_header_is_found_under_a_title_in_any_case(tmp_path):
     (file := tmp_path / "in.csv").write_text('sep=,\nMy export\n\nID, Prompt\n7, "a, b"\n')
-    assert [(i.line, i.id, i.options) for i in Input(file).items()] == [
+    assert [(i.line, i.id, i.options) for i in Reading(Input(file)).items()] == [
         (5, "7", {"prompt": "a, b"})
     ]
 
@@ -188,7 +188,7 @@ def test_reading_and_ordering_100_000_lines_takes_constant_memory(tmp_path):
     def peak(count):
         (file := tmp_path / "in.jsonl").write_text(numbered(count))
         tracemalloc.start()
-        ordered = in_order(lambda item: item.options, Input(file).items(), 4)
+        ordered = in_order(lambda item: item.options, Reading(Input(file)).items(), 4)
         assert sum(item.id == outcome["seed"] for item, outcome in ordered) == count
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()

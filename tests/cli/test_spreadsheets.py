@@ -14,7 +14,7 @@ from shortlist.errors import SetupError
 from shortlist.workflows.batch import open_output
 from shortlist.workflows.calls import confidence_of, in_order
 from shortlist.workflows.columns import AnswerColumns, constraint_of
-from shortlist.workflows.items import Input, Item, PromptTemplate
+from shortlist.workflows.items import Input, Item, PromptTemplate, Reading
 from shortlist.workflows.records import JsonLines, Stamp, Stamper
 from shortlist.workflows.spreadsheet import Spreadsheet
 from tests.support.batches import numbered
@@ -40,9 +40,8 @@ def sheet(delimiter=","):
 
 def items(tmp_path, name, text, template=None, **options):
     (tmp_path / name).write_text(text)
-    return list(
-        Input(tmp_path / name, template=template and PromptTemplate(template), **options).items()
-    )
+    input = Input(tmp_path / name, template=template and PromptTemplate(template), **options)
+    return list(Reading(input).items())
 
 
 def test_each_field_gets_a_column_between_those_kept_and_ours(files, scripted):
@@ -200,7 +199,7 @@ def test_rows_are_written_resumed_and_redone_in_constant_memory(tmp_path):
             [lambda item: answer(1) if item.id % 9 else FAILURE, lambda _: answer(2)]
         ):
             with open_output(tmp_path / f"{count}.csv", sheet()) as output:
-                todo = output.resume(Input(file).items(), STAMPER, retry_failed=retry)
+                todo = output.resume(Reading(Input(file)).items(), STAMPER, retry_failed=retry)
                 for item, outcome in in_order(work, todo, 4):
                     output.add(item, outcome)
                 output.finish()

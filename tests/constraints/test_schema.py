@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
+from harness.vocabularies import longest_match_vocabulary
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Malformed
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.tools.constraint import ToolCalls, Tools
 from shortlist.errors import InvalidRequest
-from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.sandbox.masks import Compile
 from shortlist.types.answer import Answer
 from shortlist.types.constraint import allows

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shortlist.model.vocabulary import longest_match_vocabulary
+from harness.vocabularies import longest_match_vocabulary
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.calling import written
 from tests.support.scripted import (

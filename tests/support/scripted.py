@@ -11,12 +11,12 @@ from itertools import chain
 import numpy as np
 
 from harness.servers import read_metric
+from harness.vocabularies import longest_match_vocabulary
 from shortlist.access import Tokens
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
 from shortlist.limits import Capacity
 from shortlist.model.protocol import State, StepCost
-from shortlist.model.vocabulary import longest_match_vocabulary
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.model import ServedModel
 from shortlist.server.lifecycle import Server, in_background

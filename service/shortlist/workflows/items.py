@@ -79,9 +79,6 @@ class Input(Source):
     def prompt_columns(self) -> Sequence[str]:
         return self.template.columns if self.template else [self.prompt_column or "prompt"]
 
-    def items(self) -> Iterator[Item]:
-        return Reading(self).items()
-
     def count(self) -> int | None:
         """Counts the items, or gives None for a pipe. Raises SetupError for a bad file."""
         if self.is_pipe:

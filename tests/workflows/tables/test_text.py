@@ -7,14 +7,14 @@ from contextlib import suppress
 import pytest
 
 from shortlist.errors import SetupError
-from shortlist.workflows.items import Input, PromptTemplate
+from shortlist.workflows.items import Input, PromptTemplate, Reading
 
 
 @pytest.fixture
 def prompts(tmp_path):
     def prompts(name, text, **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        items = Input(tmp_path / name, **options).items()
+        items = Reading(Input(tmp_path / name, **options)).items()
         return [item.problem or item.options.get("prompt") for item in items]
 
     return prompts
@@ -70,7 +70,7 @@ def test_a_title_that_is_a_columns_name_is_not_the_header(prompts):
 @pytest.mark.parametrize(("header", "kept"), [("prompt, Note", "a"), ("prompt,Note", " a")])
 def test_the_header_shows_whether_a_space_belongs_to_the_delimiter(tmp_path, header, kept):
     (path := tmp_path / "in.csv").write_text(f"{header}\nGo, a")
-    assert next(Input(path, keep=["Note"]).items()).kept == {"Note": kept}
+    assert next(Reading(Input(path, keep=["Note"])).items()).kept == {"Note": kept}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from shortlist.cli.request_options import RequestOptions
 from shortlist.errors import SetupError
 from shortlist.workflows.columns import constraint_of
-from shortlist.workflows.items import Input
+from shortlist.workflows.items import Input, Reading
 from shortlist.workflows.labels import read_labels
 from shortlist.workflows.tables import workbook
 from shortlist.workflows.tables.read import Source
@@ -64,7 +64,7 @@ def test_a_cell_has_one_text_whatever_its_style(tmp_path, value, style, text):
     book = book_of(path := tmp_path / "in.xlsx", Sheet=[["prompt"], [value]])
     book["Sheet"]["A2"].number_format = style
     book.save(path)
-    assert next(Input(path).items()).options == {"prompt": text}
+    assert next(Reading(Input(path)).items()).options == {"prompt": text}
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_cell_has_one_text_whatever_its_style(tmp_path, value, style, text):
 )
 def test_a_cell_that_has_lost_its_value_is_refused_by_line(tmp_path, value, cause):
     book_of(path := tmp_path / "in.xlsx", Sheet=[["prompt", "expected"], [value, 1], ["Go", value]])
-    assert cause in next(Input(path).items()).problem
+    assert cause in next(Reading(Input(path)).items()).problem
     with pytest.raises(SetupError, match=f"line 2 .*{cause}.*; line 3 .*{cause}"):
         read_labels(Input(path), None)
 
@@ -90,7 +90,7 @@ def test_of_several_sheets_with_the_columns_one_must_be_named(tmp_path):
         Input(path).count()
     with pytest.raises(SetupError, match="has no sheet 'July'"):
         Input(path, sheet="July").count()
-    assert next(Input(path, sheet="june").items()).options == {"prompt": "b"}
+    assert next(Reading(Input(path, sheet="june")).items()).options == {"prompt": "b"}
 
 
 def test_a_workbook_over_a_limit_is_refused_before_it_is_parsed(tmp_path):
@@ -127,7 +127,7 @@ def test_a_result_of_0_counts_only_if_it_was_calculated(tmp_path, settings, is_c
             for pattern, changed in changes.items():
                 text = re.sub(pattern, changed, text)
             new.writestr(name, text)
-    items = list(Input(path).items())
+    items = list(Reading(Input(path)).items())
     assert ["with no result" in item.problem for item in items[:3]] == [not is_calculated] * 3
     assert [item.problem or item.options["prompt"] for item in items[3:]] == ["0", "5"]
 
@@ -137,7 +137,7 @@ def test_a_row_of_data_is_not_the_header_and_a_title_is_not_either(tmp_path):
     with pytest.raises(SetupError, match=r"it has \['type', 'text'\]"):
         Input(path).count()
     book_of(path, Sheet=[["Prompt"], ["Shop", "Prompt"], ["A", "good"]])
-    assert [item.options for item in Input(path).items()] == [{"prompt": "good"}]
+    assert [item.options for item in Reading(Input(path)).items()] == [{"prompt": "good"}]
 
 
 def test_the_advice_for_examples_on_one_of_several_sheets_works(tmp_path):
@@ -149,4 +149,4 @@ def test_the_advice_for_examples_on_one_of_several_sheets_works(tmp_path):
     book["Todo"].sheet_state = "hidden"
     book.save(path)
     assert RequestOptions(examples=path).for_client(input)["examples"] == [("a", "b")]
-    assert next(input.items()).options == {"prompt": "c"}
+    assert next(Reading(input).items()).options == {"prompt": "c"}

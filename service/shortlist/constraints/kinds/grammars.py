@@ -26,7 +26,7 @@ from shortlist.limits import (
     MAX_CONSTRAINT_RULES,
     require_at_most,
 )
-from shortlist.model.vocabulary import longest_match_vocabulary
+from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.constraint import Matcher, Outline, allows
 
 _END_TOKEN = 256
@@ -89,7 +89,7 @@ def _parses(start: Matcher, text: str) -> bool:
 @cache
 def _byte_libraries() -> Libraries:
     pieces = [*(bytes([byte]) for byte in range(_END_TOKEN)), b""]
-    return Libraries(longest_match_vocabulary(pieces, (_END_TOKEN,)))
+    return Libraries(Vocabulary(pieces, (_END_TOKEN,), lambda text, **_: [*text.encode()]))
 
 
 class Regex(Grammar):
