@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 from shortlist.errors import shorten
 from shortlist.types.answer import Leaf, child_pointer
@@ -14,14 +14,8 @@ _SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|\[\s*\]|\{\s*\}|[^\s,:\[\]{}]+')
 
 def parse_json(text: str, *, unique_keys: bool = True) -> Any:
     """Raises ValueError, also on what parsers disagree about: NaN, 1e999 and repeated keys."""
-    return json.loads(
-        text,
-        parse_constant=_refuse_number,
-        parse_float=lambda digits: (
-            n if math.isfinite(n := float(digits)) else _refuse_number(digits)
-        ),
-        object_pairs_hook=_without_repeats if unique_keys else None,
-    )
+    to_dict = _without_repeats if unique_keys else None
+    return json.loads(text, parse_constant=_finite, parse_float=_finite, object_pairs_hook=to_dict)
 
 
 def leaves_of(text: str, value: object) -> tuple[Leaf, ...]:
@@ -42,8 +36,10 @@ def leaves_of(text: str, value: object) -> tuple[Leaf, ...]:
     return tuple(walk(value, ""))
 
 
-def _refuse_number(spelling: str) -> NoReturn:
-    raise ValueError(f"{shorten(spelling)} is not a finite number")
+def _finite(spelling: str) -> float:
+    if not math.isfinite(number := float(spelling)):
+        raise ValueError(f"{shorten(spelling)} is not a finite number")
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -45,6 +45,7 @@ def require_choices(path: str, options: Sequence[str], descriptions: Description
 @dataclass(frozen=True)
 class Choices(Kind):
     kind = "choices"
+    is_described = True
 
     options: tuple[str, ...]
     descriptions: Descriptions = ()
@@ -52,10 +53,6 @@ class Choices(Kind):
     @classmethod
     def example(cls) -> Self:
         return cls(("1", "2"))
-
-    @property
-    def is_described(self) -> bool:
-        return True
 
     @property
     def open_endings(self) -> bytes:

@@ -1,6 +1,6 @@
 """A JSON Schema."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
 
 from shortlist.constraints.backends.libraries import Libraries
@@ -19,18 +19,12 @@ from shortlist.types.constraint import Outline
 class JsonSchema(TextConstraint):
     kind = "json_schema"
     example_text = '{"type": "integer"}'
+    literals = ('",',)
+    is_described = True
 
     @cached_property
     def quotes_source(self) -> bool:
         return has_verbatim(self.text)
-
-    @property
-    def literals(self) -> Sequence[str]:
-        return ('",',)
-
-    @property
-    def is_described(self) -> bool:
-        return True
 
     def validate(self) -> None:
         super().validate()

@@ -217,14 +217,11 @@ def has_verbatim(text: str) -> bool:
 def unwrapped(root: Any) -> Any:
     """The schema within one of the envelopes that OpenAI's API, and others, put around it."""
     while isinstance(root, dict) and root.get("type", "function") in ("function", "json_schema"):
-        inner = [key for key in root if key not in _ENVELOPE_EXTRAS]
-        if (
-            len(inner) != 1
-            or inner[0] not in _ENVELOPE_KEYS
-            or not isinstance(root[inner[0]], dict)
-        ):
-            break
-        root = root[inner[0]]
+        match [key for key in root if key not in _ENVELOPE_EXTRAS]:
+            case [key] if key in _ENVELOPE_KEYS and isinstance(root[key], dict):
+                root = root[key]
+            case _:
+                break
     return root
 
 

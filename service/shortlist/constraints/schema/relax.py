@@ -122,7 +122,8 @@ class Relaxation:
             ):
                 relaxed[keyword] = value
             elif keyword == "$ref":
-                relaxed[keyword] = self._follow(value, resolver)
+                found = self._look_up(value, resolver)
+                relaxed[keyword] = self._reference_to(found.contents, found.resolver)
             elif keyword in ("items", "additionalProperties", "propertyNames"):
                 relaxed[keyword] = self._relax(value, resolver)
             elif keyword in ("allOf", "anyOf", "oneOf", "prefixItems"):
@@ -177,10 +178,6 @@ class Relaxation:
             if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
                 node[flag] = node.pop(bound)
         return node
-
-    def _follow(self, reference: str, resolver: "Resolver[Any]") -> int:
-        found = self._look_up(reference, resolver)
-        return self._reference_to(found.contents, found.resolver)
 
     def _look_up(self, reference: str, resolver: "Resolver[Any]") -> "Resolved[Any]":
         try:
