@@ -234,6 +234,7 @@ def test_beyond_loopback_client_certificates_guard_the_metrics_too(
             http_status(url, context=tls_context(certificates))
 
 
+@pytest.mark.slow
 def test_the_image_starts_only_with_tokens_or_the_choice_to_go_without(tmp_path, taken_port):
     def instruction(name):
         return re.search(f"(?m)^{name} (.*)", (ROOT / "Dockerfile").read_text())[1]
@@ -255,6 +256,7 @@ def test_a_ray_replica_starts_only_with_tokens_or_the_choice_to_go_without(tmp_p
         build_admission(model, CapacitySettings(), NetworkSettings(), print)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "env", "cause"),
     [

@@ -39,6 +39,7 @@ def send(scripted, body, **headers):
     return answer(post(scripted.addresses["http"], body, content_length=len(body), **headers))
 
 
+@pytest.mark.slow
 def test_a_thousand_idle_connections_to_http_on_1024_descriptors_silence_no_port(tiny_model):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(4096, hard)), hard))

@@ -92,6 +92,7 @@ def test_a_file_of_the_wrong_shape_is_one_error(files):
     assert "JSON array" in files.run("in.json", '[\n{"prompt": "a"}\n]', status=1).stderr
 
 
+@pytest.mark.slow
 def test_after_a_kill_it_resumes_with_nothing_lost_or_doubled(files, scripted):
     files.run("in.jsonl", numbered(300))
     whole = files.output.read_bytes()
@@ -120,6 +121,7 @@ def test_it_never_writes_over_another_batch_or_its_own_input(files):
     assert files.output.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_full_queue_is_waited_out_and_a_lost_server_stops_the_batch(tmp_path):
     with scripted_server(max_running=1, max_queued=0) as scripted:
         scripted.model.script = endless

@@ -42,6 +42,7 @@ def in_a_terminal(*arguments):
     return shown.decode()
 
 
+@pytest.mark.slow
 def test_with_no_server_it_starts_its_own(model_path):
     arguments = ("Is ice cold?", "-n", 4, "--regex", "yes|no", "--json", "--model", model_path)
     done = shortlist_process("generate", *arguments)

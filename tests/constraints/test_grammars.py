@@ -73,6 +73,7 @@ def random_gbnf(chance):
     return f"root ::= {body(1, ['x', 'root'])}\nx ::= {body(1, ['x'])}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grammar", [*WRITTEN, *(random_gbnf(random.Random(n)) for n in range(25))])
 def test_gbnf_means_what_it_means_in_llama_cpp(vocab, grammar):
     compiled, chance, verdicts = Compiled(Gbnf(grammar)), random.Random(0), set()

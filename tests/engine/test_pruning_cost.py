@@ -32,6 +32,7 @@ def rows(outcome):
     return outcome.usage.evaluated_tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draft", [False, True])
 def test_at_any_number_of_sequences_with_or_without_reasoning(draft):
     pruning = saving = 0
@@ -50,6 +51,7 @@ def test_at_any_number_of_sequences_with_or_without_reasoning(draft):
     assert pruning > 0.8 * len(SEEDS) and saving > 0.6 * len(SEEDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", list(ARCHITECTURES)[1:])
 def test_where_the_model_cannot_trim_it_holds_with_enough_sequences_and_else_on_the_whole(
     architecture,

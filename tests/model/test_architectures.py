@@ -59,6 +59,7 @@ def test_scores_agree_with_a_plain_forward_pass(client, model_path):
         assert scores.logprob < scores.constraint_logprob < 0
 
 
+@pytest.mark.slow
 def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_path):
     start, ending = f"The password is zebra lamp. {filler(40, 0)}", " The password is"
     options = {"regex": " zebra lamp[a-z .]{30}", "token_logprobs": True, "seed": 3, "n": 3}
@@ -73,6 +74,7 @@ def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_pa
     assert found != pytest.approx(forgetful, abs=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "replay", "own", "stock"),
     [

@@ -37,11 +37,13 @@ def test_traffic_cancellation_eviction_and_threads_change_no_bit(weights, seed):
     assert not any(differences(weights, KernelContext, seed, 12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", variants()[1:], ids=lambda variant: variant.name)
 def test_it_holds_on_the_kernels_of_lesser_cpus(weights, variant):
     assert not any(differences(weights, partial(KernelContext, variant=variant), seed=3, count=6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M"])
 def test_it_holds_for_other_weights(model_path, tmp_path, kind):
     with closing(Weights(quantize(model_path, kind, tmp_path / "m.gguf"), exact=True)) as other:
@@ -49,11 +51,13 @@ def test_it_holds_for_other_weights(model_path, tmp_path, kind):
         assert not any(differences(other, KernelContext, seed=5, count=6))
 
 
+@pytest.mark.slow
 def test_it_holds_for_weights_that_are_left_to_llama_cpp(uncovered):
     assert probe.replays_exactly(uncovered, threads=2)
     assert not any(differences(uncovered, KernelContext, seed=5, count=6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "shape", "kind"),
     [
@@ -82,6 +86,7 @@ def require_exact(path):
             assert not any(differences(weights, KernelContext, seed, 12))
 
 
+@pytest.mark.slow
 def test_it_fails_on_the_stock_kernels(weights):
     assert any(any(differences(weights, Context, seed)) for seed in range(3))
 
@@ -92,6 +97,7 @@ def test_the_probe_notices_the_stock_kernels(weights, monkeypatch):
     assert not probe.replays_exactly(weights, threads=2)
 
 
+@pytest.mark.slow
 def test_the_probe_notices_a_lone_row_in_a_stock_product(uncovered, monkeypatch):
     monkeypatch.setattr(Hook, "has_stock_matmuls", False)
     assert not probe.replays_exactly(uncovered, threads=2)

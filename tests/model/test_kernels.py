@@ -48,6 +48,7 @@ def test_the_popular_files_run_wholly_on_them(wide_model, tmp_path, kind, own, s
         assert model.kernels.own == ("attention", *own) and model.kernels.stock == tuple(stock)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_S", "Q5_K_S", "Q6_K"])
 def test_they_are_about_as_near_to_f32_as_the_stock_kernels(wide_model, tmp_path, kind):
     path = quantize(wide_model, kind, tmp_path / "m.gguf", pure=True)
@@ -75,6 +76,7 @@ def test_attention_agrees_with_llama_cpp_on_a_long_prompt(architecture, shape, t
     assert abs(mean_kl(stock, own)) < 1e-5
 
 
+@pytest.mark.slow
 @needs_our_products
 @pytest.mark.skipif(not psutil.LINUX, reason="it reads /proc")
 def test_the_file_and_the_unused_cache_are_not_kept_in_memory(model_path, tmp_path):

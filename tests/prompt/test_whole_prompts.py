@@ -27,6 +27,7 @@ def chat(roles):
     return [Message(ROLES[role], f"Text {place}.") for place, role in enumerate(roles)]
 
 
+@pytest.mark.slow
 def test_a_tekken_model_of_40_layers_with_no_template_is_prompted_as_mistral(tmp_path):
     path = tmp_path / "mistral.gguf"
     write_tiny_model(path, "llama", Shape(layers=40), pre_tokenizer="tekken")
@@ -78,6 +79,7 @@ def test_a_template_with_no_place_for_a_question_is_refused(template):
         renderer_of(template)
 
 
+@pytest.mark.slow
 def test_a_model_that_names_an_unknown_format_does_not_start(tmp_path):
     path = write_tiny_model(tmp_path / "m.gguf", "llama", template="alpaca")
     done = shortlist_process("serve", "--model", path, "--listen", "127.0.0.1:0", status=1)

@@ -41,6 +41,7 @@ def now(server):
     return json.loads(run(sys.executable, RELEASED / "program.py", server.address()).stdout)
 
 
+@pytest.mark.slow
 def test_a_released_clients_calls_work_through_that_client_and_through_todays(release, server, now):
     then = run_on(release, RELEASED / "program.py", server.address())
     assert [Path(each["client"]).is_relative_to(release) for each in (then, now)] == [True, False]

@@ -27,6 +27,7 @@ def regex_client(tmp_path_factory):
         assert not server.events("fault")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("field", "prompt", "options"),
     [
@@ -56,6 +57,7 @@ def test_the_most_extreme_sampling_gives_finite_scores(regex_client, sampling):
     assert all(math.isfinite(candidate.scores.logprob) for candidate in response.candidates)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("context", "replay"), [(16, "exact"), (64, "fast")])
 def test_the_smallest_contexts_serve_a_small_call(tiny_model, context, replay):
     with (

@@ -82,6 +82,7 @@ def test_the_command_tells_a_default_from_the_same_value_given():
     assert seen == [(None, None), (96, 16)]
 
 
+@pytest.mark.slow
 def test_a_server_shows_what_it_chose_and_runs_any_n_in_it(hybrid):
     with Shortlist("--model", hybrid, "--threads", 1) as server, server.client() as client:
         (loaded,) = server.events("loaded")

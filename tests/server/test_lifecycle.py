@@ -78,6 +78,7 @@ def test_a_drain_starts_with_not_serving_and_goaway_and_started_calls_finish():
         assert len(stream.answer().text) == 9
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_call_finish_cuts_one_that_outlasts_the_grace_and_exits_0(tiny_model):
     with Shortlist("--model", tiny_model, "--grace", 3, "--threads", 1) as server:
         client = server.client(retries=0)
@@ -99,6 +100,7 @@ def test_if_the_engine_dies_every_call_fails_and_the_process_exits_1(tiny_model)
         assert server.process.wait(30) == 1 and "the disk fell off" in server.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listener", ["listen", "http", "metrics"])
 def test_a_port_in_use_is_one_line_and_status_1(server, tiny_model, listener):
     network = ("--listen", "127.0.0.1:0", f"--{listener}", server.address())

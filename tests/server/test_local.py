@@ -29,6 +29,7 @@ def model(tiny_model, tmp_path):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, pytest.param(10, marks=pytest.mark.slow)])
 def test_several_in_a_row_leave_the_host_as_one_does(tiny_model, count):
     done = run(sys.executable, ROOT / "tests/support/host.py", tiny_model, count)

@@ -61,6 +61,7 @@ def test_eight_greedy_candidates_cost_one(client):
     assert eight.usage.evaluated_tokens == one.usage.evaluated_tokens
 
 
+@pytest.mark.slow
 def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path):
     prompt, options = filler(30, 77), {"n": 3, "max_tokens": 8}
     cold = respond(client, prompt, **options)
@@ -79,6 +80,7 @@ def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path
     assert cold.fingerprint == half.fingerprint
 
 
+@pytest.mark.slow
 def test_fast_replay_says_so_and_changes_the_fingerprint(client, model_path):
     options = ("--model", model_path, "--threads", 1, "--replay", "fast")
     with Shortlist(*options) as fast, fast.client() as other:
@@ -96,6 +98,7 @@ def test_the_log_and_the_server_info_say_which_kernels_serve(server, client):
     assert server.events("ready")[0]["kernels"] == expected
 
 
+@pytest.mark.slow
 def test_drafting_is_on_by_default_and_turning_it_off_changes_no_bit(client, model_path):
     text = "Maria Lopez of Harbour Lane booked a table for six."
     value = {"type": ["string", "null"]}

@@ -18,6 +18,8 @@ class Bench:
             express_cells=express_cells,
             draft=False,
         )
+        # A pause of this process would otherwise make a job sit out hundreds of these quick steps.
+        self.scheduler._pacer.sitting_out = lambda ready: []
         self.finished = {}
         self.seconds = {}
         """When each ended, by the model's own costs."""

@@ -96,7 +96,7 @@ class Worker:
             try:
                 raise outcome
             finally:
-                del outcome  # A cycle through the traceback would keep this worker alive.
+                del outcome, reply  # A cycle through the traceback would keep this worker alive.
         return cast(_Outcome, outcome)
 
     def close(self) -> None:

@@ -124,6 +124,7 @@ def test_a_prompt_that_cannot_fit_gets_both_numbers_and_one_that_can_gets_the_ro
         assert scripted.ask(endless, "x" * 500, raw=True, n=8).best.token_count == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", ["a", " ", "1", "語"])
 def test_one_long_run_does_not_break_the_real_tokenizer(client, filler):
     with pytest.raises(CallError, match="the context holds 8192"):

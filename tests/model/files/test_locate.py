@@ -50,6 +50,7 @@ def test_a_split_model_is_fetched_whole_and_loads(hub, tmp_path):
     assert first.name == "m-00001-of-00003.gguf" and Weights(first).trained_context == 4096
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [({"config.json": b'{"model_type": "gpt2"}'}, "convert_hf_to_gguf.py"), ({}, "no config.json")],
@@ -61,6 +62,7 @@ def test_what_cannot_be_converted_is_refused_before_its_weights_are_fetched(hub,
     assert not any("safetensors" in path for path in hub.requests)
 
 
+@pytest.mark.slow
 def test_conversion_survives_a_full_disk_a_kill_and_two_starts(safetensors, model_path, tmp_path):
     env = {"SHORTLIST_CACHE_DIR": str(tmp_path)}
 
@@ -78,6 +80,7 @@ def test_conversion_survives_a_full_disk_a_kill_and_two_starts(safetensors, mode
     assert path.read_bytes() == model_path.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

@@ -56,6 +56,7 @@ def leave(hub, name, content):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "number", "status"),
     [

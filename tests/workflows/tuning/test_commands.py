@@ -97,6 +97,7 @@ def test_a_task_from_another_model_warns_once_and_does_not_resume_this_ones_batc
     assert "not from this input and these options" in desk.run(batch, status=1).stderr
 
 
+@pytest.mark.slow
 def test_an_interrupted_fit_keeps_its_pools(desk, fitted):
     whole, kept = (desk.folder / "task.json.pools").read_bytes(), desk.folder / "again.json.pools"
     agent, model = travel_agent(0.4), desk.scripted.model
@@ -171,7 +172,7 @@ def test_a_fit_corrects_the_models_bias_among_choices(desk):
         ("fit others.jsonl -o t.json", "at least 10 different labelled items, and there are 8"),
         (f"{FIT} -o labels.jsonl", "labels.jsonl is an input too"),
         (f"{FIT} -o t.json --prune", "fit takes no --prune"),
-        (f"{FIT} -o t.json --max-tokens 9999", "line "),
+        (f"{FIT} -o t.json --check output.nothing", "line "),
         (f"{FIT} -o t.json --check false -n 1", "no label got a valid candidate"),
     ],
 )
