@@ -62,7 +62,7 @@ def test_with_no_valid_candidate_the_partials_end_with_the_error(drive):
     assert (values_in(outcome["partials"]), outcome["reasons"]) == (["a", "ab"], ["lost"])
 
 
-@pytest.mark.parametrize("language", ["python", "typescript"])
+@pytest.mark.parametrize("language", ["python", pytest.param("typescript", marks=pytest.mark.slow)])
 def test_partials_asked_for_after_started_are_of_the_same_candidates(drive, scripted):
     scripted.model.script = saying(
         {f"{a}{b}{c}": 1 for a in "abcd" for b in "efgh" for c in "ijkl"}

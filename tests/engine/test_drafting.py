@@ -43,7 +43,6 @@ def quoting_calls(chance):
         yield call.but(selection, prompt=prompted(PASSAGE), seeds=seeds, literals=[[ord("-")]])
 
 
-@pytest.mark.slow
 def test_drafting_changes_no_text_score_pruning_or_delta_under_any_load():
     accepted = rejected = pruned = 0
     for seed in range(150):

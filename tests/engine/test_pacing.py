@@ -19,7 +19,7 @@ def slow_jobs(monkeypatch, bench, names, *, known=True):
 
 
 def test_after_a_first_slow_step_its_tenants_untried_masks_rest_once(monkeypatch):
-    bench = Bench()
+    bench = Bench(paced=True)
     slow_jobs(monkeypatch, bench, "a", known=False)
     bench.add("untried", max_tokens=10, has_untried_masks=True)
     bench.add("another's", max_tokens=15, has_untried_masks=True, cache_key="2")
@@ -29,7 +29,7 @@ def test_after_a_first_slow_step_its_tenants_untried_masks_rest_once(monkeypatch
 
 
 def test_jobs_with_slow_masks_get_a_quarter_of_the_time_and_still_finish(monkeypatch):
-    bench = Bench()
+    bench = Bench(paced=True)
     spent = slow_jobs(monkeypatch, bench, "abc")
     bench.add("quick", max_tokens=300)
     bench.run(300)

@@ -61,7 +61,6 @@ def test_eight_greedy_candidates_cost_one(client):
     assert eight.usage.evaluated_tokens == one.usage.evaluated_tokens
 
 
-@pytest.mark.slow
 def test_cold_warm_half_shared_in_a_crowd_and_after_a_restart(client, model_path):
     prompt, options = filler(30, 77), {"n": 3, "max_tokens": 8}
     cold = respond(client, prompt, **options)

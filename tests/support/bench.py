@@ -8,7 +8,7 @@ from tests.support.traffic import Call
 
 
 class Bench:
-    def __init__(self, express_cells=0, max_running=4, max_batch_tokens=32, **shape):
+    def __init__(self, express_cells=0, max_running=4, max_batch_tokens=32, paced=False, **shape):
         self.model = ScriptedModel(endless, **shape)
         self.model.max_batch_tokens = max_batch_tokens
         self.scheduler = Scheduler(
@@ -18,8 +18,8 @@ class Bench:
             express_cells=express_cells,
             draft=False,
         )
-        # A pause of this process would otherwise make a job sit out hundreds of these quick steps.
-        self.scheduler._pacer.sitting_out = lambda ready: []
+        if not paced:  # A pause of this process would make a job sit out hundreds of quick steps.
+            self.scheduler._pacer.sitting_out = lambda ready: []
         self.finished = {}
         self.seconds = {}
         """When each ended, by the model's own costs."""
