@@ -31,7 +31,7 @@ _MALFORMED: list[dict[str, Any]] = [
     {"regex": "([a-z"},
     {"schema": "{"},
     {"top_p": 2},
-    {"max_tokens": 10**6},
+    {"max_tokens": 0},
     {"checks": ["1 +"]},
     {"gbnf": "root ::= missing"},
 ]

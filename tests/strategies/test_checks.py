@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from shortlist.sandbox.calls import Examine, Reads, TryExpression
+from shortlist.sandbox.calls import CelProgram, Examine, Reads
 from shortlist.types.constraint import Part
 from shortlist_client import CallError, Candidate
 from tests.support.scripted import saying
@@ -175,5 +175,5 @@ def test_the_limit_on_loops_is_stated(scripted, items, reason):
     ],
 )
 def test_what_an_expression_reads_comes_from_its_syntax(text, scores, any_score, source):
-    reads = Examine(TryExpression("", text, numeric=False), Part(), Part()).run(None)
+    reads = Examine(CelProgram("", text, numeric=False), Part(), Part()).run(None)
     assert reads == Reads(frozenset(scores.split()), any_score, source)

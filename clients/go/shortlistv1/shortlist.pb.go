@@ -492,8 +492,8 @@ type RankRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The prompt and the options, which are required. `n` is ignored, so the request that made a set
 	// of candidates can rank them again. `seed` and `sampling` apply only to the reasoning, if there
-	// is any. `prune`, `fill` and EXHAUSTIVE are refused, but a task that was fitted on choices
-	// works.
+	// is any. `prune`, `fill` and EXHAUSTIVE are refused, but a `ranker` that was fitted on
+	// choices works.
 	Request *GenerateRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
 	// The answers, from 1 to Limits.max_n of them. Each becomes the candidate with its index. With
 	// tools, a text that makes calls is given as JSON: {"name": ..., "arguments": ...}, or a list of
@@ -3112,7 +3112,7 @@ func (x *Partial) GetJson() string {
 // What is known before the first token.
 type Started struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each candidate's seed, by index. The first is the request's. The list is empty under
+	// Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty under
 	// EXHAUSTIVE, unless reasoning is sampled.
 	Seeds []uint32 `protobuf:"varint,1,rep,packed,name=seeds,proto3" json:"seeds,omitempty"`
 	// The same as GenerateResponse.fingerprint.

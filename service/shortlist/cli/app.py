@@ -42,7 +42,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def gathered(call: typer.Context, **values: Any) -> None:
         if values.get("server") and ModelSettings in groups.values():
             unused = (field.name for field in fields(ModelSettings))
-            # Only flags count, since a variable may well be meant for `serve`.
+            # Only flags get a warning: an environment variable may be meant for `serve`.
             flags = (flag_of(name) for name in unused if _source(call, name) == "COMMANDLINE")
             warn(f"{flag} is ignored, as --server has its own model" for flag in flags)
         built = {

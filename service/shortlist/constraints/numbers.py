@@ -36,7 +36,11 @@ class Interval:
         return self._mirrored().above(-bound, strictly=strictly)._mirrored()
 
     def ends(self) -> tuple[Fraction, Fraction]:
-        """The lowest and highest value. An open end stops at 64 bits, or beyond the other end."""
+        """The lowest and highest value.
+
+        A side with no bound gets the limit of a 64-bit integer, or a wider one if the other
+        side's bound already lies past that.
+        """
         return -self._mirrored()._top(), self._top()
 
     def lark(self) -> str | None:

@@ -77,7 +77,7 @@ class Branch:
 
     @property
     def healing(self) -> Healing | None:
-        """The prompt's healing, until the first draw."""
+        """Token healing lets the first draw replace the prompt's last token. None after that."""
         return self._task.prompt.healing if self.recorded == len(self._task.prompt.tokens) else None
 
     @property

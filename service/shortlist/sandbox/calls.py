@@ -22,7 +22,7 @@ _verifier = lru_cache(16)(Constraint.verifier)
 
 
 @lru_cache(256)
-def _compiled(tried: "TryExpression") -> "Expression":
+def _compiled(tried: "CelProgram") -> "Expression":
     from shortlist.constraints.cel import Expression  # The import takes 12 MB.
 
     return Expression(tried.field, tried.text, numeric=tried.numeric)
@@ -92,7 +92,7 @@ class VerifyText:
 
 
 @dataclass(frozen=True)
-class TryExpression:
+class CelProgram:
     """A CEL expression. Running the call only compiles it. Raises InvalidRequest."""
 
     field: str
@@ -100,8 +100,8 @@ class TryExpression:
     numeric: bool
 
     @property
-    def warm_up(self) -> "TryExpression":
-        return TryExpression("", "true", numeric=False)
+    def warm_up(self) -> "CelProgram":
+        return CelProgram("", "true", numeric=False)
 
     def run(self, libraries: Libraries) -> None:
         _compiled(self)
@@ -122,12 +122,12 @@ class Reads:
 class Examine:
     """Checks an expression against the shapes of its variables. Raises InvalidRequest."""
 
-    expression: TryExpression
+    expression: CelProgram
     output: Part
     scores: Part
 
     @property
-    def warm_up(self) -> TryExpression:
+    def warm_up(self) -> CelProgram:
         return self.expression.warm_up
 
     def run(self, libraries: Libraries) -> Reads:
@@ -141,14 +141,14 @@ class Examine:
 class Evaluate:
     """Gives the expression's value, or the reason why it has none."""
 
-    expression: TryExpression
+    expression: CelProgram
     text: str
     output: object
     source: str
     scores: Mapping[str, float | Mapping[str, float]]
 
     @property
-    def warm_up(self) -> TryExpression:
+    def warm_up(self) -> CelProgram:
         return self.expression.warm_up
 
     def run(self, libraries: Libraries) -> float | str:

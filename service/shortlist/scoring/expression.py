@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from shortlist.errors import InvalidRequest, as_refusal, shorten
 from shortlist.request import Request
-from shortlist.sandbox.calls import Evaluate, Examine, Reads, TryExpression
+from shortlist.sandbox.calls import CelProgram, Evaluate, Examine, Reads
 from shortlist.scoring.pool import Pool, Score, ValidCandidate
 from shortlist.scoring.scorer import Needs, Readable, Scorer, ScoringContext
 from shortlist.types.constraint import Part
@@ -21,7 +21,7 @@ class _Cel(Scorer):
     may_reject = True
     is_readable = False
 
-    def __init__(self, request: Request, program: TryExpression) -> None:
+    def __init__(self, request: Request, program: CelProgram) -> None:
         super().__init__(request)
         self._program = program
         self._source = ""
@@ -89,7 +89,7 @@ class Check(_Cel):
 
     def __init__(self, request: Request, place: int) -> None:
         field, text = f"checks[{place}]", request.checks[place]
-        super().__init__(request, TryExpression(field, text, numeric=False))
+        super().__init__(request, CelProgram(field, text, numeric=False))
         self._label = f"{field} `{shorten(text, 200)}`"
 
     def _problem(self, score: Readable) -> str:
@@ -112,7 +112,7 @@ class Expression(_Cel):
 
     def __init__(self, request: Request) -> None:
         text = request.selection.expression or ""
-        super().__init__(request, TryExpression(self.option, text, numeric=True))
+        super().__init__(request, CelProgram(self.option, text, numeric=True))
 
     def _score(self, entry: ValidCandidate, outcome: float | str) -> Score:
         if not isinstance(outcome, str):

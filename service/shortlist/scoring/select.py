@@ -156,9 +156,8 @@ class Selector:
             self._running.append(scorer)
 
     def _waits(self, scorer: Scorer) -> bool:
-        if scorer.needs is not Needs.CANDIDATE or any(
-            s.name in scorer.reads for s in self._waiting
-        ):
+        reads_a_waiting_score = any(other.name in scorer.reads for other in self._waiting)
+        if scorer.needs is not Needs.CANDIDATE or reads_a_waiting_score:
             return True
         # One job for the whole pool costs least. But an early stop needs each verdict at once,
         # and under a time budget one slow candidate could leave no time for that job.

@@ -29,7 +29,10 @@ def load_served_model(
     owned: ExitStack,
     on_death: Callable[[], object],
 ) -> ServedModel:
-    """Downloads and loads the model, blocking. Close `owned` only once no thread uses it."""
+    """Downloads and loads the model, blocking.
+
+    Closing `owned` frees the weights, the engine and the workers, so no thread may still use them.
+    """
     from shortlist.model.loading import ModelSpec, load  # Slow, so the listeners open first.
 
     express_cells = model.context // _EXPRESS_SHARE

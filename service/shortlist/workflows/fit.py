@@ -30,7 +30,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _N = 16
 _TEMPERATURE = 1.2
-"""A ranker can only choose what the pool holds. docs/quality.md has the measurements."""
+"""High, so that the pool is varied enough to hold the right answer. See docs/quality.md."""
 _REFUSED = {
     "raw": "examples need a chat",
     "source": "each label's own message is its source",
@@ -69,7 +69,7 @@ class Pools:
         return response
 
     def _key(self, request: pb.GenerateRequest) -> str:
-        """Only the examples that the model reads count, so a new label redoes few pools."""
+        """Only the examples in the prompt count, so adding a label invalidates few kept pools."""
         rest = pb.GenerateRequest()
         rest.CopyFrom(request)
         rest.ClearField("examples")

@@ -351,8 +351,8 @@ class RankRequest(_message.Message):
     def request(self) -> Global___GenerateRequest:
         """The prompt and the options, which are required. `n` is ignored, so the request that made a set
         of candidates can rank them again. `seed` and `sampling` apply only to the reasoning, if there
-        is any. `prune`, `fill` and EXHAUSTIVE are refused, but a task that was fitted on choices
-        works.
+        is any. `prune`, `fill` and EXHAUSTIVE are refused, but a `ranker` that was fitted on
+        choices works.
         """
 
     @_builtins.property
@@ -1867,7 +1867,7 @@ class Started(_message.Message):
     """The number of candidates that will follow."""
     @_builtins.property
     def seeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Each candidate's seed, by index. The first is the request's. The list is empty under
+        """Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty under
         EXHAUSTIVE, unless reasoning is sampled.
         """
 

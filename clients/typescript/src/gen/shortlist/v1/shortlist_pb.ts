@@ -201,8 +201,8 @@ export type RankRequest = Message$1<"shortlist.v1.RankRequest"> & {
   /**
    * The prompt and the options, which are required. `n` is ignored, so the request that made a set
    * of candidates can rank them again. `seed` and `sampling` apply only to the reasoning, if there
-   * is any. `prune`, `fill` and EXHAUSTIVE are refused, but a task that was fitted on choices
-   * works.
+   * is any. `prune`, `fill` and EXHAUSTIVE are refused, but a `ranker` that was fitted on
+   * choices works.
    *
    * @generated from field: shortlist.v1.GenerateRequest request = 1;
    */
@@ -1700,7 +1700,7 @@ export const PartialSchema: GenMessage<Partial$> = /*@__PURE__*/
  */
 export type Started = Message$1<"shortlist.v1.Started"> & {
   /**
-   * Each candidate's seed, by index. The first is the request's. The list is empty under
+   * Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty under
    * EXHAUSTIVE, unless reasoning is sampled.
    *
    * @generated from field: repeated uint32 seeds = 1;
