@@ -1,7 +1,7 @@
 """Finds long runs of similar characters, which would crash or stall llama.cpp's pre-tokenizers.
 
-Most pre-tokenizers use std::regex, which takes a stack frame per character of a match. Three of them
-also take quadratic time on a run. A match is never much longer than a run.
+Most pre-tokenizers use std::regex, which takes a stack frame per character of a match. Three of
+them also take quadratic time on a run. A match is never much longer than a run.
 """
 
 import math
