@@ -26,7 +26,7 @@ class Cache:
         self.compiles, self.cancelled, self.delay = Counter(), 0, 0
         self.constraints = CompiledConstraints(self.compile, budget)
 
-    async def compile(self, constraint, source):
+    async def compile(self, constraint, source, tenant):
         self.compiles[constraint.text] += 1
         try:
             await asyncio.sleep(self.delay)
@@ -147,7 +147,7 @@ def test_a_constraint_is_charged_for_what_it_takes_once_compiled():
     try:
         sources = ("one word", " ".join(map(str, range(10_000))))
         small, large = (
-            asyncio.run(sandbox.compile(QUOTING, source)).worker.size for source in sources
+            asyncio.run(sandbox.compile(QUOTING, source, "")).worker.size for source in sources
         )
     finally:
         sandbox.close()

@@ -50,7 +50,7 @@ class _SingleFlight(Generic[_Outcome]):
 class CompiledConstraints:
     def __init__(
         self,
-        compile: Callable[[Constraint, str | None], Awaitable[Compiled]],
+        compile: Callable[[Constraint, str | None, str], Awaitable[Compiled]],
         budget_bytes: int = CONSTRAINT_CACHE_BYTES,
     ) -> None:
         self._kept: TTLCache[_Key, _BySource] = TTLCache(
@@ -63,7 +63,8 @@ class CompiledConstraints:
         key, source = (tenant, constraint), constraint.quoted(source)
         compiled = self._kept.get(key, {}).get(source)
         if compiled is None or compiled.worker.is_spent:
-            compiled = await self._underway.run((key, source), self._compile, constraint, source)
+            arguments = constraint, source, tenant
+            compiled = await self._underway.run((key, source), self._compile, *arguments)
         self.note_use(tenant, constraint)
         others = {s: each for s, each in self._kept.get(key, {}).items() if s != source}
         self._keep(key, others | {source: compiled})

@@ -116,7 +116,7 @@ class CallContext:
     ) -> None:
         """A lower `ticket` goes first in the engine. `deadline` is by `time.perf_counter`."""
         self.model = model
-        self.sandbox = model.sandbox.verdicts()
+        self.sandbox = model.sandbox.verdicts(tenant)
         """Runs the call's verdicts and expressions in a worker process."""
         self.streams = streams
         self.usage = Usage()

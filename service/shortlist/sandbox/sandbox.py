@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import LimitExceeded, Unavailable, as_refusal
@@ -38,24 +39,30 @@ _SLOW_LANE_NICENESS = 5
 
 
 class Lane:
-    """A queue of calls, with workers that give each call `seconds` of CPU time."""
+    """A queue of calls, with workers that give each call `seconds` of CPU time.
+
+    One tenant uses at most `workers` at once, and so leaves the `spare` ones to others.
+    """
 
     def __init__(
-        self, forks: ForkServer, seconds: float, *, workers: int = 1, niceness: int = 0
+        self, forks: ForkServer, seconds: float, workers: int = 1, spare: int = 0, niceness: int = 0
     ) -> None:
         self.seconds = seconds
         self._forks = forks
         self._niceness = niceness
-        self._threads = ThreadPoolExecutor(workers, "sandbox")
+        self._threads = ThreadPoolExecutor(workers + spare, "sandbox")
+        self._workers = workers
+        self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._idle: deque[Worker] = deque()
         self._closed = False
 
-    async def submit(self, work: Callable[["Lane"], _Outcome]) -> _Outcome:
+    async def submit(self, work: Callable[["Lane"], _Outcome], tenant: str) -> _Outcome:
         """Runs `work` on one of the lane's threads, and again if it loses its worker."""
-        for _ in range(_RETRIES):
-            with suppress(WorkerLost):
-                return await self._submit(work)
-        return await self._submit(work)
+        async with self._turns.setdefault(tenant, asyncio.Semaphore(self._workers)):
+            for _ in range(_RETRIES):
+                with suppress(WorkerLost):
+                    return await self._submit(work)
+            return await self._submit(work)
 
     def fork(self, call: SandboxCall[object]) -> Worker:
         return self._forks.fork(call.warm_up, self._niceness)
@@ -91,8 +98,9 @@ class Lane:
 class Route:
     """One request's path through some lanes. After an overrun, it skips that lane for good."""
 
-    def __init__(self, lanes: Sequence[Lane]) -> None:
+    def __init__(self, lanes: Sequence[Lane], tenant: str = "") -> None:
         self._lanes = deque(lanes)
+        self._tenant = tenant
 
     async def run(self, call: SandboxCall[_Outcome]) -> _Outcome:
         return await self.submit(lambda lane: lane.run(call))
@@ -100,9 +108,9 @@ class Route:
     async def submit(self, work: Callable[[Lane], _Outcome]) -> _Outcome:
         while len(self._lanes) > 1:
             with suppress(LimitExceeded):
-                return await self._lanes[0].submit(work)
+                return await self._lanes[0].submit(work, self._tenant)
             self._lanes.popleft()
-        return await self._lanes[0].submit(work)
+        return await self._lanes[0].submit(work, self._tenant)
 
 
 class Sandbox:
@@ -115,7 +123,7 @@ class Sandbox:
         self._verifying = [quick(), slow(VERDICT_SECONDS)]
         # The engine will wait for these workers' masks, so they keep its priority.
         longer = [Lane(self._forks, limit) for limit in (KBNF_COMPILE_SECONDS, COMPILE_SECONDS)]
-        self._compiling = [quick(), *longer]
+        self._compiling = [quick(spare=2), *longer]
 
     async def read(self, call: Read[_Outcome]) -> _Outcome:
         with as_refusal("request", "reading it"):
@@ -125,15 +133,15 @@ class Sandbox:
         with as_refusal("examples", "checking and indexing them"):
             return await Route(self._indexing).run(call)
 
-    def verdicts(self) -> Route:
+    def verdicts(self, tenant: str) -> Route:
         """A route for all of one request's verdicts and expressions."""
-        return Route(self._verifying)
+        return Route(self._verifying, tenant)
 
-    async def compile(self, constraint: Constraint, source: str | None) -> Compiled:
+    async def compile(self, constraint: Constraint, source: str | None, tenant: str) -> Compiled:
         expected = len(source or "") * _SECONDS_PER_CHARACTER
         lanes = [n for n in self._compiling if expected < n.seconds <= constraint.compile_seconds]
         with as_refusal(constraint.field, "compiling it"):
-            return await Route(lanes).submit(partial(_compile, Compile(constraint, source)))
+            return await Route(lanes, tenant).submit(partial(_compile, Compile(constraint, source)))
 
     def close(self) -> None:
         self._forks.close()
