@@ -1,7 +1,14 @@
 import asyncio
+import os
+import sys
 import threading
 
+import pytest
+
+from shortlist.constraints.kinds import KINDS, JsonSchema
+from shortlist.sandbox import masks
 from shortlist.sandbox.sandbox import Lane
+from tests.support.matching import LIBRARIES
 
 
 def test_one_tenant_cannot_fill_a_lane_that_has_spare_workers():
@@ -22,3 +29,26 @@ def test_one_tenant_cannot_fill_a_lane_that_has_spare_workers():
     asyncio.run(run())
     lane.close()
     assert len(started) == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a niceness per thread")
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        *(kind.example() for kind in KINDS.values()),
+        JsonSchema('{"type":"string","x-verbatim":true}'),
+    ],
+    ids=lambda constraint: constraint.kind,
+)
+def test_a_slow_compile_is_nice_and_its_masks_are_not(constraint, monkeypatch):
+    compile, own, seen = type(constraint).compile, os.nice(0), []
+
+    def watched(*arguments):
+        seen.append(os.nice(0))
+        return compile(*arguments)
+
+    monkeypatch.setattr(masks, "_matchers", {})
+    monkeypatch.setattr(type(constraint), "compile", watched)
+    masks.Compile(constraint, "a b", niceness=5).run(LIBRARIES)
+    assert seen == [min(own + 5, 19)] and os.nice(0) == own
+    assert any(masks._matchers[masks.START].copy().allowed())

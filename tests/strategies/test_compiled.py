@@ -44,10 +44,10 @@ class Cache:
 def test_eight_calls_at_once_compile_a_new_constraint_once(monkeypatch):
     compiles, compile = [], Sandbox.compile
 
-    async def counted(sandbox, constraint, source):
+    async def counted(sandbox, constraint, *more):
         compiles.append(constraint)
         await asyncio.sleep(0.2)
-        return await compile(sandbox, constraint, source)
+        return await compile(sandbox, constraint, *more)
 
     monkeypatch.setattr(Sandbox, "compile", counted)
     with scripted_server() as scripted, ThreadPoolExecutor(8) as pool:

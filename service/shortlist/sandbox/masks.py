@@ -9,14 +9,16 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import NamedTuple, Self
 from weakref import WeakSet
 
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.constraint import Constraint, Mask
 from shortlist.errors import LimitExceeded, MaskError
 from shortlist.limits import MASK_SECONDS
 from shortlist.sandbox.processes import Worker, WorkerLost
@@ -48,13 +50,16 @@ class Compile:
 
     constraint: Constraint
     source: str | None
+    niceness: int = 0
+    """Only for compiling. The engine will wait for the masks, so those keep its priority."""
 
     @property
     def warm_up(self) -> _WarmUp:
         return _WarmUp(self.constraint.example(), self.constraint.quotes_source)
 
     def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline]:
-        mask = self.constraint.compile(libraries, self.source)
+        compile = partial(self.constraint.compile, libraries, self.source)
+        mask = _nicely(compile, self.niceness) if self.niceness else compile()
         with self.constraint.as_invalid_request():  # A mask that fails before any draw is refused.
             matcher = mask.start.copy()
             for token in matcher.forced():
@@ -62,6 +67,12 @@ class Compile:
             matcher.allowed()
         _matchers[START] = mask.start
         return mask.checked_afterwards, mask.outline
+
+
+def _nicely(compile: Callable[[], Mask], niceness: int) -> Mask:
+    """Runs on a thread of its own: on Linux, niceness is per thread, and cannot be taken back."""
+    with ThreadPoolExecutor(1, initializer=os.nice, initargs=(niceness,)) as thread:
+        return thread.submit(compile).result()
 
 
 class StepResult(NamedTuple):

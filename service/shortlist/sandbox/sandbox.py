@@ -121,7 +121,6 @@ class Sandbox:
         self._reading = [quick(), slow(READ_SECONDS)]
         self._indexing = [quick(), slow(INDEX_SECONDS)]
         self._verifying = [quick(), slow(VERDICT_SECONDS)]
-        # The engine will wait for these workers' masks, so they keep its priority.
         longer = [Lane(self._forks, limit) for limit in (KBNF_COMPILE_SECONDS, COMPILE_SECONDS)]
         self._compiling = [quick(spare=2), *longer]
 
@@ -141,7 +140,7 @@ class Sandbox:
         expected = len(source or "") * _SECONDS_PER_CHARACTER
         lanes = [n for n in self._compiling if expected < n.seconds <= constraint.compile_seconds]
         with as_refusal(constraint.field, "compiling it"):
-            return await Route(lanes, tenant).submit(partial(_compile, Compile(constraint, source)))
+            return await Route(lanes, tenant).submit(partial(_compile, constraint, source))
 
     def close(self) -> None:
         self._forks.close()
@@ -149,14 +148,15 @@ class Sandbox:
             lane.close()
 
 
-def _compile(call: Compile, lane: Lane) -> Compiled:
+def _compile(constraint: Constraint, source: str | None, lane: Lane) -> Compiled:
+    is_slow = lane.seconds > _QUICK_SECONDS
+    call = Compile(constraint, source, niceness=_SLOW_LANE_NICENESS if is_slow else 0)
     worker = lane.fork(call)
     try:
         checked_afterwards, outline = worker.run(call, lane.seconds)
     except Exception:
         worker.close()  # The traceback could keep the process alive.
         raise
-    is_slow = lane.seconds > _QUICK_SECONDS
 
     def replacement_worker() -> Worker:
         """The engine waits for this, so a slow compile is left to the caller's retry."""
