@@ -6,8 +6,9 @@ import threading
 import pytest
 
 from shortlist.constraints.kinds import KINDS, JsonSchema
+from shortlist.errors import LimitExceeded
 from shortlist.sandbox import masks
-from shortlist.sandbox.sandbox import Lane
+from shortlist.sandbox.sandbox import Lane, Route
 from tests.support.matching import LIBRARIES
 
 
@@ -29,6 +30,25 @@ def test_one_tenant_cannot_fill_a_lane_that_has_spare_workers():
     asyncio.run(run())
     lane.close()
     assert len(started) == 5
+
+
+def test_work_that_overruns_side_by_side_moves_on_and_later_work_skips_that_lane():
+    quick, slow, tried = Lane(None, 1, workers=2), Lane(None, 2), []
+    route = Route([quick, slow])
+
+    def long(lane):
+        tried.append(lane)
+        if lane is quick:
+            raise LimitExceeded("too long")
+
+    async def run():
+        await asyncio.gather(route.submit(long), route.submit(long))
+        await route.submit(long)
+
+    asyncio.run(run())
+    quick.close()
+    slow.close()
+    assert (tried.count(quick), tried.count(slow)) == (2, 3)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a niceness per thread")

@@ -99,18 +99,21 @@ class Route:
     """One request's path through some lanes. After an overrun, it skips that lane for good."""
 
     def __init__(self, lanes: Sequence[Lane], tenant: str = "") -> None:
-        self._lanes = deque(lanes)
+        self._lanes = lanes
         self._tenant = tenant
+        self._overrun: set[Lane] = set()
 
     async def run(self, call: SandboxCall[_Outcome]) -> _Outcome:
         return await self.submit(lambda lane: lane.run(call))
 
     async def submit(self, work: Callable[[Lane], _Outcome]) -> _Outcome:
-        while len(self._lanes) > 1:
-            with suppress(LimitExceeded):
-                return await self._lanes[0].submit(work, self._tenant)
-            self._lanes.popleft()
-        return await self._lanes[0].submit(work, self._tenant)
+        *earlier, last = self._lanes
+        for lane in earlier:
+            if lane not in self._overrun:
+                with suppress(LimitExceeded):
+                    return await lane.submit(work, self._tenant)
+                self._overrun.add(lane)
+        return await last.submit(work, self._tenant)
 
 
 class Sandbox:
