@@ -308,9 +308,9 @@ def test_only_the_keyword_itself_ties_a_schema_to_its_source(text, quotes):
 def test_a_schema_as_go_writes_it_is_compiled_once_for_all_prompts(monkeypatch):
     sources, compile = [], Sandbox.compile
 
-    async def counted(sandbox, constraint, source):
+    async def counted(sandbox, constraint, source, tenant):
         sources.append(source)
-        return await compile(sandbox, constraint, source)
+        return await compile(sandbox, constraint, source, tenant)
 
     monkeypatch.setattr(Sandbox, "compile", counted)
     with scripted_server() as scripted:

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.misbehaving import SLOW_MASK
-from shortlist.constraints import timed
+from shortlist.limits import DRAW_SECONDS
+from shortlist.sandbox import processes
+from shortlist.sandbox.masks import StepResult
 from shortlist_client import CallError, Delta
 from tests.support.scripted import endless, saying
 
@@ -80,9 +82,19 @@ def test_text_that_is_forced_without_end_after_a_choice_ends_its_candidates(scri
 
 
 def test_the_branches_of_one_draw_share_a_limit(scripted, monkeypatch):
-    monkeypatch.setattr(timed, "DRAW_SECONDS", 0.01)
-    with pytest.raises(CallError, match=r"limit of 0\.01 s a token"):
-        scripted.ask(endless, n=64, temperature=100, schema=FORKED_FLOOD)
+    receive = processes._reply
+
+    def as_if_slow(*arguments):
+        match reply := receive(*arguments):
+            case (StepResult() as result, _, size):
+                return result, DRAW_SECONDS / 10, size
+        return reply
+
+    monkeypatch.setattr(processes, "_reply", as_if_slow)
+    letters = {"temperature": 100, "regex": "[a-z]{20}"}
+    assert scripted.ask(endless, n=4, **letters).best.valid
+    with pytest.raises(CallError, match=f"limit of {DRAW_SECONDS:g} s a token"):
+        scripted.ask(endless, n=64, **letters)
 
 
 @pytest.mark.parametrize(
