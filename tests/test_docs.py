@@ -10,8 +10,10 @@ import typer
 from harness.servers import ROOT, Process, free_port
 from shortlist.cli.app import app
 from shortlist.runtime.metrics import Metrics
+from shortlist.scoring import select
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.pages import BLOCK
+from tests.support.scripted import saying
 from tests.support.tools import ENVIRONMENT, require, run
 
 PAGES = [
@@ -19,7 +21,8 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("clients/*/README.md")),
 ]
-RUN_ELSEWHERE = ROOT / "docs/frameworks.md"  # By tests/frameworks.
+INTERNALS = ROOT / "docs/internals.md"
+RUN_ELSEWHERE = (INTERNALS, ROOT / "docs/frameworks.md")  # The second by tests/frameworks.
 NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 # The demo runs. The rest would run this suite again, take an hour, or change the environment.
 DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
@@ -87,7 +90,7 @@ def name_of(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if page != RUN_ELSEWHERE], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in RUN_ELSEWHERE], ids=name_of)
 def test_every_example_runs_and_prints_what_it_should(
     page, server, model_path, certificates, tmp_path
 ):
@@ -132,6 +135,17 @@ def serve(code, env, folder):
     env = ENVIRONMENT | env | {"SHORTLIST_LISTEN": "127.0.0.1:0"}
     with Process(["bash", "-c", f"cd {folder}; exec {on_loopback}"], env) as process:
         process.wait_for(lambda: '"event": "ready"' in process.log)
+
+
+def test_the_scorers_in_the_internals_page_work_once_they_are_listed(scripted, monkeypatch):
+    names = {}
+    for language, code in BLOCK.findall(INTERNALS.read_text()):
+        if language == "python":
+            exec(code, names)
+    monkeypatch.setattr(select, "SCORERS", [*select.SCORERS, names["Length"], names["Lag"]])
+    words = saying({"a": 4, "bb": 2, "cccc": 1})
+    best = scripted.ask(words, n=32, checks="scores.length < 4", expression="scores.lag").best
+    assert best.text == "bb"
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
