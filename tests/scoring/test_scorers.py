@@ -161,6 +161,14 @@ def test_scores_of_the_pool_are_taken_again_once_a_late_scorer_has_rejected_some
     assert {e.text for e in events if isinstance(e, Candidate) and not e.valid} == {"a"}
 
 
+@pytest.mark.parametrize(
+    ("method", "ending"), [("judges", "by JUDGES"), ("ranker", "RANKER: `shortlist fit` makes one")]
+)
+def test_a_method_without_its_option_is_refused_with_any_advice(scripted, method, ending):
+    with pytest.raises(CallError, match=f"{ending}$"):
+        scripted.ask(WORDS, method=method)
+
+
 def test_an_option_implies_its_method(scripted):
     voted = scripted.ask(saying({'{"a": 1}': 1}), schema={"type": "object"}, answer_path="/a")
     assert voted.method == pb.SELECTION_METHOD_VOTE

@@ -65,6 +65,7 @@ class Ranker(Scorer):
     needs = Needs.WHOLE_POOL
     reads = frozenset({Probability.name})
     option = "selection.ranker"
+    option_advice = "`shortlist fit` makes one"
     is_readable = False
 
     @property

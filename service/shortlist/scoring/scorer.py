@@ -60,6 +60,8 @@ class Scorer(ABC):
     option: ClassVar[str] = ""
     """The request field that configures it. Setting the field makes it the default method."""
     requires_option: ClassVar[bool] = True
+    option_advice: ClassVar[str] = ""
+    """Tells a caller who left the option out how to come by it."""
     may_reject: ClassVar[bool] = False
     """Whether a score may have a `rejection`, which makes its candidate invalid."""
     uses_model: ClassVar[bool] = False

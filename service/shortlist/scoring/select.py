@@ -178,7 +178,8 @@ class Selector:
         method, scorers, selection = self.method, self._scorers.values(), self._request.selection
         name = method.name.upper()
         if method.option and method.requires_option and not method.has_option:
-            raise InvalidRequest(method.option, f"is required by {name}")
+            advice = method.option_advice and f": {method.option_advice}"
+            raise InvalidRequest(method.option, f"is required by {name}{advice}")
         used = {method.option, *(scorer.option for scorer in scorers if scorer.is_reported)}
         for scorer in (scorer for scorer in scorers if scorer.has_option or scorer is method):
             if scorer.option not in used:
