@@ -22,7 +22,8 @@ PAGES = [
     *sorted(ROOT.glob("clients/*/README.md")),
 ]
 INTERNALS = ROOT / "docs/internals.md"
-RUN_ELSEWHERE = (INTERNALS, ROOT / "docs/frameworks.md")  # The second by tests/frameworks.
+# The internals page has its own test below, and tests/frameworks runs the frameworks page.
+RUN_ELSEWHERE = (INTERNALS, ROOT / "docs/frameworks.md")
 NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 # The demo runs. The rest would run this suite again, take an hour, or change the environment.
 DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
