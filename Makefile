@@ -11,7 +11,7 @@ FRAMEWORKS := build/frameworks
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 BY_FILE := --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-frameworks test-all install proto lint bench bench-all
+.PHONY: demo test test-slow test-frameworks test-models test-all install proto lint bench bench-all
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
@@ -24,6 +24,9 @@ test-slow: .venv/installed-dev $(LLAMA)/oracle/oracle
 
 test-frameworks: .venv/installed-dev $(FRAMEWORKS)/installed
 	$(PYTEST) tests/frameworks
+
+test-models: .venv/installed-dev
+	$(BIN)/pytest tests/real_models
 
 test-all:
 	$(MAKE) test

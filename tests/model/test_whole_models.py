@@ -130,7 +130,7 @@ def test_a_folder_is_checked_again_when_its_files_change(tmp_path):
 
 
 def unchecked_conversion():
-    path = store.converted_path("r", "o/r", store.UNCHECKED_VERSION)
+    path = store.converted_path("r", "o/r", "Q8_0", store.UNCHECKED_VERSION)
     path.parent.mkdir(parents=True)
     path.write_bytes(b"GGUF noise")
     return path

@@ -17,6 +17,7 @@ CONFIG = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
     "rms_norm_eps": 1e-5,
+    "eos_token_id": 1,
 }
 _TOKENIZER = {
     "model": {"type": "BPE", "vocab": {"a": 0, "aa": 1}, "merges": ["a a"]},

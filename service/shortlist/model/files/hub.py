@@ -24,10 +24,12 @@ from shortlist.model.files.names import (
     PREFIX,
     HubReference,
     choose_gguf,
+    conversion_label,
     is_setting,
     is_side_file,
     no_model,
     part_names,
+    unknown_label,
 )
 
 _log = logging.getLogger(__name__)
@@ -43,8 +45,9 @@ def from_hub(reference: HubReference) -> Path:
         snapshot, weights = cached
         if problem := obstacle(reference, weights):
             _log.warning("using %s from the cache: %s", snapshot / weights, problem)
-            is_gguf = weights.endswith(".gguf")
-            return snapshot / weights if is_gguf else store.convert_folder(snapshot, reference.name)
+            if weights.endswith(".gguf"):
+                return snapshot / weights
+            return store.convert_folder(snapshot, reference.name, _label(reference))
     try:
         names = list_files(reference)
     except Unreachable as error:
@@ -56,36 +59,49 @@ def from_hub(reference: HubReference) -> Path:
     return _convert(reference, names)
 
 
-def converted_again(reference: HubReference, unchecked: Path) -> Path:
+def converted_again(reference: HubReference, label: str, older: Path, version: int) -> Path:
     """Replaces an earlier release's conversion, if its source files are still cached."""
     snapshot, weights = _find_cached(reference) or (None, "")
     if not (snapshot and weights.endswith(".safetensors")):
-        return unchecked
-    target = store.converted_path(reference.name, reference.source)
+        return older
+    target = store.converted_path(reference.name, reference.source, label)
     try:
-        store.convert_once(snapshot, target)
-    except SetupError:
-        unchecked.unlink(missing_ok=True)  # The old conversion came from the same bad files.
-        raise
+        store.convert_once(snapshot, target, label)
+    except (SetupError, OSError) as error:
+        if version == store.UNCHECKED_VERSION and isinstance(error, SetupError):
+            older.unlink(missing_ok=True)  # It came from the same bad files.
+            raise
+        _log.warning("using %s, which an earlier release converted: %s", older, error)
+        return older
     return target
 
 
 def _convert(reference: HubReference, names: Sequence[str]) -> Path:
-    from shortlist.model.files.convert import read_config, weight_files
+    """Downloads the weights last, when the small files have shown no reason to refuse."""
+    from shortlist.model.files.checkpoint import weight_files
+    from shortlist.model.files.convert import check_settings
+    from shortlist.model.files.families import read_config
 
     place = reference.source
     if not any(map(_WEIGHTS.fullmatch, names)):
         raise no_model(names, place)
-    if not reference.allows_conversion:
-        raise SetupError(f"{place} has no GGUF model, and conversion gives only Q8_0")
+    label = _label(reference)
     if "config.json" not in names:
         raise SetupError(f"{place} has no config.json, which conversion needs")
-    read_config(download(reference, ["config.json"]))  # Refuses before the large download.
-    target = store.converted_path(reference.name, reference.source)
+    config = read_config(download(reference, ["config.json"]))
     settings = list(filter(is_setting, names))
-    weights = weight_files(download(reference, settings), names, place)
-    store.convert_once(download(reference, [*settings, *weights]), target)
+    snapshot = download(reference, settings)
+    weights = weight_files(snapshot, names, place, config)
+    check_settings(snapshot, config)
+    target = store.converted_path(reference.name, reference.source, label)
+    store.convert_once(download(reference, [*settings, *weights]), target, label)
     return target
+
+
+def _label(reference: HubReference) -> str:
+    if not (label := conversion_label(reference.wanted)):
+        raise unknown_label(reference.wanted, reference.source)
+    return label
 
 
 def _find_cached(reference: HubReference) -> tuple[Path, str] | None:
@@ -96,7 +112,7 @@ def _find_cached(reference: HubReference) -> tuple[Path, str] | None:
             if name := choose_gguf(names, reference.wanted, reference.source):
                 return snapshot, name
             weights = next(filter(_WEIGHTS.fullmatch, names), None)
-            if weights and reference.allows_conversion and "config.json" in names:
+            if weights and conversion_label(reference.wanted) and "config.json" in names:
                 return snapshot, weights
     return None
 

@@ -9,8 +9,10 @@ from shortlist.model.files.names import (
     PREFIX,
     HubReference,
     choose_gguf,
+    conversion_label,
     no_model,
     parts_of,
+    unknown_label,
 )
 
 _LIKE_A_REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.gguf)([@:].+)?")
@@ -35,7 +37,10 @@ def locate(reference: str) -> Path:
 
 def _on_disk(reference: str) -> Path:
     if (path := Path(reference).expanduser()).is_dir():
-        return _in_folder(path)
+        return _in_folder(path, "")
+    name, _, wanted = reference.rpartition(":")
+    if name and not path.exists() and (folder := Path(name).expanduser()).is_dir():
+        return _in_folder(folder, wanted)
     if not path.exists() and _LIKE_A_REPOSITORY.fullmatch(reference):
         raise SetupError(f"there is no file {path}; for a repository, write {PREFIX}{reference}")
     return parts_of(path)[0]
@@ -43,29 +48,33 @@ def _on_disk(reference: str) -> Path:
 
 def _in_repository(reference: HubReference) -> Path:
     """A reference that was resolved once keeps its model, and needs no network."""
-    converted = store.converted_path(reference.name, reference.source)
-    if converted.exists() and reference.allows_conversion:
-        return converted
-    unchecked = store.converted_path(reference.name, reference.source, store.UNCHECKED_VERSION)
-    has_unchecked = unchecked.exists() and reference.allows_conversion
-    if not has_unchecked and (first := store.recall(reference)):
+    if label := conversion_label(reference.wanted):
+        if (converted := store.converted_path(reference.name, reference.source, label)).exists():
+            return converted
+        if older := store.older_conversion(reference, label):
+            from shortlist.model.files.hub import converted_again  # Slow to import.
+
+            return converted_again(reference, label, *older)
+    if first := store.recall(reference):
         return first
 
-    from shortlist.model.files.hub import converted_again, from_hub  # Slow to import.
+    from shortlist.model.files.hub import from_hub
 
-    return converted_again(reference, unchecked) if has_unchecked else from_hub(reference)
+    return from_hub(reference)
 
 
-def _in_folder(folder: Path) -> Path:
+def _in_folder(folder: Path, wanted: str) -> Path:
     names = [path.name for path in folder.iterdir()]
-    if name := choose_gguf(names, "", str(folder)):
+    if name := choose_gguf(names, wanted, str(folder)):
         return folder / name
     if "adapter_model.safetensors" in names:
         raise SetupError(f"{folder} has an adapter, which must first be merged into its model")
     if any(name.endswith((".safetensors", ".safetensors.index.json")) for name in names):
-        return store.convert_folder(folder, folder.resolve().name)
+        if not (label := conversion_label(wanted)):
+            raise unknown_label(wanted, str(folder))
+        return store.convert_folder(folder, folder.resolve().name, label)
     # Repositories keep each split quantization in a subfolder, and so do their copies.
     nested = [path.relative_to(folder).as_posix() for path in folder.glob("*/*.gguf")]
-    if name := choose_gguf(nested, "", str(folder)):
+    if name := choose_gguf(nested, wanted, str(folder)):
         return folder / name
     raise no_model([*names, *nested], str(folder))

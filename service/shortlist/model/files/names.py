@@ -9,6 +9,15 @@ from typing import Self
 from shortlist.errors import SetupError
 
 PREFIX = "hf:"
+TEMPLATE_FOLDER = "additional_chat_templates"
+
+PLAIN_LABELS = ("Q8_0", "F16", "BF16", "F32")
+"""Conversion writes these itself. The first is the default."""
+_QUANTIZED_LABELS = (
+    "Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS Q3_K_L Q3_K_M Q3_K_S Q2_K"
+)
+"""llama.cpp's quantizer makes these, with no importance matrix."""
+LABELS = (*PLAIN_LABELS, *_QUANTIZED_LABELS.split())
 
 _DEFAULT_REVISION = "main"
 _FORM = "hf:owner/repo[@revision][:quant or file]"
@@ -60,9 +69,16 @@ class HubReference:
             return self.repository
         return f"{self.repository}@{self.revision}"
 
-    @property
-    def allows_conversion(self) -> bool:
-        return self.wanted.upper() in ("", "Q8_0")
+
+def conversion_label(wanted: str) -> str | None:
+    """The format that a reference's label asks for, or None if conversion cannot give it."""
+    label = wanted.upper() or LABELS[0]
+    return label if label in LABELS else None
+
+
+def unknown_label(wanted: str, place: str) -> SetupError:
+    known = ", ".join(LABELS)
+    return SetupError(f"{place} has no GGUF model, and conversion gives no {wanted}, only {known}")
 
 
 def part_names(name: str) -> list[str]:
@@ -128,7 +144,14 @@ def is_side_file(name: str) -> bool:
 
 def is_setting(name: str) -> bool:
     """Whether conversion may read this file as a config, a tokenizer or a template."""
-    return name.endswith((".json", ".jinja")) and "/" not in name
+    is_in_place = "/" not in name.removeprefix(f"{TEMPLATE_FOLDER}/")
+    return name.endswith((".json", ".jinja")) and is_in_place
+
+
+def files_in(folder: Path) -> list[str]:
+    """The names of a checkpoint's files, in the form in which the hub lists them."""
+    paths = [*folder.iterdir(), *folder.glob(f"{TEMPLATE_FOLDER}/*")]
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
 
 def _models(files: list[str]) -> list[str]:

@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from shortlist.errors import SetupError
-from shortlist.model.files.names import HubReference, is_setting, is_side_file, parts_of
+from shortlist.model.files.names import HubReference, files_in, is_setting, is_side_file, parts_of
 from shortlist.text_files import replacing
 
-_CONVERTER_VERSION = 2
+_CONVERTER_VERSION = 3
 UNCHECKED_VERSION = 1
 """The converter version that did not check the tensors, so its files may be incomplete."""
 
@@ -36,21 +36,28 @@ def remember(reference: HubReference, first: Path) -> None:
     note.write_text(str(first))
 
 
-def converted_path(name: str, identity: str, version: int = _CONVERTER_VERSION) -> Path:
-    return _folder() / "models" / _digest(f"{version}:{identity}") / f"{name}-Q8_0.gguf"
+def converted_path(name: str, identity: str, label: str, version: int = _CONVERTER_VERSION) -> Path:
+    return _folder() / "models" / _digest(f"{version}:{identity}") / f"{name}-{label}.gguf"
 
 
-def convert_folder(folder: Path, name: str) -> Path:
+def older_conversion(reference: HubReference, label: str) -> tuple[Path, int] | None:
+    """The newest file that an earlier converter made for this reference, and that one's version."""
+    for version in range(_CONVERTER_VERSION - 1, 0, -1):
+        if (path := converted_path(reference.name, reference.source, label, version)).exists():
+            return path, version
+    return None
+
+
+def convert_folder(folder: Path, name: str, label: str) -> Path:
     """Returns the folder's conversion, which is made again whenever an input file changes."""
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    inputs = [path for path in files if path.suffix == ".safetensors" or is_setting(path.name)]
+    inputs = [folder / n for n in files_in(folder) if n.endswith(".safetensors") or is_setting(n)]
     stamp = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
-    target = converted_path(name, str(stamp))
-    convert_once(folder, target)
+    target = converted_path(name, str(stamp), label)
+    convert_once(folder, target, label)
     return target
 
 
-def convert_once(folder: Path, target: Path) -> None:
+def convert_once(folder: Path, target: Path, label: str) -> None:
     """Creates the target atomically. Of several processes that start at once, one converts."""
     if target.exists():
         return
@@ -61,7 +68,7 @@ def convert_once(folder: Path, target: Path) -> None:
         if not target.exists():
             print(f"Converting to {target}, once.", file=sys.stderr)
             with replacing(target, target.with_suffix(".partial")) as partial:
-                convert(folder, partial)
+                convert(folder, partial, label)
 
 
 def _note(reference: HubReference) -> Path:
