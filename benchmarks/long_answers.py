@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.report import print_machine, print_table
 from harness.vocabularies import longest_match_vocabulary
 from shortlist.engine.job import Job, Submit
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.task import Done, Given, Prompt, Report, Sample, ScoreTexts, Task
 from shortlist.model.protocol import Logits, Span, State, StepCost
-from shortlist.request import Sampling
 
 _LENGTHS = (1_200, 12_000)
 _REPEATS = 3
@@ -52,8 +52,12 @@ class _InstantModel:
 
 
 def _tasks(length: int) -> dict[str, Task]:
-    plain = Task(_PROMPT, [Sample(length)], _PROMPT.length + length, [1], Sampling(1), stream=True)
-    penalties = Sampling(1, repeat_penalty=1.1, presence_penalty=0.2, frequency_penalty=0.001)
+    plain = Task(
+        _PROMPT, [Sample(length)], _PROMPT.length + length, [1], SamplerSettings(1), stream=True
+    )
+    penalties = SamplerSettings(
+        1, repeat_penalty=1.1, presence_penalty=0.2, frequency_penalty=0.001
+    )
     text = Given(list(islice(cycle(_PROMPT.tokens), length)), endings=())
     return {
         "Sampling": plain,

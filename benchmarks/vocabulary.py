@@ -18,10 +18,9 @@ from harness.architectures import FAMILIES, Shape
 from harness.llama_source import add_vocabulary
 from harness.random_models import add_random_model, finish
 from harness.servers import Shortlist
-from shortlist.engine.sampler import Sampler
+from shortlist.engine.sampler import Sampler, SamplerSettings
 from shortlist.model.kernels.softmax import Softmax
 from shortlist.model.protocol import Logits
-from shortlist.request import Sampling
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -32,10 +31,10 @@ _MODELS = {
 _TOKENS, _WINDOW = 262_144, 512
 _MOST_MILLISECONDS = 2.0
 _SETTINGS = {
-    "Temperature alone": Sampling(),
-    "top_k 40, top_p 0.95": Sampling(top_k=40, top_p=0.95),
-    "top_p 0.95": Sampling(top_p=0.95),
-    "min_p 0.05": Sampling(min_p=0.05),
+    "Temperature alone": SamplerSettings(),
+    "top_k 40, top_p 0.95": SamplerSettings(top_k=40, top_p=0.95),
+    "top_p 0.95": SamplerSettings(top_p=0.95),
+    "min_p 0.05": SamplerSettings(min_p=0.05),
 }
 
 
@@ -49,7 +48,7 @@ def write_model(path: Path, shape: Shape) -> Path:
     return path
 
 
-def milliseconds_a_row(settings: Sampling) -> list[float]:
+def milliseconds_a_row(settings: SamplerSettings) -> list[float]:
     """On logits that fall off as a real model's do, and on level ones; then both under a mask."""
     chance, sampler = np.random.default_rng(0), Sampler(settings)
     steep = chance.permutation(-1.3 * np.log(np.arange(1, _TOKENS + 1, dtype=np.float32)))

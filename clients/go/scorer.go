@@ -156,6 +156,9 @@ func (p plan) score(candidates []*pb.Candidate) (valid []*pb.Candidate, _ error)
 func (p plan) widened(sent *pb.GenerateRequest, response *pb.GenerateResponse) *pb.GenerateRequest {
 	wider := proto.CloneOf(sent)
 	wider.Seed = response.Seed
+	if chat := wider.GetChat(); chat != nil && response.Date != "" {
+		chat.Date = response.Date
+	}
 	doubled := 2 * max(sent.Selection.GetTop(), 1)
 	wider.Selection.Top = proto.Int32(min(doubled, int32(len(response.Candidates))))
 	if budget := p.request.TimeBudget; budget != nil {

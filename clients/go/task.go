@@ -74,7 +74,9 @@ func mergedWithTask(own *pb.GenerateRequest, options []CallOption) *pb.GenerateR
 		merged.Selection.Ranker = nil
 	}
 	if messages := own.GetChat().GetMessages(); len(messages) > 0 && messages[0].GetRole() == "system" {
-		merged.Prompt = nil
+		if chat := merged.GetChat(); chat != nil {
+			chat.Messages = nil
+		}
 	}
 	proto.Merge(merged, own)
 	return merged

@@ -19,6 +19,7 @@ class _Settings(TypedDict, total=False):
     threads: int
     gpu_layers: int
     replay: Literal["exact", "fast"]
+    chat_template: str | os.PathLike[str]
     template_date: date
     max_running: int
     max_queued: int

@@ -93,8 +93,11 @@ class Range:
     high: float = math.inf
     above: bool = False
 
+    def __contains__(self, value: float) -> bool:
+        return self.low <= value <= self.high and not (self.above and value == self.low)
+
     def require(self, field: str, value: float) -> None:
-        if not self.low <= value <= self.high or (self.above and value == self.low):
+        if value not in self:
             floor = "above" if self.above else "at least"
             ceiling = f" and at most {self.high}" if self.high < math.inf else ""
             raise InvalidRequest(field, f"is {value}; it must be {floor} {self.low}{ceiling}")

@@ -26,6 +26,7 @@ class Message:
     name: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    reasoning: str = ""
 
 
 def characters_in(said: str | Message) -> int:
@@ -52,13 +53,13 @@ class Mirostat:
 
 @dataclass(frozen=True)
 class Sampling:
-    temperature: Annotated[float, Range(0, 100)] = limits.DEFAULT_TEMPERATURE
-    top_k: Annotated[int, Range(0)] = 0
-    top_p: Annotated[float, Range(0, 1, above=True)] = 1.0
-    min_p: Annotated[float, Range(0, 1)] = 0.0
-    repeat_penalty: Annotated[float, Range(0.01, 100)] = 1.0
-    presence_penalty: Annotated[float, Range(-100, 100)] = 0.0
-    frequency_penalty: Annotated[float, Range(-100, 100)] = 0.0
+    temperature: Annotated[float | None, Range(0, 100)] = None
+    top_k: Annotated[int | None, Range(0)] = None
+    top_p: Annotated[float | None, Range(0, 1, above=True)] = None
+    min_p: Annotated[float | None, Range(0, 1)] = None
+    repeat_penalty: Annotated[float | None, Range(0.01, 100)] = None
+    presence_penalty: Annotated[float | None, Range(-100, 100)] = None
+    frequency_penalty: Annotated[float | None, Range(-100, 100)] = None
     mirostat: Mirostat | None = None
 
 
@@ -126,6 +127,8 @@ class Request:
 
     # The proto has these in Chat, Constraint and RankRequest.
     continue_final_message: bool = False
+    date: str = ""
+    template_arguments: str = ""
     tools: Tools | None = None
     describe: bool | None = None
     texts: tuple[str, ...] = ()
@@ -145,10 +148,10 @@ class Request:
 
     @property
     def characters(self) -> int:
-        """The length of the prompt."""
+        """The length of the prompt, but for earlier reasoning, which a template may leave out."""
         if isinstance(self.prompt, str):
             return len(self.prompt)
-        return sum(map(characters_in, self.prompt))
+        return sum(map(characters_in, self.prompt)) + len(self.template_arguments)
 
     @cached_property
     def question(self) -> Question:

@@ -4,15 +4,20 @@ These checks need no model, so they run wherever the request is parsed. A strate
 refuses what only it cannot work with.
 """
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 
 from shortlist import limits
 from shortlist.constraints.constraint import HAS_NO_PARTS
+from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.tools.constraint import Tools, require_name
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import (
     Range,
+    is_deeper_than,
     require_at_most,
     require_ranges,
     require_size,
@@ -22,6 +27,9 @@ from shortlist.limits import (
 from shortlist.request import Message, Request, Sampling
 
 _ROLES = ("system", "user", "assistant", "tool")
+_ONLY_FOR = {"tool_calls": "assistant", "reasoning": "assistant", "tool_call_id": "tool"}
+"""The fields of a message that only one role may have."""
+_KEEPS_EVERY_TOKEN = {"top_k": 0, "top_p": 1, "min_p": 0}
 _WEIGHT = Range(-limits.MAX_WEIGHT, limits.MAX_WEIGHT)
 
 
@@ -58,6 +66,10 @@ def _check_prompt(request: Request) -> None:
         _check_messages(request.prompt)
         if request.continue_final_message:
             _check_continuation(request.prompt, reasons=bool(request.reasoning))
+        if request.date:
+            _check_date(request.date)
+        if request.template_arguments:
+            _check_template_arguments(request.template_arguments)
     elif not request.prompt_ids:
         require_text("text", request.prompt)
 
@@ -69,7 +81,7 @@ def _check_messages(messages: Sequence[Message]) -> None:
         if message.role not in _ROLES:
             problem = f"is {shorten(message.role)!r}; it must be one of {', '.join(_ROLES)}"
             raise InvalidRequest(f"{field}.role", problem)
-        for name, role in (("tool_calls", "assistant"), ("tool_call_id", "tool")):
+        for name, role in _ONLY_FOR.items():
             if getattr(message, name) and message.role != role:
                 problem = f"is only for the role {role}, and this is the {message.role}'s message"
                 raise InvalidRequest(f"{field}.{name}", problem)
@@ -95,11 +107,34 @@ def _check_continuation(messages: Sequence[Message], *, reasons: bool) -> None:
         raise InvalidRequest(field, "cannot go with reasoning: the answer has begun")
 
 
+def _check_date(text: str) -> None:
+    with suppress(ValueError):
+        if date.fromisoformat(text).isoformat() == text:
+            return
+    raise InvalidRequest("chat.date", f"is {shorten(text)!r}; it must be a date, as YYYY-MM-DD")
+
+
+def _check_template_arguments(text: str) -> None:
+    field = "chat.template_arguments"
+    require_size(field, text, limits.MAX_CONSTRAINT_BYTES)
+    try:
+        arguments = parse_json(text)
+        json.dumps(arguments, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise InvalidRequest(field, "has a lone surrogate, which is not Unicode text") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(field, f"is not JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise InvalidRequest(field, "must be a JSON object")
+    if is_deeper_than(arguments, limits.MAX_CONSTRAINT_DEPTH):
+        raise InvalidRequest(field, f"is nested more than {limits.MAX_CONSTRAINT_DEPTH} deep")
+
+
 def _check_mirostat(sampling: Sampling) -> None:
     if sampling.temperature == 0:
         raise InvalidRequest("sampling.mirostat", "has no effect at temperature 0")
-    for name in ("top_k", "top_p", "min_p"):
-        if getattr(sampling, name) != getattr(Sampling(), name):
+    for name, neutral in _KEEPS_EVERY_TOKEN.items():
+        if getattr(sampling, name) not in (None, neutral):
             raise InvalidRequest(f"sampling.{name}", "has no effect with mirostat")
 
 

@@ -9,8 +9,9 @@ from contextlib import suppress
 import pytest
 
 from shortlist.cli.request_options import flag_of
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.errors import SetupError
-from shortlist.request import Mirostat, Sampling
+from shortlist.request import Mirostat
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from tests.support.calling import OSLO, TOOLS, values, written
 from tests.support.judging import JUDGES, TEMPLATE, judged
@@ -93,12 +94,14 @@ def test_the_command_starts_without_the_slow_imports():
 
 
 def test_the_help_has_the_defaults():
-    penalties = ("repeat_penalty", "presence_penalty", "frequency_penalty")
+    penalties = ("presence_penalty", "frequency_penalty")
+    own = ("top_p", "min_p", "repeat_penalty")
     shown = shortlist("generate", "--help", env={"COLUMNS": "300"}).stdout
     for flag, default in {
         "-n": 1,
-        "--temperature": 0.8,
-        **{flag_of(name): getattr(Sampling, name) for name in ("top_p", "min_p", *penalties)},
+        "--temperature": "the model's own, or 0.8",
+        **{flag_of(name): getattr(SamplerSettings, name) for name in penalties},
+        **{flag_of(name): f"the model's own, or {getattr(SamplerSettings, name)}" for name in own},
         "--mirostat-tau": f"off, or {Mirostat.tau} beside --mirostat-eta",
         "--mirostat-eta": Mirostat.eta,
         "--max-tokens": "the room left in the context",

@@ -21,7 +21,8 @@ from tests.support.batches import numbered
 from tests.support.scripted import saying
 
 TEMPLATE = ("--prompt-template", "Review of {Shop}: {Note}")
-OURS = ["confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest"]
+OURS = ["confidence", "seed", "error", "warnings", "rest", "prompt_date"]
+OURS += ["line", "fingerprint", "digest"]
 STAMP, STAMPER = Stamp("0", {}), Stamper({}, {})
 FAILURE = {"error": {"code": "INTERNAL", "message": "a fault"}}
 

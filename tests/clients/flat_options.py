@@ -16,6 +16,8 @@ GOOD = {
     **dict.fromkeys(("continue_final_message", "parallel_tool_calls", "partials"), True),
     "tools": [{"name": "a", "description": "b"}],
     "tool_choice": "auto",
+    "date": "2031-01-25",
+    "template_arguments": '{"a": 1}',
     "judges": {"a": "b"},
     **dict.fromkeys(("repeat_penalty", "presence_penalty", "frequency_penalty"), 0.5),
     **{name: ["a"] for name in ("stop", "checks", "choices")},
@@ -35,6 +37,7 @@ AS_OPENAI_WRITES = [
     },
     {"role": "assistant", "content": None, "refusal": "No", "annotations": [], "audio": None},
     {"role": "assistant", "content": "Yes", "refusal": None, "function_call": None},
+    {"role": "assistant", "content": "So", "reasoning_content": "Hm", "reasoning": None},
 ]
 
 

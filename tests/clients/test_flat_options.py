@@ -49,6 +49,8 @@ def test_every_option_has_an_example():
 def test_a_wrong_type_at_any_depth_is_refused_by_name(name):
     build(name, GOOD[name])
     for wrong in spoiled(GOOD[name]):
+        if name == "template_arguments" and isinstance(wrong, dict):
+            continue  # It takes any object, as well as the text of one.
         with pytest.raises(CallError) as refusal:
             pytest.fail(f"{wrong!r} became {build(name, wrong)}")
         field = refusal.value.field
@@ -63,7 +65,9 @@ def test_messages_may_be_as_openai_writes_them():
         ("user", "a\nb"),
         ("assistant", "No"),
         ("assistant", "Yes"),
+        ("assistant", "So"),
     ]
+    assert [message.reasoning for message in messages] == ["", "", "", "", "Hm"]
     picture = {"type": "image_url", "image_url": {"url": "cat.png"}}
     with pytest.raises(CallError, match=r"\[0\].content has a part of type image_url; only text"):
         build_request([{"role": "user", "content": [picture]}])

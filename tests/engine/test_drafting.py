@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.model.loading import OUTPUT_REVISION
 from shortlist.model.protocol import StepCost
-from shortlist.request import Sampling
 from tests.support.calls import (
     ARCHITECTURES,
     cramped_model,
@@ -127,7 +127,7 @@ def test_a_candidate_is_guessed_from_what_its_sibling_wrote():
 
 def test_it_backs_off_where_guesses_keep_failing():
     letters = "abcdefghijklmnop"
-    call = Call(prompted(letters), 600, [0], sampling=Sampling(100.0, top_k=len(letters)))
+    call = Call(prompted(letters), 600, [0], sampling=SamplerSettings(100.0, top_k=len(letters)))
     model = ScriptedModel(babbling(letters, ending=1e-20))
     model.step_cost = StepCost(8, 1)
     usage = run_idle(model, VOCABULARY, call, draft=True).usage

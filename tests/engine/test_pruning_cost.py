@@ -5,7 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from shortlist.request import Sampling, Selection
+from shortlist.engine.sampler import SamplerSettings
+from shortlist.request import Selection
 from tests.support.calls import ARCHITECTURES, matcher_for, random_pruning, thinking
 from tests.support.scripted import VOCABULARY, ScriptedModel, babbling
 from tests.support.traffic import Call, run_idle, run_traffic
@@ -22,7 +23,7 @@ def prunable_call(chance, n, reasoning):
         chance.randint(12, 20),
         [chance.getrandbits(32) for _ in range(n)],
         selection,
-        sampling=Sampling(0.5 if is_vote else 2.0),
+        sampling=SamplerSettings(0.5 if is_vote else 2.0),
         matcher=matcher_for(pattern),
         thinking=thinking(reasoning) if reasoning else None,
     )

@@ -6,10 +6,11 @@ from contextlib import closing
 import pytest
 
 from shortlist.engine.job import Cancel, Expire, Verified
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.engine.task import Given
 from shortlist.model.context import KernelContext
 from shortlist.model.weights import Weights
-from shortlist.request import Sampling, Selection
+from shortlist.request import Selection
 from shortlist.types.response import Candidate, Finish
 from tests.support.bench import Bench
 from tests.support.calls import ARCHITECTURES, random_call, random_pruning
@@ -79,7 +80,10 @@ def test_preemption_changes_no_output_of_a_real_model(model_path):
         vocabulary, counts = weights.vocabulary, []
         calls = [
             Call(
-                vocabulary.tokenize(f"Once upon a time, a {hero}"), 24, seeds, sampling=Sampling(1)
+                vocabulary.tokenize(f"Once upon a time, a {hero}"),
+                24,
+                seeds,
+                sampling=SamplerSettings(1),
             )
             for hero, seeds in (("king", [1]), ("fox", [2, 3]), ("girl", [4]))
         ]

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from shortlist.engine.sampler import Sampler
+from shortlist.engine.sampler import Sampler, SamplerSettings
 from shortlist.engine.task import candidate_seeds
 from shortlist.model.kernels.softmax import Softmax
-from shortlist.request import Mirostat, Sampling
+from shortlist.request import Mirostat
 
 LOGITS = [2.0, 1.5, 1.0, 0.2, -0.5, -1.0, -3.0]
 HISTORY = [0, 0, 4]
@@ -41,15 +41,15 @@ def reference(settings, allowed, logits=LOGITS):
 @pytest.mark.parametrize(
     "settings",
     [
-        Sampling(1.0),
-        Sampling(0.4),
-        Sampling(2.0, top_k=3),
-        Sampling(1.0, top_p=0.8),
-        Sampling(1.0, min_p=0.2),
-        Sampling(1.3, top_k=5, top_p=0.9, min_p=0.3),
-        Sampling(1.0, repeat_penalty=2.0),
-        Sampling(1.0, presence_penalty=1.0, frequency_penalty=0.7),
-        Sampling(1.0, mirostat=Mirostat(tau=1.5)),
+        SamplerSettings(1.0),
+        SamplerSettings(0.4),
+        SamplerSettings(2.0, top_k=3),
+        SamplerSettings(1.0, top_p=0.8),
+        SamplerSettings(1.0, min_p=0.2),
+        SamplerSettings(1.3, top_k=5, top_p=0.9, min_p=0.3),
+        SamplerSettings(1.0, repeat_penalty=2.0),
+        SamplerSettings(1.0, presence_penalty=1.0, frequency_penalty=0.7),
+        SamplerSettings(1.0, mirostat=Mirostat(tau=1.5)),
     ],
 )
 def test_draws_follow_the_reference_distribution(settings, allowed):
@@ -66,7 +66,7 @@ def test_so_do_they_over_many_blocks_and_with_ties(seed):
     chance = random.Random(seed)
     logits = [round(chance.gauss(0, 3) * 4) / 4 for _ in range(chance.choice([256, 1500]))]
     allowed = sorted(chance.sample(range(len(logits)), chance.choice([3, 200, len(logits)])))
-    settings = Sampling(
+    settings = SamplerSettings(
         chance.choice([0.5, 2.0]),
         top_k=chance.choice([0, 0, 2, 5, 40]),
         top_p=chance.choice([1, 0.51, 0.951]),
@@ -85,13 +85,13 @@ def test_so_do_they_over_many_blocks_and_with_ties(seed):
 
 @pytest.mark.parametrize("temperature", [0, 1e-300])
 def test_the_lowest_temperatures_are_greedy(temperature):
-    sampler = Sampler(Sampling(temperature, top_k=3))
+    sampler = Sampler(SamplerSettings(temperature, top_k=3))
     assert sampler.distribution(softmax_of(LOGITS, [2, 5])).draw(0.999) == (2, 1.0)
 
 
 def test_mirostat_steers_surprise_to_its_target():
     logits, chance = -1.1 * np.log(np.arange(1, 2000, dtype=np.float32)), random.Random(0)
-    sampler, bits = Sampler(Sampling(1.0, mirostat=Mirostat(tau=3))), []
+    sampler, bits = Sampler(SamplerSettings(1.0, mirostat=Mirostat(tau=3))), []
     for _ in range(1000):
         token, probability = sampler.distribution(Softmax(logits)).draw(chance.random())
         sampler.note_draw(token, probability)
@@ -108,6 +108,6 @@ def test_neighbouring_seeds_share_no_candidates():
 def test_a_large_vocabulary_is_drawn_in_proportion_and_never_at_a_zero():
     logits = np.full(1000, -1e4, np.float32)
     logits[[3, 255, 256, 700]] = np.log([0.1, 0.2, 0.3, 0.4])
-    distribution = Sampler(Sampling(1.0)).distribution(Softmax(logits))
+    distribution = Sampler(SamplerSettings(1.0)).distribution(Softmax(logits))
     points = [0.0, 0.09, 0.11, 0.29, 0.31, 0.59, 0.61, math.nextafter(1, 0)]
     assert [distribution.draw(point)[0] for point in points] == [3, 3, 255, 255, 256, 256, 700, 700]

@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
-from datetime import date
 
 import pytest
 from hypothesis import given
@@ -56,7 +55,7 @@ def load(tmp_path):
 
 def build(vocabulary, prompt, context, options=None):
     """The prompt's tokens, or those of the options after it."""
-    renderer = ChatRenderer(vocabulary, "{{ messages[0].content }}", {}, date(2026, 1, 1))
+    renderer = ChatRenderer(vocabulary, "{{ messages[0].content }}", {})
     prompts = PromptFitter(renderer, context)
     built = prompts.fit(Request(prompt), None, "", ()).prompt
     return exhaustive.tokenized(Choices(options), prompts, built) if options else built.whole

@@ -1,5 +1,3 @@
-from datetime import date
-
 import huggingface_hub
 import pytest
 import tokenizers
@@ -33,7 +31,7 @@ def original():
 
 def tokens(weights, prompt, template=None, reasoning=False):
     template = template or weights.chat_template
-    renderer = ChatRenderer(weights.vocabulary, template, weights.template_tokens, date(2030, 5, 6))
+    renderer = ChatRenderer(weights.vocabulary, template, weights.template_tokens)
     return renderer.tokenize(renderer.render(prompt, reasoning=reasoning)).tokens
 
 
@@ -77,11 +75,6 @@ def test_chat_content_is_never_parsed_for_control_tokens(real, text):
 
 def test_chat_content_is_never_run_as_a_template(real):
     assert b"{{ 6 * 7 }}" in real.vocabulary.join(tokens(real, chat("{{ 6 * 7 }}")))
-
-
-def test_templates_see_the_fixed_date(real):
-    prompt = tokens(real, chat("x"), BODY + "{{ strftime_now('%Y') }}")
-    assert real.vocabulary.join(prompt) == b"x2030"
 
 
 @pytest.mark.parametrize(

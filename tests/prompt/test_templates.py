@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from datetime import date
 
 import pytest
 from hypothesis import given, settings
@@ -189,7 +188,7 @@ def test_qwen3s_template_without_its_switch_is_that_of_a_model_that_never_thinks
     source = re.sub(
         r"enable_thinking is defined and .* %}", "false %}", template("Qwen-Qwen3-0.6B")
     )
-    renderer = ChatRenderer(VOCABULARY, source, {}, date(2026, 1, 1))
+    renderer = ChatRenderer(VOCABULARY, source, {})
     assert renderer.render(chat("", "Hi")).plain.endswith("<|im_start|>assistant\n")
 
 

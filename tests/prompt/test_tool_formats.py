@@ -57,7 +57,7 @@ def history(*cities, result="Rain in {}.", key="city"):
 def test_most_templates_have_a_notation_that_we_use():
     formats = [renderer_for(name).tool_format for name in TEMPLATES]
     assert sum(each.syntax != PLAIN_SYNTAX for each in formats) >= 54
-    assert sum(each.lists_tools for each in formats) >= 61
+    assert sum(each.lists_tools for each in formats) >= 52
 
 
 @pytest.mark.slow

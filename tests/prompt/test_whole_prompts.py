@@ -1,7 +1,5 @@
 """A template that is a format's name gets that format, and no message is lost on the way."""
 
-from datetime import date
-
 import pytest
 
 from harness.architectures import Shape
@@ -20,7 +18,7 @@ ROLES = {"s": "system", "u": "user", "a": "assistant"}
 
 
 def renderer_of(template, vocabulary=VOCABULARY):
-    return ChatRenderer(vocabulary, template, TEMPLATE_TOKENS, date(2026, 1, 1))
+    return ChatRenderer(vocabulary, template, TEMPLATE_TOKENS)
 
 
 def chat(roles):

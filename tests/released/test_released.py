@@ -122,4 +122,6 @@ def test_the_failures_in_an_output_of_6abc99d_are_redone(server, tmp_path):
 def test_every_released_flag_keeps_its_variable_and_its_default(release):
     released, today = run_on(release, ROOT / "tests/support/flags.py"), flags()
     assert "serve --model" in released
+    # CHANGELOG.md has this one upgrade step: the date is today's, and no longer a fixed one.
+    released |= {f: [v[0], "None"] for f, v in released.items() if f.endswith(" --template-date")}
     assert {flag: today.get(flag) for flag in released} == released

@@ -1,6 +1,5 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
 
 import pytest
 
@@ -53,7 +52,7 @@ def test_they_share_rows_and_count_in_usage(court):
     judging = court.model.rows - between - (usage.guessed_tokens - usage.accepted_tokens)
     judging -= between - before - (plain.guessed_tokens - plain.accepted_tokens)
     assert usage.judge_tokens == usage.evaluated_tokens - plain.evaluated_tokens == judging
-    prompts = JudgePrompts(ChatRenderer(VOCABULARY, TEMPLATE, {}, date(2026, 1, 1)))
+    prompts = JudgePrompts(ChatRenderer(VOCABULARY, TEMPLATE, {}))
     each = [tuple(prompts.tokens(q, text)) for q in JUDGES.values() for text in CHANCES]
     assert judging <= len({tokens[:end] for tokens in each for end in range(1, len(tokens) + 1)})
 

@@ -1,14 +1,19 @@
 """Random calls and cramped models, for the engine's properties."""
 
 from shortlist.constraints.kinds import Regex
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.engine.task import Think
 from shortlist.engine.text import Stops
-from shortlist.request import Mirostat, Sampling, Selection
+from shortlist.request import Mirostat, Selection
 from tests.support.matching import LIBRARIES
 from tests.support.scripted import VOCABULARY, ScriptedModel
 from tests.support.traffic import Call
 
-SAMPLINGS = [Sampling(1.0), Sampling(1.0, repeat_penalty=2), Sampling(1.0, mirostat=Mirostat(1))]
+SAMPLINGS = [
+    SamplerSettings(1.0),
+    SamplerSettings(1.0, repeat_penalty=2),
+    SamplerSettings(1.0, mirostat=Mirostat(1)),
+]
 ARCHITECTURES = {
     "attention": {},
     "sliding window": {"can_trim": False},

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager
-from datetime import date
 from functools import cache
 from itertools import cycle, islice
 
@@ -34,7 +33,7 @@ def renderer_for(name):
 
 def renderer_on(name, vocabulary, tokens=TEMPLATE_TOKENS):
     """llama.cpp cannot be told a date."""
-    return ChatRenderer(vocabulary, llama_source.template(name), tokens, date.today())
+    return ChatRenderer(vocabulary, llama_source.template(name), tokens)
 
 
 @contextmanager

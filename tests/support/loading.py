@@ -1,7 +1,6 @@
 """A model as a server loads it, but in this process."""
 
 from contextlib import ExitStack, contextmanager
-from datetime import date
 
 import pytest
 
@@ -16,6 +15,6 @@ needs_our_products = pytest.mark.skipif(
 @contextmanager
 def loaded_model(path, **changes):
     settings = {"context": 1024, "express_cells": 0, "most_sequences": 2, "fewest_sequences": 2}
-    settings |= {"threads": 1, "gpu_layers": 0, "exact": True, "template_date": date(2026, 1, 1)}
+    settings |= {"threads": 1, "gpu_layers": 0, "exact": True}
     with ExitStack() as owned:
         yield load(ModelSpec(str(path), **settings | changes), owned)

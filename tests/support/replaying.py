@@ -6,7 +6,7 @@ from contextlib import closing
 from harness.prompts import filler
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import Regex
-from shortlist.request import Sampling
+from shortlist.engine.sampler import SamplerSettings
 from tests.support.traffic import Call, run_alone, run_traffic
 
 CACHE_BYTES = 9 << 20  # Two of the three long prompts.
@@ -28,7 +28,7 @@ def random_calls(vocabulary, seed, count):
             prompt(),
             max_tokens=chance.randint(4, 14),
             seeds=[chance.getrandbits(32) for _ in range(chance.randint(1, 7))],
-            sampling=Sampling(chance.choice([0.4, 1.0])),
+            sampling=SamplerSettings(chance.choice([0.4, 1.0])),
             matcher=forcing if place % 2 else None,
         )
         for place in range(count)

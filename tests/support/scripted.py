@@ -5,7 +5,6 @@ import threading
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
 from itertools import chain
 
 import numpy as np
@@ -238,7 +237,7 @@ def scripted_server(
         scheduler = Scheduler(model, max_running=max_running, cache_bytes=1 << 20, draft=draft)
         engine = Engine(scheduler, model.vocabulary, on_death)
         engines.append(engine)
-        renderer = ChatRenderer(model.vocabulary, template, TEMPLATE_TOKENS, date(2026, 1, 1))
+        renderer = ChatRenderer(model.vocabulary, template, TEMPLATE_TOKENS)
         return ServedModel(
             ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d"), renderer, engine
         )

@@ -613,8 +613,15 @@ type Chat struct {
 	// constraint then binds only the continuation, and a candidate holds only the continuation. It
 	// cannot go with `reasoning`. The default is false.
 	ContinueFinalMessage bool `protobuf:"varint,2,opt,name=continue_final_message,json=continueFinalMessage,proto3" json:"continue_final_message,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Today's date as YYYY-MM-DD, for a chat template that tells it to the model. To replay a call on
+	// a later day, give its response's `date`. The default is today, in UTC.
+	Date string `protobuf:"bytes,3,opt,name=date,proto3" json:"date,omitempty"`
+	// A JSON object, as text, with the chat template's other variables, such as `documents`. Its
+	// strings stay plain text. Data that the template would not show the model is refused. By default
+	// there are none.
+	TemplateArguments string `protobuf:"bytes,4,opt,name=template_arguments,json=templateArguments,proto3" json:"template_arguments,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Chat) Reset() {
@@ -661,6 +668,20 @@ func (x *Chat) GetContinueFinalMessage() bool {
 	return false
 }
 
+func (x *Chat) GetDate() string {
+	if x != nil {
+		return x.Date
+	}
+	return ""
+}
+
+func (x *Chat) GetTemplateArguments() string {
+	if x != nil {
+		return x.TemplateArguments
+	}
+	return ""
+}
+
 // One turn of a conversation.
 type Message struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -673,7 +694,10 @@ type Message struct {
 	// The calls that an assistant's turn made, up to Limits.max_tools.
 	ToolCalls []*ToolCall `protobuf:"bytes,4,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// The `id` of the earlier call whose result this is. The role "tool" requires it.
-	ToolCallId    string `protobuf:"bytes,5,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	ToolCallId string `protobuf:"bytes,5,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	// The reasoning that came before an assistant's turn, from Candidate.reasoning. It is optional.
+	// Most models are shown it only within a tool loop, until the user's next message.
+	Reasoning     string `protobuf:"bytes,6,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -743,22 +767,31 @@ func (x *Message) GetToolCallId() string {
 	return ""
 }
 
+func (x *Message) GetReasoning() string {
+	if x != nil {
+		return x.Reasoning
+	}
+	return ""
+}
+
 // How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
-// temperature, top_k, top_p, min_p.
+// temperature, top_k, top_p, min_p. Where a default is a field of Defaults, it is what the model's
+// file recommends, if the file says.
 type Sampling struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The temperature, from 0 to 100, where 0 is greedy. The default is Defaults.temperature.
 	Temperature *float64 `protobuf:"fixed64,1,opt,name=temperature,proto3,oneof" json:"temperature,omitempty"`
-	// Keeps the k likeliest tokens. It is at least 0, and the default of 0 keeps them all.
+	// Keeps the k likeliest tokens. It is at least 0, where 0 keeps them all. The default is
+	// Defaults.top_k.
 	TopK *int32 `protobuf:"varint,2,opt,name=top_k,json=topK,proto3,oneof" json:"top_k,omitempty"`
 	// Keeps the fewest tokens that hold this much probability. It is above 0 and at most 1, and the
-	// default is 1.
+	// default is Defaults.top_p.
 	TopP *float64 `protobuf:"fixed64,3,opt,name=top_p,json=topP,proto3,oneof" json:"top_p,omitempty"`
 	// Drops tokens whose probability is below this share of the likeliest token's. It is from 0 to 1,
-	// and the default is 0.
+	// and the default is Defaults.min_p.
 	MinP *float64 `protobuf:"fixed64,4,opt,name=min_p,json=minP,proto3,oneof" json:"min_p,omitempty"`
 	// Divides the positive logits of tokens already generated, and multiplies the negative ones. It
-	// is from 0.01 to 100, and the default is 1.
+	// is from 0.01 to 100, and the default is Defaults.repeat_penalty.
 	RepeatPenalty *float64 `protobuf:"fixed64,5,opt,name=repeat_penalty,json=repeatPenalty,proto3,oneof" json:"repeat_penalty,omitempty"`
 	// Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
 	// default is 0.
@@ -2036,7 +2069,7 @@ type GenerateResponse struct {
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// The method that was used.
 	Method SelectionMethod `protobuf:"varint,5,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
-	// An identifier of everything besides the request that decides the output.
+	// An identifier of everything besides the request and `date` that decides the output.
 	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// How closely a repeat of the request will match this response.
 	Replay Replay `protobuf:"varint,7,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
@@ -2044,9 +2077,9 @@ type GenerateResponse struct {
 	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The time that the call took.
 	Timing *Timing `protobuf:"bytes,9,opt,name=timing,proto3" json:"timing,omitempty"`
-	// Sentences about the constraint (as in CheckConstraintResponse), examples that did not fit, a
-	// ranker that was fitted on another model or `n`, and a ranking that is shorter than `top`. The
-	// `warnings` of `best` are repeated here, word for word.
+	// Sentences about the constraint (as in CheckConstraintResponse), parts of a chat that had no
+	// effect, examples that did not fit, a ranker that was fitted on another model or `n`, and a
+	// ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
 	Warnings []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// Whether the time budget cut the call short. Such a response does not replay, but each finished
 	// candidate's seed still does.
@@ -2056,6 +2089,9 @@ type GenerateResponse struct {
 	// texts are weighed by their logprobs, and sampled candidates are counted. The map is empty if no
 	// candidate is valid, under `fill` and `prune`, and if `partial` is true.
 	Probabilities map[string]float64 `protobuf:"bytes,12,rep,name=probabilities,proto3" json:"probabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The request's Chat.date, or else the date that the server gave to the chat template. The server
+	// gives none to a template that never states the date.
+	Date          string `protobuf:"bytes,13,opt,name=date,proto3" json:"date,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2174,6 +2210,13 @@ func (x *GenerateResponse) GetProbabilities() map[string]float64 {
 	return nil
 }
 
+func (x *GenerateResponse) GetDate() string {
+	if x != nil {
+		return x.Date
+	}
+	return ""
+}
+
 // One answer: a sampled one, a scored option, or a text that was given to Rank.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2184,8 +2227,8 @@ type Candidate struct {
 	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// What the model wrote before the answer, if the request asked for reasoning.
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
-	// The same request with n=1 and this seed gives this candidate. A scored option or text has the
-	// seed of its reasoning, or none if there was no reasoning.
+	// The same request with n=1, this seed and the response's `date` gives this candidate. A scored
+	// option or text has the seed of its reasoning, or none if there was no reasoning.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// Why the candidate ended.
 	FinishReason FinishReason `protobuf:"varint,5,opt,name=finish_reason,json=finishReason,proto3,enum=shortlist.v1.FinishReason" json:"finish_reason,omitempty"`
@@ -3971,7 +4014,7 @@ type Defaults struct {
 	// The cap on an answer's tokens. It is the size of the context, since by default only the room
 	// left there limits an answer.
 	MaxTokens int32 `protobuf:"varint,2,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
-	// The sampling temperature.
+	// The sampling temperature: the model's own, or else 0.8.
 	Temperature float64 `protobuf:"fixed64,3,opt,name=temperature,proto3" json:"temperature,omitempty"`
 	// The budget for reasoning, in tokens.
 	ReasoningMaxTokens int32 `protobuf:"varint,4,opt,name=reasoning_max_tokens,json=reasoningMaxTokens,proto3" json:"reasoning_max_tokens,omitempty"`
@@ -3979,7 +4022,15 @@ type Defaults struct {
 	// under "none" for free text.
 	Methods map[string]SelectionMethod `protobuf:"bytes,5,rep,name=methods,proto3" json:"methods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=shortlist.v1.SelectionMethod"`
 	// The number of examples in a prompt.
-	Shots         int32 `protobuf:"varint,6,opt,name=shots,proto3" json:"shots,omitempty"`
+	Shots int32 `protobuf:"varint,6,opt,name=shots,proto3" json:"shots,omitempty"`
+	// Sampling.top_k: the model's own, or else 0.
+	TopK int32 `protobuf:"varint,7,opt,name=top_k,json=topK,proto3" json:"top_k,omitempty"`
+	// Sampling.top_p: the model's own, or else 1.
+	TopP float64 `protobuf:"fixed64,8,opt,name=top_p,json=topP,proto3" json:"top_p,omitempty"`
+	// Sampling.min_p: the model's own, or else 0.
+	MinP float64 `protobuf:"fixed64,9,opt,name=min_p,json=minP,proto3" json:"min_p,omitempty"`
+	// Sampling.repeat_penalty: the model's own, or else 1.
+	RepeatPenalty float64 `protobuf:"fixed64,10,opt,name=repeat_penalty,json=repeatPenalty,proto3" json:"repeat_penalty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4056,6 +4107,34 @@ func (x *Defaults) GetShots() int32 {
 	return 0
 }
 
+func (x *Defaults) GetTopK() int32 {
+	if x != nil {
+		return x.TopK
+	}
+	return 0
+}
+
+func (x *Defaults) GetTopP() float64 {
+	if x != nil {
+		return x.TopP
+	}
+	return 0
+}
+
+func (x *Defaults) GetMinP() float64 {
+	if x != nil {
+		return x.MinP
+	}
+	return 0
+}
+
+func (x *Defaults) GetRepeatPenalty() float64 {
+	if x != nil {
+		return x.RepeatPenalty
+	}
+	return 0
+}
+
 var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
@@ -4101,10 +4180,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05texts\x18\x02 \x03(\tR\x05texts\"7\n" +
 	"\aExample\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\tR\x05input\x12\x16\n" +
-	"\x06output\x18\x02 \x01(\tR\x06output\"o\n" +
+	"\x06output\x18\x02 \x01(\tR\x06output\"\xb2\x01\n" +
 	"\x04Chat\x121\n" +
 	"\bmessages\x18\x01 \x03(\v2\x15.shortlist.v1.MessageR\bmessages\x124\n" +
-	"\x16continue_final_message\x18\x02 \x01(\bR\x14continueFinalMessage\"\xa4\x01\n" +
+	"\x16continue_final_message\x18\x02 \x01(\bR\x14continueFinalMessage\x12\x12\n" +
+	"\x04date\x18\x03 \x01(\tR\x04date\x12-\n" +
+	"\x12template_arguments\x18\x04 \x01(\tR\x11templateArguments\"\xc2\x01\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x18\n" +
 	"\acontent\x18\x02 \x01(\tR\acontent\x12\x12\n" +
@@ -4112,7 +4193,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"tool_calls\x18\x04 \x03(\v2\x16.shortlist.v1.ToolCallR\ttoolCalls\x12 \n" +
 	"\ftool_call_id\x18\x05 \x01(\tR\n" +
-	"toolCallId\"\xad\x03\n" +
+	"toolCallId\x12\x1c\n" +
+	"\treasoning\x18\x06 \x01(\tR\treasoning\"\xad\x03\n" +
 	"\bSampling\x12%\n" +
 	"\vtemperature\x18\x01 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12\x18\n" +
 	"\x05top_k\x18\x02 \x01(\x05H\x01R\x04topK\x88\x01\x01\x12\x18\n" +
@@ -4222,7 +4304,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xe5\x04\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xf9\x04\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -4238,7 +4320,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\bwarnings\x18\n" +
 	" \x03(\tR\bwarnings\x12\x18\n" +
 	"\apartial\x18\v \x01(\bR\apartial\x12W\n" +
-	"\rprobabilities\x18\f \x03(\v21.shortlist.v1.GenerateResponse.ProbabilitiesEntryR\rprobabilities\x1a@\n" +
+	"\rprobabilities\x18\f \x03(\v21.shortlist.v1.GenerateResponse.ProbabilitiesEntryR\rprobabilities\x12\x12\n" +
+	"\x04date\x18\r \x01(\tR\x04date\x1a@\n" +
 	"\x12ProbabilitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\a\n" +
@@ -4407,7 +4490,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"max_judges\x18\x15 \x01(\x05R\tmaxJudges\x12,\n" +
 	"\x12max_question_bytes\x18\x16 \x01(\x05R\x10maxQuestionBytes\x12/\n" +
 	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\x12\x1b\n" +
-	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\"\xbb\x02\n" +
+	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\"\xa1\x03\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -4415,7 +4498,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\vtemperature\x18\x03 \x01(\x01R\vtemperature\x120\n" +
 	"\x14reasoning_max_tokens\x18\x04 \x01(\x05R\x12reasoningMaxTokens\x12=\n" +
 	"\amethods\x18\x05 \x03(\v2#.shortlist.v1.Defaults.MethodsEntryR\amethods\x12\x14\n" +
-	"\x05shots\x18\x06 \x01(\x05R\x05shots\x1aY\n" +
+	"\x05shots\x18\x06 \x01(\x05R\x05shots\x12\x13\n" +
+	"\x05top_k\x18\a \x01(\x05R\x04topK\x12\x13\n" +
+	"\x05top_p\x18\b \x01(\x01R\x04topP\x12\x13\n" +
+	"\x05min_p\x18\t \x01(\x01R\x04minP\x12%\n" +
+	"\x0erepeat_penalty\x18\n" +
+	" \x01(\x01R\rrepeatPenalty\x1aY\n" +
 	"\fMethodsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
 	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xf4\x02\n" +

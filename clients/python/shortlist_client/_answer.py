@@ -26,7 +26,10 @@ class Answer(Generic[Value_co]):
     """
     text: str
     seed: int | None
-    """The same call with n=1 and this seed gives this answer again."""
+    """The same call with n=1 and this seed gives this answer again.
+
+    On a later day, also pass `date=answer.response.date`.
+    """
     agreement: float | None
     """The share of the valid candidates that gave this answer."""
     confidence: dict[str, float]
@@ -56,8 +59,8 @@ class Answer(Generic[Value_co]):
             {"id": call.id, "name": call.name, "arguments": call.arguments}
             for call in self.candidate.tool_calls
         ]
-        message = {"role": "assistant", "content": self.text}
-        return message | {"tool_calls": calls} if calls else message
+        parts = {"tool_calls": calls, "reasoning": self.candidate.reasoning}
+        return {"role": "assistant", "content": self.text} | {k: v for k, v in parts.items() if v}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 A new field of the request becomes an option by itself, and needs only its line in Options.
 """
 
+import datetime
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, SupportsFloat, TypedDict
@@ -47,6 +48,10 @@ class Options(ConstraintOptions, total=False):
     """Sends a string as it is, without the chat template."""
     continue_final_message: bool
     """The last message is the assistant's, and the answer continues it."""
+    date: str | datetime.date
+    """Today's date for the chat template. A string is YYYY-MM-DD."""
+    template_arguments: Mapping[str, Any] | str
+    """The chat template's other variables, such as `documents`, or their JSON."""
     describe: bool
     n: int
     max_tokens: int

@@ -94,6 +94,8 @@ class Plan:
         """Prepares the next request, or returns False if the time budget is spent."""
         wider = copy.deepcopy(self._sent)
         wider.seed = self._response.seed
+        if self._response.date:
+            wider.chat.date = self._response.date
         wider.selection.top = min(2 * (wider.selection.top or 1), len(self._response.candidates))
         if wider.HasField("time_budget"):
             wider.time_budget = self.request.time_budget - (time.monotonic() - self._started)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from enum import Enum
 from functools import reduce
 from typing import Any, Unpack
@@ -21,7 +22,7 @@ Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
 _CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools")
 _SCHEMA_ERRORS = (TypeError, ValueError, RuntimeError, NameError, ImportError)
 _VALUE_ERRORS = (json_format.ParseError, TypeError, ValueError, ArithmeticError, RecursionError)
-_IGNORED_MESSAGE_KEYS = ("annotations", "parsed", "reasoning", "reasoning_content")
+_IGNORED_MESSAGE_KEYS = ("annotations", "parsed")
 _IGNORED_IF_NULL = ("audio", "function_call")
 _NOT_FLAT = ("text", "chat", "messages", "sampling", "constraint", "selection")
 _PATHS = {
@@ -76,6 +77,9 @@ def build_request(
         refuse("describe", "needs a constraint")
     if not request.HasField("chat") and given.pop("continue_final_message", False) is not False:
         refuse("continue_final_message", "needs a chat: a raw prompt is always continued")
+    for name in () if request.HasField("chat") else ("date", "template_arguments"):
+        if given.pop(name, None):
+            refuse(name, "needs a chat: a raw prompt has no chat template")
     if "examples" in given:
         _set_examples(request, given.pop("examples"))
     for name, value in given.items():
@@ -148,6 +152,8 @@ def _plain_message(message: object) -> object:
     }
     if plain.get("role") == "developer":
         plain["role"] = "system"
+    if (reasoning := plain.pop("reasoning_content", None)) and not plain.get("reasoning"):
+        plain["reasoning"] = reasoning
     if (refusal := plain.pop("refusal", None)) and plain.get("content") in (None, ""):
         plain["content"] = refusal
     if isinstance(parts := plain.get("content"), list | tuple) and parts:
@@ -242,6 +248,15 @@ def _in_full(name: str, value: Any) -> object:
     match name, value:
         case "schema", _ if not isinstance(value, str):
             return _schema_text(value)
+        case "date", date():
+            return date.isoformat(value)  # A datetime gives only its day.
+        case "template_arguments", Mapping():
+            try:
+                return _encode_json(dict(value))
+            except (TypeError, ValueError, RecursionError, ImportError) as error:
+                refuse(_PATHS[name], f"is not JSON: {error}")
+        case "template_arguments", _ if not isinstance(value, str):
+            refuse(_PATHS[name], f"must be an object, not {type(value).__name__}")
         case "stop" | "checks", str():
             return [value]
         case "reasoning", int():

@@ -60,6 +60,6 @@ def merged_with_task(task: pb.GenerateRequest, own: pb.GenerateRequest) -> pb.Ge
     if own.selection.HasField("ranker"):
         merged.selection.ClearField("ranker")
     if any(message.role == "system" for message in own.chat.messages[:1]):
-        merged.ClearField("chat")
+        merged.chat.ClearField("messages")
     merged.MergeFrom(own)
     return merged

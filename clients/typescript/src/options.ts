@@ -81,6 +81,8 @@ export type Message = { role: string } & Optional<{
   name: string;
   toolCalls: readonly MessageCall[];
   toolCallId: string;
+  /** An assistant's reasoning, from its candidate. */
+  reasoning: string | null;
 }>;
 
 /** Each option has the meaning of the proto's field of the same name. */
@@ -106,6 +108,10 @@ export interface FlatOptions<Value, Tools> {
   raw: boolean;
   /** The last message is the assistant's, and the answer continues it. */
   continueFinalMessage: boolean;
+  /** Today's date for the chat template, as YYYY-MM-DD. */
+  date: string;
+  /** The chat template's other variables, such as `documents`, or their JSON. */
+  templateArguments: Readonly<Record<string, unknown>> | string;
   describe: boolean;
   n: number;
   maxTokens: number;

@@ -175,10 +175,11 @@ export class Plan {
     return valid.filter((each) => each.valid).sort(byScore);
   }
 
-  #widened(sent: GenerateRequest, { seed, candidates }: GenerateResponse): GenerateRequest {
+  #widened(sent: GenerateRequest, { seed, date, candidates }: GenerateResponse): GenerateRequest {
     const wider = clone(GenerateRequestSchema, sent);
     const [{ selection }, { timeBudget }] = [wider, this.request];
     wider.seed = seed;
+    if (date && wider.prompt.case === "chat") wider.prompt.value.date = date;
     if (selection) selection.top = Math.min(2 * (selection.top ?? 1), candidates.length);
     if (timeBudget !== undefined) wider.timeBudget = timeBudget - this.#elapsedMs() / 1000;
     return wider;

@@ -25,7 +25,7 @@ const PATHS = new Map<string, string[]>([
   ...under(["sampling"], Object.keys(SamplingSchema.field)),
   ...under(["selection"], Object.keys(SelectionSchema.field)),
   ...under(["constraint"], ["regex", "choices", "lark", "gbnf", "kbnf", "describe"]),
-  ["continueFinalMessage", ["chat", "continueFinalMessage"]],
+  ...under(["chat"], ["continueFinalMessage", "date", "templateArguments"]),
   ["schema", ["constraint", "jsonSchema"]],
   ["template", ["constraint", "template", "format"]],
   ["slots", ["constraint", "template", "slots"]],
@@ -35,7 +35,7 @@ const NAMES = [
   ...["system", "raw", "tools", "toolChoice", "parallelToolCalls", "scorer"],
   ...CALL_OPTIONS,
 ];
-const IGNORED_MESSAGE_KEYS = ["annotations", "parsed", "reasoning", "reasoning_content"];
+const IGNORED_MESSAGE_KEYS = ["annotations", "parsed"];
 const IGNORED_IF_NULL = ["audio", "function_call"];
 const TEXT_PARTS: unknown[] = ["text", "input_text", "output_text"];
 
@@ -96,7 +96,9 @@ function plainMessage(message: unknown, place: number): unknown {
   const field = `chat.messages[${place}]`;
   const isKept = ([key, value]: [string, unknown]) =>
     !IGNORED_MESSAGE_KEYS.includes(key) && !(IGNORED_IF_NULL.includes(key) && isAbsent(value));
-  const { refusal, ...plain }: Fields = Object.fromEntries(Object.entries(message).filter(isKept));
+  const kept: Fields = Object.fromEntries(Object.entries(message).filter(isKept));
+  const { refusal, reasoning_content: reasoning, ...plain } = kept;
+  if (reasoning && !plain.reasoning) plain.reasoning = reasoning;
   if (plain.role === "developer") plain.role = "system";
   if (refusal && (plain.content ?? "") === "") plain.content = refusal;
   if (Array.isArray(plain.content) && plain.content.length > 0) {
@@ -150,6 +152,10 @@ function setOptions(request: GenerateRequest, options: Fields): void {
       refuse("continue_final_message", "needs a chat: a raw prompt is always continued");
     }
     given.delete("continueFinalMessage");
+    for (const name of ["date", "template_arguments"]) {
+      if (options[camelCase(name)]) refuse(name, "needs a chat: a raw prompt has no chat template");
+      given.delete(camelCase(name));
+    }
   }
   if (kinds.length > 0 && request.constraint) request.constraint.kind = { case: undefined };
   if (given.has("ranker") && request.selection) request.selection.ranker = undefined;
@@ -175,6 +181,10 @@ function spelledOut(name: string, value: unknown): unknown {
   switch (name) {
     case "schema":
       return schemaText(value, "constraint.json_schema");
+    case "templateArguments":
+      if (typeof value === "string") return value;
+      if (isObject(value)) return jsonText(value, "chat.template_arguments");
+      return refuse("chat.template_arguments", mustBe("an object", value));
     case "stop":
     case "checks":
       return typeof value === "string" ? [value] : value;

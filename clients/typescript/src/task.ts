@@ -55,7 +55,7 @@ export function mergedWithTask(task: Task | undefined, own: GenerateRequest): Ge
   if (merged.constraint && own.constraint?.kind.case) merged.constraint.kind = { case: undefined };
   if (merged.selection && own.selection?.ranker) merged.selection.ranker = undefined;
   if (own.prompt.case === "chat" && own.prompt.value.messages[0]?.role === "system") {
-    merged.prompt = { case: undefined };
+    if (merged.prompt.case === "chat") merged.prompt.value.messages = [];
   }
   merge(GenerateRequestSchema, merged, own);
   return merged;

@@ -25,9 +25,13 @@ def _option(panel: str, meaning: str, *names: str, usual: object = None) -> Any:
     return typer.Option(*names, help=meaning, rich_help_panel=panel, show_default=shown)
 
 
+def _or(usual: object) -> str:
+    return f"the model's own, or {usual}"
+
+
 _format, _sample = partial(_option, "Format"), partial(_option, "Sampling")
 _select, _learn = partial(_option, "Selection"), partial(_option, "Learning")
-_JSON_KINDS = ("schema", "template", "tools")
+_JSON_KINDS = ("schema", "template", "tools", "template_arguments")
 _IRREGULAR_FLAGS = {
     **{"n": "-n", "choices": "--choice", "checks": "--check", "judges": "--judge"},
     **{"token_logprobs": "--logprobs", "slots": "--template", "mirostat": "--mirostat-tau"},
@@ -50,6 +54,12 @@ class RequestOptions:
             "--continue-final-message", help="Go on from the assistant's last of `messages`."
         ),
     ] = False
+    date: Annotated[
+        str | None, typer.Option(help="YYYY-MM-DD, for the chat template.", show_default="today")
+    ] = None
+    template_arguments: Annotated[
+        str | None, typer.Option(help="The chat template's other variables: JSON, or its file.")
+    ] = None
 
     task: Annotated[Path | None, _learn("A file from `fit`. Other options override it.")] = None
     examples: Annotated[Path | None, _learn("Labelled items; the nearest go in as turns.")] = None
@@ -101,15 +111,15 @@ class RequestOptions:
         int | None, _sample("Think first, for at most this many tokens.", usual="off")
     ] = None
     temperature: Annotated[
-        float | None, _sample("0 is greedy.", usual=limits.DEFAULT_TEMPERATURE)
+        float | None, _sample("0 is greedy.", usual=_or(limits.DEFAULT_TEMPERATURE))
     ] = None
-    top_k: Annotated[int | None, _sample("Keep this many tokens.", usual="all")] = None
-    top_p: Annotated[float | None, _sample("Keep this much probability.", usual=1.0)] = None
+    top_k: Annotated[int | None, _sample("Keep this many tokens.", usual=_or("all"))] = None
+    top_p: Annotated[float | None, _sample("Keep this much probability.", usual=_or(1.0))] = None
     min_p: Annotated[
-        float | None, _sample("Drop tokens below this share of the likeliest.", usual=0.0)
+        float | None, _sample("Drop tokens below this share of the likeliest.", usual=_or(0.0))
     ] = None
     repeat_penalty: Annotated[
-        float | None, _sample("Scales the logits of used tokens.", usual=1.0)
+        float | None, _sample("Scales the logits of used tokens.", usual=_or(1.0))
     ] = None
     presence_penalty: Annotated[
         float | None, _sample("Lowers each used token once.", usual=0.0)
@@ -170,6 +180,8 @@ class RequestOptions:
             options["choices"] = _with_meanings(options.get("choices", []), described)
         if self.judges:
             options["judges"] = _questions(self.judges)
+        if self.template_arguments:
+            options["template_arguments"] = text_of(self.template_arguments)
         for kind in ("schema", "lark", "gbnf", "kbnf", "template", "tools"):
             if kind in options:
                 options |= read_constraint(kind, str(options[kind]))

@@ -222,6 +222,7 @@ def _print_best(console: Console, response: GenerateResponse) -> None:
             table.add_row(Text(printable(field.path)), *shown, f"{field.logprob:.2f}")
         console.print(table)
     seed = f"seed {best.seed}, " if best.HasField("seed") else ""
+    seed += f"date {response.date}, " if response.date else ""
     chance = _shown(best.scores, "probability", ".2f")
     console.print(
         f"Best: #{best.index}, {seed}{chance and f'probability {chance}, '}"

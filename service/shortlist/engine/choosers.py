@@ -15,7 +15,7 @@ from itertools import takewhile
 from typing import Protocol, Self
 
 from shortlist.constraints.timed import TimedMatcher
-from shortlist.engine.sampler import Prediction, Sampler
+from shortlist.engine.sampler import Prediction, Sampler, SamplerSettings
 from shortlist.engine.task import (
     AnswerFormat,
     Given,
@@ -27,7 +27,6 @@ from shortlist.engine.task import (
 )
 from shortlist.errors import MaskError
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.request import Sampling
 from shortlist.types.constraint import Matcher, allows
 from shortlist.types.response import Finish
 
@@ -89,7 +88,9 @@ class Draws:
         self._answering = False
 
     @classmethod
-    def start(cls, seeds: Sequence[int], sampling: Sampling, matcher: Matcher | None) -> "Draws":
+    def start(
+        cls, seeds: Sequence[int], sampling: SamplerSettings, matcher: Matcher | None
+    ) -> "Draws":
         members = {index: random.Random(seed) for index, seed in enumerate(seeds)}
         return cls(members, Sampler(sampling), TimedMatcher(matcher) if matcher else None)
 

@@ -3,18 +3,20 @@
 import copy
 import math
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.engine.healing import Healing
 from shortlist.errors import MaskError
+from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.model.kernels.softmax import Softmax, TokenIds
 from shortlist.model.protocol import Logits
-from shortlist.request import Sampling
+from shortlist.request import Mirostat, Sampling
 from shortlist.types.constraint import Matcher
 
 Weights = NDArray[np.float32]
@@ -147,10 +149,31 @@ def _locate(ends: Sums, uniform: float) -> tuple[int, float, float]:
     return place, (point - start) / weight, weight / total
 
 
+@dataclass(frozen=True)
+class SamplerSettings:
+    """A request's Sampling with every gap filled. But for temperature, the defaults do nothing."""
+
+    temperature: float = DEFAULT_TEMPERATURE
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repeat_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    mirostat: Mirostat | None = None
+
+    @classmethod
+    def of(cls, asked: Sampling | None, recommended: Mapping[str, Any]) -> Self:
+        """Each field is the caller's, or else what the model recommends."""
+        given = {k: v for k, v in vars(asked or Sampling()).items() if v is not None}
+        replaced = ("top_k", "top_p", "min_p") if "mirostat" in given else ()
+        return cls(**{k: v for k, v in recommended.items() if k not in replaced} | given)
+
+
 class Sampler:
     """The sampling settings, and what they remember of one branch's tokens so far."""
 
-    def __init__(self, settings: Sampling) -> None:
+    def __init__(self, settings: SamplerSettings) -> None:
         self.settings = settings
         self._mu = 2 * settings.mirostat.tau if settings.mirostat else 0.0
         """Mirostat's ceiling on surprise, in bits."""

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from shortlist.engine.healing import Healing
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.engine.text import Stops
-from shortlist.request import Sampling
 from shortlist.types.answer import Answer
 from shortlist.types.constraint import Matcher
 from shortlist.types.response import Candidate, Delta, Finish, Scores, Timing, Token, Usage
@@ -171,7 +171,7 @@ class Task:
     """The most tokens that the prompt and one candidate may occupy."""
     seeds: Sequence[int] = ()
     """One per candidate to sample. Scored candidates share one reasoning, and so one seed."""
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplerSettings = field(default_factory=SamplerSettings)
     rule: StoppingRule | None = None
     """With no rule, every candidate runs to its end and the job waits for no verdict."""
     cache_key: str = ""

@@ -6,7 +6,6 @@ import logging
 import platform
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from shortlist.types.response import Replay
 
 _log = logging.getLogger(__name__)
 
-OUTPUT_REVISION = 6
+OUTPUT_REVISION = 7
 """Increase this whenever a change to the Python code changes what a request and seed give."""
 
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
@@ -43,7 +42,8 @@ class ModelSpec:
     threads: int
     gpu_layers: int
     exact: bool
-    template_date: date
+    chat_template: str = ""
+    """The operator's template, if it replaces the file's."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
         )
     context_tokens = min(spec.context, weights.trained_context or spec.context)
     offload = [spec.gpu_layers, weights.gpus] if weights.gpus else False
-    shaping = [context_tokens, spec.exact, exact, offload, str(spec.template_date)]
+    shaping = [context_tokens, spec.exact, exact, offload, spec.chat_template]
     return LoadedModel(
         name=unsplit_name(path.name).removesuffix(".gguf"),
         digest=_digest(hashes),
@@ -98,7 +98,7 @@ def _checked_hash(path: Path) -> str:
 
 
 def _fingerprint(hashes: list[str], settings: object) -> str:
-    """The chat template is inside the weights' file, so their hashes cover it."""
+    """The file's hashes also cover its chat templates and its recommended sampling."""
     versions = [version(library) for library in _LIBRARIES_THAT_SHAPE_OUTPUT.split()]
     versions.append(str(OUTPUT_REVISION))
     # llama.cpp's kernels are chosen at build time, ours at run time. Sampling always uses ours.

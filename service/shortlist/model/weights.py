@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import llama_cpp as llama
 
 from shortlist.errors import SetupError
+from shortlist.limits import Range
 from shortlist.model.backend import gpus, keep_to_the_cpu, native_log, start_backend
 from shortlist.model.kernels.hook import PackedWeights
 from shortlist.model.tokenizer import read_vocabulary, spelling
@@ -19,6 +20,17 @@ from shortlist.model.vocabulary import Vocabulary
 
 _NUL = "\ud802"
 """Stands in for NUL, which would end a C string. No request can contain this surrogate."""
+_SAMPLING = {
+    "temperature": ("temp", float, Range(0, 100, above=True)),
+    "top_k": ("top_k", int, Range(2, 2**31 - 1)),
+    "top_p": ("top_p", float, Range(0, 1, above=True)),
+    "min_p": ("min_p", float, Range(0, 1)),
+    "repeat_penalty": ("penalty_repeat", float, Range(0.01, 100)),
+}
+"""For each option: its key under `general.sampling`, its type, and the values that are used.
+
+Greedy decoding is left out, since it would make all the candidates of a call alike.
+"""
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,12 @@ class NamedFormat:
         text: Any = ctypes.create_string_buffer(llama.llama_chat_apply_template(*arguments, b"", 0))
         llama.llama_chat_apply_template(*arguments, text, len(text))
         return str(text.raw, errors="surrogatepass").replace(_NUL, "\0")
+
+
+def template_in(text: str) -> str | NamedFormat:
+    """A template is Jinja source, or the name of a format, as Mistral Small 3.1's is."""
+    name = text.strip().lower()
+    return NamedFormat(name) if name in format_names() else text
 
 
 @cache
@@ -125,12 +143,22 @@ class Weights:
 
     @property
     def chat_template(self) -> str | NamedFormat | None:
-        """The Jinja source, or the format that the file names, as Mistral Small 3.1's does."""
-        if not (found := llama.llama_model_chat_template(self.pointer, None)):
-            return None
-        template = found.decode(errors="replace")
-        name = template.strip().lower()
-        return NamedFormat(name) if name in format_names() else template
+        return self._template(None)
+
+    @property
+    def tool_template(self) -> str | NamedFormat | None:
+        """The template for requests with tools, if the file has a separate one."""
+        return self._template(b"tool_use")
+
+    @property
+    def recommended_sampling(self) -> dict[str, float]:
+        """The file's own values for sampling options. One that is out of range is ignored."""
+        found = {}
+        for option, (key, kind, usable) in _SAMPLING.items():
+            with suppress(ValueError):
+                if (value := kind(self._metadata(f"general.sampling.{key}"))) in usable:
+                    found[option] = value
+        return found
 
     @property
     def template_tokens(self) -> dict[str, str]:
@@ -150,6 +178,10 @@ class Weights:
         if self._metadata("tokenizer.ggml.model") == "gemma4":  # llama.cpp ignores `pre` for it.
             return "gemma4"
         return self._metadata("tokenizer.ggml.pre")
+
+    def _template(self, name: bytes | None) -> str | NamedFormat | None:
+        found = llama.llama_model_chat_template(self.pointer, name)
+        return template_in(found.decode(errors="replace")) if found else None
 
     def _metadata(self, key: str) -> str:
         """The key's value, or an empty string if the file lacks that key."""

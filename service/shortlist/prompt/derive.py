@@ -20,14 +20,22 @@ from shortlist.prompt.format import (
     SystemTurns,
 )
 from shortlist.prompt.jinja import ChatTemplate
-from shortlist.prompt.turns import Turn, as_function, call_id, call_turn
-from shortlist.types.tools import CALL_ID, PLAIN_SYNTAX, CallSyntax, Tags, ToolFormat, atoms
+from shortlist.prompt.turns import REASONING_KEYS, Turn, as_function, call_id, call_turn
+from shortlist.types.tools import (
+    CALL_ID,
+    NAME_KEY,
+    PLAIN_SYNTAX,
+    CallSyntax,
+    Tags,
+    ToolFormat,
+    atoms,
+)
 
 # Each is half a surrogate pair, which no template holds.
 _QUESTION, _THOUGHT, _ANSWER, _RULE, _OTHER_RULE = map(chr, range(0xDC00, 0xDC05))
 _USER = {"role": "user", "content": _QUESTION}
 _REPLY = {"role": "assistant", "content": _ANSWER}
-_REASONED_REPLY = _REPLY | dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
+_REASONED_REPLY = _REPLY | dict.fromkeys(REASONING_KEYS, _THOUGHT)
 _SYSTEM, _OTHER_SYSTEM = ({"role": "system", "content": rule} for rule in (_RULE, _OTHER_RULE))
 
 _FIRST_TAG = re.compile(r"(\s*)(<[^<>]+>|\[[^][]+\])(.*)", re.DOTALL)
@@ -42,6 +50,11 @@ _TOOL = as_function(_NAME, _MEANING, {"type": "object", "properties": _PROPERTIE
 _ASKING = {"role": "user", "content": _ASKED}
 _ID = re.compile(rf"{call_id(0)}|{call_id(1)}|(?<!\w)[0-2](?!\w)")
 _LONGEST_CLOSING = 80
+_SAMPLE_CALL = re.compile(
+    r"(?P<opener><(?P<tag>\w+)>\s*)(?P<list>\[)?"
+    r'\{"name": [^,\n]+, "(?P<key>arguments|parameters)": .+?(?P<closer>\s*</(?P=tag)>)'
+)
+"""A call with placeholders, as a template writes one to tell the model its notation."""
 
 
 class _Probe:
@@ -84,7 +97,7 @@ class _Probe:
 def derive_format(template: ChatTemplate) -> ChatFormat:
     """A template that fails gets a plain format, and fails again when a request uses it."""
     on, off = _switched(template)
-    if markers := _shown_markers(on):
+    if markers := (shown := _shown_markers(on)):
         lead = on.lead(_REASONED_REPLY, _THOUGHT) or ""
         reasoning = Mode(on.switch, lead, on.ending(_REASONED_REPLY))
         thinks_unasked = on is off
@@ -100,7 +113,8 @@ def derive_format(template: ChatTemplate) -> ChatFormat:
         direct = Mode(off.switch, "", off.ending(_REPLY))
     else:
         direct = _direct(off, reasoning, markers, thinks_unasked=thinks_unasked)
-    return ChatFormat(direct, reasoning, markers, _system_turns(off), _forgets(off, markers))
+    forgets = _forgets(off, markers)
+    return ChatFormat(direct, reasoning, markers, _system_turns(off), forgets, bool(shown))
 
 
 def _switched(template: ChatTemplate) -> tuple[_Probe, _Probe]:
@@ -185,10 +199,11 @@ class _ToolProbe:
 
     def __init__(self, template: ChatTemplate, chat: ChatFormat, ends: Collection[str]) -> None:
         self._probe, self._chat = _Probe(template, chat.direct.switch), chat
+        self._tools = {template.tools_variable: [_TOOL]}
         self._ends = re.compile("|".join(map(re.escape, filter(None, ends))) or "(?!)")
 
     def prompt(self, *turns: Turn, is_open: bool = True) -> str:
-        return self._probe.prompt(_ASKING, *turns, is_open=is_open, tools=[_TOOL])
+        return self._probe.prompt(_ASKING, *turns, is_open=is_open, **self._tools)
 
     def reply(self, turn: Turn) -> str:
         return self.prompt(turn, is_open=False).rpartition(_ASKED)[2]
@@ -217,12 +232,14 @@ def derive_tool_format(
 ) -> ToolFormat:
     """`ends` are the spellings of the end tokens."""
     probe = _ToolProbe(template, chat, [*ends, chat.direct.ending])
-    lists_tools, derived = _MEANING in probe.prompt(), _syntax(probe)
+    listing, derived = probe.prompt(), _syntax(probe)
     result = {"role": "tool", "content": _RESULT, "name": _NAME, "tool_call_id": call_id(0)}
     history = probe.prompt(call_turn("", [(call_id(0), _NAME, _STRINGS)]), result)
     renders_calls = derived is not None and all(value in history for value in _STRINGS.values())
     known = (each for mark, each in MENTIONED_SYNTAXES.items() if mark in template.source)
-    syntax = derived or next(known, PLAIN_SYNTAX)
+    syntax = derived or next(known, None) or _described_syntax(listing) or PLAIN_SYNTAX
+    # A template's list may come with a notation that we cannot read, and a prompt has only one.
+    lists_tools = _MEANING in listing and syntax is not PLAIN_SYNTAX
     if not renders_calls:
         history = probe.prompt({"role": "assistant", "content": _SAID}, result)
     # Many templates write any role that they are given, though the model has never seen it.
@@ -246,6 +263,17 @@ def _syntax(probe: _ToolProbe) -> CallSyntax | None:
         return syntax
     between = after_each[0][len(after[0]) - len(rest) :]
     return replace(syntax, between=between) if probe.within_the_turn(between) == between else syntax
+
+
+def _described_syntax(prompt: str) -> CallSyntax | None:
+    """The notation of a template that renders no call, but tells the model how to write one."""
+    if not (sample := _SAMPLE_CALL.search(prompt)):
+        return None
+    start, middle = '{"' + NAME_KEY, f'", "{sample["key"]}": '
+    opener, closer = sample["opener"], sample["closer"]
+    if sample["list"]:
+        return CallSyntax(f"{opener}[{start}", middle, f"}}, {start}", f"}}]{closer}")
+    return CallSyntax(opener + start, middle, f"}}{closer}\n{opener}{start}", f"}}{closer}")
 
 
 def _arguments(strings: str, numbers: str) -> tuple[str, Tags | None, str] | None:

@@ -5,9 +5,9 @@ like one, to the template or to the split at special tokens, however the templat
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from string import whitespace
 from typing import Any, NamedTuple, Self
 
@@ -15,8 +15,8 @@ from shortlist.model.vocabulary import Spellings, Vocabulary
 
 # Each is half a surrogate pair, which no request can hold.
 _MARK, _START_OF_A_QUESTION = "\ud800", "\ud801"
-_COMMAND = re.compile("/(?=(?:no_)?think)")
-"""Commands that some templates obey in a message. Only the request may switch reasoning."""
+_QUOTED_COMMAND = re.compile(r"""["'](/[a-z_]{2,})["']""")
+_WORD = re.compile(r"\w+")
 _ESCAPED_MARK = re.compile(r"\\ud800(?!\\ud[c-f])")
 """A mark as Python's `repr` and ASCII-only JSON write it."""
 _FIRST_LETTER = re.compile(r"\S")
@@ -61,6 +61,11 @@ class Escaper:
         self._spellings = Spellings(self.specials)
         self._first_characters = {spelling[0] for spelling in self.specials}
         self._eats_whitespace = cache(self._probe_whitespace)
+        self.commands = sorted({"/think", "/no_think", *_QUOTED_COMMAND.findall(template)})
+        """Words such as `/no_think`, which a template or a model may obey in a message."""
+        self._command = re.compile(f"/(?={'|'.join(each[1:] for each in self.commands)})")
+        in_specials = {word for spelling in self.specials for word in _WORD.findall(spelling)}
+        self._template_words = {*_WORD.findall(template)} - in_specials
 
     def marked(self, text: str, *, is_question: bool = False) -> str:
         """Whitespace at either end stays outside the marks, where a template can trim it."""
@@ -70,21 +75,26 @@ class Escaper:
         start = _START_OF_A_QUESTION if is_question else _MARK
         return before + start + self._marked_within(core) + after
 
-    def marked_json(self, value: Any) -> Any:
-        """Marks the strings in JSON, so that a template can still sort keys and find keywords."""
+    def marked_json(self, value: Any, kept: Container[str] = _KEYWORDS) -> Any:
+        """Marks the strings in JSON, so that a template can still sort keys and find `kept`."""
+        mark = partial(self.marked_json, kept=kept)
         match value:
-            case str() if value not in _KEYWORDS:
+            case str() if value not in kept:
                 return _FIRST_LETTER.sub(rf"\g<0>{_MARK}", self._marked_within(value), count=1)
             case list():
-                return [*map(self.marked_json, value)]
+                return [*map(mark, value)]
             case dict():
-                return {self.marked_json(k): self.marked_json(v) for k, v in value.items()}
+                return {mark(key): mark(each) for key, each in value.items()}
         return value
+
+    def marked_data(self, value: Any) -> Any:
+        """Marks JSON in which the template may look for any word of its own, such as `text`."""
+        return self.marked_json(value, self._template_words)
 
     def _marked_within(self, text: str) -> str:
         for character in self._first_characters:
             text = text.replace(character, character + _MARK)
-        return _COMMAND.sub(f"/{_MARK}", text).replace("\\ud800", f"\\{_MARK}ud800")
+        return self._command.sub(f"/{_MARK}", text).replace("\\ud800", f"\\{_MARK}ud800")
 
     def tokenize(self, text: MarkedText) -> Tokenized:
         """Tokenizes as llama.cpp would, except that a caller's text never gives special tokens."""

@@ -4,9 +4,10 @@
 prompt that leaves no room for any answer is refused.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.tools.constraint import ToolCalls
@@ -17,9 +18,11 @@ from shortlist.engine.text import Stops
 from shortlist.errors import ContextExceeded, InvalidRequest
 from shortlist.limits import USUAL_ANSWER_TOKENS
 from shortlist.model.vocabulary import RefusedText
+from shortlist.prompt.escaping import MarkedText
 from shortlist.prompt.examples import with_examples
-from shortlist.prompt.renderer import ChatRenderer, with_instructions
+from shortlist.prompt.renderer import ChatRenderer
 from shortlist.prompt.turns import Turn, as_function
+from shortlist.prompt.variables import Variables, date_variables
 from shortlist.request import Examples, Request
 
 _LITERALS, _LITERAL_CHARACTERS = 32, 32  # Drafting has no use for more of a constraint's text.
@@ -35,13 +38,14 @@ class FittedPrompt:
     """The tokens of the context that are left for the reasoning and the answer together."""
     examples: int = 0
     """How many examples it shows."""
+    warnings: tuple[str, ...] = ()
 
 
 class PromptFitter:
     """Any thread may use it. Its methods raise InvalidRequest."""
 
     def __init__(self, renderer: ChatRenderer, context_tokens: int) -> None:
-        self._renderer = renderer
+        self.renderer = renderer
         self._vocabulary = vocabulary = renderer.vocabulary
         self._context = context_tokens
         self._longest_token = max(map(len, [*vocabulary.pieces, *vocabulary.controls]))
@@ -58,10 +62,11 @@ class PromptFitter:
         Whichever of them the caller did not ask for is left out if the answer would lack room.
         The description goes first, because examples do its work.
         """
+        variables, warnings = self._variables(request, tools)
 
         def build(description: str, examples: Examples) -> FittedPrompt:
-            built = self._build(_with_additions(request, description, examples), tools)
-            return replace(built, examples=len(examples))
+            built = self._build(_with_examples(request, examples), tools, description, variables)
+            return replace(built, examples=len(examples), warnings=warnings)
 
         def if_roomy(description: str, examples: Examples) -> FittedPrompt | None:
             with suppress(InvalidRequest):
@@ -94,8 +99,8 @@ class PromptFitter:
         """Says where an answer ends, and what the engine should know of its constraint."""
         vocabulary, ending = self._vocabulary, ""
         if not isinstance(request.prompt, str):
-            ending = self._renderer.mode(reasoning=bool(request.reasoning)).ending
-        marker = self._renderer.escaper.specials.get(ending)
+            ending = self.renderer.mode(reasoning=bool(request.reasoning)).ending
+        marker = self.renderer.escaper.specials.get(ending)
         stops = [*request.stop, ending] if ending and marker is None else request.stop
         format = AnswerFormat(
             stop=Stops.of(stops, vocabulary.controls),
@@ -121,10 +126,43 @@ class PromptFitter:
         start = answer[: self._vocabulary.overflow(answer, self._context)]
         return (healing or self._vocabulary).spell(start)
 
-    def _build(self, request: Request, tools: ToolCalls | None) -> FittedPrompt:
+    def _variables(
+        self, request: Request, tools: ToolCalls | None
+    ) -> tuple[Variables, tuple[str, ...]]:
+        """What a chat gives its template, and warnings about the parts that have no effect."""
+        if isinstance(request.prompt, str):
+            return {}, ()
+        renderer, reasoning = self.renderer, bool(request.reasoning)
+        arguments = renderer.arguments(request.template_arguments, reasoning=reasoning)
+        variables = date_variables(request.date) | arguments.variables
+        arguments.require_shown(
+            lambda traced: _plain(self._render(request, tools, "", {**variables, **traced}))
+        )
+        commands = renderer.idle_commands(request.prompt, reasoning=reasoning)
+        warnings = [*arguments.warnings, *commands]
+        if request.date and not renderer.states_date:
+            warnings.append("the chat template never states the `date`; say it in a message")
+        return variables, tuple(warnings)
+
+    def _render(
+        self, request: Request, tools: ToolCalls | None, description: str, variables: Variables
+    ) -> str | MarkedText:
+        return self.renderer.render(
+            request.prompt,
+            reasoning=bool(request.reasoning),
+            continues=request.continue_final_message,
+            functions=_functions(request, tools) if tools else None,
+            instructions=description,
+            variables=variables,
+        )
+
+    def _build(
+        self, request: Request, tools: ToolCalls | None, description: str, variables: Variables
+    ) -> FittedPrompt:
         field = "text" if isinstance(request.prompt, str) else "chat"
+        render = partial(self._render, request, tools, description, variables)
         with blaming(field):
-            text, tokens, questions = self._tokenized(request, tools, field)
+            text, tokens, questions = self._tokenized(request, render, field)
         is_exact = request.reasoning or request.prompt_ids or len(tokens) < 2
         healing = None if is_exact else self._healing(request, tools, text, tokens)
         if healing and healing.token == tokens[-1]:
@@ -141,7 +179,7 @@ class PromptFitter:
         return FittedPrompt(text, prompt, think, room)
 
     def _tokenized(
-        self, request: Request, tools: ToolCalls | None, field: str
+        self, request: Request, render: Callable[[], str | MarkedText], field: str
     ) -> tuple[str, list[int], list[int]]:
         """The prompt's text and tokens, and where each message of the user starts."""
         if ids := request.prompt_ids:
@@ -152,23 +190,17 @@ class PromptFitter:
         fewest = request.characters // self._longest_token
         if fewest >= self._context:  # Spares the tokenizer.
             raise ContextExceeded(field, f"has at least {fewest} tokens; {self._limit}")
-        rendered = self._renderer.render(
-            request.prompt,
-            reasoning=bool(request.reasoning),
-            continues=request.continue_final_message,
-            functions=_functions(request, tools) if tools else None,
-        )
-        text = rendered if isinstance(rendered, str) else rendered.plain
+        text = _plain(rendered := render())
         if end := self._vocabulary.overflow(text, self._context):
             problem = f"has over {self._context} tokens in its first {end} characters"
             raise ContextExceeded(field, f"{problem}; {self._limit}")
-        return text, *self._renderer.tokenize(rendered)
+        return text, *self.renderer.tokenize(rendered)
 
     def _healing(
         self, request: Request, tools: ToolCalls | None, text: str, tokens: Sequence[int]
     ) -> Healing | None:
         """A template's own text ends where a token does, unless it ends in a space."""
-        is_raw, escaper = isinstance(request.prompt, str), self._renderer.escaper
+        is_raw, escaper = isinstance(request.prompt, str), self.renderer.escaper
         if tokens[-1] in escaper.tokens:
             # After a special token SentencePiece puts a space, which is no part of the answer.
             # But it puts none before the special token that opens a tool call.
@@ -181,7 +213,7 @@ class PromptFitter:
     def _think(self, request: Request, tools: ToolCalls | None) -> Think | None:
         if request.reasoning is None:
             return None
-        markers, spell = self._renderer.format.markers, self._renderer.escaper.spell
+        markers, spell = self.renderer.format.markers, self.renderer.escaper.spell
         gap = markers.gap.removesuffix(tools.format.syntax.text_lead if tools else "")
         tokens = spell(markers.closer), spell(gap), spell(markers.pause)
         budget = request.reasoning.max_tokens
@@ -195,6 +227,10 @@ def blaming(field: str) -> Iterator[None]:
         yield
     except RefusedText as error:
         raise InvalidRequest(field, str(error)) from None
+
+
+def _plain(text: str | MarkedText) -> str:
+    return text if isinstance(text, str) else text.plain
 
 
 def _caps(request: Request) -> tuple[int, int]:
@@ -214,13 +250,10 @@ def _descriptions(request: Request, description: str) -> tuple[str, str]:
     return description if request.constraint and request.constraint.is_described else "", ""
 
 
-def _with_additions(request: Request, description: str, examples: Examples) -> Request:
-    if isinstance(messages := request.prompt, str):
+def _with_examples(request: Request, examples: Examples) -> Request:
+    if isinstance(request.prompt, str):
         return request
-    messages = with_examples(messages, examples)
-    if description:
-        messages = with_instructions(messages, description)
-    return replace(request, prompt=messages)
+    return replace(request, prompt=with_examples(request.prompt, examples))
 
 
 def _functions(request: Request, calls: ToolCalls) -> list[Turn]:

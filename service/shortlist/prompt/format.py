@@ -16,6 +16,7 @@ class Switch:
     """Text to append to the first message, where the template finds and removes it."""
     instruction: str = ""
     """Text to append to a system message. The template has it only in its default one."""
+    is_on: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,12 @@ class ChatFormat:
     system_turns: SystemTurns
     forgets_reasoning: bool
     """Whether the template cuts an earlier answer's text at the closer."""
+    renders_reasoning: bool = False
+    """Whether the template has a place for the reasoning of an assistant's turn."""
 
 
 def _variable(name: str, on: object, off: object) -> tuple[str, Switch, Switch]:
-    return name, Switch({name: on}), Switch({name: off})
+    return name, Switch({name: on}, is_on=True), Switch({name: off})
 
 
 SWITCHES = (
@@ -78,7 +81,7 @@ SWITCHES = (
     _variable("reasoning", True, False),  # Cohere's North
     _variable("reasoning_effort", "medium", "low"),  # gpt-oss, Solar Open
     _variable("reasoning_effort", "high", "no_think"),  # Hunyuan 3
-    ("/no_think", Switch(), Switch(command="/no_think")),  # Nemotron Nano 2
+    ("/no_think", Switch(is_on=True), Switch(command="/no_think")),  # Nemotron Nano 2
 )
 """Each is a word in the template, then on and off. The first that makes a difference is used."""
 
@@ -110,12 +113,18 @@ MENTIONED_MARKERS = {
 PLAIN_MARKERS = Markers("", "", "\n\nAnswer:", "\n")
 """The markers for a model that has none of its own."""
 
+
+def _granite(marker: str, other: str) -> CallSyntax:
+    opening = marker + '[{"name": "'
+    return CallSyntax(opening, '", "arguments": ', '}, {"name": "', "}]", other_marker=other)
+
+
 MENTIONED_SYNTAXES = {
     "List of tools: ": CallSyntax(  # LFM2
         "<|tool_call_start|>[", "(", "), ", ")]<|tool_call_end|>", Tags("", ", ", ("=", ""))
     ),
-    "<|tool_call|> followed by a JSON list": CallSyntax(  # Granite 3.3
-        '<|tool_call|>[{"name": "', '", "arguments": ', '}, {"name": "', "}]"
-    ),
+    # Granite 3.1's template asks for a control token, but the model spells a tag of its own.
+    "respond with <|tool_call|> followed by": _granite("<tool_call>", "<|tool_call|>"),
+    "<|tool_call|> followed by a JSON list": _granite("<|tool_call|>", "<tool_call>"),  # 3.3
 }
-"""Notations for templates that list tools but render no call, by the first key they contain."""
+"""Notations for templates that list tools but show no call, by the first key they contain."""

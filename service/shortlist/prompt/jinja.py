@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import date
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Environment, Template, TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -23,17 +23,25 @@ _EVERY_ROLE = [{"role": role, "content": ""} for role in ("system", "user", "ass
 
 
 class ChatTemplate:
-    def __init__(self, source: str | Layout | None, tokens: Mapping[str, str], today: date) -> None:
-        """`tokens` has the spellings that templates refer to, such as `bos_token`."""
+    def __init__(self, source: str | Layout | None, given: Mapping[str, object]) -> None:
+        """`given` has the variables that every chat starts with, such as `bos_token`."""
         self._layout = source if callable(source) else None
         self.source = source(_EVERY_ROLE, True) if callable(source) else source or ""
         """All the text that the template may write."""
-        self._globals = {
-            **tokens,
-            "strftime_now": today.strftime,
-            "date_string": today.strftime("%d %b %Y"),
-            "raise_exception": _refuse,
-        }
+        self._globals = {**given, "raise_exception": _refuse}
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The variables that the template takes from outside."""
+        with suppress(TemplateError, RecursionError):
+            if not self._layout:
+                return frozenset(meta.find_undeclared_variables(_environment().parse(self.source)))
+        return frozenset()
+
+    @property
+    def tools_variable(self) -> str:
+        """SmolLM3's first template, which its GGUF files still have, reads only `xml_tools`."""
+        return "xml_tools" if {"tools", "xml_tools"} & self.reads == {"xml_tools"} else "tools"
 
     def render(self, messages: _Messages, variables: Mapping[str, object]) -> str:
         """Raises InvalidRequest."""
@@ -72,14 +80,28 @@ class ChatTemplate:
 
     @cached_property
     def _compiled(self) -> Template:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True,
-            lstrip_blocks=True,
-            extensions=["jinja2.ext.loopcontrols", _Generation],
-        )
-        environment.filters["tojson"] = _to_json
-        environment.filters["safe"] = str  # Jinja's own would escape what is joined to it, as HTML.
-        return environment.from_string(self.source, self._globals)
+        return _environment().from_string(self.source, self._globals)
+
+
+def source_problem(source: str) -> str | None:
+    """Why a text cannot be a template, whatever the chat."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(source), dict | list | str):
+            return "it is JSON, so save the Jinja inside it as a file of its own"
+    try:
+        _environment().from_string(source)
+    except TemplateSyntaxError as error:
+        return f"line {error.lineno}: {error.message}"
+    return None
+
+
+def _environment() -> Environment:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.filters["safe"] = str  # Jinja's own would escape what is joined to it, as HTML.
+    return environment
 
 
 class _Generation(Extension):

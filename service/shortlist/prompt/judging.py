@@ -12,6 +12,7 @@ import regex
 
 from shortlist.prompt.examples import with_examples
 from shortlist.prompt.renderer import ChatRenderer, with_instructions
+from shortlist.prompt.variables import date_variables
 from shortlist.request import Message
 
 INSTRUCTIONS = "The user gives a text. Ask a question about it, and answer with Yes or No."
@@ -52,11 +53,12 @@ class JudgePrompts:
     def yes_and_no(self) -> tuple[Sequence[int], Sequence[int]]:
         return self._starts_of("Yes"), self._starts_of("No")
 
-    def tokens(self, question: str, text: str) -> list[int]:
+    def tokens(self, question: str, text: str, date: str = "") -> list[int]:
         """Raises RefusedText, or InvalidRequest if the model has no chat."""
         messages, point = wording(question, text)
         messages = (*with_instructions(messages, INSTRUCTIONS), Message("assistant", point))
-        return self._renderer.tokenize(self._renderer.render(messages, continues=True)).tokens
+        rendered = self._renderer.render(messages, continues=True, variables=date_variables(date))
+        return self._renderer.tokenize(rendered).tokens
 
     def _starts_of(self, word: str) -> list[int]:
         """The tokens that spell the word in any case, and the first token of its usual spelling."""

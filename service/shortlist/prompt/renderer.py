@@ -1,41 +1,63 @@
 """Turns a raw prompt or a conversation into tokens."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date
 
 from shortlist.errors import InvalidRequest, SetupError, TemplateFailed, shorten
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.prompt.derive import derive_format, derive_tool_format
 from shortlist.prompt.escaping import Escaper, MarkedText, Tokenized
-from shortlist.prompt.format import Mode, Switch
+from shortlist.prompt.format import PLAIN_MARKERS, Mode, Switch
 from shortlist.prompt.jinja import ChatTemplate, Layout
 from shortlist.prompt.turns import Turn, turns_of, with_system_turns
+from shortlist.prompt.variables import Arguments, Variables, date_variables
 from shortlist.request import Message
+
+_DEFAULT_SYSTEM = "\ud803"
+"""Holds the place of the template's own system message. No request can contain this surrogate."""
+_QUESTION = {"role": "user", "content": "Hi"}
 
 
 class ChatRenderer:
     def __init__(
-        self,
-        vocabulary: Vocabulary,
-        template: str | Layout | None,
-        template_tokens: Mapping[str, str],
-        today: date,
+        self, vocabulary: Vocabulary, template: str | Layout | None, tokens: Mapping[str, str]
     ) -> None:
-        """Raises SetupError if the template would never show the model a question."""
+        """`tokens` has the spellings that templates refer to, such as `bos_token`.
+
+        Raises SetupError if the template would never show the model a question.
+        """
         self.vocabulary = vocabulary
-        self._template = ChatTemplate(template, template_tokens, today)
+        self._template = ChatTemplate(template, {**tokens, **date_variables("")})
+        self.states_date = not self._template.reads.isdisjoint(date_variables(""))
         _require_a_place_for_questions(self._template)
         self.format = derive_format(self._template)
-        written = "".join([self._template.source, *template_tokens.values()])
+        written = "".join([self._template.source, *tokens.values()])
         self.escaper = Escaper(vocabulary, written)
         ends = [s for s, token in self.escaper.specials.items() if token in vocabulary.end_tokens]
-        ends.append(template_tokens.get("eos_token", ""))
+        ends.append(tokens.get("eos_token", ""))
         self.tool_format = derive_tool_format(self._template, self.format, ends)
 
     def mode(self, *, reasoning: bool) -> Mode:
         return self.format.reasoning if reasoning else self.format.direct
+
+    def arguments(self, text: str, *, reasoning: bool) -> Arguments:
+        """Reads a request's `template_arguments`. Raises InvalidRequest."""
+        return Arguments(text, self._template, self.mode(reasoning=reasoning).switch, self.escaper)
+
+    def idle_commands(self, messages: Sequence[Message], *, reasoning: bool) -> Iterator[str]:
+        """Warns of each command, such as `/think`, that a caller may expect to be obeyed."""
+        if not self.format.reasoning.switch.is_on:
+            return
+        asking = [each.content for each in messages if each.role == "user"][-1:]
+        text = "\n".join([*(each.content for each in messages if each.role == "system"), *asking])
+        for command in self.escaper.commands:
+            is_as_asked = command == ("/think" if reasoning else "/no_think")
+            if not is_as_asked and re.search(rf"(?<!\S){command}\b", text):
+                remedy = "set `reasoning`" if command == "/think" else "leave out `reasoning`"
+                remedy = remedy if "think" in command else "serve with another --chat-template"
+                yield f"{command} in a message is plain text, and switches nothing; {remedy}"
 
     def render(
         self,
@@ -44,11 +66,14 @@ class ChatRenderer:
         reasoning: bool = False,
         continues: bool = False,
         functions: Sequence[Turn] | None = None,
+        instructions: str = "",
+        variables: Variables | None = None,
     ) -> str | MarkedText:
         """The prompt, up to where the reasoning or the answer starts. A raw one stays a string.
 
         With `continues`, the last message is the start of the answer. `functions` are for the
-        template to list; unless they are None, the answer may be a call. Raises InvalidRequest.
+        template to list; unless they are None, the answer may be a call. `instructions` follow the
+        system message, or the template's default one. Raises InvalidRequest.
         """
         if isinstance(prompt, str):
             markers = self.format.markers
@@ -56,16 +81,20 @@ class ChatRenderer:
         begun = self.escaper.marked(prompt[-1].content) if continues else ""
         messages = [self._as_history(message) for message in prompt[: -1 if continues else None]]
         mode = self.mode(reasoning=reasoning)
-        turns = _switched(turns_of(messages, self.tool_format, self.escaper), mode.switch)
-        variables = {**mode.switch.variables, "add_generation_prompt": True}
+        variables = {**mode.switch.variables, **(variables or {}), "add_generation_prompt": True}
         if functions and self.tool_format.lists_tools:
-            variables["tools"] = self.escaper.marked_json(list(functions))
-        turns = with_system_turns(turns, self.format.system_turns)
+            variables[self._template.tools_variable] = self.escaper.marked_json(list(functions))
+        default = ""
+        if instructions:
+            is_ours_alone = messages[0].role != "system"
+            default = self._default_system(variables, mode.switch) if is_ours_alone else ""
+            messages = list(with_instructions(messages, instructions))
+        turns = self._turns(messages, reasoning=reasoning, has_default=bool(default))
         text = self._template.render(turns, variables)
         if roles := self._template.left_out(turns, variables, text):
             problem = f"the model's chat template leaves out a message with the role {roles[0]}"
             raise TemplateFailed("chat", f"{problem}, so the model would not see it")
-        lead = mode.lead
+        text, lead = text.replace(_DEFAULT_SYSTEM, default), mode.lead
         if functions is not None and not reasoning:
             lead = lead.removesuffix(self.tool_format.syntax.text_lead)
         return MarkedText.rendered(self._without_a_second_space(text + lead) + begun)
@@ -79,6 +108,37 @@ class ChatRenderer:
         if (bos := self.vocabulary.bos) is None or tokens[:1] == [bos]:
             return Tokenized(tokens, questions)
         return Tokenized([bos, *tokens], [place + 1 for place in questions])
+
+    def _turns(
+        self, messages: Sequence[Message], *, reasoning: bool, has_default: bool
+    ) -> list[Turn]:
+        format, switch = self.format, self.mode(reasoning=reasoning).switch
+        is_inline = reasoning and not (format.renders_reasoning or format.markers is PLAIN_MARKERS)
+        inline = format.markers if is_inline else None
+        first, *rest = turns_of(messages, self.tool_format, self.escaper, inline)
+        content = first["content"]
+        if has_default:
+            content = _joined(_DEFAULT_SYSTEM, content)
+        elif switch.instruction and first["role"] == "system":
+            content = _joined(content, switch.instruction)
+        first = first | {"content": content + switch.command}
+        return with_system_turns([first, *rest], format.system_turns)
+
+    def _default_system(self, variables: Variables, switch: Switch) -> str:
+        """What the template writes in the place of a system message, when a chat has none.
+
+        The text may depend on the date and the tools. It never goes through the template again,
+        which could change it: SmolLM3's would cut the `/think` out of its own `</think>`.
+        """
+        system = {"role": "system", "content": _DEFAULT_SYSTEM + switch.command}
+        alone = _QUESTION | {"content": _QUESTION["content"] + switch.command}
+        with suppress(InvalidRequest):
+            replaced = self._template.render([system, _QUESTION], variables)
+            before, has_place, after = replaced.partition(_DEFAULT_SYSTEM)
+            usual = self._template.render([alone], variables)
+            if has_place and usual.startswith(before) and usual[len(before) :].endswith(after):
+                return usual.removeprefix(before).removesuffix(after).strip()
+        return ""
 
     def _as_history(self, message: Message) -> Message:
         """Drops an earlier answer's reasoning, which the template cannot find after escaping."""
@@ -104,20 +164,12 @@ def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, 
 def _require_a_place_for_questions(template: ChatTemplate) -> None:
     """A model with no template, or with one that fails, refuses chats and serves raw prompts."""
     with suppress(InvalidRequest):
-        if template.left_out([{"role": "user", "content": "Hi"}], {"add_generation_prompt": True}):
+        if template.left_out([_QUESTION], {"add_generation_prompt": True}):
             raise SetupError(
                 f"the model's chat template, {shorten(template.source)!r}, leaves out the user's "
-                "message, and is not the name of a format that llama.cpp knows. Give the file the "
-                "right one with: gguf-new-metadata --chat-template TEMPLATE OLD.gguf NEW.gguf"
+                "message, and is not the name of a format that llama.cpp knows. Give the right one "
+                "with --chat-template"
             )
-
-
-def _switched(turns: Sequence[Turn], switch: Switch) -> list[Turn]:
-    first, *rest = turns
-    content = first["content"]
-    if switch.instruction and first["role"] == "system":
-        content = _joined(content, switch.instruction)
-    return [first | {"content": content + switch.command}, *rest]
 
 
 def _joined(system: str, instructions: str) -> str:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from shortlist.limits import MAX_CONSTRAINT_DEPTH, is_deeper_than
 from shortlist.prompt.escaping import Escaper
-from shortlist.prompt.format import SystemTurns
+from shortlist.prompt.format import Markers, SystemTurns
 from shortlist.request import Message
 from shortlist.types.tools import ToolCall, ToolFormat
 
@@ -16,6 +17,8 @@ Turn = dict[str, Any]
 _Call = tuple[str, str, dict[str, Any]]
 """A call's id, name and arguments."""
 
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
+"""The keys under which templates look for a turn's reasoning."""
 _PLAIN_RESULT = "<tool_response>\n{}\n</tool_response>"
 
 
@@ -37,22 +40,31 @@ def call_turn(content: str, calls: Iterable[_Call]) -> Turn:
     return {"role": "assistant", "content": content, "tool_calls": listed}
 
 
-def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -> list[Turn]:
-    """Calls and results that the template has no place for become text."""
+def turns_of(
+    messages: Sequence[Message], tools: ToolFormat, escaper: Escaper, inline: Markers | None = None
+) -> list[Turn]:
+    """Calls and results that the template has no place for become text.
+
+    With `inline`, so does the reasoning before each call since the user's last message.
+    """
     if tools.renders_calls and tools.syntax.between is None:
         messages = list(_one_call_per_turn(messages))
     turns: list[Turn] = []
     known: dict[str, _Call] = {}
     ids, follows_plain_result = map(call_id, count(1)), False
-    for message in messages:
-        role, calls = message.role, []
+    last_question = max((at for at, m in enumerate(messages) if m.role == "user"), default=-1)
+    for place, message in enumerate(messages):
+        role, calls, reasoning = message.role, [], escaper.marked(message.reasoning.strip())
         content = escaper.marked(message.content, is_question=role == "user")
+        if reasoning and message.tool_calls and not tools.syntax.may_follow_text:
+            reasoning, content = f"{reasoning}\n{content}".strip(), ""  # gpt-oss refuses both.
         for call in message.tool_calls:
             arguments = escaper.marked_json(_arguments_of(call))
             calls.append((next(ids), escaper.marked_json(call.name), arguments))
             known[call.id] = calls[-1]
         turn = {"role": role, "content": content}
         turn |= {"name": escaper.marked(message.name)} if message.name else {}
+        turn |= dict.fromkeys(REASONING_KEYS, reasoning) if reasoning else {}
         is_plain_result = role == "tool" and not tools.renders_results
         if is_plain_result:
             turn = {"role": "user", "content": _PLAIN_RESULT.format(content)}
@@ -63,6 +75,8 @@ def turns_of(messages: Sequence[Message], tools: ToolFormat, escaper: Escaper) -
         elif calls:  # Also an example's call: it has no result, and some templates need one.
             written = tools.syntax.written([call[1:] for call in calls])
             turn["content"] = f"{content}\n{written.lstrip()}" if content else written.lstrip()
+            if inline and reasoning and place > last_question:
+                turn["content"] = inline.opener + reasoning + inline.closing + turn["content"]
         if follows_plain_result and turn["role"] == "user":
             turn["content"] = f"{turns.pop()['content']}\n{turn['content']}"
         turns.append(turn)
@@ -95,8 +109,8 @@ def _one_call_per_turn(messages: Sequence[Message]) -> Iterator[Message]:
             waiting.remove(own[0])
             yield own[0]
         for place, call in enumerate(message.tool_calls):
-            content = "" if place else message.content
-            waiting.append(Message(message.role, content, message.name, (call,)))
+            said = Message(message.role, "", message.name) if place else message
+            waiting.append(replace(said, tool_calls=(call,)))
         if not message.tool_calls:
             yield message
     yield from waiting

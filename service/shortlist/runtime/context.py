@@ -14,6 +14,7 @@ from functools import partial
 
 from shortlist.engine.engine import Engine
 from shortlist.engine.job import Cancel, Expire, Submit, Verified
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.engine.task import (
     Done,
     FinishedBranch,
@@ -27,7 +28,7 @@ from shortlist.engine.task import (
     Task,
 )
 from shortlist.errors import as_refusal
-from shortlist.request import Request, Sampling
+from shortlist.request import Request
 from shortlist.runtime.model import Prepared, ServedModel
 from shortlist.sandbox.masks import RemoteMatcher
 from shortlist.types.answer import Answer
@@ -159,7 +160,7 @@ class CallContext:
             self._task(fitted.prompt, _PROPOSING),
             phases=[fitted.think, phase] if fitted.think else [phase],
             seeds=seeds,
-            sampling=request.sampling or Sampling(),
+            sampling=SamplerSettings.of(request.sampling, self.model.info.sampling),
             rule=rule,
             stream=self.streams,
             top_logprobs=request.top_logprobs,

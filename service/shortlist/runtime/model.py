@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import chain
 from typing import TypeVar
 
@@ -50,7 +51,16 @@ class Prepared:
 
 
 class ServedModel:
-    def __init__(self, info: ServerInfo, renderer: ChatRenderer, engine: Engine) -> None:
+    def __init__(
+        self,
+        info: ServerInfo,
+        renderer: ChatRenderer,
+        engine: Engine,
+        *,
+        tool_renderer: ChatRenderer | None = None,
+        fixed_date: str = "",
+    ) -> None:
+        """`tool_renderer` is for requests with tools. `fixed_date` takes the place of today."""
         self.info = info
         self.engine = engine
         self.vocabulary = renderer.vocabulary
@@ -60,8 +70,19 @@ class ServedModel:
         self.sandbox = Sandbox(renderer.vocabulary)
         self.constraints = CompiledConstraints(self.sandbox.compile)
         self._indexes = ExampleIndexes(self.sandbox.index)
-        self._tool_format = renderer.tool_format
+        self._tool_prompts = self.prompts
+        if tool_renderer and tool_renderer.tool_format.lists_tools:
+            self._tool_prompts = PromptFitter(tool_renderer, self.context_tokens)
+        self._tool_format = self._tool_prompts.renderer.tool_format
+        self._fixed_date = fixed_date
         self._slow_thread = ThreadPoolExecutor(1, "slow")
+
+    def dated(self, request: Request) -> Request:
+        """Gives a chat the date that all its prompts will state, if the template states one."""
+        states_date = self._prompts_for(request).renderer.states_date
+        if request.date or isinstance(request.prompt, str) or not states_date:
+            return request
+        return replace(request, date=self._fixed_date or datetime.now(UTC).date().isoformat())
 
     async def prepare(self, request: Request, tenant: str, *, needs_mask: bool) -> Prepared:
         """Compiles the constraint, finds the nearest examples, and builds the prompt."""
@@ -95,6 +116,9 @@ class ServedModel:
         self.sandbox.close()
         self._slow_thread.shutdown()
 
+    def _prompts_for(self, request: Request) -> PromptFitter:
+        return self._tool_prompts if request.tools else self.prompts
+
     async def _prepare(
         self, request: Request, tools: ToolCalls | None, tenant: str, needs_mask: bool
     ) -> Prepared:
@@ -114,13 +138,14 @@ class ServedModel:
             nearest = await asyncio.to_thread(indexed.index.nearest, request.question.text, shots)
 
         def build() -> tuple[FittedPrompt, AnswerFormat]:
-            fitted = self.prompts.fit(request, tools, outline.description, nearest)
-            return fitted, self.prompts.answer_format(request, constraint)
+            prompts = self._prompts_for(request)
+            fitted = prompts.fit(request, tools, outline.description, nearest)
+            return fitted, prompts.answer_format(request, constraint)
 
         listed = (t.description + t.parameters for t in tools.offered.tools) if tools else ()
         added = sum(map(characters_in, chain([outline.description], listed, *nearest)))
         fitted, format = await self.tokenizing(build, request.characters + added)
-        warnings = outline.warnings
+        warnings = outline.warnings + fitted.warnings
         if fitted.examples < len(nearest):
             shown = f"only {fitted.examples} of the {len(nearest)} nearest examples"
             warnings += (f"{shown} left room for the answer; set `shots`, or a lower `max_tokens`",)

@@ -67,10 +67,10 @@ class Judges(Scorer):
 
     def _tokenize(self, text: str) -> str:
         """Keeps the text's prompts, or returns the reason why it cannot be judged."""
-        model, prompts = self.context.call.model, []
+        model, date, prompts = self.context.call.model, self.request.date, []
         for name, question in self.request.judges.items():
             try:
-                prompts.append(tokens := model.judge_prompts.tokens(question, text))
+                prompts.append(tokens := model.judge_prompts.tokens(question, text, date))
             except RefusedText as error:
                 return f"the prompt of the judge {name} {error}"
             if len(tokens) >= model.context_tokens:

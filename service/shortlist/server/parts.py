@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shortlist.access import read_tokens
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
 from shortlist.errors import SetupError
 from shortlist.limits import Capacity
+from shortlist.prompt.jinja import source_problem
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
@@ -16,7 +20,11 @@ from shortlist.runtime.model import ServedModel
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.process import usable_cores
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
+from shortlist.text_files import read_text
 from shortlist.types.response import ServerInfo
+
+if TYPE_CHECKING:
+    from shortlist.model.weights import Weights
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +43,7 @@ def load_served_model(
     """
     from shortlist.model.loading import ModelSpec, load  # Slow, so the listeners open first.
 
+    template = _read_template(model.chat_template) if model.chat_template else ""
     express_cells = model.context // _EXPRESS_SHARE
     loaded = load(
         ModelSpec(
@@ -46,7 +55,7 @@ def load_served_model(
             threads=model.threads or usable_cores(),
             gpu_layers=model.gpu_layers,
             exact=model.replay == "exact",
-            template_date=model.template_date.date(),
+            chat_template=template,
         ),
         owned,
     )
@@ -54,12 +63,7 @@ def load_served_model(
     max_running = most_running(capacity, sequences, has_states=weights.has_recurrent_layers)
     facts = {"sequences": sequences, "max_running": max_running, "gpus": weights.gpus}
     _log.info("loaded", extra={"facts": facts})
-    renderer = ChatRenderer(
-        weights.vocabulary,
-        weights.chat_template,
-        weights.template_tokens,
-        model.template_date.date(),
-    )
+    renderer, tool_renderer = _renderers(weights, template)
     scheduler = Scheduler(
         loaded.context,
         max_running=max_running,
@@ -75,10 +79,37 @@ def load_served_model(
         limits,
         loaded.context.kernels,
         loaded.digest,
+        weights.recommended_sampling,
     )
     engine = Engine(scheduler, weights.vocabulary, on_death)
     owned.callback(engine.close)
-    return owned.enter_context(closing(ServedModel(info, renderer, engine)))
+    date = model.template_date.date().isoformat() if model.template_date else ""
+    served = ServedModel(info, renderer, engine, tool_renderer=tool_renderer, fixed_date=date)
+    return owned.enter_context(closing(served))
+
+
+def _read_template(path: Path) -> str:
+    """Reads `--chat-template`, so that a mistake in it shows before the model is fetched."""
+    from shortlist.model.weights import format_names
+
+    if str(path) in format_names() and not path.exists():
+        return str(path)
+    if not (source := read_text(path)).strip():
+        raise SetupError(f"{path} is empty, and should hold a chat template")
+    if problem := source_problem(source):
+        raise SetupError(f"{path} is not a chat template: {problem}")
+    return source
+
+
+def _renderers(weights: "Weights", template: str) -> tuple[ChatRenderer, ChatRenderer | None]:
+    """The usual renderer, and any other for requests with tools. `template` replaces both."""
+    from shortlist.model.weights import template_in
+
+    renderer_of = partial(ChatRenderer, weights.vocabulary, tokens=weights.template_tokens)
+    if template:
+        return renderer_of(template_in(template)), None
+    for_tools = weights.tool_template
+    return renderer_of(weights.chat_template), renderer_of(for_tools) if for_tools else None
 
 
 def build_admission(

@@ -39,7 +39,12 @@ class ModelSettings:
         Literal["exact", "fast"],
         Setting("fast uses llama.cpp's own kernels, which do not replay exactly."),
     ] = "exact"
-    template_date: Annotated[datetime, Setting("Today, to chat templates.")] = datetime(2026, 1, 1)
+    chat_template: Annotated[
+        Path | None, Setting("A Jinja file, or a format such as chatml, to replace the model's.")
+    ] = None
+    template_date: Annotated[
+        datetime | None, Setting("The date for a chat that gives none, in place of today.")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -130,6 +130,7 @@ class _Contest:
             usage=call.usage,
             timing=call.timing,
             partial=call.ran_out_of_time,
+            date=self._request.date,
         )
         if isinstance(choices := self._request.constraint, Choices):
             chances = option_probabilities(choices.options, result, is_sampled=self._is_sampled)

@@ -35,7 +35,7 @@ STRATEGIES: list[Strategy] = [echo, rank, exhaustive, best_of_n]
 
 async def events_of(call: Call, request: Request, *, stream: bool = True) -> AsyncGenerator[Event]:
     """The events of a validated request, of which the last is its Result. Closing cancels it."""
-    record, outbox = call.record, Outbox()
+    record, outbox, request = call.record, Outbox(), call.model.dated(request)
     deadline = request.time_budget and record.arrival + request.time_budget
     context = CallContext(
         call.model, record.tenant, call.ticket, deadline, outbox.put, streams=stream
@@ -73,6 +73,7 @@ async def result_of(call: Call, request: Request) -> Result:
 
 async def prompt_of(call: Call, request: Request) -> RenderedPrompt:
     """What the model would read. Nothing is generated."""
+    request = call.model.dated(request)
     needs_mask = not Selector(request).method.needs_every_option
     fitted = (await call.model.prepare(request, call.record.tenant, needs_mask=needs_mask)).fitted
     return RenderedPrompt(fitted.text, fitted.prompt.length)

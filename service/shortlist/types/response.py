@@ -170,6 +170,7 @@ class Result:
     warnings: tuple[str, ...] = ()
     partial: bool = False
     probabilities: Mapping[str, float] = field(default_factory=dict, hash=False)
+    date: str = ""
     prompt: tuple[Token, ...] = ()
     """The prompt's tokens, for `Request.echo`. Nothing predicts the first, so its logprob is 0."""
 
@@ -219,3 +220,5 @@ class ServerInfo:
     capacity: Capacity
     kernels: Kernels
     model_digest: str
+    sampling: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """The fields of Sampling for which the model's file recommends a value."""

@@ -11,7 +11,11 @@ CALL_ID = "\0"
 CALL_ID_PATTERN = "[A-Za-z0-9]{1,9}"
 NAME_CHARACTERS = r"\w.:/-"
 
+NAME_KEY = 'name": "'
+"""What stands between the opening quote of a call's first key and the tool's name, in JSON."""
+
 _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
+_ARGUMENTS_KEY = re.compile(r'", "(\w+": )')
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class CallSyntax:
     """What starts a plain answer in place of the opening. With no tools, it ends the prompt."""
     trigger: str = ""
     """The start of the opening's first tag, if that much already commits the model to a call."""
+    other_marker: str = ""
+    """Another spelling of the marker, which some models of the family write instead."""
+    is_name_first: bool = False
+    """Forbids a call in JSON to give its arguments before its name."""
 
     @property
     def marker(self) -> str:
@@ -72,13 +80,33 @@ class CallSyntax:
         return self.trigger or (tag[0] if (tag := _TAG.match(opening)) else opening)
 
     @property
+    def markers(self) -> list[str]:
+        return [self.marker, *filter(None, [self.other_marker])]
+
+    @property
+    def arguments_key(self) -> str:
+        """What may take the place of NAME_KEY, if a call is JSON whose keys come in either order.
+
+        The arguments follow it, and then `, "`, NAME_KEY, the name and a quote.
+        """
+        found = _ARGUMENTS_KEY.fullmatch(self.middle)
+        is_json = self.opening.endswith('{"' + NAME_KEY) and not self.tags
+        return found[1] if found and is_json and not self.is_name_first else ""
+
+    def in_each_order(self, lead: str) -> list[str]:
+        """The text that leads up to a name, and then any variant that leads up to the arguments."""
+        key = self.arguments_key
+        return [lead, lead.removesuffix(NAME_KEY) + key] if key else [lead]
+
+    @property
     def may_follow_text(self) -> bool:
         return not self.text_lead and (self.marker[0] == "<" or bool(_TAG.match(self.marker)))
 
     @property
     def sample(self) -> str:
         """A text that uses every part of the notation."""
-        return self.text_lead + self.written([("f", {"string": "", "other": 0})] * 2)
+        calls = self.written([("f", {"string": "", "other": 0})] * 2)
+        return self.text_lead + self.other_marker + calls
 
     def written(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         """Writes calls, each given as a name and its arguments, in this notation."""

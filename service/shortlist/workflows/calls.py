@@ -136,6 +136,7 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
     extras = {
         "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
         "probabilities": answer.probabilities,
+        "date": answer.response.date,
         "partial": answer.response.partial,
         "warnings": [*answer.response.warnings],
     }

@@ -34,6 +34,7 @@ _TEMPERATURE = 1.2
 _REFUSED = {
     "raw": "examples need a chat",
     "source": "each label's own message is its source",
+    "date": "a task should be told the day on which it is used",
     "prune": "a ranker needs the whole pool",
     "fill": "a ranker needs the whole pool",
     "time_budget": "a ranker needs the whole pool",

@@ -30,7 +30,7 @@ from shortlist.workflows.tables import delimited, json_lines, workbook
 from shortlist.workflows.tables.json_lines import as_text
 from shortlist.workflows.tables.rows import BATCH_COLUMNS, version_of
 
-_COLUMNS_IN_VERSION_1 = tuple(name for name in BATCH_COLUMNS if name != "warnings")
+_COLUMNS_IN_VERSION_1 = ("confidence", "seed", "error", "rest", "line", "fingerprint", "digest")
 _NUMERIC_COLUMNS = ("confidence", "seed", "line")
 _END_OF_A_ROW = re.compile(rb'v\d+-[0-9a-f]{8}( [\w-]+=\w+)*"?\r?\n')
 
@@ -90,6 +90,7 @@ class Spreadsheet:
             "seed": outcome.get("seed"),
             "error": error_of(outcome),
             "rest": self._rest(values),
+            "prompt_date": outcome.get("date"),
             "line": item.line,
             "fingerprint": outcome.get("fingerprint"),
             # The version also keeps a spreadsheet from taking the digest for a number.

@@ -50,6 +50,8 @@ VALUES = {
     **{name: [0.5, 1, "0.25"] for name in ("temperature", "top_p", "min_p", "max_similarity")},
     **{name: [0.5, 2] for name in ("repeat_penalty", "presence_penalty", "frequency_penalty")},
     **{name: [5, 0.5] for name in ("target_surprise", "time_budget")},
+    "date": ["2031-01-25", ""],
+    "template_arguments": [{"a": ["é", None]}, '{"b": 1}'],
     "top_logprobs": [0, 2],
     "mirostat": [{}, {"tau": 4, "eta": None}],
     "stop": ["z", ["y", "z"]],

@@ -139,7 +139,7 @@ def test_json_object(chat):
         ("logit_bias", {"logit_bias": {"1": 5}}),
         ("tools[0].name", {"tools": [{"type": "function"}]}),
         ("functions", {"functions": [{"name": "f"}]}),
-        ("chat_template_kwargs.x", {"chat_template_kwargs": {"x": "Be brief."}}),
+        ("chat_template_kwargs", {"chat_template_kwargs": {"x": "Be brief."}}),
         ("guided_regex", {"guided_regex": "a", "regex": "b"}),
         ("max_tokens", {"max_tokens": -2}),
         ("add_generation_prompt", {"add_generation_prompt": False}),

@@ -413,10 +413,21 @@ class Chat(_message.Message):
 
     MESSAGES_FIELD_NUMBER: _builtins.int
     CONTINUE_FINAL_MESSAGE_FIELD_NUMBER: _builtins.int
+    DATE_FIELD_NUMBER: _builtins.int
+    TEMPLATE_ARGUMENTS_FIELD_NUMBER: _builtins.int
     continue_final_message: _builtins.bool
     """Whether the last message is an unfinished one of the assistant's, which the answer continues. A
     constraint then binds only the continuation, and a candidate holds only the continuation. It
     cannot go with `reasoning`. The default is false.
+    """
+    date: _builtins.str
+    """Today's date as YYYY-MM-DD, for a chat template that tells it to the model. To replay a call on
+    a later day, give its response's `date`. The default is today, in UTC.
+    """
+    template_arguments: _builtins.str
+    """A JSON object, as text, with the chat template's other variables, such as `documents`. Its
+    strings stay plain text. Data that the template would not show the model is refused. By default
+    there are none.
     """
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
@@ -427,10 +438,12 @@ class Chat(_message.Message):
         *,
         messages: _abc.Iterable[Global___Message] | None = ...,
         continue_final_message: _builtins.bool = ...,
+        date: _builtins.str = ...,
+        template_arguments: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continue_final_message", b"continue_final_message", "messages", b"messages"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continue_final_message", b"continue_final_message", "date", b"date", "messages", b"messages", "template_arguments", b"template_arguments"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -447,6 +460,7 @@ class Message(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """One of "system", "user" and "assistant", or "tool" for the result of a call. It is required."""
     content: _builtins.str
@@ -455,6 +469,10 @@ class Message(_message.Message):
     """The speaker's name, which is optional. The model reads it only if its template shows names."""
     tool_call_id: _builtins.str
     """The `id` of the earlier call whose result this is. The role "tool" requires it."""
+    reasoning: _builtins.str
+    """The reasoning that came before an assistant's turn, from Candidate.reasoning. It is optional.
+    Most models are shown it only within a tool loop, until the user's next message.
+    """
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
         """The calls that an assistant's turn made, up to Limits.max_tools."""
@@ -467,10 +485,11 @@ class Message(_message.Message):
         name: _builtins.str = ...,
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
         tool_call_id: _builtins.str = ...,
+        reasoning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "reasoning", b"reasoning", "role", b"role", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -479,7 +498,8 @@ Global___Message: _TypeAlias = Message  # noqa: Y015
 @_typing.final
 class Sampling(_message.Message):
     """How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
-    temperature, top_k, top_p, min_p.
+    temperature, top_k, top_p, min_p. Where a default is a field of Defaults, it is what the model's
+    file recommends, if the file says.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -495,18 +515,20 @@ class Sampling(_message.Message):
     temperature: _builtins.float
     """The temperature, from 0 to 100, where 0 is greedy. The default is Defaults.temperature."""
     top_k: _builtins.int
-    """Keeps the k likeliest tokens. It is at least 0, and the default of 0 keeps them all."""
+    """Keeps the k likeliest tokens. It is at least 0, where 0 keeps them all. The default is
+    Defaults.top_k.
+    """
     top_p: _builtins.float
     """Keeps the fewest tokens that hold this much probability. It is above 0 and at most 1, and the
-    default is 1.
+    default is Defaults.top_p.
     """
     min_p: _builtins.float
     """Drops tokens whose probability is below this share of the likeliest token's. It is from 0 to 1,
-    and the default is 0.
+    and the default is Defaults.min_p.
     """
     repeat_penalty: _builtins.float
     """Divides the positive logits of tokens already generated, and multiplies the negative ones. It
-    is from 0.01 to 100, and the default is 1.
+    is from 0.01 to 100, and the default is Defaults.repeat_penalty.
     """
     presence_penalty: _builtins.float
     """Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
@@ -1248,17 +1270,22 @@ class GenerateResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     PARTIAL_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
+    DATE_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled."""
     method: Global___SelectionMethod.ValueType
     """The method that was used."""
     fingerprint: _builtins.str
-    """An identifier of everything besides the request that decides the output."""
+    """An identifier of everything besides the request and `date` that decides the output."""
     replay: Global___Replay.ValueType
     """How closely a repeat of the request will match this response."""
     partial: _builtins.bool
     """Whether the time budget cut the call short. Such a response does not replay, but each finished
     candidate's seed still does.
+    """
+    date: _builtins.str
+    """The request's Chat.date, or else the date that the server gave to the chat template. The server
+    gives none to a template that never states the date.
     """
     @_builtins.property
     def best(self) -> Global___Candidate:
@@ -1282,9 +1309,9 @@ class GenerateResponse(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Sentences about the constraint (as in CheckConstraintResponse), examples that did not fit, a
-        ranker that was fitted on another model or `n`, and a ranking that is shorter than `top`. The
-        `warnings` of `best` are repeated here, word for word.
+        """Sentences about the constraint (as in CheckConstraintResponse), parts of a chat that had no
+        effect, examples that did not fit, a ranker that was fitted on another model or `n`, and a
+        ranking that is shorter than `top`. The `warnings` of `best` are repeated here, word for word.
         """
 
     @_builtins.property
@@ -1310,10 +1337,11 @@ class GenerateResponse(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         partial: _builtins.bool = ...,
         probabilities: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        date: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "date", b"date", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1372,8 +1400,8 @@ class Candidate(_message.Message):
     reasoning: _builtins.str
     """What the model wrote before the answer, if the request asked for reasoning."""
     seed: _builtins.int
-    """The same request with n=1 and this seed gives this candidate. A scored option or text has the
-    seed of its reasoning, or none if there was no reasoning.
+    """The same request with n=1, this seed and the response's `date` gives this candidate. A scored
+    option or text has the seed of its reasoning, or none if there was no reasoning.
     """
     finish_reason: Global___FinishReason.ValueType
     """Why the candidate ended."""
@@ -2306,6 +2334,10 @@ class Defaults(_message.Message):
     REASONING_MAX_TOKENS_FIELD_NUMBER: _builtins.int
     METHODS_FIELD_NUMBER: _builtins.int
     SHOTS_FIELD_NUMBER: _builtins.int
+    TOP_K_FIELD_NUMBER: _builtins.int
+    TOP_P_FIELD_NUMBER: _builtins.int
+    MIN_P_FIELD_NUMBER: _builtins.int
+    REPEAT_PENALTY_FIELD_NUMBER: _builtins.int
     n: _builtins.int
     """The number of candidates."""
     max_tokens: _builtins.int
@@ -2313,11 +2345,19 @@ class Defaults(_message.Message):
     left there limits an answer.
     """
     temperature: _builtins.float
-    """The sampling temperature."""
+    """The sampling temperature: the model's own, or else 0.8."""
     reasoning_max_tokens: _builtins.int
     """The budget for reasoning, in tokens."""
     shots: _builtins.int
     """The number of examples in a prompt."""
+    top_k: _builtins.int
+    """Sampling.top_k: the model's own, or else 0."""
+    top_p: _builtins.float
+    """Sampling.top_p: the model's own, or else 1."""
+    min_p: _builtins.float
+    """Sampling.min_p: the model's own, or else 0."""
+    repeat_penalty: _builtins.float
+    """Sampling.repeat_penalty: the model's own, or else 1."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
         """The selection method for each kind of constraint, by the name of its field in Constraint, and
@@ -2333,10 +2373,14 @@ class Defaults(_message.Message):
         reasoning_max_tokens: _builtins.int = ...,
         methods: _abc.Mapping[_builtins.str, Global___SelectionMethod.ValueType] | None = ...,
         shots: _builtins.int = ...,
+        top_k: _builtins.int = ...,
+        top_p: _builtins.float = ...,
+        min_p: _builtins.float = ...,
+        repeat_penalty: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "methods", b"methods", "n", b"n", "reasoning_max_tokens", b"reasoning_max_tokens", "shots", b"shots", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "methods", b"methods", "min_p", b"min_p", "n", b"n", "reasoning_max_tokens", b"reasoning_max_tokens", "repeat_penalty", b"repeat_penalty", "shots", b"shots", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,6 +15,7 @@ from grpc_status import rpc_status
 from shortlist import __version__, errors, limits
 from shortlist.api.requests import read_check, read_generate, read_rank
 from shortlist.api.responses import enum_number, write, write_event, write_result
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Record
@@ -169,10 +170,11 @@ def _write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
     names = {*pb.Limits.DESCRIPTOR.fields_by_name} - {*vars(info.capacity)}
     fixed = {name: getattr(limits, name.upper()) for name in names}
     methods = pb.SelectionMethod.DESCRIPTOR
-    defaults = pb.Defaults(
+    defaults = write(
+        pb.Defaults,
+        SamplerSettings.of(None, info.sampling),
         n=limits.DEFAULT_N,
         max_tokens=info.capacity.context_tokens,
-        temperature=limits.DEFAULT_TEMPERATURE,
         reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
         methods={kind: enum_number(methods, method) for kind, method in DEFAULT_METHODS.items()},
         shots=limits.DEFAULT_SHOTS,

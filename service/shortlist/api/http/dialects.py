@@ -83,12 +83,13 @@ _OF_ANOTHER_ROUTE = "belongs to another route, and ignoring it would change the 
 _REFUSED = {
     **dict.fromkeys(("logit_bias", "allowed_token_ids", "bad_words", "min_tokens"), UNSUPPORTED),
     **dict.fromkeys(("ignore_eos", "include_stop_str_in_output", "grammar_lazy"), UNSUPPORTED),
-    **dict.fromkeys(("suffix", "documents", "chat_template", "prompt_embeds"), UNSUPPORTED),
+    **dict.fromkeys(("suffix", "prompt_embeds"), UNSUPPORTED),
     **dict.fromkeys(("generation_prompt", "lora", "moderation", "structural_tag"), UNSUPPORTED),
     **dict.fromkeys(("logprob_token_ids", "return_tokens_as_token_ids"), UNSUPPORTED),
     **dict.fromkeys(("previous_response_id", "conversation", "background"), STATEFUL),
     **dict.fromkeys(("scorer", "task"), "is an option of our clients, which apply it themselves"),
     **dict.fromkeys(("messages", "input", "instructions", "prompt", "text"), _OF_ANOTHER_ROUTE),
+    "chat_template": "is not supported; the operator can give one with --chat-template",
     "previous_input_messages": "is not supported; send them in `input`",
     "stop_sequences": "is not supported; send them as `stop`",
     "post_sampling_probs": "is not supported: logprobs come from the raw model",
@@ -112,7 +113,8 @@ def take_options(body: Fields, into: Translation) -> None:
     _take_logprobs(body, into)
     _take_sampling(body, into)
     _take_stops(body, into)
-    _take_reasoning(body, into)
+    _take_reasoning(body, template := body.take_object("chat_template_kwargs"), into)
+    _take_template_arguments(body, template, into)
     if isinstance(body.peek("checks"), str):
         into.names["checks[0]"] = "checks"
     for name in OPTIONS:
@@ -255,10 +257,10 @@ def _take_stops(body: Fields, into: Translation) -> None:
     into.names |= {f"stop[{place}]": field for place, field in enumerate(kept)}
 
 
-def _take_reasoning(body: Fields, into: Translation) -> None:
+def _take_reasoning(body: Fields, template: Fields, into: Translation) -> None:
     """Takes every way to ask for reasoning. A budget beats an effort, which beats a switch."""
     own = None if isinstance(body.peek("reasoning"), dict) else body.take("reasoning")
-    settings, template = body.take_object("reasoning"), body.take_object("chat_template_kwargs")
+    settings = body.take_object("reasoning")
     asked: dict[str, object] = {}
     for name in ("summary", "generate_summary"):
         asked[settings.at(name)] = settings.take(name, str, "none") != "none" or None
@@ -278,10 +280,15 @@ def _take_reasoning(body: Fields, into: Translation) -> None:
             asked[field] = False
         into.give("reasoning", asked[field], field)
     settings.finish(("context", "mode", "experimental", "exclude"))
-    for name, value in template.take_rest().items():
-        if value and value is not True:  # Unlike a switch, this is data for the model to read.
-            raise InvalidRequest(template.at(name), UNSUPPORTED)
-        template.warn(template.at(name), "is not passed to the chat template")
+
+
+def _take_template_arguments(body: Fields, template: Fields, into: Translation) -> None:
+    """Takes what is left of `chat_template_kwargs`. vLLM also has `documents` beside it."""
+    arguments, field = template.take_rest(), template.path
+    if documents := body.take("documents"):
+        field = field if arguments else "documents"
+        arguments = {"documents": documents} | arguments
+    into.give("template_arguments", arguments or None, field)
 
 
 def _take_effort(fields: Fields, name: str) -> int | None:

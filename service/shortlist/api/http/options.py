@@ -102,6 +102,8 @@ def read_prompt(prompt: Prompt, options: Body) -> dict[str, Any]:
     if options.get("continue_final_message"):
         problem = "needs a chat: a raw prompt is always continued"
         raise InvalidRequest("continue_final_message", problem)
+    for name in filter(options.get, ("date", "template_arguments")):
+        raise InvalidRequest(name, "needs a chat: a raw prompt has no chat template")
     return {"prompt": prompt} if isinstance(prompt, str) else {"prompt": "", "prompt_ids": prompt}
 
 
@@ -112,6 +114,8 @@ def read_options(options: Body) -> dict[str, Any]:
         given.setdefault(_GROUPS[name], {})[name] = options[name]
     if isinstance(given.get("checks"), str):
         given["checks"] = [given["checks"]]
+    if "template_arguments" in given:
+        given["template_arguments"] = _json_text(given["template_arguments"], "template_arguments")
     if (reasoning := given.pop("reasoning", False)) is not False:
         if not isinstance(reasoning, int):
             raise InvalidRequest("reasoning", "must be true, false or a whole number of tokens")
@@ -181,13 +185,20 @@ def _schema_text(schema: object, path: str) -> str:
         raise InvalidRequest(path, "is nested too deeply") from None
 
 
+def _json_text(value: object, path: str) -> str:
+    """A value may be given as JSON or as the text of JSON."""
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        raise InvalidRequest(path, "is nested too deeply") from None
+
+
 def _example(given: object, path: str) -> pb.Example:
     match given:
         case [str(input), output] | {"input": str(input), "output": output}:
             try:
-                text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-                return pb.Example(input=input, output=text)
-            except (ValueError, RecursionError) as error:  # A lone surrogate, or deep nesting.
+                return pb.Example(input=input, output=_json_text(output, path))
+            except ValueError as error:  # A lone surrogate.
                 raise InvalidRequest(path, f"cannot be written as text: {error}") from None
     raise InvalidRequest(path, "must have an `input`, which is a string, and an `output`")
 

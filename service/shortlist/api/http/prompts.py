@@ -12,7 +12,7 @@ from shortlist.limits import MAX_TOOL_NAME
 from shortlist.types.tools import NAME_CHARACTERS
 
 _CACHE_HINTS = ("cache_control", "prompt_cache_breakpoint")
-_ECHOED = {"reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "refusal"}
+_ECHOED = {"reasoning_details", "thinking_blocks", "refusal"}
 """Parts of an earlier answer, which clients send back with it."""
 _BOOKKEEPING = {"id", "type", "annotations", "parsed", "provider_specific_fields"}
 _HARMLESS = {*_CACHE_HINTS, *_ECHOED, *_BOOKKEEPING}
@@ -22,7 +22,7 @@ _REFUSED = {
     **dict.fromkeys(("prefix", "partial"), "is not supported; set `continue_final_message`"),
 }
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text")
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "summary_text")
 
 _REPEATED = (
     *("instructions", "metadata", "max_output_tokens", "temperature", "top_p", "text", "user"),
@@ -58,6 +58,8 @@ class Conversation:
         self.messages: list[Body] = []
         self._unanswered: dict[str, str] = {}
         """The latest tool calls that have no result yet, as names by id."""
+        self.reasoning = ""
+        """What the assistant thought before its next message."""
         self._names = into.names
         self._first = int("system" in into.options)  # The option `system` becomes messages[0].
         into.prompts = [self.messages]
@@ -67,7 +69,9 @@ class Conversation:
 
     def add(self, path: str, role: str, content: str, **others: object) -> None:
         role = "system" if role == "developer" else role
-        self.messages.append({"role": role, "content": content, **others})
+        thought = {"reasoning": self.reasoning} if self.reasoning and role == "assistant" else {}
+        self.messages.append({"role": role, "content": content, **others, **thought})
+        self.reasoning = ""
         self.name("", path)
 
     def add_call(self, id: str, name: str, arguments: object, path: str, id_path: str) -> None:
@@ -106,6 +110,11 @@ def take_messages(body: Fields, into: Translation) -> None:
     conversation = Conversation("messages", into)
     for message in body.take_objects("messages"):
         role, name = message.require("role", str), message.take("name", str, "")
+        own = [message.take(key) for key in ("reasoning_content", "reasoning")]
+        in_parts = _reasoning_in(message.peek("content"), message.peek("thinking_blocks"))
+        conversation.reasoning = next(
+            (each for each in own if each and type(each) is str), in_parts
+        )
         id, text = message.take("tool_call_id", str, ""), _take_text(message, "content")
         id = conversation.answered(id, name) if role == "tool" else id
         conversation.add(message.path, role, text, name=name, tool_call_id=id)
@@ -147,6 +156,19 @@ def _take_text(fields: Fields, name: str) -> str:
         texts.append(part.require(_TEXT_KEYS[kind], str))
         part.finish(("annotations", "logprobs", "parsed", *_CACHE_HINTS))
     return "\n".join(texts)
+
+
+def _reasoning_in(*places: object) -> str:
+    """The text of the first list of parts that has any thoughts.
+
+    Clients send back whatever another server gave them, so any other shape is passed over.
+    """
+    for place in places:
+        parts = [each for each in place if isinstance(each, dict)] if type(place) is list else []
+        texts = (p.get("text", p.get("thinking")) for p in parts if p.get("type") in _THOUGHTS)
+        if text := "\n".join(each for each in texts if isinstance(each, str)):
+            return text
+    return ""
 
 
 def take_prompts(body: Fields, into: Translation) -> None:
@@ -214,8 +236,11 @@ def _add_item(conversation: Conversation, item: Fields) -> list[Fields]:
             item.refuse(dict.fromkeys(("text", "tools"), f"{UNSUPPORTED}; set it on the request"))
             if item.take("reasoning"):
                 item.warn(item.at("reasoning"), "is not supported; set it on the request")
-        case "reasoning" | "reasoning_deadline" | "tool_search_call":
-            return []  # Most chat templates leave out an earlier turn's reasoning too.
+        case "reasoning":
+            conversation.reasoning = _reasoning_in(item.peek("content"), item.peek("summary"))
+            return []
+        case "reasoning_deadline" | "tool_search_call":
+            return []
         case "item_reference" if str(item.peek("id")).startswith("rs_"):
             return []
         case "item_reference":

@@ -7,7 +7,7 @@ model's notation for calls, which is what a mask and a verdict need.
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -29,10 +29,12 @@ from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import MAX_CONSTRAINT_BYTES, MAX_TOOL_NAME, require_size
 from shortlist.types.answer import Answer, Leaf, Verdict, child_pointer
 from shortlist.types.constraint import ArgumentTypes, Outline, Part
-from shortlist.types.tools import NAME_CHARACTERS, Tool, ToolCall, ToolFormat
+from shortlist.types.tools import NAME_CHARACTERS, CallSyntax, Tool, ToolCall, ToolFormat
 
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
 _about_the_answer = partial(InvalidRequest, "constraint.tools.answer_schema")
+_MOST_TOOLS_IN_EITHER_ORDER = 64
+_CALL_TAG = re.compile(r"<\|?/?(tool|function)_?calls?\|?>|\[TOOL_CALLS\]", re.IGNORECASE)
 _CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "arguments": Part()}))
 
 
@@ -86,6 +88,18 @@ class ToolCalls(Constraint):
         return self.offered.quotes_source
 
     @property
+    def syntax(self) -> CallSyntax:
+        """The model's notation, with the name first where the other order would do harm.
+
+        With no marker, such a call could not be told from a JSON answer until its end. And while
+        the name is unknown, the mask must follow every tool's schema at once.
+        """
+        syntax, offered = self.format.syntax, self.offered
+        is_ambiguous = bool(offered.answer_schema) and not syntax.may_follow_text
+        is_too_wide = len(offered.tools) > _MOST_TOOLS_IN_EITHER_ORDER
+        return replace(syntax, is_name_first=is_ambiguous or is_too_wide)
+
+    @property
     def literals(self) -> Sequence[str]:
         tags = self.format.syntax.tags
         return (tags.around_string[1],) if tags and tags.around_string else ('",',)
@@ -103,7 +117,7 @@ class ToolCalls(Constraint):
         return not (offered.required or offered.answer_schema or reader.calls) and reader.is_whole
 
     def reader(self, types: ArgumentTypes) -> CallReader:
-        return CallReader(self.format.syntax, [tool.name for tool in self.offered.tools], types)
+        return CallReader(self.syntax, [tool.name for tool in self.offered.tools], types)
 
     def outline(self) -> Outline:
         return self._outline(self._signatures(Source(None)), self._answer(Source(None)))
@@ -158,7 +172,7 @@ class ToolCalls(Constraint):
             with blaming(_about_the_answer):
                 answer = document.shapes()
             parts["/answer_schema"] = answer
-        grammar = CallGrammar(signatures, self.format.syntax, source, libraries)
+        grammar = CallGrammar(signatures, self.syntax, source, libraries)
         start = grammar.matcher(
             parallel=self.offered.parallel, required=self.offered.required, answer=answer
         )
@@ -189,6 +203,8 @@ class ToolCalls(Constraint):
             verdict = _verify_calls(text, reader.calls, signatures)
         elif self.offered.required:
             return "makes no call, and one is required"
+        elif not otherwise and _looks_like_a_call(prose, signatures):
+            return "looks like a call to a tool, but is not in the model's notation for one"
         elif otherwise and isinstance(verdict := otherwise(prose), Answer):
             leaves = (_shifted(leaf, len(text) - len(prose)) for leaf in verdict.leaves)
             verdict = replace(verdict, leaves=tuple(leaves))
@@ -209,6 +225,20 @@ def calls_in(output: str) -> list[tuple[str, object]]:
         if all(isinstance(each, dict) and each.keys() == {"name", "arguments"} for each in calls):
             return [(str(each["name"]), each["arguments"]) for each in calls]
     return []
+
+
+def _looks_like_a_call(prose: str, names: Iterable[str]) -> bool:
+    """Whether a text is a call as another family writes it: in tags, in JSON, or as Python."""
+    name = f"(?:{'|'.join(map(re.escape, names))})"
+    named, arguments = rf'"name"\s*:\s*"{name}"', r'"(?:arguments|parameters)"\s*:\s*\{'
+    not_a_schema = r'(?!\s*"(?:type"\s*:\s*"object|properties)")'
+    has_arguments_first = re.search(arguments + not_a_schema, prose)
+    return bool(
+        _CALL_TAG.search(prose)
+        or re.search(rf"{named}\s*,\s*{arguments}{not_a_schema}", prose)
+        or (has_arguments_first and re.search(rf"\}}\s*,\s*{named}\s*\}}", prose))
+        or re.fullmatch(rf"(?:```\w*|<code>|[`\[\s])*+{name}\(.*\)(?:</code>|[`\]\s])*", prose)
+    )
 
 
 def _verify_calls(text: str, calls: list[ReadCall], signatures: Mapping[str, Signature]) -> Verdict:

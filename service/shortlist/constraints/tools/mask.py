@@ -1,8 +1,10 @@
 """Writes calls as a Lark grammar, around the rules of each tool's schema."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import product
 from operator import or_
 from typing import Self
 
@@ -18,7 +20,7 @@ from shortlist.errors import InvalidRequest, MaskError
 from shortlist.model.vocabulary import Spellings
 from shortlist.types.answer import child_pointer
 from shortlist.types.constraint import RESERVED, Matcher, allows
-from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, CallSyntax, Tags
+from shortlist.types.tools import CALL_ID, CALL_ID_PATTERN, NAME_KEY, CallSyntax, Tags
 
 _NO_STRING: Node = {"type": [name for name in TYPES if name != "string"]}
 _NOTHING = '""'
@@ -43,7 +45,10 @@ class CallGrammar:
         self._rules: list[str] = []
         self._unquotable: list[InvalidRequest] = []
         """One refusal per tool that cannot be called, because it has nothing to quote."""
-        self._calls = [call for signature in signatures for call in self._call(signature)]
+        self._calls = defaultdict[str, list[str]](list)
+        """The alternatives of one rule for each order of a call's keys."""
+        for signature in signatures:
+            self._add_calls(signature)
 
     def matcher(self, *, parallel: bool, required: bool, answer: Shapes | None) -> Matcher:
         """`answer` is the schema of an answer that makes no call."""
@@ -57,26 +62,45 @@ class CallGrammar:
         return _Either([rules.matcher(start), *calls])
 
     def _calls_matcher(self, *, parallel: bool, or_text: bool) -> Matcher:
-        syntax, marker = self._syntax, self._syntax.marker
-        repeats = parallel and syntax.between is not None
-        more = f"({self._literal(syntax.between or '')} call)*" * repeats
-        rest = f"call {more} {self._literal(syntax.closing)}"
-        options = [f"{self._literal(syntax.opening)} {rest}"]
-        if or_text and syntax.may_follow_text:
-            after = self._literal(syntax.opening.partition(marker)[2])
-            options = [f"{self._until(ANY_TEXT, marker)} {after} {rest}"]
-        options *= bool(self._calls)
+        syntax, rules, options = self._syntax, [], []
+        if self._calls:
+            rules = [f"{name}: {' | '.join(calls)}" for name, calls in self._calls.items()]
+            rules.append(f"first: {' | '.join(self._first_calls(or_text))}")
+            repeats = parallel and syntax.between is not None
+            later = (f"{self._literal(text)} {rule}" for text, rule in self._orders(syntax.between))
+            more = f"({' | '.join(later)})*" if repeats else ""
+            options.append(f"first {more} {self._literal(syntax.closing)}")
         if or_text:
-            start = ANY_TEXT if syntax.may_follow_text else r"/\s*/"
-            text = f"{_NOT_BLANK} & ~({start} {json.dumps(marker)} {ANY_TEXT})"
-            options.append(f"{self._literal(syntax.text_lead)} {self._json.scalars.terminal(text)}")
+            text = self._json.scalars.terminal(f"{_NOT_BLANK} & {self._no_call()}")
+            options.append(f"{self._literal(syntax.text_lead)} {text}")
         if not options:
             raise self._unquotable[0]
-        calls = [f"call: {' | '.join(self._calls)}"] * bool(self._calls)
-        return self._json.matcher(" | ".join(options), [*calls, *self._rules])
+        return self._json.matcher(" | ".join(options), [*rules, *self._rules])
 
-    def _call(self, signature: Signature) -> list[str]:
-        """The rule is empty if the source has nothing for a verbatim argument to quote."""
+    def _orders(self, lead: str | None) -> list[tuple[str, str]]:
+        """For each order of a call's keys: how `lead` is written, and the rule for the rest."""
+        return [*zip(self._syntax.in_each_order(lead or ""), self._calls, strict=True)]
+
+    def _first_calls(self, or_text: bool) -> Iterator[str]:
+        """The first call, with each spelling of the marker and any text before it."""
+        syntax = self._syntax
+        for marker, (opening, rule) in product(syntax.markers, self._orders(syntax.opening)):
+            if or_text and syntax.may_follow_text:
+                text = self._until(f"{ANY_TEXT} & {self._no_call()}", marker)
+                yield f"{text} {self._literal(opening.partition(syntax.marker)[2])} {rule}"
+            else:
+                yield f"{self._literal(opening.replace(syntax.marker, marker, 1))} {rule}"
+
+    def _no_call(self) -> str:
+        """Any text in which no call begins."""
+        syntax = self._syntax
+        before, starts = ANY_TEXT, syntax.markers
+        if not syntax.may_follow_text:
+            before, starts = r"/\s*/", syntax.in_each_order(syntax.marker)
+        return f"~({before} ({' | '.join(map(json.dumps, starts))}) {ANY_TEXT})"
+
+    def _add_calls(self, signature: Signature) -> None:
+        """There are none if the source has nothing for a verbatim argument to quote."""
         if tags := self._syntax.tags:
             rules = [self._tagged(variant, tags) for variant in signature.shape.variants]
         else:
@@ -86,7 +110,11 @@ class CallGrammar:
                 raise signature.refusal(str(problem))
             self._unquotable.append(problem)
         head = self._literal(signature.name + self._syntax.middle)
-        return [f"{head} {rule}" for rule in rules if rule]
+        tail = self._literal(f', "{NAME_KEY}{signature.name}"')
+        for rule in filter(None, rules):
+            self._calls["name_first"].append(f"{head} {rule}")
+            if self._syntax.arguments_key:
+                self._calls["name_last"].append(f"{rule} {tail}")
 
     def _why_impossible(self, signature: Signature) -> InvalidRequest | MaskError:
         """Tagged arguments have no rule in common, so this looks for the one that is at fault."""

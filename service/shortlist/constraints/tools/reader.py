@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -14,6 +14,7 @@ from shortlist.types.tools import (
     CALL_ID,
     CALL_ID_PATTERN,
     NAME_CHARACTERS,
+    NAME_KEY,
     CallSyntax,
     Tags,
     ToolCallDelta,
@@ -24,6 +25,7 @@ _Step = Generator[None, None, _Found]
 """A step of the parser. It yields whenever it needs more text."""
 
 _STARTS_JSON = r'(?=[-\d"{\[tfn])'
+_NAME = f"([{NAME_CHARACTERS}]+?)"
 _IN_A_SCALAR = re.compile(r"[\w.+-]*")
 _STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
@@ -39,8 +41,9 @@ class Spelling(NamedTuple):
 
 @dataclass
 class ReadCall:
-    name: str
-    start: int
+    name: str = ""
+    """Empty until it has been read, which may be after the arguments."""
+    start: int = 0
     """Where the tool's name starts in the text."""
     parts: list[str] = field(default_factory=list)
     """The pieces of the arguments so far, as JSON."""
@@ -56,6 +59,7 @@ class CallReader:
         self._heads = [
             (syntax.opening + name + syntax.middle).partition(CALL_ID)[0].lstrip() for name in names
         ]
+        self._heads += syntax.in_each_order(syntax.opening.lstrip())[1:]
         self._rest, self._offset, self._has_ended = "", 0, False
         self._has_opened = self._is_past_a_call = False
         self._text: list[str] = []
@@ -83,27 +87,49 @@ class CallReader:
         if not (yield from self._prose()):
             return
         self._has_opened = True
-        yield from self._expect(_pattern(syntax.opening.lstrip()))
-        after_name = _pattern(syntax.middle) or f"(?=[^{NAME_CHARACTERS}])"
-        between = "(?!)" if syntax.between is None else _pattern(syntax.between)
+        first_key = NAME_KEY if syntax.arguments_key else ""  # It is read with its call.
+        opening = syntax.opening.lstrip().removesuffix(first_key)
+        spellings = (opening.replace(syntax.marker, each, 1) for each in syntax.markers)
+        yield from self._expect("|".join(map(_pattern, spellings)))
+        between = (
+            "(?!)" if syntax.between is None else _pattern(syntax.between.removesuffix(first_key))
+        )
         while True:
-            start, self._is_past_a_call = self._offset, False
-            name = (yield from self._expect(f"([{NAME_CHARACTERS}]+?){after_name}"))[1]
-            self._deltas.append(ToolCallDelta(len(self.calls), name=name))
-            self.calls.append(ReadCall(name, start))
+            self._is_past_a_call = False
+            self.calls.append(ReadCall())
             if syntax.tags:
+                yield from self._name(syntax.middle)
                 yield from self._tagged(syntax.tags, between)
             else:
-                yield from self._json(None)
+                yield from self._name_and_json()
                 self._is_past_a_call = True
                 yield from self._expect(between)
+
+    def _name_and_json(self) -> _Step[None]:
+        key = self._syntax.arguments_key
+        if key and (yield from self._expect(f"{_pattern(key)}|{_pattern(NAME_KEY)}"))[0] == key:
+            yield from self._json(None)
+            yield from self._expect(_pattern(f', "{NAME_KEY}'))
+            yield from self._name('"')
+        else:
+            yield from self._name(self._syntax.middle)
+            yield from self._json(None)
+
+    def _name(self, after: str) -> _Step[None]:
+        """Releases the name, and then any arguments that came before it."""
+        call, index = self.calls[-1], len(self.calls) - 1
+        call.start = self._offset
+        end = _pattern(after) or f"(?=[^{NAME_CHARACTERS}])"
+        call.name = (yield from self._expect(_NAME + end))[1]
+        self._deltas.append(ToolCallDelta(index, name=call.name))
+        self._deltas += (ToolCallDelta(index, arguments=part) for part in call.parts)
 
     def _prose(self) -> _Step[bool]:
         """Reads the prose, without space at its start or before a call. True if a call follows."""
         syntax = self._syntax
         yield from self._expect(r"\s*(?=\S)")
         if syntax.may_follow_text:
-            return (yield from self._until(syntax.marker, self._text.append, trims=True))
+            return (yield from self._until(syntax.markers, self._text.append, trims=True))
         starts = [*self._heads, syntax.text_lead]
         while any(s.startswith(self._rest) and s != self._rest for s in starts):
             if self._has_ended and not self._rest.startswith(syntax.marker):
@@ -150,13 +176,13 @@ class CallReader:
         others = set() if is_typed else set(self._types.get((call.name, key), ())) - {"string"}
         held: list[str] = []
         if others:
-            yield from self._until(closer, held.append)
+            yield from self._until([closer], held.append)
             is_json = _is_one_of(text := "".join(held), others)
             self._emit(text if is_json else _dumps(text))
         else:
             is_json = False
             self._emit('"')
-            yield from self._until(closer, lambda text: self._emit(_dumps(text)[1:-1]))
+            yield from self._until([closer], lambda text: self._emit(_dumps(text)[1:-1]))
             self._emit('"')
         call.spellings.append(Spelling(key, start, self._offset, is_json))
         yield from self._expect(_pattern(right))
@@ -180,18 +206,18 @@ class CallReader:
         self.calls[-1].spellings.append(Spelling(key, start, self._offset))
 
     def _until(
-        self, closer: str, emit: Callable[[str], object], *, trims: bool = False
+        self, closers: Sequence[str], emit: Callable[[str], object], *, trims: bool = False
     ) -> _Step[bool]:
-        """Releases all the text before the delimiter. Returns False if the text ends first."""
-        while (end := self._rest.find(closer)) < 0:
+        """Releases all the text before any of the closers. Returns False if the text ends first."""
+        while not (found := re.search("|".join(map(re.escape, closers)), self._rest)):
             if self._has_ended:
                 emit(self._take(len(self._rest)))
                 return False
-            sizes = range(len(closer), -1, -1)
-            end = len(self._rest) - next(n for n in sizes if self._rest.endswith(closer[:n]))
+            starts = (closer[:size] for closer in closers for size in range(len(closer)))
+            end = len(self._rest) - max(map(len, filter(self._rest.endswith, starts)))
             emit(self._take(len(self._rest[:end].rstrip()) if trims else end))
             yield
-        text = self._take(end)
+        text = self._take(found.start())
         emit(text.rstrip() if trims else text)
         return True
 
@@ -209,6 +235,7 @@ class CallReader:
     def _emit(self, text: str) -> None:
         if text:
             self.calls[-1].parts.append(text)
+        if text and self.calls[-1].name:
             self._deltas.append(ToolCallDelta(len(self.calls) - 1, arguments=text))
 
 

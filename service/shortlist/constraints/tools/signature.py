@@ -13,7 +13,7 @@ from shortlist.constraints.schema.relax import FIELD, Node
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
-from shortlist.types.tools import PLAIN_SYNTAX, CallSyntax, Tool, ToolFormat
+from shortlist.types.tools import CallSyntax, Tool, ToolFormat
 
 _AN_OBJECT: Node = {"type": "object"}
 _SAY_NOTHING_OF_KEYS = {"type", "title", "description", "$schema"}
@@ -87,8 +87,9 @@ def describe_tools(
 
     `answer` describes the JSON of an answer that makes no call. It is empty for free text.
     """
-    paragraphs = [] if format.lists_tools else ["\n".join(_listed(signatures))]
-    if not format.lists_tools or format.syntax == PLAIN_SYNTAX:
+    paragraphs = []
+    if not format.lists_tools:
+        paragraphs.append("\n".join(_listed(signatures)))
         call = format.syntax.written([("tool_name", {"argument": "value"})]).strip()
         lines = [wording.MUST_CALL if required else wording.MAY_CALL, call, wording.ARGUMENTS]
         if not (required or answer):

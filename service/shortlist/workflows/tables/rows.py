@@ -11,7 +11,10 @@ UNDECODED = "\udc80"
 """Stands for bytes that the file's encoding cannot read."""
 NOT_TEXT = "is not valid in the file's encoding; name that with --encoding"
 MAX_TITLE_LINES = 20
-BATCH_COLUMNS = ("confidence", "seed", "error", "warnings", "rest", "line", "fingerprint", "digest")
+BATCH_COLUMNS = (
+    *("confidence", "seed", "error", "warnings", "rest"),
+    *("prompt_date", "line", "fingerprint", "digest"),
+)
 """The last columns of a batch's output."""
 
 _DIGEST = re.compile(r"v([0-9])-[0-9a-f]{8}\b")
