@@ -7,11 +7,12 @@ LLAMA_VERSION := $(shell sed -n 's/^llama.cpp.python==//p' constraints.txt)
 LLAMA := build/llama_cpp_python-$(LLAMA_VERSION)
 export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
 FRAMEWORKS := build/frameworks
+CONVERTER := build/converter
 # The tests start many processes. Without cached bytecode, each would compile Shortlist again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 BY_FILE := --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-frameworks test-models test-all install proto lint bench bench-all
+.PHONY: demo test test-slow test-frameworks test-converter test-models test-all install proto lint bench bench-all
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
@@ -25,6 +26,9 @@ test-slow: .venv/installed-dev $(LLAMA)/oracle/oracle
 test-frameworks: .venv/installed-dev $(FRAMEWORKS)/installed
 	$(PYTEST) tests/frameworks
 
+test-converter: .venv/installed-dev $(LLAMA)/PKG-INFO $(CONVERTER)/installed
+	$(BIN)/pytest tests/converter
+
 test-models: .venv/installed-dev
 	$(BIN)/pytest tests/real_models
 
@@ -32,6 +36,7 @@ test-all:
 	$(MAKE) test
 	$(MAKE) test-slow
 	$(MAKE) test-frameworks
+	$(MAKE) test-converter
 
 install: .venv/installed
 
@@ -83,6 +88,15 @@ $(FRAMEWORKS)/installed: $(addprefix tests/frameworks/,requirements.txt constrai
 	$(@D)/bin/pip install --quiet -r tests/frameworks/requirements.txt -c tests/frameworks/constraints.txt
 	cp tests/frameworks/package.json $(@D)
 	npm install --silent --prefix $(@D)
+	@touch $@
+
+# llama.cpp's converter needs PyTorch. conda-forge has a build of it without gigabytes of CUDA.
+$(CONVERTER)/installed: $(addprefix tests/converter/,requirements.txt constraints.txt)
+	@scripts/require.sh micromamba
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
+		python=3.11 pip pytorch-cpu=$$(sed -n 's/^torch==//p' tests/converter/constraints.txt)
+	$(@D)/bin/pip install --quiet -r tests/converter/requirements.txt -c tests/converter/constraints.txt
 	@touch $@
 
 build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from contextlib import ExitStack
-from datetime import date
 from pathlib import Path
 
 import gguf
@@ -22,6 +21,7 @@ from tests.support.checkpoints import (
     INDEX,
     SHARDS,
     WIDTH,
+    folder_of,
     safetensors,
     safetensors_model,
     settings,
@@ -36,15 +36,6 @@ SINGLE = "model.safetensors"
 WHOLE = safetensors(BODY | HEAD)
 
 
-def folder_of(files, path):
-    """A file whose content is None is left out."""
-    path.mkdir(exist_ok=True)
-    for name, content in files.items():
-        if content is not None:
-            (path / name).write_bytes(content)
-    return str(path)
-
-
 def values_in(path):
     tensors = gguf.GGUFReader(path).tensors
     weights = np.concatenate([gguf.dequantize(t.data, t.tensor_type).ravel() for t in tensors])
@@ -52,7 +43,7 @@ def values_in(path):
 
 
 def start(reference):
-    spec = ModelSpec(str(reference), 64, 0, 1, 1, 1, 0, exact=False, template_date=date.today())
+    spec = ModelSpec(str(reference), 64, 0, 1, 1, 1, 0, exact=False)
     with ExitStack() as owned:
         return load(spec, owned).name
 
@@ -67,7 +58,7 @@ BROKEN_SHARDS = {
     "nor an index": ({SHARDS[1]: None, INDEX: None}, "not a whole model: it lacks lm_head.weight"),
     "doubled": ({SHARDS[1]: WHOLE}, f"twice, in {SHARDS[0]} and {SHARDS[1]}"),
     "stale, no index": ({INDEX: None, SINGLE: WHOLE}, f"twice, in .* and {SINGLE}"),
-    "half an index": ({INDEX: b'{"weight_map": {'}, f"{INDEX} of .* is damaged"),
+    "half an index": ({INDEX: b'{"weight_map": {'}, f"{INDEX}: Invalid JSON"),
     "index to elsewhere": ({INDEX: b'{"weight_map": {"a": "../b"}}'}, "lacks ../b"),
     "cut in the data": ({SHARDS[1]: safetensors(HEAD)[:-1]}, "cut short: it lacks some of lm_head"),
     "cut in the header": ({SHARDS[1]: safetensors(HEAD)[:20]}, f"{SHARDS[1]} is cut short"),
@@ -76,7 +67,7 @@ BROKEN_SHARDS = {
     "zeros to come": ({SHARDS[0]: safetensors(BODY, 0)}, f"{SHARDS[0]} is damaged or unfinished"),
     "NaN": ({SHARDS[1]: safetensors(HEAD, math.nan)}, f"{SHARDS[1]} is damaged or unfinished"),
     "more layers": (settings(num_hidden_layers=2), "lacks model.layers.1.input_layernorm.weight"),
-    "fewer layers": (settings(num_hidden_layers=0), "for which its config.json has no place"),
+    "a stray": ({SHARDS[1]: safetensors(HEAD | {"extra": [1]})}, "model.extra, for which its"),
     "no biases": (settings(attention_bias=True), "lacks model.layers.0.self_attn.q_proj.bias"),
     "other heads": (settings(num_key_value_heads=2), r"\(16, 32\), where .* implies \(32, 32\)"),
     "other activation": (settings(hidden_act="gelu"), "the activation 'gelu'"),
@@ -129,27 +120,43 @@ def test_a_folder_is_checked_again_when_its_files_change(tmp_path):
         locate(folder)
 
 
-def unchecked_conversion():
-    path = store.converted_path("r", "o/r", "Q8_0", store.UNCHECKED_VERSION)
+def older_conversion(version=store.UNCHECKED_VERSION):
+    path = store.converted_path("r", "o/r", "Q8_0", version)
     path.parent.mkdir(parents=True)
     path.write_bytes(b"GGUF noise")
     return path
 
 
-def test_an_earlier_releases_conversion_is_made_again_without_the_network(hub):
-    hub.push(files := sharded_model(2) | {SINGLE: WHOLE})
+def cache_with_client(hub, files):
+    hub.push(files)
     for name in files:
         hf_hub_download("o/r", name)
-    unchecked_conversion()
     hub.requests.clear()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_releases_conversion_is_made_again_without_the_network(hub, version):
+    cache_with_client(hub, sharded_model(2) | {SINGLE: WHOLE})
+    older_conversion(version)
     assert values_in(locate("hf:o/r")) == {2} and not hub.requests
+
+
+def test_the_newest_one_is_used_if_its_source_is_gone(hub):
+    _, newest = older_conversion(1), older_conversion(2)
+    assert locate("hf:o/r") == newest and not hub.requests
+
+
+def test_one_that_was_checked_is_used_if_its_source_is_now_refused(hub, caplog):
+    cache_with_client(hub, safetensors_model() | settings(partial_rotary_factor=0.5))
+    older = older_conversion(2)
+    assert locate("hf:o/r") == older and "partial_rotary_factor" in caplog.text
 
 
 def test_one_that_came_from_a_damaged_download_is_never_used(hub):
     hub.push(files := safetensors_model())
     hub.damaged = {WHOLE}
     *_, weights = (Path(hf_hub_download("o/r", name)) for name in files)
-    unchecked_conversion()
+    older_conversion()
     with pytest.raises(SetupError, match=f"{SINGLE} is damaged.* Delete {weights.resolve()}"):
         locate("hf:o/r")
     weights.resolve().unlink()

@@ -1,7 +1,8 @@
-"""The files of a tiny Llama model, as Transformers saves them."""
+"""The files of tiny models, as Transformers saves them."""
 
 import json
 
+import gguf
 import numpy as np
 
 WIDTH = 32
@@ -19,7 +20,7 @@ CONFIG = {
     "rms_norm_eps": 1e-5,
     "eos_token_id": 1,
 }
-_TOKENIZER = {
+TOKENIZER = {
     "model": {"type": "BPE", "vocab": {"a": 0, "aa": 1}, "merges": ["a a"]},
     "pre_tokenizer": {"type": "ByteLevel"},
 }
@@ -43,18 +44,41 @@ HEAD = {"lm_head.weight": [2, WIDTH]}
 
 
 def safetensors(shapes, value=1):
-    header, data = {}, b""
-    for name, shape in shapes.items():
-        start, data = len(data), data + np.full(shape, value, np.float32).tobytes()
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, len(data)]}
-    text = json.dumps(header).encode()
+    return safetensors_of({name: np.full(shape, value) for name, shape in shapes.items()})
+
+
+def safetensors_of(weights, dtype="F32"):
+    header, data = {}, bytearray()
+    for name, weight in weights.items():
+        start = len(data)
+        data += gguf.quantize(weight.astype(np.float32), gguf.GGMLQuantizationType[dtype]).tobytes()
+        header[name] = {"dtype": dtype, "shape": weight.shape, "data_offsets": [start, len(data)]}
+    text = as_json(header)
     return len(text).to_bytes(8, "little") + text + data
+
+
+def as_json(value):
+    return json.dumps(value).encode()
+
+
+def folder_of(files, path):
+    """A file whose content is None is left out."""
+    path.mkdir(exist_ok=True)
+    for name, content in files.items():
+        if content is not None:
+            (path / name).parent.mkdir(exist_ok=True)
+            (path / name).write_bytes(content)
+    return str(path)
+
+
+def metadata_of(path):
+    return {name: field.contents() for name, field in gguf.GGUFReader(path).fields.items()}
 
 
 def settings(**config):
     return {
-        "config.json": json.dumps(CONFIG | config).encode(),
-        "tokenizer.json": json.dumps(_TOKENIZER).encode(),
+        "config.json": as_json(CONFIG | config),
+        "tokenizer.json": as_json(TOKENIZER),
     }
 
 
@@ -67,4 +91,4 @@ def sharded_model(value=1):
     """The last shard has only the head, as in many real models."""
     places = dict.fromkeys(BODY, SHARDS[0]) | dict.fromkeys(HEAD, SHARDS[1])
     shards = {SHARDS[0]: safetensors(BODY, value), SHARDS[1]: safetensors(HEAD, value)}
-    return settings() | shards | {INDEX: json.dumps({"weight_map": places}).encode()}
+    return settings() | shards | {INDEX: as_json({"weight_map": places})}

@@ -87,7 +87,7 @@ def test_a_repository_gives_the_file_that_was_meant(hub, names, wanted, chosen):
         (split("Q8_0/m", 1, 3, of=3), "", "lacks Q8_0/m-00002-of-00003.gguf"),
         ([*split("m-Q8_0", 2), "m-Q4_0.gguf"], "Q8_0", "lacks m-Q8_0-00001-of-00002.gguf"),
         (["README.md"], "", "no GGUF or safetensors files"),
-        (["model.safetensors", "mtp-m-Q4_0.gguf"], "Q4_0", "conversion gives only Q8_0"),
+        (["model.safetensors", "mtp-m-Q4_0.gguf"], "Q9", "conversion gives no Q9, only Q8_0, F16"),
     ],
 )
 def test_no_one_model_is_refused_before_any_download(hub, names, wanted, cause):

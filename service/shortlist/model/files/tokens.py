@@ -1,16 +1,17 @@
 """Converts a checkpoint's tokenizer, or refuses one that llama.cpp would run differently.
 
 tokenizer.json describes a pipeline of steps. llama.cpp has only whole pipelines, each under a name.
+Both versions of that file are read: 2.0 has the same steps, some of them in other places.
 """
 
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 import gguf
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import AliasPath, Field, NonNegativeInt, field_validator
 
 from shortlist.errors import SetupError
 from shortlist.model.files.families import Config
@@ -25,6 +26,7 @@ _BLANKS = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _REST = r" ?[^\s\p{L}\p{N}]+[\r\n]*|" + _BLANKS
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_GPT_2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA_3 = _WORDS + r"|\p{N}{1,3}|" + _REST
 _QWEN_2 = _WORDS + r"|\p{N}|" + _REST
 _TEKKEN = (
@@ -34,21 +36,22 @@ _TEKKEN = (
 )
 
 _BYTE_LEVEL_PIPELINES = {
-    ("ByteLevel",): "gpt-2",
-    ("Digits", "ByteLevel"): "smollm",
-    (_LLAMA_3, "ByteLevel(use_regex=false)"): "smaug-bpe",
-    (_LLAMA_3, "ByteLevel(use_regex=false)", "ignore_merges"): "llama-bpe",
-    (_TEKKEN, "ByteLevel(use_regex=false)", "ignore_merges"): "tekken",
-    (_QWEN_2, "ByteLevel(use_regex=false)"): "qwen2",
+    (_GPT_2, "ByteLevel"): "gpt-2",
+    ("Digits", _GPT_2, "ByteLevel"): "smollm",
+    (_LLAMA_3, "ByteLevel"): "smaug-bpe",
+    (_LLAMA_3, "ByteLevel", "ignore_merges"): "llama-bpe",
+    (_TEKKEN, "ByteLevel", "ignore_merges"): "tekken",
+    (_QWEN_2, "ByteLevel"): "qwen2",
     # llama.cpp skips the NFC step, so it reads a separate accent as it is written.
-    ("NFC", _QWEN_2, "ByteLevel(use_regex=false)"): "qwen2",
+    ("NFC", _QWEN_2, "ByteLevel"): "qwen2",
 }
 _SENTENCEPIECE_PIPELINES = {
     ("Replace",): False,
     ("Prepend", "Replace"): True,
     ("Replace", "Prepend"): True,
     ("Metaspace",): True,
-    ("Metaspace(prepend_scheme=never)",): False,
+    ("Metaspace", "Split(before spaces)"): True,
+    ("Metaspace(never)",): False,
 }
 """Whether each puts a space before the text."""
 
@@ -56,14 +59,21 @@ _ENDS_BY_SPELLING = "</s> <|end|> <|endoftext|> <|end_of_text|> <|eom_id|> <|eot
 """llama.cpp ends an answer at these without being told."""
 
 
+class _Piece(Settings):
+    """A part of a post-processor's template. If it has neither field, it stands for the text."""
+
+    spelling: str | None = Field(None, validation_alias=AliasPath("SpecialToken", "id"))
+    ids: list[int] = Field(default=[])
+
+
 class _Step(Settings):
     """A normalizer, pre-tokenizer or post-processor, with the fields of all the known types."""
 
     type: str
-    normalizers: list["_Step"] = Field([])
-    pretokenizers: list["_Step"] = Field([])
-    processors: list["_Step"] = Field([])
-    pattern: dict[str, str] = Field({})
+    normalizers: list["_Step"] = Field(default=[])
+    pretokenizers: list["_Step"] = Field(default=[])
+    processors: list["_Step"] = Field(default=[])
+    pattern: dict[str, str | dict[str, str]] = Field(default={})
     behavior: str = "Isolated"
     invert: bool = False
     use_regex: bool = True
@@ -74,13 +84,15 @@ class _Step(Settings):
     replacement: str = ""
     prepend_scheme: str = "always"
     split: bool = True
-    single: list[dict[str, dict[str, Any]]] = Field([])
+    whitespace_match: str = "only_space"
+    single: list[_Piece] = Field(default=[])
 
 
 class _Model(Settings):
     type: str = "BPE"
     vocab: dict[str, NonNegativeInt]
     merges: list[str | tuple[str, str]]
+    byte_level: bool = False
     byte_fallback: bool = False
     ignore_merges: bool = False
     continuing_subword_prefix: str | None = None
@@ -107,8 +119,9 @@ class _Tokenizer(Settings):
     """tokenizer.json."""
 
     model: _Model
-    added_tokens: list[_AddedToken] = Field([])
+    added_tokens: list[_AddedToken] = Field(default=[])
     normalizer: _Step | None = None
+    piece_normalizer: _Step | None = None
     pre_tokenizer: _Step | None = None
     post_processor: _Step | None = None
 
@@ -116,7 +129,7 @@ class _Tokenizer(Settings):
 class _Roles(Settings):
     """tokenizer_config.json, or special_tokens_map.json."""
 
-    added_tokens_decoder: dict[NonNegativeInt, _Token] = Field({})
+    added_tokens_decoder: dict[NonNegativeInt, _Token] = Field(default={})
     add_bos_token: bool | None = None
     bos_token: str | _Token | None = None
     eos_token: str | _Token | None = None
@@ -132,7 +145,7 @@ def write_tokenizer(
     model = tokenizer.model
     if model.continuing_subword_prefix or model.end_of_word_suffix:
         raise Unsupported("a tokenizer that marks the inside or the end of a word")
-    steps = [*_flattened(tokenizer.normalizer), *_flattened(tokenizer.pre_tokenizer)]
+    steps = list(_steps(tokenizer))
     # `byte_fallback` does not tell the two kinds apart: a byte-level tokenizer may set it too.
     is_byte_level = any(step.type == "ByteLevel" for step in steps)
     tokens, kinds = _tokens(tokenizer, roles, config.vocab_size, is_byte_level)
@@ -141,7 +154,7 @@ def write_tokenizer(
     if is_byte_level:
         _write_byte_level(writer, model, steps)
     else:
-        _write_sentencepiece(writer, model, steps, tokens)
+        _write_sentencepiece(writer, model, steps, tokens, kinds)
     _write_roles(writer, tokens, roles, _first_tokens(tokenizer), config, generation)
 
 
@@ -160,23 +173,36 @@ def _flattened(step: _Step | None) -> Iterator[_Step]:
         yield step
 
 
+def _steps(tokenizer: _Tokenizer) -> Iterator[_Step]:
+    """What happens to a text before it is merged. A ByteLevel step's own split comes apart."""
+    yield from _flattened(tokenizer.normalizer)
+    if tokenizer.piece_normalizer:
+        yield tokenizer.piece_normalizer.model_copy(update={"split": False})
+    for step in _flattened(tokenizer.pre_tokenizer):
+        if step.type == "ByteLevel" and step.use_regex:
+            yield _Step(type="Split", pattern={"Regex": _GPT_2})
+        yield step
+    if tokenizer.model.byte_level:
+        yield _Step(type="ByteLevel")
+
+
 def _pipeline(model: _Model, steps: Sequence[_Step]) -> tuple[str, ...]:
     return (*map(_described, steps), *["ignore_merges"] * model.ignore_merges)
 
 
 def _described(step: _Step) -> str:
     """The step's type, with any setting that is not the usual one. A plain split is its regex."""
+    # The known regexes match every character, so these two forms give the same pieces.
+    keeps_matches = (step.behavior, step.invert) in (("Isolated", False), ("Removed", True))
     match step:
-        # The known regexes match every character, so these two forms give the same pieces.
-        case _Step(type="Split", pattern={"Regex": regex}) if (step.behavior, step.invert) in (
-            ("Isolated", False),
-            ("Removed", True),
+        case _Step(type="Split", pattern={"Regex": str(regex) | {"pattern": regex}}) if (
+            keeps_matches
         ):
             return regex
+        case _Step(type="Split", pattern={"String": "▁"}, behavior="MergedWithNext", invert=False):
+            unusual = "before spaces"
         case _Step(type="ByteLevel", add_prefix_space=True):
             unusual = "add_prefix_space=true"
-        case _Step(type="ByteLevel", use_regex=False):
-            unusual = "use_regex=false"
         case _Step(type="Digits", individual_digits=False):
             unusual = "individual_digits=false"
         case _Step(type="Prepend") if step.prepend != _SPACE:
@@ -185,10 +211,12 @@ def _described(step: _Step) -> str:
             unusual = json.dumps(step.pattern)
         case _Step(type="Metaspace") if step.replacement != _SPACE:
             unusual = f"replacement={step.replacement}"
+        case _Step(type="Metaspace") if step.whitespace_match != "only_space":
+            unusual = f"whitespace_match={step.whitespace_match}"
         case _Step(type="Metaspace") if (
-            step.prepend_scheme == "never" or step.add_prefix_space is False
+            "never" in (step.prepend_scheme, step.prepend) or step.add_prefix_space is False
         ):
-            unusual = "prepend_scheme=never"
+            unusual = "never"
         case _:
             return step.type
     return f"{step.type}({unusual})"
@@ -212,7 +240,11 @@ def _write_byte_level(writer: gguf.GGUFWriter, model: _Model, steps: Sequence[_S
 
 
 def _write_sentencepiece(
-    writer: gguf.GGUFWriter, model: _Model, steps: Sequence[_Step], tokens: Sequence[str]
+    writer: gguf.GGUFWriter,
+    model: _Model,
+    steps: Sequence[_Step],
+    tokens: Sequence[str],
+    kinds: Sequence[int],
 ) -> None:
     if (pipeline := _pipeline(model, steps)) not in _SENTENCEPIECE_PIPELINES:
         raise _unknown(pipeline)
@@ -221,9 +253,15 @@ def _write_sentencepiece(
     ranks: dict[str, int] = {}
     for rank, merge in enumerate(model.merges):
         ranks.setdefault("".join(merge.split(" ") if isinstance(merge, str) else merge), rank)
-    splits = any(step.type == "Metaspace" and step.split for step in steps)
+    splits = any(s.type == "Split" or (s.type == "Metaspace" and s.split) for s in steps)
     if splits and any(_SPACE in merged[1:] for merged in ranks):
-        raise Unsupported("a tokenizer whose Metaspace step splits at spaces that it could merge")
+        raise Unsupported("a tokenizer that splits at spaces, and also merges across them")
+    # llama.cpp keeps no merges. It joins any two tokens that spell a third.
+    for text, kind in zip(tokens, kinds, strict=True):
+        if kind == gguf.TokenType.NORMAL and text not in ranks:
+            cuts = range(1, len(text))
+            if any(text[:cut] in model.vocab and text[cut:] in model.vocab for cut in cuts):
+                raise Unsupported(f"a tokenizer with no merge for its token {text!r}")
     writer.add_tokenizer_model("llama")
     # llama.cpp first merges the pair whose token has the highest score.
     writer.add_token_scores([-float(ranks.get(token, len(model.merges))) for token in tokens])
@@ -254,14 +292,12 @@ def _tokens(
     return tokens, kinds
 
 
-def _first_tokens(tokenizer: _Tokenizer) -> list[str]:
-    """The special tokens that the post-processor puts before every text."""
-    first = []
+def _first_tokens(tokenizer: _Tokenizer) -> list[str | int]:
+    """The spellings or ids of the tokens that the post-processor puts before every text."""
+    first: list[str | int] = []
     for step in _flattened(tokenizer.post_processor):
-        for piece in step.single:
-            if "SpecialToken" not in piece:
-                break
-            first.append(str(piece["SpecialToken"].get("id")))
+        for piece in takewhile(lambda piece: piece.spelling or piece.ids, step.single):
+            first += [piece.spelling] if piece.spelling else piece.ids
     return first
 
 
@@ -269,7 +305,7 @@ def _write_roles(
     writer: gguf.GGUFWriter,
     tokens: Sequence[str],
     roles: _Roles,
-    first: Sequence[str],
+    first: Sequence[str | int],
     config: Config,
     generation: Generation,
 ) -> None:
