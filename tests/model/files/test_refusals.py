@@ -1,5 +1,7 @@
 """Whatever the small files can show is refused before any weights are downloaded."""
 
+import math
+
 import pytest
 
 from shortlist.errors import SetupError
@@ -37,7 +39,10 @@ def rope(kind, **fields):
 
 
 REFUSALS = {
-    "family": (settings(model_type="gpt2"), "'gpt2' model, only these: llama.*convert_hf_to_gguf"),
+    "family": (
+        settings(model_type="gpt2"),
+        "model_type 'gpt2', only these: llama.*convert_hf_to_gguf",
+    ),
     "no object": ({"config.json": b"[]"}, "config.json: Input should be an object"),
     "no width": (settings(hidden_size=None), "config.json: hidden_size: Input should be"),
     "quantized": (settings(quantization_config={"bits": 4}), "already quantized"),
@@ -45,6 +50,7 @@ REFUSALS = {
     "bias": (settings(model_type="qwen3", attention_bias=True), "qwen3 model with attention_bias"),
     "MLP bias": (settings(model_type="smollm3", mlp_bias=True), "smollm3 model with mlp_bias"),
     "odd heads": (settings(head_dim=15), "heads of size 15"),
+    "wide heads": (settings(model_type="qwen2", head_dim=32), "qwen2 model with heads of size 32"),
     "uneven heads": (settings(num_key_value_heads=3), "does not divide"),
     "experts": (settings(model_type="granitemoe", num_experts_per_tok=9), "more than num_local"),
     "NoPE": (settings(model_type="smollm3", no_rope_layers=[0]), "no_rope_layers other than"),
@@ -99,12 +105,14 @@ REFUSALS = {
     ),
     "sampling": ({"generation_config.json": b'{"top_k": "many"}'}, "generation_config.json: top_k"),
     "template": ({"chat_template.jinja": b"caf\xe9 au lait"}, "chat_template.jinja, line 1"),
+    "no template": ({"chat_template.jinja": b""}, "chat_template.jinja is empty"),
+    "NaN": (settings(rope_theta=math.nan), "rope_theta: Input should be a finite number"),
     "index": ({INDEX: as_json({"weight_map": {"lm_head.weight": SHARDS[1]}})}, "not a whole model"),
 }
 
 
 def assert_refused_first(hub, changes, reference, cause):
-    hub.push({name: data for name, data in (sharded_model() | changes).items() if data})
+    hub.push({name: data for name, data in (sharded_model() | changes).items() if data is not None})
     with pytest.raises(SetupError, match=cause):
         locate(reference)
     assert not [path for path in hub.requests if path.endswith(".safetensors")]

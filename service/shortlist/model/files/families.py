@@ -25,7 +25,7 @@ class Family:
 
     architecture: gguf.MODEL_ARCH
     takes: tuple[str, ...] = ()
-    """The optional features that llama.cpp implements for this architecture."""
+    """The options that llama.cpp implements for it. `llama3` is a kind of rotary scaling."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """What Transformers assumes where config.json is silent."""
     rotates_neighbours: bool = True
@@ -39,21 +39,27 @@ class Family:
 
 
 _ARCH = gguf.MODEL_ARCH
-_ALL = ("attention_bias", "mlp_bias", "llama3")
+_ALL = ("attention_bias", "head_dim", "llama3", "mlp_bias")
 
 FAMILIES = {
     "llama": Family(_ARCH.LLAMA, _ALL),
     "mistral": Family(_ARCH.LLAMA, _ALL, {"use_sliding_window": True, "sliding_window": 4096}),
     "smollm3": Family(
-        _ARCH.SMOLLM3, defaults={"tie_word_embeddings": True, "rope_theta": 2e6}, unrotated_every=4
+        _ARCH.SMOLLM3,
+        ("head_dim",),
+        {"tie_word_embeddings": True, "rope_theta": 2e6},
+        unrotated_every=4,
     ),
     "granite": Family(_ARCH.GRANITE, _ALL, has_multipliers=True),
     "granitemoe": Family(
-        _ARCH.GRANITE_MOE, ("attention_bias", "llama3"), has_multipliers=True, has_experts=True
+        _ARCH.GRANITE_MOE,
+        ("attention_bias", "head_dim", "llama3"),
+        has_multipliers=True,
+        has_experts=True,
     ),
     "qwen2": Family(_ARCH.QWEN2, rotates_neighbours=False, has_qkv_bias=True),
     "qwen3": Family(
-        _ARCH.QWEN3, defaults={"head_dim": 128}, rotates_neighbours=False, has_qk_norm=True
+        _ARCH.QWEN3, ("head_dim",), {"head_dim": 128}, rotates_neighbours=False, has_qk_norm=True
     ),
 }
 """By config.json's `model_type`."""
@@ -125,7 +131,7 @@ class Config(Settings):
         if not isinstance(stated, dict):
             return stated
         if not (family := FAMILIES.get(str(kind := stated.get("model_type")))):
-            raise Unsupported(f"a {kind!r} model, only these: {', '.join(FAMILIES)}")
+            raise Unsupported(f"the model_type {kind!r}, only these: {', '.join(FAMILIES)}")
         return {**family.defaults, **stated}
 
     @property
@@ -189,7 +195,12 @@ def _unsupported_feature(config: Config) -> str | None:
         return "mlp_bias"
     if config.attention_bias and "attention_bias" not in family.takes and not family.has_qkv_bias:
         return "attention_bias"
-    if config.head_size % 2 or not config.head_size:
+    fills_width = config.head_size * config.num_attention_heads == config.hidden_size
+    if (
+        config.head_size % 2
+        or not config.head_size
+        or not (fills_width or "head_dim" in family.takes)
+    ):
         return f"heads of size {config.head_size}"
     if step := family.unrotated_every:
         layers = range(1, config.num_hidden_layers + 1)

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 import gguf
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from shortlist.errors import SetupError
 from shortlist.model.files.names import TEMPLATE_FOLDER
 from shortlist.text_files import read_text
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
-Number = Annotated[float, Field(ge=0, lt=1e38)]  # GGUF stores it in 32 bits.
+Number = Annotated[FiniteFloat, Field(ge=0, lt=1e38)]  # GGUF stores it in 32 bits.
 Positive = Annotated[Number, Field(gt=0)]
 
 
@@ -105,6 +105,8 @@ def _templates(folder: Path) -> list[tuple[str, str]]:
     files = {path.stem: path for path in folder.glob(f"{TEMPLATE_FOLDER}/*.jinja")}
     if (default := folder / "chat_template.jinja").is_file():
         files["default"] = default
+    if empty := [path for path in files.values() if not path.stat().st_size]:
+        raise SetupError(f"{empty[0]} is empty")
     if files:
         return [(name, read_text(path)) for name, path in files.items()]
     stated = read_settings(folder / "tokenizer_config.json", _Templates).chat_template
