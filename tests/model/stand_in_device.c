@@ -18,6 +18,7 @@ typedef struct {
 
 Flaws flaws;
 int operations; // How many it has computed.
+bool is_busy;   // From when it is given work until it is waited for, as a GPU is.
 
 // ggml installs no header for backends. These are its tables, with our few entries named.
 struct ggml_backend_reg {
@@ -29,8 +30,8 @@ struct ggml_backend_device {
     void *supports_op, *supports_buffer_type, *offload_and_events[4], *reg, *context;
 };
 struct ggml_backend {
-    void *guid, *name, *free, *transfers_and_plans[10], *compute, *events_and_optimize[3];
-    void *device, *context;
+    void *guid, *name, *free, *transfers[5], *synchronize, *plans[4], *compute;
+    void *events_and_optimize[3], *device, *context;
 };
 
 static struct ggml_backend_reg reg;
@@ -103,8 +104,11 @@ static enum ggml_status compute(void *, struct ggml_cgraph *graph) {
         (node->op == GGML_OP_MUL_MAT ? multiply : attend)(node);
         operations++;
     }
+    is_busy = true;
     return GGML_STATUS_SUCCESS;
 }
+
+static void synchronize(void *) { is_busy = false; }
 
 static const char *name(void *) { return "Stand-in"; }
 static size_t device_count(void *) { return 1; }
@@ -122,11 +126,21 @@ static void props(void *, struct ggml_backend_dev_props *props) {
 static void *open_backend(void *, const char *) {
     static ggml_guid guid;
     struct ggml_backend *backend = malloc(sizeof *backend);
-    *backend = (struct ggml_backend){guid, name, free, .compute = compute, .device = &device};
+    *backend = (struct ggml_backend){
+        guid, name, free, .synchronize = synchronize, .compute = compute, .device = &device};
     return backend;
 }
 
+// So that the tests see the same devices on a build for a real GPU.
+static void unplug_real_gpus(void) {
+    ggml_backend_dev_t gpu;
+    while ((gpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU)) ||
+           (gpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU)))
+        ggml_backend_unload(ggml_backend_dev_backend_reg(gpu));
+}
+
 void plug_in(bool is_gpu) {
+    unplug_real_gpus();
     device_type = is_gpu ? GGML_BACKEND_DEVICE_TYPE_GPU : GGML_BACKEND_DEVICE_TYPE_ACCEL;
     reg = (struct ggml_backend_reg){2, name, device_count, only_device};
     device = (struct ggml_backend_device){name,        name,         memory,      type,

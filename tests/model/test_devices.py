@@ -1,6 +1,8 @@
 """Builds of llama.cpp that have a GPU or BLAS, played by a stand-in device."""
 
 import ctypes
+import signal
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +10,8 @@ import llama_cpp
 import numpy as np
 import pytest
 
+from shortlist.errors import SetupError
+from shortlist.model.backend import native_log
 from shortlist.model.protocol import Span
 from shortlist.model.weights import Weights
 from shortlist.types.response import Kernels, Replay
@@ -17,6 +21,8 @@ from tests.support.tools import run
 
 PACKAGE = Path(llama_cpp.__file__).parent
 PROMPT = Span(0, range(3, 67), 1)
+GGML = llama_cpp.llama_cpp._lib
+LOG_ERROR = 4
 
 
 class Flaws(ctypes.Structure):
@@ -30,6 +36,7 @@ class Device:
     def __init__(self, library):
         self._library = library
         self.operations = ctypes.c_int.in_dll(library, "operations")
+        self.is_busy = ctypes.c_bool.in_dll(library, "is_busy")
         self.flaws = Flaws.in_dll(library, "flaws")
 
     def plug_in(self, kind, **flaws):
@@ -130,3 +137,58 @@ def test_gpu_layers_with_no_gpu_run_on_the_cpu_and_say_so(device, tiny_model, ca
     with loaded_model(tiny_model, gpu_layers=-1) as model:
         assert (model.replay, model.fingerprint) == (Replay.EXACT, on_cpu.fingerprint)
     assert "--gpu-layers is ignored" in caplog.text and device.operations.value == 0
+
+
+def test_a_step_without_logits_is_timed_until_the_gpu_has_finished(device, tiny_model):
+    device.plug_in("GPU")
+    with loaded_model(tiny_model, gpu_layers=-1, exact=False) as model:
+        model.context.decode([Span(0, PROMPT.tokens, 0)])
+        assert not device.is_busy.value
+
+
+@pytest.fixture
+def old_driver(device, monkeypatch):
+    """CUDA's backend logs an error as it starts, and then offers no device."""
+    device.plug_in("BLAS")
+    start = llama_cpp.llama_backend_init
+
+    def start_and_complain():
+        start()
+        GGML.ggml_log_internal(LOG_ERROR, b"the driver is too old\n")
+
+    monkeypatch.setattr(llama_cpp, "llama_backend_init", start_and_complain)
+    monkeypatch.setattr(native_log, "backend_errors", [])
+
+
+def test_a_gpu_that_cannot_start_says_why_if_it_is_wanted(old_driver, tiny_model, caplog):
+    with loaded_model(tiny_model, exact=False):
+        assert not caplog.messages
+    with loaded_model(tiny_model, gpu_layers=-1, exact=False):
+        assert "cannot use a GPU: the driver is too old" in caplog.text
+
+
+def test_a_gpu_that_cannot_start_is_not_blamed_for_a_bad_file(old_driver, tiny_model, tmp_path):
+    (cut := tmp_path / "cut.gguf").write_bytes(tiny_model.read_bytes()[:-1000])
+    with pytest.raises(SetupError, match="not within the file bounds"):
+        Weights(cut)
+
+
+def test_a_gpu_error_that_ends_the_process_gives_its_reason(tiny_model):
+    as_cuda_fails = f"""
+import resource, sys, llama_cpp
+from shortlist.model.weights import Weights
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+weights, ggml = Weights(sys.argv[1]), llama_cpp.llama_cpp._lib
+ggml.ggml_log_internal({LOG_ERROR}, b"CUDA error: out of memory")
+ggml.ggml_abort(b"ggml-cuda.cu", 109, b"CUDA error")
+"""
+    ended = run(sys.executable, "-c", as_cuda_fails, tiny_model, status=-signal.SIGABRT)
+    assert "CUDA error: out of memory; ggml-cuda.cu:109: CUDA error" in ended.stderr
+
+
+def test_the_programs_own_abort_callback_is_put_back(tiny_model):
+    swap = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(("ggml_set_abort_callback", GGML))
+    theirs = ctypes.cast(GGML.puts, ctypes.c_void_p).value
+    before = swap(theirs)
+    Weights(tiny_model).close()
+    assert swap(before) == theirs

@@ -4,6 +4,7 @@ The program that embeds Shortlist may use llama.cpp too, so as little as possibl
 """
 
 import ctypes
+import logging
 import os
 import threading
 from collections import deque
@@ -13,6 +14,8 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 import llama_cpp as llama
+
+_log = logging.getLogger(__name__)
 
 _GGML_LOG_ERROR = 4
 _TENSOR_WORDS = 64
@@ -33,6 +36,8 @@ _type = _ggml("backend_dev_type", c_int, c_void_p)
 _description = _ggml("backend_dev_description", c_char_p, c_void_p)
 _backend_of = _ggml("backend_dev_backend_reg", c_void_p, c_void_p)
 _unload = _ggml("backend_unload", None, c_void_p)
+_set_abort_callback = _ggml("set_abort_callback", c_void_p, c_void_p)
+_print_backtrace = _ggml("print_backtrace", None)
 
 
 buffer_name = _ggml("backend_buffer_name", c_char_p, c_void_p)
@@ -50,13 +55,18 @@ class _Log:
         self._errors: deque[str] = deque(maxlen=8)
         self._ours = llama.llama_log_callback(self._keep)
         self._theirs = llama.llama_log_callback(), c_void_p()
+        self._our_abort = ctypes.CFUNCTYPE(None, c_char_p)(self._explain_abort)
+        self._their_abort: int | None = None
         self._models = 0
+        self.backend_errors: list[str] = []
+        """Why a backend did not start. CUDA's logs an error if it finds no GPU or an old driver."""
 
     @contextmanager
     def captured(self) -> Iterator[None]:
         with _lock:
             if not self._models:
                 llama.llama_log_get(*map(ctypes.byref, self._theirs))
+                self._their_abort = _set_abort_callback(self._our_abort)
             self._models += 1
             self._errors.clear()
             llama.llama_log_set(self._ours, c_void_p())
@@ -67,12 +77,24 @@ class _Log:
                 self._models -= 1
                 if not self._models:
                     llama.llama_log_set(*self._theirs)
+                    _set_abort_callback(self._their_abort)
 
     def cause(self) -> str:
         """Returns the first error that was logged since the last call, and forgets the others."""
         cause = self._errors[0] if self._errors else "llama.cpp gave no reason"
         self._errors.clear()
         return cause
+
+    def note_backends_started(self) -> None:
+        """Sets their errors aside, or `cause` would blame them for the next failure of any kind."""
+        self.backend_errors += self._errors
+        self._errors.clear()
+
+    def _explain_abort(self, message: bytes) -> None:
+        """CUDA's errors end the process, with their reason in the log and not in the message."""
+        reasons = [*self._errors, message.decode(errors="replace")]
+        _log.critical("llama.cpp is ending the process: %s", "; ".join(reasons))
+        _print_backtrace()
 
     def _keep(self, level: int, text: bytes, _: c_void_p) -> None:
         if level == _GGML_LOG_ERROR:
@@ -88,6 +110,7 @@ def start_backend(*, exact: bool) -> None:
         with _restoring("KMP_BLOCKTIME"):  # llama.cpp sets it to LLVM's and Intel's own default.
             llama.llama_backend_init()
             _ggml("cpu_init", None)()
+        native_log.note_backends_started()
         if exact:
             _turn_off_tiled_matmuls()
 
@@ -118,7 +141,10 @@ def _restoring(variable: str) -> Iterator[None]:
 
 
 def gpus() -> list[str]:
+    """Their names. If there are none because a backend failed to start, it logs why."""
     found = _devices(_GPU, _INTEGRATED_GPU)
+    if not found and native_log.backend_errors:
+        _log.warning("llama.cpp cannot use a GPU: %s", "; ".join(native_log.backend_errors))
     return [_description(device).decode(errors="replace") for device in found]
 
 

@@ -173,7 +173,8 @@ class Context:
             for span in spans if self.can_roll_back else ():
                 self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
             raise
-        logits = [self._logits(each) for each in wanted]  # On a GPU, this waits for the decode.
+        llama.llama_synchronize(self._pointer)  # A GPU is still at work, and the step is timed.
+        logits = [self._logits(each) for each in wanted]
         seconds = time.perf_counter() - started
         self._timer.note(index, seconds)
         self._crowding.after_decode(seconds)
