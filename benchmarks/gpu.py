@@ -51,13 +51,14 @@ _MODELS = {
     "deepseek2": RandomModel("deepseek2", replace(_SMALL, heads=16, kv_heads=1), None, "gpt-2"),
 }
 _ALL_LAYERS = ("--gpu-layers", "-1")
+_NO_LAYERS = "--gpu-layers 0"
 _SETUPS = (
     "--gpu-layers -1",
     "--gpu-layers -1 --context 512 --sequences 8 --max-running 4",
     "--gpu-layers -1 --replay fast --no-draft --cache-mb 0",
     "--gpu-layers 4",
     "--gpu-layers 1",
-    "--gpu-layers 0",
+    _NO_LAYERS,
 )
 # No token holds both a digit and a letter, so Rank reads the very tokens that were sampled.
 _CODE: Options = {"regex": "([0-9][a-z]){12}", "describe": False, "token_logprobs": True}
@@ -69,6 +70,15 @@ _FORM = {
         "is_gift": {"type": "boolean"},
     },
     "required": ["item", "size", "is_gift"],
+}
+_SHORTLIST: dict[str, Any] = {
+    "max_tokens": 16,
+    "n": 20,
+    "top": 5,
+    "fill": True,
+    "checks": "size(text) >= 10",
+    "max_similarity": 0.6,
+    "judges": {"upbeat": "Is it upbeat?"},
 }
 _CALLERS = 8
 _SIZES = (1, 8, 20, 64)
@@ -119,6 +129,8 @@ def make_each_kind_of_call(client: Client) -> list[Call]:
     for candidate in stream.answer().response.candidates:
         assert candidate.text == "".join(d.text for d in deltas if d.index == candidate.index)
 
+    assert len(client.generate("Write a subject line.", seed=1, **_SHORTLIST).top) == 5
+
     pruned = ask_for_codes(client, 1, n=8, prune=True)
     filled = ask_for_codes(client, 2, n=20, top=3, fill=True, checks="text < '7'")
     assert len(filled[1].ranking) == 3
@@ -148,6 +160,7 @@ def check(model: Path, setup: str, cpu: Client, *options: object) -> list[object
     """Makes each kind of call, and then the same seeded calls one by one and all at once."""
     with serving(model, *setup.split(), *options) as (server, client):
         replay = client.server_info().replay
+        lacks_a_gpu = setup != _NO_LAYERS and not server.events("loaded")[0]["gpus"]
         calls = make_each_kind_of_call(client)
         cached = calls[-1][1].usage.cached_prompt_tokens
         ask = partial(ask_for_codes, client)
@@ -165,6 +178,7 @@ def check(model: Path, setup: str, cpu: Client, *options: object) -> list[object
     gap = max(logprob_gap(cpu, call) for call in [*calls, *together])
     control = logprob_gap(cpu, (filler(1, 99), together[0][1]))
     problems = {
+        "no GPU was found": lacks_a_gpu,
         "far from the CPU": gap > control / 2,
         "not exact, as it claims": replay == pb.REPLAY_EXACT and same_bits < len(pairs),
     }
@@ -220,6 +234,7 @@ def print_costs(model: Path) -> None:
         "64 tokens of free text": {"max_tokens": 64, "temperature": 0.8},
         "A JSON form": {"max_tokens": 64, "temperature": 0.8, "schema": _FORM},
     }
+    seeds = range(0, 100 * (1 + _REPEATS), 100)  # The first repeat only warms up.
     with serving(model, *_ALL_LAYERS) as (server, client):
 
         def timed(prompt: str, options: dict[str, Any]) -> tuple[float, float]:
@@ -232,8 +247,8 @@ def print_costs(model: Path) -> None:
         def row(name: str) -> list[str]:
             repeats = [
                 [timed(filler(3, seed + n), works[name] | {"n": n, "seed": seed}) for n in _SIZES]
-                for seed in range(0, 100 * (1 + _REPEATS), 100)
-            ][1:]  # The first repeat warms up.
+                for seed in seeds
+            ][1:]
             sizes = [_medians(times) for times in zip(*repeats, strict=True)]
             unit = sizes[0][0]
             costs = (f"{seconds / unit:.2f} ({share:.0%})" for seconds, share in sizes)
@@ -242,6 +257,9 @@ def print_costs(model: Path) -> None:
         print(f"\n{model.stem} on {server.events('loaded')[0]['gpus']}")
         headings = ("Time (share in the model)", "The unit", *(f"n={n}" for n in _SIZES))
         print_table(headings, map(row, works))
+        shortlists = [timed(filler(3, seed), _SHORTLIST | {"seed": seed}) for seed in seeds][1:]
+        seconds, share = _medians(shortlists)
+        print(f"\nA judged shortlist, 5 of up to 20: {seconds * 1000:.0f} ms ({share:.0%})")
         prompts = [f"{number}. {filler(350, number)}" for number in range(_REPEATS)]
         cold, cached = zip(
             *([timed(prompt, {"max_tokens": 1}) for _ in range(2)] for prompt in prompts),
@@ -275,9 +293,10 @@ def main() -> int:
         with ProcessPoolExecutor() as writers:
             list(writers.map(partial(write_model, folder), missing))
         passed = [print_checks(name, check_setups(paths[name])) for name in arguments.setups]
-        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as checkers:
-            rows = checkers.map(check_family, map(paths.__getitem__, arguments.families))
-            passed.append(print_checks("Family", rows))
+        if arguments.families:
+            with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as checkers:
+                rows = checkers.map(check_family, map(paths.__getitem__, arguments.families))
+                passed.append(print_checks("Family", rows))
         for name in arguments.costs:
             print_costs(paths[name])
     return not all(passed)
