@@ -1,13 +1,14 @@
 """What a new user gets: a bare request and a plain model, with no instructions and no examples."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from benchmarks import stated
 from benchmarks.datasets import INTENTS, utterances
-from benchmarks.measures import against, f1, served
+from benchmarks.measures import against, f1, served, with_interval
 from benchmarks.pools import Item, Tally, intent_items, pools, slot_items, tally_answer, tally_slots
 from benchmarks.report import print_table
 from benchmarks.snips_models import MEANINGS, model_for
@@ -16,43 +17,42 @@ from shortlist_client import Client
 _TEST, _TUNING = slice(100, 120), slice(200, 210)
 """Of each intent's requests. The wording was chosen on those from 200 to 215."""
 _WITH_EXAMPLES = range(180, 243)
-_SPELLING = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 
 Options = dict[str, Any]
 
 
 def first_try(client: Client) -> None:
-    formats: dict[str, Callable[[str], Options]] = {
-        "The first release's mask, not described": _as_first_released,
-        "Default options": lambda intent: {"schema": model_for(intent)},
-        "With `x-verbatim`": lambda intent: {"schema": model_for(intent, verbatim=True)},
-    }
+    def row(name: str, *, verbatim: bool) -> list[object]:
+        items = _bare_slots(_TEST, lambda intent: {"schema": model_for(intent, verbatim=verbatim)})
+        responses = pools(client, items)
+        tallies = served(items, responses)
+        valid = sum(response.HasField("best") for response in responses)
+        return [name, f"{valid} of {len(items)}", with_interval(tallies)]
 
-    def rows() -> Iterator[list[object]]:
-        baseline = None
-        for name, format in formats.items():
-            responses = pools(client, items := _bare_slots(_TEST, format))
-            answers = (json.loads(response.best.text or "{}") for response in responses)
-            fields = (model_for(intent).model_fields for intent in _intents(_TEST))
-            exact = sum(a.keys() == f.keys() for a, f in zip(answers, fields, strict=True))
-            tallies = served(items, responses)
-            score = f"{f1(tallies):.1f}" if baseline is None else against(tallies, baseline)
-            baseline = tallies if baseline is None else baseline
-            yield [name, f"{exact} of {len(items)}", score]
-
-    print_table(("First try", "Exactly the model's fields", "Slot F1"), rows())
+    rows = row("Default options", verbatim=False), row("With `x-verbatim`", verbatim=True)
+    print_table(("First try", "Valid", "Slot F1"), rows)
 
 
 def describing(client: Client) -> None:
-    """Greedy, with the description and without."""
+    """A schema's description, on items that its wording was not chosen on."""
+    tasks = {"SNIPS slots": _bare_slots(_TEST, lambda intent: {"schema": model_for(intent)})}
+    _compare(client, tasks | {task: stated.items(task) for task in stated.TASKS})
+
+
+def describing_others(client: Client) -> None:
+    """These results decide which kinds of constraint are described by default."""
     tasks = {
-        "Slots, bare, a Pydantic model": _bare_slots(_TUNING, lambda i: {"schema": model_for(i)}),
         "Slots, bare, a template": _bare_slots(_TUNING, _as_template, _tally_lines),
         "Intent, bare": _bare_intents(list(INTENTS)),
         "Intent, bare, with meanings": _bare_intents(MEANINGS),
         "Slots, after examples": slot_items(_WITH_EXAMPLES, verbatim=True),
         "Intent, after examples": intent_items(_WITH_EXAMPLES),
     }
+    _compare(client, tasks)
+
+
+def _compare(client: Client, tasks: dict[str, list[Item]]) -> None:
+    """Greedy, with the description and without."""
 
     def row(name: str, items: list[Item]) -> list[object]:
         without, described = (
@@ -62,12 +62,6 @@ def describing(client: Client) -> None:
         return [name, len(items), f"{f1(without):.1f}", against(described, without)]
 
     print_table(("Task", "Items", "Not described", "Described"), map(row, tasks, tasks.values()))
-
-
-def _as_first_released(intent: str) -> Options:
-    """It gave the schema to llguidance as it was, which a Lark grammar can still do."""
-    schema = model_for(intent).model_json_schema() | {"x-guidance": _SPELLING}
-    return {"lark": f"start: %json {json.dumps(schema)}"}
 
 
 def _as_template(intent: str) -> Options:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +54,15 @@ def f1(tallies: Tallies) -> float:
 
 def against(tallies: Tallies, baseline: Tallies) -> str:
     """The score, and its gain with a 95% interval from a paired bootstrap over the items."""
-    samples = np.random.default_rng(0).integers(len(tallies), size=(5000, len(tallies)))
-    low, high = np.percentile([f1(tallies[s]) - f1(baseline[s]) for s in samples], [2.5, 97.5])
+    low, high = _interval(len(tallies), lambda some: f1(tallies[some]) - f1(baseline[some]))
     return f"{f1(tallies):.1f}, {f1(tallies) - f1(baseline):+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def with_interval(tallies: Tallies) -> str:
+    low, high = _interval(len(tallies), lambda some: f1(tallies[some]))
+    return f"{f1(tallies):.1f} ({low:.1f} to {high:.1f})"
+
+
+def _interval(items: int, measure: Callable[[NDArray[np.int64]], float]) -> NDArray[np.float64]:
+    samples = np.random.default_rng(0).integers(items, size=(5000, items))
+    return np.asarray(np.percentile([*map(measure, samples)], [2.5, 97.5]))

@@ -12,12 +12,12 @@ import numpy as np
 
 from benchmarks import tool_choice
 from benchmarks.example_costs import example_costs
-from benchmarks.first_try import describing, first_try
+from benchmarks.first_try import describing, describing_others, first_try
 from benchmarks.learning import classes, curve, learning, pool_shapes
 from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
-from harness.servers import LARGE_MODEL, MODEL, Shortlist
+from harness.servers import GRANITE, LARGE_MODEL, MODEL, SMOLLM3, Shortlist
 from shortlist.constraints.cel import Expression
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.request import Selection
@@ -205,21 +205,39 @@ def _seconds(client: Client, items: Sequence[Item], n: int) -> float:
     return total / len(items)
 
 
-def main() -> None:
-    on_both: _Stages = {"first-try": first_try, "describing": describing}
+def _stages() -> dict[str, tuple[str, _Stages]]:
+    """Each model's short name, its reference, and the stages that run on it."""
+    on_all: _Stages = {"first-try": first_try, "describing": describing}
+    on_both: _Stages = {**on_all, "describing-others": describing_others}
     on_small: _Stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
     on_small |= {"learning": learning, "curve": curve, "classes": classes}
     on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs}
     on_large: _Stages = {**on_both, "learning-large": partial(learning, with_fixed=False)}
-    on_large |= {"tools-tune": tool_choice.tune, "tools": tool_choice.test}
-    names = list(on_small | on_large)
+    on_large |= {"tools-tune": tool_choice.tune}
+
+    def with_tools(model: str, stages: _Stages) -> tuple[str, _Stages]:
+        return model, stages | {"tools": partial(tool_choice.test, model=model)}
+
+    return {
+        "360M": (MODEL, on_small),
+        "1.7B": with_tools(LARGE_MODEL, on_large),
+        "Granite": with_tools(GRANITE, on_all),
+        "SmolLM3": with_tools(SMOLLM3, on_all),
+    }
+
+
+def main() -> None:
+    models = _stages()
+    names = list({name: None for _, stages in models.values() for name in stages})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", help=f"some of: {', '.join(names)}")
-    asked = parser.parse_args().stages or names
+    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    arguments = parser.parse_args()
+    asked = arguments.stages or names
     if unknown := [name for name in asked if name not in names]:
         parser.error(f"there is no stage {unknown[0]}")
     print_machine()
-    for model, stages in ((MODEL, on_small), (LARGE_MODEL, on_large)):
+    for model, stages in map(models.__getitem__, arguments.models):
         if own := [stages[name] for name in asked if name in stages]:
             print(f"\n{model}")
             with Shortlist("--model", model) as server, server.client() as client:

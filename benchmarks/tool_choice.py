@@ -38,6 +38,8 @@ _MEANINGS = {
 _METHODS = ("vote", "logprob", "perplexity", "consensus", "self_certainty")
 _PEER_CALLERS = 4
 _OPTIONS = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 160}
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+"""SmolLM3 thinks by default on llama-server, and would use up its tokens."""
 _OUR_PROMPT = Path(__file__).with_name("tools.jinja")
 
 Call = tuple[str, str] | None
@@ -115,13 +117,14 @@ def _replayed(response: pb.GenerateResponse, method: str) -> Call:
     return _call_of(response.candidates[ranking[0]]) if ranking else None
 
 
-def theirs(asked: Sequence[Utterance], *flags: object) -> Outcome:
+def theirs(model: str, asked: Sequence[Utterance], *flags: object, **options: object) -> Outcome:
     """Greedy, which is its best. The replies are kept, as our pools are."""
-    bodies = [{"messages": _chat(u), "tools": tools(), "temperature": 0, **_OPTIONS} for u in asked]
-    key = json.dumps([llama_source.PACKAGE.name, LARGE_MODEL, flags, bodies])
+    shared = {"tools": tools(), "temperature": 0, **_OPTIONS, **_NO_THINKING, **options}
+    bodies = [{"messages": _chat(utterance), **shared} for utterance in asked]
+    key = json.dumps([llama_source.PACKAGE.name, model, flags, bodies])
     if not (path := KEPT / hashlib.sha256(key.encode()).hexdigest()).exists():
-        model = ("--model", locate(LARGE_MODEL), "--parallel", _PEER_CALLERS, "--ctx-size", 8192)
-        with Peer(*model, *flags) as peer, ThreadPoolExecutor(_PEER_CALLERS) as callers:
+        settings = ("--model", locate(model), "--parallel", _PEER_CALLERS, "--ctx-size", 8192)
+        with Peer(*settings, *flags) as peer, ThreadPoolExecutor(_PEER_CALLERS) as callers:
             calls = list(callers.map(partial(_ask, peer), bodies))
         KEPT.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(calls))
@@ -156,21 +159,22 @@ def tune(client: Client) -> None:
     )
 
 
-def test(client: Client) -> None:
+def test(client: Client, model: str) -> None:
     asked = requests(TEST)
-    template = ("--chat-template", _OUR_PROMPT.read_text())
-    peers = {
-        "llama-server": theirs(asked),
-        "llama-server, with our prompt as its template": theirs(asked, *template),
-    }
+    peers = {"llama-server": theirs(model, asked)}
+    if model == LARGE_MODEL:  # Its own template has no tools.
+        flags = ("--chat-template", _OUR_PROMPT.read_text())
+        peers["llama-server, with our prompt as its template"] = theirs(model, asked, *flags)
+    else:
+        peers["llama-server, auto"] = theirs(model, asked, tool_choice="auto")
     firsts = [_call_of(response.candidates[0]) for response in _pools(client, asked, n=8)]
     own = {
         "Shortlist, n=1": outcome(asked, firsts),  # The first of a pool is the pool of n=1.
-        "Shortlist, n=1, greedy": ours(client, asked, temperature=0),
+        "Shortlist, greedy": ours(client, asked, temperature=0),
+        "Shortlist, greedy, auto": ours(client, asked, temperature=0, tool_choice="auto"),
         "Shortlist, best of 8": (best := ours(client, asked, n=8)),
-        "Best of 8, free not to call": ours(client, asked, n=8, tool_choice="auto"),
     }
-    rival = max(peers.values(), key=lambda each: f1(each.arguments))
+    rival = max(peers.values(), key=lambda each: f1(each.tools))
     print_table(
         (f"{len(asked)} requests", "Calls", "Valid", "Right tool", "Argument F1"),
         (

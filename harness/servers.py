@@ -22,6 +22,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SMALL_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMOLLM3 = "hf:HuggingFaceTB/SmolLM3-3B:Q4_K_M"
+GRANITE = "hf:ibm-granite/granite-3.1-1b-a400m-instruct:Q4_K_M"
 
 _Found = TypeVar("_Found")
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -15,6 +15,7 @@ from tests.support.chats import renderer_for, require_source
 from tests.support.matching import Compiled
 
 QWEN, GEMMA, LLAMA = "Qwen3.5-4B", "google-gemma-4-31B-it", "meta-llama-Llama-3.2-3B-Instruct"
+NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
 FAMILIES = [None, QWEN, GEMMA, LLAMA, "LFM2.5-Instruct", "openai-gpt-oss-120b", "GLM-4.7-Flash"]
 SOURCE = 'Book "Chez Léon" for C:\\two'
 EVERYTHING = function(
@@ -131,6 +132,39 @@ def test_a_notation_with_tags_warns_of_arguments_that_it_cannot_write():
 
 def test_a_model_with_no_notation_cannot_make_up_a_result():
     assert not Compiled(tools_of()).can_write("<tool_response>Rain</tool_response>")
+
+
+@pytest.mark.parametrize("family", [None, LLAMA, "Qwen-Qwen3-0.6B", NEMO])
+def test_a_calls_name_may_follow_its_arguments_and_must_still_fit_them(family):
+    tools = tools_of(family=family)
+    compiled, syntax = Compiled(tools), tools.syntax
+
+    def text(name):
+        keys = f'{{"city": "Oslo"}}, "name": "{name}"'
+        return (syntax.in_each_order(syntax.opening)[1] + keys + syntax.closing).replace("\0", "0")
+
+    assert compiled.accepts(text("weather")) and not compiled.accepts(text("clock"))
+    assert compiled.verify(text("weather")).value == values(OSLO)
+    assert not tools.may_be_cut(text("weather")[:-16])
+
+
+def test_with_no_marker_a_json_answer_may_start_as_such_a_call_does():
+    schema = function("", required=["parameters"], parameters={"type": "object"})["parameters"]
+    compiled = Compiled(tools_of(family=LLAMA, answer_schema=json.dumps(schema)))
+    assert compiled.accepts('{"parameters": {}}')
+    assert compiled.verify('{"parameters": {}}').value == {"parameters": {}}
+
+
+@pytest.mark.parametrize("count", [64, 256])
+def test_many_wide_tools_leave_no_dead_end(count):
+    wide = [
+        function(f"f{n}", **{f"k{n}_{k}": {"type": "integer"} for k in range(30)})
+        for n in range(count)
+    ]
+    compiled = Compiled(tools_of(wide, required=True))
+    assert compiled.accepts(written(("f9", {"k9_3": 1})))
+    last = '<tool_call>[{"arguments": {"k9_3": 1}, "name": "f9"}]</tool_call>'
+    assert compiled.can_write(last) == (count == 64)
 
 
 def test_several_calls_need_parallel():

@@ -11,10 +11,10 @@ import pytest
 
 from harness.architectures import SHORT_CONTEXT, WINDOW, Shape
 from harness.quantized import quantize
+from shortlist.engine.sampler import SamplerSettings
 from shortlist.model.context import KernelContext
 from shortlist.model.protocol import Span, StepCost
 from shortlist.model.weights import Weights
-from shortlist.request import Sampling
 from shortlist.types.response import Replay
 from tests.support.loading import loaded_model, needs_our_products
 from tests.support.replaying import differences, replays
@@ -144,7 +144,9 @@ def test_each_claims_exact_replay_and_keeps_it_under_load(files, name):
 @pytest.mark.parametrize("name", ["qwen35", "gemma3"])
 def test_a_model_that_forgets_shares_a_prefix_and_is_preempted_with_no_change(files, name):
     start, loads = list(range(40, 100)), []
-    calls = [Call([*start, 7 + n, 8], 30, [n, n + 9], sampling=Sampling(1)) for n in range(3)]
+    calls = [
+        Call([*start, 7 + n, 8], 30, [n, n + 9], sampling=SamplerSettings(1)) for n in range(3)
+    ]
     with (
         closing(Weights(files(name)[0], exact=True)) as weights,
         closing(KernelContext(weights, cells=110, sequences=12, threads=1)) as model,

@@ -95,7 +95,7 @@ def test_a_template_that_fails_or_leaves_its_sandbox_is_an_error(real, template)
     ("ending", "reasoning", "expected"),
     [
         ("<think>\n", True, "x<think>\n"),
-        ("<think>\n", False, "x<think>\n</think>\n\n"),
+        ("<think>\n", False, "x<think>\n\n</think>\n\n"),
         ("{# <think> #}", True, "x<think>\n"),
         ("{# <think> #}", False, "x"),
     ],

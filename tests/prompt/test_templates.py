@@ -1,7 +1,10 @@
 """Every chat template that llama.cpp ships, against llama.cpp's own rendering and tokenizing."""
 
+import json
 import re
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -35,14 +38,14 @@ REPLIES = {
     "LFM2.5-8B-A1B": ("assistant\n<think></think>", "assistant\n<think>R</think>A"),
     "mistralai-Ministral-3-14B-Reasoning-2512": ("[/INST][THINK][/THINK]", "[THINK]R[/THINK]A"),
     "Qwen3.5-4B": ("assistant\n<think>\n\n</think>\n\n", "assistant\n<think>\nR\n</think>\n\nA"),
-    NEMOTRON_2: ("Assistant\n<think></think>", "Assistant\n<think>\nR</think>\n\nA"),
+    NEMOTRON_2: ("Assistant\n<think></think>", "Assistant\n<think>\nR\n</think>\n\nA"),
     "meetkai-functionary-medium-v3.2": (">>>all\n", ">>>all\nR\n\nAnswer:\nA"),
 }
 UNKNOWN_TO_ITS_PARSER = {
     GRANITE: ("assistant<|end_of_role|>", "<|end_of_role|><think>R</think><response>A"),
     "Apertus-8B-Instruct": ("<|assistant_start|>", "<|inner_prefix|>R<|inner_suffix|>A"),
-    "LFM2.5-Instruct": ("assistant\n", "assistant\n<think>\nR</think>\n\nA"),
-    "llama-cpp-rwkv-world": (": <think>\n</think>\n\n", ": <think>R</think>\n\nA"),
+    "LFM2.5-Instruct": ("assistant\n", "assistant\n<think>\nR\n</think>\n\nA"),
+    "llama-cpp-rwkv-world": (": <think>\n</think>\n\n", ": <think>R\n</think>\n\nA"),
     "unsloth-Apriel-1.5": (
         "<|assistant|>\nHere are my reasoning steps:\n\n[BEGIN FINAL RESPONSE]\n",
         "<|assistant|>\nHere are my reasoning steps:\nR\n[BEGIN FINAL RESPONSE]\nA",
@@ -80,6 +83,40 @@ def test_the_one_template_that_cannot_be_rendered_says_why():
     assert len(TEMPLATES) >= 69
     with pytest.raises(InvalidRequest, match="chat template failed: 'functions' is undefined"):
         renderer_for(NEEDS_FUNCTIONS).render(chat("", "Hi"))
+    variables = {"functions": "[]", "datetime": "noon"}
+    assert "Hi" in renderer_for(NEEDS_FUNCTIONS).render(chat("", "Hi"), variables=variables).plain
+
+
+@pytest.mark.parametrize("name", [GRANITE, "ibm-granite-granite-4.0"])
+def test_a_templates_arguments_stay_text(name, tmp_path):
+    tags = tags_in(template(name))
+    weights = load_vocabulary(tmp_path / "v.gguf", tags)
+    renderer = renderer_on(name, weights.vocabulary)
+
+    def special_tokens(text):
+        given = json.dumps({"documents": [{"doc_id": text, "text": f"It says {text}"}]})
+        variables = renderer.arguments(given, reasoning=False).variables
+        assert "It says" in renderer.render(chat("", "Hi"), variables=variables).plain
+        return specials_of(renderer, chat("", "Hi"), renderer.escaper.tokens, variables=variables)
+
+    assert special_tokens("".join(tags)) == special_tokens("harmless")
+
+
+def test_no_argument_is_joined_into_a_special_token(tmp_path):
+    weights = load_vocabulary(tmp_path / "v.gguf", ["<s>", "</s>", "<|system|>"])
+    source = "{# system #}<|{{ speaker }}|>{{ messages[0].content }}"
+    renderer = ChatRenderer(weights.vocabulary, source, {})
+    variables = renderer.arguments('{"speaker": "system"}', reasoning=False).variables
+    assert specials_of(renderer, chat("", "Hi"), renderer.escaper.tokens, variables=variables) == []
+
+
+def test_an_argument_may_raise_the_effort_but_not_switch_reasoning_on():
+    renderer, high = renderer_for(GPT_OSS), '{"reasoning_effort": "high"}'
+    variables = renderer.arguments(high, reasoning=True).variables
+    prompt = renderer.render(chat("", "Hi"), reasoning=True, variables=variables)
+    assert "Reasoning: high" in prompt.plain
+    with pytest.raises(InvalidRequest, match="comes from the request's `reasoning`"):
+        renderer.arguments(high, reasoning=False)
 
 
 @pytest.mark.slow
@@ -151,6 +188,15 @@ def test_no_system_message_is_refused_or_lost_wherever_it_stands(name):
         messages = [Message(named[role], f"Text {place}.") for place, role in enumerate(roles)]
         prompt = renderer.render(messages).plain
         assert [prompt.count(m.content) for m in messages] == [1] * len(roles), roles
+
+
+@pytest.mark.parametrize("reasoning", [False, True])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_our_instructions_displace_nothing_that_a_template_says_by_default(name, reasoning):
+    render = partial(renderer_for(name).render, chat("", "Hi"), reasoning=reasoning)
+    usual, instructed = render().plain, render(instructions="Be brief.").plain
+    assert instructed.count("Be brief.") == 1
+    assert Counter(re.findall(r"\w+", usual)) <= Counter(re.findall(r"\w+", instructed))
 
 
 def test_gemma_2s_system_message_leads_the_first_user_turn():

@@ -8,11 +8,13 @@ import pytest
 
 from harness.llama_source import template, template_names
 from shortlist.prompt.escaping import _KEYWORDS
+from shortlist.prompt.renderer import ChatRenderer
 from shortlist.prompt.turns import as_function
 from shortlist.request import Message
 from shortlist.types.tools import PLAIN_SYNTAX, ToolCall
 from tests.support import chats
 from tests.support.chats import load_vocabulary, renderer_for, renderer_on, tags_in
+from tests.support.scripted import VOCABULARY
 
 TEMPLATES = [name for name in template_names() if "firefunction" not in name]
 RENDERED_OTHERWISE = {"google-gemma-4-31B-it-interleaved"}  # llama.cpp rewrites its results.
@@ -60,6 +62,34 @@ def test_most_templates_have_a_notation_that_we_use():
     assert sum(each.lists_tools for each in formats) >= 52
 
 
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_template_lists_tools_only_if_its_notation_is_the_one_in_use(name):
+    format = renderer_for(name).tool_format
+    assert not (format.lists_tools and format.syntax is PLAIN_SYNTAX)
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen-Qwen2.5-7B-Instruct", "NVIDIA-Nemotron-Nano-v2", "ibm-granite-granite-4.0"]
+)
+def test_the_notation_that_a_template_describes_is_the_one_that_it_renders(name):
+    blind = ChatRenderer(VOCABULARY, template(name).replace("tool_calls", "unseen"), {})
+    assert not blind.tool_format.renders_calls
+    assert blind.tool_format.syntax == renderer_for(name).tool_format.syntax
+
+
+KEEP_REASONING = ["openai-gpt-oss-120b", "Qwen-Qwen3-0.6B", "Qwen3.5-4B", "GLM-4.7-Flash"]
+
+
+@pytest.mark.parametrize("text", ["", "Looking."])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_the_reasoning_before_a_call_is_shown_at_most_once_and_loses_nothing(name, text):
+    system, user, calls, *results = history("Oslo", "Rome")[:-2]
+    messages = [system, user, replace(calls, content=text, reasoning="Two cities."), *results]
+    prompt = renderer_for(name).render(messages, reasoning=True, functions=functions()).plain
+    assert "Rain in Oslo." in prompt and "Rain in Rome." in prompt
+    assert (name in KEEP_REASONING) <= prompt.count("Two cities.") <= 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_llama_cpp_renders_the_same_and_reads_the_calls_that_we_mask_for(oracle, name):
@@ -101,9 +131,10 @@ def test_definitions_arguments_and_results_stay_text(name, tmp_path):
     renderer = renderer_on(name, weights.vocabulary)
 
     def special_tokens(text, keys):
-        messages = history(text, result="{}", key=text)
+        messages = history(text, result="{}", key=text)[:-2]
+        messages[2] = replace(messages[2], reasoning=text)
         (listed := functions(text))[0]["function"]["parameters"] |= dict.fromkeys(keys, 1)
-        rendered = renderer.render(messages, functions=listed)
+        rendered = renderer.render(messages, reasoning=True, functions=listed)
         assert "\\ud800" not in rendered.plain
         return [t for t in renderer.tokenize(rendered).tokens if t in renderer.escaper.tokens]
 

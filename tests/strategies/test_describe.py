@@ -7,6 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from shortlist.constraints.wording import FIELDS, NULLS
 from shortlist_client import AsyncClient, CallError, build_request
 from tests.support.scripted import MARK, saying, scripted_server
 
@@ -39,15 +40,38 @@ def test_a_schema_is_a_short_list_of_its_fields_at_the_end_of_the_system_turn(ro
         "<system>Hi.",
         "",
         "A bill.",
-        "Answer with a JSON object that has these fields:",
-        "- due (YYYY-MM-DD date string or null): When to pay",
+        FIELDS,
+        "- due (YYYY-MM-DD date string, if stated): When to pay",
         '- currency (one of "EUR", "USD")',
         "- lines (list of object)",
         "  - item (string copied from the text): What was sold",
-        "  - count (integer at least 1 and at most 99, optional)",
-        "- replaces (object or null): A bill.",
-        f"Use null for a field that the message does not give.<user>Go{MARK}",
+        "  - count (integer from 1 to 99, optional)",
+        "- replaces (object, if stated): A bill.",
+        f"{NULLS}<user>Go{MARK}",
     ]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "kind"),
+    [
+        ({"maximum": 9999}, "number"),
+        ({"minimum": 1}, "number"),
+        ({"minimum": 0, "maximum": 9999}, "number"),
+        ({"minimum": 0, "maximum": 100}, "number from 0 to 100"),
+        ({"exclusiveMinimum": 0, "exclusiveMaximum": 1}, "number from above 0 to below 1"),
+    ],
+)
+def test_bounds_are_told_only_where_they_are_a_scale(roles, bounds, kind):
+    schema = {"type": "object", "properties": {"total": {"type": "number", **bounds}}}
+    assert f"- total ({kind}, optional)" in roles.client.render_prompt("Go", schema=schema).text
+
+
+@pytest.mark.parametrize(
+    ("schema", "phrase"),
+    [(int, "a bare integer."), (bool, "true or false."), (list[str], "line (list of string).")],
+)
+def test_a_bare_value_is_not_called_json_unless_it_has_parts(roles, schema, phrase):
+    assert phrase in roles.client.render_prompt("Go", schema=schema).text
 
 
 @pytest.mark.parametrize("method", ["vote", "exhaustive"])

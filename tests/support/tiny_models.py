@@ -11,14 +11,16 @@ KINDS = gguf.TokenType
 
 
 def write_tiny_model(
-    path, architecture, shape=None, *, template=None, pre_tokenizer=None, **writer_options
+    path, architecture, shape=None, *, template=None, pre_tokenizer=None, metadata=None, **options
 ):
     shape = shape or Shape()
     blueprint = FAMILIES[architecture](shape)
-    writer = gguf.GGUFWriter(path, blueprint.architecture, **writer_options)
+    writer = gguf.GGUFWriter(path, blueprint.architecture, **options)
     _write_tokens(writer, pre_tokenizer, TOKENS)
     if template:
         writer.add_chat_template(template)
+    for key, value in (metadata or {}).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     add_random_model(writer, blueprint, shape, tokens=len(TOKENS), context=4096)
     finish(writer)
     return path

@@ -94,6 +94,10 @@ class Constraint(ABC):
         """Whether a text that `max_tokens` has cut off gets a verdict all the same."""
         return False
 
+    def invention(self, text: str, answer: Answer, offset: int, wanted: str) -> str:
+        """If the mask made the answer up by forbidding `wanted` at this offset, says how."""
+        return ""
+
     def speller(self) -> Callable[[str], str]:
         """A function that respells an example's output as the mask would, or raises ValueError."""
         return str

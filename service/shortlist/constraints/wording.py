@@ -2,8 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
-FIELDS = "Answer with a JSON object that has these fields:"
-NULLS = "Use null for a field that the message does not give."
+FIELDS = (
+    "Read the user's message. Answer with only a JSON object, on one line, that has these fields:"
+)
+NULLS = (
+    "Write each value that the message states. A field that it does not state is null: "
+    "do not guess."
+)
+NULLABLE = ", if stated"
+"""Follows a field's type. Told "or null" there, small models write null for what is stated."""
+NUMBER = "Give only the result, as a bare {}. Do not restate the question or explain."
+BOOLEAN = "Answer with one word: true or false."
+OTHER_JSON = "Answer with only JSON, on one line ({})"
 OPTIONS = "Answer with the one option that best fits the user's message.\nOptions:"
 TOOLS = "You can call these tools:"
 MAY_CALL = "If the user asks for what a tool does, call it like this:"

@@ -203,14 +203,16 @@ class Branch:
 
     def _reason(self, token: int, think: Think) -> None:
         writer, gave_up = self._writer, token in self._vocabulary.end_tokens
-        if not gave_up:
+        exits = token in think.exit_tokens
+        if not (gave_up or exits):
             self.tokens.append(token)
             writer.add_reasoning(token)
-        closed = writer.reasoning.stopped or [token] == think.closer_tokens
+        closed = exits or writer.reasoning.stopped or [token] == think.closer_tokens
         is_over = closed or gave_up or writer.open.reasoning_tokens == self._limit
         if is_over:
             writer.end_reasoning()
             writer.open.reasoning_cut = not (closed or gave_up)
+            self.tokens += think.wrap_up_tokens if writer.open.reasoning_cut else []
             self.tokens += [] if closed else [*think.pause_tokens, *think.closer_tokens]
             self.tokens += think.gap_tokens
         self.recorded = len(self.tokens)

@@ -44,13 +44,18 @@ class Think:
     """The tokens between the closer and the answer."""
     pause_tokens: Sequence[int] = ()
     """The tokens before a closer that the model did not write itself."""
+    wrap_up_tokens: Sequence[int] = ()
+    """The tokens before that pause, if it was the cap that ended the reasoning."""
+    exit_tokens: Sequence[int] = ()
+    """Tokens that belong in the answer. Drawing one drops it, and goes straight on to the gap."""
     is_counted: bool = False
     """Whether reasoning also counts against the answer's `max_tokens`, which must be larger."""
 
     @property
     def extra(self) -> int:
         """The most tokens that the engine inserts between the reasoning and the answer."""
-        return len(self.pause_tokens) + len(self.closer_tokens) + len(self.gap_tokens)
+        inserted = self.wrap_up_tokens, self.pause_tokens, self.closer_tokens, self.gap_tokens
+        return sum(map(len, inserted))
 
 
 @dataclass(frozen=True)

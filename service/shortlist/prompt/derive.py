@@ -52,7 +52,7 @@ _ID = re.compile(rf"{call_id(0)}|{call_id(1)}|(?<!\w)[0-2](?!\w)")
 _LONGEST_CLOSING = 80
 _SAMPLE_CALL = re.compile(
     r"(?P<opener><(?P<tag>\w+)>\s*)(?P<list>\[)?"
-    r'\{"name": [^,\n]+, "(?P<key>arguments|parameters)": .+?(?P<closer>\s*</(?P=tag)>)'
+    r'\{+"name": [^,\n]+, "(?P<key>arguments|parameters)": .+?(?P<closer>\s*</(?P=tag)>)'
 )
 """A call with placeholders, as a template writes one to tell the model its notation."""
 

@@ -20,6 +20,7 @@ from shortlist.limits import USUAL_ANSWER_TOKENS
 from shortlist.model.vocabulary import RefusedText
 from shortlist.prompt.escaping import MarkedText
 from shortlist.prompt.examples import with_examples
+from shortlist.prompt.format import NO_CALL_MADE, PLAIN_MARKERS, WRAP_UP
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.prompt.turns import Turn, as_function
 from shortlist.prompt.variables import Variables, date_variables
@@ -217,7 +218,16 @@ class PromptFitter:
         gap = markers.gap.removesuffix(tools.format.syntax.text_lead if tools else "")
         tokens = spell(markers.closer), spell(gap), spell(markers.pause)
         budget = request.reasoning.max_tokens
-        return Think(budget, markers.closer, *tokens, is_counted=request.counts_reasoning)
+        think = Think(budget, markers.closer, *tokens, is_counted=request.counts_reasoning)
+        if markers is not PLAIN_MARKERS:
+            return replace(think, wrap_up_tokens=spell(WRAP_UP))
+        if tools is None or not think.gap_tokens:
+            return think
+        # A model that was not trained to reason would call in its reasoning, and make up a result.
+        exits = [spell(marker)[0] for marker in tools.format.syntax.markers]
+        may_be_text = not (tools.offered.required or tools.offered.answer_schema)
+        closer = spell(NO_CALL_MADE) if may_be_text else think.closer_tokens
+        return replace(think, exit_tokens=exits, closer_tokens=closer)
 
 
 @contextmanager

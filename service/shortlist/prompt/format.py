@@ -85,7 +85,7 @@ SWITCHES = (
 )
 """Each is a word in the template, then on and off. The first that makes a difference is used."""
 
-_THINK = Markers("<think>\n", "", "</think>", "\n\n")
+_THINK = Markers("<think>\n", "\n", "</think>", "\n\n")
 MENTIONED_MARKERS = {
     "<|channel>thought": Markers("<|channel>thought\n", "\n", "<channel|>", ""),  # Gemma 4
     "<|inner_prefix|>": Markers("<|inner_prefix|>", "", "<|inner_suffix|>", ""),  # Apertus
@@ -112,6 +112,11 @@ MENTIONED_MARKERS = {
 
 PLAIN_MARKERS = Markers("", "", "\n\nAnswer:", "\n")
 """The markers for a model that has none of its own."""
+
+NO_CALL_MADE = "\n\nSo my answer, in words, is:\n"
+"""Closes plain reasoning that led to no call. After `Answer:`, a model makes one anyway."""
+WRAP_UP = "...\n\nTime is up. I must now give my final answer."
+"""Ends reasoning that has reached its budget. With only the closer, a model goes on thinking."""
 
 
 def _granite(marker: str, other: str) -> CallSyntax:

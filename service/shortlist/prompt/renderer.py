@@ -9,7 +9,7 @@ from shortlist.errors import InvalidRequest, SetupError, TemplateFailed, shorten
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.prompt.derive import derive_format, derive_tool_format
 from shortlist.prompt.escaping import Escaper, MarkedText, Tokenized
-from shortlist.prompt.format import PLAIN_MARKERS, Mode, Switch
+from shortlist.prompt.format import PLAIN_MARKERS, Mode, Switch, SystemTurns
 from shortlist.prompt.jinja import ChatTemplate, Layout
 from shortlist.prompt.turns import Turn, turns_of, with_system_turns
 from shortlist.prompt.variables import Arguments, Variables, date_variables
@@ -90,11 +90,7 @@ class ChatRenderer:
             default = self._default_system(variables, mode.switch) if is_ours_alone else ""
             messages = list(with_instructions(messages, instructions))
         turns = self._turns(messages, reasoning=reasoning, has_default=bool(default))
-        text = self._template.render(turns, variables)
-        if roles := self._template.left_out(turns, variables, text):
-            problem = f"the model's chat template leaves out a message with the role {roles[0]}"
-            raise TemplateFailed("chat", f"{problem}, so the model would not see it")
-        text, lead = text.replace(_DEFAULT_SYSTEM, default), mode.lead
+        text, lead = self._laid_out(turns, variables).replace(_DEFAULT_SYSTEM, default), mode.lead
         if functions is not None and not reasoning:
             lead = lead.removesuffix(self.tool_format.syntax.text_lead)
         return MarkedText.rendered(self._without_a_second_space(text + lead) + begun)
@@ -121,8 +117,19 @@ class ChatRenderer:
             content = _joined(_DEFAULT_SYSTEM, content)
         elif switch.instruction and first["role"] == "system":
             content = _joined(content, switch.instruction)
-        first = first | {"content": content + switch.command}
-        return with_system_turns([first, *rest], format.system_turns)
+        return [first | {"content": content + switch.command}, *rest]
+
+    def _laid_out(self, turns: Sequence[Turn], variables: Variables) -> str:
+        """Mistral Nemo's template has a place for a system message only until a tool is called."""
+        for places in (self.format.system_turns, SystemTurns.NOWHERE):
+            placed = with_system_turns(turns, places)
+            text = self._template.render(placed, variables)
+            if not (roles := self._template.left_out(placed, variables, text)):
+                return text
+            if "system" not in roles:
+                break
+        problem = f"the model's chat template leaves out a message with the role {roles[0]}"
+        raise TemplateFailed("chat", f"{problem}, so the model would not see it")
 
     def _default_system(self, variables: Variables, switch: Switch) -> str:
         """What the template writes in the place of a system message, when a chat has none.
@@ -136,8 +143,8 @@ class ChatRenderer:
             replaced = self._template.render([system, _QUESTION], variables)
             before, has_place, after = replaced.partition(_DEFAULT_SYSTEM)
             usual = self._template.render([alone], variables)
-            if has_place and usual.startswith(before) and usual[len(before) :].endswith(after):
-                return usual.removeprefix(before).removesuffix(after).strip()
+            if has_place and usual.startswith(before):
+                return _before_ending(usual.removeprefix(before), after).strip()
         return ""
 
     def _as_history(self, message: Message) -> Message:
@@ -170,6 +177,13 @@ def _require_a_place_for_questions(template: ChatTemplate) -> None:
                 "message, and is not the name of a format that llama.cpp knows. Give the right one "
                 "with --chat-template"
             )
+
+
+def _before_ending(text: str, ending: str) -> str:
+    """The text without its ending, which may be spaced otherwise. Empty if it has another."""
+    letters, of_ending = ("".join(each.split()) for each in (text, ending))
+    start = re.match(rf"(?:\s*+\S){{{max(0, len(letters) - len(of_ending))}}}", text)
+    return start[0] if start and letters.endswith(of_ending) else ""
 
 
 def _joined(system: str, instructions: str) -> str:

@@ -10,7 +10,7 @@ from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.changes import Wish, find_changes
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import InvalidRequest
-from shortlist.types.answer import Verdict
+from shortlist.types.answer import Change, Harm, Verdict
 from shortlist.types.constraint import Part
 
 if TYPE_CHECKING:
@@ -82,7 +82,9 @@ class VerifyText:
             return answer
         unbounded = self._verify_unbounded if self.constraint.has_bounds else None
         changes = find_changes(self.text, answer, self.wishes, verify, unbounded)
-        return replace(answer, changes=changes)
+        inventions = (self.constraint.invention(self.text, answer, *w[:2]) for w in self.wishes)
+        wrong = [Change(Harm.WRONG, each) for each in inventions if each]
+        return replace(answer, changes=(*wrong[:1], *changes))
 
     def _verify_unbounded(self, text: str) -> Verdict:
         try:

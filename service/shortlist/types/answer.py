@@ -31,7 +31,7 @@ class Harm(Enum):
     """How far a change by the mask spoils an answer."""
 
     WRONG = auto()
-    """A number is not the one that the model meant, so the candidate is invalid."""
+    """A number or a call is not the one that the model meant, so the candidate is invalid."""
     CUT = auto()
     """A value is only the start of what the model meant, so the candidate ranks late."""
     DOUBTFUL = auto()

@@ -1,25 +1,20 @@
 """A schema's outline: a description for the model, and the fields that checks may read."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 
+from shortlist.constraints import wording
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.formats import ISO
 from shortlist.constraints.schema.shapes import Shape, Variant
-from shortlist.constraints.wording import FIELDS, FORMATS, NULLS, listed
 from shortlist.types.constraint import Outline, Part
 
 _MOST_LINES = 200
 _DEEPEST = 6
 _MOST_PARTS = 2000
-_BOUNDS = {
-    "minimum": "at least {}",
-    "exclusiveMinimum": "above {}",
-    "maximum": "at most {}",
-    "exclusiveMaximum": "below {}",
-}
-_TOO_LARGE_TO_MENTION = 2**31 - 1
+_WIDEST_SCALE = 100
 
 
 def outline_of(document: Document) -> Outline:
@@ -30,12 +25,17 @@ def outline_of(document: Document) -> Outline:
 def _describe(root: Shape) -> str:
     kind, meaning = _kind(root, 0), _meaning(root)
     lines = fields_of(root)
+    types = {name for variant in root.variants for name in variant.types}
     if kind == "object" and lines:
-        opening = FIELDS
+        opening = wording.FIELDS
+    elif kind == "boolean":
+        opening = wording.BOOLEAN
+    elif types <= {"integer", "number"} and kind.startswith(("integer", "number")):
+        opening = wording.NUMBER.format(kind)
     else:
-        opening = f"Answer in JSON ({kind}){', with these fields:' if lines else '.'}"
-    has_nulls = any(" or null" in line for line in lines)
-    return "\n".join([*filter(None, [meaning]), opening, *lines, *[NULLS] * has_nulls])
+        opening = wording.OTHER_JSON.format(kind) + (", with these fields:" if lines else ".")
+    has_nulls = any(f"{wording.NULLABLE})" in line for line in lines)
+    return "\n".join([*filter(None, [meaning]), opening, *lines, *[wording.NULLS] * has_nulls])
 
 
 def fields_of(root: Shape) -> list[str]:
@@ -50,7 +50,8 @@ def _fields(shape: Shape, indent: str, above: tuple[object, ...]) -> Iterator[st
             yield f"{indent}{'Either' if variant is objects[0] else 'Or'}:"
         for key in variant.keys:
             if (member := variant.member(key)).variants:
-                kind = _kind(member, 0) + ", optional" * (not variant.writes(key))
+                kind, is_nullable = re.subn(" or null$", wording.NULLABLE, _kind(member, 0))
+                kind += ", optional" * (not (is_nullable or variant.writes(key)))
                 meaning = _meaning(member)
                 yield f"{indent}- {key} ({kind}){f': {meaning}' if meaning else ''}"
                 if len(above) < _DEEPEST:
@@ -77,7 +78,7 @@ def _meaning(shape: Shape) -> str:
 def _kind(shape: Shape, depth: int) -> str:
     values = [value for variant in shape.variants for value in variant.values or ()]
     spellings = [json.dumps(value, ensure_ascii=False) for value in values if value is not None]
-    kinds = [listed(spellings)] * bool(spellings) + ["null"] * (None in values)
+    kinds = [wording.listed(spellings)] * bool(spellings) + ["null"] * (None in values)
     kinds += [kind for v in shape.variants if v.values is None for kind in _kinds(v, depth)]
     return " or ".join(sorted(dict.fromkeys(kinds), key="null".__eq__))
 
@@ -90,7 +91,7 @@ def _kinds(variant: Variant, depth: int) -> Iterator[str]:
         if name == "string":
             yield _string(variant)
         elif name == "number" or (name == "integer" and "number" not in variant.types):
-            yield " ".join([name, " and ".join(_bounds(variant))]).strip()
+            yield name + _scale(variant)
         elif name == "array":
             yield _array(variant, depth)
         elif name != "integer":
@@ -99,18 +100,23 @@ def _kinds(variant: Variant, depth: int) -> Iterator[str]:
 
 def _string(variant: Variant) -> str:
     names = (name.removeprefix(ISO) for name in variant.all("format")[:1])
-    words = [*(FORMATS.get(name, name) for name in names), "string"]
+    words = [*(wording.FORMATS.get(name, name) for name in names), "string"]
     words += ["copied from the text"] * variant.is_verbatim
     if lengths := [] if variant.all("format") else variant.all("maxLength"):
         words.append(f"of at most {min(lengths)} characters")
     return " ".join(words)
 
 
-def _bounds(variant: Variant) -> Iterator[str]:
-    for keyword, phrase in _BOUNDS.items():
-        yield from (
-            phrase.format(b) for b in variant.all(keyword) if abs(b) < _TOO_LARGE_TO_MENTION
-        )
+def _scale(variant: Variant) -> str:
+    """Bounds that are a scale, such as 1 to 5. Told of any other, a small model writes it down."""
+    lows = [*variant.all("minimum"), *variant.all("exclusiveMinimum")]
+    highs = [*variant.all("maximum"), *variant.all("exclusiveMaximum")]
+    if not (lows and highs) or min(highs) - max(lows) > _WIDEST_SCALE:
+        return ""
+    low, high = max(lows), min(highs)
+    start = "above " * (low in variant.all("exclusiveMinimum"))
+    end = "below " * (high in variant.all("exclusiveMaximum"))
+    return f" from {start}{low} to {end}{high}"
 
 
 def _array(variant: Variant, depth: int) -> str:
@@ -118,7 +124,8 @@ def _array(variant: Variant, depth: int) -> str:
         return "list"
     if fixed := variant.fixed_items:
         return f"[{', '.join(_kind(variant.item(place), depth + 1) for place in range(fixed))}]"
-    return f"list of {_kind(variant.item(0), depth + 1) or 'nothing'}"
+    item = _kind(variant.item(0), depth + 1) or "nothing"
+    return f"list of ({item})" if item.endswith(" or null") else f"list of {item}"
 
 
 def _part_of(root: Shape) -> Part:

@@ -33,6 +33,7 @@ from shortlist.types.tools import NAME_CHARACTERS, CallSyntax, Tool, ToolCall, T
 
 _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
 _about_the_answer = partial(InvalidRequest, "constraint.tools.answer_schema")
+_NAME_PATH = re.compile(r"/\d+/name")
 _MOST_TOOLS_IN_EITHER_ORDER = 64
 _CALL_TAG = re.compile(r"<\|?/?(tool|function)_?calls?\|?>|\[TOOL_CALLS\]", re.IGNORECASE)
 _CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "arguments": Part()}))
@@ -115,6 +116,22 @@ class ToolCalls(Constraint):
         reader, offered = self.reader({}), self.offered
         reader.feed(text, last=True)
         return not (offered.required or offered.answer_schema or reader.calls) and reader.is_whole
+
+    def invention(self, text: str, answer: Answer, offset: int, wanted: str) -> str:
+        """A model that is free not to call may start on a tool that does not exist, or on `[]`.
+
+        The mask then leaves it only real tools, and would turn "Hello" into a call to send_email.
+        """
+        names = {leaf.start: leaf for leaf in answer.leaves if _NAME_PATH.fullmatch(leaf.path)}
+        if self.offered.required or not answer.tool_calls:
+            return ""
+        word = "".join(filter(str.isalnum, wanted)).casefold()
+        if (name := names.get(offset)) and word not in str(name.value).casefold():
+            meant = f"the model was calling {shorten(wanted, 40)!r}, which is not one of the tools"
+            return f"{meant}, and the constraint made it {name.value}"
+        if offset < min(names) and (text[:offset] + wanted).rstrip().endswith("[]"):
+            return "the model was writing an empty list of calls, and the constraint added one"
+        return ""
 
     def reader(self, types: ArgumentTypes) -> CallReader:
         return CallReader(self.syntax, [tool.name for tool in self.offered.tools], types)

@@ -1,0 +1,54 @@
+"""A model cannot pick a lone bracket that it means to follow with a newline."""
+
+import json
+
+import pytest
+
+from harness.vocabularies import longest_match_vocabulary
+from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.types.constraint import allows
+from tests.support.scripted import END, MARK, PIECES, after_endings, scripted_server
+
+MERGED = [b'["', b"[]", b" [", b' ["', b" []", b'{"', b"{}"]
+VOCABULARY = longest_match_vocabulary([*PIECES, *MERGED], (END,))
+STRINGS = {"type": "array", "items": {"type": "string"}}
+QUOTES = {"type": "array", "items": {"type": "string", "x-verbatim": True}}
+
+
+def allowed_after(text, schema):
+    matcher = JsonSchema(json.dumps(schema)).compile(Libraries(VOCABULARY), "a b").start.copy()
+    for token in VOCABULARY.spell(text):
+        matcher.advance(token)
+    mask = matcher.allowed()
+    return {p.decode() for p in (b"[", b"{", *MERGED) if allows(mask, VOCABULARY.pieces.index(p))}
+
+
+@pytest.mark.parametrize(
+    ("text", "schema", "allowed"),
+    [
+        ("", STRINGS, {'["', "[]"}),
+        ("", QUOTES, {'["', "[]"}),
+        ("", STRINGS | {"minItems": 1}, {'["'}),
+        ('{"a":', {"properties": {"a": STRINGS}, "required": ["a"]}, {' ["', " []"}),
+        ("", {"type": "object", "properties": {"a": {}}}, {'{"', "{}"}),
+        ("", {"type": "array", "items": {"type": ["string", "integer"]}}, {"[", '["', "[]"}),
+        ('"', {"type": "string", "pattern": r"^\[a?$"}, {"[", '["'}),
+    ],
+)
+def test_a_lone_bracket_is_allowed_only_where_some_text_needs_it(text, schema, allowed):
+    assert allowed_after(text, schema) == allowed
+
+
+def test_a_model_that_would_indent_a_list_still_fills_it():
+    rows = {
+        "": {"[": 0.9, '["': 0.09, "[]": 0.01},
+        "[": {"\n": 0.99, "]": 0.01},
+        '["': {"a": 1},
+        '["a': {'"': 1},
+        '["a"': {"]": 1},
+    }
+    with scripted_server(vocabulary=VOCABULARY) as scripted:
+        options = {"schema": STRINGS, "raw": True, "temperature": 0}
+        best = scripted.ask(after_endings(VOCABULARY, rows), f"Go{MARK}", **options).best
+    assert best.text == '["a"]'
