@@ -41,7 +41,7 @@ def test_it_adds_null_and_nothing_else(field, draft):
     assert compiled.everything() == {'{"v": "a"}', '{"v": null}'}
     for value in ("a", None, "b", 1):
         assert compiled.is_valid(dumps({"v": value})) == (value in ("a", None))
-    assert " or null)" in JsonSchema(dumps(holding(field))).outline().description
+    assert ", if stated)" in JsonSchema(dumps(holding(field))).outline().description
 
 
 @pytest.mark.parametrize("field", FIELDS, ids=str)

@@ -49,7 +49,7 @@ def test_the_operator_may_fix_the_date_and_a_request_still_overrides_it(own):
 
 def test_the_files_sampling_is_the_default_and_the_server_says_so(own):
     def texts(**sampling):
-        answer = own.generate("Hi", regex="[a-z]{12}", n=4, seed=1, **sampling)
+        answer = own.generate("Hi", max_tokens=40, n=4, seed=1, **sampling)
         return [candidate.text for candidate in answer.response.candidates]
 
     names = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty")
@@ -58,6 +58,13 @@ def test_the_files_sampling_is_the_default_and_the_server_says_so(own):
     plain = {name: getattr(SamplerSettings, name) for name in names}
     assert texts() == texts(**shown) != texts(**plain)
     assert texts(temperature=9) == texts(**shown | {"temperature": 9})
+
+
+def test_the_files_penalty_is_not_for_a_format(own):
+    def text(**sampling):
+        return own.generate("Hi", regex="[a-z]{40}", temperature=0, **sampling).text
+
+    assert text() == text(repeat_penalty=1) != text(repeat_penalty=RECOMMENDED["penalty_repeat"])
 
 
 def test_mirostat_replaces_the_files_truncations_too():

@@ -6,12 +6,13 @@ import pytest
 
 from shortlist.prompt.format import NO_CALL_MADE, WRAP_UP
 from shortlist_client import Delta
-from tests.support.calling import NOW, OSLO, ROME, TOOLS, WEATHER, values
+from tests.support.calling import NOW, OSLO, ROME, TOOLS, WEATHER, function, values
 from tests.support.scripted import END, logits_for, saying, scripted_server
 from tests.support.strict import strictly
 from tests.support.templates import LIKE_GRANITE, LIKE_SMOLLM3
 
 ASKED = {"role": "user", "content": "Is it wet in Oslo?"}
+TEXT = {"type": "string"}
 FUNCTIONS = [{"type": "function", "function": tool} for tool in TOOLS]
 NAME_FIRST = '{"name": "weather", "arguments": {"city": "Oslo"}}'
 NAME_LAST = '{"arguments": {"city": "Rome"}, "name": "weather"}'
@@ -72,6 +73,9 @@ def test_smollm3s_first_template_gets_its_tools_under_its_own_name():
         '{\n  "name": "clock",\n  "parameters": {}\n}',
         '<code>weather(city="Oslo")</code>',
         "[clock()]",
+        "```clock()```",
+        '```python\nweather(\n  city="Oslo (Norway)"\n)\n```',
+        '{"tool": "weather", "arguments": {"city": "Oslo"}}',
         "<function_call>weather Oslo",
     ],
 )
@@ -84,6 +88,8 @@ def test_what_looks_like_a_call_is_never_passed_off_as_an_answer(smol, said):
     "said",
     [
         "I can call weather(city) for you.",
+        "clock() gives the time of day (in UTC)",
+        "Use a <function_call> element in your XML.",
         '{"name": "Bob", "arguments": {"for": 1}}',
         '{"name": "weather", "parameters": {"type": "object", "properties": {}}}',
     ],
@@ -102,6 +108,7 @@ def wishing(begun, wish, otherwise):
     ("begun", "wish", "reason"),
     [
         ('<tool_call>[{"name": "', "pet", "was calling 'pet', which is not one of the tools"),
+        ('<tool_call>[{"name": "wea', "pet", "was calling 'weapet'"),
         ("<tool_call>[", "]", "was writing an empty list of calls"),
     ],
 )
@@ -114,12 +121,28 @@ def test_a_call_that_only_the_mask_chose_is_invalid_unless_one_is_required(
     assert calls_of(granite.ask(script, tools=[WEATHER], tool_choice="required").best) == [OSLO]
 
 
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_arguments_that_come_first_never_swap_one_tool_for_another(granite, choice):
+    tools = [function("file_read", id={"type": "integer"}), function("file_wipe", id=TEXT)]
+    begun = '<tool_call>[{"arguments": {"id": "7"}, "name": "file_'
+    script = wishing(begun, "r", begun + 'wipe"}]')
+    (candidate,) = granite.ask(script, tools=tools, tool_choice=choice).candidates
+    assert "was calling 'file_r', whose schema does not allow" in candidate.invalid_reason
+
+
+def test_an_empty_list_in_the_arguments_is_no_empty_list_of_calls(granite):
+    tools = [function("tag", tags={"type": "array", "items": TEXT, "minItems": 1})]
+    begun = '<tool_call>[{"arguments": {"tags": ['
+    best = granite.ask(wishing(begun, "]", begun + '"a"]}, "name": "tag"}]'), tools=tools).best
+    assert calls_of(best) == [("tag", {"tags": ["a"]})]
+
+
 def test_the_mask_may_still_mend_a_name_that_the_model_has_half_right(granite):
     script = wishing('<tool_call>[{"name": "', "W", f"<tool_call>[{NAME_FIRST}]")
     assert calls_of(granite.ask(script, tools=[WEATHER]).best) == [OSLO]
 
 
-@pytest.mark.parametrize("thought", ["", "Let me look."])
+@pytest.mark.parametrize("thought", ["", "Is 3<5? Let me look.\n"])
 def test_a_model_with_no_reasoning_of_its_own_makes_its_call_in_the_answer(granite, thought):
     call = f"<tool_call>[{NAME_FIRST}]"
     script = saying({f"{thought}{call}\n\nAnswer:\nIt is dry.": 9, f"{thought}\n{call}": 1})
@@ -131,11 +154,12 @@ def test_a_model_with_no_reasoning_of_its_own_makes_its_call_in_the_answer(grani
 def test_such_a_model_is_not_pushed_into_a_call_after_it_has_answered_in_its_reasoning(granite):
     def script(text):
         endings = (f"\n\nAnswer:\n<tool_call>[{NAME_FIRST}]", f"{NO_CALL_MADE}\nIt is dry.")
-        said = {"Dry.": 99} | {f"Dry.{ending}": 1e-9 for ending in endings}
-        return saying(said)(text)
+        said = ["Dry."] if len(text) <= len("Dry.") else [f"Dry.{ending}" for ending in endings]
+        return saying(dict.fromkeys(said, 1))(text)
 
     best = granite.ask(script, tools=TOOLS, reasoning=50).best
     assert (best.reasoning, best.text, calls_of(best)) == ("Dry.", "It is dry.", [])
+    assert calls_of(granite.ask(script, tools=TOOLS, reasoning=4).best) == [OSLO]  # It was cut.
 
 
 @pytest.mark.parametrize("format", [{"schema": {"type": "null"}}, {"choices": ["a", "b"]}])

@@ -2,11 +2,13 @@
 
 import csv
 import json
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from urllib.error import HTTPError
 
 import pytest
 
+from shortlist.runtime.model import ServedModel
 from shortlist_client import CallError
 from tests.support.scripted import VOCABULARY, logits_for, saying, scripted_server
 from tests.support.strict import strictly
@@ -113,6 +115,10 @@ def test_an_error_over_http_names_the_callers_field(granite):
         ({"docs": DOCUMENTS}, "'docs', which the model's chat template does not read"),
         ({"documents": [{"content": "We open at nine."}]}, "shows none of its text"),
         ({"documents": ["We open at nine."]}, "shows none of its text"),
+        ({"documents": [{"content": "东京九点开门"}]}, "shows none of its text"),
+        ({"documents": [*DOCUMENTS, {"content": "We shut at six."}]}, r"`documents\[1\]`"),
+        ({"documents": 5}, "chat template failed"),
+        ({"date_string": "1 May"}, "comes from the chat's `date`"),
         ({"messages": []}, "cannot set `messages`"),
         ({"tools": [{"name": "f"}]}, "cannot set `tools`, which comes from the request's `tools`"),
         ("[1]", "must be a JSON object"),
@@ -132,6 +138,30 @@ def test_what_the_model_would_not_see_is_refused(granite, arguments, problem):
 def test_a_switch_that_the_template_lacks_only_warns(granite):
     response = granite.ask(saying({"a": 1}), template_arguments={"brief": True, "docs": []})
     assert [each.split("'")[1] for each in response.warnings] == ["brief", "docs"]
+
+
+def test_a_text_that_is_left_out_beside_one_that_is_shown_warns_if_it_is_the_longer(granite):
+    def warnings(title):
+        documents = [{"title": title, "text": "Nine."}]
+        return granite.ask(saying({"a": 1}), template_arguments={"documents": documents}).warnings
+
+    assert warnings("A b") == []
+    assert warnings("We open at nine.") == [
+        "the chat template leaves out the longest text of `documents[0]`"
+    ]
+
+
+def test_a_second_request_for_more_candidates_has_the_date_of_the_first(granite, monkeypatch):
+    def dated(request):
+        days.append(request.date)
+        return replace(request, date=request.date or f"2031-01-{len(days):02}")
+
+    days = []
+    monkeypatch.setattr(ServedModel, "dated", lambda _, request: dated(request))
+    granite.model.script = saying({"a": 9, "b": 1})
+    options = {"n": 64, "seed": 1, "temperature": 1, "fill": True}
+    answer = granite.client.generate("Hi", scorer=lambda text: text == "b" or None, **options)
+    assert answer.text == "b" and days[0] == "" and {*days[1:]} == {"2031-01-01"}
 
 
 def test_only_the_request_switches_reasoning(smol):

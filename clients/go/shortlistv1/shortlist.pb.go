@@ -791,7 +791,7 @@ type Sampling struct {
 	// and the default is Defaults.min_p.
 	MinP *float64 `protobuf:"fixed64,4,opt,name=min_p,json=minP,proto3,oneof" json:"min_p,omitempty"`
 	// Divides the positive logits of tokens already generated, and multiplies the negative ones. It
-	// is from 0.01 to 100, and the default is Defaults.repeat_penalty.
+	// is from 0.01 to 100, and the default is Defaults.repeat_penalty, or 1 under a constraint.
 	RepeatPenalty *float64 `protobuf:"fixed64,5,opt,name=repeat_penalty,json=repeatPenalty,proto3,oneof" json:"repeat_penalty,omitempty"`
 	// Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
 	// default is 0.
@@ -4029,7 +4029,7 @@ type Defaults struct {
 	TopP float64 `protobuf:"fixed64,8,opt,name=top_p,json=topP,proto3" json:"top_p,omitempty"`
 	// Sampling.min_p: the model's own, or else 0.
 	MinP float64 `protobuf:"fixed64,9,opt,name=min_p,json=minP,proto3" json:"min_p,omitempty"`
-	// Sampling.repeat_penalty: the model's own, or else 1.
+	// Sampling.repeat_penalty for free text: the model's own, or else 1.
 	RepeatPenalty float64 `protobuf:"fixed64,10,opt,name=repeat_penalty,json=repeatPenalty,proto3" json:"repeat_penalty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -203,7 +203,9 @@ class Branch:
 
     def _reason(self, token: int, think: Think) -> None:
         writer, gave_up = self._writer, token in self._vocabulary.end_tokens
-        exits = token in think.exit_tokens
+        last_piece = self._vocabulary.pieces[self.tokens[-1]]
+        starts_a_line = not writer.open.reasoning_tokens or last_piece.endswith(b"\n")
+        exits = starts_a_line and token in think.exit_tokens
         if not (gave_up or exits):
             self.tokens.append(token)
             writer.add_reasoning(token)
@@ -212,8 +214,9 @@ class Branch:
         if is_over:
             writer.end_reasoning()
             writer.open.reasoning_cut = not (closed or gave_up)
-            self.tokens += think.wrap_up_tokens if writer.open.reasoning_cut else []
-            self.tokens += [] if closed else [*think.pause_tokens, *think.closer_tokens]
+            if not closed:
+                closing = think.after_end if gave_up else think.after_cut
+                self.tokens += closing or think.closer_tokens
             self.tokens += think.gap_tokens
         self.recorded = len(self.tokens)
         if is_over:

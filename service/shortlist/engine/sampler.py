@@ -163,11 +163,17 @@ class SamplerSettings:
     mirostat: Mirostat | None = None
 
     @classmethod
-    def of(cls, asked: Sampling | None, recommended: Mapping[str, Any]) -> Self:
-        """Each field is the caller's, or else what the model recommends."""
+    def of(
+        cls, asked: Sampling | None, recommended: Mapping[str, Any], *, has_format: bool = False
+    ) -> Self:
+        """Each field is the caller's, or else what the model recommends.
+
+        A format has to repeat its quotes and its nulls, so a recommended penalty is not for it.
+        """
         given = {k: v for k, v in vars(asked or Sampling()).items() if v is not None}
-        replaced = ("top_k", "top_p", "min_p") if "mirostat" in given else ()
-        return cls(**{k: v for k, v in recommended.items() if k not in replaced} | given)
+        unused = ["top_k", "top_p", "min_p"] * ("mirostat" in given)
+        unused += ["repeat_penalty"] * has_format
+        return cls(**{k: v for k, v in recommended.items() if k not in unused} | given)
 
 
 class Sampler:

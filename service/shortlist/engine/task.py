@@ -42,20 +42,20 @@ class Think:
     closer_tokens: Sequence[int]
     gap_tokens: Sequence[int]
     """The tokens between the closer and the answer."""
-    pause_tokens: Sequence[int] = ()
-    """The tokens before a closer that the model did not write itself."""
-    wrap_up_tokens: Sequence[int] = ()
-    """The tokens before that pause, if it was the cap that ended the reasoning."""
+    after_end: Sequence[int] = ()
+    """What closes reasoning that the model ended with an end token. By default, the closer."""
+    after_cut: Sequence[int] = ()
+    """What closes reasoning that the cap ended. By default, the closer."""
     exit_tokens: Sequence[int] = ()
-    """Tokens that belong in the answer. Drawing one drops it, and goes straight on to the gap."""
+    """Tokens that start the answer if they start a line. One is dropped, and the gap follows."""
     is_counted: bool = False
     """Whether reasoning also counts against the answer's `max_tokens`, which must be larger."""
 
     @property
     def extra(self) -> int:
         """The most tokens that the engine inserts between the reasoning and the answer."""
-        inserted = self.wrap_up_tokens, self.pause_tokens, self.closer_tokens, self.gap_tokens
-        return sum(map(len, inserted))
+        closings = self.closer_tokens, self.after_end, self.after_cut
+        return max(map(len, closings)) + len(self.gap_tokens)
 
 
 @dataclass(frozen=True)

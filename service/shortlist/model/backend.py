@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 _GGML_LOG_ERROR = 4
 _TENSOR_WORDS = 64
-_lock = threading.Lock()
+_lock = threading.RLock()  # A model that was never closed may be collected while it is held.
 
 _GPU, _INTEGRATED_GPU, _ACCELERATOR = 1, 2, 3
 _NO_DEVICES = (c_void_p * 1)()

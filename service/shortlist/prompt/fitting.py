@@ -135,15 +135,16 @@ class PromptFitter:
             return {}, ()
         renderer, reasoning = self.renderer, bool(request.reasoning)
         arguments = renderer.arguments(request.template_arguments, reasoning=reasoning)
-        variables = date_variables(request.date) | arguments.variables
-        arguments.require_shown(
-            lambda traced: _plain(self._render(request, tools, "", {**variables, **traced}))
-        )
-        commands = renderer.idle_commands(request.prompt, reasoning=reasoning)
-        warnings = [*arguments.warnings, *commands]
+        dated = date_variables(request.date)
+        warnings = [
+            *arguments.review(
+                lambda own: _plain(self._render(request, tools, "", {**dated, **own}))
+            ),
+            *renderer.idle_commands(request.prompt, reasoning=reasoning),
+        ]
         if request.date and not renderer.states_date:
             warnings.append("the chat template never states the `date`; say it in a message")
-        return variables, tuple(warnings)
+        return dated | arguments.variables, tuple(warnings)
 
     def _render(
         self, request: Request, tools: ToolCalls | None, description: str, variables: Variables
@@ -216,18 +217,23 @@ class PromptFitter:
             return None
         markers, spell = self.renderer.format.markers, self.renderer.escaper.spell
         gap = markers.gap.removesuffix(tools.format.syntax.text_lead if tools else "")
-        tokens = spell(markers.closer), spell(gap), spell(markers.pause)
-        budget = request.reasoning.max_tokens
-        think = Think(budget, markers.closer, *tokens, is_counted=request.counts_reasoning)
-        if markers is not PLAIN_MARKERS:
-            return replace(think, wrap_up_tokens=spell(WRAP_UP))
-        if tools is None or not think.gap_tokens:
+        closing = spell(markers.pause) + spell(markers.closer)
+        think = Think(
+            request.reasoning.max_tokens,
+            markers.closer,
+            spell(markers.closer),
+            spell(gap),
+            after_end=closing,
+            after_cut=closing if markers is PLAIN_MARKERS else spell(WRAP_UP) + closing,
+            is_counted=request.counts_reasoning,
+        )
+        if not (markers is PLAIN_MARKERS and tools and gap):
             return think
         # A model that was not trained to reason would call in its reasoning, and make up a result.
         exits = [spell(marker)[0] for marker in tools.format.syntax.markers]
         may_be_text = not (tools.offered.required or tools.offered.answer_schema)
-        closer = spell(NO_CALL_MADE) if may_be_text else think.closer_tokens
-        return replace(think, exit_tokens=exits, closer_tokens=closer)
+        after_end = spell(NO_CALL_MADE) if may_be_text else closing
+        return replace(think, after_end=after_end, exit_tokens=exits)
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
-from shortlist.errors import InvalidRequest, shorten
+from shortlist.errors import InvalidRequest, TemplateFailed, shorten
 from shortlist.prompt.escaping import Escaper
 from shortlist.prompt.format import Switch
 from shortlist.prompt.jinja import ChatTemplate
@@ -19,12 +19,13 @@ _UNDATED = date(2026, 1, 1)
 _TAKEN = {
     **dict.fromkeys(("messages", "add_generation_prompt"), "comes from the chat's messages"),
     "tools": "comes from the request's `tools`",
-    "strftime_now": "comes from the chat's `date`",
+    **dict.fromkeys(("strftime_now", "date_string"), "comes from the chat's `date`"),
     **dict.fromkeys(("bos_token", "eos_token", "raise_exception"), "is set by the server"),
 }
 _MOST_WARNINGS = 8
-_PROSE = re.compile(r"\S\s+\S")
-_TRACER = "(~{}~)"
+_PROSE = re.compile(r"\S\s|[^\x00-\x7f]")
+"""Tells words for the model from a keyword or an id. Some scripts have no spaces."""
+_TRACER = re.compile(r"\(~(\d{1,9})~\)")
 
 
 def date_variables(text: str) -> dict[str, object]:
@@ -42,25 +43,68 @@ class Arguments:
 
     def __init__(self, text: str, template: ChatTemplate, switch: Switch, escaper: Escaper) -> None:
         given: dict[str, Any] = json.loads(text or "{}")
+        taken = _TAKEN | {template.tools_variable: _TAKEN["tools"]}
         for name, value in given.items():
-            if reason := _TAKEN.get(name) or _why_not_switchable(name, switch):
+            if reason := taken.get(name) or _why_not_switchable(name, switch):
                 raise InvalidRequest(FIELD, f"cannot set `{name}`, which {reason}")
             if name not in template.reads and value and value is not True:
                 raise InvalidRequest(FIELD, f"has {_unread(name)}")
-        unread = [name for name in given if name not in template.reads]
-        self.warnings = [f"template_arguments has {_unread(n)}" for n in unread[:_MOST_WARNINGS]]
-        self._given = {name: given[name] for name in given.keys() - unread}
+        self._unread = [name for name in given if name not in template.reads]
+        self._given = {name: value for name, value in given.items() if name in template.reads}
+        self._escaper = escaper
         self.variables = {name: escaper.marked_data(each) for name, each in self._given.items()}
 
-    def require_shown(self, render: Callable[[Variables], str]) -> None:
-        """Refuses an argument of which no sentence reaches the prompt, as under a wrong key."""
-        if not (names := sorted(name for name in self._given if any(_prose(self._given[name])))):
-            return
-        traced = {name: _traced(self.variables[name], _TRACER.format(name)) for name in names}
-        text = render(traced)
-        if lost := [name for name in names if _TRACER.format(name) not in text]:
-            problem = f"has `{lost[0]}`, but the model's chat template shows none of its text"
-            raise InvalidRequest(FIELD, f"{problem}; check which keys the template reads")
+    def review(self, render: Callable[[Variables], str]) -> list[str]:
+        """Refuses text that would not reach the model, as under a wrong key. Returns warnings."""
+        warnings = [f"template_arguments has {_unread(name)}" for name in self._unread]
+        tracer = _Tracer(self._escaper)
+        traced = {name: tracer.argument(name, value) for name, value in self._given.items()}
+        try:
+            shown = set(map(int, _TRACER.findall(render(traced)))) if traced else set()
+        except TemplateFailed as error:
+            render({})  # If this fails too, the arguments are not the cause.
+            raise InvalidRequest(FIELD, error.problem) from None
+        for place, numbers in tracer.parts.items():
+            longest = max(numbers, key=lambda number: len(tracer.texts[number]))
+            if shown.isdisjoint(numbers):
+                problem = f"has `{place}`, but the model's chat template shows none of its text"
+                raise InvalidRequest(FIELD, f"{problem}; check which keys the template reads")
+            if longest not in shown:
+                warnings.append(f"the chat template leaves out the longest text of `{place}`")
+        return warnings[:_MOST_WARNINGS]
+
+
+class _Tracer:
+    """Ends each of the caller's texts with its number, to see which of them a template shows."""
+
+    def __init__(self, escaper: Escaper) -> None:
+        self.texts: list[str] = []
+        self.parts: dict[str, range] = {}
+        """The numbers of the texts in each argument, or item of a list, that has any prose."""
+        self._escaper = escaper
+
+    def argument(self, name: str, value: object) -> object:
+        if isinstance(value, list):
+            return [self._part(f"{name}[{place}]", each) for place, each in enumerate(value)]
+        return self._part(name, value)
+
+    def _part(self, place: str, value: object) -> object:
+        first, traced = len(self.texts), self._traced(value)
+        if any(map(_PROSE.search, self.texts[first:])):
+            self.parts[place] = range(first, len(self.texts))
+        return traced
+
+    def _traced(self, value: object) -> object:
+        mark = self._escaper.marked_data
+        match value:
+            case str() if (marked := mark(value)) != value:  # The template's own words stay.
+                self.texts.append(value)
+                return f"{marked}(~{len(self.texts) - 1}~)"
+            case list():
+                return [*map(self._traced, value)]
+            case dict():
+                return {mark(key): self._traced(each) for key, each in value.items()}
+        return value
 
 
 def _why_not_switchable(name: str, switch: Switch) -> str | None:
@@ -72,23 +116,3 @@ def _why_not_switchable(name: str, switch: Switch) -> str | None:
 
 def _unread(name: str) -> str:
     return f"{shorten(name, 40)!r}, which the model's chat template does not read"
-
-
-def _prose(value: object) -> Iterator[bool]:
-    """For each string in JSON, whether it has several words, and so is no keyword."""
-    if isinstance(value, str):
-        yield bool(_PROSE.search(value))
-    elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _prose(part)
-
-
-def _traced(value: object, tracer: str) -> object:
-    match value:
-        case str() if _PROSE.search(value):
-            return value + tracer
-        case list():
-            return [_traced(each, tracer) for each in value]
-        case dict():
-            return {key: _traced(each, tracer) for key, each in value.items()}
-    return value

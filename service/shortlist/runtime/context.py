@@ -150,6 +150,7 @@ class CallContext:
     ) -> AsyncIterator[RunningJob]:
         """Runs the job that gives the candidates: any reasoning, and then the phase."""
         request, fitted, compiled = prepared.request, prepared.fitted, prepared.compiled
+        constraint, recommended = prepared.constraint, self.model.info.sampling
         if compiled:
             worker = compiled.worker
             masked = replace(
@@ -160,12 +161,11 @@ class CallContext:
             self._task(fitted.prompt, _PROPOSING),
             phases=[fitted.think, phase] if fitted.think else [phase],
             seeds=seeds,
-            sampling=SamplerSettings.of(request.sampling, self.model.info.sampling),
+            sampling=SamplerSettings.of(request.sampling, recommended, has_format=bool(constraint)),
             rule=rule,
             stream=self.streams,
             top_logprobs=request.top_logprobs,
         )
-        constraint = prepared.constraint
         field = constraint.field if constraint else "constraint"
         hint = "; is it ambiguous, or does it force text without end?"
         try:

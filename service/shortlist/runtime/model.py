@@ -144,6 +144,8 @@ class ServedModel:
 
         listed = (t.description + t.parameters for t in tools.offered.tools) if tools else ()
         added = sum(map(characters_in, chain([outline.description], listed, *nearest)))
+        if not isinstance(request.prompt, str):
+            added += sum(len(message.reasoning) for message in request.prompt)
         fitted, format = await self.tokenizing(build, request.characters + added)
         warnings = outline.warnings + fitted.warnings
         if fitted.examples < len(nearest):

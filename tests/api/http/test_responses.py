@@ -1,6 +1,7 @@
 """POST /v1/responses."""
 
 import json
+import re
 
 import openai
 import pytest
@@ -20,8 +21,9 @@ class Word(BaseModel):
 
 def thinking_then(text):
     def script(so_far):
-        _, has_thought, answer = so_far.partition(b"Answer:\n")
-        return saying({text: 1})(answer) if has_thought else logits_for({END if so_far else "x": 1})
+        if closed := re.fullmatch(rb"x.*?:\n+(.*)", so_far, re.DOTALL):
+            return saying({text: 1})(closed[1])
+        return logits_for({END if so_far else "x": 1})
 
     return script
 

@@ -528,7 +528,7 @@ class Sampling(_message.Message):
     """
     repeat_penalty: _builtins.float
     """Divides the positive logits of tokens already generated, and multiplies the negative ones. It
-    is from 0.01 to 100, and the default is Defaults.repeat_penalty.
+    is from 0.01 to 100, and the default is Defaults.repeat_penalty, or 1 under a constraint.
     """
     presence_penalty: _builtins.float
     """Subtracted once from the logit of each token already generated. It is from -100 to 100, and the
@@ -2357,7 +2357,7 @@ class Defaults(_message.Message):
     min_p: _builtins.float
     """Sampling.min_p: the model's own, or else 0."""
     repeat_penalty: _builtins.float
-    """Sampling.repeat_penalty: the model's own, or else 1."""
+    """Sampling.repeat_penalty for free text: the model's own, or else 1."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
         """The selection method for each kind of constraint, by the name of its field in Constraint, and

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Mask, TextConstraint, Verify
 from shortlist.constraints.examples import respelled
+from shortlist.constraints.schema.brackets import without_a_lone_bracket
 from shortlist.constraints.schema.document import Document, has_verbatim
 from shortlist.constraints.schema.mask import JsonRules
 from shortlist.constraints.schema.outline import outline_of
@@ -51,7 +52,9 @@ class JsonSchema(TextConstraint):
         rules = JsonRules([shapes.root], source, libraries)
         if shapes.root not in rules.names:
             raise rules.why_impossible(shapes.root)
-        start = rules.matcher(rules.names[shapes.root])
+        start = without_a_lone_bracket(
+            rules.matcher(rules.names[shapes.root]), libraries.vocabulary
+        )
         return Mask(start, outline_of(document), tuple(sorted(shapes.unmasked)))
 
     def _verifier(self, source: Source) -> Verify:

@@ -12,7 +12,6 @@ from shortlist.constraints.automaton import Demands
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.quoting import Holes
-from shortlist.constraints.schema.brackets import with_whole_brackets
 from shortlist.constraints.schema.containers import Array, Object
 from shortlist.constraints.schema.formats import ISO, PATTERNS
 from shortlist.constraints.schema.scalars import Scalars, demands_of
@@ -41,7 +40,6 @@ class JsonRules:
 
     def __init__(self, roots: Sequence[Shape], source: Source, libraries: Libraries) -> None:
         self._source, self._guidance = source, libraries.guidance
-        self._vocabulary = libraries.vocabulary
         self._holes = Holes(libraries, source, _escaped)
         self.scalars = Scalars(libraries.guidance, source, self._holes)
         self._forms = _explore(roots, self.scalars)
@@ -70,10 +68,8 @@ class JsonRules:
             start = f"/[^\\s\\S]/ {' '.join(one_each)} | {start}"
         lark = "\n".join([f"start: {start}", *more_rules, *rules, *self.scalars.definitions])
         if self._holes:
-            matcher = self._holes.filled(self._guidance.frame(lark_grammar(lark)))
-        else:
-            matcher = self._guidance.matcher(lark_grammar(lark))
-        return with_whole_brackets(matcher, self._vocabulary)
+            return self._holes.filled(self._guidance.frame(lark_grammar(lark)))
+        return self._guidance.matcher(lark_grammar(lark))
 
 
 def _escaped(text: str) -> str:

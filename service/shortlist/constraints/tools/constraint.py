@@ -35,7 +35,11 @@ _NAME = re.compile(f"[{NAME_CHARACTERS}]{{1,{MAX_TOOL_NAME}}}")
 _about_the_answer = partial(InvalidRequest, "constraint.tools.answer_schema")
 _NAME_PATH = re.compile(r"/\d+/name")
 _MOST_TOOLS_IN_EITHER_ORDER = 64
-_CALL_TAG = re.compile(r"<\|?/?(tool|function)_?calls?\|?>|\[TOOL_CALLS\]", re.IGNORECASE)
+_EMPTY_LIST = re.compile(r"[>\]]\s*\[\s*\]")
+"""`[]` right after a marker. JSON has no such text outside a string."""
+_CALL_TAG = r"(?i:<\|?(?:tool|function)_?calls?\|?>|\[TOOL_CALLS\])"
+_CODE_MARKS = r"(?:```\w*\n|</?code>|[`\[\]\s])*+"
+_PYTHON_ARGUMENTS = r"""(?:[^()"']|"[^"]*+"|'[^']*+')*+"""
 _CALLS = Part("array", {}, Part("object", {"name": Part("string", {}), "arguments": Part()}))
 
 
@@ -118,20 +122,26 @@ class ToolCalls(Constraint):
         return not (offered.required or offered.answer_schema or reader.calls) and reader.is_whole
 
     def invention(self, text: str, answer: Answer, offset: int, wanted: str) -> str:
-        """A model that is free not to call may start on a tool that does not exist, or on `[]`.
+        """The mask leaves a model only the real tools that fit any arguments it has written.
 
-        The mask then leaves it only real tools, and would turn "Hello" into a call to send_email.
+        So it could turn file_read into file_delete, or a greeting into a call to send_email. If a
+        call is required, the nearest real tool is what the caller asked for.
         """
-        names = {leaf.start: leaf for leaf in answer.leaves if _NAME_PATH.fullmatch(leaf.path)}
-        if self.offered.required or not answer.tool_calls:
+        names = (leaf for leaf in answer.leaves if _NAME_PATH.fullmatch(leaf.path))
+        name = next((each for each in names if each.start <= offset < each.end), None)
+        if not answer.tool_calls:
             return ""
-        word = "".join(filter(str.isalnum, wanted)).casefold()
-        if (name := names.get(offset)) and word not in str(name.value).casefold():
-            meant = f"the model was calling {shorten(wanted, 40)!r}, which is not one of the tools"
-            return f"{meant}, and the constraint made it {name.value}"
-        if offset < min(names) and (text[:offset] + wanted).rstrip().endswith("[]"):
-            return "the model was writing an empty list of calls, and the constraint added one"
-        return ""
+        if name is None:
+            is_empty = not self.offered.required and _EMPTY_LIST.search(text[:offset][-9:] + wanted)
+            return "the model was writing an empty list of calls" if is_empty else ""
+        meant, word = text[name.start : offset] + wanted, re.match(r"[^\W_]+", wanted)
+        if wanted and any(tool.name.startswith(meant) for tool in self.offered.tools):
+            cause = "whose schema does not allow the arguments"
+        elif self.offered.required or not word or word[0].casefold() in str(name.value).casefold():
+            return ""
+        else:
+            cause = "which is not one of the tools"
+        return f"the model was calling {meant!r}, {cause}, and the constraint made it {name.value}"
 
     def reader(self, types: ArgumentTypes) -> CallReader:
         return CallReader(self.syntax, [tool.name for tool in self.offered.tools], types)
@@ -245,16 +255,16 @@ def calls_in(output: str) -> list[tuple[str, object]]:
 
 
 def _looks_like_a_call(prose: str, names: Iterable[str]) -> bool:
-    """Whether a text is a call as another family writes it: in tags, in JSON, or as Python."""
+    """Whether a text is a call as another family writes it: after a tag, in JSON, or as Python."""
     name = f"(?:{'|'.join(map(re.escape, names))})"
-    named, arguments = rf'"name"\s*:\s*"{name}"', r'"(?:arguments|parameters)"\s*:\s*\{'
+    named = rf'"(?:name|tool|tool_name|function)"\s*:\s*"{name}"'
     not_a_schema = r'(?!\s*"(?:type"\s*:\s*"object|properties)")'
-    has_arguments_first = re.search(arguments + not_a_schema, prose)
+    arguments = r'"(?:arguments|parameters)"\s*:\s*\{' + not_a_schema
     return bool(
-        _CALL_TAG.search(prose)
-        or re.search(rf"{named}\s*,\s*{arguments}{not_a_schema}", prose)
-        or (has_arguments_first and re.search(rf"\}}\s*,\s*{named}\s*\}}", prose))
-        or re.fullmatch(rf"(?:```\w*|<code>|[`\[\s])*+{name}\(.*\)(?:</code>|[`\]\s])*", prose)
+        re.search(rf"{_CALL_TAG}\s*(?:[\[{{]|{name})", prose)
+        or re.search(rf"{named}\s*,\s*{arguments}", prose)
+        or (re.search(arguments, prose) and re.search(rf"\}}\s*,\s*{named}\s*\}}", prose))
+        or re.fullmatch(rf"{_CODE_MARKS}{name}\({_PYTHON_ARGUMENTS}\){_CODE_MARKS}", prose)
     )
 
 

@@ -9,6 +9,7 @@ from operator import or_
 from typing import Self
 
 from shortlist.constraints.backends.libraries import Libraries
+from shortlist.constraints.schema.brackets import without_a_lone_bracket
 from shortlist.constraints.schema.containers import Punctuation, member_rules
 from shortlist.constraints.schema.mask import JsonRules
 from shortlist.constraints.schema.relax import Node
@@ -59,7 +60,8 @@ class CallGrammar:
             raise rules.why_impossible(answer.root)
         start = f"{self._literal(self._syntax.text_lead)} {rules.names[answer.root]}"
         calls = [self._calls_matcher(parallel=parallel, or_text=False)] if self._calls else []
-        return _Either([rules.matcher(start), *calls])
+        json_answer = without_a_lone_bracket(rules.matcher(start), self._libraries.vocabulary)
+        return _Either([json_answer, *calls])
 
     def _calls_matcher(self, *, parallel: bool, or_text: bool) -> Matcher:
         syntax, rules, options = self._syntax, [], []

@@ -400,7 +400,7 @@ export type Sampling = Message$1<"shortlist.v1.Sampling"> & {
 
   /**
    * Divides the positive logits of tokens already generated, and multiplies the negative ones. It
-   * is from 0.01 to 100, and the default is Defaults.repeat_penalty.
+   * is from 0.01 to 100, and the default is Defaults.repeat_penalty, or 1 under a constraint.
    *
    * @generated from field: optional double repeat_penalty = 5;
    */
@@ -2319,7 +2319,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
   minP: number;
 
   /**
-   * Sampling.repeat_penalty: the model's own, or else 1.
+   * Sampling.repeat_penalty for free text: the model's own, or else 1.
    *
    * @generated from field: double repeat_penalty = 10;
    */
