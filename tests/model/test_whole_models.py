@@ -146,9 +146,10 @@ def test_the_newest_one_is_used_if_its_source_is_gone(hub):
     assert locate("hf:o/r") == newest and not hub.requests
 
 
-def test_one_that_was_checked_is_used_if_its_source_is_now_refused(hub, caplog):
+@pytest.mark.parametrize("version", [1, 2])
+def test_one_is_kept_and_used_if_its_source_is_whole_but_now_refused(hub, caplog, version):
     cache_with_client(hub, safetensors_model() | settings(partial_rotary_factor=0.5))
-    older = older_conversion(2)
+    older = older_conversion(version)
     assert locate("hf:o/r") == older and "partial_rotary_factor" in caplog.text
 
 

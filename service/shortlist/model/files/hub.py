@@ -31,6 +31,7 @@ from shortlist.model.files.names import (
     part_names,
     unknown_label,
 )
+from shortlist.model.files.settings import Unsupported
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ def converted_again(reference: HubReference, label: str, older: Path, version: i
     try:
         store.convert_once(snapshot, target, label)
     except (SetupError, OSError) as error:
-        if version == store.UNCHECKED_VERSION and isinstance(error, SetupError):
+        is_damaged = isinstance(error, SetupError) and not isinstance(error, Unsupported)
+        if version == store.UNCHECKED_VERSION and is_damaged:
             older.unlink(missing_ok=True)  # It came from the same bad files.
             raise
         _log.warning("using %s, which an earlier release converted: %s", older, error)
