@@ -130,6 +130,12 @@ def test_arguments_that_come_first_never_swap_one_tool_for_another(granite, choi
     assert "was calling 'file_r', whose schema does not allow" in candidate.invalid_reason
 
 
+def test_a_name_that_the_model_would_split_otherwise_is_the_same_name(granite):
+    begun = '<tool_call>[{"name": "'
+    script = wishing(begun, "c", begun + 'carpet", "arguments": {}}]')  # The mask forces "car".
+    assert calls_of(granite.ask(script, tools=[{"name": "carpet"}]).best) == [("carpet", {})]
+
+
 def test_an_empty_list_in_the_arguments_is_no_empty_list_of_calls(granite):
     tools = [function("tag", tags={"type": "array", "items": TEXT, "minItems": 1})]
     begun = '<tool_call>[{"arguments": {"tags": ['

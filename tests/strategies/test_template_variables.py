@@ -102,6 +102,12 @@ def test_http_passes_them_on(granite, body):
     assert all("document: We open at nine." in each for each in prompts_of(granite, post))
 
 
+def test_a_switch_beside_a_raw_prompt_only_warns(granite):
+    body = {"prompt": "Hi", "max_tokens": 1, "chat_template_kwargs": {"brief": True}}
+    (warning,) = strictly(granite.addresses["http"], "completions", **body).shortlist["warnings"]
+    assert "chat_template_kwargs.brief" in warning
+
+
 def test_an_error_over_http_names_the_callers_field(granite):
     with pytest.raises(HTTPError) as failure:
         strictly(granite.addresses["http"], "chat/completions", messages=ASKED, documents=["a b"])
@@ -204,3 +210,5 @@ def test_the_command_takes_both_and_a_batch_records_the_date(granite, tmp_path):
     assert json.loads((tmp_path / "out.jsonl").read_text())["date"] == "2031-01-25"
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
     assert row["prompt_date"] == "2031-01-25"
+    arguments.write_text("")
+    assert "a.json is empty" in shortlist("generate", "When?", *flags, status=1).stderr

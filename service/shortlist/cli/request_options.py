@@ -181,7 +181,9 @@ class RequestOptions:
         if self.judges:
             options["judges"] = _questions(self.judges)
         if self.template_arguments:
-            options["template_arguments"] = text_of(self.template_arguments)
+            options["template_arguments"] = text = text_of(self.template_arguments)
+            if not text:
+                raise SetupError(f"{self.template_arguments} is empty")
         for kind in ("schema", "lark", "gbnf", "kbnf", "template", "tools"):
             if kind in options:
                 options |= read_constraint(kind, str(options[kind]))

@@ -17,6 +17,7 @@ class Switch:
     instruction: str = ""
     """Text to append to a system message. The template has it only in its default one."""
     is_on: bool = False
+    """True for the position that turns reasoning on, in a template that has a switch."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from shortlist.request import Message
 
 _DEFAULT_SYSTEM = "\ud803"
 """Holds the place of the template's own system message. No request can contain this surrogate."""
+_REMEDIES = {"/think": "set `reasoning`", "/no_think": "leave out `reasoning`"}
 _QUESTION = {"role": "user", "content": "Hi"}
 
 
@@ -55,8 +56,7 @@ class ChatRenderer:
         for command in self.escaper.commands:
             is_as_asked = command == ("/think" if reasoning else "/no_think")
             if not is_as_asked and re.search(rf"(?<!\S){command}\b", text):
-                remedy = "set `reasoning`" if command == "/think" else "leave out `reasoning`"
-                remedy = remedy if "think" in command else "serve with another --chat-template"
+                remedy = _REMEDIES.get(command, "serve with another --chat-template")
                 yield f"{command} in a message is plain text, and switches nothing; {remedy}"
 
     def render(

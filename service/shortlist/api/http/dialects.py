@@ -288,7 +288,11 @@ def _take_template_arguments(body: Fields, template: Fields, into: Translation) 
     if documents := body.take("documents"):
         field = field if arguments else "documents"
         arguments = {"documents": documents} | arguments
-    into.give("template_arguments", arguments or None, field)
+    if into.options.get("raw") and all(each is True or not each for each in arguments.values()):
+        for name in arguments:  # Clients send their switches on every route.
+            body.warn(template.at(name), "has no effect on a raw prompt")
+    else:
+        into.give("template_arguments", arguments or None, field)
 
 
 def _take_effort(fields: Fields, name: str) -> int | None:

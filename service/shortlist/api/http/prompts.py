@@ -110,11 +110,7 @@ def take_messages(body: Fields, into: Translation) -> None:
     conversation = Conversation("messages", into)
     for message in body.take_objects("messages"):
         role, name = message.require("role", str), message.take("name", str, "")
-        own = [message.take(key) for key in ("reasoning_content", "reasoning")]
-        in_parts = _reasoning_in(message.peek("content"), message.peek("thinking_blocks"))
-        conversation.reasoning = next(
-            (each for each in own if each and type(each) is str), in_parts
-        )
+        conversation.reasoning = _take_reasoning(message)
         id, text = message.take("tool_call_id", str, ""), _take_text(message, "content")
         id = conversation.answered(id, name) if role == "tool" else id
         conversation.add(message.path, role, text, name=name, tool_call_id=id)
@@ -156,6 +152,12 @@ def _take_text(fields: Fields, name: str) -> str:
         texts.append(part.require(_TEXT_KEYS[kind], str))
         part.finish(("annotations", "logprobs", "parsed", *_CACHE_HINTS))
     return "\n".join(texts)
+
+
+def _take_reasoning(message: Fields) -> str:
+    texts = [message.take(key) for key in ("reasoning_content", "reasoning")]
+    in_parts = _reasoning_in(message.peek("content"), message.peek("thinking_blocks"))
+    return next((each for each in texts if each and isinstance(each, str)), in_parts)
 
 
 def _reasoning_in(*places: object) -> str:

@@ -127,15 +127,17 @@ class ToolCalls(Constraint):
         So it could turn file_read into file_delete, or a greeting into a call to send_email. If a
         call is required, the nearest real tool is what the caller asked for.
         """
-        names = (leaf for leaf in answer.leaves if _NAME_PATH.fullmatch(leaf.path))
-        name = next((each for each in names if each.start <= offset < each.end), None)
         if not answer.tool_calls:
             return ""
+        names = (leaf for leaf in answer.leaves if _NAME_PATH.fullmatch(leaf.path))
+        name = next((each for each in names if each.start <= offset < each.end), None)
         if name is None:
             is_empty = not self.offered.required and _EMPTY_LIST.search(text[:offset][-9:] + wanted)
             return "the model was writing an empty list of calls" if is_empty else ""
         meant, word = text[name.start : offset] + wanted, re.match(r"[^\W_]+", wanted)
-        if wanted and any(tool.name.startswith(meant) for tool in self.offered.tools):
+        if str(name.value).startswith(meant):  # The same name, in other tokens.
+            return ""
+        if any(tool.name.startswith(meant) for tool in self.offered.tools):
             cause = "whose schema does not allow the arguments"
         elif self.offered.required or not word or word[0].casefold() in str(name.value).casefold():
             return ""
