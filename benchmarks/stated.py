@@ -96,7 +96,7 @@ def listing(chance: random.Random) -> Item:
 TASKS = {
     "People": (person,),
     "Bounded numbers": (order, rating),
-    "A number, a boolean or a list": (number, truth, listing),
+    "A list, a number or a boolean": (listing, number, truth),
 }
 
 

@@ -75,7 +75,7 @@ def chat(*texts):
 
 
 def transcript(renderer, messages, *, reasoning):
-    prompt = renderer.render(messages, reasoning=reasoning).plain
+    prompt = renderer.render(messages, reasoning=reasoning, variables=chats.today()).plain
     return prompt + (f"R{renderer.format.markers.closing}A" if reasoning else "A")
 
 
@@ -136,7 +136,8 @@ def test_llama_cpp_renders_the_same_and_finds_the_answer_where_we_put_it(oracle,
         switches=mode.switch.variables,
         transcript=transcript(renderer, messages, reasoning=reasoning),
     )
-    assert renderer.render(messages, reasoning=reasoning).plain == theirs["prompt"] + mode.lead
+    ours = renderer.render(messages, reasoning=reasoning, variables=chats.today())
+    assert ours.plain == theirs["prompt"] + mode.lead
     if name not in UNKNOWN_TO_ITS_PARSER and (thinks or not reasoning):
         assert theirs["content"].strip() == "A"
         assert theirs["reasoning"].strip().endswith("R") == reasoning

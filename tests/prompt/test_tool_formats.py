@@ -95,7 +95,7 @@ def test_the_reasoning_before_a_call_is_shown_at_most_once_and_loses_nothing(nam
 def test_llama_cpp_renders_the_same_and_reads_the_calls_that_we_mask_for(oracle, name):
     renderer, messages = renderer_for(name), history("Oslo")
     mode, tools = renderer.format.direct, renderer.tool_format
-    prompt = renderer.render(messages, functions=functions()).plain
+    prompt = renderer.render(messages, functions=functions(), variables=chats.today()).plain
     assert ("Gives the forecast." in prompt) == tools.lists_tools
     if not (tools.lists_tools and tools.renders_calls) or name in RENDERED_OTHERWISE:
         return

@@ -68,7 +68,12 @@ def test_bounds_are_told_only_where_they_are_a_scale(roles, bounds, kind):
 
 @pytest.mark.parametrize(
     ("schema", "phrase"),
-    [(int, "a bare integer."), (bool, "true or false."), (list[str], "line (list of string).")],
+    [
+        (int, "a bare integer."),
+        (bool, "true or false."),
+        (list[str], 'like ["...", "..."].'),
+        (list[int], "on one line (list of integer)."),
+    ],
 )
 def test_a_bare_value_is_not_called_json_unless_it_has_parts(roles, schema, phrase):
     assert phrase in roles.client.render_prompt("Go", schema=schema).text

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager
+from datetime import date
 from functools import cache
 from itertools import cycle, islice
 
@@ -14,6 +15,7 @@ from harness import llama_source
 from harness.random_models import finish
 from shortlist.model.weights import Weights
 from shortlist.prompt.renderer import ChatRenderer
+from shortlist.prompt.variables import date_variables
 from tests.support.scripted import TEMPLATE_TOKENS, VOCABULARY
 from tests.support.tools import skip_outside_ci
 
@@ -32,8 +34,12 @@ def renderer_for(name):
 
 
 def renderer_on(name, vocabulary, tokens=TEMPLATE_TOKENS):
-    """llama.cpp cannot be told a date."""
     return ChatRenderer(vocabulary, llama_source.template(name), tokens)
+
+
+def today():
+    """The variables for a prompt to compare with llama.cpp's, which cannot be told a date."""
+    return date_variables(date.today().isoformat())
 
 
 @contextmanager

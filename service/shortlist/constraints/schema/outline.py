@@ -28,6 +28,8 @@ def _describe(root: Shape) -> str:
     types = {name for variant in root.variants for name in variant.types}
     if kind == "object" and lines:
         opening = wording.FIELDS
+    elif types == {"array"} and _is_of_strings(root):
+        opening = wording.STRINGS.format(kind)
     elif kind == "boolean":
         opening = wording.BOOLEAN
     elif types <= {"integer", "number"} and kind.startswith(("integer", "number")):
@@ -36,6 +38,11 @@ def _describe(root: Shape) -> str:
         opening = wording.OTHER_JSON.format(kind) + (", with these fields:" if lines else ".")
     has_nulls = any(f"{wording.NULLABLE})" in line for line in lines)
     return "\n".join([*filter(None, [meaning]), opening, *lines, *[wording.NULLS] * has_nulls])
+
+
+def _is_of_strings(lists: Shape) -> bool:
+    items = (v.item(place) for v in lists.variants for place in range(v.fixed_items + 1))
+    return {name for item in items for each in item.variants for name in each.types} == {"string"}
 
 
 def fields_of(root: Shape) -> list[str]:
