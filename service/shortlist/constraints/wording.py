@@ -14,7 +14,7 @@ NULLABLE = ", if stated"
 NUMBER = "Give only the result, as a bare {}. Do not restate the question or explain."
 BOOLEAN = "Answer with one word: true or false."
 STRINGS = 'Answer with a JSON {}, like ["...", "..."].'
-"""Without the sample, SmolLM2 opens the list for a line break, and then leaves it empty."""
+"""Without the sample, SmolLM2 seldom starts the list on one line."""
 OTHER_JSON = "Answer with only JSON, on one line ({})"
 OPTIONS = "Answer with the one option that best fits the user's message.\nOptions:"
 TOOLS = "You can call these tools:"

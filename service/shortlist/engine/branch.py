@@ -154,6 +154,8 @@ class Branch:
             prediction.suppress(suppressed)
         if (marker := self._format.end_marker) is not None:
             prediction.redirect(marker, self._vocabulary.end_tokens[0])
+        if (brackets := self._format.empty_list) and self._writer.open.answer_tokens == 1:
+            prediction.last_resort = brackets[1] if self.tokens[-1] == brackets[0] else None
         return prediction
 
     def _split(self) -> Self:

@@ -97,7 +97,8 @@ class Draws:
     def choose(self, prediction: Prediction) -> list[Pick]:
         self._matcher = self._matcher.for_next_draw() if self._matcher else None
         binding = self._matcher if self._answering else None
-        distribution = self._sampler.distribution(softmax := prediction.under(binding))
+        softmax = prediction.under(binding)
+        distribution = self._sampler.distribution(prediction.to_draw_from(softmax))
         groups: defaultdict[tuple[int, float], dict[int, random.Random]] = defaultdict(dict)
         for index, generator in self._members.items():
             groups[distribution.draw(generator.random())][index] = generator

@@ -17,7 +17,7 @@ from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.model.kernels.softmax import Softmax, TokenIds
 from shortlist.model.protocol import Logits
 from shortlist.request import Mirostat, Sampling
-from shortlist.types.constraint import Matcher
+from shortlist.types.constraint import Matcher, allows, without
 
 Weights = NDArray[np.float32]
 Sums = NDArray[np.float64]
@@ -37,6 +37,8 @@ class Prediction:
     def __init__(self, logits: Logits, healing: Healing | None = None) -> None:
         self.logits = logits
         self.healing = healing
+        self.last_resort: int | None = None
+        """A token that is not drawn if the mask forbids the one that the model likes best."""
         self._softmax: Softmax | None = None
         """The latest softmax. Whatever its mask, it also has the totals of all the logits."""
 
@@ -81,6 +83,13 @@ class Prediction:
         if softmax.peak == -math.inf:
             raise MaskError("no token can continue this text")
         return softmax
+
+    def to_draw_from(self, allowed: Softmax) -> Softmax:
+        """Leaves out the last resort, if that applies and there is anything else."""
+        if self.last_resort is None or allows(allowed.mask, self.likeliest(1)[0]):
+            return allowed
+        others = Softmax(self.logits, without(allowed.mask, [self.last_resort]))
+        return allowed if others.peak == -math.inf else others
 
     def steps(self, token: int) -> list[int]:
         """The tokens that advance a matcher past a token that was drawn here."""

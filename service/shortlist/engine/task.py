@@ -74,6 +74,12 @@ class AnswerFormat:
     """A token that ends an answer in this chat format but is not one of the model's end tokens."""
     spelled_out: Mapping[int, bytes] = field(default_factory=dict)
     """The control tokens that the constraint uses, with the text that stands for each."""
+    empty_list: tuple[int, int] | None = None
+    """For JSON, the tokens `[` and `]`.
+
+    If a model starts with `[` and then wants something forbidden, such as a line break, it has
+    items to write. Yet `]` would be the likeliest token that is left, so it is not drawn there.
+    """
 
     def may_be_chopped(self, last_piece: bytes) -> bool:
         """If so, the engine predicts one token more, to see whether the model wanted to go on."""

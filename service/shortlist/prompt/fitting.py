@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.tools.constraint import ToolCalls
 from shortlist.constraints.tools.signature import parameters_of
 from shortlist.engine.healing import Healer, Healing
@@ -53,6 +54,8 @@ class PromptFitter:
         self._healer = Healer(vocabulary)
         calls = renderer.tool_format.syntax.sample
         self._in_calls = {t: s.encode() for s, t in vocabulary.controls.items() if s in calls}
+        opener, closer = map(vocabulary.byte_tokens.get, b"[]")
+        self._brackets = None if opener is None or closer is None else (opener, closer)
         self._limit = f"the context holds {context_tokens}, answer included"
 
     def fit(
@@ -113,6 +116,8 @@ class PromptFitter:
         with blaming(constraint.field):
             texts = constraint.literals[:_LITERALS]
             literals = [vocabulary.spell(text[:_LITERAL_CHARACTERS]) for text in texts]
+        if isinstance(constraint, JsonSchema) or (request.tools and request.tools.answer_schema):
+            format = replace(format, empty_list=self._brackets)
         return replace(format, open_endings=constraint.open_endings, literals=literals)
 
     def require_tokenizable(self, answers: Sequence[str]) -> None:

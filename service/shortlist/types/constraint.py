@@ -1,6 +1,6 @@
 """What other packages see of a compiled constraint: its matcher, and an outline of its answers."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
@@ -29,6 +29,14 @@ class Matcher(Protocol):
 def allows(mask: bytes, token: int) -> bool:
     """Tests a token against a mask from `Matcher.allowed`."""
     return bool(mask[token // 8] >> token % 8 & 1)
+
+
+def without(mask: bytes, tokens: Iterable[int]) -> bytes:
+    """A copy of a mask that also forbids these tokens."""
+    narrowed = bytearray(mask)
+    for token in tokens:
+        narrowed[token // 8] &= ~(1 << token % 8)
+    return bytes(narrowed)
 
 
 @dataclass(frozen=True)

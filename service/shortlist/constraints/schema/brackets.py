@@ -3,7 +3,8 @@
 Our JSON is on one line. A model that would rather indent it picks the token `[` alone, meaning to
 go on with a newline. With that forbidden it is lost, and writes `[]` or `[""]`. So where a token
 such as `["` or `[]` exists for everything that may follow the first bracket, the model must choose
-among those. Every text can still be written.
+among those. Every text can still be written. Where `[` alone has to stay, the engine sees to it
+that no `]` follows by accident: see `AnswerFormat.empty_list`.
 
 Later brackets are left alone. By then the model has taken up the layout, and picks `[` alone
 mostly because its tokenizer would, as before `"/`.
@@ -13,7 +14,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from shortlist.model.vocabulary import Vocabulary
-from shortlist.types.constraint import Matcher, allows
+from shortlist.types.constraint import Matcher, allows, without
 
 _FOLLOWERS = {b"[": b'"]', b"{": b'"}'}
 """Each bracket, and the bytes after it for which a longer token must exist."""
@@ -22,10 +23,7 @@ _FOLLOWERS = {b"[": b'"]', b"{": b'"}'}
 def without_a_lone_bracket(start: Matcher, vocabulary: Vocabulary) -> Matcher:
     if start.forced() or not (needless := list(_needless_brackets(start, vocabulary))):
         return start
-    mask = bytearray(start.allowed())
-    for token in needless:
-        mask[token // 8] &= ~(1 << token % 8)
-    return _WithFirstMask(start, bytes(mask))
+    return _WithFirstMask(start, without(start.allowed(), needless))
 
 
 def _needless_brackets(start: Matcher, vocabulary: Vocabulary) -> Iterator[int]:
