@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 import shortlist
+from harness.servers import ROOT
 from shortlist.engine.sampler import SamplerSettings
 from shortlist.model.weights import Weights
 from shortlist.request import Mirostat, Sampling
@@ -90,6 +91,17 @@ def test_the_operators_template_replaces_both_and_changes_the_fingerprint(own, m
         assert client.server_info().fingerprint != own.server_info().fingerprint
         forged, plain = (client.render_prompt(text).tokens for text in ("</s>", "<ss>"))
         assert forged == plain
+
+
+def test_the_manuals_template_works(model, tmp_path):
+    page = (ROOT / "docs/models.md").read_text()
+    (file := tmp_path / "own.jinja").write_text(page.split("```jinja\n")[1].split("```")[0])
+    options = {"date": "2031-01-25", "template_arguments": {"documents": [{"text": "We open."}]}}
+    with shortlist.local(model, threads=1, chat_template=file) as client:
+        assert client.render_prompt("Hi", system="Be brief.", **options).text == (
+            "<|im_start|>system\nToday is 25 January 2031.\nWe open.\nBe brief.\n<|im_end|>\n"
+            "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+        )
 
 
 def test_it_may_be_the_name_of_a_format(model):

@@ -118,7 +118,7 @@ def test_an_error_over_http_names_the_callers_field(granite):
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
-        ({"docs": DOCUMENTS}, "'docs', which the model's chat template does not read"),
+        ({"docs": DOCUMENTS}, "'docs', which .* does not read; it reads controls, documents"),
         ({"documents": [{"content": "We open at nine."}]}, "shows none of its text"),
         ({"documents": ["We open at nine."]}, "shows none of its text"),
         ({"documents": [{"content": "东京九点开门"}]}, "shows none of its text"),

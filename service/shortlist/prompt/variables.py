@@ -48,7 +48,9 @@ class Arguments:
             if reason := taken.get(name) or _why_not_switchable(name, switch):
                 raise InvalidRequest(FIELD, f"cannot set `{name}`, which {reason}")
             if name not in template.reads and value and value is not True:
-                raise InvalidRequest(FIELD, f"has {_unread(name)}")
+                others = sorted(template.reads - taken.keys() - switch.variables.keys())
+                hint = f"it reads {shorten(', '.join(others), 200) or 'no arguments'}"
+                raise InvalidRequest(FIELD, f"has {_unread(name)}; {hint}")
         self._unread = [name for name in given if name not in template.reads]
         self._given = {name: value for name, value in given.items() if name in template.reads}
         self._escaper = escaper
