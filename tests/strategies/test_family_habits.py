@@ -168,8 +168,12 @@ def test_such_a_model_is_not_pushed_into_a_call_after_it_has_answered_in_its_rea
     assert calls_of(granite.ask(script, tools=TOOLS, reasoning=4).best) == [OSLO]  # It was cut.
 
 
-@pytest.mark.parametrize("format", [{"schema": {"type": "null"}}, {"choices": ["a", "b"]}])
-def test_a_description_follows_the_default_system_message_as_the_template_wrote_it(smol, format):
+def test_the_description_of_choices_goes_before_the_default_system_message(smol):
+    assert "- b\n\nYou are Smol.\n" in smol.client.render_prompt("Go", choices=["a", "b"]).text
+
+
+def test_a_description_follows_the_default_system_message_as_the_template_wrote_it(smol):
+    format = {"schema": {"type": "null"}}
     direct, reasoned = (smol.client.render_prompt("Go", reasoning=r, **format) for r in (False, 9))
     assert "\nYou are Smol.\n\n" in direct.text and "Thinking: False" in direct.text
     assert "\nThink in <think> and </think>.\n\n" in reasoned.text

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.kinds import JsonSchema
+from shortlist.constraints.kinds import Choices, JsonSchema
 from shortlist.constraints.tools.constraint import ToolCalls
 from shortlist.constraints.tools.signature import parameters_of
 from shortlist.engine.healing import Healer, Healing
@@ -160,6 +160,8 @@ class PromptFitter:
             continues=request.continue_final_message,
             functions=_functions(request, tools) if tools else None,
             instructions=description,
+            # After SmolLM2's default message, the meanings of choices are of no help to it.
+            instructions_lead=isinstance(request.constraint, Choices),
             variables=variables,
         )
 

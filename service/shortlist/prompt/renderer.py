@@ -67,13 +67,15 @@ class ChatRenderer:
         continues: bool = False,
         functions: Sequence[Turn] | None = None,
         instructions: str = "",
+        instructions_lead: bool = False,
         variables: Variables | None = None,
     ) -> str | MarkedText:
         """The prompt, up to where the reasoning or the answer starts. A raw one stays a string.
 
         With `continues`, the last message is the start of the answer. `functions` are for the
         template to list; unless they are None, the answer may be a call. `instructions` follow the
-        system message, or the template's default one. Raises InvalidRequest.
+        system message. The template's default one is kept too, after them if `instructions_lead`.
+        Raises InvalidRequest.
         """
         if isinstance(prompt, str):
             markers = self.format.markers
@@ -89,7 +91,14 @@ class ChatRenderer:
             is_ours_alone = messages[0].role != "system"
             default = self._default_system(variables, mode.switch) if is_ours_alone else ""
             messages = list(with_instructions(messages, instructions))
-        turns = self._turns(messages, reasoning=reasoning, has_default=bool(default))
+        turns = self._turns(messages, reasoning=reasoning)
+        first, own = turns[0], turns[0]["content"]
+        if default:
+            parts = (own, _DEFAULT_SYSTEM) if instructions_lead else (_DEFAULT_SYSTEM, own)
+            first["content"] = _joined(*parts)
+        elif mode.switch.instruction and first["role"] == "system":
+            first["content"] = _joined(own, mode.switch.instruction)
+        first["content"] += mode.switch.command
         text, lead = self._laid_out(turns, variables).replace(_DEFAULT_SYSTEM, default), mode.lead
         if functions is not None and not reasoning:
             lead = lead.removesuffix(self.tool_format.syntax.text_lead)
@@ -105,19 +114,11 @@ class ChatRenderer:
             return Tokenized(tokens, questions)
         return Tokenized([bos, *tokens], [place + 1 for place in questions])
 
-    def _turns(
-        self, messages: Sequence[Message], *, reasoning: bool, has_default: bool
-    ) -> list[Turn]:
-        format, switch = self.format, self.mode(reasoning=reasoning).switch
+    def _turns(self, messages: Sequence[Message], *, reasoning: bool) -> list[Turn]:
+        format = self.format
         is_inline = reasoning and not (format.renders_reasoning or format.markers is PLAIN_MARKERS)
         inline = format.markers if is_inline else None
-        first, *rest = turns_of(messages, self.tool_format, self.escaper, inline)
-        content = first["content"]
-        if has_default:
-            content = _joined(_DEFAULT_SYSTEM, content)
-        elif switch.instruction and first["role"] == "system":
-            content = _joined(content, switch.instruction)
-        return [first | {"content": content + switch.command}, *rest]
+        return turns_of(messages, self.tool_format, self.escaper, inline)
 
     def _laid_out(self, turns: Sequence[Turn], variables: Variables) -> str:
         """Mistral Nemo's template has a place for a system message only until a tool is called."""
