@@ -95,7 +95,8 @@ def test_the_operators_template_replaces_both_and_changes_the_fingerprint(own, m
 
 def test_the_manuals_template_works(model, tmp_path):
     page = (ROOT / "docs/models.md").read_text()
-    (file := tmp_path / "own.jinja").write_text(page.split("```jinja\n")[1].split("```")[0])
+    block = page.partition("### Your own template")[2].split("```")[1]
+    (file := tmp_path / "own.jinja").write_text(block.removeprefix("text\n"))
     options = {"date": "2031-01-25", "template_arguments": {"documents": [{"text": "We open."}]}}
     with shortlist.local(model, threads=1, chat_template=file) as client:
         assert client.render_prompt("Hi", system="Be brief.", **options).text == (
