@@ -17,21 +17,25 @@ PROGRAMS = sorted(Path(__file__).with_name("programs").glob("use_*"))
 PAGE = (ROOT / "docs/frameworks.md").read_text()
 SECTIONS = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
 
-# The script sees whether the last message is a tool's result.
+TOOLS = ("weather", "Place", "PartialPlace", "final_result")
+# The script sees which tools are offered, and whether the last message is a tool's result.
 TEMPLATE = (
     "{% for m in messages %}{{ m.content }}{% endfor %}"
-    f"{MARK}{{{{ 'T' if '<tool_response>' in messages[-1].content else 'U' }}}}"
+    f"{MARK}{{% for name in {TOOLS} %}}"
+    "{{ 1 if '\\n' ~ name in messages[0].content else 0 }}{% endfor %}"
+    "{{ 'T' if '<tool_response>' in messages[-1].content else 'U' }}"
     "{{ '+' if '<tool_call>' in messages[0].content else '-' }}"
 )
-CALLS = [
-    written((name, {"city": "Oslo"}))
-    for name in ("weather", "Place", "PartialPlace", "final_result")
-]
-SAYS = {
-    **{f"U+{call}": 1 for call in CALLS},
-    **{"U-Hello.": 1e9, 'U-{"city": "Oslo"}': 1},
-    **dict.fromkeys(("T+It rains.", "T-It rains."), 1),
-}
+
+
+def script(text):
+    offered = [name for name, flag in zip(TOOLS, text, strict=False) if flag == ord("1")]
+    says = {
+        **{f"U+{written((name, {'city': 'Oslo'}))}": 1 for name in offered},
+        **{"U-Hello.": 1e9, 'U-{"city": "Oslo"}': 1},
+        **dict.fromkeys(("T+It rains.", "T-It rains."), 1),
+    }
+    return saying(says)(text[len(TOOLS) :])
 
 
 def execute(program, folder, address):
@@ -50,9 +54,7 @@ def execute(program, folder, address):
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
 def test_structure_tools_and_streams(program, best_of, tmp_path):
     network = {"default_best_of": best_of}
-    with scripted_server(
-        script=saying(SAYS), template=TEMPLATE, cells=8192, network=network
-    ) as scripted:
+    with scripted_server(script=script, template=TEMPLATE, cells=8192, network=network) as scripted:
         execute(Path(shutil.copy(program, tmp_path)), tmp_path, scripted.addresses["http"])
 
 
