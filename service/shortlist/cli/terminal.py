@@ -222,10 +222,10 @@ def _print_best(console: Console, response: GenerateResponse) -> None:
             table.add_row(Text(printable(field.path)), *shown, f"{field.logprob:.2f}")
         console.print(table)
     seed = f"seed {best.seed}, " if best.HasField("seed") else ""
-    seed += f"date {response.date}, " if response.date else ""
+    date = f"date {response.date}, " if response.date else ""
     chance = _shown(best.scores, "probability", ".2f")
     console.print(
-        f"Best: #{best.index}, {seed}{chance and f'probability {chance}, '}"
+        f"Best: #{best.index}, {seed}{date}{chance and f'probability {chance}, '}"
         f"logprob {best.scores.logprob:.2f}, "
         f"perplexity {best.scores.perplexity:.3f}. {pb.Replay.Name(response.replay)}.\n"
         f"{usage.completion_tokens} tokens ({usage.evaluated_tokens} evaluated) in "
