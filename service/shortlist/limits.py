@@ -103,6 +103,12 @@ class Range:
             raise InvalidRequest(field, f"is {value}; it must be {floor} {self.low}{ceiling}")
 
 
+MAX_TEMPERATURE = 100
+TOP_P = Range(0, 1, above=True)
+MIN_P = Range(0, 1)
+REPEAT_PENALTY = Range(0.01, 100)
+
+
 def require_ranges(message: Any, path: str = "") -> None:
     """Checks each field of a dataclass that has a Range, and those of the dataclasses in it."""
     for field in fields(message):

@@ -16,6 +16,10 @@ from shortlist.errors import InvalidRequest
 from shortlist.limits import Range, require_at_most
 from shortlist.types.tools import ToolCall
 
+ARGUMENTS_FIELD = "chat.template_arguments"
+KEEPS_EVERY_TOKEN = {"top_k": 0, "top_p": 1, "min_p": 0}
+"""The sampling options that mirostat replaces, each with the value at which it does nothing."""
+
 _NOTATION_CHARACTERS = 24
 
 
@@ -53,11 +57,11 @@ class Mirostat:
 
 @dataclass(frozen=True)
 class Sampling:
-    temperature: Annotated[float | None, Range(0, 100)] = None
+    temperature: Annotated[float | None, Range(0, limits.MAX_TEMPERATURE)] = None
     top_k: Annotated[int | None, Range(0)] = None
-    top_p: Annotated[float | None, Range(0, 1, above=True)] = None
-    min_p: Annotated[float | None, Range(0, 1)] = None
-    repeat_penalty: Annotated[float | None, Range(0.01, 100)] = None
+    top_p: Annotated[float | None, limits.TOP_P] = None
+    min_p: Annotated[float | None, limits.MIN_P] = None
+    repeat_penalty: Annotated[float | None, limits.REPEAT_PENALTY] = None
     presence_penalty: Annotated[float | None, Range(-100, 100)] = None
     frequency_penalty: Annotated[float | None, Range(-100, 100)] = None
     mirostat: Mirostat | None = None

@@ -24,12 +24,11 @@ from shortlist.limits import (
     require_stops,
     require_text,
 )
-from shortlist.request import Message, Request, Sampling
+from shortlist.request import ARGUMENTS_FIELD, KEEPS_EVERY_TOKEN, Message, Request, Sampling
 
 _ROLES = ("system", "user", "assistant", "tool")
 _ONLY_FOR = {"tool_calls": "assistant", "reasoning": "assistant", "tool_call_id": "tool"}
 """The fields of a message that only one role may have."""
-_KEEPS_EVERY_TOKEN = {"top_k": 0, "top_p": 1, "min_p": 0}
 _WEIGHT = Range(-limits.MAX_WEIGHT, limits.MAX_WEIGHT)
 
 
@@ -115,7 +114,7 @@ def _check_date(text: str) -> None:
 
 
 def _check_template_arguments(text: str) -> None:
-    field = "chat.template_arguments"
+    field = ARGUMENTS_FIELD
     require_size(field, text, limits.MAX_CONSTRAINT_BYTES)
     try:
         arguments = parse_json(text)
@@ -133,7 +132,7 @@ def _check_template_arguments(text: str) -> None:
 def _check_mirostat(sampling: Sampling) -> None:
     if sampling.temperature == 0:
         raise InvalidRequest("sampling.mirostat", "has no effect at temperature 0")
-    for name, neutral in _KEEPS_EVERY_TOKEN.items():
+    for name, neutral in KEEPS_EVERY_TOKEN.items():
         if getattr(sampling, name) not in (None, neutral):
             raise InvalidRequest(f"sampling.{name}", "has no effect with mirostat")
 

@@ -67,6 +67,13 @@ def test_judges_are_told_the_same_date(smol):
     assert all(each.startswith("Today: 25 January 2031") for each in prompts)
 
 
+def test_the_judges_of_a_raw_prompt_are_told_no_date(smol):
+    options = {"raw": True, "judges": {"ok": "Is it good?"}}
+    prompts = prompts_of(smol, lambda: smol.client.generate("Hi", **options))
+    (judged,) = [each for each in prompts if "Is it good?" in each]
+    assert judged.startswith("Today: \n")
+
+
 def test_a_prompt_that_states_no_date_has_none_and_says_so_if_given_one(scripted, granite):
     assert scripted.ask(saying({"a": 1})).date == ""
     assert granite.ask(saying({"a": 1}), raw=True, max_tokens=1).date == ""

@@ -16,7 +16,7 @@ from shortlist.errors import MaskError
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.model.kernels.softmax import Softmax, TokenIds
 from shortlist.model.protocol import Logits
-from shortlist.request import Mirostat, Sampling
+from shortlist.request import KEEPS_EVERY_TOKEN, Mirostat, Sampling
 from shortlist.types.constraint import Matcher, allows, without
 
 Weights = NDArray[np.float32]
@@ -180,8 +180,9 @@ class SamplerSettings:
         A format has to repeat its quotes and its nulls, so a recommended penalty is not for it.
         """
         given = {k: v for k, v in vars(asked or Sampling()).items() if v is not None}
-        unused = ["top_k", "top_p", "min_p"] * ("mirostat" in given)
-        unused += ["repeat_penalty"] * has_format
+        unused = [*KEEPS_EVERY_TOKEN] if "mirostat" in given else []
+        if has_format:
+            unused.append("repeat_penalty")
         return cls(**{k: v for k, v in recommended.items() if k not in unused} | given)
 
 

@@ -19,6 +19,8 @@ _DEFAULT_SYSTEM = "\ud803"
 """Holds the place of the template's own system message. No request can contain this surrogate."""
 _REMEDIES = {"/think": "set `reasoning`", "/no_think": "leave out `reasoning`"}
 _QUESTION = {"role": "user", "content": "Hi"}
+_ANY_DATE = date_variables("2026-01-01")
+"""For the sample chats that show a template's format. No model reads those."""
 
 
 class ChatRenderer:
@@ -30,8 +32,8 @@ class ChatRenderer:
         Raises SetupError if the template would never show the model a question.
         """
         self.vocabulary = vocabulary
-        self._template = ChatTemplate(template, {**tokens, **date_variables("")})
-        self.states_date = not self._template.reads.isdisjoint(date_variables(""))
+        self._template = ChatTemplate(template, {**tokens, **_ANY_DATE})
+        self.states_date = not self._template.reads.isdisjoint(_ANY_DATE)
         _require_a_place_for_questions(self._template)
         self.format = derive_format(self._template)
         written = "".join([self._template.source, *tokens.values()])
@@ -92,13 +94,9 @@ class ChatRenderer:
             default = self._default_system(variables, mode.switch) if is_ours_alone else ""
             messages = list(with_instructions(messages, instructions))
         turns = self._turns(messages, reasoning=reasoning)
-        first, own = turns[0], turns[0]["content"]
-        if default:
-            parts = (own, _DEFAULT_SYSTEM) if instructions_lead else (_DEFAULT_SYSTEM, own)
-            first["content"] = _joined(*parts)
-        elif mode.switch.instruction and first["role"] == "system":
-            first["content"] = _joined(own, mode.switch.instruction)
-        first["content"] += mode.switch.command
+        turns[0]["content"] = _opening(
+            turns[0], mode.switch, has_default=bool(default), own_leads=instructions_lead
+        )
         text, lead = self._laid_out(turns, variables).replace(_DEFAULT_SYSTEM, default), mode.lead
         if functions is not None and not reasoning:
             lead = lead.removesuffix(self.tool_format.syntax.text_lead)
@@ -167,6 +165,16 @@ def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, 
     if first.role == "system":
         return (replace(first, content=_joined(first.content, text)), *rest)
     return (Message("system", text), *messages)
+
+
+def _opening(first: Turn, switch: Switch, *, has_default: bool, own_leads: bool) -> str:
+    """The first turn's text, with a place for the default system message, and with the switch."""
+    text: str = first["content"]
+    if has_default:
+        text = _joined(text, _DEFAULT_SYSTEM) if own_leads else _joined(_DEFAULT_SYSTEM, text)
+    elif switch.instruction and first["role"] == "system":
+        text = _joined(text, switch.instruction)
+    return text + switch.command
 
 
 def _require_a_place_for_questions(template: ChatTemplate) -> None:

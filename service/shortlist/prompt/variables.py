@@ -10,12 +10,10 @@ from shortlist.errors import InvalidRequest, TemplateFailed, shorten
 from shortlist.prompt.escaping import Escaper
 from shortlist.prompt.format import Switch
 from shortlist.prompt.jinja import ChatTemplate
+from shortlist.request import ARGUMENTS_FIELD
 
 Variables = Mapping[str, object]
 
-FIELD = "chat.template_arguments"
-_UNDATED = date(2026, 1, 1)
-"""For a prompt that must replay and cannot be given a date, as a raw prompt's judges cannot."""
 _TAKEN = {
     **dict.fromkeys(("messages", "add_generation_prompt"), "comes from the chat's messages"),
     "tools": "comes from the request's `tools`",
@@ -29,9 +27,12 @@ _TRACER = re.compile(r"\(~(\d{1,9})~\)")
 
 
 def date_variables(text: str) -> dict[str, object]:
-    """The two ways in which templates ask for the date. `text` is YYYY-MM-DD, or empty."""
-    day = date.fromisoformat(text) if text else _UNDATED
-    return {"strftime_now": day.strftime, "date_string": day.strftime("%d %b %Y")}
+    """The two ways in which templates ask for the date. `text` is YYYY-MM-DD, or empty for none.
+
+    A raw prompt cannot give a date and must still replay, so its judges get a blank in that place.
+    """
+    spelled = date.fromisoformat(text).strftime if text else lambda _: ""
+    return {"strftime_now": spelled, "date_string": spelled("%d %b %Y")}
 
 
 class Arguments:
@@ -46,11 +47,11 @@ class Arguments:
         taken = _TAKEN | {template.tools_variable: _TAKEN["tools"]}
         for name, value in given.items():
             if reason := taken.get(name) or _why_not_switchable(name, switch):
-                raise InvalidRequest(FIELD, f"cannot set `{name}`, which {reason}")
+                raise InvalidRequest(ARGUMENTS_FIELD, f"cannot set `{name}`, which {reason}")
             if name not in template.reads and value and value is not True:
                 others = sorted(template.reads - taken.keys() - switch.variables.keys())
                 hint = f"it reads {shorten(', '.join(others), 200) or 'no arguments'}"
-                raise InvalidRequest(FIELD, f"has {_unread(name)}; {hint}")
+                raise InvalidRequest(ARGUMENTS_FIELD, f"has {_unread(name)}; {hint}")
         self._unread = [name for name in given if name not in template.reads]
         self._given = {name: value for name, value in given.items() if name in template.reads}
         self._escaper = escaper
@@ -65,12 +66,14 @@ class Arguments:
             shown = set(map(int, _TRACER.findall(render(traced)))) if traced else set()
         except TemplateFailed as error:
             render({})  # If this fails too, the arguments are not the cause.
-            raise InvalidRequest(FIELD, error.problem) from None
+            raise InvalidRequest(ARGUMENTS_FIELD, error.problem) from None
         for place, numbers in tracer.parts.items():
             longest = max(numbers, key=lambda number: len(tracer.texts[number]))
             if shown.isdisjoint(numbers):
                 problem = f"has `{place}`, but the model's chat template shows none of its text"
-                raise InvalidRequest(FIELD, f"{problem}; check which keys the template reads")
+                raise InvalidRequest(
+                    ARGUMENTS_FIELD, f"{problem}; check which keys the template reads"
+                )
             if longest not in shown:
                 warnings.append(f"the chat template leaves out the longest text of `{place}`")
         return warnings[:_MOST_WARNINGS]

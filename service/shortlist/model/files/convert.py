@@ -18,7 +18,7 @@ from rich.progress import track
 
 from shortlist.errors import SetupError
 from shortlist.model.files.checkpoint import read_tensors, weight_files
-from shortlist.model.files.families import Config, read_config, rope_factors, write_shape
+from shortlist.model.files.families import GATE_AND_UP, Config, read_config, rope_factors, write_shape
 from shortlist.model.files.names import PLAIN_LABELS, files_in, is_setting
 from shortlist.model.files.settings import (
     Generation,
@@ -34,8 +34,6 @@ Weight = NDArray[np.float32]
 
 _PIECE = 1 << 20
 """About this many weights are in memory at once."""
-
-_GATE_AND_UP = "block_sparse_moe.input_linear.weight"
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def _arranged(found: Mapping[str, LocalTensor], config: Config) -> Iterator[_Ten
     names = gguf.get_tensor_name_map(config.family.architecture, config.num_hidden_layers)
     for theirs, source in found.items():
         rows = math.prod(source.shape[:-1]) if source.shape[1:] else source.shape[0]
-        if theirs.endswith(_GATE_AND_UP):  # Each expert has its gate's rows, and then the others.
+        if theirs.endswith(GATE_AND_UP):  # Each expert has its gate's rows, and then the others.
             experts, both, width = source.shape
             layer, half = theirs.split(".")[2], both // 2
             for part, first in (("gate", 0), ("up", half)):

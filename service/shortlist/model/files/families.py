@@ -17,6 +17,7 @@ from shortlist.model.files.settings import Count, Positive, Settings, Unsupporte
 Shapes = dict[str, tuple[int, ...]]
 
 HEAD = "lm_head.weight"
+GATE_AND_UP = "block_sparse_moe.input_linear.weight"
 
 
 @dataclass(frozen=True)
@@ -295,7 +296,7 @@ def _layer_shapes(config: Config) -> Shapes:
     if family.has_experts:
         experts = config.num_local_experts
         shapes["block_sparse_moe.router.layer.weight"] = (experts, width)
-        shapes["block_sparse_moe.input_linear.weight"] = (experts, 2 * inner, width)
+        shapes[GATE_AND_UP] = (experts, 2 * inner, width)
         shapes["block_sparse_moe.output_linear.weight"] = (experts, width, inner)
     else:
         project("mlp.gate", inner, width, config.mlp_bias)
