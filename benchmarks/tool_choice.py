@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ _OUR_PROMPT = Path(__file__).with_name("tools.jinja")
 
 Call = tuple[str, str] | None
 """The name and the arguments of the one call that a server returned."""
+Reply = dict[str, Any]
+"""A message from llama-server."""
 
 
 class Outcome(NamedTuple):
@@ -72,22 +75,26 @@ def requests(places: range) -> list[Utterance]:
 
 
 def outcome(asked: Sequence[Utterance], calls: Sequence[Call]) -> Outcome:
-    """The arguments of the wrong tool are all wrong. A call that is not valid counts as none."""
-    valid = [call if call and _is_valid(*call) else None for call in calls]
+    """The arguments of the wrong tool are all wrong. A call counts even if it is not valid."""
     chosen, filled = [], []
-    for utterance, call in zip(asked, valid, strict=True):
-        name, arguments = call or (None, None)
-        right, given, wanted = tally_slots(utterance.slots, arguments)
+    for utterance, call in zip(asked, calls, strict=True):
+        name, arguments = call or ("", "")
+        is_readable = _fits({"type": "object"}, arguments)
+        right, given, wanted = tally_slots(utterance.slots, arguments if is_readable else None)
         chosen.append((int(name == utterance.intent), 1, 1))
         filled.append((right * (name == utterance.intent), given, wanted))
-    counts = (len([*filter(None, each)]) for each in (calls, valid))
-    return Outcome(next(counts), next(counts), np.array(chosen), np.array(filled))
+    validity = [_is_valid(*call) for call in calls if call]
+    return Outcome(len(validity), sum(validity), np.array(chosen), np.array(filled))
 
 
 def _is_valid(name: str, arguments: str) -> bool:
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools()}
+    return name in schemas and _fits(schemas[name], arguments)
+
+
+def _fits(schema: dict[str, Any], text: str) -> bool:
     try:
-        return name in schemas and jsonschema_rs.is_valid(schemas[name], json.loads(arguments))
+        return jsonschema_rs.is_valid(schema, json.loads(text))
     except ValueError:
         return False
 
@@ -117,28 +124,41 @@ def _replayed(response: pb.GenerateResponse, method: str) -> Call:
     return _call_of(response.candidates[ranking[0]]) if ranking else None
 
 
-def theirs(model: str, asked: Sequence[Utterance], *flags: object, **options: object) -> Outcome:
+def theirs(model: str, asked: Sequence[Utterance], *flags: object) -> list[Reply]:
     """Greedy, which is its best. The replies are kept, as our pools are."""
-    shared = {"tools": tools(), "temperature": 0, **_OPTIONS, **_NO_THINKING, **options}
+    shared = {"tools": tools(), "temperature": 0, **_OPTIONS, **_NO_THINKING}
     bodies = [{"messages": _chat(utterance), **shared} for utterance in asked]
     key = json.dumps([llama_source.PACKAGE.name, model, flags, bodies])
-    if not (path := KEPT / hashlib.sha256(key.encode()).hexdigest()).exists():
+    if not (path := KEPT / f"{hashlib.sha256(key.encode()).hexdigest()}.json").exists():
         settings = ("--model", locate(model), "--parallel", _PEER_CALLERS, "--ctx-size", 8192)
         with Peer(*settings, *flags) as peer, ThreadPoolExecutor(_PEER_CALLERS) as callers:
-            calls = list(callers.map(partial(_ask, peer), bodies))
+            replies = list(callers.map(partial(_ask, peer), bodies))
         KEPT.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(calls))
-    return outcome(asked, json.loads(path.read_text()))
+        path.write_text(json.dumps(replies))
+    return list(json.loads(path.read_text()))
 
 
-def _ask(peer: Peer, body: dict[str, object]) -> Call:
+def _ask(peer: Peer, body: dict[str, object]) -> Reply:
     try:
-        calls = peer.chat(**body)["choices"][0]["message"].get("tool_calls")
+        return dict(peer.chat(**body)["choices"][0]["message"])
     except HTTPError as error:
         if error.code != 500:  # That is its answer to a reply that it cannot parse.
             raise
-        return None
-    return (calls[0]["function"]["name"], calls[0]["function"]["arguments"]) if calls else None
+        return {}
+
+
+def _returned(reply: Reply) -> Call:
+    functions = (call["function"] for call in reply.get("tool_calls", ()))
+    return next(((each["name"], each["arguments"]) for each in functions), None)
+
+
+def _read_from_text(reply: Reply) -> Call:
+    """The first JSON object in the text, which is what a caller's own parser could recover."""
+    text = reply.get("content") or ""
+    with suppress(ValueError, KeyError):
+        call, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
+        return call["name"], json.dumps(call["arguments"])
+    return _returned(reply)
 
 
 def _chat(utterance: Utterance) -> list[dict[str, str]]:
@@ -161,12 +181,14 @@ def tune(client: Client) -> None:
 
 def test(client: Client, model: str) -> None:
     asked = requests(TEST)
-    peers = {"llama-server": theirs(model, asked)}
+    replies = theirs(model, asked)
+    calls = {"llama-server": [*map(_returned, replies)]}
     if model == LARGE_MODEL:  # Its own template has no tools.
-        flags = ("--chat-template", _OUR_PROMPT.read_text())
-        peers["llama-server, with our prompt as its template"] = theirs(model, asked, *flags)
+        replies = theirs(model, asked, "--chat-template", _OUR_PROMPT.read_text())
+        calls["llama-server, with our prompt as its template"] = [*map(_returned, replies)]
     else:
-        peers["llama-server, auto"] = theirs(model, asked, tool_choice="auto")
+        calls["llama-server, with calls read from its text"] = [*map(_read_from_text, replies)]
+    peers = {name: outcome(asked, each) for name, each in calls.items()}
     firsts = [_call_of(response.candidates[0]) for response in _pools(client, asked, n=8)]
     own = {
         "Shortlist, n=1": outcome(asked, firsts),  # The first of a pool is the pool of n=1.

@@ -87,6 +87,14 @@ def test_the_one_template_that_cannot_be_rendered_says_why():
     assert "Hi" in renderer_for(NEEDS_FUNCTIONS).render(chat("", "Hi"), variables=variables).plain
 
 
+def test_every_template_that_states_the_date_can_judge_without_one():
+    dated = [each for each in map(renderer_for, TEMPLATES) if each.states_date]
+    assert len(dated) >= 9
+    for renderer in dated:
+        prompt = VOCABULARY.join(JudgePrompts(renderer).tokens("Is it hot?", "Ice"))
+        assert prompt.endswith(b"Is it hot?") and b"2026" not in prompt
+
+
 @pytest.mark.parametrize("name", [GRANITE, "ibm-granite-granite-4.0"])
 def test_a_templates_arguments_stay_text(name, tmp_path):
     tags = tags_in(template(name))
