@@ -18,7 +18,13 @@ from rich.progress import track
 
 from shortlist.errors import SetupError
 from shortlist.model.files.checkpoint import read_tensors, weight_files
-from shortlist.model.files.families import GATE_AND_UP, Config, read_config, rope_factors, write_shape
+from shortlist.model.files.families import (
+    GATE_AND_UP,
+    Config,
+    read_config,
+    rope_factors,
+    write_shape,
+)
 from shortlist.model.files.names import PLAIN_LABELS, files_in, is_setting
 from shortlist.model.files.settings import (
     Generation,
