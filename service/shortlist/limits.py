@@ -104,9 +104,9 @@ class Range:
 
 
 MAX_TEMPERATURE = 100
-TOP_P = Range(0, 1, above=True)
-MIN_P = Range(0, 1)
-REPEAT_PENALTY = Range(0.01, 100)
+TOP_P_RANGE = Range(0, 1, above=True)
+MIN_P_RANGE = Range(0, 1)
+REPEAT_PENALTY_RANGE = Range(0.01, 100)
 
 
 def require_ranges(message: Any, path: str = "") -> None:

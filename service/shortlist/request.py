@@ -59,9 +59,9 @@ class Mirostat:
 class Sampling:
     temperature: Annotated[float | None, Range(0, limits.MAX_TEMPERATURE)] = None
     top_k: Annotated[int | None, Range(0)] = None
-    top_p: Annotated[float | None, limits.TOP_P] = None
-    min_p: Annotated[float | None, limits.MIN_P] = None
-    repeat_penalty: Annotated[float | None, limits.REPEAT_PENALTY] = None
+    top_p: Annotated[float | None, limits.TOP_P_RANGE] = None
+    min_p: Annotated[float | None, limits.MIN_P_RANGE] = None
+    repeat_penalty: Annotated[float | None, limits.REPEAT_PENALTY_RANGE] = None
     presence_penalty: Annotated[float | None, Range(-100, 100)] = None
     frequency_penalty: Annotated[float | None, Range(-100, 100)] = None
     mirostat: Mirostat | None = None

@@ -12,7 +12,7 @@ from typing import Any
 import llama_cpp as llama
 
 from shortlist.errors import SetupError
-from shortlist.limits import MAX_TEMPERATURE, MIN_P, REPEAT_PENALTY, TOP_P, Range
+from shortlist.limits import MAX_TEMPERATURE, MIN_P_RANGE, REPEAT_PENALTY_RANGE, TOP_P_RANGE, Range
 from shortlist.model.backend import gpus, keep_to_the_cpu, native_log, start_backend
 from shortlist.model.kernels.hook import PackedWeights
 from shortlist.model.tokenizer import read_vocabulary, spelling
@@ -23,9 +23,9 @@ _NUL = "\ud802"
 _SAMPLING = {
     "temperature": ("temp", float, Range(0, MAX_TEMPERATURE, above=True)),
     "top_k": ("top_k", int, Range(2, 2**31 - 1)),
-    "top_p": ("top_p", float, TOP_P),
-    "min_p": ("min_p", float, MIN_P),
-    "repeat_penalty": ("penalty_repeat", float, REPEAT_PENALTY),
+    "top_p": ("top_p", float, TOP_P_RANGE),
+    "min_p": ("min_p", float, MIN_P_RANGE),
+    "repeat_penalty": ("penalty_repeat", float, REPEAT_PENALTY_RANGE),
 }
 """For each option: its key under `general.sampling`, its type, and the values that are used.
 

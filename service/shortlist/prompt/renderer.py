@@ -20,7 +20,7 @@ _DEFAULT_SYSTEM = "\ud803"
 _REMEDIES = {"/think": "set `reasoning`", "/no_think": "leave out `reasoning`"}
 _QUESTION = {"role": "user", "content": "Hi"}
 _ANY_DATE = date_variables("2026-01-01")
-"""For the sample chats that show a template's format. No model reads those."""
+"""The date in the sample chats that we render to learn a template's format. No model sees it."""
 
 
 class ChatRenderer:
@@ -95,7 +95,7 @@ class ChatRenderer:
             messages = list(with_instructions(messages, instructions))
         turns = self._turns(messages, reasoning=reasoning)
         turns[0]["content"] = _opening(
-            turns[0], mode.switch, has_default=bool(default), own_leads=instructions_lead
+            turns[0], mode.switch, has_default=bool(default), instructions_lead=instructions_lead
         )
         text, lead = self._laid_out(turns, variables).replace(_DEFAULT_SYSTEM, default), mode.lead
         if functions is not None and not reasoning:
@@ -167,11 +167,12 @@ def with_instructions(messages: Sequence[Message], text: str) -> tuple[Message, 
     return (Message("system", text), *messages)
 
 
-def _opening(first: Turn, switch: Switch, *, has_default: bool, own_leads: bool) -> str:
+def _opening(first: Turn, switch: Switch, *, has_default: bool, instructions_lead: bool) -> str:
     """The first turn's text, with a place for the default system message, and with the switch."""
     text: str = first["content"]
     if has_default:
-        text = _joined(text, _DEFAULT_SYSTEM) if own_leads else _joined(_DEFAULT_SYSTEM, text)
+        parts = (text, _DEFAULT_SYSTEM) if instructions_lead else (_DEFAULT_SYSTEM, text)
+        text = _joined(*parts)
     elif switch.instruction and first["role"] == "system":
         text = _joined(text, switch.instruction)
     return text + switch.command
