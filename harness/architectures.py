@@ -1,9 +1,9 @@
 """The settings and tensors that llama.cpp expects of each family of models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-STATE, RANK, KERNEL, EXPERTS, WINDOW, SHORT_CONTEXT = 16, 4, 4, 4, 16, 512
+STATE, RANK, KERNEL, WINDOW, SHORT_CONTEXT = 16, 4, 4, 16, 512
 LATENT, ROTARY = 512, 64
 DELTA_HEAD_SIZE = 128
 
@@ -21,6 +21,8 @@ class Shape:
     expansion: float = 2
     delta_key_heads: int = 1
     delta_value_heads: int = 2
+    experts: int = 4
+    chosen_experts: int = 2
 
     @property
     def inner(self) -> int:
@@ -69,6 +71,36 @@ def _feed_forward(shape: Shape, norm: str = "ffn") -> Sizes:
     }
 
 
+def _experts(shape: Shape) -> Sizes:
+    """The router, and the experts that it chooses among."""
+    return {
+        "ffn_gate_inp.weight": (shape.experts, shape.width),
+        "ffn_gate_exps.weight": (shape.experts, shape.inner, shape.width),
+        "ffn_up_exps.weight": (shape.experts, shape.inner, shape.width),
+        "ffn_down_exps.weight": (shape.experts, shape.width, shape.inner),
+    }
+
+
+def _expert_settings(shape: Shape) -> Settings:
+    return {
+        "expert_count": shape.experts,
+        "expert_used_count": shape.chosen_experts,
+        "expert_feed_forward_length": shape.inner,
+    }
+
+
+def _with_experts(dense: Blueprint, shape: Shape, tensors: Sizes, settings: Settings) -> Blueprint:
+    """The same family, with experts and these other tensors in place of its feed-forward layers."""
+    replaced = {f"ffn_{name}.weight" for name in ("gate", "up", "down")}
+    kept = ({k: v for k, v in layer.items() if k not in replaced} for layer in dense.pattern)
+    return replace(
+        dense,
+        architecture=f"{dense.architecture}moe",
+        pattern=[layer | _experts(shape) | tensors for layer in kept],
+        settings={**dense.settings, **_expert_settings(shape), **settings},
+    )
+
+
 def _norms(size: int, *names: str) -> Sizes:
     return {f"{name}_norm.weight": (size,) for name in names}
 
@@ -85,6 +117,10 @@ def _refact(shape: Shape) -> Blueprint:
 def _qwen3(shape: Shape) -> Blueprint:
     layer = _normed_attention(shape) | _feed_forward(shape)
     return Blueprint("qwen3", [layer], {"rope.freq_base": 1e6})
+
+
+def _qwen3moe(shape: Shape) -> Blueprint:
+    return _with_experts(_qwen3(shape), shape, {}, {})
 
 
 def _qwen35(shape: Shape) -> Blueprint:
@@ -118,6 +154,18 @@ def _qwen35(shape: Shape) -> Blueprint:
     return Blueprint("qwen35", [*[delta_net | feed_forward] * 3, gated | feed_forward], settings)
 
 
+def _qwen35moe(shape: Shape) -> Blueprint:
+    """Every token also goes through a shared expert, which has a gate of its own."""
+    shared: Sizes = {
+        "ffn_gate_inp_shexp.weight": (shape.width,),
+        "ffn_gate_shexp.weight": (shape.inner, shape.width),
+        "ffn_up_shexp.weight": (shape.inner, shape.width),
+        "ffn_down_shexp.weight": (shape.width, shape.inner),
+    }
+    settings = {"expert_shared_feed_forward_length": shape.inner}
+    return _with_experts(_qwen35(shape), shape, shared, settings)
+
+
 def _gemma2(shape: Shape) -> Blueprint:
     norms = _norms(shape.width, "post_attention", "post_ffw")
     cap = 2.0  # Low enough to matter.
@@ -139,20 +187,12 @@ def _gemma3(shape: Shape) -> Blueprint:
 
 def _gpt_oss(shape: Shape) -> Blueprint:
     """Every second layer sees past the window. All its products have biases."""
-    width, inner = shape.width, shape.inner
-    products = _attention(shape) | {
-        "ffn_gate_inp.weight": (EXPERTS, width),
-        "ffn_gate_exps.weight": (EXPERTS, inner, width),
-        "ffn_up_exps.weight": (EXPERTS, inner, width),
-        "ffn_down_exps.weight": (EXPERTS, width, inner),
-    }
+    products = _attention(shape) | _experts(shape)
     biases = {name.replace("weight", "bias"): size[:-1] for name, size in products.items()}
-    rest = _norms(width, "post_attention") | {"attn_sinks.weight": (shape.heads,)}
+    rest = _norms(shape.width, "post_attention") | {"attn_sinks.weight": (shape.heads,)}
     settings: Settings = {
         "attention.sliding_window": WINDOW,
-        "expert_count": EXPERTS,
-        "expert_used_count": 2,
-        "expert_feed_forward_length": inner,
+        **_expert_settings(shape),
         "rope.freq_base": 150_000.0,
         "rope.scaling.type": "yarn",
         "rope.scaling.factor": 32.0,
@@ -198,6 +238,12 @@ def _lfm2(shape: Shape) -> Blueprint:
         "shortconv.l_cache": reach,
     }
     return Blueprint("lfm2", pattern, settings, final_norm="token_embd_norm")
+
+
+def _lfm2moe(shape: Shape) -> Blueprint:
+    """Its router has a sigmoid, and a bias that affects only the choice."""
+    bias: Sizes = {"exp_probs_b.bias": (shape.experts,)}
+    return _with_experts(_lfm2(shape), shape, bias, {"expert_gating_func": 2})
 
 
 def _deepseek2(shape: Shape) -> Blueprint:
@@ -274,11 +320,14 @@ FAMILIES: dict[str, Callable[[Shape], Blueprint]] = {
     "gpt-oss": _gpt_oss,
     "jamba": _jamba,
     "lfm2": _lfm2,
+    "lfm2moe": _lfm2moe,
     "llama": _llama,
     "mamba": _mamba,
     "phi3": _phi3,
     "phi4-mini": _phi4_mini,
     "qwen3": _qwen3,
     "qwen35": _qwen35,
+    "qwen35moe": _qwen35moe,
+    "qwen3moe": _qwen3moe,
     "refact": _refact,
 }

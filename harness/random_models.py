@@ -20,6 +20,7 @@ def add_random_model(
     tokens: int,
     context: int,
     matrices: gguf.GGMLQuantizationType | None = None,
+    experts: gguf.GGMLQuantizationType | None = None,
 ) -> None:
     """All but the vocabulary. With a format for `matrices`, billions of weights take seconds."""
     settings: Settings = {
@@ -39,11 +40,13 @@ def add_random_model(
         writer.add_key_value(f"{blueprint.architecture}.{key}", value, kind)
     chance = np.random.default_rng(0)
     for name, size in _tensors(blueprint, shape, tokens).items():
-        if matrices is not None and len(size) == 2 and "conv" not in name:
-            rows = _values(name, (_DISTINCT_ROWS, size[1]), shape, chance)
-            blocks = gguf.quantize(rows, matrices)
-            repeated = np.resize(blocks, (size[0], blocks.shape[1]))
-            writer.add_tensor(name, repeated, raw_dtype=matrices)
+        stays_float = len(size) == 1 or any(part in name for part in ("conv", "gate_inp", "bias"))
+        if matrices is not None and not stays_float:
+            stored = experts if experts is not None and "exps" in name else matrices
+            rows = _values(name, (_DISTINCT_ROWS, size[-1]), shape, chance)
+            blocks = gguf.quantize(rows, stored)
+            repeated = np.resize(blocks, (*size[:-1], blocks.shape[1]))
+            writer.add_tensor(name, repeated, raw_dtype=stored)
         else:
             writer.add_tensor(name, _values(name, size, shape, chance))
 

@@ -18,7 +18,7 @@ class _Settings(TypedDict, total=False):
     context: int
     threads: int
     gpu_layers: int
-    replay: Literal["exact", "fast"]
+    replay: Literal["auto", "exact", "fast"]
     chat_template: str | os.PathLike[str]
     template_date: date
     max_running: int

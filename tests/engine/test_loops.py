@@ -51,7 +51,7 @@ def tokens_until_loop(model_path):
                 return place
         return None
 
-    weights = Weights(model_path, exact=False)
+    weights = Weights(model_path, own_kernels=False)
     yield count
     weights.close()
 

@@ -74,7 +74,7 @@ def test_preemption_changes_no_output(shape):
 
 def test_preemption_changes_no_output_of_a_real_model(model_path):
     with (
-        closing(Weights(model_path, exact=True)) as weights,
+        closing(Weights(model_path, own_kernels=True)) as weights,
         closing(KernelContext(weights, cells=48, sequences=8, threads=1)) as model,
     ):
         vocabulary, counts = weights.vocabulary, []

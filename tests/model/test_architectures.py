@@ -37,7 +37,7 @@ def plain_logprobs(plain, prompt, candidate, *, has_read_prompt=False):
 
 def one_pass_logprobs(path, prompt, candidate):
     """With no engine, but on our kernels: llama.cpp's round quantized products otherwise."""
-    with closing(Weights(path, exact=True)) as weights:
+    with closing(Weights(path, own_kernels=True)) as weights:
         vocabulary, answer = weights.vocabulary, [token.id for token in candidate.tokens]
         with closing(KernelContext(weights, cells=256, sequences=1, threads=1)) as model:
             span = Span(0, vocabulary.tokenize(prompt) + answer[:-1], len(answer))
@@ -78,11 +78,11 @@ def test_after_a_long_prompt_scores_are_close_to_llama_cpps_own(client, model_pa
 @pytest.mark.parametrize(
     ("architecture", "replay", "own", "stock"),
     [
-        ("mamba", pb.REPLAY_BEST_EFFORT, [], ["recurrent layers", "F32"]),
-        ("jamba", pb.REPLAY_BEST_EFFORT, ["attention"], ["recurrent layers", "F32"]),
-        ("qwen35", pb.REPLAY_BEST_EFFORT, ["attention"], ["recurrent layers", "F32"]),
-        ("gemma2", pb.REPLAY_EXACT, ["attention"], ["F32"]),
-        ("gpt-oss", pb.REPLAY_EXACT, ["attention"], ["experts", "F32"]),
+        ("mamba", pb.REPLAY_BEST_EFFORT, ["F32"], ["recurrent layers"]),
+        ("jamba", pb.REPLAY_BEST_EFFORT, ["attention", "F32"], ["recurrent layers"]),
+        ("qwen35", pb.REPLAY_EXACT, ["attention", "F32"], ["recurrent layers"]),
+        ("gemma2", pb.REPLAY_EXACT, ["attention", "F32"], []),
+        ("gpt-oss", pb.REPLAY_EXACT, ["attention", "experts", "F32"], []),
     ],
 )
 def test_recurrent_hybrid_and_sliding_window_models(architecture, replay, own, stock, tmp_path):

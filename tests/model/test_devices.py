@@ -62,16 +62,17 @@ def device(library):
 
 
 @pytest.mark.parametrize("kind", ["GPU", "BLAS"])
-@pytest.mark.parametrize("exact", [True, False])
-def test_with_no_gpu_layers_no_work_leaves_the_cpu(device, tiny_model, kind, exact):
+@pytest.mark.parametrize("replay", ["auto", "fast"])
+def test_with_no_gpu_layers_no_work_leaves_the_cpu(device, tiny_model, kind, replay):
     device.plug_in(kind)
     with closing(llama_cpp.Llama(str(tiny_model), n_gpu_layers=0, verbose=False)) as unguarded:
         unguarded.eval(PROMPT.tokens)
     assert device.operations.value > 0
     device.operations.value = 0
-    with loaded_model(tiny_model, exact=exact) as model:
+    with loaded_model(tiny_model, replay=replay) as model:
         model.context.decode([PROMPT])
     assert device.operations.value == 0
+    exact = replay == "auto"
     assert model.replay == (Replay.EXACT if exact else Replay.BEST_EFFORT)
     assert ("attention" in model.context.kernels.own) == exact
 
@@ -80,7 +81,7 @@ def test_with_layers_offloaded_our_kernels_stand_aside(device, tiny_model):
     device.plug_in("GPU")
     with loaded_model(tiny_model) as on_cpu:
         expected = np.array(on_cpu.context.decode([PROMPT]))
-    with loaded_model(tiny_model, gpu_layers=-1, exact=False) as model:
+    with loaded_model(tiny_model, gpu_layers=-1, replay="fast") as model:
         device.operations.value = 0
         assert np.array(model.context.decode([PROMPT])) == pytest.approx(expected, abs=0.01)
     assert device.operations.value > 0 and model.weights.gpus == ["Stand-in"]
@@ -124,7 +125,7 @@ def test_the_fingerprint_covers_what_is_offloaded(device, tiny_model):
     device.plug_in("GPU")
 
     def fingerprint(gpu_layers):
-        with loaded_model(tiny_model, gpu_layers=gpu_layers, exact=False) as model:
+        with loaded_model(tiny_model, gpu_layers=gpu_layers, replay="fast") as model:
             return model.fingerprint
 
     assert len(set(map(fingerprint, (0, 1, 2, 2)))) == 3
@@ -141,7 +142,7 @@ def test_gpu_layers_with_no_gpu_run_on_the_cpu_and_say_so(device, tiny_model, ca
 
 def test_a_step_without_logits_is_timed_until_the_gpu_has_finished(device, tiny_model):
     device.plug_in("GPU")
-    with loaded_model(tiny_model, gpu_layers=-1, exact=False) as model:
+    with loaded_model(tiny_model, gpu_layers=-1, replay="fast") as model:
         model.context.decode([Span(0, PROMPT.tokens, 0)])
         assert not device.is_busy.value
 
@@ -161,9 +162,9 @@ def old_driver(device, monkeypatch):
 
 
 def test_a_gpu_that_cannot_start_says_why_if_it_is_wanted(old_driver, tiny_model, caplog):
-    with loaded_model(tiny_model, exact=False):
+    with loaded_model(tiny_model, replay="fast"):
         assert not caplog.messages
-    with loaded_model(tiny_model, gpu_layers=-1, exact=False):
+    with loaded_model(tiny_model, gpu_layers=-1, replay="fast"):
         assert "cannot use a GPU: the driver is too old" in caplog.text
 
 

@@ -1,4 +1,4 @@
-"""Six families of models in miniature: llama.cpp's logits, and the replay that each claims."""
+"""Families of models in miniature: llama.cpp's logits, and the replay that each claims."""
 
 import random
 from contextlib import closing
@@ -17,13 +17,14 @@ from shortlist.model.protocol import Span, StepCost
 from shortlist.model.weights import Weights
 from shortlist.types.response import Replay
 from tests.support.loading import loaded_model, needs_our_products
-from tests.support.replaying import differences, replays
+from tests.support.replaying import replays
 from tests.support.tiny_models import TOKENS, write_tiny_model
 from tests.support.traffic import Call, run_idle, run_traffic
 
 PROMPT = random.Random(0).choices(range(len(TOKENS)), k=SHORT_CONTEXT + 64)
 ROUNDING = 0.02  # Of the cache, to F16. The logits' standard deviation is 1.2.
 K_FORMATS = ("Q4_K", "Q6_K")
+WITH_EXPERTS = ("experts", "F32", *K_FORMATS)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ FAMILIES = {
         *("Q4_K_M", K_FORMATS, ("recurrent layers",)),
         {"qwen35.rope.freq_base": 1e6},
     ),
+    "qwen3moe": Family(
+        Shape(256, 4, 2, 128, expansion=1, experts=8, chosen_experts=3),
+        *("Q4_K_M", ("experts", "F32", "Q4_K", "Q5_K", "Q6_K", "Q8_0"), ()),
+        {"qwen3moe.expert_used_count": 2},
+    ),
+    "qwen35moe": Family(
+        Shape(256, 2, 1, 256, layers=4, expansion=1),
+        *("Q4_K_M", WITH_EXPERTS, ("recurrent layers",)),
+        {"qwen35moe.expert_used_count": 3},
+    ),
     "gemma3": Family(
         Shape(256, 2, 1, 256, layers=6, expansion=1),
         *("Q4_K_M", K_FORMATS, ()),
@@ -50,7 +61,7 @@ FAMILIES = {
     ),
     "gpt-oss": Family(
         Shape(256, 8, 1, 64, expansion=1),
-        *("MXFP4_MOE", ("Q8_0",), ("experts", "F32")),
+        *("MXFP4_MOE", ("experts", "F32", "MXFP4", "Q8_0"), ()),
         {"gpt-oss.attention.sliding_window": WINDOW + 1},
     ),
     "phi4-mini": Family(
@@ -62,6 +73,11 @@ FAMILIES = {
         Shape(256, 4, 1, 64, layers=3),
         *("Q4_K_M", K_FORMATS, ("recurrent layers",)),
         {"lfm2.rope.freq_base": 1e5},
+    ),
+    "lfm2moe": Family(
+        Shape(256, 4, 1, 64, layers=3, expansion=1),
+        *("Q4_K_M", WITH_EXPERTS, ("recurrent layers",)),
+        {"lfm2moe.expert_gating_func": 1},
     ),
 }
 
@@ -148,7 +164,7 @@ def test_a_model_that_forgets_shares_a_prefix_and_is_preempted_with_no_change(fi
         Call([*start, 7 + n, 8], 30, [n, n + 9], sampling=SamplerSettings(1)) for n in range(3)
     ]
     with (
-        closing(Weights(files(name)[0], exact=True)) as weights,
+        closing(Weights(files(name)[0], own_kernels=True)) as weights,
         closing(KernelContext(weights, cells=110, sequences=12, threads=1)) as model,
     ):
 
@@ -158,14 +174,6 @@ def test_a_model_that_forgets_shares_a_prefix_and_is_preempted_with_no_change(fi
         outcomes = run_traffic(model, weights.vocabulary, calls, cache_bytes=1 << 26, watch=watch)
         assert (3, 0) in loads[5:] and loads[-1][1] > 0
         assert list(outcomes.values()) == [run_idle(model, weights.vocabulary, c) for c in calls]
-
-
-@pytest.mark.parametrize("name", ["qwen35", "lfm2"])
-def test_a_hybrid_with_stock_products_does_not_replay_and_says_so(files, name):
-    _, expanded = files(name)
-    with loaded_model(expanded) as model:
-        assert model.replay == Replay.BEST_EFFORT
-        assert any(differences(model.weights, KernelContext, seed=0))
 
 
 def test_other_recurrent_layers_are_not_trusted_to_the_probe(files, monkeypatch):

@@ -17,6 +17,10 @@ from shortlist.model.weights import Weights
 from tests.support.loading import needs_our_products
 from tests.support.tiny_models import TOKENS, write_tiny_model
 
+EVERY_FORMAT = (
+    "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K_S Q4_K_S Q5_K_S Q6_K IQ4_NL IQ4_XS MXFP4_MOE F16 BF16"
+)
+
 
 @pytest.fixture(scope="module")
 def wide_model(tmp_path_factory):
@@ -37,19 +41,42 @@ def random_prompt(length):
         ("Q4_0", ["Q4_0", "Q6_K"], []),
         ("Q4_K_M", ["Q4_K", "Q6_K"], []),
         ("Q5_K_M", ["Q5_K", "Q6_K"], []),
-        ("Q4_1", ["Q6_K"], ["Q4_1"]),
+        ("Q4_1", ["Q4_1", "Q6_K"], []),
+        ("Q2_K", ["Q2_K", "Q3_K", "Q6_K"], []),
+        ("IQ4_XS", ["IQ4_XS", "Q6_K"], []),
+        ("BF16", ["BF16"], []),
+        ("IQ3_S", ["Q6_K"], ["IQ3_S"]),
     ],
 )
 def test_the_popular_files_run_wholly_on_them(wide_model, tmp_path, kind, own, stock):
     with (
-        closing(Weights(quantize(wide_model, kind, tmp_path / "m.gguf"), exact=True)) as weights,
+        closing(
+            Weights(quantize(wide_model, kind, tmp_path / "m.gguf"), own_kernels=True)
+        ) as weights,
         closing(KernelContext(weights, cells=16, sequences=1, threads=1)) as model,
     ):
         assert model.kernels.own == ("attention", *own) and model.kernels.stock == tuple(stock)
 
 
+@pytest.mark.parametrize("kind", ["Q4_1", "Q2_K", "Q3_K_S", "IQ4_XS", "MXFP4_MOE", "F16", "BF16"])
+def test_a_tied_embedding_is_read_from_its_packed_copy_as_from_the_file(wide_model, tmp_path, kind):
+    path, span = quantize(wide_model, kind, tmp_path / "m.gguf", pure=True), Span(0, [40, 200], 2)
+
+    class FirstGraph(KernelContext):
+        """Only its first graph looks tokens up before the embedding is packed."""
+
+        def decode(self, _):
+            logits.append(super().decode([span])[-1].tobytes())
+
+    with closing(Weights(path, own_kernels=True)) as weights:
+        logits = []
+        for _ in range(2):
+            FirstGraph(weights, cells=16, sequences=1, threads=2).close()
+    assert logits[0] == logits[1]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_S", "Q5_K_S", "Q6_K"])
+@pytest.mark.parametrize("kind", EVERY_FORMAT.split())
 def test_they_are_about_as_near_to_f32_as_the_stock_kernels(wide_model, tmp_path, kind):
     path = quantize(wide_model, kind, tmp_path / "m.gguf", pure=True)
     prompts = [random_prompt(128), random_prompt(1024)]
@@ -83,7 +110,7 @@ def test_the_file_and_the_unused_cache_are_not_kept_in_memory(model_path, tmp_pa
     (path := tmp_path / "m.gguf").write_bytes(model_path.read_bytes())
     before, size = psutil.Process().memory_info().rss, path.stat().st_size
     with (
-        closing(Weights(path, exact=True)) as weights,
+        closing(Weights(path, own_kernels=True)) as weights,
         closing(KernelContext(weights, cells=32768, sequences=1, threads=2)) as model,
     ):
         for start in range(0, len(weights.vocabulary.pieces), 8192):

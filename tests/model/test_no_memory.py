@@ -11,14 +11,14 @@ from shortlist.model.weights import Weights
 @pytest.mark.parametrize("starved", ["our kernels", "llama.cpp"])
 def test_a_step_that_finds_no_memory_is_taken_back(tiny_model, starved, monkeypatch):
     with (
-        closing(Weights(tiny_model, exact=True)) as weights,
+        closing(Weights(tiny_model, own_kernels=True)) as weights,
         closing(KernelContext(weights, cells=64, sequences=2, threads=1)) as context,
     ):
         context.decode([Span(0, range(3, 9), 1)])
         context.fork(0, 1, 6)
         expected = np.array(context.decode([Span(0, [9], 1)]))
         if starved == "our kernels":
-            context._hook._status.out_of_memory = True
+            context.hook._status.out_of_memory = True
         else:
             monkeypatch.setattr("llama_cpp.llama_decode", lambda *_: -2)
         with pytest.raises(MemoryError):

@@ -15,7 +15,7 @@ from shortlist.model.weights import Weights
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs two Linux cores")
 def test_other_work_is_noticed_and_sleeping_changes_no_logit(tiny_model, monkeypatch):
     cores = len(os.sched_getaffinity(0))
-    weights = Weights(tiny_model, exact=True)
+    weights = Weights(tiny_model, own_kernels=True)
     with closing(KernelContext(weights, cells=64, sequences=1, threads=cores)) as context:
 
         def logits():

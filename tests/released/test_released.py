@@ -122,6 +122,7 @@ def test_the_failures_in_an_output_of_6abc99d_are_redone(server, tmp_path):
 def test_every_released_flag_keeps_its_variable_and_its_default(release):
     released, today = run_on(release, ROOT / "tests/support/flags.py"), flags()
     assert "serve --model" in released
-    # CHANGELOG.md has this one upgrade step: the date is today's, and no longer a fixed one.
+    # CHANGELOG.md has the upgrade steps for two: the date is today's, and replay may be fast.
     released |= {f: [v[0], "None"] for f, v in released.items() if f.endswith(" --template-date")}
+    released |= {f: [v[0], "auto"] for f, v in released.items() if f.endswith(" --replay")}
     assert {flag: today.get(flag) for flag in released} == released

@@ -29,7 +29,7 @@ def hybrid(tmp_path_factory):
 def chosen(path, **given):
     capacity = CapacitySettings(**given)
     bounds = {"fewest": fewest_sequences(capacity), "most": most_sequences(capacity)}
-    with closing(Weights(path, exact=True)) as weights:
+    with closing(Weights(path, own_kernels=True)) as weights:
         sequences = probe.affordable_sequences(weights, 1, **bounds)
         return sequences, most_running(capacity, sequences, has_states=weights.has_recurrent_layers)
 

@@ -1,13 +1,14 @@
-"""The default for --threads, on copies of the files that Linux would show."""
+"""The usable cores and memory, on copies of the files that Linux would show."""
 
 import os
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from shortlist.model import loading
 from shortlist.server import parts
-from shortlist.server.process import linux_cores, usable_cores
+from shortlist.server.process import linux_cores, usable_cores, usable_memory
 from shortlist.server.settings import CapacitySettings, ModelSettings
 
 CPU = "sys/devices/system/cpu/cpu{}/"
@@ -52,12 +53,32 @@ MACHINES = {
 }
 
 
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({"pod/app/memory.max": "max"}, None),
+        ({"pod/app/memory.max": "max", "pod/memory.max": 5000}, 5000),
+        ({"pod/app/memory.max": 5000, "pod/app/memory.high": 4000}, 4000),
+        ({"memory/memory.limit_in_bytes": 3000}, 3000),
+        ({"memory/memory.limit_in_bytes": 2**63 - 4096}, None),
+    ],
+)
+def test_memory_is_the_least_of_the_machines_and_the_groups_limits(limits, expected, tmp_path):
+    files = {GROUPS + name: limit for name, limit in limits.items()}
+    write(tmp_path, files | {"proc/self/cgroup": "4:memory:/docker/1\n0::/pod/app"})
+    assert usable_memory(tmp_path) == (expected or psutil.virtual_memory().total)
+
+
 @pytest.mark.parametrize("machine", MACHINES)
 def test_as_many_threads_as_can_run_at_full_speed(machine, tmp_path):
     allowed, files, cores = MACHINES[machine]
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
+    write(tmp_path, files)
     assert linux_cores(set(allowed), tmp_path) == cores
 
 

@@ -15,6 +15,6 @@ needs_our_products = pytest.mark.skipif(
 @contextmanager
 def loaded_model(path, **changes):
     settings = {"context": 1024, "express_cells": 0, "most_sequences": 2, "fewest_sequences": 2}
-    settings |= {"threads": 1, "gpu_layers": 0, "exact": True}
+    settings |= {"threads": 1, "gpu_layers": 0, "replay": "auto", "memory": 1 << 40}
     with ExitStack() as owned:
         yield load(ModelSpec(str(path), **settings | changes), owned)

@@ -18,7 +18,6 @@ import llama_cpp as llama
 _log = logging.getLogger(__name__)
 
 _GGML_LOG_ERROR = 4
-_TENSOR_WORDS = 64
 _lock = threading.RLock()  # A model that was never closed may be collected while it is held.
 
 _GPU, _INTEGRATED_GPU, _ACCELERATOR = 1, 2, 3
@@ -38,10 +37,12 @@ _backend_of = _ggml("backend_dev_backend_reg", c_void_p, c_void_p)
 _unload = _ggml("backend_unload", None, c_void_p)
 _set_abort_callback = _ggml("set_abort_callback", c_void_p, c_void_p)
 _print_backtrace = _ggml("print_backtrace", None)
-
-
-buffer_name = _ggml("backend_buffer_name", c_char_p, c_void_p)
 _type_name = _ggml("type_name", c_char_p, c_int)
+
+
+def address_of(function: str) -> c_void_p:
+    """A ggml function, named without its prefix, for native code to call."""
+    return ctypes.cast(_ggml(function, None), c_void_p)
 
 
 def type_name(number: int) -> str:
@@ -104,33 +105,18 @@ class _Log:
 native_log = _Log()
 
 
-def start_backend(*, exact: bool) -> None:
+def start_backend() -> None:
     """Initializes llama.cpp, and leaves the environment variables as they were."""
     with _lock:
         with _restoring("KMP_BLOCKTIME"):  # llama.cpp sets it to LLVM's and Intel's own default.
             llama.llama_backend_init()
             _ggml("cpu_init", None)()
         native_log.note_backends_started()
-        if exact:
-            _turn_off_tiled_matmuls()
-
-
-def _turn_off_tiled_matmuls() -> None:
-    """Keeps K-quants on one kernel for every batch size, which exact replay needs.
-
-    llama.cpp reads the variable once, when it first sizes a matmul, so this asks it to size a
-    matmul of two blank tensors.
-    """
-    blank = (c_void_p * _TENSOR_WORDS)()
-    matmul = (c_void_p * _TENSOR_WORDS)(*[ctypes.addressof(blank)] * _TENSOR_WORDS)
-    with _restoring(name := "GGML_CPU_TILED_MM"):
-        os.putenv(name, "0")
-        _ggml("tiled_wdata_size", c_size_t, c_int, c_void_p)(1, matmul)
 
 
 @contextmanager
 def _restoring(variable: str) -> Iterator[None]:
-    """Resets a variable from `os.environ`, which does not see changes by native code or putenv."""
+    """Resets a variable from `os.environ`, which does not see changes by native code."""
     try:
         yield
     finally:

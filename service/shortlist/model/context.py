@@ -97,7 +97,34 @@ class Context:
         tokens = sum(len(span.tokens) for span in spans)
         if tokens > self.max_batch_tokens:  # The batch is a C array, which nothing else guards.
             raise ValueError(f"a batch holds {self.max_batch_tokens} tokens, not {tokens}")
-        return self._decode(spans)
+        batch, index, wanted = self._batch, 0, []
+        for span in spans:
+            start = self.lengths[span.sequence]
+            self.lengths[span.sequence] += len(span.tokens)
+            for offset, token in enumerate(span.tokens):
+                batch.token[index] = token
+                batch.pos[index] = start + offset
+                batch.n_seq_id[index] = 1
+                batch.seq_id[index][0] = span.sequence
+                batch.logits[index] = offset >= len(span.tokens) - span.outputs
+                if batch.logits[index]:
+                    wanted.append(index)
+                index += 1
+        batch.n_tokens = index
+        self._crowding.before_decode()
+        started = time.perf_counter()
+        try:
+            self._compute()
+        except MemoryError:
+            for span in spans if self.can_roll_back else ():
+                self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
+            raise
+        llama.llama_synchronize(self._pointer)  # A GPU is still at work, and the step is timed.
+        logits = [self._logits(each) for each in wanted]
+        seconds = time.perf_counter() - started
+        self._timer.note(index, seconds)
+        self._crowding.after_decode(seconds)
+        return logits
 
     def fork(self, source: int, target: int, length: int) -> None:
         end = length if length < self.lengths[source] else -1
@@ -150,36 +177,6 @@ class Context:
             failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
             raise failure(f"llama_decode returned {status}: {native_log.cause()}")
 
-    def _decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
-        batch, index, wanted = self._batch, 0, []
-        for span in spans:
-            start = self.lengths[span.sequence]
-            self.lengths[span.sequence] += len(span.tokens)
-            for offset, token in enumerate(span.tokens):
-                batch.token[index] = token
-                batch.pos[index] = start + offset
-                batch.n_seq_id[index] = 1
-                batch.seq_id[index][0] = span.sequence
-                batch.logits[index] = offset >= len(span.tokens) - span.outputs
-                if batch.logits[index]:
-                    wanted.append(index)
-                index += 1
-        batch.n_tokens = index
-        self._crowding.before_decode()
-        started = time.perf_counter()
-        try:
-            self._compute()
-        except MemoryError:
-            for span in spans if self.can_roll_back else ():
-                self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
-            raise
-        llama.llama_synchronize(self._pointer)  # A GPU is still at work, and the step is timed.
-        logits = [self._logits(each) for each in wanted]
-        seconds = time.perf_counter() - started
-        self._timer.note(index, seconds)
-        self._crowding.after_decode(seconds)
-        return logits
-
     def _logits(self, index: int) -> Logits:
         pointer = llama.llama_get_logits_ith(self._pointer, index)
         return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
@@ -188,9 +185,8 @@ class Context:
 class KernelContext(Context):
     """Uses our own kernels, whose logits depend on a sequence's tokens and on nothing else.
 
-    Matrix multiplications that our kernels do not cover stay with llama.cpp. As
-    `Weights(exact=True)` sets it up, llama.cpp mostly rounds alike for every batch size but one,
-    which the probe checks. So for such a model, a batch with one token or one output is padded.
+    Weights that our kernels do not cover are left to llama.cpp. With `exact` they use only its dot
+    products, which do not depend on the batch. Without, they use its fastest kernels.
     """
 
     def __init__(
@@ -200,49 +196,37 @@ class KernelContext(Context):
         cells: int,
         sequences: int,
         threads: int,
+        exact: bool = True,
         variant: Variant | None = None,
     ) -> None:
         """The default variant is the fastest that this CPU can run."""
-        assert weights.packed
-        self._hook = Hook(variant or variants()[0], weights.packed, threads)
-        # llama.cpp divides a recurrent model's batches again, which would undo any padding.
-        self._padding = 0 if weights.has_recurrent_layers else 1
-        """The cells, sequences and batch tokens set aside: a stock matmul can show up late."""
-        self.max_batch_tokens = _BATCH - self._padding
+        assert weights.uses_own_kernels
+        self.hook = Hook(variant or variants()[0], weights.packed, threads, exact=exact)
         super().__init__(weights, cells=cells, sequences=sequences, threads=threads)
         self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
         self.free(0)
-        self.kernels = self._hook.coverage(recurrent_layers=weights.has_recurrent_layers)
-
-    @property
-    def has_unpadded_matmuls(self) -> bool:
-        """Whether a stock matmul may get a single token, which llama.cpp rounds differently."""
-        return self._hook.has_stock_matmuls and not self._padding
+        self.kernels = self.hook.coverage(recurrent_layers=weights.has_recurrent_layers)
 
     def close(self) -> None:
         super().close()
-        self._hook.close()
-
-    def _decode(self, spans: Sequence[Span]) -> Sequence[Logits]:
-        tokens, outputs = sum(len(span.tokens) for span in spans), sum(s.outputs for s in spans)
-        if not (self._padding and 1 in (tokens, outputs) and self._hook.has_stock_matmuls):
-            return super()._decode(spans)
-        logits = super()._decode([*spans, Span(self.sequences, [0], min(outputs, 1))])[:outputs]
-        self.free(self.sequences)
-        return logits
+        self.hook.close()
 
     def _compute(self) -> None:
-        self._hook.before_decode(is_crowded=self._crowding.is_crowded)
+        self.hook.before_decode(is_crowded=self._crowding.is_crowded)
         super()._compute()
-        self._hook.after_decode()
+        self.hook.after_decode()
 
     def _parameters(self) -> llama.llama_context_params:
         params = super()._parameters()
-        params.n_ctx += self._padding
-        params.n_seq_max += self._padding
-        self._hook.install(params)
+        self.hook.install(params)
         return params
 
 
-def context_class(weights: Weights) -> type[Context]:
-    return KernelContext if weights.packed else Context
+def new_context(
+    weights: Weights, *, cells: int, sequences: int, threads: int, exact: bool
+) -> Context:
+    if weights.uses_own_kernels:
+        return KernelContext(
+            weights, cells=cells, sequences=sequences, threads=threads, exact=exact
+        )
+    return Context(weights, cells=cells, sequences=sequences, threads=threads)

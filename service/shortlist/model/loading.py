@@ -4,18 +4,20 @@ import hashlib
 import json
 import logging
 import platform
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 from shortlist.errors import SetupError
-from shortlist.model.context import Context, context_class
+from shortlist.model.context import Context, new_context
 from shortlist.model.files.locate import locate
 from shortlist.model.files.names import parts_of, unsplit_name
-from shortlist.model.files.store import check_if_cached, file_hash
+from shortlist.model.files.store import check_if_cached, known_hash, remembered
 from shortlist.model.kernels.library import source_digest, variants
-from shortlist.model.probe import affordable_sequences, gives_logits, replays_exactly
+from shortlist.model.probe import affordable_sequences, gives_logits, why_never_exact, why_not_exact
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import Replay
 
@@ -23,6 +25,10 @@ _log = logging.getLogger(__name__)
 
 OUTPUT_REVISION = 7
 """Increase this whenever a change to the Python code changes what a request and seed give."""
+
+# What must fit in memory for the weights to be packed: their copy, and the rest of the server.
+_PACKED_GROWTH = 1.1
+_SERVER_BYTES = 500_000_000
 
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
     "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
@@ -41,7 +47,9 @@ class ModelSpec:
     """The floor for a model whose recurrent states are too large for `most_sequences`."""
     threads: int
     gpu_layers: int
-    exact: bool
+    replay: Literal["auto", "exact", "fast"]
+    memory: int
+    """The most bytes that this process can have."""
     chat_template: str = ""
     """The operator's template, if it replaces the file's."""
 
@@ -62,16 +70,15 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
     """Closing `owned` frees the model, also if loading failed half way."""
     path = locate(spec.reference)
     hashes = list(map(_checked_hash, parts_of(path)))
-    weights = Weights(path, exact=spec.exact, gpu_layers=spec.gpu_layers)
-    owned.callback(weights.close)
-    if spec.gpu_layers and not weights.gpus:
-        _log.warning("--gpu-layers is ignored: llama.cpp was built for no GPU, or has found none")
-    exact = spec.exact and replays_exactly(weights, spec.threads)
+    weights = owned.enter_context(closing(_open(path, spec)))
+    kernels = [weights.uses_own_kernels, weights.is_paged]
+    exact = spec.replay != "fast" and _is_exact(weights, spec, _fingerprint(hashes, kernels))
     sequences = affordable_sequences(
         weights, spec.threads, fewest=spec.fewest_sequences, most=spec.most_sequences
     )
-    context = context_class(weights)(
-        weights, cells=spec.context + spec.express_cells, sequences=sequences, threads=spec.threads
+    cells = spec.context + spec.express_cells
+    context = new_context(
+        weights, cells=cells, sequences=sequences, threads=spec.threads, exact=exact
     )
     owned.callback(context.close)
     if not gives_logits(context, weights.vocabulary):
@@ -80,7 +87,7 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
         )
     context_tokens = min(spec.context, weights.trained_context or spec.context)
     offload = [spec.gpu_layers, weights.gpus] if weights.gpus else False
-    shaping = [context_tokens, spec.exact, exact, offload, spec.chat_template]
+    shaping = [context_tokens, kernels, exact, offload, spec.chat_template]
     return LoadedModel(
         name=unsplit_name(path.name).removesuffix(".gguf"),
         digest=_digest(hashes),
@@ -92,8 +99,37 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
     )
 
 
+def _open(path: Path, spec: ModelSpec) -> Weights:
+    size = sum(part.stat().st_size for part in parts_of(path))
+    is_paged = _PACKED_GROWTH * size + _SERVER_BYTES > spec.memory
+    weights = Weights(
+        path, own_kernels=spec.replay != "fast", is_paged=is_paged, gpu_layers=spec.gpu_layers
+    )
+    if spec.gpu_layers and not weights.gpus:
+        _log.warning("--gpu-layers is ignored: llama.cpp was built for no GPU, or has found none")
+    if is_paged and not weights.gpus:
+        _log.warning(
+            "the model's %.1f GB do not fit beside the server in %.1f GB of memory, so they are "
+            "paged from disk: llama.cpp's slower kernels multiply them, and each step waits for "
+            "the disk to read the weights that are not in memory. A smaller file would be faster",
+            size / 1e9,
+            spec.memory / 1e9,
+        )
+    return weights
+
+
+def _is_exact(weights: Weights, spec: ModelSpec, identity: str) -> bool:
+    """A GPU's driver may change under the same identity, so only the CPU's verdict is kept."""
+    probe = partial(why_not_exact, weights, spec.threads, insists=spec.replay == "exact")
+    if not weights.gpus:
+        probe = partial(remembered, ["probe", identity, spec.replay], probe)
+    if reason := why_never_exact(weights) or probe():
+        _log.warning("seeds replay on a best-effort basis: %s", reason)
+    return not reason
+
+
 def _checked_hash(path: Path) -> str:
-    check_if_cached(path, sha256 := file_hash(path))
+    check_if_cached(path, sha256 := known_hash(path))
     return sha256
 
 

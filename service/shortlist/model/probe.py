@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from shortlist.model.context import Context, KernelContext, context_class
+from shortlist.model.context import Context, KernelContext, new_context
 from shortlist.model.protocol import Model, Span
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
@@ -20,7 +20,13 @@ _BATCHES = (*range(1, 18), 24, 32, 33, 48, 64, 65, 128)  # Around where GPUs cha
 
 # The architectures whose recurrent layers take a batch one token at a time, in the llama.cpp that
 # we pin. Others may switch to a chunked form at sizes that no short probe covers.
-_STEPWISE = ("lfm2", "qwen35")
+_STEPWISE = ("lfm2", "lfm2moe", "qwen35", "qwen35moe")
+
+_FAILED = "a probe found that its output depends on the batch"
+
+# Of the formats that our kernels lack, llama.cpp has faster kernels for batches in all but these.
+_ONLY_DOT_PRODUCTS = {"TQ1_0", "TQ2_0", "NVFP4", "Q1_0", "Q2_0"}
+_NEGLIGIBLE_SHARE = 0.005
 
 _SHARE_OF_WEIGHTS = 0.5
 _ALWAYS_AFFORDABLE_BYTES = 128 << 20
@@ -35,27 +41,43 @@ def gives_logits(model: Model, vocabulary: Vocabulary) -> bool:
     return bool(np.isfinite(possible).all() and possible.any())
 
 
-def replays_exactly(weights: Weights, threads: int) -> bool:
-    """Evaluates the same tokens alone and in various batches, and compares the logits' bits."""
+def why_never_exact(weights: Weights) -> str:
+    """Why this architecture cannot be trusted to a probe, or an empty string if it can."""
     if weights.has_recurrent_layers and weights.architecture not in _STEPWISE:
-        return False
-    return (_holds_on_our_kernels if weights.packed else _holds_on_stock_kernels)(weights, threads)
+        return "llama.cpp's recurrent layers may round by the size of the batch"
+    if weights.has_sparse_attention:  # It starts only at more cells than a probe fills.
+        return "sparse attention breaks ties by the order of the cache"
+    return ""
 
 
-def _holds_on_our_kernels(weights: Weights, threads: int) -> bool:
+def why_not_exact(weights: Weights, threads: int, *, insists: bool) -> str:
+    """Why this file will not replay exactly here, or an empty string if it will.
+
+    The same tokens are evaluated alone and in various batches, and the logits' bits are compared.
+    """
+    if not weights.uses_own_kernels:
+        return "" if _holds_on_stock_kernels(weights, threads) else _FAILED
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
-        if "attention" in model.kernels.stock:
-            return False  # Stock attention depends on the cells' order, if only in long contexts.
-        if model.has_unpadded_matmuls:
-            return False
+        if model.hook.varies:  # Stock attention would pass a probe, and fail in long contexts.
+            return "our kernels do not cover one of its operations"
+        if not insists and (formats := _costly_formats(model)):
+            return f"exact replay is slow with {', '.join(formats)} weights; --replay exact insists"
         tokens = _random_tokens(weights, model.max_batch_tokens)
-        return _alone(model, tokens) == _in_batches(model, tokens)
+        return "" if _alone(model, tokens) == _in_batches(model, tokens) else _FAILED
+
+
+def _costly_formats(model: KernelContext) -> list[str]:
+    """The formats that would make exact replay more than a tenth slower, if there are any.
+
+    The rule times nothing, so that every start and every replica decides alike.
+    """
+    shares = model.hook.stock_shares()
+    costly = sorted(shares.keys() - _ONLY_DOT_PRODUCTS)
+    return costly if sum(shares[name] for name in costly) > _NEGLIGIBLE_SHARE else []
 
 
 def _holds_on_stock_kernels(weights: Weights, threads: int) -> bool:
     """llama.cpp's kernels promise no batch invariance, so they must pass more checks."""
-    if weights.has_sparse_attention:
-        return False  # Sparse attention starts only at more cells than a probe fills.
     with closing(Context(weights, cells=2048, sequences=4, threads=threads)) as model:
         short, long = (
             _random_tokens(weights, n) for n in (model.max_batch_tokens, 1 + sum(_BATCHES))
@@ -121,6 +143,6 @@ def affordable_sequences(weights: Weights, threads: int, *, fewest: int, most: i
     if fewest == most or not weights.has_recurrent_layers:
         return most
     budget = max(_ALWAYS_AFFORDABLE_BYTES, int(_SHARE_OF_WEIGHTS * weights.size))
-    with closing(context_class(weights)(weights, cells=1, sequences=1, threads=threads)) as model:
+    with closing(new_context(weights, cells=1, sequences=1, threads=threads, exact=False)) as model:
         model.decode([Span(0, [0], 0)])  # Each architecture has its own formula, so measure.
         return max(fewest, min(most, budget // model.state_bytes(0)))

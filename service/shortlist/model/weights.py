@@ -75,33 +75,39 @@ def cpu_features() -> str:
 
 class Weights:
     def __init__(
-        self, path: Path, *, exact: bool = False, gpu_layers: int = 0, vocab_only: bool = False
+        self,
+        path: Path,
+        *,
+        own_kernels: bool = False,
+        is_paged: bool = False,
+        gpu_layers: int = 0,
+        vocab_only: bool = False,
     ) -> None:
-        """With `exact`, only kernels that round alike at every batch size are used."""
+        """Paged weights are read from the file as they are needed, and never copied."""
         with ExitStack() as owned:
             owned.enter_context(native_log.captured())
-            self._load(path, exact, gpu_layers, vocab_only, owned)
+            start_backend()
+            self.gpus = gpus() if gpu_layers else []
+            """The GPUs that llama.cpp may use. With none, all work stays on the CPU."""
+            self.is_paged = is_paged
+            self.uses_own_kernels = own_kernels and not self.gpus
+            self.packed = PackedWeights() if self.uses_own_kernels and not is_paged else None
+            """The weights in our kernels' layout, or None if llama.cpp multiplies them all."""
+            if self.packed:
+                owned.callback(self.packed.close)
+            params = llama.llama_model_default_params()
+            params.n_gpu_layers = gpu_layers
+            if not self.gpus:
+                keep_to_the_cpu(params)
+            params.use_extra_bufts = not (self.uses_own_kernels or is_paged)  # Its own repacking.
+            params.vocab_only = vocab_only
+            self._load(path, params, owned)
             self._owned = owned.pop_all()
 
     def close(self) -> None:
         self._owned.close()
 
-    def _load(
-        self, path: Path, exact: bool, gpu_layers: int, vocab_only: bool, owned: ExitStack
-    ) -> None:
-        start_backend(exact=exact)
-        params = llama.llama_model_default_params()
-        params.n_gpu_layers = gpu_layers
-        self.gpus = gpus() if gpu_layers else []
-        """The GPUs that llama.cpp may use. With none, all work stays on the CPU."""
-        self.packed = PackedWeights() if exact and not self.gpus else None
-        """The weights in our kernels' layout, or None if llama.cpp's kernels run this model."""
-        if self.packed:
-            owned.callback(self.packed.close)
-        if not self.gpus:
-            keep_to_the_cpu(params)
-        params.use_extra_bufts = not exact
-        params.vocab_only = vocab_only
+    def _load(self, path: Path, params: llama.llama_model_params, owned: ExitStack) -> None:
         pointer = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not pointer:
             raise SetupError(f"cannot load {path}: {native_log.cause()}")

@@ -18,7 +18,7 @@ from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
 from shortlist.runtime.model import ServedModel
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
-from shortlist.server.process import usable_cores
+from shortlist.server.process import usable_cores, usable_memory
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
 from shortlist.text_files import read_text
 from shortlist.types.response import ServerInfo
@@ -54,7 +54,8 @@ def load_served_model(
             fewest_sequences=fewest_sequences(capacity),
             threads=model.threads or usable_cores(),
             gpu_layers=model.gpu_layers,
-            exact=model.replay == "exact",
+            replay=model.replay,
+            memory=usable_memory(),
             chat_template=template,
         ),
         owned,

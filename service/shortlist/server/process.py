@@ -127,16 +127,27 @@ def _without_efficiency_cores(cpus: set[int], root: Path) -> set[int]:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """The CPU quotas of this process's control group and its ancestors, in cgroup v1 or v2."""
+    for folder in _control_groups(root):
+        files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        match " ".join(_read(folder / file) for file in files).split():
+            case [quota, period] if quota.isdigit():
+                yield int(quota) / int(period)
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The bytes of the machine or container, however many of them are free at the moment."""
+    files = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    limits = (_read(folder / file) for folder in _control_groups(root) for file in files)
+    return min([psutil.virtual_memory().total, *(int(each) for each in limits if each.isdigit())])
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """The folders of this process's control groups and their ancestors, in cgroup v1 or v2."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         group = PurePosixPath(name.lstrip("/"))
         for level in (group, *group.parents):  # A container sees its own group as the top.
-            folder = root / "sys/fs/cgroup" / controllers / level
-            files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-            match " ".join(_read(folder / file) for file in files).split():
-                case [quota, period] if quota.isdigit():
-                    yield int(quota) / int(period)
+            yield root / "sys/fs/cgroup" / controllers / level
 
 
 def _of_cpu(root: Path, cpu: int, name: str) -> str:

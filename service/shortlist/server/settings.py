@@ -11,7 +11,7 @@ from shortlist.limits import MAX_N
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 USUAL_MAX_RUNNING, USUAL_SEQUENCES = 16, 96
-_MAX_SEQUENCES = 255  # llama.cpp has 256, and exact replay may take one.
+_MAX_SEQUENCES = 256  # llama.cpp's limit.
 _IF_UNSET = "for a request to --http that does not say."
 _LOWER = "A model with large recurrent states has a lower default."
 
@@ -36,9 +36,9 @@ class ModelSettings:
     threads: Annotated[int | None, Setting("By default, as many as run at full speed.", 1)] = None
     gpu_layers: Annotated[int, Setting("Layers to offload: 0 is CPU only, -1 is all.", -1)] = 0
     replay: Annotated[
-        Literal["exact", "fast"],
-        Setting("fast uses llama.cpp's own kernels, which do not replay exactly."),
-    ] = "exact"
+        Literal["auto", "exact", "fast"],
+        Setting("auto is exact unless that is slow. fast uses only llama.cpp's kernels."),
+    ] = "auto"
     chat_template: Annotated[
         Path | None, Setting("A Jinja file, or a format such as chatml, to replace the model's.")
     ] = None

@@ -6,7 +6,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 add_subdirectory(../../../service/shortlist/model/kernels/native native EXCLUDE_FROM_ALL)
 # GCC 12 for Arm crashes when it vectorizes the references.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-tree-vectorize)
-add_executable(check check.c attention.c matmul.c softmax.c)
+add_executable(check check.c attention.c formats.c matmul.c softmax.c)
 target_link_libraries(check kernels)
 add_dependencies(check shortlist_kernels) # So that all of the C is held to the warnings.
 

@@ -101,6 +101,9 @@ static float *compute(const Kernels *kernels, const Case *c, const int *rows, in
     a.mask = mask;
     a.output = allocate(sizeof(float) * a.tokens * a.heads * a.value_size);
     int threads = ONE_OF(1, 2, 3, 7);
+    a.visibility.seen = allocate(sizeof(CellBits) * a.tokens * words_for(a.cells));
+    a.visibility.is_biased = allocate(sizeof(bool) * a.tokens);
+    for (int t = 0; t < threads; t++) kernels->read_mask(&a, (Thread){t, threads});
     void *scratch = allocate(kernels->attention_scratch(&a));
     for (int t = 0; t < threads; t++) kernels->attend(&a, (Thread){t, threads}, scratch);
     return a.output;

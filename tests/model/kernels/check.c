@@ -1,10 +1,12 @@
 // check VARIANT SEEDS: runs every property on that many seeds, and prints a line for each property.
 #include "check.h"
 
+enum { MOST_ALLOCATIONS = 4096 };
+
 static const char *property;
 static int seed;
 static uint64_t state;
-static void *allocations[1024];
+static void *allocations[MOST_ALLOCATIONS];
 static int allocation_count;
 
 void fail(const char *condition) {
@@ -34,7 +36,8 @@ double value_of(half bits) {
 
 void *allocate(size_t bytes) {
     void *memory;
-    REQUIRE(allocation_count < 1024 && !posix_memalign(&memory, CACHE_LINE, bytes), "no memory");
+    REQUIRE(allocation_count < MOST_ALLOCATIONS && !posix_memalign(&memory, CACHE_LINE, bytes),
+            "no memory");
     return allocations[allocation_count++] = memset(memory, 0xff, bytes);
 }
 

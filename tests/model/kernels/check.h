@@ -12,6 +12,14 @@ void check_matmul(const Kernels *kernels);
 void check_attention(const Kernels *kernels);
 void check_softmax(const Kernels *kernels);
 
+// A weight is scale * level - minimum.
+typedef struct {
+    double scale, level, minimum;
+} Weight;
+
+// Fills one of a file's superblocks, or one float, at random, and returns its weights.
+void random_weights(FormatId format, uint8_t *file, Weight *weights);
+
 #define REQUIRE(condition, ...)                                                                    \
     do {                                                                                           \
         if (!(condition)) fprintf(stderr, __VA_ARGS__), fail(#condition);                          \

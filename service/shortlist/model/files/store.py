@@ -1,9 +1,13 @@
-"""Shortlist's own cache of conversions and resolved references, and checks of files' hashes."""
+"""Shortlist's own cache of conversions, references and facts, and checks of files' hashes."""
 
 import hashlib
+import json
 import os
 import re
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -67,8 +71,8 @@ def convert_once(folder: Path, target: Path, label: str) -> None:
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             print(f"Converting to {target}, once.", file=sys.stderr)
-            with replacing(target, target.with_suffix(".partial")) as partial:
-                convert(folder, partial, label)
+            with replacing(target, target.with_suffix(".partial")) as unfinished:
+                convert(folder, unfinished, label)
 
 
 def _note(reference: HubReference) -> Path:
@@ -108,6 +112,30 @@ def check_if_cached(path: Path, sha256: str = "") -> None:
             f"{path.name} is damaged: it does not have the hash that the hub gave. "
             f"Delete {path.resolve()}, so that it can be downloaded again"
         )
+
+
+def known_hash(path: Path) -> str:
+    """The file's SHA-256, which is computed again only after the file has changed.
+
+    Any write moves a file's change time, and no program can set that time back.
+    """
+    stat = path.stat()
+    stamp = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    return remembered(["sha256", stamp], partial(file_hash, path))
+
+
+def remembered(question: object, find: Callable[[], str]) -> str:
+    """What `find` answered at an earlier start. A cache that cannot be used costs only time."""
+    note = _folder() / "facts" / f"{_digest(json.dumps(question))}.json"
+    with suppress(OSError, ValueError):
+        match json.loads(note.read_bytes()):
+            case {"version": 1, "answer": str(answer)}:
+                return answer
+    answer = find()
+    with suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(json.dumps({"version": 1, "question": question, "answer": answer}))
+    return answer
 
 
 def file_hash(path: Path, algorithm: str = "sha256", header: bytes = b"") -> str:

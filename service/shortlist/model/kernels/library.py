@@ -26,7 +26,7 @@ class Variant(ctypes.Structure):
 
     _fields_ = (
         ("_name", c_char_p),
-        ("_for_the_hook", c_void_p * 4),
+        ("_for_the_hook", c_void_p * 5),
         ("summarise", ctypes.PYFUNCTYPE(Summary, POINTER(LogitsView))),
         ("add_up", ctypes.PYFUNCTYPE(c_double, POINTER(LogitsView), c_float, c_float, c_void_p)),
         ("gather", ctypes.PYFUNCTYPE(c_int, POINTER(LogitsView), c_int, c_int, c_float, c_void_p)),

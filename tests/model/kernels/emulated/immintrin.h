@@ -29,6 +29,12 @@ static inline __m512i _mm512_cvtepi8_epi32(__m128i bytes) {
 }
 #endif
 
+#ifndef _mm512_cvtepu16_epi32
+static inline __m512i _mm512_cvtepu16_epi32(__m256i shorts) {
+    return LANE_BY_LANE(uint32_t, 16, simde__m256i_to_private(shorts).u16[i]);
+}
+#endif
+
 #ifndef _mm512_cvtepi32_ps
 static inline __m512 _mm512_cvtepi32_ps(__m512i integers) {
     return (__m512)LANE_BY_LANE(float, 16, (float)simde__m512i_to_private(integers).i32[i]);

@@ -7,10 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { TYPE_F32 = 0, TYPE_F16 = 1 };
+enum { TYPE_F32 = 0, TYPE_F16 = 1, MOST_TYPES = 64 };
 
 enum {
     OP_NONE = 0,
+    OP_MUL = 7,
     OP_MUL_MAT = 29,
     OP_MUL_MAT_ID = 30,
     OP_GET_ROWS = 40,
@@ -36,6 +37,21 @@ typedef struct Tensor {
     char name[64];
     void *extra; // For a backend's use. The CPU backend leaves it alone in mapped weights.
 } Tensor;
+
+// How ggml's CPU backend multiplies one type.
+typedef struct {
+    void (*from_float)(const float *from, void *to, int64_t length);
+    void (*vec_dot)(int length, float *sum, size_t, const void *weights, size_t, const void *input,
+                    size_t, int rows);
+    int vec_dot_type; // What the input must be converted to.
+} TypeTraits;
+
+// The functions that the hook calls. Python passes them in, so this library links to no ggml.
+typedef struct {
+    const char *(*buffer_name)(void *buffer);
+    const TypeTraits *(*traits)(int type);
+    size_t (*row_size)(int type, int64_t length);
+} Ggml;
 
 typedef void CustomOp(Tensor *node, int thread, int threads, void *argument);
 

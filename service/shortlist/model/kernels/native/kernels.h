@@ -4,46 +4,47 @@
 // tokens, the order of the cells or the number of threads. docs/kernels.md says why.
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "panels.h"
+#include "threads.h"
+#include "tiles.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
-// One of the threads that share an operation. A kernel never waits for another thread.
-typedef struct {
-    int index, count;
-} Thread;
-
-typedef struct {
-    int first, end;
-} Range;
-
-INLINE Range share_of(int items, Thread thread) {
-    return (Range){(int)((int64_t)items * thread.index / thread.count),
-                   (int)((int64_t)items * (thread.index + 1) / thread.count)};
-}
-
-// A block of one row's inputs, rounded to bytes.
-typedef struct {
-    int8_t codes[BLOCK];
-    float scale;
-    float sum;         // The sum of the codes, to multiply by the weights' minimum.
-    int32_t starts[2]; // What each group's integer sum starts at, to centre the weights' codes.
-    int32_t multipliers[4]; // Each quarter's scale, twice in 16 bits. See rounding.h.
+// A block of one row's inputs, as the weights' format needs it: rounded to bytes, or as it came.
+typedef union {
+    struct {
+        int8_t codes[BLOCK];
+        float scale;
+        int32_t starts[2]; // What each group's integer sum starts at, to centre the weights.
+        union {            // See rounding.h.
+            struct {
+                float sums[2]; // Each group's sum, to multiply by the weights' minimum.
+                float bias;
+            };
+            int32_t multipliers[4]; // Each quarter's scale, twice in 16 bits.
+        };
+    };
+    float values[FLOAT_BLOCK];
 } InputBlock;
 
-// output[row][o] = the sum over i of weights[o][i] * input[row][i]. Each batch token is a row.
+// output[row][o] = the sum over i of weights[the row's matrix][o][i] * input[row][i].
 typedef struct {
-    const Matrix *weights;
-    int rows;
-    const float *input;
-    size_t input_stride;
-    InputBlock *rounded; // Room for every block of every row, which the threads share.
+    const Weights *weights;
+    Rows rows;
+    const Tiling *tiling;
+    // These two are shared by the threads.
+    InputBlock *prepared; // Room for every block of every row.
+    Counter *counters;
     float *output;
 } Matmul;
+
+typedef uint64_t CellBits;
+
+// What attention needs of a mask. It is found once per step, and serves every layer with that mask.
+typedef struct {
+    CellBits *seen;  // [token][word]: the cells that each batch token sees.
+    bool *is_biased; // [token]: whether the mask adds anything to a visible cell's score.
+} Visibility;
+
+INLINE int words_for(int cells) { return (cells + 63) / 64; }
 
 // One vector per head, for each batch token or cell. The strides count elements.
 typedef struct {
@@ -57,6 +58,7 @@ typedef struct {
     Heads queries;      // Floats.
     Heads keys, values; // Halves. A cell that no batch token sees is never read.
     const half *mask;   // [token][cell]: minus infinity hides a cell.
+    Visibility visibility;
     float scale;
     float softcap;      // Unless 0, scores become softcap * tanh(score / softcap).
     float max_bias;     // Unless 0, ALiBi: each head multiplies the mask by its slope.
@@ -79,13 +81,15 @@ typedef struct {
     double mean, peak, total, allowed_peak, allowed_total;
 } Summary;
 
-// The algorithms, compiled for one instruction set.
+// The algorithms, compiled for one instruction set. None of them waits for another thread.
 typedef struct {
     const char *name;
-    // Every thread must have rounded before any multiplies. Both are NULL in a variant that cannot
+    // Every thread must have prepared before any multiplies. Both are NULL in a variant that cannot
     // multiply bytes.
-    void (*round_inputs)(const Matmul *, Thread);
+    void (*prepare_inputs)(const Matmul *, Thread);
     void (*multiply)(const Matmul *, Thread);
+    // Fills the visibility, which every thread must have done before any attends.
+    void (*read_mask)(const Attention *, Thread);
     // Each thread needs a scratch of its own, aligned to a cache line.
     size_t (*attention_scratch)(const Attention *);
     void (*attend)(const Attention *, Thread, void *scratch);

@@ -8,9 +8,10 @@
 const Kernels VARIANT = {
     .name = VARIANT_NAME,
 #ifdef STRIP
-    .round_inputs = round_inputs,
+    .prepare_inputs = prepare_inputs,
     .multiply = multiply,
 #endif
+    .read_mask = read_mask,
     .attention_scratch = attention_scratch,
     .attend = attend,
     .summarise = summarise,

@@ -23,7 +23,7 @@ typedef struct {
 
 INLINE void *carve(Scratch *scratch, void *memory, size_t bytes) {
     uintptr_t start = (uintptr_t)memory + scratch->bytes;
-    scratch->bytes += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    scratch->bytes += whole_lines(bytes);
     return (void *)start;
 }
 
@@ -43,8 +43,8 @@ static Scratch lay_out(const Attention *attention, void *memory) {
     const int queries = smaller(MAX_QUERIES, group_tokens * attention->heads);
     const int key_size = round_up(attention->key_size, WIDTH),
               value_size = round_up(attention->value_size, WIDTH);
-    Scratch s = {.tree.words = (attention->cells + 63) / 64, .batch.attention = attention};
-    s.tree.seen = carve(&s, memory, sizeof(CellBits) * s.tree.words * attention->tokens);
+    Scratch s = {.tree.words = words_for(attention->cells), .batch.attention = attention};
+    s.tree.seen = attention->visibility.seen;
     s.tree.shared = carve(&s, memory, sizeof(CellBits) * s.tree.words);
     s.tree.groups = carve(&s, memory, sizeof(Group) * attention->tokens);
     s.segments = carve(&s, memory, sizeof(Segment) * (1 + group_tokens));
@@ -159,7 +159,7 @@ INLINE void attend_sized(const Attention *attention, const Scratch *scratch, Gro
         const int seen = query->own->place + query->own->count;
         float *scores = row_of(batch.scores, q);
         if (attention->softcap) cap_scores(scores, seen, attention->softcap);
-        if (scratch->tree.is_biased) {
+        if (attention->visibility.is_biased[query->token]) {
             add_mask(attention, query->token, query->head, segments[0], scores);
             add_mask(attention, query->token, query->head, *query->own, scores);
         }

@@ -5,28 +5,37 @@
 #include "../simd/simd.h"
 
 enum {
-    TILE_ROWS = 64, // Few enough that a panel's sums and a block's inputs stay in L1.
     QUARTER = BLOCK / 4,
     FULL_MULTIPLIER = 64, // Stands for the scale of the block's largest quarter.
 };
 
-INLINE bool is_made_signed(Format format) { return SIGNED_WEIGHTS && format.bits == 8; }
+#define SMALLEST_INPUT 1e-30f // A block with none larger is rounded to zeros.
 
-// The offset that the integer sums subtract from each code. If it exceeds the format's zero, the
+INLINE bool is_made_signed(Format format) { return SIGNED_WEIGHTS && level_bits(format) == 8; }
+
+// The offset that the integer sums subtract from each level. If it exceeds the format's zero, the
 // minimum makes up the difference.
 INLINE int centre_of(Format format) {
-    return is_made_signed(format) ? 0 : format.bits > 4 ? 1 << (format.bits - 1) : format.zero;
-}
-
-// The rounded inputs are laid out as they are read: by tile, then block, then row.
-INLINE InputBlock *tile_inputs(const Matmul *matmul, int first_row) {
-    return matmul->rounded + (size_t)first_row * (matmul->weights->inputs / BLOCK);
+    if (is_made_signed(format)) return 0;
+    return level_bits(format) > 4 ? 1 << (level_bits(format) - 1) : format.zero;
 }
 
 // Where a pair of products could saturate, the scale must also fit the sum of each pair of inputs.
 // To win back the precision that this costs, each quarter of the block gets a scale of its own,
 // as a small multiplier that the instruction which widens the pairs applies for free.
-INLINE bool is_by_quarters(Format format) { return PAIRS_SATURATE && format.bits == 8; }
+INLINE bool is_by_quarters(Format format) { return PAIRS_SATURATE && level_bits(format) == 8; }
+
+// Whether a block's scale is a power of two, which costs the inputs half a bit on average and saves
+// the matmul a multiplication per block. The integer sum then starts at the bits of a float, the
+// bias, whose last place is worth that scale. As a float, the sum is the bias plus the scaled sum.
+//
+// This is only for formats with superblocks. For those llama.cpp has a single scale per 256 inputs,
+// which loses far more.
+INLINE bool is_binary(Format format) {
+    return !PAIRS_SATURATE && blocks_per_superblock(format) > 1;
+}
+
+_Static_assert(!PAIRS_SATURATE || LANES <= QUARTER, "a vector must lie within a quarter");
 
 // A lane for each input of a step, or for each quarter of a block.
 typedef uint32_t FourWords __attribute__((vector_size(16)));
@@ -54,58 +63,51 @@ INLINE FourFloats choose_scales(Format format, const float *inputs, InputBlock *
     }
     const float top =
         float_of(larger(larger(largest[0], largest[1]), larger(largest[2], largest[3])));
+    if (is_binary(format)) {
+        block->scale = float_of(bits_of(top * (2 / 127.49f)) & 0x7f800000);
+        block->bias = block->scale * ROUNDER;
+        return (FourFloats){0} + (top > SMALLEST_INPUT ? 1 / block->scale : 0);
+    }
     const float full = is_by_quarters(format) ? FULL_MULTIPLIER : 1;
-    const float inverse = top > 1e-30f ? full / top : 0;
+    const float inverse = top > SMALLEST_INPUT ? full / top : 0;
     // Rounded up, so that no code passes 127.
     FourFloats multipliers = (FourFloats)largest * inverse + 0.5001f + ROUNDER;
     if (!is_by_quarters(format)) multipliers = (FourFloats){1, 1, 1, 1} + ROUNDER;
     FourWords doubled = ((FourWords)multipliers & 0xffff) * 0x10001;
-    memcpy(block->multipliers, &doubled, sizeof doubled);
+    if (is_by_quarters(format)) memcpy(block->multipliers, &doubled, sizeof doubled);
     block->scale = top * (1 / (127 * full));
     return 127 * inverse / (multipliers - ROUNDER);
 }
 
-INLINE void round_block(Format format, const float *restrict inputs, InputBlock *restrict block) {
-    const FourFloats factors = choose_scales(format, inputs, block);
-    union {
-        uint32_t codes[BLOCK];
-        FourWords steps[STEPS];
-    } wide;
+// The sums of every fourth lane.
+INLINE FourWords fold(vword vector) {
+    FourWords parts[LANES / 4], sums = {0};
+    memcpy(parts, &vector, sizeof parts);
     UNROLLED
-    for (int q = 0; q < 4; q++) {
-        typedef float Quarter __attribute__((vector_size(32)));
-        Quarter quarter;
-        memcpy(&quarter, inputs + q * QUARTER, sizeof quarter);
-        quarter = quarter * factors[q] + ROUNDER;
-        memcpy(wide.codes + q * QUARTER, &quarter, sizeof quarter);
-    }
-    for (int i = 0; i < BLOCK; i++) wide.codes[i] -= bits_of(ROUNDER);
-    for (int i = 0; i < BLOCK; i++) block->codes[i] = (int8_t)wide.codes[i];
-    const int steps = STEPS / format.groups;
-    UNROLLED
-    for (int group = 0; group < format.groups; group++) {
-        FourWords sums = {0};
-        UNROLLED
-        for (int step = group * steps; step < (group + 1) * steps; step += 2)
-            sums += (wide.steps[step] + wide.steps[step + 1]) *
-                    (uint32_t)(block->multipliers[step / 2] & 0xffff);
-        if (format.has_minimum)
-            block->sum = (float)(int32_t)(sums[0] + sums[1] + sums[2] + sums[3]);
-        sums *= (uint32_t)-centre_of(format);
-        block->starts[group] =
-            (int32_t)start_dots(sums[0] + sums[1], sums[2] + sums[3], format.bits);
-    }
+    for (int i = 0; i < LANES / 4; i++) sums += parts[i];
+    return sums;
 }
 
-INLINE void round_inputs_for(Format format, const Matmul *matmul, Thread thread) {
-    Range blocks = share_of(matmul->weights->inputs / BLOCK, thread);
-    for (int first_row = 0; first_row < matmul->rows; first_row += TILE_ROWS) {
-        int rows = smaller(TILE_ROWS, matmul->rows - first_row);
-        InputBlock *tile = tile_inputs(matmul, first_row);
-        for (int row = 0; row < rows; row++) {
-            const float *inputs = matmul->input + (first_row + row) * matmul->input_stride;
-            for (int block = blocks.first; block < blocks.end; block++)
-                round_block(format, inputs + block * BLOCK, &tile[block * rows + row]);
+INLINE void round_block(Format format, const float *restrict inputs, InputBlock *restrict block) {
+    const FourFloats factors = choose_scales(format, inputs, block);
+    const int length = BLOCK / format.groups;
+    UNROLLED
+    for (int group = 0; group < format.groups; group++) {
+        vword lanes = {0};
+        UNROLLED
+        for (int i = group * length; i < (group + 1) * length; i += LANES) {
+            const int quarter = is_by_quarters(format) ? i / QUARTER : 0;
+            const vword codes =
+                (vword)(load(inputs + i) * factors[quarter] + ROUNDER) - bits_of(ROUNDER);
+            store_bytes(block->codes + i, (vint)codes);
+            lanes += codes * (is_by_quarters(format) ? block->multipliers[quarter] & 0xffffu : 1);
         }
+        FourWords sums = fold(lanes);
+        if (format.has_minimum)
+            block->sums[group] = (float)(int32_t)(sums[0] + sums[1] + sums[2] + sums[3]) *
+                                 (is_binary(format) ? block->scale : 1);
+        sums *= (uint32_t)-centre_of(format);
+        const uint32_t start = start_dots(sums[0] + sums[1], sums[2] + sums[3], level_bits(format));
+        block->starts[group] = (int32_t)(start + (is_binary(format) ? bits_of(block->bias) : 0));
     }
 }

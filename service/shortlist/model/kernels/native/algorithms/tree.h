@@ -13,8 +13,6 @@ enum {
 
 static const int16_t HIDDEN = (int16_t)0xfc00; // Minus infinity.
 
-typedef uint64_t CellBits;
-
 // Adjacent batch tokens that share cells.
 typedef struct {
     int first_token, tokens;
@@ -22,13 +20,12 @@ typedef struct {
 } Group;
 
 typedef struct {
-    int words;        // Words per set of cells.
-    CellBits *seen;   // The cells that each batch token sees.
-    CellBits *shared; // The cells that the current group shares.
+    int words;            // Words per set of cells.
+    const CellBits *seen; // The cells that each batch token sees.
+    CellBits *shared;     // The cells that the current group shares.
     Group *groups;
     int group_count;
     int64_t cost;
-    bool is_biased; // Whether the mask adds anything to a visible cell's score.
 } Tree;
 
 // Queries that all see the same cells.
@@ -48,22 +45,25 @@ INLINE int max_tokens_per_group(const Attention *attention) {
     return smaller(attention->tokens, tokens ? tokens : 1);
 }
 
-INLINE CellBits *seen_by(const Tree *tree, int token) {
+INLINE const CellBits *seen_by(const Tree *tree, int token) {
     return tree->seen + (size_t)token * tree->words;
 }
 
-static void read_mask(const Attention *attention, Tree *tree) {
-    memset(tree->seen, 0, (size_t)attention->tokens * tree->words * sizeof(CellBits));
-    tree->is_biased = false;
-    for (int token = 0; token < attention->tokens; token++) {
+static void read_mask(const Attention *attention, Thread thread) {
+    const int words = words_for(attention->cells);
+    const Range tokens = share_of(attention->tokens, thread);
+    for (int token = tokens.first; token < tokens.end; token++) {
         const half *mask = attention->mask + (size_t)token * attention->cells;
+        CellBits *row = attention->visibility.seen + (size_t)token * words, biased = 0;
+        memset(row, 0, words * sizeof *row);
         for (int cell = 0; cell < attention->cells; cell += HALF_LANES) {
             int count = smaller(HALF_LANES, attention->cells - cell);
             vhalf halves = load_some_halves(mask + cell, count);
             CellBits seen = ~equal_bits(halves, HIDDEN) & (((CellBits)1 << count) - 1);
-            tree->is_biased |= (seen & ~equal_bits(halves, 0)) != 0;
-            seen_by(tree, token)[cell / 64] |= seen << cell % 64;
+            biased |= seen & ~equal_bits(halves, 0);
+            row[cell / 64] |= seen << cell % 64;
         }
+        attention->visibility.is_biased[token] = biased;
     }
 }
 
@@ -93,7 +93,6 @@ static Group gather_group(const Attention *attention, Tree *tree, int first_toke
 }
 
 static void find_groups(const Attention *attention, Tree *tree) {
-    read_mask(attention, tree);
     tree->group_count = 0;
     tree->cost = 0;
     for (int token = 0; token < attention->tokens;) {

@@ -43,8 +43,23 @@ INLINE uint32_t equal_bits(vhalf halves, int16_t value) {
     return (uint32_t)_mm_movemask_epi8(_mm_packs_epi16(low, high));
 }
 
-INLINE vfloat load_bytes(const int8_t *address) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)address)));
+INLINE vint load_bytes(const int8_t *address) {
+    return (vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)address));
+}
+
+INLINE void store_bytes(int8_t *address, vint values) {
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
+                                     _mm256_extracti128_si256((__m256i)values, 1));
+    _mm_storel_epi64((void *)address, _mm_packs_epi16(shorts, shorts));
+}
+
+INLINE vword load_shorts(const uint16_t *address) {
+    return (vword)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)address));
+}
+
+INLINE vword look_up(const uint8_t *table, vword codes) {
+    __m256i tables = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (vword)_mm256_shuffle_epi8(tables, (__m256i)codes);
 }
 
 // The only byte multiply adds its products in pairs, and saturates at 16 bits. Narrow weights stay

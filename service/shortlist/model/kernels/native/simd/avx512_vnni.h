@@ -7,7 +7,7 @@
 #define TILE_QUERIES 12
 #define FUSED true
 #define STRIP 2
-#define STRIP_ROWS 4 // An unpacked block stays in 20 registers beside them.
+#define STRIP_ROWS 5 // An unpacked block stays in registers beside them.
 #define SIGNED_WEIGHTS false
 #define PAIRS_SATURATE false
 
@@ -44,8 +44,21 @@ INLINE uint32_t equal_bits(vhalf halves, int16_t value) {
     return _mm512_cmpeq_epi16_mask((__m512i)halves, _mm512_set1_epi16(value));
 }
 
-INLINE vfloat load_bytes(const int8_t *address) {
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)address)));
+INLINE vint load_bytes(const int8_t *address) {
+    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)address));
+}
+
+INLINE void store_bytes(int8_t *address, vint values) {
+    _mm_storeu_si128((void *)address, _mm512_cvtsepi32_epi8((__m512i)values));
+}
+
+INLINE vword load_shorts(const uint16_t *address) {
+    return (vword)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)address));
+}
+
+INLINE vword look_up(const uint8_t *table, vword codes) {
+    __m512i tables = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vword)_mm512_shuffle_epi8(tables, (__m512i)codes);
 }
 
 INLINE vint dot(vint sums, vword weights, const int8_t *inputs, int step, UNUSED int32_t multiplier,

@@ -33,9 +33,21 @@ INLINE uint32_t equal_bits(vhalf halves, int16_t value) {
     return (uint32_t)vaddvq_s16((halves == value) & (vhalf){1, 2, 4, 8, 16, 32, 64, 128});
 }
 
-INLINE vfloat load_bytes(const int8_t *address) {
+INLINE vint load_bytes(const int8_t *address) {
     int8x8_t bytes = vreinterpret_s8_s32(vdup_n_s32(load_word(address)));
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
+    return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
+}
+
+INLINE void store_bytes(int8_t *address, vint values) {
+    const int16x4_t shorts = vmovn_s32(values);
+    const int8x8_t bytes = vmovn_s16(vcombine_s16(shorts, shorts));
+    memcpy(address, &bytes, LANES);
+}
+
+INLINE vword load_shorts(const uint16_t *address) { return vmovl_u16(vld1_u16(address)); }
+
+INLINE vword look_up(const uint8_t *table, vword codes) {
+    return (vword)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes);
 }
 
 INLINE vint dot(vint sums, vword weights, const int8_t *inputs, int step, UNUSED int32_t multiplier,

@@ -17,7 +17,10 @@
 //   SIGNED_WEIGHTS               Whether dot takes 8-bit weights signed.
 //   PAIRS_SATURATE               Whether, against 8-bit weights, each pair of inputs must add up to
 //                                no more than 128 in magnitude.
-//   load_bytes(address)          LANES signed bytes, as floats.
+//   load_bytes(address)          LANES signed bytes, as integers.
+//   store_bytes(address, values) The reverse, for values that fit.
+//   load_shorts(address)         LANES unsigned 16-bit numbers, as words.
+//   look_up(table, codes)        For each byte, which is under 16, that byte of the table.
 //   dot(sums, weights, inputs, step, multiplier, bits)
 //                                Adds to each lane its four weights times the step's inputs, and
 //                                where pairs saturate, times the multiplier.
@@ -27,20 +30,6 @@
 #pragma once
 
 #include SIMD_LAYER
-
-#ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 32")
-#endif
-
-INLINE uint32_t bits_of(float value) { return (uint32_t)load_word(&value); }
-
-INLINE float float_of(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 INLINE vfloat splat(float value) { return value - (vfloat){0}; }
 
@@ -99,7 +88,3 @@ INLINE vfloat exponential(vfloat x) {
     for (int term = 1; term < 7; term++) sum = multiply_add(sum, rest, splat(taylor[term]));
     return sum * (vfloat)(((vword)rounded + 127) << 23);
 }
-
-INLINE int smaller(int a, int b) { return a < b ? a : b; }
-INLINE int larger(int a, int b) { return a > b ? a : b; }
-INLINE int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }

@@ -2,11 +2,7 @@
 // lane, a comparison gives all ones or zero, and a cast keeps the bits.
 #pragma once
 
-#include <string.h>
-
-#include "../formats.h"
-
-#define UNUSED __attribute__((unused))
+#include "../scalars.h"
 
 enum { HALF_LANES = 2 * LANES };
 
@@ -14,9 +10,3 @@ typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
 typedef int16_t vhalf __attribute__((vector_size(4 * LANES))); // The bits of halves.
-
-INLINE int32_t load_word(const void *address) {
-    int32_t word;
-    memcpy(&word, address, sizeof word);
-    return word;
-}
