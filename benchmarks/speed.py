@@ -5,7 +5,7 @@ threads, each through its socket.
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -61,26 +61,34 @@ class Work:
     is_cold: bool = False
 
 
+def essay(number: int) -> Messages:
+    topic = _ESSAYS[number % len(_ESSAYS)]
+    return chat("You are a writer.", [], f"Write {500 + number} words about {topic}.")
+
+
+def behind(prompt: Prompt, sentences: int, *, versions: int = 1) -> Prompt:
+    """Puts ten tokens a sentence in front, which the calls with one version have in common."""
+
+    def longer(number: int) -> Messages:
+        messages, version = prompt(number), number % versions
+        start = f"{version}. {filler(sentences, version)}"
+        messages[0]["content"] = f"{start}\n\n{messages[0]['content']}"
+        return messages
+
+    return longer
+
+
+def cold_prompt(name: str, sentences: int) -> Work:
+    """It ends at the first token."""
+    prompt = behind(essay, sentences, versions=_ALWAYS_NEW)
+    return Work(name, prompt, n=1, peer_n=1, calls=1, max_tokens=1, is_cold=True)
+
+
 def all_work() -> dict[str, Work]:
     task = SlotFilling("AddToPlaylist")
 
     def extraction(number: int) -> Messages:
         return task.messages(task.items[number].text)
-
-    def essay(number: int) -> Messages:
-        topic = _ESSAYS[number % len(_ESSAYS)]
-        return chat("You are a writer.", [], f"Write {500 + number} words about {topic}.")
-
-    def behind(prompt: Prompt, sentences: int, *, versions: int = 1) -> Prompt:
-        """Puts ten tokens a sentence in front, which the calls with one version have in common."""
-
-        def longer(number: int) -> Messages:
-            messages, version = prompt(number), number % versions
-            start = f"{version}. {filler(sentences, version)}"
-            messages[0]["content"] = f"{start}\n\n{messages[0]['content']}"
-            return messages
-
-        return longer
 
     extract = partial(Work, prompt=extraction, n=8, peer_n=8, calls=6, schema=task.schema())
     write = partial(Work, prompt=essay, n=8, peer_n=8, calls=1, max_tokens=64)
@@ -112,13 +120,7 @@ def all_work() -> dict[str, Work]:
         "one": write_one("Free text, n=1, behind 450 tokens", prompt=behind(essay, 42), calls=2),
         "one-long": write_one("The same behind 4,000", prompt=behind(essay, 397), tokens=4352),
         "large": write("1.7B Q4_K_M: free text, n=8", model=large),
-        "large-cold": write_one(
-            "1.7B Q4_K_M: a cold 450-token prompt",
-            prompt=behind(essay, 42, versions=_ALWAYS_NEW),
-            max_tokens=1,
-            model=large,
-            is_cold=True,
-        ),
+        "large-cold": replace(cold_prompt("1.7B Q4_K_M: a cold 450-token prompt", 42), model=large),
     }
 
 
@@ -251,9 +253,9 @@ def compare_with_commit(work: Work, threads: int, repeats: int, commit: str) -> 
         ]
 
 
-def main() -> None:
-    work = all_work()
-    parser = argparse.ArgumentParser(description=__doc__)
+def run(description: str, work: Mapping[str, Callable[[], Work]]) -> None:
+    """The command, for any table of rows."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(work)}")
     parser.add_argument("--threads", type=int, default=psutil.cpu_count())
     parser.add_argument("--repeats", type=int, default=5)
@@ -261,7 +263,7 @@ def main() -> None:
     rival.add_argument("--peer", help="llama-server's options, to skip the search for the fastest")
     rival.add_argument("--against", metavar="COMMIT", help="time a commit in place of llama-server")
     args = parser.parse_args()
-    chosen = [work[row] for row in args.rows or work]
+    chosen = [work[row]() for row in args.rows or work]
     print_machine()
     if commit := args.against:
         print_table(
@@ -276,4 +278,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, {row: partial(replace, work) for row, work in all_work().items()})

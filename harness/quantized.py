@@ -9,6 +9,8 @@ from harness.servers import ROOT
 from shortlist.model.backend import native_log
 from shortlist.model.files.locate import locate
 
+MODELS = ROOT / "build/models"
+
 
 def quantize(source: Path, kind: str, target: Path, *, pure: bool = False) -> Path:
     """`kind` is a file type such as Q4_K_M or ALL_F32. With `pure`, it mixes no other format in."""
@@ -28,7 +30,7 @@ def model_file(reference: str, kind: str | None) -> Path:
     source = locate(reference)
     if kind is None:
         return source
-    target = ROOT / "build/models" / f"{source.stem.removesuffix('-Q8_0')}-{kind}.gguf"
+    target = MODELS / f"{source.stem.removesuffix('-Q8_0')}-{kind}.gguf"
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         quantize(source, kind, target.with_suffix(".part")).rename(target)

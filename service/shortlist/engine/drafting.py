@@ -80,6 +80,7 @@ class Passage:
         self._starts = [0]
         self._vocabulary = vocabulary
         self._literals_found = self._searched = 0
+        self._next_tokens: dict[tuple[int, bool], int | None] = {}
 
     def extend(self, tokens: Sequence[int]) -> None:
         pieces = _pieces(tokens, self._vocabulary)
@@ -109,9 +110,15 @@ class Passage:
 
     def token_after(self, suffix: bytes, end: int) -> int | None:
         """The token that would continue a copy of the text up to the offset `end`."""
+        key = end, suffix.islower() and not self._text[end - len(suffix) : end].islower()
+        if key not in self._next_tokens:
+            self._next_tokens[key] = self._token_at(*key)
+        return self._next_tokens[key]
+
+    def _token_at(self, end: int, is_lowered: bool) -> int | None:
         place = bisect_left(self._starts, end + 1)
         rest = bytes(self._text[end : self._starts[place]])
-        if suffix.islower() and not self._text[end - len(suffix) : end].islower():
+        if is_lowered:
             rest = rest.lower()
         if rest == _pieces([token := self._tokens[place - 1]], self._vocabulary)[0]:
             return token

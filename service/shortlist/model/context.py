@@ -80,7 +80,7 @@ class Context:
             raise SetupError("this model cannot generate text: it keeps no state between tokens")
         self._memory = memory
         self._batch = llama.llama_batch_init(_BATCH, 0, 1)
-        self._vocabulary_size = len(weights.vocabulary.pieces)
+        self._row = ctypes.c_float * len(weights.vocabulary.pieces)
         self.lengths = defaultdict[int, int](int)
         """The tokens in each sequence."""
 
@@ -120,7 +120,7 @@ class Context:
                 self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
             raise
         llama.llama_synchronize(self._pointer)  # A GPU is still at work, and the step is timed.
-        logits = [self._logits(each) for each in wanted]
+        logits = self._logits(wanted)
         seconds = time.perf_counter() - started
         self._timer.note(index, seconds)
         self._crowding.after_decode(seconds)
@@ -177,9 +177,10 @@ class Context:
             failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
             raise failure(f"llama_decode returned {status}: {native_log.cause()}")
 
-    def _logits(self, index: int) -> Logits:
-        pointer = llama.llama_get_logits_ith(self._pointer, index)
-        return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
+    def _logits(self, indexes: Sequence[int]) -> list[Logits]:
+        pointers = (llama.llama_get_logits_ith(self._pointer, index) for index in indexes)
+        addresses = (ctypes.addressof(pointer.contents) for pointer in pointers)
+        return [np.frombuffer(self._row.from_address(each), np.float32) for each in addresses]
 
 
 class KernelContext(Context):

@@ -7,12 +7,13 @@ token, and only a process can be stopped. kbnf also holds the GIL while it works
 import ctypes
 import os
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from hashlib import blake2b
 from itertools import count
 from typing import NamedTuple, Self
 from weakref import WeakSet
@@ -30,6 +31,7 @@ START = 0
 _matchers: dict[int, Matcher] = {}
 """In a mask worker, its matchers by number."""
 _MOST_GROWTH_BYTES = 32 << 20
+_REMEMBERED_STEPS = 128
 _current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
 
 
@@ -136,6 +138,12 @@ class _History(NamedTuple):
     length: int = 0
     token: int = -1
     earlier: "_History | None" = None
+    digest: bytes = b""
+    """Of all the tokens."""
+
+    def then(self, token: int) -> "_History":
+        digest = blake2b(self.digest + token.to_bytes(4), digest_size=16).digest()
+        return _History(self.length + 1, token, self, digest)
 
     def since(self, start: int) -> tuple[int, ...]:
         tokens, link = [], self
@@ -171,26 +179,45 @@ class MaskWorker:
         self._lock = threading.Lock()
         self._numbers = count(START + 1)
         self._forgotten: deque[int] = deque()
+        self._results = OrderedDict[tuple[bytes, bool], StepResult]()
+        """The latest steps. A draw repeats a right guess's step, and most answers start alike."""
+        self._largest_mask = 0
 
     @property
     def size(self) -> int:
-        """The bytes of memory that only this process holds."""
-        return self._worker.size
+        """The bytes of memory that only this process holds, and that its results hold here."""
+        return self._worker.size + len(self._results) * self._largest_mask
 
     @property
     def is_spent(self) -> bool:
         """Whether the process has ended, or grown too much to be kept in a cache."""
-        return self._first_worker.has_ended or self.size > self._first_size + _MOST_GROWTH_BYTES
+        growth = self._worker.size - self._first_size
+        return self._first_worker.has_ended or growth > _MOST_GROWTH_BYTES
 
     def step(
         self, origin: _Position | None, history: _History, *, past_forced: bool
-    ) -> tuple[_Position, StepResult]:
-        """Moves from `origin` to the end of `history`, which also lets a new process catch up."""
+    ) -> tuple[_Position | None, StepResult]:
+        """Moves from `origin` to the end of `history`, which also lets a new process catch up.
+
+        If the result is known, the process is not asked, and the position stays at `origin`.
+        """
+        key, position = (history.digest, past_forced), origin
         with self._lock:
-            if not self._worker.is_closed:  # An idle worker may have been killed unnoticed.
-                with suppress(WorkerLost):
-                    return self._step(origin, history, past_forced)
-            return self._step(origin, history, past_forced)
+            if not (result := self._results.pop(key, None)):
+                position, result = self._step_or_retry(origin, history, past_forced)
+            self._results[key] = result
+            self._largest_mask = max(self._largest_mask, len(result.allowed))
+            if len(self._results) > _REMEMBERED_STEPS:
+                self._results.popitem(last=False)
+        return position, result
+
+    def _step_or_retry(
+        self, origin: _Position | None, history: _History, past_forced: bool
+    ) -> tuple[_Position, StepResult]:
+        if not self._worker.is_closed:  # An idle worker may have been killed unnoticed.
+            with suppress(WorkerLost):
+                return self._step(origin, history, past_forced)
+        return self._step(origin, history, past_forced)
 
     def _step(
         self, origin: _Position | None, history: _History, past_forced: bool
@@ -234,6 +261,8 @@ class RemoteMatcher:
         self._history = _History()
         self._position: _Position | None = None
         self._result: StepResult | None = None
+        self._result_at = 0
+        """The length of the history, with the forced tokens, after which the result holds."""
 
     def allowed(self) -> bytes:
         assert not self._is_behind
@@ -248,28 +277,29 @@ class RemoteMatcher:
     def advance(self, token: int) -> None:
         if not self._is_behind:
             self._result = None
-        self._history = _History(self._history.length + 1, token, self._history)
+        self._history = self._history.then(token)
 
     def is_complete(self) -> bool:
         return not self._is_behind and (self._result or self._step(past_forced=False)).is_complete
 
     def copy(self) -> Self:
         twin = type(self)(self._worker)
-        twin._history, twin._result = self._history, self._result
+        twin._history, twin._result, twin._result_at = self._history, self._result, self._result_at
         if self._position:
             twin._hold(self._position)
         return twin
 
     @property
     def _is_behind(self) -> bool:
-        """Whether the mask worker has moved past forced tokens that this matcher has not."""
-        return self._position is not None and self._history.length < self._position.length
+        """Whether the latest step moved past forced tokens that this matcher has not."""
+        return self._history.length < self._result_at
 
     def _step(self, *, past_forced: bool) -> StepResult:
         assert not self._is_behind
         position, result = self._worker.step(self._position, self._history, past_forced=past_forced)
-        self._hold(position)
-        self._result = result
+        if position:
+            self._hold(position)
+        self._result, self._result_at = result, self._history.length + len(result.forced)
         return result
 
     def _hold(self, position: _Position) -> None:

@@ -31,12 +31,6 @@ INLINE vint allowed_lanes(const Logits *logits, int token) {
     return (load_words(bits) & word) != 0;
 }
 
-INLINE double sum_of_lanes(vfloat vector) {
-    double sum = 0;
-    for (int lane = 0; lane < LANES; lane++) sum += vector[lane];
-    return sum;
-}
-
 INLINE vfloat weights_of(vfloat exponents) {
     vfloat weights = exponential(maximum(splat(LOWEST_EXPONENT), exponents));
     return (vfloat)((vint)weights & ~(exponents < LOWEST_EXPONENT));

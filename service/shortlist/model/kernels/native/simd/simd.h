@@ -64,11 +64,26 @@ INLINE void store_as_floats(float *address, vhalf vector) {
 
 INLINE vfloat to_floats(vint integers) { return __builtin_convertvector(integers, vfloat); }
 
+// The compiler makes one shuffle of this.
+INLINE vfloat swap_lanes(vfloat vector, int distance) {
+    vfloat swapped = vector;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++) swapped[lane] = vector[lane ^ distance];
+    return swapped;
+}
+
+// Halves the lanes until one is left, which takes far fewer steps than going through them.
 INLINE float largest_lane(vfloat vector) {
-    float largest = vector[0];
-    for (int lane = 1; lane < LANES; lane++)
-        largest = vector[lane] > largest ? vector[lane] : largest;
-    return largest;
+    UNROLLED
+    for (int distance = LANES / 2; distance; distance /= 2)
+        vector = maximum(swap_lanes(vector, distance), vector);
+    return vector[0];
+}
+
+INLINE float sum_of_lanes(vfloat vector) {
+    UNROLLED
+    for (int distance = LANES / 2; distance; distance /= 2) vector += swap_lanes(vector, distance);
+    return vector[0];
 }
 
 // Adding this to a float of less than 2^22 rounds it to an integer, and leaves that in its low
