@@ -48,7 +48,7 @@ lint: .venv/installed-dev
 	@scripts/require.sh node npm go
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $$(find $(KERNELS) tests \( -name '*.[ch]' -o -name '*.cpp' \) -not -path '*/node_modules/*')
+	$(BIN)/clang-format --dry-run --Werror $$(find $(KERNELS) benchmarks tests \( -name '*.[ch]' -o -name '*.cpp' \) -not -path '*/node_modules/*')
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_stubs.py --check
@@ -65,7 +65,7 @@ bench: .venv/installed-dev build/peer/bin/llama-server
 	for name in scaling speed drafting fairness sharing shortlisting long_answers; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench
-	for name in accuracy memory vocabulary schemas setup_costs quality judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in formats limits exactness starting accuracy memory vocabulary schemas setup_costs quality judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The source of the llama.cpp that is installed, so that both servers run the same kernels.
 $(LLAMA)/PKG-INFO: | .venv/installed-dev

@@ -9,18 +9,23 @@ from benchmarks.datasets import word_problems
 from benchmarks.report import print_machine, print_table
 from harness.divergence import SCORED, logprobs, mean_kl
 from harness.quantized import quantize
-from harness.servers import LARGE_MODEL, MODEL
+from harness.servers import GRANITE, LARGE_MODEL, MODEL
 from shortlist.model.files.locate import locate
 from shortlist.model.weights import Weights
 
 # The K formats need rows that are a multiple of 256, which the smaller model's are not.
 _FORMATS = {
-    "Q8_0": (MODEL, "Q8_0"),
-    "Q4_0": (MODEL, "Q4_0"),
-    "Q5_0": (MODEL, "Q5_0"),
+    **{name: (MODEL, name) for name in ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL")},
+    "MXFP4": (MODEL, "MXFP4_MOE"),
+    "F16": (MODEL, "F16"),
+    "BF16": (MODEL, "BF16"),
+    "Q2_K": (LARGE_MODEL, "Q2_K"),
+    "Q3_K": (LARGE_MODEL, "Q3_K_S"),
     "Q4_K": (LARGE_MODEL, "Q4_K_S"),
     "Q5_K": (LARGE_MODEL, "Q5_K_S"),
     "Q6_K": (LARGE_MODEL, "Q6_K"),
+    "IQ4_XS": (LARGE_MODEL, "IQ4_XS"),
+    "Q4_K, with experts": (GRANITE.partition(":Q")[0], "Q4_K_S"),
 }
 _SHORT = 128
 
@@ -35,10 +40,10 @@ def compare(name: str, length: int) -> list[object]:
         path = quantize(source, kind, Path(folder, "model.gguf"), pure=True)
         truth = logprobs(quantize(path, "ALL_F32", Path(folder, "f32.gguf")), prompts, ours=False)
         results = [logprobs(path, prompts, ours=ours) for ours in (False, True)]
-    row: list[object] = [name, reference.split("-")[1]]
+    row: list[object] = [name, reference.rpartition("/")[2]]
     for part in (slice(-1), slice(-1, None)):
         stock, own = (mean_kl(truth[part], result[part]) for result in results)
-        row += [f"{own:.4f} / {stock:.4f}", f"{own / stock:.2f}"]
+        row += [f"{own:.2g} / {stock:.2g}", f"{own / stock:.2f}"]
     return row
 
 

@@ -22,25 +22,25 @@ QWEN3_30B = Shape(2048, 32, 4, 128, _LAYERS, expansion=768 / 2048, experts=128, 
 GPT_OSS_20B = Shape(2880, 64, 8, 64, _LAYERS, expansion=1, experts=32, chosen_experts=4)
 
 
-def random_layers(family: str, shape: Shape, experts: Format, kind: str | None) -> str:
-    """Writes the file once. A small vocabulary keeps the output matrix in scale with few layers."""
-    if not (target := MODELS / f"random-{family}.gguf").exists():
+def write_random(path: Path, family: str, shape: Shape, matrices: Format, experts: Format) -> Path:
+    """A small vocabulary keeps the output matrix in scale with a few layers."""
+    blueprint = FAMILIES[family](shape)
+    writer = gguf.GGUFWriter(path, blueprint.architecture)
+    writer.add_chat_template("chatml")
+    tokens = add_vocabulary(writer, "llama-spm")
+    add_random_model(
+        writer, blueprint, shape, tokens=tokens, context=32_768, matrices=matrices, experts=experts
+    )
+    finish(writer)
+    return path
+
+
+def random_layers(family: str, shape: Shape, experts: Format, kind: str = "") -> str:
+    """The other matrices are Q8_0, unless all is then quantized to `kind`. It is made once."""
+    if not (target := MODELS / f"random-{family}-{kind or experts.name}.gguf").exists():
         MODELS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=MODELS) as folder:
-            blueprint, path = FAMILIES[family](shape), Path(folder, "source.gguf")
-            writer = gguf.GGUFWriter(path, blueprint.architecture)
-            writer.add_chat_template("chatml")
-            tokens = add_vocabulary(writer, "llama-spm")
-            add_random_model(
-                writer,
-                blueprint,
-                shape,
-                tokens=tokens,
-                context=32_768,
-                matrices=Format.Q8_0,
-                experts=experts,
-            )
-            finish(writer)
+            path = write_random(Path(folder, "source.gguf"), family, shape, Format.Q8_0, experts)
             (quantize(path, kind, path.with_stem(kind)) if kind else path).rename(target)
     return str(target)
 
@@ -55,7 +55,8 @@ def all_work() -> dict[str, Callable[[], Work]]:
         "cold": speed.cold_prompt("a cold 600-token prompt", sentences=56),
     }
     qwen = partial(random_layers, "qwen3moe", QWEN3_30B, Format.Q8_0, "Q4_K_M")
-    gpt_oss = partial(random_layers, "gpt-oss", GPT_OSS_20B, Format.MXFP4, None)
+    gpt_oss = partial(random_layers, "gpt-oss", GPT_OSS_20B, Format.MXFP4)
+    iq3 = partial(random_layers, "qwen3moe", QWEN3_30B, Format.IQ3_S)
     models: dict[str, tuple[str, Callable[[], str], str | None, str]] = {
         "granite": ("Granite 3.1 1B-A400M Q4_K_M", lambda: GRANITE, None, "1 8 20 cold"),
         "smollm3": ("SmolLM3-3B Q4_K_M", lambda: SMOLLM3, None, "1 8 20 cold"),
@@ -65,6 +66,7 @@ def all_work() -> dict[str, Callable[[], Work]]:
         "bf16": ("360M BF16", lambda: MODEL, "BF16", "1 8 cold"),
         "qwen": ("Qwen3-30B-A3B's layers, Q4_K_M", qwen, None, "1 8"),
         "gpt-oss": ("gpt-oss-20b's layers, MXFP4", gpt_oss, None, "1 8"),
+        "iq3": ("Qwen3-30B-A3B's layers, IQ3_S experts", iq3, None, "1 8 cold"),
     }
 
     def work(model: str, kind: str) -> Work:

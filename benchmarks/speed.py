@@ -220,10 +220,14 @@ def race(
         numbers = [next(fresh) for _ in range(work.calls)]
         for call in (ours, theirs) if repeat % 2 else (theirs, ours):
             times[call].append(seconds_a_call(call, work, numbers))
-    ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
+    return summary(times[ours], times[theirs], digits)
+
+
+def summary(ours: Sequence[float], theirs: Sequence[float], digits: int = 2) -> list[str]:
+    ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
     return [
-        f"{median(times[ours]):.{digits}f}",
-        f"{median(times[theirs]):.{digits}f}",
+        f"{median(ours):.{digits}f}",
+        f"{median(theirs):.{digits}f}",
         f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f}-{max(ratios):.{digits}f})",
     ]
 

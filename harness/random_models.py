@@ -44,7 +44,7 @@ def add_random_model(
         if matrices is not None and not stays_float:
             stored = experts if experts is not None and "exps" in name else matrices
             rows = _values(name, (_DISTINCT_ROWS, size[-1]), shape, chance)
-            blocks = gguf.quantize(rows, stored)
+            blocks = _quantized(rows, stored, chance)
             repeated = np.resize(blocks, (*size[:-1], blocks.shape[1]))
             writer.add_tensor(name, repeated, raw_dtype=stored)
         else:
@@ -56,6 +56,17 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _quantized(
+    rows: NDArray[np.float32], stored: gguf.GGMLQuantizationType, chance: np.random.Generator
+) -> NDArray[np.generic]:
+    """The gguf package cannot make every format. Small random bytes are valid in the others."""
+    try:
+        return gguf.quantize(rows, stored)
+    except NotImplementedError:
+        shape = gguf.quant_shape_to_byte_shape(rows.shape, stored)
+        return chance.integers(16, size=shape, dtype=np.uint8)
 
 
 def _tensors(blueprint: Blueprint, shape: Shape, tokens: int) -> Sizes:

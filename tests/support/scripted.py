@@ -18,6 +18,7 @@ from shortlist.limits import Capacity
 from shortlist.model.protocol import State, StepCost
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.model import ServedModel
+from shortlist.sandbox.sandbox import Sandbox
 from shortlist.server.lifecycle import Server, in_background
 from shortlist.server.settings import NetworkSettings
 from shortlist.types.response import Kernels, Replay, ServerInfo
@@ -238,9 +239,8 @@ def scripted_server(
         engine = Engine(scheduler, model.vocabulary, on_death)
         engines.append(engine)
         renderer = ChatRenderer(model.vocabulary, template, TEMPLATE_TOKENS)
-        return ServedModel(
-            ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d"), renderer, engine
-        )
+        info = ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d")
+        return ServedModel(info, renderer, engine, Sandbox(model.vocabulary))
 
     anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")
     server = Server(

@@ -179,8 +179,8 @@ class Context:
 
     def _logits(self, indexes: Sequence[int]) -> list[Logits]:
         pointers = (llama.llama_get_logits_ith(self._pointer, index) for index in indexes)
-        addresses = (ctypes.addressof(pointer.contents) for pointer in pointers)
-        return [np.frombuffer(self._row.from_address(each), np.float32) for each in addresses]
+        rows = (self._row.from_address(ctypes.addressof(each.contents)) for each in pointers)
+        return [np.asarray(row) for row in rows]
 
 
 class KernelContext(Context):

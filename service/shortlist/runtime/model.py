@@ -56,6 +56,7 @@ class ServedModel:
         info: ServerInfo,
         renderer: ChatRenderer,
         engine: Engine,
+        sandbox: Sandbox,
         *,
         tool_renderer: ChatRenderer | None = None,
         fixed_date: str = "",
@@ -67,7 +68,7 @@ class ServedModel:
         self.context_tokens = info.capacity.context_tokens
         self.prompts = PromptFitter(renderer, self.context_tokens)
         self.judge_prompts = JudgePrompts(renderer)
-        self.sandbox = Sandbox(renderer.vocabulary)
+        self.sandbox = sandbox
         self.constraints = CompiledConstraints(self.sandbox.compile)
         self._indexes = ExampleIndexes(self.sandbox.index)
         self._tool_prompts = self.prompts

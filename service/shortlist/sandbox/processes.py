@@ -114,14 +114,45 @@ class Worker:
         return WorkerLost()
 
 
+class ForkServerProcess:
+    """Starts without waiting, so it can do its imports while the model loads."""
+
+    def __init__(self) -> None:
+        self.control, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shortlist.sandbox.fork_server", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,  # A native library's last words quote the caller's text.
+                process_group=0,  # Out of the reach of Ctrl-C.
+                # Each thread's arena would count against the cap on address space.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
+            )
+
+    @property
+    def has_ended(self) -> bool:
+        """Only between requests, when it has nothing else to say."""
+        return self.control.closed or self.control.poll()
+
+    def close(self) -> None:
+        if self.process.returncode is None:  # Until it is waited for, the group's id is ours.
+            with suppress(ProcessLookupError, PermissionError):  # The whole group has ended.
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+        self.control.close()
+
+
 class ForkServer:
     """Starts workers. Thread-safe. If the fork server has died, the next fork starts another."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, started: ForkServerProcess | None = None) -> None:
         self._vocabulary = vocabulary
         self._lock = threading.Lock()
         self._closed = False
-        self._start()
+        self._server = started or ForkServerProcess()
+        self._give_vocabulary()
 
     def fork(self, warm_up: SandboxCall[object] | None, niceness: int) -> Worker:
         with self._lock:
@@ -132,16 +163,17 @@ class ForkServer:
             except OSError:
                 raise WorkerLost from None
             try:
-                if self._control.closed or self._control.poll():  # Readable means it has died.
-                    self._stop()
-                    self._start()
-                self._control.send((warm_up, niceness))
+                if self._server.has_ended:
+                    self._server.close()
+                    self._server = ForkServerProcess()
+                    self._give_vocabulary()
+                self._server.control.send((warm_up, niceness))
                 for end in (their_calls, their_status):
                     with end:
-                        send_handle(self._control, end.fileno(), self._process.pid)
+                        send_handle(self._server.control, end.fileno(), self._server.process.pid)
                 pid = self._control_reply()
             except (EOFError, OSError):
-                self._stop()
+                self._server.close()
                 raise WorkerLost from None
         if pid is None:
             raise WorkerLost
@@ -151,34 +183,15 @@ class ForkServer:
         """Ends every worker too, busy or not."""
         with self._lock:
             self._closed = True
-            self._stop()
+            self._server.close()
 
-    def _start(self) -> None:
-        self._control, theirs = Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "shortlist.sandbox.fork_server", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,  # A native library's last words quote the caller's text.
-                process_group=0,  # Out of the reach of Ctrl-C.
-                # Each thread's arena would count against the cap on address space.
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"},
-            )
+    def _give_vocabulary(self) -> None:
         vocabulary = self._vocabulary
-        self._control.send((vocabulary.pieces, vocabulary.end_tokens, vocabulary.controls))
+        self._server.control.send((vocabulary.pieces, vocabulary.end_tokens, vocabulary.controls))
         self._control_reply()
 
     def _control_reply(self) -> Any:
-        return _reply(self._control, self._vocabulary, _LONGEST_SET_UP_SECONDS)
-
-    def _stop(self) -> None:
-        if self._process.returncode is None:  # Until it is waited for, the group's id is ours.
-            with suppress(ProcessLookupError, PermissionError):  # The whole group has ended.
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        self._control.close()
+        return _reply(self._server.control, self._vocabulary, _LONGEST_SET_UP_SECONDS)
 
 
 def _reply(connection: Connection, vocabulary: Vocabulary, wait: float) -> Any:

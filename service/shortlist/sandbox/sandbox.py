@@ -27,7 +27,7 @@ from shortlist.limits import (
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.sandbox.calls import Read, SandboxCall
 from shortlist.sandbox.masks import Compile, Compiled, MaskWorker
-from shortlist.sandbox.processes import ForkServer, Worker, WorkerLost
+from shortlist.sandbox.processes import ForkServer, ForkServerProcess, Worker, WorkerLost
 
 _Outcome = TypeVar("_Outcome")
 
@@ -117,8 +117,8 @@ class Route:
 
 
 class Sandbox:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._forks = ForkServer(vocabulary)
+    def __init__(self, vocabulary: Vocabulary, started: ForkServerProcess | None = None) -> None:
+        self._forks = ForkServer(vocabulary, started)
         quick = partial(Lane, self._forks, _QUICK_SECONDS, workers=2)
         slow = partial(Lane, self._forks, niceness=_SLOW_LANE_NICENESS)
         self._reading = [quick(), slow(READ_SECONDS)]

@@ -17,6 +17,8 @@ from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
 from shortlist.runtime.model import ServedModel
+from shortlist.sandbox.processes import ForkServerProcess
+from shortlist.sandbox.sandbox import Sandbox
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
 from shortlist.server.process import usable_cores, usable_memory
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
@@ -44,6 +46,7 @@ def load_served_model(
     from shortlist.model.loading import ModelSpec, load  # Slow, so the listeners open first.
 
     template = _read_template(model.chat_template) if model.chat_template else ""
+    fork_server = owned.enter_context(closing(ForkServerProcess()))
     express_cells = model.context // _EXPRESS_SHARE
     loaded = load(
         ModelSpec(
@@ -85,7 +88,10 @@ def load_served_model(
     engine = Engine(scheduler, weights.vocabulary, on_death)
     owned.callback(engine.close)
     date = model.template_date.date().isoformat() if model.template_date else ""
-    served = ServedModel(info, renderer, engine, tool_renderer=tool_renderer, fixed_date=date)
+    sandbox = Sandbox(weights.vocabulary, fork_server)
+    served = ServedModel(
+        info, renderer, engine, sandbox, tool_renderer=tool_renderer, fixed_date=date
+    )
     return owned.enter_context(closing(served))
 
 

@@ -112,7 +112,7 @@ static Rows random_rows(int length) {
         EXPERTS,
         SHARED_INPUT
     } kind = ONE_OF(DENSE, DENSE, HEADS, EXPERTS, SHARED_INPUT);
-    const int tokens = ONE_OF(1, 2, 3, 4, 8, 33, 64, 65, 130),
+    const int tokens = ONE_OF(1, 2, 3, 4, 8, 5, 6, 33, 89, 90, 150),
               matrices = kind == DENSE ? 1 : ONE_OF(2, 5);
     Rows rows = {.outer = 1, .inner = tokens, .matrices = matrices};
     if (kind == HEADS) rows.outer = matrices * ONE_OF(1, 2), rows.inner = tokens / 4 + 1;

@@ -34,9 +34,8 @@ const Tiling *tile_rows(const Rows *rows, void *memory) {
     *tiling = (Tiling){0, tiles, order, places};
     sort_by_matrix(rows, order, ends);
     for (int matrix = 0, first = 0; matrix < rows->matrices; matrix++) {
-        // A matrix's tiles are of nearly one size, so that none is left with only a few rows.
-        for (int left = (ends[matrix] - first + TILE_ROWS - 1) / TILE_ROWS; left; left--) {
-            const Tile tile = {matrix, first, (ends[matrix] - first) / left};
+        for (int left; (left = ends[matrix] - first);) {
+            const Tile tile = {matrix, first, left <= MOST_TILE_ROWS ? left : USUAL_TILE_ROWS};
             for (int i = 0; i < tile.rows; i++) places[order[first++]] = (Place){tiling->count, i};
             tiles[tiling->count++] = tile;
         }

@@ -4,7 +4,10 @@
 
 #include "scalars.h"
 
-enum { TILE_ROWS = 64 }; // Few enough that a panel's sums and a block's inputs stay in L1.
+// Few enough that a panel's sums and a block's inputs stay in L1. A usual tile is a whole number of
+// strips, and its inputs do not compete for one set of the cache, as those of 64 rows would. A
+// matrix's last tile may be larger, so that none is left with only a few rows.
+enum { USUAL_TILE_ROWS = 60, MOST_TILE_ROWS = 89 };
 
 // A grid of input rows, numbered by outer and then inner. The strides count elements.
 //
@@ -29,7 +32,7 @@ INLINE const float *input_of(const Rows *rows, int row) {
            row % rows->inner * rows->inner_stride;
 }
 
-// Up to TILE_ROWS rows that meet one matrix. They are order[first] and those after it.
+// Rows that meet one matrix. They are order[first] and those after it.
 typedef struct {
     int matrix, first, rows;
 } Tile;

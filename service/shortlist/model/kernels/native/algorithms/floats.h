@@ -4,6 +4,8 @@
 #include "../kernels.h"
 #include "../simd/simd.h"
 
+enum { FLOAT_ROWS = 6 }; // Their sums fit in the registers of every layer. More are no faster.
+
 INLINE vfloat load_weights(FormatId id, const uint8_t *block, int index) {
     if (id == F32) return load((const float *)block + index);
     if (id == F16) return load_halves((const half *)block + index);
@@ -13,13 +15,13 @@ INLINE vfloat load_weights(FormatId id, const uint8_t *block, int index) {
 // Adds the block to the sums of two vectors of outputs, in `rows` rows.
 INLINE void add_float_strip(FormatId id, const uint8_t *block, int lane, const InputBlock *inputs,
                             int rows, float (*sums)[PANEL]) {
-    vfloat held[TILE_QUERIES][2];
+    vfloat held[FLOAT_ROWS][2];
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
         for (int v = 0; v < 2; v++) held[row][v] = load(&sums[row][lane + v * LANES]);
     }
-#pragma GCC unroll 2
+#pragma GCC unroll 2 // Unrolled whole, the loop spills.
     for (int i = 0; i < FLOAT_BLOCK; i++) {
         const vfloat left = load_weights(id, block, i * PANEL + lane);
         const vfloat right = load_weights(id, block, i * PANEL + lane + LANES);
@@ -40,10 +42,9 @@ INLINE void add_float_strip(FormatId id, const uint8_t *block, int lane, const I
 INLINE void add_float_block(FormatId id, const uint8_t *block, const InputBlock *inputs, int rows,
                             float (*sums)[PANEL]) {
     int row = 0;
-    static const int counts[] = {TILE_QUERIES, 6, 4, 3, 2, 1};
     UNROLLED
-    for (int kind = TILE_QUERIES == 6; kind < 6; kind++)
-        for (; row + counts[kind] <= rows; row += counts[kind])
+    for (int count = FLOAT_ROWS; count; count--)
+        for (; row + count <= rows; row += count)
             for (int lane = 0; lane < PANEL; lane += 2 * LANES)
-                add_float_strip(id, block, lane, inputs + row, counts[kind], sums + row);
+                add_float_strip(id, block, lane, inputs + row, count, sums + row);
 }

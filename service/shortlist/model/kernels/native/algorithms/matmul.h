@@ -80,7 +80,7 @@ INLINE void multiply_as(FormatId id, const Matmul *matmul, Thread thread) {
     for (int task; (task = next_task(&tasks)) >= 0;) {
         const Tile tile = matmul->tiling->tiles[task / panels];
         const int panel = task % panels, lanes = smaller(PANEL, weights->outputs - panel * PANEL);
-        _Alignas(CACHE_LINE) float sums[TILE_ROWS][PANEL];
+        _Alignas(CACHE_LINE) float sums[MOST_TILE_ROWS][PANEL];
         memset(sums, 0, tile.rows * sizeof *sums);
         multiply_tile(id, weights->panels + (tile.matrix * panels + panel) * panel_bytes(weights),
                       block_count(weights), inputs_of(matmul, tile), tile.rows, sums);

@@ -28,7 +28,7 @@ INLINE Range queries_of(const Batch *batch, Segment segment, int kv_head) {
 INLINE const half *fetch(Heads heads, int kv_head, int size, Segment segment, int index,
                          int ahead) {
     const half *head = (const half *)heads.data + kv_head * heads.head_stride;
-    if (index + ahead < segment.count) {
+    if (index + ahead < segment.end_of_list - segment.cells) {
         const half *later = head + segment.cells[index + ahead] * heads.stride;
         for (int i = 0; i < size; i += CACHE_LINE / sizeof(half)) __builtin_prefetch(later + i);
     }

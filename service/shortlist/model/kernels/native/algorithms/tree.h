@@ -33,7 +33,8 @@ typedef struct {
     Range queries;
     const int32_t *cells;
     int count;
-    int place; // The index of the first cell among each query's scores.
+    int place;                  // The index of the first cell among each query's scores.
+    const int32_t *end_of_list; // The next segments' cells follow these, up to here.
 } Segment;
 
 INLINE int heads_per_kv_head(const Attention *attention) {
@@ -117,8 +118,10 @@ static void list_segments(const Attention *attention, Tree *tree, Group group, S
         }
         segments[token + 1] =
             token < 0
-                ? (Segment){{0, group.tokens * heads}, cells, count, 0}
-                : (Segment){{token * heads, (token + 1) * heads}, cells, count, segments[0].count};
+                ? (Segment){{0, group.tokens * heads}, cells, count, 0, NULL}
+                : (Segment){
+                      {token * heads, (token + 1) * heads}, cells, count, segments[0].count, NULL};
         cells += count;
     }
+    for (int s = 0; s <= group.tokens; s++) segments[s].end_of_list = cells;
 }
