@@ -43,7 +43,8 @@ def after_a_pause(start: Callable[[], float]) -> float:
 def compare(reference: str) -> list[str]:
     start_ours(path := model_file(reference, None))
     starts = partial(start_ours, path), partial(start_peer, path)
-    ours, theirs = zip(*(map(after_a_pause, starts) for _ in range(_REPEATS)), strict=True)
+    pairs = [[after_a_pause(start) for start in starts] for _ in range(_REPEATS)]
+    ours, theirs = zip(*pairs, strict=True)
     return [path.stem, *summary(ours, theirs)]
 
 

@@ -143,6 +143,13 @@ def test_a_damaged_or_later_note_is_ignored(cache, note):
     assert store.remembered("question", pytest.fail) == "right"
 
 
+def test_a_user_with_no_home_can_start(monkeypatch):
+    for name in ("SHORTLIST_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert store.remembered("question", lambda: "right") == "right"
+
+
 def test_a_cache_that_cannot_be_written_does_not_stop_a_start(tiny_model, cache):
     cache.write_text("A file is in the folder's place.")
     with loaded_model(tiny_model) as model:

@@ -24,7 +24,10 @@ from shortlist.types.response import Replay
 _log = logging.getLogger(__name__)
 
 OUTPUT_REVISION = 7
-"""Increase this whenever a change to the Python code changes what a request and seed give."""
+"""Increase this whenever a change to the Python code changes what a request and seed give.
+
+That includes a change to what the probe decides, since its verdicts are kept by fingerprint.
+"""
 
 # What must fit in memory for the weights to be packed: their copy, and the rest of the server.
 _PACKED_GROWTH = 1.1

@@ -58,12 +58,13 @@ def why_not_exact(weights: Weights, threads: int, *, insists: bool) -> str:
     if not weights.uses_own_kernels:
         return "" if _holds_on_stock_kernels(weights, threads) else _FAILED
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
-        if model.hook.varies:  # Stock attention would pass a probe, and fail in long contexts.
-            return "our kernels do not cover one of its operations"
         if not insists and (formats := _costly_formats(model)):
             return f"exact replay is slow with {', '.join(formats)} weights; --replay exact insists"
         tokens = _random_tokens(weights, model.max_batch_tokens)
-        return "" if _alone(model, tokens) == _in_batches(model, tokens) else _FAILED
+        agrees = _alone(model, tokens) == _in_batches(model, tokens)
+        if model.hook.varies:  # Such an operation can pass a probe, and fail on other tokens.
+            return "our kernels do not cover one of its operations"
+        return "" if agrees else _FAILED
 
 
 def _costly_formats(model: KernelContext) -> list[str]:

@@ -7,6 +7,7 @@ token, and only a process can be stopped. kbnf also holds the GIL while it works
 import ctypes
 import os
 import threading
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,10 @@ _matchers: dict[int, Matcher] = {}
 """In a mask worker, its matchers by number."""
 _MOST_GROWTH_BYTES = 32 << 20
 _REMEMBERED_STEPS = 128
+# A worker takes the tokens of remembered steps later, all at once and within one step's time limit.
+# So only quick steps are remembered, and the worker is never left far behind.
+_MOST_TOKENS_BEHIND = 64
+_QUICK_STEP_SECONDS = MASK_SECONDS / _MOST_TOKENS_BEHIND / 4
 _current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
 
 
@@ -201,15 +206,25 @@ class MaskWorker:
 
         If the result is known, the process is not asked, and the position stays at `origin`.
         """
-        key, position = (history.digest, past_forced), origin
+        key, behind = (
+            (history.digest, past_forced),
+            history.length - (origin.length if origin else 0),
+        )
         with self._lock:
-            if not (result := self._results.pop(key, None)):
-                position, result = self._step_or_retry(origin, history, past_forced)
-            self._results[key] = result
-            self._largest_mask = max(self._largest_mask, len(result.allowed))
-            if len(self._results) > _REMEMBERED_STEPS:
-                self._results.popitem(last=False)
-        return position, result
+            if behind <= _MOST_TOKENS_BEHIND and key in self._results:
+                self._results.move_to_end(key)
+                return origin, self._results[key]
+            started = time.perf_counter()
+            position, result = self._step_or_retry(origin, history, past_forced)
+            if time.perf_counter() - started < _QUICK_STEP_SECONDS:
+                self._remember(key, result)
+            return position, result
+
+    def _remember(self, key: tuple[bytes, bool], result: StepResult) -> None:
+        self._results[key] = result
+        self._largest_mask = max(self._largest_mask, len(result.allowed))
+        if len(self._results) > _REMEMBERED_STEPS:
+            self._results.popitem(last=False)
 
     def _step_or_retry(
         self, origin: _Position | None, history: _History, past_forced: bool
@@ -251,7 +266,7 @@ class MaskWorker:
 
 
 class RemoteMatcher:
-    """A matcher that asks its mask worker once per draw. Advances and copies wait until then.
+    """A matcher that asks its mask worker at most once per draw. Advances and copies wait for that.
 
     After `forced`, advance it past all of those tokens before asking for another mask.
     """

@@ -117,7 +117,8 @@ def check_if_cached(path: Path, sha256: str = "") -> None:
 def known_hash(path: Path) -> str:
     """The file's SHA-256, which is computed again only after the file has changed.
 
-    Any write moves a file's change time, and no program can set that time back.
+    Writing moves a file's change time, which a program cannot set back. It may miss the later
+    writes of a program that has the file mapped, while that file is still being made.
     """
     stat = path.stat()
     stamp = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
@@ -126,7 +127,10 @@ def known_hash(path: Path) -> str:
 
 def remembered(question: object, find: Callable[[], str]) -> str:
     """What `find` answered at an earlier start. A cache that cannot be used costs only time."""
-    note = _folder() / "facts" / f"{_digest(json.dumps(question))}.json"
+    try:
+        note = _folder() / "facts" / f"{_digest(json.dumps(question))}.json"
+    except RuntimeError:  # The user has no home.
+        return find()
     with suppress(OSError, ValueError):
         match json.loads(note.read_bytes()):
             case {"version": 1, "answer": str(answer)}:

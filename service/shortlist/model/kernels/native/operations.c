@@ -72,9 +72,8 @@ static size_t converted_bytes(const Ggml *ggml, const Tensor *weights) {
 
 bool reserve_dot_products(Hook *hook, const Tensor *node) {
     const Rows rows = rows_of(node);
-    const size_t inputs = row_count(&rows) / rows_per_input(&rows);
     return reserve(&hook->tilings, hook->threads * tiling_bytes(&rows)) &&
-           reserve(&hook->inputs, inputs * converted_bytes(hook->ggml, node->src[0]));
+           reserve(&hook->inputs, input_count(&rows) * converted_bytes(hook->ggml, node->src[0]));
 }
 
 // A matmul of weights that are not packed. Each output is one of ggml's dot products, as it is in
@@ -90,7 +89,7 @@ void run_dot_products(Tensor *node, int index, int threads, void *argument) {
     const size_t bytes = converted_bytes(hook->ggml, weights);
     if (!index) hook->held.matmul = NULL;
 
-    const Range inputs = share_of(row_count(&rows) / copies, (Thread){index, threads});
+    const Range inputs = share_of(input_count(&rows), (Thread){index, threads});
     for (int input = inputs.first; input < inputs.end; input++)
         hook->ggml->traits(traits->vec_dot_type)
             ->from_float(input_of(&rows, input * copies), hook->inputs.data + input * bytes,

@@ -27,6 +27,10 @@ INLINE int row_count(const Rows *rows) { return rows->outer * rows->inner; }
 // How many adjacent rows have the same input.
 INLINE int rows_per_input(const Rows *rows) { return rows->inner_stride ? 1 : rows->inner; }
 
+INLINE int input_count(const Rows *rows) {
+    return rows->inner_stride ? row_count(rows) : rows->outer;
+}
+
 INLINE const float *input_of(const Rows *rows, int row) {
     return rows->data + row / rows->inner * rows->outer_stride +
            row % rows->inner * rows->inner_stride;

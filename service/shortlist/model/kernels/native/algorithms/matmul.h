@@ -41,7 +41,7 @@ INLINE Column column_of(const Matmul *matmul, int row) {
 // An input that several experts share is rounded once, and copied to the tiles of the others.
 INLINE void prepare_as(Format format, const Matmul *matmul, Thread thread) {
     const int blocks = block_count(matmul->weights), copies = rows_per_input(&matmul->rows);
-    const Range share = share_of(row_count(&matmul->rows) / copies * blocks, thread);
+    const Range share = share_of(input_count(&matmul->rows) * blocks, thread);
     for (int input = share.first / blocks; input * blocks < share.end; input++) {
         const int first = larger(share.first - input * blocks, 0);
         const int end = smaller(share.end - input * blocks, blocks);
