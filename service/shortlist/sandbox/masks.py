@@ -206,10 +206,8 @@ class MaskWorker:
 
         If the result is known, the process is not asked, and the position stays at `origin`.
         """
-        key, behind = (
-            (history.digest, past_forced),
-            history.length - (origin.length if origin else 0),
-        )
+        key = history.digest, past_forced
+        behind = history.length - (origin.length if origin else 0)
         with self._lock:
             if behind <= _MOST_TOKENS_BEHIND and key in self._results:
                 self._results.move_to_end(key)
