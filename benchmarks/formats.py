@@ -58,8 +58,8 @@ def all_work() -> dict[str, Callable[[], Work]]:
     gpt_oss = partial(random_layers, "gpt-oss", GPT_OSS_20B, Format.MXFP4)
     iq3 = partial(random_layers, "qwen3moe", QWEN3_30B, Format.IQ3_S)
     models: dict[str, tuple[str, Callable[[], str], str | None, str]] = {
-        "granite": ("Granite 3.1 1B-A400M Q4_K_M", lambda: GRANITE, None, "1 8 20 cold"),
-        "smollm3": ("SmolLM3-3B Q4_K_M", lambda: SMOLLM3, None, "1 8 20 cold"),
+        "granite": ("Granite 3.1 1B-A400M Q4_K_M", lambda: GRANITE, None, "1 8 cold"),
+        "smollm3": ("SmolLM3-3B Q4_K_M", lambda: SMOLLM3, None, "20 cold"),
         "q4": ("360M Q4_0", lambda: MODEL, "Q4_0", "1 8 cold"),
         "iq4": ("360M IQ4_NL", lambda: MODEL, "IQ4_NL", "1 8 cold"),
         "f16": ("360M F16", lambda: MODEL, "F16", "1 8 cold"),
