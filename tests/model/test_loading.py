@@ -47,7 +47,7 @@ def test_a_format_that_exactness_would_slow_runs_the_fast_way_unless_told(model_
         assert default.context.kernels.stock == ("experts", "IQ3_S")
         assert np.median(abs(logits_of(default) - logits_of(insisting))) < 0.02
     (warning,) = caplog.messages
-    assert "slow with IQ3_S weights; --replay exact insists" in warning
+    assert "slow for the IQ3_S weights" in warning and "--replay exact insists" in warning
 
 
 @pytest.mark.parametrize("kind", ["Q4_K_M", "TQ2_0"])

@@ -59,7 +59,8 @@ def why_not_exact(weights: Weights, threads: int, *, insists: bool) -> str:
         return "" if _holds_on_stock_kernels(weights, threads) else _FAILED
     with closing(KernelContext(weights, cells=1024, sequences=4, threads=threads)) as model:
         if not insists and (formats := _costly_formats(model)):
-            return f"exact replay is slow with {', '.join(formats)} weights; --replay exact insists"
+            weights_left = f"the {', '.join(formats)} weights that are left to llama.cpp"
+            return f"exact replay would be slow for {weights_left}; --replay exact insists"
         tokens = _random_tokens(weights, model.max_batch_tokens)
         agrees = _alone(model, tokens) == _in_batches(model, tokens)
         if model.hook.varies:  # Such an operation can pass a probe, and fail on other tokens.
