@@ -36,7 +36,7 @@ def write_random(path: Path, family: str, shape: Shape, matrices: Format, expert
 
 
 def random_layers(family: str, shape: Shape, experts: Format, kind: str = "") -> str:
-    """The other matrices are Q8_0, unless all is then quantized to `kind`. It is made once."""
+    """A file's path, made on first use. The rest is Q8_0, and `kind` requantizes the whole."""
     if not (target := MODELS / f"random-{family}-{kind or experts.name}.gguf").exists():
         MODELS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=MODELS) as folder:

@@ -80,7 +80,7 @@ class Context:
             raise SetupError("this model cannot generate text: it keeps no state between tokens")
         self._memory = memory
         self._batch = llama.llama_batch_init(_BATCH, 0, 1)
-        self._row = ctypes.c_float * len(weights.vocabulary.pieces)
+        self._logits_array = ctypes.c_float * len(weights.vocabulary.pieces)
         self.lengths = defaultdict[int, int](int)
         """The tokens in each sequence."""
 
@@ -179,8 +179,8 @@ class Context:
 
     def _logits(self, indexes: Sequence[int]) -> list[Logits]:
         pointers = (llama.llama_get_logits_ith(self._pointer, index) for index in indexes)
-        rows = (self._row.from_address(ctypes.addressof(each.contents)) for each in pointers)
-        return [np.asarray(row) for row in rows]
+        addresses = (ctypes.addressof(pointer.contents) for pointer in pointers)
+        return [np.asarray(self._logits_array.from_address(each)) for each in addresses]
 
 
 class KernelContext(Context):

@@ -122,9 +122,9 @@ def _open(path: Path, spec: ModelSpec) -> Weights:
 
 
 def _is_exact(weights: Weights, spec: ModelSpec, identity: str) -> bool:
-    """A GPU's driver may change under the same identity, so only the CPU's verdict is kept."""
+    """Whether seeds will replay exactly. If not, the log says why."""
     probe = partial(why_not_exact, weights, spec.threads, insists=spec.replay == "exact")
-    if not weights.gpus:
+    if not weights.gpus:  # A GPU's verdict is not kept, since `identity` leaves out its driver.
         probe = partial(remembered, ["probe", identity, spec.replay], probe)
     if reason := why_never_exact(weights) or probe():
         _log.warning("seeds replay on a best-effort basis: %s", reason)

@@ -115,7 +115,7 @@ class Worker:
 
 
 class ForkServerProcess:
-    """Starts without waiting, so it can do its imports while the model loads."""
+    """The fork server's process. It starts at once, and does its imports while the model loads."""
 
     def __init__(self) -> None:
         self.control, theirs = Pipe()
@@ -133,7 +133,7 @@ class ForkServerProcess:
 
     @property
     def has_ended(self) -> bool:
-        """Only between requests, when it has nothing else to say."""
+        """Between requests the process sends nothing, so a readable pipe means that it died."""
         return self.control.closed or self.control.poll()
 
     def close(self) -> None:

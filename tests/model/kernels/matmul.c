@@ -39,16 +39,16 @@ static double rounded_input(const Kernels *kernels, const Matmul *alone, int i) 
     const InputBlock *block = &alone->prepared[i / BLOCK];
     const bool is_avx2 = !strcmp(kernels->name, "avx2");
     const bool by_quarters = is_avx2 && level_bits(format) == 8;
-    const bool is_binary = !is_avx2 && blocks_per_superblock(format) > 1;
+    const bool is_power_of_two = !is_avx2 && blocks_per_superblock(format) > 1;
     const double step =
         (double)block->scale * (by_quarters ? (int16_t)block->multipliers[i % BLOCK / 8] : 1);
     const double rounded = block->codes[i % BLOCK] * step;
     double largest = 0;
     for (int j = 0; j < BLOCK; j++) largest = fmax(largest, fabsf(input[i - i % BLOCK + j]));
     REQUIRE(step <= largest / 127 *
-                        (by_quarters ? 2 * 65 / 64.0
-                         : is_binary ? 2
-                                     : 1) *
+                        (by_quarters       ? 2 * 65 / 64.0
+                         : is_power_of_two ? 2
+                                           : 1) *
                         1.0001,
             "input %d", i);
     REQUIRE(fabs(rounded - input[i]) <= step * 0.5001, "input %d", i);

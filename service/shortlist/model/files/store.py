@@ -117,8 +117,8 @@ def check_if_cached(path: Path, sha256: str = "") -> None:
 def known_hash(path: Path) -> str:
     """The file's SHA-256, which is computed again only after the file has changed.
 
-    Writing moves a file's change time, which a program cannot set back. It may miss the later
-    writes of a program that has the file mapped, while that file is still being made.
+    A change is detected by the file's change time, which a program cannot set back. Writes through
+    a memory map do not always update that time.
     """
     stat = path.stat()
     stamp = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]

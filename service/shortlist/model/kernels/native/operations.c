@@ -54,13 +54,19 @@ void run_matmul(Tensor *node, int index, int threads, void *argument) {
     Hook *hook = argument;
     const Rows rows = rows_of(node);
     void *tiling = own_tiling(hook, &rows, index);
-    const Matmul matmul = {node->src[0]->extra, rows,      tiling, (InputBlock *)hook->inputs.data,
-                           hook->counters,      node->data};
+    const Matmul matmul = {
+        .weights = node->src[0]->extra,
+        .rows = rows,
+        .tiling = tiling,
+        .prepared = (InputBlock *)hook->inputs.data,
+        .counters = hook->counters,
+        .output = node->data,
+    };
     if (!have_same_inputs(hook->held.matmul, node)) {
         tile_rows(&rows, tiling);
         hook->kernels->prepare_inputs(&matmul, (Thread){index, threads});
         wait_for_others(hook, threads);
-        if (!index) hook->held.matmul = node; // Every thread has read it by now.
+        if (!index) hook->held.matmul = node; // Safe now: every thread is past the test above.
     }
     hook->kernels->multiply(&matmul, (Thread){index, threads});
 }

@@ -33,7 +33,7 @@ typedef struct {
     int shares_done;
 } Tasks;
 
-// Returns -1 once, when no task is left.
+// The next task's number, or -1 if none is left. After -1, this thread must not ask again.
 INLINE int next_task(Tasks *tasks) {
     const int threads = tasks->thread.count;
     for (; tasks->shares_done < threads; tasks->shares_done++) {

@@ -41,6 +41,7 @@ typedef struct {
     int matrix, first, rows;
 } Tile;
 
+// A row's tile, and its index among that tile's rows.
 typedef struct {
     int tile, index;
 } Place;

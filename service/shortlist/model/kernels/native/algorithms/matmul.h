@@ -30,12 +30,12 @@ INLINE void prepare_block(Format format, const float *row, int block, int length
 typedef struct {
     InputBlock *first;
     size_t stride;
-} Column;
+} RowBlocks;
 
-INLINE Column column_of(const Matmul *matmul, int row) {
+INLINE RowBlocks blocks_of(const Matmul *matmul, int row) {
     const Place place = matmul->tiling->places[row];
     const Tile tile = matmul->tiling->tiles[place.tile];
-    return (Column){inputs_of(matmul, tile) + place.index, tile.rows};
+    return (RowBlocks){inputs_of(matmul, tile) + place.index, tile.rows};
 }
 
 // An input that several experts share is rounded once, and copied to the tiles of the others.
@@ -46,12 +46,12 @@ INLINE void prepare_as(Format format, const Matmul *matmul, Thread thread) {
         const int first = larger(share.first - input * blocks, 0);
         const int end = smaller(share.end - input * blocks, blocks);
         const float *row = input_of(&matmul->rows, input * copies);
-        const Column own = column_of(matmul, input * copies);
+        const RowBlocks own = blocks_of(matmul, input * copies);
         for (int block = first; block < end; block++)
             prepare_block(format, row, block, matmul->weights->inputs,
                           own.first + block * own.stride);
         for (int copy = 1; copy < copies; copy++) {
-            const Column other = column_of(matmul, input * copies + copy);
+            const RowBlocks other = blocks_of(matmul, input * copies + copy);
             for (int block = first; block < end; block++)
                 other.first[block * other.stride] = own.first[block * own.stride];
         }

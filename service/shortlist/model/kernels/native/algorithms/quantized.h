@@ -69,7 +69,7 @@ INLINE const uint8_t *unpack(Format format, const uint8_t *panel, int block, Unp
 INLINE vfloat add_scaled(Format format, vfloat outputs, vint dots, const Unpacked *weights,
                          int group, int lane, const InputBlock *input) {
     const vfloat scales = load(&weights->scales[group][lane]), sum = splat(input->sums[group]);
-    if (is_binary(format)) {
+    if (has_power_of_two_scale(format)) {
         if (format.has_minimum)
             outputs = multiply_add(-load(&weights->minimums[group][lane]), sum, outputs);
         return multiply_add((vfloat)dots - input->bias, scales, outputs);
@@ -88,8 +88,9 @@ INLINE void add_strip(Format format, const uint8_t *levels, const Unpacked *weig
     for (int row = 0; row < rows; row++) {
         UNROLLED
         for (int v = 0; v < STRIP; v++)
-            dots[row][v] = (vint){0} +
-                           (centre_of(format) || is_binary(format) ? inputs[row].starts[group] : 0);
+            dots[row][v] = (vint){0} + (centre_of(format) || has_power_of_two_scale(format)
+                                            ? inputs[row].starts[group]
+                                            : 0);
     }
     UNROLLED
     for (int step = group * steps; step < (group + 1) * steps; step++) {

@@ -31,7 +31,7 @@ INLINE bool is_by_quarters(Format format) { return PAIRS_SATURATE && level_bits(
 //
 // This is only for formats with superblocks. For those llama.cpp has a single scale per 256 inputs,
 // which loses far more.
-INLINE bool is_binary(Format format) {
+INLINE bool has_power_of_two_scale(Format format) {
     return !PAIRS_SATURATE && blocks_per_superblock(format) > 1;
 }
 
@@ -63,7 +63,7 @@ INLINE FourFloats choose_scales(Format format, const float *inputs, InputBlock *
     }
     const float top =
         float_of(larger(larger(largest[0], largest[1]), larger(largest[2], largest[3])));
-    if (is_binary(format)) {
+    if (has_power_of_two_scale(format)) {
         block->scale = float_of(bits_of(top * (2 / 127.49f)) & 0x7f800000);
         block->bias = block->scale * ROUNDER;
         return (FourFloats){0} + (top > SMALLEST_INPUT ? 1 / block->scale : 0);
@@ -105,9 +105,10 @@ INLINE void round_block(Format format, const float *restrict inputs, InputBlock 
         FourWords sums = fold(lanes);
         if (format.has_minimum)
             block->sums[group] = (float)(int32_t)(sums[0] + sums[1] + sums[2] + sums[3]) *
-                                 (is_binary(format) ? block->scale : 1);
+                                 (has_power_of_two_scale(format) ? block->scale : 1);
         sums *= (uint32_t)-centre_of(format);
         const uint32_t start = start_dots(sums[0] + sums[1], sums[2] + sums[3], level_bits(format));
-        block->starts[group] = (int32_t)(start + (is_binary(format) ? bits_of(block->bias) : 0));
+        block->starts[group] =
+            (int32_t)(start + (has_power_of_two_scale(format) ? bits_of(block->bias) : 0));
     }
 }
