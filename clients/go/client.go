@@ -47,16 +47,18 @@ func New(address string, options ...Option) (*Client, error) {
 func (c *Client) Generate(
 	ctx context.Context, request *pb.GenerateRequest, options ...CallOption,
 ) (*pb.GenerateResponse, error) {
-	return answer(request, options, c.generator(ctx, options))
+	generate := c.generator(ctx, options)
+	return answer(request, options, generate, generate)
 }
 
 // Rank is like [Client.Generate], but scores and ranks the given texts instead of sampling.
 func (c *Client) Rank(
 	ctx context.Context, request *pb.GenerateRequest, texts []string, options ...CallOption,
 ) (*pb.GenerateResponse, error) {
-	return answer(request, options, func(sent *pb.GenerateRequest) (*pb.GenerateResponse, error) {
+	rank := func(sent *pb.GenerateRequest) (*pb.GenerateResponse, error) {
 		return unary(ctx, c, stub.Rank, &pb.RankRequest{Request: sent, Texts: texts}, options)
-	})
+	}
+	return answer(request, options, rank, nil)
 }
 
 // Stream yields the events of one generation. Ranging over it makes the call, leaving the loop
@@ -134,7 +136,7 @@ func (c *Client) generator(ctx context.Context, options []CallOption) sender {
 }
 
 func answer(
-	request *pb.GenerateRequest, options []CallOption, send sender,
+	request *pb.GenerateRequest, options []CallOption, send, generate sender,
 ) (*pb.GenerateResponse, error) {
 	plan, err := newPlan(request, options)
 	if err != nil {
@@ -142,7 +144,7 @@ func answer(
 	}
 	response, err := send(plan.request)
 	if err == nil {
-		response, err = plan.settle(response, send)
+		response, err = plan.settle(response, generate)
 	}
 	if err != nil {
 		return nil, err

@@ -55,6 +55,21 @@ func refusedField(s *status.Status) string {
 	return ""
 }
 
+// RejectedError is what a key or a scorer returns to make an answer invalid. It may be wrapped.
+type RejectedError struct {
+	// Reason becomes the candidate's InvalidReason.
+	Reason string
+}
+
+// Reject returns a [*RejectedError] with this reason.
+func Reject(reason string) error {
+	return &RejectedError{Reason: reason}
+}
+
+func (e *RejectedError) Error() string {
+	return "shortlist: rejected: " + e.Reason
+}
+
 // NoValidCandidateError means that the call succeeded, but every candidate was invalid.
 type NoValidCandidateError struct {
 	// Reasons has each candidate's InvalidReason, by index.

@@ -81,7 +81,8 @@ type settings struct {
 type callSettings struct {
 	prefixHash string
 	task       *Task
-	scorer     scorer
+	scorer     examiner[float64]
+	key        examiner[any]
 }
 
 func newCallSettings(options []CallOption) (s callSettings) {

@@ -1,4 +1,4 @@
-"""The Shortlist server. Only `local` and its error are public: programs use `shortlist_client`."""
+"""The Shortlist server. Only the names in `__all__` are public: programs use `shortlist_client`."""
 
 import os
 from contextlib import AbstractContextManager
@@ -8,9 +8,19 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 from shortlist.errors import SetupError
 
 if TYPE_CHECKING:
-    from shortlist_client import Client
+    from shortlist_client import Client, Rejected
+else:
 
-__all__ = ["SetupError", "local"]
+    def __getattr__(name: str) -> object:
+        """Imports the client on demand: it loads gRPC, which the sandbox's workers never use."""
+        if name != "Rejected":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from shortlist_client import Rejected
+
+        return Rejected
+
+
+__all__ = ["Rejected", "SetupError", "local"]
 __version__ = "0.1.0"
 
 

@@ -3,6 +3,7 @@ from functools import cache
 import pytest
 
 from tests.clients.drivers import LANGUAGES, build_driver
+from tests.support.scripted import saying
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +23,14 @@ def language(request):
 @pytest.fixture
 def drive(driver_for, language):
     return driver_for(language)
+
+
+@pytest.fixture
+def ask(drive, scripted):
+    """Runs cases against a model that says each of the words with its probability."""
+
+    def ask(words, *cases):
+        scripted.model.script = saying(words)
+        return drive({"address": scripted.addresses["grpc"], "cases": cases})[0]
+
+    return ask

@@ -11,7 +11,15 @@ from functools import partial
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from harness.servers import ROOT
-from shortlist_client import CallError, Client, Delta, NoValidCandidate, Tls, build_request
+from shortlist_client import (
+    CallError,
+    Client,
+    Delta,
+    NoValidCandidate,
+    Rejected,
+    Tls,
+    build_request,
+)
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.tools import require, run
 
@@ -33,11 +41,56 @@ def essence(outcome):
     return outcome
 
 
-def by_length(value):
-    """Each driver's scorer. It reads `word` from a structured value, or from the first call."""
+def word_of(value):
+    """Reads `word` from a structured value, or from the first call."""
     value = value[0]["arguments"] if isinstance(value, list) else value
-    word = value if isinstance(value, str) else value["word"]
-    return None if "x" in word else len(word)
+    return value if isinstance(value, str) else value["word"]
+
+
+def by_length(value):
+    """Each driver's scorer."""
+    return None if "x" in (word := word_of(value)) else len(word)
+
+
+def vote(client, request, case):
+    """Calls with a key, a scorer or both, and lists what they were asked.
+
+    The key is a word's letters in any order, and the score is its length. The key rejects a "q"
+    with a reason and a "z" with none, the scorer rejects an "x", and both crash at a "!".
+    """
+    asked = []
+
+    def heard(role, value):
+        asked.append(f"{role} {(word := word_of(value))}")
+        if "!" in word:
+            raise ArithmeticError("crashed")
+        return word
+
+    def key(value):
+        if "q" in (word := heard("key", value)):
+            raise Rejected(f"{word} has a q")
+        if "z" in word:
+            raise Rejected
+        return {"letters": sorted(word)}
+
+    def scorer(value):
+        if "x" in (word := heard("scorer", value)):
+            raise Rejected(f"{word} has an x")
+        return len(word)
+
+    options = {each.__name__: each for each in (key, scorer) if case[each.__name__]}
+    try:
+        if case["texts"]:
+            response = client.rank(request, case["texts"], **options).response
+        elif case["streams"]:
+            response = client.stream(request, **options).answer().response
+        else:
+            response = client.generate(request, **options).response
+    except NoValidCandidate as error:
+        response = error.response
+    except ArithmeticError as error:
+        return {"crash": str(error)}
+    return {"response": MessageToDict(response), "asked": asked}
 
 
 def partials_of(stream, *, is_leaving):
@@ -70,6 +123,8 @@ def drive_python(plan):
                 "probabilities": answer.probabilities,
                 "warnings": [each.warnings for each in answer.top],
             }
+        if case["mode"] == "vote":
+            return vote(client, request, case)
         if case["mode"] == "unary":
             answer = client.generate(request, timeout=timeout, task=task)
             return {"response": MessageToDict(answer.response)}
@@ -77,7 +132,7 @@ def drive_python(plan):
             return MessageToDict(client.render_prompt(request, task=task))
         if case["mode"] == "late":
             stream = client.stream(request)
-            return {"seed": next(stream).seeds[0]} | partials_of(stream, is_leaving=False)
+            return {"seeds": [*next(stream).seeds]} | partials_of(stream, is_leaving=False)
         if case["mode"] in ("partials", "leave"):
             stream = client.stream(request, task=task, scorer=scorer)
             return partials_of(stream, is_leaving=case["mode"] == "leave")

@@ -64,11 +64,15 @@ class Player(pb_grpc.ShortlistServiceServicer):
 
     def _play(self, request):
         prompt = request.chat.messages[-1].content if request.chat.messages else request.text
-        return self.plays[prompt]
+        play = self.plays[prompt]
+        return play(request) if callable(play) else play
 
 
 def playing(plays):
-    """A server that answers each prompt with its list of events, or with the last of them."""
+    """A server that answers each prompt with its list of events, or with the last of them.
+
+    In place of a list, a prompt may have a function from the request to one.
+    """
     return _serving(Player(plays))
 
 

@@ -69,8 +69,16 @@ def test_partials_asked_for_after_started_are_of_the_same_candidates(drive, scri
     )
     plan = {"address": scripted.addresses["grpc"], "cases": [case("late", temperature=1)] * 3}
     for outcome in drive(plan)[0]:
-        text = scripted.client.generate("Go", seed=outcome["seed"], temperature=1).text
+        text = scripted.client.generate("Go", seed=outcome["seeds"][0], temperature=1).text
         assert values_in(outcome["partials"]) == [text[0], text[:2], text, text]
+
+
+@pytest.mark.parametrize("language", ["python", pytest.param("typescript", marks=pytest.mark.slow)])
+def test_partials_may_be_asked_for_after_a_start_with_no_seed(drive):
+    done = pb.GenerateResponse(best={"text": "ab"})
+    with playing({"Go": [pb.Started(n=1), *spelled("ab"), done]}) as player:
+        ((outcome,),) = drive({"address": player.address, "cases": [case("late")]})
+    assert values_in(outcome["partials"]) == ["a", "ab", "ab"]
 
 
 def test_the_last_item_is_the_winner_after_the_scorer(drive, scripted):

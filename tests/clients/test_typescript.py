@@ -59,6 +59,7 @@ REFUSED = [
     ("Go", {"task": "task.json"}, "task"),
     ("Go", {"signal": {}}, "signal"),
     ("Go", {"scorer": 1}, "scorer"),
+    ("Go", {"key": "word"}, "key"),
     ("Go", {"seed": -1}, "seed"),
     ("Go", {"n": 1.5}, "n"),
     ("Go", {"method": "best"}, "selection.method"),
@@ -174,3 +175,9 @@ def test_zod_schemas_type_mask_and_validate(drive, scripted):
     trips['{"at": "2027-01-05T09:30:00"}'] = 1
     scripted.model.script = saying(trips | {written(OSLO): 4, written(ROME): 2})
     assert drive(scripted.addresses["grpc"], program="zod") == "done"
+
+
+def test_keys_are_compared_by_value_and_awaited_in_turn(drive, scripted):
+    """The assertions are in keys.ts."""
+    scripted.model.script = saying({"2": 5, "3": 4, "4": 3, "1": 2, "5": 1})
+    assert drive(scripted.addresses["grpc"], program="keys") == "done"

@@ -7,6 +7,7 @@ from shortlist_client._errors import (
     ConstraintWarning,
     CutWarning,
     NoValidCandidate,
+    Rejected,
     ShortlistError,
     TaskWarning,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "NoValidCandidate",
     "Options",
     "Partial",
+    "Rejected",
     "ShortlistError",
     "Started",
     "Stream",

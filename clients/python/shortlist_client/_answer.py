@@ -1,6 +1,6 @@
 """What a call returns: the ranked candidates, with their parsed values."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -31,7 +31,7 @@ class Answer(Generic[Value_co]):
     On a later day, also pass `date=answer.response.date`.
     """
     agreement: float | None
-    """The share of the valid candidates that gave this answer."""
+    """The share of the valid candidates that gave this answer, or with a `key`, an equal key."""
     confidence: dict[str, float]
     """The confidence in each field, from 0 to 1, by JSON pointer or slot name."""
     response: pb.GenerateResponse = field(repr=False)
@@ -82,8 +82,8 @@ def final_partial(answer: Answer[Any]) -> Partial:
     return Partial(answer.value, answer.text, index, final=True, warnings=answer.warnings)
 
 
-def answer_key(candidate: pb.Candidate) -> Hashable:
-    """A key that is equal for candidates with the same text and calls."""
+def identity_of(candidate: pb.Candidate) -> Hashable:
+    """A value that is equal for candidates with the same text and calls."""
     return candidate.text, *((call.name, call.arguments) for call in candidate.tool_calls)
 
 
@@ -94,14 +94,15 @@ def warnings_for(candidate: pb.Candidate, response: pb.GenerateResponse) -> list
 
 
 def answer_of(
-    response: pb.GenerateResponse, request: pb.GenerateRequest, values: Mapping[Hashable, Any]
+    response: pb.GenerateResponse,
+    request: pb.GenerateRequest,
+    value_of: Callable[[pb.Candidate], Any],
 ) -> Answer[Any]:
-    """`values` has the parsed value of each ranked candidate, by `answer_key`."""
     known, options = response.probabilities, request.constraint.choices.options
     probabilities = {option: known[option] for option in options if option in known}
 
     def answer(own: pb.Candidate) -> Answer[Any]:
-        value = values[answer_key(own)]
+        value = value_of(own)
         return Answer(
             value=value,
             text=own.text,

@@ -11,16 +11,11 @@ from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._options import CallOptions, ConstraintOptions, Options
-from shortlist_client._plan import AsyncScorer
 from shortlist_client._request import Prompt, build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._task import Task
 from shortlist_client._transport import POLL_SECONDS, Attempts, Route
 from shortlist_client.v1 import shortlist_pb2 as pb
-
-
-class _Keywords(CallOptions, total=False):
-    scorer: AsyncScorer | None
 
 
 class AsyncClient(BaseClient):
@@ -39,11 +34,11 @@ class AsyncClient(BaseClient):
 
     @overload
     async def generate(
-        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[CallOptions]
     ) -> Answer[Value]: ...
     @overload
     async def generate(
-        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[CallOptions]
     ) -> Answer[Any]: ...
     async def generate(self, prompt: Prompt, **options: Any) -> Answer[Any]:
         plan, route = self._prepare(prompt, **options)
@@ -57,7 +52,7 @@ class AsyncClient(BaseClient):
         texts: Iterable[str],
         *,
         schema: type[Value],
-        **options: Unpack[_Keywords],
+        **options: Unpack[CallOptions],
     ) -> Answer[Value]: ...
     @overload
     async def rank(
@@ -66,20 +61,20 @@ class AsyncClient(BaseClient):
         texts: Iterable[str],
         *,
         schema: Schema = None,
-        **options: Unpack[_Keywords],
+        **options: Unpack[CallOptions],
     ) -> Answer[Any]: ...
     async def rank(self, prompt: Prompt, texts: Iterable[str], **options: Any) -> Answer[Any]:
         plan, route = self._prepare(prompt, **options)
         response = await _call(route, "Rank", rank_request(plan.request, texts))
-        return await plan.awaited_answer(response, partial(_call, route, "Generate"))
+        return await plan.awaited_answer(response)
 
     @overload
     def stream(
-        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[CallOptions]
     ) -> "AsyncStream[Value]": ...
     @overload
     def stream(
-        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[CallOptions]
     ) -> "AsyncStream[Any]": ...
     def stream(self, prompt: Prompt, **options: Any) -> "AsyncStream[Any]":
         return AsyncStream(*self._prepare(prompt, **options))

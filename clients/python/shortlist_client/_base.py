@@ -75,7 +75,7 @@ class BaseStream(Generic[Value_co]):
         self._attempts = Attempts(route)
         self._call: Any = None
         self._closed = False
-        self._seeds: list[int] = []
+        self._started: pb.Started | None = None
         self._has_given_delta = False
         self._response: pb.GenerateResponse | None = None
         self._answer: Answer[Value_co] | None = None
@@ -99,7 +99,7 @@ class BaseStream(Generic[Value_co]):
         self._attempts.commit()
         match kind := message.WhichOneof("event"):
             case "started":
-                self._seeds = list(message.started.seeds)
+                self._started = message.started
             case "delta":
                 self._has_given_delta = True
             case "partial":
@@ -108,22 +108,24 @@ class BaseStream(Generic[Value_co]):
                 return Partial(value, sent.text, sent.index)
             case "result":
                 self._response = message.result
+                self._plan.hide_own_top(self._response)
         return getattr(message, kind) if kind else None
 
     def _ask_for_partials(self) -> None:
-        """A call that has already started without them starts again, with the same seed."""
+        """A call that has started without them starts again, with its seed if it has one."""
         if self._has_given_delta:
             raise RuntimeError("partials() needs every delta, and some have been read already")
         if (request := self._plan.request).partials:
             return
         request.partials = True
-        if self._seeds and self._response is None:
-            request.seed = self._seeds[0]
+        if self._started is not None and self._response is None:
+            if self._started.seeds:
+                request.seed = self._started.seeds[0]
             self._cancel_call()
             self._call, self._attempts = None, Attempts(self._route)
 
     def _result(self) -> pb.GenerateResponse:
-        """Returns a copy, since a scorer or a validator may change the response."""
+        """Returns a copy, since the plan may change the response."""
         if self._response is None:
             raise CallError(grpc.StatusCode.CANCELLED, "the stream was closed before its result")
         return copy.deepcopy(self._response)

@@ -58,6 +58,10 @@ class NoValidCandidate(ShortlistError):
         return "no candidate is valid: " + "; ".join(f"{why} (x{n})" for why, n in counts)
 
 
+class Rejected(Exception):
+    """Raise it in a key or a scorer to make an answer invalid. Its message becomes the reason."""
+
+
 class ConstraintWarning(UserWarning):
     """A constraint is allowed, but is unlikely to be what was meant."""
 
@@ -78,7 +82,11 @@ def refuse(field: str, problem: str) -> NoReturn:
 
 def quotable(text: object, limit: int = 200) -> str:
     """Makes a caller's text fit for a message: short, and safe to encode."""
-    return str(text)[:limit].encode(errors="backslashreplace").decode()
+    return encodable(str(text)[:limit])
+
+
+def encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def warn_of_cut(winner: pb.Candidate, request: pb.GenerateRequest) -> None:

@@ -14,6 +14,7 @@ from shortlist_client._errors import quotable
 from shortlist_client._schema import NOT_UNICODE, is_unicode
 from shortlist_client._task import Task
 from shortlist_client._tools import Tool
+from shortlist_client._verdicts import Key, Scorer
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Example = Mapping[str, Any] | tuple[str, Any] | pb.Example
@@ -94,6 +95,8 @@ class CallOptions(Options, total=False):
     task: Task | None
     timeout: float | None
     prefix: str | None
+    scorer: Scorer | None
+    key: Key | None
 
 
 def type_problems(field: Any, value: object, place: str = "") -> Iterator[str]:

@@ -227,7 +227,7 @@ def _within_days(written: Json, core: Core, *, is_a_day: bool) -> Json:
     return written
 
 
-class Rejected(NoValidCandidate, ValidationError):
+class NoneValidated(NoValidCandidate, ValidationError):
     """The type rejected every valid candidate. The errors are those of the best-ranked one."""
 
     def __init__(self, *as_pydantic_builds_it: object) -> None:

@@ -11,16 +11,11 @@ from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._options import CallOptions, ConstraintOptions, Options
-from shortlist_client._plan import Scorer
 from shortlist_client._request import Prompt, build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._task import Task
 from shortlist_client._transport import POLL_SECONDS, Attempts, Route
 from shortlist_client.v1 import shortlist_pb2 as pb
-
-
-class _Keywords(CallOptions, total=False):
-    scorer: Scorer | None
 
 
 class Client(BaseClient):
@@ -39,18 +34,20 @@ class Client(BaseClient):
 
     @overload
     def generate(
-        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[CallOptions]
     ) -> Answer[Value]: ...
     @overload
     def generate(
-        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[CallOptions]
     ) -> Answer[Any]: ...
     def generate(self, prompt: Prompt, **options: Any) -> Answer[Any]:
         """Returns the best valid answer, or raises NoValidCandidate or CallError.
 
-        It takes the arguments of `build_request`, and also `timeout`, `prefix` and `scorer`.
+        It takes the arguments of `build_request`, and `timeout`, `prefix`, `scorer` and `key`.
         Behind a proxy, calls with the same `prefix` go to the same replica, and share its cache.
         `scorer` ranks the valid answers by their values: higher is better, and None rejects one.
+        `key` says what a value does, and the answers with equal keys vote together. Either may be a
+        coroutine function, and may raise Rejected.
         """
         plan, route = self._prepare(prompt, **options)
         generate = partial(_call, route, "Generate")
@@ -63,7 +60,7 @@ class Client(BaseClient):
         texts: Iterable[str],
         *,
         schema: type[Value],
-        **options: Unpack[_Keywords],
+        **options: Unpack[CallOptions],
     ) -> Answer[Value]: ...
     @overload
     def rank(
@@ -72,21 +69,21 @@ class Client(BaseClient):
         texts: Iterable[str],
         *,
         schema: Schema = None,
-        **options: Unpack[_Keywords],
+        **options: Unpack[CallOptions],
     ) -> Answer[Any]: ...
     def rank(self, prompt: Prompt, texts: Iterable[str], **options: Any) -> Answer[Any]:
         """Like `generate`, but scores and ranks the given texts instead of sampling candidates."""
         plan, route = self._prepare(prompt, **options)
         response = _call(route, "Rank", rank_request(plan.request, texts))
-        return plan.answer(response, partial(_call, route, "Generate"))
+        return plan.answer(response)
 
     @overload
     def stream(
-        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: type[Value], **options: Unpack[CallOptions]
     ) -> "Stream[Value]": ...
     @overload
     def stream(
-        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[_Keywords]
+        self, prompt: Prompt, *, schema: Schema = None, **options: Unpack[CallOptions]
     ) -> "Stream[Any]": ...
     def stream(self, prompt: Prompt, **options: Any) -> "Stream[Any]":
         """Like `generate`, but gives events as they happen. The call starts at the first read."""

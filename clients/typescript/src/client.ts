@@ -50,7 +50,7 @@ export class Client {
     texts: readonly string[],
     options: Options<Value, Tools> = {},
   ): Promise<Result<ValueOrCalls<Value, Tools>>> {
-    const plan = new Plan(prompt, options, this.#generate);
+    const plan = new Plan(prompt, options);
     const ranking = create(RankRequestSchema, { request: plan.request });
     fill(RankRequestSchema, ranking, { texts });
     const response = await this.#transport.unary(method.rank, ranking, plan.options);

@@ -43,6 +43,11 @@ export class NoValidCandidateError extends Error {
   }
 }
 
+/** Throw it in a key or a scorer to make an answer invalid. Its message becomes the reason. */
+export class Rejected extends Error {
+  override readonly name = "Rejected";
+}
+
 /** Throws the error for an option that cannot be sent, in the form of the server's refusals. */
 export function refuse(field: string, problem: string, cause?: unknown): never {
   throw new ShortlistError("INVALID_ARGUMENT", `${field}: ${problem}`, { field, cause });

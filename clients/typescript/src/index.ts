@@ -1,6 +1,6 @@
 export { Client } from "./client.js";
-export { type Code, NoValidCandidateError, ShortlistError } from "./errors.js";
-export type { Call, Message, Options, Prompt, Scorer } from "./options.js";
+export { type Code, NoValidCandidateError, Rejected, ShortlistError } from "./errors.js";
+export type { Call, Key, Message, Options, Prompt, Scorer } from "./options.js";
 export type { CallOptions, ClientOptions, TlsOptions } from "./options.js";
 export type { Answer, Result } from "./plan.js";
 export type { Schema } from "./schema.js";

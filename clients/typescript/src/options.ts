@@ -153,8 +153,11 @@ export interface FlatOptions<Value, Tools> {
 
 type Score = number | null | undefined;
 
-/** Scores a parsed value. Higher is better, and `null` or `undefined` rejects the value. */
+/** Scores a parsed value. Higher is better, and `null`, `undefined` or `Rejected` rejects it. */
 export type Scorer<Value = unknown> = (value: Value) => Score | Promise<Score>;
+
+/** Says what a parsed value does. It may be async, and `Rejected` rejects the value. */
+export type Key<Value = unknown> = (value: Value) => unknown;
 
 /** A call's flat options. `Tools` is inferred, and says whether the answer may be calls. */
 export interface Options<Value = unknown, Tools = unknown>
@@ -162,6 +165,8 @@ export interface Options<Value = unknown, Tools = unknown>
     Optional<FlatOptions<Value, Tools>> {
   /** Ranks the valid answers by their values. It is called once for each different text. */
   scorer?: Scorer<ValueOrCalls<Value, Tools>> | undefined;
+  /** Answers with equal keys vote together. It is called once for each different text. */
+  key?: Key<ValueOrCalls<Value, Tools>> | undefined;
 }
 
 /** A call to a tool, parsed. Its `id` is in the candidate's `toolCalls`. */

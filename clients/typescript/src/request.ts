@@ -32,7 +32,7 @@ const PATHS = new Map<string, string[]>([
 ]);
 const NAMES = [
   ...PATHS.keys(),
-  ...["system", "raw", "tools", "toolChoice", "parallelToolCalls", "scorer"],
+  ...["system", "raw", "tools", "toolChoice", "parallelToolCalls", "scorer", "key"],
   ...CALL_OPTIONS,
 ];
 const IGNORED_MESSAGE_KEYS = ["annotations", "parsed"];

@@ -1,5 +1,5 @@
 // Turns the `schema` option into a JSON Schema, and validates answers with it.
-import { refuse } from "./errors.js";
+import { refuse, Rejected } from "./errors.js";
 import { isObject, mustBe } from "./fields.js";
 
 interface Issue {
@@ -26,9 +26,6 @@ export type Schema<Value = unknown> =
   | (object & { readonly "~standard"?: never })
   | Readonly<Record<string, unknown> & { "~standard"?: never }>
   | string;
-
-/** Thrown for an answer that a schema's own rules reject. */
-export class Rejection extends Error {}
 
 /** Gives the JSON Schema of the input, since the model writes before any transform or default. */
 export function schemaText(schema: unknown, field: string): string {
@@ -60,11 +57,11 @@ export function jsonText(value: unknown, field: string, replacer?: typeof onlyPl
   return text ?? refuse(field, mustBe("JSON", value));
 }
 
-/** Parses and validates an answer. Throws `Rejection`, or whatever the schema's code throws. */
+/** Parses and validates an answer. Throws `Rejected`, or whatever the schema's code throws. */
 export async function parsed(text: string, schema: unknown): Promise<unknown> {
   if (!isStandard(schema)) return JSON.parse(text);
   const outcome = await schema["~standard"].validate(JSON.parse(text));
-  if (outcome.issues) throw new Rejection(outcome.issues.map(described).join("; "));
+  if (outcome.issues) throw new Rejected(outcome.issues.map(described).join("; "));
   return outcome.value;
 }
 

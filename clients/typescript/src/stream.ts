@@ -37,7 +37,7 @@ export class EventStream<Value> implements Stream<Value> {
   #events = this.#read();
   #plan: Plan | undefined;
   /** Set from the `started` event until the call ends. */
-  #runningSeed: number | undefined;
+  #runningSeeds: number[] | undefined;
   #hasGivenDelta = false;
   #outcome = (): Result<Value> => {
     throw new ShortlistError("CANCELLED", "the stream was closed before its result");
@@ -81,7 +81,7 @@ export class EventStream<Value> implements Stream<Value> {
     return this.#outcome();
   }
 
-  /** A call that has already started without them starts again, with the same seed. */
+  /** A call that has started without them starts again, with its seed if it has one. */
   async #askForPartials(): Promise<void> {
     if (this.#hasGivenDelta) {
       throw new TypeError("partials() needs every delta, and some have been read already");
@@ -89,8 +89,8 @@ export class EventStream<Value> implements Stream<Value> {
     const { request } = (this.#plan ??= this.#makePlan());
     if (request.partials) return;
     request.partials = true;
-    if (this.#runningSeed === undefined) return;
-    request.seed = this.#runningSeed;
+    if (this.#runningSeeds === undefined) return;
+    request.seed ??= this.#runningSeeds[0];
     await this.return();
     this.#events = this.#read();
   }
@@ -101,9 +101,9 @@ export class EventStream<Value> implements Stream<Value> {
       for await (const message of this.#send(plan)) {
         const { event } = message;
         this.#hasGivenDelta ||= event.case === "delta";
-        if (event.case === "started") this.#runningSeed = event.value.seeds[0];
+        if (event.case === "started") this.#runningSeeds = event.value.seeds;
         if (event.case === "result") {
-          this.#runningSeed = undefined;
+          this.#runningSeeds = undefined;
           event.value = await plan.settle(event.value);
           this.#outcome = () => plan.result(event.value);
         }
@@ -115,7 +115,7 @@ export class EventStream<Value> implements Stream<Value> {
       };
       throw error;
     } finally {
-      this.#runningSeed = undefined;
+      this.#runningSeeds = undefined;
     }
   }
 }

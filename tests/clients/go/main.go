@@ -28,6 +28,8 @@ type testCase struct {
 	Task    *string
 	Texts   []string
 	Scorer  bool
+	Key     bool
+	Streams bool
 }
 
 type outcome map[string]any
@@ -84,18 +86,19 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		options = append(options, shortlist.WithTask(task))
 	}
 
-	if c.Mode == "top" && request.GetConstraint().GetTools() != nil {
-		return top(ctx, client, c, request, func(calls []shortlist.Call) string {
-			var value worded
-			check(json.Unmarshal(calls[0].Arguments, &value))
-			return value.Word
-		})
-	}
-	if c.Mode == "top" && request.GetConstraint().GetChoices() == nil {
-		return top(ctx, client, c, request, func(value worded) string { return value.Word })
-	}
-	if c.Mode == "top" {
-		return top(ctx, client, c, request, func(text string) string { return text })
+	if c.Mode == "top" || c.Mode == "vote" {
+		switch constraint := request.GetConstraint(); {
+		case constraint.GetTools() != nil:
+			return typed(ctx, client, c, request, func(calls []shortlist.Call) string {
+				var value worded
+				check(json.Unmarshal(calls[0].Arguments, &value))
+				return value.Word
+			})
+		case constraint.GetJsonSchema() != "" || constraint.GetTemplate() != nil:
+			return typed(ctx, client, c, request, func(value worded) string { return value.Word })
+		default:
+			return typed(ctx, client, c, request, func(text string) string { return text })
+		}
 	}
 	if c.Scorer {
 		options = append(options, shortlist.WithScorer(byLength))
@@ -128,6 +131,20 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		}
 	}
 	return outcome{"events": events}, nil
+}
+
+// typed runs the modes that parse their answers.
+func typed[Value any](
+	ctx context.Context,
+	client *shortlist.Client,
+	c testCase,
+	request *shortlistv1.GenerateRequest,
+	wordOf func(Value) string,
+) (outcome, error) {
+	if c.Mode == "vote" {
+		return vote(ctx, client, c, request, wordOf)
+	}
+	return top(ctx, client, c, request, wordOf)
 }
 
 func partials(items iter.Seq2[shortlist.Partial[any], error], isLeaving bool) (outcome, error) {

@@ -23,18 +23,13 @@ func top[Value any](
 	c testCase,
 	request *shortlistv1.GenerateRequest,
 	word func(Value) string,
-) (_ outcome, err error) {
+) (outcome, error) {
 	var options []shortlist.CallOption
 	if c.Scorer {
 		scorer := func(value Value) (float64, bool) { return byLength(word(value)) }
 		options = append(options, shortlist.WithScorer(scorer))
 	}
-	var response *shortlistv1.GenerateResponse
-	if c.Texts == nil {
-		response, err = client.Generate(ctx, request, options...)
-	} else {
-		response, err = client.Rank(ctx, request, c.Texts, options...)
-	}
+	response, err := c.send(ctx, client, request, options)
 	if err != nil {
 		return nil, err
 	}

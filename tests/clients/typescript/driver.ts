@@ -11,10 +11,12 @@ import {
   NoValidCandidateError,
   type Options,
   type Prompt,
+  Rejected,
   ShortlistError,
   type Stream,
 } from "shortlist-client";
 import {
+  type GenerateRequest,
   GenerateRequestSchema,
   GenerateResponseSchema,
   StreamGenerateResponseSchema,
@@ -34,22 +36,64 @@ interface Plan {
 
 interface Case {
   request?: JsonValue;
-  mode: "unary" | "top" | "render" | "stream" | "cancel" | "partials" | "leave" | "late";
+  mode: "unary" | "top" | "vote" | "render" | "stream" | "cancel" | "partials" | "leave" | "late";
   timeout?: number;
   prefix?: string;
   task?: string;
   texts?: string[];
   scorer?: boolean;
+  key?: boolean;
+  streams?: boolean;
   /** The arguments of `generate`, in place of `request`. */
   flat?: [Prompt, Options];
 }
 
 type Worded = { word: string };
+type Said = string | Worded | Call<Worded>[];
 
-async function byLength(said: string | Worded | Call<Worded>[]) {
+function wordOf(said: Said): string {
   const value = Array.isArray(said) ? said[0]!.arguments : said;
-  const word = typeof value === "string" ? value : value.word;
+  return typeof value === "string" ? value : value.word;
+}
+
+async function byLength(said: Said) {
+  const word = wordOf(said);
   return word.includes("x") ? null : word.length;
+}
+
+/** Calls with the key and the scorer that drivers.py describes, and lists what they were asked. */
+async function vote(client: Client, request: GenerateRequest, wanted: Partial<Case>) {
+  const asked: string[] = [];
+  const heard = (role: string, said: Said) => {
+    const word = wordOf(said);
+    asked.push(`${role} ${word}`);
+    if (word.includes("!")) throw new RangeError("crashed");
+    return word;
+  };
+  const key = async (said: Said) => {
+    const word = heard("key", said);
+    if (word.includes("q")) throw new Rejected(`${word} has a q`);
+    if (word.includes("z")) throw new Rejected();
+    return { letters: [...word].sort() };
+  };
+  const scorer = (said: Said) => {
+    const word = heard("scorer", said);
+    if (word.includes("x")) throw new Rejected(`${word} has an x`);
+    return word.length;
+  };
+  const options = { key: wanted.key ? key : undefined, scorer: wanted.scorer ? scorer : undefined };
+  const send = () => {
+    if (wanted.texts) return client.rank(request, wanted.texts, options);
+    if (wanted.streams) return client.stream(request, options).answer();
+    return client.generate(request, options);
+  };
+  try {
+    return { response: toJson(GenerateResponseSchema, await send()), asked };
+  } catch (error) {
+    if (error instanceof RangeError) return { crash: error.message };
+    if (!(error instanceof NoValidCandidateError)) throw error;
+    return { response: toJson(GenerateResponseSchema, error.response), asked };
+  }
 }
 
 function open({ address, token, retries, metadata, channelOptions, ...files }: Plan): Client {
@@ -92,7 +136,7 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
     if (mode === "late") {
       const stream = client.stream(message);
       const { seeds } = (await stream.next()).value.event.value;
-      return { seed: seeds[0], ...(await partialsOf(stream, false)) };
+      return { seeds, ...(await partialsOf(stream, false)) };
     }
     if (mode === "top") {
       const { top, candidates, probabilities } = await (more.texts
@@ -105,6 +149,7 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
         warnings: top.map(({ warnings }) => warnings),
       };
     }
+    if (mode === "vote") return await vote(client, message, more);
     if (mode === "unary") {
       return { response: toJson(GenerateResponseSchema, await client.generate(message, options)) };
     }

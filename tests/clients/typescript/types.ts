@@ -19,6 +19,9 @@ const { value, top } = await client.generate("Go", { schema, scorer: (trip) => t
 (await client.rank([{ role: "user", content: "Go" }], ["a"], { schema })).value satisfies Trip;
 (await client.stream("Go", { schema }).answer()).value satisfies Trip;
 (await client.generate<Trip>("Go", { schema: { type: "object" } })).value satisfies Trip;
+client.generate("Go", { schema, key: async (trip) => [trip.city, trip.nights satisfies number] });
+// @ts-expect-error: a key gets the schema's type.
+client.generate("Go", { schema, key: (trip) => trip.town });
 // @ts-expect-error: the schema has no such key.
 value.town;
 // @ts-expect-error: it is what the transform gives.
