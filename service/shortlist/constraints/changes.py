@@ -9,6 +9,7 @@ break between keys. This module picks out those that would have given another va
 import codecs
 import re
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -112,7 +113,7 @@ def find_changes(
 ) -> tuple[Change, ...]:
     """`unbounded` verifies without the constraint's bounds. It is None if there are none."""
     values = sorted(answer.leaves, key=lambda leaf: leaf.start) or [Leaf("", text, 0, len(text))]
-    review = _Review(text, verify, unbounded)
+    review = _Review(text, values, verify, unbounded)
     found: dict[tuple[str, Harm], Change] = {}
     for wish in _departures(text, wishes):
         if review.characters_tried > _TRIAL_CHARACTERS:
@@ -157,10 +158,21 @@ class _Trial(NamedTuple):
     """Why the text is invalid, or "" if it is valid."""
     is_bound: bool
 
+    @property
+    def is_repeat(self) -> bool:
+        return "uniqueItems fails" in self.cause
+
 
 class _Review:
-    def __init__(self, text: str, verify: Verify, unbounded: Verify | None) -> None:
+    def __init__(
+        self, text: str, values: Sequence[Leaf], verify: Verify, unbounded: Verify | None
+    ) -> None:
         self._text = text
+        self._items = defaultdict[str, list[Leaf]](list)
+        """The values that are items of a list, by the list's path."""
+        for leaf in filter(_is_item, values):
+            self._items[leaf.path.rpartition("/")[0]].append(leaf)
+        self._replaces_a_repeat: set[str] = set()
         self._verify = verify
         self._unbounded = unbounded
         self.characters_tried = 0
@@ -168,6 +180,11 @@ class _Review:
     def change_to(self, leaf: Leaf, wish: Wish) -> Change | None:
         """`leaf` is the last value that starts at the wish or before it."""
         text, (offset, wanted, is_copied) = self._text, wish
+        if leaf.path in self._replaces_a_repeat:  # The model never meant the rest of this value.
+            return self._to_list(leaf, wish)
+        if change := self._to_repeat(leaf, wish):
+            self._replaces_a_repeat.add(leaf.path)
+            return change
         if offset == leaf.start and wanted.startswith("null") and leaf.path:
             return Change(Harm.DOUBTFUL, f"the model wanted null{_at(leaf)}, which is not allowed")
         is_number, is_text = type(leaf.value) in (int, float), isinstance(leaf.value, str)
@@ -180,6 +197,22 @@ class _Review:
         elif is_text and start <= offset <= end:
             change = self._to_text(split, is_quoted=is_quoted)
         return change or self._to_list(leaf, wish)
+
+    def _to_repeat(self, leaf: Leaf, wish: Wish) -> Change | None:
+        """The change to an item that the model meant as a repeat, which `uniqueItems` forbids."""
+        if not (wish.text and wish.offset <= leaf.end and _is_item(leaf)):
+            return None
+        meant = self._text[leaf.start : wish.offset] + wish.text
+        items = self._items[leaf.path.rpartition("/")[0]]
+        earlier = (self._spelling(item) for item in items if item.start < leaf.start)
+        repeats = (
+            e for e in earlier if e.startswith(meant) or meant.startswith((f"{e},", f"{e}]"))
+        )
+        if not ((repeat := next(repeats, "")) and self._trial_of(leaf, repeat).is_repeat):
+            return None
+        repeat, written = shorten(repeat, _SHOWN), shorten(self._spelling(leaf), _SHOWN)
+        problem = f"the model was repeating {repeat}{_at(leaf)}, and uniqueItems made it {written}"
+        return Change(Harm.DOUBTFUL, problem + "; the list ends there" * (leaf is items[-1]))
 
     def _to_number(self, split: _Split) -> Change | None:
         leaf, _, begun, wanted, rest, is_copied = split
@@ -264,12 +297,18 @@ class _Review:
         if offset < leaf.end or text[leaf.end : offset].strip("]}"):
             return None
         if text.startswith("]", offset) and wanted in (",", ", "):
+            again = self._spelling(leaf)
+            if offset == leaf.end and self._trial_of(leaf, f"{again}, {again}").is_repeat:
+                return None  # No bound ended it: every value is in the list.
             problem = f"a bound ended the list after {leaf.path}, and the model had more to add"
             return Change(Harm.DOUBTFUL, problem)
         if text.startswith(",", offset) and wanted.startswith("]") and _is_in_list(leaf):
             problem = f"the model wanted to end the list after {leaf.path}, and had to add more"
             return Change(Harm.DOUBTFUL, problem)
         return None
+
+    def _spelling(self, leaf: Leaf) -> str:
+        return self._text[leaf.start : leaf.end]
 
     def _trial_of(self, leaf: Leaf, value: str) -> _Trial:
         return self._trial(self._text[: leaf.start] + value + self._text[leaf.end :])
@@ -307,9 +346,8 @@ def _is_respelled(split: _Split) -> bool:
 
 def _to_grouped_number(split: _Split, end: int) -> Change | None:
     """In `{"a": 1,200`, the mask takes the comma to end the value. In a list, so may the model."""
-    is_item = split.leaf.path.rpartition("/")[2].isdigit()
     has_mark = split.offset == end + 1 and split.begun.endswith((",", "."))
-    if has_mark and split.wanted[:1].isdigit() and not is_item:
+    if has_mark and split.wanted[:1].isdigit() and not _is_item(split.leaf):
         return _wrong(split.leaf, split.begun[:-1], f"{split.meant}...")
     return None
 
@@ -332,6 +370,10 @@ def _cut(leaf: Leaf, noun: str) -> Change:
 
 def _at(leaf: Leaf) -> str:
     return f" at {shorten(leaf.path)}" if leaf.path else ""
+
+
+def _is_item(leaf: Leaf) -> bool:
+    return leaf.path.rpartition("/")[2].isdigit()
 
 
 def _is_in_list(leaf: Leaf) -> bool:

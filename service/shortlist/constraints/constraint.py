@@ -72,6 +72,11 @@ class Constraint(ABC):
         return False
 
     @property
+    def may_have_holes(self) -> bool:
+        """Whether its mask may need the vocabulary's trie, which workers should share."""
+        return self.quotes_source
+
+    @property
     def literals(self) -> Sequence[str]:
         """The fixed texts that end its free values, in order. They only suggest draft tokens."""
         return ()

@@ -1,33 +1,27 @@
-"""The mask for verbatim values. A library's grammar, the frame, leaves holes for quotations.
+"""The mask for verbatim values.
 
 An index of the source finds the tokens that continue a quotation, in time and memory that are
-linear in the source. The matcher follows the frame and the index together.
+linear in the source.
 """
 
-import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from itertools import islice
-from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.constraints.automaton import DEAD, START, Automaton, Demands
 from shortlist.constraints.backends.libraries import NOWHERE, Libraries, Trie
+from shortlist.constraints.holes import Continuations
 from shortlist.constraints.source import Source
-from shortlist.errors import MaskError
-from shortlist.types.constraint import RESERVED, Matcher, allows
+from shortlist.types.constraint import RESERVED
 
 _NEVER = 1 << 30
 _LONGEST_KEPT_TWICE = 250_000
 """A longer source is indexed only with single spaces, which halves the time."""
 _BARRIER = "\uffff"  # Unicode reserves it for such uses, so no quotation needs to cross it.
-_MOST_READINGS = 32
-_LONGEST_OVERLAP = 4
-"""The most bytes of the frame that one token may hold together with bytes of a quotation."""
 
 
 class _Passage:
@@ -102,22 +96,25 @@ class _Index:
             & (columns != barrier)
             & (self._distances[:, START] <= room).take(rows[:-1])
         )
-        self.start = _Quotation(self, firsts[is_start].astype(np.intp), START, room)
+        self.start = Quotation(self, firsts[is_start].astype(np.intp), START, room)
 
-    def after(self, quotation: "_Quotation", byte: int) -> "_Quotation | None":
+    def after(self, quotation: "Quotation", byte: int) -> "Quotation | None":
         places = quotation.places[self._data[quotation.places] == byte]
         states, rooms, is_live = self._step(places, quotation.state, quotation.room)
         if not len(places := places[is_live]):
             return None
-        return _Quotation(self, places + 1, states[is_live][0], rooms[is_live][0])
+        return Quotation(self, places + 1, states[is_live][0], rooms[is_live][0])
 
-    def can_end(self, quotation: "_Quotation") -> bool:
+    def can_end(self, quotation: "Quotation") -> bool:
         return bool(self._accepting[quotation.state] and self._ends[quotation.places].any())
 
-    def continuations(self, quotation: "_Quotation", lead: bytes) -> "_Continuations":
+    def next_bytes(self, quotation: "Quotation") -> list[int]:
+        return list(set(self._data.take(quotation.places).tobytes()))
+
+    def continuations(self, quotation: "Quotation", lead: bytes) -> Continuations:
         places, data = quotation.places, self._passage.data
         if (node := self._trie.node(lead)) == NOWHERE:
-            return _Continuations(self._trie, [], [])
+            return Continuations(self._trie, [], [])
         nodes = np.full(len(places), node)
         states, rooms = np.full(len(places), quotation.state), np.full(len(places), quotation.room)
         texts: list[bytes] = []
@@ -135,7 +132,7 @@ class _Index:
             for found, which in ((texts, slice(None)), (whole, is_end)):
                 one_each = places[which][self._trie.one_of_each(nodes[which])]
                 found += [lead + data[end - length : end] for end in one_each.tolist()]
-        return _Continuations(self._trie, self._trie.tokens(texts), whole)
+        return Continuations(self._trie, self._trie.tokens(texts), whole)
 
     def _step(
         self,
@@ -151,23 +148,7 @@ class _Index:
 
 
 @dataclass(eq=False)
-class _Continuations:
-    _trie: Trie
-    inner: list[int]
-    """The tokens that stay within the quotation."""
-    _whole: list[bytes]
-    """The token prefixes with which the quotation could end."""
-    _closing: dict[bytes, list[int]] = field(default_factory=dict)
-
-    def closing(self, tail: bytes) -> list[int]:
-        """The tokens that end the quotation, and then have `tail`."""
-        if tail not in self._closing:
-            self._closing[tail] = self._trie.tokens(text + tail for text in self._whole)
-        return self._closing[tail]
-
-
-@dataclass(eq=False)
-class _Quotation:
+class Quotation:
     """A quotation so far, which can still reach a valid end. It caches what may follow."""
 
     index: _Index
@@ -176,17 +157,22 @@ class _Quotation:
     state: int
     room: int
     """How many more characters the quotation may take."""
-    _continuations: dict[bytes, _Continuations] = field(default_factory=dict)
+    _continuations: dict[bytes, Continuations] = field(default_factory=dict)
+    forced = b""
 
     @cached_property
     def can_end(self) -> bool:
         return self.index.can_end(self)
 
-    def after(self, byte: int) -> "_Quotation | None":
+    @property
+    def next_bytes(self) -> list[int]:
+        """The bytes that follow it in the source. Not all of them need lead to a valid end."""
+        return self.index.next_bytes(self)
+
+    def after(self, byte: int) -> "Quotation | None":
         return self.index.after(self, byte)
 
-    def continuations(self, lead: bytes) -> _Continuations:
-        """The tokens that start with `lead`, which is frame text, and continue the quotation."""
+    def continuations(self, lead: bytes) -> Continuations:
         if lead not in self._continuations:
             self._continuations[lead] = self.index.continuations(self, lead)
         return self._continuations[lead]
@@ -240,61 +226,22 @@ class _Distances:
         return self._numbers[key]
 
 
-class Frame(Matcher, Protocol):
-    """A matcher that also takes single bytes. It forces nothing past the start of a hole."""
-
-    def takes(self, data: bytes) -> bool: ...
-
-    def feed(self, data: bytes) -> None: ...
-
-
-@dataclass(frozen=True, eq=False)
-class _Hole:
-    marker: bytes
-    start: _Quotation
-    leads: frozenset[bytes]
-    tails: frozenset[bytes]
-
-
-class Holes:
-    """Hands out the markers that a grammar writes in place of its quotations."""
+class Quotations:
+    """The quotations that one source offers."""
 
     def __init__(self, libraries: Libraries, source: Source, escape: Callable[[str], str]) -> None:
         """`escape` gives the text that stands for a character in an answer."""
         self._libraries, self._source, self._escape = libraries, source, escape
         self._indexes: dict[tuple[Demands, bool], _Index] = {}
         self._passage = cache(self._spelled)
-        self._holes: list[_Hole] = []
 
-    def marker(
-        self, demands: Demands, before: Iterable[str], after: Iterable[str], *, escaped: bool = True
-    ) -> str | None:
-        """A new marker, or None if nothing fits. `before` and `after` may adjoin the hole."""
-        if not len((start := self._start(demands, escaped=escaped)).places):
-            return None
-        sizes = range(1, _LONGEST_OVERLAP + 1)
-        leads = frozenset(text.encode()[-size:] for text in before if text for size in sizes)
-        tails = frozenset(text.encode()[:size] for text in after if text for size in sizes)
-        for lead in (b"", *leads):  # Slow in a long source, so done while compiling.
-            start.continuations(lead)
-        marker = f"{RESERVED}{len(self._holes)};"
-        self._holes.append(_Hole(marker.encode(), start, leads, tails))
-        return marker
-
-    def __bool__(self) -> bool:
-        return bool(self._holes)
-
-    def can_quote(self, demands: Demands) -> bool:
-        return len(self._start(demands, escaped=True).places) > 0
-
-    def filled(self, frame: Frame) -> Matcher:
-        return _QuotingMatcher(frame, self._holes, self._libraries)
-
-    def _start(self, demands: Demands, *, escaped: bool) -> _Quotation:
+    def start(self, demands: Demands, *, escaped: bool = True) -> Quotation | None:
+        """A quotation before its first byte, or None if nothing in the source fits."""
         demands = demands if self._source.is_known else Demands()
         if (key := (demands, escaped)) not in self._indexes:
             self._indexes[key] = _Index(self._passage(escaped), demands, self._libraries.trie)
-        return self._indexes[key].start
+        start = self._indexes[key].start
+        return start if len(start.places) else None
 
     def _spelled(self, escaped: bool) -> _Passage:
         def spell(character: str) -> bytes | None:
@@ -303,108 +250,3 @@ class Holes:
             return None if is_unusable else text.encode()
 
         return _Passage(self._source, spell)
-
-
-@dataclass(frozen=True)
-class _Reading:
-    """One way to divide the text so far into frame and quotations."""
-
-    frame: Frame
-    """Inside a hole, the frame is already past its marker."""
-    hole: _Hole | None = None
-    """The last hole that the text entered."""
-    quotation: _Quotation | None = None
-    length: int = 0
-    """The bytes since the text entered that hole, or left it."""
-
-
-class _QuotingMatcher:
-    def __init__(self, frame: Frame, holes: Sequence[_Hole], libraries: Libraries) -> None:
-        self._holes = holes
-        self._leads = sorted({lead for hole in holes for lead in hole.leads})
-        self._pieces = libraries.vocabulary.pieces
-        self._reserved = libraries.trie.reserved
-        self._mask_bytes = libraries.trie.mask_bytes
-        self._readings = self._settled([_Reading(frame)])
-
-    def allowed(self) -> bytes:
-        bits, tokens = np.zeros(self._mask_bytes, np.uint8), []
-        for reading in self._readings:
-            frame, hole, quotation = reading.frame, reading.hole, reading.quotation
-            if hole and quotation:
-                tokens += _next_tokens(frame, b"", quotation, b"", hole)
-                continue
-            own = np.frombuffer(frame.allowed(), np.uint8)[: len(bits)]
-            bits[: len(own)] |= own
-            for lead in self._leads:
-                for hole in self._holes_after(frame, lead):
-                    tokens += _next_tokens(frame, lead + hole.marker, hole.start, lead, hole)
-        flags = np.unpackbits(bits, bitorder="little")
-        flags[tokens] = True
-        flags[self._reserved] = flags[len(self._pieces) :] = False
-        return np.packbits(flags, bitorder="little").tobytes()
-
-    def forced(self) -> list[int]:
-        first, *others = self._readings
-        return [] if others or first.quotation else first.frame.forced()
-
-    def advance(self, token: int) -> None:
-        """Frames are shared with copies, so each is copied before it first moves."""
-        own: set[Frame] = set()
-        if not self._pieces[token]:  # A control token, which only the frame can hold.
-            outside = (each.frame for each in self._readings if not each.quotation)
-            frames = [frame.copy() for frame in outside if allows(frame.allowed(), token)]
-            for frame in frames:
-                frame.advance(token)
-            self._readings = self._settled([_Reading(frame) for frame in frames[:1]])
-        for byte in self._pieces[token]:
-            moved = []
-            for reading in self._readings:
-                frame, quotation = reading.frame, reading.quotation
-                if quotation:
-                    if not (quotation := quotation.after(byte)):
-                        continue
-                elif frame.takes(bytes([byte])):
-                    own.add(frame := frame if frame in own else frame.copy())
-                    frame.feed(bytes([byte]))
-                else:
-                    continue
-                moved.append(_Reading(frame, reading.hole, quotation, reading.length + 1))
-            self._readings = self._settled(moved)
-        if not self._readings:
-            raise MaskError("no text matches it from here")
-
-    def is_complete(self) -> bool:
-        first, *others = self._readings
-        return not (others or first.quotation) and first.frame.is_complete()
-
-    def copy(self) -> Self:
-        return copy.copy(self)
-
-    def _settled(self, readings: list[_Reading]) -> list[_Reading]:
-        """Adds the readings that leave or enter a hole here, and drops duplicates."""
-        distinct: dict[object, _Reading] = {}
-        for reading in readings:
-            key = reading.hole, reading.quotation is None, reading.length
-            if distinct.setdefault(key, reading) is not reading:
-                continue
-            if reading.quotation is None:
-                for hole in self._holes_after(reading.frame, b""):
-                    (past := reading.frame.copy()).feed(hole.marker)
-                    readings.append(_Reading(past, hole, hole.start))
-            elif reading.quotation.can_end:
-                readings.append(_Reading(reading.frame, reading.hole))
-        return list(islice(distinct.values(), _MOST_READINGS))
-
-    def _holes_after(self, frame: Frame, lead: bytes) -> Iterator[_Hole]:
-        if frame.takes(lead + RESERVED.encode()):
-            yield from (hole for hole in self._holes if frame.takes(lead + hole.marker))
-
-
-def _next_tokens(
-    frame: Frame, way: bytes, quotation: _Quotation, lead: bytes, hole: _Hole
-) -> list[int]:
-    """The tokens that continue or end a quotation. `way` takes the frame past the hole."""
-    continuations = quotation.continuations(lead)
-    tails = (tail for tail in hole.tails if continuations.closing(tail) and frame.takes(way + tail))
-    return sum(map(continuations.closing, tails), continuations.inner)

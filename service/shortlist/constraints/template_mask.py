@@ -17,6 +17,7 @@ from shortlist.constraints.backends.kbnf import (
     literal,
 )
 from shortlist.constraints.backends.libraries import MOST_OPTIONAL, Libraries, TooLarge
+from shortlist.constraints.holes import Holes
 from shortlist.constraints.kinds.template import (
     ChoicesSlot,
     Layout,
@@ -28,7 +29,7 @@ from shortlist.constraints.kinds.template import (
 )
 from shortlist.constraints.numbers import any_number
 from shortlist.constraints.pattern import with_ascii_digits
-from shortlist.constraints.quoting import Holes
+from shortlist.constraints.quoting import Quotations
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
 from shortlist.types.constraint import RESERVED, Matcher
@@ -49,8 +50,8 @@ _State = str | None
 
 
 def compile_template(layout: Layout, source: Source, libraries: Libraries) -> Matcher:
-    holes = Holes(libraries, source, str)
-    parts = list(_parts(layout, holes))
+    holes = Holes(libraries)
+    parts = list(_parts(layout, holes, Quotations(libraries, source, str)))
     options = (o for s in layout.slots.values() if isinstance(s, ChoicesSlot) for o in s.options)
     libraries.vocabulary.require_writable("".join([*layout.literals, *options]))
     # Formatron cannot keep a regex from matching the marker of a hole.
@@ -62,16 +63,16 @@ def compile_template(layout: Layout, source: Source, libraries: Libraries) -> Ma
     return holes.filled(guidance.frame(grammar)) if holes else guidance.matcher(grammar)
 
 
-def _parts(layout: Layout, holes: Holes) -> Iterator[PlainSlot]:
+def _parts(layout: Layout, holes: Holes, quotations: Quotations) -> Iterator[PlainSlot]:
     """The template as a list of slots. A literal, or the marker of a hole, is a choice of one."""
     literals = layout.literals
     for place, slot in enumerate([*layout.slots.values(), None]):
         if literals[place]:
             yield ChoicesSlot((literals[place],))
         if isinstance(slot, VerbatimSlot):
-            if not (marker := holes.marker(Demands(), [literals[place]], [literals[place + 1]])):
+            if not (start := quotations.start(Demands())):
                 raise InvalidRequest("source", "has no word that the model can write")
-            yield ChoicesSlot((marker,))
+            yield ChoicesSlot((holes.marker(start, [literals[place]], [literals[place + 1]]),))
         elif slot:
             yield slot
 

@@ -102,12 +102,14 @@ class GuidanceFrame(GuidanceMatcher):
         self._certain_tokens = certain
 
     def forced(self) -> list[int]:
+        """Before a hole, even an optional one, llguidance cannot tell which tokens may grow."""
         text, hole, _ = self._matcher.compute_ff_bytes().partition(RESERVED.encode())
-        return self._certain_tokens(text) if hole else super().forced()
+        may_open = bool(hole) or self.takes(text + RESERVED.encode())
+        return self._certain_tokens(text) if may_open else super().forced()
 
     def takes(self, data: bytes) -> bool:
-        tokens = [self._byte_tokens[byte] for byte in data]
-        return not self.is_complete() and self._matcher.validate_tokens(tokens) == len(tokens)
+        tokens = [self._byte_tokens[byte] for byte in data if byte in self._byte_tokens]
+        return not self.is_complete() and self._matcher.validate_tokens(tokens) == len(data)
 
     def feed(self, data: bytes) -> None:
         for byte in data:

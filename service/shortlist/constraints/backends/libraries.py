@@ -1,5 +1,6 @@
 """Each mask library's view of one vocabulary."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -34,6 +35,7 @@ class Trie:
         self._tokens: defaultdict[bytes, list[int]] = defaultdict(list)
         for token, piece in enumerate(pieces):
             self._tokens[piece].append(token)
+        self._sorted = sorted(self._tokens)
         data = np.frombuffer(b"".join(self._tokens), np.uint8)
         lengths = np.array([len(piece) for piece in self._tokens])
         ends = lengths.cumsum()
@@ -66,6 +68,15 @@ class Trie:
     def tokens(self, texts: Iterable[bytes]) -> list[int]:
         """The tokens whose piece is one of the texts."""
         return [token for text in texts for token in self._tokens.get(text, ())]
+
+    def has_prefix(self, start: bytes) -> bool:
+        place = bisect_left(self._sorted, start)
+        return place < len(self._sorted) and self._sorted[place].startswith(start)
+
+    def starting_with(self, start: bytes) -> list[bytes]:
+        """The pieces that start so. No text has the byte 0xFF, which bounds the search."""
+        first, end = (bisect_left(self._sorted, text) for text in (start, start + b"\xff"))
+        return self._sorted[first:end]
 
 
 class Libraries:

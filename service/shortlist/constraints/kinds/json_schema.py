@@ -27,6 +27,10 @@ class JsonSchema(TextConstraint):
     def quotes_source(self) -> bool:
         return has_verbatim(self.text)
 
+    @property
+    def may_have_holes(self) -> bool:
+        return self.quotes_source or '"uniqueItems"' in self.text
+
     def validate(self) -> None:
         super().validate()
         # A large request is validated in a worker, and the event loop then finds this cached.

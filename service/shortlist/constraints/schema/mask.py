@@ -5,17 +5,19 @@ So it gets only the strings and the multiples, and the structure around them is 
 """
 
 import json
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from shortlist.constraints.automaton import Demands
 from shortlist.constraints.backends.guidance import lark_grammar
 from shortlist.constraints.backends.libraries import Libraries
-from shortlist.constraints.quoting import Holes
+from shortlist.constraints.holes import Holes
+from shortlist.constraints.quoting import Quotations
 from shortlist.constraints.schema.containers import Array, Object
 from shortlist.constraints.schema.formats import ISO, PATTERNS
 from shortlist.constraints.schema.scalars import Scalars, demands_of
-from shortlist.constraints.schema.shapes import Shape, Variant, are_disjoint
+from shortlist.constraints.schema.shapes import Shape, Variant
+from shortlist.constraints.schema.unique_items import Shortage, UniqueArrays
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, MaskError, shorten
 from shortlist.types.answer import child_pointer
@@ -40,25 +42,24 @@ class JsonRules:
 
     def __init__(self, roots: Sequence[Shape], source: Source, libraries: Libraries) -> None:
         self._source, self._guidance = source, libraries.guidance
-        self._holes = Holes(libraries, source, _escaped)
-        self.scalars = Scalars(libraries.guidance, source, self._holes)
-        self._forms = _explore(roots, self.scalars)
+        self._holes, self._quotations = Holes(libraries), Quotations(libraries, source, _escaped)
+        self.scalars = Scalars(libraries.guidance, source, self._holes, self._quotations)
+        self._arrays = UniqueArrays(libraries, source, self._holes, self._quotations)
+        self._forms = _explore(roots, self.scalars, self._arrays)
         self.names = _name_satisfiable(self._forms)
 
     def why_impossible(
         self, shape: Shape, pointer: str = "", tool: str = ""
     ) -> InvalidRequest | MaskError:
         """The error for a shape that no value can have. `pointer` and `tool` say where it is."""
-        if not (self._source.is_known and (found := _find_unquotable(shape, pointer, self.names))):
-            return MaskError("no value satisfies it")
-        place, variant = found
-        value = f"the verbatim field {shorten(place, 200)}" if place else "the verbatim answer"
-        value += f" of {tool}" if tool else ""
-        missing = _what_is_missing(variant, self._holes.can_quote)
-        advice = "Allow null there, or do not make it verbatim"
-        return InvalidRequest(
-            "source", f"has nothing for {value} to quote, which needs {missing}. {advice}"
-        )
+        of_tool = f" of {tool}" if tool else ""
+        for place, variant in _impossible_parts(shape, pointer, self.names):
+            if variant.is_verbatim and "string" in variant.types and self._source.is_known:
+                return self._nothing_to_quote(variant, shorten(place, 200), of_tool)
+            shortage = self._arrays.shortage(variant) if "array" in variant.types else None
+            if shortage and shortage.available:  # With none, the fault is the item's.
+                return _too_few(shortage, shorten(place, 200), of_tool)
+        return MaskError("no value satisfies it")
 
     def matcher(self, start: str, more_rules: Iterable[str] = ()) -> Matcher:
         forms, names = self._forms, self.names
@@ -71,29 +72,49 @@ class JsonRules:
             return self._holes.filled(self._guidance.frame(lark_grammar(lark)))
         return self._guidance.matcher(lark_grammar(lark))
 
+    def _nothing_to_quote(self, variant: Variant, place: str, of_tool: str) -> InvalidRequest:
+        value = f"the verbatim field {place}" if place else "the verbatim answer"
+        missing = _what_is_missing(variant, self._quotations)
+        advice = "Allow null there, or do not make it verbatim"
+        return InvalidRequest(
+            "source", f"has nothing for {value}{of_tool} to quote, which needs {missing}. {advice}"
+        )
+
+
+def _too_few(shortage: Shortage, place: str, of_tool: str) -> InvalidRequest | MaskError:
+    needed, available, is_quoted = shortage
+    array = f"the list {place}{of_tool}" if place else "the list"
+    need = f"{array} needs {needed} different items, by minItems and uniqueItems"
+    if is_quoted:
+        return InvalidRequest(
+            "source", f"has too little to quote: {need}, and can have only {available}"
+        )
+    return MaskError(f"no value satisfies it: {need}, and can have only {available}")
+
 
 def _escaped(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def _explore(roots: Sequence[Shape], scalars: Scalars) -> dict[Shape, list[_Form]]:
+def _explore(
+    roots: Sequence[Shape], scalars: Scalars, arrays: UniqueArrays
+) -> dict[Shape, list[_Form]]:
     forms: dict[Shape, list[_Form]] = {}
     for shape in (queue := [*roots]):
         if shape not in forms:
-            forms[shape] = list(dict.fromkeys(filter(None, _forms(shape, scalars))))
+            forms[shape] = list(dict.fromkeys(filter(None, _forms(shape, scalars, arrays))))
             queue += [p for form in forms[shape] if not isinstance(form, str) for p in form.parts]
     return forms
 
 
-def _forms(shape: Shape, scalars: Scalars) -> Iterator[_Form | None]:
-    unions = {id(n): n for variant in shape.variants for n in variant.nodes if "oneOf" in n}
-    for node in unions.values():
-        if not are_disjoint([shape.shapes.of([branch]) for branch in node["oneOf"]]):
-            shape.shapes.leave_to_verdict([node], "oneOf")
+def _forms(shape: Shape, scalars: Scalars, arrays: UniqueArrays) -> Iterator[_Form | None]:
+    shape.note_overlaps()
     for variant in shape.variants:
         yield from scalars.of(variant)
         if variant.values is None and "array" in variant.types:
-            yield Array.of(variant)
+            yield arrays.form(variant)
+        elif any(isinstance(value, list) for value in variant.values or ()):
+            shape.shapes.leave_to_verdict(variant.nodes, "uniqueItems")
         if variant.values is None and "object" in variant.types:
             yield Object.of(variant, scalars)
 
@@ -124,20 +145,18 @@ def _rules(name: str, forms: list[_Form], names: dict[Shape, str]) -> Iterator[s
     yield f"{name}: {' | '.join(options)}"
 
 
-def _find_unquotable(
+def _impossible_parts(
     root: Shape, pointer: str, possible: Container[Shape]
-) -> tuple[str, Variant] | None:
-    """The outermost verbatim string that the root needs and cannot have, with its pointer."""
+) -> Iterator[tuple[str, Variant]]:
+    """The values that the root needs and cannot have, with their pointers, the outermost first."""
     seen, queue = {root}, [(pointer, root)]
     for place, shape in queue:
         for variant in shape.variants:
-            if variant.is_verbatim and "string" in variant.types:
-                return place, variant
+            yield place, variant
             for key, part in _needed_parts(variant):
                 if part not in possible and part not in seen:
                     seen.add(part)
                     queue.append((child_pointer(place, key), part))
-    return None
 
 
 def _needed_parts(variant: Variant) -> Iterator[tuple[str | int, Shape]]:
@@ -148,7 +167,7 @@ def _needed_parts(variant: Variant) -> Iterator[tuple[str | int, Shape]]:
         yield from ((place, variant.item(place)) for place in range(needed))
 
 
-def _what_is_missing(variant: Variant, can_quote: Callable[[Demands], bool]) -> str:
+def _what_is_missing(variant: Variant, quotations: Quotations) -> str:
     """Adds the string's keywords one by one, and names the first that no quotation satisfies.
 
     The format comes first, since a client may have made a pattern of it that the caller never saw.
@@ -156,10 +175,10 @@ def _what_is_missing(variant: Variant, can_quote: Callable[[Demands], bool]) -> 
     if variant.values is not None:
         return f"one of {shorten(json.dumps(variant.values, ensure_ascii=False), 200)}"
     names, demands = variant.all("format"), demands_of(variant)
-    if names and not can_quote(Demands(tuple(PATTERNS[name] for name in names))):
+    if names and not quotations.start(Demands(tuple(PATTERNS[name] for name in names))):
         name = names[0] if names[0] in _FORMATS else names[0].removeprefix(ISO)
         return _FORMATS.get(name, f"text in the format {name}")
-    if demands.patterns and not can_quote(replace(demands, shortest=1, longest=None)):
+    if demands.patterns and not quotations.start(replace(demands, shortest=1, longest=None)):
         patterns = (shorten(pattern, 100) for pattern in variant.all("pattern"))
         return f"a match for the pattern {' and '.join(patterns)}"
     lengths = [f"at least {demands.shortest}"] * (demands.shortest > 1)

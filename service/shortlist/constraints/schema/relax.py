@@ -39,7 +39,7 @@ _COPIED = {
 }
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 _NEVER_MASKED = {
-    *("not", "if", "then", "else", "uniqueItems", "contains", "minContains", "maxContains"),
+    *("not", "if", "then", "else", "contains", "minContains", "maxContains"),
     *_DEPENDENCIES,
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
 }
@@ -118,6 +118,7 @@ class Relaxation:
             elif (
                 keyword in _COPIED
                 or keyword == "unevaluatedProperties"
+                or (keyword == "uniqueItems" and value)
                 or (keyword == "format" and value in formats.PATTERNS)
             ):
                 relaxed[keyword] = value
@@ -201,4 +202,4 @@ def _well_formed(node: Node) -> Node:
 def _is_unmasked(keyword: str, value: Any) -> bool:
     if keyword == "format":
         return value in formats.CHECKED_AFTERWARDS
-    return bool(value) if keyword == "uniqueItems" else keyword in _NEVER_MASKED
+    return keyword in _NEVER_MASKED

@@ -12,9 +12,10 @@ from shortlist.constraints.backends.guidance import (
     lark_regex,
     lark_schema,
 )
+from shortlist.constraints.holes import Holes
 from shortlist.constraints.numbers import Interval
 from shortlist.constraints.pattern import for_mask, for_whole_text, without_assertions
-from shortlist.constraints.quoting import Holes
+from shortlist.constraints.quoting import Quotations
 from shortlist.constraints.schema import formats
 from shortlist.constraints.schema.relax import Node
 from shortlist.constraints.schema.shapes import Variant
@@ -41,10 +42,13 @@ ANY_KEY = rf'/"({_UNESCAPED}|\\["\\bfnrt]|\\u({_CODE}))*"/'
 class Scalars:
     """Each method gives an item of a rule, or None where no value is possible."""
 
-    def __init__(self, guidance: Guidance, source: Source, holes: Holes) -> None:
-        self._guidance, self._source, self._holes = guidance, source, holes
+    def __init__(
+        self, guidance: Guidance, source: Source, holes: Holes, quotations: Quotations
+    ) -> None:
+        self._guidance, self._source = guidance, source
+        self._holes, self._quotations = holes, quotations
         self._names: dict[str, str] = {}
-        self._quotations: dict[Demands, str | None] = {}
+        self._markers: dict[Demands, str | None] = {}
         self._tried: dict[str, bool | None] = {}
 
     @property
@@ -53,10 +57,10 @@ class Scalars:
 
     def of(self, variant: Variant) -> Iterator[str | None]:
         types = variant.types
-        if (values := self._listed(variant)) is not None:
+        if (values := listed_values(variant, self._source)) is not None:
             nested = [value for value in values if isinstance(value, list | dict)]
             flat = [value for value in values if not isinstance(value, list | dict)]
-            yield self.terminal(" | ".join(text for value in flat for text in _spellings(value)))
+            yield self.terminal(" | ".join(map(_any_spelling, flat)))
             yield from map(_nested, nested)
             return
         if "string" in types:
@@ -67,7 +71,7 @@ class Scalars:
 
     def unquoted(self, variant: Variant) -> str | None:
         """The body of a terminal for the variant's strings, without quotes or escapes."""
-        if (values := self._listed(variant)) is not None:
+        if (values := listed_values(variant, self._source)) is not None:
             return " | ".join(json.dumps(v) for v in values if isinstance(v, str)) or None
         bodies = [ANY_TEXT]
         for node, keyword, rule in _string_rules(variant):
@@ -84,8 +88,8 @@ class Scalars:
         return " & ".join(bodies)
 
     def unquoted_quotation(self, variant: Variant, before: str, after: str) -> str | None:
-        marker = self._holes.marker(demands_of(variant), [before], [after], escaped=False)
-        return marker and json.dumps(marker)
+        start = self._quotations.start(demands_of(variant), escaped=False)
+        return json.dumps(self._holes.marker(start, [before], [after])) if start else None
 
     def terminal(self, body: str | None) -> str | None:
         return self._names.setdefault(body, f"T{len(self._names)}") if body else None
@@ -102,11 +106,6 @@ class Scalars:
         body = f'("\\"" (/{_UNESCAPED}*/ & {lark_regex(for_whole_text(pattern))}) "\\"")'
         return None if self._try(self._guidance.can_match, body) is None else body
 
-    def _listed(self, variant: Variant) -> list[object] | None:
-        if (values := variant.values) and variant.is_verbatim and self._source.is_known:
-            return [v for v in values if not isinstance(v, str) or self._source.contains(v)]
-        return values
-
     def _string(self, variant: Variant) -> str | None:
         """Drops as few string rules as llguidance needs to compile it, the last ones first."""
         rules = list(_string_rules(variant))
@@ -122,10 +121,11 @@ class Scalars:
         return self._rule(item) if is_possible else None
 
     def _quotation(self, variant: Variant) -> str | None:
-        if (demands := demands_of(variant)) not in self._quotations:
-            marker = self._holes.marker(demands, _BEFORE_A_STRING, _AFTER_A_STRING)
-            self._quotations[demands] = marker and json.dumps(f'"{marker}"')
-        return self._quotations[demands]
+        if (demands := demands_of(variant)) not in self._markers:
+            start = self._quotations.start(demands)
+            marker = self._holes.marker(start, _BEFORE_A_STRING, _AFTER_A_STRING) if start else None
+            self._markers[demands] = marker and json.dumps(f'"{marker}"')
+        return self._markers[demands]
 
     def _number(self, variant: Variant) -> str | None:
         interval = Interval(whole="number" not in variant.types)
@@ -160,6 +160,12 @@ class Scalars:
             except MaskError:
                 self._tried[item] = None
         return self._tried[item]
+
+
+def listed_values(variant: Variant, source: Source) -> list[object] | None:
+    if (values := variant.values) and variant.is_verbatim and source.is_known:
+        return [v for v in values if not isinstance(v, str) or source.contains(v)]
+    return values
 
 
 def demands_of(variant: Variant) -> Demands:
@@ -211,10 +217,15 @@ def spelling(value: object) -> str:
     return json.dumps(json.dumps(value, ensure_ascii=False))
 
 
-def _spellings(value: object) -> list[str]:
+def spellings(value: object) -> list[str]:
+    """The ways in which the mask writes a listed scalar."""
     if isinstance(value, float) and value.is_integer() and abs(value) < _SAFE_INTEGER:
-        return [spelling(value), spelling(int(value))]
-    return [spelling(value)]
+        return [json.dumps(value), json.dumps(int(value))]
+    return [json.dumps(value, ensure_ascii=False)]
+
+
+def _any_spelling(value: object) -> str:
+    return " | ".join(map(json.dumps, spellings(value)))
 
 
 def _nested(value: object) -> str:
@@ -224,4 +235,4 @@ def _nested(value: object) -> str:
         return '"{" ' + ' ", " '.join(members) + ' "}"'
     if isinstance(value, list):
         return '"[" ' + ' ", " '.join(map(_nested, value)) + ' "]"'
-    return f"({' | '.join(_spellings(value))})"
+    return f"({_any_spelling(value)})"

@@ -92,6 +92,13 @@ class Shape:
             done.append(variant)
         return done
 
+    def note_overlaps(self) -> None:
+        """Leaves a `oneOf` to the verdict if a value may fit several of its branches."""
+        unions = {id(n): n for variant in self.variants for n in variant.nodes if "oneOf" in n}
+        for node in unions.values():
+            if not _are_disjoint([self.shapes.of([branch]) for branch in node["oneOf"]]):
+                self.shapes.leave_to_verdict([node], "oneOf")
+
 
 @dataclass(frozen=True, eq=False)
 class Variant:
@@ -204,7 +211,7 @@ class Variant:
         return self.shapes.of([*schemas, *(each[key] for each in self.all(WITHIN) if key in each)])
 
 
-def are_disjoint(branches: list[Shape]) -> bool:
+def _are_disjoint(branches: list[Shape]) -> bool:
     """Whether types, listed values or the tags of objects show that no value fits two."""
     objects = [v for shape in branches for v in shape.variants if "object" in v.types]
     tags = (key for first in objects[:1] for key in first.required)

@@ -93,6 +93,11 @@ class ToolCalls(Constraint):
         return self.offered.quotes_source
 
     @property
+    def may_have_holes(self) -> bool:
+        schemas = [self.offered.answer_schema, *(tool.parameters for tool in self.offered.tools)]
+        return self.quotes_source or any('"uniqueItems"' in schema for schema in schemas)
+
+    @property
     def syntax(self) -> CallSyntax:
         """The model's notation, with the name first where the other order would do harm.
 

@@ -192,6 +192,8 @@ class _Either:
 
     def allowed(self) -> bytes:
         masks = [matcher.allowed() for matcher in self._live]
+        if len(masks) == 1:  # It may be a ListMask.
+            return masks[0]
         bits = reduce(or_, (int.from_bytes(mask, "little") for mask in masks))
         return bits.to_bytes(max(map(len, masks)), "little")
 
