@@ -61,6 +61,8 @@ class Branch:
         is_unlimited = isinstance(task.answer, Sample) and task.answer.max_tokens is None
         self._loops = LoopDetector(has_format=bool(task.format.matcher)) if is_unlimited else None
         self._is_loop = False
+        self._list_to_end: int | None = None
+        """The place of the last list in which the model wanted a repeat: see `ListMask`."""
         self._chooser = chooser_for(task, vocabulary)
         if not task.think:
             self._begin_answer()
@@ -135,6 +137,8 @@ class Branch:
             self._end(Finish.ERROR, str(error))
             self._writer.commit(self.indexes)
             return []
+        if (place := prediction.repeating_list) is not None:
+            self._list_to_end = place
         children = [self._split() for _ in others]
         for branch, pick in zip([self, *children], [own, *others], strict=True):
             branch._take(pick, prediction)
@@ -150,6 +154,7 @@ class Branch:
 
     def _predict(self, logits: Logits) -> Prediction:
         prediction = Prediction(logits, self.healing)
+        prediction.list_to_end = self._list_to_end
         if suppressed := self._vocabulary.suppressed:
             prediction.suppress(suppressed)
         if (marker := self._format.end_marker) is not None:

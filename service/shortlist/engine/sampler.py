@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shortlist.constraints.repeats import ListMask
 from shortlist.engine.healing import Healing
 from shortlist.errors import MaskError
 from shortlist.limits import DEFAULT_TEMPERATURE
@@ -39,13 +40,25 @@ class Prediction:
         self.healing = healing
         self.last_resort: int | None = None
         """A token that is not drawn if the mask forbids the one that the model likes best."""
+        self.list_to_end: int | None = None
+        """The place of a list in which a draw takes the ending that stands for each comma."""
         self._softmax: Softmax | None = None
         """The latest softmax. Whatever its mask, it also has the totals of all the logits."""
+        self._list: ListMask | None = None
+        """That softmax's mask, if it is inside a list without repeats."""
 
     @property
     def certainty(self) -> float:
         softmax = self._softmax or self.under(None)
         return softmax.log_total - softmax.mean - math.log(len(self.logits))
+
+    @property
+    def repeating_list(self) -> int | None:
+        """The list's place, if the model prefers a repeat to all the allowed tokens together."""
+        if not (self._softmax and self._list and self._list.repeats.tokens):
+            return None
+        best = self.logits.take([*self._list.repeats.tokens]).max()
+        return self._list.place if best > self._softmax.log_allowed_total else None
 
     def suppress(self, tokens: Sequence[int]) -> None:
         self.logits.put(tokens, _FLOOR)
@@ -79,13 +92,18 @@ class Prediction:
             np.maximum(self.logits, _FLOOR, out=self.logits)
             if not math.isfinite((softmax := Softmax(self.logits, mask)).mean):
                 raise FloatingPointError("the model gave logits that are not numbers")
-        self._softmax = softmax
+        self._softmax, self._list = softmax, mask if isinstance(mask, ListMask) else None
         if softmax.peak == -math.inf:
             raise MaskError("no token can continue this text")
         return softmax
 
     def to_draw_from(self, allowed: Softmax) -> Softmax:
-        """Leaves out the last resort, if that applies and there is anything else."""
+        """Ends a list, or leaves out the last resort if there is anything else, as they apply."""
+        if self._list and self._list.place in (self.list_to_end, self.repeating_list):
+            logits, endings = self.logits.copy(), self._list.repeats.endings
+            for comma, ending in endings.items():
+                logits[ending] = np.logaddexp(logits[ending], logits[comma])
+            return Softmax(logits, without(allowed.mask, endings))
         if self.last_resort is None or allows(allowed.mask, self.likeliest(1)[0]):
             return allowed
         others = Softmax(self.logits, without(allowed.mask, [self.last_resort]))
