@@ -45,6 +45,8 @@ await assert.rejects(
   client.rank(prompt, [plain.text], { schema: Warm }),
   (error) => error instanceof NoValidCandidateError && error.reasons[0] === "/city: is too cold",
 );
+const sampled = await client.generate(prompt, { schema: Warm });
+assert.deepEqual([sampled.value.city, sampled.candidates.length, sampled.seed], ["Rome", 4, 0]);
 const Crashing = Trip.refine(({ city }) => city === "Oslo" || assert.fail("crashed"));
 const spared = await client.generate(prompt, { schema: Crashing, ...pool });
 assert.match(spared.candidates[warm.best.index]?.invalidReason ?? "", /validator threw.*crashed/);
