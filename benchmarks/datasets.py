@@ -1,8 +1,10 @@
 """Public, labelled data from the folder that BENCH_DATA names, as prompts and right answers."""
 
+import csv
 import json
 import os
 import random
+import re
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -128,8 +130,39 @@ def word_problem_messages(text: str) -> Messages:
     return chat("Solve the problem. Reason briefly, then give the number.", turns, text)
 
 
+def asking(text: str) -> Messages:
+    return [{"role": "user", "content": text}]
+
+
 def chat(system: str, turns: list[tuple[str, str]], question: str) -> Messages:
     messages = [{"role": "system", "content": system}]
     for asked, answered in turns:
         messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
     return [*messages, {"role": "user", "content": question}]
+
+
+@cache
+def banking_messages() -> dict[str, list[str]]:
+    """Banking77's messages by class. Both are in a fixed random order."""
+    with data_path("banking77/train.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    random.Random(0).shuffle(rows)
+    by_class: dict[str, list[str]] = {}
+    for row in rows:
+        by_class.setdefault(row["category"], []).append(row["text"].strip())
+    return dict(random.Random(0).sample(sorted(by_class.items()), len(by_class)))
+
+
+def geography_questions(split: str) -> list[tuple[str, str]]:
+    """GeoQuery's questions of "dev" or "train", each with its SQL, in a fixed random order."""
+
+    def filled(text: str, variables: dict[str, str]) -> str:
+        return re.sub(r"\w+", lambda word: variables.get(word[0], word[0]), text)
+
+    found = [
+        (filled(each["text"], each["variables"]), filled(query["sql"][0], each["variables"]))
+        for query in json.loads(data_path("geoquery/geography.json").read_bytes())
+        for each in query["sentences"]
+        if each["question-split"] == split
+    ]
+    return random.Random(0).sample(found, len(found))

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from benchmarks import stated
-from benchmarks.datasets import INTENTS, utterances
-from benchmarks.measures import against, f1, served, with_interval
+from benchmarks.datasets import INTENTS, asking, utterances
+from benchmarks.measures import Responses, against, calibration, f1, served, with_interval
 from benchmarks.pools import Item, Tally, intent_items, pools, slot_items, tally_answer, tally_slots
 from benchmarks.report import print_table
 from benchmarks.snips_models import MEANINGS, model_for
@@ -22,15 +22,37 @@ Options = dict[str, Any]
 
 
 def first_try(client: Client) -> None:
-    def row(name: str, *, verbatim: bool) -> list[object]:
-        items = _bare_slots(_TEST, lambda intent: {"schema": model_for(intent, verbatim=verbatim)})
-        responses = pools(client, items)
-        tallies = served(items, responses)
-        valid = sum(response.HasField("best") for response in responses)
-        return [name, f"{valid} of {len(items)}", with_interval(tallies)]
+    plain = _bare_slots(_TEST, lambda intent: {"schema": model_for(intent)})
+    quoted = _bare_slots(_TEST, lambda intent: {"schema": model_for(intent, verbatim=True)})
+    ways = {
+        "Default options": (plain, pools(client, plain, seed=None)),
+        "With `x-verbatim`": (quoted, pools(client, quoted, seed=None)),
+        "Greedy": (plain, pools(client, plain, temperature=0)),
+        "One draw": (plain, pools(client, plain, n=1)),
+    }
+    greedy = served(*ways["Greedy"])
 
-    rows = row("Default options", verbatim=False), row("With `x-verbatim`", verbatim=True)
-    print_table(("First try", "Valid", "Slot F1"), rows)
+    def row(name: str, items: list[Item], responses: Responses) -> list[object]:
+        tallies, valid = served(items, responses), sum(r.HasField("best") for r in responses)
+        scores = with_interval(tallies), against(tallies, greedy)
+        return [name, f"{valid} of {len(items)}", *scores, *_calibration(items, responses)]
+
+    headings = ("First try", "Valid", "Slot F1", "Against greedy", "Fields", "Whole answers")
+    print_table(headings, (row(name, *way) for name, way in ways.items()))
+
+
+def _calibration(items: list[Item], responses: Responses) -> tuple[str, str]:
+    """Of the confidence in fields, and in whole answers."""
+    fields, answers = [], []
+    for item, response in zip(items, responses, strict=True):
+        if response.HasField("best"):
+            value, wanted = json.loads(response.best.text), item.slots or {}
+            for field in response.best.fields:
+                name = field.path.removeprefix("/")
+                fields.append((field.confidence, value[name] == wanted.get(name)))
+            is_right = len(set(item.tally(response.best.text))) == 1
+            answers.append((response.best.scores.confidence, is_right))
+    return calibration(fields), calibration(answers)
 
 
 def describing(client: Client) -> None:
@@ -79,7 +101,7 @@ def _bare_slots(
     places: slice, format: Callable[[str], Options], tally: Callable[..., Tally] = tally_slots
 ) -> list[Item]:
     return [
-        Item([{"role": "user", "content": u.text}], format(intent), partial(tally, u.slots))
+        Item(asking(u.text), format(intent), partial(tally, u.slots), u.slots)
         for intent in INTENTS
         for u in utterances(intent)[places]
     ]

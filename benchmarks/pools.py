@@ -93,11 +93,13 @@ def tally_answer(read: Callable[[str], object], wanted: object, text: str | None
 
 
 def pools(client: Client, items: Sequence[Item], **options: Any) -> list[pb.GenerateResponse]:
+    """Each item has its place as its seed, unless the options have `seed=None`."""
     fingerprint = client.server_info().fingerprint.encode()
     KEPT.mkdir(parents=True, exist_ok=True)
 
     def pool(seed: int, item: Item) -> pb.GenerateResponse:
-        request = build_request(item.messages, seed=seed, **item.options | options)
+        own: dict[str, Any] = {"seed": seed} | item.options | options
+        request = build_request(item.messages, **own)
         name = hashlib.sha256(fingerprint + request.SerializeToString(deterministic=True))
         if not (path := KEPT / name.hexdigest()).exists():
             try:

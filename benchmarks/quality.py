@@ -1,19 +1,19 @@
 """Does choosing beat greedy decoding? Replays every method over the same pools."""
 
 import argparse
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
 from benchmarks import tool_choice
+from benchmarks.choosing import choosing, choosing_costs
 from benchmarks.example_costs import example_costs
 from benchmarks.first_try import describing, describing_others, first_try
 from benchmarks.learning import classes, curve, learning, pool_shapes
+from benchmarks.lists import lists
 from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
@@ -21,10 +21,9 @@ from harness.servers import GRANITE, LARGE_MODEL, MODEL, SMOLLM3, Shortlist
 from shortlist.constraints.cel import Expression
 from shortlist.limits import DEFAULT_TEMPERATURE
 from shortlist.request import Selection
-from shortlist.scoring.pool import confidence, shares
+from shortlist.scoring.pool import shares
 from shortlist.scoring.ranking import Ranking
 from shortlist.scoring.select import DEFAULT_METHODS
-from shortlist.workflows.report import auroc
 from shortlist_client import Client, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -115,7 +114,6 @@ def test(client: Client) -> None:
             for row in columns["Intent"]
         ),
     )
-    _print_confidence(client)
 
 
 def draws(client: Client) -> None:
@@ -147,29 +145,6 @@ def draws(client: Client) -> None:
 
 def _test_pools(client: Client, items: Sequence[Item]) -> Responses:
     return pools(client, items, n=N, temperature=DEFAULT_TEMPERATURE, method="logprob")
-
-
-def _print_confidence(client: Client) -> None:
-    items = slot_items(TEST, verbatim=True)
-    fields, labels, is_filled = [], [], []
-    for item, response in zip(items, _test_pools(client, items), strict=True):
-        text = choose(item, response, DEFAULT_METHODS["json_schema"], N)
-        valid = [(json.loads(c.text), c.fields) for c in response.candidates if c.valid]
-        answer = json.loads(text or "{}")
-        for place, (slot, value) in enumerate(answer.items()):
-            field = next(own for theirs, own in valid if theirs == answer)[place]
-            rivals = [own[place].logprob for theirs, own in valid if theirs[slot] != value]
-            field.confidence = confidence(field.logprob, rivals)  # Replayed, like the methods.
-            fields.append(field)
-            labels.append(value == (item.slots or {}).get(slot))
-            is_filled.append(value is not None)
-
-    def row(name: str) -> list[str]:
-        outcomes = [(getattr(f, name), label) for f, label in zip(fields, labels, strict=True)]
-        return [name, *(f"{auroc(o):.3f}" for o in (outcomes, [*compress(outcomes, is_filled)]))]
-
-    headings = ("AUROC", f"All {len(fields)} fields", f"The {sum(is_filled)} that are not null")
-    print_table(headings, map(row, ("confidence", "agreement", "logprob")))
 
 
 def plot(client: Client) -> None:
@@ -208,10 +183,11 @@ def _seconds(client: Client, items: Sequence[Item], n: int) -> float:
 def _stages() -> dict[str, tuple[str, _Stages]]:
     """Each model's short name, its reference, and the stages that run on it."""
     on_all: _Stages = {"first-try": first_try, "describing": describing}
+    on_all |= {"choosing": choosing, "choosing-costs": choosing_costs}
     on_both: _Stages = {**on_all, "describing-others": describing_others}
     on_small: _Stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
     on_small |= {"learning": learning, "curve": curve, "classes": classes}
-    on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs}
+    on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs, "lists": lists}
     on_large: _Stages = {**on_both, "learning-large": partial(learning, with_fixed=False)}
     on_large |= {"tools-tune": tool_choice.tune}
 

@@ -165,7 +165,7 @@ _SINGLES: dict[str, Options] = {
     "schema: checked afterwards": {
         "schema": {
             "type": "array",
-            "items": {"enum": [1, 2, 3]},
+            "items": {"type": "integer", "minimum": 1, "maximum": 3},
             "minItems": 2,
             "maxItems": 3,
             "uniqueItems": True,

@@ -61,6 +61,8 @@ HEADER_SECONDS = 10.0
 UPLOAD_SECONDS = 30.0
 
 DEFAULT_N = 1
+FALLBACK_SAMPLES = 4
+"""What a plain call samples if its likeliest answer is invalid."""
 DEFAULT_TEMPERATURE = 0.8
 DEFAULT_REASONING_TOKENS = 256
 DEFAULT_SHOTS = 6

@@ -21,6 +21,7 @@ KEEPS_EVERY_TOKEN = {"top_k": 0, "top_p": 1, "min_p": 0}
 """The sampling options that mirostat replaces, each with the value at which it does nothing."""
 
 _NOTATION_CHARACTERS = 24
+_KINDS_OF_DATA = ("json_schema", "template", "choices")
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Question(NamedTuple):
 @dataclass(frozen=True)
 class Request:
     prompt: str | tuple[Message, ...]
-    n: Annotated[int, Range(1, limits.MAX_N)] = limits.DEFAULT_N
+    n: Annotated[int | None, Range(1, limits.MAX_N)] = None
     max_tokens: Annotated[int | None, Range(1)] = None
     seed: Annotated[int | None, Range(0, 2**32 - 1)] = None
     stop: tuple[str, ...] = ()
@@ -144,6 +145,24 @@ class Request:
     """A raw prompt as token ids, which replace `prompt`."""
     echo: bool = False
     """Whether the result lists the tokens of a raw prompt. `max_tokens` may then be 0."""
+    may_fall_back: bool = True
+    """Whether a plain call may add samples. A stream in OpenAI's form has no place for them."""
+
+    @property
+    def samples(self) -> int:
+        return self.n or limits.DEFAULT_N
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the call wants the model's best answer, and not a random one.
+
+        Such a call has a format for data, and names nothing that has to do with sampling.
+        """
+        if self.n or self.seed is not None or self.sampling or self.reasoning or self.texts:
+            return False
+        if self.tools:
+            return self.tools.required or bool(self.tools.answer_schema)
+        return self.constraint is not None and self.constraint.kind in _KINDS_OF_DATA
 
     @property
     def format(self) -> Kind | Tools | None:

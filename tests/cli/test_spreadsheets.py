@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from shortlist.errors import SetupError
 from shortlist.workflows.batch import open_output
-from shortlist.workflows.calls import confidence_of, in_order
+from shortlist.workflows.calls import in_order
 from shortlist.workflows.columns import AnswerColumns, constraint_of
 from shortlist.workflows.items import Input, Item, PromptTemplate, Reading
 from shortlist.workflows.records import JsonLines, Stamp, Stamper
@@ -87,19 +87,6 @@ def test_runners_up_get_columns_and_what_has_none_is_not_lost(files, scripted):
 )
 def test_the_columns_of_a_schema(schema, fields):
     assert AnswerColumns(constraint_of({"schema": schema})).names == fields
-
-
-def test_the_confidence_is_the_best_that_an_answer_has():
-    sampled = {"seed": 1, "scores": {"logprob": -1, "agreement": 0.75, "score": 0.6}}
-    fielded = sampled | {"fields": [{"confidence": 0.5}, {"confidence": 0.25}]}
-    fitted, scored = fielded | {"scores": {"probability": 0.9}}, {"scores": sampled["scores"]}
-    assert [confidence_of(each, 4) for each in (fitted, fielded, scored, sampled)] == [
-        0.9,
-        0.25,
-        0.6,
-        0.75,
-    ]
-    assert confidence_of(sampled, 1) == pytest.approx(0.3679, abs=1e-4)
 
 
 CELLS = st.text('=+-@\uff1d\t\r\n ",;1aé\0', max_size=5)
@@ -186,9 +173,8 @@ def test_a_lines_own_n_and_top_count(command, scripted):
     scripted.model.script = saying({"a": 3, "b": 1})
     line = {"prompt": "Go", "n": 32, "top": 2, "distinct": True, "method": "vote", "seed": 1}
     (row,) = command.batch(json.dumps(line), output="out.csv").rows
-    agreement = scripted.client.generate(**line).agreement
     assert (row["value"], row["rest"]) == ("a", '["a", "b"]')
-    assert float(row["confidence"]) == pytest.approx(agreement, abs=1e-4)
+    assert float(row["confidence"]) == pytest.approx(3 / 4, abs=1e-4)
 
 
 @pytest.mark.slow

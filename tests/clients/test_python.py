@@ -37,7 +37,7 @@ def test_an_answer_has_its_seed_and_confidence(scripted):
     scripted.model.script = PETS
     answer = scripted.client.generate("Go", schema=Pet, n=16, seed=1)
     assert 0.5 < answer.agreement < 1
-    assert answer.confidence == {"/legs": pytest.approx(0.75 * (1 - 0.25))}
+    assert answer.confidence == {"/legs": pytest.approx(0.75)}
     assert scripted.client.generate("Go", schema=Pet, seed=answer.seed).value == answer.value
 
 

@@ -79,7 +79,7 @@ def test_what_seeds_give_changes_only_with_the_fingerprint():
         for _, b in sorted(o.branches.items())
     ]
     digest = hashlib.sha256(repr(said).encode()).hexdigest()[:8]
-    assert (OUTPUT_REVISION, digest) == (7, "915794b6")
+    assert (OUTPUT_REVISION, digest) == (8, "915794b6")
 
 
 def steps(script, call, **shape):

@@ -63,7 +63,7 @@ def test_null_is_a_value_like_any_other_in_a_consensus(scripted):
     a, b = response.best.fields
     assert (a.path, a.agreement, b.path, b.agreement) == ("/a", 7 / 8, "/b", 1)
     assert (a.logprob, b.logprob) == pytest.approx((math.log(0.875), 0), abs=1e-5)
-    assert a.confidence == pytest.approx(0.875 * (1 - 0.125))
+    assert a.confidence == pytest.approx(0.875)
 
 
 def test_a_fields_logprob_is_found_after_wide_characters(scripted):

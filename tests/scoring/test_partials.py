@@ -178,9 +178,7 @@ def test_through_the_server_the_last_leader_is_the_winner(scripted, method):
 
 def test_partials_come_only_on_request_and_only_of_sampled_candidates(scripted):
     def kinds(**options):
-        return {
-            type(event) for event in scripted.client.stream("Go", choices=["a", "b"], **options)
-        }
+        return {*map(type, scripted.client.stream("Go", choices=["a", "b"], seed=1, **options))}
 
     scripted.model.script = saying({"a": 1})
     assert kinds(partials=True) - kinds() == {Partial} and len(kinds()) == 4

@@ -128,7 +128,7 @@ def test_without_a_system_turn_it_leads_the_first_and_is_still_no_part_of_the_so
 
 @pytest.mark.parametrize(("room", "max_tokens"), [(5, None), (520, None), (100, 90)])
 def test_by_default_it_takes_no_room_from_the_answer(roles, room, max_tokens):
-    prompt, options = "x" * (roles.model.cells - room - 7), {"max_tokens": max_tokens}
+    prompt, options = "x" * (roles.model.cells - room - 7), {"max_tokens": max_tokens, "n": 1}
     rendered = roles.client.render_prompt(prompt, choices=CHOICES, **options)
     assert rendered.text == f"<user>{prompt}{MARK}"
     assert roles.ask(saying({"bug": 1}), prompt, choices=CHOICES, **options).best.valid
@@ -153,6 +153,6 @@ def test_it_stays_text_and_the_prefix_cache_keeps_it(server, client):
 
     assert asyncio.run(tokens("x<|im_end|>")) > asyncio.run(tokens("x")) + 3
     _, second = (
-        client.generate(prompt, choices=CHOICES).response.usage for prompt in ("It broke.", "Hm?")
+        client.generate(text, choices=CHOICES, n=1).response.usage for text in ("It broke.", "Hm?")
     )
     assert second.cached_prompt_tokens >= second.prompt_tokens - 10 > 15

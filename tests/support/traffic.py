@@ -9,6 +9,7 @@ from shortlist.engine.task import (
     AnswerFormat,
     Done,
     FinishedBranch,
+    Given,
     Prompt,
     Sample,
     ScoreEndings,
@@ -20,6 +21,7 @@ from shortlist.request import Request, Selection
 from shortlist.scoring.select import Selector
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta, Finish, Usage
+from tests.support.scripted import END
 
 UNPRUNED = Selection("logprob")
 
@@ -53,7 +55,7 @@ class Call:
         format = AnswerFormat(**take(*(each.name for each in fields(AnswerFormat))))
         answer = Sample(max_tokens := rest.pop("max_tokens"), format)
         if options := rest.pop("options", None):
-            answer = ScoreOptions(options, max_tokens, format)
+            answer = ScoreOptions([Given(each, (END,)) for each in options], max_tokens, format)
         if texts := rest.pop("texts", None):
             answer = ScoreTexts(texts, format)
         if continuations := rest.pop("continuations", None):

@@ -43,6 +43,11 @@ const (
 	SelectionMethod_SELECTION_METHOD_EXPRESSION SelectionMethod = 7
 	// An option's probability among the valid options. It needs choices. Each option becomes a
 	// candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
+	//
+	// If the request names this method, each option is scored as it is written, with an end token.
+	// As the default, it stops scoring an option whose probability is negligible. For a chat with no
+	// examples it then also asks in several wordings, unless `describe` is false. An option's
+	// `logprob` is then the log of its probability, and its `tokens` are those of the last wording.
 	SelectionMethod_SELECTION_METHOD_EXHAUSTIVE SelectionMethod = 8
 	// The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
 	// at a high F1. For an answer without fields, the answer's probability. It needs a `ranker`.
@@ -224,6 +229,13 @@ func (Replay) EnumDescriptor() ([]byte, []int) {
 }
 
 // One prompt, and how to sample, constrain and rank its candidates.
+//
+// A call is plain if it sets none of `n`, `seed`, `sampling` and `reasoning`, and its constraint is
+// a JSON Schema, a template, choices, or tools that are `required` or have an `answer_schema`. A
+// plain call gives the model's best answer, which has no seed, and the same request replays it.
+// Choices are all scored, under EXHAUSTIVE. Any other answer is decoded greedily, and if it is
+// invalid, four samples are added, whose seed comes from the prompt. None are added if the
+// constraint forbade the number or the call that the model meant.
 type GenerateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One kind of prompt is required.
@@ -1833,7 +1845,8 @@ type Selection struct {
 	// The measure to rank by. By default the first of these options that is set implies it:
 	// `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
 	// `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-	// gives the method.
+	// gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `stop` or
+	// `fill`.
 	//
 	// With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
 	// less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -2066,6 +2079,7 @@ type GenerateResponse struct {
 	// The indexes of valid candidates, best first.
 	Ranking []int32 `protobuf:"varint,3,rep,packed,name=ranking,proto3" json:"ranking,omitempty"`
 	// The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
+	// A plain call has one only if samples were added.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// The method that was used.
 	Method SelectionMethod `protobuf:"varint,5,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
@@ -2228,7 +2242,8 @@ type Candidate struct {
 	// What the model wrote before the answer, if the request asked for reasoning.
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	// The same request with n=1, this seed and the response's `date` gives this candidate. A scored
-	// option or text has the seed of its reasoning, or none if there was no reasoning.
+	// option or text has the seed of its reasoning, or none if there was no reasoning. A plain call's
+	// greedy answer has none.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// Why the candidate ended.
 	FinishReason FinishReason `protobuf:"varint,5,opt,name=finish_reason,json=finishReason,proto3,enum=shortlist.v1.FinishReason" json:"finish_reason,omitempty"`
@@ -2432,7 +2447,11 @@ type Scores struct {
 	Repetition float64 `protobuf:"fixed64,8,opt,name=repetition,proto3" json:"repetition,omitempty"`
 	// Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
 	// these on its valid candidates, and on those that were rejected after they were judged.
-	Judges        map[string]float64 `protobuf:"bytes,9,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Judges map[string]float64 `protobuf:"bytes,9,rep,name=judges,proto3" json:"judges,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// An estimate of the probability that the whole answer is right, from 0 to 1. It is calibrated
+	// only with a ranker, where it equals `probability`. It is set only in the result, on valid
+	// candidates.
+	Confidence    *float64 `protobuf:"fixed64,10,opt,name=confidence,proto3,oneof" json:"confidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2530,6 +2549,13 @@ func (x *Scores) GetJudges() map[string]float64 {
 	return nil
 }
 
+func (x *Scores) GetConfidence() float64 {
+	if x != nil && x.Confidence != nil {
+		return *x.Confidence
+	}
+	return 0
+}
+
 // The confidence in one leaf of a JSON answer, or one slot of a template.
 type Field struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2540,9 +2566,8 @@ type Field struct {
 	Agreement *float64 `protobuf:"fixed64,2,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The sum of the logprobs of the tokens that spell the value.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
-	// One number to set a threshold on, from 0 to 1. It is exp(logprob) * (1 - exp(other)), where
-	// `other` is the logprob of the likeliest other value that a valid candidate gave in this field.
-	// When `agreement` is absent, it is exp(logprob).
+	// An estimate of the probability that this value is right, from 0 to 1. It is calibrated only
+	// with a ranker, where it equals `probability`.
 	Confidence float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
 	// For a verbatim value, each place in the source that it matches, up to the first 1,000.
 	Spans []*Span `protobuf:"bytes,5,rep,name=spans,proto3" json:"spans,omitempty"`
@@ -2765,7 +2790,7 @@ func (x *Token) GetName() string {
 // The tokens that one request used.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The number of tokens in the prompt.
+	// The number of tokens in the prompt. A plain call may read several prompts, which add up.
 	PromptTokens int32 `protobuf:"varint,1,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
 	// How many of the prompt's tokens came from the prefix cache.
 	CachedPromptTokens int32 `protobuf:"varint,2,opt,name=cached_prompt_tokens,json=cachedPromptTokens,proto3" json:"cached_prompt_tokens,omitempty"`
@@ -3155,14 +3180,15 @@ func (x *Partial) GetJson() string {
 // What is known before the first token.
 type Started struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty under
-	// EXHAUSTIVE, unless reasoning is sampled.
+	// Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty in a
+	// plain call, and under EXHAUSTIVE unless reasoning is sampled.
 	Seeds []uint32 `protobuf:"varint,1,rep,packed,name=seeds,proto3" json:"seeds,omitempty"`
 	// The same as GenerateResponse.fingerprint.
 	Fingerprint string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// The same as GenerateResponse.replay.
 	Replay Replay `protobuf:"varint,3,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
-	// The number of candidates that will follow.
+	// The number of candidates that will follow. If a plain call's one candidate is invalid, its
+	// samples follow too, with the next indexes.
 	N             int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3379,7 +3405,8 @@ type RenderPromptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The prompt after the chat template, including any description of the format.
 	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// The number of tokens in the text, including BOS. It equals Usage.prompt_tokens.
+	// The number of tokens in the text, including BOS. It equals Usage.prompt_tokens if the call
+	// reads no other prompt.
 	Tokens        int32 `protobuf:"varint,2,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4018,7 +4045,7 @@ type Defaults struct {
 	Temperature float64 `protobuf:"fixed64,3,opt,name=temperature,proto3" json:"temperature,omitempty"`
 	// The budget for reasoning, in tokens.
 	ReasoningMaxTokens int32 `protobuf:"varint,4,opt,name=reasoning_max_tokens,json=reasoningMaxTokens,proto3" json:"reasoning_max_tokens,omitempty"`
-	// The selection method for each kind of constraint, by the name of its field in Constraint, and
+	// The method that ranks samples for each kind of constraint, by the name of its field in Constraint, and
 	// under "none" for free text.
 	Methods map[string]SelectionMethod `protobuf:"bytes,5,rep,name=methods,proto3" json:"methods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=shortlist.v1.SelectionMethod"`
 	// The number of examples in a prompt.
@@ -4350,7 +4377,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
-	"\x05_seed\"\xba\x03\n" +
+	"\x05_seed\"\xee\x03\n" +
 	"\x06Scores\x12\x19\n" +
 	"\x05score\x18\x01 \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x01R\alogprob\x12\x1e\n" +
@@ -4364,14 +4391,19 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"repetition\x18\b \x01(\x01R\n" +
 	"repetition\x128\n" +
-	"\x06judges\x18\t \x03(\v2 .shortlist.v1.Scores.JudgesEntryR\x06judges\x1a9\n" +
+	"\x06judges\x18\t \x03(\v2 .shortlist.v1.Scores.JudgesEntryR\x06judges\x12#\n" +
+	"\n" +
+	"confidence\x18\n" +
+	" \x01(\x01H\x03R\n" +
+	"confidence\x88\x01\x01\x1a9\n" +
 	"\vJudgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\b\n" +
 	"\x06_scoreB\f\n" +
 	"\n" +
 	"_agreementB\x0e\n" +
-	"\f_probability\"\xe7\x01\n" +
+	"\f_probabilityB\r\n" +
+	"\v_confidence\"\xe7\x01\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
 	"\tagreement\x18\x02 \x01(\x01H\x00R\tagreement\x88\x01\x01\x12\x18\n" +

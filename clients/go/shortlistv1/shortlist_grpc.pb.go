@@ -51,7 +51,8 @@ type ShortlistServiceClient interface {
 	// Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
-	// Returns the prompt that the model would read for this request, without generating.
+	// Returns the prompt that the model would read for this request, without generating. If choices
+	// are asked in several wordings, it is one of them.
 	RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error)
 	// Compiles a constraint without generating, and reports the rules that no token mask enforces.
 	CheckConstraint(ctx context.Context, in *CheckConstraintRequest, opts ...grpc.CallOption) (*CheckConstraintResponse, error)
@@ -160,7 +161,8 @@ type ShortlistServiceServer interface {
 	// Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(context.Context, *RankRequest) (*GenerateResponse, error)
-	// Returns the prompt that the model would read for this request, without generating.
+	// Returns the prompt that the model would read for this request, without generating. If choices
+	// are asked in several wordings, it is one of them.
 	RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error)
 	// Compiles a constraint without generating, and reports the rules that no token mask enforces.
 	CheckConstraint(context.Context, *CheckConstraintRequest) (*CheckConstraintResponse, error)

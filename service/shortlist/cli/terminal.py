@@ -100,14 +100,14 @@ def show(response: GenerateResponse, source: str) -> None:
 class _Board:
     def __init__(self) -> None:
         self.response: GenerateResponse | None = None
-        self._candidates: list[Candidate] = []
+        self._candidates: dict[int, Candidate] = {}
 
     def note(self, event: object) -> None:
         match event:
             case Started():
-                self._candidates = [Candidate(index=index) for index in range(event.n)]
+                self._candidates = {index: Candidate(index=index) for index in range(event.n)}
             case Delta():
-                candidate = self._candidates[event.index]
+                candidate = self._candidates.setdefault(event.index, Candidate(index=event.index))
                 candidate.text += event.text
                 candidate.reasoning += event.reasoning
                 for call in event.tool_calls:
@@ -120,7 +120,7 @@ class _Board:
                 self.response = event
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        candidates = self._candidates
+        candidates = [each for _, each in sorted(self._candidates.items())]
         columns = max(1, min(len(candidates), options.max_width // _PANEL_WIDTH))
         rows = max(1, math.ceil(len(candidates) / columns))
         lines = max(1, min(_PANEL_LINES, (console.height - 2) // rows - 2))
@@ -214,18 +214,16 @@ def _print_best(console: Console, response: GenerateResponse) -> None:
     best, usage, timing = response.best, response.usage, response.timing
     console.print(Text(printable(_said(best)), "bold"), soft_wrap=True)
     if best.fields:
-        trust = "probability" if best.scores.HasField("probability") else "confidence"
-        numbers = (Column(h, justify="right") for h in (trust, "agree", "logprob"))
+        numbers = (Column(h, justify="right") for h in ("confidence", "agree", "logprob"))
         table = _table([Column("field"), *numbers])
         for field in best.fields:
-            shown = f"{getattr(field, trust):.2f}", _shown(field, "agreement", ".0%")
+            shown = f"{field.confidence:.2f}", _shown(field, "agreement", ".0%")
             table.add_row(Text(printable(field.path)), *shown, f"{field.logprob:.2f}")
         console.print(table)
     seed = f"seed {best.seed}, " if best.HasField("seed") else ""
     date = f"date {response.date}, " if response.date else ""
-    chance = _shown(best.scores, "probability", ".2f")
     console.print(
-        f"Best: #{best.index}, {seed}{date}{chance and f'probability {chance}, '}"
+        f"Best: #{best.index}, {seed}{date}confidence {best.scores.confidence:.2f}, "
         f"logprob {best.scores.logprob:.2f}, "
         f"perplexity {best.scores.perplexity:.3f}. {pb.Replay.Name(response.replay)}.\n"
         f"{usage.completion_tokens} tokens ({usage.evaluated_tokens} evaluated) in "

@@ -181,9 +181,9 @@ def _acceptance(report: "Report") -> Table:
             "" if level.threshold is None else str(level.threshold),
         ]
         for level in report.acceptance
-        if report.threshold_on
+        if report.acceptance_curve
     )
-    return _table("Without review", ["right", "accepted", f"{report.threshold_on} from"], rows)
+    return _table("Without review", ["right", "accepted", "confidence from"], rows)
 
 
 def _mistakes(report: "Report") -> Table:

@@ -167,16 +167,18 @@ class Options(_Undrawn):
         self._rest = rest
 
     def choose(self, prediction: Prediction) -> list[Pick]:
-        groups: defaultdict[int, dict[int, Given]] = defaultdict(dict)
+        groups: defaultdict[tuple[int, bool], dict[int, Given]] = defaultdict(dict)
         for index, given in self._rest.items():
-            groups[_next(given, prediction)][index] = given
-        log_mass = prediction.log_mass(list(groups))
-        return [Pick(token, log_mass, Options(_past(rest, 1))) for token, rest in groups.items()]
+            is_ending = not given.tokens
+            after = Given(given.tokens[1:], () if is_ending else given.endings)
+            groups[_next(given, prediction), is_ending][index] = after
+        log_mass = prediction.log_mass([*dict.fromkeys(token for token, _ in groups)])
+        return [Pick(token, log_mass, Options(rest)) for (token, _), rest in groups.items()]
 
     def run_ahead(self, picked: Sequence[int], room: int) -> tuple[list[int], bool]:
         shared = _shared(self._rest, room)
         self._rest = _past(self._rest, len(shared))
-        return shared, False
+        return shared, not any(given.length for given in self._rest.values())
 
 
 @dataclass(frozen=True)
@@ -325,7 +327,7 @@ def chooser_for(task: Task, vocabulary: Vocabulary) -> Chooser:
         case Sample():
             return Draws.start(task.seeds, task.sampling, task.format.matcher)
         case ScoreOptions(options):
-            scorer = Options(_rest_of([Given(each, vocabulary.end_tokens) for each in options]))
+            scorer = Options(_rest_of(options))
         case ScoreTexts():
             scorer = Texts.start(task, vocabulary.pieces)
         case ScoreEndings(continuations):

@@ -17,10 +17,9 @@ from shortlist.engine.task import FinishedBranch, Order, Overruled, StoppingRule
 from shortlist.engine.text import Stops, TextStream
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Finish, Scores, Token
+from shortlist.types.response import Candidate, Delta, Finish, Scores, Token, perplexity
 
 _LOG_OF_HALF = math.log(0.5)
-_LARGEST_EXPONENT = 700.0
 
 
 @dataclass(eq=False, slots=True)
@@ -78,8 +77,8 @@ class SegmentWriter:
         self._is_masked = task.format.matcher is not None
         self._texts: list[str] = []
         """The parts of the open segment's text."""
-        self._owed = 0.0
-        """A logprob that has no token of its own, and is added to the next token's."""
+        self._owed = 0.0, 0.0
+        """A logprob and an allowed mass that have no token of their own, and go to the next."""
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -100,11 +99,11 @@ class SegmentWriter:
 
     def add_to_prompt(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
         """Takes a healed prompt's own last token. Its logprob counts, as a replacement's would."""
-        self._owed = prediction.logprob(token)
+        self._owed = prediction.logprob(token), log_mass_allowed
         self.open.log_mass_allowed += log_mass_allowed
 
     def add_answer(self, token: int, prediction: Prediction, log_mass_allowed: float) -> None:
-        segment, owed, self._owed = self.open, self._owed, 0.0
+        segment, (owed, owed_mass), self._owed = self.open, self._owed, (0.0, 0.0)
         piece_of = prediction.healing.rest if prediction.healing else self._piece
         likeliest = tuple(
             Token(other, piece_of(other), owed + prediction.logprob(other), name=self._name(other))
@@ -112,7 +111,8 @@ class SegmentWriter:
         )
         self.note_overruled(prediction, log_mass_allowed)
         logprob = owed + prediction.logprob(token)
-        segment.tokens.append(Token(token, piece_of(token), logprob, likeliest, self._name(token)))
+        name, log_mass = self._name(token), owed_mass + log_mass_allowed
+        segment.tokens.append(Token(token, piece_of(token), logprob, likeliest, name, log_mass))
         self._texts.append(self.answer.add(token, piece_of(token)))
         segment.answer_tokens += 1
         segment.logprob += logprob
@@ -190,7 +190,7 @@ class Transcript:
             overruled=tuple(self.overruled),
             scores=Scores(
                 logprob=tip.logprob,
-                perplexity=math.exp(min(-tip.logprob / count, _LARGEST_EXPONENT)),
+                perplexity=perplexity(tip.logprob, count),
                 self_certainty=tip.certainty / count,
                 constraint_logprob=tip.log_mass_allowed,
             ),

@@ -91,7 +91,11 @@ class Given(NamedTuple):
 
     tokens: Sequence[int]
     endings: Sequence[int]
-    """The likeliest of these follows `tokens`. With no endings, the candidate counts as cut off."""
+    """The likeliest of these follows `tokens`. A text with no endings counts as cut off."""
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) + bool(self.endings)
 
 
 @dataclass(frozen=True)
@@ -105,9 +109,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """Score each option and an end token after it. Only the options' tokens are allowed."""
+    """Score each option, and its ending if it has any. Only the options' tokens are allowed."""
 
-    options: Sequence[Sequence[int]]
+    options: Sequence[Given]
     max_tokens: int | None = None
     format: AnswerFormat = field(default_factory=AnswerFormat)
 
@@ -229,8 +233,8 @@ class Task:
 
     def reasoning_limit(self, think: Think) -> int:
         """The cap on reasoning, lowered so that an answer, or every scored one, fits after it."""
-        answer = self.answer
-        wanted = max(map(len, answer.options)) + 1 if isinstance(answer, ScoreOptions) else 1
+        options = self.answer.options if isinstance(self.answer, ScoreOptions) else ()
+        wanted = max((each.length for each in options), default=1)
         left = self.max_length - self.prompt.length - think.extra
         return max(1, min(think.max_tokens, left - max(wanted, self._longest_given)))
 
@@ -257,7 +261,7 @@ class Task:
 
     @property
     def _longest_given(self) -> int:
-        return max((len(tokens) + bool(endings) for tokens, endings in self.given), default=0)
+        return max((each.length for each in self.given), default=0)
 
 
 def candidate_seeds(seed: int, n: int) -> tuple[int, ...]:
@@ -291,6 +295,21 @@ class FinishedBranch:
     scores: Scores
     is_loop: bool = False
     """Whether the branch was ended early for looping. Its finish is then LENGTH."""
+
+    def candidate(self, index: int, invalid_reason: str = "") -> Candidate:
+        """With what the engine knows of it, which does not include its seed."""
+        return Candidate(
+            index=index,
+            text=self.text,
+            reasoning=self.reasoning,
+            seed=None,
+            finish_reason=self.finish,
+            invalid_reason=invalid_reason,
+            token_count=len(self.tokens),
+            scores=self.scores,
+            tokens=self.tokens,
+            reasoning_cut=self.reasoning_cut,
+        )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from shortlist.types.response import Replay
 
 _log = logging.getLogger(__name__)
 
-OUTPUT_REVISION = 7
+OUTPUT_REVISION = 8
 """Increase this whenever a change to the Python code changes what a request and seed give.
 
 That includes a change to what the probe decides, since its verdicts are kept by fingerprint.

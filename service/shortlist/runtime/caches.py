@@ -1,4 +1,4 @@
-"""Keeps what is slow to make from a request: compiled constraints, and indexes of examples.
+"""Keeps what is slow to make: compiled constraints, indexes of examples, and leanings to options.
 
 Each tenant has entries of its own, so that no call's speed reveals another tenant's data. Only the
 event loop uses these caches.
@@ -6,10 +6,12 @@ event loop uses these caches.
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
+import numpy as np
 from cachetools import TTLCache
+from numpy.typing import NDArray
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.limits import CONSTRAINT_CACHE_BYTES, EXAMPLE_CACHE_BYTES
@@ -17,7 +19,12 @@ from shortlist.prompt.examples import Indexed, IndexExamples
 from shortlist.sandbox.masks import Compiled
 
 _MOST_SOURCES = 4
+_MOST_LEANINGS = 1024  # Of at most 16 KB each.
 _UNUSED_SECONDS = 3600
+
+Logprobs = NDArray[np.float64]
+Leanings = Sequence[Logprobs]
+"""For each wording, the logprob of each option when there is no text to classify."""
 
 _Outcome = TypeVar("_Outcome")
 _Key = tuple[str, Constraint]
@@ -105,3 +112,18 @@ class ExampleIndexes:
         if indexed.size <= self._kept.maxsize:
             self._kept[key] = indexed
         return indexed
+
+
+class KnownLeanings:
+    def __init__(self) -> None:
+        self._underway = _SingleFlight[Leanings]()
+        self._kept: TTLCache[tuple[str, Hashable], Leanings] = TTLCache(
+            _MOST_LEANINGS, _UNUSED_SECONDS
+        )
+
+    async def get(
+        self, tenant: str, key: Hashable, measure: Callable[[], Awaitable[Leanings]]
+    ) -> Leanings:
+        own = tenant, key
+        self._kept[own] = leanings = self._kept.get(own) or await self._underway.run(own, measure)
+        return leanings

@@ -7,10 +7,12 @@ coroutine frees everything that the call holds.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from shortlist.engine.engine import Engine
 from shortlist.engine.job import Cancel, Expire, Submit, Verified
@@ -18,6 +20,7 @@ from shortlist.engine.sampler import SamplerSettings
 from shortlist.engine.task import (
     Done,
     FinishedBranch,
+    Given,
     Prompt,
     Report,
     Sample,
@@ -28,7 +31,9 @@ from shortlist.engine.task import (
     Task,
 )
 from shortlist.errors import as_refusal
-from shortlist.request import Request
+from shortlist.prompt.choosing import Wording
+from shortlist.request import Request, Sampling
+from shortlist.runtime.caches import Leanings
 from shortlist.runtime.model import Prepared, ServedModel
 from shortlist.sandbox.masks import RemoteMatcher
 from shortlist.types.answer import Answer
@@ -148,9 +153,15 @@ class CallContext:
         rule: StoppingRule | None,
         on_deltas: Callable[..., None],
     ) -> AsyncIterator[RunningJob]:
-        """Runs the job that gives the candidates: any reasoning, and then the phase."""
+        """Runs the job that gives the candidates: any reasoning, and then the phase.
+
+        With no seeds, a `Sample` gives one candidate, which is decoded greedily.
+        """
         request, fitted, compiled = prepared.request, prepared.fitted, prepared.compiled
         constraint, recommended = prepared.constraint, self.model.info.sampling
+        sampling = request.sampling
+        if isinstance(phase, Sample) and not seeds:
+            seeds, sampling = (0,), Sampling(temperature=0)
         if compiled:
             worker = compiled.worker
             masked = replace(
@@ -161,7 +172,7 @@ class CallContext:
             self._task(fitted.prompt, _PROPOSING),
             phases=[fitted.think, phase] if fitted.think else [phase],
             seeds=seeds,
-            sampling=SamplerSettings.of(request.sampling, recommended, has_format=bool(constraint)),
+            sampling=SamplerSettings.of(sampling, recommended, has_format=bool(constraint)),
             rule=rule,
             stream=self.streams,
             top_logprobs=request.top_logprobs,
@@ -194,24 +205,71 @@ class CallContext:
         is_judging: bool = False,
     ) -> list[FinishedBranch]:
         """Runs a job that scores given tokens. Only judging counts in the call's usage."""
-        started, branches = time.perf_counter(), []
+        started = time.perf_counter()
         task = replace(self._task(prompt, _SCORING), phases=[phase], top_logprobs=top_logprobs)
-        job = await asyncio.to_thread(RunningJob, self.model.engine, task, self.emit)
-        async with job.running(self._deadline):
-            while ended := await job.next_ended():
-                branches += ended
-        assert job.done
-        self.ran_out_of_time |= job.ran_out_of_time
+        branches, done = await self._run(task, self._deadline)
         if is_judging:
-            usage, tokens = job.done.usage, 0
+            usage, tokens = done.usage, 0
             if usage.evaluated_tokens or not all(branch.is_late for branch in branches):
                 tokens = usage.evaluated_tokens + usage.prompt_tokens - usage.cached_prompt_tokens
             self.usage += Usage(evaluated_tokens=tokens, judge_tokens=tokens)
             self.timing += Timing(judge=time.perf_counter() - started)
         return branches
 
+    async def score_options(
+        self, prompt: Prompt, options: Sequence[Given], rule: StoppingRule, top_logprobs: int
+    ) -> list[FinishedBranch]:
+        """Returns a branch per option, in order. The rule may have pruned some."""
+        task = replace(self._task(prompt, _PROPOSING), phases=[ScoreOptions(options)], rule=rule)
+        branches, done = await self._run(replace(task, top_logprobs=top_logprobs), self._deadline)
+        self.lost_candidates |= any(branch.is_late for branch in branches)
+        self.usage += done.usage
+        self.timing += done.timing
+        return _by_index(branches)
+
+    async def leanings(
+        self, key: Hashable, wordings: Callable[[], Awaitable[Sequence[Wording]]]
+    ) -> Leanings:
+        """Each option's logprob in each wording, which the tenant's calls with this key share.
+
+        So the work is in no call's usage. There are none if the time budget runs out first.
+        """
+
+        async def measure() -> Leanings:
+            found = []
+            for fitted, options in await wordings():
+                task = replace(self._task(fitted.prompt, _SCORING), phases=[ScoreOptions(options)])
+                branches, _ = await self._run(task, deadline=None)
+                found.append(np.array([each.scores.logprob for each in _by_index(branches)]))
+            return found
+
+        seconds = None if self._deadline is None else self._deadline - time.perf_counter()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await self.model.leanings.get(self._tenant, key, measure)
+        return ()
+
+    async def _run(self, task: Task, deadline: float | None) -> tuple[list[FinishedBranch], Done]:
+        """Runs a job whose branches need no verdict, because their tokens were given."""
+        branches: list[FinishedBranch] = []
+        job = await asyncio.to_thread(RunningJob, self.model.engine, task, self.emit)
+        async with job.running(deadline):
+            while ended := await job.next_ended():
+                branches += ended
+                for branch in ended if task.rule else ():
+                    for index in branch.indexes:
+                        job.tell(branch.candidate(index), Answer.of_text(branch.text))
+        assert job.done
+        self.ran_out_of_time |= job.ran_out_of_time
+        return branches, job.done
+
     def _task(self, prompt: Prompt, urgency: int) -> Task:
         priority = (self._ticket, urgency)
         return Task(
             prompt, (), self.model.context_tokens, cache_key=self._tenant, priority=priority
         )
+
+
+def _by_index(branches: Sequence[FinishedBranch]) -> list[FinishedBranch]:
+    each = {index: branch for branch in branches for index in branch.indexes}
+    return [each[index] for index in range(len(each))]

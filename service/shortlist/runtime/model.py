@@ -19,7 +19,7 @@ from shortlist.prompt.fitting import FittedPrompt, PromptFitter
 from shortlist.prompt.judging import JudgePrompts
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.request import Examples, Request, characters_in
-from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes
+from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes, KnownLeanings
 from shortlist.sandbox.masks import Compiled
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.constraint import Outline
@@ -70,6 +70,7 @@ class ServedModel:
         self.judge_prompts = JudgePrompts(renderer)
         self.sandbox = sandbox
         self.constraints = CompiledConstraints(self.sandbox.compile)
+        self.leanings = KnownLeanings()
         self._indexes = ExampleIndexes(self.sandbox.index)
         self._tool_prompts = self.prompts
         if tool_renderer and tool_renderer.tool_format.lists_tools:

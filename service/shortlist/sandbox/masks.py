@@ -43,12 +43,12 @@ _current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", lambda: None)
 @dataclass(frozen=True)
 class _WarmUp:
     example: Constraint
-    quotes_source: bool
+    may_have_holes: bool
     warm_up = None
 
     def run(self, libraries: Libraries) -> object:
         Compile(self.example, "").run(libraries)
-        return self.quotes_source and libraries.trie
+        return self.may_have_holes and libraries.trie
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Compile:
 
     @property
     def warm_up(self) -> _WarmUp:
-        return _WarmUp(self.constraint.example(), self.constraint.quotes_source)
+        return _WarmUp(self.constraint.example(), self.constraint.may_have_holes)
 
     def run(self, libraries: Libraries) -> tuple[tuple[str, ...], Outline]:
         compile = partial(self.constraint.compile, libraries, self.source)

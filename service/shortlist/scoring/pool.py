@@ -1,17 +1,13 @@
 """The pool, which is the valid candidates of one request, and how they compare."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from heapq import nlargest
-from itertools import accumulate
-from operator import itemgetter
 from typing import Any
 
 from shortlist.types.answer import Answer, value_at
-from shortlist.types.response import Candidate, Field, Token
+from shortlist.types.response import Candidate, Field
 from shortlist.words import words
 
 NO_ANSWER = object()
@@ -108,44 +104,12 @@ def shares(pool: Pool, path: str | None = None) -> list[float]:
     return [counts[key] / len(pool) for key in keys]
 
 
-def confidence(logprob: float, rivals: Sequence[float]) -> float:
-    """A value's probability, discounted by that of the likeliest other value in its place."""
-    return math.exp(logprob) * (1 - math.exp(max(rivals, default=-math.inf)))
-
-
-def fields_of(text: str, tokens: Sequence[Token], answer: Answer) -> tuple[Field, ...]:
-    """A candidate's fields before any comparison. A token counts for each value it overlaps."""
-    if not answer.leaves:
-        return ()
-    offsets = list(accumulate((len(character.encode()) for character in text), initial=0))
-    token_at_byte = [place for place, token in enumerate(tokens) for _ in token.piece]
-    fields = []
-    for leaf in answer.leaves:
-        places = sorted(set(token_at_byte[offsets[leaf.start] : offsets[leaf.end]]))
-        logprob = sum((tokens[place].logprob for place in places), 0.0)
-        fields.append(Field(leaf.path, None, logprob, confidence(logprob, []), leaf.spans))
-    return tuple(fields)
-
-
 def with_agreement(pool: Pool) -> list[ValidCandidate]:
     """Measures each answer, and each of its fields, against the rest of the pool."""
-    votes, likeliest = (
-        Counter[tuple[str, Hashable]](),
-        defaultdict[str, dict[Hashable, float]](dict),
-    )
-    for entry in pool:
-        for own in entry.candidate.fields:
-            value, logprobs = entry.values[own.path], likeliest[own.path]
-            votes[own.path, value] += 1
-            logprobs[value] = max(own.logprob, logprobs.get(value, -math.inf))
-    # Whatever a field's value is, its likeliest rival is one of the two likeliest values.
-    leaders = {path: nlargest(2, own.items(), itemgetter(1)) for path, own in likeliest.items()}
+    votes = Counter(pair for entry in pool for pair in entry.values.items())
 
     def compared(entry: ValidCandidate, own: Field) -> Field:
-        value = entry.values[own.path]
-        rivals = [logprob for other, logprob in leaders[own.path] if other != value]
-        share = votes[own.path, value] / len(pool)
-        return replace(own, agreement=share, confidence=confidence(own.logprob, rivals))
+        return replace(own, agreement=votes[own.path, entry.values[own.path]] / len(pool))
 
     return [
         entry.reporting([compared(entry, own) for own in entry.candidate.fields], agreement=share)

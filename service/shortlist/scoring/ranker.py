@@ -148,7 +148,7 @@ def _mismatches(request: Request, context: ScoringContext) -> Iterator[str]:
             f"the ranker was fitted on another model, {shorten(ranker.model)}, and this server "
             f"runs {ours}: its ranking and probabilities may be off, so fit the task again"
         )
-    n = len(request.texts) or request.n
+    n = len(request.texts) or request.samples
     if context.scores_options and isinstance(request.constraint, Choices):
         lacks_some = request.texts and {*request.constraint.options} - {*request.texts}
         n = n if lacks_some else 0

@@ -10,15 +10,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shortlist.constraints.kinds import Choices
+from shortlist.engine.task import StoppingRule
 from shortlist.errors import InvalidRequest
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.runtime.model import Prepared
 from shortlist.scoring import agreement, expression, judges, likelihood, ranker
+from shortlist.scoring.confidence import with_confidence
 from shortlist.scoring.pool import Pool, Score, ValidCandidate
 from shortlist.scoring.ranking import Ranking
 from shortlist.scoring.scorer import Needs, Readable, Scorer, ScoringContext
-from shortlist.scoring.stopping import EnoughValid, Rule
+from shortlist.scoring.stopping import EnoughValid, LikelyOptions
 from shortlist.types.response import Candidate
 
 SCORERS: list[type[Scorer]] = [
@@ -44,7 +46,7 @@ DEFAULT_METHODS = {
     **dict.fromkeys(("json_schema", "template"), "logprob"),
     **dict.fromkeys(("choices", "regex", "lark", "gbnf", "kbnf"), "vote"),
 }
-"""By kind of constraint. docs/quality.md has the measurements behind them."""
+"""For sampled candidates, by kind of constraint. docs/quality.md has the measurements."""
 
 
 class Selected(NamedTuple):
@@ -58,7 +60,11 @@ def method_of(request: Request) -> Scorer:
     scorers = {each.name: each(request) for each in SCORERS}
     implied = (name for name, scorer in scorers.items() if scorer.has_option)
     usual = DEFAULT_METHODS[request.format.kind if request.format else "none"]
-    default = next(implied, "logprob" if request.selection.prune else usual)
+    if request.selection.prune:
+        usual = "logprob"
+    elif isinstance(request.constraint, Choices) and request.is_plain:
+        usual = usual if request.stop or request.selection.fill else "exhaustive"
+    default = next(implied, usual)
     return scorers[request.selection.method or default]
 
 
@@ -97,8 +103,21 @@ class Selector:
             if self._waits(scorer):
                 self._waiting.append(scorer)
 
-    def stopping_rule(self) -> Rule | None:
-        selection = self._request.selection
+    @property
+    def options_to_keep(self) -> int | None:
+        """How many of the best options must be scored to their end. None is all of them.
+
+        A check could reject the best ones, and a named method or a ranker asks for them all.
+        """
+        request, selection = self._request, self._request.selection
+        needs_all = request.checks or selection.method or selection.ranker
+        return None if needs_all else selection.top or 1
+
+    def stopping_rule(self) -> StoppingRule | None:
+        selection, choices = self._request.selection, self._request.constraint
+        if self.method.needs_every_option and isinstance(choices, Choices):
+            top = self.options_to_keep
+            return LikelyOptions(top, [0.0] * len(choices.options)) if top else None
         rule = EnoughValid if selection.fill else self.method.pruning if selection.prune else None
         return rule(self.ranking) if rule else None
 
@@ -142,9 +161,10 @@ class Selector:
         sign = -1 if self.method.lower_is_better else 1
         values = [entry.scores[self.method.name].value for entry in pool]
         scores = [None if value is None else sign * value for value in values]
-        pairs = zip(pool, scores, strict=True)
+        scored = (entry.reporting(score=score) for entry, score in zip(pool, scores, strict=True))
+        is_option = self.method.needs_every_option
         return Selected(
-            [entry.reporting(score=score).candidate for entry, score in pairs],
+            [with_confidence(e, self._request, is_option=is_option).candidate for e in scored],
             self.ranking.order(pool, [-math.inf if score is None else score for score in scores]),
         )
 

@@ -1,4 +1,4 @@
-"""The stopping rules behind `prune` and `fill`, which tell the engine which branches to advance.
+"""The stopping rules behind `prune`, `fill` and choices. They say which branches to advance.
 
 A branch is a group of unfinished candidates that have the same tokens so far.
 """
@@ -8,6 +8,9 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from heapq import nlargest
+
+import numpy as np
 
 from shortlist.engine.task import LiveBranch, Order
 from shortlist.scoring.pool import NO_ANSWER, ValidCandidate
@@ -17,6 +20,8 @@ from shortlist.types.response import Candidate
 
 _NATS_BEHIND = 0.35
 """A branch this far behind the leaders is e times less likely to be wanted, as measured."""
+_NEGLIGIBLE_NATS = math.log(1000)
+_LEAST_WAVE = 16
 
 
 class Rule(ABC):
@@ -68,6 +73,53 @@ class LogprobBound(Rule):
         if len(leaders) != self._ranking.top:
             return -math.inf
         return next(v.candidate.scores.logprob for v in pool if v.candidate.index == leaders[-1])
+
+
+class LikelyOptions:
+    """Stops scoring an option that cannot get a thousandth of the probability of the `top`-th best.
+
+    An option's weight is its head start plus its logprob, divided by `scale`. With no `top`, none
+    is negligible. All are dropped once their total logprob is below `floor`.
+    """
+
+    def __init__(
+        self,
+        top: int | None,
+        head_starts: Sequence[float],
+        scale: float = 1,
+        floor: float = -math.inf,
+    ) -> None:
+        self._top = top
+        self._head_starts = head_starts
+        self._margin = _NEGLIGIBLE_NATS * scale
+        self._floor = floor
+        self._logprobs: dict[int, float] = {}
+
+    def on_verdict(self, candidate: Candidate, answer: Answer | None) -> None:
+        if answer:
+            self._logprobs[candidate.index] = candidate.scores.logprob
+
+    def on_round(self, live: Sequence[LiveBranch]) -> list[Order]:
+        """A logprob only falls. The best quarter goes first, so that it may raise the bar."""
+        logprobs = sorted([*self._logprobs.values(), *(branch.logprob for branch in live)])
+        if np.logaddexp.reduce(logprobs) < self._floor:
+            return [Order.DROP] * len(live)
+        bar = self._bar()
+        hopes = [b.logprob + max(self._head_starts[at] for at in b.indexes) for b in live]
+        orders = [Order.HOLD if hope >= bar else Order.DROP for hope in hopes]
+        alive = [place for place, order in enumerate(orders) if order is Order.HOLD]
+        for place in nlargest(max(_LEAST_WAVE, len(alive) // 4), alive, key=hopes.__getitem__):
+            orders[place] = Order.STEP
+        return orders
+
+    def chance_of_order(self, branch: LiveBranch) -> float:
+        return 0.0
+
+    def _bar(self) -> float:
+        if not self._top or len(self._logprobs) < self._top:
+            return -math.inf
+        weights = (self._head_starts[at] + logprob for at, logprob in self._logprobs.items())
+        return nlargest(self._top, weights)[-1] - self._margin
 
 
 class VoteSettled(Rule):

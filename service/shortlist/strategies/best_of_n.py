@@ -4,6 +4,7 @@ from shortlist.engine.task import Sample
 from shortlist.limits import USUAL_ANSWER_TOKENS
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
+from shortlist.runtime.model import Prepared, ServedModel
 from shortlist.scoring.select import Selector
 from shortlist.strategies.contest import run_contest
 from shortlist.types.response import Result
@@ -16,9 +17,13 @@ def applies(request: Request) -> bool:
 async def run(request: Request, call: CallContext) -> Result:
     selector = Selector(request)
     prepared = await call.prepare(request)
-    room = call.model.context_tokens - prepared.fitted.prompt.length
+    return await run_contest(call, prepared, selector, sampling_phase(prepared, call.model))
+
+
+def sampling_phase(prepared: Prepared, model: ServedModel) -> Sample:
+    request, room = prepared.request, model.context_tokens - prepared.fitted.prompt.length
     cap = request.max_tokens if request.max_tokens and request.max_tokens <= room else None
     if cap is None and request.top_logprobs and room > USUAL_ANSWER_TOKENS:
         # This bounds the response. It ignores `n`, so that a candidate still replays with n=1.
         cap = USUAL_ANSWER_TOKENS
-    return await run_contest(call, prepared, selector, Sample(cap, prepared.format))
+    return Sample(cap, prepared.format)

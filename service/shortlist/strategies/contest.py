@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from shortlist.constraints.kinds import Choices
 from shortlist.constraints.tools.constraint import ToolCalls
@@ -13,7 +14,7 @@ from shortlist.constraints.tools.reader import CallReader
 from shortlist.engine.task import FinishedBranch, Sample, ScoreOptions, ScoreTexts, candidate_seeds
 from shortlist.limits import MAX_LISTED_TOKENS, require_at_most
 from shortlist.request import Request
-from shortlist.runtime.context import CallContext, Proposal, RunningJob
+from shortlist.runtime.context import CallContext, Proposal
 from shortlist.runtime.model import Prepared
 from shortlist.scoring.likelihood import option_probabilities
 from shortlist.scoring.pool import ValidCandidate
@@ -22,22 +23,18 @@ from shortlist.strategies.verify import Verifier
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta, Replay, Result, Started
 
+_Seeds = Sequence[int | None]
+
 
 async def run_contest(
     call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
 ) -> Result:
     """Runs the phase after the prompt and any reasoning, and ranks the candidates that it gives."""
-    request, prompt = prepared.request, prepared.fitted.prompt
-    match phase:
-        case Sample(max_tokens):
-            tokens = request.n * (max_tokens or call.model.context_tokens - prompt.length)
-        case ScoreOptions(options):
-            tokens = sum(map(len, options))
-        case ScoreTexts(texts):
-            tokens = sum(len(text.tokens) + bool(text.endings) for text in texts)
-    limit_top_logprobs(request, tokens + prompt.length * request.echo)
-    await selector.prepare(call, prepared)
-    return await _Contest(call, prepared, selector, phase).run()
+    request = prepared.request
+    seed = secrets.randbits(32) if request.seed is None else request.seed
+    draws = request.samples if isinstance(phase, Sample) else 1 if request.reasoning else 0
+    contest = await Contest.open(call, prepared, selector, phase)
+    return await contest.run(candidate_seeds(seed, draws) if draws else ())
 
 
 def limit_top_logprobs(request: Request, tokens: int) -> None:
@@ -46,53 +43,84 @@ def limit_top_logprobs(request: Request, tokens: int) -> None:
     require_at_most("top_logprobs", tokens * request.top_logprobs, MAX_LISTED_TOKENS, unit)
 
 
-class _Contest:
+class Contest:
+    """The candidates of one call. While none is valid, it may be run again for more."""
+
     def __init__(
         self, call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
     ) -> None:
         self._call = call
         self._prepared = prepared
-        self._request = request = prepared.request
+        self._request = prepared.request
         self._selector = selector
         self._phase = phase
         self._is_sampled = isinstance(phase, Sample)
-        self._verifier = Verifier(call, prepared, phase)
+        self.verifier = Verifier(call, prepared, phase)
         self._splitter = prepared.tools and _CallSplitter(prepared, prepared.tools)
-        seed = secrets.randbits(32) if request.seed is None else request.seed
-        draws = request.n if self._is_sampled else 1 if request.reasoning else 0
-        self._seeds = candidate_seeds(seed, draws) if draws else ()
+        self._seeds: list[int | None] = []
+        """Of every candidate so far, by index."""
+        self._first = 0
+        """The index of the running job's first candidate. The engine counts from 0."""
         self._candidates: dict[int, Candidate] = {}
         self._pool: dict[int, ValidCandidate] = {}
 
-    async def run(self) -> Result:
-        call, info, selector = self._call, self._call.model.info, self._selector
-        async with call.propose(
-            self._prepared, self._phase, self._seeds, selector.stopping_rule(), self._on_deltas
-        ) as job:
-            if not self._is_sampled:
-                self._seeds *= job.n  # Options and texts share the one reasoning, and its seed.
-            call.emit(Started(job.n, self._seeds, info.fingerprint, info.replay))
-            while ended := await job.next_ended():
-                await self._check(job, ended)
-        pool = [entry for _, entry in sorted(self._pool.items())]
-        selected = await selector.select(pool)
-        final = self._candidates | {each.index: each for each in selected.candidates}
-        for own in (entry.candidate for entry in pool if selector.may_reject_later):
-            self._announce(own if final[own.index].valid else final[own.index])
-        return self._result([self._for_caller(final[index]) for index in range(job.n)], selected)
+    @classmethod
+    async def open(
+        cls, call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
+    ) -> Self:
+        """Makes the last refusals, before anything is generated."""
+        contest = cls(call, prepared, selector, phase)
+        limit_top_logprobs(prepared.request, contest.most_tokens)
+        await selector.prepare(call, prepared)
+        return contest
 
-    async def _check(self, job: RunningJob, ended: Sequence[FinishedBranch]) -> None:
+    @property
+    def most_tokens(self) -> int:
+        """The most tokens that the candidates of the first run can have, with an echoed prompt."""
+        request, prompt = self._request, self._prepared.fitted.prompt
+        match self._phase:
+            case Sample(cap):
+                tokens = request.samples * (cap or self._call.model.context_tokens - prompt.length)
+            case ScoreOptions(given) | ScoreTexts(given):
+                tokens = sum(each.length for each in given)
+        return tokens + prompt.length * request.echo
+
+    async def run(self, seeds: Sequence[int]) -> Result:
+        """Samples a candidate per seed, or decodes greedily if there are no seeds.
+
+        Options and texts need a seed only for their reasoning, which they share.
+        """
+        call = self._call
+        self._first, self._pool = len(self._candidates), {}
+        rule = None if self._first else self._selector.stopping_rule()
+        async with call.propose(self._prepared, self._phase, seeds, rule, self._on_deltas) as job:
+            self.start(job.n, tuple(seeds) if self._is_sampled else tuple(seeds) * job.n)
+            while ended := await job.next_ended():
+                for candidate, answer in await self.check(ended):
+                    job.tell(candidate, answer)
+        return await self.conclude()
+
+    def start(self, n: int, seeds: tuple[int, ...] = ()) -> None:
+        """With `check` and `conclude`, for a strategy that comes by its branches otherwise."""
+        self._seeds += seeds or [None] * n
+        if not self._first:
+            info = self._call.model.info
+            self._call.emit(Started(n, seeds, info.fingerprint, info.replay))
+
+    async def check(self, ended: Sequence[FinishedBranch]) -> list[tuple[Candidate, Answer | None]]:
         """Decides the validity of branches that have ended. A branch's candidates are all alike."""
-        verified = [await self._verifier.verify(branch) for branch in ended]
+        ended = [replace(b, indexes=[self._first + at for at in b.indexes]) for b in ended]
+        verified = [await self.verifier.verify(branch) for branch in ended]
         valid = {own.index: ValidCandidate(own, answer) for own, answer in verified if answer}
         rejected = await self._selector.screen(list(valid.values()))
+        verdicts = []
         for branch, (first, answer) in zip(ended, verified, strict=True):
             if first.index in rejected:
                 first, answer = rejected[first.index], None
             for index in branch.indexes:
-                seed = self._seeds[index] if self._seeds else None
-                self._candidates[index] = candidate = replace(first, index=index, seed=seed)
-                job.tell(candidate, answer)
+                candidate = replace(first, index=index, seed=self._seeds[index])
+                self._candidates[index] = candidate
+                verdicts.append((candidate, answer))
                 if answer:
                     scores = dict(valid[first.index].scores)
                     self._pool[index] = ValidCandidate(candidate, answer, scores)
@@ -100,8 +128,22 @@ class _Contest:
                     self._call.emit(*self._splitter.deltas(Delta(index), self._seeds, last=True))
                 if not (answer and self._selector.may_reject_later):
                     self._announce(candidate)
+        return verdicts
+
+    async def conclude(self) -> Result:
+        selector = self._selector
+        pool = [entry for _, entry in sorted(self._pool.items())]
+        selected = await selector.select(pool)
+        self._candidates |= {each.index: each for each in selected.candidates}
+        for own in (entry.candidate for entry in pool if selector.may_reject_later):
+            final = self._candidates[own.index]
+            self._announce(own if final.valid else final)
+        candidates = [self._for_caller(each) for _, each in sorted(self._candidates.items())]
+        return self._result(candidates, selected)
 
     def _on_deltas(self, *deltas: Delta) -> None:
+        if self._first:
+            deltas = tuple(replace(each, index=self._first + each.index) for each in deltas)
         if splitter := self._splitter:
             deltas = tuple(each for one in deltas for each in splitter.deltas(one, self._seeds))
         self._call.emit(*deltas)
@@ -123,7 +165,7 @@ class _Contest:
         result = Result(
             candidates=tuple(candidates),
             ranking=selected.ranking,
-            seed=next(iter(self._seeds), None),
+            seed=self._seeds[self._first],
             method=self._selector.method.name,
             fingerprint=info.fingerprint,
             replay=Replay.BEST_EFFORT if call.ran_out_of_time else info.replay,
@@ -164,7 +206,7 @@ class _CallSplitter:
         self._readers = defaultdict[int, CallReader](new_reader)
         self._prompt = hashlib.sha256(prepared.fitted.text.encode()).hexdigest()
 
-    def deltas(self, delta: Delta, seeds: Sequence[int], *, last: bool = False) -> Iterator[Delta]:
+    def deltas(self, delta: Delta, seeds: _Seeds, *, last: bool = False) -> Iterator[Delta]:
         """Yields nothing while the new text is notation, or may yet turn out to be."""
         index = delta.index
         text, parts = self._readers[index].feed(delta.text, last=last)
@@ -173,14 +215,14 @@ class _CallSplitter:
         if split != Delta(index):
             yield split
 
-    def candidate(self, candidate: Candidate, answer: Answer, seeds: Sequence[int]) -> Candidate:
+    def candidate(self, candidate: Candidate, answer: Answer, seeds: _Seeds) -> Candidate:
         calls = (
             replace(call, id=self._id(seeds, candidate.index, place))
             for place, call in enumerate(answer.tool_calls)
         )
         return replace(candidate, text=answer.shown(candidate.text), tool_calls=tuple(calls))
 
-    def _id(self, seeds: Sequence[int], index: int, place: int) -> str:
+    def _id(self, seeds: _Seeds, index: int, place: int) -> str:
         """An id replays, and yet differs from turn to turn of a conversation with one seed."""
-        key = f"{self._prompt} {seeds[index] if seeds else index} {place}"
+        key = f"{self._prompt} {index if seeds[index] is None else seeds[index]} {place}"
         return f"call_{hashlib.sha256(key.encode()).hexdigest()[:24]}"

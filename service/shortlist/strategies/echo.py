@@ -7,7 +7,7 @@ from shortlist.errors import InvalidRequest
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.select import Selector
-from shortlist.strategies import best_of_n, exhaustive
+from shortlist.strategies import best_of_n, exhaustive, likeliest
 from shortlist.strategies.contest import limit_top_logprobs
 from shortlist.types.response import (
     Candidate,
@@ -38,7 +38,8 @@ async def run(request: Request, call: CallContext) -> Result:
         tokens = (tokens[0], *branch.tokens)
     if request.max_tokens == 0:
         return _without_answers(request, call, method.name, tokens)
-    answer = exhaustive.run if method.needs_every_option else best_of_n.run
+    answer = likeliest.run if likeliest.applies(request) else best_of_n.run
+    answer = exhaustive.run if method.needs_every_option else answer
     return replace(await answer(request, call), prompt=tokens)
 
 
@@ -49,11 +50,11 @@ def _without_answers(
     info = call.model.info
     scores = Scores(logprob=0.0, perplexity=1.0, self_certainty=0.0, constraint_logprob=0.0)
     empty = Candidate(0, "", "", None, Finish.LENGTH, "", 0, scores, ())
-    candidates = tuple(replace(empty, index=index) for index in range(request.n))
-    call.emit(Started(request.n, (), info.fingerprint, info.replay), *candidates)
+    candidates = tuple(replace(empty, index=index) for index in range(request.samples))
+    call.emit(Started(request.samples, (), info.fingerprint, info.replay), *candidates)
     return Result(
         candidates=candidates,
-        ranking=tuple(range(request.n)),
+        ranking=tuple(range(request.samples)),
         seed=None,
         method=method,
         fingerprint=info.fingerprint,

@@ -37,7 +37,8 @@ async def run(request: Request, call: CallContext) -> Result:
     texts = await call.model.tokenizing(tokenize, sum(map(len, request.texts)))
     format = replace(prepared.format, stop=Stops.of(request.stop, call.model.vocabulary.controls))
     if as_options:
-        options = ScoreOptions([text.tokens for text in texts], request.max_tokens, format)
+        ended = [Given(text.tokens, call.model.vocabulary.end_tokens) for text in texts]
+        options = ScoreOptions(ended, request.max_tokens, format)
         return await run_contest(call, prepared, selector, options)
     return await run_contest(call, prepared, selector, ScoreTexts(texts, format))
 

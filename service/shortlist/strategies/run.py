@@ -13,7 +13,8 @@ from shortlist.runtime.admission import Call
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.partials import Partials
 from shortlist.scoring.select import Selector
-from shortlist.strategies import best_of_n, echo, exhaustive, rank
+from shortlist.strategies import best_of_n, echo, exhaustive, likeliest, rank
+from shortlist.strategies.classify import worded
 from shortlist.types.response import Delta, Event, RenderedPrompt, Result
 
 _BACKLOG = 256
@@ -29,7 +30,7 @@ class Strategy(Protocol):
         """Emits `Started` and the candidates' events on the way. Raises InvalidRequest."""
 
 
-STRATEGIES: list[Strategy] = [echo, rank, exhaustive, best_of_n]
+STRATEGIES: list[Strategy] = [echo, rank, exhaustive, likeliest, best_of_n]
 """The first that applies to a request runs it."""
 
 
@@ -72,10 +73,13 @@ async def result_of(call: Call, request: Request) -> Result:
 
 
 async def prompt_of(call: Call, request: Request) -> RenderedPrompt:
-    """What the model would read. Nothing is generated."""
-    request = call.model.dated(request)
-    needs_mask = not Selector(request).method.needs_every_option
-    fitted = (await call.model.prepare(request, call.record.tenant, needs_mask=needs_mask)).fitted
+    """What the model would read, or one of its prompts if it is asked in several wordings."""
+    model, request = call.model, call.model.dated(request)
+    is_sampled = not Selector(request).method.needs_every_option
+    if not is_sampled and (asked := await worded(request, model)):
+        fitted = asked.as_question[-1].fitted
+    else:
+        fitted = (await model.prepare(request, call.record.tenant, needs_mask=is_sampled)).fitted
     return RenderedPrompt(fitted.text, fitted.prompt.length)
 
 

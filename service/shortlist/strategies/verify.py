@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shortlist.constraints.changes import WishReader
-from shortlist.engine.task import FinishedBranch, Sample
+from shortlist.engine.task import FinishedBranch, Sample, ScoreOptions
 from shortlist.errors import as_refusal
 from shortlist.runtime.context import CallContext, Proposal
 from shortlist.runtime.model import Prepared
 from shortlist.sandbox.calls import VerifyText
-from shortlist.scoring.pool import fields_of
+from shortlist.scoring.confidence import fields_of
 from shortlist.scoring.repetition import repetition, repetition_of
 from shortlist.types.answer import Answer, Harm, Verdict
 from shortlist.types.response import Candidate, Finish
@@ -26,37 +26,31 @@ class Verifier:
         self._phase = phase
         self._users_text = request.source or request.question.text
         self._wishes = WishReader(self._users_text)
+        self.has_found_conflict = False
+        """Whether a candidate was invalid because the constraint forbade what the model meant."""
 
     async def verify(self, branch: FinishedBranch) -> tuple[Candidate, Answer | None]:
         """Returns the branch's first candidate, and its answer if it satisfies the constraint."""
         verdict = await self._verdict(branch)
-        candidate = Candidate(
-            index=branch.indexes[0],
-            text=branch.text,
-            reasoning=branch.reasoning,
-            seed=None,
-            finish_reason=branch.finish,
-            invalid_reason=verdict if isinstance(verdict, str) else "",
-            token_count=len(branch.tokens),
-            scores=branch.scores,
-            tokens=branch.tokens,
-            reasoning_cut=branch.reasoning_cut,
-        )
+        candidate = branch.candidate(branch.indexes[0], verdict if isinstance(verdict, str) else "")
         if branch.finish is not Finish.PRUNED:
             candidate = await asyncio.to_thread(self._measured, candidate, branch, verdict)
         return candidate, verdict if isinstance(verdict, Answer) else None
 
     async def _verdict(self, branch: FinishedBranch) -> Verdict:
         request, constraint = self._request, self._constraint
+        is_option = isinstance(self._phase, ScoreOptions) and not request.texts
         if branch.finish is Finish.ERROR:
             return f"the constraint failed: {branch.error}"
         if branch.is_late:
             return f"unfinished when the time_budget of {request.time_budget:g} s ran out"
         if branch.finish is Finish.PRUNED and request.selection.fill:
             return "pruned: enough others were valid"
+        if branch.finish is Finish.PRUNED and is_option:
+            return "pruned: its probability is negligible"
         if branch.finish is Finish.PRUNED:
             return "pruned: it could no longer change the result"
-        if constraint is None:
+        if constraint is None or (is_option and branch.finish is Finish.STOP):
             return Answer.of_text(branch.text)
         if branch.finish is Finish.LENGTH and not constraint.may_be_cut(branch.text):
             return self._why_cut(branch)
@@ -69,7 +63,9 @@ class Verifier:
             )
         if isinstance(verdict, str) or request.texts:  # No mask has changed a supplied text.
             return verdict
-        return next((each.message for each in verdict.changes if each.harm is Harm.WRONG), verdict)
+        wrong = [each.message for each in verdict.changes if each.harm is Harm.WRONG]
+        self.has_found_conflict |= bool(wrong)
+        return wrong[0] if wrong else verdict
 
     def _measured(
         self, candidate: Candidate, branch: FinishedBranch, verdict: Verdict

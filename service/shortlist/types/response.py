@@ -1,5 +1,6 @@
 """What a caller gets back."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -9,6 +10,8 @@ from typing import Self
 from shortlist.limits import Capacity
 from shortlist.types.answer import Span
 from shortlist.types.tools import ToolCall, ToolCallDelta
+
+_LARGEST_EXPONENT = 700.0
 
 
 class Finish(Enum):
@@ -31,6 +34,8 @@ class Token:
     likeliest: tuple["Token", ...] = ()
     name: str = ""
     """The name of a control token. Other tokens have none."""
+    log_mass_allowed: float = 0.0
+    """The log of the probability of all that the mask allowed here. It is not sent to callers."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,14 @@ class Scores:
     probability: float | None = None
     repetition: float = 0.0
     judges: Mapping[str, float] = field(default_factory=dict, hash=False)
+    confidence: float | None = None
+
+    def with_logprob(self, logprob: float, tokens: int) -> Self:
+        return replace(self, logprob=logprob, perplexity=perplexity(logprob, tokens))
+
+
+def perplexity(logprob: float, tokens: int) -> float:
+    return math.exp(min(-logprob / max(1, tokens), _LARGEST_EXPONENT))
 
 
 @dataclass(frozen=True)

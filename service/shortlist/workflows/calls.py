@@ -1,6 +1,5 @@
 """Calls the server for each item, a few at a time, and turns each result into a record."""
 
-import math
 import random
 import threading
 import time
@@ -141,22 +140,8 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
         "warnings": [*answer.response.warnings],
     }
     record = _record(answer) | {"fingerprint": answer.response.fingerprint}
-    record["confidence"] = float(f"{confidence_of(record, len(answer.response.candidates)):.4g}")
+    record["confidence"] = float(f"{answer.candidate.scores.confidence:.4g}")
     return record | {name: value for name, value in extras.items() if value}
-
-
-def confidence_of(record: Record, n: int) -> float:
-    """One number to sort the rows by: the most reliable score that the answer has."""
-    scores = record["scores"]
-    if "probability" in scores:
-        return float(scores["probability"])
-    if "fields" in record:
-        return float(min(field["confidence"] for field in record["fields"]))
-    if "seed" not in record and "score" in scores:  # Every option was scored.
-        return float(scores["score"])
-    if n > 1 and "agreement" in scores:
-        return float(scores["agreement"])
-    return math.exp(scores["logprob"])
 
 
 def _record(answer: Answer[Any]) -> Record:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from shortlist.api.requests import read_generate
 from shortlist.api.responses import as_json
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
@@ -43,9 +44,12 @@ class Study:
         return Comparer(self.ordered, schema.shape() if isinstance(schema, JsonSchema) else None)
 
     def request(self, label: Label, left_out: Collection[str] = ()) -> pb.GenerateRequest:
-        """A label's request. The default seed comes from the message, so a rerun is the same."""
+        """A label's request. The default seed comes from the message, so a rerun is the same.
+
+        A plain call needs no seed for that, and would become a random draw with one.
+        """
         request = request_of(self.options, label.item)
-        if not request.HasField("seed"):
+        if not (request.HasField("seed") or _is_plain(request)):
             request.seed = _checksum(label.message)
         for place in reversed(range(len(request.examples))):
             if request.examples[place].input in left_out:
@@ -113,6 +117,10 @@ def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
         return patiently(lambda: client.generate(request)).response
     except NoValidCandidate as error:
         return error.response
+
+
+def _is_plain(request: pb.GenerateRequest) -> bool:
+    return read_generate(request.SerializeToString()).is_plain
 
 
 def _gist(message: str) -> str:

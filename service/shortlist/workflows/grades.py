@@ -1,6 +1,5 @@
 """Grades an answer against its label, value by value, and sorts the mistakes into kinds."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -112,15 +111,11 @@ class Grade:
         return 2 * sum(pair.is_right for pair in self.pairs), values
 
     @property
-    def trust(self) -> tuple[str, float]:
-        """The name and value of the answer's best score for an acceptance threshold."""
+    def confidence(self) -> float:
+        """What to set an acceptance threshold on. A fit gives its entries only a `probability`."""
         assert self.entry is not None
-        scores, fields = self.entry.candidate.scores, self.entry.candidate.fields
-        if scores.probability is not None:
-            return "probability", scores.probability
-        if fields:
-            return "lowest field confidence", min(field.confidence for field in fields)
-        return "exp(logprob)", math.exp(scores.logprob)
+        scores = self.entry.candidate.scores
+        return (scores.confidence if scores.probability is None else scores.probability) or 0.0
 
 
 def grade(comparer: Comparer, label: Label, entry: ValidCandidate | None) -> Grade:

@@ -163,7 +163,6 @@ class Report:
     method: str
     """The key in `methods` of the method that the fields below describe."""
     methods: dict[str, Quality]
-    threshold_on: str
     acceptance: list[Acceptance]
     acceptance_curve: list[tuple[float, int, float]]
     calibration: dict[str, Calibration]
@@ -184,7 +183,7 @@ class Report:
     ) -> Self:
         grades = columns[method]
         answered = [grade for grade in grades if grade.entry]
-        curve = acceptance([(grade.trust[1], grade.is_right) for grade in answered])
+        curve = acceptance([(grade.confidence, grade.is_right) for grade in answered])
         outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
         said = (
             text for each in responses for text in each.warnings if text not in each.best.warnings
@@ -194,7 +193,6 @@ class Report:
             items=len(grades),
             method=method,
             methods={name: Quality.of(own, by_value=by_value) for name, own in columns.items()},
-            threshold_on=answered[0].trust[0] if answered else "",
             acceptance=[_acceptance(level, curve) for level in _LEVELS],
             acceptance_curve=curve,
             calibration={
@@ -284,7 +282,7 @@ def _plot_fields(axes: Any, report: Report) -> None:
 def _plot_acceptance(axes: Any, report: Report) -> None:
     accepted = [count / report.items for _, count, _ in report.acceptance_curve]
     axes.plot(accepted, [right for *_, right in report.acceptance_curve], marker=".")
-    axes.set(xlabel=f"share accepted, by {report.threshold_on}", ylabel="share of those right")
+    axes.set(xlabel="share accepted, by confidence", ylabel="share of those right")
     axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
 
 

@@ -121,7 +121,7 @@ def test_exhaustive_keeps_the_sampling_options_only_for_reasoning(reasoning, tem
         data = json.dumps(body | own).encode()
         [request] = read_completion(data, "identity", f"/v1/{CHAT}", defaults).requests
         assert (request.sampling and request.sampling.temperature) == temperature
-        assert request.n == 1
+        assert request.samples == 1
 
 
 def test_a_cap_of_minus_one_is_no_cap_whatever_the_operators_default():

@@ -44,6 +44,11 @@ class _SelectionMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Selec
     SELECTION_METHOD_EXHAUSTIVE: _SelectionMethod.ValueType  # 8
     """An option's probability among the valid options. It needs choices. Each option becomes a
     candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
+
+    If the request names this method, each option is scored as it is written, with an end token.
+    As the default, it stops scoring an option whose probability is negligible. For a chat with no
+    examples it then also asks in several wordings, unless `describe` is false. An option's
+    `logprob` is then the log of its probability, and its `tokens` are those of the last wording.
     """
     SELECTION_METHOD_RANKER: _SelectionMethod.ValueType  # 9
     """The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
@@ -74,6 +79,11 @@ SELECTION_METHOD_EXPRESSION: SelectionMethod.ValueType  # 7
 SELECTION_METHOD_EXHAUSTIVE: SelectionMethod.ValueType  # 8
 """An option's probability among the valid options. It needs choices. Each option becomes a
 candidate and is scored, so no answer is sampled, and `n` above 1 is refused.
+
+If the request names this method, each option is scored as it is written, with an end token.
+As the default, it stops scoring an option whose probability is negligible. For a chat with no
+examples it then also asks in several wordings, unless `describe` is false. An option's
+`logprob` is then the log of its probability, and its `tokens` are those of the last wording.
 """
 SELECTION_METHOD_RANKER: SelectionMethod.ValueType  # 9
 """The sum, over the fields that are not blank, of each field's probability minus 0.4, which aims
@@ -145,7 +155,15 @@ Global___Replay: _TypeAlias = Replay  # noqa: Y015
 
 @_typing.final
 class GenerateRequest(_message.Message):
-    """One prompt, and how to sample, constrain and rank its candidates."""
+    """One prompt, and how to sample, constrain and rank its candidates.
+
+    A call is plain if it sets none of `n`, `seed`, `sampling` and `reasoning`, and its constraint is
+    a JSON Schema, a template, choices, or tools that are `required` or have an `answer_schema`. A
+    plain call gives the model's best answer, which has no seed, and the same request replays it.
+    Choices are all scored, under EXHAUSTIVE. Any other answer is decoded greedily, and if it is
+    invalid, four samples are added, whose seed comes from the prompt. None are added if the
+    constraint forbade the number or the call that the model meant.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1083,7 +1101,8 @@ class Selection(_message.Message):
     """The measure to rank by. By default the first of these options that is set implies it:
     `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
     `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-    gives the method.
+    gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `stop` or
+    `fill`.
 
     With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
     less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -1272,7 +1291,9 @@ class GenerateResponse(_message.Message):
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     DATE_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
-    """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled."""
+    """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
+    A plain call has one only if samples were added.
+    """
     method: Global___SelectionMethod.ValueType
     """The method that was used."""
     fingerprint: _builtins.str
@@ -1401,7 +1422,8 @@ class Candidate(_message.Message):
     """What the model wrote before the answer, if the request asked for reasoning."""
     seed: _builtins.int
     """The same request with n=1, this seed and the response's `date` gives this candidate. A scored
-    option or text has the seed of its reasoning, or none if there was no reasoning.
+    option or text has the seed of its reasoning, or none if there was no reasoning. A plain call's
+    greedy answer has none.
     """
     finish_reason: Global___FinishReason.ValueType
     """Why the candidate ended."""
@@ -1513,6 +1535,7 @@ class Scores(_message.Message):
     PROBABILITY_FIELD_NUMBER: _builtins.int
     REPETITION_FIELD_NUMBER: _builtins.int
     JUDGES_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """The value that the method ranked by, where higher is better. It is set only in the result, on
     valid candidates. It is absent if it depends on judges for which the time budget ran out.
@@ -1540,6 +1563,11 @@ class Scores(_message.Message):
     """The share of the text that loops, from 0 to 1. For JSON or a template it is that of the worst
     string, and for tools it is the share of the calls that repeat an earlier one.
     """
+    confidence: _builtins.float
+    """An estimate of the probability that the whole answer is right, from 0 to 1. It is calibrated
+    only with a ranker, where it equals `probability`. It is set only in the result, on valid
+    candidates.
+    """
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
@@ -1558,19 +1586,24 @@ class Scores(_message.Message):
         probability: _builtins.float | None = ...,
         repetition: _builtins.float = ...,
         judges: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        confidence: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "probability", b"probability", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_confidence", b"_confidence", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "confidence", b"confidence", "probability", b"probability", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "constraint_logprob", b"constraint_logprob", "judges", b"judges", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "repetition", b"repetition", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_confidence", b"_confidence", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "confidence", b"confidence", "constraint_logprob", b"constraint_logprob", "judges", b"judges", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "repetition", b"repetition", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
+    _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
+    _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
     _WhichOneofReturnType__probability: _TypeAlias = _typing.Literal["probability"]  # noqa: Y015
     _WhichOneofArgType__probability: _TypeAlias = _typing.Literal["_probability", b"_probability"]  # noqa: Y015
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement) -> _WhichOneofReturnType__agreement | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__probability) -> _WhichOneofReturnType__probability | None: ...
     @_typing.overload
@@ -1599,9 +1632,8 @@ class Field(_message.Message):
     logprob: _builtins.float
     """The sum of the logprobs of the tokens that spell the value."""
     confidence: _builtins.float
-    """One number to set a threshold on, from 0 to 1. It is exp(logprob) * (1 - exp(other)), where
-    `other` is the logprob of the likeliest other value that a valid candidate gave in this field.
-    When `agreement` is absent, it is exp(logprob).
+    """An estimate of the probability that this value is right, from 0 to 1. It is calibrated only
+    with a ranker, where it equals `probability`.
     """
     probability: _builtins.float
     """The calibrated probability that this value is right, from 0 to 1. It is set only with a ranker."""
@@ -1717,7 +1749,7 @@ class Usage(_message.Message):
     JUDGE_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
-    """The number of tokens in the prompt."""
+    """The number of tokens in the prompt. A plain call may read several prompts, which add up."""
     cached_prompt_tokens: _builtins.int
     """How many of the prompt's tokens came from the prefix cache."""
     completion_tokens: _builtins.int
@@ -1892,11 +1924,13 @@ class Started(_message.Message):
     replay: Global___Replay.ValueType
     """The same as GenerateResponse.replay."""
     n: _builtins.int
-    """The number of candidates that will follow."""
+    """The number of candidates that will follow. If a plain call's one candidate is invalid, its
+    samples follow too, with the next indexes.
+    """
     @_builtins.property
     def seeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty under
-        EXHAUSTIVE, unless reasoning is sampled.
+        """Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty in a
+        plain call, and under EXHAUSTIVE unless reasoning is sampled.
         """
 
     def __init__(
@@ -1999,7 +2033,9 @@ class RenderPromptResponse(_message.Message):
     text: _builtins.str
     """The prompt after the chat template, including any description of the format."""
     tokens: _builtins.int
-    """The number of tokens in the text, including BOS. It equals Usage.prompt_tokens."""
+    """The number of tokens in the text, including BOS. It equals Usage.prompt_tokens if the call
+    reads no other prompt.
+    """
     def __init__(
         self,
         *,
@@ -2360,7 +2396,7 @@ class Defaults(_message.Message):
     """Sampling.repeat_penalty for free text: the model's own, or else 1."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
-        """The selection method for each kind of constraint, by the name of its field in Constraint, and
+        """The method that ranks samples for each kind of constraint, by the name of its field in Constraint, and
         under "none" for free text.
         """
 

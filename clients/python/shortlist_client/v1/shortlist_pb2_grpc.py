@@ -115,7 +115,8 @@ class ShortlistServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RenderPrompt(self, request, context):
-        """Returns the prompt that the model would read for this request, without generating.
+        """Returns the prompt that the model would read for this request, without generating. If choices
+        are asked in several wordings, it is one of them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -55,7 +55,9 @@ class ShortlistServiceStub:
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RenderPrompt: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]
-    """Returns the prompt that the model would read for this request, without generating."""
+    """Returns the prompt that the model would read for this request, without generating. If choices
+    are asked in several wordings, it is one of them.
+    """
     CheckConstraint: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]
     """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
     GetServerInfo: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]
@@ -88,7 +90,9 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RenderPrompt: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]  # type: ignore[assignment]
-    """Returns the prompt that the model would read for this request, without generating."""
+    """Returns the prompt that the model would read for this request, without generating. If choices
+    are asked in several wordings, it is one of them.
+    """
     CheckConstraint: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]  # type: ignore[assignment]
     """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
     GetServerInfo: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]  # type: ignore[assignment]
@@ -142,7 +146,9 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _shortlist_pb2.GenerateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.RenderPromptResponse, _abc.Awaitable[_shortlist_pb2.RenderPromptResponse]]:
-        """Returns the prompt that the model would read for this request, without generating."""
+        """Returns the prompt that the model would read for this request, without generating. If choices
+        are asked in several wordings, it is one of them.
+        """
 
     @_abc_1.abstractmethod
     def CheckConstraint(

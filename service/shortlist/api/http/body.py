@@ -63,7 +63,7 @@ class Completion:
     translation: Translation
     """How the body was read, without the prompts and options that `requests` now holds."""
     keep: int | None
-    """With `best_of`, how many of the best candidates to return."""
+    """How many of the best candidates to return. None is all of them."""
     only_valid: bool
     """Whether to return fewer than `keep` candidates rather than an unranked one."""
     defaults: Body
@@ -84,9 +84,12 @@ def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) ->
     only_valid = "best_of" in options and not translation.stream and not has_one_answer
     applied = defaults.applying_to(options)
     options |= applied
-    keep = _take_best_of(translation) or (1 if has_one_answer else None)
+    keep = _take_best_of(translation)
     drop_idle_sampling(translation)
     requests = tuple(_requests(translation))
+    asks_for_all = requests[0].selection.method == "exhaustive" or requests[0].selection.ranker
+    if has_one_answer or (requests[0].is_plain and not asks_for_all):
+        keep = keep or 1
     rest = replace(translation, prompts=[], options={})
     return Completion(requests, rest, keep, only_valid, applied)
 
@@ -187,6 +190,7 @@ def _requests(translation: Translation) -> Iterator[Request]:
                 problem = "is 0, but a format, a check or reasoning needs tokens"
                 raise InvalidRequest("max_tokens", problem)
             lists_prompt = translation.echo and bool(request.prompt_ids or request.token_logprobs)
+            request = replace(request, may_fall_back=not translation.stream)
             request = validated(replace(request, echo=lists_prompt or only_scores))
         yield _with_shared_cap(request) if translation.counts_reasoning else request
 

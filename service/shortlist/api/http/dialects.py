@@ -87,7 +87,7 @@ _REFUSED = {
     **dict.fromkeys(("generation_prompt", "lora", "moderation", "structural_tag"), UNSUPPORTED),
     **dict.fromkeys(("logprob_token_ids", "return_tokens_as_token_ids"), UNSUPPORTED),
     **dict.fromkeys(("previous_response_id", "conversation", "background"), STATEFUL),
-    **dict.fromkeys(("scorer", "task"), "is an option of our clients, which apply it themselves"),
+    **dict.fromkeys(("scorer", "key", "task"), "is an option that our clients apply themselves"),
     **dict.fromkeys(("messages", "input", "instructions", "prompt", "text"), _OF_ANOTHER_ROUTE),
     "chat_template": "is not supported; the operator can give one with --chat-template",
     "previous_input_messages": "is not supported; send them in `input`",

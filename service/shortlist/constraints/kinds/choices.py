@@ -59,13 +59,17 @@ class Choices(Kind):
         """An open ending costs the logprob of an end token, so all options have one or none."""
         return DIGITS if all(option[-1].isdigit() for option in self.options) else b""
 
+    @property
+    def listing(self) -> str:
+        """A line per option, with its meaning if it has one."""
+        meanings = {option: f": {text}" for option, text in self.descriptions if text}
+        return "\n".join(f"- {option}{meanings.get(option, '')}" for option in self.options)
+
     def validate(self) -> None:
         require_choices(self.field, self.options, self.descriptions)
 
     def outline(self) -> Outline:
-        meanings = {option: f": {text}" for option, text in self.descriptions if text}
-        lines = (f"- {option}{meanings.get(option, '')}" for option in self.options)
-        return Outline("\n".join([OPTIONS, *lines]))
+        return Outline(f"{OPTIONS}\n{self.listing}")
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
         libraries.vocabulary.require_writable("".join(self.options))
