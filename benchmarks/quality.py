@@ -17,6 +17,7 @@ from benchmarks.lists import lists
 from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
 from benchmarks.report import figure, print_machine, print_table
+from benchmarks.sql import sql
 from harness.servers import GRANITE, LARGE_MODEL, MODEL, SMOLLM3, Shortlist
 from shortlist.constraints.cel import Expression
 from shortlist.limits import DEFAULT_TEMPERATURE
@@ -198,7 +199,7 @@ def _stages() -> dict[str, tuple[str, _Stages]]:
         "360M": (MODEL, on_small),
         "1.7B": with_tools(LARGE_MODEL, on_large),
         "Granite": with_tools(GRANITE, on_all),
-        "SmolLM3": with_tools(SMOLLM3, on_all),
+        "SmolLM3": with_tools(SMOLLM3, on_all | {"sql": sql}),
     }
 
 

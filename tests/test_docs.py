@@ -61,10 +61,14 @@ PRINTS = {
     "docs/local.md": ["^(Yes|No)$"],
     "docs/models.md": ["^Paris$"],
     "docs/operations.md": ["^SERVING SmolLM2"],
-    "docs/selection.md": [r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]', "'total': '10'"],
+    "docs/selection.md": [
+        r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]',
+        r"^weather_forecast \{'weather_forecast': 0\.[5-9]",
+        "'total': '10'",
+    ],
     "docs/shortlisting.md": [
         *(r"(^.{10,}\n){5}", "^Last: Bread, bread", r"^\[Boat\(name='\w+'\)"),
-        r"^\{'Yes': 0\.\d+, 'No': ",
+        *(r"^\{'Yes': 0\.\d+, 'No': ", r"^SELECT .*; \[.*\] [01]\.\d+$"),
     ],
     "docs/tools.md": [
         *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
