@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import choice_items
 from benchmarks.choice_items import Case
 from benchmarks.datasets import INTENTS, banking_messages
-from benchmarks.measures import Responses, against, calibration, f1, served
+from benchmarks.measures import Responses, Tallies, against, calibration, f1, served
 from benchmarks.pools import Item, pools, tally_answer
 from benchmarks.report import print_table
 from benchmarks.snips_models import MEANINGS
@@ -22,40 +22,55 @@ _TEAMS = (
     *("mobile", "branch", "online", "family", "charity", "private"),
 )
 _TIMED_CALLS = 11
+_HEADINGS = ("Task", "Items", "One draw", "`choices=` alone")
 
 
 def choosing(client: Client) -> None:
-    """On items that nothing was chosen on. Banking77's five sets are of one size, so they pool."""
-    intents = choice_items.intents(tuning=False)
-    banking = [case for cases in choice_items.banking_sets(tuning=False) for case in cases]
+    """On items that nothing was chosen on."""
     questions = choice_items.questions(tuning=False)
-    tasks = {
-        "SNIPS, 7 intents": _items(intents),
-        "Banking77, sets of 11": _items(banking),
-        "SNIPS, with meanings": _items(intents[::3], choices=MEANINGS),
-        **{name: _items(c) for name, c in choice_items.intents_otherwise(tuning=False).items()},
-        "All questions": _items([case for cases in questions.values() for case in cases]),
-    }
+    asked = _items([case for cases in questions.values() for case in cases])
+    drawn, chosen = _compare(client, _texts() | {"All questions": asked})
+    ends = np.cumsum([len(cases) for cases in questions.values()])[:-1]
+    parts = np.split(drawn["All questions"], ends), np.split(chosen["All questions"], ends)
+    print_table(_HEADINGS, map(_row, questions, *parts))
+
+
+def choosing_otherwise(client: Client) -> None:
+    """The same requests with other options or prompts, and the texts under the named method."""
+    described = _items(choice_items.intents(tuning=False)[::3], choices=MEANINGS)
+    others = {name: _items(c) for name, c in choice_items.intents_otherwise(tuning=False).items()}
+    _compare(client, {"SNIPS, with meanings": described, **others})
+    texts = _texts()
+    named = (served(items, pools(client, items, method="exhaustive")) for items in texts.values())
+    print_table(("Method", *texts), [["EXHAUSTIVE, named", *(f"{f1(t):.1f}" for t in named)]])
+
+
+def _texts() -> dict[str, list[Item]]:
+    """Banking77's five sets are of one size, so their mean is that of all their items."""
+    banking = [case for cases in choice_items.banking_sets(tuning=False) for case in cases]
+    intents = choice_items.intents(tuning=False)
+    return {"SNIPS, 7 intents": _items(intents), "Banking77, sets of 11": _items(banking)}
+
+
+def _compare(
+    client: Client, tasks: dict[str, list[Item]]
+) -> tuple[dict[str, Tallies], dict[str, Tallies]]:
+    """Prints and returns the tallies of one draw, and those of `choices=` alone."""
     answers = {name: pools(client, items, seed=None) for name, items in tasks.items()}
     drawn = {name: served(items, pools(client, items, n=1)) for name, items in tasks.items()}
     chosen = {name: served(items, answers[name]) for name, items in tasks.items()}
-    ends = np.cumsum([len(cases) for cases in questions.values()])[:-1]
-    for tallies in (drawn, chosen):
-        tallies |= zip(questions, np.split(tallies["All questions"], ends), strict=True)
     print_table(
-        ("Task", "Items", "One draw", "`choices=` alone"),
+        (*_HEADINGS, "Right, mean confidence, AUROC, calibration error"),
         (
-            [name, len(own), f"{f1(own):.1f}", against(chosen[name], own)]
-            for name, own in drawn.items()
+            [*_row(name, drawn[name], chosen[name]), _calibration(items, answers[name])]
+            for name, items in tasks.items()
         ),
     )
-    print_table(
-        ("Task", "Right, mean confidence, AUROC, calibration error"),
-        ([name, _calibration(tasks[name], answers[name])] for name in tasks),
-    )
-    main = dict([*tasks.items()][:2])
-    as_written = (served(each, pools(client, each, method="exhaustive")) for each in main.values())
-    print_table(("Method", *main), [["EXHAUSTIVE, named", *(f"{f1(t):.1f}" for t in as_written)]])
+    return drawn, chosen
+
+
+def _row(name: str, drawn: Tallies, chosen: Tallies) -> list[object]:
+    return [name, len(drawn), f"{f1(drawn):.1f}", against(chosen, drawn)]
 
 
 def choosing_costs(client: Client) -> None:

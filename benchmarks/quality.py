@@ -2,6 +2,7 @@
 
 import argparse
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import tool_choice
-from benchmarks.choosing import choosing, choosing_costs
+from benchmarks.choosing import choosing, choosing_costs, choosing_otherwise
 from benchmarks.example_costs import example_costs
 from benchmarks.first_try import describing, describing_others, first_try
 from benchmarks.learning import classes, curve, learning, pool_shapes
@@ -25,7 +26,7 @@ from shortlist.request import Selection
 from shortlist.scoring.pool import shares
 from shortlist.scoring.ranking import Ranking
 from shortlist.scoring.select import DEFAULT_METHODS
-from shortlist_client import Client, NoValidCandidate
+from shortlist_client import Client, CutWarning, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 N = 8
@@ -189,6 +190,7 @@ def _stages() -> dict[str, tuple[str, _Stages]]:
     on_small: _Stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
     on_small |= {"learning": learning, "curve": curve, "classes": classes}
     on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs, "lists": lists}
+    on_small |= {"choosing-otherwise": choosing_otherwise}
     on_large: _Stages = {**on_both, "learning-large": partial(learning, with_fixed=False)}
     on_large |= {"tools-tune": tool_choice.tune}
 
@@ -213,6 +215,7 @@ def main() -> None:
     asked = arguments.stages or names
     if unknown := [name for name in asked if name not in names]:
         parser.error(f"there is no stage {unknown[0]}")
+    warnings.simplefilter("ignore", CutWarning)
     print_machine()
     for model, stages in map(models.__getitem__, arguments.models):
         if own := [stages[name] for name in asked if name in stages]:

@@ -27,6 +27,11 @@ type ranking struct {
 func (r ranking) apply(response *pb.GenerateResponse) int {
 	accepted := validInOrder(response)
 	shareOutProbabilities(response, accepted)
+	if r.isOfOptions(response) && len(response.Probabilities) > 0 {
+		for _, option := range accepted {
+			option.Scores.Confidence = proto.Float64(response.Probabilities[option.Text])
+		}
+	}
 	if r.verdicts.key != nil {
 		r.sortByVote(response, accepted)
 	}

@@ -131,6 +131,7 @@ def test_scored_options_vote_with_their_probabilities(ask):
     assert texts(exhaustive) == ["cat", "dog", "ab"]
     assert scores(exhaustive) == pytest.approx({"cat": 5 / 11, "dog": 4 / 11, "ab": 2 / 11})
     assert essence(exhaustive).probabilities["cat"] == pytest.approx(3 / 11)
+    assert essence(exhaustive).best.scores.confidence == pytest.approx(3 / 11)
     assert not ranked(exhaustive)[0].scores.HasField("agreement")
     for outcome in (calibrated, twice):
         known = essence(outcome).probabilities

@@ -1,5 +1,7 @@
 """`confidence` is always an estimate that the answer, or the field, is right."""
 
+from itertools import pairwise
+
 import pytest
 
 from tests.support.scripted import saying
@@ -44,13 +46,28 @@ def test_a_chopped_value_is_doubted(scripted):
     assert answer.forced_end and answer.scores.confidence <= 0.2 + 1e-6
 
 
-@pytest.mark.parametrize("format", [{}, {"regex": "[abc]{40}"}], ids=str)
-def test_prose_does_not_lose_confidence_by_its_length(scripted, format):
-    def script(text):
-        return saying({"a": 0.6, "b": 0.4} if len(text) < 40 else {"": 1})(b"")
+def confidence_in(scripted, parts, **format):
+    """The model is 70% sure of each part."""
+    others = {"".join(parts[:at]) + "x": 0.7**at * 0.3 for at in range(len(parts))}
+    answer = best(scripted, {"".join(parts): 0.7 ** len(parts), **others}, **format)
+    assert answer.text == "".join(parts)
+    return answer.scores.confidence
 
-    answer = scripted.ask(script, temperature=0, **format).best
-    assert answer.text == "a" * 40 and answer.scores.confidence == pytest.approx(0.6, abs=0.01)
+
+@pytest.mark.parametrize("format", [{}, {"regex": "[ax é]+"}], ids=str)
+def test_prose_does_not_lose_confidence_by_its_length_and_a_code_does(scripted, format):
+    prose = [confidence_in(scripted, [" a"] * words, **format) for words in range(1, 13)]
+    assert min(prose) == pytest.approx(0.7**3, abs=1e-3) and prose[-1] > 0.6
+    assert all(later < 1.5 * earlier for earlier, later in pairwise(prose)), "it has no jump"
+    assert confidence_in(scripted, ["é"] * 12, **format) > 0.6
+    assert confidence_in(scripted, ["a"] * 12, **format) == pytest.approx(0.7**12, rel=1e-3)
+
+
+def test_a_change_to_one_field_casts_no_doubt_on_another(scripted):
+    fields = {"a": {"enum": ["x", "y"]}, "b": {"type": "string", "maxLength": 3}}
+    odds = {f'{{"a": "{a}", "b": "Lisbon"}}': p for a, p in (("x", 4), ("y", 1), ("Z", 95))}
+    a, b = best(scripted, odds, schema=PAIR | {"type": "object", "properties": fields}).fields
+    assert a.confidence == pytest.approx(0.8, abs=1e-4) and b.confidence <= 0.2 + 1e-6
 
 
 def test_after_reasoning_it_counts_only_as_far_as_the_candidates_agree(scripted):

@@ -1,14 +1,18 @@
 """`choices` alone: the options are scored in several wordings, less the model's leaning."""
 
+import asyncio
 import math
 import random
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.servers import eventually
 from shortlist.prompt.choosing import plain_names
-from shortlist_client import Candidate, Client, Delta
+from shortlist.runtime.caches import KnownLeanings
+from shortlist_client import CallError, Candidate, Client, Delta
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import MARK, respond, saying, scripted_server
 from tests.support.strict import strictly
@@ -138,9 +142,19 @@ def test_a_question_is_answered_and_not_given_a_category(model):
 
 
 def test_an_option_that_starts_another_must_end_there(model):
-    model.classifying({"1": 0.1, "12": 0.85, "2": 0.05})
-    probabilities = model.ask(choices=["1", "12", "2"]).probabilities
-    assert dict(probabilities) == pytest.approx({"1": 0.1, "12": 0.85, "2": 0.05}, abs=1e-4)
+    model.classifying(odds := {"a": 0.1, "ab": 0.85, "b": 0.05})
+    assert dict(model.ask(choices=[*odds]).probabilities) == pytest.approx(odds, abs=1e-4)
+
+
+def test_a_number_gets_no_credit_for_the_longer_ones_that_start_with_it(model):
+    model.classifying({"1": 0.001, "120": 0.99, "many": 0.009}, {"1": 1, "many": 1})
+    assert model.ask(choices=["1", "many"]).probabilities["many"] == pytest.approx(0.9, abs=1e-4)
+
+
+def test_a_stop_that_no_option_contains_changes_nothing(model):
+    model.classifying({"lost mail": 0.2, "exchange rate": 0.8})
+    assert model.ask(choices=CLASSES, stop="\n").candidates == model.ask(choices=CLASSES).candidates
+    assert model.ask(choices=CLASSES, stop="_").method == pb.SELECTION_METHOD_VOTE
 
 
 def test_meanings_stand_in_for_names_where_no_list_explains_them(model):
@@ -218,6 +232,45 @@ def test_a_prompt_with_no_room_for_the_list_or_the_lead_is_answered(model, room)
     text = "x" * (model.scripted.model.cells - len(f"{MARK}<user><reply>") - room)
     assert model.ask(text, choices={"b": "y" * 99, "a": None}, system=None).best.text == "a"
     assert not any("y" * 99 in prompt and text in prompt for prompt in model.read)
+
+
+def test_near_the_end_of_the_context_no_option_wins_by_being_cut_and_no_call_is_refused(model):
+    model.replying(lambda prompt: {"a": 0.4, "b" * 30 + "?": 0.6})
+    for room in range(4, 100, 4):
+        system = "x" * (model.scripted.model.cells - len(f"{MARK}<system><user>Go<reply>") - room)
+        assert model.ask(choices=["a", "b" * 31], system=system).best.text == "a"
+    lead = len('The category of this message is "')
+    for room in range(lead, lead + 6):  # "N/A" is longer than the message.
+        system = "x" * (model.scripted.model.cells - len(f"{MARK}<system><user>Go<reply>") - room)
+        assert model.ask(choices=["a", "c"], system=system).best.text == "a"
+
+
+def test_a_leaning_is_measured_even_if_every_caller_leaves_before_that(model):
+    model.classifying({"a": 0.7, "b": 0.3}, {"a": 0.99, "b": 0.01})
+    script, may_go_on = model.scripted.model.script, threading.Event()
+
+    def slow_on_blanks(text):
+        assert b"N/A" not in text or may_go_on.wait(30)
+        return script(text)
+
+    model.scripted.model.script = slow_on_blanks
+    with pytest.raises(CallError, match="DEADLINE"):
+        model.ask(choices=["a", "b"], timeout=1)
+    eventually(lambda: not model.scripted.metric("admitted"))
+    may_go_on.set()
+    eventually(lambda: model.blanks == 2, 10)
+    assert model.ask(choices=["a", "b"]).best.text == "b" and model.blanks == 2
+
+
+def test_under_a_short_budget_it_answers_without_the_leaning(model, monkeypatch):
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(KnownLeanings, "get", never)
+    model.classifying({"a": 0.7, "b": 0.3})
+    response = model.ask(choices=["a", "b"], time_budget=2)
+    assert response.best.text == "a" and response.partial
+    assert response.replay == pb.REPLAY_BEST_EFFORT
 
 
 def test_a_time_budget_that_has_run_out_gives_reasons_and_spoils_no_later_call(model):

@@ -28,9 +28,9 @@ def plain(scripted, script, prompt="Go", **options):
         {"template": "{n}", "slots": {"n": "integer"}},
         {"tools": [TOOL], "tool_choice": "required"},
         {"tools": [TOOL], **NUMBER},
-        {"choices": ["a", "b", "c"], "stop": "!"},
+        {"choices": ["a", "b", "c"], "fill": True},
     ],
-    ids=["schema", "raw", "template", "required tool", "tools and a schema", "choices with a stop"],
+    ids=["schema", "raw", "template", "required tool", "tools and a schema", "choices to fill"],
 )
 def test_it_is_the_greedy_answer_has_no_seed_and_replays(scripted, format):
     script, options = babbling("abc123", ending=20), format | {"max_tokens": 200}
@@ -109,6 +109,15 @@ def test_a_stream_has_one_start_and_the_events_of_every_candidate(scripted):
     assert sorted(each.index for each in events if isinstance(each, Candidate)) == sorted(texts)
     assert [each for each in events if isinstance(each, Partial)][-1].text == result.best.text
     assert result.candidates == plain(scripted, CLOSE, **NOT_ONE).candidates
+
+
+def test_http_returns_one_choice_under_a_ranker_too(scripted):
+    scripted.model.script = CLOSE
+    body = {"messages": [{"role": "user", "content": "Go"}], "seed": None, "temperature": None}
+    body |= NOT_ONE | {"ranker": {"version": 1, "n": 8, "weights": {"logprob": 1}}}
+    body |= {"examples": [{"input": "Hi", "output": "2"}]}
+    [choice] = strictly(scripted.addresses["http"], "chat/completions", **body).choices
+    assert choice.message.content in ("2", "3")
 
 
 def test_http_returns_one_choice_and_its_stream_cannot_fall_back(scripted):

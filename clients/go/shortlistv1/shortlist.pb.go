@@ -1845,8 +1845,8 @@ type Selection struct {
 	// The measure to rank by. By default the first of these options that is set implies it:
 	// `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
 	// `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-	// gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `stop` or
-	// `fill`.
+	// gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `fill`,
+	// or a `stop` that an option contains.
 	//
 	// With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
 	// less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -4045,8 +4045,8 @@ type Defaults struct {
 	Temperature float64 `protobuf:"fixed64,3,opt,name=temperature,proto3" json:"temperature,omitempty"`
 	// The budget for reasoning, in tokens.
 	ReasoningMaxTokens int32 `protobuf:"varint,4,opt,name=reasoning_max_tokens,json=reasoningMaxTokens,proto3" json:"reasoning_max_tokens,omitempty"`
-	// The method that ranks samples for each kind of constraint, by the name of its field in Constraint, and
-	// under "none" for free text.
+	// The method that ranks samples for each kind of constraint, by the name of its field in
+	// Constraint, and under "none" for free text.
 	Methods map[string]SelectionMethod `protobuf:"bytes,5,rep,name=methods,proto3" json:"methods,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=shortlist.v1.SelectionMethod"`
 	// The number of examples in a prompt.
 	Shots int32 `protobuf:"varint,6,opt,name=shots,proto3" json:"shots,omitempty"`

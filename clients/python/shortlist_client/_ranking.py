@@ -24,6 +24,9 @@ class Ranking:
         """
         accepted = valid_in_order(response)
         _share_out_probabilities(response, accepted)
+        if self.is_of_options(response) and response.probabilities:
+            for option in accepted:
+                option.scores.confidence = response.probabilities[option.text]
         if self._verdicts.has_key:
             accepted = self._by_vote(response, accepted)
         if self._verdicts.has_scorer:

@@ -30,6 +30,7 @@ export class Ranking {
   apply(response: GenerateResponse): number {
     const { hasKey, hasScorer } = this.#verdicts;
     const accepted = validInOrder(response);
+    if (this.isOfOptions(response)) updateConfidence(response, accepted);
     if (hasKey) this.#sortByVote(response, accepted);
     if (hasScorer) this.#sortByScorer(accepted);
     const [eligible, offered] = [this.#eligible(response, accepted), response.ranking];
@@ -150,6 +151,13 @@ export function probabilitiesOf(sent: GenerateRequest, response: GenerateRespons
   }
   const [total, { options }] = [isCalibrated ? 1 : sum(weights), kind.value];
   return Object.fromEntries(options.map((each) => [each, (weights.get(each) ?? 0) / total]));
+}
+
+/** An option's confidence is its probability, which grows when others are rejected. */
+function updateConfidence({ probabilities }: GenerateResponse, options: Candidate[]): void {
+  for (const { text, scores } of options) {
+    if (scores && Object.hasOwn(probabilities, text)) scores.confidence = probabilities[text];
+  }
 }
 
 function byScore(a: Candidate, b: Candidate): number {

@@ -120,7 +120,7 @@ def find_changes(
             return (*found.values(), _TOO_MANY)
         begun = bisect_right(values, wish.offset, key=lambda leaf: leaf.start)
         if begun and (change := review.change_to(leaf := values[begun - 1], wish)):
-            found.setdefault((leaf.path, change.harm), change)
+            found.setdefault((leaf.path, change.harm), change._replace(path=leaf.path))
     return tuple(found.values())
 
 

@@ -131,17 +131,23 @@ class Wordings:
         with blaming(self._field):
             self._prompts.require_tokenizable(options)
             spelled = [self._prompts.spell(option, fitted.prompt.healing) for option in options]
-        return Wording(fitted, self._closed(spelled))
+        closed = self._closed(options, spelled)
+        if max(each.length for each in closed) > fitted.room:
+            raise ContextExceeded(self._field, "do not fit the context after the prompt")
+        return Wording(fitted, closed)
 
-    def _closed(self, spelled: Sequence[list[int]]) -> list[Given]:
-        """Only an option that starts another one needs its closing quote, as "1" does beside "12".
+    def _closed(self, options: Sequence[str], spelled: Sequence[list[int]]) -> list[Given]:
+        """Adds the closing quote to an option that starts another one, or that ends in a digit.
 
-        For the others, that quote would cost a token, and it lowers the accuracy.
+        Otherwise "1" would be right for 120. For the rest, that quote lowers the accuracy.
         """
         closings = [self._prompts.spell(each, None)[0] for each in _CLOSINGS]
         ordered = sorted({*map(tuple, spelled)})
         starts = {first for first, then in pairwise(ordered) if then[: len(first)] == first}
-        return [Given(tokens, closings if tuple(tokens) in starts else ()) for tokens in spelled]
+        return [
+            Given(tokens, closings if option[-1].isdigit() or tuple(tokens) in starts else ())
+            for option, tokens in zip(options, spelled, strict=True)
+        ]
 
 
 def _as_phrase(meaning: str) -> str:

@@ -7,6 +7,7 @@ event loop uses these caches.
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ Logprobs = NDArray[np.float64]
 Leanings = Sequence[Logprobs]
 """For each wording, the logprob of each option when there is no text to classify."""
 
+_Measure = Callable[[], Awaitable[Leanings]]
 _Outcome = TypeVar("_Outcome")
 _Key = tuple[str, Constraint]
 _BySource = dict[str | None, Compiled]
@@ -120,10 +122,25 @@ class KnownLeanings:
         self._kept: TTLCache[tuple[str, Hashable], Leanings] = TTLCache(
             _MOST_LEANINGS, _UNUSED_SECONDS
         )
+        self._lasting: dict[str, asyncio.Task[None]] = {}
 
-    async def get(
-        self, tenant: str, key: Hashable, measure: Callable[[], Awaitable[Leanings]]
-    ) -> Leanings:
+    async def get(self, tenant: str, key: Hashable, measure: _Measure) -> Leanings:
+        """One measurement per tenant goes on after its callers have left.
+
+        Otherwise, calls with too little time for it would never find it done.
+        """
+        if (tenant, key) not in self._kept and tenant not in self._lasting:
+            self._lasting[tenant] = asyncio.create_task(self._see_through(tenant, key, measure))
+        return await self._get(tenant, key, measure)
+
+    async def _see_through(self, tenant: str, key: Hashable, measure: _Measure) -> None:
+        try:
+            with suppress(Exception):  # Any caller that still waits is told of it.
+                await self._get(tenant, key, measure)
+        finally:
+            del self._lasting[tenant]
+
+    async def _get(self, tenant: str, key: Hashable, measure: _Measure) -> Leanings:
         own = tenant, key
         self._kept[own] = leanings = self._kept.get(own) or await self._underway.run(own, measure)
         return leanings

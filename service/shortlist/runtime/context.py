@@ -42,8 +42,9 @@ from shortlist.types.response import Candidate, Delta, Event, Timing, Usage
 Proposal = Sample | ScoreOptions | ScoreTexts
 """The phases whose branches become the candidates of a call."""
 
-_SCORING, _PROPOSING = 0, 1
-"""Within a call, scoring goes first, because the proposing job may be waiting for its verdict."""
+_SCORING, _PROPOSING, _MEASURING = range(3)
+"""Within a call, scoring goes first, because the proposing job may be waiting for its verdict.
+Measuring a leaning goes last, because the call may have stopped waiting for it."""
 
 
 class RunningJob:
@@ -232,21 +233,23 @@ class CallContext:
     ) -> Leanings:
         """Each option's logprob in each wording, which the tenant's calls with this key share.
 
-        So the work is in no call's usage. There are none if the time budget runs out first.
+        So the work is in no call's usage. There are none if it takes over half of the time that
+        is left in the budget, since the options are still to be scored.
         """
 
         async def measure() -> Leanings:
             found = []
             for fitted, options in await wordings():
-                task = replace(self._task(fitted.prompt, _SCORING), phases=[ScoreOptions(options)])
-                branches, _ = await self._run(task, deadline=None)
+                task = self._task(fitted.prompt, _MEASURING)
+                branches, _ = await self._run(replace(task, phases=[ScoreOptions(options)]), None)
                 found.append(np.array([each.scores.logprob for each in _by_index(branches)]))
             return found
 
-        seconds = None if self._deadline is None else self._deadline - time.perf_counter()
+        seconds = None if self._deadline is None else (self._deadline - time.perf_counter()) / 2
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 return await self.model.leanings.get(self._tenant, key, measure)
+        self.ran_out_of_time = True
         return ()
 
     async def _run(self, task: Task, deadline: float | None) -> tuple[list[FinishedBranch], Done]:

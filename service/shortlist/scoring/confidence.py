@@ -14,8 +14,8 @@ from shortlist.scoring.pool import ValidCandidate
 from shortlist.types.answer import Answer
 from shortlist.types.response import Field, Token
 
-_LONGEST_VALUE = 16
-"""In tokens. Anything longer is prose, unless it is quoted."""
+_WORDS_IN_A_VALUE = 3
+"""Anything longer is prose, unless it is quoted."""
 _RIGHT_IF_OVERRULED = 0.2
 """The share of its confidence that a value keeps if the model meant to write something else."""
 
@@ -26,11 +26,11 @@ def fields_of(text: str, tokens: Sequence[Token], answer: Answer) -> tuple[Field
         return ()
     offsets = list(accumulate((len(character.encode()) for character in text), initial=0))
     token_at_byte = [place for place, token in enumerate(tokens) for _ in token.piece]
-    fields = []
+    changed, fields = {change.path for change in answer.changes}, []
     for leaf in answer.leaves:
         places = sorted(set(token_at_byte[offsets[leaf.start] : offsets[leaf.end]]))
         own = [tokens[place] for place in places]
-        sureness = _sureness(own, is_literal=bool(leaf.spans or answer.changes))
+        sureness = _sureness(own, is_quoted=bool(leaf.spans), is_changed=leaf.path in changed)
         logprob = sum((token.logprob for token in own), 0.0)
         fields.append(Field(leaf.path, None, logprob, sureness, leaf.spans))
     return tuple(fields)
@@ -54,24 +54,26 @@ def with_confidence(entry: ValidCandidate, request: Request, *, is_option: bool)
         return entry.reporting(confidence=scores.score)
     whole = math.prod(each.confidence for each in own.fields)
     if not own.fields:
-        is_prose = request.constraint is None
-        whole = _sureness(own.tokens, is_literal=bool(entry.answer.changes), is_prose=is_prose)
+        whole = _sureness(own.tokens, is_quoted=False, is_changed=bool(entry.answer.changes))
     fields = [replace(f, confidence=discounted(f.confidence, f.agreement)) for f in own.fields]
     return entry.reporting(fields, confidence=discounted(whole, scores.agreement))
 
 
-def _sureness(tokens: Sequence[Token], *, is_literal: bool, is_prose: bool = False) -> float:
+def _sureness(tokens: Sequence[Token], *, is_quoted: bool, is_changed: bool) -> float:
     """The probability of the tokens, among those that the mask allowed.
 
-    A format mostly forbids other spellings of the same value, which says nothing against it. But
-    `is_literal` marks a quotation or a chopped answer, where the model may have meant another one.
-    Prose has many right wordings, so it gets the mean over its tokens.
+    Prose has many right wordings, so the longer it is, the nearer it comes to a mean over its
+    words. A format mostly forbids other spellings of the same value, which says nothing against
+    it. But in a quotation or a changed value, the model may have meant another one.
     """
     log_mass = sum(token.log_mass_allowed for token in tokens)
     logprob = min(0.0, sum(token.logprob for token in tokens) - log_mass)
-    if is_literal:
-        overruled = 1 - math.exp(log_mass)
-        return math.exp(logprob) * (1 - overruled * (1 - _RIGHT_IF_OVERRULED))
-    if is_prose or len(tokens) > _LONGEST_VALUE:
-        return math.exp(logprob / max(1, len(tokens)))
-    return math.exp(logprob)
+    if not is_quoted:
+        logprob /= 1 + max(0, sum(map(_starts_a_word, tokens)) - _WORDS_IN_A_VALUE)
+    overruled = 1 - math.exp(log_mass) if is_quoted or is_changed else 0
+    return math.exp(logprob) * (1 - overruled * (1 - _RIGHT_IF_OVERRULED))
+
+
+def _starts_a_word(token: Token) -> bool:
+    """Roughly. Chinese and other scripts have no spaces, so each of their tokens counts."""
+    return token.piece[:1].isspace() or not token.piece.isascii()

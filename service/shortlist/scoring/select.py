@@ -62,8 +62,9 @@ def method_of(request: Request) -> Scorer:
     usual = DEFAULT_METHODS[request.format.kind if request.format else "none"]
     if request.selection.prune:
         usual = "logprob"
-    elif isinstance(request.constraint, Choices) and request.is_plain:
-        usual = usual if request.stop or request.selection.fill else "exhaustive"
+    elif isinstance(choices := request.constraint, Choices) and request.is_plain:
+        may_be_cut = any(stop in option for stop in request.stop for option in choices.options)
+        usual = usual if may_be_cut or request.selection.fill else "exhaustive"
     default = next(implied, usual)
     return scorers[request.selection.method or default]
 

@@ -111,7 +111,9 @@ async def _leanings(
 
     async def wordings() -> list[Wording]:
         build = partial(way, Wordings(blank, choices, asked.names, model.prompts))
-        return await model.tokenizing(build, blank.characters + len(choices.listing))
+        with suppress(ContextExceeded):
+            return await model.tokenizing(build, blank.characters + len(choices.listing))
+        return []
 
     facts = way.__name__, blank.prompt, blank.date, blank.template_arguments, choices, asked.names
     measured = await call.leanings(hashlib.sha256(repr(facts).encode()).digest(), wordings)

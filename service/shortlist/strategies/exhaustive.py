@@ -31,7 +31,7 @@ async def run(request: Request, call: CallContext) -> Result:
     unused = {
         "n": request.samples > 1,
         "sampling": request.sampling and not request.reasoning,
-        "stop": request.stop,
+        "stop": request.stop and (request.selection.method or request.selection.ranker),
         "selection.fill": request.selection.fill,
     }
     for field, is_given in unused.items():

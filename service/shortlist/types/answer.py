@@ -41,6 +41,8 @@ class Harm(Enum):
 class Change(NamedTuple):
     harm: Harm
     message: str
+    path: str = ""
+    """The value that was changed."""
 
 
 @dataclass(frozen=True)

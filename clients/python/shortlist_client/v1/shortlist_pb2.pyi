@@ -1101,8 +1101,8 @@ class Selection(_message.Message):
     """The measure to rank by. By default the first of these options that is set implies it:
     `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
     `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-    gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `stop` or
-    `fill`.
+    gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `fill`,
+    or a `stop` that an option contains.
 
     With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
     less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -2396,8 +2396,8 @@ class Defaults(_message.Message):
     """Sampling.repeat_penalty for free text: the model's own, or else 1."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
-        """The method that ranks samples for each kind of constraint, by the name of its field in Constraint, and
-        under "none" for free text.
+        """The method that ranks samples for each kind of constraint, by the name of its field in
+        Constraint, and under "none" for free text.
         """
 
     def __init__(

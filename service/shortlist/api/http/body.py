@@ -15,6 +15,7 @@ from shortlist.api.requests import checked
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import Range, require_at_most
 from shortlist.request import Reasoning, Request
+from shortlist.scoring.select import method_of
 from shortlist.validation import validated
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
@@ -87,8 +88,7 @@ def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) ->
     keep = _take_best_of(translation)
     drop_idle_sampling(translation)
     requests = tuple(_requests(translation))
-    asks_for_all = requests[0].selection.method == "exhaustive" or requests[0].selection.ranker
-    if has_one_answer or (requests[0].is_plain and not asks_for_all):
+    if has_one_answer or (requests[0].is_plain and not _asks_for_every_option(requests[0])):
         keep = keep or 1
     rest = replace(translation, prompts=[], options={})
     return Completion(requests, rest, keep, only_valid, applied)
@@ -171,6 +171,11 @@ def _take_best_of(translation: Translation) -> int | None:
     if (options.get("prune") or options.get("fill")) and "top" not in options:
         translation.give("top", keep, own_n)
     return keep
+
+
+def _asks_for_every_option(request: Request) -> bool:
+    is_named = bool(request.selection.method or request.selection.ranker)
+    return is_named and method_of(request).needs_every_option
 
 
 def _requests(translation: Translation) -> Iterator[Request]:
