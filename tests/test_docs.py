@@ -36,6 +36,7 @@ PRINTS = {
         "^(yes|no)$",
         r"^bookings.csv: \d+ answered",
         r"^item='.+' count=\d+ \d+ \{'/item'",
+        "^(delivery|refund|other)$",
         r"(^[01]\.\d\d .{10,}\n){5}",
     ],
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
@@ -74,6 +75,7 @@ PRINTS = {
         *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
         r'^\[\{"name": "get_weather", "arguments": \{"city": "',
     ],
+    "docs/when-n-pays.md": [r'^\{"query": "SELECT .*"agreement": [01]\.\d+, "rows": \['],
     "clients/go/README.md": [
         SEED,
         r"^false \{City: Nights:0\}$",
