@@ -33,7 +33,7 @@ SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
 PRINTS = {
     "README.md": [
         r"^\d+ of 16 candidates passed",
-        "^(yes|no)$",
+        r"^In \d{4}\.$",
         r"^bookings.csv: \d+ answered",
         r"^item='.+' count=\d+ \d+ \{'/item'",
         "^(delivery|refund|other)$",

@@ -127,6 +127,7 @@ def test_with_none_valid_it_exits_3_and_says_why(generate):
         (["Go", "--template", '{"format": "{a}", "slots": {"a": "string"}}'], "verbatim"),
         (["Go", "--schema", "missing.json"], "cannot read missing.json"),
         (["\udcff"], "chat.messages"),
+        (["Go", "--choice-description", "P1=Urgent"], "for a choice from --choice"),
         (["Go", "--judge", "Is it upbeat?"], "must be NAME=QUESTION"),
         (["Go", "--judge", "a=Good?", "--judge", "a=Bad?"], "names 'a' twice"),
         ([], "PROMPT"),

@@ -20,6 +20,8 @@ def own(candidate):
     candidate.index = 0
     for name in ("score", "agreement"):
         candidate.scores.ClearField(name)
+    if candidate.reasoning:  # Its confidence is then multiplied by its agreement.
+        candidate.scores.ClearField("confidence")
     candidate.ClearField("fields")
     return candidate
 

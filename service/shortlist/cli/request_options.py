@@ -99,7 +99,10 @@ class RequestOptions:
     source_file: Annotated[Path | None, _format("The same, from a file.")] = None
     checks: Annotated[list[str] | None, _format("A CEL predicate; repeat it.", "--check")] = None
 
-    n: Annotated[int | None, _sample("How many candidates.", "-n", usual=limits.DEFAULT_N)] = None
+    n: Annotated[
+        int | None,
+        _sample("How many candidates to sample.", "-n", usual="one; for data, the likeliest"),
+    ] = None
     seed: Annotated[
         int | None, _sample("Replays an earlier call or candidate.", usual="random")
     ] = None
@@ -218,8 +221,8 @@ def _with_meanings(choices: list[str], described: list[str]) -> dict[str, str | 
     meanings: dict[str, str | None] = dict.fromkeys(choices)
     for text in described:
         if not (named := [choice for choice in choices if text.startswith(f"{choice}=")]):
-            problem = f"--choice-description {shorten(text)!r} does not start with a choice and ="
-            raise SetupError(problem)
+            form = "must be CHOICE=MEANING, for a choice from --choice or --choices-file"
+            raise SetupError(f"--choice-description {shorten(text)!r} {form}")
         choice = max(named, key=len)
         meanings[choice] = text[len(choice) + 1 :]
     return meanings
