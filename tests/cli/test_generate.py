@@ -98,7 +98,7 @@ def test_the_help_has_the_defaults():
     own = ("top_p", "min_p", "repeat_penalty")
     shown = shortlist("generate", "--help", env={"COLUMNS": "300"}).stdout
     for flag, default in {
-        "-n": 1,
+        "-n": "1, or the likeliest answer to a schema or choices",
         "--temperature": "the model's own, or 0.8",
         **{flag_of(name): getattr(SamplerSettings, name) for name in penalties},
         **{flag_of(name): f"the model's own, or {getattr(SamplerSettings, name)}" for name in own},

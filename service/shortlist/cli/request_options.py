@@ -101,7 +101,9 @@ class RequestOptions:
 
     n: Annotated[
         int | None,
-        _sample("How many candidates to sample.", "-n", usual="one; for data, the likeliest"),
+        _sample(
+            "How many candidates.", "-n", usual="1, or the likeliest answer to a schema or choices"
+        ),
     ] = None
     seed: Annotated[
         int | None, _sample("Replays an earlier call or candidate.", usual="random")
