@@ -49,7 +49,8 @@ PRINTS = {
     "docs/command.md": ["^(Yes|No)$", " SERVING$"],
     "docs/constraints.md": [
         "^- bug: Something is broken$",
-        *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^1\d{3}$", "^(Yes|No)$"),
+        *(r'^\{"restaurant": .*"guests": \d+', "^  /uniqueItems$", r"^cities=\{'"),
+        *(r"^1\d{3}$", "^(Yes|No)$"),
         *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
     ],
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + [r"^ Paris -\d", "^(yes|no) completed$"],
