@@ -20,8 +20,6 @@ def own(candidate):
     candidate.index = 0
     for name in ("score", "agreement"):
         candidate.scores.ClearField(name)
-    if candidate.reasoning:  # Its confidence is then multiplied by its agreement.
-        candidate.scores.ClearField("confidence")
     candidate.ClearField("fields")
     return candidate
 
@@ -45,6 +43,8 @@ def test_each_seed_gives_its_candidate_again(client, options):
     assert len({candidate.seed for candidate in response.candidates}) == options["n"]
     for candidate in (c for c in response.candidates if c.finish_reason != pb.FINISH_REASON_PRUNED):
         alone = respond(client, BOAT, **options | {"n": 1, "seed": candidate.seed})
+        if candidate.reasoning and candidate.valid:  # A pool discounts its confidence.
+            alone.candidates[0].scores.confidence *= candidate.scores.agreement
         assert own(alone.candidates[0]) == own(candidate)
 
 

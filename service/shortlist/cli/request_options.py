@@ -102,7 +102,9 @@ class RequestOptions:
     n: Annotated[
         int | None,
         _sample(
-            "How many candidates.", "-n", usual="1, or the likeliest answer to a schema or choices"
+            "How many candidates.",
+            "-n",
+            usual=f"{limits.DEFAULT_N}, or the likeliest answer to a schema or choices",
         ),
     ] = None
     seed: Annotated[
