@@ -45,7 +45,8 @@ def test_each_part_of_a_request_has_its_declaration(name):
 
 
 def test_each_field_kind_and_method_has_its_declaration():
-    elsewhere = {"prompt", "describe", "tools", "texts", *IN_CHAT}
+    elsewhere = {"prompt", "describe", "tools", "texts", "is_piece", *IN_CHAT}
+    elsewhere |= names(pb.ExtractRequest)
     only_http = {"counts_reasoning", "prompt_ids", "echo", "may_fall_back"}
     assert own_names(Request) - elsewhere - only_http == names(pb.GenerateRequest) - {
         "text",

@@ -7,10 +7,11 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from google.protobuf.empty_pb2 import Empty
 from ray import serve
 
 from shortlist.api.grpc.ray_proxy import add_to_proxy
-from shortlist.api.grpc.servicer import Context, Incoming, Servicer
+from shortlist.api.grpc.servicer import Servicer
 from shortlist.server.parts import build_admission
 from shortlist.server.process import log_as_json, return_large_blocks
 from shortlist.server.settings import (
@@ -21,7 +22,6 @@ from shortlist.server.settings import (
     checked,
     from_keywords,
 )
-from shortlist_client.v1 import shortlist_pb2 as pb
 
 __all__ = ["add_to_proxy", "app"]
 
@@ -58,14 +58,12 @@ class _Replica(Servicer):
         settings = model, capacity, network
         super().__init__(await asyncio.to_thread(build_admission, *settings, self._died.set))
 
-    async def StreamGenerate(
-        self, request: Incoming, grpc_context: Context
-    ) -> AsyncGenerator[pb.StreamGenerateResponse]:
-        async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
+    async def _stream(self, *call: Any) -> AsyncGenerator[Any]:
+        async with aclosing(super()._stream(*call)) as messages:
             async for message in messages:
                 yield message
         # Ray sends the status to its proxy only with a message. add_to_proxy drops this extra one.
-        yield pb.StreamGenerateResponse()
+        yield Empty()
 
     def check_health(self) -> None:
         if self._died.is_set():

@@ -138,6 +138,14 @@ class Request:
     describe: bool | None = None
     texts: tuple[str, ...] = ()
 
+    # The proto has these in ExtractRequest.
+    document: str | None = None
+    piece_tokens: Annotated[int | None, Range(limits.FEWEST_PIECE_TOKENS)] = None
+    overlap_tokens: Annotated[int | None, Range(0)] = None
+
+    is_piece: bool = False
+    """Whether the question is one piece of a document, so that many such requests will follow."""
+
     # Only HTTP sets these.
     counts_reasoning: bool = False
     """Whether `max_tokens` covers the reasoning as well as the answer."""

@@ -43,6 +43,9 @@ def validated(request: Request) -> Request:
     if request.sampling and request.sampling.mirostat:
         _check_mirostat(request.sampling)
     check_source(request.source or "")
+    if request.document is not None:
+        require_size("document", request.document, limits.MAX_DOCUMENT_BYTES)
+        require_text("document", request.document.strip())
     if request.format:
         request.format.validate()
     if request.tools:
@@ -63,7 +66,10 @@ def check_source(source: str) -> None:
 def _check_prompt(request: Request) -> None:
     if not isinstance(request.prompt, str):
         _check_messages(request.prompt)
-        if request.continue_final_message:
+        has_words = any(message.content or message.tool_calls for message in request.prompt)
+        if not has_words and request.document is None:
+            raise InvalidRequest("chat.messages", "is empty")
+        if request.continue_final_message and request.document is None:
             _check_continuation(request.prompt, reasons=bool(request.reasoning))
         if request.date:
             _check_date(request.date)
@@ -90,8 +96,6 @@ def _check_messages(messages: Sequence[Message]) -> None:
         for number, call in enumerate(message.tool_calls):
             require_name(f"{field}.tool_calls[{number}].name", call.name)
             call_ids |= {call.id} - {""}
-    if not any(message.content or message.tool_calls for message in messages):
-        raise InvalidRequest("chat.messages", "is empty")
 
 
 def _check_continuation(messages: Sequence[Message], *, reasons: bool) -> None:

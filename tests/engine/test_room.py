@@ -26,7 +26,8 @@ def crowding_call(chance):
     call = random_call(chance).but(
         max_length=CONTEXT,
         max_tokens=chance.choice([None, 30, 1000]),
-        priority=(chance.randrange(3),),
+        priority=(call := chance.randrange(3),),
+        call=call,
         cache_key=chance.choice(["", "", "another"]),
     )
     spellings = [chance.choices(b"abc", k=chance.randint(1, 25)) for _ in range(5)]
@@ -160,14 +161,14 @@ def test_a_small_call_starts_at_once_in_a_full_cache_and_preempts_nobody():
 )
 def test_a_judge_runs_before_later_calls_and_before_the_job_that_awaits_it(shortage, shape):
     bench, fill = Bench(**shortage, **shape), Selection("logprob", top=1, fill=True)
-    job = bench.add("sampling", "s" * 60, 8, n=6, selection=fill, priority=(0, 1))
+    job = bench.add("sampling", "s" * 60, 8, n=6, selection=fill, priority=(0, 1), call=0)
     bench.add("later", "l" * 60, priority=(1, 1))
     bench.run()
     assert not bench.finished
     for verdicts in range(6):
         if "sampling" in bench.finished:
             break
-        bench.add(verdicts, "j" * 60, 1, priority=(0, 0))
+        bench.add(verdicts, "j" * 60, 1, priority=(0, 0), call=0)
         bench.run(8)
         assert verdicts in bench.finished
         invalid = Candidate(verdicts, "", "", None, Finish.LENGTH, "", 0, None, ())

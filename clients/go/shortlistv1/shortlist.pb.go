@@ -559,6 +559,352 @@ func (x *RankRequest) GetTexts() []string {
 	return nil
 }
 
+// A document, which may be far longer than the context, and what to find in it.
+type ExtractRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The options, which must have a JSON Schema. Each piece of the document is put to the model as
+	// the last user message of `chat`, which is optional here. If the chat already ends with a user's
+	// message, that one joins the system message.
+	//
+	// `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece, and the default
+	// `n` is Defaults.piece_n. The schema and `checks` apply to the merged answer, and a check
+	// cannot read `scores`. These are refused: `text`, `source`, `token_logprobs`, `partials`,
+	// `continue_final_message`, `top`, `distinct`, `max_similarity`, `answer_path`, `prune`, `fill`.
+	Request *GenerateRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// The text, which is required, of at most Limits.max_document_bytes.
+	Document string `protobuf:"bytes,2,opt,name=document,proto3" json:"document,omitempty"`
+	// The most tokens in a piece, at least 16. The default is Defaults.piece_tokens, or fewer if the
+	// context is too small for that.
+	PieceTokens *int32 `protobuf:"varint,3,opt,name=piece_tokens,json=pieceTokens,proto3,oneof" json:"piece_tokens,omitempty"`
+	// The most tokens that a piece repeats from the one before, from 0 to half of `piece_tokens`.
+	// The default is a quarter of `piece_tokens`.
+	OverlapTokens *int32 `protobuf:"varint,4,opt,name=overlap_tokens,json=overlapTokens,proto3,oneof" json:"overlap_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtractRequest) Reset() {
+	*x = ExtractRequest{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtractRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtractRequest) ProtoMessage() {}
+
+func (x *ExtractRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtractRequest.ProtoReflect.Descriptor instead.
+func (*ExtractRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ExtractRequest) GetRequest() *GenerateRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *ExtractRequest) GetDocument() string {
+	if x != nil {
+		return x.Document
+	}
+	return ""
+}
+
+func (x *ExtractRequest) GetPieceTokens() int32 {
+	if x != nil && x.PieceTokens != nil {
+		return *x.PieceTokens
+	}
+	return 0
+}
+
+func (x *ExtractRequest) GetOverlapTokens() int32 {
+	if x != nil && x.OverlapTokens != nil {
+		return *x.OverlapTokens
+	}
+	return 0
+}
+
+// One event of an extraction. `progress` comes first, and after each piece. `result` comes last.
+type ExtractResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Exactly one kind of event is set.
+	//
+	// Types that are valid to be assigned to Event:
+	//
+	//	*ExtractResponse_Progress
+	//	*ExtractResponse_Result
+	Event         isExtractResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtractResponse) Reset() {
+	*x = ExtractResponse{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtractResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtractResponse) ProtoMessage() {}
+
+func (x *ExtractResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtractResponse.ProtoReflect.Descriptor instead.
+func (*ExtractResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ExtractResponse) GetEvent() isExtractResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *ExtractResponse) GetProgress() *Progress {
+	if x != nil {
+		if x, ok := x.Event.(*ExtractResponse_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
+func (x *ExtractResponse) GetResult() *GenerateResponse {
+	if x != nil {
+		if x, ok := x.Event.(*ExtractResponse_Result); ok {
+			return x.Result
+		}
+	}
+	return nil
+}
+
+type isExtractResponse_Event interface {
+	isExtractResponse_Event()
+}
+
+type ExtractResponse_Progress struct {
+	// The document was cut, or one more piece was read.
+	Progress *Progress `protobuf:"bytes,1,opt,name=progress,proto3,oneof"`
+}
+
+type ExtractResponse_Result struct {
+	// Its only candidate is the merged answer, which is also `best` if it is valid. That candidate
+	// has the request's seed, its `fields` even if it is invalid, and of the scores only
+	// `confidence`.
+	Result *GenerateResponse `protobuf:"bytes,2,opt,name=result,proto3,oneof"`
+}
+
+func (*ExtractResponse_Progress) isExtractResponse_Event() {}
+
+func (*ExtractResponse_Result) isExtractResponse_Event() {}
+
+// How far an extraction has come.
+type Progress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of pieces that have been read.
+	Done int32 `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
+	// The number of pieces in the document.
+	Pieces        int32 `protobuf:"varint,2,opt,name=pieces,proto3" json:"pieces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Progress) Reset() {
+	*x = Progress{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Progress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Progress) ProtoMessage() {}
+
+func (x *Progress) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
+func (*Progress) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Progress) GetDone() int32 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *Progress) GetPieces() int32 {
+	if x != nil {
+		return x.Pieces
+	}
+	return 0
+}
+
+// A stretch of a document that the model read at once.
+type Piece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the piece stands in the document.
+	Span *Span `protobuf:"bytes,1,opt,name=span,proto3" json:"span,omitempty"`
+	// How many of its candidates were valid.
+	Valid int32 `protobuf:"varint,2,opt,name=valid,proto3" json:"valid,omitempty"`
+	// Why none of them was, in which case the answer lacks this piece and has a warning.
+	Failure       string `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Piece) Reset() {
+	*x = Piece{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Piece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Piece) ProtoMessage() {}
+
+func (x *Piece) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Piece.ProtoReflect.Descriptor instead.
+func (*Piece) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Piece) GetSpan() *Span {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+func (x *Piece) GetValid() int32 {
+	if x != nil {
+		return x.Valid
+	}
+	return 0
+}
+
+func (x *Piece) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+// One piece in which a value was read.
+type Reading struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The piece's position in GenerateResponse.pieces.
+	Piece int32 `protobuf:"varint,1,opt,name=piece,proto3" json:"piece,omitempty"`
+	// The share of that piece's valid candidates that gave the value, above 0 and at most 1. Within
+	// an item of a list, it is the share that gave the item.
+	Share         float64 `protobuf:"fixed64,2,opt,name=share,proto3" json:"share,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reading) Reset() {
+	*x = Reading{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reading) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reading) ProtoMessage() {}
+
+func (x *Reading) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reading.ProtoReflect.Descriptor instead.
+func (*Reading) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Reading) GetPiece() int32 {
+	if x != nil {
+		return x.Piece
+	}
+	return 0
+}
+
+func (x *Reading) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
 // A user's message with its right answer.
 type Example struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -574,7 +920,7 @@ type Example struct {
 
 func (x *Example) Reset() {
 	*x = Example{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +932,7 @@ func (x *Example) String() string {
 func (*Example) ProtoMessage() {}
 
 func (x *Example) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +945,7 @@ func (x *Example) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Example.ProtoReflect.Descriptor instead.
 func (*Example) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Example) GetInput() string {
@@ -638,7 +984,7 @@ type Chat struct {
 
 func (x *Chat) Reset() {
 	*x = Chat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +996,7 @@ func (x *Chat) String() string {
 func (*Chat) ProtoMessage() {}
 
 func (x *Chat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +1009,7 @@ func (x *Chat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chat.ProtoReflect.Descriptor instead.
 func (*Chat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Chat) GetMessages() []*Message {
@@ -716,7 +1062,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +1074,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +1087,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Message) GetRole() string {
@@ -820,7 +1166,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +1178,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +1191,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Sampling) GetTemperature() float64 {
@@ -917,7 +1263,7 @@ type Mirostat struct {
 
 func (x *Mirostat) Reset() {
 	*x = Mirostat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1275,7 @@ func (x *Mirostat) String() string {
 func (*Mirostat) ProtoMessage() {}
 
 func (x *Mirostat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1288,7 @@ func (x *Mirostat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mirostat.ProtoReflect.Descriptor instead.
 func (*Mirostat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Mirostat) GetTau() float64 {
@@ -985,7 +1331,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1343,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1356,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Constraint) GetKind() isConstraint_Kind {
@@ -1181,7 +1527,7 @@ type Tools struct {
 
 func (x *Tools) Reset() {
 	*x = Tools{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1539,7 @@ func (x *Tools) String() string {
 func (*Tools) ProtoMessage() {}
 
 func (x *Tools) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1552,7 @@ func (x *Tools) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tools.ProtoReflect.Descriptor instead.
 func (*Tools) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Tools) GetTools() []*Tool {
@@ -1253,7 +1599,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1611,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1624,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Tool) GetName() string {
@@ -1319,7 +1665,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1677,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1690,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1382,7 +1728,7 @@ type Choices struct {
 
 func (x *Choices) Reset() {
 	*x = Choices{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1740,7 @@ func (x *Choices) String() string {
 func (*Choices) ProtoMessage() {}
 
 func (x *Choices) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1753,7 @@ func (x *Choices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Choices.ProtoReflect.Descriptor instead.
 func (*Choices) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Choices) GetOptions() []string {
@@ -1437,7 +1783,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1449,7 +1795,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1462,7 +1808,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Template) GetFormat() string {
@@ -1499,7 +1845,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1857,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1870,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Slot) GetKind() isSlot_Kind {
@@ -1643,7 +1989,7 @@ type IntegerSlot struct {
 
 func (x *IntegerSlot) Reset() {
 	*x = IntegerSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +2001,7 @@ func (x *IntegerSlot) String() string {
 func (*IntegerSlot) ProtoMessage() {}
 
 func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +2014,7 @@ func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IntegerSlot.ProtoReflect.Descriptor instead.
 func (*IntegerSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
 }
 
 // A slot for any number.
@@ -1680,7 +2026,7 @@ type NumberSlot struct {
 
 func (x *NumberSlot) Reset() {
 	*x = NumberSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +2038,7 @@ func (x *NumberSlot) String() string {
 func (*NumberSlot) ProtoMessage() {}
 
 func (x *NumberSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +2051,7 @@ func (x *NumberSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NumberSlot.ProtoReflect.Descriptor instead.
 func (*NumberSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
 }
 
 // A slot for free text, which may be empty.
@@ -1720,7 +2066,7 @@ type TextSlot struct {
 
 func (x *TextSlot) Reset() {
 	*x = TextSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +2078,7 @@ func (x *TextSlot) String() string {
 func (*TextSlot) ProtoMessage() {}
 
 func (x *TextSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +2091,7 @@ func (x *TextSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextSlot.ProtoReflect.Descriptor instead.
 func (*TextSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TextSlot) GetStop() []string {
@@ -1764,7 +2110,7 @@ type VerbatimSlot struct {
 
 func (x *VerbatimSlot) Reset() {
 	*x = VerbatimSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1776,7 +2122,7 @@ func (x *VerbatimSlot) String() string {
 func (*VerbatimSlot) ProtoMessage() {}
 
 func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1789,7 +2135,7 @@ func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerbatimSlot.ProtoReflect.Descriptor instead.
 func (*VerbatimSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
 }
 
 // Free thinking before the answer.
@@ -1804,7 +2150,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +2162,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +2175,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Reasoning) GetMaxTokens() int32 {
@@ -1886,7 +2232,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2244,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2257,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Selection) GetMethod() SelectionMethod {
@@ -2006,7 +2352,7 @@ type Ranker struct {
 
 func (x *Ranker) Reset() {
 	*x = Ranker{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2018,7 +2364,7 @@ func (x *Ranker) String() string {
 func (*Ranker) ProtoMessage() {}
 
 func (x *Ranker) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2031,7 +2377,7 @@ func (x *Ranker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ranker.ProtoReflect.Descriptor instead.
 func (*Ranker) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Ranker) GetVersion() int32 {
@@ -2105,14 +2451,16 @@ type GenerateResponse struct {
 	Probabilities map[string]float64 `protobuf:"bytes,12,rep,name=probabilities,proto3" json:"probabilities,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// The request's Chat.date, or else the date that the server gave to the chat template. The server
 	// gives none to a template that never states the date.
-	Date          string `protobuf:"bytes,13,opt,name=date,proto3" json:"date,omitempty"`
+	Date string `protobuf:"bytes,13,opt,name=date,proto3" json:"date,omitempty"`
+	// From Extract, the pieces of the document, in order.
+	Pieces        []*Piece `protobuf:"bytes,14,rep,name=pieces,proto3" json:"pieces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2472,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2485,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GenerateResponse) GetBest() *Candidate {
@@ -2231,6 +2579,13 @@ func (x *GenerateResponse) GetDate() string {
 	return ""
 }
 
+func (x *GenerateResponse) GetPieces() []*Piece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
 // One answer: a sampled one, a scored option, or a text that was given to Rank.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2279,7 +2634,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2291,7 +2646,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2304,7 +2659,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Candidate) GetIndex() int32 {
@@ -2458,7 +2813,7 @@ type Scores struct {
 
 func (x *Scores) Reset() {
 	*x = Scores{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2470,7 +2825,7 @@ func (x *Scores) String() string {
 func (*Scores) ProtoMessage() {}
 
 func (x *Scores) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2483,7 +2838,7 @@ func (x *Scores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scores.ProtoReflect.Descriptor instead.
 func (*Scores) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Scores) GetScore() float64 {
@@ -2562,7 +2917,7 @@ type Field struct {
 	// A JSON pointer, or a slot's name.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// The share of valid candidates with this value in this field, from 0 to 1. It is absent whenever
-	// Scores.agreement is.
+	// Scores.agreement is. From Extract, it is the highest share in `readings`.
 	Agreement *float64 `protobuf:"fixed64,2,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The sum of the logprobs of the tokens that spell the value.
 	Logprob float64 `protobuf:"fixed64,3,opt,name=logprob,proto3" json:"logprob,omitempty"`
@@ -2570,16 +2925,21 @@ type Field struct {
 	// with a ranker, where it equals `probability`.
 	Confidence float64 `protobuf:"fixed64,4,opt,name=confidence,proto3" json:"confidence,omitempty"`
 	// For a verbatim value, each place in the source that it matches, up to the first 1,000.
+	//
+	// From Extract, all the places in the document that the value matches within the pieces of
+	// `readings`. Other strings and numbers have them too, unless the schema lists the value.
 	Spans []*Span `protobuf:"bytes,5,rep,name=spans,proto3" json:"spans,omitempty"`
 	// The calibrated probability that this value is right, from 0 to 1. It is set only with a ranker.
-	Probability   *float64 `protobuf:"fixed64,6,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
+	Probability *float64 `protobuf:"fixed64,6,opt,name=probability,proto3,oneof" json:"probability,omitempty"`
+	// From Extract, the pieces in which the value was read, in order.
+	Readings      []*Reading `protobuf:"bytes,7,rep,name=readings,proto3" json:"readings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2591,7 +2951,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2604,7 +2964,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Field) GetPath() string {
@@ -2649,6 +3009,13 @@ func (x *Field) GetProbability() float64 {
 	return 0
 }
 
+func (x *Field) GetReadings() []*Reading {
+	if x != nil {
+		return x.Readings
+	}
+	return nil
+}
+
 // A stretch of the source, in Unicode code points.
 type Span struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2662,7 +3029,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2674,7 +3041,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2687,7 +3054,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Span) GetStart() int32 {
@@ -2724,7 +3091,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +3103,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +3116,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Token) GetId() int32 {
@@ -2813,7 +3180,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2825,7 +3192,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2838,7 +3205,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -2914,7 +3281,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2926,7 +3293,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2939,7 +3306,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -2990,7 +3357,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3002,7 +3369,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3015,7 +3382,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -3128,7 +3495,7 @@ type Partial struct {
 
 func (x *Partial) Reset() {
 	*x = Partial{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3140,7 +3507,7 @@ func (x *Partial) String() string {
 func (*Partial) ProtoMessage() {}
 
 func (x *Partial) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3153,7 +3520,7 @@ func (x *Partial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partial.ProtoReflect.Descriptor instead.
 func (*Partial) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Partial) GetIndex() int32 {
@@ -3196,7 +3563,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3208,7 +3575,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3221,7 +3588,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -3271,7 +3638,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3283,7 +3650,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3296,7 +3663,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -3344,7 +3711,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3356,7 +3723,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3369,7 +3736,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ToolCallDelta) GetIndex() int32 {
@@ -3414,7 +3781,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3426,7 +3793,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3439,7 +3806,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -3469,7 +3836,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3481,7 +3848,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3494,7 +3861,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -3525,7 +3892,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3537,7 +3904,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3550,7 +3917,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -3576,7 +3943,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3588,7 +3955,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3601,7 +3968,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{42}
 }
 
 // What this server runs, and what it accepts.
@@ -3629,7 +3996,7 @@ type GetServerInfoResponse struct {
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3641,7 +4008,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3654,7 +4021,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -3731,7 +4098,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3743,7 +4110,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3756,7 +4123,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -3830,14 +4197,16 @@ type Limits struct {
 	// The most bytes in a judge's name.
 	MaxJudgeNameBytes int32 `protobuf:"varint,23,opt,name=max_judge_name_bytes,json=maxJudgeNameBytes,proto3" json:"max_judge_name_bytes,omitempty"`
 	// The most tools in a request, or calls in a message.
-	MaxTools      int32 `protobuf:"varint,24,opt,name=max_tools,json=maxTools,proto3" json:"max_tools,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxTools int32 `protobuf:"varint,24,opt,name=max_tools,json=maxTools,proto3" json:"max_tools,omitempty"`
+	// The most bytes in a document for Extract.
+	MaxDocumentBytes int32 `protobuf:"varint,25,opt,name=max_document_bytes,json=maxDocumentBytes,proto3" json:"max_document_bytes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3849,7 +4218,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3862,7 +4231,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -4033,6 +4402,13 @@ func (x *Limits) GetMaxTools() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxDocumentBytes() int32 {
+	if x != nil {
+		return x.MaxDocumentBytes
+	}
+	return 0
+}
+
 // The values that apply when a request leaves a field out.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4058,13 +4434,17 @@ type Defaults struct {
 	MinP float64 `protobuf:"fixed64,9,opt,name=min_p,json=minP,proto3" json:"min_p,omitempty"`
 	// Sampling.repeat_penalty for free text: the model's own, or else 1.
 	RepeatPenalty float64 `protobuf:"fixed64,10,opt,name=repeat_penalty,json=repeatPenalty,proto3" json:"repeat_penalty,omitempty"`
+	// The number of candidates for each piece of a document.
+	PieceN int32 `protobuf:"varint,11,opt,name=piece_n,json=pieceN,proto3" json:"piece_n,omitempty"`
+	// The most tokens in a piece of a document.
+	PieceTokens   int32 `protobuf:"varint,12,opt,name=piece_tokens,json=pieceTokens,proto3" json:"piece_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4076,7 +4456,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4089,7 +4469,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -4162,6 +4542,20 @@ func (x *Defaults) GetRepeatPenalty() float64 {
 	return 0
 }
 
+func (x *Defaults) GetPieceN() int32 {
+	if x != nil {
+		return x.PieceN
+	}
+	return 0
+}
+
+func (x *Defaults) GetPieceTokens() int32 {
+	if x != nil {
+		return x.PieceTokens
+	}
+	return 0
+}
+
 var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
@@ -4204,7 +4598,28 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\f_time_budget\"\\\n" +
 	"\vRankRequest\x127\n" +
 	"\arequest\x18\x01 \x01(\v2\x1d.shortlist.v1.GenerateRequestR\arequest\x12\x14\n" +
-	"\x05texts\x18\x02 \x03(\tR\x05texts\"7\n" +
+	"\x05texts\x18\x02 \x03(\tR\x05texts\"\xdd\x01\n" +
+	"\x0eExtractRequest\x127\n" +
+	"\arequest\x18\x01 \x01(\v2\x1d.shortlist.v1.GenerateRequestR\arequest\x12\x1a\n" +
+	"\bdocument\x18\x02 \x01(\tR\bdocument\x12&\n" +
+	"\fpiece_tokens\x18\x03 \x01(\x05H\x00R\vpieceTokens\x88\x01\x01\x12*\n" +
+	"\x0eoverlap_tokens\x18\x04 \x01(\x05H\x01R\roverlapTokens\x88\x01\x01B\x0f\n" +
+	"\r_piece_tokensB\x11\n" +
+	"\x0f_overlap_tokens\"\x8a\x01\n" +
+	"\x0fExtractResponse\x124\n" +
+	"\bprogress\x18\x01 \x01(\v2\x16.shortlist.v1.ProgressH\x00R\bprogress\x128\n" +
+	"\x06result\x18\x02 \x01(\v2\x1e.shortlist.v1.GenerateResponseH\x00R\x06resultB\a\n" +
+	"\x05event\"6\n" +
+	"\bProgress\x12\x12\n" +
+	"\x04done\x18\x01 \x01(\x05R\x04done\x12\x16\n" +
+	"\x06pieces\x18\x02 \x01(\x05R\x06pieces\"_\n" +
+	"\x05Piece\x12&\n" +
+	"\x04span\x18\x01 \x01(\v2\x12.shortlist.v1.SpanR\x04span\x12\x14\n" +
+	"\x05valid\x18\x02 \x01(\x05R\x05valid\x12\x18\n" +
+	"\afailure\x18\x03 \x01(\tR\afailure\"5\n" +
+	"\aReading\x12\x14\n" +
+	"\x05piece\x18\x01 \x01(\x05R\x05piece\x12\x14\n" +
+	"\x05share\x18\x02 \x01(\x01R\x05share\"7\n" +
 	"\aExample\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\tR\x05input\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\"\xb2\x01\n" +
@@ -4331,7 +4746,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xf9\x04\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa6\x05\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -4348,7 +4763,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	" \x03(\tR\bwarnings\x12\x18\n" +
 	"\apartial\x18\v \x01(\bR\apartial\x12W\n" +
 	"\rprobabilities\x18\f \x03(\v21.shortlist.v1.GenerateResponse.ProbabilitiesEntryR\rprobabilities\x12\x12\n" +
-	"\x04date\x18\r \x01(\tR\x04date\x1a@\n" +
+	"\x04date\x18\r \x01(\tR\x04date\x12+\n" +
+	"\x06pieces\x18\x0e \x03(\v2\x13.shortlist.v1.PieceR\x06pieces\x1a@\n" +
 	"\x12ProbabilitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\a\n" +
@@ -4403,7 +4819,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"_agreementB\x0e\n" +
 	"\f_probabilityB\r\n" +
-	"\v_confidence\"\xe7\x01\n" +
+	"\v_confidence\"\x9a\x02\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
 	"\tagreement\x18\x02 \x01(\x01H\x00R\tagreement\x88\x01\x01\x12\x18\n" +
@@ -4412,7 +4828,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"confidence\x18\x04 \x01(\x01R\n" +
 	"confidence\x12(\n" +
 	"\x05spans\x18\x05 \x03(\v2\x12.shortlist.v1.SpanR\x05spans\x12%\n" +
-	"\vprobability\x18\x06 \x01(\x01H\x01R\vprobability\x88\x01\x01B\f\n" +
+	"\vprobability\x18\x06 \x01(\x01H\x01R\vprobability\x88\x01\x01\x121\n" +
+	"\breadings\x18\a \x03(\v2\x15.shortlist.v1.ReadingR\breadingsB\f\n" +
 	"\n" +
 	"_agreementB\x0e\n" +
 	"\f_probability\".\n" +
@@ -4491,7 +4908,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aKernels\x12'\n" +
 	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
 	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
-	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xa7\a\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xd5\a\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -4522,7 +4939,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"max_judges\x18\x15 \x01(\x05R\tmaxJudges\x12,\n" +
 	"\x12max_question_bytes\x18\x16 \x01(\x05R\x10maxQuestionBytes\x12/\n" +
 	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\x12\x1b\n" +
-	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\"\xa1\x03\n" +
+	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\x12,\n" +
+	"\x12max_document_bytes\x18\x19 \x01(\x05R\x10maxDocumentBytes\"\xdd\x03\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -4535,7 +4953,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05top_p\x18\b \x01(\x01R\x04topP\x12\x13\n" +
 	"\x05min_p\x18\t \x01(\x01R\x04minP\x12%\n" +
 	"\x0erepeat_penalty\x18\n" +
-	" \x01(\x01R\rrepeatPenalty\x1aY\n" +
+	" \x01(\x01R\rrepeatPenalty\x12\x17\n" +
+	"\apiece_n\x18\v \x01(\x05R\x06pieceN\x12!\n" +
+	"\fpiece_tokens\x18\f \x01(\x05R\vpieceTokens\x1aY\n" +
 	"\fMethodsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
 	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xf4\x02\n" +
@@ -4561,11 +4981,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06Replay\x12\x16\n" +
 	"\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fREPLAY_EXACT\x10\x01\x12\x16\n" +
-	"\x12REPLAY_BEST_EFFORT\x10\x022\x86\x04\n" +
+	"\x12REPLAY_BEST_EFFORT\x10\x022\xd0\x04\n" +
 	"\x10ShortlistService\x12I\n" +
 	"\bGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12W\n" +
 	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12A\n" +
-	"\x04Rank\x12\x19.shortlist.v1.RankRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12Q\n" +
+	"\x04Rank\x12\x19.shortlist.v1.RankRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12H\n" +
+	"\aExtract\x12\x1c.shortlist.v1.ExtractRequest\x1a\x1d.shortlist.v1.ExtractResponse0\x01\x12Q\n" +
 	"\fRenderPrompt\x12\x1d.shortlist.v1.GenerateRequest\x1a\".shortlist.v1.RenderPromptResponse\x12^\n" +
 	"\x0fCheckConstraint\x12$.shortlist.v1.CheckConstraintRequest\x1a%.shortlist.v1.CheckConstraintResponse\x12X\n" +
 	"\rGetServerInfo\x12\".shortlist.v1.GetServerInfoRequest\x1a#.shortlist.v1.GetServerInfoResponseB;\n" +
@@ -4584,136 +5005,149 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
 	(Replay)(0),                     // 2: shortlist.v1.Replay
 	(*GenerateRequest)(nil),         // 3: shortlist.v1.GenerateRequest
 	(*RankRequest)(nil),             // 4: shortlist.v1.RankRequest
-	(*Example)(nil),                 // 5: shortlist.v1.Example
-	(*Chat)(nil),                    // 6: shortlist.v1.Chat
-	(*Message)(nil),                 // 7: shortlist.v1.Message
-	(*Sampling)(nil),                // 8: shortlist.v1.Sampling
-	(*Mirostat)(nil),                // 9: shortlist.v1.Mirostat
-	(*Constraint)(nil),              // 10: shortlist.v1.Constraint
-	(*Tools)(nil),                   // 11: shortlist.v1.Tools
-	(*Tool)(nil),                    // 12: shortlist.v1.Tool
-	(*ToolCall)(nil),                // 13: shortlist.v1.ToolCall
-	(*Choices)(nil),                 // 14: shortlist.v1.Choices
-	(*Template)(nil),                // 15: shortlist.v1.Template
-	(*Slot)(nil),                    // 16: shortlist.v1.Slot
-	(*IntegerSlot)(nil),             // 17: shortlist.v1.IntegerSlot
-	(*NumberSlot)(nil),              // 18: shortlist.v1.NumberSlot
-	(*TextSlot)(nil),                // 19: shortlist.v1.TextSlot
-	(*VerbatimSlot)(nil),            // 20: shortlist.v1.VerbatimSlot
-	(*Reasoning)(nil),               // 21: shortlist.v1.Reasoning
-	(*Selection)(nil),               // 22: shortlist.v1.Selection
-	(*Ranker)(nil),                  // 23: shortlist.v1.Ranker
-	(*GenerateResponse)(nil),        // 24: shortlist.v1.GenerateResponse
-	(*Candidate)(nil),               // 25: shortlist.v1.Candidate
-	(*Scores)(nil),                  // 26: shortlist.v1.Scores
-	(*Field)(nil),                   // 27: shortlist.v1.Field
-	(*Span)(nil),                    // 28: shortlist.v1.Span
-	(*Token)(nil),                   // 29: shortlist.v1.Token
-	(*Usage)(nil),                   // 30: shortlist.v1.Usage
-	(*Timing)(nil),                  // 31: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 32: shortlist.v1.StreamGenerateResponse
-	(*Partial)(nil),                 // 33: shortlist.v1.Partial
-	(*Started)(nil),                 // 34: shortlist.v1.Started
-	(*Delta)(nil),                   // 35: shortlist.v1.Delta
-	(*ToolCallDelta)(nil),           // 36: shortlist.v1.ToolCallDelta
-	(*RenderPromptResponse)(nil),    // 37: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 38: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 39: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 40: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 41: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 42: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 43: shortlist.v1.Limits
-	(*Defaults)(nil),                // 44: shortlist.v1.Defaults
-	nil,                             // 45: shortlist.v1.GenerateRequest.JudgesEntry
-	nil,                             // 46: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 47: shortlist.v1.Template.SlotsEntry
-	nil,                             // 48: shortlist.v1.Ranker.WeightsEntry
-	nil,                             // 49: shortlist.v1.GenerateResponse.ProbabilitiesEntry
-	nil,                             // 50: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 51: shortlist.v1.Scores.JudgesEntry
-	nil,                             // 52: shortlist.v1.Defaults.MethodsEntry
+	(*ExtractRequest)(nil),          // 5: shortlist.v1.ExtractRequest
+	(*ExtractResponse)(nil),         // 6: shortlist.v1.ExtractResponse
+	(*Progress)(nil),                // 7: shortlist.v1.Progress
+	(*Piece)(nil),                   // 8: shortlist.v1.Piece
+	(*Reading)(nil),                 // 9: shortlist.v1.Reading
+	(*Example)(nil),                 // 10: shortlist.v1.Example
+	(*Chat)(nil),                    // 11: shortlist.v1.Chat
+	(*Message)(nil),                 // 12: shortlist.v1.Message
+	(*Sampling)(nil),                // 13: shortlist.v1.Sampling
+	(*Mirostat)(nil),                // 14: shortlist.v1.Mirostat
+	(*Constraint)(nil),              // 15: shortlist.v1.Constraint
+	(*Tools)(nil),                   // 16: shortlist.v1.Tools
+	(*Tool)(nil),                    // 17: shortlist.v1.Tool
+	(*ToolCall)(nil),                // 18: shortlist.v1.ToolCall
+	(*Choices)(nil),                 // 19: shortlist.v1.Choices
+	(*Template)(nil),                // 20: shortlist.v1.Template
+	(*Slot)(nil),                    // 21: shortlist.v1.Slot
+	(*IntegerSlot)(nil),             // 22: shortlist.v1.IntegerSlot
+	(*NumberSlot)(nil),              // 23: shortlist.v1.NumberSlot
+	(*TextSlot)(nil),                // 24: shortlist.v1.TextSlot
+	(*VerbatimSlot)(nil),            // 25: shortlist.v1.VerbatimSlot
+	(*Reasoning)(nil),               // 26: shortlist.v1.Reasoning
+	(*Selection)(nil),               // 27: shortlist.v1.Selection
+	(*Ranker)(nil),                  // 28: shortlist.v1.Ranker
+	(*GenerateResponse)(nil),        // 29: shortlist.v1.GenerateResponse
+	(*Candidate)(nil),               // 30: shortlist.v1.Candidate
+	(*Scores)(nil),                  // 31: shortlist.v1.Scores
+	(*Field)(nil),                   // 32: shortlist.v1.Field
+	(*Span)(nil),                    // 33: shortlist.v1.Span
+	(*Token)(nil),                   // 34: shortlist.v1.Token
+	(*Usage)(nil),                   // 35: shortlist.v1.Usage
+	(*Timing)(nil),                  // 36: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 37: shortlist.v1.StreamGenerateResponse
+	(*Partial)(nil),                 // 38: shortlist.v1.Partial
+	(*Started)(nil),                 // 39: shortlist.v1.Started
+	(*Delta)(nil),                   // 40: shortlist.v1.Delta
+	(*ToolCallDelta)(nil),           // 41: shortlist.v1.ToolCallDelta
+	(*RenderPromptResponse)(nil),    // 42: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 43: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 44: shortlist.v1.CheckConstraintResponse
+	(*GetServerInfoRequest)(nil),    // 45: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 46: shortlist.v1.GetServerInfoResponse
+	(*Kernels)(nil),                 // 47: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 48: shortlist.v1.Limits
+	(*Defaults)(nil),                // 49: shortlist.v1.Defaults
+	nil,                             // 50: shortlist.v1.GenerateRequest.JudgesEntry
+	nil,                             // 51: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 52: shortlist.v1.Template.SlotsEntry
+	nil,                             // 53: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 54: shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	nil,                             // 55: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 56: shortlist.v1.Scores.JudgesEntry
+	nil,                             // 57: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
-	6,  // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
-	8,  // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
-	10, // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
-	21, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
-	22, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
-	5,  // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
-	45, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
+	11, // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
+	13, // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
+	15, // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
+	26, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
+	27, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
+	10, // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
+	50, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
 	3,  // 7: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
-	7,  // 8: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
-	13, // 9: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
-	9,  // 10: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
-	14, // 11: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
-	15, // 12: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	11, // 13: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
-	12, // 14: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
-	46, // 15: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	47, // 16: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
-	14, // 17: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
-	17, // 18: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
-	18, // 19: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
-	19, // 20: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
-	20, // 21: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
-	0,  // 22: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
-	23, // 23: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
-	48, // 24: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
-	25, // 25: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	25, // 26: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 27: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 28: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	30, // 29: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	31, // 30: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	49, // 31: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
-	1,  // 32: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	26, // 33: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	50, // 34: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	27, // 35: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	29, // 36: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	13, // 37: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
-	51, // 38: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
-	28, // 39: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	29, // 40: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	34, // 41: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	35, // 42: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	25, // 43: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	24, // 44: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	33, // 45: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
-	2,  // 46: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	36, // 47: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
-	10, // 48: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	43, // 49: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	44, // 50: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 51: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	42, // 52: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	52, // 53: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	16, // 54: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 55: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 56: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 57: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	4,  // 58: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
-	3,  // 59: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	38, // 60: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	40, // 61: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	24, // 62: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	32, // 63: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	24, // 64: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
-	37, // 65: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	39, // 66: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	41, // 67: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	62, // [62:68] is the sub-list for method output_type
-	56, // [56:62] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	3,  // 8: shortlist.v1.ExtractRequest.request:type_name -> shortlist.v1.GenerateRequest
+	7,  // 9: shortlist.v1.ExtractResponse.progress:type_name -> shortlist.v1.Progress
+	29, // 10: shortlist.v1.ExtractResponse.result:type_name -> shortlist.v1.GenerateResponse
+	33, // 11: shortlist.v1.Piece.span:type_name -> shortlist.v1.Span
+	12, // 12: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
+	18, // 13: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
+	14, // 14: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
+	19, // 15: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
+	20, // 16: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
+	16, // 17: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
+	17, // 18: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
+	51, // 19: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	52, // 20: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	19, // 21: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
+	22, // 22: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
+	23, // 23: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
+	24, // 24: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
+	25, // 25: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
+	0,  // 26: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
+	28, // 27: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
+	53, // 28: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	30, // 29: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	30, // 30: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 31: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 32: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	35, // 33: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	36, // 34: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	54, // 35: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	8,  // 36: shortlist.v1.GenerateResponse.pieces:type_name -> shortlist.v1.Piece
+	1,  // 37: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	31, // 38: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	55, // 39: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	32, // 40: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	34, // 41: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	18, // 42: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
+	56, // 43: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
+	33, // 44: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	9,  // 45: shortlist.v1.Field.readings:type_name -> shortlist.v1.Reading
+	34, // 46: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	39, // 47: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	40, // 48: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	30, // 49: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	29, // 50: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	38, // 51: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
+	2,  // 52: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	41, // 53: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
+	15, // 54: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	48, // 55: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	49, // 56: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 57: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	47, // 58: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	57, // 59: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	21, // 60: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 61: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	3,  // 62: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	3,  // 63: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	4,  // 64: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
+	5,  // 65: shortlist.v1.ShortlistService.Extract:input_type -> shortlist.v1.ExtractRequest
+	3,  // 66: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	43, // 67: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	45, // 68: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	29, // 69: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	37, // 70: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	29, // 71: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
+	6,  // 72: shortlist.v1.ShortlistService.Extract:output_type -> shortlist.v1.ExtractResponse
+	42, // 73: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	44, // 74: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	46, // 75: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	69, // [69:76] is the sub-list for method output_type
+	62, // [62:69] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -4725,9 +5159,14 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*GenerateRequest_Text)(nil),
 		(*GenerateRequest_Chat)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[5].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[6].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[7].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[2].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[3].OneofWrappers = []any{
+		(*ExtractResponse_Progress)(nil),
+		(*ExtractResponse_Result)(nil),
+	}
+	file_shortlist_v1_shortlist_proto_msgTypes[10].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[11].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[12].OneofWrappers = []any{
 		(*Constraint_JsonSchema)(nil),
 		(*Constraint_Regex)(nil),
 		(*Constraint_Choices)(nil),
@@ -4737,7 +5176,7 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Constraint_Template)(nil),
 		(*Constraint_Tools)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[13].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{
 		(*Slot_Regex)(nil),
 		(*Slot_Choices)(nil),
 		(*Slot_Integer)(nil),
@@ -4745,27 +5184,27 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Slot_Text)(nil),
 		(*Slot_Verbatim)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[19].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[21].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[22].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[23].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[24].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[26].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[27].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[28].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[34].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 		(*StreamGenerateResponse_Partial)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[35].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   50,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

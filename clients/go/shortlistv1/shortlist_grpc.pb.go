@@ -22,6 +22,7 @@ const (
 	ShortlistService_Generate_FullMethodName        = "/shortlist.v1.ShortlistService/Generate"
 	ShortlistService_StreamGenerate_FullMethodName  = "/shortlist.v1.ShortlistService/StreamGenerate"
 	ShortlistService_Rank_FullMethodName            = "/shortlist.v1.ShortlistService/Rank"
+	ShortlistService_Extract_FullMethodName         = "/shortlist.v1.ShortlistService/Extract"
 	ShortlistService_RenderPrompt_FullMethodName    = "/shortlist.v1.ShortlistService/RenderPrompt"
 	ShortlistService_CheckConstraint_FullMethodName = "/shortlist.v1.ShortlistService/CheckConstraint"
 	ShortlistService_GetServerInfo_FullMethodName   = "/shortlist.v1.ShortlistService/GetServerInfo"
@@ -51,6 +52,8 @@ type ShortlistServiceClient interface {
 	// Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(ctx context.Context, in *RankRequest, opts ...grpc.CallOption) (*GenerateResponse, error)
+	// Reads a document in pieces, samples candidates for each, and merges them into one answer.
+	Extract(ctx context.Context, in *ExtractRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExtractResponse], error)
 	// Returns the prompt that the model would read for this request, without generating. If choices
 	// are asked in several wordings, it is one of them.
 	RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error)
@@ -107,6 +110,25 @@ func (c *shortlistServiceClient) Rank(ctx context.Context, in *RankRequest, opts
 	return out, nil
 }
 
+func (c *shortlistServiceClient) Extract(ctx context.Context, in *ExtractRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExtractResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ShortlistService_ServiceDesc.Streams[1], ShortlistService_Extract_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExtractRequest, ExtractResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ShortlistService_ExtractClient = grpc.ServerStreamingClient[ExtractResponse]
+
 func (c *shortlistServiceClient) RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenderPromptResponse)
@@ -161,6 +183,8 @@ type ShortlistServiceServer interface {
 	// Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	Rank(context.Context, *RankRequest) (*GenerateResponse, error)
+	// Reads a document in pieces, samples candidates for each, and merges them into one answer.
+	Extract(*ExtractRequest, grpc.ServerStreamingServer[ExtractResponse]) error
 	// Returns the prompt that the model would read for this request, without generating. If choices
 	// are asked in several wordings, it is one of them.
 	RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error)
@@ -186,6 +210,9 @@ func (UnimplementedShortlistServiceServer) StreamGenerate(*GenerateRequest, grpc
 }
 func (UnimplementedShortlistServiceServer) Rank(context.Context, *RankRequest) (*GenerateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rank not implemented")
+}
+func (UnimplementedShortlistServiceServer) Extract(*ExtractRequest, grpc.ServerStreamingServer[ExtractResponse]) error {
+	return status.Error(codes.Unimplemented, "method Extract not implemented")
 }
 func (UnimplementedShortlistServiceServer) RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RenderPrompt not implemented")
@@ -263,6 +290,17 @@ func _ShortlistService_Rank_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _ShortlistService_Extract_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExtractRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ShortlistServiceServer).Extract(m, &grpc.GenericServerStream[ExtractRequest, ExtractResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ShortlistService_ExtractServer = grpc.ServerStreamingServer[ExtractResponse]
 
 func _ShortlistService_RenderPrompt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GenerateRequest)
@@ -350,6 +388,11 @@ var ShortlistService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "StreamGenerate",
 			Handler:       _ShortlistService_StreamGenerate_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Extract",
+			Handler:       _ShortlistService_Extract_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -37,7 +37,10 @@ class Answer(Generic[Value_co]):
     response: pb.GenerateResponse = field(repr=False)
     """The whole response, with every candidate and its scores."""
     spans: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    """For each verbatim field, the slices of the source that it matches."""
+    """For each verbatim field, the slices of the source that it matches.
+
+    From `extract`: for each value that stands in the document, its slices of the document.
+    """
     probability: float | None = None
     """With a fitted task, the calibrated probability that the whole answer is right."""
     field_probabilities: dict[str, float] = field(default_factory=dict)
@@ -51,6 +54,11 @@ class Answer(Generic[Value_co]):
     tool_calls: list[ToolCall] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Warnings about the call, and one for each way in which this answer was cut short."""
+    shares: dict[str, dict[int, float]] = field(default_factory=dict)
+    """From `extract`: for each value, the share of the candidates that gave it in each piece.
+
+    A piece goes by its position in `response.pieces`.
+    """
 
     @property
     def message(self) -> dict[str, Any]:
@@ -93,6 +101,10 @@ def warnings_for(candidate: pb.Candidate, response: pb.GenerateResponse) -> list
     return [*about_the_call, *candidate.warnings]
 
 
+def _shares(field: pb.Field) -> dict[int, float]:
+    return {reading.piece: reading.share for reading in field.readings}
+
+
 def answer_of(
     response: pb.GenerateResponse,
     request: pb.GenerateRequest,
@@ -119,6 +131,7 @@ def answer_of(
             probabilities=probabilities,
             tool_calls=[ToolCall(call.id, **value[at]) for at, call in enumerate(own.tool_calls)],
             warnings=warnings_for(own, response),
+            shares={f.path: _shares(f) for f in own.fields if f.readings},
         )
 
     top = [answer(response.best), *(answer(response.candidates[i]) for i in response.ranking[1:])]

@@ -10,8 +10,14 @@ import grpc
 from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
 from shortlist_client._errors import unmasked_keywords
-from shortlist_client._options import CallOptions, ConstraintOptions, Options
-from shortlist_client._request import Prompt, build_request, check_request, rank_request
+from shortlist_client._options import (
+    CallOptions,
+    ConstraintOptions,
+    ExtractOptions,
+    Options,
+    Prompt,
+)
+from shortlist_client._request import build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._task import Task
 from shortlist_client._transport import POLL_SECONDS, Attempts, Route
@@ -78,6 +84,30 @@ class AsyncClient(BaseClient):
     ) -> "AsyncStream[Any]": ...
     def stream(self, prompt: Prompt, **options: Any) -> "AsyncStream[Any]":
         return AsyncStream(*self._prepare(prompt, **options))
+
+    @overload
+    async def extract(
+        self, document: str, *, schema: type[Value], **options: Unpack[ExtractOptions]
+    ) -> Answer[Value]: ...
+    @overload
+    async def extract(
+        self, document: str, *, schema: Schema = None, **options: Unpack[ExtractOptions]
+    ) -> Answer[Any]: ...
+    async def extract(self, document: str, **options: Any) -> Answer[Any]:
+        extraction, attempts = self._prepare_extraction(document, **options)
+        while True:
+            while attempts.must_wait():
+                await asyncio.sleep(POLL_SECONDS)
+            call = attempts.start("Extract", extraction.request)
+            try:
+                async for event in call:
+                    attempts.commit()
+                    extraction.note(event)
+                return extraction.answer()
+            except grpc.RpcError as failure:
+                await asyncio.sleep(attempts.backoff_after(failure))
+            finally:
+                call.cancel()
 
     async def render_prompt(
         self,

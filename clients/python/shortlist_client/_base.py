@@ -11,8 +11,9 @@ import grpc
 
 from shortlist_client._answer import Answer, Partial, Value_co
 from shortlist_client._errors import CallError
+from shortlist_client._extraction import Extraction
+from shortlist_client._options import Prompt
 from shortlist_client._plan import Plan
-from shortlist_client._request import Prompt
 from shortlist_client._transport import (
     Attempts,
     ChannelOptions,
@@ -66,6 +67,11 @@ class BaseClient:
         **options: Any,
     ) -> tuple[Plan, Route]:
         return Plan(prompt, **options), self._route(timeout, prefix)
+
+    def _prepare_extraction(
+        self, document: str, timeout: float | None = None, prefix: str | None = None, **options: Any
+    ) -> tuple[Extraction, Attempts]:
+        return Extraction(document, **options), Attempts(self._route(timeout, prefix))
 
 
 class BaseStream(Generic[Value_co]):

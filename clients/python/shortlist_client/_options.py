@@ -4,7 +4,7 @@ A new field of the request becomes an option by itself, and needs only its line 
 """
 
 import datetime
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, SupportsFloat, TypedDict
 
@@ -17,6 +17,8 @@ from shortlist_client._tools import Tool
 from shortlist_client._verdicts import Key, Scorer
 from shortlist_client.v1 import shortlist_pb2 as pb
 
+Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
+"""A user's message, a list of {"role", "content"}, or a request to add the options to."""
 Example = Mapping[str, Any] | tuple[str, Any] | pb.Example
 """{"input": ..., "output": ...} or such a pair. An output that is no string is written as JSON."""
 
@@ -97,6 +99,18 @@ class CallOptions(Options, total=False):
     prefix: str | None
     scorer: Scorer | None
     key: Key | None
+
+
+class ExtractOptions(Options, total=False):
+    prompt: Prompt
+    """Instructions, or a conversation that each piece is to follow."""
+    task: Task | None
+    timeout: float | None
+    prefix: str | None
+    piece_tokens: int
+    overlap_tokens: int
+    on_progress: Callable[[int, int], object] | None
+    """Is told how many pieces have been read, and how many there are."""
 
 
 def type_problems(field: Any, value: object, place: str = "") -> Iterator[str]:

@@ -14,8 +14,9 @@ from typing import Any
 
 from shortlist_client._answer import Answer, answer_of
 from shortlist_client._errors import refuse, warn_of_cut, warn_of_ranker
+from shortlist_client._options import Prompt
 from shortlist_client._ranking import Ranking, valid_in_order
-from shortlist_client._request import Prompt, build_request
+from shortlist_client._request import build_request
 from shortlist_client._steps import Steps, run_async, run_blocking
 from shortlist_client._verdicts import Key, Scorer, Verdicts
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -54,12 +55,14 @@ class Plan:
         self, response: pb.GenerateResponse, generate: _Generate | None = None
     ) -> Answer[Any]:
         """`generate` sends a further request, if too few answers are accepted. Rank has none."""
-        return self._answer(run_blocking(self._settle(response, generate)))
+        settled = run_blocking(self._settle(response, generate))
+        return checked_answer(settled, self.request, self._verdicts)
 
     async def awaited_answer(
         self, response: pb.GenerateResponse, generate: _Generate | None = None
     ) -> Answer[Any]:
-        return self._answer(await run_async(self._settle(response, generate)))
+        settled = await run_async(self._settle(response, generate))
+        return checked_answer(settled, self.request, self._verdicts)
 
     def hide_own_top(self, response: pb.GenerateResponse) -> None:
         """Keeps a stream's result event from warning about a `top` that the caller never set."""
@@ -135,12 +138,16 @@ class Plan:
             step = "scoring" if has_scorer else "voting" if has_key else "validation"
             response.warnings.append(f"only {ranked} of the top {self._top} are left after {step}")
 
-    def _answer(self, response: pb.GenerateResponse) -> Answer[Any]:
-        warn_of_ranker(response)
-        if not response.HasField("best"):
-            raise self._verdicts.error_for(response)
-        warn_of_cut(response.best, self.request)
-        return answer_of(response, self.request, lambda each: self._verdicts.of(each).value)
+
+def checked_answer(
+    response: pb.GenerateResponse, request: pb.GenerateRequest, verdicts: Verdicts
+) -> Answer[Any]:
+    """Gives the response's warnings, and raises NoValidCandidate if it has no `best`."""
+    warn_of_ranker(response)
+    if not response.HasField("best"):
+        raise verdicts.error_for(response)
+    warn_of_cut(response.best, request)
+    return answer_of(response, request, lambda each: verdicts.of(each).value)
 
 
 def _ask_for_whole_ranking(request: pb.GenerateRequest) -> None:

@@ -8,16 +8,14 @@ from functools import reduce
 from typing import Any, Unpack
 
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from shortlist_client._errors import quotable, refuse
-from shortlist_client._options import ConstraintOptions, Options, type_problems
+from shortlist_client._options import ConstraintOptions, Options, Prompt, type_problems
 from shortlist_client._schema import NOT_UNICODE, Schema, document_of, is_unicode, text_of
 from shortlist_client._task import Task, merged_with_task, read_task
 from shortlist_client._tools import apply_tool_choice, names_of, tool_fields, unwrapped
 from shortlist_client.v1 import shortlist_pb2 as pb
-
-Prompt = str | Sequence[Mapping[str, Any]] | pb.GenerateRequest
-"""A user's message, a list of {"role", "content"}, or a request to add the options to."""
 
 _CONSTRAINTS = ("schema", "regex", "choices", "lark", "gbnf", "kbnf", "template", "tools")
 _SCHEMA_ERRORS = (TypeError, ValueError, RuntimeError, NameError, ImportError)
@@ -88,9 +86,9 @@ def build_request(
         if name == "ranker":
             request.selection.ClearField("ranker")
         if name == "choices" and isinstance(value, Mapping):
-            _set(request, "constraint.choices", _choices(value))
+            set_field(request, "constraint.choices", _choices(value))
         elif not (name == "reasoning" and value is False):
-            _set(request, _PATHS[name], _in_full(name, value))
+            set_field(request, _PATHS[name], _in_full(name, value))
     return request
 
 
@@ -104,7 +102,7 @@ def check_request(
 def rank_request(request: pb.GenerateRequest, texts: Iterable[str]) -> pb.RankRequest:
     ranking = pb.RankRequest(request=request)
     is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
-    _set(ranking, "texts", list(texts) if is_list else texts)
+    set_field(ranking, "texts", list(texts) if is_list else texts)
     return ranking
 
 
@@ -122,7 +120,7 @@ def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw
     elif raw:
         if system is not None:
             refuse("system", "needs a chat, and the prompt is raw")
-        _set(request, "text", prompt)
+        set_field(request, "text", prompt)
     elif isinstance(prompt, Sequence):
         first = [] if system is None else [{"role": "system", "content": system}]
         rest = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -138,7 +136,7 @@ def _set_messages(request: pb.GenerateRequest, messages: Sequence[object]) -> No
             plain.append(_plain_message(message))
         except ValueError as error:
             refuse("chat.messages", f"[{place}].content {error}")
-    _set(request, "chat.messages", plain)
+    set_field(request, "chat.messages", plain)
 
 
 def _plain_message(message: object) -> object:
@@ -195,7 +193,7 @@ def _take_tools(given: dict[str, Any]) -> pb.Tools:
             fields.append(tool_fields(tool, name))
         except _SCHEMA_ERRORS as error:
             refuse(f"tools[{place}]", str(error))
-    _set(request, "constraint.tools.tools", fields)
+    set_field(request, "constraint.tools.tools", fields)
     if not isinstance(parallel := given.pop("parallel_tool_calls", False), bool):
         refuse("parallel_tool_calls", "must be true or false")
     tools = request.constraint.tools
@@ -207,7 +205,7 @@ def _take_tools(given: dict[str, Any]) -> pb.Tools:
     if tools.required and not tools.tools:
         refuse("tool_choice", f"is {choice}, but there are no tools")
     if tools.tools and (schema := given.pop("schema", None)) is not None and not tools.required:
-        _set(request, "constraint.tools.answer_schema", _in_full("schema", schema))
+        set_field(request, "constraint.tools.answer_schema", _in_full("schema", schema))
     return tools
 
 
@@ -301,7 +299,7 @@ def _choices(described: Mapping[Any, Any]) -> dict[str, object]:
     return {"options": list(described), "descriptions": meanings}
 
 
-def _set(request: pb.GenerateRequest | pb.RankRequest, path: str, value: Any) -> None:
+def set_field(request: Message, path: str, value: Any) -> None:
     *parents, name = keys = path.split(".")
     message = reduce(getattr, parents, request)
     for problem in type_problems(message.DESCRIPTOR.fields_by_name[name], value):

@@ -10,8 +10,14 @@ import grpc
 from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
 from shortlist_client._errors import unmasked_keywords
-from shortlist_client._options import CallOptions, ConstraintOptions, Options
-from shortlist_client._request import Prompt, build_request, check_request, rank_request
+from shortlist_client._options import (
+    CallOptions,
+    ConstraintOptions,
+    ExtractOptions,
+    Options,
+    Prompt,
+)
+from shortlist_client._request import build_request, check_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._task import Task
 from shortlist_client._transport import POLL_SECONDS, Attempts, Route
@@ -88,6 +94,35 @@ class Client(BaseClient):
     def stream(self, prompt: Prompt, **options: Any) -> "Stream[Any]":
         """Like `generate`, but gives events as they happen. The call starts at the first read."""
         return Stream(*self._prepare(prompt, **options))
+
+    @overload
+    def extract(
+        self, document: str, *, schema: type[Value], **options: Unpack[ExtractOptions]
+    ) -> Answer[Value]: ...
+    @overload
+    def extract(
+        self, document: str, *, schema: Schema = None, **options: Unpack[ExtractOptions]
+    ) -> Answer[Any]: ...
+    def extract(self, document: str, **options: Any) -> Answer[Any]:
+        """Reads a document in pieces, and returns the merged answer, with spans in the document.
+
+        It raises NoValidCandidate if that answer breaks the schema or a check. A piece that could
+        not be read gives a CutWarning. An exception from `on_progress` cancels the call.
+        """
+        extraction, attempts = self._prepare_extraction(document, **options)
+        while True:
+            while attempts.must_wait():
+                time.sleep(POLL_SECONDS)
+            call = attempts.start("Extract", extraction.request)
+            try:
+                for event in call:
+                    attempts.commit()
+                    extraction.note(event)
+                return extraction.answer()
+            except grpc.RpcError as failure:
+                time.sleep(attempts.backoff_after(failure))
+            finally:
+                call.cancel()
 
     def render_prompt(
         self,

@@ -89,7 +89,15 @@ def read_rank(data: bytes) -> Request:
     if not message.texts:
         raise InvalidRequest("texts", "is empty")
     require_at_most("texts", len(message.texts), limits.MAX_N, "texts")
-    return _request(message.request, tuple(message.texts))
+    return _request(message.request, texts=tuple(message.texts))
+
+
+def read_extract(data: bytes) -> Request:
+    message = _parse(pb.ExtractRequest(), data)
+    if not message.request.WhichOneof("prompt"):
+        message.request.chat.SetInParent()
+    options = {"document": "", **_set_fields(message)}
+    return _request(options.pop("request"), **options)
 
 
 def read_check(data: bytes) -> tuple[Kind | Tools, str | None]:
@@ -115,7 +123,8 @@ def _parse(message: _Proto, data: bytes) -> _Proto:
     return message
 
 
-def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Request:
+def _request(message: pb.GenerateRequest, **outer: Any) -> Request:
+    """`outer` has the fields of a message that holds this one."""
     # The options inside the proto's Chat and Constraint are fields of Request itself.
     given = _set_fields(message) | _set_fields(message.chat) | _set_fields(message.constraint)
     read: dict[str, Any] = {}
@@ -133,7 +142,7 @@ def _request(message: pb.GenerateRequest, texts: tuple[str, ...] = ()) -> Reques
         read["examples"] = PackedExamples.of(message)
     if not message.sampling.ListFields():
         given.pop("sampling", None)
-    return validated(Request(**read_fields(Request, given), **read, texts=texts))
+    return validated(Request(**read_fields(Request, given), **read, **outer))
 
 
 def _constraint(message: pb.Constraint) -> Any:

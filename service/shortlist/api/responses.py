@@ -12,13 +12,23 @@ from typing import Any, TypeVar
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message as Proto
 
-from shortlist.types.response import Candidate, Delta, Event, Partial, Result, Started, Token
+from shortlist.types.response import (
+    Candidate,
+    Delta,
+    Event,
+    Partial,
+    Progress,
+    Result,
+    Started,
+    Token,
+)
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Proto = TypeVar("_Proto", bound=Proto)
 
 
-def write_event(event: Event) -> pb.StreamGenerateResponse:
+def write_event(event: Event) -> pb.StreamGenerateResponse | None:
+    """Returns None for a kind of event that the stream does not carry."""
     match event:
         case Delta():
             return pb.StreamGenerateResponse(delta=write(pb.Delta, event))
@@ -30,6 +40,16 @@ def write_event(event: Event) -> pb.StreamGenerateResponse:
             return pb.StreamGenerateResponse(finished=write(pb.Candidate, event))
         case Result():
             return pb.StreamGenerateResponse(result=write_result(event))
+    return None
+
+
+def write_extraction_event(event: Event) -> pb.ExtractResponse | None:
+    match event:
+        case Progress():
+            return pb.ExtractResponse(progress=write(pb.Progress, event))
+        case Result():
+            return pb.ExtractResponse(result=write_result(event))
+    return None
 
 
 def write_result(result: Result) -> pb.GenerateResponse:

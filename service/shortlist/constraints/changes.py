@@ -212,7 +212,8 @@ class _Review:
             return None
         repeat, written = shorten(repeat, _SHOWN), shorten(self._spelling(leaf), _SHOWN)
         problem = f"the model was repeating {repeat}{_at(leaf)}, and uniqueItems made it {written}"
-        return Change(Harm.DOUBTFUL, problem + "; the list ends there" * (leaf is items[-1]))
+        problem += "; the list ends there" * (leaf is items[-1])
+        return Change(Harm.DOUBTFUL, problem, is_filler=True)
 
     def _to_number(self, split: _Split) -> Change | None:
         leaf, _, begun, wanted, rest, is_copied = split

@@ -63,6 +63,7 @@ class Lease(Claim):
     cache_key: str
     prompt: NDArray[np.int32]
     prefixes: Sequence[int]
+    worth_keeping: int | None
     keeps_sequences: bool
     """Whether its handles stay resident even when another job has fewer."""
     resident: list[Handle] = field(default_factory=list)
@@ -385,6 +386,8 @@ class KvCache:
         last = len(lease.prompt) - 1
         if not self._caching or match.length >= last:
             return []
+        if (length := lease.worth_keeping) is not None:
+            return [length] if match.length + _WORTH_A_CHECKPOINT <= length <= last else []
         if self._model.can_trim:
             return [last + 1]
         lengths = [match.length]

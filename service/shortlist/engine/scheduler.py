@@ -76,14 +76,15 @@ class Scheduler:
         return admitted or is_busy or self.preemptions > preemptions
 
     def _lease_for(self, job: Job) -> Lease:
-        task, number = job.task, next(self._submissions)
+        task = job.task
         return Lease(
-            rank=(task.priority, number),
-            call=task.priority[:1] or number,
+            rank=(task.priority, next(self._submissions)),
+            call=task.call,
             max_cells=job.max_cells,
             cache_key=task.cache_key,
             prompt=np.array(task.prompt.tokens, np.int32),
             prefixes=task.prompt.prefixes,
+            worth_keeping=task.prompt.worth_keeping,
             keeps_sequences=task.prunes,  # Evaluating tokens twice could cost more than it prunes.
         )
 

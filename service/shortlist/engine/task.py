@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -22,6 +22,8 @@ class Prompt:
     """Holds the prompt's last token, which `tokens` then lacks. Never used with `Think`."""
     prefixes: Sequence[int] = ()
     """The lengths at which other prompts are likely to diverge from this one."""
+    worth_keeping: int | None = None
+    """If no later prompt will share more than a prefix: its length. Only that much is cached."""
 
     @property
     def length(self) -> int:
@@ -192,10 +194,9 @@ class Task:
     cache_key: str = ""
     """Only tasks with equal keys share cached prompts."""
     priority: tuple[int, ...] = ()
-    """Lower goes first, and may preempt higher. Ties go in order of submission.
-
-    Tasks whose priorities start with the same number belong to one call.
-    """
+    """Lower goes first, and may preempt higher. Ties go in order of submission."""
+    call: Hashable = field(default_factory=object, compare=False)
+    """Equal for the tasks of one call, which share a place among the running calls."""
     stream: bool = False
     top_logprobs: int = 0
 

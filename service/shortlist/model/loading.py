@@ -35,7 +35,7 @@ _SERVER_BYTES = 500_000_000
 
 _LIBRARIES_THAT_SHAPE_OUTPUT = (
     "shortlist llama-cpp-python llguidance formatron kbnf numpy regex jinja2 jsonschema-rs "
-    "cel-expr-python"
+    "cel-expr-python semantic-text-splitter"
 )
 
 

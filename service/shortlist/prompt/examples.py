@@ -25,7 +25,7 @@ class ExampleIndex:
     """Nearness is the cosine between sets of words and word pairs, each weighted by its rarity."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
-        self._examples = tuple((example.input, _output(example)) for example in examples)
+        self.examples = tuple((example.input, _output(example)) for example in examples)
         each = [_terms(example.input) for example in examples]
         owners = np.repeat(np.arange(len(each)), [len(terms) for terms in each])
         self._postings = postings = Postings(np.concatenate(each), owners)
@@ -38,12 +38,12 @@ class ExampleIndex:
         """Each example's cosine with the message, times a factor that is the same for all."""
         _, entries = self._postings.find(_terms(message))
         owners = self._postings.owners[entries]
-        return np.bincount(owners, self._weights[entries], len(self._examples)).astype(float)
+        return np.bincount(owners, self._weights[entries], len(self.examples)).astype(float)
 
     def nearest(self, message: str, count: int) -> Examples:
         """The nearest examples, with the very nearest last. In a tie, the earlier one is nearer."""
         order = np.argsort(-self.nearness(message), kind="stable")[:count]
-        return tuple(self._examples[place] for place in reversed(order))
+        return tuple(self.examples[place] for place in reversed(order))
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,10 @@ class PromptFitter:
         self._in_calls = {t: s.encode() for s, t in vocabulary.controls.items() if s in calls}
         opener, closer = map(vocabulary.byte_tokens.get, b"[]")
         self._brackets = None if opener is None or closer is None else (opener, closer)
-        self._limit = f"the context holds {context_tokens}, answer included"
+        self._limit = (
+            f"the context holds {context_tokens}, answer included. Start the server with a larger "
+            "--context, or read a long document in pieces with Extract (`shortlist extract`)"
+        )
 
     def fit(
         self, request: Request, tools: ToolCalls | None, description: str, examples: Examples
@@ -70,7 +73,12 @@ class PromptFitter:
 
         def build(description: str, examples: Examples) -> FittedPrompt:
             built = self._build(_with_examples(request, examples), tools, description, variables)
-            return replace(built, examples=len(examples), warnings=warnings)
+            prompt = built.prompt
+            if request.is_piece:  # Pieces share all before the piece, or before their own examples.
+                has_own = 0 < len(examples) < len(request.examples)
+                shared = (min if has_own else max)(prompt.prefixes, default=0)
+                prompt = replace(prompt, worth_keeping=shared)
+            return replace(built, prompt=prompt, examples=len(examples), warnings=warnings)
 
         def if_roomy(description: str, examples: Examples) -> FittedPrompt | None:
             with suppress(InvalidRequest):
@@ -179,9 +187,10 @@ class PromptFitter:
         prompt = Prompt(tokens, healing, prefixes=[*questions[:1], *questions[-1:]])
         think = self._think(request, tools)
         room = self._context - prompt.length - (think.extra if think else 0)
-        if not prompt.length or room < 1 + bool(think):
-            refusal = ContextExceeded if prompt.length else InvalidRequest
-            raise refusal(field, f"has {prompt.length} tokens; {self._limit}")
+        if not prompt.length:
+            raise InvalidRequest(field, "has 0 tokens")
+        if room < 1 + bool(think):
+            raise ContextExceeded(field, f"has {prompt.length} tokens; {self._limit}")
         if think:
             for_answer = min(_caps(request)[1], USUAL_ANSWER_TOKENS, room - room // 2)
             think = replace(think, max_tokens=min(think.max_tokens, room - for_answer))

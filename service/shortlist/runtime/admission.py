@@ -33,14 +33,26 @@ _SMALL_BYTES = 16 << 10
 """However it is made up, a request of this size takes only a few milliseconds to parse."""
 
 
+class Queue:
+    """The calls that hold a place, and the order in which their work gets room in the engine."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self._tickets = count()
+
+    def ticket(self) -> int:
+        """A lower ticket goes first."""
+        return next(self._tickets)
+
+
 @dataclass(frozen=True)
 class Call:
     """A call whose request has arrived, and which holds a place in the queue."""
 
     model: ServedModel
     record: Record
+    queue: Queue
     ticket: int
-    """Its number in order of arrival."""
     data: bytes
 
     async def read(
@@ -101,8 +113,7 @@ class Admission:
         self._model: ServedModel | None = None
         self._why_closed = "the server is loading its model"
         self._uploads = Uploads(_FEWEST_UPLOADS)
-        self._admitted = 0
-        self._tickets = count()
+        self._queue = Queue()
         self._empty = asyncio.Event()
         self._empty.set()
 
@@ -158,12 +169,12 @@ class Admission:
         data = await self._uploads.receive(record.tenant, receive)
         model = self._ready()
         capacity = model.info.capacity
-        if self._admitted >= capacity.places:
+        if self._queue.calls >= capacity.places:
             limit = f"{capacity.max_running} running and {capacity.max_queued} queued"
             raise Overloaded(f"the server is at its limit of {limit}; try again later")
         self._count(+1)
         try:
-            yield Call(model, record, next(self._tickets), data)
+            yield Call(model, record, self._queue, self._queue.ticket(), data)
         finally:
             self._count(-1)
 
@@ -173,6 +184,6 @@ class Admission:
         return self._model
 
     def _count(self, change: int) -> None:
-        self._admitted += change
-        self._metrics.admitted.set(self._admitted)
-        (self._empty.clear if self._admitted else self._empty.set)()
+        self._queue.calls += change
+        self._metrics.admitted.set(self._queue.calls)
+        (self._empty.clear if self._queue.calls else self._empty.set)()

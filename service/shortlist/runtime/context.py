@@ -33,9 +33,10 @@ from shortlist.engine.task import (
 from shortlist.errors import as_refusal
 from shortlist.prompt.choosing import Wording
 from shortlist.request import Request, Sampling
+from shortlist.runtime.admission import Call
 from shortlist.runtime.caches import Leanings
-from shortlist.runtime.model import Prepared, ServedModel
-from shortlist.sandbox.masks import RemoteMatcher
+from shortlist.runtime.model import Prepared
+from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Delta, Event, Timing, Usage
 
@@ -112,18 +113,11 @@ class RunningJob:
 
 class CallContext:
     def __init__(
-        self,
-        model: ServedModel,
-        tenant: str,
-        ticket: int,
-        deadline: float | None,
-        emit: Callable[..., None],
-        *,
-        streams: bool,
+        self, call: Call, deadline: float | None, emit: Callable[..., None], *, streams: bool
     ) -> None:
-        """A lower `ticket` goes first in the engine. `deadline` is by `time.perf_counter`."""
-        self.model = model
-        self.sandbox = model.sandbox.verdicts(tenant)
+        """`deadline` is by `time.perf_counter`."""
+        self.model = call.model
+        self.sandbox = call.model.sandbox.verdicts(call.record.tenant)
         """Runs the call's verdicts and expressions in a worker process."""
         self.streams = streams
         self.usage = Usage()
@@ -133,10 +127,29 @@ class CallContext:
         """Whether the deadline cut any job short."""
         self.lost_candidates = False
         """Whether the deadline cut off candidates, and not just their scoring."""
-        self._tenant = tenant
-        self._ticket = ticket
+        self._call = call
+        self._tenant = call.record.tenant
         self._deadline = deadline
         self._emit = emit
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the server has no other call."""
+        return self._call.queue.calls == 1
+
+    @property
+    def is_past_deadline(self) -> bool:
+        return self._deadline is not None and time.perf_counter() >= self._deadline
+
+    def part(self) -> "CallContext":
+        """A context for one part of a long call, with its own usage, and with no events.
+
+        It shares the call's place, but queues for room behind the calls that have come since.
+        """
+        call = replace(self._call, ticket=self._call.queue.ticket())
+        part = CallContext(call, self._deadline, lambda *events: None, streams=False)
+        part.sandbox = self.sandbox
+        return part
 
     def emit(self, *events: Event) -> None:
         """Sends events to the caller, and never waits for it to read them."""
@@ -164,10 +177,9 @@ class CallContext:
         if isinstance(phase, Sample) and not seeds:
             seeds, sampling = (0,), Sampling(temperature=0)
         if compiled:
-            worker = compiled.worker
-            masked = replace(
-                phase.format, matcher=RemoteMatcher(worker), has_untried_masks=not worker.has_served
-            )
+            is_untried = not compiled.worker.has_served
+            matcher = await self._matcher(compiled, prepared)
+            masked = replace(phase.format, matcher=matcher, has_untried_masks=is_untried)
             phase = replace(phase, format=masked)
         task = replace(
             self._task(fitted.prompt, _PROPOSING),
@@ -252,6 +264,15 @@ class CallContext:
         self.ran_out_of_time = True
         return ()
 
+    async def _matcher(self, compiled: Compiled, prepared: Prepared) -> RemoteMatcher:
+        """The pieces of a document share a mask worker, which is told what each may quote."""
+        request, constraint = prepared.request, prepared.constraint
+        if not (request.is_piece and constraint and constraint.quotes_source):
+            return RemoteMatcher(compiled.worker)
+        start = partial(RemoteMatcher.quoting, compiled.worker, request.source_text)
+        with as_refusal(constraint.field, "compiling it for a piece"):
+            return await self.model.on_thread(start, is_slow=compiled.is_slow)
+
     async def _run(self, task: Task, deadline: float | None) -> tuple[list[FinishedBranch], Done]:
         """Runs a job whose branches need no verdict, because their tokens were given."""
         branches: list[FinishedBranch] = []
@@ -267,9 +288,13 @@ class CallContext:
         return branches, job.done
 
     def _task(self, prompt: Prompt, urgency: int) -> Task:
-        priority = (self._ticket, urgency)
         return Task(
-            prompt, (), self.model.context_tokens, cache_key=self._tenant, priority=priority
+            prompt,
+            phases=(),
+            max_length=self.model.context_tokens,
+            cache_key=self._tenant,
+            priority=(self._call.ticket, urgency),
+            call=self._call.record.id,
         )
 
 

@@ -126,7 +126,8 @@ class ServedModel:
     ) -> Prepared:
         constraint, compiled, outline = tools or request.constraint, None, Outline()
         if constraint and needs_mask:
-            source = request.source_text if constraint.quotes_source else ""
+            is_source_known = constraint.quotes_source and not request.is_piece
+            source = request.source_text if is_source_known else None
             compiled = await self.constraints.get(tenant, constraint, source)
             outline = compiled.outline
         elif constraint:
@@ -137,7 +138,11 @@ class ServedModel:
             indexing = IndexExamples(constraint, request.examples, bool(request.selection.ranker))
             indexed = await self._indexes.get(tenant, indexing)
             shots = DEFAULT_SHOTS if request.shots is None else request.shots
-            nearest = await asyncio.to_thread(indexed.index.nearest, request.question.text, shots)
+            if request.is_piece and len(request.examples) <= shots:
+                nearest = indexed.index.examples  # In one order, so that the pieces share them.
+            else:
+                question = request.question.text
+                nearest = await asyncio.to_thread(indexed.index.nearest, question, shots)
 
         def build() -> tuple[FittedPrompt, AnswerFormat]:
             prompts = self._prompts_for(request)

@@ -1,5 +1,6 @@
 """The calls that read requests, verify texts and evaluate CEL. Each `run` happens in a worker."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -8,7 +9,11 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.changes import Wish, find_changes
-from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.constraint import Constraint, Verify
+from shortlist.constraints.kinds import JsonSchema
+from shortlist.constraints.schema.document import Document
+from shortlist.constraints.schema.pieces import PiecePlan, plan_pieces
+from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Change, Harm, Verdict
 from shortlist.types.constraint import Part
@@ -18,7 +23,18 @@ if TYPE_CHECKING:
 
 _Outcome_co = TypeVar("_Outcome_co", covariant=True)
 
-_verifier = lru_cache(16)(Constraint.verifier)
+
+@lru_cache(16)
+def _for_any_source(constraint: Constraint) -> tuple[Source, Verify]:
+    return (source := Source(None)), constraint.verifier(source)
+
+
+def _verifier(constraint: Constraint, text: str) -> Verify:
+    """It serves only until the next call with the same constraint."""
+    source, verify = _for_any_source(constraint)
+    if not (source.is_known and source.text == text):
+        source.become(text)
+    return verify
 
 
 @lru_cache(256)
@@ -68,7 +84,7 @@ class VerifyText:
     """Gives the verdict on a finished text, with any values that the mask changed."""
 
     constraint: Constraint
-    source: str | None
+    source: str
     text: str
     wishes: tuple[Wish, ...] = ()
 
@@ -91,6 +107,35 @@ class VerifyText:
             return _verifier(self.constraint.unbounded, self.source)(text)
         except InvalidRequest as error:  # What looked like a bound was something else.
             return error.problem
+
+
+@dataclass(frozen=True)
+class PlanPieces:
+    """Raises InvalidRequest if the schema is not sound."""
+
+    schema: str
+
+    @property
+    def warm_up(self) -> "PlanPieces":
+        return PlanPieces(JsonSchema.example_text)
+
+    def run(self, libraries: Libraries) -> PiecePlan:
+        return plan_pieces(self.schema)
+
+
+@dataclass(frozen=True)
+class VerifyMerged:
+    """Why a merged answer breaks its schema, if it does. Each piece has checked its quotations."""
+
+    schema: str
+    text: str
+
+    @property
+    def warm_up(self) -> PlanPieces:
+        return PlanPieces(JsonSchema.example_text)
+
+    def run(self, libraries: Libraries) -> str:
+        return Document(self.schema, Source(None)).first_error(json.loads(self.text))
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from weakref import WeakSet
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Constraint, Mask
 from shortlist.errors import LimitExceeded, MaskError
-from shortlist.limits import MASK_SECONDS
+from shortlist.limits import DRAW_SECONDS, MASK_SECONDS
 from shortlist.sandbox.processes import Worker, WorkerLost
 from shortlist.types.constraint import Matcher, Outline
 
@@ -31,6 +31,8 @@ START = 0
 
 _matchers: dict[int, Matcher] = {}
 """In a mask worker, its matchers by number."""
+_constraints: list[Constraint] = []
+"""In a mask worker, what it has compiled. The last is its own, and any before are warm-ups."""
 _MOST_GROWTH_BYTES = 32 << 20
 _REMEMBERED_STEPS = 128
 # A worker takes the tokens of remembered steps later, all at once and within one step's time limit.
@@ -73,6 +75,7 @@ class Compile:
                 matcher.advance(token)
             matcher.allowed()
         _matchers[START] = mask.start
+        _constraints.append(self.constraint)
         return mask.checked_afterwards, mask.outline
 
 
@@ -102,6 +105,8 @@ class Step(NamedTuple):
     """Whether the origin itself moves, and not a copy of it."""
     forgotten: tuple[int, ...] = ()
     """The numbers of matchers that nothing refers to any more."""
+    source: str | None = None
+    """If set, the origin is not `START`, but the start of the mask for this source."""
     cpu: int | None = None
     """The engine thread's CPU, free while it waits. Waking a worker on another is twice as slow."""
 
@@ -115,7 +120,12 @@ class Step(NamedTuple):
                 os.sched_setaffinity(0, {self.cpu})
         for number in self.forgotten:
             _matchers.pop(number, None)  # It may be renumbered, or from a lost worker.
-        matcher = _matchers.pop(self.origin) if self.takes_origin else _matchers[self.origin].copy()
+        if self.source is not None:
+            matcher = _constraints[-1].compile(libraries, self.source).start.copy()
+        elif self.takes_origin:
+            matcher = _matchers.pop(self.origin)
+        else:
+            matcher = _matchers[self.origin].copy()
         _matchers[self.number] = matcher
         for token in self.tokens:
             matcher.advance(token)
@@ -144,11 +154,13 @@ class _History(NamedTuple):
     token: int = -1
     earlier: "_History | None" = None
     digest: bytes = b""
-    """Of all the tokens."""
+    """Of the source and all the tokens."""
+    source: str | None = None
+    """What may be quoted, if the mask was compiled without knowing that."""
 
     def then(self, token: int) -> "_History":
         digest = blake2b(self.digest + token.to_bytes(4), digest_size=16).digest()
-        return _History(self.length + 1, token, self, digest)
+        return _History(self.length + 1, token, self, digest, self.source)
 
     def since(self, start: int) -> tuple[int, ...]:
         tokens, link = [], self
@@ -209,7 +221,8 @@ class MaskWorker:
         key = history.digest, past_forced
         behind = history.length - (origin.length if origin else 0)
         with self._lock:
-            if behind <= _MOST_TOKENS_BEHIND and key in self._results:
+            is_opening = origin is None and history.source is not None
+            if behind <= _MOST_TOKENS_BEHIND and key in self._results and not is_opening:
                 self._results.move_to_end(key)
                 return origin, self._results[key]
             started = time.perf_counter()
@@ -238,7 +251,8 @@ class MaskWorker:
         self._recover(origin, history)
         position = _Position(next(self._numbers), history.length, self._worker, self._forgotten)
         if origin is None:
-            call = Step(START, position.number, history.since(0), past_forced)
+            tokens = history.since(0)
+            call = Step(START, position.number, tokens, past_forced, source=history.source)
         else:
             rest, is_unshared = history.since(origin.length), len(origin.holders) == 1
             call = Step(origin.number, position.number, rest, past_forced, takes_origin=is_unshared)
@@ -252,7 +266,8 @@ class MaskWorker:
             if self._worker.is_closed:
                 self._worker = self._replacement()
             if origin and origin.worker is not self._worker:
-                self._ask(Step(START, origin.number, history.since(0)[: origin.length]))
+                tokens = history.since(0)[: origin.length]
+                self._ask(Step(START, origin.number, tokens, source=history.source))
                 origin.worker = self._worker
         except LimitExceeded:
             raise WorkerLost from None
@@ -260,7 +275,7 @@ class MaskWorker:
     def _ask(self, call: Step) -> StepResult:
         forgotten = tuple(self._forgotten.popleft() for _ in range(len(self._forgotten)))
         call = call._replace(forgotten=forgotten, cpu=_current_cpu())
-        return self._worker.run(call, MASK_SECONDS)
+        return self._worker.run(call, MASK_SECONDS if call.source is None else DRAW_SECONDS)
 
 
 class RemoteMatcher:
@@ -276,6 +291,17 @@ class RemoteMatcher:
         self._result: StepResult | None = None
         self._result_at = 0
         """The length of the history, with the forced tokens, after which the result holds."""
+
+    @classmethod
+    def quoting(cls, worker: MaskWorker, source: str) -> Self:
+        """The start for one source, of a mask that was compiled for any. It waits for the worker.
+
+        That only indexes the source. The worker has kept the parsed schema and its grammar.
+        """
+        matcher = cls(worker)
+        matcher._history = _History(digest=blake2b(source.encode()).digest(), source=source)
+        matcher._step(past_forced=False)
+        return matcher
 
     def allowed(self) -> bytes:
         assert not self._is_behind

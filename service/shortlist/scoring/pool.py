@@ -93,7 +93,7 @@ def trigrams(text: str) -> frozenset[str]:
     return frozenset(spaced[at : at + 3] for at in range(max(1, len(spaced) - 2)))
 
 
-def dice(a: Set[str], b: Set[str]) -> float:
+def dice(a: Set[Hashable], b: Set[Hashable]) -> float:
     return 2 * len(a & b) / (len(a) + len(b))
 
 

@@ -89,6 +89,11 @@ class Selector:
             votes_on_calling=bool(request.tools) and not is_named and method.name == "perplexity",
         )
 
+    @property
+    def is_chosen(self) -> bool:
+        """Whether the caller named the method, or set an option that implies it."""
+        return self._request.selection.method is not None or self.method.has_option
+
     async def prepare(self, call: CallContext, prepared: Prepared) -> None:
         """Prepares the checks, the method, the reported scorers, and all that they read."""
         request, scorers = self._request, self._scorers.values()

@@ -141,6 +141,10 @@ class Contest:
         candidates = [self._for_caller(each) for _, each in sorted(self._candidates.items())]
         return self._result(candidates, selected)
 
+    def ranked(self, result: Result) -> list[ValidCandidate]:
+        """The candidates in the result's ranking, each with its answer."""
+        return [replace(self._pool[at], candidate=result.candidates[at]) for at in result.ranking]
+
     def _on_deltas(self, *deltas: Delta) -> None:
         if self._first:
             deltas = tuple(replace(each, index=self._first + each.index) for each in deltas)

@@ -13,7 +13,7 @@ from shortlist.runtime.admission import Call
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.partials import Partials
 from shortlist.scoring.select import Selector
-from shortlist.strategies import best_of_n, echo, exhaustive, likeliest, rank
+from shortlist.strategies import best_of_n, echo, exhaustive, extract, likeliest, rank
 from shortlist.strategies.classify import worded
 from shortlist.types.response import Delta, Event, RenderedPrompt, Result
 
@@ -30,7 +30,7 @@ class Strategy(Protocol):
         """Emits `Started` and the candidates' events on the way. Raises InvalidRequest."""
 
 
-STRATEGIES: list[Strategy] = [echo, rank, exhaustive, likeliest, best_of_n]
+STRATEGIES: list[Strategy] = [extract, echo, rank, exhaustive, likeliest, best_of_n]
 """The first that applies to a request runs it."""
 
 
@@ -38,9 +38,7 @@ async def events_of(call: Call, request: Request, *, stream: bool = True) -> Asy
     """The events of a validated request, of which the last is its Result. Closing cancels it."""
     record, outbox, request = call.record, Outbox(), call.model.dated(request)
     deadline = request.time_budget and record.arrival + request.time_budget
-    context = CallContext(
-        call.model, record.tenant, call.ticket, deadline, outbox.put, streams=stream
-    )
+    context = CallContext(call, deadline, outbox.put, streams=stream)
     strategy = next(each for each in STRATEGIES if each.applies(request))
     partials = _partials(request) if stream and request.partials else None
 

@@ -43,6 +43,8 @@ class Change(NamedTuple):
     message: str
     path: str = ""
     """The value that was changed."""
+    is_filler: bool = False
+    """Whether the value only stands in for a repeat that the mask forbade."""
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,12 @@ def perplexity(logprob: float, tokens: int) -> float:
     return math.exp(min(-logprob / max(1, tokens), _LARGEST_EXPONENT))
 
 
+@dataclass(frozen=True, slots=True)
+class Reading:
+    piece: int
+    share: float
+
+
 @dataclass(frozen=True)
 class Field:
     path: str
@@ -67,6 +73,7 @@ class Field:
     confidence: float
     spans: tuple[Span, ...] = ()
     probability: float | None = None
+    readings: tuple[Reading, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -171,6 +178,19 @@ class Partial:
 
 
 @dataclass(frozen=True)
+class Progress:
+    done: int
+    pieces: int
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    span: Span
+    valid: int = 0
+    failure: str = ""
+
+
+@dataclass(frozen=True)
 class Result:
     candidates: tuple[Candidate, ...]
     ranking: tuple[int, ...]
@@ -184,6 +204,7 @@ class Result:
     partial: bool = False
     probabilities: Mapping[str, float] = field(default_factory=dict, hash=False)
     date: str = ""
+    pieces: tuple[Piece, ...] = ()
     prompt: tuple[Token, ...] = ()
     """The prompt's tokens, for `Request.echo`. Nothing predicts the first, so its logprob is 0."""
 
@@ -196,7 +217,7 @@ def total_usage(results: Iterable[Result]) -> Usage:
     return sum((result.usage for result in results), Usage())
 
 
-Event = Started | Delta | Partial | Candidate | Result
+Event = Started | Delta | Partial | Candidate | Progress | Result
 
 
 def is_large(event: Event) -> bool:

@@ -395,6 +395,182 @@ class RankRequest(_message.Message):
 Global___RankRequest: _TypeAlias = RankRequest  # noqa: Y015
 
 @_typing.final
+class ExtractRequest(_message.Message):
+    """A document, which may be far longer than the context, and what to find in it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    DOCUMENT_FIELD_NUMBER: _builtins.int
+    PIECE_TOKENS_FIELD_NUMBER: _builtins.int
+    OVERLAP_TOKENS_FIELD_NUMBER: _builtins.int
+    document: _builtins.str
+    """The text, which is required, of at most Limits.max_document_bytes."""
+    piece_tokens: _builtins.int
+    """The most tokens in a piece, at least 16. The default is Defaults.piece_tokens, or fewer if the
+    context is too small for that.
+    """
+    overlap_tokens: _builtins.int
+    """The most tokens that a piece repeats from the one before, from 0 to half of `piece_tokens`.
+    The default is a quarter of `piece_tokens`.
+    """
+    @_builtins.property
+    def request(self) -> Global___GenerateRequest:
+        """The options, which must have a JSON Schema. Each piece of the document is put to the model as
+        the last user message of `chat`, which is optional here. If the chat already ends with a user's
+        message, that one joins the system message.
+
+        `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece, and the default
+        `n` is Defaults.piece_n. The schema and `checks` apply to the merged answer, and a check
+        cannot read `scores`. These are refused: `text`, `source`, `token_logprobs`, `partials`,
+        `continue_final_message`, `top`, `distinct`, `max_similarity`, `answer_path`, `prune`, `fill`.
+        """
+
+    def __init__(
+        self,
+        *,
+        request: Global___GenerateRequest | None = ...,
+        document: _builtins.str = ...,
+        piece_tokens: _builtins.int | None = ...,
+        overlap_tokens: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_overlap_tokens", b"_overlap_tokens", "_piece_tokens", b"_piece_tokens", "overlap_tokens", b"overlap_tokens", "piece_tokens", b"piece_tokens", "request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_overlap_tokens", b"_overlap_tokens", "_piece_tokens", b"_piece_tokens", "document", b"document", "overlap_tokens", b"overlap_tokens", "piece_tokens", b"piece_tokens", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__overlap_tokens: _TypeAlias = _typing.Literal["overlap_tokens"]  # noqa: Y015
+    _WhichOneofArgType__overlap_tokens: _TypeAlias = _typing.Literal["_overlap_tokens", b"_overlap_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__piece_tokens: _TypeAlias = _typing.Literal["piece_tokens"]  # noqa: Y015
+    _WhichOneofArgType__piece_tokens: _TypeAlias = _typing.Literal["_piece_tokens", b"_piece_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__overlap_tokens) -> _WhichOneofReturnType__overlap_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__piece_tokens) -> _WhichOneofReturnType__piece_tokens | None: ...
+
+Global___ExtractRequest: _TypeAlias = ExtractRequest  # noqa: Y015
+
+@_typing.final
+class ExtractResponse(_message.Message):
+    """One event of an extraction. `progress` comes first, and after each piece. `result` comes last."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> Global___Progress:
+        """The document was cut, or one more piece was read."""
+
+    @_builtins.property
+    def result(self) -> Global___GenerateResponse:
+        """Its only candidate is the merged answer, which is also `best` if it is valid. That candidate
+        has the request's seed, its `fields` even if it is invalid, and of the scores only
+        `confidence`.
+        """
+
+    def __init__(
+        self,
+        *,
+        progress: Global___Progress | None = ...,
+        result: Global___GenerateResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
+
+Global___ExtractResponse: _TypeAlias = ExtractResponse  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    """How far an extraction has come."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DONE_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
+    done: _builtins.int
+    """The number of pieces that have been read."""
+    pieces: _builtins.int
+    """The number of pieces in the document."""
+    def __init__(
+        self,
+        *,
+        done: _builtins.int = ...,
+        pieces: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "pieces", b"pieces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class Piece(_message.Message):
+    """A stretch of a document that the model read at once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPAN_FIELD_NUMBER: _builtins.int
+    VALID_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    valid: _builtins.int
+    """How many of its candidates were valid."""
+    failure: _builtins.str
+    """Why none of them was, in which case the answer lacks this piece and has a warning."""
+    @_builtins.property
+    def span(self) -> Global___Span:
+        """Where the piece stands in the document."""
+
+    def __init__(
+        self,
+        *,
+        span: Global___Span | None = ...,
+        valid: _builtins.int = ...,
+        failure: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["span", b"span"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "span", b"span", "valid", b"valid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015
+
+@_typing.final
+class Reading(_message.Message):
+    """One piece in which a value was read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIECE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
+    piece: _builtins.int
+    """The piece's position in GenerateResponse.pieces."""
+    share: _builtins.float
+    """The share of that piece's valid candidates that gave the value, above 0 and at most 1. Within
+    an item of a list, it is the share that gave the item.
+    """
+    def __init__(
+        self,
+        *,
+        piece: _builtins.int = ...,
+        share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reading: _TypeAlias = Reading  # noqa: Y015
+
+@_typing.final
 class Example(_message.Message):
     """A user's message with its right answer."""
 
@@ -1290,6 +1466,7 @@ class GenerateResponse(_message.Message):
     PARTIAL_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     DATE_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
     A plain call has one only if samples were added.
@@ -1343,6 +1520,10 @@ class GenerateResponse(_message.Message):
         candidate is valid, under `fill` and `prune`, and if `partial` is true.
         """
 
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedCompositeFieldContainer[Global___Piece]:
+        """From Extract, the pieces of the document, in order."""
+
     def __init__(
         self,
         *,
@@ -1359,10 +1540,11 @@ class GenerateResponse(_message.Message):
         partial: _builtins.bool = ...,
         probabilities: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         date: _builtins.str = ...,
+        pieces: _abc.Iterable[Global___Piece] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "date", b"date", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "date", b"date", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "pieces", b"pieces", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1623,11 +1805,12 @@ class Field(_message.Message):
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     SPANS_FIELD_NUMBER: _builtins.int
     PROBABILITY_FIELD_NUMBER: _builtins.int
+    READINGS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """A JSON pointer, or a slot's name."""
     agreement: _builtins.float
     """The share of valid candidates with this value in this field, from 0 to 1. It is absent whenever
-    Scores.agreement is.
+    Scores.agreement is. From Extract, it is the highest share in `readings`.
     """
     logprob: _builtins.float
     """The sum of the logprobs of the tokens that spell the value."""
@@ -1639,7 +1822,15 @@ class Field(_message.Message):
     """The calibrated probability that this value is right, from 0 to 1. It is set only with a ranker."""
     @_builtins.property
     def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
-        """For a verbatim value, each place in the source that it matches, up to the first 1,000."""
+        """For a verbatim value, each place in the source that it matches, up to the first 1,000.
+
+        From Extract, all the places in the document that the value matches within the pieces of
+        `readings`. Other strings and numbers have them too, unless the schema lists the value.
+        """
+
+    @_builtins.property
+    def readings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reading]:
+        """From Extract, the pieces in which the value was read, in order."""
 
     def __init__(
         self,
@@ -1650,10 +1841,11 @@ class Field(_message.Message):
         confidence: _builtins.float = ...,
         spans: _abc.Iterable[Global___Span] | None = ...,
         probability: _builtins.float | None = ...,
+        readings: _abc.Iterable[Global___Reading] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "agreement", b"agreement", "probability", b"probability"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path", "probability", b"probability", "spans", b"spans"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_probability", b"_probability", "agreement", b"agreement", "confidence", b"confidence", "logprob", b"logprob", "path", b"path", "probability", b"probability", "readings", b"readings", "spans", b"spans"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
@@ -2254,6 +2446,7 @@ class Limits(_message.Message):
     MAX_QUESTION_BYTES_FIELD_NUMBER: _builtins.int
     MAX_JUDGE_NAME_BYTES_FIELD_NUMBER: _builtins.int
     MAX_TOOLS_FIELD_NUMBER: _builtins.int
+    MAX_DOCUMENT_BYTES_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """The most tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -2302,6 +2495,8 @@ class Limits(_message.Message):
     """The most bytes in a judge's name."""
     max_tools: _builtins.int
     """The most tools in a request, or calls in a message."""
+    max_document_bytes: _builtins.int
+    """The most bytes in a document for Extract."""
     def __init__(
         self,
         *,
@@ -2329,10 +2524,11 @@ class Limits(_message.Message):
         max_question_bytes: _builtins.int = ...,
         max_judge_name_bytes: _builtins.int = ...,
         max_tools: _builtins.int = ...,
+        max_document_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_document_bytes", b"max_document_bytes", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2374,6 +2570,8 @@ class Defaults(_message.Message):
     TOP_P_FIELD_NUMBER: _builtins.int
     MIN_P_FIELD_NUMBER: _builtins.int
     REPEAT_PENALTY_FIELD_NUMBER: _builtins.int
+    PIECE_N_FIELD_NUMBER: _builtins.int
+    PIECE_TOKENS_FIELD_NUMBER: _builtins.int
     n: _builtins.int
     """The number of candidates."""
     max_tokens: _builtins.int
@@ -2394,6 +2592,10 @@ class Defaults(_message.Message):
     """Sampling.min_p: the model's own, or else 0."""
     repeat_penalty: _builtins.float
     """Sampling.repeat_penalty for free text: the model's own, or else 1."""
+    piece_n: _builtins.int
+    """The number of candidates for each piece of a document."""
+    piece_tokens: _builtins.int
+    """The most tokens in a piece of a document."""
     @_builtins.property
     def methods(self) -> _containers.ScalarMap[_builtins.str, Global___SelectionMethod.ValueType]:
         """The method that ranks samples for each kind of constraint, by the name of its field in
@@ -2413,10 +2615,12 @@ class Defaults(_message.Message):
         top_p: _builtins.float = ...,
         min_p: _builtins.float = ...,
         repeat_penalty: _builtins.float = ...,
+        piece_n: _builtins.int = ...,
+        piece_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "methods", b"methods", "min_p", b"min_p", "n", b"n", "reasoning_max_tokens", b"reasoning_max_tokens", "repeat_penalty", b"repeat_penalty", "shots", b"shots", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_tokens", b"max_tokens", "methods", b"methods", "min_p", b"min_p", "n", b"n", "piece_n", b"piece_n", "piece_tokens", b"piece_tokens", "reasoning_max_tokens", b"reasoning_max_tokens", "repeat_penalty", b"repeat_penalty", "shots", b"shots", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

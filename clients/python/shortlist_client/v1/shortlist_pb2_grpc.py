@@ -60,6 +60,11 @@ class ShortlistServiceStub:
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.RankRequest.SerializeToString,
                 response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateResponse.FromString,
                 _registered_method=True)
+        self.Extract = channel.unary_stream(
+                '/shortlist.v1.ShortlistService/Extract',
+                request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.ExtractRequest.SerializeToString,
+                response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.ExtractResponse.FromString,
+                _registered_method=True)
         self.RenderPrompt = channel.unary_unary(
                 '/shortlist.v1.ShortlistService/RenderPrompt',
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateRequest.SerializeToString,
@@ -114,6 +119,13 @@ class ShortlistServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Extract(self, request, context):
+        """Reads a document in pieces, samples candidates for each, and merges them into one answer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RenderPrompt(self, request, context):
         """Returns the prompt that the model would read for this request, without generating. If choices
         are asked in several wordings, it is one of them.
@@ -153,6 +165,11 @@ def add_ShortlistServiceServicer_to_server(servicer, server):
                     servicer.Rank,
                     request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.RankRequest.FromString,
                     response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GenerateResponse.SerializeToString,
+            ),
+            'Extract': grpc.unary_stream_rpc_method_handler(
+                    servicer.Extract,
+                    request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.ExtractRequest.FromString,
+                    response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.ExtractResponse.SerializeToString,
             ),
             'RenderPrompt': grpc.unary_unary_rpc_method_handler(
                     servicer.RenderPrompt,
@@ -262,6 +279,33 @@ class ShortlistService:
             '/shortlist.v1.ShortlistService/Rank',
             shortlist__client_dot_v1_dot_shortlist__pb2.RankRequest.SerializeToString,
             shortlist__client_dot_v1_dot_shortlist__pb2.GenerateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Extract(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/shortlist.v1.ShortlistService/Extract',
+            shortlist__client_dot_v1_dot_shortlist__pb2.ExtractRequest.SerializeToString,
+            shortlist__client_dot_v1_dot_shortlist__pb2.ExtractResponse.FromString,
             options,
             channel_credentials,
             insecure,

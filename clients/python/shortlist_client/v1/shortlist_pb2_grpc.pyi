@@ -54,6 +54,8 @@ class ShortlistServiceStub:
     """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
+    Extract: _grpc.UnaryStreamMultiCallable[_shortlist_pb2.ExtractRequest, _shortlist_pb2.ExtractResponse]
+    """Reads a document in pieces, samples candidates for each, and merges them into one answer."""
     RenderPrompt: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]
     """Returns the prompt that the model would read for this request, without generating. If choices
     are asked in several wordings, it is one of them.
@@ -89,6 +91,8 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
     buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
+    Extract: _aio.UnaryStreamMultiCallable[_shortlist_pb2.ExtractRequest, _shortlist_pb2.ExtractResponse]  # type: ignore[assignment]
+    """Reads a document in pieces, samples candidates for each, and merges them into one answer."""
     RenderPrompt: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GenerateRequest, _shortlist_pb2.RenderPromptResponse]  # type: ignore[assignment]
     """Returns the prompt that the model would read for this request, without generating. If choices
     are asked in several wordings, it is one of them.
@@ -139,6 +143,14 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         """Scores, checks and ranks answers that the caller supplies, and samples no answer of its own.
         buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
+
+    @_abc_1.abstractmethod
+    def Extract(
+        self,
+        request: _shortlist_pb2.ExtractRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_shortlist_pb2.ExtractResponse], _abc.AsyncIterator[_shortlist_pb2.ExtractResponse]]:
+        """Reads a document in pieces, samples candidates for each, and merges them into one answer."""
 
     @_abc_1.abstractmethod
     def RenderPrompt(

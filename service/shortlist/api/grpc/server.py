@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -96,25 +96,25 @@ class RpcServer:
 
 def _handlers(admission: Admission) -> grpc.GenericRpcHandler:
     """Declares every request as a stream, so that gRPC leaves it unread until we admit the call."""
-    servicer, handlers = _WritingServicer(admission), {}
+    servicer, handlers = Servicer(admission), {}
     for method in pb.DESCRIPTOR.pool.FindServiceByName(SERVICE).methods:
         admission.declare(method.name)
         kind: Any = grpc.stream_unary_rpc_method_handler
+        handler = getattr(servicer, method.name)
         if method.server_streaming:
-            kind = grpc.stream_stream_rpc_method_handler
+            kind, handler = grpc.stream_stream_rpc_method_handler, partial(_write_all, handler)
         serialize = getattr(pb, method.output_type.name).SerializeToString
-        handlers[method.name] = kind(getattr(servicer, method.name), None, serialize)
+        handlers[method.name] = kind(handler, None, serialize)
     return grpc.method_handlers_generic_handler(SERVICE, handlers)
 
 
-class _WritingServicer(Servicer):
-    async def StreamGenerate(  # type: ignore[override]
-        self, request: Incoming, grpc_context: Any
-    ) -> None:
-        """Closes a cancelled stream and its job at once. gRPC would wait for garbage collection."""
-        async with aclosing(super().StreamGenerate(request, grpc_context)) as messages:
-            async for message in messages:
-                await grpc_context.write(message)
+async def _write_all(
+    method: Callable[..., AsyncGenerator[object]], request: Incoming, context: Any
+) -> None:
+    """Closes a cancelled stream and its job at once. gRPC would wait for garbage collection."""
+    async with aclosing(method(request, context)) as messages:
+        async for message in messages:
+            await context.write(message)
 
 
 def _credentials(tls: Tls) -> grpc.ServerCredentials:

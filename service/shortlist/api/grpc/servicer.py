@@ -5,7 +5,7 @@ import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -13,16 +13,24 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from shortlist import __version__, errors, limits
-from shortlist.api.requests import read_check, read_generate, read_rank
-from shortlist.api.responses import enum_number, write, write_event, write_result
+from shortlist.api.requests import read_check, read_extract, read_generate, read_rank
+from shortlist.api.responses import (
+    enum_number,
+    write,
+    write_event,
+    write_extraction_event,
+    write_result,
+)
 from shortlist.engine.sampler import SamplerSettings
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Record
 from shortlist.scoring.select import DEFAULT_METHODS
 from shortlist.strategies.run import events_of, prompt_of, result_of
-from shortlist.types.response import ServerInfo, is_large
+from shortlist.types.response import Event, ServerInfo, is_large
 from shortlist_client.v1 import shortlist_pb2 as pb
+
+_Message = TypeVar("_Message", bound=Message)
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ShortlistService"].full_name
 REQUEST_ID = "x-request-id"
@@ -65,17 +73,18 @@ class Servicer:
     async def StreamGenerate(
         self, request: Incoming, grpc_context: Context
     ) -> AsyncGenerator[pb.StreamGenerateResponse]:
-        record = Record("StreamGenerate")
-        with _reporting(record, grpc_context), self._entering(record, grpc_context):
-            async with (
-                self._admission.admit(record, partial(_receive, request)) as call,
-                aclosing(events_of(call, await call.read(read_generate))) as events,
-            ):
-                async for event in events:
-                    if is_large(event):
-                        yield await asyncio.to_thread(write_event, event)
-                    else:
-                        yield write_event(event)
+        rpc = Record("StreamGenerate"), read_generate, write_event
+        async with aclosing(self._stream(*rpc, request, grpc_context)) as messages:
+            async for message in messages:
+                yield message
+
+    async def Extract(
+        self, request: Incoming, grpc_context: Context
+    ) -> AsyncGenerator[pb.ExtractResponse]:
+        rpc = Record("Extract"), read_extract, write_extraction_event
+        async with aclosing(self._stream(*rpc, request, grpc_context)) as messages:
+            async for message in messages:
+                yield message
 
     async def RenderPrompt(
         self, request: Incoming, grpc_context: Context
@@ -114,6 +123,27 @@ class Servicer:
                 result = await result_of(call, await call.read(read))
                 return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
         return pb.GenerateResponse()
+
+    async def _stream(
+        self,
+        record: Record,
+        read: Callable[[bytes], Request],
+        write: Callable[[Event], _Message | None],
+        request: Incoming,
+        context: Context,
+    ) -> AsyncGenerator[_Message]:
+        with _reporting(record, context), self._entering(record, context):
+            async with (
+                self._admission.admit(record, partial(_receive, request)) as call,
+                aclosing(events_of(call, await call.read(read))) as events,
+            ):
+                async for event in events:
+                    if is_large(event):
+                        message = await asyncio.to_thread(write, event)
+                    else:
+                        message = write(event)
+                    if message is not None:
+                        yield message
 
     @contextmanager
     def _entering(self, record: Record, context: Context) -> Iterator[None]:
@@ -178,6 +208,8 @@ def _write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
         reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
         methods={kind: enum_number(methods, method) for kind, method in DEFAULT_METHODS.items()},
         shots=limits.DEFAULT_SHOTS,
+        piece_n=limits.DEFAULT_PIECE_N,
+        piece_tokens=limits.DEFAULT_PIECE_TOKENS,
     )
     fields = {"limits": write(pb.Limits, info.capacity, **fixed), "defaults": defaults}
     return write(pb.GetServerInfoResponse, info, version=__version__, **fields)

@@ -124,6 +124,7 @@ class GrammarError(MaskError):
         self.place = place
 
 
+@lru_cache(1024)
 def is_satisfiable(item: str) -> bool:
     """Whether any value satisfies a `lark_schema`. Raises MaskError if it does not compile."""
     if (error := LLMatcher.validate_grammar(f"start: {item}")) and "Unsatisfiable" not in error:
@@ -155,12 +156,14 @@ class Guidance:
             slices=_SLICES,
         )
         self._vocabulary = vocabulary
+        self.frame = lru_cache(4)(self._frame)
+        """Most sources give one schema the same frame. It is shared, so never advance it."""
 
     def matcher(self, grammar: str, *, fine_grained: bool = False) -> GuidanceMatcher:
         limits = _GRAMMAR_LIMITS if fine_grained else _LIMITS
         return GuidanceMatcher(LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits))
 
-    def frame(self, grammar: str) -> GuidanceFrame:
+    def _frame(self, grammar: str) -> GuidanceFrame:
         self._vocabulary.require_writable(RESERVED)
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
         return GuidanceFrame(matcher, self._vocabulary.byte_tokens, self.certain_tokens)

@@ -1,7 +1,7 @@
 """A JSON Schema."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.constraint import Mask, TextConstraint, Verify
@@ -51,7 +51,7 @@ class JsonSchema(TextConstraint):
         return f"is {shorten(path)!r}; it must be a JSON pointer, such as /answer"
 
     def _mask(self, libraries: Libraries, source: Source) -> Mask:
-        document = Document(self.text, source)
+        document, outline = _parsed(self.text)
         shapes = document.shapes()
         rules = JsonRules([shapes.root], source, libraries)
         if shapes.root not in rules.names:
@@ -59,7 +59,14 @@ class JsonSchema(TextConstraint):
         start = without_a_lone_bracket(
             rules.matcher(rules.names[shapes.root]), libraries.vocabulary
         )
-        return Mask(start, outline_of(document), tuple(sorted(shapes.unmasked)))
+        return Mask(start, outline, tuple(sorted(shapes.unmasked)))
 
     def _verifier(self, source: Source) -> Verify:
         return Document(self.text, source).verify
+
+
+@lru_cache(1)
+def _parsed(text: str) -> tuple[Document, Outline]:
+    """A mask worker has one schema, and may compile it for many sources."""
+    document = Document(text, Source(None))
+    return document, outline_of(document)

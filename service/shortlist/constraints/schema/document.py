@@ -97,7 +97,7 @@ class Document:
         """Warnings about what is well formed, but unlikely to be what the author meant."""
         found = [
             warning
-            for node in _subschemas(self.root)
+            for node in subschemas(self.root)
             for warning in _likely_mistakes(node, self.pointers[id(node)] or "the root")
         ]
         if isinstance(self.root, dict) and self.root and not _ASSERTING & self.root.keys():
@@ -117,7 +117,7 @@ class Document:
             leaves = leaves_of(text, value)
             if max(leaf.path.count("/") for leaf in leaves) > MAX_CONSTRAINT_DEPTH:
                 raise RecursionError
-            return self._first_error(value) or Answer(value, self._with_spans(value, leaves))
+            return self.first_error(value) or Answer(value, self._with_spans(value, leaves))
         except RecursionError:
             return _TOO_DEEP
         except ValueError as error:
@@ -149,7 +149,7 @@ class Document:
         """A validator that does not know x-verbatim, and so reports each place where it applies."""
         return self.draft.validator(self.root, **_OPTIONS)
 
-    def _first_error(self, value: object) -> str:
+    def first_error(self, value: object) -> str:
         """Why a value is invalid, or "" if it is valid."""
         try:
             self._validator.validate(value)
@@ -169,7 +169,7 @@ class Document:
             for pointer, node in _objects(self.root)
             if id(node) in self.pointers
         }
-        for node in _subschemas(self.root):
+        for node in subschemas(self.root):
             if isinstance(reference := node.get("$ref"), str) and reference.startswith("#/"):
                 before = unquote(reference[1:])
                 if now.get(before, before) != before:
@@ -209,7 +209,7 @@ def parse_schema(text: str) -> Any:
 def has_verbatim(text: str) -> bool:
     """Whether a schema has a verbatim value. False for a bad schema, which compiling refuses."""
     try:
-        return any(node.get(VERBATIM) is True for node in _subschemas(parse_schema(text)))
+        return any(node.get(VERBATIM) is True for node in subschemas(parse_schema(text)))
     except InvalidRequest:
         return False
 
@@ -286,13 +286,14 @@ def _verbatim_keyword(source: Source) -> type:
             self._wanted = wanted
 
         def validate(self, value: object) -> None:
-            if self._wanted and isinstance(value, str) and not source.contains(value):
+            is_checked = self._wanted and source.is_known
+            if is_checked and isinstance(value, str) and not source.contains(value):
                 raise ValueError(f"{shorten(value)!r} is not a run of whole words from the source")
 
     return Verbatim
 
 
-def _subschemas(root: object) -> Iterator[Node]:
+def subschemas(root: object) -> Iterator[Node]:
     """Every schema in a document, also under an unknown keyword, since a `$ref` may lead there."""
     stack = [root]
     while stack:
@@ -314,7 +315,7 @@ def _rewrite_nullable(root: object) -> list[Node]:
     schemas that have become unions.
     """
     unions = []
-    for node in [*filter(_is_nullable, _subschemas(root))]:
+    for node in [*filter(_is_nullable, subschemas(root))]:
         if _MAY_FORBID_NULL & node.keys() or "const" in node:
             branch = {
                 key: node.pop(key) for key in [*node] if key not in _ANNOTATIONS | _IDENTIFIERS
@@ -339,7 +340,7 @@ def _is_nullable(node: Node) -> bool:
 def _allow_iso_forms(root: object) -> None:
     """Switches a time or a duration to its ISO 8601 form, where the author meant that form."""
     may_be_pydantics = isinstance(root, dict) and "$schema" not in root
-    for node in _subschemas(root):
+    for node in subschemas(root):
         together = [node, *_inner(node, "allOf")]
         patterns = tuple(p for each in together if isinstance(p := each.get("pattern"), str))
         for each in filter(_has_iso_form, together):

@@ -23,7 +23,7 @@ def outline_of(document: Document) -> Outline:
 
 
 def _describe(root: Shape) -> str:
-    kind, meaning = _kind(root, 0), _meaning(root)
+    kind, meaning = _kind(root, 0), meaning_of(root)
     lines = fields_of(root)
     types = {name for variant in root.variants for name in variant.types}
     if kind == "object" and lines:
@@ -59,7 +59,7 @@ def _fields(shape: Shape, indent: str, above: tuple[object, ...]) -> Iterator[st
             if (member := variant.member(key)).variants:
                 kind, is_nullable = re.subn(" or null$", wording.NULLABLE, _kind(member, 0))
                 kind += ", optional" * (not (is_nullable or variant.writes(key)))
-                meaning = _meaning(member)
+                meaning = meaning_of(member)
                 yield f"{indent}- {key} ({kind}){f': {meaning}' if meaning else ''}"
                 if len(above) < _DEEPEST:
                     yield from _fields(member, f"{indent}  ", (*above, variant.keys))
@@ -76,7 +76,7 @@ def _objects(shape: Shape, depth: int) -> Iterator[Variant]:
             yield from _objects(variant.other_member(), depth + 1)
 
 
-def _meaning(shape: Shape) -> str:
+def meaning_of(shape: Shape) -> str:
     nodes = [*shape.nodes, *(node for variant in shape.variants[:1] for node in variant.nodes)]
     texts = (node.get("description") for node in nodes)
     return next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")

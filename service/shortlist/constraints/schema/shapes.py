@@ -92,6 +92,10 @@ class Shape:
             done.append(variant)
         return done
 
+    @property
+    def defaults(self) -> list[Any]:
+        return [node["default"] for node in self.nodes if "default" in node]
+
     def note_overlaps(self) -> None:
         """Leaves a `oneOf` to the verdict if a value may fit several of its branches."""
         unions = {id(n): n for variant in self.variants for n in variant.nodes if "oneOf" in n}
@@ -162,7 +166,7 @@ class Variant:
             return True
         shape = self.member(key)
         return (
-            [node["default"] for node in shape.nodes if "default" in node] == [None]
+            shape.defaults == [None]
             and any(each.allows_null for each in shape.variants)
             and not any(map(self.all, _COUNTING_KEYS))
         )

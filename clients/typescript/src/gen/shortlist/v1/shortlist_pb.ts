@@ -10,7 +10,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file shortlist/v1/shortlist.proto.
  */
 export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
-  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEisgUKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARIQCghwYXJ0aWFscxgTIAEoCBotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90c0IOCgxfdGltZV9idWRnZXQiTAoLUmFua1JlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSDQoFdGV4dHMYAiADKAkiKAoHRXhhbXBsZRINCgVpbnB1dBgBIAEoCRIOCgZvdXRwdXQYAiABKAkieQoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlEh4KFmNvbnRpbnVlX2ZpbmFsX21lc3NhZ2UYAiABKAgSDAoEZGF0ZRgDIAEoCRIaChJ0ZW1wbGF0ZV9hcmd1bWVudHMYBCABKAkiiwEKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEgwKBG5hbWUYAyABKAkSKgoKdG9vbF9jYWxscxgEIAMoCzIWLnNob3J0bGlzdC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSEQoJcmVhc29uaW5nGAYgASgJItICCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhsKDnJlcGVhdF9wZW5hbHR5GAUgASgBSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESKAoIbWlyb3N0YXQYCCABKAsyFi5zaG9ydGxpc3QudjEuTWlyb3N0YXRCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQhEKD19yZXBlYXRfcGVuYWx0eUITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHkiPgoITWlyb3N0YXQSEAoDdGF1GAEgASgBSACIAQESEAoDZXRhGAIgASgBSAGIAQFCBgoEX3RhdUIGCgRfZXRhIowCCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASDwoFcmVnZXgYAiABKAlIABIoCgdjaG9pY2VzGAMgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIOCgRsYXJrGAQgASgJSAASDgoEZ2JuZhgFIAEoCUgAEg4KBGtibmYYBiABKAlIABIqCgh0ZW1wbGF0ZRgHIAEoCzIWLnNob3J0bGlzdC52MS5UZW1wbGF0ZUgAEiQKBXRvb2xzGAkgASgLMhMuc2hvcnRsaXN0LnYxLlRvb2xzSAASFQoIZGVzY3JpYmUYCCABKAhIAYgBAUIGCgRraW5kQgsKCV9kZXNjcmliZSJlCgVUb29scxIhCgV0b29scxgBIAMoCzISLnNob3J0bGlzdC52MS5Ub29sEhAKCHJlcXVpcmVkGAIgASgIEhAKCHBhcmFsbGVsGAMgASgIEhUKDWFuc3dlcl9zY2hlbWEYBCABKAkiPQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhIKCnBhcmFtZXRlcnMYAyABKAkiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkijgEKB0Nob2ljZXMSDwoHb3B0aW9ucxgBIAMoCRI9CgxkZXNjcmlwdGlvbnMYAiADKAsyJy5zaG9ydGxpc3QudjEuQ2hvaWNlcy5EZXNjcmlwdGlvbnNFbnRyeRozChFEZXNjcmlwdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4BCghUZW1wbGF0ZRIOCgZmb3JtYXQYASABKAkSMAoFc2xvdHMYAiADKAsyIS5zaG9ydGxpc3QudjEuVGVtcGxhdGUuU2xvdHNFbnRyeRpACgpTbG90c0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnNob3J0bGlzdC52MS5TbG90OgI4ASL7AQoEU2xvdBIPCgVyZWdleBgBIAEoCUgAEigKB2Nob2ljZXMYAiABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEiwKB2ludGVnZXIYAyABKAsyGS5zaG9ydGxpc3QudjEuSW50ZWdlclNsb3RIABIqCgZudW1iZXIYBCABKAsyGC5zaG9ydGxpc3QudjEuTnVtYmVyU2xvdEgAEiYKBHRleHQYBSABKAsyFi5zaG9ydGxpc3QudjEuVGV4dFNsb3RIABIuCgh2ZXJiYXRpbRgGIAEoCzIaLnNob3J0bGlzdC52MS5WZXJiYXRpbVNsb3RIAEIGCgRraW5kIg0KC0ludGVnZXJTbG90IgwKCk51bWJlclNsb3QiGAoIVGV4dFNsb3QSDAoEc3RvcBgBIAMoCSIOCgxWZXJiYXRpbVNsb3QiMwoJUmVhc29uaW5nEhcKCm1heF90b2tlbnMYASABKAVIAIgBAUINCgtfbWF4X3Rva2VucyLdAgoJU2VsZWN0aW9uEi0KBm1ldGhvZBgBIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEAoDdG9wGAIgASgFSACIAQESDQoFcHJ1bmUYAyABKAgSGAoLYW5zd2VyX3BhdGgYBCABKAlIAYgBARIcCg90YXJnZXRfc3VycHJpc2UYBSABKAFIAogBARIXCgpleHByZXNzaW9uGAYgASgJSAOIAQESEAoIZGlzdGluY3QYByABKAgSJAoGcmFua2VyGAggASgLMhQuc2hvcnRsaXN0LnYxLlJhbmtlchIMCgRmaWxsGAkgASgIEhsKDm1heF9zaW1pbGFyaXR5GAogASgBSASIAQFCBgoEX3RvcEIOCgxfYW5zd2VyX3BhdGhCEgoQX3RhcmdldF9zdXJwcmlzZUINCgtfZXhwcmVzc2lvbkIRCg9fbWF4X3NpbWlsYXJpdHkirQEKBlJhbmtlchIPCgd2ZXJzaW9uGAEgASgFEg0KBW1vZGVsGAIgASgJEhQKDG1vZGVsX2RpZ2VzdBgDIAEoCRIJCgFuGAQgASgFEjIKB3dlaWdodHMYBSADKAsyIS5zaG9ydGxpc3QudjEuUmFua2VyLldlaWdodHNFbnRyeRouCgxXZWlnaHRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4ASL4AwoQR2VuZXJhdGVSZXNwb25zZRIlCgRiZXN0GAEgASgLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIrCgpjYW5kaWRhdGVzGAIgAygLMhcuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZRIPCgdyYW5raW5nGAMgAygFEhEKBHNlZWQYBCABKA1IAIgBARItCgZtZXRob2QYBSABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhMKC2ZpbmdlcnByaW50GAYgASgJEiQKBnJlcGxheRgHIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSIgoFdXNhZ2UYCCABKAsyEy5zaG9ydGxpc3QudjEuVXNhZ2USJAoGdGltaW5nGAkgASgLMhQuc2hvcnRsaXN0LnYxLlRpbWluZxIQCgh3YXJuaW5ncxgKIAMoCRIPCgdwYXJ0aWFsGAsgASgIEkgKDXByb2JhYmlsaXRpZXMYDCADKAsyMS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZS5Qcm9iYWJpbGl0aWVzRW50cnkSDAoEZGF0ZRgNIAEoCRo0ChJQcm9iYWJpbGl0aWVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUIHCgVfc2VlZCKJBAoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBIqCgp0b29sX2NhbGxzGA4gAygLMhYuc2hvcnRsaXN0LnYxLlRvb2xDYWxsEhUKDXJlYXNvbmluZ19jdXQYDyABKAgSEAoId2FybmluZ3MYECADKAkaLwoNQ2FwdHVyZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9zZWVkIuwCCgZTY29yZXMSEgoFc2NvcmUYASABKAFIAIgBARIPCgdsb2dwcm9iGAIgASgBEhIKCnBlcnBsZXhpdHkYAyABKAESFgoOc2VsZl9jZXJ0YWludHkYBCABKAESGgoSY29uc3RyYWludF9sb2dwcm9iGAUgASgBEhYKCWFncmVlbWVudBgGIAEoAUgBiAEBEhgKC3Byb2JhYmlsaXR5GAcgASgBSAKIAQESEgoKcmVwZXRpdGlvbhgIIAEoARIwCgZqdWRnZXMYCSADKAsyIC5zaG9ydGxpc3QudjEuU2NvcmVzLkp1ZGdlc0VudHJ5EhcKCmNvbmZpZGVuY2UYCiABKAFIA4gBARotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQggKBl9zY29yZUIMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eUINCgtfY29uZmlkZW5jZSKtAQoFRmllbGQSDAoEcGF0aBgBIAEoCRIWCglhZ3JlZW1lbnQYAiABKAFIAIgBARIPCgdsb2dwcm9iGAMgASgBEhIKCmNvbmZpZGVuY2UYBCABKAESIQoFc3BhbnMYBSADKAsyEi5zaG9ydGxpc3QudjEuU3BhbhIYCgtwcm9iYWJpbGl0eRgGIAEoAUgBiAEBQgwKCl9hZ3JlZW1lbnRCDgoMX3Byb2JhYmlsaXR5IiIKBFNwYW4SDQoFc3RhcnQYASABKAUSCwoDZW5kGAIgASgFImkKBVRva2VuEgoKAmlkGAEgASgFEg0KBXBpZWNlGAIgASgMEg8KB2xvZ3Byb2IYAyABKAESJgoJbGlrZWxpZXN0GAQgAygLMhMuc2hvcnRsaXN0LnYxLlRva2VuEgwKBG5hbWUYBSABKAki0gEKBVVzYWdlEhUKDXByb21wdF90b2tlbnMYASABKAUSHAoUY2FjaGVkX3Byb21wdF90b2tlbnMYAiABKAUSGQoRY29tcGxldGlvbl90b2tlbnMYAyABKAUSGAoQZXZhbHVhdGVkX3Rva2VucxgEIAEoBRIWCg5ndWVzc2VkX3Rva2VucxgFIAEoBRIXCg9hY2NlcHRlZF90b2tlbnMYBiABKAUSFAoManVkZ2VfdG9rZW5zGAcgASgFEhgKEHJlYXNvbmluZ190b2tlbnMYCCABKAUiRgoGVGltaW5nEg0KBXF1ZXVlGAEgASgBEg4KBnByb21wdBgCIAEoARIOCgZkZWNvZGUYAyABKAESDQoFanVkZ2UYBCABKAEi+gEKFlN0cmVhbUdlbmVyYXRlUmVzcG9uc2USKAoHc3RhcnRlZBgBIAEoCzIVLnNob3J0bGlzdC52MS5TdGFydGVkSAASJAoFZGVsdGEYAiABKAsyEy5zaG9ydGxpc3QudjEuRGVsdGFIABIrCghmaW5pc2hlZBgDIAEoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGVIABIwCgZyZXN1bHQYBCABKAsyHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZUgAEigKB3BhcnRpYWwYBSABKAsyFS5zaG9ydGxpc3QudjEuUGFydGlhbEgAQgcKBWV2ZW50IjQKB1BhcnRpYWwSDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIMCgRqc29uGAMgASgJIl4KB1N0YXJ0ZWQSDQoFc2VlZHMYASADKA0SEwoLZmluZ2VycHJpbnQYAiABKAkSJAoGcmVwbGF5GAMgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIJCgFuGAQgASgFImgKBURlbHRhEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEi8KCnRvb2xfY2FsbHMYBCADKAsyGy5zaG9ydGxpc3QudjEuVG9vbENhbGxEZWx0YSJLCg1Ub29sQ2FsbERlbHRhEg0KBWluZGV4GAEgASgFEgoKAmlkGAIgASgJEgwKBG5hbWUYAyABKAkSEQoJYXJndW1lbnRzGAQgASgJIjQKFFJlbmRlclByb21wdFJlc3BvbnNlEgwKBHRleHQYASABKAkSDgoGdG9rZW5zGAIgASgFImYKFkNoZWNrQ29uc3RyYWludFJlcXVlc3QSLAoKY29uc3RyYWludBgBIAEoCzIYLnNob3J0bGlzdC52MS5Db25zdHJhaW50EhMKBnNvdXJjZRgCIAEoCUgAiAEBQgkKB19zb3VyY2UiRwoXQ2hlY2tDb25zdHJhaW50UmVzcG9uc2USGgoSY2hlY2tlZF9hZnRlcndhcmRzGAEgAygJEhAKCHdhcm5pbmdzGAIgAygJIhYKFEdldFNlcnZlckluZm9SZXF1ZXN0IoACChVHZXRTZXJ2ZXJJbmZvUmVzcG9uc2USDQoFbW9kZWwYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSJAoGbGltaXRzGAMgASgLMhQuc2hvcnRsaXN0LnYxLkxpbWl0cxIoCghkZWZhdWx0cxgEIAEoCzIWLnNob3J0bGlzdC52MS5EZWZhdWx0cxIkCgZyZXBsYXkYBSABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5Eg8KB3ZlcnNpb24YBiABKAkSJgoHa2VybmVscxgHIAEoCzIVLnNob3J0bGlzdC52MS5LZXJuZWxzEhQKDG1vZGVsX2RpZ2VzdBgIIAEoCSI+CgdLZXJuZWxzEhcKD2luc3RydWN0aW9uX3NldBgBIAEoCRILCgNvd24YAiADKAkSDQoFc3RvY2sYAyADKAkiygQKBkxpbWl0cxIWCg5jb250ZXh0X3Rva2VucxgBIAEoBRINCgVtYXhfbhgCIAEoBRIZChFtYXhfcmVxdWVzdF9ieXRlcxgDIAEoBRIUCgxtYXhfbWVzc2FnZXMYBCABKAUSEQoJbWF4X3N0b3BzGAUgASgFEhYKDm1heF9zdG9wX2J5dGVzGAYgASgFEhMKC21heF9jaG9pY2VzGAcgASgFEhIKCm1heF9jaGVja3MYCCABKAUSHAoUbWF4X2V4cHJlc3Npb25fYnl0ZXMYCSABKAUSHAoUbWF4X2NvbnN0cmFpbnRfYnl0ZXMYCiABKAUSHAoUbWF4X2NvbnN0cmFpbnRfZGVwdGgYCyABKAUSHAoUbWF4X2NvbnN0cmFpbnRfcnVsZXMYDCABKAUSGAoQbWF4X3NvdXJjZV9ieXRlcxgNIAEoBRITCgttYXhfcnVubmluZxgOIAEoBRISCgptYXhfcXVldWVkGA8gASgFEhgKEG1heF90b3BfbG9ncHJvYnMYECABKAUSGQoRbWF4X2xpc3RlZF90b2tlbnMYESABKAUSFAoMbWF4X2V4YW1wbGVzGBIgASgFEhEKCW1heF9zaG90cxgTIAEoBRIaChJtYXhfcmFua2VyX3dlaWdodHMYFCABKAUSEgoKbWF4X2p1ZGdlcxgVIAEoBRIaChJtYXhfcXVlc3Rpb25fYnl0ZXMYFiABKAUSHAoUbWF4X2p1ZGdlX25hbWVfYnl0ZXMYFyABKAUSEQoJbWF4X3Rvb2xzGBggASgFIrUCCghEZWZhdWx0cxIJCgFuGAEgASgFEhIKCm1heF90b2tlbnMYAiABKAUSEwoLdGVtcGVyYXR1cmUYAyABKAESHAoUcmVhc29uaW5nX21heF90b2tlbnMYBCABKAUSNAoHbWV0aG9kcxgFIAMoCzIjLnNob3J0bGlzdC52MS5EZWZhdWx0cy5NZXRob2RzRW50cnkSDQoFc2hvdHMYBiABKAUSDQoFdG9wX2sYByABKAUSDQoFdG9wX3AYCCABKAESDQoFbWluX3AYCSABKAESFgoOcmVwZWF0X3BlbmFsdHkYCiABKAEaTQoMTWV0aG9kc0VudHJ5EgsKA2tleRgBIAEoCRIsCgV2YWx1ZRgCIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2Q6AjgBKvQCCg9TZWxlY3Rpb25NZXRob2QSIAocU0VMRUNUSU9OX01FVEhPRF9VTlNQRUNJRklFRBAAEh8KG1NFTEVDVElPTl9NRVRIT0RfUEVSUExFWElUWRABEhwKGFNFTEVDVElPTl9NRVRIT0RfTE9HUFJPQhACEhkKFVNFTEVDVElPTl9NRVRIT0RfVk9URRADEh4KGlNFTEVDVElPTl9NRVRIT0RfQ09OU0VOU1VTEAQSIwofU0VMRUNUSU9OX01FVEhPRF9TRUxGX0NFUlRBSU5UWRAFEiQKIFNFTEVDVElPTl9NRVRIT0RfVEFSR0VUX1NVUlBSSVNFEAYSHwobU0VMRUNUSU9OX01FVEhPRF9FWFBSRVNTSU9OEAcSHwobU0VMRUNUSU9OX01FVEhPRF9FWEhBVVNUSVZFEAgSGwoXU0VMRUNUSU9OX01FVEhPRF9SQU5LRVIQCRIbChdTRUxFQ1RJT05fTUVUSE9EX0pVREdFUxAKKpIBCgxGaW5pc2hSZWFzb24SHQoZRklOSVNIX1JFQVNPTl9VTlNQRUNJRklFRBAAEhYKEkZJTklTSF9SRUFTT05fU1RPUBABEhgKFEZJTklTSF9SRUFTT05fTEVOR1RIEAISGAoURklOSVNIX1JFQVNPTl9QUlVORUQQAxIXChNGSU5JU0hfUkVBU09OX0VSUk9SEAQqSgoGUmVwbGF5EhYKElJFUExBWV9VTlNQRUNJRklFRBAAEhAKDFJFUExBWV9FWEFDVBABEhYKElJFUExBWV9CRVNUX0VGRk9SVBACMoYEChBTaG9ydGxpc3RTZXJ2aWNlEkkKCEdlbmVyYXRlEh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBoeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlElcKDlN0cmVhbUdlbmVyYXRlEh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBokLnNob3J0bGlzdC52MS5TdHJlYW1HZW5lcmF0ZVJlc3BvbnNlMAESQQoEUmFuaxIZLnNob3J0bGlzdC52MS5SYW5rUmVxdWVzdBoeLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlElEKDFJlbmRlclByb21wdBIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaIi5zaG9ydGxpc3QudjEuUmVuZGVyUHJvbXB0UmVzcG9uc2USXgoPQ2hlY2tDb25zdHJhaW50EiQuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlcXVlc3QaJS5zaG9ydGxpc3QudjEuQ2hlY2tDb25zdHJhaW50UmVzcG9uc2USWAoNR2V0U2VydmVySW5mbxIiLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVxdWVzdBojLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVzcG9uc2VCOwoQZGV2LnNob3J0bGlzdC52MUIOU2hvcnRsaXN0UHJvdG9QAVoVc2hvcnRsaXN0L3Nob3J0bGlzdHYxYgZwcm90bzM");
+  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEisgUKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARIQCghwYXJ0aWFscxgTIAEoCBotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90c0IOCgxfdGltZV9idWRnZXQiTAoLUmFua1JlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSDQoFdGV4dHMYAiADKAkirgEKDkV4dHJhY3RSZXF1ZXN0Ei4KB3JlcXVlc3QYASABKAsyHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0EhAKCGRvY3VtZW50GAIgASgJEhkKDHBpZWNlX3Rva2VucxgDIAEoBUgAiAEBEhsKDm92ZXJsYXBfdG9rZW5zGAQgASgFSAGIAQFCDwoNX3BpZWNlX3Rva2Vuc0IRCg9fb3ZlcmxhcF90b2tlbnMieAoPRXh0cmFjdFJlc3BvbnNlEioKCHByb2dyZXNzGAEgASgLMhYuc2hvcnRsaXN0LnYxLlByb2dyZXNzSAASMAoGcmVzdWx0GAIgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIAEIHCgVldmVudCIoCghQcm9ncmVzcxIMCgRkb25lGAEgASgFEg4KBnBpZWNlcxgCIAEoBSJJCgVQaWVjZRIgCgRzcGFuGAEgASgLMhIuc2hvcnRsaXN0LnYxLlNwYW4SDQoFdmFsaWQYAiABKAUSDwoHZmFpbHVyZRgDIAEoCSInCgdSZWFkaW5nEg0KBXBpZWNlGAEgASgFEg0KBXNoYXJlGAIgASgBIigKB0V4YW1wbGUSDQoFaW5wdXQYASABKAkSDgoGb3V0cHV0GAIgASgJInkKBENoYXQSJwoIbWVzc2FnZXMYASADKAsyFS5zaG9ydGxpc3QudjEuTWVzc2FnZRIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGAIgASgIEgwKBGRhdGUYAyABKAkSGgoSdGVtcGxhdGVfYXJndW1lbnRzGAQgASgJIosBCgdNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIMCgRuYW1lGAMgASgJEioKCnRvb2xfY2FsbHMYBCADKAsyFi5zaG9ydGxpc3QudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAUgASgJEhEKCXJlYXNvbmluZxgGIAEoCSLSAgoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoBUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIbCg5yZXBlYXRfcGVuYWx0eRgFIAEoAUgEiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYBiABKAFIBYgBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgHIAEoAUgGiAEBEigKCG1pcm9zdGF0GAggASgLMhYuc2hvcnRsaXN0LnYxLk1pcm9zdGF0Qg4KDF90ZW1wZXJhdHVyZUIICgZfdG9wX2tCCAoGX3RvcF9wQggKBl9taW5fcEIRCg9fcmVwZWF0X3BlbmFsdHlCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5Ij4KCE1pcm9zdGF0EhAKA3RhdRgBIAEoAUgAiAEBEhAKA2V0YRgCIAEoAUgBiAEBQgYKBF90YXVCBgoEX2V0YSKMAgoKQ29uc3RyYWludBIVCgtqc29uX3NjaGVtYRgBIAEoCUgAEg8KBXJlZ2V4GAIgASgJSAASKAoHY2hvaWNlcxgDIAEoCzIVLnNob3J0bGlzdC52MS5DaG9pY2VzSAASDgoEbGFyaxgEIAEoCUgAEg4KBGdibmYYBSABKAlIABIOCgRrYm5mGAYgASgJSAASKgoIdGVtcGxhdGUYByABKAsyFi5zaG9ydGxpc3QudjEuVGVtcGxhdGVIABIkCgV0b29scxgJIAEoCzITLnNob3J0bGlzdC52MS5Ub29sc0gAEhUKCGRlc2NyaWJlGAggASgISAGIAQFCBgoEa2luZEILCglfZGVzY3JpYmUiZQoFVG9vbHMSIQoFdG9vbHMYASADKAsyEi5zaG9ydGxpc3QudjEuVG9vbBIQCghyZXF1aXJlZBgCIAEoCBIQCghwYXJhbGxlbBgDIAEoCBIVCg1hbnN3ZXJfc2NoZW1hGAQgASgJIj0KBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRISCgpwYXJhbWV0ZXJzGAMgASgJIjcKCFRvb2xDYWxsEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJYXJndW1lbnRzGAMgASgJIo4BCgdDaG9pY2VzEg8KB29wdGlvbnMYASADKAkSPQoMZGVzY3JpcHRpb25zGAIgAygLMicuc2hvcnRsaXN0LnYxLkNob2ljZXMuRGVzY3JpcHRpb25zRW50cnkaMwoRRGVzY3JpcHRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAQoIVGVtcGxhdGUSDgoGZm9ybWF0GAEgASgJEjAKBXNsb3RzGAIgAygLMiEuc2hvcnRsaXN0LnYxLlRlbXBsYXRlLlNsb3RzRW50cnkaQAoKU2xvdHNFbnRyeRILCgNrZXkYASABKAkSIQoFdmFsdWUYAiABKAsyEi5zaG9ydGxpc3QudjEuU2xvdDoCOAEi+wEKBFNsb3QSDwoFcmVnZXgYASABKAlIABIoCgdjaG9pY2VzGAIgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIsCgdpbnRlZ2VyGAMgASgLMhkuc2hvcnRsaXN0LnYxLkludGVnZXJTbG90SAASKgoGbnVtYmVyGAQgASgLMhguc2hvcnRsaXN0LnYxLk51bWJlclNsb3RIABImCgR0ZXh0GAUgASgLMhYuc2hvcnRsaXN0LnYxLlRleHRTbG90SAASLgoIdmVyYmF0aW0YBiABKAsyGi5zaG9ydGxpc3QudjEuVmVyYmF0aW1TbG90SABCBgoEa2luZCINCgtJbnRlZ2VyU2xvdCIMCgpOdW1iZXJTbG90IhgKCFRleHRTbG90EgwKBHN0b3AYASADKAkiDgoMVmVyYmF0aW1TbG90IjMKCVJlYXNvbmluZxIXCgptYXhfdG9rZW5zGAEgASgFSACIAQFCDQoLX21heF90b2tlbnMi3QIKCVNlbGVjdGlvbhItCgZtZXRob2QYASABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhAKA3RvcBgCIAEoBUgAiAEBEg0KBXBydW5lGAMgASgIEhgKC2Fuc3dlcl9wYXRoGAQgASgJSAGIAQESHAoPdGFyZ2V0X3N1cnByaXNlGAUgASgBSAKIAQESFwoKZXhwcmVzc2lvbhgGIAEoCUgDiAEBEhAKCGRpc3RpbmN0GAcgASgIEiQKBnJhbmtlchgIIAEoCzIULnNob3J0bGlzdC52MS5SYW5rZXISDAoEZmlsbBgJIAEoCBIbCg5tYXhfc2ltaWxhcml0eRgKIAEoAUgEiAEBQgYKBF90b3BCDgoMX2Fuc3dlcl9wYXRoQhIKEF90YXJnZXRfc3VycHJpc2VCDQoLX2V4cHJlc3Npb25CEQoPX21heF9zaW1pbGFyaXR5Iq0BCgZSYW5rZXISDwoHdmVyc2lvbhgBIAEoBRINCgVtb2RlbBgCIAEoCRIUCgxtb2RlbF9kaWdlc3QYAyABKAkSCQoBbhgEIAEoBRIyCgd3ZWlnaHRzGAUgAygLMiEuc2hvcnRsaXN0LnYxLlJhbmtlci5XZWlnaHRzRW50cnkaLgoMV2VpZ2h0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEinQQKEEdlbmVyYXRlUmVzcG9uc2USJQoEYmVzdBgBIAEoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGUSKwoKY2FuZGlkYXRlcxgCIAMoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGUSDwoHcmFua2luZxgDIAMoBRIRCgRzZWVkGAQgASgNSACIAQESLQoGbWV0aG9kGAUgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZBITCgtmaW5nZXJwcmludBgGIAEoCRIkCgZyZXBsYXkYByABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EiIKBXVzYWdlGAggASgLMhMuc2hvcnRsaXN0LnYxLlVzYWdlEiQKBnRpbWluZxgJIAEoCzIULnNob3J0bGlzdC52MS5UaW1pbmcSEAoId2FybmluZ3MYCiADKAkSDwoHcGFydGlhbBgLIAEoCBJICg1wcm9iYWJpbGl0aWVzGAwgAygLMjEuc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2UuUHJvYmFiaWxpdGllc0VudHJ5EgwKBGRhdGUYDSABKAkSIwoGcGllY2VzGA4gAygLMhMuc2hvcnRsaXN0LnYxLlBpZWNlGjQKElByb2JhYmlsaXRpZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQgcKBV9zZWVkIokECglDYW5kaWRhdGUSDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkSEQoEc2VlZBgEIAEoDUgAiAEBEjEKDWZpbmlzaF9yZWFzb24YBSABKA4yGi5zaG9ydGxpc3QudjEuRmluaXNoUmVhc29uEg0KBXZhbGlkGAYgASgIEhYKDmludmFsaWRfcmVhc29uGAcgASgJEhMKC3Rva2VuX2NvdW50GAggASgFEiQKBnNjb3JlcxgJIAEoCzIULnNob3J0bGlzdC52MS5TY29yZXMSNwoIY2FwdHVyZXMYCiADKAsyJS5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlLkNhcHR1cmVzRW50cnkSIwoGZmllbGRzGAsgAygLMhMuc2hvcnRsaXN0LnYxLkZpZWxkEiMKBnRva2VucxgMIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbhISCgpmb3JjZWRfZW5kGA0gASgIEioKCnRvb2xfY2FsbHMYDiADKAsyFi5zaG9ydGxpc3QudjEuVG9vbENhbGwSFQoNcmVhc29uaW5nX2N1dBgPIAEoCBIQCgh3YXJuaW5ncxgQIAMoCRovCg1DYXB0dXJlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX3NlZWQi7AIKBlNjb3JlcxISCgVzY29yZRgBIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAiABKAESEgoKcGVycGxleGl0eRgDIAEoARIWCg5zZWxmX2NlcnRhaW50eRgEIAEoARIaChJjb25zdHJhaW50X2xvZ3Byb2IYBSABKAESFgoJYWdyZWVtZW50GAYgASgBSAGIAQESGAoLcHJvYmFiaWxpdHkYByABKAFIAogBARISCgpyZXBldGl0aW9uGAggASgBEjAKBmp1ZGdlcxgJIAMoCzIgLnNob3J0bGlzdC52MS5TY29yZXMuSnVkZ2VzRW50cnkSFwoKY29uZmlkZW5jZRgKIAEoAUgDiAEBGi0KC0p1ZGdlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCCAoGX3Njb3JlQgwKCl9hZ3JlZW1lbnRCDgoMX3Byb2JhYmlsaXR5Qg0KC19jb25maWRlbmNlItYBCgVGaWVsZBIMCgRwYXRoGAEgASgJEhYKCWFncmVlbWVudBgCIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAyABKAESEgoKY29uZmlkZW5jZRgEIAEoARIhCgVzcGFucxgFIAMoCzISLnNob3J0bGlzdC52MS5TcGFuEhgKC3Byb2JhYmlsaXR5GAYgASgBSAGIAQESJwoIcmVhZGluZ3MYByADKAsyFS5zaG9ydGxpc3QudjEuUmVhZGluZ0IMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJpCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbhIMCgRuYW1lGAUgASgJItIBCgVVc2FnZRIVCg1wcm9tcHRfdG9rZW5zGAEgASgFEhwKFGNhY2hlZF9wcm9tcHRfdG9rZW5zGAIgASgFEhkKEWNvbXBsZXRpb25fdG9rZW5zGAMgASgFEhgKEGV2YWx1YXRlZF90b2tlbnMYBCABKAUSFgoOZ3Vlc3NlZF90b2tlbnMYBSABKAUSFwoPYWNjZXB0ZWRfdG9rZW5zGAYgASgFEhQKDGp1ZGdlX3Rva2VucxgHIAEoBRIYChByZWFzb25pbmdfdG9rZW5zGAggASgFIkYKBlRpbWluZxINCgVxdWV1ZRgBIAEoARIOCgZwcm9tcHQYAiABKAESDgoGZGVjb2RlGAMgASgBEg0KBWp1ZGdlGAQgASgBIvoBChZTdHJlYW1HZW5lcmF0ZVJlc3BvbnNlEigKB3N0YXJ0ZWQYASABKAsyFS5zaG9ydGxpc3QudjEuU3RhcnRlZEgAEiQKBWRlbHRhGAIgASgLMhMuc2hvcnRsaXN0LnYxLkRlbHRhSAASKwoIZmluaXNoZWQYAyABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlSAASMAoGcmVzdWx0GAQgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIABIoCgdwYXJ0aWFsGAUgASgLMhUuc2hvcnRsaXN0LnYxLlBhcnRpYWxIAEIHCgVldmVudCI0CgdQYXJ0aWFsEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSDAoEanNvbhgDIAEoCSJeCgdTdGFydGVkEg0KBXNlZWRzGAEgAygNEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBnJlcGxheRgDIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSCQoBbhgEIAEoBSJoCgVEZWx0YRINCgVpbmRleBgBIAEoBRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCRIvCgp0b29sX2NhbGxzGAQgAygLMhsuc2hvcnRsaXN0LnYxLlRvb2xDYWxsRGVsdGEiSwoNVG9vbENhbGxEZWx0YRINCgVpbmRleBgBIAEoBRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSI0ChRSZW5kZXJQcm9tcHRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEg4KBnRva2VucxgCIAEoBSJmChZDaGVja0NvbnN0cmFpbnRSZXF1ZXN0EiwKCmNvbnN0cmFpbnQYASABKAsyGC5zaG9ydGxpc3QudjEuQ29uc3RyYWludBITCgZzb3VyY2UYAiABKAlIAIgBAUIJCgdfc291cmNlIkcKF0NoZWNrQ29uc3RyYWludFJlc3BvbnNlEhoKEmNoZWNrZWRfYWZ0ZXJ3YXJkcxgBIAMoCRIQCgh3YXJuaW5ncxgCIAMoCSIWChRHZXRTZXJ2ZXJJbmZvUmVxdWVzdCKAAgoVR2V0U2VydmVySW5mb1Jlc3BvbnNlEg0KBW1vZGVsGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBmxpbWl0cxgDIAEoCzIULnNob3J0bGlzdC52MS5MaW1pdHMSKAoIZGVmYXVsdHMYBCABKAsyFi5zaG9ydGxpc3QudjEuRGVmYXVsdHMSJAoGcmVwbGF5GAUgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIPCgd2ZXJzaW9uGAYgASgJEiYKB2tlcm5lbHMYByABKAsyFS5zaG9ydGxpc3QudjEuS2VybmVscxIUCgxtb2RlbF9kaWdlc3QYCCABKAkiPgoHS2VybmVscxIXCg9pbnN0cnVjdGlvbl9zZXQYASABKAkSCwoDb3duGAIgAygJEg0KBXN0b2NrGAMgAygJIuYECgZMaW1pdHMSFgoOY29udGV4dF90b2tlbnMYASABKAUSDQoFbWF4X24YAiABKAUSGQoRbWF4X3JlcXVlc3RfYnl0ZXMYAyABKAUSFAoMbWF4X21lc3NhZ2VzGAQgASgFEhEKCW1heF9zdG9wcxgFIAEoBRIWCg5tYXhfc3RvcF9ieXRlcxgGIAEoBRITCgttYXhfY2hvaWNlcxgHIAEoBRISCgptYXhfY2hlY2tzGAggASgFEhwKFG1heF9leHByZXNzaW9uX2J5dGVzGAkgASgFEhwKFG1heF9jb25zdHJhaW50X2J5dGVzGAogASgFEhwKFG1heF9jb25zdHJhaW50X2RlcHRoGAsgASgFEhwKFG1heF9jb25zdHJhaW50X3J1bGVzGAwgASgFEhgKEG1heF9zb3VyY2VfYnl0ZXMYDSABKAUSEwoLbWF4X3J1bm5pbmcYDiABKAUSEgoKbWF4X3F1ZXVlZBgPIAEoBRIYChBtYXhfdG9wX2xvZ3Byb2JzGBAgASgFEhkKEW1heF9saXN0ZWRfdG9rZW5zGBEgASgFEhQKDG1heF9leGFtcGxlcxgSIAEoBRIRCgltYXhfc2hvdHMYEyABKAUSGgoSbWF4X3Jhbmtlcl93ZWlnaHRzGBQgASgFEhIKCm1heF9qdWRnZXMYFSABKAUSGgoSbWF4X3F1ZXN0aW9uX2J5dGVzGBYgASgFEhwKFG1heF9qdWRnZV9uYW1lX2J5dGVzGBcgASgFEhEKCW1heF90b29scxgYIAEoBRIaChJtYXhfZG9jdW1lbnRfYnl0ZXMYGSABKAUi3AIKCERlZmF1bHRzEgkKAW4YASABKAUSEgoKbWF4X3Rva2VucxgCIAEoBRITCgt0ZW1wZXJhdHVyZRgDIAEoARIcChRyZWFzb25pbmdfbWF4X3Rva2VucxgEIAEoBRI0CgdtZXRob2RzGAUgAygLMiMuc2hvcnRsaXN0LnYxLkRlZmF1bHRzLk1ldGhvZHNFbnRyeRINCgVzaG90cxgGIAEoBRINCgV0b3BfaxgHIAEoBRINCgV0b3BfcBgIIAEoARINCgVtaW5fcBgJIAEoARIWCg5yZXBlYXRfcGVuYWx0eRgKIAEoARIPCgdwaWVjZV9uGAsgASgFEhQKDHBpZWNlX3Rva2VucxgMIAEoBRpNCgxNZXRob2RzRW50cnkSCwoDa2V5GAEgASgJEiwKBXZhbHVlGAIgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZDoCOAEq9AIKD1NlbGVjdGlvbk1ldGhvZBIgChxTRUxFQ1RJT05fTUVUSE9EX1VOU1BFQ0lGSUVEEAASHwobU0VMRUNUSU9OX01FVEhPRF9QRVJQTEVYSVRZEAESHAoYU0VMRUNUSU9OX01FVEhPRF9MT0dQUk9CEAISGQoVU0VMRUNUSU9OX01FVEhPRF9WT1RFEAMSHgoaU0VMRUNUSU9OX01FVEhPRF9DT05TRU5TVVMQBBIjCh9TRUxFQ1RJT05fTUVUSE9EX1NFTEZfQ0VSVEFJTlRZEAUSJAogU0VMRUNUSU9OX01FVEhPRF9UQVJHRVRfU1VSUFJJU0UQBhIfChtTRUxFQ1RJT05fTUVUSE9EX0VYUFJFU1NJT04QBxIfChtTRUxFQ1RJT05fTUVUSE9EX0VYSEFVU1RJVkUQCBIbChdTRUxFQ1RJT05fTUVUSE9EX1JBTktFUhAJEhsKF1NFTEVDVElPTl9NRVRIT0RfSlVER0VTEAoqkgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIYChRGSU5JU0hfUkVBU09OX1BSVU5FRBADEhcKE0ZJTklTSF9SRUFTT05fRVJST1IQBCpKCgZSZXBsYXkSFgoSUkVQTEFZX1VOU1BFQ0lGSUVEEAASEAoMUkVQTEFZX0VYQUNUEAESFgoSUkVQTEFZX0JFU1RfRUZGT1JUEAIy0AQKEFNob3J0bGlzdFNlcnZpY2USSQoIR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USVwoOU3RyZWFtR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiQuc2hvcnRsaXN0LnYxLlN0cmVhbUdlbmVyYXRlUmVzcG9uc2UwARJBCgRSYW5rEhkuc2hvcnRsaXN0LnYxLlJhbmtSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USSAoHRXh0cmFjdBIcLnNob3J0bGlzdC52MS5FeHRyYWN0UmVxdWVzdBodLnNob3J0bGlzdC52MS5FeHRyYWN0UmVzcG9uc2UwARJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
 
 /**
  * One prompt, and how to sample, constrain and rank its candidates.
@@ -233,6 +233,188 @@ export const RankRequestSchema: GenMessage<RankRequest> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 1);
 
 /**
+ * A document, which may be far longer than the context, and what to find in it.
+ *
+ * @generated from message shortlist.v1.ExtractRequest
+ */
+export type ExtractRequest = Message$1<"shortlist.v1.ExtractRequest"> & {
+  /**
+   * The options, which must have a JSON Schema. Each piece of the document is put to the model as
+   * the last user message of `chat`, which is optional here. If the chat already ends with a user's
+   * message, that one joins the system message.
+   *
+   * `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece, and the default
+   * `n` is Defaults.piece_n. The schema and `checks` apply to the merged answer, and a check
+   * cannot read `scores`. These are refused: `text`, `source`, `token_logprobs`, `partials`,
+   * `continue_final_message`, `top`, `distinct`, `max_similarity`, `answer_path`, `prune`, `fill`.
+   *
+   * @generated from field: shortlist.v1.GenerateRequest request = 1;
+   */
+  request?: GenerateRequest | undefined;
+
+  /**
+   * The text, which is required, of at most Limits.max_document_bytes.
+   *
+   * @generated from field: string document = 2;
+   */
+  document: string;
+
+  /**
+   * The most tokens in a piece, at least 16. The default is Defaults.piece_tokens, or fewer if the
+   * context is too small for that.
+   *
+   * @generated from field: optional int32 piece_tokens = 3;
+   */
+  pieceTokens?: number | undefined;
+
+  /**
+   * The most tokens that a piece repeats from the one before, from 0 to half of `piece_tokens`.
+   * The default is a quarter of `piece_tokens`.
+   *
+   * @generated from field: optional int32 overlap_tokens = 4;
+   */
+  overlapTokens?: number | undefined;
+};
+
+/**
+ * Describes the message shortlist.v1.ExtractRequest.
+ * Use `create(ExtractRequestSchema)` to create a new message.
+ */
+export const ExtractRequestSchema: GenMessage<ExtractRequest> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 2);
+
+/**
+ * One event of an extraction. `progress` comes first, and after each piece. `result` comes last.
+ *
+ * @generated from message shortlist.v1.ExtractResponse
+ */
+export type ExtractResponse = Message$1<"shortlist.v1.ExtractResponse"> & {
+  /**
+   * Exactly one kind of event is set.
+   *
+   * @generated from oneof shortlist.v1.ExtractResponse.event
+   */
+  event: {
+    /**
+     * The document was cut, or one more piece was read.
+     *
+     * @generated from field: shortlist.v1.Progress progress = 1;
+     */
+    value: Progress;
+    case: "progress";
+  } | {
+    /**
+     * Its only candidate is the merged answer, which is also `best` if it is valid. That candidate
+     * has the request's seed, its `fields` even if it is invalid, and of the scores only
+     * `confidence`.
+     *
+     * @generated from field: shortlist.v1.GenerateResponse result = 2;
+     */
+    value: GenerateResponse;
+    case: "result";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message shortlist.v1.ExtractResponse.
+ * Use `create(ExtractResponseSchema)` to create a new message.
+ */
+export const ExtractResponseSchema: GenMessage<ExtractResponse> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 3);
+
+/**
+ * How far an extraction has come.
+ *
+ * @generated from message shortlist.v1.Progress
+ */
+export type Progress = Message$1<"shortlist.v1.Progress"> & {
+  /**
+   * The number of pieces that have been read.
+   *
+   * @generated from field: int32 done = 1;
+   */
+  done: number;
+
+  /**
+   * The number of pieces in the document.
+   *
+   * @generated from field: int32 pieces = 2;
+   */
+  pieces: number;
+};
+
+/**
+ * Describes the message shortlist.v1.Progress.
+ * Use `create(ProgressSchema)` to create a new message.
+ */
+export const ProgressSchema: GenMessage<Progress> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 4);
+
+/**
+ * A stretch of a document that the model read at once.
+ *
+ * @generated from message shortlist.v1.Piece
+ */
+export type Piece = Message$1<"shortlist.v1.Piece"> & {
+  /**
+   * Where the piece stands in the document.
+   *
+   * @generated from field: shortlist.v1.Span span = 1;
+   */
+  span?: Span | undefined;
+
+  /**
+   * How many of its candidates were valid.
+   *
+   * @generated from field: int32 valid = 2;
+   */
+  valid: number;
+
+  /**
+   * Why none of them was, in which case the answer lacks this piece and has a warning.
+   *
+   * @generated from field: string failure = 3;
+   */
+  failure: string;
+};
+
+/**
+ * Describes the message shortlist.v1.Piece.
+ * Use `create(PieceSchema)` to create a new message.
+ */
+export const PieceSchema: GenMessage<Piece> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 5);
+
+/**
+ * One piece in which a value was read.
+ *
+ * @generated from message shortlist.v1.Reading
+ */
+export type Reading = Message$1<"shortlist.v1.Reading"> & {
+  /**
+   * The piece's position in GenerateResponse.pieces.
+   *
+   * @generated from field: int32 piece = 1;
+   */
+  piece: number;
+
+  /**
+   * The share of that piece's valid candidates that gave the value, above 0 and at most 1. Within
+   * an item of a list, it is the share that gave the item.
+   *
+   * @generated from field: double share = 2;
+   */
+  share: number;
+};
+
+/**
+ * Describes the message shortlist.v1.Reading.
+ * Use `create(ReadingSchema)` to create a new message.
+ */
+export const ReadingSchema: GenMessage<Reading> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 6);
+
+/**
  * A user's message with its right answer.
  *
  * @generated from message shortlist.v1.Example
@@ -260,7 +442,7 @@ export type Example = Message$1<"shortlist.v1.Example"> & {
  * Use `create(ExampleSchema)` to create a new message.
  */
 export const ExampleSchema: GenMessage<Example> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 2);
+  messageDesc(file_shortlist_v1_shortlist, 7);
 
 /**
  * A conversation that the model continues as the assistant.
@@ -307,7 +489,7 @@ export type Chat = Message$1<"shortlist.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 3);
+  messageDesc(file_shortlist_v1_shortlist, 8);
 
 /**
  * One turn of a conversation.
@@ -364,7 +546,7 @@ export type Message = Message$1<"shortlist.v1.Message"> & {
  * Use `create(MessageSchema)` to create a new message.
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 4);
+  messageDesc(file_shortlist_v1_shortlist, 9);
 
 /**
  * How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
@@ -443,7 +625,7 @@ export type Sampling = Message$1<"shortlist.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 5);
+  messageDesc(file_shortlist_v1_shortlist, 10);
 
 /**
  * Mirostat 2, which steers the surprise of the text to a target.
@@ -471,7 +653,7 @@ export type Mirostat = Message$1<"shortlist.v1.Mirostat"> & {
  * Use `create(MirostatSchema)` to create a new message.
  */
 export const MirostatSchema: GenMessage<Mirostat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 6);
+  messageDesc(file_shortlist_v1_shortlist, 11);
 
 /**
  * The format that an answer must have, in at most Limits.max_constraint_bytes.
@@ -565,7 +747,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
  * Use `create(ConstraintSchema)` to create a new message.
  */
 export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 7);
+  messageDesc(file_shortlist_v1_shortlist, 12);
 
 /**
  * The tools that an answer may call. In checks, `output` is the list of the answer's calls, each as
@@ -612,7 +794,7 @@ export type Tools = Message$1<"shortlist.v1.Tools"> & {
  * Use `create(ToolsSchema)` to create a new message.
  */
 export const ToolsSchema: GenMessage<Tools> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 8);
+  messageDesc(file_shortlist_v1_shortlist, 13);
 
 /**
  * A function that the caller can run.
@@ -648,7 +830,7 @@ export type Tool = Message$1<"shortlist.v1.Tool"> & {
  * Use `create(ToolSchema)` to create a new message.
  */
 export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 9);
+  messageDesc(file_shortlist_v1_shortlist, 14);
 
 /**
  * One call to a tool.
@@ -685,7 +867,7 @@ export type ToolCall = Message$1<"shortlist.v1.ToolCall"> & {
  * Use `create(ToolCallSchema)` to create a new message.
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 10);
+  messageDesc(file_shortlist_v1_shortlist, 15);
 
 /**
  * A closed set of strings.
@@ -714,7 +896,7 @@ export type Choices = Message$1<"shortlist.v1.Choices"> & {
  * Use `create(ChoicesSchema)` to create a new message.
  */
 export const ChoicesSchema: GenMessage<Choices> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 11);
+  messageDesc(file_shortlist_v1_shortlist, 16);
 
 /**
  * Literal text with slots that the model fills in.
@@ -742,7 +924,7 @@ export type Template = Message$1<"shortlist.v1.Template"> & {
  * Use `create(TemplateSchema)` to create a new message.
  */
 export const TemplateSchema: GenMessage<Template> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 12);
+  messageDesc(file_shortlist_v1_shortlist, 17);
 
 /**
  * What one slot of a template may hold.
@@ -811,7 +993,7 @@ export type Slot = Message$1<"shortlist.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 13);
+  messageDesc(file_shortlist_v1_shortlist, 18);
 
 /**
  * A slot for a whole number.
@@ -826,7 +1008,7 @@ export type IntegerSlot = Message$1<"shortlist.v1.IntegerSlot"> & {
  * Use `create(IntegerSlotSchema)` to create a new message.
  */
 export const IntegerSlotSchema: GenMessage<IntegerSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 14);
+  messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
  * A slot for any number.
@@ -841,7 +1023,7 @@ export type NumberSlot = Message$1<"shortlist.v1.NumberSlot"> & {
  * Use `create(NumberSlotSchema)` to create a new message.
  */
 export const NumberSlotSchema: GenMessage<NumberSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 15);
+  messageDesc(file_shortlist_v1_shortlist, 20);
 
 /**
  * A slot for free text, which may be empty.
@@ -863,7 +1045,7 @@ export type TextSlot = Message$1<"shortlist.v1.TextSlot"> & {
  * Use `create(TextSlotSchema)` to create a new message.
  */
 export const TextSlotSchema: GenMessage<TextSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 16);
+  messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
  * A slot for a quotation from the source.
@@ -878,7 +1060,7 @@ export type VerbatimSlot = Message$1<"shortlist.v1.VerbatimSlot"> & {
  * Use `create(VerbatimSlotSchema)` to create a new message.
  */
 export const VerbatimSlotSchema: GenMessage<VerbatimSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 17);
+  messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
  * Free thinking before the answer.
@@ -900,7 +1082,7 @@ export type Reasoning = Message$1<"shortlist.v1.Reasoning"> & {
  * Use `create(ReasoningSchema)` to create a new message.
  */
 export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 18);
+  messageDesc(file_shortlist_v1_shortlist, 23);
 
 /**
  * How to rank the valid candidates. An option that the method does not use is refused.
@@ -1002,7 +1184,7 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
  * Use `create(SelectionSchema)` to create a new message.
  */
 export const SelectionSchema: GenMessage<Selection> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 19);
+  messageDesc(file_shortlist_v1_shortlist, 24);
 
 /**
  * The weights that `shortlist fit` learnt, one for each of the server's own features. A ranker is
@@ -1054,7 +1236,7 @@ export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
  * Use `create(RankerSchema)` to create a new message.
  */
 export const RankerSchema: GenMessage<Ranker> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 20);
+  messageDesc(file_shortlist_v1_shortlist, 25);
 
 /**
  * The candidates and their ranking.
@@ -1160,6 +1342,13 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
    * @generated from field: string date = 13;
    */
   date: string;
+
+  /**
+   * From Extract, the pieces of the document, in order.
+   *
+   * @generated from field: repeated shortlist.v1.Piece pieces = 14;
+   */
+  pieces: Piece[];
 };
 
 /**
@@ -1167,7 +1356,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
  * Use `create(GenerateResponseSchema)` to create a new message.
  */
 export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 21);
+  messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
  * One answer: a sampled one, a scored option, or a text that was given to Rank.
@@ -1300,7 +1489,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
  * Use `create(CandidateSchema)` to create a new message.
  */
 export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 22);
+  messageDesc(file_shortlist_v1_shortlist, 27);
 
 /**
  * A candidate's scores. Logarithms are natural. Token probabilities are those of the raw model: at
@@ -1394,7 +1583,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
  * Use `create(ScoresSchema)` to create a new message.
  */
 export const ScoresSchema: GenMessage<Scores> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 23);
+  messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
  * The confidence in one leaf of a JSON answer, or one slot of a template.
@@ -1411,7 +1600,7 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
 
   /**
    * The share of valid candidates with this value in this field, from 0 to 1. It is absent whenever
-   * Scores.agreement is.
+   * Scores.agreement is. From Extract, it is the highest share in `readings`.
    *
    * @generated from field: optional double agreement = 2;
    */
@@ -1435,6 +1624,9 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
   /**
    * For a verbatim value, each place in the source that it matches, up to the first 1,000.
    *
+   * From Extract, all the places in the document that the value matches within the pieces of
+   * `readings`. Other strings and numbers have them too, unless the schema lists the value.
+   *
    * @generated from field: repeated shortlist.v1.Span spans = 5;
    */
   spans: Span[];
@@ -1445,6 +1637,13 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
    * @generated from field: optional double probability = 6;
    */
   probability?: number | undefined;
+
+  /**
+   * From Extract, the pieces in which the value was read, in order.
+   *
+   * @generated from field: repeated shortlist.v1.Reading readings = 7;
+   */
+  readings: Reading[];
 };
 
 /**
@@ -1452,7 +1651,7 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
  * Use `create(FieldSchema)` to create a new message.
  */
 export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 24);
+  messageDesc(file_shortlist_v1_shortlist, 29);
 
 /**
  * A stretch of the source, in Unicode code points.
@@ -1480,7 +1679,7 @@ export type Span = Message$1<"shortlist.v1.Span"> & {
  * Use `create(SpanSchema)` to create a new message.
  */
 export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 25);
+  messageDesc(file_shortlist_v1_shortlist, 30);
 
 /**
  * One token of an answer.
@@ -1530,7 +1729,7 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 26);
+  messageDesc(file_shortlist_v1_shortlist, 31);
 
 /**
  * The tokens that one request used.
@@ -1601,7 +1800,7 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 27);
+  messageDesc(file_shortlist_v1_shortlist, 32);
 
 /**
  * Where one request's time went, in seconds.
@@ -1643,7 +1842,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
  * Use `create(TimingSchema)` to create a new message.
  */
 export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 28);
+  messageDesc(file_shortlist_v1_shortlist, 33);
 
 /**
  * One event of a stream. `started` comes first and `result` last, with one `finished` per candidate
@@ -1706,7 +1905,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
  * Use `create(StreamGenerateResponseSchema)` to create a new message.
  */
 export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 29);
+  messageDesc(file_shortlist_v1_shortlist, 34);
 
 /**
  * The unverified answer so far of the leader, which is the candidate that looks likeliest to win.
@@ -1744,7 +1943,7 @@ export type Partial$ = Message$1<"shortlist.v1.Partial"> & {
  * Use `create(PartialSchema)` to create a new message.
  */
 export const PartialSchema: GenMessage<Partial$> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 30);
+  messageDesc(file_shortlist_v1_shortlist, 35);
 
 /**
  * What is known before the first token.
@@ -1788,7 +1987,7 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 31);
+  messageDesc(file_shortlist_v1_shortlist, 36);
 
 /**
  * New text of one candidate. A candidate's deltas join to exactly its text and its calls, unless
@@ -1832,7 +2031,7 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 32);
+  messageDesc(file_shortlist_v1_shortlist, 37);
 
 /**
  * More of one call.
@@ -1874,7 +2073,7 @@ export type ToolCallDelta = Message$1<"shortlist.v1.ToolCallDelta"> & {
  * Use `create(ToolCallDeltaSchema)` to create a new message.
  */
 export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 33);
+  messageDesc(file_shortlist_v1_shortlist, 38);
 
 /**
  * A prompt as the model reads it.
@@ -1903,7 +2102,7 @@ export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"
  * Use `create(RenderPromptResponseSchema)` to create a new message.
  */
 export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 34);
+  messageDesc(file_shortlist_v1_shortlist, 39);
 
 /**
  * A constraint to compile.
@@ -1931,7 +2130,7 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
  * Use `create(CheckConstraintRequestSchema)` to create a new message.
  */
 export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 35);
+  messageDesc(file_shortlist_v1_shortlist, 40);
 
 /**
  * The report on a constraint that compiles.
@@ -1960,7 +2159,7 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
  * Use `create(CheckConstraintResponseSchema)` to create a new message.
  */
 export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 36);
+  messageDesc(file_shortlist_v1_shortlist, 41);
 
 /**
  * A request with no options.
@@ -1975,7 +2174,7 @@ export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"
  * Use `create(GetServerInfoRequestSchema)` to create a new message.
  */
 export const GetServerInfoRequestSchema: GenMessage<GetServerInfoRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 37);
+  messageDesc(file_shortlist_v1_shortlist, 42);
 
 /**
  * What this server runs, and what it accepts.
@@ -2045,7 +2244,7 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
  * Use `create(GetServerInfoResponseSchema)` to create a new message.
  */
 export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 38);
+  messageDesc(file_shortlist_v1_shortlist, 43);
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
@@ -2083,7 +2282,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
  * Use `create(KernelsSchema)` to create a new message.
  */
 export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 39);
+  messageDesc(file_shortlist_v1_shortlist, 44);
 
 /**
  * The most that a request may ask.
@@ -2258,6 +2457,13 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
    * @generated from field: int32 max_tools = 24;
    */
   maxTools: number;
+
+  /**
+   * The most bytes in a document for Extract.
+   *
+   * @generated from field: int32 max_document_bytes = 25;
+   */
+  maxDocumentBytes: number;
 };
 
 /**
@@ -2265,7 +2471,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 40);
+  messageDesc(file_shortlist_v1_shortlist, 45);
 
 /**
  * The values that apply when a request leaves a field out.
@@ -2344,6 +2550,20 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
    * @generated from field: double repeat_penalty = 10;
    */
   repeatPenalty: number;
+
+  /**
+   * The number of candidates for each piece of a document.
+   *
+   * @generated from field: int32 piece_n = 11;
+   */
+  pieceN: number;
+
+  /**
+   * The most tokens in a piece of a document.
+   *
+   * @generated from field: int32 piece_tokens = 12;
+   */
+  pieceTokens: number;
 };
 
 /**
@@ -2351,7 +2571,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
  * Use `create(DefaultsSchema)` to create a new message.
  */
 export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 41);
+  messageDesc(file_shortlist_v1_shortlist, 46);
 
 /**
  * What `Scores.score` measures.
@@ -2580,6 +2800,16 @@ export const ShortlistService: GenService<{
     methodKind: "unary";
     input: typeof RankRequestSchema;
     output: typeof GenerateResponseSchema;
+  },
+  /**
+   * Reads a document in pieces, samples candidates for each, and merges them into one answer.
+   *
+   * @generated from rpc shortlist.v1.ShortlistService.Extract
+   */
+  extract: {
+    methodKind: "server_streaming";
+    input: typeof ExtractRequestSchema;
+    output: typeof ExtractResponseSchema;
   },
   /**
    * Returns the prompt that the model would read for this request, without generating. If choices
