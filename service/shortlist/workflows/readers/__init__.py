@@ -1,0 +1,1 @@
+"""The plain text of HTML, PDF and Word files. Each module needs the extra `documents`."""
