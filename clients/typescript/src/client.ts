@@ -1,6 +1,8 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 
+import type { Result } from "./answer.js";
 import { refuse } from "./errors.js";
+import { extract, type Extraction } from "./extraction.js";
 import { fill, isObject, mustBe } from "./fields.js";
 import {
   type CheckConstraintRequestSchema,
@@ -11,9 +13,9 @@ import {
   ShortlistService,
 } from "./gen/shortlist/v1/shortlist_pb.js";
 import { CALL_OPTIONS, checkCallOptions, clientOptions, givenOptions } from "./options.js";
-import type { CallOptions, ClientOptions, Options, Prompt } from "./options.js";
+import type { CallOptions, ClientOptions, ExtractOptions, Options, Prompt } from "./options.js";
 import type { RequestObject, ValueOrCalls } from "./options.js";
-import { type Generate, Plan, type Result } from "./plan.js";
+import { type Generate, Plan } from "./plan.js";
 import { buildRequest } from "./request.js";
 import { EventStream, type Stream } from "./stream.js";
 import { Transport } from "./transport.js";
@@ -66,6 +68,18 @@ export class Client {
       () => new Plan(prompt, options, this.#generate),
       (plan) => this.#transport.stream(method.streamGenerate, plan.request, plan.optionsNow()),
     );
+  }
+
+  /**
+   * Reads a document in pieces, and gives the merged answer, with spans in the document. Throws
+   * `NoValidCandidateError` if that answer breaks the schema or a check. A piece that could not be
+   * read is named in `warnings`.
+   */
+  extract<Value = unknown>(
+    document: string,
+    options: ExtractOptions<Value>,
+  ): Promise<Extraction<Value>> {
+    return extract(this.#transport, document, options);
   }
 
   /** Gives the text that the model would read for this call, and its count of tokens. */

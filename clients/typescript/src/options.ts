@@ -169,6 +169,20 @@ export interface Options<Value = unknown, Tools = unknown>
   key?: Key<ValueOrCalls<Value, Tools>> | undefined;
 }
 
+/** The options of `extract`, which needs a schema, or a task that has one. */
+export interface ExtractOptions<Value = unknown>
+  extends CallOptions,
+    Optional<FlatOptions<Value, never>> {
+  /** Instructions, or a conversation that each piece is to follow. */
+  prompt?: Prompt<Value, never> | undefined;
+  /** The most tokens in a piece. */
+  pieceTokens?: number | undefined;
+  /** The most tokens that a piece repeats from the one before. */
+  overlapTokens?: number | undefined;
+  /** Is told how many pieces have been read. It may be async, and its error ends the call. */
+  onProgress?: ((done: number, pieces: number) => unknown) | undefined;
+}
+
 /** A call to a tool, parsed. Its `id` is in the candidate's `toolCalls`. */
 export interface Call<Arguments = Record<string, unknown>> {
   readonly name: string;

@@ -6,10 +6,10 @@
 // are left. If the only candidate was decoded greedily and is rejected, the client asks for samples.
 import { clone, create } from "@bufbuild/protobuf";
 
-import { NoValidCandidateError, refuse } from "./errors.js";
+import { locator, type Result, resultOf } from "./answer.js";
+import { refuse } from "./errors.js";
 import { mustBe } from "./fields.js";
 import {
-  type Candidate,
   type GenerateRequest,
   GenerateRequestSchema,
   type GenerateResponse,
@@ -17,7 +17,7 @@ import {
   SelectionSchema,
 } from "./gen/shortlist/v1/shortlist_pb.js";
 import type { CallOptions } from "./options.js";
-import { probabilitiesOf, rankedOf, Ranking, validInOrder, warningsFor } from "./ranking.js";
+import { probabilitiesOf, Ranking, validInOrder } from "./ranking.js";
 import { buildRequest } from "./request.js";
 import { Verdicts } from "./verdicts.js";
 
@@ -25,26 +25,6 @@ import { Verdicts } from "./verdicts.js";
 const EVERY_PLACE = 2 ** 31 - 1;
 /** The samples that the server itself falls back on when a greedy answer is invalid. */
 const FALLBACK = { n: 4, seed: 0 };
-
-/** A valid candidate, parsed. */
-export interface Answer<Value = unknown> {
-  /** What the schema parsed, the JSON, a template's captures, a `Call` per call, or the text. */
-  readonly value: Value;
-  readonly text: string;
-  /** The candidate, with its own `seed`, its `scores`, and the confidence in its `fields`. */
-  readonly candidate: Candidate;
-  /** Warnings about the call, and one for each way in which this answer was cut short. */
-  readonly warnings: string[];
-}
-
-/** A response with its winner's `value`, `text` and `warnings`. Its `seed` is the request's. */
-export type Result<Value = unknown> = GenerateResponse & {
-  best: Candidate;
-  value: Value;
-  text: string;
-  /** The whole ranking, best first. */
-  top: Answer<Value>[];
-};
 
 export type Generate = (request: GenerateRequest, options: CallOptions) => Promise<GenerateResponse>;
 
@@ -109,14 +89,7 @@ export class Plan {
 
   /** Takes a settled response. Throws `NoValidCandidateError` if it has no winner. */
   result<Value>(response: GenerateResponse): Result<Value> {
-    const { best } = response;
-    if (best === undefined) throw new NoValidCandidateError(response);
-    const valueOf = (candidate: Candidate) => this.#verdicts.of(candidate).value as Value;
-    const top = rankedOf(response).map((candidate) => {
-      const warnings = warningsFor(candidate, response);
-      return { value: valueOf(candidate), text: candidate.text, candidate, warnings };
-    });
-    return { ...response, best, value: valueOf(best), text: best.text, top };
+    return resultOf(response, this.#verdicts, locator(sourceOf(this.request)));
   }
 
   /** Ranks the accepted answers. If they are too few, gives a request that may give more. */
@@ -170,6 +143,13 @@ export class Plan {
   #elapsedMs(): number {
     return performance.now() - this.#started;
   }
+}
+
+/** The text that the request's verbatim values quote. */
+function sourceOf({ source, prompt }: GenerateRequest): string {
+  if (source !== undefined) return source;
+  if (prompt.case !== "chat") return prompt.value ?? "";
+  return prompt.value.messages.filter(({ role }) => role === "user").at(-1)?.content ?? "";
 }
 
 function askForWholeRanking(request: GenerateRequest): void {

@@ -30,7 +30,7 @@ const PATHS = new Map<string, string[]>([
   ["template", ["constraint", "template", "format"]],
   ["slots", ["constraint", "template", "slots"]],
 ]);
-const NAMES = [
+export const OPTION_NAMES = [
   ...PATHS.keys(),
   ...["system", "raw", "tools", "toolChoice", "parallelToolCalls", "scorer", "key"],
   ...CALL_OPTIONS,
@@ -48,7 +48,7 @@ export function buildRequest(
   if (!isObject(prompt) && typeof prompt !== "string" && !Array.isArray(prompt)) {
     refuse("prompt", mustBe("a string, an array of messages or a request", prompt));
   }
-  const given = (options: unknown) => givenOptions(options, NAMES, refuse);
+  const given = (options: unknown) => givenOptions(options, OPTION_NAMES, refuse);
   const options = { ...given(inside), ...given(beside) };
   checkCallOptions(options);
   const own = fill(GenerateRequestSchema, create(GenerateRequestSchema), withPrompt(base, options));

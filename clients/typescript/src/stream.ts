@@ -1,7 +1,8 @@
 // A stream's events, its partial values and its answer.
+import type { Result } from "./answer.js";
 import { ShortlistError } from "./errors.js";
 import type { StreamGenerateResponse } from "./gen/shortlist/v1/shortlist_pb.js";
-import type { Plan, Result } from "./plan.js";
+import type { Plan } from "./plan.js";
 
 type Next = Promise<IteratorResult<StreamGenerateResponse>>;
 type Send = (plan: Plan) => AsyncIterable<StreamGenerateResponse>;
