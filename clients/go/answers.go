@@ -8,6 +8,7 @@ import (
 	"iter"
 	"reflect"
 	"slices"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -62,6 +63,20 @@ func Top[Value any](response *pb.GenerateResponse) ([]Answer[Value], error) {
 // is the response's field of that name, and is nil if pruning or the time budget left a biased pool.
 func Probabilities(_ *pb.GenerateRequest, response *pb.GenerateResponse) map[string]float64 {
 	return response.GetProbabilities()
+}
+
+// Locator returns a function that converts a span of text, which the server gives in code points,
+// to the offsets in bytes for text[start:end]. The text is a request's source, or the document of
+// [Client.Extract]. Locator reads all of it, so make one for each text, and use it for every span.
+func Locator(text string) func(*pb.Span) (start, end int) {
+	offsets := make([]int, 0, utf8.RuneCountInString(text)+1)
+	for offset := range text {
+		offsets = append(offsets, offset)
+	}
+	offsets = append(offsets, len(text))
+	return func(span *pb.Span) (start, end int) {
+		return offsets[span.GetStart()], offsets[span.GetEnd()]
+	}
 }
 
 // Partials streams a call, and yields the leading candidate's value whenever it changes, and last

@@ -67,41 +67,23 @@ func (c *Client) Stream(
 	ctx context.Context, request *pb.GenerateRequest, options ...CallOption,
 ) iter.Seq2[*pb.StreamGenerateResponse, error] {
 	return func(yield func(*pb.StreamGenerateResponse, error) bool) {
-		plan, refusal := newPlan(request, options)
-		if refusal != nil {
-			yield(nil, refusal)
+		plan, err := newPlan(request, options)
+		if err != nil {
+			yield(nil, err)
 			return
 		}
 		generate := c.generator(ctx, options)
-		ctx, cancel := context.WithCancel(c.withMetadata(ctx, options))
-		defer cancel()
-
-		// Only the first event is retried: a later restart would repeat what the caller has seen.
-		var stream pb.ShortlistService_StreamGenerateClient
-		var event *pb.StreamGenerateResponse
-		err := c.retry(ctx, func(s stub) (err error) {
-			if stream, err = s.StreamGenerate(ctx, plan.request); err == nil {
-				event, err = stream.Recv()
+		for event, err := range streaming(ctx, c, stub.StreamGenerate, plan.request, options) {
+			if last, ok := event.GetEvent().(*pb.StreamGenerateResponse_Result); ok {
+				last.Result, err = plan.settle(last.Result, generate)
 			}
-			return err
-		})
-		for err == nil {
-			if last, ok := event.Event.(*pb.StreamGenerateResponse_Result); ok {
-				if last.Result, err = plan.settle(last.Result, generate); err != nil {
-					yield(nil, err)
-					return
-				}
+			if err != nil {
+				yield(nil, err)
+				return
 			}
 			if !yield(event, nil) {
 				return
 			}
-			// Recv alone would go on to deliver the events that are already buffered.
-			if err = status.FromContextError(ctx.Err()).Err(); err == nil {
-				event, err = stream.Recv()
-			}
-		}
-		if err != io.EOF {
-			yield(nil, fromStatus(err))
 		}
 	}
 }
@@ -171,4 +153,42 @@ func unary[Request, Response any](
 		return nil, fromStatus(err)
 	}
 	return response, nil
+}
+
+// streaming yields a call's events, and last its error if it has one. Leaving the loop cancels it.
+func streaming[Request, Event any](
+	ctx context.Context,
+	c *Client,
+	method func(
+		stub, context.Context, *Request, ...grpc.CallOption,
+	) (grpc.ServerStreamingClient[Event], error),
+	request *Request,
+	options []CallOption,
+) iter.Seq2[*Event, error] {
+	return func(yield func(*Event, error) bool) {
+		ctx, cancel := context.WithCancel(c.withMetadata(ctx, options))
+		defer cancel()
+
+		// Only the first event is retried: a later restart would repeat what the caller has seen.
+		var stream grpc.ServerStreamingClient[Event]
+		var event *Event
+		err := c.retry(ctx, func(s stub) (err error) {
+			if stream, err = method(s, ctx, request); err == nil {
+				event, err = stream.Recv()
+			}
+			return err
+		})
+		for err == nil {
+			if !yield(event, nil) {
+				return
+			}
+			// Recv alone would go on to deliver the events that are already buffered.
+			if err = status.FromContextError(ctx.Err()).Err(); err == nil {
+				event, err = stream.Recv()
+			}
+		}
+		if err != io.EOF {
+			yield(nil, fromStatus(err))
+		}
+	}
 }

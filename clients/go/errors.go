@@ -41,6 +41,11 @@ func (e *Error) Is(target error) bool {
 		e.Code == codes.DeadlineExceeded && target == context.DeadlineExceeded
 }
 
+// refusal is the error for what cannot be sent, in the form of the server's refusals.
+func refusal(field, problem string) error {
+	return &Error{Code: codes.InvalidArgument, Message: field + ": " + problem, Field: field}
+}
+
 func fromStatus(err error) *Error {
 	s := status.Convert(err)
 	return &Error{Code: s.Code(), Message: s.Message(), Field: refusedField(s), status: s}

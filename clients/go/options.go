@@ -83,6 +83,7 @@ type callSettings struct {
 	task       *Task
 	scorer     examiner[float64]
 	key        examiner[any]
+	progress   func(done, pieces int) error
 }
 
 func newCallSettings(options []CallOption) (s callSettings) {

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	pb "shortlist/shortlistv1"
@@ -39,13 +38,10 @@ func newPlan(request *pb.GenerateRequest, options []CallOption) (plan, error) {
 	request = mergedWithTask(request, options)
 	selection, call := request.GetSelection(), newCallSettings(options)
 	own := &verdicts{scorer: call.scorer, key: call.key, known: map[string]verdict{}}
-	if own.mayReject() && selection.GetPrune() {
-		name := "scorer"
-		if call.scorer == nil {
-			name = "key"
+	if selection.GetPrune() {
+		if err := call.refuseExaminers("prune, which drops candidates that it might prefer"); err != nil {
+			return plan{}, err
 		}
-		message := name + ": cannot go with prune, which drops candidates that it might prefer"
-		return plan{}, &Error{Code: codes.InvalidArgument, Message: message, Field: name}
 	}
 	top := int(selection.GetTop())
 	if selection.GetFill() {

@@ -3,10 +3,9 @@ package shortlist
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -23,8 +22,7 @@ type Task struct {
 // LoadTask reads a task file. If the file is missing, damaged or too new, the error is an [*Error].
 func LoadTask(path string) (*Task, error) {
 	refuse := func(problem string, details ...any) (*Task, error) {
-		s := status.Newf(codes.InvalidArgument, "task: %s "+problem, append([]any{path}, details...)...)
-		return nil, &Error{Code: s.Code(), Message: s.Message(), Field: "task"}
+		return nil, refusal("task", path+" "+fmt.Sprintf(problem, details...))
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {

@@ -53,6 +53,17 @@ func parsing[Value, Result any](examine func(Value) (Result, error)) examiner[Re
 	}
 }
 
+// refuseExaminers returns an error if the call has a scorer or a key, which cannot go with other.
+func (s callSettings) refuseExaminers(other string) error {
+	if s.scorer != nil {
+		return refusal("scorer", "cannot go with "+other)
+	}
+	if s.key != nil {
+		return refusal("key", "cannot go with "+other)
+	}
+	return nil
+}
+
 type verdict struct {
 	rejection string
 	score     float64
