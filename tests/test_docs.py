@@ -81,14 +81,17 @@ PRINTS = {
         SEED,
         r"^false \{City: Nights:0\}$",
         r"^true \{City:\w.* Nights:[1-9]",
+        r"^/cities/\d \d+ \d+ (Lisbon|Porto)$",
     ],
     "clients/python/README.md": [
         *(r"^(Three|nights|in|Lisbon).* \d+ [\d.e-]+$", r"^False \{'city': '"),
         *(r"^True city='.+' nights=\d", "^0 ", "^1 "),
+        r"^/cities/\d \['(Lisbon|Porto)'\] \{0: [01]\.\d+\}$",
     ],
     "clients/typescript/README.md": [
         *(SEED, r"^(Three|nights|in|Lisbon).* \d+ \d+$", r"^false \{ name: '"),
         *(r"^true \{ name: '.+' \}$", '^0 "', r"^best: \S"),
+        r"^/cities/\d \[ '(Lisbon|Porto)' \] \{ '0': [\d.]+ \}$",
     ],
 }
 
