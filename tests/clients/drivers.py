@@ -12,6 +12,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from harness.servers import ROOT
 from shortlist_client import (
+    AsyncClient,
     CallError,
     Client,
     Delta,
@@ -21,6 +22,7 @@ from shortlist_client import (
     build_request,
 )
 from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.clients.extracting import extract
 from tests.support.tools import require, run
 
 LANGUAGES = ("python", "typescript", "go")
@@ -125,6 +127,9 @@ def drive_python(plan):
             }
         if case["mode"] == "vote":
             return vote(client, request, case)
+        if case["mode"] == "extract":
+            connect = partial(AsyncClient, plan["address"], **settings)
+            return extract(client, request, case, connect if plan.get("async") else None)
         if case["mode"] == "unary":
             answer = client.generate(request, timeout=timeout, task=task)
             return {"response": MessageToDict(answer.response)}

@@ -19,6 +19,7 @@ _EVENTS = {
     pb.Delta: "delta",
     pb.Partial: "partial",
     pb.Candidate: "finished",
+    pb.Progress: "progress",
     pb.GenerateResponse: "result",
 }
 
@@ -62,6 +63,14 @@ class Player(pb_grpc.ShortlistServiceServicer):
         if not has_result:
             self.left.wait()
 
+    def Extract(self, request, context):
+        self.requests.append(request)
+        play = self.plays[request.document]
+        for event in play(request) if callable(play) else play:
+            if isinstance(event, grpc.StatusCode):
+                context.abort(event, "draining")
+            yield pb.ExtractResponse(**{_EVENTS[type(event)]: event})
+
     def _play(self, request):
         prompt = request.chat.messages[-1].content if request.chat.messages else request.text
         play = self.plays[prompt]
@@ -71,7 +80,8 @@ class Player(pb_grpc.ShortlistServiceServicer):
 def playing(plays):
     """A server that answers each prompt with its list of events, or with the last of them.
 
-    In place of a list, a prompt may have a function from the request to one.
+    In place of a list, a prompt may have a function from the request to one. For Extract, the
+    document is the prompt, and a status code among the events ends the call.
     """
     return _serving(Player(plays))
 

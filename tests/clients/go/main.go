@@ -30,6 +30,7 @@ type testCase struct {
 	Scorer  bool
 	Key     bool
 	Streams bool
+	extraction
 }
 
 type outcome map[string]any
@@ -102,6 +103,9 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 	}
 	if c.Scorer {
 		options = append(options, shortlist.WithScorer(byLength))
+	}
+	if c.Mode == "extract" {
+		return c.extract(ctx, cancel, client, request, options)
 	}
 	if c.Mode == "partials" || c.Mode == "leave" {
 		return partials(shortlist.Partials[any](ctx, client, request, options...), c.Mode == "leave")

@@ -22,6 +22,8 @@ import {
   StreamGenerateResponseSchema,
 } from "shortlist-client/v1";
 
+import { extract, slicesOf, type Wanted } from "./extract.js";
+
 interface Plan {
   address: string;
   token?: string;
@@ -34,9 +36,11 @@ interface Plan {
   cases: Case[];
 }
 
-interface Case {
+type Streamed = "stream" | "cancel" | "partials" | "leave" | "late";
+
+interface Case extends Wanted {
   request?: JsonValue;
-  mode: "unary" | "top" | "vote" | "render" | "stream" | "cancel" | "partials" | "leave" | "late";
+  mode: "unary" | "top" | "vote" | "render" | "extract" | Streamed;
   timeout?: number;
   prefix?: string;
   task?: string;
@@ -44,7 +48,7 @@ interface Case {
   scorer?: boolean;
   key?: boolean;
   streams?: boolean;
-  /** The arguments of `generate`, in place of `request`. */
+  /** The arguments of `generate`, in place of `request`. Its spans slice a `document`, if given. */
   flat?: [Prompt, Options];
 }
 
@@ -128,7 +132,8 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
     const options = { signal: controller.signal, timeoutMs: timeout * 1000, prefix, task, scorer };
     if (more.flat) {
       const [prompt, flat] = more.flat;
-      return { text: (await client.generate(prompt, task ? { ...flat, task } : flat)).text };
+      const { text, spans } = await client.generate(prompt, task ? { ...flat, task } : flat);
+      return more.document ? slicesOf(more.document, spans) : { text };
     }
     if (mode === "partials" || mode === "leave") {
       return await partialsOf(client.stream(message, options), mode === "leave");
@@ -150,6 +155,9 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
       };
     }
     if (mode === "vote") return await vote(client, message, more);
+    if (mode === "extract") {
+      return await extract(client, { ...options, prompt: message }, more, controller);
+    }
     if (mode === "unary") {
       return { response: toJson(GenerateResponseSchema, await client.generate(message, options)) };
     }

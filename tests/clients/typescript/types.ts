@@ -35,6 +35,12 @@ for await (const partial of client.stream("Go", { schema }).partials()) {
   else partial.value satisfies Trip;
 }
 
+const extracted = await client.extract("Go", { schema, onProgress: (done, of) => done / of });
+extracted.value satisfies Trip;
+"Go".slice(...extracted.spans["/city"]![0]!);
+// @ts-expect-error: there is one merged answer.
+client.extract("Go", { schema, scorer: () => 1 });
+
 const either = await client.generate("Go", { schema, tools: [{ name: "a", parameters: schema }] });
 either.value satisfies Trip | Call[];
 // @ts-expect-error: it may be calls.
