@@ -7,7 +7,15 @@ import pytest
 from harness.vocabularies import longest_match_vocabulary
 from shortlist_client import CallError, Delta
 from tests.support.calling import function, written
-from tests.support.scripted import END, PIECES, after_endings, logits_for, saying, scripted_server
+from tests.support.scripted import (
+    END,
+    PIECES,
+    after_endings,
+    logits_for,
+    saying,
+    scripted_server,
+    stuck,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::shortlist_client.CutWarning")
 
@@ -17,13 +25,6 @@ LETTERS = {"enum": [*"abcd"]}
 
 def unique(items, **more):
     return {"type": "array", "items": items, "uniqueItems": True, **more}
-
-
-def stuck(text):
-    """A model that would list "a" for ever. Its second choice is the next letter."""
-    if text.endswith((b'["', b' "')):
-        return logits_for({"a": 0.9, "b": 0.06, "c": 0.03, "d": 0.01})
-    return logits_for({",": 0.9, " ": 0.04, '"': 0.03, "[": 0.02, "]": 1e-6})
 
 
 def preferring(text):

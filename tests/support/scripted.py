@@ -105,6 +105,13 @@ def quoting(passage, faithful=0.85):
     return script
 
 
+def stuck(text):
+    """A model that would list "a" for ever. Its second choice is the next letter."""
+    if text.endswith((b'["', b' "')):
+        return logits_for({"a": 0.9, "b": 0.06, "c": 0.03, "d": 0.01})
+    return logits_for({",": 0.9, " ": 0.04, '"': 0.03, "[": 0.02, "]": 1e-6})
+
+
 def endless(text):
     return logits_for({"a": 0.5, "b": 0.5})
 

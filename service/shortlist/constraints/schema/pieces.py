@@ -11,18 +11,20 @@ it for each item and each single value.
 import json
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 from urllib.parse import quote
 
 from shortlist.constraints.schema.document import Document, parse_schema, subschemas, unwrapped
 from shortlist.constraints.schema.outline import meaning_of, outline_of
-from shortlist.constraints.schema.relax import WHERE, Node, Schema
+from shortlist.constraints.schema.relax import WHERE, Node
 from shortlist.constraints.schema.shapes import Shape, Variant, identity
 from shortlist.constraints.source import Source
 from shortlist.types.constraint import Outline
 
 _WHOLE = "#/definitions/whole"
 _CONTAINERS = ("array", "object")
+_NOTHING: Node = {"allOf": [{"type": "null"}, {"type": "string"}]}  # Draft 4 has no `false`.
 
 
 @dataclass(eq=False)
@@ -101,12 +103,12 @@ def _make_embeddable(whole: Node, document: Document) -> Node:
     header: Node = {key: whole.pop(key) for key in ("$schema", "$id", "id") if key in whole}
     resources = (node for node in subschemas(whole) if _has_id(node, id_of))
     elsewhere = {id(inner) for resource in resources for inner in subschemas(resource)}
-    for node in subschemas(whole):
-        if isinstance(reference := node.get("$ref"), str):
+    for node, keyword in product(subschemas(whole), ("$ref", "$dynamicRef")):
+        if isinstance(reference := node.get(keyword), str):
             address, _, pointer = reference.partition("#")
             is_own = address == base if address else id(node) not in elsewhere
             if is_own and pointer[:1] in ("", "/"):
-                node["$ref"] = address + _WHOLE + pointer
+                node[keyword] = address + _WHOLE + pointer
     return header
 
 
@@ -117,19 +119,19 @@ def _has_id(node: Node, id_of: Any) -> bool:
 class _Planner:
     def __init__(self) -> None:
         self.definitions: dict[str, Node] = {}
-        self._planned: dict[Shape, tuple[Schema, Layout]] = {}
+        self._planned: dict[Shape, tuple[Node, Layout]] = {}
         self._pending: list[tuple[Shape, Node, Layout]] = []
 
-    def plan(self, root: Shape) -> tuple[Schema, Layout]:
+    def plan(self, root: Shape) -> tuple[Node, Layout]:
         """It loops, since a chain of references can be deeper than the stack."""
         planned = self._planned_for(root)
         for shape, node, layout in self._pending:
             self._fill(shape, node, layout)
         return planned
 
-    def _planned_for(self, shape: Shape) -> tuple[Schema, Layout]:
+    def _planned_for(self, shape: Shape) -> tuple[Node, Layout]:
         if not (shape.nodes and shape.variants):
-            return bool(shape.variants), Layout()
+            return _as_written(shape), Layout()
         if shape not in self._planned:
             name, node, layout = f"part{len(self.definitions)}", Node(), Layout()
             self.definitions[name] = node
@@ -150,7 +152,7 @@ class _Planner:
             node |= _as_written(shape)
             return
         branches = [*map(_list_schema, lists), *(self._object(each, layout) for each in objects)]
-        others = (each for each in variants if each not in lists and each not in objects)
+        others = (each for each in variants if each.all("type") or each not in [*lists, *objects])
         if not branches:
             branches.append(_as_written(shape))
         elif types := {name for each in others for name in each.types} - {"null", *_CONTAINERS}:
@@ -187,7 +189,8 @@ class _Planner:
 
 
 def _is_whole(variant: Variant) -> bool:
-    is_tuple = "array" in variant.types and variant.fixed_items > 0
+    has_one_length = max([0, *variant.all("minItems")]) in variant.all("maxItems")
+    is_tuple = "array" in variant.types and (variant.fixed_items > 0 or has_one_length)
     return is_tuple or any(isinstance(value, list | dict) for value in variant.values or ())
 
 
@@ -212,7 +215,7 @@ def _list_schema(variant: Variant) -> Node:
 def _as_written(shape: Shape) -> Node:
     """A schema that refers to the parts of the caller's schema that make up the shape."""
     if not shape.variants:
-        return {"allOf": [False]}
+        return _NOTHING
     references, included = [], set[int]()
     for node in shape.nodes:
         if WHERE in node and id(node) not in included:
