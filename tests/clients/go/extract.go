@@ -25,6 +25,9 @@ func (e extraction) extract(
 	request *shortlistv1.GenerateRequest,
 	options []shortlist.CallOption,
 ) (outcome, error) {
+	if e.Ending == "throw" {
+		ctx = context.WithoutCancel(ctx) // Or the end of the case would cancel the call anyway.
+	}
 	progress := [][]int{}
 	report := shortlist.WithProgress(func(done, pieces int) error {
 		progress = append(progress, []int{done, pieces})
