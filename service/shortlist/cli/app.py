@@ -14,6 +14,7 @@ import shortlist_client
 from shortlist import __version__
 from shortlist.cli.batch import batch
 from shortlist.cli.commands import check, generate, health, serve, status
+from shortlist.cli.extract import extract
 from shortlist.cli.request_options import flag_of
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
@@ -88,7 +89,7 @@ def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: i
     return None if _source(context, str(option.name)) == "DEFAULT" else value
 
 
-for _command in (serve, generate, batch, evaluate, fit, check, status, health):
+for _command in (serve, generate, batch, extract, evaluate, fit, check, status, health):
     app.command("eval" if _command is evaluate else None)(with_groups(_command))
 
 

@@ -1,34 +1,37 @@
 """`shortlist batch`."""
 
-import hashlib
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 import typer
 
 from shortlist.cli.connection import ServerOptions, connect
-from shortlist.cli.request_options import Options, RequestOptions, flag_of
-from shortlist.cli.terminal import NO_ANSWER, printable, progress, warn
-from shortlist.errors import SetupError, shorten
+from shortlist.cli.outputs import (
+    OutputFormat,
+    format_by_name,
+    require_file_for_workbook,
+    resumed,
+    stamper_of,
+    sum_up,
+    warn_of_fingerprint,
+)
+from shortlist.cli.request_options import Options, RequestOptions
+from shortlist.cli.terminal import progress, warn
+from shortlist.errors import SetupError
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
-from shortlist.workflows.batch import Output, is_stream, open_output
+from shortlist.workflows.batch import Output, open_output
 from shortlist.workflows.calls import Record, in_order, outcome_of
 from shortlist.workflows.items import OPTION_KEYS, Input, Item, PromptTemplate, Reading
-from shortlist.workflows.records import JsonLines, Stamper, cuts_of, holds_json_lines
+from shortlist.workflows.records import JsonLines, Stamper, cuts_of
 from shortlist.workflows.tables.rows import column_key, find_name
-from shortlist_client import GenerateRequest, build_request
+from shortlist_client import Client, GenerateRequest, build_request
 
-OutputFormat = Literal["jsonl", "csv", "tsv", "xlsx"]
 Concurrency = Annotated[int, typer.Option(help="Calls in flight.", min=1, max=256)]
-
-_OTHER_SPREADSHEETS = ("xls", "xlsm", "xlsb", "ods", "numbers")
-_LONGEST_REASON = 300
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,7 @@ def batch(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A .jsonl, .csv, .tsv or .xlsx, or -.")
     ],
-    output_format: Annotated[
-        OutputFormat | None, typer.Option(help="If the output's name does not show it.")
-    ] = None,
+    output_format: OutputFormat = None,
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to carry to the output; repeat it.")
     ] = None,
@@ -83,37 +84,22 @@ def batch(
         raise SetupError(f"{output} is the input; write to another file")
     opened = Reading(input)
     with (
-        _open(output, output_format or _format_by_name(output), opened, asked, total) as written,
+        _open(output, output_format or format_by_name(output), opened, asked, total) as written,
         connect(server, model) as client,
     ):
-        info = client.server_info()
-        stamper = _stamper(defaults, reading, opened, info.model_digest or info.model)
+        stamper = _stamper(defaults, reading, opened, client)
         items = written.resume(opened.items(), stamper, retry_failed=retry_failed)
-        resumed, failed_before = written.tally.records, written.tally.errors
-        if changed := " and ".join(sorted(written.changed_flags)):
-            warn([f"{written.name} keeps answers that were made before {changed} changed"])
-        with progress("Answering", total, resumed) as advance:
+        before = resumed(written)
+        with progress("Answering", total, before.records) as advance:
             outcomes = in_order(partial(outcome_of, client, defaults), items, concurrency)
             for item, outcome in _warned(outcomes, written):
                 written.add(item, outcome)
                 if not item.is_blank:
                     advance()
         written.finish()
-    for line in _summary(written, resumed, failed_before):
-        print(printable(line), file=sys.stderr)
-    if 0 < written.tally.errors == written.tally.records:
-        raise typer.Exit(NO_ANSWER)
-
-
-def _format_by_name(output: Path) -> str:
-    name = output.suffix.lower().removeprefix(".")
-    if holds_json_lines(output):
-        if name in ("xlsx", *_OTHER_SPREADSHEETS):
-            warn([f"{output} holds JSON Lines, and goes on so; for a workbook, name a new file"])
-        return "jsonl"
-    if name in _OTHER_SPREADSHEETS:
-        raise SetupError(f"cannot write a .{name} file; name a .xlsx or .csv one")
-    return name if name in get_args(OutputFormat) else "jsonl"
+    cuts = written.tally.cuts
+    counted = f"{cuts} of the answers {'was' if cuts == 1 else 'were'} cut short or changed"
+    sum_up(written, before, counted)
 
 
 def _open(
@@ -135,30 +121,20 @@ def _open(
     )
     if not sheet.is_for_workbook:
         return open_output(path, sheet)
-    if is_stream(path):
-        raise SetupError("a workbook needs a file; for a pipe, say --output-format csv")
+    require_file_for_workbook(path)
     if (total or 0) >= MAX_ROWS:
         raise SetupError(f"a workbook has a limit of {MAX_ROWS:,} rows; name a .csv file")
     return open_output(path, sheet, WorkbookOutput)
 
 
-def _stamper(defaults: Options, reading: InputOptions, opened: Reading, model: str) -> Stamper:
-    """Stamps records with the options and the model, which is identified by its weights."""
-    if "task" in defaults:
-        task = defaults["task"].SerializeToString(deterministic=True)
-        defaults = defaults | {"task": hashlib.sha256(task).hexdigest()}
+def _stamper(defaults: Options, reading: InputOptions, opened: Reading, client: Client) -> Stamper:
     others = {
-        "model": model,
         "prompt_template": reading.prompt_template,
         "prompt_column": column_key(reading.prompt_column or ""),
         "id_column": column_key(reading.id_column or ""),
         "keep": opened.kept,
     }
-    given = {name: value for name, value in others.items() if value} | defaults
-    by_flag: dict[str, list[object]] = {}
-    for name in sorted(given):
-        by_flag.setdefault(flag_of(name), []).append(given[name])
-    return Stamper(defaults, by_flag)
+    return stamper_of(defaults, client, **others)
 
 
 def _warned(
@@ -172,13 +148,7 @@ def _warned(
         given.update(new)
         if not written.format.shows_cuts:
             warn(f"line {item.line}: {text}" for text in cuts_of(outcome))
-        earlier = written.tally.fingerprints
-        if earlier and "value" in outcome and outcome["fingerprint"] not in earlier:
-            others = "do not say theirs, so they may be from another model"
-            if known := ", ".join(sorted(filter(None, earlier))):
-                others = f"{known}: the model or the server has changed"
-            own = f"line {item.line} has the fingerprint {outcome['fingerprint']}"
-            warn([f"{own}, and other answers {others}"])
+        warn_of_fingerprint(f"line {item.line}", outcome, written)
         yield item, outcome
 
 
@@ -188,16 +158,3 @@ def _about_kept(item: Item) -> Iterator[str]:
         if key in OPTION_KEYS - {"prompt"} and find_name(key, item.kept):
             advice = "if it is only data, add --prompt-column prompt and write to another file"
             yield f"the key `{key}` is kept, and also sets that option for its line; {advice}"
-
-
-def _summary(written: Output, resumed: int, failed_before: int) -> Iterator[str]:
-    tally = written.tally
-    answered = f"{tally.records - tally.errors} answered and {tally.errors} failed"
-    hint = " --retry-failed redoes the failures." if failed_before else ""
-    yield f"{written.name}: {answered}; {resumed} were there already.{hint}"
-    if first := tally.first_error:
-        yield f"The first failure is on line {first.line}: {shorten(first.error, _LONGEST_REASON)}"
-    if first := tally.first_cut:
-        counted = f"{tally.cuts} of the answers {'was' if tally.cuts == 1 else 'were'} cut short"
-        reason = shorten(first.cut, _LONGEST_REASON)
-        yield f"Warning: {counted} or changed. The first is on line {first.line}: {reason}"

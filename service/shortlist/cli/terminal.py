@@ -8,22 +8,24 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
+from rich.markup import escape
 from rich.panel import Panel
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 
+from shortlist.errors import shorten
 from shortlist.workflows.tables.json_lines import as_text
 from shortlist_client import Answer, Candidate, Delta, GenerateResponse, Started, Stream
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 NO_ANSWER = 3
-"""The exit status when no candidate is valid, or every line of a batch has failed."""
+"""The exit status when no candidate is valid, or every line or file has failed."""
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PANEL_WIDTH = 28
@@ -54,10 +56,47 @@ def warnings_of(response: GenerateResponse, shown: int) -> list[str]:
 @contextmanager
 def progress(verb: str, total: int | None, completed: int = 0) -> Iterator[Callable[[], None]]:
     """Yields a function that advances a progress bar. Only a terminal shows the bar."""
+    with _bars() as bar:
+        yield partial(bar.advance, bar.add_task(verb, total=total, completed=completed))
+
+
+def _bars(*, transient: bool = False) -> Progress:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
-        yield partial(bar.advance, bar.add_task(verb, total=total, completed=completed))
+    return Progress(*columns, console=console, transient=transient, disable=not console.is_terminal)
+
+
+class ReadingProgress:
+    """A bar for the documents, and one for the pieces of each that is being read."""
+
+    def __init__(self, total: int, completed: int) -> None:
+        self._bars = _bars(transient=True)
+        self._all = self._bars.add_task("Documents", total=total, completed=completed)
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.stop()
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Callable[[int, int], None]]:
+        """Yields a function that takes the number of pieces that have been read, and of all."""
+        bars = self._bars
+        task = bars.add_task(escape(f"Pieces of {shorten(printable(name), 30)}"), total=None)
+        try:
+            yield lambda done, pieces: bars.update(task, completed=done, total=pieces)
+        finally:
+            bars.remove_task(task)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Counts a document, and hides the bars meanwhile: its record may go to the terminal."""
+        self._bars.stop()
+        yield
+        self._bars.advance(self._all)
+        self._bars.start()
 
 
 def watch(stream: Stream[Any], source: str) -> None:

@@ -73,11 +73,12 @@ class Output:
         with naming_file("write", self.name):
             return self._unanswered(items, retry_failed)
 
-    def add(self, item: Item, outcome: Record) -> None:
+    def add(self, item: Item, outcome: Record) -> Stored:
         stored = self.format.encode(item, self._stamper.stamp(item), outcome)
         with naming_file("write", self.name):
             _write(self._file_for(item), stored.data)
         self.tally.add(stored)
+        return stored
 
     def finish(self) -> None:
         """Completes the output, once every item has its record."""
@@ -94,6 +95,8 @@ class Output:
 
 class FileOutput(Output):
     """An output file that can resume. It is locked until `files` is closed."""
+
+    _job = "batch"
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         self.name = name
@@ -115,7 +118,6 @@ class FileOutput(Output):
                     self.tally.add(stored)
 
     def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
-        """Matches records to items. Items to redo wait in a file, as a pipe is read only once."""
         self._take_columns()
         if self._redone_path.exists():  # What a killed run had redone.
             self._merge()
@@ -125,6 +127,16 @@ class FileOutput(Output):
                 advice += ", or add --retry-failed to keep its answers and do the rest with these"
             raise self._mismatch("it", changed, advice)
         again = self._files.enter_context(TemporaryFile())  # noqa: SIM115
+        rest = self._match(items, lambda item: pickle.dump(item, again), retry_failed)
+        return chain(_unpickled(again), rest)
+
+    def _match(
+        self, items: Iterator[Item], redo: Callable[[Item], None], retry_failed: bool
+    ) -> Iterator[Item]:
+        """Matches records to items, and returns the items that come after the last match.
+
+        The others that need an answer go to `redo`. They wait in a file, as a pipe is read once.
+        """
         size, item = len(self.format.header), next(items, None)
         for stored in self._stored(self._file):
             while item and item.may_lack_a_record and item.line < stored.line:
@@ -132,11 +144,9 @@ class FileOutput(Output):
             if not (item and item.line == stored.line):
                 raise self._mismatch(f"its record for line {stored.line}")
             if self._is_redone(stored, stamp := self._stamper.stamp(item), retry_failed):
-                pickle.dump(item, again)
+                redo(item)
             else:
-                self.tally.add(stored)
-                if not (stored.error or stored.is_blank):
-                    self.changed_flags.update(stored.stamp.changed_flags(stamp))
+                self._keep(stored, stamp)
             size, self._last_line, item = size + len(stored.data), item.line, next(items, None)
         if not self._last_line:
             self._file.truncate(0)
@@ -145,7 +155,12 @@ class FileOutput(Output):
             if item is None:
                 raise self._mismatch("its end")
             self._file.truncate(size)
-        return chain(_unpickled(again), [item] if item else [], items)
+        return chain([item] if item else [], items)
+
+    def _keep(self, stored: Stored, new: Stamp) -> None:
+        self.tally.add(stored)
+        if not (stored.error or stored.is_blank):
+            self.changed_flags.update(stored.stamp.changed_flags(new))
 
     def _take_columns(self) -> None:
         if next(self._stored(self._file), None):
@@ -177,9 +192,16 @@ class FileOutput(Output):
 
     def _merge(self) -> None:
         with self._redone_path.open("rb") as redone:
-            merged = _merged(self._stored(self._file), self._stored(redone))
+            merged = self._merged(self._stored(self._file), self._stored(redone))
             self._replace(chain([self.format.header], (stored.data for stored in merged)))
         self._redone_path.unlink()
+
+    def _merged(self, old: Iterator[Stored], redone: Iterator[Stored]) -> Iterator[Stored]:
+        new = next(redone, None)
+        for stored in old:
+            while new and new.line < stored.line:
+                new = next(redone, None)
+            yield new if new and new.line == stored.line and may_replace(new, stored) else stored
 
     def _replace(self, parts: Iterable[bytes]) -> None:
         new = self._locked(new_path := self._path.with_name(f"{self._path.name}.merged"))
@@ -190,8 +212,11 @@ class FileOutput(Output):
             new.flush()
         self._file = new
 
+    def _has_record(self, item: Item) -> bool:
+        return item.line <= self._last_line
+
     def _file_for(self, item: Item) -> BinaryIO:
-        if item.line > self._last_line:
+        if not self._has_record(item):
             return self._file
         if self._redone is None:
             self._redone = self._files.enter_context(self._redone_path.open("wb"))
@@ -205,7 +230,7 @@ class FileOutput(Output):
         try:
             for stored in self.format.records(file):
                 yield stored
-                place = f"what follows its record for line {stored.line}"
+                place = f"what follows its record for {stored.place}"
         except LaterFormat:
             raise SetupError(f"cannot resume {self.name}: a later release wrote it") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -216,9 +241,9 @@ class FileOutput(Output):
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                raise BlockingIOError  # Another batch has just replaced the file.
+                raise BlockingIOError  # Another run has just replaced the file.
         except BlockingIOError:
-            raise SetupError(f"another batch is writing {self.name}") from None
+            raise SetupError(f"another {self._job} is writing {self.name}") from None
         return file
 
     def _mismatch(self, part: str, changed: Iterable[str] = (), advice: str = "") -> SetupError:
@@ -254,21 +279,14 @@ def is_stream(path: Path) -> bool:
     return path == STANDARD_STREAM or (path.exists() and not path.is_file())
 
 
+def may_replace(new: Stored, old: Stored) -> bool:
+    """Whether a second try is kept. A failure never replaces an answer that was only cut short."""
+    return bool(old.error or (old.cut and not new.error))
+
+
 def _write(file: BinaryIO, data: bytes) -> None:
     file.write(data)
     file.flush()
-
-
-def _merged(old: Iterator[Stored], redone: Iterator[Stored]) -> Iterator[Stored]:
-    """Puts redone records in their places, but never replaces a cut answer with a failure."""
-    new = next(redone, None)
-    for stored in old:
-        while new and new.line < stored.line:
-            new = next(redone, None)
-        if new and new.line == stored.line and (stored.error or (stored.cut and not new.error)):
-            yield new
-        else:
-            yield stored
 
 
 def _unpickled(file: BinaryIO) -> Iterator[Item]:

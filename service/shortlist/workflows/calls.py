@@ -117,21 +117,19 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
     if item.is_blank:
         return {}
     if item.problem:
-        return _error("BAD_LINE", f"line {item.line} {item.problem}")
+        return failure("BAD_LINE", f"line {item.line} {item.problem}")
     try:
         request = request_of(defaults, item)
         first = request.chat.messages[:1]
         system = next((message.content for message in first if message.role == "system"), None)
         answer = patiently(lambda: client.generate(request, prefix=system))
     except InvalidRequest as error:
-        return _error("INVALID_ARGUMENT", str(error), field=error.field)
+        return failure("INVALID_ARGUMENT", str(error), field=error.field)
     except NoValidCandidate as error:
-        failure = _error("NO_VALID_CANDIDATE", str(error), reasons=error.reasons)
-        return failure | {"fingerprint": error.response.fingerprint}
+        failed = failure("NO_VALID_CANDIDATE", str(error), reasons=error.reasons)
+        return failed | {"fingerprint": error.response.fingerprint}
     except CallError as error:
-        if error.code not in _LINE_ERRORS:
-            raise
-        return _error(error.reason or error.code.name, error.message, field=error.field)
+        return failure_of(error)
     extras = {
         "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
         "probabilities": answer.probabilities,
@@ -152,5 +150,12 @@ def _record(answer: Answer[Any]) -> Record:
     return {"value": answer.value, "text": answer.text, **kept}
 
 
-def _error(code: str, message: str, **more: object) -> Record:
+def failure(code: str, message: str, **more: object) -> Record:
     return {"error": {"code": code, "message": message, **more}}
+
+
+def failure_of(error: CallError) -> Record:
+    """Raises the error again if it would also fail the other items."""
+    if error.code not in _LINE_ERRORS:
+        raise error
+    return failure(error.reason or error.code.name, error.message, field=error.field)

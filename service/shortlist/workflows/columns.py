@@ -37,6 +37,9 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 Keys = tuple[str, ...]
 """The path to a field. The whole answer's path is empty."""
 
+NUMERIC = {"integer", "number", "null"}
+"""The types that a column of numbers may have."""
+
 _MAX_DEPTH = 4
 _MAX_FIELDS = 1000
 _EXPECTED = "expected"
@@ -54,6 +57,15 @@ def constraint_in(request: pb.GenerateRequest) -> Constraint | None:
     return ToolCalls(format) if isinstance(format, Tools) else format
 
 
+def fields_of(shapes: Sequence[Shape]) -> dict[Keys, Sequence[Shape]]:
+    """The fields that get a column each, for a value that has one of these shapes."""
+    return dict(islice(_leaves(shapes, (), set()), _MAX_FIELDS))
+
+
+def types_in(shapes: Sequence[Shape]) -> set[str]:
+    return {name for shape in shapes for name in types_of(shape)}
+
+
 class AnswerColumns:
     """One column for the whole answer, or one for each field: `address.city` for a nested one."""
 
@@ -62,19 +74,19 @@ class AnswerColumns:
         self._shape = constraint.shape() if isinstance(constraint, JsonSchema) else None
         fields: dict[Keys, set[str]] = {(): {"string"}}
         if self._shape:
-            fields = dict(islice(_leaves([self._shape], (), set()), _MAX_FIELDS))
+            fields = {keys: types_in(shapes) for keys, shapes in fields_of([self._shape]).items()}
         elif isinstance(constraint, Template):
             fields = {(name,): {"string"} for name, _ in constraint.slots}
         self._fields = list(fields)
         self.names = [".".join(keys) or "value" for keys in fields]
-        self.are_numbers = [types <= {"integer", "number", "null"} for types in fields.values()]
+        self.are_numbers = [types <= NUMERIC for types in fields.values()]
 
     @property
     def is_json(self) -> bool:
         return self._shape is not None
 
     def cells(self, value: object) -> list[str]:
-        return [as_text(_value_at(value, keys)) for keys in self._fields]
+        return [as_text(member_at(value, keys)) for keys in self._fields]
 
     def has_more(self, value: object) -> bool:
         """Whether some part of the answer has no column."""
@@ -82,7 +94,7 @@ class AnswerColumns:
 
     def reads_back(self, value: object) -> bool:
         """Whether the cells alone give this answer back, even after a spreadsheet saves them."""
-        if any(spreadsheet_would_change(_value_at(value, keys)) for keys in self._fields):
+        if any(spreadsheet_would_change(member_at(value, keys)) for keys in self._fields):
             return False
         row = Row(0, dict(zip(self.names, self.cells(value), strict=True)), "", self.names)
         try:
@@ -115,7 +127,7 @@ class AnswerColumns:
             return self._from_one_cell(_Cells(row, columns, {}), _EXPECTED)
         unedited = {}
         for value in self._written(row):
-            parts = zip(self.names, (_value_at(value, keys) for keys in self._fields), strict=True)
+            parts = zip(self.names, (member_at(value, keys) for keys in self._fields), strict=True)
             unedited = {name: part for name, part in parts if _is_unedited(row, own[name], part)}
             if len(unedited) == len(own):
                 return self.output(value)
@@ -148,7 +160,7 @@ class AnswerColumns:
             assert isinstance(self._constraint, Template)
             value = {name: cells.text(name, slot) for name, slot in self._constraint.slots}
         # Empty cells are a label only where they all stand for null, an empty list or no key.
-        parts = [_value_at(value, keys) for keys in self._fields]
+        parts = [member_at(value, keys) for keys in self._fields]
         if "" in parts and all(part in ("", None, []) for part in parts):
             raise ValueError(
                 f"has nothing under {self.names[parts.index('')]!r} or any other field"
@@ -278,21 +290,20 @@ def _objects(shape: Shape) -> list[Variant]:
 
 def _leaves(
     shapes: Sequence[Shape], keys: Keys, above: set[Keys]
-) -> Iterator[tuple[Keys, set[str]]]:
-    """Each field with its types. A union has all its objects' fields. A recursive one is a leaf."""
+) -> Iterator[tuple[Keys, Sequence[Shape]]]:
+    """A union has all its objects' fields. A recursive field is a leaf."""
     objects = [each for shape in shapes for each in _objects(shape)]
     names = tuple(dict.fromkeys(key for each in objects for key in each.keys))
-    types = {name for shape in shapes for name in types_of(shape)}
-    is_object = types <= {"object", "null"} or not keys
+    is_object = types_in(shapes) <= {"object", "null"} or not keys
     if not (names and is_object) or names in above or len(keys) == _MAX_DEPTH:
-        yield keys, types
+        yield keys, shapes
         return
     for name in names:
         members = [each.member(name) for each in objects if name in each.keys]
         yield from _leaves(members, (*keys, name), above | {names})
 
 
-def _value_at(value: object, keys: Keys) -> object:
+def member_at(value: object, keys: Keys) -> object:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -100,6 +100,12 @@ class Stored:
     fingerprint: str = ""
     is_blank: bool = False
     """Whether the record only holds the place of an empty row."""
+    file: str = ""
+    """In the output of `extract`, the document that the record is about."""
+
+    @property
+    def place(self) -> str:
+        return self.file or f"line {self.line}"
 
 
 class LaterFormat(Exception):
@@ -139,7 +145,7 @@ class JsonLines:
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         for data in file:
-            if not data.endswith(b"\n") and _START.startswith(data[: len(_START)]):
+            if is_torn(data, _START):
                 return
             match record := json.loads(data):
                 case {"version": int(version)} if version > VERSION:
@@ -152,6 +158,11 @@ class JsonLines:
 
     def continuing(self, file: BinaryIO) -> Self:
         return self
+
+
+def is_torn(line: bytes, start: bytes) -> bool:
+    """Whether a kill may have left this of a JSON line that has the given start."""
+    return not line.endswith(b"\n") and start.startswith(line[: len(start)])
 
 
 def holds_json_lines(path: Path) -> bool:

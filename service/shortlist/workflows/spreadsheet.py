@@ -1,15 +1,16 @@
 """A batch's output for a spreadsheet: CSV, TSV or an xlsx workbook."""
 
 import codecs
+import io
 import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Protocol, Self, cast
 
 from shortlist.errors import SetupError
 from shortlist.text_files import replacing
@@ -35,6 +36,16 @@ _NUMERIC_COLUMNS = ("confidence", "seed", "line")
 _END_OF_A_ROW = re.compile(rb'v\d+-[0-9a-f]{8}( [\w-]+=\w+)*"?\r?\n')
 
 
+class Sheet(Format, Protocol):
+    """A format whose records are rows of CSV or TSV."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    @property
+    def numeric_columns(self) -> set[int]: ...
+
+
 @dataclass(frozen=True)
 class Spreadsheet:
     delimiter: str
@@ -49,14 +60,7 @@ class Spreadsheet:
     @cached_property
     def names(self) -> list[str]:
         """The column names. A name that is taken gets the prefix `input.` or `value.`."""
-        taken = {*self.last_columns, *["id"] * self.shows_ids}
-
-        def unique(name: str, origin: str) -> str:
-            while name.casefold() in taken:
-                name = f"{origin}.{name}"
-            taken.add(name.casefold())
-            return name
-
+        unique = partial(claim_name, {*self.last_columns, *["id"] * self.shows_ids})
         fields = self.answer.names
         later = (f"{name} {place}" for place in range(2, self.places + 1) for name in fields)
         return [
@@ -68,8 +72,7 @@ class Spreadsheet:
 
     @property
     def header(self) -> bytes:
-        """Without the BOM, Excel reads the file in the system's code page."""
-        return codecs.BOM_UTF8 + delimited.encode(self.names, self.delimiter)
+        return header_row(self.names, self.delimiter)
 
     @property
     def numeric_columns(self) -> set[int]:
@@ -101,13 +104,8 @@ class Spreadsheet:
             *(cell for value in shown for cell in self.answer.cells(value)),
             *(as_text(last.get(name)) for name in self.last_columns),
         ]
-        row, cuts = dict(zip(self.names, cells, strict=True)), cuts_of(outcome)
-        for name, cell in row.items() if self.is_for_workbook else ():
-            row[name] = workbook.truncated(cell)
-            if row[name] != cell:
-                limit = f"a workbook's limit of {workbook.MAX_CHARACTERS:,} characters"
-                cuts.insert(0, f"the cell under {name!r} was cut to {limit}; CSV has no limit")
-        cut = "; ".join(cuts)
+        row = dict(zip(self.names, cells, strict=True))
+        cut = "; ".join([*(cut_to_fit(row) if self.is_for_workbook else ()), *cuts_of(outcome)])
         if self.shows_cuts:
             row["warnings"] = workbook.truncated(cut)
         data, fingerprint = delimited.encode(row.values(), self.delimiter), row["fingerprint"]
@@ -115,18 +113,18 @@ class Spreadsheet:
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         """Reads by the file's own header, so that an error can name the options that changed."""
-        rows = _whole_rows(file)
+        rows = rows_in(file)
         if not (header := next(rows, b"")).endswith(b"\n"):
             if not any(each.header.startswith(header) for each in self._versions()):
                 raise ValueError
             return
         names = delimited.decode(header, self.delimiter)
-        is_as_written = header == codecs.BOM_UTF8 + delimited.encode(names, self.delimiter)
+        is_as_written = header == header_row(names, self.delimiter)
         if not (is_as_written and names[-3:] == list(BATCH_COLUMNS[-3:])):
             raise ValueError
         has_warnings = names[-len(BATCH_COLUMNS) :] == list(BATCH_COLUMNS)
         for data in rows:
-            if not data.endswith(b'"\r\n') or data.count(b'"') % 2:
+            if not is_whole(data):
                 if _END_OF_A_ROW.search(data) or not data.startswith(b'"'):
                     raise ValueError  # A kill cannot have left this, so someone edited it.
                 return
@@ -134,7 +132,7 @@ class Spreadsheet:
             yield _stored(data, row, row["warnings"] if has_warnings else "")
 
     def continuing(self, file: BinaryIO) -> Self | None:
-        header = next(_whole_rows(file))
+        header = next(rows_in(file))
         return next((each for each in self._versions() if each.header == header), None)
 
     def _versions(self) -> list[Self]:
@@ -148,7 +146,35 @@ class Spreadsheet:
         return ""
 
 
-def _whole_rows(file: BinaryIO) -> Iterator[bytes]:
+def claim_name(taken: set[str], name: str, origin: str) -> str:
+    """A column's name, with `origin.` in front if that name is taken. It is added to `taken`."""
+    while name.casefold() in taken:
+        name = f"{origin}.{name}"
+    taken.add(name.casefold())
+    return name
+
+
+def header_row(names: Sequence[str], delimiter: str) -> bytes:
+    """Without the BOM, Excel reads the file in the system's code page."""
+    return codecs.BOM_UTF8 + delimited.encode(names, delimiter)
+
+
+def cut_to_fit(row: dict[str, str]) -> list[str]:
+    """Cuts the cells that are too long for a workbook, and returns a warning for each."""
+    cuts: list[str] = []
+    for name, cell in row.items():
+        row[name] = workbook.truncated(cell)
+        if row[name] != cell:
+            limit = f"a workbook's limit of {workbook.MAX_CHARACTERS:,} characters"
+            cuts.insert(0, f"the cell under {name!r} was cut to {limit}; CSV has no limit")
+    return cuts
+
+
+def is_whole(row: bytes) -> bool:
+    return row.endswith(b'"\r\n') and row.count(b'"') % 2 == 0
+
+
+def rows_in(file: BinaryIO) -> Iterator[bytes]:
     """Yields each row's bytes, which may span lines, and then any unfinished rest."""
     lines, quotes = [], 0
     for line in file:
@@ -179,8 +205,7 @@ class WorkbookOutput(FileOutput):
     """
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
-        assert isinstance(format, Spreadsheet)
-        self._sheet = format
+        self._sheet = cast(Sheet, format)
         self._book = path.resolve()
         rows_path = path.with_name(f"{path.name}.partial")
         own_files = files.enter_context(ExitStack())  # Still open during `_close`.
@@ -193,9 +218,9 @@ class WorkbookOutput(FileOutput):
         if self._has_book:
             shutil.copymode(self._book, self._path)
 
-    def add(self, item: Item, outcome: Record) -> None:
+    def add(self, item: Item, outcome: Record) -> Stored:
         self._is_ahead = True
-        super().add(item, outcome)
+        return super().add(item, outcome)
 
     @property
     def _has_book(self) -> bool:
@@ -223,7 +248,8 @@ class WorkbookOutput(FileOutput):
 
     def _publish(self) -> None:
         self._require_unsaved()
-        rows = (delimited.decode(each.data, ",") for each in self._stored(self._file))
+        records = (io.BytesIO(each.data) for each in self._stored(self._file))
+        rows = (delimited.decode(row, ",") for record in records for row in rows_in(record))
         new_path = self._book.with_name(f"{self._book.name}.new")
         with replacing(self._book, new_path), new_path.open("w+b") as new:
             shutil.copymode(self._path, new_path)
@@ -236,6 +262,6 @@ class WorkbookOutput(FileOutput):
     def _require_unsaved(self) -> None:
         """Refuses a workbook that another program has saved, since its edits would be lost."""
         if self._has_book and not workbook.is_as_written(self._book):
-            advice = f"move it away, and the batch goes on from {self._path.name}"
+            advice = f"move it away, and the {self._job} goes on from {self._path.name}"
             problem = f"will not write over {self.name}, as another program has saved it"
             raise SetupError(f"{problem}; {advice if self._is_ahead else 'write to another file'}")

@@ -1,0 +1,1 @@
+"""`shortlist extract`: its files, its records, its spreadsheet and its page."""
