@@ -1,10 +1,6 @@
 import json
-import os
-import pty
 import re
-import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
@@ -16,7 +12,7 @@ from shortlist.text_files import read_lines, read_text, read_trimmed
 from tests.support.calling import OSLO, TOOLS, values, written
 from tests.support.judging import JUDGES, TEMPLATE, judged
 from tests.support.scripted import saying, scripted_server
-from tests.support.tools import ENVIRONMENT, run, shortlist, shortlist_process
+from tests.support.tools import in_a_terminal, run, shortlist, shortlist_process
 
 
 @pytest.fixture
@@ -27,20 +23,6 @@ def generate(scripted):
         return shortlist("generate", *server, "--seed", 1, *arguments, **options)
 
     return generate
-
-
-def in_a_terminal(*arguments):
-    ours, theirs = pty.openpty()
-    env = ENVIRONMENT | {"TERM": "xterm", "COLUMNS": "120", "LINES": "40"}
-    command = [sys.executable, "-m", "shortlist", *arguments]
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env):
-        os.close(theirs)
-        shown = b""
-        with suppress(OSError):
-            while data := os.read(ours, 65536):
-                shown += data
-    os.close(ours)
-    return shown.decode()
 
 
 @pytest.mark.slow

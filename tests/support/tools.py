@@ -1,11 +1,12 @@
 """Runs the `shortlist` command, and other programs."""
 
 import os
+import pty
 import shutil
 import subprocess
 import sys
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -57,6 +58,20 @@ def shortlist_process(*arguments, **options):
     It is for `serve`, pipes, limits on resources, and what native code or an import does.
     """
     return run(sys.executable, "-m", "shortlist", *arguments, **options)
+
+
+def in_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    env = ENVIRONMENT | {"TERM": "xterm", "COLUMNS": "120", "LINES": "40"}
+    command = [sys.executable, "-m", "shortlist", *arguments]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(ours, 65536):
+                shown += data
+    os.close(ours)
+    return shown.decode()
 
 
 _built_once = cache(typer.main.get_command)

@@ -43,7 +43,7 @@ def extract(
     paths: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Text, Markdown, HTML, PDF or Word files, or folders of them. - is a pipe.",
             readable=False,
         ),
@@ -78,6 +78,8 @@ def extract(
 
     Each document is read in pieces. -n, --max-tokens and the like apply to each piece.
     """
+    if request.raw:
+        raise SetupError("--raw cannot go with a document, since each piece is a message of a chat")
     if encoding:
         require_encoding(encoding)
     options = request.for_client(Input(STANDARD_STREAM, encoding=encoding))
@@ -100,7 +102,7 @@ def extract(
         with ReadingProgress(len(files), done) as bars:
             documents = cast(Iterator[Document], to_do)
             added = _add_each(documents, client, options, written, bars, concurrency)
-            records = [stored for stored in added if html]
+            records = [stored for stored in added if html]  # A pipe cannot be read back.
         written.finish()
         if html:
             records = written.records() if isinstance(written, DocumentOutput) else records

@@ -60,43 +60,53 @@ def progress(verb: str, total: int | None, completed: int = 0) -> Iterator[Calla
         yield partial(bar.advance, bar.add_task(verb, total=total, completed=completed))
 
 
-def _bars(*, transient: bool = False) -> Progress:
+def _bars() -> Progress:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    return Progress(*columns, console=console, transient=transient, disable=not console.is_terminal)
+    return Progress(*columns, console=console, disable=not console.is_terminal)
 
 
 class ReadingProgress:
     """A bar for the documents, and one for the pieces of each that is being read."""
 
     def __init__(self, total: int, completed: int) -> None:
-        self._bars = _bars(transient=True)
+        self._bars = _bars()
         self._all = self._bars.add_task("Documents", total=total, completed=completed)
 
     def __enter__(self) -> Self:
-        self._bars.start()
+        self._show()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bars.stop()
+        self._live.stop()
 
     @contextmanager
     def reading(self, name: str) -> Iterator[Callable[[int, int], None]]:
         """Yields a function that takes the number of pieces that have been read, and of all."""
-        bars = self._bars
-        task = bars.add_task(escape(f"Pieces of {shorten(printable(name), 30)}"), total=None)
+        task = self._bars.add_task(escape(f"Pieces of {shorten(printable(name), 30)}"), total=None)
+
+        def update(done: int, pieces: int) -> None:
+            self._bars.update(task, completed=done, total=pieces)
+            self._live.refresh()
+
         try:
-            yield lambda done, pieces: bars.update(task, completed=done, total=pieces)
+            yield update
         finally:
-            bars.remove_task(task)
+            self._bars.remove_task(task)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Counts a document, and hides the bars meanwhile: its record may go to the terminal."""
-        self._bars.stop()
+        self._live.stop()
         yield
         self._bars.advance(self._all)
-        self._bars.start()
+        self._show()
+
+    def _show(self) -> None:
+        """A Live that is started again would erase the lines above it, so this makes a new one."""
+        self._live = Live(self._bars, console=self._bars.console, transient=True)
+        if not self._bars.disable:
+            self._live.start()
 
 
 def watch(stream: Stream[Any], source: str) -> None:

@@ -105,7 +105,7 @@ def _bytes_of(path: Path, name: str) -> bytes:
 
 def _decoded(data: bytes, name: str, encoding: str | None) -> str:
     require_encoding(encoding := encoding or json.detect_encoding(data[:4]))
-    binary = f"{name} is no text, HTML, PDF or Word file"
+    binary = f"{name} has NUL bytes, so it is no text, and it is no PDF or Word file"
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
         text.encode()  # A few codecs give lone surrogates.
@@ -164,7 +164,7 @@ def _parsing(name: str, kind: str) -> Iterator[None]:
     except SetupError:
         raise
     except ModuleNotFoundError as error:
-        advice = "install Shortlist with its extra, as in pip install '.[documents]'"
+        advice = "install Shortlist with its extra, as in pip install -e '.[documents]'"
         raise SetupError(f"reading {name} needs {error.name}: {advice}") from None
     except Exception as error:
         raise SetupError(f"cannot read {name} as {kind}: {shorten(str(error), 200)}") from error
