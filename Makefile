@@ -8,6 +8,7 @@ LLAMA := build/llama_cpp_python-$(LLAMA_VERSION)
 export BENCH_DATA ?= $(firstword $(wildcard data ../shared/data))
 FRAMEWORKS := build/frameworks
 CONVERTER := build/converter
+LANGEXTRACT := build/langextract
 # The tests start many processes. Without cached bytecode, each would compile Shortlist again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 BY_FILE := --dist loadgroup --no-loadscope-reorder
@@ -64,8 +65,8 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev build/peer/bin/llama-server
 	for name in scaling speed drafting fairness sharing shortlisting long_answers; do $(BIN)/python -m benchmarks.$$name || exit; done
 
-bench-all: bench
-	for name in formats limits exactness starting accuracy memory vocabulary schemas setup_costs quality judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
+bench-all: bench $(LANGEXTRACT)/installed
+	for name in formats limits exactness starting accuracy memory vocabulary schemas setup_costs quality documents judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The source of the llama.cpp that is installed, so that both servers run the same kernels.
 $(LLAMA)/PKG-INFO: | .venv/installed-dev
@@ -97,6 +98,11 @@ $(CONVERTER)/installed: $(addprefix tests/converter/,requirements.txt constraint
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels -c conda-forge \
 		python=3.11 pip pytorch-cpu=$$(sed -n 's/^torch==//p' tests/converter/constraints.txt)
 	$(@D)/bin/pip install --quiet -r tests/converter/requirements.txt -c tests/converter/constraints.txt
+	@touch $@
+
+$(LANGEXTRACT)/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'langextract[openai]==1.7.1'
 	@touch $@
 
 build/peer/bin/llama-server: | $(LLAMA)/PKG-INFO

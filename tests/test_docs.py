@@ -53,6 +53,13 @@ PRINTS = {
         *(r"^1\d{3}$", "^(Yes|No)$"),
         *(SUM, SUM, SUM, r'"captures": \{[^}]*"stars": "[1-5]"', '"text": "(odd|even)"'),
     ],
+    "docs/documents.md": [r"^[A-Z]\w+ \w+ \[\(\d+, \d+\).*\] \{\d: ", "^1 labelled items"],
+    "docs/extract.md": [
+        r'^\{"file": "examples/minutes.md", "value": \{"people": \[".*"spans": \[\{"start": \d+',
+        '^\ufeff"file","list","value","pages","start","end","share"$',
+        r'^"minutes/spring.md","people","\w+ \w+","","\d+","\d+","[01]\.\d+"$',
+        "^people.csv: 1 answered",
+    ],
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + [r"^ Paris -\d", "^(yes|no) completed$"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),

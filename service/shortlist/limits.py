@@ -69,6 +69,7 @@ DEFAULT_REASONING_TOKENS = 256
 DEFAULT_SHOTS = 6
 DEFAULT_PIECE_N = 16
 DEFAULT_PIECE_TOKENS = 256
+DEFAULT_PIECE_TEMPERATURE = 1.0
 FEWEST_PIECE_TOKENS = 16
 USUAL_ANSWER_TOKENS = 512
 """The room that a prompt's optional parts and the reasoning leave for an answer, if they can."""

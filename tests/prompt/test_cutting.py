@@ -1,5 +1,7 @@
+import asyncio
 import textwrap
-from itertools import chain, pairwise
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,8 +12,16 @@ from shortlist.prompt.cutting import cut
 SENTENCES = [f"The {n}th ship left New York for Oslo with Ann on board." for n in range(10, 22)]
 
 
+def spans_of(document, most, overlap):
+    async def run(call):
+        return call.run(SimpleNamespace(vocabulary=SimpleNamespace(tokenize=list)))
+
+    return asyncio.run(cut(document, most, overlap, run))
+
+
 def pieces(document, most, overlap=0):
-    return [document[start:end] for start, end in chain(*cut(document, len, most, overlap))]
+    """Each character counts as a token."""
+    return [document[start:end] for start, end in spans_of(document, most, overlap)]
 
 
 def test_paragraphs_stay_whole_if_they_fit():
@@ -52,7 +62,7 @@ PARTS = ["a", "word ", "Two. ", "\n", "\r\n", "\n\n", " " * 300, "北", "。", "
 
 @given(st.lists(st.sampled_from(PARTS), max_size=150).map("".join), st.integers(0, 4))
 def test_pieces_fit_and_go_forward_and_leave_out_only_whitespace(document, overlap):
-    spans = [*chain(*cut(document, len, 8, overlap))]
+    spans = spans_of(document, 8, overlap)
     assert all(0 < end - start <= 8 and document[start:end].strip() for start, end in spans)
     assert all(a.start < b.start and a.end - b.start <= overlap for a, b in pairwise(spans))
     covered = {at for start, end in spans for at in range(start, end)}

@@ -151,6 +151,10 @@ def test_under_ray_serve(tiny_model, expected, tmp_path):
         text = "".join(e.text for e in stream if isinstance(e, Delta) and e.index == 0)
         assert text == expected[0][0].text and stream.answer().response.candidates == expected[0]
         assert client.check_constraint(schema={"uniqueItems": True}) == ["/uniqueItems"]
+        extraction = client.extract("a b\n\n" * 20, schema={"const": 1}, n=1, piece_tokens=16)
+        assert extraction.value == 1 and len(extraction.response.pieces) > 1
+        with pytest.raises(CallError, match="document: is empty"):
+            client.extract(" ", schema={"const": 1})
         for call in (client.generate, lambda *a, **o: next(client.stream(*a, **o))):
             with pytest.raises(CallError) as refusal:
                 call("a", top_p=2)

@@ -136,11 +136,12 @@ def test_a_single_value_is_the_best_supported_one_and_a_piece_may_have_none(extr
     assert answer.shares["/year"] == {1: 1, 3: 1}
 
 
-def test_a_value_that_one_piece_is_sure_of_beats_a_guess(extract):
+def test_a_value_that_one_piece_is_sure_of_beats_the_guesses_of_several(extract):
     def answers(piece):
-        return [("right", 1)] if "1" in piece else [("guess", 0.7), ("other", 0.3)]
+        return [("right", 1)] if "2" in piece else [("guess", 0.6), ("other", 0.4)]
 
-    answer = extract(choosing(answers), paragraphs("piece 0", "piece 1"), schema=TEXT, n=16)
+    document = paragraphs(*(f"piece {at}" for at in range(4)))
+    answer = extract(choosing(answers), document, schema=TEXT, n=32)
     assert answer.value == "right"
 
 
@@ -203,7 +204,7 @@ def test_if_a_check_fails_the_candidates_that_pass_it_are_merged_instead(extract
     assert extract(script, document, checks="output.all(x, x > 0)", **options).value == [1, 2]
 
 
-LISTS = [(["Ann", "Cy"], 0.45), (["Ann"], 0.3), (["Ann", "Bob", "Cy"], 0.15), (["Cy", "Di"], 0.1)]
+LISTS = [(["Ann", "Cy"], 0.6), (["Ann"], 0.25), (["Ann", "Bob", "Cy"], 0.15)]
 
 
 def test_each_item_is_voted_on_and_reports_its_share(reader, extract):
@@ -218,7 +219,7 @@ def test_each_item_is_voted_on_and_reports_its_share(reader, extract):
 
 def test_a_list_that_ended_early_hardly_votes_against_a_later_item(extract):
     def kept(usual):
-        script = choosing(lambda piece: [(usual, 0.72), (["Ann", "Bob"], 0.28)])
+        script = choosing(lambda piece: [(usual, 0.82), (["Ann", "Bob"], 0.18)])
         return extract(script, "Ann Bob Cy", schema=NAMES, n=128).value
 
     assert kept(["Ann"]) == ["Ann", "Bob"]

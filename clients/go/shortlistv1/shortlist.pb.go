@@ -566,10 +566,11 @@ type ExtractRequest struct {
 	// the last user message of `chat`, which is optional here. If the chat already ends with a user's
 	// message, that one joins the system message.
 	//
-	// `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece, and the default
-	// `n` is Defaults.piece_n. The schema and `checks` apply to the merged answer, and a check
-	// cannot read `scores`. These are refused: `text`, `source`, `token_logprobs`, `partials`,
-	// `continue_final_message`, `top`, `distinct`, `max_similarity`, `answer_path`, `prune`, `fill`.
+	// `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece. The default `n`
+	// is Defaults.piece_n, and the default temperature is 1. The schema and `checks` apply to the
+	// merged answer, and a check cannot read `scores`. These are refused: `text`, `source`,
+	// `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`, `max_similarity`,
+	// `answer_path`, `prune` and `fill`.
 	Request *GenerateRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
 	// The text, which is required, of at most Limits.max_document_bytes.
 	Document string `protobuf:"bytes,2,opt,name=document,proto3" json:"document,omitempty"`

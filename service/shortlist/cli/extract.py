@@ -7,7 +7,6 @@ from typing import Annotated, cast
 
 import typer
 
-from shortlist import limits
 from shortlist.cli.batch import Concurrency
 from shortlist.cli.connection import ServerOptions, connect
 from shortlist.cli.outputs import (
@@ -19,7 +18,7 @@ from shortlist.cli.outputs import (
     sum_up,
     warn_of_fingerprint,
 )
-from shortlist.cli.request_options import Options, RequestOptions
+from shortlist.cli.request_options import Options, PieceOptions, RequestOptions
 from shortlist.cli.terminal import ReadingProgress, warn
 from shortlist.errors import SetupError
 from shortlist.server.settings import ModelSettings
@@ -38,6 +37,7 @@ from shortlist_client import Client, build_request
 
 def extract(
     request: RequestOptions,
+    pieces: PieceOptions,
     server: ServerOptions,
     model: ModelSettings,
     paths: Annotated[
@@ -56,16 +56,6 @@ def extract(
         Path | None, typer.Option(help="Write a page that highlights the values in the text.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="If not Unicode: cp1252, say.")] = None,
-    piece_tokens: Annotated[
-        int | None,
-        typer.Option(
-            help="The most tokens in a piece.", show_default=str(limits.DEFAULT_PIECE_TOKENS)
-        ),
-    ] = None,
-    overlap_tokens: Annotated[
-        int | None,
-        typer.Option(help="How many a piece repeats from the last.", show_default="a quarter"),
-    ] = None,
     retry_failed: Annotated[
         bool,
         typer.Option(
@@ -85,8 +75,7 @@ def extract(
     options = request.for_client(Input(STANDARD_STREAM, encoding=encoding))
     if not (schema := build_request("", **options).constraint.json_schema):
         raise SetupError("say what to extract with --schema, or with a --task that has a schema")
-    sizes = {"piece_tokens": piece_tokens, "overlap_tokens": overlap_tokens}
-    options |= {name: size for name, size in sizes.items() if size is not None}
+    options |= pieces.for_client()
     if html:
         require_room_for_page(html, output)
     files = Files(find_files(paths, output, html, request.files), encoding)

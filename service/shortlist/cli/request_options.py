@@ -31,6 +31,7 @@ def _or(usual: object) -> str:
 
 _format, _sample = partial(_option, "Format"), partial(_option, "Sampling")
 _select, _learn = partial(_option, "Selection"), partial(_option, "Learning")
+_cut = partial(_option, "Documents")
 _JSON_KINDS = ("schema", "template", "tools", "template_arguments")
 _IRREGULAR_FLAGS = {
     **{"n": "-n", "choices": "--choice", "checks": "--check", "judges": "--judge"},
@@ -204,6 +205,21 @@ class RequestOptions:
         if path := options.pop("examples", None):
             options["examples"] = _examples(path, options, input or Input(path))
         return options
+
+
+@dataclass(frozen=True)
+class PieceOptions:
+    """How a document is cut."""
+
+    piece_tokens: Annotated[
+        int | None, _cut("The most tokens in a piece.", usual=limits.DEFAULT_PIECE_TOKENS)
+    ] = None
+    overlap_tokens: Annotated[
+        int | None, _cut("How many a piece repeats from the last.", usual="a quarter")
+    ] = None
+
+    def for_client(self) -> Options:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def flag_of(option: str) -> str:

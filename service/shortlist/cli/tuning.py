@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +17,7 @@ from rich.text import Text
 
 from shortlist.cli.batch import Concurrency, InputOptions
 from shortlist.cli.connection import ServerOptions, connect
-from shortlist.cli.request_options import RequestOptions
+from shortlist.cli.request_options import PieceOptions, RequestOptions, flag_of
 from shortlist.cli.terminal import printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS
@@ -38,6 +39,7 @@ _PIPED_WIDTH = 140
 
 def evaluate(
     request: RequestOptions,
+    pieces: PieceOptions,
     reading: InputOptions,
     server: ServerOptions,
     model: ModelSettings,
@@ -50,16 +52,24 @@ def evaluate(
     ordered: Ordered = False,
     concurrency: Concurrency = 1,
 ) -> None:
-    """Measure a task on labelled items, beside greedy decoding and the best of each pool."""
+    """Measure a task on labelled items, beside greedy decoding and the best of each pool.
+
+    Labels with a `file` or a `document` in place of a prompt are read as `extract` reads them.
+    """
     from shortlist.workflows.evaluate import evaluated
+    from shortlist.workflows.extraction.evaluate import document_column, evaluated_documents
 
     if plot:
         _require("matplotlib", "--plot")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():
             raise SetupError("--plot takes a .png, .svg or .pdf file, in a folder that exists")
-    study = _study(request, reading.of(labels), ordered)
+    source, sizes = reading.of(labels), pieces.for_client()
+    if (documents := document_column(source)) is None and sizes:
+        raise SetupError(f"{flag_of(min(sizes))} is for labels that have a `file` or a `document`")
+    study = _study(request, source, ordered, documents)
+    run = partial(evaluated_documents, sizes=sizes) if documents else evaluated
     with connect(server, model) as client, progress("Answering", len(study.labels)) as advance:
-        report = evaluated(study, client, concurrency, advance)
+        report = run(study, client, concurrency, advance)
     _print(report, whole)
     if plot:
         from shortlist.workflows.report import draw
@@ -113,15 +123,22 @@ def fit(
     print(printable(summary), file=sys.stderr)
 
 
-def _study(request: RequestOptions, source: Input, ordered: bool) -> "Study":
+def _study(
+    request: RequestOptions, source: Input, ordered: bool, documents: str | None = None
+) -> "Study":
+    """`documents` is the column that has them, if the labels are for documents."""
     from shortlist.workflows.columns import constraint_of
     from shortlist.workflows.evaluate import Study
+    from shortlist.workflows.extraction.evaluate import read_labelled_documents
     from shortlist.workflows.labels import read_labels
 
     constraint = constraint_of(options := request.for_client(source))
     if constraint and constraint.kind == "tools":
         raise SetupError("`eval` and `fit` cannot score calls to tools")
-    labels = read_labels(source, constraint, options.get("source"))
+    if documents:
+        labels = read_labelled_documents(source, documents, constraint)
+    else:
+        labels = read_labels(source, constraint, options.get("source"))
     return Study(options, constraint, labels, ordered)
 
 

@@ -1,15 +1,16 @@
 """Cuts a document into pieces at paragraphs, or else at sentences, or else at words."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import regex
-from semantic_text_splitter import TextSplitter
 
+from shortlist.constraints.backends.libraries import Libraries
 from shortlist.types.answer import Span
 
 _MOST_CHARACTERS_PER_TOKEN = 8
 """A longer text is taken not to fit, which spares tokenizing it."""
-_PIECES_PER_WINDOW = 8
+_PIECES_PER_WINDOW = 3
 _LONGEST_SENTENCE = 800
 _BREAK = r"(?:\r\n?+|\n)"
 _CLOSERS = r"""[\p{Pe}\p{Pf}"']*+"""
@@ -21,24 +22,46 @@ _END = regex.compile(
 _AS_SPACES = str.maketrans("\r\n", "  ")
 
 
-def cut(
-    document: str, count_tokens: Callable[[str], int], most: int, overlap: int
-) -> Iterator[list[Span]]:
-    """Yields the pieces in order, a few at a time. Every word of the document is in one."""
+@dataclass(frozen=True)
+class CutText:
+    """A sandbox call that gives the pieces of a text. Raises RefusedText."""
 
-    def size(text: str) -> int:
-        is_too_long = len(text) > _MOST_CHARACTERS_PER_TOKEN * most
-        return len(text) if is_too_long else count_tokens(text)
+    text: str
+    most_tokens: int
+    overlap_tokens: int
 
-    splitter = TextSplitter.from_callback(size, most, overlap)
-    window, start = _PIECES_PER_WINDOW * _MOST_CHARACTERS_PER_TOKEN * most, 0
+    @property
+    def warm_up(self) -> "CutText":
+        return CutText("", 1, 0)
+
+    def run(self, libraries: Libraries) -> list[Span]:
+        from semantic_text_splitter import TextSplitter  # Only a worker needs it.
+
+        def size(text: str) -> int:
+            is_too_long = len(text) > _MOST_CHARACTERS_PER_TOKEN * self.most_tokens
+            return len(text) if is_too_long else len(libraries.vocabulary.tokenize(text))
+
+        splitter = TextSplitter.from_callback(size, self.most_tokens, self.overlap_tokens)
+        chunks = splitter.chunk_indices(_unwrapped(self.text))
+        return [Span(at, at + len(text)) for at, text in chunks if text.strip()]
+
+
+async def cut(
+    document: str, most: int, overlap: int, run: Callable[[CutText], Awaitable[list[Span]]]
+) -> list[Span]:
+    """Every word of the document is in a piece of at most `most` tokens.
+
+    It is cut a window at a time, so that the time grows in step with its length.
+    """
+    pieces: list[Span] = []
+    start, window = 0, _PIECES_PER_WINDOW * _MOST_CHARACTERS_PER_TOKEN * most
     while start < len(document):
-        chunks = splitter.chunk_indices(_unwrapped(document[start : start + window]))
-        pieces = [Span(start + at, start + at + len(text)) for at, text in chunks if text.strip()]
+        found = await run(CutText(document[start : start + window], most, overlap))
+        pieces += (Span(start + span.start, start + span.end) for span in found)
         start += window
-        if start < len(document) and pieces and pieces[-1].start > start - window:
+        if start < len(document) and found and found[-1].start:
             start = pieces.pop().start  # The window may have ended it.
-        yield pieces
+    return pieces
 
 
 def _unwrapped(text: str) -> str:

@@ -1,7 +1,7 @@
 """What the candidates for one piece of a document found, and the vote on it.
 
 Each candidate is taken apart into claims: one per item of a list, and one per single value.
-docs/documents.md states the rules, and docs/quality.md has the measurements behind them.
+docs/documents.md states the rules, and has the measurements behind them.
 """
 
 import json
@@ -22,9 +22,9 @@ from shortlist.types.answer import Leaf, child_pointer, is_blank
 from shortlist.types.response import Field
 from shortlist.words import words
 
-_AGAINST_IF_PASSED = 2 / 3
+_AGAINST_IF_PASSED = 0.4
 """The weight against an item of a candidate that left it out, and listed a later one or none."""
-_AGAINST_IF_STOPPED = 0.2
+_AGAINST_IF_STOPPED = 0.1
 """That of a candidate whose list ended before it. Small models end their lists too soon."""
 
 
@@ -58,7 +58,7 @@ class Claim:
 
     @property
     def key(self) -> int:
-        """Equal for claims that say the same. It is small, since every claim's share is kept."""
+        """Equal for claims that say the same. It is small, since every claim's backing is kept."""
         return hash((self.place, self.facts))
 
     @property
@@ -66,12 +66,20 @@ class Claim:
         return math.prod(part.field.confidence for part in self.parts)
 
 
+class Backing(NamedTuple):
+    """How far one piece's candidates stand behind a claim."""
+
+    share: float
+    confidence: float
+    """Of the candidate that was surest."""
+
+
 @dataclass(frozen=True)
 class Findings:
     kept: Sequence[Claim] = ()
     """The claims that go into the answer."""
-    shares: Mapping[int, float] = field(default_factory=dict)
-    """By key, the share of the candidates that made each claim, whether or not it was kept."""
+    backing: Mapping[int, Backing] = field(default_factory=dict)
+    """By key, for every claim that was made, whether or not it was kept."""
     warnings: Sequence[str] = ()
 
 
@@ -99,7 +107,7 @@ class PieceVote:
         fillers = {change.message for change in winner.entry.answer.changes if change.is_filler}
         return Findings(
             [*_placed((by_key[key] for key in kept), self._start)],
-            {key: count / len(ballots) for key, count in votes.items()},
+            {key: Backing(n / len(ballots), by_key[key].confidence) for key, n in votes.items()},
             [text for text in winner.entry.candidate.warnings if text not in fillers],
         )
 

@@ -34,12 +34,9 @@ class _Found:
     position: int
     shares: dict[int, float] = field(default_factory=dict)
     """By piece."""
+    support: float = 0.0
     lesser: list["_Found"] = field(default_factory=list)
     """Other items, which say only a part of what this one says."""
-
-    @property
-    def support(self) -> float:
-        return math.fsum(self.shares.values())
 
     def shares_of(self, part: Part) -> dict[int, float]:
         shares = defaultdict[int, float](float, self.shares)
@@ -60,8 +57,11 @@ def merge(
         known.claim = max(known.claim, claim, key=lambda each: each.confidence)
         known.position = min(known.position, claim.position)
     for piece, each in enumerate(findings):
-        for key in each.shares.keys() & found.keys():
-            found[key].shares[piece] = each.shares[key]
+        for key in each.backing.keys() & found.keys():
+            share, confidence = each.backing[key]
+            found[key].shares[piece] = share
+            # Squared, or the guesses of many pieces would outweigh the one piece that knows.
+            found[key].support += (share * confidence) ** 2
     writer = _Writer(document, pieces)
     text = writer.value(layout, [*found.values()], "", 0)
     return Merged(text or "null", tuple(writer.fields), tuple(writer.lacking))
@@ -88,7 +88,7 @@ class _Writer:
             by_form[form].append(each)
         form = max(by_form, key=lambda form: math.fsum(each.support for each in by_form[form]))
         if form == _SINGLE:
-            best = max(by_form[form], key=lambda each: (each.support, each.claim.confidence))
+            best = max(by_form[form], key=lambda each: each.support)
             return self._claimed(best, pointer)
         if form == _LIST:
             items = sorted(_fullest(by_form[form]), key=lambda each: each.position)

@@ -22,7 +22,7 @@ from shortlist.engine.task import candidate_seeds
 from shortlist.errors import ContextExceeded, InvalidRequest, as_refusal, shorten
 from shortlist.prompt.cutting import cut
 from shortlist.prompt.fitting import blaming
-from shortlist.request import Message, Request
+from shortlist.request import Message, Request, Sampling
 from shortlist.runtime.context import CallContext
 from shortlist.runtime.model import Prepared
 from shortlist.sandbox.calls import PlanPieces, VerifyMerged
@@ -54,6 +54,7 @@ _OVERLAP_SHARE = 4
 _USUAL_ANSWER_SHARE, _SHORTEST_CAP = 2, 256
 _MOST_LISTED = 10
 _NO_SCORES = Scores(logprob=0, perplexity=0, self_certainty=0, constraint_logprob=0)
+_SMALLER = "; try a lower piece_tokens"
 _NOTHING = Findings()
 _REFUSED = {
     "source": "each piece is its own source",
@@ -148,8 +149,12 @@ class _Extraction:
         )
 
     def _for_piece(self, text: str) -> Request:
+        sampling = self._request.sampling or Sampling()
+        if sampling.temperature is None:
+            sampling = replace(sampling, temperature=limits.DEFAULT_PIECE_TEMPERATURE)
         return replace(
             self._request,
+            sampling=sampling,
             prompt=(*self._chat, Message("user", text)),
             constraint=JsonSchema(self._plan.schema),
             n=self._n,
@@ -167,12 +172,8 @@ class _Extraction:
             raise ContextExceeded("chat", f"{problem}; start the server with a larger --context")
         overlap = request.overlap_tokens
         overlap = most // _OVERLAP_SHARE if overlap is None else min(overlap, most // 2)
-        tokenize = model.vocabulary.tokenize
-        windows = cut(self._document, lambda text: len(tokenize(text)), most, overlap)
-        spans: list[Span] = []
-        with blaming("document"):
-            while (more := await asyncio.to_thread(next, windows, None)) is not None:
-                spans += more
+        with blaming("document"), as_refusal("document", "cutting a part of it", _SMALLER):
+            spans = await cut(self._document, most, overlap, self._call.sandbox.run)
         if request.piece_tokens and most < self._piece_tokens and len(spans) > 1:
             self._warnings.add(f"piece_tokens was lowered to {most}, to fit the context")
         return spans

@@ -50,7 +50,7 @@ class Study:
         """
         request = request_of(self.options, label.item)
         if not (request.HasField("seed") or _is_plain(request)):
-            request.seed = _checksum(label.message)
+            request.seed = checksum(label.message)
         for place in reversed(range(len(request.examples))):
             if request.examples[place].input in left_out:
                 del request.examples[place]
@@ -62,7 +62,7 @@ class Study:
         source = label.example.input
         answers = {text: self._reader.verdict(source, text) for text in {c.text for c in valid}}
         return [
-            ValidCandidate(_candidate(message), answer)
+            ValidCandidate(candidate_of(message), answer)
             for message in valid
             if not isinstance(answer := answers[message.text], str)
         ]
@@ -75,7 +75,7 @@ class Study:
 def distinct(labels: Sequence[Label]) -> list[Label]:
     """Drops near-duplicate labels, and orders the rest independently of the file's order."""
     firsts = {_gist(label.message): label for label in reversed(labels)}
-    return sorted(firsts.values(), key=lambda label: (_checksum(label.message), label.message))
+    return sorted(firsts.values(), key=lambda label: (checksum(label.message), label.message))
 
 
 def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, frozenset[str]]:
@@ -129,11 +129,11 @@ def _gist(message: str) -> str:
     return " ".join(kept).casefold()
 
 
-def _checksum(message: str) -> int:
+def checksum(message: str) -> int:
     return zlib.crc32(message.encode())
 
 
-def _candidate(message: pb.Candidate) -> Candidate:
+def candidate_of(message: pb.Candidate) -> Candidate:
     return Candidate(
         index=message.index,
         text=message.text,
@@ -169,7 +169,7 @@ def evaluated(
 
     def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
         request = study.request(label, left_out.get(label.message, ()))
-        return respond(client, request), respond(client, _greedy(request))
+        return respond(client, request), respond(client, as_greedy(request))
 
     greedy, chosen, pools, responses = [], [], [], []
     outcomes = each_label(work, study.labels, concurrency)
@@ -194,7 +194,7 @@ def evaluated(
     )
 
 
-def _greedy(request: pb.GenerateRequest) -> pb.GenerateRequest:
+def as_greedy(request: pb.GenerateRequest) -> pb.GenerateRequest:
     greedy = build_request(request, n=1, temperature=0)
     greedy.sampling.ClearField("mirostat")
     greedy.ClearField("selection")

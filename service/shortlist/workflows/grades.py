@@ -72,10 +72,21 @@ class Comparer:
             pairs = list(self._pairs(given[places[0]], expected[places[1]], f"{field}/*", ""))
             return -sum(pair.is_right for pair in pairs), len(pairs)
 
+        def most_alike_first() -> Iterator[tuple[int, int]]:
+            """Equal items are looked up, since a document's list may have thousands."""
+            places = defaultdict(list)
+            for other, item in reversed([*enumerate(expected)]):
+                places[canonical(item)].append(other)
+            for at, item in enumerate(given):
+                if equal := places[canonical(item)]:
+                    yield at, equal.pop()
+            if any(isinstance(item, dict | list) for item in expected):
+                yield from sorted(product(own, theirs), key=unlikeness)
+
         own, theirs = dict.fromkeys(range(len(given))), dict.fromkeys(range(len(expected)))
         matched: list[tuple[int | None, int | None]] = []
         is_ordered = self.ordered or self._is_tuple(field)
-        for at, other in [] if is_ordered else sorted(product(own, theirs), key=unlikeness):
+        for at, other in [] if is_ordered else most_alike_first():
             if at in own and other in theirs:
                 matched.append((at, other))
                 del own[at], theirs[other]

@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +25,7 @@ _FAULTS_SHOWN = 3
 _FAILURE = re.compile(r"[A-Z_]{8,}: ")
 _OUR_WARNING = re.compile("the (answer was cut|reasoning was cut|constraint) ")
 _FAILED = "the row failed in the batch, and nobody has filled in an answer"
+_NOT_EXTRACTED = "the document failed, and nobody has given it a `value`"
 _CUT = "the answer was cut short; to use such a row, {}"
 
 
@@ -42,9 +43,15 @@ class _NoLabel(Exception):
 
 
 def read_labels(
-    input: Input, constraint: Constraint | None, quoted: str | None = None
+    input: Input,
+    constraint: Constraint | None,
+    quoted: str | None = None,
+    text_of: Callable[[str], str] = str,
 ) -> list[Label]:
-    """Reads every label, and reports each line left out. `quoted` is the default source."""
+    """Reads every label, and reports each line left out.
+
+    `quoted` is the default source. `text_of` gives the text that a label's message stands for.
+    """
     reading, name = Reading(input), input.name
     reader, columns = ExampleReader(constraint), AnswerColumns(constraint)
     labels, faults, left_out = [], [], defaultdict(list)
@@ -53,7 +60,7 @@ def read_labels(
             continue  # Files that were joined have a header each.
         try:
             read = _from_cells if reading.header else _from_json
-            label = _label(*read(reading, columns, row), reader, quoted)
+            label = _label(*read(reading, columns, row), reader, quoted, text_of)
             _require_no_other_text(row, label, reader)
             labels.append(label)
         except _NoLabel as reason:
@@ -112,6 +119,10 @@ def _from_cells(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Ite
 def _from_json(reading: Reading, columns: AnswerColumns, row: Row) -> tuple[Item, str]:
     if _is_record(row):
         row = replace(row, values=_as_input(row.values, columns))
+    elif row.values.keys() >= {"file", "made_from"} and "expected" not in row.values:
+        if "value" not in row.values:  # The record is from `extract`.
+            raise _NoLabel(_NOT_EXTRACTED)
+        row = replace(row, values={**row.values, "expected": columns.output(row.values["value"])})
     if (item := reading.item(row)).problem:
         raise ValueError(item.problem)
     if "expected" not in item.options:
@@ -164,10 +175,17 @@ def _as_input(record: Any, columns: AnswerColumns) -> dict[str, Any]:
     return line
 
 
-def _label(item: Item, output: str, reader: ExampleReader, quoted: str | None) -> Label:
+def _label(
+    item: Item,
+    output: str,
+    reader: ExampleReader,
+    quoted: str | None,
+    text_of: Callable[[str], str],
+) -> Label:
     source: Any = item.options.get("source", quoted)
     request = build_request(item.options["prompt"], source=source)
     message = next((m.content for m in reversed(request.chat.messages) if m.role == "user"), "")
+    message = text_of(message)
     try:
         return Label(item, message, reader.read(request.source or message, output))
     except InvalidRequest as error:

@@ -420,10 +420,11 @@ class ExtractRequest(_message.Message):
         the last user message of `chat`, which is optional here. If the chat already ends with a user's
         message, that one joins the system message.
 
-        `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece, and the default
-        `n` is Defaults.piece_n. The schema and `checks` apply to the merged answer, and a check
-        cannot read `scores`. These are refused: `text`, `source`, `token_logprobs`, `partials`,
-        `continue_final_message`, `top`, `distinct`, `max_similarity`, `answer_path`, `prune`, `fill`.
+        `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece. The default `n`
+        is Defaults.piece_n, and the default temperature is 1. The schema and `checks` apply to the
+        merged answer, and a check cannot read `scores`. These are refused: `text`, `source`,
+        `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`, `max_similarity`,
+        `answer_path`, `prune` and `fill`.
         """
 
     def __init__(

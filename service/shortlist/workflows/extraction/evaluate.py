@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import SetupError
 from shortlist.scoring.pool import ValidCandidate, canonical
 from shortlist.types.answer import Answer
@@ -41,6 +42,8 @@ def document_column(input: Input) -> str | None:
 
 def read_labelled_documents(input: Input, column: str, schema: Constraint | None) -> list[Label]:
     """Each label's message is its document's text."""
+    if not isinstance(schema, JsonSchema):
+        raise SetupError("labelled documents need --schema, or a --task that has a schema")
     text_of = partial(_text_of_file, input) if column == _FILE else str
     labels = read_labels(replace(input, prompt_column=column), schema, text_of=text_of)
     return [*map(_as_merged, labels)]
@@ -48,10 +51,10 @@ def read_labelled_documents(input: Input, column: str, schema: Constraint | None
 
 def evaluated_documents(
     study: Study,
-    sizes: Mapping[str, Any],
     client: Client,
     concurrency: int,
     advance: Callable[[], object],
+    sizes: Mapping[str, Any],
 ) -> Report:
     """`sizes` has the options for cutting. `advance` is called for each document that is done."""
 

@@ -1,0 +1,38 @@
+"""Runs LangExtract at its defaults, in its own environment. The job and the outcome are JSON."""
+
+import json
+import sys
+import time
+from typing import Any
+
+import langextract as lx
+
+
+def _example(text: str, mentions: list[tuple[int, int, str]]) -> Any:
+    found = [lx.data.Extraction(field, text[start:end]) for start, end, field in mentions]
+    return lx.data.ExampleData(text, found)
+
+
+def _mentions(job: dict[str, Any], text: str) -> list[tuple[int, int, str]]:
+    server = {"base_url": job["url"], "api_key": "none"}
+    document = lx.extract(
+        text,
+        prompt_description=job["instructions"],
+        examples=[_example(*each) for each in job["examples"]],
+        config=lx.factory.ModelConfig("any", "OpenAILanguageModel", server),
+        show_progress=False,
+    )
+    placed = (each for each in document.extractions if each.char_interval)
+    return [
+        (e.char_interval.start_pos, e.char_interval.end_pos, e.extraction_class) for e in placed
+    ]
+
+
+def main() -> None:
+    job, started = json.load(sys.stdin), time.perf_counter()
+    mentions = [_mentions(job, text) for text in job["documents"]]
+    print(json.dumps({"mentions": mentions, "seconds": time.perf_counter() - started}))
+
+
+if __name__ == "__main__":
+    main()
