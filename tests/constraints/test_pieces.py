@@ -7,7 +7,6 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.pieces import plan_pieces
 from tests.support.matching import Compiled, dumps
 from tests.support.reading import QUOTE, holding, listing
@@ -26,7 +25,7 @@ class Deal(BaseModel):
 
 
 def for_pieces(schema, source=""):
-    return Compiled(JsonSchema(plan_pieces(dumps(schema)).schema), source)
+    return Compiled(plan_pieces(dumps(schema)).schema, source)
 
 
 def deal(name=None, role=None, parties=(), **more):

@@ -39,6 +39,11 @@ def test_wrapped_lines_are_cut_at_sentences_and_not_at_line_ends(line_end):
     assert [" ".join(piece.split()) for piece in pieces(document, 80)] == SENTENCES
 
 
+def test_a_title_or_an_initial_ends_no_sentence():
+    sentences = ["They all came.", "We met Dr. J. Smith at home."]
+    assert pieces(" ".join(sentences), 30) == sentences
+
+
 def test_the_rows_of_a_table_stay_whole():
     rows = [f"Ann Lee, New York, {n}.50" for n in range(10, 20)]
     assert pieces("\n".join(rows), 40) == rows

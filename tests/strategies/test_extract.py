@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.servers import ROOT
 from shortlist.limits import MAX_DOCUMENT_BYTES
 from shortlist_client import CallError, CutWarning, NoValidCandidate
 from tests.support.reading import (
@@ -92,6 +93,7 @@ def test_a_quotation_that_a_line_break_divides_is_the_same_item(extract):
 
 def test_plain_strings_and_numbers_have_spans_but_labels_and_inventions_do_not(extract):
     schema = holding(who=TEXT, age=NUMBER, kind={"enum": ["cook", "maid"]}, note=TEXT)
+    schema["properties"]["stars"] = {"enum": [40]}
     found = {"who": "Ann", "age": 40, "kind": "cook", "note": "a guess"}
     answer = extract(reading(lambda piece: found), "Ann, 40, is a cook", schema=schema)
     assert answer.value == found and answer.shares.keys() == {"/who", "/age", "/kind", "/note"}
@@ -160,6 +162,44 @@ def test_the_kinds_of_a_union_are_never_mixed(extract):
     assert answer.value == {"kind": "bill", "lines": [1, 2]}
 
 
+CASH, CARD = {"kind": "cash"}, {"kind": "card", "number": 7}
+PAYMENTS = [holding(kind={"const": "cash"}), holding(kind={"enum": ["card", "x"]}, number=NUMBER)]
+LINES = [holding(kind={"enum": kinds}, lines=listing(NUMBER)) for kinds in (["a", "b"], ["c"])]
+ROLES = listing(holding(name=TEXT, roles=listing(TEXT)))
+
+
+@pytest.mark.parametrize(
+    ("schema", "said", "merged"),
+    [
+        ({"anyOf": PAYMENTS}, [CASH, CARD, CASH, CASH], CASH),
+        (
+            {"anyOf": LINES},
+            [{"kind": k, "lines": [n]} for n, k in enumerate("caa")],
+            {"kind": "a", "lines": [1, 2]},
+        ),
+        ({"properties": {"a": {"const": True}, "b": listing(TEXT, default=["x"])}}, [{}], {}),
+        ({"properties": {"a": {"const": True}, "b": TEXT}}, [{}, {"a": True}], {"a": True}),
+        (holding(a={"oneOf": [QUOTE, {"const": "none"}]}), [{"a": "none"}], {"a": "none"}),
+        (
+            ROLES,
+            [[{"name": "A", "roles": [*r]}] for r in ("xy", "y", "yx")],
+            [{"name": "A", "roles": ["x", "y"]}],
+        ),
+    ],
+    ids=["only a tag", "several tags", "left out", "optional constant", "oneOf", "inner list"],
+)
+def test_the_answer_says_what_the_pieces_said_and_no_more(extract, schema, said, merged):
+    value = extract(*in_turn(*said), schema=schema).value
+    assert value == merged
+
+
+def test_an_optional_object_that_stays_incomplete_is_left_out_with_a_warning(extract):
+    schema = holding(to={"anyOf": [holding(street=TEXT, city=TEXT), {"type": "null"}]})
+    with pytest.warns(CutWarning, match="for /to is left out, since no piece .* /to/street"):
+        answer = extract(*in_turn({"to": {"street": None, "city": "Oslo"}}), schema=schema)
+    assert answer.value == {"to": None} and not answer.shares
+
+
 def test_a_map_has_the_keys_of_every_piece(extract):
     schema = {"type": "object", "additionalProperties": listing(NUMBER)}
     answer = extract(*in_turn({"a": [1]}, {}, {"b/c": [2], "a": [3]}), schema=schema)
@@ -198,13 +238,17 @@ def test_checks_read_the_merged_answer_and_the_whole_document(extract):
 
 def test_if_a_check_fails_the_candidates_that_pass_it_are_merged_instead(extract):
     script = choosing(lambda piece: [([1, -5], 0.7), ([1], 0.3)] if "0" in piece else [([2], 1)])
-    options = {"schema": listing(NUMBER), "n": 16}
+    options, checks = (
+        {"schema": listing(NUMBER), "n": 16},
+        ["size(output) > 1", "output.all(x, x > 0)"],
+    )
     document = paragraphs("piece 0", "piece 1")
     assert extract(script, document, **options).value == [1, -5, 2]
-    assert extract(script, document, checks="output.all(x, x > 0)", **options).value == [1, 2]
+    with pytest.warns(CutWarning, match=r"in 1 of the pieces, only .* pass checks\[1\] count"):
+        assert extract(script, document, checks=checks, **options).value == [1, 2]
 
 
-LISTS = [(["Ann", "Cy"], 0.6), (["Ann"], 0.25), (["Ann", "Bob", "Cy"], 0.15)]
+LISTS = [(["Ann", "Cy"], 0.5), (["Ann"], 0.25), (["Cy"], 0.1), (["Ann", "Bob", "Cy"], 0.15)]
 
 
 def test_each_item_is_voted_on_and_reports_its_share(reader, extract):
@@ -227,6 +271,15 @@ def test_a_list_that_ended_early_hardly_votes_against_a_later_item(extract):
     assert kept([]) == []
 
 
+def test_readings_of_one_clause_or_row_vote_together_and_the_commonest_is_kept(extract):
+    clause = [*"abcdefghijklmno"]
+    script = choosing(lambda piece: [([" ".join(clause[:n])], 0.1) for n in range(5, 15)])
+    [found] = extract(script, " ".join(clause), schema=NAMES, n=16, piece_tokens=99).value
+    assert found.startswith("a b c d e")
+    script = choosing(lambda piece: [([person("Ann", 12)], 0.65), ([person("Ann", 2)], 0.35)])
+    assert extract(script, "Ann, 12", schema=listing(PERSON), n=64).value == [person("Ann", 12)]
+
+
 def test_items_that_every_candidate_words_otherwise_are_not_lost(extract):
     wordings = [([f"pay the rent {day}"], 0.1) for day in range(8)]
     script = choosing(lambda piece: [*wordings, ([], 0.2)])
@@ -238,6 +291,20 @@ def test_a_method_that_the_caller_chose_picks_each_pieces_winner(extract):
     options = {"schema": NAMES, "n": 64, "expression": "size(output)"}
     answer = extract(choosing(lambda piece: LISTS), "Ann Bob Cy Di", **options)
     assert answer.value == ["Ann", "Bob", "Cy"]
+
+
+@pytest.mark.filterwarnings("ignore::shortlist_client.TaskWarning")
+def test_a_stored_tasks_ranker_picks_each_pieces_winner_and_gives_its_probability(extract):
+    def booking(piece):
+        nothing = dict.fromkeys(["restaurant", "city", "guests", "day", "name"])
+        found = {"restaurant": "Luigi's", "guests": 2} if "Table" in piece else {}
+        return nothing | found
+
+    document = paragraphs("Good morning", "Table for 2 at Luigi's ")
+    task = ROOT / "tests/workflows/tuning/stored/task-1.json"
+    answer = extract(reading(booking), document, task=task, n=None, temperature=None)
+    assert answer.value == booking("Table") and answer.spans["/restaurant"] == [(47, 54)]
+    assert answer.field_probabilities == answer.confidence != {}
 
 
 def test_the_item_that_the_mask_put_in_place_of_a_repeat_is_dropped(extract):
@@ -263,13 +330,13 @@ def test_a_piece_with_no_valid_candidate_is_named(extract):
     assert reason.startswith("no piece has a valid candidate")
 
 
-def test_a_few_long_answers_are_cut_off_but_not_if_most_are_long(extract):
-    def asked(chance):
-        script = choosing(lambda piece: [([*range(100, 160)], chance), ([1], 1 - chance)])
-        return extract(script, "x", schema=listing(NUMBER), n=8)
+def test_candidates_that_loop_are_cut_off_but_long_lists_are_not(extract):
+    def asked(long):
+        script = choosing(lambda piece: [(long, 0.3), (long[:1], 0.7)])
+        return extract(script, "x", schema=listing(TEXT), n=8)
 
-    assert asked(0.3).response.pieces[0].valid < 8
-    assert asked(0.99).value == [*range(100, 160)]
+    assert asked(["on and on"] * 30).response.pieces[0].valid < 8
+    assert asked([f"word{n}" for n in range(40)]).response.pieces[0].valid == 8
 
 
 def test_a_last_message_of_the_users_is_an_instruction_ahead_of_the_examples(reader, extract):
@@ -280,7 +347,7 @@ def test_a_last_message_of_the_users_is_an_instruction_ahead_of_the_examples(rea
         prompts.append(reader.model.vocabulary.join([cell[0] for cell in held]))
         return script(text)
 
-    options = {"system": "Be exact.", "prompt": "List names.", "examples": [("a Bo", ["Bo"])]}
+    options = {"system": "Be exact.", "prompt": "List names.", "examples": [("a Bo", ["Bo", "Bo"])]}
     assert extract(noting, "to Ann", schema=NAMES, **options).value == ["Ann"]
     turns = '<system>Be exact.\n\nList names.<user>a Bo<assistant>["Bo"]\x02to Ann\x03'
     assert prompts[0].decode().startswith(turns)

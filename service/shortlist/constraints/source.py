@@ -1,7 +1,7 @@
 """The text that verbatim values quote from, and where a quotation may start and end."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
 from itertools import islice
 
@@ -87,6 +87,18 @@ class Source:
             if self.boundaries[found.start()] and self.boundaries[found.end()]:
                 yield Span(*found.span())
             found = pattern.search(self.text, found.start() + 1)
+
+
+class KnownQuotations(Source):
+    """Stands for a long source, in which it is already known which values occur."""
+
+    def __init__(self, values: Set[str]) -> None:
+        """The values have single spaces."""
+        super().__init__(None)
+        self._values = values
+
+    def contains(self, value: str) -> bool:
+        return " ".join(value.split()) in self._values
 
 
 def _numbers(with_commas: str) -> regex.Pattern[str]:

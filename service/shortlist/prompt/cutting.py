@@ -19,6 +19,7 @@ _END = regex.compile(
     rf"|{_BREAK}[^\S\r\n]*+{_BREAK}\s*+",
     regex.VERSION1,
 )
+_ABBREVIATION = regex.compile(r"(?<=\b(?:\p{Lu}|Dr|Mrs?|Ms|Prof|St|No|Nr|Art|Fig))\.(?=\s\S)")
 _AS_SPACES = str.maketrans("\r\n", "  ")
 
 
@@ -42,7 +43,8 @@ class CutText:
             return len(text) if is_too_long else len(libraries.vocabulary.tokenize(text))
 
         splitter = TextSplitter.from_callback(size, self.most_tokens, self.overlap_tokens)
-        chunks = splitter.chunk_indices(_unwrapped(self.text))
+        # To Unicode's rules, "Dr. J. Smith" is three sentences.
+        chunks = splitter.chunk_indices(_unwrapped(_ABBREVIATION.sub(",", self.text)))
         return [Span(at, at + len(text)) for at, text in chunks if text.strip()]
 
 

@@ -13,7 +13,7 @@ from shortlist.constraints.constraint import Constraint, Verify
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.pieces import PiecePlan, plan_pieces
-from shortlist.constraints.source import Source
+from shortlist.constraints.source import KnownQuotations, Source
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Change, Harm, Verdict
 from shortlist.types.constraint import Part
@@ -125,17 +125,20 @@ class PlanPieces:
 
 @dataclass(frozen=True)
 class VerifyMerged:
-    """Why a merged answer breaks its schema, if it does. Each piece has checked its quotations."""
+    """Why a merged answer breaks its schema, if it does."""
 
     schema: str
     text: str
+    quoted: frozenset[str]
 
     @property
     def warm_up(self) -> PlanPieces:
         return PlanPieces(JsonSchema.example_text)
 
     def run(self, libraries: Libraries) -> str:
-        return Document(self.schema, Source(None)).first_error(json.loads(self.text))
+        return Document(self.schema, KnownQuotations(self.quoted)).first_error(
+            json.loads(self.text)
+        )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from itertools import islice
 
 from shortlist.constraints.schema.pieces import Layout, Members
 from shortlist.constraints.source import Source
-from shortlist.scoring.findings import Claim, Findings, Part, object_text
+from shortlist.errors import shorten
+from shortlist.scoring.claims import Claim, Part, object_text
+from shortlist.scoring.findings import Findings
 from shortlist.types.answer import Span, child_pointer
 from shortlist.types.response import Field, Reading
 
@@ -23,6 +25,9 @@ class Merged:
     fields: tuple[Field, ...]
     lacking: tuple[str, ...]
     """The pointers of the required values that no piece gave."""
+    warnings: tuple[str, ...]
+    quoted: frozenset[str]
+    """The values that stand in the document, with single spaces."""
 
 
 @dataclass(eq=False)
@@ -41,7 +46,7 @@ class _Found:
     def shares_of(self, part: Part) -> dict[int, float]:
         shares = defaultdict[int, float](float, self.shares)
         for other in self.lesser:
-            if any(path == part.field.path for path, _ in other.claim.facts):
+            if part.fact in other.claim.facts:
                 for piece, share in other.shares.items():
                     shares[piece] = max(shares[piece], share)
         return dict(sorted(shares.items()))
@@ -51,11 +56,10 @@ def merge(
     layout: Layout, document: str, pieces: Sequence[Span], findings: Sequence[Findings]
 ) -> Merged:
     found: dict[int, _Found] = {}
-    for claim in (claim for each in findings for claim in each.kept):
-        assert claim.position is not None
-        known = found.setdefault(claim.key, _Found(claim, claim.position))
+    for claim, position in (kept for each in findings for kept in each.kept):
+        known = found.setdefault(claim.key, _Found(claim, position))
         known.claim = max(known.claim, claim, key=lambda each: each.confidence)
-        known.position = min(known.position, claim.position)
+        known.position = min(known.position, position)
     for piece, each in enumerate(findings):
         for key in each.backing.keys() & found.keys():
             share, confidence = each.backing[key]
@@ -64,13 +68,16 @@ def merge(
             found[key].support += (share * confidence) ** 2
     writer = _Writer(document, pieces)
     text = writer.value(layout, [*found.values()], "", 0)
-    return Merged(text or "null", tuple(writer.fields), tuple(writer.lacking))
+    parts = tuple(writer.fields), tuple(writer.lacking), tuple(writer.warnings)
+    return Merged(text or "null", *parts, frozenset(writer.quoted))
 
 
 class _Writer:
     def __init__(self, document: str, pieces: Sequence[Span]) -> None:
         self.fields: list[Field] = []
         self.lacking: list[str] = []
+        self.warnings: list[str] = []
+        self.quoted: set[str] = set()
         self._pieces = pieces
         self._source = cache(lambda piece: Source(document[slice(*pieces[piece])]))
 
@@ -108,17 +115,30 @@ class _Writer:
         for each in found:
             by_key.setdefault(each.claim.place.steps[depth][1], []).append(each)
         texts = {
-            key: self.value(layout, own, child_pointer(pointer, key), depth + 1)
+            key: self._member(members, key, own, child_pointer(pointer, key), depth + 1)
             for key, own in by_key.items()
-            for layout in [members.of(key)]
-            if own or key in members.always or layout.blank == "[]" or layout.is_constant
+            if own or key in members.always or members.of(key).is_shown_empty
         }
         return object_text({key: text for key, text in texts.items() if text})
+
+    def _member(
+        self, members: Members, key: str, found: list[_Found], pointer: str, depth: int
+    ) -> str | None:
+        """An object that lacks a required value is left out, if the answer can do without it."""
+        layout, fields, lacking = members.of(key), len(self.fields), len(self.lacking)
+        text = self.value(layout, found, pointer, depth)
+        if len(self.lacking) == lacking or (key in members.always and layout.blank is None):
+            return text
+        cause = f"no piece gave a value for {shorten(self.lacking[lacking])}"
+        self.warnings.append(f"what was found for {shorten(pointer)} is left out, since {cause}")
+        del self.fields[fields:], self.lacking[lacking:]
+        return layout.blank if key in members.always else None
 
     def _claimed(self, found: _Found, pointer: str) -> str:
         for part in found.claim.parts:
             shares = found.shares_of(part)
             spans = {span for piece in shares for span in self._spans(part.words, piece)}
+            self.quoted.update([part.words] if spans else [])
             self.fields.append(
                 replace(
                     part.field,

@@ -5,44 +5,40 @@ pieces run at once.
 """
 
 import asyncio
-import json
-import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 
 from shortlist import limits
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.pieces import PiecePlan
-from shortlist.constraints.schema.relax import FIELD
 from shortlist.engine.task import candidate_seeds
-from shortlist.errors import ContextExceeded, InvalidRequest, as_refusal, shorten
-from shortlist.prompt.cutting import cut
+from shortlist.errors import ContextExceeded, InvalidRequest, as_refusal
+from shortlist.prompt.cutting import CutText, cut
 from shortlist.prompt.fitting import blaming
 from shortlist.request import Message, Request, Sampling
 from shortlist.runtime.context import CallContext
 from shortlist.runtime.model import Prepared
-from shortlist.sandbox.calls import PlanPieces, VerifyMerged
+from shortlist.sandbox.calls import PlanPieces
 from shortlist.scoring.expression import Check
-from shortlist.scoring.findings import Findings, PieceVote
-from shortlist.scoring.merging import Merged, merge
-from shortlist.scoring.pool import Pool, ValidCandidate
+from shortlist.scoring.findings import AGAINST_IF_STOPPED, PieceVote
+from shortlist.scoring.pool import Pool
+from shortlist.scoring.repetition import DEGENERATE
 from shortlist.scoring.scorer import ScoringContext
 from shortlist.scoring.select import Selector
 from shortlist.strategies.best_of_n import sampling_phase
 from shortlist.strategies.contest import Contest
-from shortlist.types.answer import Answer, Span
+from shortlist.strategies.merged_answer import MergedAnswer, ReadPiece, sets_of_checks
+from shortlist.types.answer import Span
 from shortlist.types.response import (
-    Candidate,
     Finish,
     Piece,
     Progress,
     Replay,
     Result,
-    Scores,
     Started,
     Timing,
     Usage,
@@ -50,12 +46,8 @@ from shortlist.types.response import (
 
 _CANDIDATES_AT_ONCE, _MOST_PIECES_AT_ONCE = 64, 8
 """For a call that has the server to itself. Beside any other call, it reads one piece at a time."""
-_OVERLAP_SHARE = 4
-_USUAL_ANSWER_SHARE, _SHORTEST_CAP = 2, 256
-_MOST_LISTED = 10
-_NO_SCORES = Scores(logprob=0, perplexity=0, self_certainty=0, constraint_logprob=0)
-_SMALLER = "; try a lower piece_tokens"
-_NOTHING = Findings()
+_USUAL_OVERLAP = 0.25
+_USUAL_ANSWER_PER_PIECE_TOKEN, _SHORTEST_CAP = 2, 256
 _REFUSED = {
     "source": "each piece is its own source",
     "continue_final_message": "each piece is the last message",
@@ -66,16 +58,6 @@ _REFUSED = {
         "there is one merged answer",
     ),
 }
-
-
-@dataclass(frozen=True)
-class _Read:
-    """What is kept of a piece once it has been read."""
-
-    piece: Piece
-    findings: Findings = _NOTHING
-    checked: Findings = _NOTHING
-    """From only those candidates that pass the checks by themselves, if any do."""
 
 
 def applies(request: Request) -> bool:
@@ -94,9 +76,9 @@ async def run(request: Request, call: CallContext) -> Result:
 
 
 def _refuse_options(request: Request) -> None:
-    for field, reason in _REFUSED.items():
-        if (value := attrgetter(field)(request)) is not None and value is not False:
-            raise InvalidRequest(field, f"cannot go with a document: {reason}")
+    for name, reason in _REFUSED.items():
+        if (value := attrgetter(name)(request)) is not None and value is not False:
+            raise InvalidRequest(name, f"cannot go with a document: {reason}")
     most = request.piece_tokens or limits.DEFAULT_PIECE_TOKENS
     if (request.overlap_tokens or 0) > most // 2:
         problem = f"is {request.overlap_tokens}; it must be at most half of piece_tokens, {most}"
@@ -128,13 +110,10 @@ class _Extraction:
         spans = await self._cut(prepared.fitted.room)
         call.emit(Started(self._n, (self._seed,), info.fingerprint, info.replay))
         reads = await self._read_all(spans)
-        answer = await self._answer(reads, [each.findings for each in reads], checks)
-        if not answer.valid and any(each.checked is not each.findings for each in reads):
-            second = await self._answer(reads, [each.checked for each in reads], checks)
-            answer = second if second.valid else answer
+        answer = await MergedAnswer(call, self._plan, self._document, reads, checks).candidate()
         first, seconds = self._first_timing, time.perf_counter() - started
         return Result(
-            candidates=(answer,),
+            candidates=(replace(answer, seed=self._seed),),
             ranking=(0,) if answer.valid else (),
             seed=self._seed,
             method=selector.method.name if selector.is_chosen else "vote",
@@ -156,7 +135,7 @@ class _Extraction:
             self._request,
             sampling=sampling,
             prompt=(*self._chat, Message("user", text)),
-            constraint=JsonSchema(self._plan.schema),
+            constraint=self._plan.schema,
             n=self._n,
             checks=(),
             document=None,
@@ -171,16 +150,23 @@ class _Extraction:
             problem = f"leaves only {room} of the context's {model.context_tokens} tokens"
             raise ContextExceeded("chat", f"{problem}; start the server with a larger --context")
         overlap = request.overlap_tokens
-        overlap = most // _OVERLAP_SHARE if overlap is None else min(overlap, most // 2)
-        with blaming("document"), as_refusal("document", "cutting a part of it", _SMALLER):
-            spans = await cut(self._document, most, overlap, self._call.sandbox.run)
+        overlap = int(most * _USUAL_OVERLAP) if overlap is None else min(overlap, most // 2)
+        advice = "; try a lower piece_tokens"
+        with blaming("document"), as_refusal("document", "cutting a part of it", advice):
+            spans = await cut(self._document, most, overlap, self._cut_in_time)
         if request.piece_tokens and most < self._piece_tokens and len(spans) > 1:
             self._warnings.add(f"piece_tokens was lowered to {most}, to fit the context")
         return spans
 
-    async def _read_all(self, spans: Sequence[Span]) -> list[_Read]:
+    async def _cut_in_time(self, window: CutText) -> list[Span]:
+        """Past the deadline a text stays one piece, which will be named as missing."""
+        if self._call.is_past_deadline:
+            return [Span(0, len(window.text))]
+        return await self._call.sandbox.run(window)
+
+    async def _read_all(self, spans: Sequence[Span]) -> list[ReadPiece]:
         call, seeds = self._call, candidate_seeds(self._seed, len(spans))
-        reads: dict[int, _Read] = {}
+        reads: dict[int, ReadPiece] = {}
         alone = max(1, min(_MOST_PIECES_AT_ONCE, _CANDIDATES_AT_ONCE // self._n))
 
         async def read(index: int) -> None:
@@ -191,16 +177,16 @@ class _Extraction:
         await _run_each(read, len(spans), lambda: alone if call.is_alone else 1)
         return [reads[index] for index in range(len(spans))]
 
-    async def _read(self, span: Span, seed: int, *, is_first: bool) -> _Read:
+    async def _read(self, span: Span, seed: int, *, is_first: bool) -> ReadPiece:
         call, text = self._call.part(), self._document[slice(*span)]
         if call.is_past_deadline:
             self._is_partial = True
-            return _Read(Piece(span, failure="the time_budget ran out first"))
+            return ReadPiece(Piece(span, failure="the time_budget ran out first"))
         request = self._for_piece(text)
         try:
             prepared = await call.prepare(request)
         except ContextExceeded as error:
-            return _Read(Piece(span, failure=str(error)))
+            return ReadPiece(Piece(span, failure=str(error)))
         result, pool = await self._sample(call, prepared, candidate_seeds(seed, self._n))
         self._usage += result.usage
         self._is_partial |= result.partial
@@ -210,29 +196,34 @@ class _Extraction:
             self._first_timing = result.timing
         if not pool:
             reasons = Counter(candidate.invalid_reason for candidate in result.candidates)
-            return _Read(Piece(span, failure=reasons.most_common(1)[0][0]))
+            return ReadPiece(Piece(span, failure=reasons.most_common(1)[0][0]))
         vote = PieceVote(self._plan, text, span.start, has_method=self._selector.is_chosen)
-        checked = findings = await asyncio.to_thread(vote.findings, pool)
-        checks = await self._checks(prepared, text)
-        passing = [entry for entry in pool if not await _failure(checks, entry)]
-        if 0 < len(passing) < len(pool):
-            checked = await asyncio.to_thread(vote.findings, passing)
-        return _Read(Piece(span, len(pool)), findings, checked)
+        checks, checked = await self._checks(prepared, text), {}
+        scores = [await check.score(pool) for check in checks]
+        for chosen in sets_of_checks(len(checks)):
+            passing = [e for at, e in enumerate(pool) if all(scores[c][at].value for c in chosen)]
+            if 0 < len(passing) < len(pool):
+                checked[chosen] = await asyncio.to_thread(vote.findings, passing)
+        return ReadPiece(
+            Piece(span, len(pool)), await asyncio.to_thread(vote.findings, pool), checked
+        )
 
     async def _sample(
         self, call: CallContext, prepared: Prepared, seeds: Sequence[int]
     ) -> tuple[Result, Pool]:
-        """A few candidates that run on and on would cost more than all the others together.
+        """A few candidates that loop would cost more than all the others together.
 
-        So answers are capped at first. If that cuts off most, the piece has much to give.
+        So answers are capped at first, and sampled again if those that were cut off could matter.
         """
-        phase, cap = sampling_phase(prepared, call.model), _USUAL_ANSWER_SHARE * self._piece_tokens
-        cap = max(cap, _SHORTEST_CAP)
+        phase = sampling_phase(prepared, call.model)
+        cap = max(_USUAL_ANSWER_PER_PIECE_TOKEN * self._piece_tokens, _SHORTEST_CAP)
         may_cap = self._request.max_tokens is None and cap < prepared.fitted.room
-        for each in [replace(phase, max_tokens=cap), phase] if may_cap else [phase]:
-            contest = await Contest.open(call, prepared, Selector(prepared.request), each)
+        for tried in [replace(phase, max_tokens=cap), phase] if may_cap else [phase]:
+            contest = await Contest.open(call, prepared, Selector(prepared.request), tried)
             pool = contest.ranked(result := await contest.run(seeds))
-            if sum(c.finish_reason is Finish.LENGTH for c in result.candidates) <= len(pool):
+            long = [each for each in result.candidates if each.finish_reason is Finish.LENGTH]
+            sound = sum(each.scores.repetition < DEGENERATE for each in long)
+            if len(long) <= len(pool) and sound <= AGAINST_IF_STOPPED * len(pool):
                 break
         return result, pool
 
@@ -244,36 +235,6 @@ class _Extraction:
         for check in checks:
             await check.prepare(context)
         return checks
-
-    async def _answer(
-        self, reads: Sequence[_Read], findings: Sequence[Findings], checks: Sequence[Check]
-    ) -> Candidate:
-        pieces = [each.piece for each in reads]
-        spans = [piece.span for piece in pieces]
-        merged = await asyncio.to_thread(merge, self._plan.layout, self._document, spans, findings)
-        confidence = math.prod(field.confidence for field in merged.fields)
-        candidate = Candidate(
-            index=0,
-            text=merged.text,
-            reasoning="",
-            seed=self._seed,
-            finish_reason=Finish.STOP,
-            invalid_reason="",
-            token_count=0,
-            scores=replace(_NO_SCORES, confidence=confidence),
-            tokens=(),
-            fields=merged.fields,
-            warnings=tuple(_warnings(pieces, findings)),
-        )
-        if not (reason := _what_is_lacking(pieces, merged) or await self._schema_failure(merged)):
-            value = await asyncio.to_thread(json.loads, merged.text)
-            reason = await _failure(checks, ValidCandidate(candidate, Answer(value)))
-        return replace(candidate, invalid_reason=reason)
-
-    async def _schema_failure(self, merged: Merged) -> str:
-        with as_refusal(FIELD, "confirming the merged answer"):
-            problem = await self._call.sandbox.run(VerifyMerged(self._plan.whole, merged.text))
-        return problem and f"once the pieces are merged, {problem}"
 
 
 async def _run_each(
@@ -307,35 +268,3 @@ def _as_instructions(messages: Sequence[Message]) -> Sequence[Message]:
     *earlier, last = messages
     system = [earlier.pop(0).content] if earlier and earlier[0].role == "system" else []
     return Message("system", "\n\n".join([*system, last.content])), *earlier
-
-
-async def _failure(checks: Sequence[Check], entry: ValidCandidate) -> str:
-    for check in checks:
-        [score] = await check.score([entry])
-        if score.rejection:
-            return score.rejection
-    return ""
-
-
-def _what_is_lacking(pieces: Sequence[Piece], merged: Merged) -> str:
-    if all(piece.failure for piece in pieces):
-        return f"no piece has a valid candidate; in the first: {pieces[0].failure}"
-    places = (shorten(pointer) or "the answer" for pointer in merged.lacking[:_MOST_LISTED])
-    named = ", ".join(places)
-    return named and f"no piece gave a value for {named}, which the schema requires"
-
-
-def _warnings(pieces: Sequence[Piece], findings: Sequence[Findings]) -> Iterator[str]:
-    """The first few pieces that failed, and the first few whose values were cut or changed."""
-
-    def about(index: int, text: str) -> str:
-        start, end = pieces[index].span
-        return f"piece {index}, at characters {start} to {end}{text}"
-
-    lacking = ", is missing from the answer, as it has no valid candidate: "
-    failed = [about(at, lacking + each.failure) for at, each in enumerate(pieces) if each.failure]
-    changed = [about(at, f": {text}") for at, each in enumerate(findings) for text in each.warnings]
-    for texts, rest in ((failed, "pieces are missing"), (changed, "values were cut or changed")):
-        yield from texts[:_MOST_LISTED]
-        if len(texts) > _MOST_LISTED:
-            yield f"{len(texts) - _MOST_LISTED} more {rest}"

@@ -286,8 +286,7 @@ def _verbatim_keyword(source: Source) -> type:
             self._wanted = wanted
 
         def validate(self, value: object) -> None:
-            is_checked = self._wanted and source.is_known
-            if is_checked and isinstance(value, str) and not source.contains(value):
+            if self._wanted and isinstance(value, str) and not source.contains(value):
                 raise ValueError(f"{shorten(value)!r} is not a run of whole words from the source")
 
     return Verbatim

@@ -9,20 +9,23 @@ it for each item and each single value.
 """
 
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 from urllib.parse import quote
 
+from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.document import Document, parse_schema, subschemas, unwrapped
 from shortlist.constraints.schema.outline import meaning_of, outline_of
 from shortlist.constraints.schema.relax import WHERE, Node
 from shortlist.constraints.schema.shapes import Shape, Variant, identity
 from shortlist.constraints.source import Source
+from shortlist.types.answer import child_pointer
 from shortlist.types.constraint import Outline
 
 _WHOLE = "#/definitions/whole"
+_ANY_KEY = "/"  # No key is spelled so.
 _CONTAINERS = ("array", "object")
 _NOTHING: Node = {"allOf": [{"type": "null"}, {"type": "string"}]}  # Draft 4 has no `false`.
 
@@ -33,11 +36,14 @@ class Layout:
 
     is_whole: bool = False
     """Whether even a list or an object is a single value here, as a tuple is."""
-    is_constant: bool = False
+    listed: Set[str] = frozenset()
+    """The JSON of each value, if the schema lists them all."""
     is_bounded: bool = False
     """Whether a list here has `maxItems`."""
     blank: str | None = "null"
-    """The JSON to write if no piece has anything, if the schema allows that."""
+    """The JSON to write if no piece has anything: a constant, `[]` or `null`, if one will do."""
+    is_shown_empty: bool = False
+    """Whether to write `[]` even if the key is optional. That must not hide a default."""
     objects: list["Members"] = field(default_factory=list)
     """One entry per kind of object, of which a union has several."""
     is_object: bool = False
@@ -58,42 +64,85 @@ class Members:
     always: Set[str] = frozenset()
     """The keys that every answer has."""
 
+    @property
+    def given(self) -> Set[str]:
+        """The constants that every answer has, unless there is nothing else."""
+        constants = {key for key in self.always if len(self.of(key).listed) == 1}
+        return constants if len(constants) < len(self.named) else set()
+
     def of(self, key: str) -> Layout:
         return self.named.get(key) or self.others or Layout()
 
     def fits(self, value: Mapping[str, object]) -> bool:
-        tags = ((key, each.blank) for key, each in self.named.items() if each.is_constant)
+        tags = ((value.get(key), each.listed) for key, each in self.named.items() if each.listed)
         return (
             self.always <= value.keys()
             and (self.others is not None or value.keys() <= self.named.keys())
-            and all(identity(value[key]) == tag for key, tag in tags if key in value)
+            and all(tag is None or identity(tag) in listed for tag, listed in tags)
         )
+
+
+class PieceSchema(JsonSchema):
+    def speller(self) -> Callable[[str], str]:
+        """An example may repeat an item, since the caller's schema need not forbid that."""
+        spell, shape = super().speller(), self.shape()
+
+        def spell_once_each(output: str) -> str:
+            value = json.loads(text := spell(output))
+            shorter = _without_repeats([shape], value)
+            return text if shorter == value else spell(json.dumps(shorter))
+
+        return spell_once_each
+
+
+def _without_repeats(shapes: list[Shape], value: object) -> object:
+    variants = [variant for shape in shapes for variant in shape.variants]
+    if isinstance(value, dict):
+        members = {key: [each.member(key) for each in variants] for key in value}
+        return {key: _without_repeats(members[key], value[key]) for key in value}
+    if isinstance(value, list) and any(each.all("uniqueItems") for each in variants):
+        return [*{identity(item): item for item in value}.values()]
+    return value
 
 
 @dataclass(frozen=True)
 class PiecePlan:
     whole: str
     """The caller's schema."""
-    schema: str
-    """The schema for a piece."""
+    schema: PieceSchema
     layout: Layout
-    listed: Set[str]
-    """The JSON of each value in an `enum` or a `const`."""
+    listed: Set[tuple[str, str]]
+    """The JSON of each value in an `enum` or a `const`, after the key that it stands under."""
     outline: Outline
     """Of the caller's schema, which the merged answer has."""
+
+    def is_listed(self, path: str, value: object) -> bool:
+        key = next((step for step in reversed(path.split("/")) if not step.isdigit()), "")
+        return not self.listed.isdisjoint((each, identity(value)) for each in (key, _ANY_KEY))
 
 
 def plan_pieces(text: str) -> PiecePlan:
     """Call this only in the sandbox. Raises InvalidRequest."""
     document = Document(text, Source(None))
     planner = _Planner()
-    root, layout = planner.plan(document.shapes().root)
+    root, layout = planner.plan(shape := document.shapes().root)
     whole = unwrapped(parse_schema(text))
     header = _make_embeddable(whole, document) if isinstance(whole, dict) else {}
     schema = {**header, "allOf": [root], "definitions": {**planner.definitions, "whole": whole}}
-    lists = (node.get("enum", [node.get("const")]) for node in subschemas(whole))
-    listed = {identity(value) for each in lists if isinstance(each, list) for value in each}
-    return PiecePlan(text, json.dumps(schema), layout, listed, outline_of(document))
+    listed = {*_listed_values(shape)}
+    return PiecePlan(text, PieceSchema(json.dumps(schema)), layout, listed, outline_of(document))
+
+
+def _listed_values(root: Shape) -> Iterator[tuple[str, str]]:
+    """A key is spelled as in a JSON pointer. The items of a list have the list's key."""
+    seen = {*(queue := [("", root)])}
+    for key, shape in queue:
+        for variant in shape.variants:
+            yield from ((key, identity(value)) for value in variant.values or ())
+            parts = [(child_pointer("", k)[1:], variant.member(k)) for k in variant.keys]
+            parts += ((key, variant.item(at)) for at in range(variant.fixed_items + 1))
+            queue += (new := {*parts, (_ANY_KEY, variant.other_member())} - seen)
+            seen |= new
 
 
 def _make_embeddable(whole: Node, document: Document) -> Node:
@@ -141,14 +190,16 @@ class _Planner:
 
     def _fill(self, shape: Shape, node: Node, layout: Layout) -> None:
         variants = shape.variants
-        is_nullable = any(each.allows_null for each in variants)
+        # With `properties` and no `type`, null is valid but is not what the author meant.
+        is_nullable = any(v.allows_null and (v.all("type") or not v.keys) for v in variants)
         layout.blank = "null" if is_nullable else None
         layout.is_whole = any(map(_is_whole, variants))
         lists = [each for each in variants if _is_list(each) and not layout.is_whole]
         objects = [each for each in variants if _is_object(each) and not layout.is_whole]
-        listed = variants[0].values or []
-        if len(variants) == len(listed) == 1 and not variants[0].is_verbatim:
-            layout.is_constant, layout.blank = True, identity(listed[0])
+        if all(each.values and not each.is_verbatim for each in variants):
+            layout.listed = {identity(value) for each in variants for value in each.values or ()}
+        if len(layout.listed) == 1:
+            [layout.blank] = layout.listed
             node |= _as_written(shape)
             return
         branches = [*map(_list_schema, lists), *(self._object(each, layout) for each in objects)]
@@ -160,7 +211,7 @@ class _Planner:
         layout.is_bounded = any(each.all("maxItems") for each in lists)
         layout.is_object = len(variants) == len(objects) == 1
         if any(not any(each.all("minItems")) for each in lists):
-            layout.blank = "[]"
+            layout.blank, layout.is_shown_empty = "[]", not any(shape.defaults)
         if (is_nullable and (lists or objects)) or not (is_nullable or lists or layout.is_object):
             branches.append({"type": "null"})
         node["anyOf"] = branches
