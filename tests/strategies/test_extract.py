@@ -100,6 +100,11 @@ def test_plain_strings_and_numbers_have_spans_but_labels_and_inventions_do_not(e
     assert answer.spans == {"/who": [(0, 3)], "/age": [(5, 7)]}
 
 
+def test_a_number_is_found_as_the_text_spells_it(extract):
+    answer = extract(reading(lambda piece: [24, 1250.0]), "24.00 of 1,250.00", schema=listing({}))
+    assert answer.spans == {"/0": [(0, 5)], "/1": [(9, 17)]}
+
+
 def test_a_number_keeps_its_spelling(extract):
     script = saying({"[0.10000000000000000001]": 1})
     answer = extract(lambda text: script(text.partition(b"\x03")[2]), "x", schema=listing({}))
@@ -285,6 +290,11 @@ def test_items_that_every_candidate_words_otherwise_are_not_lost(extract):
     script = choosing(lambda piece: [*wordings, ([], 0.2)])
     [item] = extract(script, "Rent is due.", schema=listing(TEXT), n=16).value
     assert item.startswith("pay the rent")
+
+
+def test_an_item_that_no_other_candidate_comes_near_is_dropped(extract):
+    script = choosing(lambda piece: [([str(n)], 0.01) for n in range(100)])
+    assert extract(script, "Thank you.", schema=listing(TEXT), n=16).value == []
 
 
 def test_a_method_that_the_caller_chose_picks_each_pieces_winner(extract):

@@ -66,7 +66,8 @@ def extract(
 ) -> None:
     """Find a schema's values in long documents. Run it again to resume. Exits 3 if all fail.
 
-    Each document is read in pieces. -n, --max-tokens and the like apply to each piece.
+    Each document is read in pieces. -n, --max-tokens and the like apply to each piece. Here the
+    defaults are -n 16 and --temperature 1, and the only format is --schema.
     """
     if request.raw:
         raise SetupError("--raw cannot go with a document, since each piece is a message of a chat")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -13,6 +14,8 @@ from shortlist.constraints.source import Source
 from shortlist.scoring.pool import ValidCandidate
 from shortlist.types.answer import Leaf, Span, child_pointer, is_blank
 from shortlist.types.response import Field
+
+_NUMBER = re.compile(r"(?<![\d.,])\d{1,9}(?:,\d{3}){0,2}(?:\.\d{1,6})?(?!\d)", re.ASCII)
 
 _Steps = tuple[tuple[int, str], ...]
 Fact = tuple[str, str]
@@ -73,6 +76,8 @@ class ClaimReader:
         """`start` is the offset of the piece's `text` in the document."""
         self._plan, self._start = plan, start
         self._spans = cache(Source(text).spans)
+        self._numbers = {float(each.replace(",", "")): each for each in _NUMBER.findall(text)}
+        """The text's own spelling of each number, such as `1,250.00` for 1250."""
 
     def claims(self, entry: ValidCandidate) -> Iterator[Claim]:
         answer, written = entry.answer, entry.candidate.text
@@ -103,7 +108,10 @@ class ClaimReader:
             return ""
         if isinstance(leaf.value, str):
             return " ".join(leaf.value.split())
-        return written[leaf.start : leaf.end] if type(leaf.value) in (int, float) else ""
+        if type(leaf.value) not in (int, float):
+            return ""
+        spelling = written[leaf.start : leaf.end]
+        return spelling if self._spans(spelling) else self._numbers.get(float(spelling), spelling)
 
 
 def _fact(path: str, value: object, *, is_in_object: bool) -> Fact | None:

@@ -3,7 +3,6 @@
 docs/documents.md states the rules.
 """
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -23,6 +22,7 @@ AGAINST_IF_STOPPED = 0.1
 _AGAINST_IF_PASSED = 0.4
 """That of a candidate that left it out, and listed a later one or none."""
 _WORDS_IN_A_NAME = 4
+_ALIKE, _ECHOING_SHARE = 0.5, 0.25
 
 
 class Backing(NamedTuple):
@@ -92,13 +92,13 @@ class _Ballot:
 
     @cached_property
     def terms(self) -> Set[tuple[Place, str, str]]:
-        """Its words by field, so that two wordings of one thing count as alike."""
-        return {
-            (claim.place, path, word.casefold())
-            for claim in self.claims.values()
-            for path, value in claim.facts
-            for word in words(str(json.loads(value)))
-        }
+        return {(claim.place, *term) for claim in self.claims.values() for term in _terms(claim)}
+
+
+def _terms(claim: Claim) -> Set[tuple[str, str]]:
+    """Its words by field, so that two wordings of one thing count as alike."""
+    texts = ((part.fact[0], part.words.casefold()) for part in claim.parts if part.fact)
+    return {(path, word) for path, text in texts for word in words(text)} or claim.facts
 
 
 def _most_typical(ballots: Sequence[_Ballot]) -> _Ballot:
@@ -118,6 +118,7 @@ class _Poll:
 
     def __init__(self, lists: Sequence[Sequence[Claim]]) -> None:
         self._items = [claim for each in lists for claim in each]
+        self._distinct = {claim.key: claim for claim in self._items}
         self._reaches = [max((c.position or 0 for c in each), default=math.inf) for each in lists]
         self._voters = defaultdict[int, set[int]](set)
         for voter, each in enumerate(lists):
@@ -125,18 +126,28 @@ class _Poll:
                 self._voters[claim.key].add(voter)
 
     def elected(self, winners: Sequence[Claim]) -> list[Claim]:
-        """Candidates agree exactly on little but quotations. Otherwise the winner's items stay."""
+        """`winners` are the items of the piece's winner."""
         leaders, voters = self._leaders(), defaultdict[int, set[int]](set)
         for key, leader in leaders.items():
-            voters[leader.key] |= self._voters[key]
+            if leader.is_quotation or key == leader.key:  # A misread object backs no other.
+                voters[leader.key] |= self._voters[key]
         are_quotations = fmean(claim.is_quotation for claim in self._items) > 0.5
-        kept = [] if are_quotations else [leaders[claim.key] for claim in winners]
+        kept = [] if are_quotations else [leaders[each.key] for each in self._echoed(winners)]
         kept += (each for each in leaders.values() if self._has_majority(each, voters[each.key]))
         return [*{claim.key: claim for claim in kept}.values()]
 
+    def _echoed(self, claims: Sequence[Claim]) -> Iterator[Claim]:
+        """Candidates seldom agree exactly on objects or free text, so something alike will do."""
+        terms = {key: _terms(claim) for key, claim in self._distinct.items()}
+        for claim in claims:
+            alike = (key for key in terms if dice(terms[key], terms[claim.key]) >= _ALIKE)
+            voters = {voter for key in alike for voter in self._voters[key]}
+            if self._are_enough(voters, _ECHOING_SHARE * len(self._reaches)):
+                yield claim
+
     def _leaders(self) -> dict[int, Claim]:
         """By key, the commonest reading of what the claim is a reading of. Mostly, it is itself."""
-        distinct, leaders = {claim.key: claim for claim in self._items}, dict[int, Claim]()
+        distinct, leaders = self._distinct, dict[int, Claim]()
         leading: list[Claim] = []
         for claim in sorted(distinct.values(), key=lambda each: -len(self._voters[each.key])):
             leaders[claim.key] = next((e for e in leading if self._are_rivals(e, claim)), claim)
@@ -151,9 +162,13 @@ class _Poll:
         """
         if not (one.anchors and other.anchors) or self._voters[one.key] & self._voters[other.key]:
             return False
-        (start, end), (other_start, other_end) = one.anchors[0], other.anchors[0]
-        overlaps = start < other_end and other_start < end
-        return overlaps and not (_is_name(one) and _is_name(other))
+        own, others = one.anchors[0], other.anchors[0]
+        if not (one.is_quotation and other.is_quotation):
+            return own == others
+        overlaps = own.start < others.end and others.start < own.end
+        return (
+            overlaps and max(len(words(c.parts[0].words)) for c in (one, other)) > _WORDS_IN_A_NAME
+        )
 
     def _has_majority(self, claim: Claim, voters: Set[int]) -> bool:
         against = (
@@ -161,12 +176,11 @@ class _Poll:
             for voter, reach in enumerate(self._reaches)
             if voter not in voters
         )
-        is_alone = len(voters) == 1 and len(self._reaches) > 2
-        return not is_alone and len(voters) >= math.fsum(against)
+        return self._are_enough(voters, math.fsum(against))
 
-
-def _is_name(claim: Claim) -> bool:
-    return claim.is_quotation and len(words(claim.parts[0].words)) <= _WORDS_IN_A_NAME
+    def _are_enough(self, voters: Set[int], needed: float) -> bool:
+        """One candidate alone is enough only among one or two."""
+        return len(voters) >= max(needed, 2 if len(self._reaches) > 2 else 1)
 
 
 def _placed(claims: Iterable[Claim], start: int) -> Iterator[tuple[Claim, int]]:

@@ -94,7 +94,7 @@ class MergedAnswer:
         for check in self.checks:
             [score] = await check.score([ValidCandidate(candidate, Answer(value))])
             if score.rejection:
-                return score.rejection
+                return f"once the pieces are merged, {score.rejection}"
         return ""
 
 
