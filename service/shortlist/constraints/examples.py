@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from shortlist.constraints.constraint import Constraint
-from shortlist.constraints.json_text import parse_json
+from shortlist.constraints.json_text import object_text, parse_json
 from shortlist.constraints.schema.shapes import Shape, Variant, identity, type_of
 from shortlist.constraints.source import Source
 from shortlist.errors import InvalidRequest, shorten
@@ -104,12 +104,9 @@ def _spelled_as(variant: Variant, value: Any, pointer: str) -> str:
 def _object(variant: Variant, value: dict[str, Any], pointer: str) -> str:
     always = {key for key in variant.keys if key not in variant.required and variant.writes(key)}
     keys = [key for key in dict.fromkeys([*variant.keys, *value]) if key in value or key in always]
-    members = (
-        json.dumps(key, ensure_ascii=False)
-        + f": {_spelled(variant.member(key), value.get(key), child_pointer(pointer, key))}"
-        for key in keys
+    return object_text(
+        {k: _spelled(variant.member(k), value.get(k), child_pointer(pointer, k)) for k in keys}
     )
-    return f"{{{', '.join(members)}}}"
 
 
 def _fits(variant: Variant, value: Any, *, look_within: bool = True) -> bool:

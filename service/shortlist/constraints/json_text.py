@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shortlist.errors import shorten
@@ -34,6 +34,12 @@ def leaves_of(text: str, value: object) -> tuple[Leaf, ...]:
             yield Leaf(pointer, value, *next(spellings).span())
 
     return tuple(walk(value, ""))
+
+
+def object_text(members: Mapping[str, str]) -> str:
+    """An object's JSON, from that of its values."""
+    pairs = (f"{json.dumps(key, ensure_ascii=False)}: {text}" for key, text in members.items())
+    return f"{{{', '.join(pairs)}}}"
 
 
 def _finite(spelling: str) -> float:

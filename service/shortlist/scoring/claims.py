@@ -1,6 +1,5 @@
 """Takes a candidate for a piece of a document apart: a claim per item, and per single value."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from shortlist.constraints.json_text import object_text
 from shortlist.constraints.schema.pieces import Layout, PiecePlan
 from shortlist.constraints.schema.shapes import identity
 from shortlist.constraints.source import Source
@@ -129,8 +129,8 @@ def _units(
     if isinstance(value, dict) and not layout.is_whole:
         members = layout.members(kind := layout.kind_of(value))
         # A constant that the object must have says nothing, unless it tells which kind that is.
-        is_given = members.given if len(layout.objects) == 1 else frozenset()
-        for key in (key for key in value if key not in is_given):
+        fixed = members.constants if len(layout.objects) == 1 else frozenset()
+        for key in (key for key in value if key not in fixed):
             below = child_pointer(pointer, key), (*steps, (kind, key))
             yield from _units(members.of(key), value[key], *below)
     elif isinstance(value, list) and not layout.is_whole:
@@ -154,9 +154,3 @@ def _json_of(
     if isinstance(value, list):
         return f"[{', '.join(map(inner, range(len(value))))}]"
     return object_text({key: inner(key) for key in value})
-
-
-def object_text(members: Mapping[str, str]) -> str:
-    """An object's JSON, from that of its values."""
-    pairs = (f"{json.dumps(key, ensure_ascii=False)}: {text}" for key, text in members.items())
-    return f"{{{', '.join(pairs)}}}"

@@ -18,11 +18,14 @@ from shortlist.scoring.repetition import DEGENERATE
 from shortlist.words import words
 
 AGAINST_IF_STOPPED = 0.1
-"""The weight against an item of a candidate whose list ended before it. Lists end too soon."""
+"""The vote against an item from a candidate whose list ended before the item's place."""
 _AGAINST_IF_PASSED = 0.4
-"""That of a candidate that left it out, and listed a later one or none."""
+"""The vote against it from a candidate that listed a later item, or nothing at all."""
 _WORDS_IN_A_NAME = 4
-_ALIKE, _ECHOING_SHARE = 0.5, 0.25
+_ALIKE = 0.5
+"""Two items are alike if they have this share of their words in common."""
+_ECHOING_SHARE = 0.25
+"""A winner's item is kept if this share of the candidates have an item like it."""
 
 
 class Backing(NamedTuple):
@@ -146,7 +149,7 @@ class _Poll:
                 yield claim
 
     def _leaders(self) -> dict[int, Claim]:
-        """By key, the commonest reading of what the claim is a reading of. Mostly, it is itself."""
+        """By key, the commonest version of each item. An item with no rivals leads itself."""
         distinct, leaders = self._distinct, dict[int, Claim]()
         leading: list[Claim] = []
         for claim in sorted(distinct.values(), key=lambda each: -len(self._voters[each.key])):

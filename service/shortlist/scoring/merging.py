@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 
+from shortlist.constraints.json_text import object_text
 from shortlist.constraints.schema.pieces import Layout, Members
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
-from shortlist.scoring.claims import Claim, Part, object_text
+from shortlist.scoring.claims import Claim, Part
 from shortlist.scoring.findings import Findings
 from shortlist.types.answer import Span, child_pointer
 from shortlist.types.response import Field, Reading

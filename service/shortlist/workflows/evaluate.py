@@ -21,7 +21,7 @@ from shortlist.workflows.calls import in_order, patiently, request_of
 from shortlist.workflows.grades import Comparer, grade, oracle, ranked_first
 from shortlist.workflows.labels import PLAIN_KEYS, Label
 from shortlist.workflows.report import Report, method_name
-from shortlist_client import CallError, Client, NoValidCandidate, build_request
+from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Outcome = TypeVar("_Outcome")
@@ -112,9 +112,13 @@ def each_label(
 
 
 def respond(client: Client, request: pb.GenerateRequest) -> pb.GenerateResponse:
-    """The response to a request, even if no candidate is valid."""
+    return response_of(lambda: client.generate(request))
+
+
+def response_of(call: Callable[[], Answer[Any]]) -> pb.GenerateResponse:
+    """The call's response, even if no candidate is valid."""
     try:
-        return patiently(lambda: client.generate(request)).response
+        return patiently(call).response
     except NoValidCandidate as error:
         return error.response
 

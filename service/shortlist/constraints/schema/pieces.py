@@ -65,8 +65,8 @@ class Members:
     """The keys that every answer has."""
 
     @property
-    def given(self) -> Set[str]:
-        """The constants that every answer has, unless there is nothing else."""
+    def constants(self) -> Set[str]:
+        """The keys that every answer has with one value. Empty if the object has no other key."""
         constants = {key for key in self.always if len(self.of(key).listed) == 1}
         return constants if len(constants) < len(self.named) else set()
 

@@ -13,15 +13,22 @@ from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import SetupError
 from shortlist.scoring.pool import ValidCandidate, canonical
 from shortlist.types.answer import Answer
-from shortlist.workflows.calls import Notice, patiently
+from shortlist.workflows.calls import Notice
 from shortlist.workflows.documents import read_document
-from shortlist.workflows.evaluate import Study, as_greedy, candidate_of, checksum, each_label
+from shortlist.workflows.evaluate import (
+    Study,
+    as_greedy,
+    candidate_of,
+    checksum,
+    each_label,
+    response_of,
+)
 from shortlist.workflows.grades import Grade, grade
 from shortlist.workflows.items import Input
 from shortlist.workflows.labels import Label, read_labels
 from shortlist.workflows.report import Report, method_name
 from shortlist.workflows.tables.rows import find_name
-from shortlist_client import Client, NoValidCandidate, build_request
+from shortlist_client import Client, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _FILE, _TEXT = "file", "document"
@@ -59,11 +66,7 @@ def evaluated_documents(
     """`sizes` has the options for cutting. `advance` is called for each document that is done."""
 
     def respond(label: Label, request: pb.GenerateRequest) -> pb.GenerateResponse:
-        try:
-            call = partial(client.extract, label.message, prompt=request, **sizes)
-            return patiently(call).response
-        except NoValidCandidate as error:
-            return error.response
+        return response_of(partial(client.extract, label.message, prompt=request, **sizes))
 
     def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
         request = build_request([], **study.options)
