@@ -29,6 +29,7 @@ NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
 
 SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
+CHANCE = r"([01]\.\d+|\d(\.\d+)?e-\d+)"  # Below 0.0001 it is written with an exponent.
 # What each page's examples print, in order.
 PRINTS = {
     "README.md": [
@@ -63,7 +64,8 @@ PRINTS = {
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + [r"^ Paris -\d", "^(yes|no) completed$"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
-        *(r'^"3",.*,"0\.\d+","\d+","",', "3 answered", r"'guests': 3.* 0\.\d+ \{'/restaurant"),
+        *(rf'^"3",.*,"{CHANCE}","\d+","",', "3 answered"),
+        rf"'guests': 3.* {CHANCE} \{{'/restaurant",
         r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<",
     ],
     "docs/install.md": ["^make.* 'install'|scripts/install.py"],
@@ -77,7 +79,7 @@ PRINTS = {
     ],
     "docs/shortlisting.md": [
         *(r"(^.{10,}\n){5}", "^Last: Bread, bread", r"^\[Boat\(name='\w+'\)"),
-        *(r"^\{'Yes': 0\.\d+, 'No': ", r"^SELECT .*; \[.*\] [01]\.\d+$"),
+        *(rf"^\{{'Yes': {CHANCE}, 'No': ", r"^SELECT .*; \[.*\] [01]\.\d+$"),
     ],
     "docs/tools.md": [
         *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
@@ -144,7 +146,7 @@ def test_every_example_runs_and_prints_what_it_should(
     printed = "".join(each.stdout + each.stderr for each in done)
     for pattern in PRINTS[name_of(page)] if done else ():
         found = re.search(pattern, printed, re.MULTILINE)
-        assert found, (pattern, printed[:2000])
+        assert found, f"{pattern} is not in:\n{printed[:2000]}"
         printed = printed[found.end() :]
 
 

@@ -148,13 +148,3 @@ def test_cancelling_stops_it_and_frees_everything(reader):
     eventually(lambda: not (reader.metric("admitted") or reader.model.held))
     assert reader.model.steps - steps < 1200
     assert reader.metric("requests_total", route="Extract", outcome="cancelled") == 1
-
-
-@pytest.mark.filterwarnings("ignore::shortlist_client.CutWarning")
-@pytest.mark.slow
-def test_a_time_budget_gives_what_was_read_and_names_the_rest(reader):
-    outcome(reader, "to Di")
-    answer = reader.client.extract(DOCUMENT * 300, **OPTIONS, time_budget=3)
-    assert answer.response.partial and "Cy" in answer.value
-    assert answer.response.pieces[-1].failure == "the time_budget ran out first"
-    assert answer.warnings[-1].endswith("more pieces are missing")

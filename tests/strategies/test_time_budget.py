@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from functools import partial
 
 import pytest
 
@@ -10,7 +11,9 @@ from shortlist.engine.job import Expire
 from shortlist_client import Candidate, Delta, NoValidCandidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.judging import CHANCES, JUDGES, TEMPLATE, judged
+from tests.support.reading import QUOTE, listing, names_in, reading
 from tests.support.scripted import endless, saying, scripted_server
+from tests.support.trips import ASKING
 
 BUDGET = 1.5
 LONG = "a long answer, which will take far more time than the budget has. " * 3
@@ -127,3 +130,21 @@ def test_a_check_whose_judge_ran_out_of_time_passes_nobody_unjudged(monkeypatch)
     for candidate in response.candidates:
         assert candidate.valid == bool(candidate.scores.judges)
         assert candidate.valid or candidate.invalid_reason.endswith("the time_budget ran out first")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::shortlist_client.CutWarning")
+def test_an_extraction_gives_what_was_read_and_names_the_rest(monkeypatch):
+    paragraphs = ["so Ann went home"] * 8 + ["and Bob took long"] + ["but Cy came late"] * 24
+    options = {"schema": listing(QUOTE), "n": 1, "piece_tokens": 20}
+    with scripted_server(template=ASKING) as reader:
+        wait = waiting_for_expiry(reader, monkeypatch)
+        reader.model.script = reading(lambda piece: ("Bob" in piece and wait(), names_in(piece))[1])
+        extract = partial(reader.client.extract, **options)
+        extract(paragraphs[0])  # Starts the workers.
+        answer = extract("\n\n".join(paragraphs), time_budget=3)
+        with pytest.raises(NoValidCandidate, match="in the first: the time_budget ran out first"):
+            extract("\n\n".join(paragraphs), time_budget=1e-9)
+    assert answer.response.partial and answer.value[0] == "Ann"
+    assert answer.response.pieces[-1].failure == "the time_budget ran out first"
+    assert answer.warnings[-1].endswith("more pieces are missing")
