@@ -46,16 +46,20 @@ class Findings:
 
 
 class PieceVote:
-    def __init__(self, plan: PiecePlan, text: str, start: int, *, has_method: bool) -> None:
+    def __init__(
+        self, plan: PiecePlan, text: str, start: int, ranked: Pool, *, has_method: bool
+    ) -> None:
         """`start` is the offset of the piece's `text` in the document.
 
         If the caller chose a method, its winner alone decides, and there is no vote.
         """
         self._layout, self._start, self._has_method = plan.layout, start, has_method
-        self._reader = ClaimReader(plan, text, start)
+        reader = ClaimReader(plan, text, start)
+        self._ballots = [_Ballot(entry, reader.claims(entry)) for entry in ranked]
 
-    def findings(self, ranked: Pool) -> Findings:
-        ballots = [_Ballot(entry, self._reader.claims(entry)) for entry in ranked]
+    def findings(self, voters: Iterable[int]) -> Findings:
+        """Only the candidates at these places in the ranking vote."""
+        ballots = [self._ballots[place] for place in voters]
         claims = [claim for ballot in ballots for claim in ballot.claims.values()]
         votes = Counter(claim.key for claim in claims)
         surest = {each.key: each for each in sorted(claims, key=lambda each: each.confidence)}

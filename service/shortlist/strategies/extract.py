@@ -197,16 +197,20 @@ class _Extraction:
         if not pool:
             reasons = Counter(candidate.invalid_reason for candidate in result.candidates)
             return ReadPiece(Piece(span, failure=reasons.most_common(1)[0][0]))
-        vote = PieceVote(self._plan, text, span.start, has_method=self._selector.is_chosen)
-        checks, checked = await self._checks(prepared, text), {}
-        scores = [await check.score(pool) for check in checks]
-        for chosen in sets_of_checks(len(checks)):
-            passing = [e for at, e in enumerate(pool) if all(scores[c][at].value for c in chosen)]
-            if 0 < len(passing) < len(pool):
-                checked[chosen] = await asyncio.to_thread(vote.findings, passing)
-        return ReadPiece(
-            Piece(span, len(pool)), await asyncio.to_thread(vote.findings, pool), checked
-        )
+        scores = [await check.score(pool) for check in await self._checks(prepared, text)]
+        passing = [{at for at, score in enumerate(each) if score.value} for each in scores]
+        return await asyncio.to_thread(self._voted, span, pool, passing)
+
+    def _voted(self, span: Span, pool: Pool, passing: Sequence[set[int]]) -> ReadPiece:
+        """`passing` has, for each check, the places in the pool of the candidates that pass it."""
+        text, everyone = self._document[slice(*span)], range(len(pool))
+        vote = PieceVote(self._plan, text, span.start, pool, has_method=self._selector.is_chosen)
+        checked = {}
+        for chosen in sets_of_checks(len(passing)):
+            voters = [at for at in everyone if all(at in passing[check] for check in chosen)]
+            if 0 < len(voters) < len(pool):
+                checked[chosen] = vote.findings(voters)
+        return ReadPiece(Piece(span, len(pool)), vote.findings(everyone), checked)
 
     async def _sample(
         self, call: CallContext, prepared: Prepared, seeds: Sequence[int]
