@@ -4,6 +4,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any, get_args
@@ -77,6 +78,9 @@ def _options(group: Any) -> Iterator[inspect.Parameter]:
                 formats=["%Y-%m-%d"],
                 callback=_only_if_given if option.usual else None,
             )
+        if name in getattr(group, "unlisted", ()):
+            option = copy(option)
+            option.hidden = True
         yield parameter.replace(annotation=Annotated[kind, option])
 
 

@@ -18,7 +18,7 @@ from shortlist.cli.outputs import (
     sum_up,
     warn_of_fingerprint,
 )
-from shortlist.cli.request_options import Options, PieceOptions, RequestOptions
+from shortlist.cli.request_options import DocumentRequestOptions, Options, PieceOptions
 from shortlist.cli.terminal import ReadingProgress, warn
 from shortlist.errors import SetupError
 from shortlist.server.settings import ModelSettings
@@ -36,7 +36,7 @@ from shortlist_client import Client, build_request
 
 
 def extract(
-    request: RequestOptions,
+    request: DocumentRequestOptions,
     pieces: PieceOptions,
     server: ServerOptions,
     model: ModelSettings,
@@ -66,8 +66,7 @@ def extract(
 ) -> None:
     """Find a schema's values in long documents. Run it again to resume. Exits 3 if all fail.
 
-    Each document is read in pieces. -n, --max-tokens and the like apply to each piece. Here the
-    defaults are -n 16 and --temperature 1, and the only format is --schema.
+    Each document is read in pieces. -n, --max-tokens and the like apply to each piece.
     """
     if request.raw:
         raise SetupError("--raw cannot go with a document, since each piece is a message of a chat")

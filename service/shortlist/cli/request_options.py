@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import typer
 from google.protobuf.json_format import MessageToDict
@@ -205,6 +205,27 @@ class RequestOptions:
         if path := options.pop("examples", None):
             options["examples"] = _examples(path, options, input or Input(path))
         return options
+
+
+@dataclass(frozen=True)
+class DocumentRequestOptions(RequestOptions):
+    """The same flags, with the help that is true for a document."""
+
+    unlisted: ClassVar = (
+        *("raw", "continue_final_message", "source", "source_file"),
+        *("regex", "regex_file", "choices", "choices_file", "choice_descriptions"),
+        *("lark", "gbnf", "kbnf", "template", "tools", "tool_choice", "parallel_tool_calls"),
+        *("token_logprobs", "top_logprobs"),
+        *("top", "distinct", "max_similarity", "fill", "prune", "answer_path"),
+    )
+    """They are still parsed, so that the refusal can say why."""
+
+    n: Annotated[
+        int | None, _sample("How many candidates for a piece.", "-n", usual=limits.DEFAULT_PIECE_N)
+    ] = None
+    temperature: Annotated[
+        float | None, _sample("0 is greedy.", usual=limits.DEFAULT_PIECE_TEMPERATURE)
+    ] = None
 
 
 @dataclass(frozen=True)

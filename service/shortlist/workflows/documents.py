@@ -28,7 +28,8 @@ _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "is an old .doc file, or has a password; save it as a plain .docx",
     b"{\\rtf": "is an RTF file; save it as .docx or as text",
 }
-_PAGE_BREAK = "\n\n"
+_PAGE_BREAK = "\n"
+"""Not a blank line, or a sentence that goes on overleaf would be cut as two paragraphs."""
 
 
 @dataclass(frozen=True)

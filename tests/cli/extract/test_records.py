@@ -40,16 +40,22 @@ def test_a_pdf_gives_the_pages_of_values_and_of_missing_pieces(extract):
     assert [(field["value"], field["pages"]) for field in record["fields"]] == [
         *(("Ann", [1]), ("guest", [1]), ("Bob", [4]), ("guest", [4]))
     ]
-    assert record["fields"][2]["spans"] == [{"start": 47, "end": 50, "page": 4}]
+    assert record["fields"][2]["spans"] == [{"start": 44, "end": 47, "page": 4}]
     [missing] = record["missing_pieces"]
     assert "max_tokens" in missing.pop("reason")
-    assert missing == {"piece": 1, "start": 20, "end": 38, "pages": [2]}
+    assert missing == {"piece": 1, "start": 19, "end": 37, "pages": [2]}
     assert "only pictures on page 3" in record["warnings"][0]
     assert "Warning: a.pdf: there are only pictures on page 3" in done.stderr
     assert (
         "1 of the answers lacks some pieces. The first is in a.pdf: piece 1, on page 2"
         in done.stderr
     )
+
+
+def test_a_sentence_that_goes_on_overleaf_is_read_whole(extract):
+    extract.write({"a.pdf": pdf("Ann came in first. Then", "came Bob. It was late.")})
+    extract("a.pdf", *A_PIECE_A_PAGE)
+    assert any("Then\ncame Bob." in piece for piece in extract.pieces)
 
 
 @pytest.mark.slow
@@ -110,6 +116,14 @@ def test_a_bad_option_fails_once_before_any_file(extract, flags, cause):
     done = extract("gone.txt", "a.txt", "b.txt", *flags, status=1)
     [line] = done.stderr.splitlines()
     assert cause in line and not done.stdout and not extract.pieces
+
+
+def test_the_help_has_a_documents_defaults_and_no_flag_that_it_refuses():
+    own, usual = (
+        shortlist(name, "--help", env={"COLUMNS": "300"}).stdout for name in ("extract", "generate")
+    )
+    assert re.search(r" -n .*default: \(16\)", own) and "--schema" in own
+    assert all(flag in usual and flag not in own for flag in ("--regex ", "--distinct "))
 
 
 def test_a_run_needs_a_schema_and_a_document(extract):

@@ -24,8 +24,8 @@ def test_each_item_missing_piece_and_empty_document_has_a_row(extract, output):
     ) == [
         ("a.pdf", "", "tea", "", "", "1", "1", "4", "1.0"),
         ("a.pdf", "people", "", "Ann", "guest", "1", "10", "13", "1.0"),
-        ("a.pdf", "people", "", "Bob", "guest", "3", "52", "55", "1.0"),
-        ("a.pdf", "", "", "", "", "2", "22", "40", ""),
+        ("a.pdf", "people", "", "Bob", "guest", "3", "50", "53", "1.0"),
+        ("a.pdf", "", "", "", "", "2", "21", "39", ""),
         ("b.txt", *[""] * 8),
         ("c.txt", *[""] * 8),
     ]
