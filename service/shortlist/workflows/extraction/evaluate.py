@@ -35,12 +35,15 @@ _FILE, _TEXT = "file", "document"
 
 
 def document_column(input: Input) -> str | None:
-    """`file` or `document`, if the labels have that in place of a prompt."""
+    """`file` or `document`, if the labels have that in place of a prompt. Raises SetupError."""
     if input.prompt_column or input.template or input.is_pipe:
         return None
     for column in (_FILE, _TEXT):
         table = input.open({column})
         names = table.header or next((row.values for row in table.rows if row.values), ())
+        if table.header and all(find_name(name, names) for name in ("list", "made_from")):
+            problem = "is a spreadsheet from `extract`, which has a row for each item"
+            raise SetupError(f"{input.name} {problem}; for labels, use its JSON Lines output")
         has_prompt = any(find_name(name, names) for name in ("prompt", "messages"))
         if find_name(column, names) and not has_prompt:
             return column
