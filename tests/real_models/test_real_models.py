@@ -12,6 +12,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
+from harness.servers import ROOT
 from shortlist_client import CallError, Delta
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.calling import function
@@ -209,3 +210,16 @@ def test_seeds_replay_under_load(client):
     alone = [*map(ask, calls)]
     with ThreadPoolExecutor(2 * len(calls)) as callers:
         assert [*callers.map(ask, calls * 2)] == alone * 2
+
+
+def test_a_document_gives_its_names_where_they_stand_and_replays(client):
+    document = (ROOT / "examples/minutes.md").read_text()
+    schema = (ROOT / "examples/people.json").read_text()
+    options = {"schema": schema, "piece_tokens": 96, "n": 8, "seed": 1, "date": "2031-01-25"}
+    answer = client.extract(document, **options)
+    assert len(answer.response.pieces) > 1
+    assert {"Margaret Okafor", "Priya Raman", "Samuel Adeyemi"} <= {*answer.value["people"]}
+    for place, name in enumerate(answer.value["people"]):
+        marked = (document[start:end] for start, end in answer.spans[f"/people/{place}"])
+        assert {" ".join(text.split()) for text in marked} == {name}
+    assert client.extract(document, **options).response.best == answer.response.best

@@ -276,6 +276,25 @@ def test_a_list_that_ended_early_hardly_votes_against_a_later_item(extract):
     assert kept([]) == []
 
 
+def test_both_pieces_vote_on_a_quotation_in_their_overlap(extract):
+    def kept(chance, overlap):
+        first = [(["Ann", "Bob"], chance), ([], 1 - chance)]
+        script = choosing(lambda piece: first if "Ann" in piece else [(["Cy"], 1)])
+        options = {"schema": NAMES, "n": 128, "piece_tokens": 24, "overlap_tokens": overlap}
+        return extract(script, "Ann is in. Bob is in. Cy is in.", **options).value
+
+    assert kept(0.42, overlap=12) == ["Ann", "Cy"]
+    assert kept(0.42, overlap=0) == kept(0.9, overlap=12) == ["Ann", "Bob", "Cy"]
+
+
+def test_a_quotation_that_few_candidates_list_needs_some_confidence(extract):
+    def kept(chance):
+        script = choosing(lambda piece: [(["Ann"], 1 - chance), (["Bob"], chance)])
+        return extract(script, "Ann Bob", schema=NAMES, n=128, temperature=2).value
+
+    assert (kept(0.045), kept(0.055)) == (["Ann"], ["Ann", "Bob"])
+
+
 def test_readings_of_one_clause_or_row_vote_together_and_the_commonest_is_kept(extract):
     clause = [*"abcdefghijklmno"]
     script = choosing(lambda piece: [([" ".join(clause[:n])], 0.1) for n in range(5, 15)])

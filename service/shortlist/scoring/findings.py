@@ -1,4 +1,4 @@
-"""The vote on what the candidates found in one piece of a document.
+"""The vote on what the candidates found in the pieces of a document.
 
 docs/documents.md states the rules.
 """
@@ -15,12 +15,15 @@ from shortlist.constraints.schema.pieces import PiecePlan
 from shortlist.scoring.claims import Claim, ClaimReader, Place
 from shortlist.scoring.pool import Pool, ValidCandidate, dice
 from shortlist.scoring.repetition import DEGENERATE
+from shortlist.types.answer import Span
 from shortlist.words import words
 
 AGAINST_IF_STOPPED = 0.1
 """The vote against an item from a candidate whose list ended before the item's place."""
 _AGAINST_IF_PASSED = 0.4
 """The vote against it from a candidate that listed a later item, or nothing at all."""
+_LEAST_CONFIDENCE = 0.05
+"""For a quotation that most candidates leave out."""
 _WORDS_IN_A_NAME = 4
 _ALIKE = 0.5
 """Two items are alike if they have this share of their words in common."""
@@ -36,6 +39,15 @@ class Backing(NamedTuple):
     """Of the candidate that was surest."""
 
 
+class Tally(NamedTuple):
+    """The outcome of the vote on one list, for the pieces next door."""
+
+    leads: Mapping[int, float]
+    """By key, the votes for each item less those against."""
+    reaches: Sequence[float]
+    """For each candidate, the offset of its last item, or infinity if it listed nothing."""
+
+
 @dataclass(frozen=True)
 class Findings:
     kept: Sequence[tuple[Claim, int]] = ()
@@ -43,6 +55,27 @@ class Findings:
     backing: Mapping[int, Backing] = field(default_factory=dict)
     """By key, for every claim that was made, whether or not it was kept."""
     warnings: Sequence[str] = ()
+    tallies: Mapping[Place, Tally] = field(default_factory=dict)
+    voters: int = 0
+
+    def lead_of(self, claim: Claim) -> float:
+        """The votes for an item less those against, even if no candidate of this piece gave it."""
+        leads, reaches = self.tallies.get(claim.place) or Tally({}, [math.inf] * self.voters)
+        return leads[claim.key] if claim.key in leads else -_against(claim, reaches)
+
+
+def upheld(pieces: Sequence[Span], findings: Sequence[Findings]) -> Iterator[tuple[Claim, int]]:
+    """What the pieces kept. A quotation in an overlap needs the vote of both pieces together."""
+    for index, own in enumerate(findings):
+        nearby = range(max(0, index - 1), min(index + 2, len(pieces)))
+        for claim, position in own.kept:
+            won_a_vote = claim.place in own.tallies and own.lead_of(claim) >= 0
+            if won_a_vote and claim.is_quotation:
+                start, end = claim.anchors[0]
+                readers = (at for at in nearby if pieces[at].start <= start < end <= pieces[at].end)
+                if math.fsum(findings[at].lead_of(claim) for at in readers) < 0:
+                    continue
+            yield claim, position
 
 
 class PieceVote:
@@ -64,15 +97,20 @@ class PieceVote:
         votes = Counter(claim.key for claim in claims)
         surest = {each.key: each for each in sorted(claims, key=lambda each: each.confidence)}
         winner = ballots[0] if self._has_method else _most_typical(ballots)
-        kept: list[Claim] = []
+        kept, tallies = list[Claim](), dict[Place, Tally]()
         for place in dict.fromkeys(claim.place for claim in claims):
-            lists, own = [ballot.lists[place] for ballot in ballots], winner.lists[place]
-            kept += _Poll(lists).elected(own) if self._is_voted_on(place) else own
+            own = winner.lists[place]
+            if self._is_voted_on(place):
+                poll = _Poll([[surest[each.key] for each in b.lists[place]] for b in ballots])
+                own, tallies[place] = poll.elected(own), poll.tally()
+            kept += own
         fillers = {change.message for change in winner.entry.answer.changes if change.is_filler}
         return Findings(
             [*_placed((surest[claim.key] for claim in kept), self._start)],
             {key: Backing(n / len(ballots), surest[key].confidence) for key, n in votes.items()},
             [text for text in winner.entry.candidate.warnings if text not in fillers],
+            tallies,
+            len(ballots),
         )
 
     def _is_voted_on(self, place: Place) -> bool:
@@ -124,24 +162,30 @@ class _Poll:
     """The vote on the items of one list. Each candidate is a voter, known by its position."""
 
     def __init__(self, lists: Sequence[Sequence[Claim]]) -> None:
-        self._items = [claim for each in lists for claim in each]
-        self._distinct = {claim.key: claim for claim in self._items}
+        items = [claim for each in lists for claim in each]
+        self._distinct = {claim.key: claim for claim in items}
+        self._are_quotations = fmean(claim.is_quotation for claim in items) > 0.5
         self._reaches = [max((c.position or 0 for c in each), default=math.inf) for each in lists]
         self._voters = defaultdict[int, set[int]](set)
         for voter, each in enumerate(lists):
             for claim in each:
                 self._voters[claim.key].add(voter)
+        self._leaders = self._find_leaders()
+        self._backers = defaultdict[int, set[int]](set)
+        """By a leader's key, the voters for any of its versions."""
+        for key, leader in self._leaders.items():
+            if leader.is_quotation or key == leader.key:  # A misread object backs no other.
+                self._backers[leader.key] |= self._voters[key]
 
     def elected(self, winners: Sequence[Claim]) -> list[Claim]:
         """`winners` are the items of the piece's winner."""
-        leaders, voters = self._leaders(), defaultdict[int, set[int]](set)
-        for key, leader in leaders.items():
-            if leader.is_quotation or key == leader.key:  # A misread object backs no other.
-                voters[leader.key] |= self._voters[key]
-        are_quotations = fmean(claim.is_quotation for claim in self._items) > 0.5
-        kept = [] if are_quotations else [leaders[each.key] for each in self._echoed(winners)]
-        kept += (each for each in leaders.values() if self._has_majority(each, voters[each.key]))
+        echoed = () if self._are_quotations else self._echoed(winners)
+        kept = [self._leaders[each.key] for each in echoed]
+        kept += filter(self._has_majority, self._leaders.values())
         return [*{claim.key: claim for claim in kept}.values()]
+
+    def tally(self) -> Tally:
+        return Tally({key: self._lead(each) for key, each in self._leaders.items()}, self._reaches)
 
     def _echoed(self, claims: Sequence[Claim]) -> Iterator[Claim]:
         """Candidates seldom agree exactly on objects or free text, so something alike will do."""
@@ -149,10 +193,10 @@ class _Poll:
         for claim in claims:
             alike = (key for key in terms if dice(terms[key], terms[claim.key]) >= _ALIKE)
             voters = {voter for key in alike for voter in self._voters[key]}
-            if self._are_enough(voters, _ECHOING_SHARE * len(self._reaches)):
+            if self._are_several(voters) and len(voters) >= _ECHOING_SHARE * len(self._reaches):
                 yield claim
 
-    def _leaders(self) -> dict[int, Claim]:
+    def _find_leaders(self) -> dict[int, Claim]:
         """By key, the commonest version of each item. An item with no rivals leads itself."""
         distinct, leaders = self._distinct, dict[int, Claim]()
         leading: list[Claim] = []
@@ -177,17 +221,29 @@ class _Poll:
             overlaps and max(len(words(c.parts[0].words)) for c in (one, other)) > _WORDS_IN_A_NAME
         )
 
-    def _has_majority(self, claim: Claim, voters: Set[int]) -> bool:
-        against = (
-            _AGAINST_IF_PASSED if reach >= (claim.position or -1) else AGAINST_IF_STOPPED
-            for voter, reach in enumerate(self._reaches)
-            if voter not in voters
+    def _has_majority(self, leader: Claim) -> bool:
+        backers = self._backers[leader.key]
+        is_guess = (
+            leader.is_quotation
+            and 2 * len(backers) < len(self._reaches)
+            and leader.confidence < _LEAST_CONFIDENCE
         )
-        return self._are_enough(voters, math.fsum(against))
+        return self._are_several(backers) and self._lead(leader) >= 0 and not is_guess
 
-    def _are_enough(self, voters: Set[int], needed: float) -> bool:
+    def _lead(self, leader: Claim) -> float:
+        backers = self._backers[leader.key]
+        others = (reach for voter, reach in enumerate(self._reaches) if voter not in backers)
+        return len(backers) - _against(leader, others)
+
+    def _are_several(self, voters: Set[int]) -> bool:
         """One candidate alone is enough only among one or two."""
-        return len(voters) >= max(needed, 2 if len(self._reaches) > 2 else 1)
+        return len(voters) > 1 or len(self._reaches) <= 2
+
+
+def _against(claim: Claim, reaches: Iterable[float]) -> float:
+    """The votes of the candidates that left the item out, given how far their lists reach."""
+    place = claim.position or -1
+    return math.fsum(_AGAINST_IF_PASSED if r >= place else AGAINST_IF_STOPPED for r in reaches)
 
 
 def _placed(claims: Iterable[Claim], start: int) -> Iterator[tuple[Claim, int]]:

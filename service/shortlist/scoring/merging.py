@@ -12,7 +12,7 @@ from shortlist.constraints.schema.pieces import Layout, Members
 from shortlist.constraints.source import Source
 from shortlist.errors import shorten
 from shortlist.scoring.claims import Claim, Part
-from shortlist.scoring.findings import Findings
+from shortlist.scoring.findings import Findings, upheld
 from shortlist.types.answer import Span, child_pointer
 from shortlist.types.response import Field, Reading
 
@@ -57,7 +57,7 @@ def merge(
     layout: Layout, document: str, pieces: Sequence[Span], findings: Sequence[Findings]
 ) -> Merged:
     found: dict[int, _Found] = {}
-    for claim, position in (kept for each in findings for kept in each.kept):
+    for claim, position in upheld(pieces, findings):
         known = found.setdefault(claim.key, _Found(claim, position))
         known.claim = max(known.claim, claim, key=lambda each: each.confidence)
         known.position = min(known.position, position)
