@@ -277,22 +277,32 @@ def test_a_list_that_ended_early_hardly_votes_against_a_later_item(extract):
 
 
 def test_both_pieces_vote_on_a_quotation_in_their_overlap(extract):
-    def kept(chance, overlap):
-        first = [(["Ann", "Bob"], chance), ([], 1 - chance)]
-        script = choosing(lambda piece: first if "Ann" in piece else [(["Cy"], 1)])
+    def kept(chance=0.42, overlap=12, then="Cy", start="Ann is in."):
+        first = [(["Bob"], chance), ([], 1 - chance)]
+        script = choosing(lambda piece: first if "Ann" in piece else [([then], 1)])
         options = {"schema": NAMES, "n": 128, "piece_tokens": 24, "overlap_tokens": overlap}
-        return extract(script, "Ann is in. Bob is in. Cy is in.", **options).value
+        return extract(script, f"{start} Bob is in. Cy is in.", **options).value
 
-    assert kept(0.42, overlap=12) == ["Ann", "Cy"]
-    assert kept(0.42, overlap=0) == kept(0.9, overlap=12) == ["Ann", "Bob", "Cy"]
+    assert kept() == ["Cy"]
+    assert kept(overlap=0) == kept(chance=0.9) == kept(start="Ann, Bob.") == ["Bob", "Cy"]
+    assert kept(then="Bob is") == ["Bob", "Bob is"]
 
 
-def test_a_quotation_that_few_candidates_list_needs_some_confidence(extract):
-    def kept(chance):
-        script = choosing(lambda piece: [(["Ann"], 1 - chance), (["Bob"], chance)])
-        return extract(script, "Ann Bob", schema=NAMES, n=128, temperature=2).value
+def test_a_piece_does_not_outvote_a_mention_that_it_did_not_read(extract):
+    second = [(["Bob"], 0.42), ([], 0.58)]
+    script = choosing(lambda piece: [([], 1)] if "Ann" in piece else second)
+    options = {"schema": NAMES, "n": 128, "piece_tokens": 24, "overlap_tokens": 12}
+    assert extract(script, "Ann is in. Bob is in. Cy is in.", **options).value == []
+    assert extract(script, "Ann is in. Bob is in. Bob sat.", **options).value == ["Bob"]
+
+
+def test_a_short_quotation_that_few_candidates_list_needs_some_confidence(extract):
+    def kept(chance, rare="Bob"):
+        script = choosing(lambda piece: [(["Ann"], 1 - chance), ([rare], chance)])
+        return extract(script, f"Ann {rare}", schema=NAMES, n=128, temperature=2).value
 
     assert (kept(0.045), kept(0.055)) == (["Ann"], ["Ann", "Bob"])
+    assert kept(0.045, "we all pay the rent") == ["Ann", "we all pay the rent"]
 
 
 def test_readings_of_one_clause_or_row_vote_together_and_the_commonest_is_kept(extract):

@@ -95,7 +95,7 @@ def test_word_gives_headers_tables_fields_and_notes_in_order(read):
 
 def test_a_pdf_has_pages_and_plain_line_ends(read):
     document = read("download", pdf("Zoë is well-\nknown here.\nShe paid.", "", "Bob left."))
-    assert document.text == "Zoë is well-\nknown here.\nShe paid.\n\nBob left."
+    assert document.text == "Zoë is well-\nknown here.\nShe paid.\n\n\n\nBob left."
     bob = document.text.index("Bob")
     assert [document.page_of(at) for at in (0, document.text.index("paid"), bob)] == [1, 1, 3]
     assert (document.pages_of(0, bob + 1), document.pages_of(0, 9)) == (range(1, 4), range(1, 2))
@@ -113,7 +113,7 @@ def test_threads_may_read_pdfs_at_once(read):
 
     with ThreadPoolExecutor(8) as pool:
         texts = list(pool.map(text_of, range(16)))
-    assert texts == ["\n".join([f"Guest {number}"] * 20) for number in range(16)]
+    assert texts == ["\n\n".join([f"Guest {number}"] * 20) for number in range(16)]
 
 
 REFUSED = {

@@ -218,13 +218,20 @@ class DocumentRequestOptions(RequestOptions):
         *("token_logprobs", "top_logprobs"),
         *("top", "distinct", "max_similarity", "fill", "prune", "answer_path"),
     )
-    """They are still parsed, so that the refusal can say why."""
+    """The help hides these. They are still parsed, so that an error can say why they do not fit."""
 
     n: Annotated[
         int | None, _sample("How many candidates for a piece.", "-n", usual=limits.DEFAULT_PIECE_N)
     ] = None
     temperature: Annotated[
         float | None, _sample("0 is greedy.", usual=limits.DEFAULT_PIECE_TEMPERATURE)
+    ] = None
+    method: Annotated[
+        str | None,
+        _select("Keep only each piece's winner, by logprob, say.", usual="a vote on each item"),
+    ] = None
+    time_budget: Annotated[
+        float | None, _select("Seconds for a document. Pieces not read by then are missing.")
     ] = None
 
 

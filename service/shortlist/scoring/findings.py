@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from shortlist.constraints.schema.pieces import PiecePlan
+from shortlist.constraints.source import Source
 from shortlist.scoring.claims import Claim, ClaimReader, Place
 from shortlist.scoring.pool import Pool, ValidCandidate, dice
 from shortlist.scoring.repetition import DEGENERATE
@@ -23,7 +24,7 @@ AGAINST_IF_STOPPED = 0.1
 _AGAINST_IF_PASSED = 0.4
 """The vote against it from a candidate that listed a later item, or nothing at all."""
 _LEAST_CONFIDENCE = 0.05
-"""For a quotation that most candidates leave out."""
+"""For a short quotation that most candidates leave out. A long one is unlikely even if right."""
 _WORDS_IN_A_NAME = 4
 _ALIKE = 0.5
 """Two items are alike if they have this share of their words in common."""
@@ -40,12 +41,13 @@ class Backing(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """The outcome of the vote on one list, for the pieces next door."""
+    """The outcome of the vote on one list."""
 
     leads: Mapping[int, float]
     """By key, the votes for each item less those against."""
     reaches: Sequence[float]
     """For each candidate, the offset of its last item, or infinity if it listed nothing."""
+    are_quotations: bool
 
 
 @dataclass(frozen=True)
@@ -55,27 +57,44 @@ class Findings:
     backing: Mapping[int, Backing] = field(default_factory=dict)
     """By key, for every claim that was made, whether or not it was kept."""
     warnings: Sequence[str] = ()
-    tallies: Mapping[Place, Tally] = field(default_factory=dict)
-    voters: int = 0
+    tallies: Mapping[Place, Tally] | None = None
+    """For each list in which any candidate had an item. None if the piece failed."""
 
     def lead_of(self, claim: Claim) -> float:
-        """The votes for an item less those against, even if no candidate of this piece gave it."""
-        leads, reaches = self.tallies.get(claim.place) or Tally({}, [math.inf] * self.voters)
-        return leads[claim.key] if claim.key in leads else -_against(claim, reaches)
+        """The votes for an item less those against, per candidate, even if none of them gave it."""
+        if self.tallies is None:
+            return 0
+        if not (tally := self.tallies.get(claim.place)):
+            return -_AGAINST_IF_PASSED
+        return tally.leads.get(claim.key, -_against(claim, tally.reaches)) / len(tally.reaches)
+
+    def kept_one_like(self, claim: Claim) -> bool:
+        others = (other for other, _ in self.kept if other.place == claim.place)
+        return any(dice(_terms(other), _terms(claim)) >= _ALIKE for other in others)
 
 
-def upheld(pieces: Sequence[Span], findings: Sequence[Findings]) -> Iterator[tuple[Claim, int]]:
-    """What the pieces kept. A quotation in an overlap needs the vote of both pieces together."""
-    for index, own in enumerate(findings):
-        nearby = range(max(0, index - 1), min(index + 2, len(pieces)))
-        for claim, position in own.kept:
-            won_a_vote = claim.place in own.tallies and own.lead_of(claim) >= 0
-            if won_a_vote and claim.is_quotation:
-                start, end = claim.anchors[0]
-                readers = (at for at in nearby if pieces[at].start <= start < end <= pieces[at].end)
-                if math.fsum(findings[at].lead_of(claim) for at in readers) < 0:
-                    continue
-            yield claim, position
+def upheld(
+    document: str, pieces: Sequence[Span], findings: Sequence[Findings]
+) -> Iterator[tuple[Claim, int]]:
+    """What the pieces kept, less the quotations that an overlapping piece outvotes."""
+
+    def is_outvoted(claim: Claim, own: int, other: int) -> bool:
+        start, end = pieces[other]
+        if not start <= claim.anchors[0].start < end:
+            return False
+        lead = findings[own].lead_of(claim) + findings[other].lead_of(claim)
+        if round(lead, 9) >= 0 or findings[other].kept_one_like(claim):
+            return False
+        last = Source(document[slice(*pieces[own])]).spans(claim.parts[0].words)[-1]
+        return pieces[own].start + last.end <= end  # The other piece read every mention of it.
+
+    for own, each in enumerate(findings):
+        neighbours = [other for other in (own - 1, own + 1) if 0 <= other < len(pieces)]
+        for claim, position in each.kept:
+            tally = (each.tallies or {}).get(claim.place)
+            is_open = tally and tally.are_quotations and claim.is_quotation
+            if not (is_open and any(is_outvoted(claim, own, other) for other in neighbours)):
+                yield claim, position
 
 
 class PieceVote:
@@ -99,18 +118,19 @@ class PieceVote:
         winner = ballots[0] if self._has_method else _most_typical(ballots)
         kept, tallies = list[Claim](), dict[Place, Tally]()
         for place in dict.fromkeys(claim.place for claim in claims):
-            own = winner.lists[place]
             if self._is_voted_on(place):
+                # The poll judges an item by the highest confidence that any candidate had in it.
                 poll = _Poll([[surest[each.key] for each in b.lists[place]] for b in ballots])
-                own, tallies[place] = poll.elected(own), poll.tally()
-            kept += own
+                kept += poll.elected(winner.lists[place])
+                tallies[place] = poll.tally()
+            else:
+                kept += winner.lists[place]
         fillers = {change.message for change in winner.entry.answer.changes if change.is_filler}
         return Findings(
             [*_placed((surest[claim.key] for claim in kept), self._start)],
             {key: Backing(n / len(ballots), surest[key].confidence) for key, n in votes.items()},
             [text for text in winner.entry.candidate.warnings if text not in fillers],
             tallies,
-            len(ballots),
         )
 
     def _is_voted_on(self, place: Place) -> bool:
@@ -185,7 +205,8 @@ class _Poll:
         return [*{claim.key: claim for claim in kept}.values()]
 
     def tally(self) -> Tally:
-        return Tally({key: self._lead(each) for key, each in self._leaders.items()}, self._reaches)
+        leads = {key: self._lead(leader) for key, leader in self._leaders.items()}
+        return Tally(leads, self._reaches, self._are_quotations)
 
     def _echoed(self, claims: Sequence[Claim]) -> Iterator[Claim]:
         """Candidates seldom agree exactly on objects or free text, so something alike will do."""
@@ -217,14 +238,12 @@ class _Poll:
         if not (one.is_quotation and other.is_quotation):
             return own == others
         overlaps = own.start < others.end and others.start < own.end
-        return (
-            overlaps and max(len(words(c.parts[0].words)) for c in (one, other)) > _WORDS_IN_A_NAME
-        )
+        return overlaps and not (_is_name(one) and _is_name(other))
 
     def _has_majority(self, leader: Claim) -> bool:
         backers = self._backers[leader.key]
         is_guess = (
-            leader.is_quotation
+            _is_name(leader)
             and 2 * len(backers) < len(self._reaches)
             and leader.confidence < _LEAST_CONFIDENCE
         )
@@ -240,10 +259,14 @@ class _Poll:
         return len(voters) > 1 or len(self._reaches) <= 2
 
 
+def _is_name(claim: Claim) -> bool:
+    return claim.is_quotation and len(words(claim.parts[0].words)) <= _WORDS_IN_A_NAME
+
+
 def _against(claim: Claim, reaches: Iterable[float]) -> float:
     """The votes of the candidates that left the item out, given how far their lists reach."""
-    place = claim.position or -1
-    return math.fsum(_AGAINST_IF_PASSED if r >= place else AGAINST_IF_STOPPED for r in reaches)
+    offset = claim.position or -1
+    return math.fsum(_AGAINST_IF_PASSED if r >= offset else AGAINST_IF_STOPPED for r in reaches)
 
 
 def _placed(claims: Iterable[Claim], start: int) -> Iterator[tuple[Claim, int]]:

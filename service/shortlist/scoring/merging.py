@@ -57,7 +57,7 @@ def merge(
     layout: Layout, document: str, pieces: Sequence[Span], findings: Sequence[Findings]
 ) -> Merged:
     found: dict[int, _Found] = {}
-    for claim, position in upheld(pieces, findings):
+    for claim, position in upheld(document, pieces, findings):
         known = found.setdefault(claim.key, _Found(claim, position))
         known.claim = max(known.claim, claim, key=lambda each: each.confidence)
         known.position = min(known.position, position)

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 
 from shortlist.errors import SetupError, naming_file, shorten
@@ -28,8 +28,6 @@ _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "is an old .doc file, or has a password; save it as a plain .docx",
     b"{\\rtf": "is an RTF file; save it as .docx or as text",
 }
-_PAGE_BREAK = "\n"
-"""Not a blank line, or a sentence that goes on overleaf would be cut as two paragraphs."""
 
 
 @dataclass(frozen=True)
@@ -130,9 +128,11 @@ def _pdf(data: bytes, name: str) -> DocumentText:
     advice = "run it through OCR first"
     if not size:
         raise SetupError(f"{name} has no text, so it seems to be a scan; {advice}")
-    starts = accumulate((len(text) + len(_PAGE_BREAK) for text in texts[:-1]), initial=0)
+    # A page ends a paragraph, as it may hold one record, unless its sentence goes on overleaf.
+    ended = [text + ("\n" if then[:1].islower() else "\n\n") for text, then in pairwise(texts)]
+    starts = accumulate(map(len, ended), initial=0)
     warning = f"there are only pictures on {spelled_pages(scans)}; if it is a scan, {advice}"
-    return DocumentText(_PAGE_BREAK.join(texts), tuple(starts), (warning,) if scans else ())
+    return DocumentText("".join([*ended, texts[-1]]), tuple(starts), (warning,) if scans else ())
 
 
 def _word(data: bytes, name: str) -> DocumentText:

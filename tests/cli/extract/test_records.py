@@ -40,7 +40,7 @@ def test_a_pdf_gives_the_pages_of_values_and_of_missing_pieces(extract):
     assert [(field["value"], field["pages"]) for field in record["fields"]] == [
         *(("Ann", [1]), ("guest", [1]), ("Bob", [4]), ("guest", [4]))
     ]
-    assert record["fields"][2]["spans"] == [{"start": 44, "end": 47, "page": 4}]
+    assert record["fields"][2]["spans"] == [{"start": 45, "end": 48, "page": 4}]
     [missing] = record["missing_pieces"]
     assert "max_tokens" in missing.pop("reason")
     assert missing == {"piece": 1, "start": 19, "end": 37, "pages": [2]}
