@@ -121,7 +121,10 @@ _HEADINGS = ("Precision", "Recall", "F1 of values", "F1 of mentions", "Seconds p
 
 
 def quality(server: Shortlist, corpus: Corpus) -> None:
-    """The last rows are for the ten documents read as one."""
+    """The last rows are for the ten documents read as one.
+
+    Scored whole, a value counts once however many parts have it, so that row needs its own peer.
+    """
 
     def rows(client: Client) -> Iterator[list[str]]:
         parts, whole = corpus.test, joined(corpus.test)
@@ -131,7 +134,8 @@ def quality(server: Shortlist, corpus: Corpus) -> None:
         yield ["LangExtract, against Extract", *_row(_theirs(server, corpus), parts, ours)]
         long = _ours(client, corpus, [whole])
         yield ["As one document, by part", *_row(_by_part(long, parts), parts, ours)]
-        yield ["As one document, whole", *_row(long, [whole])]
+        yield ["As one document, scored whole", *_row(long, [whole])]
+        yield ["As ten documents, scored whole", *_row(_as_one(ours, parts), [whole])]
 
     with server.client() as client:
         print_table((corpus.name, *_HEADINGS), rows(client))
@@ -144,6 +148,12 @@ def _by_part(long: Run, parts: Sequence[Labelled]) -> Run:
         each[part].add(Mention(start - offset, end - offset, field))
     found = [_at(part.text, mentions) for part, mentions in zip(parts, each, strict=True)]
     return Run(found, long.seconds)
+
+
+def _as_one(run: Run, parts: Sequence[Labelled]) -> Run:
+    pairs = zip(parts, run.found, strict=True)
+    whole = joined([Labelled(part.text, [*found.mentions]) for part, found in pairs])
+    return Run([_wanted(whole)], run.seconds)
 
 
 def defaults(server: Shortlist, corpus: Corpus) -> None:
