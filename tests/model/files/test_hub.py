@@ -29,7 +29,8 @@ def go_offline(request, hub, monkeypatch):
             monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
             return "HF_HUB_OFFLINE is set"
         hub.shutdown()
-        hub.socket.shutdown(socket.SHUT_RDWR)  # It refuses connections, and keeps its port.
+        hub.socket.shutdown(socket.SHUT_RDWR)  # It refuses connections, but gives up its port.
+        hub.socket.bind(hub.server_address)  # Or another test's hub might answer there.
         monkeypatch.setattr(time, "sleep", lambda _: None)  # Between the client's retries.
         return f"no answer from {hub.url}"
 
