@@ -29,7 +29,7 @@ NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
 
 SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
-CHANCE = r"([01]\.\d+|\d(\.\d+)?e-\d+)"  # Below 0.0001 it is written with an exponent.
+CHANCE = r"(0\.\d+|\d(\.\d+)?e-\d+)"  # Below 0.0001 it is written with an exponent.
 # What each page's examples print, in order.
 PRINTS = {
     "README.md": [
@@ -79,7 +79,7 @@ PRINTS = {
     ],
     "docs/shortlisting.md": [
         *(r"(^.{10,}\n){5}", "^Last: Bread, bread", r"^\[Boat\(name='\w+'\)"),
-        *(rf"^\{{'Yes': {CHANCE}, 'No': ", r"^SELECT .*; \[.*\] [01]\.\d+$"),
+        *(r"^\{'Yes': 0\.\d+, 'No': ", r"^SELECT .*; \[.*\] [01]\.\d+$"),
     ],
     "docs/tools.md": [
         *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
