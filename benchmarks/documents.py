@@ -123,7 +123,7 @@ _HEADINGS = ("Precision", "Recall", "F1 of values", "F1 of mentions", "Seconds p
 def quality(server: Shortlist, corpus: Corpus) -> None:
     """The last rows are for the ten documents read as one.
 
-    Scored whole, a value counts once however many parts have it, so that row needs its own peer.
+    "Scored whole" counts a value once across all ten, so compare those two rows with each other.
     """
 
     def rows(client: Client) -> Iterator[list[str]]:

@@ -5,14 +5,13 @@ docs/documents.md states the rules.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
 from shortlist.constraints.schema.pieces import PiecePlan
-from shortlist.constraints.source import Source
 from shortlist.scoring.claims import Claim, ClaimReader, Place
 from shortlist.scoring.pool import Pool, ValidCandidate, dice
 from shortlist.scoring.repetition import DEGENERATE
@@ -74,9 +73,14 @@ class Findings:
 
 
 def upheld(
-    document: str, pieces: Sequence[Span], findings: Sequence[Findings]
+    pieces: Sequence[Span],
+    findings: Sequence[Findings],
+    spans_in: Callable[[str, int], Iterable[Span]],
 ) -> Iterator[tuple[Claim, int]]:
-    """What the pieces kept, less the quotations that an overlapping piece outvotes."""
+    """What the pieces kept, less the quotations that an overlapping piece outvotes.
+
+    `spans_in(words, piece)` gives the places in the document where that piece has the words.
+    """
 
     def is_outvoted(claim: Claim, own: int, other: int) -> bool:
         start, end = pieces[other]
@@ -85,15 +89,15 @@ def upheld(
         lead = findings[own].lead_of(claim) + findings[other].lead_of(claim)
         if round(lead, 9) >= 0 or findings[other].kept_one_like(claim):
             return False
-        last = Source(document[slice(*pieces[own])]).spans(claim.parts[0].words)[-1]
-        return pieces[own].start + last.end <= end  # The other piece read every mention of it.
+        # The other piece has a say only if it read every mention.
+        return all(span.end <= end for span in spans_in(claim.parts[0].words, own))
 
     for own, each in enumerate(findings):
         neighbours = [other for other in (own - 1, own + 1) if 0 <= other < len(pieces)]
         for claim, position in each.kept:
             tally = (each.tallies or {}).get(claim.place)
-            is_open = tally and tally.are_quotations and claim.is_quotation
-            if not (is_open and any(is_outvoted(claim, own, other) for other in neighbours)):
+            can_be_outvoted = tally and tally.are_quotations and claim.is_quotation
+            if not (can_be_outvoted and any(is_outvoted(claim, own, at) for at in neighbours)):
                 yield claim, position
 
 
@@ -122,7 +126,7 @@ class PieceVote:
                 # The poll judges an item by the highest confidence that any candidate had in it.
                 poll = _Poll([[surest[each.key] for each in b.lists[place]] for b in ballots])
                 kept += poll.elected(winner.lists[place])
-                tallies[place] = poll.tally()
+                tallies[place] = poll.tally
             else:
                 kept += winner.lists[place]
         fillers = {change.message for change in winner.entry.answer.changes if change.is_filler}
@@ -184,7 +188,7 @@ class _Poll:
     def __init__(self, lists: Sequence[Sequence[Claim]]) -> None:
         items = [claim for each in lists for claim in each]
         self._distinct = {claim.key: claim for claim in items}
-        self._are_quotations = fmean(claim.is_quotation for claim in items) > 0.5
+        are_quotations = fmean(claim.is_quotation for claim in items) > 0.5
         self._reaches = [max((c.position or 0 for c in each), default=math.inf) for each in lists]
         self._voters = defaultdict[int, set[int]](set)
         for voter, each in enumerate(lists):
@@ -196,17 +200,15 @@ class _Poll:
         for key, leader in self._leaders.items():
             if leader.is_quotation or key == leader.key:  # A misread object backs no other.
                 self._backers[leader.key] |= self._voters[key]
+        leads = {key: self._lead(leader) for key, leader in self._leaders.items()}
+        self.tally = Tally(leads, self._reaches, are_quotations)
 
     def elected(self, winners: Sequence[Claim]) -> list[Claim]:
         """`winners` are the items of the piece's winner."""
-        echoed = () if self._are_quotations else self._echoed(winners)
+        echoed = () if self.tally.are_quotations else self._echoed(winners)
         kept = [self._leaders[each.key] for each in echoed]
-        kept += filter(self._has_majority, self._leaders.values())
+        kept += filter(self._wins_the_vote, self._leaders.values())
         return [*{claim.key: claim for claim in kept}.values()]
-
-    def tally(self) -> Tally:
-        leads = {key: self._lead(leader) for key, leader in self._leaders.items()}
-        return Tally(leads, self._reaches, self._are_quotations)
 
     def _echoed(self, claims: Sequence[Claim]) -> Iterator[Claim]:
         """Candidates seldom agree exactly on objects or free text, so something alike will do."""
@@ -238,16 +240,16 @@ class _Poll:
         if not (one.is_quotation and other.is_quotation):
             return own == others
         overlaps = own.start < others.end and others.start < own.end
-        return overlaps and not (_is_name(one) and _is_name(other))
+        return overlaps and not (_is_short_quotation(one) and _is_short_quotation(other))
 
-    def _has_majority(self, leader: Claim) -> bool:
+    def _wins_the_vote(self, leader: Claim) -> bool:
         backers = self._backers[leader.key]
         is_guess = (
-            _is_name(leader)
+            _is_short_quotation(leader)
             and 2 * len(backers) < len(self._reaches)
             and leader.confidence < _LEAST_CONFIDENCE
         )
-        return self._are_several(backers) and self._lead(leader) >= 0 and not is_guess
+        return self._are_several(backers) and self.tally.leads[leader.key] >= 0 and not is_guess
 
     def _lead(self, leader: Claim) -> float:
         backers = self._backers[leader.key]
@@ -259,7 +261,7 @@ class _Poll:
         return len(voters) > 1 or len(self._reaches) <= 2
 
 
-def _is_name(claim: Claim) -> bool:
+def _is_short_quotation(claim: Claim) -> bool:
     return claim.is_quotation and len(words(claim.parts[0].words)) <= _WORDS_IN_A_NAME
 
 

@@ -56,8 +56,9 @@ class _Found:
 def merge(
     layout: Layout, document: str, pieces: Sequence[Span], findings: Sequence[Findings]
 ) -> Merged:
+    writer = _Writer(document, pieces)
     found: dict[int, _Found] = {}
-    for claim, position in upheld(document, pieces, findings):
+    for claim, position in upheld(pieces, findings, writer.spans_in):
         known = found.setdefault(claim.key, _Found(claim, position))
         known.claim = max(known.claim, claim, key=lambda each: each.confidence)
         known.position = min(known.position, position)
@@ -67,7 +68,6 @@ def merge(
             found[key].shares[piece] = share
             # Squared, or the guesses of many pieces would outweigh the one piece that knows.
             found[key].support += (share * confidence) ** 2
-    writer = _Writer(document, pieces)
     text = writer.value(layout, [*found.values()], "", 0)
     parts = tuple(writer.fields), tuple(writer.lacking), tuple(writer.warnings)
     return Merged(text or "null", *parts, frozenset(writer.quoted))
@@ -138,7 +138,7 @@ class _Writer:
     def _claimed(self, found: _Found, pointer: str) -> str:
         for part in found.claim.parts:
             shares = found.shares_of(part)
-            spans = {span for piece in shares for span in self._spans(part.words, piece)}
+            spans = {span for piece in shares for span in self.spans_in(part.words, piece)}
             self.quoted.update([part.words] if spans else [])
             self.fields.append(
                 replace(
@@ -151,7 +151,7 @@ class _Writer:
             )
         return found.claim.text
 
-    def _spans(self, words: str, piece: int) -> Iterator[Span]:
+    def spans_in(self, words: str, piece: int) -> Iterator[Span]:
         offset = self._pieces[piece].start
         for start, end in self._source(piece).spans(words):
             yield Span(offset + start, offset + end)

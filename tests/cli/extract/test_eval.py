@@ -66,7 +66,7 @@ def test_an_extractions_output_is_a_file_of_labels(run, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["found.csv", "found.xlsx"])
-def test_its_spreadsheet_is_not_and_the_error_says_what_is(run, name):
+def test_an_extractions_spreadsheet_is_refused_as_labels(run, name):
     run(f"extract in -o {name} -n 1")
     assert "for labels, use its JSON Lines output" in run(f"eval {name}", status=1).stderr
 
