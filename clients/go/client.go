@@ -102,11 +102,18 @@ func (c *Client) CheckConstraint(
 	return unary(ctx, c, stub.CheckConstraint, request, options)
 }
 
-// ServerInfo describes the model, the limits and the defaults.
+// ServerInfo lists the models, and describes the default one, with the limits and the defaults.
 func (c *Client) ServerInfo(
 	ctx context.Context, options ...CallOption,
 ) (*pb.GetServerInfoResponse, error) {
-	return unary(ctx, c, stub.GetServerInfo, &pb.GetServerInfoRequest{}, options)
+	return c.ServerInfoFor(ctx, "", options...)
+}
+
+// ServerInfoFor is like [Client.ServerInfo], but describes the named model, of any kind.
+func (c *Client) ServerInfoFor(
+	ctx context.Context, model string, options ...CallOption,
+) (*pb.GetServerInfoResponse, error) {
+	return unary(ctx, c, stub.GetServerInfo, &pb.GetServerInfoRequest{Model: model}, options)
 }
 
 type sender func(*pb.GenerateRequest) (*pb.GenerateResponse, error)

@@ -41,6 +41,8 @@ func (e *Error) Is(target error) bool {
 		e.Code == codes.DeadlineExceeded && target == context.DeadlineExceeded
 }
 
+const notUTF8 = "is not valid UTF-8"
+
 // refusal is the error for what cannot be sent, in the form of the server's refusals.
 func refusal(field, problem string) error {
 	return &Error{Code: codes.InvalidArgument, Message: field + ": " + problem, Field: field}

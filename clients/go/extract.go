@@ -27,7 +27,7 @@ func (c *Client) Extract(
 		return nil, err
 	}
 	if !utf8.ValidString(request.GetDocument()) {
-		return nil, refusal("document", "is not valid UTF-8")
+		return nil, refusal("document", notUTF8)
 	}
 	sent := &pb.ExtractRequest{}
 	proto.Merge(sent, request)

@@ -70,9 +70,11 @@ func (p plan) settle(first *pb.GenerateResponse, generate sender) (*pb.GenerateR
 			break
 		}
 		further, err = p.review(further, response)
-		if response.Partial && len(response.Ranking) < len(kept.Ranking) {
-			markPartial(kept) // The earlier response had more time, and got further.
-		} else {
+		// The earlier response may have got further: it had more time, or another model gave it.
+		hasFewer := len(response.Ranking) < len(kept.Ranking)
+		if hasFewer && response.Partial {
+			markPartial(kept)
+		} else if !hasFewer || response.Model == kept.Model {
 			kept = response
 		}
 	}

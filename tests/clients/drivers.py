@@ -4,6 +4,7 @@ A plan has a client's settings and its `cases`. Its result is an outcome for eac
 message with which the settings were refused.
 """
 
+import asyncio
 import json
 import shutil
 from functools import partial
@@ -23,6 +24,7 @@ from shortlist_client import (
 )
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.clients.extracting import extract
+from tests.clients.models import MODEL_MODES, ask_model
 from tests.support.tools import require, run
 
 LANGUAGES = ("python", "typescript", "go")
@@ -112,13 +114,21 @@ def partials_of(stream, *, is_leaving):
 def drive_python(plan):
     tls = Tls(plan["ca"], plan.get("cert"), plan.get("key")) if "ca" in plan else None
     settings = {name: plan[name] for name in ("token", "retries", "metadata") if name in plan}
+    connect = partial(AsyncClient, plan["address"], **settings) if plan.get("async") else None
+
+    def call(method, *arguments, **options):
+        async def awaited():
+            async with connect() as own:
+                return await getattr(own, method)(*arguments, **options)
+
+        return asyncio.run(awaited()) if connect else getattr(client, method)(*arguments, **options)
 
     def outcome(case):
         request, timeout = ParseDict(case["request"], pb.GenerateRequest()), case.get("timeout")
         task, scorer = case.get("task"), by_length if case.get("scorer") else None
         if case["mode"] == "top":
-            call = partial(client.rank, texts=case["texts"]) if "texts" in case else client.generate
-            answer = call(request, scorer=scorer)
+            send = partial(client.rank, texts=case["texts"]) if "texts" in case else client.generate
+            answer = send(request, scorer=scorer)
             return {
                 "top": [[each.candidate.index, each.value] for each in answer.top],
                 "scores": [c.scores.score if c.valid else None for c in answer.response.candidates],
@@ -128,10 +138,11 @@ def drive_python(plan):
         if case["mode"] == "vote":
             return vote(client, request, case)
         if case["mode"] == "extract":
-            connect = partial(AsyncClient, plan["address"], **settings)
-            return extract(client, request, case, connect if plan.get("async") else None)
+            return extract(client, request, case, connect)
+        if case["mode"] in MODEL_MODES:
+            return ask_model(call, request, case)
         if case["mode"] == "unary":
-            answer = client.generate(request, timeout=timeout, task=task)
+            answer = call("generate", request, timeout=timeout, task=task)
             return {"response": MessageToDict(answer.response)}
         if case["mode"] == "render":
             return MessageToDict(client.render_prompt(request, task=task))

@@ -40,6 +40,12 @@ class StandIn(pb_grpc.ShortlistServiceServicer):
     def StreamGenerate(self, request, context):
         yield pb.StreamGenerateResponse(result=self.Generate(request, context))
 
+    def Embed(self, request, context):
+        return pb.EmbedResponse(model=self.Generate(request, context).best.text)
+
+    def Rerank(self, request, context):
+        return pb.RerankResponse(model=self.Generate(request, context).best.text)
+
 
 class Player(pb_grpc.ShortlistServiceServicer):
     def __init__(self, plays):

@@ -1,20 +1,24 @@
-import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { create, type DescMessage, type MessageInitShape } from "@bufbuild/protobuf";
 
 import type { Result } from "./answer.js";
+import { type Embeddings, embeddingsOf, type Reranking, rerankingOf } from "./encoding.js";
 import { refuse } from "./errors.js";
 import { extract, type Extraction } from "./extraction.js";
-import { fill, isObject, mustBe } from "./fields.js";
+import { type Fields, fill, isObject, mustBe } from "./fields.js";
 import {
   type CheckConstraintRequestSchema,
   type CheckConstraintResponse,
+  EmbedRequestSchema,
+  GetServerInfoRequestSchema,
   type GetServerInfoResponse,
   RankRequestSchema,
   type RenderPromptResponse,
+  RerankRequestSchema,
   ShortlistService,
 } from "./gen/shortlist/v1/shortlist_pb.js";
 import { CALL_OPTIONS, checkCallOptions, clientOptions, givenOptions } from "./options.js";
-import type { CallOptions, ClientOptions, ExtractOptions, Options, Prompt } from "./options.js";
-import type { RequestObject, ValueOrCalls } from "./options.js";
+import type { ClientOptions, EncodeOptions, ExtractOptions, ModelOptions } from "./options.js";
+import type { Options, Prompt, RequestObject, ValueOrCalls } from "./options.js";
 import { type Generate, Plan } from "./plan.js";
 import { buildRequest } from "./request.js";
 import { EventStream, type Stream } from "./stream.js";
@@ -82,6 +86,22 @@ export class Client {
     return extract(this.#transport, document, options);
   }
 
+  /** Gives a vector for each text. A text that is too long is refused, or with `truncate` cut. */
+  async embed(texts: readonly string[], options: EncodeOptions = {}): Promise<Embeddings> {
+    const [request, call] = requestOf(EmbedRequestSchema, { texts }, options);
+    return embeddingsOf(await this.#transport.unary(method.embed, request, call));
+  }
+
+  /** Scores how relevant each text is to the query, and gives them with the most relevant first. */
+  async rerank(
+    query: string,
+    texts: readonly string[],
+    options: EncodeOptions = {},
+  ): Promise<Reranking> {
+    const [request, call] = requestOf(RerankRequestSchema, { query, texts }, options);
+    return rerankingOf(await this.#transport.unary(method.rerank, request, call), request.texts);
+  }
+
   /** Gives the text that the model would read for this call, and its count of tokens. */
   async renderPrompt<Value = unknown, Tools = unknown>(
     prompt: Prompt<Value, Tools>,
@@ -98,19 +118,28 @@ export class Client {
   ): Promise<CheckConstraintResponse> {
     if (!isObject(request)) refuse("request", mustBe("an object", request));
     const built = buildRequest({ prompt: "", ...request }, options);
-    const { constraint, source } = built.request;
-    return this.#transport.unary(method.checkConstraint, { constraint, source }, built.options);
+    const { constraint, source, model } = built.request;
+    const sent = { constraint, source, model };
+    return this.#transport.unary(method.checkConstraint, sent, built.options);
   }
 
-  /** Describes the model, the limits and the defaults. */
-  async serverInfo(options: CallOptions = {}): Promise<GetServerInfoResponse> {
-    const given = givenOptions(options, CALL_OPTIONS, refuse);
-    checkCallOptions(given);
-    return this.#transport.unary(method.getServerInfo, {}, given);
+  /** Lists the models, and describes one of them, with the limits and the defaults. */
+  async serverInfo(options: ModelOptions = {}): Promise<GetServerInfoResponse> {
+    const [request, call] = requestOf(GetServerInfoRequestSchema, {}, options);
+    return this.#transport.unary(method.getServerInfo, request, call);
   }
 
   /** Releases the connections. An idle client does not keep the process alive. */
   close(): void {
     this.#transport.close();
   }
+}
+
+/** Gives a request and the call's options. Each field that is not among `args` is an option. */
+function requestOf<Desc extends DescMessage>(schema: Desc, args: Fields, options: unknown) {
+  const names = Object.keys(schema.field).filter((name) => !(name in args));
+  const given = givenOptions(options, [...names, ...CALL_OPTIONS], refuse);
+  checkCallOptions(given);
+  const fields = Object.fromEntries(names.map((name) => [name, given[name]]));
+  return [fill(schema, create(schema), { ...args, ...fields }), given] as const;
 }

@@ -1,9 +1,11 @@
 export type { Answer, Result, Slice } from "./answer.js";
 export { Client } from "./client.js";
+export type { Embeddings, RankedText, Reranking } from "./encoding.js";
 export { type Code, NoValidCandidateError, Rejected, ShortlistError } from "./errors.js";
 export type { Extraction } from "./extraction.js";
 export type { Call, ExtractOptions, Key, Message, Options, Prompt, Scorer } from "./options.js";
 export type { CallOptions, ClientOptions, TlsOptions } from "./options.js";
+export type { EncodeOptions, ModelOptions } from "./options.js";
 export type { Schema } from "./schema.js";
 export type { PartialAnswer, Stream } from "./stream.js";
 export { loadTask, type Task } from "./task.js";

@@ -52,6 +52,17 @@ export interface CallOptions {
   task?: Task | undefined;
 }
 
+export interface ModelOptions extends CallOptions {
+  /** Which of the server's models to use. Default: the first of the kind that the call needs. */
+  model?: string | undefined;
+}
+
+/** The options of `embed` and `rerank`. */
+export interface EncodeOptions extends ModelOptions {
+  /** Cuts the end off a text that is too long for the model. By default it is refused. */
+  truncate?: boolean | undefined;
+}
+
 /** Like `Partial`, but allows `undefined` under `exactOptionalPropertyTypes` too. */
 type Optional<Fields> = { [Name in keyof Fields]?: Fields[Name] | undefined };
 
@@ -149,6 +160,13 @@ export interface FlatOptions<Value, Tools> {
   /** A fitted ranker, as a task file holds it. */
   ranker: MessageInitShape<typeof RankerSchema>;
   partials: boolean;
+  /** Which of the server's models answers. */
+  model: string;
+  judgeModel: string;
+  reranker: string;
+  encoder: string;
+  /** A second model to ask if no answer is valid, or if the best one's confidence is `below`. */
+  escalate: string | { model: string; below?: number | undefined };
 }
 
 type Score = number | null | undefined;

@@ -75,9 +75,10 @@ export class Plan {
       }
       const response = await this.#generate(further, this.optionsNow());
       further = await this.#review(further, response);
-      // The earlier response had more time, and may have got further.
-      if (response.partial && response.ranking.length < kept.ranking.length) markPartial(kept);
-      else kept = response;
+      // The earlier response may have got further: it had more time, or another model gave it.
+      const hasFewer = response.ranking.length < kept.ranking.length;
+      if (hasFewer && response.partial) markPartial(kept);
+      else if (!hasFewer || response.model === kept.model) kept = response;
     }
     if (kept !== first && this.#isGreedy(first) && !kept.best) {
       // So that the error has the greedy answer's reason too.

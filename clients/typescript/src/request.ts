@@ -188,6 +188,8 @@ function spelledOut(name: string, value: unknown): unknown {
     case "stop":
     case "checks":
       return typeof value === "string" ? [value] : value;
+    case "escalate":
+      return typeof value === "string" ? { model: value } : value;
     case "reasoning":
       if (typeof value === "boolean") return value ? {} : undefined;
       if (typeof value === "number") return { maxTokens: value };

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"log"
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/code"
@@ -31,6 +32,7 @@ type testCase struct {
 	Key     bool
 	Streams bool
 	extraction
+	modelCall
 }
 
 type outcome map[string]any
@@ -87,6 +89,9 @@ func (c testCase) run(client *shortlist.Client) (outcome, error) {
 		options = append(options, shortlist.WithTask(task))
 	}
 
+	if slices.Contains([]string{"embed", "rerank", "check", "info"}, c.Mode) {
+		return c.askModel(ctx, client, request, options)
+	}
 	if c.Mode == "top" || c.Mode == "vote" {
 		switch constraint := request.GetConstraint(); {
 		case constraint.GetTools() != nil:

@@ -23,6 +23,7 @@ import {
 } from "shortlist-client/v1";
 
 import { extract, slicesOf, type Wanted } from "./extract.js";
+import { askModel, MODEL_MODES, type ModelCall } from "./models.js";
 
 interface Plan {
   address: string;
@@ -38,13 +39,12 @@ interface Plan {
 
 type Streamed = "stream" | "cancel" | "partials" | "leave" | "late";
 
-interface Case extends Wanted {
+interface Case extends Wanted, ModelCall {
   request?: JsonValue;
-  mode: "unary" | "top" | "vote" | "render" | "extract" | Streamed;
+  mode: "unary" | "top" | "vote" | "render" | "extract" | (typeof MODEL_MODES)[number] | Streamed;
   timeout?: number;
   prefix?: string;
   task?: string;
-  texts?: string[];
   scorer?: boolean;
   key?: boolean;
   streams?: boolean;
@@ -134,6 +134,9 @@ async function run(client: Client, { request, mode, timeout = Infinity, prefix, 
       const [prompt, flat] = more.flat;
       const { text, spans } = await client.generate(prompt, task ? { ...flat, task } : flat);
       return more.document ? slicesOf(more.document, spans) : { text };
+    }
+    if (MODEL_MODES.some((each) => each === mode)) {
+      return await askModel(client, mode, message, more, { timeoutMs: options.timeoutMs });
     }
     if (mode === "partials" || mode === "leave") {
       return await partialsOf(client.stream(message, options), mode === "leave");

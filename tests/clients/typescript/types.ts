@@ -56,11 +56,21 @@ client.generate("Go", { method: "best" });
 // @ts-expect-error: no such slot.
 client.generate("Go", { template: "{a}", slots: { a: "string" } });
 
+(await client.embed(["a"], { model: "a", truncate: true })).vectors satisfies number[][];
+(await client.rerank("a", ["b"], { timeoutMs: 9 })).top[0]!.text satisfies string;
+client.generate("Go", { escalate: "a", judgeModel: "b", method: "relevance", reranker: "c" });
+client.generate({ prompt: "Go", model: "a", escalate: { model: "b", below: 0.5 }, encoder: "c" });
+// @ts-expect-error: it takes a list of texts.
+client.embed("a");
+// @ts-expect-error: a confidence needs a model to escalate to.
+client.generate("Go", { escalate: { below: 0.5 } });
+
 // Programs that know only requests in the generated shape.
 declare const request: GenerateRequest;
 declare const options: CallOptions;
 (await client.generate(request, options)) satisfies GenerateResponse & { best: Candidate };
 client.stream({ ...request, n: 2 }) satisfies AsyncIterableIterator<StreamGenerateResponse>;
+client.serverInfo(options);
 client.checkConstraint({ constraint: { kind: { case: "regex", value: "a" } }, source: "a" }, options);
 client.generate({
   prompt: { case: "chat", value: { messages: [{ role: "user", content: "Go" }] } },

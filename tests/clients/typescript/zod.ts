@@ -94,6 +94,7 @@ for (const [options, message] of refusals) {
 }
 await assert.rejects(client.rank(prompt, "a" as never), { field: "texts" });
 await assert.rejects(client.serverInfo({ timeout: 1 } as never), { field: "timeout" });
+await assert.rejects(client.embed(["a"], { texts: ["b"] } as never), { field: "texts" });
 await assert.rejects(client.checkConstraint({ regexp: "a" } as never), { field: "regexp" });
 
 const badSettings: [object, RegExp][] = [
