@@ -28,7 +28,7 @@ _HEADINGS = ("Task", "Items", "One draw", "`choices=` alone")
 def choosing(client: Client) -> None:
     """On items that nothing was chosen on."""
     questions = choice_items.questions(tuning=False)
-    asked = _items([case for cases in questions.values() for case in cases])
+    asked = items_of([case for cases in questions.values() for case in cases])
     drawn, chosen = _compare(client, _texts() | {"All questions": asked})
     ends = np.cumsum([len(cases) for cases in questions.values()])[:-1]
     parts = np.split(drawn["All questions"], ends), np.split(chosen["All questions"], ends)
@@ -37,8 +37,8 @@ def choosing(client: Client) -> None:
 
 def choosing_otherwise(client: Client) -> None:
     """The same requests with other options or prompts, and the texts under the named method."""
-    described = _items(choice_items.intents(tuning=False)[::3], choices=MEANINGS)
-    others = {name: _items(c) for name, c in choice_items.intents_otherwise(tuning=False).items()}
+    described = items_of(choice_items.intents(tuning=False)[::3], choices=MEANINGS)
+    others = {name: items_of(c) for name, c in choice_items.intents_otherwise(tuning=False).items()}
     _compare(client, {"SNIPS, with meanings": described, **others})
     texts = _texts()
     named = (served(items, pools(client, items, method="exhaustive")) for items in texts.values())
@@ -49,7 +49,7 @@ def _texts() -> dict[str, list[Item]]:
     """Banking77's five sets are of one size, so their mean is that of all their items."""
     banking = [case for cases in choice_items.banking_sets(tuning=False) for case in cases]
     intents = choice_items.intents(tuning=False)
-    return {"SNIPS, 7 intents": _items(intents), "Banking77, sets of 11": _items(banking)}
+    return {"SNIPS, 7 intents": items_of(intents), "Banking77, sets of 11": items_of(banking)}
 
 
 def _compare(
@@ -98,7 +98,7 @@ def choosing_costs(client: Client) -> None:
     print_table(("Options", "First call, s", *later), rows())
 
 
-def _items(cases: Sequence[Case], **options: object) -> list[Item]:
+def items_of(cases: Sequence[Case], **options: object) -> list[Item]:
     return [
         Item(messages, {"choices": choices} | options, partial(tally_answer, str, right))
         for messages, choices, right in cases

@@ -22,8 +22,8 @@ Options = dict[str, Any]
 
 
 def first_try(client: Client) -> None:
-    plain = _bare_slots(_TEST, lambda intent: {"schema": model_for(intent)})
-    quoted = _bare_slots(_TEST, lambda intent: {"schema": model_for(intent, verbatim=True)})
+    plain = bare_slots(_TEST, lambda intent: {"schema": model_for(intent)})
+    quoted = bare_slots(_TEST, lambda intent: {"schema": model_for(intent, verbatim=True)})
     ways = {
         "Default options": (plain, pools(client, plain, seed=None)),
         "With `x-verbatim`": (quoted, pools(client, quoted, seed=None)),
@@ -57,14 +57,14 @@ def _calibration(items: list[Item], responses: Responses) -> tuple[str, str]:
 
 def describing(client: Client) -> None:
     """A schema's description, on items that its wording was not chosen on."""
-    tasks = {"SNIPS slots": _bare_slots(_TEST, lambda intent: {"schema": model_for(intent)})}
+    tasks = {"SNIPS slots": bare_slots(_TEST, lambda intent: {"schema": model_for(intent)})}
     _compare(client, tasks | {task: stated.items(task) for task in stated.TASKS})
 
 
 def describing_others(client: Client) -> None:
     """These results decide which kinds of constraint are described by default."""
     tasks = {
-        "Slots, bare, a template": _bare_slots(_TUNING, _as_template, _tally_lines),
+        "Slots, bare, a template": bare_slots(_TUNING, _as_template, _tally_lines),
         "Intent, bare": _bare_intents(list(INTENTS)),
         "Intent, bare, with meanings": _bare_intents(MEANINGS),
         "Slots, after examples": slot_items(_WITH_EXAMPLES, verbatim=True),
@@ -97,7 +97,7 @@ def _tally_lines(wanted: dict[str, str], text: str | None) -> Tally:
     return tally_slots(wanted, json.dumps({name: value for name, _, value in pairs}))
 
 
-def _bare_slots(
+def bare_slots(
     places: slice, format: Callable[[str], Options], tally: Callable[..., Tally] = tally_slots
 ) -> list[Item]:
     return [
@@ -112,7 +112,7 @@ def _intents(places: slice) -> list[str]:
 
 
 def _bare_intents(choices: object) -> list[Item]:
-    items = _bare_slots(_TUNING, lambda intent: {"choices": choices})
+    items = bare_slots(_TUNING, lambda intent: {"choices": choices})
     return [
         replace(item, tally=partial(tally_answer, str, intent))
         for item, intent in zip(items, _intents(_TUNING), strict=True)

@@ -34,13 +34,14 @@ class Tried:
 
 
 class Fitter:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, **models: str) -> None:
+        """`models` are the flat options that name one, such as `encoder`."""
+        self._client, self._models = client, models
         (folder := ROOT / "build").mkdir(exist_ok=True)
-        self._pools = Pools(client, folder / f"{client.server_info().model}.pools")
+        self._pools = Pools(client, folder / f"{client.server_info().model}.pools", models)
 
     def fit(self, labels: Labelled, **options: Any) -> tuple[Fitted, Study]:
-        study = Study(options, constraint_of(options), _labels(labels, options))
+        study = Study(options | self._models, constraint_of(options), _labels(labels, options))
         fitting = Fitting(study, DEFAULT_FITTED_LABELS)
         return fitting.run(self._pools, _CALLERS, lambda: None), fitting.study
 

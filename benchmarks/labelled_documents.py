@@ -71,11 +71,11 @@ def starts_of(parts: Sequence[Labelled]) -> list[int]:
 
 
 def diseases() -> Corpus:
-    abstracts = [*_abstracts()]
-    random.Random(1).shuffle(abstracts)
-    examples = [each for each in abstracts if len(each.text) <= _LONGEST_EXAMPLE][:3]
+    shuffled = [*abstracts()]
+    random.Random(1).shuffle(shuffled)
+    examples = [each for each in shuffled if len(each.text) <= _LONGEST_EXAMPLE][:3]
     documents, parts = [], []
-    for abstract in (each for each in abstracts if each not in examples):
+    for abstract in (each for each in shuffled if each not in examples):
         parts.append(abstract)
         if sum(len(part.text.split()) for part in parts) >= _WORDS - 100:
             documents.append(joined(parts))
@@ -105,7 +105,7 @@ def _moved(mention: Mention, by: int) -> Mention:
     return Mention(mention.start + by, mention.end + by, mention.field)
 
 
-def _abstracts() -> Iterator[Labelled]:
+def abstracts() -> Iterator[Labelled]:
     records = data_path("ncbi-disease/NCBItrainset_corpus.txt").read_text("utf-8")
     for record in dict.fromkeys(records.strip().split("\n\n")):
         title, abstract, *rows = record.strip().splitlines()

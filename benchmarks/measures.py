@@ -55,12 +55,12 @@ def f1(tallies: Tallies) -> float:
 
 def against(tallies: Tallies, baseline: Tallies) -> str:
     """The score, and its gain with a 95% interval from a paired bootstrap over the items."""
-    low, high = _interval(len(tallies), lambda some: f1(tallies[some]) - f1(baseline[some]))
+    low, high = interval(len(tallies), lambda some: f1(tallies[some]) - f1(baseline[some]))
     return f"{f1(tallies):.1f}, {f1(tallies) - f1(baseline):+.1f} ({low:+.1f} to {high:+.1f})"
 
 
 def with_interval(tallies: Tallies) -> str:
-    low, high = _interval(len(tallies), lambda some: f1(tallies[some]))
+    low, high = interval(len(tallies), lambda some: f1(tallies[some]))
     return f"{f1(tallies):.1f} ({low:.1f} to {high:.1f})"
 
 
@@ -71,6 +71,6 @@ def calibration(outcomes: Sequence[tuple[float, bool]]) -> str:
     return ", ".join("none" if each is None else f"{each:.2f}" for each in figures)
 
 
-def _interval(items: int, measure: Callable[[NDArray[np.int64]], float]) -> NDArray[np.float64]:
+def interval(items: int, measure: Callable[[NDArray[np.int64]], float]) -> NDArray[np.float64]:
     samples = np.random.default_rng(0).integers(items, size=(5000, items))
     return np.asarray(np.percentile([*map(measure, samples)], [2.5, 97.5]))

@@ -9,7 +9,7 @@ from harness.servers import ROOT, Process, fetch, free_port
 
 class Peer(Process):
     def __init__(self, *options: object) -> None:
-        self._url = f"http://127.0.0.1:{(port := free_port())}"
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
         super().__init__([ROOT / "build/peer/bin/llama-server", "--port", port, *options])
 
     def __enter__(self) -> Self:
@@ -17,9 +17,9 @@ class Peer(Process):
         return self
 
     def chat(self, **body: object) -> dict[str, Any]:
-        return dict(json.loads(fetch(f"{self._url}/v1/chat/completions", body)))
+        return dict(json.loads(fetch(f"{self.url}/v1/chat/completions", body)))
 
     def _health(self) -> str | None:
         with suppress(OSError):
-            return fetch(f"{self._url}/health")
+            return fetch(f"{self.url}/health")
         return None

@@ -3,8 +3,8 @@
 import argparse
 
 from benchmarks.report import print_machine, print_table
-from harness.servers import SMALL_MODEL, Shortlist, require_all_free
-from harness.soak import Soak
+from harness.servers import Shortlist, model_flags, require_all_free
+from harness.soak import MODELS, Soak
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     print_machine()
     warm_up = args.requests // 5
     # The prefix cache fills to its budget by design, so it gets one that the warm-up reaches.
-    with Shortlist("--model", SMALL_MODEL, "--cache-mb", 64) as server, server.client() as client:
+    with Shortlist(*model_flags(MODELS), "--cache-mb", 64) as server, server.client() as client:
         soak, memory = Soak(client), []
         for numbers in (range(warm_up), range(warm_up, args.requests)):
             soak.run(numbers, args.callers)

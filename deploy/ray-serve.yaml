@@ -9,7 +9,7 @@ applications:
   - name: shortlist
     import_path: shortlist.ray:app
     args:
-      model: hf:HuggingFaceTB/SmolLM2-360M-Instruct
+      model: hf:HuggingFaceTB/SmolLM2-360M-Instruct  # Or a list of them.
       # Bearer tokens, one a line, in a file that every node has.
       # To let anyone call, write `allow_anyone: true` in place of this line.
       token_file: /etc/shortlist/tokens.txt

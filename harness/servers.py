@@ -24,6 +24,8 @@ MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SMOLLM3 = "hf:HuggingFaceTB/SmolLM3-3B:Q4_K_M"
 GRANITE = "hf:ibm-granite/granite-3.1-1b-a400m-instruct:Q4_K_M"
+EMBEDDER = "hf:sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "hf:cross-encoder/ms-marco-MiniLM-L6-v2"
 
 _Found = TypeVar("_Found")
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -137,6 +139,10 @@ class Shortlist(Process):
 
     def metric(self, name: str, **labels: str) -> float:
         return read_metric(self.address("metrics"), name, **labels)
+
+
+def model_flags(models: Sequence[object]) -> list[object]:
+    return [part for model in models for part in ("--model", model)]
 
 
 def require_all_free(server: Shortlist) -> None:

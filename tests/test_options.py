@@ -12,6 +12,7 @@ from shortlist.cli.request_options import RequestOptions
 from shortlist.constraints.kinds import KINDS
 from shortlist.request import Request
 from shortlist.scoring.select import DEFAULT_METHODS, SCORERS
+from shortlist.server.settings import ModelSettings
 from shortlist_client import Options
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -38,7 +39,7 @@ FLAT |= (
 
 
 @pytest.mark.parametrize(
-    "name", ["Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
+    "name", ["Escalate", "Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
 )
 def test_each_part_of_a_request_has_its_declaration(name):
     assert own_names(getattr(plain, name)) == names(getattr(pb, name))
@@ -64,7 +65,12 @@ def test_each_field_is_a_flat_option():
 
 def test_each_flat_option_is_a_flag():
     flags = {name.removesuffix("_file") for name in own_names(RequestOptions)}
+    flags |= own_names(ModelSettings) & {"model"}
     flags |= signature(generate).parameters.keys() & {"partials"}  # No other command streams.
     mirostat = {f"mirostat_{name}" for name in names(pb.Mirostat)}
-    assert flags == FLAT - {"mirostat", "slots"} | mirostat | {"choice_descriptions", "task"}
+    assert flags == FLAT - {"mirostat", "slots"} | mirostat | {
+        "choice_descriptions",
+        "escalate_below",
+        "task",
+    }
     assert set(get_args(Kind)) == FLAT_KINDS

@@ -1,6 +1,7 @@
 """The Shortlist server. Only the names in `__all__` are public: programs use `shortlist_client`."""
 
 import os
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import date
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
@@ -23,6 +24,8 @@ else:
 __all__ = ["Rejected", "SetupError", "local"]
 __version__ = "0.1.0"
 
+_Reference = str | os.PathLike[str]
+
 
 class _Settings(TypedDict, total=False):
     context: int
@@ -39,12 +42,12 @@ class _Settings(TypedDict, total=False):
 
 
 def local(
-    model: str | os.PathLike[str] | None = None,
+    model: _Reference | Sequence[_Reference] | None = None,
     *,
     timeout: float | None = None,
     **settings: Unpack[_Settings],
 ) -> "AbstractContextManager[Client]":
-    """Loads a model in this process, and gives a client of it. Leaving the block frees it.
+    """Loads a model or a list of them in this process, and gives a client. Leaving frees them.
 
     `model` and the settings are as the flags of `shortlist serve`, and `timeout` is the client's.
     Raises SetupError.
@@ -52,5 +55,4 @@ def local(
     from shortlist.server.lifecycle import private_client  # Slow imports, which `import` is spared.
     from shortlist.server.settings import from_keywords
 
-    named = {} if model is None else {"model": os.fspath(model)}
-    return private_client(*from_keywords({**settings, **named}), timeout)
+    return private_client(*from_keywords({**settings, "model": model}), timeout)

@@ -36,6 +36,10 @@ class TemplateFailed(InvalidRequest):
     """The model's chat template could not render the conversation."""
 
 
+class UnknownModel(InvalidRequest):
+    """The server has no such model, of the kind that the field needs."""
+
+
 class Unauthenticated(ShortlistError):
     """The call carries no token that the server knows."""
 

@@ -37,6 +37,11 @@ MAX_JUDGES = 8
 MAX_QUESTION_BYTES = 8192
 MAX_JUDGE_NAME_BYTES = 64
 MAX_TIME_BUDGET = 3600
+MAX_MODELS = 16
+MAX_MODEL_NAME = 128
+MAX_TEXTS = 2048
+MAX_ENCODED_TOKENS = 2048  # An encoder reads a text in one step, for which all other calls wait.
+MAX_CHARACTERS_PER_TOKEN = 32  # Times an encoder's tokens, this bounds the tokenizer's work.
 CHECK_ITERATIONS = 10_000  # CEL's library fixes it.
 
 # What llama.cpp's tokenizer may be given in one text.
@@ -55,12 +60,15 @@ MASK_SECONDS = 0.5
 DRAW_SECONDS = 2.0  # For the masks of all the branches that one token starts.
 VERDICT_SECONDS = 1.0
 SANDBOX_BYTES = 2 << 30
+EMBEDDING_CACHE_BYTES = 64 << 20
 CONSTRAINT_CACHE_BYTES = 256 << 20
 EXAMPLE_CACHE_BYTES = 128 << 20
 
 HEADER_SECONDS = 10.0
 UPLOAD_SECONDS = 30.0
 
+NO_ENCODER = "none"
+"""As a request's `encoder`, it turns down the default."""
 DEFAULT_N = 1
 FALLBACK_SAMPLES = 4
 """What a plain call samples if its likeliest answer is invalid."""
@@ -77,19 +85,6 @@ USUAL_ANSWER_TOKENS = 512
 # How many labels a fit generates for.
 FEWEST_LABELS = 10
 DEFAULT_FITTED_LABELS = 200
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """The limits that an operator chooses."""
-
-    context_tokens: int
-    max_running: int
-    max_queued: int
-
-    @property
-    def places(self) -> int:
-        return self.max_running + self.max_queued
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from shortlist.constraints.constraint import Kind
 from shortlist.constraints.tools.constraint import Tools
 from shortlist.errors import InvalidRequest
 from shortlist.limits import Range, require_at_most
+from shortlist.types.response import ModelKind
 from shortlist.types.tools import ToolCall
 
 ARGUMENTS_FIELD = "chat.template_arguments"
@@ -74,12 +75,20 @@ class Reasoning:
 
 
 @dataclass(frozen=True)
+class Escalate:
+    model: str
+    below: Annotated[float, Range(0, 1)] = 0.0
+
+
+@dataclass(frozen=True)
 class Ranker:
     weights: Mapping[str, float]
     version: int = 0
     model: str = ""
     model_digest: str = ""
     n: Annotated[int, Range(0, limits.MAX_N)] = 0
+    encoder: str = ""
+    encoder_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -95,6 +104,7 @@ class Selection:
     ranker: Ranker | None = None
     fill: bool = False
     max_similarity: Annotated[float | None, Range(0, 1)] = None
+    reranker: str | None = None
 
     @property
     def early_stop(self) -> str | None:
@@ -129,6 +139,10 @@ class Request:
     judges: Mapping[str, str] = field(default_factory=dict)
     time_budget: Annotated[float | None, Range(0, limits.MAX_TIME_BUDGET, above=True)] = None
     partials: bool = False
+    model: str = ""
+    judge_model: str = ""
+    escalate: Escalate | None = None
+    encoder: str = ""
 
     # The proto has these in Chat, Constraint and RankRequest.
     continue_final_message: bool = False
@@ -207,3 +221,17 @@ class Request:
         size, unit = len(self.question.text.encode()), "bytes, and serves as the source"
         require_at_most(self.question.field, size, limits.MAX_SOURCE_BYTES, unit)
         return self.question.text
+
+
+@dataclass(frozen=True)
+class EncodeRequest:
+    """A call to Embed, or with a query, to Rerank."""
+
+    texts: tuple[str, ...]
+    query: str | None = None
+    model: str = ""
+    truncate: bool = False
+
+    @property
+    def kind(self) -> ModelKind:
+        return ModelKind.EMBEDDER if self.query is None else ModelKind.RERANKER

@@ -24,7 +24,14 @@ from shortlist.limits import (
     require_stops,
     require_text,
 )
-from shortlist.request import ARGUMENTS_FIELD, KEEPS_EVERY_TOKEN, Message, Request, Sampling
+from shortlist.request import (
+    ARGUMENTS_FIELD,
+    KEEPS_EVERY_TOKEN,
+    EncodeRequest,
+    Message,
+    Request,
+    Sampling,
+)
 
 _ROLES = ("system", "user", "assistant", "tool")
 _ONLY_FOR = {"tool_calls": "assistant", "reasoning": "assistant", "tool_call_id": "tool"}
@@ -56,6 +63,16 @@ def validated(request: Request) -> Request:
     _check_judges(request.judges)
     _check_texts(request)
     _check_selection(request)
+    _check_other_models(request)
+    return request
+
+
+def validated_encoding(request: EncodeRequest) -> EncodeRequest:
+    """Whether each text fits depends on the model, and is checked later."""
+    if not request.texts:
+        raise InvalidRequest("texts", "is empty")
+    if request.query is not None:
+        require_text("query", request.query.strip())
     return request
 
 
@@ -169,6 +186,16 @@ def _check_judges(judges: Mapping[str, str]) -> None:
         require_at_most(field, len(name), limits.MAX_JUDGE_NAME_BYTES, "bytes in its name")
         require_text(field, question.strip())
         require_size(field, question, limits.MAX_QUESTION_BYTES)
+
+
+def _check_other_models(request: Request) -> None:
+    if request.judge_model and not request.judges:
+        raise InvalidRequest("judge_model", "needs judges")
+    if request.escalate and not request.escalate.model:
+        raise InvalidRequest("escalate.model", "is missing: name the second model to ask")
+    if request.prompt_ids and (request.escalate or request.selection.reranker is not None):
+        field = "escalate" if request.escalate else "selection.reranker"
+        raise InvalidRequest(field, "cannot go with token ids, which only one model can read")
 
 
 def _check_texts(request: Request) -> None:

@@ -251,7 +251,7 @@ def test_the_image_starts_only_with_tokens_or_the_choice_to_go_without(tmp_path,
 
 def test_a_ray_replica_starts_only_with_tokens_or_the_choice_to_go_without(tmp_path, monkeypatch):
     monkeypatch.delenv("SHORTLIST_TOKENS", raising=False)
-    model = ModelSettings(str(tmp_path / "missing.gguf"))
+    model = ModelSettings([str(tmp_path / "missing.gguf")])
     with pytest.raises(SetupError, match=r"token_file .* allow_anyone"):
         build_admission(model, CapacitySettings(), NetworkSettings(), print)
 

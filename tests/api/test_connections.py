@@ -237,7 +237,7 @@ def test_known_labels_start_at_zero():
         lines = fetch(f"http://{scripted.addresses['metrics']}/metrics").splitlines()
     for route in ("Generate", "StreamGenerate", "/v1/chat/completions"):
         assert f'shortlist_requests_total{{outcome="internal",route="{route}"}} 0.0' in lines
-    assert 'shortlist_candidates_total{verdict="invalid"} 0.0' in lines
+    assert 'shortlist_candidates_total{model="scripted",verdict="invalid"} 0.0' in lines
 
 
 def test_a_client_that_vanishes_has_its_call_cancelled_when_a_ping_goes_unanswered(monkeypatch):

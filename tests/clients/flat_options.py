@@ -14,6 +14,8 @@ GOOD = {
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
     **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
     **dict.fromkeys(("continue_final_message", "parallel_tool_calls", "partials"), True),
+    **dict.fromkeys(("model", "judge_model", "reranker", "encoder"), "a"),
+    "escalate": {"model": "a", "below": 0.5},
     "tools": [{"name": "a", "description": "b"}],
     "tool_choice": "auto",
     "date": "2031-01-25",

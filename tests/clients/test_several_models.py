@@ -214,7 +214,7 @@ def test_a_task_goes_to_the_model_that_it_was_fitted_on_and_may_escalate(run, tm
     assert "escalated to scripted" in escalated.warnings[0] and "another model" in other.warnings[0]
 
 
-@only("typescript", "go")
+@only("python", "typescript", "go")
 def test_a_wider_request_that_another_model_answers_worse_loses_no_answer(driver_for, kind):
     """Each repeat under `fill` decides afresh whether to escalate."""
 

@@ -10,6 +10,7 @@ from harness.servers import ROOT, Shortlist
 from tests.support.calling import written
 from tests.support.pages import BLOCK
 from tests.support.scripted import MARK, saying, scripted_server
+from tests.support.scripted_encoder import ScriptedEncoder
 from tests.support.tools import ENVIRONMENT, run
 
 HOME = ROOT / "build/frameworks"
@@ -56,6 +57,14 @@ def test_structure_tools_and_streams(program, best_of, tmp_path):
     network = {"default_best_of": best_of}
     with scripted_server(script=script, template=TEMPLATE, cells=8192, network=network) as scripted:
         execute(Path(shutil.copy(program, tmp_path)), tmp_path, scripted.addresses["http"])
+
+
+def test_embeddings_and_reranking(tmp_path):
+    others = {"embedder": ScriptedEncoder(), "reranker": ScriptedEncoder.reranker()}
+    with scripted_server(others=others) as scripted:
+        program = shutil.copy(PROGRAMS[0].with_name("retrieve.py"), tmp_path)
+        execute(Path(program), tmp_path, scripted.addresses["http"])
+    assert others["embedder"].texts[:2] == ["A cab, über 東京 😀", "  b\n"]
 
 
 @pytest.fixture(scope="module")

@@ -73,7 +73,7 @@ def test_with_no_gpu_layers_no_work_leaves_the_cpu(device, tiny_model, kind, rep
         model.context.decode([PROMPT])
     assert device.operations.value == 0
     exact = replay == "auto"
-    assert model.replay == (Replay.EXACT if exact else Replay.BEST_EFFORT)
+    assert model.info.replay == (Replay.EXACT if exact else Replay.BEST_EFFORT)
     assert ("attention" in model.context.kernels.own) == exact
 
 
@@ -85,13 +85,13 @@ def test_with_layers_offloaded_our_kernels_stand_aside(device, tiny_model):
         device.operations.value = 0
         assert np.array(model.context.decode([PROMPT])) == pytest.approx(expected, abs=0.01)
     assert device.operations.value > 0 and model.weights.gpus == ["Stand-in"]
-    assert (model.context.kernels, model.replay) == (Kernels(), Replay.BEST_EFFORT)
+    assert (model.context.kernels, model.info.replay) == (Kernels(), Replay.BEST_EFFORT)
 
 
 def test_a_gpu_that_passes_the_probe_is_exact_and_does_replay(device, tiny_model):
     device.plug_in("GPU")
     with loaded_model(tiny_model, gpu_layers=-1) as model:
-        assert (model.context.kernels, model.replay) == (Kernels(), Replay.EXACT)
+        assert (model.context.kernels, model.info.replay) == (Kernels(), Replay.EXACT)
         assert not any(differences(model.weights, type(model.context), seed=0))
         device.flaws.sums_in_cell_order = 1
         assert any(differences(model.weights, type(model.context), seed=0))
@@ -110,15 +110,15 @@ def test_a_gpu_that_passes_the_probe_is_exact_and_does_replay(device, tiny_model
 def test_a_gpu_whose_rounding_depends_on_the_traffic_fails_the_probe(device, tiny_model, flaw):
     device.plug_in("GPU", **flaw)
     with loaded_model(tiny_model, gpu_layers=-1) as model:
-        assert model.replay == Replay.BEST_EFFORT
+        assert model.info.replay == Replay.BEST_EFFORT
 
 
 def test_sparse_attention_is_beyond_the_probe(device, tiny_model, monkeypatch):
     device.plug_in("GPU")
-    sparse, metadata = {"llama.attention.indexer.top_k": "2048"}, Weights._metadata
-    monkeypatch.setattr(Weights, "_metadata", lambda w, key: sparse.get(key) or metadata(w, key))
+    sparse, metadata = {"llama.attention.indexer.top_k": "2048"}, Weights.metadata
+    monkeypatch.setattr(Weights, "metadata", lambda w, key: sparse.get(key) or metadata(w, key))
     with loaded_model(tiny_model, gpu_layers=-1) as model:
-        assert model.replay == Replay.BEST_EFFORT
+        assert model.info.replay == Replay.BEST_EFFORT
 
 
 def test_the_fingerprint_covers_what_is_offloaded(device, tiny_model):
@@ -126,7 +126,7 @@ def test_the_fingerprint_covers_what_is_offloaded(device, tiny_model):
 
     def fingerprint(gpu_layers):
         with loaded_model(tiny_model, gpu_layers=gpu_layers, replay="fast") as model:
-            return model.fingerprint
+            return model.info.fingerprint
 
     assert len(set(map(fingerprint, (0, 1, 2, 2)))) == 3
 
@@ -136,7 +136,10 @@ def test_gpu_layers_with_no_gpu_run_on_the_cpu_and_say_so(device, tiny_model, ca
     with loaded_model(tiny_model) as on_cpu:
         assert not caplog.messages
     with loaded_model(tiny_model, gpu_layers=-1) as model:
-        assert (model.replay, model.fingerprint) == (Replay.EXACT, on_cpu.fingerprint)
+        assert (model.info.replay, model.info.fingerprint) == (
+            Replay.EXACT,
+            on_cpu.info.fingerprint,
+        )
     assert "--gpu-layers is ignored" in caplog.text and device.operations.value == 0
 
 

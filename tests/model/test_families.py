@@ -149,7 +149,7 @@ def test_each_claims_exact_replay_and_keeps_it_under_load(files, name):
     with loaded_model(path) as model:
         kernels, may_guess = model.context.kernels, model.context.can_roll_back
         assert (kernels.own, kernels.stock) == (("attention", *family.own), family.stock)
-        assert model.replay == Replay.EXACT
+        assert model.info.replay == Replay.EXACT
         usages, verdicts = zip(*replays(model.weights, Guessing, 1, 16), strict=True)
     assert all(verdicts)
     assert any(usage.cached_prompt_tokens for usage in usages)
@@ -179,4 +179,4 @@ def test_a_model_that_forgets_shares_a_prefix_and_is_preempted_with_no_change(fi
 def test_other_recurrent_layers_are_not_trusted_to_the_probe(files, monkeypatch):
     monkeypatch.setattr(Weights, "architecture", "granitehybrid")
     with loaded_model(files("lfm2")[0]) as model:
-        assert model.replay == Replay.BEST_EFFORT
+        assert model.info.replay == Replay.BEST_EFFORT

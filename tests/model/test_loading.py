@@ -40,8 +40,8 @@ def logits_of(model):
 def test_a_format_that_exactness_would_slow_runs_the_fast_way_unless_told(model_in, caplog):
     path = model_in("IQ3_S")
     with loaded_model(path) as default, loaded_model(path, replay="exact") as insisting:
-        assert (default.replay, insisting.replay) == (Replay.BEST_EFFORT, Replay.EXACT)
-        assert default.fingerprint != insisting.fingerprint
+        assert (default.info.replay, insisting.info.replay) == (Replay.BEST_EFFORT, Replay.EXACT)
+        assert default.info.fingerprint != insisting.info.fingerprint
         assert default.context.hook.varies and not insisting.context.hook.varies
         assert default.context.kernels.own == ("attention", "F32", "Q6_K")
         assert default.context.kernels.stock == ("experts", "IQ3_S")
@@ -54,7 +54,10 @@ def test_a_format_that_exactness_would_slow_runs_the_fast_way_unless_told(model_
 def test_where_exactness_costs_nothing_the_default_is_exact(model_in, kind, caplog):
     path = model_in(kind)
     with loaded_model(path) as default, loaded_model(path, replay="exact") as insisting:
-        assert default.replay == Replay.EXACT and default.fingerprint == insisting.fingerprint
+        assert (
+            default.info.replay == Replay.EXACT
+            and default.info.fingerprint == insisting.info.fingerprint
+        )
     assert not caplog.messages
 
 
@@ -62,7 +65,7 @@ def test_a_slow_format_with_a_tiny_share_of_the_work_stays_exact(model_in, monke
     shares = {"IQ3_S": 0.002, "IQ2_S": 0.002, "TQ1_0": 0.9}
     monkeypatch.setattr("shortlist.model.kernels.hook.Hook.stock_shares", lambda _: shares)
     with loaded_model(model_in("Q8_0")) as model:
-        assert model.replay == Replay.EXACT
+        assert model.info.replay == Replay.EXACT
         shares["IQ1_S"] = 0.002
         assert "IQ1_S, IQ2_S, IQ3_S w" in probe.why_not_exact(model.weights, 1, insists=False)
 
@@ -70,7 +73,7 @@ def test_a_slow_format_with_a_tiny_share_of_the_work_stays_exact(model_in, monke
 def test_a_model_that_cannot_be_exact_keeps_the_fast_matmuls_even_if_told(tmp_path, caplog):
     source = write_tiny_model(tmp_path / "source.gguf", "jamba", Shape(256, 4, 2, 64))
     with loaded_model(quantize(source, "IQ3_S", tmp_path / "m.gguf"), replay="exact") as model:
-        assert model.replay == Replay.BEST_EFFORT and model.context.hook.varies
+        assert model.info.replay == Replay.BEST_EFFORT and model.context.hook.varies
     assert "recurrent layers" in caplog.text
 
 
@@ -84,8 +87,8 @@ def test_a_file_that_is_larger_than_memory_is_paged(model_in, replay, claim, cap
         loaded_model(path, replay=replay, memory=path.stat().st_size) as paged,
         loaded_model(path, replay=replay) as resident,
     ):
-        assert paged.replay == claim and "Q4_K" not in paged.context.kernels.own
-        assert paged.fingerprint != resident.fingerprint
+        assert paged.info.replay == claim and "Q4_K" not in paged.context.kernels.own
+        assert paged.info.fingerprint != resident.info.fingerprint
         assert np.median(abs(logits_of(paged) - logits_of(resident))) < 0.05
         assert claim != Replay.EXACT or not any(differences(paged.weights, KernelContext, seed=0))
     assert caplog.text.count("paged from disk") == 1
@@ -114,7 +117,10 @@ def test_a_second_start_neither_hashes_nor_probes(tiny_model, monkeypatch):
     monkeypatch.setattr(store, "file_hash", pytest.fail)
     monkeypatch.setattr(loading, "why_not_exact", lambda *_, **__: pytest.fail("it probed"))
     with loaded_model(tiny_model) as second:
-        assert (second.fingerprint, second.replay) == (first.fingerprint, Replay.EXACT)
+        assert (second.info.fingerprint, second.info.replay) == (
+            first.info.fingerprint,
+            Replay.EXACT,
+        )
 
 
 def test_new_kernels_are_probed_again(tiny_model, monkeypatch):
@@ -122,7 +128,7 @@ def test_new_kernels_are_probed_again(tiny_model, monkeypatch):
         monkeypatch.setattr(loading, "source_digest", lambda: "other")
         monkeypatch.setattr(loading, "why_not_exact", lambda *_, **__: "it fails now")
     with loaded_model(tiny_model) as model:
-        assert model.replay == Replay.BEST_EFFORT
+        assert model.info.replay == Replay.BEST_EFFORT
 
 
 def test_a_file_is_hashed_again_after_a_write_that_keeps_its_size_and_date(tmp_path):
@@ -153,4 +159,4 @@ def test_a_user_with_no_home_can_start(monkeypatch):
 def test_a_cache_that_cannot_be_written_does_not_stop_a_start(tiny_model, cache):
     cache.write_text("A file is in the folder's place.")
     with loaded_model(tiny_model) as model:
-        assert model.replay == Replay.EXACT
+        assert model.info.replay == Replay.EXACT

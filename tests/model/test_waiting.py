@@ -24,7 +24,7 @@ def test_other_work_is_noticed_and_sleeping_changes_no_logit(tiny_model, monkeyp
 
         def is_crowded():
             assert np.array_equal(logits(), expected)
-            return context._crowding.is_crowded
+            return context.crowding.is_crowded
 
         expected = logits()
         with ExitStack() as stack:

@@ -45,7 +45,7 @@ def values_in(path):
 def start(reference):
     spec = ModelSpec(str(reference), 64, 0, 1, 1, 1, 0, "fast", 1 << 40)
     with ExitStack() as owned:
-        return load(spec, owned).name
+        return load(spec, owned).info.name
 
 
 def git_hash(content):

@@ -13,12 +13,14 @@ from shortlist_client import CallError, Candidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.judging import CHANCES, JUDGES, TEMPLATE, judged
 from tests.support.scripted import saying, scripted_server
+from tests.support.scripted_encoder import ScriptedEncoder
 
 WEIGHTS = {"given: known": 1.0, "given: agreement": 2.0}
 SETTING = {
     "judges": {"judges": JUDGES},
     "selection.answer_path": {"answer_path": "a"},
     "selection.expression": {"expression": "size(text) + scores.logprob"},
+    "selection.reranker": {"reranker": "reranker"},
     "selection.target_surprise": {"target_surprise": 0.5},
     "selection.ranker": {
         "ranker": {"version": 1, "model_digest": "d", "n": 12, "weights": WEIGHTS},
@@ -28,12 +30,13 @@ SETTING = {
 }
 """Flat options that set each scorer's `option`."""
 ONE_SLOT = {"template": "{a}", "slots": {"a": {"choices": [*CHANCES]}}, "n": 12}
+RERANKER = ScriptedEncoder.reranker(lambda query, text: [len(text)])
 WORDS = saying({"a": 4, "bb": 2, "cccc": 1})
 
 
 @pytest.fixture(scope="module")
 def court():
-    with scripted_server(template=TEMPLATE, cells=1024) as scripted:
+    with scripted_server(template=TEMPLATE, cells=1024, others={"reranker": RERANKER}) as scripted:
         yield scripted
 
 
@@ -61,15 +64,18 @@ def test_every_scorer_keeps_to_its_declarations(court, monkeypatch, kind):
             assert not await twin.problem_with(entry)
         return list(await twin.score(pool))
 
+    def model_steps():
+        return court.model.steps + len(RERANKER.batches)
+
     async def trial(self, pool):
         scorer = next(each for each in self._running if type(each) is kind)
         selected = await real(self, pool)
-        before, steps = copy.deepcopy([(e.candidate, e.scores) for e in pool]), court.model.steps
+        before, steps = copy.deepcopy([(e.candidate, e.scores) for e in pool]), model_steps()
         seen["whole"], seen["again"] = await afresh(scorer, pool), await afresh(scorer, pool)
         seen["backwards"] = (await afresh(scorer, pool[::-1]))[::-1]
         seen["alone"] = [(await afresh(scorer, [entry]))[0] for entry in pool]
         seen["is_untouched"] = before == [(e.candidate, e.scores) for e in pool]
-        seen.update(scorer=scorer, size=len(pool), ran_model=court.model.steps > steps)
+        seen.update(scorer=scorer, size=len(pool), ran_model=model_steps() > steps)
         return selected
 
     monkeypatch.setattr(select.Selector, "select", trial)

@@ -93,5 +93,5 @@ def test_that_number_is_the_default(tiny_model, monkeypatch):
         loading, "load", lambda spec, owned: specs.append(spec) or load(spec, owned)
     )
     with ExitStack() as owned:
-        parts.load_served_model(ModelSettings(str(tiny_model)), CapacitySettings(), owned, print)
+        parts.load_registry(ModelSettings([str(tiny_model)]), CapacitySettings(), owned, print)
     assert specs[0].threads == 3

@@ -11,12 +11,12 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from harness.misbehaving import HEALTH
-from harness.servers import Shortlist, free_port, require_all_free
-from harness.soak import Soak
+from harness.servers import Shortlist, free_port, model_flags, require_all_free
+from harness.soak import MODELS, Soak
 from harness.sockets import GrpcCall
 from shortlist_client import CallError, Client
 from tests.support.scripted import endless, scripted_server
-from tests.support.tools import shortlist, shortlist_process
+from tests.support.tools import ENVIRONMENT, shortlist, shortlist_process
 
 LONG = {"regex": "[a-z]{4000}", "max_tokens": 4000, "n": 16}
 
@@ -120,12 +120,14 @@ def test_a_client_waits_out_a_server_that_is_starting():
 
 
 @pytest.mark.slow
-def test_a_short_soak(server, client):
-    soak, faults = Soak(client), len(server.events("fault"))
-    soak.run(range(120), callers=32)
-    require_all_free(server)
-    assert len(server.events("fault")) == faults
+def test_a_short_soak():
+    options = *model_flags(MODELS), "--threads", 1
+    with Shortlist(*options, env=ENVIRONMENT) as server, server.client() as client:
+        (soak := Soak(client)).run(range(120), callers=32)
+        require_all_free(server)
+        assert not server.events("fault")
     expected = {"answered and replayed", "cancelled", "DEADLINE_EXCEEDED", "INVALID_ARGUMENT"}
+    expected |= {"embedded", "reranked", "extracted and replayed"}
     assert expected <= soak.outcomes.keys()
 
 

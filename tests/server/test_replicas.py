@@ -13,6 +13,7 @@ import pytest
 
 from harness.servers import ROOT, Process, Shortlist, eventually, free_port, haproxy
 from shortlist_client import CallError, Client, Delta
+from tests.support.encoders import write_encoder
 from tests.support.scripted import scripted_server
 from tests.support.tools import ENVIRONMENT, require, skip_outside_ci
 
@@ -131,7 +132,9 @@ def test_under_ray_serve(tiny_model, expected, tmp_path):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     env = ENVIRONMENT | dict.fromkeys(SWITCHED_OFF_IN_RAY, "0") | {"HOME": str(tmp_path)}
     with (
-        Process([*command, tiny_model, tokens, port], env) as cluster,
+        Process(
+            [*command, tiny_model, write_encoder(tmp_path / "e.gguf"), tokens, port], env
+        ) as cluster,
         Client(f"127.0.0.1:{port}", retries=10, token="secret") as client,
     ):
         cluster.wait_for(lambda: "cluster is ready" in cluster.log)
@@ -151,6 +154,8 @@ def test_under_ray_serve(tiny_model, expected, tmp_path):
         text = "".join(e.text for e in stream if isinstance(e, Delta) and e.index == 0)
         assert text == expected[0][0].text and stream.answer().response.candidates == expected[0]
         assert client.check_constraint(schema={"uniqueItems": True}) == ["/uniqueItems"]
+        assert [len(each) for each in client.embed(["a", "b c"], model="e")] == [32, 32]
+        assert client.server_info(model="e").limits.context_tokens == 32
         extraction = client.extract("a b\n\n" * 20, schema={"const": 1}, n=1, piece_tokens=16)
         assert extraction.value == 1 and len(extraction.response.pieces) > 1
         with pytest.raises(CallError, match="document: is empty"):

@@ -11,7 +11,7 @@ import pytest
 
 from harness.servers import eventually
 from shortlist.prompt.choosing import plain_names
-from shortlist.runtime.caches import KnownLeanings
+from shortlist.runtime.caches import Measurements
 from shortlist_client import CallError, Candidate, Client, Delta
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.scripted import MARK, respond, saying, scripted_server
@@ -266,7 +266,7 @@ def test_under_a_short_budget_it_answers_without_the_leaning(model, monkeypatch)
     async def never(*_):
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(KnownLeanings, "get", never)
+    monkeypatch.setattr(Measurements, "get", never)
     model.classifying({"a": 0.7, "b": 0.3})
     response = model.ask(choices=["a", "b"], time_budget=2)
     assert response.best.text == "a" and response.partial

@@ -203,6 +203,6 @@ def test_an_index_is_built_once_for_each_tenant():
         first, second = await asyncio.gather(get("ann", "Go"), get("ann", "Stop"))
         assert first is second is await get("ann", "Wait", n=3, seed=1) and len(built) == 1
         assert await get("bob", "Go") is not first
-        assert (await get("ann", "Go", "c")).index.nearest("a", 1) == (("a", "c"),)
+        assert (await get("ann", "Go", "c")).index.examples == (("a", "c"),)
 
     asyncio.run(ask())

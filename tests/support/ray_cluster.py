@@ -1,7 +1,7 @@
 """Runs a Serve configuration on a local cluster until SIGTERM.
 
-The arguments are the configuration, a model, a token file and a port. SIGUSR1 adds an application
-named `second`, which needs no token and runs one request at a time.
+The arguments are the configuration, two models, a token file and a port. SIGUSR1 adds an
+application named `second`, which needs no token and runs one request at a time.
 """
 
 import signal
@@ -16,7 +16,7 @@ from ray import serve
 from harness.servers import free_port
 from shortlist.ray import app
 
-file, model, token_file, port = sys.argv[1:]
+file, model, encoder, token_file, port = sys.argv[1:]
 config = serve.schema.ServeDeploySchema(**yaml.safe_load(Path(file).read_text()))
 (application,) = config.applications
 assert application.import_path == "shortlist.ray:app" and "token_file" in application.args
@@ -37,7 +37,7 @@ try:
         http_options={"host": config.http_options.host, "port": free_port()},
         grpc_options=config.grpc_options.model_dump() | {"port": int(port)},
     )
-    own = {"model": model, "token_file": token_file}
+    own = {"model": [model, f"e={encoder}"], "token_file": token_file}
     serve.run(app(application.args | own), name=application.name)
     print("cluster is ready", flush=True)
     second_wanted.wait()

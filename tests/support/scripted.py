@@ -14,14 +14,15 @@ from harness.vocabularies import longest_match_vocabulary
 from shortlist.access import Tokens
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
-from shortlist.limits import Capacity
+from shortlist.engine.turns import Turns
 from shortlist.model.protocol import State, StepCost
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.model import ServedModel
+from shortlist.runtime.registry import Registry
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.server.lifecycle import Server, in_background
 from shortlist.server.settings import NetworkSettings
-from shortlist.types.response import Kernels, Replay, ServerInfo
+from shortlist.types.response import Kernels, ModelInfo, ModelKind, Replay
 from shortlist_client import Client, NoValidCandidate
 
 WORDS = ["yes", "no", "car", "pet", "truck", "go E", "ND N", "OW x", "OT", "</think>"]
@@ -116,7 +117,27 @@ def endless(text):
     return logits_for({"a": 0.5, "b": 0.5})
 
 
-class ScriptedModel:
+class Holdable:
+    turnstile = None
+    """If it is a semaphore, each step waits for it."""
+    is_waiting = False
+
+    def hold(self):
+        self.turnstile = threading.Semaphore(0)
+
+    def release(self):
+        turnstile, self.turnstile = self.turnstile, None
+        if turnstile:
+            turnstile.release()
+
+    def wait_for_turn(self):
+        if turnstile := self.turnstile:
+            self.is_waiting = True
+            turnstile.acquire()
+            self.is_waiting = False
+
+
+class ScriptedModel(Holdable):
     max_batch_tokens = 32
     step_cost = StepCost(16.0, 1.0)  # So slow that the time for guessing never counts.
 
@@ -137,27 +158,13 @@ class ScriptedModel:
         self.last_starts = {}
         self.rows = 0
         self.steps = 0
-        self.turnstile = None
-        """If it is a semaphore, each decode waits for it."""
-        self.is_waiting = False
-
-    def hold(self):
-        self.turnstile = threading.Semaphore(0)
-
-    def release(self):
-        turnstile, self.turnstile = self.turnstile, None
-        if turnstile:
-            turnstile.release()
 
     def has_room(self, cells):
         room, held = self.cells - cells, self.held.values()
         return sum(map(len, held)) <= room or len(set(map(id, chain(*held)))) <= room
 
     def decode(self, spans):
-        if turnstile := self.turnstile:
-            self.is_waiting = True
-            turnstile.acquire()
-            self.is_waiting = False
+        self.wait_for_turn()
         self.steps += 1
         rows = sum(len(span.tokens) for span in spans)
         assert 0 < rows <= self.max_batch_tokens and self.has_room(rows)
@@ -235,19 +242,35 @@ def respond(client, prompt, **options):
 
 @contextmanager
 def scripted_server(
-    *, template=TEMPLATE, max_running=8, max_queued=64, tokens=(), network=None, draft=True, **shape
+    *,
+    template=TEMPLATE,
+    max_running=8,
+    max_queued=64,
+    tokens=(),
+    network=None,
+    draft=True,
+    others=None,
+    **shape,
 ):
-    """The real server, on real sockets, but for its model."""
-    model, engines = ScriptedModel(**shape), []
+    """The real server, on real sockets, but for its model. `others` are more models, by name."""
+    model, served = ScriptedModel(**shape), []
+
+    def serve(name, own, turns):
+        if not isinstance(own, ScriptedModel):
+            return own.served(name, turns)
+        scheduler = Scheduler(own, max_running=max_running, cache_bytes=1 << 20, draft=draft)
+        engine = Engine(scheduler, own.vocabulary, turns)
+        renderer = ChatRenderer(own.vocabulary, template, TEMPLATE_TOKENS)
+        mark = "" if own is model else name
+        facts = f"f{mark}", Replay.EXACT, f"d{mark}", Kernels(), own.cells
+        info = ModelInfo(name, ModelKind.GENERATOR, *facts)
+        return ServedModel(info, renderer, engine, Sandbox(own.vocabulary))
 
     def build(on_death):
-        limits = Capacity(model.cells, max_running, max_queued)
-        scheduler = Scheduler(model, max_running=max_running, cache_bytes=1 << 20, draft=draft)
-        engine = Engine(scheduler, model.vocabulary, on_death)
-        engines.append(engine)
-        renderer = ChatRenderer(model.vocabulary, template, TEMPLATE_TOKENS)
-        info = ServerInfo("scripted", "f", Replay.EXACT, limits, Kernels(), "d")
-        return ServedModel(info, renderer, engine, Sandbox(model.vocabulary))
+        turns, models = Turns(on_death), {"scripted": model, **(others or {})}
+        served.extend(serve(name, own, turns) for name, own in models.items())
+        limits = {"max_running": dict.fromkeys(models, max_running), "max_queued": max_queued}
+        return Registry(served, turns, served[0].sandbox, **limits, references={})
 
     anywhere = dict.fromkeys(("listen", "http", "metrics"), "127.0.0.1:0")
     server = Server(
@@ -255,6 +278,7 @@ def scripted_server(
     )
     with in_background(server) as addresses, Client(addresses["grpc"], retries=0) as client:
         try:
-            yield Scripted(model, server, addresses, client, engines[0])
+            yield Scripted(model, server, addresses, client, served[0].engine)
         finally:
-            model.release()
+            for each in (model, *(others or {}).values()):
+                each.release()

@@ -11,7 +11,15 @@ KINDS = gguf.TokenType
 
 
 def write_tiny_model(
-    path, architecture, shape=None, *, template=None, pre_tokenizer=None, metadata=None, **options
+    path,
+    architecture,
+    shape=None,
+    *,
+    template=None,
+    pre_tokenizer=None,
+    metadata=None,
+    pooling=None,
+    **options,
 ):
     shape = shape or Shape()
     blueprint = FAMILIES[architecture](shape)
@@ -19,6 +27,8 @@ def write_tiny_model(
     _write_tokens(writer, pre_tokenizer, TOKENS)
     if template:
         writer.add_chat_template(template)
+    if pooling:
+        writer.add_pooling_type(gguf.PoolingType[pooling])
     for key, value in (metadata or {}).items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     add_random_model(writer, blueprint, shape, tokens=len(TOKENS), context=4096)

@@ -54,6 +54,8 @@ const (
 	SelectionMethod_SELECTION_METHOD_RANKER SelectionMethod = 9
 	// The product of Scores.judges. It needs `judges`.
 	SelectionMethod_SELECTION_METHOD_JUDGES SelectionMethod = 10
+	// Scores.relevance. It needs a `reranker`.
+	SelectionMethod_SELECTION_METHOD_RELEVANCE SelectionMethod = 11
 )
 
 // Enum value maps for SelectionMethod.
@@ -70,6 +72,7 @@ var (
 		8:  "SELECTION_METHOD_EXHAUSTIVE",
 		9:  "SELECTION_METHOD_RANKER",
 		10: "SELECTION_METHOD_JUDGES",
+		11: "SELECTION_METHOD_RELEVANCE",
 	}
 	SelectionMethod_value = map[string]int32{
 		"SELECTION_METHOD_UNSPECIFIED":     0,
@@ -83,6 +86,7 @@ var (
 		"SELECTION_METHOD_EXHAUSTIVE":      8,
 		"SELECTION_METHOD_RANKER":          9,
 		"SELECTION_METHOD_JUDGES":          10,
+		"SELECTION_METHOD_RELEVANCE":       11,
 	}
 )
 
@@ -228,6 +232,63 @@ func (Replay) EnumDescriptor() ([]byte, []int) {
 	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
 }
 
+// What a model does.
+type ModelKind int32
+
+const (
+	// Never sent.
+	ModelKind_MODEL_KIND_UNSPECIFIED ModelKind = 0
+	// It generates text.
+	ModelKind_MODEL_KIND_GENERATOR ModelKind = 1
+	// It gives a text a vector.
+	ModelKind_MODEL_KIND_EMBEDDER ModelKind = 2
+	// It scores a text against a query.
+	ModelKind_MODEL_KIND_RERANKER ModelKind = 3
+)
+
+// Enum value maps for ModelKind.
+var (
+	ModelKind_name = map[int32]string{
+		0: "MODEL_KIND_UNSPECIFIED",
+		1: "MODEL_KIND_GENERATOR",
+		2: "MODEL_KIND_EMBEDDER",
+		3: "MODEL_KIND_RERANKER",
+	}
+	ModelKind_value = map[string]int32{
+		"MODEL_KIND_UNSPECIFIED": 0,
+		"MODEL_KIND_GENERATOR":   1,
+		"MODEL_KIND_EMBEDDER":    2,
+		"MODEL_KIND_RERANKER":    3,
+	}
+)
+
+func (x ModelKind) Enum() *ModelKind {
+	p := new(ModelKind)
+	*p = x
+	return p
+}
+
+func (x ModelKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ModelKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_shortlist_v1_shortlist_proto_enumTypes[3].Descriptor()
+}
+
+func (ModelKind) Type() protoreflect.EnumType {
+	return &file_shortlist_v1_shortlist_proto_enumTypes[3]
+}
+
+func (x ModelKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ModelKind.Descriptor instead.
+func (ModelKind) EnumDescriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
+}
+
 // One prompt, and how to sample, constrain and rank its candidates.
 //
 // A call is plain if it sets none of `n`, `seed`, `sampling` and `reasoning`, and its constraint is
@@ -301,7 +362,21 @@ type GenerateRequest struct {
 	TimeBudget *float64 `protobuf:"fixed64,18,opt,name=time_budget,json=timeBudget,proto3,oneof" json:"time_budget,omitempty"`
 	// Whether a stream also carries `partial` events. Generate and Rank ignore it. The default is
 	// false.
-	Partials      bool `protobuf:"varint,19,opt,name=partials,proto3" json:"partials,omitempty"`
+	Partials bool `protobuf:"varint,19,opt,name=partials,proto3" json:"partials,omitempty"`
+	// The model that answers. Wherever a request names a model, it gives a name from
+	// GetServerInfoResponse.models, or the reference that the server was started with. The default is
+	// the model that the `ranker` was fitted on, if the server has it, and else the first that
+	// generates.
+	Model string `protobuf:"bytes,20,opt,name=model,proto3" json:"model,omitempty"`
+	// The model that answers the judges' questions. It needs `judges`. The default is the model that
+	// answers.
+	JudgeModel string `protobuf:"bytes,21,opt,name=judge_model,json=judgeModel,proto3" json:"judge_model,omitempty"`
+	// A second model to ask if the first has no good answer. By default there is none.
+	Escalate *Escalate `protobuf:"bytes,22,opt,name=escalate,proto3" json:"escalate,omitempty"`
+	// The embedding model that finds the nearest `examples`, and that helps a plain call to choose
+	// among choices. "none" goes without. For choices, the default is the server's first, if it has
+	// one. For other formats it is none. With a `ranker`, it is what that was fitted with.
+	Encoder       string `protobuf:"bytes,23,opt,name=encoder,proto3" json:"encoder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -480,6 +555,34 @@ func (x *GenerateRequest) GetPartials() bool {
 	return false
 }
 
+func (x *GenerateRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *GenerateRequest) GetJudgeModel() string {
+	if x != nil {
+		return x.JudgeModel
+	}
+	return ""
+}
+
+func (x *GenerateRequest) GetEscalate() *Escalate {
+	if x != nil {
+		return x.Escalate
+	}
+	return nil
+}
+
+func (x *GenerateRequest) GetEncoder() string {
+	if x != nil {
+		return x.Encoder
+	}
+	return ""
+}
+
 type isGenerateRequest_Prompt interface {
 	isGenerateRequest_Prompt()
 }
@@ -499,6 +602,64 @@ func (*GenerateRequest_Text) isGenerateRequest_Prompt() {}
 
 func (*GenerateRequest_Chat) isGenerateRequest_Prompt() {}
 
+// When to ask a second model. It gets the same request and seed, and the response is that of
+// whichever model answered, with the usage of both. If only the first has a valid answer, that one
+// is returned with a warning. A stream is held back until it is known whose answer counts.
+type Escalate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The second model, which is required, and must not be the first.
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// The second model is asked if the best answer's Scores.confidence is below this, from 0 to 1.
+	// The default is 0, so that it is asked only if no answer is valid.
+	Below         float64 `protobuf:"fixed64,2,opt,name=below,proto3" json:"below,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Escalate) Reset() {
+	*x = Escalate{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Escalate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Escalate) ProtoMessage() {}
+
+func (x *Escalate) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Escalate.ProtoReflect.Descriptor instead.
+func (*Escalate) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Escalate) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Escalate) GetBelow() float64 {
+	if x != nil {
+		return x.Below
+	}
+	return 0
+}
+
 // Answers to rank as if they had been sampled.
 type RankRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -517,7 +678,7 @@ type RankRequest struct {
 
 func (x *RankRequest) Reset() {
 	*x = RankRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +690,7 @@ func (x *RankRequest) String() string {
 func (*RankRequest) ProtoMessage() {}
 
 func (x *RankRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[1]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +703,7 @@ func (x *RankRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RankRequest.ProtoReflect.Descriptor instead.
 func (*RankRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{1}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RankRequest) GetRequest() *GenerateRequest {
@@ -566,11 +727,11 @@ type ExtractRequest struct {
 	// the last user message of `chat`, which is optional here. If the chat already ends with a user's
 	// message, that one joins the system message.
 	//
-	// `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece. The default `n`
-	// is Defaults.piece_n, and the default temperature is 1. The schema and `checks` apply to the
-	// merged answer, and a check cannot read `scores`. These are refused: `text`, `source`,
-	// `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`, `max_similarity`,
-	// `answer_path`, `prune` and `fill`.
+	// `n`, `max_tokens`, `reasoning`, `judges`, `escalate` and the method apply to each piece. The
+	// default `n` is Defaults.piece_n, and the default temperature is 1. The schema and `checks`
+	// apply to the merged answer, and a check cannot read `scores`. These are refused: `text`,
+	// `source`, `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`,
+	// `max_similarity`, `answer_path`, `prune` and `fill`.
 	Request *GenerateRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
 	// The text, which is required, of at most Limits.max_document_bytes.
 	Document string `protobuf:"bytes,2,opt,name=document,proto3" json:"document,omitempty"`
@@ -586,7 +747,7 @@ type ExtractRequest struct {
 
 func (x *ExtractRequest) Reset() {
 	*x = ExtractRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +759,7 @@ func (x *ExtractRequest) String() string {
 func (*ExtractRequest) ProtoMessage() {}
 
 func (x *ExtractRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[2]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +772,7 @@ func (x *ExtractRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtractRequest.ProtoReflect.Descriptor instead.
 func (*ExtractRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{2}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ExtractRequest) GetRequest() *GenerateRequest {
@@ -658,7 +819,7 @@ type ExtractResponse struct {
 
 func (x *ExtractResponse) Reset() {
 	*x = ExtractResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +831,7 @@ func (x *ExtractResponse) String() string {
 func (*ExtractResponse) ProtoMessage() {}
 
 func (x *ExtractResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[3]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +844,7 @@ func (x *ExtractResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtractResponse.ProtoReflect.Descriptor instead.
 func (*ExtractResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{3}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ExtractResponse) GetEvent() isExtractResponse_Event {
@@ -744,7 +905,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +917,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[4]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +930,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{4}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Progress) GetDone() int32 {
@@ -794,14 +955,16 @@ type Piece struct {
 	// How many of its candidates were valid.
 	Valid int32 `protobuf:"varint,2,opt,name=valid,proto3" json:"valid,omitempty"`
 	// Why none of them was, in which case the answer lacks this piece and has a warning.
-	Failure       string `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The model that read it, if `escalate` had the second model read it. Otherwise it is empty.
+	Model         string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Piece) Reset() {
 	*x = Piece{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +976,7 @@ func (x *Piece) String() string {
 func (*Piece) ProtoMessage() {}
 
 func (x *Piece) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[5]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +989,7 @@ func (x *Piece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Piece.ProtoReflect.Descriptor instead.
 func (*Piece) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{5}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Piece) GetSpan() *Span {
@@ -850,6 +1013,13 @@ func (x *Piece) GetFailure() string {
 	return ""
 }
 
+func (x *Piece) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
 // One piece in which a value was read.
 type Reading struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -864,7 +1034,7 @@ type Reading struct {
 
 func (x *Reading) Reset() {
 	*x = Reading{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1046,7 @@ func (x *Reading) String() string {
 func (*Reading) ProtoMessage() {}
 
 func (x *Reading) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[6]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1059,7 @@ func (x *Reading) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reading.ProtoReflect.Descriptor instead.
 func (*Reading) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{6}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reading) GetPiece() int32 {
@@ -921,7 +1091,7 @@ type Example struct {
 
 func (x *Example) Reset() {
 	*x = Example{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1103,7 @@ func (x *Example) String() string {
 func (*Example) ProtoMessage() {}
 
 func (x *Example) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[7]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1116,7 @@ func (x *Example) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Example.ProtoReflect.Descriptor instead.
 func (*Example) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{7}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Example) GetInput() string {
@@ -985,7 +1155,7 @@ type Chat struct {
 
 func (x *Chat) Reset() {
 	*x = Chat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1167,7 @@ func (x *Chat) String() string {
 func (*Chat) ProtoMessage() {}
 
 func (x *Chat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[8]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1180,7 @@ func (x *Chat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chat.ProtoReflect.Descriptor instead.
 func (*Chat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{8}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Chat) GetMessages() []*Message {
@@ -1063,7 +1233,7 @@ type Message struct {
 
 func (x *Message) Reset() {
 	*x = Message{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1245,7 @@ func (x *Message) String() string {
 func (*Message) ProtoMessage() {}
 
 func (x *Message) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[9]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1258,7 @@ func (x *Message) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Message.ProtoReflect.Descriptor instead.
 func (*Message) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{9}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Message) GetRole() string {
@@ -1167,7 +1337,7 @@ type Sampling struct {
 
 func (x *Sampling) Reset() {
 	*x = Sampling{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1349,7 @@ func (x *Sampling) String() string {
 func (*Sampling) ProtoMessage() {}
 
 func (x *Sampling) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[10]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1362,7 @@ func (x *Sampling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sampling.ProtoReflect.Descriptor instead.
 func (*Sampling) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{10}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Sampling) GetTemperature() float64 {
@@ -1264,7 +1434,7 @@ type Mirostat struct {
 
 func (x *Mirostat) Reset() {
 	*x = Mirostat{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1276,7 +1446,7 @@ func (x *Mirostat) String() string {
 func (*Mirostat) ProtoMessage() {}
 
 func (x *Mirostat) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[11]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1289,7 +1459,7 @@ func (x *Mirostat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mirostat.ProtoReflect.Descriptor instead.
 func (*Mirostat) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{11}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Mirostat) GetTau() float64 {
@@ -1332,7 +1502,7 @@ type Constraint struct {
 
 func (x *Constraint) Reset() {
 	*x = Constraint{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1514,7 @@ func (x *Constraint) String() string {
 func (*Constraint) ProtoMessage() {}
 
 func (x *Constraint) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[12]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1527,7 @@ func (x *Constraint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Constraint.ProtoReflect.Descriptor instead.
 func (*Constraint) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{12}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Constraint) GetKind() isConstraint_Kind {
@@ -1528,7 +1698,7 @@ type Tools struct {
 
 func (x *Tools) Reset() {
 	*x = Tools{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1710,7 @@ func (x *Tools) String() string {
 func (*Tools) ProtoMessage() {}
 
 func (x *Tools) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[13]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1723,7 @@ func (x *Tools) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tools.ProtoReflect.Descriptor instead.
 func (*Tools) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{13}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Tools) GetTools() []*Tool {
@@ -1600,7 +1770,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1612,7 +1782,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[14]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1625,7 +1795,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{14}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Tool) GetName() string {
@@ -1666,7 +1836,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1848,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[15]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1861,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{15}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ToolCall) GetId() string {
@@ -1729,7 +1899,7 @@ type Choices struct {
 
 func (x *Choices) Reset() {
 	*x = Choices{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1911,7 @@ func (x *Choices) String() string {
 func (*Choices) ProtoMessage() {}
 
 func (x *Choices) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[16]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1924,7 @@ func (x *Choices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Choices.ProtoReflect.Descriptor instead.
 func (*Choices) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{16}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Choices) GetOptions() []string {
@@ -1784,7 +1954,7 @@ type Template struct {
 
 func (x *Template) Reset() {
 	*x = Template{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +1966,7 @@ func (x *Template) String() string {
 func (*Template) ProtoMessage() {}
 
 func (x *Template) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[17]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +1979,7 @@ func (x *Template) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Template.ProtoReflect.Descriptor instead.
 func (*Template) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{17}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Template) GetFormat() string {
@@ -1846,7 +2016,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1858,7 +2028,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[18]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1871,7 +2041,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{18}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Slot) GetKind() isSlot_Kind {
@@ -1990,7 +2160,7 @@ type IntegerSlot struct {
 
 func (x *IntegerSlot) Reset() {
 	*x = IntegerSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2172,7 @@ func (x *IntegerSlot) String() string {
 func (*IntegerSlot) ProtoMessage() {}
 
 func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[19]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2185,7 @@ func (x *IntegerSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IntegerSlot.ProtoReflect.Descriptor instead.
 func (*IntegerSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{19}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
 }
 
 // A slot for any number.
@@ -2027,7 +2197,7 @@ type NumberSlot struct {
 
 func (x *NumberSlot) Reset() {
 	*x = NumberSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2209,7 @@ func (x *NumberSlot) String() string {
 func (*NumberSlot) ProtoMessage() {}
 
 func (x *NumberSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[20]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2222,7 @@ func (x *NumberSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NumberSlot.ProtoReflect.Descriptor instead.
 func (*NumberSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{20}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
 }
 
 // A slot for free text, which may be empty.
@@ -2067,7 +2237,7 @@ type TextSlot struct {
 
 func (x *TextSlot) Reset() {
 	*x = TextSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2079,7 +2249,7 @@ func (x *TextSlot) String() string {
 func (*TextSlot) ProtoMessage() {}
 
 func (x *TextSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[21]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2092,7 +2262,7 @@ func (x *TextSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextSlot.ProtoReflect.Descriptor instead.
 func (*TextSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{21}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TextSlot) GetStop() []string {
@@ -2111,7 +2281,7 @@ type VerbatimSlot struct {
 
 func (x *VerbatimSlot) Reset() {
 	*x = VerbatimSlot{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2293,7 @@ func (x *VerbatimSlot) String() string {
 func (*VerbatimSlot) ProtoMessage() {}
 
 func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[22]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2306,7 @@ func (x *VerbatimSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerbatimSlot.ProtoReflect.Descriptor instead.
 func (*VerbatimSlot) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{22}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
 }
 
 // Free thinking before the answer.
@@ -2151,7 +2321,7 @@ type Reasoning struct {
 
 func (x *Reasoning) Reset() {
 	*x = Reasoning{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2333,7 @@ func (x *Reasoning) String() string {
 func (*Reasoning) ProtoMessage() {}
 
 func (x *Reasoning) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[23]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2176,7 +2346,7 @@ func (x *Reasoning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reasoning.ProtoReflect.Descriptor instead.
 func (*Reasoning) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{23}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Reasoning) GetMaxTokens() int32 {
@@ -2190,10 +2360,10 @@ func (x *Reasoning) GetMaxTokens() int32 {
 type Selection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The measure to rank by. By default the first of these options that is set implies it:
-	// `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
-	// `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-	// gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `fill`,
-	// or a `stop` that an option contains.
+	// `expression` (EXPRESSION), `judges` (JUDGES), `reranker` (RELEVANCE), `ranker` (RANKER),
+	// `answer_path` (VOTE), `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of
+	// them, Defaults.methods gives the method, except that a plain call with choices has EXHAUSTIVE
+	// unless it sets `fill`, or a `stop` that an option contains.
 	//
 	// With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
 	// less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -2227,13 +2397,17 @@ type Selection struct {
 	// Similarity is the share of character trigrams that two answers have in common, from 0 to 1. It
 	// cannot go with `prune`. By default there is no limit.
 	MaxSimilarity *float64 `protobuf:"fixed64,10,opt,name=max_similarity,json=maxSimilarity,proto3,oneof" json:"max_similarity,omitempty"`
+	// A reranker among the server's models, which gives each valid answer a `relevance` to the last
+	// user message, or to the raw prompt. It implies RELEVANCE, which requires it. By default there
+	// is none.
+	Reranker      string `protobuf:"bytes,11,opt,name=reranker,proto3" json:"reranker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2419,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[24]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2432,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{24}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Selection) GetMethod() SelectionMethod {
@@ -2331,6 +2505,13 @@ func (x *Selection) GetMaxSimilarity() float64 {
 	return 0
 }
 
+func (x *Selection) GetReranker() string {
+	if x != nil {
+		return x.Reranker
+	}
+	return ""
+}
+
 // The weights that `shortlist fit` learnt, one for each of the server's own features. A ranker is
 // only data, and runs no code.
 type Ranker struct {
@@ -2346,14 +2527,20 @@ type Ranker struct {
 	// and RANKER then scores the options instead of sampling.
 	N int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
 	// The weights, by feature, each from -1000 to 1000. There may be up to Limits.max_ranker_weights.
-	Weights       map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Weights map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The name of the embedding model that found the nearest examples during the fit. It is empty if
+	// they were found by their words.
+	Encoder string `protobuf:"bytes,6,opt,name=encoder,proto3" json:"encoder,omitempty"`
+	// The digest of that model. A server that lacks it refuses the request, unless the request names
+	// an `encoder` of its own.
+	EncoderDigest string `protobuf:"bytes,7,opt,name=encoder_digest,json=encoderDigest,proto3" json:"encoder_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ranker) Reset() {
 	*x = Ranker{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2365,7 +2552,7 @@ func (x *Ranker) String() string {
 func (*Ranker) ProtoMessage() {}
 
 func (x *Ranker) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[25]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2378,7 +2565,7 @@ func (x *Ranker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ranker.ProtoReflect.Descriptor instead.
 func (*Ranker) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{25}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Ranker) GetVersion() int32 {
@@ -2416,6 +2603,20 @@ func (x *Ranker) GetWeights() map[string]float64 {
 	return nil
 }
 
+func (x *Ranker) GetEncoder() string {
+	if x != nil {
+		return x.Encoder
+	}
+	return ""
+}
+
+func (x *Ranker) GetEncoderDigest() string {
+	if x != nil {
+		return x.EncoderDigest
+	}
+	return ""
+}
+
 // The candidates and their ranking.
 type GenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2430,7 +2631,8 @@ type GenerateResponse struct {
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// The method that was used.
 	Method SelectionMethod `protobuf:"varint,5,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
-	// An identifier of everything besides the request and `date` that decides the output.
+	// An identifier of everything besides the request and `date` that decides the output. It is the
+	// model's own, unless the request involves other models too.
 	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	// How closely a repeat of the request will match this response.
 	Replay Replay `protobuf:"varint,7,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
@@ -2454,14 +2656,16 @@ type GenerateResponse struct {
 	// gives none to a template that never states the date.
 	Date string `protobuf:"bytes,13,opt,name=date,proto3" json:"date,omitempty"`
 	// From Extract, the pieces of the document, in order.
-	Pieces        []*Piece `protobuf:"bytes,14,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	Pieces []*Piece `protobuf:"bytes,14,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	// The name of the model that answered. Under `escalate`, it may be either of the two.
+	Model         string `protobuf:"bytes,15,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +2677,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[26]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +2690,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{26}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GenerateResponse) GetBest() *Candidate {
@@ -2587,6 +2791,13 @@ func (x *GenerateResponse) GetPieces() []*Piece {
 	return nil
 }
 
+func (x *GenerateResponse) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
 // One answer: a sampled one, a scored option, or a text that was given to Rank.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2635,7 +2846,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2647,7 +2858,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2660,7 +2871,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Candidate) GetIndex() int32 {
@@ -2807,14 +3018,17 @@ type Scores struct {
 	// An estimate of the probability that the whole answer is right, from 0 to 1. It is calibrated
 	// only with a ranker, where it equals `probability`. It is set only in the result, on valid
 	// candidates.
-	Confidence    *float64 `protobuf:"fixed64,10,opt,name=confidence,proto3,oneof" json:"confidence,omitempty"`
+	Confidence *float64 `protobuf:"fixed64,10,opt,name=confidence,proto3,oneof" json:"confidence,omitempty"`
+	// The reranker's score, on its own scale, as in RerankResponse. It is set only in the result, on
+	// the same candidates as `judges`.
+	Relevance     *float64 `protobuf:"fixed64,11,opt,name=relevance,proto3,oneof" json:"relevance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Scores) Reset() {
 	*x = Scores{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2826,7 +3040,7 @@ func (x *Scores) String() string {
 func (*Scores) ProtoMessage() {}
 
 func (x *Scores) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2839,7 +3053,7 @@ func (x *Scores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scores.ProtoReflect.Descriptor instead.
 func (*Scores) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Scores) GetScore() float64 {
@@ -2912,6 +3126,13 @@ func (x *Scores) GetConfidence() float64 {
 	return 0
 }
 
+func (x *Scores) GetRelevance() float64 {
+	if x != nil && x.Relevance != nil {
+		return *x.Relevance
+	}
+	return 0
+}
+
 // The confidence in one leaf of a JSON answer, or one slot of a template.
 type Field struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2940,7 +3161,7 @@ type Field struct {
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2952,7 +3173,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2965,7 +3186,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Field) GetPath() string {
@@ -3030,7 +3251,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3042,7 +3263,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3055,7 +3276,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Span) GetStart() int32 {
@@ -3092,7 +3313,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3104,7 +3325,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3117,7 +3338,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Token) GetId() int32 {
@@ -3155,7 +3376,7 @@ func (x *Token) GetName() string {
 	return ""
 }
 
-// The tokens that one request used.
+// The tokens that one request used, on all its models together.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of tokens in the prompt. A plain call may read several prompts, which add up.
@@ -3175,13 +3396,16 @@ type Usage struct {
 	JudgeTokens int32 `protobuf:"varint,7,opt,name=judge_tokens,json=judgeTokens,proto3" json:"judge_tokens,omitempty"`
 	// How many of the completion tokens were reasoning.
 	ReasoningTokens int32 `protobuf:"varint,8,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The tokens that a reranker or an embedding model read. Embeddings of examples and of options
+	// are cached, and do not count.
+	EncodedTokens int32 `protobuf:"varint,9,opt,name=encoded_tokens,json=encodedTokens,proto3" json:"encoded_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3193,7 +3417,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3206,7 +3430,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -3265,6 +3489,13 @@ func (x *Usage) GetReasoningTokens() int32 {
 	return 0
 }
 
+func (x *Usage) GetEncodedTokens() int32 {
+	if x != nil {
+		return x.EncodedTokens
+	}
+	return 0
+}
+
 // Where one request's time went, in seconds.
 type Timing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3274,7 +3505,7 @@ type Timing struct {
 	Prompt float64 `protobuf:"fixed64,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// The generation of the candidates.
 	Decode float64 `protobuf:"fixed64,3,opt,name=decode,proto3" json:"decode,omitempty"`
-	// The judging, including any wait for room.
+	// The judging and reranking, including any wait for room.
 	Judge         float64 `protobuf:"fixed64,4,opt,name=judge,proto3" json:"judge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3282,7 +3513,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3294,7 +3525,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3307,7 +3538,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -3358,7 +3589,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3601,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3614,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -3496,7 +3727,7 @@ type Partial struct {
 
 func (x *Partial) Reset() {
 	*x = Partial{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3508,7 +3739,7 @@ func (x *Partial) String() string {
 func (*Partial) ProtoMessage() {}
 
 func (x *Partial) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3521,7 +3752,7 @@ func (x *Partial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partial.ProtoReflect.Descriptor instead.
 func (*Partial) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Partial) GetIndex() int32 {
@@ -3557,14 +3788,16 @@ type Started struct {
 	Replay Replay `protobuf:"varint,3,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
 	// The number of candidates that will follow. If a plain call's one candidate is invalid, its
 	// samples follow too, with the next indexes.
-	N             int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
+	N int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
+	// The same as GenerateResponse.model.
+	Model         string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3576,7 +3809,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3589,7 +3822,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -3620,6 +3853,13 @@ func (x *Started) GetN() int32 {
 	return 0
 }
 
+func (x *Started) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
 // New text of one candidate. A candidate's deltas join to exactly its text and its calls, unless
 // the request has tools and the candidate is invalid. A slow reader gets several deltas merged into
 // one.
@@ -3639,7 +3879,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3651,7 +3891,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3664,7 +3904,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -3712,7 +3952,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3724,7 +3964,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3737,7 +3977,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ToolCallDelta) GetIndex() int32 {
@@ -3782,7 +4022,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3794,7 +4034,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3807,7 +4047,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -3830,14 +4070,16 @@ type CheckConstraintRequest struct {
 	// The constraint, which is required.
 	Constraint *Constraint `protobuf:"bytes,1,opt,name=constraint,proto3" json:"constraint,omitempty"`
 	// The text that verbatim values quote. It is optional here.
-	Source        *string `protobuf:"bytes,2,opt,name=source,proto3,oneof" json:"source,omitempty"`
+	Source *string `protobuf:"bytes,2,opt,name=source,proto3,oneof" json:"source,omitempty"`
+	// The model to compile it for. The default is the first that generates.
+	Model         string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3849,7 +4091,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3862,7 +4104,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -3875,6 +4117,13 @@ func (x *CheckConstraintRequest) GetConstraint() *Constraint {
 func (x *CheckConstraintRequest) GetSource() string {
 	if x != nil && x.Source != nil {
 		return *x.Source
+	}
+	return ""
+}
+
+func (x *CheckConstraintRequest) GetModel() string {
+	if x != nil {
+		return x.Model
 	}
 	return ""
 }
@@ -3893,7 +4142,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3905,7 +4154,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3918,7 +4167,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -3935,16 +4184,396 @@ func (x *CheckConstraintResponse) GetWarnings() []string {
 	return nil
 }
 
-// A request with no options.
+// Texts to embed.
+type EmbedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The embedding model. The default is the server's first.
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// From 1 to Limits.max_texts texts. Special tokens in them are plain text.
+	Texts []string `protobuf:"bytes,2,rep,name=texts,proto3" json:"texts,omitempty"`
+	// Whether to cut the end off a text that is longer than ModelInfo.context_tokens. By default such
+	// a text is refused.
+	Truncate      bool `protobuf:"varint,3,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EmbedRequest) Reset() {
+	*x = EmbedRequest{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EmbedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EmbedRequest) ProtoMessage() {}
+
+func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EmbedRequest.ProtoReflect.Descriptor instead.
+func (*EmbedRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *EmbedRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *EmbedRequest) GetTexts() []string {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
+func (x *EmbedRequest) GetTruncate() bool {
+	if x != nil {
+		return x.Truncate
+	}
+	return false
+}
+
+// The texts' vectors.
+type EmbedResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each text, in order.
+	Embeddings []*Embedding `protobuf:"bytes,1,rep,name=embeddings,proto3" json:"embeddings,omitempty"`
+	// The indexes of the texts that were truncated.
+	Truncated []int32 `protobuf:"varint,2,rep,packed,name=truncated,proto3" json:"truncated,omitempty"`
+	// The tokens that the model read, including its special tokens.
+	Tokens int32 `protobuf:"varint,3,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	// The model's name.
+	Model string `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
+	// An identifier of everything besides a text that decides its vector.
+	Fingerprint string `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// Under REPLAY_EXACT, a text's vector has the same bits in any request and under any load.
+	Replay        Replay `protobuf:"varint,6,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EmbedResponse) Reset() {
+	*x = EmbedResponse{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EmbedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EmbedResponse) ProtoMessage() {}
+
+func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EmbedResponse.ProtoReflect.Descriptor instead.
+func (*EmbedResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *EmbedResponse) GetEmbeddings() []*Embedding {
+	if x != nil {
+		return x.Embeddings
+	}
+	return nil
+}
+
+func (x *EmbedResponse) GetTruncated() []int32 {
+	if x != nil {
+		return x.Truncated
+	}
+	return nil
+}
+
+func (x *EmbedResponse) GetTokens() int32 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *EmbedResponse) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *EmbedResponse) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *EmbedResponse) GetReplay() Replay {
+	if x != nil {
+		return x.Replay
+	}
+	return Replay_REPLAY_UNSPECIFIED
+}
+
+// One text's vector.
+type Embedding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// ModelInfo.dimensions numbers. The vector has length 1, unless the model's files say otherwise.
+	Values        []float32 `protobuf:"fixed32,1,rep,packed,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Embedding) Reset() {
+	*x = Embedding{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Embedding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Embedding) ProtoMessage() {}
+
+func (x *Embedding) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Embedding.ProtoReflect.Descriptor instead.
+func (*Embedding) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *Embedding) GetValues() []float32 {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// Texts to order by their relevance to a query.
+type RerankRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reranker. The default is the server's first.
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// The query, which is required.
+	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	// From 1 to Limits.max_texts texts. Special tokens in them and in the query are plain text.
+	Texts []string `protobuf:"bytes,3,rep,name=texts,proto3" json:"texts,omitempty"`
+	// Whether to cut the end off the longer of the query and a text, if together they are longer than
+	// ModelInfo.context_tokens. By default such a text is refused.
+	Truncate      bool `protobuf:"varint,4,opt,name=truncate,proto3" json:"truncate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RerankRequest) Reset() {
+	*x = RerankRequest{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RerankRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RerankRequest) ProtoMessage() {}
+
+func (x *RerankRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RerankRequest.ProtoReflect.Descriptor instead.
+func (*RerankRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *RerankRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *RerankRequest) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *RerankRequest) GetTexts() []string {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
+func (x *RerankRequest) GetTruncate() bool {
+	if x != nil {
+		return x.Truncate
+	}
+	return false
+}
+
+// The texts' scores.
+type RerankResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each text, in order. Higher is more relevant. The scale is the model's own: some give a
+	// logit, and some a number from 0 to 1.
+	Scores []float32 `protobuf:"fixed32,1,rep,packed,name=scores,proto3" json:"scores,omitempty"`
+	// The indexes of the texts, the most relevant first. In a tie, the earlier one is first.
+	Ranking []int32 `protobuf:"varint,2,rep,packed,name=ranking,proto3" json:"ranking,omitempty"`
+	// The indexes of the texts that were truncated, or for which the query was.
+	Truncated []int32 `protobuf:"varint,3,rep,packed,name=truncated,proto3" json:"truncated,omitempty"`
+	// The tokens that the model read. The query counts once for each text.
+	Tokens int32 `protobuf:"varint,4,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	// The model's name.
+	Model string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
+	// An identifier of everything besides the query and a text that decides its score.
+	Fingerprint string `protobuf:"bytes,6,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// Under REPLAY_EXACT, a text's score has the same bits in any request and under any load.
+	Replay        Replay `protobuf:"varint,7,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RerankResponse) Reset() {
+	*x = RerankResponse{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RerankResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RerankResponse) ProtoMessage() {}
+
+func (x *RerankResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RerankResponse.ProtoReflect.Descriptor instead.
+func (*RerankResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *RerankResponse) GetScores() []float32 {
+	if x != nil {
+		return x.Scores
+	}
+	return nil
+}
+
+func (x *RerankResponse) GetRanking() []int32 {
+	if x != nil {
+		return x.Ranking
+	}
+	return nil
+}
+
+func (x *RerankResponse) GetTruncated() []int32 {
+	if x != nil {
+		return x.Truncated
+	}
+	return nil
+}
+
+func (x *RerankResponse) GetTokens() int32 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *RerankResponse) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *RerankResponse) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *RerankResponse) GetReplay() Replay {
+	if x != nil {
+		return x.Replay
+	}
+	return Replay_REPLAY_UNSPECIFIED
+}
+
+// A request for a description of the server.
 type GetServerInfoRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The model, of any kind, that the response's own fields describe. The default is the first that
+	// generates, or else the first.
+	Model         string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3956,7 +4585,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3969,10 +4598,17 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{42}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{48}
 }
 
-// What this server runs, and what it accepts.
+func (x *GetServerInfoRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+// What this server runs, and what it accepts. All the fields but `models` are about one model.
 type GetServerInfoResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The model's name.
@@ -3990,14 +4626,16 @@ type GetServerInfoResponse struct {
 	// Which code computes the model.
 	Kernels *Kernels `protobuf:"bytes,7,opt,name=kernels,proto3" json:"kernels,omitempty"`
 	// An identifier of the model's weights, which does not depend on their file's name.
-	ModelDigest   string `protobuf:"bytes,8,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
+	ModelDigest string `protobuf:"bytes,8,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
+	// All the server's models, in the order in which they were given.
+	Models        []*ModelInfo `protobuf:"bytes,9,rep,name=models,proto3" json:"models,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4009,7 +4647,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4022,7 +4660,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{43}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -4081,6 +4719,123 @@ func (x *GetServerInfoResponse) GetModelDigest() string {
 	return ""
 }
 
+func (x *GetServerInfoResponse) GetModels() []*ModelInfo {
+	if x != nil {
+		return x.Models
+	}
+	return nil
+}
+
+// One of a server's models.
+type ModelInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name by which a request asks for it.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What it does.
+	Kind ModelKind `protobuf:"varint,2,opt,name=kind,proto3,enum=shortlist.v1.ModelKind" json:"kind,omitempty"`
+	// The fingerprint of a response that involves no other model.
+	Fingerprint string `protobuf:"bytes,3,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// How closely a repeat of a request will match.
+	Replay Replay `protobuf:"varint,4,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
+	// An identifier of its weights, which does not depend on their file's name.
+	Digest string `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Which code computes it.
+	Kernels *Kernels `protobuf:"bytes,6,opt,name=kernels,proto3" json:"kernels,omitempty"`
+	// The most tokens in a prompt and one candidate together. For an embedding model it is the most
+	// in a text, and for a reranker the most in a query and a text together.
+	ContextTokens int32 `protobuf:"varint,7,opt,name=context_tokens,json=contextTokens,proto3" json:"context_tokens,omitempty"`
+	// For an embedding model, the numbers in a vector.
+	Dimensions    int32 `protobuf:"varint,8,opt,name=dimensions,proto3" json:"dimensions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelInfo) Reset() {
+	*x = ModelInfo{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelInfo) ProtoMessage() {}
+
+func (x *ModelInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelInfo.ProtoReflect.Descriptor instead.
+func (*ModelInfo) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *ModelInfo) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ModelInfo) GetKind() ModelKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ModelKind_MODEL_KIND_UNSPECIFIED
+}
+
+func (x *ModelInfo) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *ModelInfo) GetReplay() Replay {
+	if x != nil {
+		return x.Replay
+	}
+	return Replay_REPLAY_UNSPECIFIED
+}
+
+func (x *ModelInfo) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *ModelInfo) GetKernels() *Kernels {
+	if x != nil {
+		return x.Kernels
+	}
+	return nil
+}
+
+func (x *ModelInfo) GetContextTokens() int32 {
+	if x != nil {
+		return x.ContextTokens
+	}
+	return 0
+}
+
+func (x *ModelInfo) GetDimensions() int32 {
+	if x != nil {
+		return x.Dimensions
+	}
+	return 0
+}
+
 // Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
 // matrix multiplications of each weight format, such as "Q4_K". Every field is empty when
 // llama.cpp's kernels compute the whole model, which they do with `--replay fast` and on a GPU.
@@ -4099,7 +4854,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4111,7 +4866,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4124,7 +4879,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{44}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -4177,7 +4932,7 @@ type Limits struct {
 	MaxConstraintRules int32 `protobuf:"varint,12,opt,name=max_constraint_rules,json=maxConstraintRules,proto3" json:"max_constraint_rules,omitempty"`
 	// The most bytes in a source.
 	MaxSourceBytes int32 `protobuf:"varint,13,opt,name=max_source_bytes,json=maxSourceBytes,proto3" json:"max_source_bytes,omitempty"`
-	// The most requests that generate at once.
+	// The most requests that generate at once on this model.
 	MaxRunning int32 `protobuf:"varint,14,opt,name=max_running,json=maxRunning,proto3" json:"max_running,omitempty"`
 	// The most requests that may wait besides those.
 	MaxQueued int32 `protobuf:"varint,15,opt,name=max_queued,json=maxQueued,proto3" json:"max_queued,omitempty"`
@@ -4201,13 +4956,15 @@ type Limits struct {
 	MaxTools int32 `protobuf:"varint,24,opt,name=max_tools,json=maxTools,proto3" json:"max_tools,omitempty"`
 	// The most bytes in a document for Extract.
 	MaxDocumentBytes int32 `protobuf:"varint,25,opt,name=max_document_bytes,json=maxDocumentBytes,proto3" json:"max_document_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The most texts in a call to Embed or Rerank.
+	MaxTexts      int32 `protobuf:"varint,26,opt,name=max_texts,json=maxTexts,proto3" json:"max_texts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4219,7 +4976,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4232,7 +4989,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{45}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -4410,6 +5167,13 @@ func (x *Limits) GetMaxDocumentBytes() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxTexts() int32 {
+	if x != nil {
+		return x.MaxTexts
+	}
+	return 0
+}
+
 // The values that apply when a request leaves a field out.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4445,7 +5209,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4457,7 +5221,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4470,7 +5234,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{46}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -4561,7 +5325,7 @@ var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xeb\x06\n" +
+	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xf0\a\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12(\n" +
 	"\x04chat\x18\x02 \x01(\v2\x12.shortlist.v1.ChatH\x00R\x04chat\x12\x11\n" +
@@ -4586,7 +5350,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06judges\x18\x11 \x03(\v2).shortlist.v1.GenerateRequest.JudgesEntryR\x06judges\x12$\n" +
 	"\vtime_budget\x18\x12 \x01(\x01H\x06R\n" +
 	"timeBudget\x88\x01\x01\x12\x1a\n" +
-	"\bpartials\x18\x13 \x01(\bR\bpartials\x1a9\n" +
+	"\bpartials\x18\x13 \x01(\bR\bpartials\x12\x14\n" +
+	"\x05model\x18\x14 \x01(\tR\x05model\x12\x1f\n" +
+	"\vjudge_model\x18\x15 \x01(\tR\n" +
+	"judgeModel\x122\n" +
+	"\bescalate\x18\x16 \x01(\v2\x16.shortlist.v1.EscalateR\bescalate\x12\x18\n" +
+	"\aencoder\x18\x17 \x01(\tR\aencoder\x1a9\n" +
 	"\vJudgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -4596,7 +5365,10 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05_seedB\t\n" +
 	"\a_sourceB\b\n" +
 	"\x06_shotsB\x0e\n" +
-	"\f_time_budget\"\\\n" +
+	"\f_time_budget\"6\n" +
+	"\bEscalate\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12\x14\n" +
+	"\x05below\x18\x02 \x01(\x01R\x05below\"\\\n" +
 	"\vRankRequest\x127\n" +
 	"\arequest\x18\x01 \x01(\v2\x1d.shortlist.v1.GenerateRequestR\arequest\x12\x14\n" +
 	"\x05texts\x18\x02 \x03(\tR\x05texts\"\xdd\x01\n" +
@@ -4613,11 +5385,12 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05event\"6\n" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x05R\x04done\x12\x16\n" +
-	"\x06pieces\x18\x02 \x01(\x05R\x06pieces\"_\n" +
+	"\x06pieces\x18\x02 \x01(\x05R\x06pieces\"u\n" +
 	"\x05Piece\x12&\n" +
 	"\x04span\x18\x01 \x01(\v2\x12.shortlist.v1.SpanR\x04span\x12\x14\n" +
 	"\x05valid\x18\x02 \x01(\x05R\x05valid\x12\x18\n" +
-	"\afailure\x18\x03 \x01(\tR\afailure\"5\n" +
+	"\afailure\x18\x03 \x01(\tR\afailure\x12\x14\n" +
+	"\x05model\x18\x04 \x01(\tR\x05model\"5\n" +
 	"\aReading\x12\x14\n" +
 	"\x05piece\x18\x01 \x01(\x05R\x05piece\x12\x14\n" +
 	"\x05share\x18\x02 \x01(\x01R\x05share\"7\n" +
@@ -4718,7 +5491,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\tReasoning\x12\"\n" +
 	"\n" +
 	"max_tokens\x18\x01 \x01(\x05H\x00R\tmaxTokens\x88\x01\x01B\r\n" +
-	"\v_max_tokens\"\xc0\x03\n" +
+	"\v_max_tokens\"\xdc\x03\n" +
 	"\tSelection\x125\n" +
 	"\x06method\x18\x01 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x06method\x12\x15\n" +
 	"\x03top\x18\x02 \x01(\x05H\x00R\x03top\x88\x01\x01\x12\x14\n" +
@@ -4733,21 +5506,24 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06ranker\x18\b \x01(\v2\x14.shortlist.v1.RankerR\x06ranker\x12\x12\n" +
 	"\x04fill\x18\t \x01(\bR\x04fill\x12*\n" +
 	"\x0emax_similarity\x18\n" +
-	" \x01(\x01H\x04R\rmaxSimilarity\x88\x01\x01B\x06\n" +
+	" \x01(\x01H\x04R\rmaxSimilarity\x88\x01\x01\x12\x1a\n" +
+	"\breranker\x18\v \x01(\tR\brerankerB\x06\n" +
 	"\x04_topB\x0e\n" +
 	"\f_answer_pathB\x12\n" +
 	"\x10_target_surpriseB\r\n" +
 	"\v_expressionB\x11\n" +
-	"\x0f_max_similarity\"\xe2\x01\n" +
+	"\x0f_max_similarity\"\xa3\x02\n" +
 	"\x06Ranker\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x05R\aversion\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +
 	"\fmodel_digest\x18\x03 \x01(\tR\vmodelDigest\x12\f\n" +
 	"\x01n\x18\x04 \x01(\x05R\x01n\x12;\n" +
-	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x1a:\n" +
+	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x12\x18\n" +
+	"\aencoder\x18\x06 \x01(\tR\aencoder\x12%\n" +
+	"\x0eencoder_digest\x18\a \x01(\tR\rencoderDigest\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa6\x05\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xbc\x05\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -4765,7 +5541,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\apartial\x18\v \x01(\bR\apartial\x12W\n" +
 	"\rprobabilities\x18\f \x03(\v21.shortlist.v1.GenerateResponse.ProbabilitiesEntryR\rprobabilities\x12\x12\n" +
 	"\x04date\x18\r \x01(\tR\x04date\x12+\n" +
-	"\x06pieces\x18\x0e \x03(\v2\x13.shortlist.v1.PieceR\x06pieces\x1a@\n" +
+	"\x06pieces\x18\x0e \x03(\v2\x13.shortlist.v1.PieceR\x06pieces\x12\x14\n" +
+	"\x05model\x18\x0f \x01(\tR\x05model\x1a@\n" +
 	"\x12ProbabilitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\a\n" +
@@ -4794,7 +5571,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
-	"\x05_seed\"\xee\x03\n" +
+	"\x05_seed\"\x9f\x04\n" +
 	"\x06Scores\x12\x19\n" +
 	"\x05score\x18\x01 \x01(\x01H\x00R\x05score\x88\x01\x01\x12\x18\n" +
 	"\alogprob\x18\x02 \x01(\x01R\alogprob\x12\x1e\n" +
@@ -4812,7 +5589,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"confidence\x18\n" +
 	" \x01(\x01H\x03R\n" +
-	"confidence\x88\x01\x01\x1a9\n" +
+	"confidence\x88\x01\x01\x12!\n" +
+	"\trelevance\x18\v \x01(\x01H\x04R\trelevance\x88\x01\x01\x1a9\n" +
 	"\vJudgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\b\n" +
@@ -4820,7 +5598,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"_agreementB\x0e\n" +
 	"\f_probabilityB\r\n" +
-	"\v_confidence\"\x9a\x02\n" +
+	"\v_confidenceB\f\n" +
+	"\n" +
+	"_relevance\"\x9a\x02\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12!\n" +
 	"\tagreement\x18\x02 \x01(\x01H\x00R\tagreement\x88\x01\x01\x12\x18\n" +
@@ -4842,7 +5622,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05piece\x18\x02 \x01(\fR\x05piece\x12\x18\n" +
 	"\alogprob\x18\x03 \x01(\x01R\alogprob\x121\n" +
 	"\tlikeliest\x18\x04 \x03(\v2\x13.shortlist.v1.TokenR\tlikeliest\x12\x12\n" +
-	"\x04name\x18\x05 \x01(\tR\x04name\"\xd4\x02\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\"\xfb\x02\n" +
 	"\x05Usage\x12#\n" +
 	"\rprompt_tokens\x18\x01 \x01(\x05R\fpromptTokens\x120\n" +
 	"\x14cached_prompt_tokens\x18\x02 \x01(\x05R\x12cachedPromptTokens\x12+\n" +
@@ -4851,7 +5631,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x0eguessed_tokens\x18\x05 \x01(\x05R\rguessedTokens\x12'\n" +
 	"\x0faccepted_tokens\x18\x06 \x01(\x05R\x0eacceptedTokens\x12!\n" +
 	"\fjudge_tokens\x18\a \x01(\x05R\vjudgeTokens\x12)\n" +
-	"\x10reasoning_tokens\x18\b \x01(\x05R\x0freasoningTokens\"d\n" +
+	"\x10reasoning_tokens\x18\b \x01(\x05R\x0freasoningTokens\x12%\n" +
+	"\x0eencoded_tokens\x18\t \x01(\x05R\rencodedTokens\"d\n" +
 	"\x06Timing\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\x01R\x05queue\x12\x16\n" +
 	"\x06prompt\x18\x02 \x01(\x01R\x06prompt\x12\x16\n" +
@@ -4867,12 +5648,13 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aPartial\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x12\n" +
-	"\x04json\x18\x03 \x01(\tR\x04json\"}\n" +
+	"\x04json\x18\x03 \x01(\tR\x04json\"\x93\x01\n" +
 	"\aStarted\x12\x14\n" +
 	"\x05seeds\x18\x01 \x03(\rR\x05seeds\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12,\n" +
 	"\x06replay\x18\x03 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\f\n" +
-	"\x01n\x18\x04 \x01(\x05R\x01n\"\x8b\x01\n" +
+	"\x01n\x18\x04 \x01(\x05R\x01n\x12\x14\n" +
+	"\x05model\x18\x05 \x01(\tR\x05model\"\x8b\x01\n" +
 	"\x05Delta\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
@@ -4886,17 +5668,47 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\targuments\x18\x04 \x01(\tR\targuments\"B\n" +
 	"\x14RenderPromptResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
-	"\x06tokens\x18\x02 \x01(\x05R\x06tokens\"z\n" +
+	"\x06tokens\x18\x02 \x01(\x05R\x06tokens\"\x90\x01\n" +
 	"\x16CheckConstraintRequest\x128\n" +
 	"\n" +
 	"constraint\x18\x01 \x01(\v2\x18.shortlist.v1.ConstraintR\n" +
 	"constraint\x12\x1b\n" +
-	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x88\x01\x01B\t\n" +
+	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x88\x01\x01\x12\x14\n" +
+	"\x05model\x18\x03 \x01(\tR\x05modelB\t\n" +
 	"\a_source\"d\n" +
 	"\x17CheckConstraintResponse\x12-\n" +
 	"\x12checked_afterwards\x18\x01 \x03(\tR\x11checkedAfterwards\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\x16\n" +
-	"\x14GetServerInfoRequest\"\xcd\x02\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"V\n" +
+	"\fEmbedRequest\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12\x14\n" +
+	"\x05texts\x18\x02 \x03(\tR\x05texts\x12\x1a\n" +
+	"\btruncate\x18\x03 \x01(\bR\btruncate\"\xe4\x01\n" +
+	"\rEmbedResponse\x127\n" +
+	"\n" +
+	"embeddings\x18\x01 \x03(\v2\x17.shortlist.v1.EmbeddingR\n" +
+	"embeddings\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x03(\x05R\ttruncated\x12\x16\n" +
+	"\x06tokens\x18\x03 \x01(\x05R\x06tokens\x12\x14\n" +
+	"\x05model\x18\x04 \x01(\tR\x05model\x12 \n" +
+	"\vfingerprint\x18\x05 \x01(\tR\vfingerprint\x12,\n" +
+	"\x06replay\x18\x06 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\"#\n" +
+	"\tEmbedding\x12\x16\n" +
+	"\x06values\x18\x01 \x03(\x02R\x06values\"m\n" +
+	"\rRerankRequest\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12\x14\n" +
+	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
+	"\x05texts\x18\x03 \x03(\tR\x05texts\x12\x1a\n" +
+	"\btruncate\x18\x04 \x01(\bR\btruncate\"\xde\x01\n" +
+	"\x0eRerankResponse\x12\x16\n" +
+	"\x06scores\x18\x01 \x03(\x02R\x06scores\x12\x18\n" +
+	"\aranking\x18\x02 \x03(\x05R\aranking\x12\x1c\n" +
+	"\ttruncated\x18\x03 \x03(\x05R\ttruncated\x12\x16\n" +
+	"\x06tokens\x18\x04 \x01(\x05R\x06tokens\x12\x14\n" +
+	"\x05model\x18\x05 \x01(\tR\x05model\x12 \n" +
+	"\vfingerprint\x18\x06 \x01(\tR\vfingerprint\x12,\n" +
+	"\x06replay\x18\a \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\",\n" +
+	"\x14GetServerInfoRequest\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\"\xfe\x02\n" +
 	"\x15GetServerInfoResponse\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12,\n" +
@@ -4905,11 +5717,23 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06replay\x18\x05 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12/\n" +
 	"\akernels\x18\a \x01(\v2\x15.shortlist.v1.KernelsR\akernels\x12!\n" +
-	"\fmodel_digest\x18\b \x01(\tR\vmodelDigest\"Z\n" +
+	"\fmodel_digest\x18\b \x01(\tR\vmodelDigest\x12/\n" +
+	"\x06models\x18\t \x03(\v2\x17.shortlist.v1.ModelInfoR\x06models\"\xac\x02\n" +
+	"\tModelInfo\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x17.shortlist.v1.ModelKindR\x04kind\x12 \n" +
+	"\vfingerprint\x18\x03 \x01(\tR\vfingerprint\x12,\n" +
+	"\x06replay\x18\x04 \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\x12\x16\n" +
+	"\x06digest\x18\x05 \x01(\tR\x06digest\x12/\n" +
+	"\akernels\x18\x06 \x01(\v2\x15.shortlist.v1.KernelsR\akernels\x12%\n" +
+	"\x0econtext_tokens\x18\a \x01(\x05R\rcontextTokens\x12\x1e\n" +
+	"\n" +
+	"dimensions\x18\b \x01(\x05R\n" +
+	"dimensions\"Z\n" +
 	"\aKernels\x12'\n" +
 	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
 	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
-	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xd5\a\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xf2\a\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -4941,7 +5765,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x12max_question_bytes\x18\x16 \x01(\x05R\x10maxQuestionBytes\x12/\n" +
 	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\x12\x1b\n" +
 	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\x12,\n" +
-	"\x12max_document_bytes\x18\x19 \x01(\x05R\x10maxDocumentBytes\"\xdd\x03\n" +
+	"\x12max_document_bytes\x18\x19 \x01(\x05R\x10maxDocumentBytes\x12\x1b\n" +
+	"\tmax_texts\x18\x1a \x01(\x05R\bmaxTexts\"\xdd\x03\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -4959,7 +5784,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\fpiece_tokens\x18\f \x01(\x05R\vpieceTokens\x1aY\n" +
 	"\fMethodsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\xf4\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x1d.shortlist.v1.SelectionMethodR\x05value:\x028\x01*\x94\x03\n" +
 	"\x0fSelectionMethod\x12 \n" +
 	"\x1cSELECTION_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bSELECTION_METHOD_PERPLEXITY\x10\x01\x12\x1c\n" +
@@ -4972,7 +5797,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x1bSELECTION_METHOD_EXHAUSTIVE\x10\b\x12\x1b\n" +
 	"\x17SELECTION_METHOD_RANKER\x10\t\x12\x1b\n" +
 	"\x17SELECTION_METHOD_JUDGES\x10\n" +
-	"*\x92\x01\n" +
+	"\x12\x1e\n" +
+	"\x1aSELECTION_METHOD_RELEVANCE\x10\v*\x92\x01\n" +
 	"\fFinishReason\x12\x1d\n" +
 	"\x19FINISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FINISH_REASON_STOP\x10\x01\x12\x18\n" +
@@ -4982,14 +5808,21 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06Replay\x12\x16\n" +
 	"\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fREPLAY_EXACT\x10\x01\x12\x16\n" +
-	"\x12REPLAY_BEST_EFFORT\x10\x022\xd0\x04\n" +
+	"\x12REPLAY_BEST_EFFORT\x10\x02*s\n" +
+	"\tModelKind\x12\x1a\n" +
+	"\x16MODEL_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14MODEL_KIND_GENERATOR\x10\x01\x12\x17\n" +
+	"\x13MODEL_KIND_EMBEDDER\x10\x02\x12\x17\n" +
+	"\x13MODEL_KIND_RERANKER\x10\x032\xd7\x05\n" +
 	"\x10ShortlistService\x12I\n" +
 	"\bGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12W\n" +
 	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12A\n" +
 	"\x04Rank\x12\x19.shortlist.v1.RankRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12H\n" +
 	"\aExtract\x12\x1c.shortlist.v1.ExtractRequest\x1a\x1d.shortlist.v1.ExtractResponse0\x01\x12Q\n" +
 	"\fRenderPrompt\x12\x1d.shortlist.v1.GenerateRequest\x1a\".shortlist.v1.RenderPromptResponse\x12^\n" +
-	"\x0fCheckConstraint\x12$.shortlist.v1.CheckConstraintRequest\x1a%.shortlist.v1.CheckConstraintResponse\x12X\n" +
+	"\x0fCheckConstraint\x12$.shortlist.v1.CheckConstraintRequest\x1a%.shortlist.v1.CheckConstraintResponse\x12@\n" +
+	"\x05Embed\x12\x1a.shortlist.v1.EmbedRequest\x1a\x1b.shortlist.v1.EmbedResponse\x12C\n" +
+	"\x06Rerank\x12\x1b.shortlist.v1.RerankRequest\x1a\x1c.shortlist.v1.RerankResponse\x12X\n" +
 	"\rGetServerInfo\x12\".shortlist.v1.GetServerInfoRequest\x1a#.shortlist.v1.GetServerInfoResponseB;\n" +
 	"\x10dev.shortlist.v1B\x0eShortlistProtoP\x01Z\x15shortlist/shortlistv1b\x06proto3"
 
@@ -5005,150 +5838,170 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 	return file_shortlist_v1_shortlist_proto_rawDescData
 }
 
-var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
 	(Replay)(0),                     // 2: shortlist.v1.Replay
-	(*GenerateRequest)(nil),         // 3: shortlist.v1.GenerateRequest
-	(*RankRequest)(nil),             // 4: shortlist.v1.RankRequest
-	(*ExtractRequest)(nil),          // 5: shortlist.v1.ExtractRequest
-	(*ExtractResponse)(nil),         // 6: shortlist.v1.ExtractResponse
-	(*Progress)(nil),                // 7: shortlist.v1.Progress
-	(*Piece)(nil),                   // 8: shortlist.v1.Piece
-	(*Reading)(nil),                 // 9: shortlist.v1.Reading
-	(*Example)(nil),                 // 10: shortlist.v1.Example
-	(*Chat)(nil),                    // 11: shortlist.v1.Chat
-	(*Message)(nil),                 // 12: shortlist.v1.Message
-	(*Sampling)(nil),                // 13: shortlist.v1.Sampling
-	(*Mirostat)(nil),                // 14: shortlist.v1.Mirostat
-	(*Constraint)(nil),              // 15: shortlist.v1.Constraint
-	(*Tools)(nil),                   // 16: shortlist.v1.Tools
-	(*Tool)(nil),                    // 17: shortlist.v1.Tool
-	(*ToolCall)(nil),                // 18: shortlist.v1.ToolCall
-	(*Choices)(nil),                 // 19: shortlist.v1.Choices
-	(*Template)(nil),                // 20: shortlist.v1.Template
-	(*Slot)(nil),                    // 21: shortlist.v1.Slot
-	(*IntegerSlot)(nil),             // 22: shortlist.v1.IntegerSlot
-	(*NumberSlot)(nil),              // 23: shortlist.v1.NumberSlot
-	(*TextSlot)(nil),                // 24: shortlist.v1.TextSlot
-	(*VerbatimSlot)(nil),            // 25: shortlist.v1.VerbatimSlot
-	(*Reasoning)(nil),               // 26: shortlist.v1.Reasoning
-	(*Selection)(nil),               // 27: shortlist.v1.Selection
-	(*Ranker)(nil),                  // 28: shortlist.v1.Ranker
-	(*GenerateResponse)(nil),        // 29: shortlist.v1.GenerateResponse
-	(*Candidate)(nil),               // 30: shortlist.v1.Candidate
-	(*Scores)(nil),                  // 31: shortlist.v1.Scores
-	(*Field)(nil),                   // 32: shortlist.v1.Field
-	(*Span)(nil),                    // 33: shortlist.v1.Span
-	(*Token)(nil),                   // 34: shortlist.v1.Token
-	(*Usage)(nil),                   // 35: shortlist.v1.Usage
-	(*Timing)(nil),                  // 36: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 37: shortlist.v1.StreamGenerateResponse
-	(*Partial)(nil),                 // 38: shortlist.v1.Partial
-	(*Started)(nil),                 // 39: shortlist.v1.Started
-	(*Delta)(nil),                   // 40: shortlist.v1.Delta
-	(*ToolCallDelta)(nil),           // 41: shortlist.v1.ToolCallDelta
-	(*RenderPromptResponse)(nil),    // 42: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 43: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 44: shortlist.v1.CheckConstraintResponse
-	(*GetServerInfoRequest)(nil),    // 45: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 46: shortlist.v1.GetServerInfoResponse
-	(*Kernels)(nil),                 // 47: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 48: shortlist.v1.Limits
-	(*Defaults)(nil),                // 49: shortlist.v1.Defaults
-	nil,                             // 50: shortlist.v1.GenerateRequest.JudgesEntry
-	nil,                             // 51: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 52: shortlist.v1.Template.SlotsEntry
-	nil,                             // 53: shortlist.v1.Ranker.WeightsEntry
-	nil,                             // 54: shortlist.v1.GenerateResponse.ProbabilitiesEntry
-	nil,                             // 55: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 56: shortlist.v1.Scores.JudgesEntry
-	nil,                             // 57: shortlist.v1.Defaults.MethodsEntry
+	(ModelKind)(0),                  // 3: shortlist.v1.ModelKind
+	(*GenerateRequest)(nil),         // 4: shortlist.v1.GenerateRequest
+	(*Escalate)(nil),                // 5: shortlist.v1.Escalate
+	(*RankRequest)(nil),             // 6: shortlist.v1.RankRequest
+	(*ExtractRequest)(nil),          // 7: shortlist.v1.ExtractRequest
+	(*ExtractResponse)(nil),         // 8: shortlist.v1.ExtractResponse
+	(*Progress)(nil),                // 9: shortlist.v1.Progress
+	(*Piece)(nil),                   // 10: shortlist.v1.Piece
+	(*Reading)(nil),                 // 11: shortlist.v1.Reading
+	(*Example)(nil),                 // 12: shortlist.v1.Example
+	(*Chat)(nil),                    // 13: shortlist.v1.Chat
+	(*Message)(nil),                 // 14: shortlist.v1.Message
+	(*Sampling)(nil),                // 15: shortlist.v1.Sampling
+	(*Mirostat)(nil),                // 16: shortlist.v1.Mirostat
+	(*Constraint)(nil),              // 17: shortlist.v1.Constraint
+	(*Tools)(nil),                   // 18: shortlist.v1.Tools
+	(*Tool)(nil),                    // 19: shortlist.v1.Tool
+	(*ToolCall)(nil),                // 20: shortlist.v1.ToolCall
+	(*Choices)(nil),                 // 21: shortlist.v1.Choices
+	(*Template)(nil),                // 22: shortlist.v1.Template
+	(*Slot)(nil),                    // 23: shortlist.v1.Slot
+	(*IntegerSlot)(nil),             // 24: shortlist.v1.IntegerSlot
+	(*NumberSlot)(nil),              // 25: shortlist.v1.NumberSlot
+	(*TextSlot)(nil),                // 26: shortlist.v1.TextSlot
+	(*VerbatimSlot)(nil),            // 27: shortlist.v1.VerbatimSlot
+	(*Reasoning)(nil),               // 28: shortlist.v1.Reasoning
+	(*Selection)(nil),               // 29: shortlist.v1.Selection
+	(*Ranker)(nil),                  // 30: shortlist.v1.Ranker
+	(*GenerateResponse)(nil),        // 31: shortlist.v1.GenerateResponse
+	(*Candidate)(nil),               // 32: shortlist.v1.Candidate
+	(*Scores)(nil),                  // 33: shortlist.v1.Scores
+	(*Field)(nil),                   // 34: shortlist.v1.Field
+	(*Span)(nil),                    // 35: shortlist.v1.Span
+	(*Token)(nil),                   // 36: shortlist.v1.Token
+	(*Usage)(nil),                   // 37: shortlist.v1.Usage
+	(*Timing)(nil),                  // 38: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 39: shortlist.v1.StreamGenerateResponse
+	(*Partial)(nil),                 // 40: shortlist.v1.Partial
+	(*Started)(nil),                 // 41: shortlist.v1.Started
+	(*Delta)(nil),                   // 42: shortlist.v1.Delta
+	(*ToolCallDelta)(nil),           // 43: shortlist.v1.ToolCallDelta
+	(*RenderPromptResponse)(nil),    // 44: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 45: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 46: shortlist.v1.CheckConstraintResponse
+	(*EmbedRequest)(nil),            // 47: shortlist.v1.EmbedRequest
+	(*EmbedResponse)(nil),           // 48: shortlist.v1.EmbedResponse
+	(*Embedding)(nil),               // 49: shortlist.v1.Embedding
+	(*RerankRequest)(nil),           // 50: shortlist.v1.RerankRequest
+	(*RerankResponse)(nil),          // 51: shortlist.v1.RerankResponse
+	(*GetServerInfoRequest)(nil),    // 52: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 53: shortlist.v1.GetServerInfoResponse
+	(*ModelInfo)(nil),               // 54: shortlist.v1.ModelInfo
+	(*Kernels)(nil),                 // 55: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 56: shortlist.v1.Limits
+	(*Defaults)(nil),                // 57: shortlist.v1.Defaults
+	nil,                             // 58: shortlist.v1.GenerateRequest.JudgesEntry
+	nil,                             // 59: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 60: shortlist.v1.Template.SlotsEntry
+	nil,                             // 61: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 62: shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	nil,                             // 63: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 64: shortlist.v1.Scores.JudgesEntry
+	nil,                             // 65: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
-	11, // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
-	13, // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
-	15, // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
-	26, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
-	27, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
-	10, // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
-	50, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
-	3,  // 7: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
-	3,  // 8: shortlist.v1.ExtractRequest.request:type_name -> shortlist.v1.GenerateRequest
-	7,  // 9: shortlist.v1.ExtractResponse.progress:type_name -> shortlist.v1.Progress
-	29, // 10: shortlist.v1.ExtractResponse.result:type_name -> shortlist.v1.GenerateResponse
-	33, // 11: shortlist.v1.Piece.span:type_name -> shortlist.v1.Span
-	12, // 12: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
-	18, // 13: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
-	14, // 14: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
-	19, // 15: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
-	20, // 16: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
-	16, // 17: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
-	17, // 18: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
-	51, // 19: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	52, // 20: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
-	19, // 21: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
-	22, // 22: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
-	23, // 23: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
-	24, // 24: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
-	25, // 25: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
-	0,  // 26: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
-	28, // 27: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
-	53, // 28: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
-	30, // 29: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	30, // 30: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 31: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 32: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	35, // 33: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	36, // 34: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	54, // 35: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
-	8,  // 36: shortlist.v1.GenerateResponse.pieces:type_name -> shortlist.v1.Piece
-	1,  // 37: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	31, // 38: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	55, // 39: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	32, // 40: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	34, // 41: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	18, // 42: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
-	56, // 43: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
-	33, // 44: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	9,  // 45: shortlist.v1.Field.readings:type_name -> shortlist.v1.Reading
-	34, // 46: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	39, // 47: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	40, // 48: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	30, // 49: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	29, // 50: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	38, // 51: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
-	2,  // 52: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	41, // 53: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
-	15, // 54: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	48, // 55: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	49, // 56: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 57: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	47, // 58: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	57, // 59: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	21, // 60: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 61: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	3,  // 62: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	3,  // 63: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	4,  // 64: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
-	5,  // 65: shortlist.v1.ShortlistService.Extract:input_type -> shortlist.v1.ExtractRequest
-	3,  // 66: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	43, // 67: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	45, // 68: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	29, // 69: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	37, // 70: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	29, // 71: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
-	6,  // 72: shortlist.v1.ShortlistService.Extract:output_type -> shortlist.v1.ExtractResponse
-	42, // 73: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	44, // 74: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	46, // 75: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	69, // [69:76] is the sub-list for method output_type
-	62, // [62:69] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	13, // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
+	15, // 1: shortlist.v1.GenerateRequest.sampling:type_name -> shortlist.v1.Sampling
+	17, // 2: shortlist.v1.GenerateRequest.constraint:type_name -> shortlist.v1.Constraint
+	28, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
+	29, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
+	12, // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
+	58, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
+	5,  // 7: shortlist.v1.GenerateRequest.escalate:type_name -> shortlist.v1.Escalate
+	4,  // 8: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
+	4,  // 9: shortlist.v1.ExtractRequest.request:type_name -> shortlist.v1.GenerateRequest
+	9,  // 10: shortlist.v1.ExtractResponse.progress:type_name -> shortlist.v1.Progress
+	31, // 11: shortlist.v1.ExtractResponse.result:type_name -> shortlist.v1.GenerateResponse
+	35, // 12: shortlist.v1.Piece.span:type_name -> shortlist.v1.Span
+	14, // 13: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
+	20, // 14: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
+	16, // 15: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
+	21, // 16: shortlist.v1.Constraint.choices:type_name -> shortlist.v1.Choices
+	22, // 17: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
+	18, // 18: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
+	19, // 19: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
+	59, // 20: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	60, // 21: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	21, // 22: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
+	24, // 23: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
+	25, // 24: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
+	26, // 25: shortlist.v1.Slot.text:type_name -> shortlist.v1.TextSlot
+	27, // 26: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
+	0,  // 27: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
+	30, // 28: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
+	61, // 29: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	32, // 30: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	32, // 31: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 32: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 33: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	37, // 34: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	38, // 35: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	62, // 36: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	10, // 37: shortlist.v1.GenerateResponse.pieces:type_name -> shortlist.v1.Piece
+	1,  // 38: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	33, // 39: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	63, // 40: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	34, // 41: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	36, // 42: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	20, // 43: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
+	64, // 44: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
+	35, // 45: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	11, // 46: shortlist.v1.Field.readings:type_name -> shortlist.v1.Reading
+	36, // 47: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	41, // 48: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	42, // 49: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	32, // 50: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	31, // 51: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	40, // 52: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
+	2,  // 53: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	43, // 54: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
+	17, // 55: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	49, // 56: shortlist.v1.EmbedResponse.embeddings:type_name -> shortlist.v1.Embedding
+	2,  // 57: shortlist.v1.EmbedResponse.replay:type_name -> shortlist.v1.Replay
+	2,  // 58: shortlist.v1.RerankResponse.replay:type_name -> shortlist.v1.Replay
+	56, // 59: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	57, // 60: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 61: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	55, // 62: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	54, // 63: shortlist.v1.GetServerInfoResponse.models:type_name -> shortlist.v1.ModelInfo
+	3,  // 64: shortlist.v1.ModelInfo.kind:type_name -> shortlist.v1.ModelKind
+	2,  // 65: shortlist.v1.ModelInfo.replay:type_name -> shortlist.v1.Replay
+	55, // 66: shortlist.v1.ModelInfo.kernels:type_name -> shortlist.v1.Kernels
+	65, // 67: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	23, // 68: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 69: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	4,  // 70: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	4,  // 71: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	6,  // 72: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
+	7,  // 73: shortlist.v1.ShortlistService.Extract:input_type -> shortlist.v1.ExtractRequest
+	4,  // 74: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	45, // 75: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	47, // 76: shortlist.v1.ShortlistService.Embed:input_type -> shortlist.v1.EmbedRequest
+	50, // 77: shortlist.v1.ShortlistService.Rerank:input_type -> shortlist.v1.RerankRequest
+	52, // 78: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	31, // 79: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	39, // 80: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	31, // 81: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
+	8,  // 82: shortlist.v1.ShortlistService.Extract:output_type -> shortlist.v1.ExtractResponse
+	44, // 83: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	46, // 84: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	48, // 85: shortlist.v1.ShortlistService.Embed:output_type -> shortlist.v1.EmbedResponse
+	51, // 86: shortlist.v1.ShortlistService.Rerank:output_type -> shortlist.v1.RerankResponse
+	53, // 87: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	79, // [79:88] is the sub-list for method output_type
+	70, // [70:79] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -5160,14 +6013,14 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*GenerateRequest_Text)(nil),
 		(*GenerateRequest_Chat)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[2].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[3].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[3].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[4].OneofWrappers = []any{
 		(*ExtractResponse_Progress)(nil),
 		(*ExtractResponse_Result)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[10].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[11].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[12].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[12].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[13].OneofWrappers = []any{
 		(*Constraint_JsonSchema)(nil),
 		(*Constraint_Regex)(nil),
 		(*Constraint_Choices)(nil),
@@ -5177,7 +6030,7 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Constraint_Template)(nil),
 		(*Constraint_Tools)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[18].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[19].OneofWrappers = []any{
 		(*Slot_Regex)(nil),
 		(*Slot_Choices)(nil),
 		(*Slot_Integer)(nil),
@@ -5185,27 +6038,27 @@ func file_shortlist_v1_shortlist_proto_init() {
 		(*Slot_Text)(nil),
 		(*Slot_Verbatim)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[23].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[24].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[26].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[25].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[27].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[28].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[34].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[30].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[35].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 		(*StreamGenerateResponse_Partial)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[40].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[41].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   55,
+			NumEnums:      4,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

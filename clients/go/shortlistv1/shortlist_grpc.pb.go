@@ -25,6 +25,8 @@ const (
 	ShortlistService_Extract_FullMethodName         = "/shortlist.v1.ShortlistService/Extract"
 	ShortlistService_RenderPrompt_FullMethodName    = "/shortlist.v1.ShortlistService/RenderPrompt"
 	ShortlistService_CheckConstraint_FullMethodName = "/shortlist.v1.ShortlistService/CheckConstraint"
+	ShortlistService_Embed_FullMethodName           = "/shortlist.v1.ShortlistService/Embed"
+	ShortlistService_Rerank_FullMethodName          = "/shortlist.v1.ShortlistService/Rerank"
 	ShortlistService_GetServerInfo_FullMethodName   = "/shortlist.v1.ShortlistService/GetServerInfo"
 )
 
@@ -59,7 +61,11 @@ type ShortlistServiceClient interface {
 	RenderPrompt(ctx context.Context, in *GenerateRequest, opts ...grpc.CallOption) (*RenderPromptResponse, error)
 	// Compiles a constraint without generating, and reports the rules that no token mask enforces.
 	CheckConstraint(ctx context.Context, in *CheckConstraintRequest, opts ...grpc.CallOption) (*CheckConstraintResponse, error)
-	// Describes the model, the limits and the defaults.
+	// Returns a vector for each text, from an embedding model.
+	Embed(ctx context.Context, in *EmbedRequest, opts ...grpc.CallOption) (*EmbedResponse, error)
+	// Scores how relevant each text is to a query, with a reranker.
+	Rerank(ctx context.Context, in *RerankRequest, opts ...grpc.CallOption) (*RerankResponse, error)
+	// Describes the models, the limits and the defaults.
 	GetServerInfo(ctx context.Context, in *GetServerInfoRequest, opts ...grpc.CallOption) (*GetServerInfoResponse, error)
 }
 
@@ -149,6 +155,26 @@ func (c *shortlistServiceClient) CheckConstraint(ctx context.Context, in *CheckC
 	return out, nil
 }
 
+func (c *shortlistServiceClient) Embed(ctx context.Context, in *EmbedRequest, opts ...grpc.CallOption) (*EmbedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EmbedResponse)
+	err := c.cc.Invoke(ctx, ShortlistService_Embed_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *shortlistServiceClient) Rerank(ctx context.Context, in *RerankRequest, opts ...grpc.CallOption) (*RerankResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RerankResponse)
+	err := c.cc.Invoke(ctx, ShortlistService_Rerank_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *shortlistServiceClient) GetServerInfo(ctx context.Context, in *GetServerInfoRequest, opts ...grpc.CallOption) (*GetServerInfoResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetServerInfoResponse)
@@ -190,7 +216,11 @@ type ShortlistServiceServer interface {
 	RenderPrompt(context.Context, *GenerateRequest) (*RenderPromptResponse, error)
 	// Compiles a constraint without generating, and reports the rules that no token mask enforces.
 	CheckConstraint(context.Context, *CheckConstraintRequest) (*CheckConstraintResponse, error)
-	// Describes the model, the limits and the defaults.
+	// Returns a vector for each text, from an embedding model.
+	Embed(context.Context, *EmbedRequest) (*EmbedResponse, error)
+	// Scores how relevant each text is to a query, with a reranker.
+	Rerank(context.Context, *RerankRequest) (*RerankResponse, error)
+	// Describes the models, the limits and the defaults.
 	GetServerInfo(context.Context, *GetServerInfoRequest) (*GetServerInfoResponse, error)
 	mustEmbedUnimplementedShortlistServiceServer()
 }
@@ -219,6 +249,12 @@ func (UnimplementedShortlistServiceServer) RenderPrompt(context.Context, *Genera
 }
 func (UnimplementedShortlistServiceServer) CheckConstraint(context.Context, *CheckConstraintRequest) (*CheckConstraintResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckConstraint not implemented")
+}
+func (UnimplementedShortlistServiceServer) Embed(context.Context, *EmbedRequest) (*EmbedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Embed not implemented")
+}
+func (UnimplementedShortlistServiceServer) Rerank(context.Context, *RerankRequest) (*RerankResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rerank not implemented")
 }
 func (UnimplementedShortlistServiceServer) GetServerInfo(context.Context, *GetServerInfoRequest) (*GetServerInfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetServerInfo not implemented")
@@ -338,6 +374,42 @@ func _ShortlistService_CheckConstraint_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ShortlistService_Embed_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EmbedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ShortlistServiceServer).Embed(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ShortlistService_Embed_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ShortlistServiceServer).Embed(ctx, req.(*EmbedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ShortlistService_Rerank_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RerankRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ShortlistServiceServer).Rerank(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ShortlistService_Rerank_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ShortlistServiceServer).Rerank(ctx, req.(*RerankRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ShortlistService_GetServerInfo_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetServerInfoRequest)
 	if err := dec(in); err != nil {
@@ -378,6 +450,14 @@ var ShortlistService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckConstraint",
 			Handler:    _ShortlistService_CheckConstraint_Handler,
+		},
+		{
+			MethodName: "Embed",
+			Handler:    _ShortlistService_Embed_Handler,
+		},
+		{
+			MethodName: "Rerank",
+			Handler:    _ShortlistService_Rerank_Handler,
 		},
 		{
 			MethodName: "GetServerInfo",

@@ -2,6 +2,7 @@
 
 from shortlist_client._answer import Answer, Partial, ToolCall
 from shortlist_client._async import AsyncClient, AsyncStream
+from shortlist_client._encoding import Embeddings, RankedText, Reranking
 from shortlist_client._errors import (
     CallError,
     ConstraintWarning,
@@ -33,12 +34,15 @@ __all__ = [
     "ConstraintWarning",
     "CutWarning",
     "Delta",
+    "Embeddings",
     "GenerateRequest",
     "GenerateResponse",
     "NoValidCandidate",
     "Options",
     "Partial",
+    "RankedText",
     "Rejected",
+    "Reranking",
     "ShortlistError",
     "Started",
     "Stream",

@@ -9,6 +9,7 @@ import grpc
 
 from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
+from shortlist_client._encoding import Embeddings, Reranking, encoding_request
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._options import (
     CallOptions,
@@ -17,7 +18,7 @@ from shortlist_client._options import (
     Options,
     Prompt,
 )
-from shortlist_client._request import build_request, check_request, rank_request
+from shortlist_client._request import build_request, check_request, info_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._task import Task
 from shortlist_client._transport import POLL_SECONDS, Attempts, Route
@@ -109,6 +110,30 @@ class AsyncClient(BaseClient):
             finally:
                 call.cancel()
 
+    async def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+        timeout: float | None = None,
+    ) -> Embeddings:
+        request = encoding_request(pb.EmbedRequest(), texts, model=model, truncate=truncate)
+        return Embeddings(await _call(self._route(timeout), "Embed", request))
+
+    async def rerank(
+        self,
+        query: str,
+        texts: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+        timeout: float | None = None,
+    ) -> Reranking:
+        fields = {"query": query, "model": model, "truncate": truncate}
+        request = encoding_request(pb.RerankRequest(), texts, **fields)
+        return Reranking(request, await _call(self._route(timeout), "Rerank", request))
+
     async def render_prompt(
         self,
         prompt: Prompt,
@@ -133,8 +158,10 @@ class AsyncClient(BaseClient):
         request = check_request(schema, **options)
         return unmasked_keywords(await _call(self._route(timeout), "CheckConstraint", request))
 
-    async def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
-        request = pb.GetServerInfoRequest()
+    async def server_info(
+        self, *, model: str | None = None, timeout: float | None = None
+    ) -> pb.GetServerInfoResponse:
+        request = info_request(model)
         info: pb.GetServerInfoResponse = await _call(self._route(timeout), "GetServerInfo", request)
         return info
 

@@ -40,6 +40,8 @@ class ConstraintOptions(TypedDict, total=False):
     """One of "auto", "required", "none", or the name of the one tool to call."""
     parallel_tool_calls: bool
     source: str
+    model: str
+    """Which of the server's models to use."""
 
 
 class Options(ConstraintOptions, total=False):
@@ -91,6 +93,11 @@ class Options(ConstraintOptions, total=False):
     ranker: Mapping[str, Any]
     """A fitted ranker, as a task file holds it."""
     partials: bool
+    judge_model: str
+    reranker: str
+    encoder: str
+    escalate: str | Mapping[str, Any]
+    """A second model's name, or {"model": ..., "below": ...} to ask it below a confidence too."""
 
 
 class CallOptions(Options, total=False):

@@ -81,9 +81,11 @@ class Plan:
                 break
             response = yield partial(generate, further)
             further = yield from self._review(further, response)
-            if response.partial and len(response.ranking) < len(kept.ranking):
-                _mark_partial(kept)  # The earlier response had more time, and got further.
-            else:
+            # The earlier response may have got further: it had more time, or another model gave it.
+            has_fewer = len(response.ranking) < len(kept.ranking)
+            if has_fewer and response.partial:
+                _mark_partial(kept)
+            elif not has_fewer or response.model == kept.model:
                 kept = response
         if kept is not first and self._is_greedy(first) and not kept.ranking:
             kept.candidates.append(first.candidates[0])  # So that the error has its reason too.

@@ -95,15 +95,23 @@ def build_request(
 def check_request(
     schema: Schema, **options: Unpack[ConstraintOptions]
 ) -> pb.CheckConstraintRequest:
-    constraint = build_request("", schema=schema, **options).constraint
-    return pb.CheckConstraintRequest(constraint=constraint, source=options.get("source"))
+    built, source = build_request("", schema=schema, **options), options.get("source")
+    return pb.CheckConstraintRequest(constraint=built.constraint, source=source, model=built.model)
 
 
 def rank_request(request: pb.GenerateRequest, texts: Iterable[str]) -> pb.RankRequest:
-    ranking = pb.RankRequest(request=request)
-    is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
-    set_field(ranking, "texts", list(texts) if is_list else texts)
+    set_texts(ranking := pb.RankRequest(request=request), texts)
     return ranking
+
+
+def info_request(model: str | None) -> pb.GetServerInfoRequest:
+    set_field(request := pb.GetServerInfoRequest(), "model", "" if model is None else model)
+    return request
+
+
+def set_texts(request: Message, texts: Iterable[str]) -> None:
+    is_list = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | Mapping)
+    set_field(request, "texts", list(texts) if is_list else texts)
 
 
 def _set_prompt(request: pb.GenerateRequest, prompt: object, system: object, raw: object) -> None:
@@ -257,6 +265,8 @@ def _in_full(name: str, value: Any) -> object:
             refuse(_PATHS[name], f"must be an object, not {type(value).__name__}")
         case "stop" | "checks", str():
             return [value]
+        case "escalate", str():
+            return {"model": value}
         case "reasoning", int():
             return {} if value is True else {"max_tokens": value}
         case "reasoning", _ if not isinstance(value, Mapping):

@@ -9,6 +9,7 @@ import grpc
 
 from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
+from shortlist_client._encoding import Embeddings, Reranking, encoding_request
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._options import (
     CallOptions,
@@ -17,7 +18,7 @@ from shortlist_client._options import (
     Options,
     Prompt,
 )
-from shortlist_client._request import build_request, check_request, rank_request
+from shortlist_client._request import build_request, check_request, info_request, rank_request
 from shortlist_client._schema import Schema, Value
 from shortlist_client._task import Task
 from shortlist_client._transport import POLL_SECONDS, Attempts, Route
@@ -124,6 +125,32 @@ class Client(BaseClient):
             finally:
                 call.cancel()
 
+    def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+        timeout: float | None = None,
+    ) -> Embeddings:
+        """Returns a vector per text. A text that is too long is refused, or with `truncate` cut."""
+        request = encoding_request(pb.EmbedRequest(), texts, model=model, truncate=truncate)
+        return Embeddings(_call(self._route(timeout), "Embed", request))
+
+    def rerank(
+        self,
+        query: str,
+        texts: Iterable[str],
+        *,
+        model: str | None = None,
+        truncate: bool = False,
+        timeout: float | None = None,
+    ) -> Reranking:
+        """Returns each text's `index`, `score` and `text`, the most relevant to the query first."""
+        fields = {"query": query, "model": model, "truncate": truncate}
+        request = encoding_request(pb.RerankRequest(), texts, **fields)
+        return Reranking(request, _call(self._route(timeout), "Rerank", request))
+
     def render_prompt(
         self,
         prompt: Prompt,
@@ -149,9 +176,11 @@ class Client(BaseClient):
         request = check_request(schema, **options)
         return unmasked_keywords(_call(self._route(timeout), "CheckConstraint", request))
 
-    def server_info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
-        """Describes the model, the limits and the defaults."""
-        request = pb.GetServerInfoRequest()
+    def server_info(
+        self, *, model: str | None = None, timeout: float | None = None
+    ) -> pb.GetServerInfoResponse:
+        """Lists the models, and describes one of them, with the limits and the defaults."""
+        request = info_request(model)
         info: pb.GetServerInfoResponse = _call(self._route(timeout), "GetServerInfo", request)
         return info
 

@@ -22,8 +22,8 @@ from shortlist.constraints.kinds import KINDS, template
 from shortlist.constraints.tools.constraint import Tools
 from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import require_at_most
-from shortlist.request import Message, Request
-from shortlist.validation import check_source, validated
+from shortlist.request import EncodeRequest, Message, Request
+from shortlist.validation import check_source, validated, validated_encoding
 from shortlist_client._schema import NOT_UNICODE, is_unicode
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -100,13 +100,34 @@ def read_extract(data: bytes) -> Request:
     return _request(options.pop("request"), **options)
 
 
-def read_check(data: bytes) -> tuple[Kind | Tools, str | None]:
-    """Returns the constraint of a CheckConstraintRequest, and its source if it has one."""
+def read_embed(data: bytes) -> EncodeRequest:
+    return _encode_request(_parse(pb.EmbedRequest(), data), None)
+
+
+def read_rerank(data: bytes) -> EncodeRequest:
+    return _encode_request(message := _parse(pb.RerankRequest(), data), message.query)
+
+
+def read_info(data: bytes) -> str:
+    """Returns the name of the model to describe."""
+    return _parse(pb.GetServerInfoRequest(), data).model
+
+
+def read_check(data: bytes) -> tuple[Kind | Tools, str | None, str]:
+    """Returns the constraint of a CheckConstraintRequest, any source, and the model's name."""
     message = _parse(pb.CheckConstraintRequest(), data)
     constraint = _constraint(message.constraint)
     constraint.validate()
     check_source(message.source)
-    return constraint, _set_fields(message).get("source")
+    return constraint, _set_fields(message).get("source"), message.model
+
+
+def _encode_request(
+    message: pb.EmbedRequest | pb.RerankRequest, query: str | None
+) -> EncodeRequest:
+    require_at_most("texts", len(message.texts), limits.MAX_TEXTS, "texts")
+    texts = tuple(message.texts)
+    return validated_encoding(EncodeRequest(texts, query, message.model, message.truncate))
 
 
 def _parse(message: _Proto, data: bytes) -> _Proto:

@@ -15,6 +15,7 @@ from google.protobuf.message import Message as Proto
 from shortlist.types.response import (
     Candidate,
     Delta,
+    Encoded,
     Event,
     Partial,
     Progress,
@@ -57,6 +58,11 @@ def write_result(result: Result) -> pb.GenerateResponse:
     if result.ranking:  # Copying the winner is quicker than writing it again.
         message.best.CopyFrom(message.candidates[result.ranking[0]])
     return message
+
+
+def write_embeddings(encoded: Encoded) -> pb.EmbedResponse:
+    embeddings = (pb.Embedding(values=row.tolist()) for row in encoded.outputs)
+    return write(pb.EmbedResponse, encoded, embeddings=embeddings)
 
 
 def write(kind: type[_Proto], value: object, **fields: object) -> _Proto:

@@ -1,6 +1,7 @@
 """The commands, the option groups that they share, and how failures reach the terminal."""
 
 import inspect
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,11 +16,13 @@ import shortlist_client
 from shortlist import __version__
 from shortlist.cli.batch import batch
 from shortlist.cli.commands import check, generate, health, serve, status
+from shortlist.cli.connection import IS_IGNORED
 from shortlist.cli.extract import extract
 from shortlist.cli.request_options import flag_of
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
 from shortlist.errors import ShortlistError
+from shortlist.server.naming import listed_in
 from shortlist.server.settings import ModelSettings, Setting
 from shortlist.workflows.calls import Notice
 
@@ -43,10 +46,14 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def gathered(call: typer.Context, **values: Any) -> None:
         if values.get("server") and ModelSettings in groups.values():
-            unused = (field.name for field in fields(ModelSettings))
-            # Only flags get a warning: an environment variable may be meant for `serve`.
-            flags = (flag_of(name) for name in unused if _source(call, name) == "COMMANDLINE")
-            warn(f"{flag} is ignored, as --server has its own model" for flag in flags)
+            # Only flags count: an environment variable may be meant for `serve`.
+            flags = [
+                f.name for f in fields(ModelSettings) if _source(call, f.name) == "COMMANDLINE"
+            ]
+            warn(f"{flag_of(name)} {IS_IGNORED}" for name in flags if name != "model")
+            values["model"] = values["model"] if "model" in flags else None
+        elif _source(call, "model") == "ENVIRONMENT":  # Click would split it at each space.
+            values["model"] = listed_in(os.environ["SHORTLIST_MODEL"])
         built = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
@@ -89,7 +96,7 @@ def _source(context: typer.Context, name: str) -> str | None:
     return source.name if source else None
 
 
-def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: int) -> int | None:
+def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: Any) -> Any:
     return None if _source(context, str(option.name)) == "DEFAULT" else value
 
 

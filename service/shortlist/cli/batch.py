@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from shortlist.cli.connection import ServerOptions, connect
+from shortlist.cli.connection import ServerOptions, connect, model_option
 from shortlist.cli.outputs import (
     OutputFormat,
     format_by_name,
@@ -25,7 +25,7 @@ from shortlist.errors import SetupError
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
 from shortlist.workflows.batch import Output, open_output
-from shortlist.workflows.calls import Record, in_order, outcome_of
+from shortlist.workflows.calls import Record, generators_of, in_order, outcome_of
 from shortlist.workflows.items import OPTION_KEYS, Input, Item, PromptTemplate, Reading
 from shortlist.workflows.records import JsonLines, Stamper, cuts_of
 from shortlist.workflows.tables.rows import column_key, find_name
@@ -77,7 +77,7 @@ def batch(
 
     A JSON line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
     """
-    defaults = request.for_client(input := reading.of(file, keep))
+    defaults = request.for_client(input := reading.of(file, keep)) | model_option(server, model)
     asked = build_request("", **defaults)  # A bad flag fails once, not on every line.
     total = input.count()
     if output.is_file() and not input.is_pipe and output.samefile(file):
@@ -91,7 +91,9 @@ def batch(
         items = written.resume(opened.items(), stamper, retry_failed=retry_failed)
         before = resumed(written)
         with progress("Answering", total, before.records) as advance:
-            outcomes = in_order(partial(outcome_of, client, defaults), items, concurrency)
+            is_one_of_several = "model" not in defaults and len(generators_of(client)) > 1
+            answer = partial(outcome_of, client, defaults, takes_body_model=is_one_of_several)
+            outcomes = in_order(answer, items, concurrency)
             for item, outcome in _warned(outcomes, written):
                 written.add(item, outcome)
                 if not item.is_blank:

@@ -15,7 +15,7 @@ import typer
 from google.protobuf.message import Message
 
 from shortlist.api.responses import as_json
-from shortlist.cli.connection import ServerOptions, connect
+from shortlist.cli.connection import ServerOptions, connect, model_option
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import (
     follow_leader,
@@ -35,7 +35,7 @@ from shortlist.server.settings import (
 )
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from shortlist_client import ConstraintWarning, GenerateRequest, NoValidCandidate, build_request
-from shortlist_client.v1.shortlist_pb2 import RenderPromptResponse, Replay
+from shortlist_client.v1.shortlist_pb2 import ModelKind, RenderPromptResponse, Replay
 
 _PROBE_SECONDS = 5.0
 _EVERY_INTERFACE = re.compile(r"^(0\.0\.0\.0|\[::\]):")
@@ -45,7 +45,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the whole response a
 
 
 def serve(model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> None:
-    """Serve a model until SIGTERM or Ctrl-C."""
+    """Serve one or more models until SIGTERM or Ctrl-C."""
     from shortlist.server.lifecycle import Server  # The other commands start faster without these.
     from shortlist.server.process import allow_descriptors, log_as_json, return_large_blocks
 
@@ -98,7 +98,7 @@ def generate(
         raise SetupError("give either a PROMPT or --prompt-file")
     if partials and rank:
         raise SetupError("--partials follows sampled candidates, and --rank samples none")
-    message = build_request(prompt, **request.for_client())
+    message = build_request(prompt, **request.for_client() | model_option(server, model))
     texts = read_lines(rank) if rank else None
     is_watched = sys.stdout.isatty() and not whole
     with connect(server, model) as client:
@@ -142,7 +142,7 @@ def check(
 ) -> None:
     """Compile a constraint, and list what is only checked once a candidate has finished."""
     options = read_constraint(kind or _kind_of(file), file)
-    options["source"] = source
+    options |= {"source": source, **model_option(server, model)}
     with connect(server, model) as client, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConstraintWarning)
         afterwards = client.check_constraint(**options)
@@ -164,6 +164,10 @@ def status(server: ServerOptions, whole: AsJson = False) -> None:
     else:
         facts = f"fingerprint {info.fingerprint}, {Replay.Name(info.replay)}"
         print(printable(f"SERVING {info.model} ({facts}, Shortlist {info.version})"))
+        for each in (each for each in info.models if each.name != info.model):
+            kind = ModelKind.Name(each.kind).removeprefix("MODEL_KIND_").lower()
+            facts = f"{kind}, fingerprint {each.fingerprint}, {Replay.Name(each.replay)}"
+            print(printable(f"SERVING {each.name} ({facts})"))
 
 
 def health(server: ServerOptions) -> None:

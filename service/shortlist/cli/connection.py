@@ -11,10 +11,14 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from shortlist.cli.terminal import warn
 from shortlist.errors import SetupError
 from shortlist.server.settings import CapacitySettings, ModelSettings, Setting
+from shortlist.workflows.calls import generators_of
 from shortlist_client import Client, Tls
 from shortlist_client._transport import Channels, fixed_metadata
+
+IS_IGNORED = "is ignored, as --server has its own model"
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,22 @@ def _as_setup_error() -> Iterator[None]:
         yield
     except ValueError as error:
         raise SetupError(str(error)) from error
+
+
+def model_option(options: ServerOptions, settings: ModelSettings) -> dict[str, Any]:
+    """Beside --server, --model names one of that server's models. Returns it as a flat option."""
+    if not (options.server and settings.model):
+        return {}
+    name, *others = settings.model
+    if others:
+        raise SetupError("with --server, --model names the one model to ask, so give it once")
+    with options.client(options.server) as client:
+        served = generators_of(client)
+        if len(served) > 1:
+            return {"model": client.server_info(model=name).model}
+    if name not in served:
+        warn([f"--model {IS_IGNORED}"])
+    return {}
 
 
 @contextmanager

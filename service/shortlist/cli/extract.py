@@ -8,7 +8,7 @@ from typing import Annotated, cast
 import typer
 
 from shortlist.cli.batch import Concurrency
-from shortlist.cli.connection import ServerOptions, connect
+from shortlist.cli.connection import ServerOptions, connect, model_option
 from shortlist.cli.outputs import (
     OutputFormat,
     format_by_name,
@@ -75,7 +75,7 @@ def extract(
     options = request.for_client(Input(STANDARD_STREAM, encoding=encoding))
     if not (schema := build_request("", **options).constraint.json_schema):
         raise SetupError("say what to extract with --schema, or with a --task that has a schema")
-    options |= pieces.for_client()
+    options |= pieces.for_client() | model_option(server, model)
     if html:
         require_room_for_page(html, output)
     files = Files(find_files(paths, output, html, request.files), encoding)

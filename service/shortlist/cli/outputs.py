@@ -20,6 +20,7 @@ _Kind = Literal["jsonl", "csv", "tsv", "xlsx"]
 OutputFormat = Annotated[_Kind | None, typer.Option(help="If the output's name does not show it.")]
 
 _OTHER_SPREADSHEETS = ("xls", "xlsm", "xlsb", "ods", "numbers")
+_OTHER_MODELS = {"judge_model", "reranker"}
 _LONGEST_REASON = 300
 
 
@@ -40,13 +41,20 @@ def require_file_for_workbook(path: Path) -> None:
 
 
 def stamper_of(options: Options, client: Client, **others: object) -> Stamper:
-    """Stamps records with the options and the model, which is identified by its weights."""
+    """Stamps records with the options and the models, which are identified by their weights."""
     if "task" in options:
         task = options["task"].SerializeToString(deterministic=True)
         options = options | {"task": hashlib.sha256(task).hexdigest()}
-    info = client.server_info()
-    others["model"] = info.model_digest or info.model
+
+    def weights_of(name: str | None) -> str:
+        info = client.server_info(model=name)
+        return info.model_digest or info.model
+
     given = {name: value for name, value in others.items() if value} | options
+    given["model"] = weights_of(options.get("model"))
+    given |= {name: weights_of(options[name]) for name in options.keys() & _OTHER_MODELS}
+    if escalate := options.get("escalate"):
+        given["escalate"] = escalate | {"model": weights_of(escalate["model"])}
     by_flag: dict[str, list[object]] = {}
     for name in sorted(given):
         by_flag.setdefault(flag_of(name), []).append(given[name])

@@ -31,7 +31,7 @@ def _or(usual: object) -> str:
 
 _format, _sample = partial(_option, "Format"), partial(_option, "Sampling")
 _select, _learn = partial(_option, "Selection"), partial(_option, "Learning")
-_cut = partial(_option, "Documents")
+_cut, _other = partial(_option, "Documents"), partial(_option, "Other models, each by its name")
 _JSON_KINDS = ("schema", "template", "tools", "template_arguments")
 _IRREGULAR_FLAGS = {
     **{"n": "-n", "choices": "--choice", "checks": "--check", "judges": "--judge"},
@@ -149,7 +149,7 @@ class RequestOptions:
         str | None,
         _select(
             "perplexity, logprob, vote, consensus, self-certainty, target-surprise, expression, "
-            "exhaustive, ranker or judges.",
+            "exhaustive, ranker, judges or relevance.",
             usual="the best measured for the format",
         ),
     ] = None
@@ -167,6 +167,20 @@ class RequestOptions:
         list[str] | None, _select("NAME=A YES-OR-NO QUESTION; repeat it.", "--judge")
     ] = None
     time_budget: Annotated[float | None, _select("Rank what ends in so many seconds.")] = None
+
+    escalate: Annotated[str | None, _other("The model to ask if no answer is valid.")] = None
+    escalate_below: Annotated[
+        float | None, _other("Also ask it if the confidence is below this: 0 to 1.")
+    ] = None
+    judge_model: Annotated[str | None, _other("The model that answers the judges.")] = None
+    reranker: Annotated[str | None, _other("Rank by this model's relevance to the prompt.")] = None
+    encoder: Annotated[
+        str | None,
+        _other(
+            "It finds examples and weighs choices; or none.",
+            usual="for choices, any embedding model",
+        ),
+    ] = None
 
     @property
     def files(self) -> list[Path]:
@@ -188,6 +202,11 @@ class RequestOptions:
             options["choices"] = _with_meanings(options.get("choices", []), described)
         if self.judges:
             options["judges"] = _questions(self.judges)
+        below = {"below": options.pop("escalate_below")} if "escalate_below" in options else {}
+        if self.escalate is not None:
+            options["escalate"] = {"model": self.escalate, **below}
+        elif below:
+            raise SetupError("--escalate-below needs --escalate, which names the model to ask")
         if self.template_arguments:
             options["template_arguments"] = text = text_of(self.template_arguments)
             if not text:

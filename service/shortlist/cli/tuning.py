@@ -16,8 +16,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from shortlist.cli.batch import Concurrency, InputOptions
-from shortlist.cli.connection import ServerOptions, connect
-from shortlist.cli.request_options import PieceOptions, RequestOptions, flag_of
+from shortlist.cli.connection import ServerOptions, connect, model_option
+from shortlist.cli.request_options import Options, PieceOptions, RequestOptions, flag_of
 from shortlist.cli.terminal import printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS
@@ -66,7 +66,7 @@ def evaluate(
     source, sizes = reading.of(labels), pieces.for_client()
     if (documents := document_column(source)) is None and sizes:
         raise SetupError(f"{flag_of(min(sizes))} is for labels that have a `file` or a `document`")
-    study = _study(request, source, ordered, documents)
+    study = _study(request, model_option(server, model), source, ordered, documents)
     run = partial(evaluated_documents, sizes=sizes) if documents else evaluated
     with connect(server, model) as client, progress("Answering", len(study.labels)) as advance:
         report = run(study, client, concurrency, advance)
@@ -105,14 +105,16 @@ def fit(
     _require("scipy", "fit")
     from shortlist.workflows.fit import Fitting, Pools
 
-    fitting = Fitting(_study(request, reading.of(labels), ordered), limit)
+    fitting = Fitting(
+        _study(request, model_option(server, model), reading.of(labels), ordered), limit
+    )
     if output.is_dir() or not output.parent.is_dir():
         raise SetupError("--output takes a file, in a folder that exists")
     if output.exists() and any(map(output.samefile, filter(Path.exists, [labels, *request.files]))):
         raise SetupError(f"{output} is an input too; write the task to another file")
     kept = output.with_name(f"{output.name}.pools")
     with connect(server, model) as client, progress("Answering", len(fitting.labels)) as advance:
-        fitted = fitting.run(Pools(client, kept), concurrency, advance)
+        fitted = fitting.run(Pools(client, kept, fitting.study.options), concurrency, advance)
     fitted.write(output)
     _print(report := fitted.report, whole, "cross-validated")
     plain = next(iter(report.methods))
@@ -124,7 +126,11 @@ def fit(
 
 
 def _study(
-    request: RequestOptions, source: Input, ordered: bool, documents: str | None = None
+    request: RequestOptions,
+    model: Options,
+    source: Input,
+    ordered: bool,
+    documents: str | None = None,
 ) -> "Study":
     """`documents` is the column that has them, if the labels are for documents."""
     from shortlist.workflows.columns import constraint_of
@@ -132,7 +138,7 @@ def _study(
     from shortlist.workflows.extraction.evaluate import read_labelled_documents
     from shortlist.workflows.labels import read_labels
 
-    constraint = constraint_of(options := request.for_client(source))
+    constraint = constraint_of(options := request.for_client(source) | model)
     if constraint and constraint.kind == "tools":
         raise SetupError("`eval` and `fit` cannot score calls to tools")
     if documents:

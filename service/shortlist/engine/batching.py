@@ -47,16 +47,19 @@ class Budget:
         return cls(tokens, min(max(_LEAST_CHUNK, round(cost.tokens_per_pass)), tokens // 2))
 
 
-def plan_batch(demands: Sequence[Demand[_Key]], budget: Budget, turn: int) -> dict[_Key, int]:
+def plan_batch(
+    demands: Sequence[Demand[_Key]], budget: Budget, turn: int, *, keeps_short: bool = False
+) -> dict[_Key, int]:
     """Decoding goes first, and prefills share a capped remainder. `demands` are oldest first.
 
     A decoding job keeps the steps short even while it wants no tokens, since it soon will.
+    `keeps_short` does the same for the sake of another model's jobs.
     """
     prefills = [demand for demand in demands if demand.is_prefill and demand.tokens]
     decoding = [demand.tokens for demand in demands if not demand.is_prefill]
     plan = _share_equally(decoding, budget.tokens - (budget.chunk if prefills else 0), turn)
     used = sum(plan.values())
-    if decoding:
+    if decoding or keeps_short:
         cap = max(used, min(len(prefills), _CHUNKS_BESIDE_DECODING) * budget.chunk)
     else:
         cap = max(_LEAST_TOKENS_ALONE, _CHUNKS_ALONE * budget.chunk)

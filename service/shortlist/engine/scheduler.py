@@ -62,18 +62,23 @@ class Scheduler:
                 with _isolating(job):
                     job.rounds.on_verdict(candidate, answer)
 
-    def step(self) -> bool:
+    def step(self, *, keeps_short: bool = False) -> bool:
         """Returns False if nothing can happen until the next message."""
         self._steps += 1
         preemptions = self.preemptions
         self._settle()
         if admitted := self._admit():
             self._settle()
-        if batch := self._plan():
+        if batch := self._plan(keeps_short):
             self._run(self._with_drafts(batch) if self._drafts else batch)
         if is_busy := bool(batch) or any(job.is_over for job in self.running):
             self._settle()
         return admitted or is_busy or self.preemptions > preemptions
+
+    def end_all(self, error: Exception) -> None:
+        for job in [*self.running, *self.waiting]:
+            job.conclude(error)
+            job.flush()
 
     def _lease_for(self, job: Job) -> Lease:
         task = job.task
@@ -145,7 +150,7 @@ class Scheduler:
         self.kv.dismiss(lease)
         self.waiting[job] = _Holdings(lease)
 
-    def _plan(self) -> _Batch:
+    def _plan(self, keeps_short: bool) -> _Batch:
         due = {}
         for job in sorted(self.running, key=lambda job: len(self.running[job].lease.resident)):
             due[job] = job.branches[:1] if self.running[job].resume_at else job.due()
@@ -156,7 +161,7 @@ class Scheduler:
             demands = {job: self._demand(job, due[job]) for job in self.running}
             for job in self._pacer.sitting_out([job for job in demands if demands[job].tokens]):
                 del demands[job]
-            plan = plan_batch(list(demands.values()), budget, self._steps)
+            plan = plan_batch([*demands.values()], budget, self._steps, keeps_short=keeps_short)
             if sum(plan.values()) <= self.kv.free_cells:
                 return [(job, self._item(job, b, tokens)) for (job, b), tokens in plan.items()]
             if not self.kv.evict():

@@ -56,11 +56,30 @@ def _pointer_to(data: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
     return (ctypes.c_uint8 * len(data)).from_buffer(data.data)
 
 
+def decode(
+    context: llama.llama_context_p, batch: llama.llama_batch, hook: Hook | None, crowding: Crowding
+) -> float:
+    """Runs the model on the batch, and returns the seconds that it took."""
+    crowding.before_decode()
+    started = time.perf_counter()
+    if hook:
+        hook.before_decode(is_crowded=crowding.is_crowded)
+    if status := llama.llama_decode(context, batch):
+        failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
+        raise failure(f"llama_decode returned {status}: {native_log.cause()}")
+    if hook:
+        hook.after_decode()
+    llama.llama_synchronize(context)  # A GPU is still at work.
+    crowding.after_decode(seconds := time.perf_counter() - started)
+    return seconds
+
+
 class Context:
     """Uses the stock kernels, for `--replay fast` and for GPUs."""
 
     max_batch_tokens = _BATCH
     kernels = Kernels()
+    _hook: Hook | None = None
 
     def __init__(self, weights: Weights, *, cells: int, sequences: int, threads: int) -> None:
         self.cells = cells
@@ -70,7 +89,8 @@ class Context:
         self.can_roll_back = not weights.has_recurrent_layers
         self._timer = StepTimer()
         self._threads = threads
-        self._crowding = Crowding(threads)
+        self.crowding = Crowding(threads)
+        """Models that take turns on one thread are given one to share."""
         pointer = llama.llama_init_from_model(weights.pointer, self._parameters())
         if not pointer:
             raise SetupError(f"cannot make a context of {cells} tokens: {native_log.cause()}")
@@ -89,7 +109,7 @@ class Context:
         return self._timer.cost
 
     def close(self) -> None:
-        self._crowding.close()
+        self.crowding.close()
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._pointer)
 
@@ -111,20 +131,14 @@ class Context:
                     wanted.append(index)
                 index += 1
         batch.n_tokens = index
-        self._crowding.before_decode()
-        started = time.perf_counter()
         try:
-            self._compute()
+            seconds = decode(self._pointer, batch, self._hook, self.crowding)
         except MemoryError:
             for span in spans if self.can_roll_back else ():
                 self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
             raise
-        llama.llama_synchronize(self._pointer)  # A GPU is still at work, and the step is timed.
-        logits = self._logits(wanted)
-        seconds = time.perf_counter() - started
         self._timer.note(index, seconds)
-        self._crowding.after_decode(seconds)
-        return logits
+        return self._logits(wanted)
 
     def fork(self, source: int, target: int, length: int) -> None:
         end = length if length < self.lengths[source] else -1
@@ -170,12 +184,9 @@ class Context:
         params.kv_unified = True  # Without it, a fork copies the cache instead of sharing it.
         params.swa_full = True
         params.no_perf = True
+        if self._hook:
+            self._hook.install(params)
         return params
-
-    def _compute(self) -> None:
-        if status := llama.llama_decode(self._pointer, self._batch):
-            failure = MemoryError if status == _ALLOCATION_FAILED else RuntimeError
-            raise failure(f"llama_decode returned {status}: {native_log.cause()}")
 
     def _logits(self, indexes: Sequence[int]) -> list[Logits]:
         pointers = (llama.llama_get_logits_ith(self._pointer, index) for index in indexes)
@@ -203,6 +214,7 @@ class KernelContext(Context):
         """The default variant is the fastest that this CPU can run."""
         assert weights.uses_own_kernels
         self.hook = Hook(variant or variants()[0], weights.packed, threads, exact=exact)
+        self._hook = self.hook
         super().__init__(weights, cells=cells, sequences=sequences, threads=threads)
         self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
         self.free(0)
@@ -211,16 +223,6 @@ class KernelContext(Context):
     def close(self) -> None:
         super().close()
         self.hook.close()
-
-    def _compute(self) -> None:
-        self.hook.before_decode(is_crowded=self._crowding.is_crowded)
-        super()._compute()
-        self.hook.after_decode()
-
-    def _parameters(self) -> llama.llama_context_params:
-        params = super()._parameters()
-        self.hook.install(params)
-        return params
 
 
 def new_context(

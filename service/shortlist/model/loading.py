@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import platform
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -12,14 +13,24 @@ from pathlib import Path
 from typing import Literal
 
 from shortlist.errors import SetupError
+from shortlist.limits import MAX_ENCODED_TOKENS
 from shortlist.model.context import Context, new_context
+from shortlist.model.encoder import EncoderContext
 from shortlist.model.files.locate import locate
 from shortlist.model.files.names import parts_of, unsplit_name
 from shortlist.model.files.store import check_if_cached, known_hash, remembered
 from shortlist.model.kernels.library import source_digest, variants
-from shortlist.model.probe import affordable_sequences, gives_logits, why_never_exact, why_not_exact
+from shortlist.model.probe import (
+    affordable_sequences,
+    bytes_per_token,
+    gives_logits,
+    spread_of,
+    why_encoder_not_exact,
+    why_never_exact,
+    why_not_exact,
+)
 from shortlist.model.weights import Weights, cpu_features
-from shortlist.types.response import Replay
+from shortlist.types.response import ModelInfo, ModelKind, Replay
 
 _log = logging.getLogger(__name__)
 
@@ -59,21 +70,36 @@ class ModelSpec:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    name: str
-    digest: str
+    info: ModelInfo
     context: Context
     weights: Weights
-    context_tokens: int
-    """The most tokens in one sequence: the cache's size, or what the model was trained for."""
-    replay: Replay
-    fingerprint: str
 
 
-def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
+@dataclass(frozen=True)
+class LoadedEncoder:
+    info: ModelInfo
+    context: EncoderContext
+    weights: Weights
+    spread: float
+    """One minus the usual cosine of unrelated texts."""
+
+
+def name_of(path: Path) -> str:
+    return unsplit_name(path.name).removesuffix(".gguf")
+
+
+def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel | LoadedEncoder:
     """Closing `owned` frees the model, also if loading failed half way."""
     path = locate(spec.reference)
     hashes = list(map(_checked_hash, parts_of(path)))
     weights = owned.enter_context(closing(_open(path, spec)))
+    finish = _load_encoder if weights.is_encoder else _load_generator
+    return finish(spec, path, hashes, weights, owned)
+
+
+def _load_generator(
+    spec: ModelSpec, path: Path, hashes: list[str], weights: Weights, owned: ExitStack
+) -> LoadedModel:
     kernels = [weights.uses_own_kernels, weights.is_paged]
     exact = spec.replay != "fast" and _is_exact(weights, spec, _fingerprint(hashes, kernels))
     sequences = affordable_sequences(
@@ -85,26 +111,102 @@ def load(spec: ModelSpec, owned: ExitStack) -> LoadedModel:
     )
     owned.callback(context.close)
     if not gives_logits(context, weights.vocabulary):
-        raise SetupError(
-            f"{path} is damaged or unfinished: the model's output is blank or infinite"
-        )
+        raise _damaged(path)
     context_tokens = min(spec.context, weights.trained_context or spec.context)
-    offload = [spec.gpu_layers, weights.gpus] if weights.gpus else False
-    shaping = [context_tokens, kernels, exact, offload, spec.chat_template]
-    return LoadedModel(
-        name=unsplit_name(path.name).removesuffix(".gguf"),
-        digest=_digest(hashes),
-        context=context,
-        weights=weights,
-        context_tokens=context_tokens,
-        replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
+    shaping = [context_tokens, kernels, exact, _offload(spec, weights), spec.chat_template]
+    info = ModelInfo(
+        name=name_of(path),
+        kind=ModelKind.GENERATOR,
         fingerprint=_fingerprint(hashes, shaping),
+        replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
+        digest=_digest(hashes),
+        kernels=context.kernels,
+        context_tokens=context_tokens,
+        sampling=weights.recommended_sampling,
     )
+    return LoadedModel(info, context, weights)
+
+
+def _load_encoder(
+    spec: ModelSpec, path: Path, hashes: list[str], weights: Weights, owned: ExitStack
+) -> LoadedEncoder:
+    tokens = min(weights.trained_context or MAX_ENCODED_TOKENS, MAX_ENCODED_TOKENS)
+    context = EncoderContext(weights, path, max_tokens=tokens, threads=spec.threads)
+    owned.callback(context.close)
+    if (spread := spread_of(context)) is None:
+        raise _damaged(path)
+    exact = spec.replay != "fast"
+    if exact and (reason := why_encoder_not_exact(context)):
+        _log.warning("the results of %s may depend on their batch: %s", name_of(path), reason)
+        exact = False
+    kernels = [weights.uses_own_kernels, weights.is_paged]
+    shaping = [tokens, kernels, exact, _offload(spec, weights), version("tokenizers")]
+    info = ModelInfo(
+        name=name_of(path),
+        kind=ModelKind.RERANKER if context.is_reranker else ModelKind.EMBEDDER,
+        fingerprint=_fingerprint(hashes, shaping),
+        replay=Replay.EXACT if exact else Replay.BEST_EFFORT,
+        digest=_digest(hashes),
+        kernels=context.kernels,
+        context_tokens=tokens,
+        dimensions=context.dimensions,
+    )
+    return LoadedEncoder(info, context, weights, spread)
+
+
+def require_memory(paths: Sequence[Path], memory: int) -> None:
+    """Refuses models that would each be copied into memory, and do not fit there together.
+
+    Paging some of them instead would change what their seeds give.
+    """
+    copied = [path for path in paths if not _is_paged(_size(path), memory)]
+    if copied and _is_paged(total := sum(map(_size, copied)), memory):
+        each = ", ".join(f"{name_of(path)} has {_size(path) / 1e9:.1f} GB" for path in copied)
+        raise SetupError(
+            f"the models will not fit in memory together: with the server they need about "
+            f"{_needed(total) / 1e9:.1f} GB, and there is {memory / 1e9:.1f} GB. {each}. "
+            "Serve fewer models, or smaller formats such as Q4_K_M"
+        )
+
+
+def warn_of_caches(
+    models: Sequence[LoadedModel | LoadedEncoder], prefix_cache_bytes: int, memory: int
+) -> None:
+    """Each model that generates has two caches, which take memory only as they fill."""
+    held = [each for each in models if not (each.weights.is_paged or each.weights.gpus)]
+    contexts = [each.context for each in held if isinstance(each, LoadedModel)]
+    caches = sum(each.cells * bytes_per_token(each) + prefix_cache_bytes for each in contexts)
+    if (total := _needed(sum(each.weights.size for each in held)) + caches) > memory:
+        _log.warning(
+            "the models will not fit in memory once their caches are full: they will need about "
+            "%.1f GB, and there is %.1f GB. Lower --context or --cache-mb",
+            total / 1e9,
+            memory / 1e9,
+        )
+
+
+def _size(path: Path) -> int:
+    return sum(part.stat().st_size for part in parts_of(path))
+
+
+def _needed(weights_bytes: int) -> float:
+    return _PACKED_GROWTH * weights_bytes + _SERVER_BYTES
+
+
+def _is_paged(weights_bytes: int, memory: int) -> bool:
+    return _needed(weights_bytes) > memory
+
+
+def _offload(spec: ModelSpec, weights: Weights) -> object:
+    return [spec.gpu_layers, weights.gpus] if weights.gpus else False
+
+
+def _damaged(path: Path) -> SetupError:
+    return SetupError(f"{path} is damaged or unfinished: the model's output is blank or infinite")
 
 
 def _open(path: Path, spec: ModelSpec) -> Weights:
-    size = sum(part.stat().st_size for part in parts_of(path))
-    is_paged = _PACKED_GROWTH * size + _SERVER_BYTES > spec.memory
+    is_paged = _is_paged(size := _size(path), spec.memory)
     weights = Weights(
         path, own_kernels=spec.replay != "fast", is_paged=is_paged, gpu_layers=spec.gpu_layers
     )

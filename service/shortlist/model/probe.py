@@ -4,12 +4,13 @@ import hashlib
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import accumulate, islice
 
 import numpy as np
 
 from shortlist.model.context import Context, KernelContext, new_context
-from shortlist.model.protocol import Model, Span
+from shortlist.model.encoder import EncoderContext
+from shortlist.model.protocol import EncoderInput, Model, Span
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
 
@@ -27,6 +28,17 @@ _FAILED = "a probe found that its output depends on the batch"
 # Of the formats that our kernels lack, llama.cpp has faster kernels for batches in all but these.
 _ONLY_DOT_PRODUCTS = {"TQ1_0", "TQ2_0", "NVFP4", "Q1_0", "Q2_0"}
 _NEGLIGIBLE_SHARE = 0.005
+
+_UNRELATED = (
+    "The train to Leeds is late again.",
+    "Bake for twenty minutes",
+    "How do I reset my password?",
+    "volcano",
+    "She plays the cello in a quartet, and teaches on Saturdays.",
+    "Interest rates fell",
+    "Can a dog eat grapes?",
+    "wedding dress",
+)
 
 _SHARE_OF_WEIGHTS = 0.5
 _ALWAYS_AFFORDABLE_BYTES = 128 << 20
@@ -148,3 +160,44 @@ def affordable_sequences(weights: Weights, threads: int, *, fewest: int, most: i
     with closing(new_context(weights, cells=1, sequences=1, threads=threads, exact=False)) as model:
         model.decode([Span(0, [0], 0)])  # Each architecture has its own formula, so measure.
         return max(fewest, min(most, budget // model.state_bytes(0)))
+
+
+def bytes_per_token(model: Model) -> int:
+    """What one more token adds to the KV cache."""
+    sizes = []
+    for _ in range(2):
+        model.decode([Span(0, [0], 0)])
+        sizes.append(model.state_bytes(0))
+    model.free(0)
+    return sizes[1] - sizes[0]
+
+
+def spread_of(encoder: EncoderContext) -> float | None:
+    """One minus the mean cosine of unrelated texts, and 1 for a reranker. None if it is damaged."""
+    outputs = np.array([encoder.encode([each])[0] for each in _samples(encoder)], np.float64)
+    if not (np.isfinite(outputs).all() and np.ptp(outputs, axis=0).any()):
+        return None
+    if encoder.is_reranker:
+        return 1.0
+    units = outputs / np.linalg.norm(outputs, axis=1, keepdims=True)
+    return float(1 - np.einsum("ad,bd->ab", units, units)[np.triu_indices(len(units), 1)].mean())
+
+
+def why_encoder_not_exact(encoder: EncoderContext) -> str:
+    """Encodes the same texts alone and in two batches, and compares the results' bits."""
+    samples = _samples(encoder)
+    ends = accumulate(len(each.tokens) for each in samples)
+    samples = samples[: sum(end <= encoder.batch_tokens for end in ends) or 1]
+    alone = [encoder.encode([each])[0] for each in samples]
+    batched = encoder.encode(samples), encoder.encode(samples[::-1])[::-1]
+    if encoder.hook and encoder.hook.varies:
+        return "our kernels do not cover one of its operations"
+    return "" if all(np.array_equal(alone, each) for each in batched) else _FAILED
+
+
+def _samples(encoder: EncoderContext) -> list[EncoderInput]:
+    framing = encoder.framing
+    texts = [*map(framing.read, _UNRELATED)]
+    if encoder.is_reranker:
+        return [framing.pair(texts[2], text) for text in texts]
+    return [*map(framing.single, texts)]

@@ -1,4 +1,7 @@
-"""The model as the engine sees it: sequences of tokens that can be extended, forked and saved."""
+"""Models as the engine sees them.
+
+A Model has sequences of tokens that can be extended, forked and saved. An Encoder keeps nothing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Logits = NDArray[np.float32]
+Vector = NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +96,24 @@ class Model(Protocol):
 
         The cache needs room for the whole saved state. After a failure, free the sequence.
         """
+
+
+@dataclass(frozen=True, slots=True)
+class EncoderInput:
+    """A text, or a query and a text, with the special tokens around them."""
+
+    tokens: Sequence[int]
+    second_segment: int = 0
+    """How many of the last tokens are to be marked as the second of a pair."""
+    is_truncated: bool = False
+
+
+class Encoder(Protocol):
+    """An embedding model or a reranker. Only one thread may use it."""
+
+    @property
+    def batch_tokens(self) -> int:
+        """How many tokens to encode at once. A longer input goes alone."""
+
+    def encode(self, inputs: Sequence[EncoderInput]) -> Sequence[Vector]:
+        """Each input's embedding, or a reranker's one score. A MemoryError does no harm."""

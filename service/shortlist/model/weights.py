@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -114,15 +114,34 @@ class Weights:
         self.pointer = pointer
         owned.callback(llama.llama_model_free, pointer)
         vocab = llama.llama_model_get_vocab(pointer)
-        if not vocab or llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_NONE:
+        has_own = vocab and llama.llama_vocab_type(vocab) != llama.LLAMA_VOCAB_TYPE_NONE
+        if not vocab or not (has_own or (self.is_encoder and self.tokenizer_json)):
             raise SetupError(f"cannot load {path}: it has no tokenizer")
-        self._vocab = vocab
-        if llama.llama_model_has_encoder(pointer) or not self.vocabulary.end_tokens:
-            raise SetupError(f"cannot use {path}: it is not a decoder-only language model")
+        self.vocab = vocab
+        if llama.llama_model_has_encoder(pointer) or not (
+            self.is_encoder or self.vocabulary.end_tokens
+        ):
+            kinds = "a decoder-only language model, an embedding model nor a reranker"
+            raise SetupError(f"cannot use {path}: it is neither {kinds}")
 
     @property
     def architecture(self) -> str:
-        return self._metadata("general.architecture")
+        return self.metadata("general.architecture")
+
+    @property
+    def pooling(self) -> int:
+        """How the file says to reduce a text's states, as llama.cpp's number. 0 or less is not."""
+        return ctypes.c_int32(int(self.metadata(f"{self.architecture}.pooling_type") or 0)).value
+
+    @property
+    def is_encoder(self) -> bool:
+        """Whether the model embeds or reranks texts, and generates none."""
+        return self.pooling > 0 or "bert" in self.architecture
+
+    @property
+    def tokenizer_json(self) -> str:
+        """The tokenizer in Hugging Face's form, if the file carries it."""
+        return self.metadata("tokenizer.huggingface.json")
 
     @property
     def size(self) -> int:
@@ -140,7 +159,7 @@ class Weights:
 
     @property
     def has_sparse_attention(self) -> bool:
-        return bool(self._metadata(f"{self.architecture}.attention.indexer.top_k"))
+        return bool(self.metadata(f"{self.architecture}.attention.indexer.top_k"))
 
     @property
     def keeps_every_token(self) -> bool:
@@ -162,7 +181,7 @@ class Weights:
         found = {}
         for option, (key, kind, usable) in _SAMPLING.items():
             with suppress(ValueError):
-                if (value := kind(self._metadata(f"general.sampling.{key}"))) in usable:
+                if (value := kind(self.metadata(f"general.sampling.{key}"))) in usable:
                     found[option] = value
         return found
 
@@ -170,27 +189,28 @@ class Weights:
     def template_tokens(self) -> dict[str, str]:
         """The spellings that chat templates refer to."""
         tokens = {
-            "bos_token": llama.llama_vocab_bos(self._vocab),
-            "eos_token": llama.llama_vocab_eos(self._vocab),
+            "bos_token": llama.llama_vocab_bos(self.vocab),
+            "eos_token": llama.llama_vocab_eos(self.vocab),
         }
-        return {name: spelling(self._vocab, token) for name, token in tokens.items()}
+        return {name: spelling(self.vocab, token) for name, token in tokens.items()}
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return read_vocabulary(self._vocab, self._pre_tokenizer)
+        return read_vocabulary(self.vocab, self._pre_tokenizer)
 
     @property
     def _pre_tokenizer(self) -> str:
-        if self._metadata("tokenizer.ggml.model") == "gemma4":  # llama.cpp ignores `pre` for it.
+        if self.metadata("tokenizer.ggml.model") == "gemma4":  # llama.cpp ignores `pre` for it.
             return "gemma4"
-        return self._metadata("tokenizer.ggml.pre")
+        return self.metadata("tokenizer.ggml.pre")
 
     def _template(self, name: bytes | None) -> str | NamedFormat | None:
         found = llama.llama_model_chat_template(self.pointer, name)
         return template_in(found.decode(errors="replace")) if found else None
 
-    def _metadata(self, key: str) -> str:
+    def metadata(self, key: str) -> str:
         """The key's value, or an empty string if the file lacks that key."""
-        buffer = ctypes.create_string_buffer(256)
-        llama.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))
+        read = partial(llama.llama_model_meta_val_str, self.pointer, key.encode())
+        buffer = ctypes.create_string_buffer(max(read(None, 0), 0) + 1)
+        read(buffer, len(buffer))
         return buffer.value.decode(errors="replace")

@@ -18,14 +18,18 @@ from shortlist.request import AllExamples, Examples, Message
 from shortlist.types.answer import Example
 from shortlist.words import words
 
+Nearness = NDArray[np.float64]
+"""How near a message is to each of some texts. Higher is nearer."""
+
 _COMPARED_CHARACTERS = 10_000
 
 
 class ExampleIndex:
-    """Nearness is the cosine between sets of words and word pairs, each weighted by its rarity."""
+    """Its own nearness is the cosine between sets of words and word pairs, weighted by rarity."""
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self.examples = tuple((example.input, _output(example)) for example in examples)
+        self.inputs = tuple(example.input for example in examples)
         each = [_terms(example.input) for example in examples]
         owners = np.repeat(np.arange(len(each)), [len(terms) for terms in each])
         self._postings = postings = Postings(np.concatenate(each), owners)
@@ -34,15 +38,15 @@ class ExampleIndex:
         lengths = np.sqrt(np.bincount(postings.owners, squared_rarities))
         self._weights = squared_rarities / lengths[postings.owners]
 
-    def nearness(self, message: str) -> NDArray[np.float64]:
+    def nearness(self, message: str) -> Nearness:
         """Each example's cosine with the message, times a factor that is the same for all."""
         _, entries = self._postings.find(_terms(message))
         owners = self._postings.owners[entries]
         return np.bincount(owners, self._weights[entries], len(self.examples)).astype(float)
 
-    def nearest(self, message: str, count: int) -> Examples:
+    def nearest(self, nearness: Nearness, count: int) -> Examples:
         """The nearest examples, with the very nearest last. In a tie, the earlier one is nearer."""
-        order = np.argsort(-self.nearness(message), kind="stable")[:count]
+        order = np.argsort(-nearness, kind="stable")[:count]
         return tuple(self.examples[place] for place in reversed(order))
 
 

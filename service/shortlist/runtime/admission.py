@@ -21,9 +21,8 @@ from shortlist.errors import (
     safe_traceback,
 )
 from shortlist.runtime.metrics import Metrics, Record
-from shortlist.runtime.model import ServedModel
+from shortlist.runtime.registry import Registry
 from shortlist.sandbox.calls import Read
-from shortlist.types.response import ServerInfo
 
 _log = logging.getLogger(__name__)
 _Parsed = TypeVar("_Parsed")
@@ -47,9 +46,9 @@ class Queue:
 
 @dataclass(frozen=True)
 class Call:
-    """A call whose request has arrived, and which holds a place in the queue."""
+    """A call whose request has arrived."""
 
-    model: ServedModel
+    models: Registry
     record: Record
     queue: Queue
     ticket: int
@@ -64,7 +63,7 @@ class Call:
         """
         read = Read(parse, self.data, options)
         if may_expand or len(self.data) > _SMALL_BYTES:
-            return await self.model.sandbox.read(read)
+            return await self.models.sandbox.read(read)
         return read.run()
 
 
@@ -110,7 +109,7 @@ class Admission:
     def __init__(self, tokens: Tokens, metrics: Metrics) -> None:
         self._tokens = tokens
         self._metrics = metrics
-        self._model: ServedModel | None = None
+        self._models: Registry | None = None
         self._why_closed = "the server is loading its model"
         self._uploads = Uploads(_FEWEST_UPLOADS)
         self._queue = Queue()
@@ -120,14 +119,14 @@ class Admission:
     def declare(self, route: str) -> None:
         self._metrics.declare(route)
 
-    def open(self, model: ServedModel) -> None:
-        self._uploads = Uploads(max(_FEWEST_UPLOADS, model.info.capacity.places))
-        self._model = model
-        self._metrics.watch(model.engine)
+    def open(self, models: Registry) -> None:
+        self._uploads = Uploads(max(_FEWEST_UPLOADS, models.running_places + models.max_queued))
+        self._models = models
+        self._metrics.watch({each.info.name: each.engine.stats for each in models.models})
 
     def close(self) -> None:
         """Refuses new calls. The admitted ones go on."""
-        self._model, self._why_closed = None, "the server is shutting down"
+        self._models, self._why_closed = None, "the server is shutting down"
 
     async def emptied(self) -> None:
         await self._empty.wait()
@@ -157,31 +156,33 @@ class Admission:
         finally:
             self._metrics.finish(record)
 
-    def info(self) -> ServerInfo:
-        return self._ready().info
+    def ready(self) -> Registry:
+        """Raises Unavailable while the server loads or drains."""
+        if self._models is None:
+            raise Unavailable(self._why_closed)
+        return self._models
+
+    async def receive(self, record: Record, read: Callable[[], Awaitable[bytes]]) -> Call:
+        """For a call that is answered at once, and so needs no place in the queue."""
+        self.ready()
+        data = await self._uploads.receive(record.tenant, read)
+        return Call(self.ready(), record, self._queue, self._queue.ticket(), data)
 
     @asynccontextmanager
     async def admit(
         self, record: Record, receive: Callable[[], Awaitable[bytes]]
     ) -> AsyncIterator[Call]:
         """A stream keeps its place until its reader has had everything, which bounds memory."""
-        self._ready()
-        data = await self._uploads.receive(record.tenant, receive)
-        model = self._ready()
-        capacity = model.info.capacity
-        if self._queue.calls >= capacity.places:
-            limit = f"{capacity.max_running} running and {capacity.max_queued} queued"
+        call = await self.receive(record, receive)
+        running, queued = call.models.running_places, call.models.max_queued
+        if self._queue.calls >= running + queued:
+            limit = f"{running} running and {queued} queued"
             raise Overloaded(f"the server is at its limit of {limit}; try again later")
         self._count(+1)
         try:
-            yield Call(model, record, self._queue, self._queue.ticket(), data)
+            yield call
         finally:
             self._count(-1)
-
-    def _ready(self) -> ServedModel:
-        if self._model is None:
-            raise Unavailable(self._why_closed)
-        return self._model
 
     def _count(self, change: int) -> None:
         self._queue.calls += change

@@ -1,13 +1,16 @@
-"""Keeps what is slow to make: compiled constraints, indexes of examples, and leanings to options.
+"""Keeps what is slow to make: compiled constraints, indexes of examples, leanings and embeddings.
 
 Each tenant has entries of its own, so that no call's speed reveals another tenant's data. Only the
 event loop uses these caches.
 """
 
 import asyncio
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -15,19 +18,20 @@ from cachetools import TTLCache
 from numpy.typing import NDArray
 
 from shortlist.constraints.constraint import Constraint
-from shortlist.limits import CONSTRAINT_CACHE_BYTES, EXAMPLE_CACHE_BYTES
+from shortlist.limits import CONSTRAINT_CACHE_BYTES, EMBEDDING_CACHE_BYTES, EXAMPLE_CACHE_BYTES
 from shortlist.prompt.examples import Indexed, IndexExamples
 from shortlist.sandbox.masks import Compiled
 
 _MOST_SOURCES = 4
 _MOST_LEANINGS = 1024  # Of at most 16 KB each.
 _UNUSED_SECONDS = 3600
+_ENTRY_BYTES = 400  # A key, and the cache's own records.
 
+Matrix = NDArray[np.float32]
 Logprobs = NDArray[np.float64]
 Leanings = Sequence[Logprobs]
 """For each wording, the logprob of each option when there is no text to classify."""
 
-_Measure = Callable[[], Awaitable[Leanings]]
 _Outcome = TypeVar("_Outcome")
 _Key = tuple[str, Constraint]
 _BySource = dict[str | None, Compiled]
@@ -116,31 +120,80 @@ class ExampleIndexes:
         return indexed
 
 
-class KnownLeanings:
-    def __init__(self) -> None:
-        self._underway = _SingleFlight[Leanings]()
-        self._kept: TTLCache[tuple[str, Hashable], Leanings] = TTLCache(
-            _MOST_LEANINGS, _UNUSED_SECONDS
+class Measurements(Generic[_Outcome]):
+    """Results of running a model, which a tenant's calls share."""
+
+    def __init__(self, budget: int, size: Callable[[_Outcome], int]) -> None:
+        self._underway = _SingleFlight[_Outcome]()
+        self._kept: TTLCache[tuple[str, Hashable], _Outcome] = TTLCache(
+            budget, _UNUSED_SECONDS, getsizeof=size
         )
         self._lasting: dict[str, asyncio.Task[None]] = {}
 
-    async def get(self, tenant: str, key: Hashable, measure: _Measure) -> Leanings:
+    async def get(
+        self, tenant: str, key: Hashable, measure: Callable[[], Awaitable[_Outcome]]
+    ) -> _Outcome:
         """One measurement per tenant goes on after its callers have left.
 
         Otherwise, calls with too little time for it would never find it done.
         """
+        get = partial(self._get, (tenant, key), measure)
         if (tenant, key) not in self._kept and tenant not in self._lasting:
-            self._lasting[tenant] = asyncio.create_task(self._see_through(tenant, key, measure))
-        return await self._get(tenant, key, measure)
+            self._lasting[tenant] = asyncio.create_task(self._see_through(tenant, get))
+        return await get()
 
-    async def _see_through(self, tenant: str, key: Hashable, measure: _Measure) -> None:
+    async def _see_through(self, tenant: str, get: Callable[[], Awaitable[object]]) -> None:
         try:
             with suppress(Exception):  # Any caller that still waits is told of it.
-                await self._get(tenant, key, measure)
+                await get()
         finally:
             del self._lasting[tenant]
 
-    async def _get(self, tenant: str, key: Hashable, measure: _Measure) -> Leanings:
-        own = tenant, key
-        self._kept[own] = leanings = self._kept.get(own) or await self._underway.run(own, measure)
-        return leanings
+    async def _get(
+        self, key: tuple[str, Hashable], measure: Callable[[], Awaitable[_Outcome]]
+    ) -> _Outcome:
+        if (outcome := self._kept.get(key)) is None:
+            outcome = await self._underway.run(key, measure)
+        with suppress(ValueError):  # It is larger than the whole budget.
+            self._kept[key] = outcome
+        return outcome
+
+
+def known_leanings() -> Measurements[Leanings]:
+    return Measurements(_MOST_LEANINGS, lambda leanings: 1)
+
+
+class KnownEmbeddings:
+    """The embeddings of examples and of options.
+
+    A whole list is found at once. A list that differs from an earlier one by a few texts, as those
+    of a fit do, needs only those embedded. Texts are kept by their hashes, since they may be long.
+    """
+
+    def __init__(self) -> None:
+        self._lists = Measurements[Matrix](EMBEDDING_CACHE_BYTES, lambda matrix: matrix.nbytes)
+        self._rows: TTLCache[tuple[str, bytes], bytes] = TTLCache(
+            EMBEDDING_CACHE_BYTES, _UNUSED_SECONDS, getsizeof=lambda row: len(row) + _ENTRY_BYTES
+        )
+
+    async def get(
+        self, tenant: str, texts: Sequence[str], embed: Callable[[list[str]], Awaitable[Matrix]]
+    ) -> Matrix:
+        """Returns a row per text."""
+
+        async def measure() -> Matrix:
+            keys = [(tenant, digest) for digest in await asyncio.to_thread(_digests, texts)]
+            rows = {key: row for key in keys if (row := self._rows.get(key))}
+            if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in rows}:
+                made = dict(zip(new, map(bytes, await embed([*new.values()])), strict=True))
+                self._rows.update(made)
+                rows |= made
+            data = b"".join(map(rows.__getitem__, keys))
+            return np.frombuffer(data, np.float32).reshape(len(keys), -1)
+
+        whole = await asyncio.to_thread(lambda: hashlib.sha256(json.dumps(texts).encode()).digest())
+        return await self._lists.get(tenant, whole, measure)
+
+
+def _digests(texts: Sequence[str]) -> list[bytes]:
+    return [hashlib.sha256(text.encode()).digest() for text in texts]

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequen
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -30,15 +31,21 @@ from shortlist.engine.task import (
     StoppingRule,
     Task,
 )
-from shortlist.errors import as_refusal
+from shortlist.errors import InvalidRequest, as_refusal
+from shortlist.limits import NO_ENCODER
+from shortlist.model.protocol import EncoderInput
 from shortlist.prompt.choosing import Wording
-from shortlist.request import Request, Sampling
+from shortlist.prompt.examples import Nearness
+from shortlist.request import EncodeRequest, Request, Sampling
 from shortlist.runtime.admission import Call
-from shortlist.runtime.caches import Leanings
-from shortlist.runtime.model import Prepared
+from shortlist.runtime.caches import Leanings, Matrix
+from shortlist.runtime.model import Prepared, ServedModel
+from shortlist.runtime.registry import Team
 from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Event, Timing, Usage
+from shortlist.types.response import Candidate, Delta, Event, Started, Timing, Usage
+
+_Outcome = TypeVar("_Outcome")
 
 Proposal = Sample | ScoreOptions | ScoreTexts
 """The phases whose branches become the candidates of a call."""
@@ -46,6 +53,8 @@ Proposal = Sample | ScoreOptions | ScoreTexts
 _SCORING, _PROPOSING, _MEASURING = range(3)
 """Within a call, scoring goes first, because the proposing job may be waiting for its verdict.
 Measuring a leaning goes last, because the call may have stopped waiting for it."""
+_SHARE_FOR_PREPARING = 0.5
+"""Of the time budget that is left. The candidates are still to come."""
 
 
 class RunningJob:
@@ -113,11 +122,20 @@ class RunningJob:
 
 class CallContext:
     def __init__(
-        self, call: Call, deadline: float | None, emit: Callable[..., None], *, streams: bool
+        self,
+        call: Call,
+        team: Team,
+        deadline: float | None = None,
+        emit: Callable[..., None] = lambda *events: None,
+        *,
+        streams: bool = False,
     ) -> None:
         """`deadline` is by `time.perf_counter`."""
-        self.model = call.model
-        self.sandbox = call.model.sandbox.verdicts(call.record.tenant)
+        self.team = team
+        self.model = team.model
+        """The model that answers."""
+        self.judge = team.judge or team.model
+        self.sandbox = team.model.sandbox.verdicts(call.record.tenant)
         """Runs the call's verdicts and expressions in a worker process."""
         self.streams = streams
         self.usage = Usage()
@@ -147,16 +165,34 @@ class CallContext:
         It shares the call's place, but queues for room behind the calls that have come since.
         """
         call = replace(self._call, ticket=self._call.queue.ticket())
-        part = CallContext(call, self._deadline, lambda *events: None, streams=False)
+        part = CallContext(call, self.team, self._deadline)
         part.sandbox = self.sandbox
         return part
+
+    def holding(self, held: list[Event]) -> "CallContext":
+        """A context with its own usage, which adds its events to the list. It has no deltas."""
+        return CallContext(self._call, self.team, self._deadline, lambda *new: held.extend(new))
+
+    def escalated(self) -> "CallContext":
+        """A context with its own usage, in which the team's second model answers."""
+        assert self.team.second
+        team = replace(self.team, model=self.team.second)
+        return CallContext(self._call, team, self._deadline, self._emit, streams=self.streams)
+
+    def started(self, n: int, seeds: tuple[int, ...]) -> Started:
+        return Started(n, seeds, self.model.info.name, self.team.fingerprint, self.team.replay)
+
+    def spend(self, model: str, usage: Usage) -> None:
+        """Adds to the call's usage, and to the named model's metrics."""
+        self.usage += usage
+        self._call.record.spent[model] += usage
 
     def emit(self, *events: Event) -> None:
         """Sends events to the caller, and never waits for it to read them."""
         self._emit(*events)
 
     async def prepare(self, request: Request, *, needs_mask: bool = True) -> Prepared:
-        return await self.model.prepare(request, self._tenant, needs_mask=needs_mask)
+        return await self.model.prepare(request, self._tenant, self.cosines, needs_mask=needs_mask)
 
     @asynccontextmanager
     async def propose(
@@ -182,7 +218,7 @@ class CallContext:
             masked = replace(phase.format, matcher=matcher, has_untried_masks=is_untried)
             phase = replace(phase, format=masked)
         task = replace(
-            self._task(fitted.prompt, _PROPOSING),
+            self._task(self.model, fitted.prompt, _PROPOSING),
             phases=[fitted.think, phase] if fitted.think else [phase],
             seeds=seeds,
             sampling=SamplerSettings.of(sampling, recommended, has_format=bool(constraint)),
@@ -206,7 +242,7 @@ class CallContext:
             compiled.worker.has_served = True
         self.lost_candidates |= job.ran_out_of_time
         self.ran_out_of_time |= job.ran_out_of_time
-        self.usage += job.done.usage
+        self.spend(self.model.info.name, job.done.usage)
         self.timing += job.done.timing
 
     async def score(
@@ -218,14 +254,15 @@ class CallContext:
         is_judging: bool = False,
     ) -> list[FinishedBranch]:
         """Runs a job that scores given tokens. Only judging counts in the call's usage."""
-        started = time.perf_counter()
-        task = replace(self._task(prompt, _SCORING), phases=[phase], top_logprobs=top_logprobs)
-        branches, done = await self._run(task, self._deadline)
+        started, model = time.perf_counter(), self.judge if is_judging else self.model
+        task = replace(self._task(model, prompt, _SCORING), phases=[phase])
+        task = replace(task, top_logprobs=top_logprobs)
+        branches, done = await self._run(model, task, self._deadline)
         if is_judging:
             usage, tokens = done.usage, 0
             if usage.evaluated_tokens or not all(branch.is_late for branch in branches):
                 tokens = usage.evaluated_tokens + usage.prompt_tokens - usage.cached_prompt_tokens
-            self.usage += Usage(evaluated_tokens=tokens, judge_tokens=tokens)
+            self.spend(model.info.name, Usage(evaluated_tokens=tokens, judge_tokens=tokens))
             self.timing += Timing(judge=time.perf_counter() - started)
         return branches
 
@@ -233,10 +270,11 @@ class CallContext:
         self, prompt: Prompt, options: Sequence[Given], rule: StoppingRule, top_logprobs: int
     ) -> list[FinishedBranch]:
         """Returns a branch per option, in order. The rule may have pruned some."""
-        task = replace(self._task(prompt, _PROPOSING), phases=[ScoreOptions(options)], rule=rule)
-        branches, done = await self._run(replace(task, top_logprobs=top_logprobs), self._deadline)
+        task = self._task(self.model, prompt, _PROPOSING)
+        task = replace(task, phases=[ScoreOptions(options)], rule=rule, top_logprobs=top_logprobs)
+        branches, done = await self._run(self.model, task, self._deadline)
         self.lost_candidates |= any(branch.is_late for branch in branches)
-        self.usage += done.usage
+        self.spend(self.model.info.name, done.usage)
         self.timing += done.timing
         return _by_index(branches)
 
@@ -245,24 +283,66 @@ class CallContext:
     ) -> Leanings:
         """Each option's logprob in each wording, which the tenant's calls with this key share.
 
-        So the work is in no call's usage. There are none if it takes over half of the time that
-        is left in the budget, since the options are still to be scored.
+        So the work is in no call's usage. There are none if there was no time for it.
         """
 
         async def measure() -> Leanings:
             found = []
             for fitted, options in await wordings():
-                task = self._task(fitted.prompt, _MEASURING)
-                branches, _ = await self._run(replace(task, phases=[ScoreOptions(options)]), None)
+                task = self._task(self.model, fitted.prompt, _MEASURING)
+                task = replace(task, phases=[ScoreOptions(options)])
+                branches, _ = await self._run(self.model, task, None)
                 found.append(np.array([each.scores.logprob for each in _by_index(branches)]))
             return found
 
-        seconds = None if self._deadline is None else (self._deadline - time.perf_counter()) / 2
+        known = self.model.leanings.get(self._tenant, key, measure)
+        return await self._in_time(known, _SHARE_FOR_PREPARING) or ()
+
+    async def cosines(self, text: str, others: Sequence[str]) -> Nearness | None:
+        """By the team's encoder. None if it has none, or if there was no time for it.
+
+        The tenant's calls share the embeddings of `others`, so those are in no call's usage.
+        """
+        if (encoder := self.team.encoder) is None:
+            return None
+
+        async def embed(texts: list[str]) -> Matrix:
+            encoded = await encoder.encode(EncodeRequest(tuple(texts), truncate=True))
+            return _of_length_one(encoded.outputs)
+
+        async def measure() -> Nearness:
+            known = await encoder.embeddings.get(self._tenant, others, embed)
+            own = await encoder.encode(EncodeRequest((text,), truncate=True))
+            self.spend(own.model, Usage(encoded_tokens=own.tokens))
+            # Not `@`, whose library has threads of its own, and rounds by their number.
+            cosines = np.einsum("td,d->t", known, _of_length_one(own.outputs)[0])
+            return np.asarray(cosines, np.float64)
+
+        try:
+            return await self._in_time(measure(), _SHARE_FOR_PREPARING)
+        except InvalidRequest as error:
+            problem = f"{encoder.info.name} cannot read a text that {error.problem}"
+            raise InvalidRequest("encoder", f"{problem}; set it to {NO_ENCODER!r}") from None
+
+    async def rerank(self, inputs: Sequence[EncoderInput]) -> Sequence[float | None]:
+        """The scores of the team's reranker. They are all None if the time budget ran out."""
+        reranker, started = self.team.reranker, time.perf_counter()
+        assert reranker
+        scores = await self._in_time(reranker.run(inputs))
+        self.timing += Timing(judge=time.perf_counter() - started)
+        if scores is None:
+            return [None] * len(inputs)
+        self.spend(reranker.info.name, Usage(encoded_tokens=sum(len(i.tokens) for i in inputs)))
+        return list(scores[:, 0].tolist())
+
+    async def _in_time(self, work: Awaitable[_Outcome], share: float = 1.0) -> _Outcome | None:
+        """None if the work takes more than that share of what is left of the time budget."""
+        seconds = None if self._deadline is None else share * (self._deadline - time.perf_counter())
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                return await self.model.leanings.get(self._tenant, key, measure)
+                return await work
         self.ran_out_of_time = True
-        return ()
+        return None
 
     async def _matcher(self, compiled: Compiled, prepared: Prepared) -> RemoteMatcher:
         """The pieces of a document share a mask worker, which is told what each may quote."""
@@ -273,10 +353,12 @@ class CallContext:
         with as_refusal(constraint.field, "compiling it for a piece"):
             return await self.model.on_thread(start, is_slow=compiled.is_slow)
 
-    async def _run(self, task: Task, deadline: float | None) -> tuple[list[FinishedBranch], Done]:
+    async def _run(
+        self, model: ServedModel, task: Task, deadline: float | None
+    ) -> tuple[list[FinishedBranch], Done]:
         """Runs a job whose branches need no verdict, because their tokens were given."""
         branches: list[FinishedBranch] = []
-        job = await asyncio.to_thread(RunningJob, self.model.engine, task, self.emit)
+        job = await asyncio.to_thread(RunningJob, model.engine, task, self.emit)
         async with job.running(deadline):
             while ended := await job.next_ended():
                 branches += ended
@@ -287,15 +369,19 @@ class CallContext:
         self.ran_out_of_time |= job.ran_out_of_time
         return branches, job.done
 
-    def _task(self, prompt: Prompt, urgency: int) -> Task:
+    def _task(self, model: ServedModel, prompt: Prompt, urgency: int) -> Task:
         return Task(
             prompt,
             phases=(),
-            max_length=self.model.context_tokens,
+            max_length=model.context_tokens,
             cache_key=self._tenant,
             priority=(self._call.ticket, urgency),
             call=self._call.record.id,
         )
+
+
+def _of_length_one(rows: Matrix) -> Matrix:
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.float32)
 
 
 def _by_index(branches: Sequence[FinishedBranch]) -> list[FinishedBranch]:

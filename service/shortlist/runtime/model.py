@@ -1,7 +1,7 @@
 """A model that is loaded and serving, with all that its calls share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,20 +14,22 @@ from shortlist.engine.engine import Engine
 from shortlist.engine.task import AnswerFormat
 from shortlist.errors import TemplateFailed
 from shortlist.limits import DEFAULT_SHOTS
-from shortlist.prompt.examples import Indexed, IndexExamples
+from shortlist.prompt.examples import Indexed, IndexExamples, Nearness
 from shortlist.prompt.fitting import FittedPrompt, PromptFitter
 from shortlist.prompt.judging import JudgePrompts
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.request import Examples, Request, characters_in
-from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes, KnownLeanings
+from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes, known_leanings
 from shortlist.sandbox.masks import Compiled
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.types.constraint import Outline
-from shortlist.types.response import CheckedConstraint, ServerInfo
+from shortlist.types.response import CheckedConstraint, ModelInfo
 
 _Outcome = TypeVar("_Outcome")
+Cosines = Callable[[str, Sequence[str]], Awaitable[Nearness | None]]
+"""Gives an encoder's cosine between a text and each of some others, or None without an encoder."""
 
-_LONG_CHARACTERS = 1 << 16
+LONG_CHARACTERS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Prepared:
 class ServedModel:
     def __init__(
         self,
-        info: ServerInfo,
+        info: ModelInfo,
         renderer: ChatRenderer,
         engine: Engine,
         sandbox: Sandbox,
@@ -65,12 +67,12 @@ class ServedModel:
         self.info = info
         self.engine = engine
         self.vocabulary = renderer.vocabulary
-        self.context_tokens = info.capacity.context_tokens
+        self.context_tokens = info.context_tokens
         self.prompts = PromptFitter(renderer, self.context_tokens)
         self.judge_prompts = JudgePrompts(renderer)
         self.sandbox = sandbox
         self.constraints = CompiledConstraints(self.sandbox.compile)
-        self.leanings = KnownLeanings()
+        self.leanings = known_leanings()
         self._indexes = ExampleIndexes(self.sandbox.index)
         self._tool_prompts = self.prompts
         if tool_renderer and tool_renderer.tool_format.lists_tools:
@@ -86,17 +88,19 @@ class ServedModel:
             return request
         return replace(request, date=self._fixed_date or datetime.now(UTC).date().isoformat())
 
-    async def prepare(self, request: Request, tenant: str, *, needs_mask: bool) -> Prepared:
+    async def prepare(
+        self, request: Request, tenant: str, cosines: Cosines, *, needs_mask: bool
+    ) -> Prepared:
         """Compiles the constraint, finds the nearest examples, and builds the prompt."""
         tools = ToolCalls(request.tools, self._tool_format) if request.tools else None
         try:
-            return await self._prepare(request, tools, tenant, needs_mask)
+            return await self._prepare(request, tools, tenant, cosines, needs_mask)
         except TemplateFailed:
             if tools is None:
                 raise
             # Some templates can list only the commonest schemas, so we list the tools ourselves.
             tools = replace(tools, format=replace(tools.format, lists_tools=False))
-            return await self._prepare(request, tools, tenant, needs_mask)
+            return await self._prepare(request, tools, tenant, cosines, needs_mask)
 
     async def check_constraint(
         self, format: Constraint | Tools, source: str | None, tenant: str
@@ -111,10 +115,9 @@ class ServedModel:
         return await asyncio.get_running_loop().run_in_executor(threads, work)
 
     async def tokenizing(self, work: Callable[[], _Outcome], characters: int) -> _Outcome:
-        return await self.on_thread(work, is_slow=characters > _LONG_CHARACTERS)
+        return await self.on_thread(work, is_slow=characters > LONG_CHARACTERS)
 
     def close(self) -> None:
-        self.engine.close()
         self.sandbox.close()
         self._slow_thread.shutdown()
 
@@ -122,7 +125,12 @@ class ServedModel:
         return self._tool_prompts if request.tools else self.prompts
 
     async def _prepare(
-        self, request: Request, tools: ToolCalls | None, tenant: str, needs_mask: bool
+        self,
+        request: Request,
+        tools: ToolCalls | None,
+        tenant: str,
+        cosines: Cosines,
+        needs_mask: bool,
     ) -> Prepared:
         constraint, compiled, outline = tools or request.constraint, None, Outline()
         if constraint and needs_mask:
@@ -140,9 +148,11 @@ class ServedModel:
             shots = DEFAULT_SHOTS if request.shots is None else request.shots
             if request.is_piece and len(request.examples) <= shots:
                 nearest = indexed.index.examples  # In one order, so that the pieces share them.
-            else:
-                question = request.question.text
-                nearest = await asyncio.to_thread(indexed.index.nearest, question, shots)
+            elif shots:
+                index, question = indexed.index, request.question.text
+                if (nearness := await cosines(question, index.inputs)) is None:
+                    nearness = await asyncio.to_thread(index.nearness, question)
+                nearest = index.nearest(nearness, shots)
 
         def build() -> tuple[FittedPrompt, AnswerFormat]:
             prompts = self._prompts_for(request)

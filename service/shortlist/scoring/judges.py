@@ -1,4 +1,4 @@
-"""Asks the model the request's yes-or-no questions about each different text."""
+"""Asks a model the request's yes-or-no questions about each different text."""
 
 import asyncio
 import math
@@ -67,7 +67,7 @@ class Judges(Scorer):
 
     def _tokenize(self, text: str) -> str:
         """Keeps the text's prompts, or returns the reason why it cannot be judged."""
-        model, date, prompts = self.context.call.model, self.request.date, []
+        model, date, prompts = self.context.call.judge, self.request.date, []
         for name, question in self.request.judges.items():
             try:
                 prompts.append(tokens := model.judge_prompts.tokens(question, text, date))
@@ -96,7 +96,7 @@ class Judges(Scorer):
                 self._chances[text][name] = math.exp(yes - np.logaddexp(yes, no))
 
     def _task(self, prompts: Sequence[list[int]]) -> tuple[Prompt, ScoreEndings]:
-        answers = self.context.call.model.judge_prompts.yes_and_no
+        answers = self.context.call.judge.judge_prompts.yes_and_no
         shared = min(shared_length(prompts[0], prompt) for prompt in prompts)
         rests = [Given(prompt[shared:], tokens) for prompt in prompts for tokens in answers]
         return Prompt(prompts[0][:shared]), ScoreEndings(rests)

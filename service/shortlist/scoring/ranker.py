@@ -142,8 +142,13 @@ def _mismatches(request: Request, context: ScoringContext) -> Iterator[str]:
     """Warns of a ranker that was fitted otherwise. Clients know these by their first two words."""
     ranker, info = request.selection.ranker, context.call.model.info
     assert ranker is not None
-    if ranker.model_digest != info.model_digest:
-        ours = "other weights of that name" if ranker.model == info.model else info.model
+    if ranker.model_digest != info.digest and context.call.model is context.call.team.second:
+        yield (
+            f"the ranker was fitted on {shorten(ranker.model)}, and the call escalated to "
+            f"{info.name}: the probabilities of such an answer may be off"
+        )
+    elif ranker.model_digest != info.digest:
+        ours = "other weights of that name" if ranker.model == info.name else info.name
         yield (
             f"the ranker was fitted on another model, {shorten(ranker.model)}, and this server "
             f"runs {ours}: its ranking and probabilities may be off, so fit the task again"

@@ -15,7 +15,7 @@ from shortlist.errors import InvalidRequest
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.runtime.model import Prepared
-from shortlist.scoring import agreement, expression, judges, likelihood, ranker
+from shortlist.scoring import agreement, expression, judges, likelihood, ranker, relevance
 from shortlist.scoring.confidence import with_confidence
 from shortlist.scoring.pool import Pool, Score, ValidCandidate
 from shortlist.scoring.ranking import Ranking
@@ -26,6 +26,7 @@ from shortlist.types.response import Candidate
 SCORERS: list[type[Scorer]] = [
     expression.Expression,
     judges.Judges,
+    relevance.Relevance,
     ranker.Ranker,
     ranker.Probability,
     agreement.Vote,

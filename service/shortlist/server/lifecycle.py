@@ -18,11 +18,12 @@ from shortlist.api.grpc.server import RpcServer
 from shortlist.errors import ShortlistError
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Metrics
-from shortlist.runtime.model import ServedModel
+from shortlist.runtime.registry import Registry
 from shortlist.server.listeners import open_listeners
-from shortlist.server.parts import load_served_model
+from shortlist.server.parts import load_registry
 from shortlist.server.process import returning_memory
 from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
+from shortlist.types.response import ModelInfo
 from shortlist_client import Client
 
 _log = logging.getLogger(__name__)
@@ -30,16 +31,16 @@ _log = logging.getLogger(__name__)
 _REFUSING_SECONDS = 0.1
 """The pause before GOAWAY, in which new calls get UNAVAILABLE. Later, gRPC cancels them."""
 
-Build = Callable[[Callable[[], object]], ServedModel]
-"""Loads the model to serve, given what to call if its engine dies."""
+Build = Callable[[Callable[[], object]], Registry]
+"""Loads the models to serve, given what to call if their engine dies."""
 
 
 class Server:
     def __init__(self, build: Build, network: NetworkSettings, tokens: Tokens) -> None:
         self.addresses: Future[dict[str, str]] = Future()
         """Each listener's address, set once the server is serving."""
-        self.loaded: Future[ServedModel] = Future()
-        """Set when the model has loaded, which may be after a stop."""
+        self.loaded: Future[Registry] = Future()
+        """Set when the models have loaded, which may be after a stop."""
         self._build = build
         self._network = network
         self._tokens = tokens
@@ -50,7 +51,7 @@ class Server:
 
     @classmethod
     def of(cls, model: ModelSettings, capacity: CapacitySettings, network: NetworkSettings) -> Self:
-        build = partial(load_served_model, model, capacity, ExitStack())  # Freed only at exit.
+        build = partial(load_registry, model, capacity, ExitStack())  # Freed only at exit.
         return cls(build, network, read_tokens(network.token_file))
 
     def stop(self) -> None:
@@ -68,17 +69,13 @@ class Server:
             await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)
             if not loading.done():
                 return
-            model = loading.result()
+            models = loading.result()
             # Runs before the listeners close, so that calls which outlast the grace are told why.
-            closing.push_async_callback(_close, model)
-            self._admission.open(model)
+            closing.push_async_callback(_close, models)
+            self._admission.open(models)
             await rpc.report(serving=True)
-            info = model.info
-            facts = {
-                "model": info.model,
-                "fingerprint": info.fingerprint,
-                "replay": info.replay.name,
-                "kernels": asdict(info.kernels),
+            facts = _about(models.find("").info) | {
+                "models": [_about(m.info) for m in models.models]
             }
             _log.info("ready", extra={"facts": addresses | facts})
             self.addresses.set_result(addresses)
@@ -97,8 +94,8 @@ class Server:
                 rpc.go_away()
                 await self._admission.emptied()
 
-    def _load(self) -> asyncio.Future[ServedModel]:
-        """Loads the model on a daemon thread, so that a stop need not wait for a download."""
+    def _load(self) -> asyncio.Future[Registry]:
+        """Loads the models on a daemon thread, so that a stop need not wait for a download."""
 
         def load() -> None:
             try:
@@ -114,11 +111,16 @@ class Server:
         self.stop()
 
 
-async def _close(model: ServedModel) -> None:
+def _about(info: ModelInfo) -> dict[str, object]:
+    facts = {"model": info.name, "fingerprint": info.fingerprint, "replay": info.replay.name}
+    return facts | {"kernels": asdict(info.kernels)}
+
+
+async def _close(models: Registry) -> None:
     try:
-        await asyncio.to_thread(model.close)
+        await asyncio.to_thread(models.close)
     except RuntimeError:  # The embedding program is exiting, so no thread can start.
-        model.close()
+        models.close()
 
 
 @contextmanager
@@ -168,6 +170,6 @@ def _private_server(
     model: ModelSettings, capacity: CapacitySettings, token: str
 ) -> AbstractContextManager[dict[str, str]]:
     """A function of its own, so that no live frame refers to the server when garbage is freed."""
-    build = partial(load_served_model, model, capacity, owned := ExitStack())
+    build = partial(load_registry, model, capacity, owned := ExitStack())
     server = Server(build, NetworkSettings(listen="127.0.0.1:0", grace=0), Tokens([token]))
     return in_background(server, owned.close)

@@ -1,98 +1,166 @@
-"""Builds the served model, with its engine, as the settings describe it."""
+"""Builds the served models, with their engines, as the settings describe them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shortlist.access import read_tokens
+from shortlist.engine.encoding import EncoderEngine
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
+from shortlist.engine.turns import Turns
 from shortlist.errors import SetupError
-from shortlist.limits import Capacity
+from shortlist.model.files.locate import locate
+from shortlist.model.vocabulary import Vocabulary
 from shortlist.prompt.jinja import source_problem
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.admission import Admission
+from shortlist.runtime.encoder import ServedEncoder
 from shortlist.runtime.metrics import Metrics
 from shortlist.runtime.model import ServedModel
+from shortlist.runtime.registry import Registry, Served
 from shortlist.sandbox.processes import ForkServerProcess
 from shortlist.sandbox.sandbox import Sandbox
 from shortlist.server.concurrency import fewest_sequences, most_running, most_sequences
+from shortlist.server.naming import Named, named_references, require_distinct
 from shortlist.server.process import usable_cores, usable_memory
-from shortlist.server.settings import CapacitySettings, ModelSettings, NetworkSettings
+from shortlist.server.settings import (
+    DEFAULT_MODEL,
+    USUAL_MAX_RUNNING,
+    CapacitySettings,
+    ModelSettings,
+    NetworkSettings,
+)
 from shortlist.text_files import read_text
-from shortlist.types.response import ServerInfo
 
 if TYPE_CHECKING:
+    from shortlist.model.loading import LoadedEncoder, LoadedModel
     from shortlist.model.weights import Weights
 
 _log = logging.getLogger(__name__)
 
 _EXPRESS_SHARE = 8
+_ONLY_BYTES = Vocabulary(
+    [*(bytes([byte]) for byte in range(256)), b""], (256,), lambda text, **_: list(text.encode())
+)
+"""For the sandbox of a server that has only encoders. It reads requests, and compiles nothing."""
 
 
-def load_served_model(
-    model: ModelSettings,
+def load_registry(
+    settings: ModelSettings,
     capacity: CapacitySettings,
     owned: ExitStack,
     on_death: Callable[[], object],
-) -> ServedModel:
-    """Downloads and loads the model, blocking.
+) -> Registry:
+    """Downloads and loads the models, blocking.
 
     Closing `owned` frees the weights, the engine and the workers, so no thread may still use them.
     """
-    from shortlist.model.loading import ModelSpec, load  # Slow, so the listeners open first.
+    from shortlist.model.loading import LoadedModel  # Slow, so the listeners open first.
 
-    template = _read_template(model.chat_template) if model.chat_template else ""
-    fork_server = owned.enter_context(closing(ForkServerProcess()))
-    express_cells = model.context // _EXPRESS_SHARE
-    loaded = load(
-        ModelSpec(
-            reference=model.model,
-            context=model.context,
-            express_cells=express_cells,
-            most_sequences=most_sequences(capacity),
-            fewest_sequences=fewest_sequences(capacity),
-            threads=model.threads or usable_cores(),
-            gpu_layers=model.gpu_layers,
-            replay=model.replay,
-            memory=usable_memory(),
-            chat_template=template,
-        ),
-        owned,
+    given = named_references(settings.model or [DEFAULT_MODEL])
+    template = _read_template(settings.chat_template) if settings.chat_template else ""
+    started = [owned.enter_context(closing(ForkServerProcess()))]
+    models = _load_all(given, settings, capacity, template, owned)
+    turns = owned.enter_context(closing(Turns(on_death)))
+    served, max_running = list[Served](), {}
+    for each in models:
+        info, running = each.info, capacity.max_running or USUAL_MAX_RUNNING
+        facts: dict[str, object] = {"model": info.name, "kind": info.kind.name.lower()}
+        if isinstance(each, LoadedModel):
+            has_states, sequences = each.weights.has_recurrent_layers, each.context.sequences
+            running = most_running(capacity, sequences, has_states=has_states)
+            facts |= {"sequences": sequences, "max_running": running}
+            sandbox = Sandbox(each.weights.vocabulary, started.pop() if started else None)
+            owned.callback(sandbox.close)
+            served.append(_serve(each, settings, capacity, template, running, turns, sandbox))
+            template = ""
+        else:
+            engine = EncoderEngine(each.context, turns)
+            served.append(ServedEncoder(info, each.context.framing, engine, each.spread))
+        max_running[info.name] = running
+        _log.info("loaded", extra={"facts": facts | {"gpus": each.weights.gpus}})
+    sandboxes = (each.sandbox for each in served if isinstance(each, ServedModel))
+    registry = Registry(
+        served,
+        turns,
+        next(sandboxes, None) or Sandbox(_ONLY_BYTES, started.pop()),
+        max_running=max_running,
+        max_queued=capacity.max_queued,
+        references={
+            named.reference: each.info.name for named, each in zip(given, served, strict=True)
+        },
     )
-    weights, sequences = loaded.weights, loaded.context.sequences
-    max_running = most_running(capacity, sequences, has_states=weights.has_recurrent_layers)
-    facts = {"sequences": sequences, "max_running": max_running, "gpus": weights.gpus}
-    _log.info("loaded", extra={"facts": facts})
-    renderer, tool_renderer = _renderers(weights, template)
+    return owned.enter_context(closing(registry))
+
+
+def _load_all(
+    given: Sequence[Named],
+    settings: ModelSettings,
+    capacity: CapacitySettings,
+    template: str,
+    owned: ExitStack,
+) -> list["LoadedModel | LoadedEncoder"]:
+    """Each model loads as it would alone. Only the first that generates gets the template."""
+    from shortlist.model import loading
+
+    spec = loading.ModelSpec(
+        reference="",
+        context=settings.context,
+        express_cells=settings.context // _EXPRESS_SHARE,
+        most_sequences=most_sequences(capacity),
+        fewest_sequences=fewest_sequences(capacity),
+        threads=settings.threads or usable_cores(),
+        gpu_layers=settings.gpu_layers,
+        replay=settings.replay,
+        memory=usable_memory(),
+        chat_template=template,
+    )
+    paths = [locate(named.reference) for named in given]
+    names = [n.name or loading.name_of(path) for n, path in zip(given, paths, strict=True)]
+    require_distinct(names)
+    if not settings.gpu_layers:
+        loading.require_memory(paths, spec.memory)
+    models: list[LoadedModel | LoadedEncoder] = []
+    for name, path in zip(names, paths, strict=True):
+        loaded = loading.load(replace(spec, reference=str(path)), owned)
+        if isinstance(loaded, loading.LoadedModel):
+            spec = replace(spec, chat_template="")
+        if models:  # They share one set of threads, which either spin or sleep.
+            loaded.context.crowding.close()
+            loaded.context.crowding = models[0].context.crowding
+        models.append(replace(loaded, info=replace(loaded.info, name=name)))
+    if len(models) > 1:
+        loading.warn_of_caches(models, capacity.cache_mb << 20, spec.memory)
+    return models
+
+
+def _serve(
+    loaded: "LoadedModel",
+    settings: ModelSettings,
+    capacity: CapacitySettings,
+    template: str,
+    max_running: int,
+    turns: Turns,
+    sandbox: Sandbox,
+) -> ServedModel:
+    renderer, tool_renderer = _renderers(loaded.weights, template)
     scheduler = Scheduler(
         loaded.context,
         max_running=max_running,
         cache_bytes=capacity.cache_mb << 20,
-        express_cells=express_cells,
+        express_cells=settings.context // _EXPRESS_SHARE,
         draft=capacity.draft,
     )
-    limits = Capacity(loaded.context_tokens, max_running, capacity.max_queued)
-    info = ServerInfo(
-        loaded.name,
-        loaded.fingerprint,
-        loaded.replay,
-        limits,
-        loaded.context.kernels,
-        loaded.digest,
-        weights.recommended_sampling,
+    engine = Engine(scheduler, loaded.weights.vocabulary, turns)
+    date = settings.template_date.date().isoformat() if settings.template_date else ""
+    return ServedModel(
+        loaded.info, renderer, engine, sandbox, tool_renderer=tool_renderer, fixed_date=date
     )
-    engine = Engine(scheduler, weights.vocabulary, on_death)
-    owned.callback(engine.close)
-    date = model.template_date.date().isoformat() if model.template_date else ""
-    sandbox = Sandbox(weights.vocabulary, fork_server)
-    served = ServedModel(
-        info, renderer, engine, sandbox, tool_renderer=tool_renderer, fixed_date=date
-    )
-    return owned.enter_context(closing(served))
 
 
 def _read_template(path: Path) -> str:
@@ -133,5 +201,5 @@ def build_admission(
             "To go without, give the argument allow_anyone: true"
         )
     admission = Admission(tokens, Metrics())
-    admission.open(load_served_model(model, capacity, ExitStack(), on_death))
+    admission.open(load_registry(model, capacity, ExitStack(), on_death))
     return admission

@@ -1,5 +1,6 @@
 """The operator's settings. Each field is a flag of `shortlist serve`, and a variable too."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -9,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from shortlist.errors import SetupError
 from shortlist.limits import MAX_N
 
+DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 USUAL_MAX_RUNNING, USUAL_SEQUENCES = 16, 96
 _MAX_SEQUENCES = 256  # llama.cpp's limit.
@@ -21,8 +23,8 @@ class Setting:
     meaning: str
     least: int | None = None
     most: int | None = None
-    usual: int | None = None
-    """The default for most models. Such a field stays None unless given, and the model decides."""
+    usual: int | list[str] | None = None
+    """The default to show. Such a field stays None unless given, and the server decides."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ class ModelSettings:
     title: ClassVar[str] = "Model"
 
     model: Annotated[
-        str, Setting("A .gguf file, a folder, or hf:owner/repo[@revision][:quant or file].")
-    ] = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
-    context: Annotated[int, Setting("Tokens that all requests share.", 16)] = 8192
+        list[str] | None,
+        Setting(
+            "A .gguf file, a folder, or hf:owner/repo, with any @revision and :quant or :file. "
+            "Repeat it for several models. NAME= in front gives one a name.",
+            usual=[DEFAULT_MODEL],
+        ),
+    ] = None
+    context: Annotated[int, Setting("Tokens that a model's requests share.", 16)] = 8192
     threads: Annotated[int | None, Setting("By default, as many as run at full speed.", 1)] = None
     gpu_layers: Annotated[int, Setting("Layers to offload: 0 is CPU only, -1 is all.", -1)] = 0
     replay: Annotated[
@@ -40,7 +47,7 @@ class ModelSettings:
         Setting("auto is exact unless that is slow. fast uses only llama.cpp's kernels."),
     ] = "auto"
     chat_template: Annotated[
-        Path | None, Setting("A Jinja file, or a format such as chatml, to replace the model's.")
+        Path | None, Setting("A Jinja file, or a format such as chatml, for the first model.")
     ] = None
     template_date: Annotated[
         datetime | None, Setting("The date for a chat that gives none, in place of today.")
@@ -100,6 +107,14 @@ def from_keywords(given: Mapping[str, object]) -> tuple[ModelSettings, CapacityS
     known = [field.name for group in (ModelSettings, CapacitySettings) for field in fields(group)]
     if unknown := [name for name in given if name not in known]:
         raise SetupError(f"unknown arguments: {', '.join(unknown)}; there are {', '.join(known)}")
+    if (models := given.get("model")) is not None:
+        listed = models if isinstance(models, list | tuple) else [models]
+        if not listed:
+            raise SetupError("model is an empty list; name at least one, or leave it out")
+        given = {
+            **given,
+            "model": [os.fspath(m) if isinstance(m, os.PathLike) else m for m in listed],
+        }
     return checked(ModelSettings, given), checked(CapacitySettings, given)
 
 

@@ -35,6 +35,8 @@ _QUESTION_LOGPROB = -4.0
 """A message is a question if the options together are at least this likely as its answer."""
 _LEANING_IN_QUESTIONS, _LEANING_IN_TEXTS = 0.4, 0.8
 """The share of the leaning that is taken out. All of it would favour long and rare names."""
+_NATS_PER_COSINE = 7.0
+"""What an encoder adds to an option's logprob, for a text that means the same as the option."""
 
 
 class Worded(NamedTuple):
@@ -98,9 +100,20 @@ async def _as_text(
 ) -> "_Tally":
     tally = _Tally(call, selector, request, asked.as_text)
     leanings = await _leanings(request, asked, Wordings.as_text, call)
+    if (encoder := call.team.encoder) is not None:
+        cosines = await call.cosines(request.question.text, _as_described(asked))
+        if cosines is not None:
+            tally.favour(_NATS_PER_COSINE * cosines / encoder.spread)
     for wording in asked.as_text:
         await tally.add(wording, _LEANING_IN_TEXTS * next(leanings))
     return tally
+
+
+def _as_described(asked: Worded) -> list[str]:
+    """The options as an encoder sees them."""
+    meanings = dict(asked.choices.descriptions)
+    pairs = zip(asked.names, map(meanings.get, asked.choices.options), strict=True)
+    return [f"{name}: {meaning}" if meaning else name for name, meaning in pairs]
 
 
 async def _leanings(
@@ -131,6 +144,7 @@ class _Tally:
         self._top_logprobs = request.top_logprobs
         self._planned, self._added = len(wordings), 0
         self._sums = np.zeros(len(wordings[0].options))
+        self._favours = np.zeros(len(self._sums))
         self._alive = list(range(len(self._sums)))
         """The options that every wording has scored to their end."""
         self._latest: dict[int, FinishedBranch] = {}
@@ -142,6 +156,10 @@ class _Tally:
     def take_out(self, leaning: Logprobs) -> None:
         self._sums -= leaning
 
+    def favour(self, nats: Logprobs) -> None:
+        """Adds to each option's mean over the wordings."""
+        self._favours = nats
+
     async def add(
         self, wording: Wording, leaning: Logprobs | float = 0.0, floor: float = -math.inf
     ) -> None:
@@ -149,7 +167,8 @@ class _Tally:
         if not (alive := self._alive):
             return
         head_starts = (self._sums - leaning)[alive]
-        rule = LikelyOptions(self._top, head_starts.tolist(), self._planned, floor)
+        hopes = head_starts + self._planned * self._favours[alive]
+        rule = LikelyOptions(self._top, hopes.tolist(), self._planned, floor)
         options = [wording.options[index] for index in alive]
         prompt = wording.fitted.prompt
         branches = await self._call.score_options(prompt, options, rule, self._top_logprobs)
@@ -162,7 +181,7 @@ class _Tally:
 
     def branches(self, options: Sequence[str]) -> Iterator[FinishedBranch]:
         """Each has the caller's spelling, and its logprob among the options."""
-        means = self._sums / self._added
+        means = self._sums / self._added + self._favours
         logprobs = means - np.logaddexp.reduce(means[self._alive])
         for index, option in enumerate(options):
             branch = replace(self._latest[index], indexes=[index], text=option)

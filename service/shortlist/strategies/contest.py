@@ -21,7 +21,7 @@ from shortlist.scoring.pool import ValidCandidate
 from shortlist.scoring.select import Selected, Selector
 from shortlist.strategies.verify import Verifier
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Replay, Result, Started
+from shortlist.types.response import Candidate, Delta, Replay, Result
 
 _Seeds = Sequence[int | None]
 
@@ -104,8 +104,7 @@ class Contest:
         """With `check` and `conclude`, for a strategy that comes by its branches otherwise."""
         self._seeds += seeds or [None] * n
         if not self._first:
-            info = self._call.model.info
-            self._call.emit(Started(n, seeds, info.fingerprint, info.replay))
+            self._call.emit(self._call.started(n, seeds))
 
     async def check(self, ended: Sequence[FinishedBranch]) -> list[tuple[Candidate, Answer | None]]:
         """Decides the validity of branches that have ended. A branch's candidates are all alike."""
@@ -153,8 +152,8 @@ class Contest:
         self._call.emit(*deltas)
 
     def _announce(self, candidate: Candidate) -> None:
-        """Sends the `finished` event. Fields and judges' scores are only in the result."""
-        scores = replace(candidate.scores, judges={})
+        """Sends the `finished` event. Fields and other models' scores are only in the result."""
+        scores = replace(candidate.scores, judges={}, relevance=None)
         self._call.emit(self._for_caller(replace(candidate, scores=scores, fields=())))
 
     def _for_caller(self, candidate: Candidate) -> Candidate:
@@ -165,14 +164,15 @@ class Contest:
         return candidate if self._request.token_logprobs else replace(candidate, tokens=())
 
     def _result(self, candidates: Sequence[Candidate], selected: Selected) -> Result:
-        call, info = self._call, self._call.model.info
+        call, team = self._call, self._call.team
         result = Result(
             candidates=tuple(candidates),
             ranking=selected.ranking,
             seed=self._seeds[self._first],
             method=self._selector.method.name,
-            fingerprint=info.fingerprint,
-            replay=Replay.BEST_EFFORT if call.ran_out_of_time else info.replay,
+            model=call.model.info.name,
+            fingerprint=team.fingerprint,
+            replay=Replay.BEST_EFFORT if call.ran_out_of_time else team.replay,
             usage=call.usage,
             timing=call.timing,
             partial=call.ran_out_of_time,

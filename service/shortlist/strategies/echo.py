@@ -14,7 +14,6 @@ from shortlist.types.response import (
     Finish,
     Result,
     Scores,
-    Started,
     Timing,
     Token,
     Usage,
@@ -47,19 +46,21 @@ def _without_answers(
     request: Request, call: CallContext, method: str, prompt: tuple[Token, ...]
 ) -> Result:
     """The result of a request for no tokens. Each candidate is empty, and ends at its limit."""
-    info = call.model.info
+    model, team = call.model.info.name, call.team
+    call.spend(model, Usage(prompt_tokens=len(prompt)))
     scores = Scores(logprob=0.0, perplexity=1.0, self_certainty=0.0, constraint_logprob=0.0)
     empty = Candidate(0, "", "", None, Finish.LENGTH, "", 0, scores, ())
     candidates = tuple(replace(empty, index=index) for index in range(request.samples))
-    call.emit(Started(request.samples, (), info.fingerprint, info.replay), *candidates)
+    call.emit(call.started(request.samples, ()), *candidates)
     return Result(
         candidates=candidates,
         ranking=tuple(range(request.samples)),
         seed=None,
         method=method,
-        fingerprint=info.fingerprint,
-        replay=info.replay,
-        usage=Usage(prompt_tokens=len(prompt)),
+        model=model,
+        fingerprint=team.fingerprint,
+        replay=team.replay,
+        usage=call.usage,
         timing=Timing(),
         prompt=prompt,
     )

@@ -31,6 +31,7 @@ from shortlist.scoring.scorer import ScoringContext
 from shortlist.scoring.select import Selector
 from shortlist.strategies.best_of_n import sampling_phase
 from shortlist.strategies.contest import Contest
+from shortlist.strategies.escalate import is_doubtful
 from shortlist.strategies.merged_answer import MergedAnswer, ReadPiece, sets_of_checks
 from shortlist.types.answer import Span
 from shortlist.types.response import (
@@ -39,7 +40,6 @@ from shortlist.types.response import (
     Progress,
     Replay,
     Result,
-    Started,
     Timing,
     Usage,
 )
@@ -101,14 +101,14 @@ class _Extraction:
         self._is_partial = False
 
     async def run(self) -> Result:
-        call, info, started = self._call, self._call.model.info, time.perf_counter()
+        call, team, started = self._call, self._call.team, time.perf_counter()
         # A trial makes the refusals, and finds the room. Only examples that were asked for count.
         trial = replace(self._for_piece("."), shots=self._request.shots or 0)
         selector, prepared = self._selector, await call.prepare(trial)
         await Contest.open(call, prepared, selector, sampling_phase(prepared, call.model))
         checks = await self._checks(prepared, self._document)
         spans = await self._cut(prepared.fitted.room)
-        call.emit(Started(self._n, (self._seed,), info.fingerprint, info.replay))
+        call.emit(call.started(self._n, (self._seed,)))
         reads = await self._read_all(spans)
         answer = await MergedAnswer(call, self._plan, self._document, reads, checks).candidate()
         first, seconds = self._first_timing, time.perf_counter() - started
@@ -117,8 +117,9 @@ class _Extraction:
             ranking=(0,) if answer.valid else (),
             seed=self._seed,
             method=selector.method.name if selector.is_chosen else "vote",
-            fingerprint=info.fingerprint,
-            replay=Replay.BEST_EFFORT if self._is_partial else info.replay,
+            model=call.model.info.name,
+            fingerprint=team.fingerprint,
+            replay=Replay.BEST_EFFORT if self._is_partial else team.replay,
             usage=self._usage,
             timing=Timing(first.queue, first.prompt, seconds - first.queue - first.prompt),
             warnings=(*sorted(self._warnings), *answer.warnings),
@@ -178,28 +179,37 @@ class _Extraction:
         return [reads[index] for index in range(len(spans))]
 
     async def _read(self, span: Span, seed: int, *, is_first: bool) -> ReadPiece:
-        call, text = self._call.part(), self._document[slice(*span)]
-        if call.is_past_deadline:
+        if (call := self._call.part()).is_past_deadline:
             self._is_partial = True
             return ReadPiece(Piece(span, failure="the time_budget ran out first"))
-        request = self._for_piece(text)
+        read, result = await self._read_with(call, span, seed)
+        if is_first and result:
+            self._first_timing = result.timing
+        if result and is_doubtful(result, self._request):
+            second, _ = await self._read_with(asking := call.escalated(), span, seed)
+            if second.piece.valid:
+                return replace(second, piece=replace(second.piece, model=asking.model.info.name))
+        return read
+
+    async def _read_with(
+        self, call: CallContext, span: Span, seed: int
+    ) -> tuple[ReadPiece, Result | None]:
+        """Has the context's model read a piece. There is no result if the piece does not fit."""
         try:
-            prepared = await call.prepare(request)
+            prepared = await call.prepare(self._for_piece(text := self._document[slice(*span)]))
         except ContextExceeded as error:
-            return ReadPiece(Piece(span, failure=str(error)))
+            return ReadPiece(Piece(span, failure=str(error))), None
         result, pool = await self._sample(call, prepared, candidate_seeds(seed, self._n))
         self._usage += result.usage
         self._is_partial |= result.partial
         # Those of the outline would point into the piece's schema, which the caller never saw.
         self._warnings |= {*prepared.warnings, *call.warnings} - {*prepared.outline.warnings}
-        if is_first:
-            self._first_timing = result.timing
         if not pool:
             reasons = Counter(candidate.invalid_reason for candidate in result.candidates)
-            return ReadPiece(Piece(span, failure=reasons.most_common(1)[0][0]))
+            return ReadPiece(Piece(span, failure=reasons.most_common(1)[0][0])), result
         scores = [await check.score(pool) for check in await self._checks(prepared, text)]
         passing = [{at for at, score in enumerate(each) if score.value} for each in scores]
-        return await asyncio.to_thread(self._voted, span, pool, passing)
+        return await asyncio.to_thread(self._voted, span, pool, passing), result
 
     def _voted(self, span: Span, pool: Pool, passing: Sequence[set[int]]) -> ReadPiece:
         """`passing` has, for each check, the places in the pool of the candidates that pass it."""

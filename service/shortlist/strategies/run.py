@@ -5,17 +5,18 @@ import traceback
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Protocol
 
 from shortlist.constraints.kinds import JsonSchema
-from shortlist.request import Request
+from shortlist.request import EncodeRequest, Request
 from shortlist.runtime.admission import Call
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.partials import Partials
 from shortlist.scoring.select import Selector
-from shortlist.strategies import best_of_n, echo, exhaustive, extract, likeliest, rank
+from shortlist.strategies import best_of_n, echo, escalate, exhaustive, extract, likeliest, rank
 from shortlist.strategies.classify import worded
-from shortlist.types.response import Delta, Event, RenderedPrompt, Result
+from shortlist.types.response import Delta, Encoded, Event, RenderedPrompt, Result
 
 _BACKLOG = 256
 """A reader with this many unread events is slow."""
@@ -36,16 +37,19 @@ STRATEGIES: list[Strategy] = [extract, echo, rank, exhaustive, likeliest, best_o
 
 async def events_of(call: Call, request: Request, *, stream: bool = True) -> AsyncGenerator[Event]:
     """The events of a validated request, of which the last is its Result. Closing cancels it."""
-    record, outbox, request = call.record, Outbox(), call.model.dated(request)
+    record, outbox, team = call.record, Outbox(), call.models.team_for(request)
+    record.model, request = team.model.info.name, team.dated(request)
     deadline = request.time_budget and record.arrival + request.time_budget
-    context = CallContext(call, deadline, outbox.put, streams=stream)
-    strategy = next(each for each in STRATEGIES if each.applies(request))
+    context = CallContext(call, team, deadline, outbox.put, streams=stream)
+    answer: escalate.Answering = next(each for each in STRATEGIES if each.applies(request)).run
+    if request.escalate and not extract.applies(request):  # A document escalates piece by piece.
+        answer = partial(escalate.run, answer=answer)
     partials = _partials(request) if stream and request.partials else None
 
     async def run() -> None:
         """Runs at its own pace, so that a slow reader holds no room in the engine."""
         try:
-            outbox.put(await strategy.run(request, context))
+            outbox.put(await answer(request, context))
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # They could keep a mask worker alive.
             outbox.put(error)
@@ -72,13 +76,22 @@ async def result_of(call: Call, request: Request) -> Result:
 
 async def prompt_of(call: Call, request: Request) -> RenderedPrompt:
     """What the model would read, or one of its prompts if it is asked in several wordings."""
-    model, request = call.model, call.model.dated(request)
+    context = CallContext(call, call.models.team_for(request))
+    call.record.model, request = context.model.info.name, context.team.dated(request)
     is_sampled = not Selector(request).method.needs_every_option
-    if not is_sampled and (asked := await worded(request, model)):
+    if not is_sampled and (asked := await worded(request, context.model)):
         fitted = asked.as_question[-1].fitted
     else:
-        fitted = (await model.prepare(request, call.record.tenant, needs_mask=is_sampled)).fitted
+        fitted = (await context.prepare(request, needs_mask=is_sampled)).fitted
     return RenderedPrompt(fitted.text, fitted.prompt.length)
+
+
+async def encoding_of(call: Call, request: EncodeRequest) -> Encoded:
+    """Embed and Rerank need no strategy."""
+    encoder = call.models.encoder_for(request)
+    call.record.model = encoder.info.name
+    call.record.note_encoded(encoded := await encoder.encode(request))
+    return encoded
 
 
 def _partials(request: Request) -> Partials | None:

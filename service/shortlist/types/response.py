@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import add
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from shortlist.limits import Capacity
 from shortlist.types.answer import Span
 from shortlist.types.tools import ToolCall, ToolCallDelta
+
+if TYPE_CHECKING:  # The command starts faster without NumPy.
+    import numpy as np
+    from numpy.typing import NDArray
 
 _LARGEST_EXPONENT = 700.0
 
@@ -50,6 +53,7 @@ class Scores:
     repetition: float = 0.0
     judges: Mapping[str, float] = field(default_factory=dict, hash=False)
     confidence: float | None = None
+    relevance: float | None = None
 
     def with_logprob(self, logprob: float, tokens: int) -> Self:
         return replace(self, logprob=logprob, perplexity=perplexity(logprob, tokens))
@@ -126,6 +130,7 @@ class Usage(_Totals):
     accepted_tokens: int = 0
     judge_tokens: int = 0
     reasoning_tokens: int = 0
+    encoded_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -140,6 +145,7 @@ class Timing(_Totals):
 class Started:
     n: int
     seeds: tuple[int, ...]
+    model: str
     fingerprint: str
     replay: Replay
 
@@ -188,6 +194,7 @@ class Piece:
     span: Span
     valid: int = 0
     failure: str = ""
+    model: str = ""
 
 
 @dataclass(frozen=True)
@@ -196,6 +203,7 @@ class Result:
     ranking: tuple[int, ...]
     seed: int | None
     method: str
+    model: str
     fingerprint: str
     replay: Replay
     usage: Usage
@@ -246,13 +254,44 @@ class Kernels:
     stock: tuple[str, ...] = ()
 
 
+class ModelKind(Enum):
+    """Each value is what an error calls such a model."""
+
+    GENERATOR = "model that generates"
+    EMBEDDER = "embedding model"
+    RERANKER = "reranker"
+
+
 @dataclass(frozen=True)
-class ServerInfo:
+class ModelInfo:
+    name: str
+    kind: ModelKind
+    fingerprint: str
+    replay: Replay
+    digest: str
+    kernels: Kernels
+    context_tokens: int
+    dimensions: int = 0
+    sampling: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """The fields of Sampling for which the model's file recommends a value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """The result of Embed or Rerank."""
+
+    outputs: "NDArray[np.float32]"
+    """A row per text: its embedding, or its one score."""
+    truncated: tuple[int, ...]
+    tokens: int
     model: str
     fingerprint: str
     replay: Replay
-    capacity: Capacity
-    kernels: Kernels
-    model_digest: str
-    sampling: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """The fields of Sampling for which the model's file recommends a value."""
+
+    @property
+    def scores(self) -> list[float]:
+        return list(self.outputs[:, 0].tolist())
+
+    @property
+    def ranking(self) -> list[int]:
+        return list((-self.outputs[:, 0]).argsort(kind="stable").tolist())

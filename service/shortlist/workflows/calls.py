@@ -99,6 +99,12 @@ def flat_options_of(item: Item) -> dict[str, Any]:
     return {"prompt": prompt, **options}
 
 
+def generators_of(client: Client) -> list[str]:
+    """The names of the server's models that generate."""
+    models = client.server_info().models
+    return [each.name for each in models if each.kind == pb.MODEL_KIND_GENERATOR]
+
+
 def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
     """Lays an item's options over the defaults. Raises CallError or InvalidRequest."""
     if "task" in (own := flat_options_of(item)):
@@ -112,13 +118,21 @@ def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:
     return request
 
 
-def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Record:
-    """Answers an item. A failure that is not the line's fault raises, so a rerun retries it."""
+def outcome_of(
+    client: Client, defaults: Mapping[str, Any], item: Item, *, takes_body_model: bool = False
+) -> Record:
+    """Answers an item. A failure that is not the line's fault raises, so a rerun retries it.
+
+    With `takes_body_model`, a line in OpenAI's batch format goes to the model that it names.
+    """
     if item.is_blank:
         return {}
     if item.problem:
         return failure("BAD_LINE", f"line {item.line} {item.problem}")
     try:
+        match item.options:
+            case {"body": {"model": str(name)}} if takes_body_model:
+                defaults = {**defaults, "model": name}
         request = request_of(defaults, item)
         first = request.chat.messages[:1]
         system = next((message.content for message in first if message.role == "system"), None)
@@ -132,6 +146,7 @@ def outcome_of(client: Client, defaults: Mapping[str, Any], item: Item) -> Recor
         return failure_of(error)
     extras = {
         "top": [_record(each) for each in answer.top] if request.selection.top > 1 else None,
+        "model": answer.response.model if request.model or request.HasField("escalate") else None,
         "probabilities": answer.probabilities,
         "date": answer.response.date,
         "partial": answer.response.partial,

@@ -53,7 +53,7 @@ def constraint_in(request: pb.GenerateRequest) -> Constraint | None:
     if not request.HasField("constraint"):
         return None
     check = pb.CheckConstraintRequest(constraint=request.constraint)
-    format, _ = read_check(check.SerializeToString())
+    format, *_ = read_check(check.SerializeToString())
     return ToolCalls(format) if isinstance(format, Tools) else format
 
 

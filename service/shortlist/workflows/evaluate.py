@@ -201,6 +201,6 @@ def evaluated(
 def as_greedy(request: pb.GenerateRequest) -> pb.GenerateRequest:
     greedy = build_request(request, n=1, temperature=0)
     greedy.sampling.ClearField("mirostat")
-    greedy.ClearField("selection")
-    greedy.ClearField("judges")
+    for name in ("selection", "judges", "judge_model", "escalate"):
+        greedy.ClearField(name)
     return greedy

@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from shortlist.api.requests import read_generate
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError, naming_file
-from shortlist.limits import FEWEST_LABELS
+from shortlist.limits import FEWEST_LABELS, NO_ENCODER
 from shortlist.scoring.features import FEATURES_VERSION
 from shortlist.scoring.select import Selector
 from shortlist.text_files import replacing
@@ -38,11 +38,15 @@ _REFUSED = {
     "prune": "a ranker needs the whole pool",
     "fill": "a ranker needs the whole pool",
     "time_budget": "a ranker needs the whole pool",
+    "escalate": "a ranker is fitted on one model; give it where the task is used",
     "examples": "the labels are the examples",
     "task": "give the options themselves",
     "ranker": "it makes one",
 }
-_PLAIN_OPTIONS = ("method", "answer_path", "target_surprise", "expression", "judges")
+_PLAIN_OPTIONS = (
+    *("method", "answer_path", "target_surprise", "expression"),
+    *("judges", "judge_model", "reranker"),
+)
 
 _VERSION = 1
 _START = b'{"version": '
@@ -54,8 +58,12 @@ class Pools:
     Each line is {"version", "key", "response"}. The requests must have no ranker.
     """
 
-    def __init__(self, client: Client, file: Path) -> None:
-        self.info = client.server_info()
+    def __init__(self, client: Client, file: Path, options: Mapping[str, Any]) -> None:
+        """`options` are the flat ones of all the requests, which name the models."""
+        self.info = client.server_info(model=options.get("model"))
+        self.encoder = _encoder(client, self.info, options)
+        names = (options[name] for name in ("judge_model", "reranker") if name in options)
+        self._helpers = [client.server_info(model=name).fingerprint for name in names]
         self._client = client
         self._file = file
         self._kept = dict(_read(file))
@@ -75,8 +83,20 @@ class Pools:
         rest.CopyFrom(request)
         rest.ClearField("examples")
         prompt = patiently(lambda: self._client.render_prompt(request)).text
-        facts = [self.info.fingerprint, prompt, rest.SerializeToString(deterministic=True).hex()]
+        options = rest.SerializeToString(deterministic=True).hex()
+        facts = [self.info.fingerprint, prompt, options, *self._helpers]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def _encoder(
+    client: Client, info: pb.GetServerInfoResponse, options: Mapping[str, Any]
+) -> pb.GetServerInfoResponse | None:
+    """The embedding model that will find each call's nearest examples, if any."""
+    embedders = (each.name for each in info.models if each.kind == pb.MODEL_KIND_EMBEDDER)
+    usual = next(embedders, NO_ENCODER) if "choices" in options else NO_ENCODER
+    name = options.get("encoder") or usual
+    is_unused = name == NO_ENCODER or options.get("shots") == 0
+    return None if is_unused else client.server_info(model=name)
 
 
 def _read(path: Path) -> Iterator[tuple[str, pb.GenerateResponse]]:
@@ -140,11 +160,9 @@ class Fitting:
         if not any(response.ranking for response in responses):
             reason = responses[0].candidates[0].invalid_reason
             raise SetupError(f"no label got a valid candidate; the first's reason: {reason}")
-        return self._fitted(responses, pools.info)
+        return self._fitted(responses, pools)
 
-    def _fitted(
-        self, responses: Sequence[pb.GenerateResponse], info: pb.GetServerInfoResponse
-    ) -> Fitted:
+    def _fitted(self, responses: Sequence[pb.GenerateResponse], pools: Pools) -> Fitted:
         study, plain = self.study, method_name(responses[0])
         learner = Learner(tried := self._trials(responses))
         columns = {
@@ -155,14 +173,18 @@ class Fitting:
         is_plain = Quality.of(columns["ranker"]).f1 <= Quality.of(columns[plain]).f1
         method = plain if is_plain else "ranker"
         options = {k: v for k, v in study.options.items() if is_plain or k not in _PLAIN_OPTIONS}
+        for name in ("model", "encoder"):  # The ranker finds them by digest, under any name.
+            options.pop(name, None)
         options["method"] = method
         options["ranker"] = {
             "version": FEATURES_VERSION,
-            "model": info.model,
-            "model_digest": info.model_digest,
+            "model": pools.info.model,
+            "model_digest": pools.info.model_digest,
             "n": 0 if plain == "exhaustive" else len(responses[0].candidates),
             "weights": learner.weights(is_plain=is_plain),
         }
+        if encoder := pools.encoder:
+            options["ranker"] |= {"encoder": encoder.model, "encoder_digest": encoder.model_digest}
         return Fitted(
             build_request([], **options),
             Report.of(columns, method, responses, by_value=isinstance(study.constraint, Choices)),

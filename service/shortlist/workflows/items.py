@@ -22,8 +22,12 @@ from shortlist_client import Options
 _MARK = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]+)\}|(?P<stray>[{}])")
 _HOW = "name a column as {Name}, and write {{ and }} for braces"
 
-OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__}
-"""The keys of a JSON line that say what to ask."""
+_MODEL_KEYS = {"model", "escalate", "judge_model", "reranker", "encoder"}
+OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__} - _MODEL_KEYS
+"""The keys of a JSON line that say what to ask, even if they are also kept.
+
+Those that choose a model are only data in a label, or once they are kept. A car has a `model`.
+"""
 
 
 class PromptTemplate:

@@ -62,10 +62,13 @@ VALUES = {
     "answer_path": ["/a", "a"],
     "expression": ["logprob"],
     "judges": [{"b": "Good?", "a": "True?"}, {}],
+    **{name: ["m"] for name in ("model", "judge_model", "reranker", "encoder")},
+    "escalate": ["m", {"model": "m", "below": 0.5}, {"below": 1}],
     "examples": [[{"input": "a", "output": "b"}, ["c", {"é": [1, None]}]], []],
     "ranker": [{"version": 1, "model": "m", "n": 3, "weights": {"logprob": 1, "bias": 0.5}}],
 }
 NEEDED_BY = {
+    "judge_model": {"judges": {"a": "True?"}},
     "top_logprobs": {"token_logprobs": True},
     "shots": {"examples": [["a", "b"]]},
     "expression": {"method": "expression"},

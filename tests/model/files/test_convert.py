@@ -19,7 +19,7 @@ from harness.servers import eventually
 from shortlist.errors import SetupError
 from shortlist.model import quantize as quantizer
 from shortlist.model.files import convert
-from shortlist.model.files.families import FAMILIES, expected_shapes, read_config
+from shortlist.model.files.families import FAMILIES, expected_tensors, read_config
 from shortlist.model.files.locate import locate
 from shortlist.model.files.names import LABELS
 from tests.support.checkpoints import (
@@ -56,7 +56,7 @@ def random_model(folder, dtype="F32", **config):
     folder_of(settings(**config), folder)
     random = np.random.default_rng(0)
     weights = {}
-    for name, shape in expected_shapes(read_config(folder)).items():
+    for name, shape in expected_tensors(read_config(folder)).shapes.items():
         noise = random.standard_normal(shape, np.float32) / math.sqrt(shape[-1])
         weights[name] = noise + ("norm" in name)
     (folder / "model.safetensors").write_bytes(safetensors_of(weights, dtype))

@@ -137,7 +137,7 @@ def test_no_label_or_twin_of_it_is_among_its_own_examples(desk, tmp_path):
             return super().answer(request)
 
     desk.scripted.model.script = travel_agent(1 - 1e-9)
-    fitted = fitting.run(Listening(desk.scripted.client, tmp_path / "pools"), 2, lambda: None)
+    fitted = fitting.run(Listening(desk.scripted.client, tmp_path / "pools", {}), 2, lambda: None)
     assert len(asked) == 12 and len(fitted.request.examples) == 32
     assert all(
         {message, f"{message}! "}.isdisjoint(shown) and len(shown) == 30 for message, shown in asked

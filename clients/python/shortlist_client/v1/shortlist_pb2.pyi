@@ -56,6 +56,8 @@ class _SelectionMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Selec
     """
     SELECTION_METHOD_JUDGES: _SelectionMethod.ValueType  # 10
     """The product of Scores.judges. It needs `judges`."""
+    SELECTION_METHOD_RELEVANCE: _SelectionMethod.ValueType  # 11
+    """Scores.relevance. It needs a `reranker`."""
 
 class SelectionMethod(_SelectionMethod, metaclass=_SelectionMethodEnumTypeWrapper):
     """What `Scores.score` measures."""
@@ -91,6 +93,8 @@ at a high F1. For an answer without fields, the answer's probability. It needs a
 """
 SELECTION_METHOD_JUDGES: SelectionMethod.ValueType  # 10
 """The product of Scores.judges. It needs `judges`."""
+SELECTION_METHOD_RELEVANCE: SelectionMethod.ValueType  # 11
+"""Scores.relevance. It needs a `reranker`."""
 Global___SelectionMethod: _TypeAlias = SelectionMethod  # noqa: Y015
 
 class _FinishReason:
@@ -153,6 +157,34 @@ REPLAY_BEST_EFFORT: Replay.ValueType  # 2
 """The random draws are the same, but the logits may differ in rounding."""
 Global___Replay: _TypeAlias = Replay  # noqa: Y015
 
+class _ModelKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ModelKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ModelKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MODEL_KIND_UNSPECIFIED: _ModelKind.ValueType  # 0
+    """Never sent."""
+    MODEL_KIND_GENERATOR: _ModelKind.ValueType  # 1
+    """It generates text."""
+    MODEL_KIND_EMBEDDER: _ModelKind.ValueType  # 2
+    """It gives a text a vector."""
+    MODEL_KIND_RERANKER: _ModelKind.ValueType  # 3
+    """It scores a text against a query."""
+
+class ModelKind(_ModelKind, metaclass=_ModelKindEnumTypeWrapper):
+    """What a model does."""
+
+MODEL_KIND_UNSPECIFIED: ModelKind.ValueType  # 0
+"""Never sent."""
+MODEL_KIND_GENERATOR: ModelKind.ValueType  # 1
+"""It generates text."""
+MODEL_KIND_EMBEDDER: ModelKind.ValueType  # 2
+"""It gives a text a vector."""
+MODEL_KIND_RERANKER: ModelKind.ValueType  # 3
+"""It scores a text against a query."""
+Global___ModelKind: _TypeAlias = ModelKind  # noqa: Y015
+
 @_typing.final
 class GenerateRequest(_message.Message):
     """One prompt, and how to sample, constrain and rank its candidates.
@@ -206,6 +238,10 @@ class GenerateRequest(_message.Message):
     JUDGES_FIELD_NUMBER: _builtins.int
     TIME_BUDGET_FIELD_NUMBER: _builtins.int
     PARTIALS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    JUDGE_MODEL_FIELD_NUMBER: _builtins.int
+    ESCALATE_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """A raw prompt. Control tokens in it are parsed, and BOS is added if the model wants one. If
     the prompt ends inside a token, the answer may finish that token.
@@ -245,6 +281,21 @@ class GenerateRequest(_message.Message):
     partials: _builtins.bool
     """Whether a stream also carries `partial` events. Generate and Rank ignore it. The default is
     false.
+    """
+    model: _builtins.str
+    """The model that answers. Wherever a request names a model, it gives a name from
+    GetServerInfoResponse.models, or the reference that the server was started with. The default is
+    the model that the `ranker` was fitted on, if the server has it, and else the first that
+    generates.
+    """
+    judge_model: _builtins.str
+    """The model that answers the judges' questions. It needs `judges`. The default is the model that
+    answers.
+    """
+    encoder: _builtins.str
+    """The embedding model that finds the nearest `examples`, and that helps a plain call to choose
+    among choices. "none" goes without. For choices, the default is the server's first, if it has
+    one. For other formats it is none. With a `ranker`, it is what that was fitted with.
     """
     @_builtins.property
     def chat(self) -> Global___Chat:
@@ -299,6 +350,10 @@ class GenerateRequest(_message.Message):
         Limits.max_judges, and by default there are none.
         """
 
+    @_builtins.property
+    def escalate(self) -> Global___Escalate:
+        """A second model to ask if the first has no good answer. By default there is none."""
+
     def __init__(
         self,
         *,
@@ -321,10 +376,14 @@ class GenerateRequest(_message.Message):
         judges: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         time_budget: _builtins.float | None = ...,
         partials: _builtins.bool = ...,
+        model: _builtins.str = ...,
+        judge_model: _builtins.str = ...,
+        escalate: Global___Escalate | None = ...,
+        encoder: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "constraint", b"constraint", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text", "time_budget", b"time_budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "constraint", b"constraint", "escalate", b"escalate", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text", "time_budget", b"time_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "examples", b"examples", "judges", b"judges", "max_tokens", b"max_tokens", "n", b"n", "partials", b"partials", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "encoder", b"encoder", "escalate", b"escalate", "examples", b"examples", "judge_model", b"judge_model", "judges", b"judges", "max_tokens", b"max_tokens", "model", b"model", "n", b"n", "partials", b"partials", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
@@ -356,6 +415,37 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_prompt) -> _WhichOneofReturnType_prompt | None: ...
 
 Global___GenerateRequest: _TypeAlias = GenerateRequest  # noqa: Y015
+
+@_typing.final
+class Escalate(_message.Message):
+    """When to ask a second model. It gets the same request and seed, and the response is that of
+    whichever model answered, with the usage of both. If only the first has a valid answer, that one
+    is returned with a warning. A stream is held back until it is known whose answer counts.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    BELOW_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The second model, which is required, and must not be the first."""
+    below: _builtins.float
+    """The second model is asked if the best answer's Scores.confidence is below this, from 0 to 1.
+    The default is 0, so that it is asked only if no answer is valid.
+    """
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        below: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["below", b"below", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Escalate: _TypeAlias = Escalate  # noqa: Y015
 
 @_typing.final
 class RankRequest(_message.Message):
@@ -420,11 +510,11 @@ class ExtractRequest(_message.Message):
         the last user message of `chat`, which is optional here. If the chat already ends with a user's
         message, that one joins the system message.
 
-        `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece. The default `n`
-        is Defaults.piece_n, and the default temperature is 1. The schema and `checks` apply to the
-        merged answer, and a check cannot read `scores`. These are refused: `text`, `source`,
-        `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`, `max_similarity`,
-        `answer_path`, `prune` and `fill`.
+        `n`, `max_tokens`, `reasoning`, `judges`, `escalate` and the method apply to each piece. The
+        default `n` is Defaults.piece_n, and the default temperature is 1. The schema and `checks`
+        apply to the merged answer, and a check cannot read `scores`. These are refused: `text`,
+        `source`, `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`,
+        `max_similarity`, `answer_path`, `prune` and `fill`.
         """
 
     def __init__(
@@ -520,10 +610,13 @@ class Piece(_message.Message):
     SPAN_FIELD_NUMBER: _builtins.int
     VALID_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     valid: _builtins.int
     """How many of its candidates were valid."""
     failure: _builtins.str
     """Why none of them was, in which case the answer lacks this piece and has a warning."""
+    model: _builtins.str
+    """The model that read it, if `escalate` had the second model read it. Otherwise it is empty."""
     @_builtins.property
     def span(self) -> Global___Span:
         """Where the piece stands in the document."""
@@ -534,10 +627,11 @@ class Piece(_message.Message):
         span: Global___Span | None = ...,
         valid: _builtins.int = ...,
         failure: _builtins.str = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["span", b"span"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "span", b"span", "valid", b"valid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "model", b"model", "span", b"span", "valid", b"valid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1274,12 +1368,13 @@ class Selection(_message.Message):
     RANKER_FIELD_NUMBER: _builtins.int
     FILL_FIELD_NUMBER: _builtins.int
     MAX_SIMILARITY_FIELD_NUMBER: _builtins.int
+    RERANKER_FIELD_NUMBER: _builtins.int
     method: Global___SelectionMethod.ValueType
     """The measure to rank by. By default the first of these options that is set implies it:
-    `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
-    `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-    gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `fill`,
-    or a `stop` that an option contains.
+    `expression` (EXPRESSION), `judges` (JUDGES), `reranker` (RELEVANCE), `ranker` (RANKER),
+    `answer_path` (VOTE), `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of
+    them, Defaults.methods gives the method, except that a plain call with choices has EXHAUSTIVE
+    unless it sets `fill`, or a `stop` that an option contains.
 
     With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
     less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -1315,6 +1410,11 @@ class Selection(_message.Message):
     Similarity is the share of character trigrams that two answers have in common, from 0 to 1. It
     cannot go with `prune`. By default there is no limit.
     """
+    reranker: _builtins.str
+    """A reranker among the server's models, which gives each valid answer a `relevance` to the last
+    user message, or to the raw prompt. It implies RELEVANCE, which requires it. By default there
+    is none.
+    """
     @_builtins.property
     def ranker(self) -> Global___Ranker:
         """A fitted ranker, which gives answers and their fields a `probability` under any method. It
@@ -1335,10 +1435,11 @@ class Selection(_message.Message):
         ranker: Global___Ranker | None = ...,
         fill: _builtins.bool = ...,
         max_similarity: _builtins.float | None = ...,
+        reranker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_max_similarity", b"_max_similarity", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "expression", b"expression", "max_similarity", b"max_similarity", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_max_similarity", b"_max_similarity", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "distinct", b"distinct", "expression", b"expression", "fill", b"fill", "max_similarity", b"max_similarity", "method", b"method", "prune", b"prune", "ranker", b"ranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path", "_expression", b"_expression", "_max_similarity", b"_max_similarity", "_target_surprise", b"_target_surprise", "_top", b"_top", "answer_path", b"answer_path", "distinct", b"distinct", "expression", b"expression", "fill", b"fill", "max_similarity", b"max_similarity", "method", b"method", "prune", b"prune", "ranker", b"ranker", "reranker", b"reranker", "target_surprise", b"target_surprise", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_path: _TypeAlias = _typing.Literal["answer_path"]  # noqa: Y015
     _WhichOneofArgType__answer_path: _TypeAlias = _typing.Literal["_answer_path", b"_answer_path"]  # noqa: Y015
@@ -1396,6 +1497,8 @@ class Ranker(_message.Message):
     MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     N_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
+    ENCODER_FIELD_NUMBER: _builtins.int
+    ENCODER_DIGEST_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The version of the features, which must be 1."""
     model: _builtins.str
@@ -1406,6 +1509,14 @@ class Ranker(_message.Message):
     """The number of candidates per call that the ranker was fitted on, from 0 to Limits.max_n. A
     request with another `n` gets a warning. 0 means one candidate per option, as under EXHAUSTIVE,
     and RANKER then scores the options instead of sampling.
+    """
+    encoder: _builtins.str
+    """The name of the embedding model that found the nearest examples during the fit. It is empty if
+    they were found by their words.
+    """
+    encoder_digest: _builtins.str
+    """The digest of that model. A server that lacks it refuses the request, unless the request names
+    an `encoder` of its own.
     """
     @_builtins.property
     def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
@@ -1419,10 +1530,12 @@ class Ranker(_message.Message):
         model_digest: _builtins.str = ...,
         n: _builtins.int = ...,
         weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        encoder: _builtins.str = ...,
+        encoder_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "model_digest", b"model_digest", "n", b"n", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "encoder_digest", b"encoder_digest", "model", b"model", "model_digest", b"model_digest", "n", b"n", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1468,6 +1581,7 @@ class GenerateResponse(_message.Message):
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     DATE_FIELD_NUMBER: _builtins.int
     PIECES_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
     A plain call has one only if samples were added.
@@ -1475,7 +1589,9 @@ class GenerateResponse(_message.Message):
     method: Global___SelectionMethod.ValueType
     """The method that was used."""
     fingerprint: _builtins.str
-    """An identifier of everything besides the request and `date` that decides the output."""
+    """An identifier of everything besides the request and `date` that decides the output. It is the
+    model's own, unless the request involves other models too.
+    """
     replay: Global___Replay.ValueType
     """How closely a repeat of the request will match this response."""
     partial: _builtins.bool
@@ -1486,6 +1602,8 @@ class GenerateResponse(_message.Message):
     """The request's Chat.date, or else the date that the server gave to the chat template. The server
     gives none to a template that never states the date.
     """
+    model: _builtins.str
+    """The name of the model that answered. Under `escalate`, it may be either of the two."""
     @_builtins.property
     def best(self) -> Global___Candidate:
         """The first candidate of the ranking. It is absent if no candidate is valid."""
@@ -1542,10 +1660,11 @@ class GenerateResponse(_message.Message):
         probabilities: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         date: _builtins.str = ...,
         pieces: _abc.Iterable[Global___Piece] | None = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "seed", b"seed", "timing", b"timing", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "date", b"date", "fingerprint", b"fingerprint", "method", b"method", "partial", b"partial", "pieces", b"pieces", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "best", b"best", "candidates", b"candidates", "date", b"date", "fingerprint", b"fingerprint", "method", b"method", "model", b"model", "partial", b"partial", "pieces", b"pieces", "probabilities", b"probabilities", "ranking", b"ranking", "replay", b"replay", "seed", b"seed", "timing", b"timing", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1719,6 +1838,7 @@ class Scores(_message.Message):
     REPETITION_FIELD_NUMBER: _builtins.int
     JUDGES_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    RELEVANCE_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """The value that the method ranked by, where higher is better. It is set only in the result, on
     valid candidates. It is absent if it depends on judges for which the time budget ran out.
@@ -1751,6 +1871,10 @@ class Scores(_message.Message):
     only with a ranker, where it equals `probability`. It is set only in the result, on valid
     candidates.
     """
+    relevance: _builtins.float
+    """The reranker's score, on its own scale, as in RerankResponse. It is set only in the result, on
+    the same candidates as `judges`.
+    """
     @_builtins.property
     def judges(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Each judge's probability of yes as against no, from 0 to 1, by the judge's name. The result has
@@ -1770,10 +1894,11 @@ class Scores(_message.Message):
         repetition: _builtins.float = ...,
         judges: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         confidence: _builtins.float | None = ...,
+        relevance: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_confidence", b"_confidence", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "confidence", b"confidence", "probability", b"probability", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_confidence", b"_confidence", "_probability", b"_probability", "_relevance", b"_relevance", "_score", b"_score", "agreement", b"agreement", "confidence", b"confidence", "probability", b"probability", "relevance", b"relevance", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_confidence", b"_confidence", "_probability", b"_probability", "_score", b"_score", "agreement", b"agreement", "confidence", b"confidence", "constraint_logprob", b"constraint_logprob", "judges", b"judges", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "repetition", b"repetition", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_confidence", b"_confidence", "_probability", b"_probability", "_relevance", b"_relevance", "_score", b"_score", "agreement", b"agreement", "confidence", b"confidence", "constraint_logprob", b"constraint_logprob", "judges", b"judges", "logprob", b"logprob", "perplexity", b"perplexity", "probability", b"probability", "relevance", b"relevance", "repetition", b"repetition", "score", b"score", "self_certainty", b"self_certainty"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
@@ -1781,6 +1906,8 @@ class Scores(_message.Message):
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
     _WhichOneofReturnType__probability: _TypeAlias = _typing.Literal["probability"]  # noqa: Y015
     _WhichOneofArgType__probability: _TypeAlias = _typing.Literal["_probability", b"_probability"]  # noqa: Y015
+    _WhichOneofReturnType__relevance: _TypeAlias = _typing.Literal["relevance"]  # noqa: Y015
+    _WhichOneofArgType__relevance: _TypeAlias = _typing.Literal["_relevance", b"_relevance"]  # noqa: Y015
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     @_typing.overload
@@ -1789,6 +1916,8 @@ class Scores(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__probability) -> _WhichOneofReturnType__probability | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__relevance) -> _WhichOneofReturnType__relevance | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
@@ -1929,7 +2058,7 @@ Global___Token: _TypeAlias = Token  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
-    """The tokens that one request used."""
+    """The tokens that one request used, on all its models together."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1941,6 +2070,7 @@ class Usage(_message.Message):
     ACCEPTED_TOKENS_FIELD_NUMBER: _builtins.int
     JUDGE_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
+    ENCODED_TOKENS_FIELD_NUMBER: _builtins.int
     prompt_tokens: _builtins.int
     """The number of tokens in the prompt. A plain call may read several prompts, which add up."""
     cached_prompt_tokens: _builtins.int
@@ -1959,6 +2089,10 @@ class Usage(_message.Message):
     """How many of the evaluated tokens were for judges."""
     reasoning_tokens: _builtins.int
     """How many of the completion tokens were reasoning."""
+    encoded_tokens: _builtins.int
+    """The tokens that a reranker or an embedding model read. Embeddings of examples and of options
+    are cached, and do not count.
+    """
     def __init__(
         self,
         *,
@@ -1970,10 +2104,11 @@ class Usage(_message.Message):
         accepted_tokens: _builtins.int = ...,
         judge_tokens: _builtins.int = ...,
         reasoning_tokens: _builtins.int = ...,
+        encoded_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "judge_tokens", b"judge_tokens", "prompt_tokens", b"prompt_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_tokens", b"accepted_tokens", "cached_prompt_tokens", b"cached_prompt_tokens", "completion_tokens", b"completion_tokens", "encoded_tokens", b"encoded_tokens", "evaluated_tokens", b"evaluated_tokens", "guessed_tokens", b"guessed_tokens", "judge_tokens", b"judge_tokens", "prompt_tokens", b"prompt_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1996,7 +2131,7 @@ class Timing(_message.Message):
     decode: _builtins.float
     """The generation of the candidates."""
     judge: _builtins.float
-    """The judging, including any wait for room."""
+    """The judging and reranking, including any wait for room."""
     def __init__(
         self,
         *,
@@ -2112,6 +2247,7 @@ class Started(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
     N_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
     """The same as GenerateResponse.fingerprint."""
     replay: Global___Replay.ValueType
@@ -2120,6 +2256,8 @@ class Started(_message.Message):
     """The number of candidates that will follow. If a plain call's one candidate is invalid, its
     samples follow too, with the next indexes.
     """
+    model: _builtins.str
+    """The same as GenerateResponse.model."""
     @_builtins.property
     def seeds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Each candidate's seed, by index. Candidate 0 has the request's seed. The list is empty in a
@@ -2133,10 +2271,11 @@ class Started(_message.Message):
         fingerprint: _builtins.str = ...,
         replay: Global___Replay.ValueType = ...,
         n: _builtins.int = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "n", b"n", "replay", b"replay", "seeds", b"seeds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "model", b"model", "n", b"n", "replay", b"replay", "seeds", b"seeds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2251,8 +2390,11 @@ class CheckConstraintRequest(_message.Message):
 
     CONSTRAINT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """The text that verbatim values quote. It is optional here."""
+    model: _builtins.str
+    """The model to compile it for. The default is the first that generates."""
     @_builtins.property
     def constraint(self) -> Global___Constraint:
         """The constraint, which is required."""
@@ -2262,10 +2404,11 @@ class CheckConstraintRequest(_message.Message):
         *,
         constraint: Global___Constraint | None = ...,
         source: _builtins.str | None = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "constraint", b"constraint", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "constraint", b"constraint", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_source", b"_source", "constraint", b"constraint", "model", b"model", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
     _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
@@ -2306,17 +2449,220 @@ class CheckConstraintResponse(_message.Message):
 Global___CheckConstraintResponse: _TypeAlias = CheckConstraintResponse  # noqa: Y015
 
 @_typing.final
-class GetServerInfoRequest(_message.Message):
-    """A request with no options."""
+class EmbedRequest(_message.Message):
+    """Texts to embed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    MODEL_FIELD_NUMBER: _builtins.int
+    TEXTS_FIELD_NUMBER: _builtins.int
+    TRUNCATE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The embedding model. The default is the server's first."""
+    truncate: _builtins.bool
+    """Whether to cut the end off a text that is longer than ModelInfo.context_tokens. By default such
+    a text is refused.
+    """
+    @_builtins.property
+    def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From 1 to Limits.max_texts texts. Special tokens in them are plain text."""
+
     def __init__(
         self,
+        *,
+        model: _builtins.str = ...,
+        texts: _abc.Iterable[_builtins.str] | None = ...,
+        truncate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "texts", b"texts", "truncate", b"truncate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EmbedRequest: _TypeAlias = EmbedRequest  # noqa: Y015
+
+@_typing.final
+class EmbedResponse(_message.Message):
+    """The texts' vectors."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EMBEDDINGS_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    """The tokens that the model read, including its special tokens."""
+    model: _builtins.str
+    """The model's name."""
+    fingerprint: _builtins.str
+    """An identifier of everything besides a text that decides its vector."""
+    replay: Global___Replay.ValueType
+    """Under REPLAY_EXACT, a text's vector has the same bits in any request and under any load."""
+    @_builtins.property
+    def embeddings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Embedding]:
+        """One for each text, in order."""
+
+    @_builtins.property
+    def truncated(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the texts that were truncated."""
+
+    def __init__(
+        self,
+        *,
+        embeddings: _abc.Iterable[Global___Embedding] | None = ...,
+        truncated: _abc.Iterable[_builtins.int] | None = ...,
+        tokens: _builtins.int = ...,
+        model: _builtins.str = ...,
+        fingerprint: _builtins.str = ...,
+        replay: Global___Replay.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["embeddings", b"embeddings", "fingerprint", b"fingerprint", "model", b"model", "replay", b"replay", "tokens", b"tokens", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EmbedResponse: _TypeAlias = EmbedResponse  # noqa: Y015
+
+@_typing.final
+class Embedding(_message.Message):
+    """One text's vector."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """ModelInfo.dimensions numbers. The vector has length 1, unless the model's files say otherwise."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Embedding: _TypeAlias = Embedding  # noqa: Y015
+
+@_typing.final
+class RerankRequest(_message.Message):
+    """Texts to order by their relevance to a query."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    TEXTS_FIELD_NUMBER: _builtins.int
+    TRUNCATE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The reranker. The default is the server's first."""
+    query: _builtins.str
+    """The query, which is required."""
+    truncate: _builtins.bool
+    """Whether to cut the end off the longer of the query and a text, if together they are longer than
+    ModelInfo.context_tokens. By default such a text is refused.
+    """
+    @_builtins.property
+    def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """From 1 to Limits.max_texts texts. Special tokens in them and in the query are plain text."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        query: _builtins.str = ...,
+        texts: _abc.Iterable[_builtins.str] | None = ...,
+        truncate: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "query", b"query", "texts", b"texts", "truncate", b"truncate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RerankRequest: _TypeAlias = RerankRequest  # noqa: Y015
+
+@_typing.final
+class RerankResponse(_message.Message):
+    """The texts' scores."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCORES_FIELD_NUMBER: _builtins.int
+    RANKING_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    """The tokens that the model read. The query counts once for each text."""
+    model: _builtins.str
+    """The model's name."""
+    fingerprint: _builtins.str
+    """An identifier of everything besides the query and a text that decides its score."""
+    replay: Global___Replay.ValueType
+    """Under REPLAY_EXACT, a text's score has the same bits in any request and under any load."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each text, in order. Higher is more relevant. The scale is the model's own: some give a
+        logit, and some a number from 0 to 1.
+        """
+
+    @_builtins.property
+    def ranking(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the texts, the most relevant first. In a tie, the earlier one is first."""
+
+    @_builtins.property
+    def truncated(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the texts that were truncated, or for which the query was."""
+
+    def __init__(
+        self,
+        *,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+        ranking: _abc.Iterable[_builtins.int] | None = ...,
+        truncated: _abc.Iterable[_builtins.int] | None = ...,
+        tokens: _builtins.int = ...,
+        model: _builtins.str = ...,
+        fingerprint: _builtins.str = ...,
+        replay: Global___Replay.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "model", b"model", "ranking", b"ranking", "replay", b"replay", "scores", b"scores", "tokens", b"tokens", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RerankResponse: _TypeAlias = RerankResponse  # noqa: Y015
+
+@_typing.final
+class GetServerInfoRequest(_message.Message):
+    """A request for a description of the server."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The model, of any kind, that the response's own fields describe. The default is the first that
+    generates, or else the first.
+    """
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2324,7 +2670,7 @@ Global___GetServerInfoRequest: _TypeAlias = GetServerInfoRequest  # noqa: Y015
 
 @_typing.final
 class GetServerInfoResponse(_message.Message):
-    """What this server runs, and what it accepts."""
+    """What this server runs, and what it accepts. All the fields but `models` are about one model."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2336,6 +2682,7 @@ class GetServerInfoResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     KERNELS_FIELD_NUMBER: _builtins.int
     MODEL_DIGEST_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model's name."""
     fingerprint: _builtins.str
@@ -2358,6 +2705,10 @@ class GetServerInfoResponse(_message.Message):
     def kernels(self) -> Global___Kernels:
         """Which code computes the model."""
 
+    @_builtins.property
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelInfo]:
+        """All the server's models, in the order in which they were given."""
+
     def __init__(
         self,
         *,
@@ -2369,14 +2720,69 @@ class GetServerInfoResponse(_message.Message):
         version: _builtins.str = ...,
         kernels: Global___Kernels | None = ...,
         model_digest: _builtins.str = ...,
+        models: _abc.Iterable[Global___ModelInfo] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "kernels", b"kernels", "limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "fingerprint", b"fingerprint", "kernels", b"kernels", "limits", b"limits", "model", b"model", "model_digest", b"model_digest", "replay", b"replay", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["defaults", b"defaults", "fingerprint", b"fingerprint", "kernels", b"kernels", "limits", b"limits", "model", b"model", "model_digest", b"model_digest", "models", b"models", "replay", b"replay", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetServerInfoResponse: _TypeAlias = GetServerInfoResponse  # noqa: Y015
+
+@_typing.final
+class ModelInfo(_message.Message):
+    """One of a server's models."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
+    CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name by which a request asks for it."""
+    kind: Global___ModelKind.ValueType
+    """What it does."""
+    fingerprint: _builtins.str
+    """The fingerprint of a response that involves no other model."""
+    replay: Global___Replay.ValueType
+    """How closely a repeat of a request will match."""
+    digest: _builtins.str
+    """An identifier of its weights, which does not depend on their file's name."""
+    context_tokens: _builtins.int
+    """The most tokens in a prompt and one candidate together. For an embedding model it is the most
+    in a text, and for a reranker the most in a query and a text together.
+    """
+    dimensions: _builtins.int
+    """For an embedding model, the numbers in a vector."""
+    @_builtins.property
+    def kernels(self) -> Global___Kernels:
+        """Which code computes it."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: Global___ModelKind.ValueType = ...,
+        fingerprint: _builtins.str = ...,
+        replay: Global___Replay.ValueType = ...,
+        digest: _builtins.str = ...,
+        kernels: Global___Kernels | None = ...,
+        context_tokens: _builtins.int = ...,
+        dimensions: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kernels", b"kernels"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "digest", b"digest", "dimensions", b"dimensions", "fingerprint", b"fingerprint", "kernels", b"kernels", "kind", b"kind", "name", b"name", "replay", b"replay"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelInfo: _TypeAlias = ModelInfo  # noqa: Y015
 
 @_typing.final
 class Kernels(_message.Message):
@@ -2448,6 +2854,7 @@ class Limits(_message.Message):
     MAX_JUDGE_NAME_BYTES_FIELD_NUMBER: _builtins.int
     MAX_TOOLS_FIELD_NUMBER: _builtins.int
     MAX_DOCUMENT_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_TEXTS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """The most tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -2475,7 +2882,7 @@ class Limits(_message.Message):
     max_source_bytes: _builtins.int
     """The most bytes in a source."""
     max_running: _builtins.int
-    """The most requests that generate at once."""
+    """The most requests that generate at once on this model."""
     max_queued: _builtins.int
     """The most requests that may wait besides those."""
     max_top_logprobs: _builtins.int
@@ -2498,6 +2905,8 @@ class Limits(_message.Message):
     """The most tools in a request, or calls in a message."""
     max_document_bytes: _builtins.int
     """The most bytes in a document for Extract."""
+    max_texts: _builtins.int
+    """The most texts in a call to Embed or Rerank."""
     def __init__(
         self,
         *,
@@ -2526,10 +2935,11 @@ class Limits(_message.Message):
         max_judge_name_bytes: _builtins.int = ...,
         max_tools: _builtins.int = ...,
         max_document_bytes: _builtins.int = ...,
+        max_texts: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_document_bytes", b"max_document_bytes", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_document_bytes", b"max_document_bytes", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_texts", b"max_texts", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

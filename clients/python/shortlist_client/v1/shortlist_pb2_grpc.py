@@ -75,6 +75,16 @@ class ShortlistServiceStub:
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.CheckConstraintRequest.SerializeToString,
                 response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.CheckConstraintResponse.FromString,
                 _registered_method=True)
+        self.Embed = channel.unary_unary(
+                '/shortlist.v1.ShortlistService/Embed',
+                request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.EmbedRequest.SerializeToString,
+                response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.EmbedResponse.FromString,
+                _registered_method=True)
+        self.Rerank = channel.unary_unary(
+                '/shortlist.v1.ShortlistService/Rerank',
+                request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankRequest.SerializeToString,
+                response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankResponse.FromString,
+                _registered_method=True)
         self.GetServerInfo = channel.unary_unary(
                 '/shortlist.v1.ShortlistService/GetServerInfo',
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GetServerInfoRequest.SerializeToString,
@@ -141,8 +151,22 @@ class ShortlistServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Embed(self, request, context):
+        """Returns a vector for each text, from an embedding model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rerank(self, request, context):
+        """Scores how relevant each text is to a query, with a reranker.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetServerInfo(self, request, context):
-        """Describes the model, the limits and the defaults.
+        """Describes the models, the limits and the defaults.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -180,6 +204,16 @@ def add_ShortlistServiceServicer_to_server(servicer, server):
                     servicer.CheckConstraint,
                     request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.CheckConstraintRequest.FromString,
                     response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.CheckConstraintResponse.SerializeToString,
+            ),
+            'Embed': grpc.unary_unary_rpc_method_handler(
+                    servicer.Embed,
+                    request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.EmbedRequest.FromString,
+                    response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.EmbedResponse.SerializeToString,
+            ),
+            'Rerank': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rerank,
+                    request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankRequest.FromString,
+                    response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankResponse.SerializeToString,
             ),
             'GetServerInfo': grpc.unary_unary_rpc_method_handler(
                     servicer.GetServerInfo,
@@ -360,6 +394,60 @@ class ShortlistService:
             '/shortlist.v1.ShortlistService/CheckConstraint',
             shortlist__client_dot_v1_dot_shortlist__pb2.CheckConstraintRequest.SerializeToString,
             shortlist__client_dot_v1_dot_shortlist__pb2.CheckConstraintResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Embed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.ShortlistService/Embed',
+            shortlist__client_dot_v1_dot_shortlist__pb2.EmbedRequest.SerializeToString,
+            shortlist__client_dot_v1_dot_shortlist__pb2.EmbedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rerank(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.ShortlistService/Rerank',
+            shortlist__client_dot_v1_dot_shortlist__pb2.RerankRequest.SerializeToString,
+            shortlist__client_dot_v1_dot_shortlist__pb2.RerankResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -62,8 +62,12 @@ class ShortlistServiceStub:
     """
     CheckConstraint: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]
     """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
+    Embed: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.EmbedRequest, _shortlist_pb2.EmbedResponse]
+    """Returns a vector for each text, from an embedding model."""
+    Rerank: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.RerankRequest, _shortlist_pb2.RerankResponse]
+    """Scores how relevant each text is to a query, with a reranker."""
     GetServerInfo: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]
-    """Describes the model, the limits and the defaults."""
+    """Describes the models, the limits and the defaults."""
 
 @_typing.type_check_only
 class ShortlistServiceAsyncStub(ShortlistServiceStub):
@@ -99,8 +103,12 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """
     CheckConstraint: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.CheckConstraintRequest, _shortlist_pb2.CheckConstraintResponse]  # type: ignore[assignment]
     """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
+    Embed: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.EmbedRequest, _shortlist_pb2.EmbedResponse]  # type: ignore[assignment]
+    """Returns a vector for each text, from an embedding model."""
+    Rerank: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.RerankRequest, _shortlist_pb2.RerankResponse]  # type: ignore[assignment]
+    """Scores how relevant each text is to a query, with a reranker."""
     GetServerInfo: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]  # type: ignore[assignment]
-    """Describes the model, the limits and the defaults."""
+    """Describes the models, the limits and the defaults."""
 
 class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
     """Samples N candidates from one prompt and returns the best valid one.
@@ -171,11 +179,27 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         """Compiles a constraint without generating, and reports the rules that no token mask enforces."""
 
     @_abc_1.abstractmethod
+    def Embed(
+        self,
+        request: _shortlist_pb2.EmbedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_shortlist_pb2.EmbedResponse, _abc.Awaitable[_shortlist_pb2.EmbedResponse]]:
+        """Returns a vector for each text, from an embedding model."""
+
+    @_abc_1.abstractmethod
+    def Rerank(
+        self,
+        request: _shortlist_pb2.RerankRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_shortlist_pb2.RerankResponse, _abc.Awaitable[_shortlist_pb2.RerankResponse]]:
+        """Scores how relevant each text is to a query, with a reranker."""
+
+    @_abc_1.abstractmethod
     def GetServerInfo(
         self,
         request: _shortlist_pb2.GetServerInfoRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.GetServerInfoResponse, _abc.Awaitable[_shortlist_pb2.GetServerInfoResponse]]:
-        """Describes the model, the limits and the defaults."""
+        """Describes the models, the limits and the defaults."""
 
 def add_ShortlistServiceServicer_to_server(servicer: ShortlistServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -13,10 +13,19 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from shortlist import __version__, errors, limits
-from shortlist.api.requests import read_check, read_extract, read_generate, read_rank
+from shortlist.api.requests import (
+    read_check,
+    read_embed,
+    read_extract,
+    read_generate,
+    read_info,
+    read_rank,
+    read_rerank,
+)
 from shortlist.api.responses import (
     enum_number,
     write,
+    write_embeddings,
     write_event,
     write_extraction_event,
     write_result,
@@ -25,9 +34,10 @@ from shortlist.engine.sampler import SamplerSettings
 from shortlist.request import Request
 from shortlist.runtime.admission import Admission
 from shortlist.runtime.metrics import Record
+from shortlist.runtime.registry import Registry
 from shortlist.scoring.select import DEFAULT_METHODS
-from shortlist.strategies.run import events_of, prompt_of, result_of
-from shortlist.types.response import Event, ServerInfo, is_large
+from shortlist.strategies.run import encoding_of, events_of, prompt_of, result_of
+from shortlist.types.response import Event, is_large
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Message = TypeVar("_Message", bound=Message)
@@ -102,17 +112,35 @@ class Servicer:
         record = Record("CheckConstraint")
         with _reporting(record, grpc_context), self._entering(record, grpc_context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
-                format, source = await call.read(read_check)
-                checked = await call.model.check_constraint(format, source, record.tenant)
+                format, source, name = await call.read(read_check)
+                record.model = (model := call.models.generator(name)).info.name
+                checked = await model.check_constraint(format, source, record.tenant)
                 return write(pb.CheckConstraintResponse, checked)
         return pb.CheckConstraintResponse()
+
+    async def Embed(self, request: Incoming, grpc_context: Context) -> pb.EmbedResponse:
+        record = Record("Embed")
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
+            async with self._admission.admit(record, partial(_receive, request)) as call:
+                encoded = await encoding_of(call, await call.read(read_embed))
+                return await asyncio.to_thread(write_embeddings, encoded)
+        return pb.EmbedResponse()
+
+    async def Rerank(self, request: Incoming, grpc_context: Context) -> pb.RerankResponse:
+        record = Record("Rerank")
+        with _reporting(record, grpc_context), self._entering(record, grpc_context):
+            async with self._admission.admit(record, partial(_receive, request)) as call:
+                encoded = await encoding_of(call, await call.read(read_rerank))
+                return write(pb.RerankResponse, encoded)
+        return pb.RerankResponse()
 
     async def GetServerInfo(
         self, request: Incoming, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
         record = Record("GetServerInfo")
         with _reporting(record, grpc_context), self._entering(record, grpc_context):
-            return _write_info(self._admission.info())
+            call = await self._admission.receive(record, partial(_receive, request))
+            return _write_info(call.models, await call.read(read_info))
         return pb.GetServerInfoResponse()
 
     async def _respond(
@@ -195,21 +223,35 @@ def set_status(context: Context, error: errors.ShortlistError) -> grpc.Status:
     return rpc_status.to_status(status)
 
 
-def _write_info(info: ServerInfo) -> pb.GetServerInfoResponse:
-    """The operator's limits come from Capacity. Each other limit is the constant of its name."""
-    names = {*pb.Limits.DESCRIPTOR.fields_by_name} - {*vars(info.capacity)}
+def _write_info(models: Registry, name: str) -> pb.GetServerInfoResponse:
+    """A limit that the operator does not choose is the constant of its name."""
+    info = models.find(name).info
+    chosen = {
+        "context_tokens": info.context_tokens,
+        "max_running": models.max_running[info.name],
+        "max_queued": models.max_queued,
+    }
+    names = pb.Limits.DESCRIPTOR.fields_by_name.keys() - chosen.keys()
     fixed = {name: getattr(limits, name.upper()) for name in names}
     methods = pb.SelectionMethod.DESCRIPTOR
     defaults = write(
         pb.Defaults,
         SamplerSettings.of(None, info.sampling),
         n=limits.DEFAULT_N,
-        max_tokens=info.capacity.context_tokens,
+        max_tokens=info.context_tokens,
         reasoning_max_tokens=limits.DEFAULT_REASONING_TOKENS,
         methods={kind: enum_number(methods, method) for kind, method in DEFAULT_METHODS.items()},
         shots=limits.DEFAULT_SHOTS,
         piece_n=limits.DEFAULT_PIECE_N,
         piece_tokens=limits.DEFAULT_PIECE_TOKENS,
     )
-    fields = {"limits": write(pb.Limits, info.capacity, **fixed), "defaults": defaults}
-    return write(pb.GetServerInfoResponse, info, version=__version__, **fields)
+    return write(
+        pb.GetServerInfoResponse,
+        info,
+        model=info.name,
+        model_digest=info.digest,
+        limits=pb.Limits(**chosen, **fixed),
+        defaults=defaults,
+        version=__version__,
+        models=[write(pb.ModelInfo, each.info) for each in models.models],
+    )

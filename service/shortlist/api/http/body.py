@@ -70,17 +70,23 @@ class Completion:
     defaults: Body
     """The operator's defaults that applied."""
 
+    def for_model(self, name: str) -> "Completion":
+        return replace(self, requests=tuple(replace(each, model=name) for each in self.requests))
+
     def naming(self, place: int) -> AbstractContextManager[None]:
         """Wraps the work on one request, so that an error names the field that the caller sent."""
         return _naming(self.translation.names, place, len(self.requests))
 
 
-def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) -> Completion:
+def parse_body(data: bytes, encoding: str) -> object:
     try:
-        body = json.loads(_inflated(data, encoding))
+        return json.loads(_inflated(data, encoding))
     except (ValueError, RecursionError) as error:
         raise InvalidRequest("request", f"is not JSON: {error}") from None
-    translation = _translate(url, body)
+
+
+def read_completion(data: bytes, encoding: str, url: str, defaults: Defaults) -> Completion:
+    translation = _translate(url, parse_body(data, encoding))
     options, has_one_answer = translation.options, url == RESPONSES
     only_valid = "best_of" in options and not translation.stream and not has_one_answer
     applied = defaults.applying_to(options)
@@ -109,6 +115,7 @@ def flat_options(url: str, body: Body) -> tuple[str | list[Body], Body]:
         raise InvalidRequest("echo", "is not supported in a batch")
     _take_best_of(translation)
     drop_idle_sampling(translation)
+    translation.drop("model")  # Every body has one, and most were written for another service.
     prompt, *others = translation.prompts
     if others or isinstance(prompt, tuple):
         raise InvalidRequest("prompt", "must be one string in a batch")

@@ -30,13 +30,12 @@ class ChoiceReply(Reply):
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, completion: Completion, request_id: str, model: str) -> None:
-        super().__init__(completion, request_id, model)
+    def __init__(self, completion: Completion, request_id: str) -> None:
+        super().__init__(completion, request_id)
         self._envelope: Body = {
             "id": f"{self.id_prefix}-{request_id}",
             "object": self.chunk_object if self._translation.stream else self.whole_object,
             "created": self._created,
-            "model": model,
         }
         self._envelope |= {"usage": None} if self._translation.stream_usage else {}
         self._results: list[Result] = []
@@ -50,6 +49,7 @@ class ChoiceReply(Reply):
                 said = self._whole_text(choice.candidate, echo) | self._ending(choice, echo)
                 choices.append(_listed(first + choice.place, said))
         return self._envelope | {
+            "model": results[0].model,
             "system_fingerprint": results[0].fingerprint,
             "choices": choices,
             "usage": _usage(results),
@@ -73,7 +73,7 @@ class ChoiceReply(Reply):
 
     def _chunks(self, event: Event) -> Iterator[Body]:
         if isinstance(event, Started):
-            self._envelope["system_fingerprint"] = event.fingerprint
+            self._envelope |= {"model": event.model, "system_fingerprint": event.fingerprint}
             self._stream = ChoiceStream(self._completion, event.n)
         if isinstance(event, Partial):
             yield self._envelope | {"choices": [], "shortlist": reply.about_partial(event)}

@@ -36,7 +36,7 @@ STATEFUL = f"{NEEDS_STATE}; send the whole conversation, as frameworks do when `
 
 _HARMLESS = {
     # Who is calling, and for which account.
-    *("model", "user", "metadata", "client_metadata", "safety_identifier", "access_programs"),
+    *("user", "metadata", "client_metadata", "safety_identifier", "access_programs"),
     *("request_id", "session_id", "store", "storage_routing"),
     # Speed and caching.
     *("service_tier", "priority", "prediction", "background_options", "id_slot", "cache_prompt"),
@@ -117,6 +117,8 @@ def take_options(body: Fields, into: Translation) -> None:
     _take_template_arguments(body, template, into)
     if isinstance(body.peek("checks"), str):
         into.names["checks[0]"] = "checks"
+    if not isinstance(body.peek("model"), str):  # A server with one model takes any value.
+        body.take("model")
     for name in OPTIONS:
         into.give(name, body.take(name), name)
     for theirs, ours in _SYNONYMS.items():

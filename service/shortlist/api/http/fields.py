@@ -102,6 +102,10 @@ class Fields:
             self.warn(field, _UNKNOWN)
 
 
+def warnings_of(ignored: Ignored) -> list[str]:
+    return [f"ignored {field}: it {why}" for field, why in ignored.values()]
+
+
 def _without_places(field: str) -> str:
     return re.sub(r"\[\d+\]", "", field)
 

@@ -114,6 +114,8 @@ def read_options(options: Body) -> dict[str, Any]:
         given.setdefault(_GROUPS[name], {})[name] = options[name]
     if isinstance(given.get("checks"), str):
         given["checks"] = [given["checks"]]
+    if isinstance(given.get("escalate"), str):
+        given["escalate"] = {"model": given["escalate"]}
     if "template_arguments" in given:
         given["template_arguments"] = _json_text(given["template_arguments"], "template_arguments")
     if (reasoning := given.pop("reasoning", False)) is not False:

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from shortlist import errors
 from shortlist.api.http.body import Completion
-from shortlist.api.http.fields import Body
+from shortlist.api.http.fields import Body, warnings_of
 from shortlist.api.responses import as_json, write, write_result
 from shortlist.types.response import Candidate, Delta, Event, Finish, Partial, Result, Token
 from shortlist.types.tools import ToolCallDelta
@@ -30,6 +30,7 @@ class Forbidden(errors.ShortlistError):
 
 
 _STATUSES: dict[type[errors.ShortlistError], tuple[int, str]] = {
+    errors.UnknownModel: (404, "invalid_request_error"),
     errors.InvalidRequest: (400, "invalid_request_error"),
     errors.Unauthenticated: (401, "authentication_error"),
     Forbidden: (403, "permission_error"),
@@ -51,6 +52,8 @@ def error_body(error: errors.ShortlistError) -> Body:
     if isinstance(error, errors.ContextExceeded):  # LangChain and LiteLLM look only in the message.
         code = "context_length_exceeded"
         body |= {"message": f"{error} ({code}: exceeds the available context size)", "code": code}
+    if isinstance(error, errors.UnknownModel):
+        body["code"] = "model_not_found"
     return {"error": body}
 
 
@@ -67,10 +70,10 @@ def _described(error: errors.ShortlistError) -> tuple[int, str]:
 class Reply(ABC):
     """Writes the reply to one call, either whole or as a stream."""
 
-    def __init__(self, completion: Completion, request_id: str, model: str) -> None:
+    def __init__(self, completion: Completion, request_id: str) -> None:
         self._completion, self._translation = completion, completion.translation
         self._request = completion.requests[0]
-        self._id, self._model, self._created = request_id, model, int(time.time())
+        self._id, self._created = request_id, int(time.time())
 
     @abstractmethod
     def whole(self, results: Sequence[Result]) -> Body:
@@ -93,9 +96,7 @@ class Reply(ABC):
     def _summary(self, results: Sequence[Result]) -> Body:
         each = [*map(_about_result, results)]
         summary = each[0] if len(each) == 1 else {"prompts": each}
-        warnings = [
-            f"ignored {field}: it {why}" for field, why in self._translation.ignored.values()
-        ]
+        warnings = warnings_of(self._translation.ignored)
         warnings += [warning for result in results for warning in result.warnings]
         distinct = [*dict.fromkeys(warnings)]
         return summary | {"defaults": self._completion.defaults, "warnings": distinct}

@@ -157,8 +157,8 @@ class Output:
 class ResponseReply(Reply):
     """An invalid answer becomes a refusal. Its streamed items never get their `done` events."""
 
-    def __init__(self, completion: Completion, request_id: str, model: str) -> None:
-        super().__init__(completion, request_id, model)
+    def __init__(self, completion: Completion, request_id: str) -> None:
+        super().__init__(completion, request_id)
         self._output = Output()
         self._calls: dict[int, CallItem] = {}
         self._numbers = count()
@@ -181,7 +181,7 @@ class ResponseReply(Reply):
         is_complete = candidate.valid and candidate.finish_reason is Finish.STOP
         is_cut = candidate.finish_reason is Finish.LENGTH
         reason = "max_output_tokens" if is_cut else "content_filter"
-        return self._response("completed" if is_complete else "incomplete") | {
+        return self._response("completed" if is_complete else "incomplete", result.model) | {
             "completed_at": int(time.time()) if is_complete else None,
             "incomplete_details": None if is_complete else {"reason": reason},
             "output": output,
@@ -192,7 +192,7 @@ class ResponseReply(Reply):
     def _steps(self, event: Event) -> Iterator[Step]:
         if isinstance(event, Started):
             self._stream = ChoiceStream(self._completion, event.n)
-            response = {"response": self._response("in_progress")}
+            response = {"response": self._response("in_progress", event.model)}
             yield from (("created", response), ("in_progress", response))
         if isinstance(event, Partial):
             yield "shortlist", {"shortlist": reply.about_partial(event)}
@@ -241,12 +241,12 @@ class ResponseReply(Reply):
     def _message(self, text: str = "") -> TextItem:
         return TextItem(f"msg_{self._id}", TEXT, text)
 
-    def _response(self, status: str) -> Body:
+    def _response(self, status: str, model: str) -> Body:
         return {
             "id": f"resp_{self._id}",
             "object": "response",
             "created_at": self._created,
-            "model": self._model,
+            "model": model,
             "status": status,
             "output": [],
             **dict.fromkeys(("error", "incomplete_details", "previous_response_id", "usage")),

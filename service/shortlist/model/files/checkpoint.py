@@ -7,8 +7,7 @@ from pathlib import Path
 from gguf.utility import LocalTensor, SafetensorsLocal
 
 from shortlist.errors import SetupError
-from shortlist.model.files.families import HEAD, Config, expected_shapes
-from shortlist.model.files.settings import Settings, Unsupported, read_settings
+from shortlist.model.files.settings import Expected, Settings, Unsupported, read_settings
 
 _INDEX = "model.safetensors.index.json"
 _BYTES = {"BF16": 2, "F16": 2, "F32": 4}
@@ -18,7 +17,7 @@ class _Index(Settings):
     weight_map: dict[str, str]
 
 
-def weight_files(folder: Path, names: Collection[str], place: str, config: Config) -> list[str]:
+def weight_files(folder: Path, names: Collection[str], place: str, expected: Expected) -> list[str]:
     """The files among `names` that hold weights. An index, if listed, must be in `folder`.
 
     An index also shows a missing or stray tensor, before any of these files is needed.
@@ -30,32 +29,34 @@ def weight_files(folder: Path, names: Collection[str], place: str, config: Confi
     files = sorted(set(places.values()))
     if missing := [name for name in files if name not in names]:
         raise SetupError(f"{place} lacks {_some(missing)}, which its {_INDEX} lists")
-    _check_names([_full_name(name) for name in places if _is_weight(name)], place, config)
+    _check_names([*filter(None, map(expected.full_name, places))], place, expected)
     return files
 
 
-def read_tensors(folder: Path, files: Collection[str], config: Config) -> dict[str, LocalTensor]:
+def read_tensors(
+    folder: Path, files: Collection[str], expected: Expected
+) -> dict[str, LocalTensor]:
     tensors: dict[str, LocalTensor] = {}
     for file in files:
-        for name, tensor in _tensors_in(folder / file).items():
+        for name, tensor in _tensors_in(folder / file, expected).items():
             if name in tensors:
                 both = f"{tensors[name].data_range.filename.name} and {file}"
                 raise SetupError(f"{folder} has the tensor {name} twice, in {both}")
             tensors[name] = tensor
-    _check_names(tensors, str(folder), config)
-    for name, shape in expected_shapes(config).items():
+    _check_names(tensors, str(folder), expected)
+    for name, shape in expected.shapes.items():
         if name in tensors and tensors[name].shape != shape:
             shapes = f"{tensors[name].shape}, where its config.json implies {shape}"
             raise SetupError(f"{folder} has {name} in the shape {shapes}")
     return tensors
 
 
-def _tensors_in(file: Path) -> dict[str, LocalTensor]:
+def _tensors_in(file: Path, expected: Expected) -> dict[str, LocalTensor]:
     try:
         listed = SafetensorsLocal(file).tensors
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise SetupError(f"{file} is cut short, or is not a safetensors file") from error
-    tensors = {_full_name(name): each for name, each in listed.items() if _is_weight(name)}
+    tensors = {full: each for name, each in listed.items() if (full := expected.full_name(name))}
     for name, tensor in tensors.items():
         span = tensor.data_range
         if tensor.dtype not in _BYTES:
@@ -68,24 +69,11 @@ def _tensors_in(file: Path) -> dict[str, LocalTensor]:
     return tensors
 
 
-def _is_weight(name: str) -> bool:
-    """Older checkpoints also hold their rotary frequencies, which llama.cpp computes."""
-    return "inv_freq" not in name
-
-
-def _full_name(name: str) -> str:
-    """Adds the prefix `model.`, which a model that was saved without its head lacks."""
-    return name if name.startswith(("model.", "lm_head.")) else f"model.{name}"
-
-
-def _check_names(found: Collection[str], place: str, config: Config) -> None:
-    """llama.cpp would silently use the embeddings for a lost head."""
-    expected = expected_shapes(config)
-    if config.tie_word_embeddings and HEAD not in found:
-        del expected[HEAD]
-    if strays := [name for name in found if name not in expected]:
+def _check_names(found: Collection[str], place: str, expected: Expected) -> None:
+    if strays := [name for name in found if name not in expected.shapes]:
         raise SetupError(f"{place} has {_some(strays)}, for which its config.json has no place")
-    if missing := [name for name in expected if name not in found]:
+    required = (name for name in expected.shapes if name not in expected.optional)
+    if missing := [name for name in required if name not in found]:
         raise SetupError(f"{place} is not a whole model: it lacks {_some(missing)}")
 
 

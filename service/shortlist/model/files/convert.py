@@ -18,9 +18,17 @@ from rich.progress import track
 
 from shortlist.errors import SetupError
 from shortlist.model.files.checkpoint import read_tensors, weight_files
+from shortlist.model.files.encoders import (
+    POSITIONS,
+    EncoderConfig,
+    describe_encoder,
+    encoder_tensors,
+    longest_text,
+)
 from shortlist.model.files.families import (
     GATE_AND_UP,
     Config,
+    expected_tensors,
     read_config,
     rope_factors,
     write_shape,
@@ -40,6 +48,8 @@ Weight = NDArray[np.float32]
 
 _PIECE = 1 << 20
 """About this many weights are in memory at once."""
+_NEVER_ROUNDED = ("ffn_gate_inp.", "position_embd.", "token_types.", "cls.")
+"""A rounded router would choose other experts. The rest are an encoder's, and are small."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class _Tensor:
     """If set, each head's rows are put in the order in which llama.cpp rotates them."""
 
 
-def check_settings(folder: Path, config: Config) -> None:
+def check_settings(folder: Path, config: Config | EncoderConfig) -> None:
     """Makes every refusal that the tokenizer's and the other small files can show."""
     _describe(folder, config, "F32")
 
@@ -64,29 +74,39 @@ def convert(folder: Path, target: Path, label: str) -> None:
     names = files_in(folder)
     for name in filter(is_setting, names):
         check_if_cached(folder / name)
-    config = read_config(folder)
-    files = weight_files(folder, names, str(folder), config)
+    expected = expected_tensors(config := read_config(folder))
+    files = weight_files(folder, names, str(folder), expected)
     is_plain = label in PLAIN_LABELS
     writer = _describe(folder, config, label if is_plain else "F32")
     for name in files:
         check_if_cached(folder / name)
-    tensors = list(_arranged(read_tensors(folder, files, config), config))
+    found = read_tensors(folder, files, expected)
+    if isinstance(config, EncoderConfig):
+        tensors, factors = list(_of_encoder(found, config, longest_text(folder, config))), None
+    else:
+        tensors, factors = list(_arranged(found, config)), rope_factors(config)
     if is_plain:
-        _write(writer, target, tensors, config, Format[label])
+        _write(writer, target, tensors, factors, Format[label])
         return
     # The quantizer reads a GGUF file. This one has no name, so not even SIGKILL leaves it behind.
     with TemporaryFile(dir=target.parent) as exact:
-        _write(writer, Path(f"/dev/fd/{exact.fileno()}"), tensors, config, None)
+        _write(writer, Path(f"/dev/fd/{exact.fileno()}"), tensors, factors, None)
         del writer  # It holds the vocabulary.
         print(f"Quantizing to {label}.", file=sys.stderr)
         quantize(exact, target, label)
 
 
-def _describe(folder: Path, config: Config, label: str) -> gguf.GGUFWriter:
+def _describe(folder: Path, config: Config | EncoderConfig, label: str) -> gguf.GGUFWriter:
     """Returns a writer that has all the metadata, and no file yet."""
-    writer = gguf.GGUFWriter(None, gguf.MODEL_ARCH_NAMES[config.family.architecture])
+    architecture = (
+        config.family.architecture if isinstance(config, Config) else gguf.MODEL_ARCH.BERT
+    )
+    writer = gguf.GGUFWriter(None, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if label == "F32" else f"MOSTLY_{label}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    if isinstance(config, EncoderConfig):
+        describe_encoder(writer, folder, config)
+        return writer
     write_shape(writer, config)
     generation = read_settings(folder / "generation_config.json", Generation)
     write_sampling(writer, generation)
@@ -113,11 +133,22 @@ def _arranged(found: Mapping[str, LocalTensor], config: Config) -> Iterator[_Ten
             yield _Tensor(name, source.shape, source, (range(rows),), head_size)
 
 
+def _of_encoder(
+    found: Mapping[str, LocalTensor], config: EncoderConfig, positions: int
+) -> Iterator[_Tensor]:
+    """llama.cpp counts positions from 0, and takes as many as the longest text has."""
+    for theirs, (name, shape) in encoder_tensors(config).items():
+        rows = range(shape[0])
+        if name == POSITIONS:
+            rows = rows[config.first_position :][:positions]
+        yield _Tensor(name, (len(rows), *shape[1:]), found[theirs], (rows,))
+
+
 def _write(
     writer: gguf.GGUFWriter,
     path: Path,
     tensors: list[_Tensor],
-    config: Config,
+    factors: Weight | None,
     wanted: Format | None,
 ) -> None:
     """With no wanted format, each matrix keeps the one that it has."""
@@ -125,7 +156,7 @@ def _write(
         kind = _storage(tensor, wanted)
         size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, kind)
-    if (factors := rope_factors(config)) is not None:
+    if factors is not None:
         writer.add_tensor_info("rope_freqs.weight", factors.shape, factors.dtype, factors.nbytes)
     with closing(writer):
         writer.write_header_to_file(path)
@@ -148,9 +179,9 @@ def _write(
 
 def _storage(tensor: _Tensor, wanted: Format | None) -> Format:
     kind = Format[tensor.source.dtype] if wanted is None else wanted
-    is_router = ".ffn_gate_inp." in tensor.name  # Rounding it would choose other experts.
     fills_blocks = tensor.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0
-    return kind if tensor.shape[1:] and fills_blocks and not is_router else Format.F32
+    is_exact = any(part in tensor.name for part in _NEVER_ROUNDED)
+    return kind if tensor.shape[1:] and fills_blocks and not is_exact else Format.F32
 
 
 def _pieces(tensor: _Tensor) -> Iterator[Weight]:

@@ -12,11 +12,23 @@ from numpy.typing import NDArray
 from pydantic import AliasChoices, Field, model_validator
 
 from shortlist.errors import SetupError
-from shortlist.model.files.settings import Count, Positive, Settings, Unsupported, read_settings
+from shortlist.model.files.encoders import (
+    ENCODER_FAMILIES,
+    EncoderConfig,
+    expected_of_encoder,
+    read_encoder_config,
+)
+from shortlist.model.files.settings import (
+    Count,
+    Expected,
+    Positive,
+    Settings,
+    Shapes,
+    Unsupported,
+    read_settings,
+)
 
-Shapes = dict[str, tuple[int, ...]]
-
-HEAD = "lm_head.weight"
+_HEAD = "lm_head.weight"
 GATE_AND_UP = "block_sparse_moe.input_linear.weight"
 
 
@@ -131,9 +143,7 @@ class Config(Settings):
     def _with_defaults(cls, stated: object) -> object:
         if not isinstance(stated, dict):
             return stated
-        if not (family := FAMILIES.get(str(kind := stated.get("model_type")))):
-            raise Unsupported(f"the model_type {kind!r}, only these: {', '.join(FAMILIES)}")
-        return {**family.defaults, **stated}
+        return {**FAMILIES[stated["model_type"]].defaults, **stated}
 
     @property
     def family(self) -> Family:
@@ -170,9 +180,19 @@ class Config(Settings):
         return min(window, longest) if window and window > 0 else longest
 
 
-def read_config(folder: Path) -> Config:
+class _Kind(Settings):
+    model_type: str
+
+
+def read_config(folder: Path) -> Config | EncoderConfig:
     """Refuses a model that llama.cpp would not compute as Transformers does."""
-    config = read_settings(path := folder / "config.json", Config)
+    kind = read_settings(path := folder / "config.json", _Kind).model_type
+    if kind in ENCODER_FAMILIES:
+        return read_encoder_config(folder)
+    if kind not in FAMILIES:
+        known = ", ".join([*FAMILIES, *ENCODER_FAMILIES])
+        raise Unsupported(f"the model_type {kind!r}, only these: {known}")
+    config = read_settings(path, Config)
     if config.quantization_config:
         raise Unsupported("weights that are already quantized")
     if feature := _unsupported_feature(config):
@@ -268,13 +288,26 @@ def rope_factors(config: Config) -> NDArray[np.float32] | None:
     return np.asarray(1 / (unscaled + (1 - unscaled) / rope.factor), np.float32)
 
 
-def expected_shapes(config: Config) -> Shapes:
-    """The checkpoint's tensors, by Transformers' names."""
+def expected_tensors(config: Config | EncoderConfig) -> Expected:
+    """The checkpoint's tensors, by Transformers' names.
+
+    llama.cpp would silently use the embeddings for a lost head, so only a tied one is optional.
+    """
+    if isinstance(config, EncoderConfig):
+        return expected_of_encoder(config)
     layer, embeddings = _layer_shapes(config), (config.vocab_size, config.hidden_size)
     shapes: Shapes = {"model.embed_tokens.weight": embeddings}
     for number in range(config.num_hidden_layers):
         shapes |= {f"model.layers.{number}.{name}": shape for name, shape in layer.items()}
-    return shapes | {"model.norm.weight": (config.hidden_size,), HEAD: embeddings}
+    shapes |= {"model.norm.weight": (config.hidden_size,), _HEAD: embeddings}
+    return Expected(shapes, _full_name, [_HEAD] if config.tie_word_embeddings else [])
+
+
+def _full_name(name: str) -> str | None:
+    """Adds the prefix `model.`, which a model that was saved without its head lacks."""
+    if "inv_freq" in name:  # Older checkpoints hold their rotary frequencies.
+        return None
+    return name if name.startswith(("model.", "lm_head.")) else f"model.{name}"
 
 
 def _layer_shapes(config: Config) -> Shapes:

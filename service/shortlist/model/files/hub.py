@@ -48,7 +48,7 @@ def from_hub(reference: HubReference) -> Path:
             _log.warning("using %s from the cache: %s", snapshot / weights, problem)
             if weights.endswith(".gguf"):
                 return snapshot / weights
-            return store.convert_folder(snapshot, reference.name, _label(reference))
+            return store.convert_folder(snapshot, reference.name, reference.wanted)
     try:
         names = list_files(reference)
     except Unreachable as error:
@@ -82,28 +82,22 @@ def _convert(reference: HubReference, names: Sequence[str]) -> Path:
     """Downloads the weights last, when the small files have shown no reason to refuse."""
     from shortlist.model.files.checkpoint import weight_files
     from shortlist.model.files.convert import check_settings
-    from shortlist.model.files.families import read_config
+    from shortlist.model.files.families import expected_tensors, read_config
 
     place = reference.source
     if not any(map(_WEIGHTS.fullmatch, names)):
         raise no_model(names, place)
-    label = _label(reference)
+    if not conversion_label(reference.wanted):
+        raise unknown_label(reference.wanted, place)
     if "config.json" not in names:
         raise SetupError(f"{place} has no config.json, which conversion needs")
     config = read_config(download(reference, ["config.json"]))
     settings = list(filter(is_setting, names))
     snapshot = download(reference, settings)
-    weights = weight_files(snapshot, names, place, config)
+    weights = weight_files(snapshot, names, place, expected_tensors(config))
     check_settings(snapshot, config)
-    target = store.converted_path(reference.name, reference.source, label)
-    store.convert_once(download(reference, [*settings, *weights]), target, label)
-    return target
-
-
-def _label(reference: HubReference) -> str:
-    if not (label := conversion_label(reference.wanted)):
-        raise unknown_label(reference.wanted, reference.source)
-    return label
+    snapshot = download(reference, [*settings, *weights])
+    return store.conversion(snapshot, reference.name, reference.source, reference.wanted)
 
 
 def _find_cached(reference: HubReference) -> tuple[Path, str] | None:

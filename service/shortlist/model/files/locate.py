@@ -49,7 +49,7 @@ def _on_disk(reference: str) -> Path:
 def _in_repository(reference: HubReference) -> Path:
     """A reference that was resolved once keeps its model, and needs no network."""
     if label := conversion_label(reference.wanted):
-        if (converted := store.converted_path(reference.name, reference.source, label)).exists():
+        if converted := store.known_conversion(reference.name, reference.source, reference.wanted):
             return converted
         if older := store.older_conversion(reference, label):
             from shortlist.model.files.hub import converted_again  # Slow to import.
@@ -70,9 +70,9 @@ def _in_folder(folder: Path, wanted: str) -> Path:
     if "adapter_model.safetensors" in names:
         raise SetupError(f"{folder} has an adapter, which must first be merged into its model")
     if any(name.endswith((".safetensors", ".safetensors.index.json")) for name in names):
-        if not (label := conversion_label(wanted)):
+        if not conversion_label(wanted):
             raise unknown_label(wanted, str(folder))
-        return store.convert_folder(folder, folder.resolve().name, label)
+        return store.convert_folder(folder, folder.resolve().name, wanted)
     # Repositories keep each split quantization in a subfolder, and so do their copies.
     nested = [path.relative_to(folder).as_posix() for path in folder.glob("*/*.gguf")]
     if name := choose_gguf(nested, wanted, str(folder)):

@@ -10,9 +10,16 @@ from shortlist.errors import SetupError
 
 PREFIX = "hf:"
 TEMPLATE_FOLDER = "additional_chat_templates"
+POOLING_SETTINGS = "1_Pooling/config.json"
+
+# Our own keys in the metadata of an encoder's GGUF file, which has no standard ones for these.
+NORMALIZES = "shortlist.normalizes"
+SIGMOID = "shortlist.sigmoid"
 
 PLAIN_LABELS = ("Q8_0", "F16", "BF16", "F32")
 """Conversion writes these itself. The first is the default."""
+_ENCODER_LABEL = "F16"
+"""An encoder's default. In Q8_0, a reranker's scores stray from its own by more than 0.1."""
 _QUANTIZED_LABELS = (
     "Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS Q3_K_L Q3_K_M Q3_K_S Q2_K"
 )
@@ -70,9 +77,9 @@ class HubReference:
         return f"{self.repository}@{self.revision}"
 
 
-def conversion_label(wanted: str) -> str | None:
+def conversion_label(wanted: str, *, is_encoder: bool = False) -> str | None:
     """The format that a reference's label asks for, or None if conversion cannot give it."""
-    label = wanted.upper() or LABELS[0]
+    label = wanted.upper() or (_ENCODER_LABEL if is_encoder else LABELS[0])
     return label if label in LABELS else None
 
 
@@ -145,12 +152,12 @@ def is_side_file(name: str) -> bool:
 def is_setting(name: str) -> bool:
     """Whether conversion may read this file as a config, a tokenizer or a template."""
     is_in_place = "/" not in name.removeprefix(f"{TEMPLATE_FOLDER}/")
-    return name.endswith((".json", ".jinja")) and is_in_place
+    return name == POOLING_SETTINGS or (name.endswith((".json", ".jinja")) and is_in_place)
 
 
 def files_in(folder: Path) -> list[str]:
     """The names of a checkpoint's files, in the form in which the hub lists them."""
-    paths = [*folder.iterdir(), *folder.glob(f"{TEMPLATE_FOLDER}/*")]
+    paths = [*folder.iterdir(), *folder.glob(f"{TEMPLATE_FOLDER}/*"), folder / POOLING_SETTINGS]
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
 

@@ -1,8 +1,9 @@
 """Reads a checkpoint's JSON files, and converts its recommended sampling and its chat templates."""
 
 import re
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import gguf
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
@@ -14,6 +15,16 @@ from shortlist.text_files import read_text
 Count = Annotated[int, Field(gt=0, lt=2**31)]
 Number = Annotated[FiniteFloat, Field(ge=0, lt=1e38)]  # GGUF stores it in 32 bits.
 Positive = Annotated[Number, Field(gt=0)]
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Expected(NamedTuple):
+    """The tensors that a config.json implies."""
+
+    shapes: Shapes
+    full_name: Callable[[str], str | None]
+    """A saved tensor's name in `shapes`, or None if that tensor is not needed."""
+    optional: Collection[str] = ()
 
 
 class Unsupported(SetupError):

@@ -13,7 +13,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from shortlist.errors import SetupError
-from shortlist.model.files.names import HubReference, files_in, is_setting, is_side_file, parts_of
+from shortlist.model.files.names import (
+    HubReference,
+    conversion_label,
+    files_in,
+    is_setting,
+    is_side_file,
+    parts_of,
+)
 from shortlist.text_files import replacing
 
 _CONVERTER_VERSION = 3
@@ -52,13 +59,35 @@ def older_conversion(reference: HubReference, label: str) -> tuple[Path, int] | 
     return None
 
 
-def convert_folder(folder: Path, name: str, label: str) -> Path:
+def known_conversion(name: str, identity: str, wanted: str) -> Path | None:
+    """Needs none of the model's own files, so it tries both kinds of model."""
+    targets = (_target(name, identity, wanted, is_encoder)[0] for is_encoder in (False, True))
+    return next(filter(Path.exists, targets), None)
+
+
+def conversion(folder: Path, name: str, identity: str, wanted: str) -> Path:
+    """The folder's model in the wanted format, or else in the default for its kind."""
+    if known := known_conversion(name, identity, wanted):
+        return known
+    from shortlist.model.files.families import Config, read_config
+
+    target, label = _target(name, identity, wanted, not isinstance(read_config(folder), Config))
+    convert_once(folder, target, label)
+    return target
+
+
+def _target(name: str, identity: str, wanted: str, is_encoder: bool) -> tuple[Path, str]:
+    """Encoders are kept apart, or one kind's default format would be found for the other."""
+    label = conversion_label(wanted, is_encoder=is_encoder)
+    assert label
+    return converted_path(name, f"encoder:{identity}" if is_encoder else identity, label), label
+
+
+def convert_folder(folder: Path, name: str, wanted: str) -> Path:
     """Returns the folder's conversion, which is made again whenever an input file changes."""
     inputs = [folder / n for n in files_in(folder) if n.endswith(".safetensors") or is_setting(n)]
     stamp = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in inputs]
-    target = converted_path(name, str(stamp), label)
-    convert_once(folder, target, label)
-    return target
+    return conversion(folder, name, str(stamp), wanted)
 
 
 def convert_once(folder: Path, target: Path, label: str) -> None:

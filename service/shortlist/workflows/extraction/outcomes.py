@@ -68,6 +68,7 @@ def _record(response: pb.GenerateResponse, document: DocumentText, key: str) -> 
         "warnings": [*document.warnings, *response.warnings],
     }
     extras = {"date": response.date, "partial": response.partial}
+    extras["escalated_pieces"] = [index for index, piece in enumerate(pieces) if piece.model]
     return record | {name: extra for name, extra in extras.items() if extra}
 
 

@@ -10,7 +10,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file shortlist/v1/shortlist.proto.
  */
 export const file_shortlist_v1_shortlist: GenFile = /*@__PURE__*/
-  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEisgUKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARIQCghwYXJ0aWFscxgTIAEoCBotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnByb21wdEIECgJfbkINCgtfbWF4X3Rva2Vuc0IHCgVfc2VlZEIJCgdfc291cmNlQggKBl9zaG90c0IOCgxfdGltZV9idWRnZXQiTAoLUmFua1JlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSDQoFdGV4dHMYAiADKAkirgEKDkV4dHJhY3RSZXF1ZXN0Ei4KB3JlcXVlc3QYASABKAsyHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0EhAKCGRvY3VtZW50GAIgASgJEhkKDHBpZWNlX3Rva2VucxgDIAEoBUgAiAEBEhsKDm92ZXJsYXBfdG9rZW5zGAQgASgFSAGIAQFCDwoNX3BpZWNlX3Rva2Vuc0IRCg9fb3ZlcmxhcF90b2tlbnMieAoPRXh0cmFjdFJlc3BvbnNlEioKCHByb2dyZXNzGAEgASgLMhYuc2hvcnRsaXN0LnYxLlByb2dyZXNzSAASMAoGcmVzdWx0GAIgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIAEIHCgVldmVudCIoCghQcm9ncmVzcxIMCgRkb25lGAEgASgFEg4KBnBpZWNlcxgCIAEoBSJJCgVQaWVjZRIgCgRzcGFuGAEgASgLMhIuc2hvcnRsaXN0LnYxLlNwYW4SDQoFdmFsaWQYAiABKAUSDwoHZmFpbHVyZRgDIAEoCSInCgdSZWFkaW5nEg0KBXBpZWNlGAEgASgFEg0KBXNoYXJlGAIgASgBIigKB0V4YW1wbGUSDQoFaW5wdXQYASABKAkSDgoGb3V0cHV0GAIgASgJInkKBENoYXQSJwoIbWVzc2FnZXMYASADKAsyFS5zaG9ydGxpc3QudjEuTWVzc2FnZRIeChZjb250aW51ZV9maW5hbF9tZXNzYWdlGAIgASgIEgwKBGRhdGUYAyABKAkSGgoSdGVtcGxhdGVfYXJndW1lbnRzGAQgASgJIosBCgdNZXNzYWdlEgwKBHJvbGUYASABKAkSDwoHY29udGVudBgCIAEoCRIMCgRuYW1lGAMgASgJEioKCnRvb2xfY2FsbHMYBCADKAsyFi5zaG9ydGxpc3QudjEuVG9vbENhbGwSFAoMdG9vbF9jYWxsX2lkGAUgASgJEhEKCXJlYXNvbmluZxgGIAEoCSLSAgoIU2FtcGxpbmcSGAoLdGVtcGVyYXR1cmUYASABKAFIAIgBARISCgV0b3BfaxgCIAEoBUgBiAEBEhIKBXRvcF9wGAMgASgBSAKIAQESEgoFbWluX3AYBCABKAFIA4gBARIbCg5yZXBlYXRfcGVuYWx0eRgFIAEoAUgEiAEBEh0KEHByZXNlbmNlX3BlbmFsdHkYBiABKAFIBYgBARIeChFmcmVxdWVuY3lfcGVuYWx0eRgHIAEoAUgGiAEBEigKCG1pcm9zdGF0GAggASgLMhYuc2hvcnRsaXN0LnYxLk1pcm9zdGF0Qg4KDF90ZW1wZXJhdHVyZUIICgZfdG9wX2tCCAoGX3RvcF9wQggKBl9taW5fcEIRCg9fcmVwZWF0X3BlbmFsdHlCEwoRX3ByZXNlbmNlX3BlbmFsdHlCFAoSX2ZyZXF1ZW5jeV9wZW5hbHR5Ij4KCE1pcm9zdGF0EhAKA3RhdRgBIAEoAUgAiAEBEhAKA2V0YRgCIAEoAUgBiAEBQgYKBF90YXVCBgoEX2V0YSKMAgoKQ29uc3RyYWludBIVCgtqc29uX3NjaGVtYRgBIAEoCUgAEg8KBXJlZ2V4GAIgASgJSAASKAoHY2hvaWNlcxgDIAEoCzIVLnNob3J0bGlzdC52MS5DaG9pY2VzSAASDgoEbGFyaxgEIAEoCUgAEg4KBGdibmYYBSABKAlIABIOCgRrYm5mGAYgASgJSAASKgoIdGVtcGxhdGUYByABKAsyFi5zaG9ydGxpc3QudjEuVGVtcGxhdGVIABIkCgV0b29scxgJIAEoCzITLnNob3J0bGlzdC52MS5Ub29sc0gAEhUKCGRlc2NyaWJlGAggASgISAGIAQFCBgoEa2luZEILCglfZGVzY3JpYmUiZQoFVG9vbHMSIQoFdG9vbHMYASADKAsyEi5zaG9ydGxpc3QudjEuVG9vbBIQCghyZXF1aXJlZBgCIAEoCBIQCghwYXJhbGxlbBgDIAEoCBIVCg1hbnN3ZXJfc2NoZW1hGAQgASgJIj0KBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRISCgpwYXJhbWV0ZXJzGAMgASgJIjcKCFRvb2xDYWxsEgoKAmlkGAEgASgJEgwKBG5hbWUYAiABKAkSEQoJYXJndW1lbnRzGAMgASgJIo4BCgdDaG9pY2VzEg8KB29wdGlvbnMYASADKAkSPQoMZGVzY3JpcHRpb25zGAIgAygLMicuc2hvcnRsaXN0LnYxLkNob2ljZXMuRGVzY3JpcHRpb25zRW50cnkaMwoRRGVzY3JpcHRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAQoIVGVtcGxhdGUSDgoGZm9ybWF0GAEgASgJEjAKBXNsb3RzGAIgAygLMiEuc2hvcnRsaXN0LnYxLlRlbXBsYXRlLlNsb3RzRW50cnkaQAoKU2xvdHNFbnRyeRILCgNrZXkYASABKAkSIQoFdmFsdWUYAiABKAsyEi5zaG9ydGxpc3QudjEuU2xvdDoCOAEi+wEKBFNsb3QSDwoFcmVnZXgYASABKAlIABIoCgdjaG9pY2VzGAIgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIsCgdpbnRlZ2VyGAMgASgLMhkuc2hvcnRsaXN0LnYxLkludGVnZXJTbG90SAASKgoGbnVtYmVyGAQgASgLMhguc2hvcnRsaXN0LnYxLk51bWJlclNsb3RIABImCgR0ZXh0GAUgASgLMhYuc2hvcnRsaXN0LnYxLlRleHRTbG90SAASLgoIdmVyYmF0aW0YBiABKAsyGi5zaG9ydGxpc3QudjEuVmVyYmF0aW1TbG90SABCBgoEa2luZCINCgtJbnRlZ2VyU2xvdCIMCgpOdW1iZXJTbG90IhgKCFRleHRTbG90EgwKBHN0b3AYASADKAkiDgoMVmVyYmF0aW1TbG90IjMKCVJlYXNvbmluZxIXCgptYXhfdG9rZW5zGAEgASgFSACIAQFCDQoLX21heF90b2tlbnMi3QIKCVNlbGVjdGlvbhItCgZtZXRob2QYASABKA4yHS5zaG9ydGxpc3QudjEuU2VsZWN0aW9uTWV0aG9kEhAKA3RvcBgCIAEoBUgAiAEBEg0KBXBydW5lGAMgASgIEhgKC2Fuc3dlcl9wYXRoGAQgASgJSAGIAQESHAoPdGFyZ2V0X3N1cnByaXNlGAUgASgBSAKIAQESFwoKZXhwcmVzc2lvbhgGIAEoCUgDiAEBEhAKCGRpc3RpbmN0GAcgASgIEiQKBnJhbmtlchgIIAEoCzIULnNob3J0bGlzdC52MS5SYW5rZXISDAoEZmlsbBgJIAEoCBIbCg5tYXhfc2ltaWxhcml0eRgKIAEoAUgEiAEBQgYKBF90b3BCDgoMX2Fuc3dlcl9wYXRoQhIKEF90YXJnZXRfc3VycHJpc2VCDQoLX2V4cHJlc3Npb25CEQoPX21heF9zaW1pbGFyaXR5Iq0BCgZSYW5rZXISDwoHdmVyc2lvbhgBIAEoBRINCgVtb2RlbBgCIAEoCRIUCgxtb2RlbF9kaWdlc3QYAyABKAkSCQoBbhgEIAEoBRIyCgd3ZWlnaHRzGAUgAygLMiEuc2hvcnRsaXN0LnYxLlJhbmtlci5XZWlnaHRzRW50cnkaLgoMV2VpZ2h0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEinQQKEEdlbmVyYXRlUmVzcG9uc2USJQoEYmVzdBgBIAEoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGUSKwoKY2FuZGlkYXRlcxgCIAMoCzIXLnNob3J0bGlzdC52MS5DYW5kaWRhdGUSDwoHcmFua2luZxgDIAMoBRIRCgRzZWVkGAQgASgNSACIAQESLQoGbWV0aG9kGAUgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZBITCgtmaW5nZXJwcmludBgGIAEoCRIkCgZyZXBsYXkYByABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5EiIKBXVzYWdlGAggASgLMhMuc2hvcnRsaXN0LnYxLlVzYWdlEiQKBnRpbWluZxgJIAEoCzIULnNob3J0bGlzdC52MS5UaW1pbmcSEAoId2FybmluZ3MYCiADKAkSDwoHcGFydGlhbBgLIAEoCBJICg1wcm9iYWJpbGl0aWVzGAwgAygLMjEuc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2UuUHJvYmFiaWxpdGllc0VudHJ5EgwKBGRhdGUYDSABKAkSIwoGcGllY2VzGA4gAygLMhMuc2hvcnRsaXN0LnYxLlBpZWNlGjQKElByb2JhYmlsaXRpZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQgcKBV9zZWVkIokECglDYW5kaWRhdGUSDQoFaW5kZXgYASABKAUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkSEQoEc2VlZBgEIAEoDUgAiAEBEjEKDWZpbmlzaF9yZWFzb24YBSABKA4yGi5zaG9ydGxpc3QudjEuRmluaXNoUmVhc29uEg0KBXZhbGlkGAYgASgIEhYKDmludmFsaWRfcmVhc29uGAcgASgJEhMKC3Rva2VuX2NvdW50GAggASgFEiQKBnNjb3JlcxgJIAEoCzIULnNob3J0bGlzdC52MS5TY29yZXMSNwoIY2FwdHVyZXMYCiADKAsyJS5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlLkNhcHR1cmVzRW50cnkSIwoGZmllbGRzGAsgAygLMhMuc2hvcnRsaXN0LnYxLkZpZWxkEiMKBnRva2VucxgMIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbhISCgpmb3JjZWRfZW5kGA0gASgIEioKCnRvb2xfY2FsbHMYDiADKAsyFi5zaG9ydGxpc3QudjEuVG9vbENhbGwSFQoNcmVhc29uaW5nX2N1dBgPIAEoCBIQCgh3YXJuaW5ncxgQIAMoCRovCg1DYXB0dXJlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBwoFX3NlZWQi7AIKBlNjb3JlcxISCgVzY29yZRgBIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAiABKAESEgoKcGVycGxleGl0eRgDIAEoARIWCg5zZWxmX2NlcnRhaW50eRgEIAEoARIaChJjb25zdHJhaW50X2xvZ3Byb2IYBSABKAESFgoJYWdyZWVtZW50GAYgASgBSAGIAQESGAoLcHJvYmFiaWxpdHkYByABKAFIAogBARISCgpyZXBldGl0aW9uGAggASgBEjAKBmp1ZGdlcxgJIAMoCzIgLnNob3J0bGlzdC52MS5TY29yZXMuSnVkZ2VzRW50cnkSFwoKY29uZmlkZW5jZRgKIAEoAUgDiAEBGi0KC0p1ZGdlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAFCCAoGX3Njb3JlQgwKCl9hZ3JlZW1lbnRCDgoMX3Byb2JhYmlsaXR5Qg0KC19jb25maWRlbmNlItYBCgVGaWVsZBIMCgRwYXRoGAEgASgJEhYKCWFncmVlbWVudBgCIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAyABKAESEgoKY29uZmlkZW5jZRgEIAEoARIhCgVzcGFucxgFIAMoCzISLnNob3J0bGlzdC52MS5TcGFuEhgKC3Byb2JhYmlsaXR5GAYgASgBSAGIAQESJwoIcmVhZGluZ3MYByADKAsyFS5zaG9ydGxpc3QudjEuUmVhZGluZ0IMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJpCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbhIMCgRuYW1lGAUgASgJItIBCgVVc2FnZRIVCg1wcm9tcHRfdG9rZW5zGAEgASgFEhwKFGNhY2hlZF9wcm9tcHRfdG9rZW5zGAIgASgFEhkKEWNvbXBsZXRpb25fdG9rZW5zGAMgASgFEhgKEGV2YWx1YXRlZF90b2tlbnMYBCABKAUSFgoOZ3Vlc3NlZF90b2tlbnMYBSABKAUSFwoPYWNjZXB0ZWRfdG9rZW5zGAYgASgFEhQKDGp1ZGdlX3Rva2VucxgHIAEoBRIYChByZWFzb25pbmdfdG9rZW5zGAggASgFIkYKBlRpbWluZxINCgVxdWV1ZRgBIAEoARIOCgZwcm9tcHQYAiABKAESDgoGZGVjb2RlGAMgASgBEg0KBWp1ZGdlGAQgASgBIvoBChZTdHJlYW1HZW5lcmF0ZVJlc3BvbnNlEigKB3N0YXJ0ZWQYASABKAsyFS5zaG9ydGxpc3QudjEuU3RhcnRlZEgAEiQKBWRlbHRhGAIgASgLMhMuc2hvcnRsaXN0LnYxLkRlbHRhSAASKwoIZmluaXNoZWQYAyABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlSAASMAoGcmVzdWx0GAQgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIABIoCgdwYXJ0aWFsGAUgASgLMhUuc2hvcnRsaXN0LnYxLlBhcnRpYWxIAEIHCgVldmVudCI0CgdQYXJ0aWFsEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSDAoEanNvbhgDIAEoCSJeCgdTdGFydGVkEg0KBXNlZWRzGAEgAygNEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBnJlcGxheRgDIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSCQoBbhgEIAEoBSJoCgVEZWx0YRINCgVpbmRleBgBIAEoBRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCRIvCgp0b29sX2NhbGxzGAQgAygLMhsuc2hvcnRsaXN0LnYxLlRvb2xDYWxsRGVsdGEiSwoNVG9vbENhbGxEZWx0YRINCgVpbmRleBgBIAEoBRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSI0ChRSZW5kZXJQcm9tcHRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEg4KBnRva2VucxgCIAEoBSJmChZDaGVja0NvbnN0cmFpbnRSZXF1ZXN0EiwKCmNvbnN0cmFpbnQYASABKAsyGC5zaG9ydGxpc3QudjEuQ29uc3RyYWludBITCgZzb3VyY2UYAiABKAlIAIgBAUIJCgdfc291cmNlIkcKF0NoZWNrQ29uc3RyYWludFJlc3BvbnNlEhoKEmNoZWNrZWRfYWZ0ZXJ3YXJkcxgBIAMoCRIQCgh3YXJuaW5ncxgCIAMoCSIWChRHZXRTZXJ2ZXJJbmZvUmVxdWVzdCKAAgoVR2V0U2VydmVySW5mb1Jlc3BvbnNlEg0KBW1vZGVsGAEgASgJEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBmxpbWl0cxgDIAEoCzIULnNob3J0bGlzdC52MS5MaW1pdHMSKAoIZGVmYXVsdHMYBCABKAsyFi5zaG9ydGxpc3QudjEuRGVmYXVsdHMSJAoGcmVwbGF5GAUgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIPCgd2ZXJzaW9uGAYgASgJEiYKB2tlcm5lbHMYByABKAsyFS5zaG9ydGxpc3QudjEuS2VybmVscxIUCgxtb2RlbF9kaWdlc3QYCCABKAkiPgoHS2VybmVscxIXCg9pbnN0cnVjdGlvbl9zZXQYASABKAkSCwoDb3duGAIgAygJEg0KBXN0b2NrGAMgAygJIuYECgZMaW1pdHMSFgoOY29udGV4dF90b2tlbnMYASABKAUSDQoFbWF4X24YAiABKAUSGQoRbWF4X3JlcXVlc3RfYnl0ZXMYAyABKAUSFAoMbWF4X21lc3NhZ2VzGAQgASgFEhEKCW1heF9zdG9wcxgFIAEoBRIWCg5tYXhfc3RvcF9ieXRlcxgGIAEoBRITCgttYXhfY2hvaWNlcxgHIAEoBRISCgptYXhfY2hlY2tzGAggASgFEhwKFG1heF9leHByZXNzaW9uX2J5dGVzGAkgASgFEhwKFG1heF9jb25zdHJhaW50X2J5dGVzGAogASgFEhwKFG1heF9jb25zdHJhaW50X2RlcHRoGAsgASgFEhwKFG1heF9jb25zdHJhaW50X3J1bGVzGAwgASgFEhgKEG1heF9zb3VyY2VfYnl0ZXMYDSABKAUSEwoLbWF4X3J1bm5pbmcYDiABKAUSEgoKbWF4X3F1ZXVlZBgPIAEoBRIYChBtYXhfdG9wX2xvZ3Byb2JzGBAgASgFEhkKEW1heF9saXN0ZWRfdG9rZW5zGBEgASgFEhQKDG1heF9leGFtcGxlcxgSIAEoBRIRCgltYXhfc2hvdHMYEyABKAUSGgoSbWF4X3Jhbmtlcl93ZWlnaHRzGBQgASgFEhIKCm1heF9qdWRnZXMYFSABKAUSGgoSbWF4X3F1ZXN0aW9uX2J5dGVzGBYgASgFEhwKFG1heF9qdWRnZV9uYW1lX2J5dGVzGBcgASgFEhEKCW1heF90b29scxgYIAEoBRIaChJtYXhfZG9jdW1lbnRfYnl0ZXMYGSABKAUi3AIKCERlZmF1bHRzEgkKAW4YASABKAUSEgoKbWF4X3Rva2VucxgCIAEoBRITCgt0ZW1wZXJhdHVyZRgDIAEoARIcChRyZWFzb25pbmdfbWF4X3Rva2VucxgEIAEoBRI0CgdtZXRob2RzGAUgAygLMiMuc2hvcnRsaXN0LnYxLkRlZmF1bHRzLk1ldGhvZHNFbnRyeRINCgVzaG90cxgGIAEoBRINCgV0b3BfaxgHIAEoBRINCgV0b3BfcBgIIAEoARINCgVtaW5fcBgJIAEoARIWCg5yZXBlYXRfcGVuYWx0eRgKIAEoARIPCgdwaWVjZV9uGAsgASgFEhQKDHBpZWNlX3Rva2VucxgMIAEoBRpNCgxNZXRob2RzRW50cnkSCwoDa2V5GAEgASgJEiwKBXZhbHVlGAIgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZDoCOAEq9AIKD1NlbGVjdGlvbk1ldGhvZBIgChxTRUxFQ1RJT05fTUVUSE9EX1VOU1BFQ0lGSUVEEAASHwobU0VMRUNUSU9OX01FVEhPRF9QRVJQTEVYSVRZEAESHAoYU0VMRUNUSU9OX01FVEhPRF9MT0dQUk9CEAISGQoVU0VMRUNUSU9OX01FVEhPRF9WT1RFEAMSHgoaU0VMRUNUSU9OX01FVEhPRF9DT05TRU5TVVMQBBIjCh9TRUxFQ1RJT05fTUVUSE9EX1NFTEZfQ0VSVEFJTlRZEAUSJAogU0VMRUNUSU9OX01FVEhPRF9UQVJHRVRfU1VSUFJJU0UQBhIfChtTRUxFQ1RJT05fTUVUSE9EX0VYUFJFU1NJT04QBxIfChtTRUxFQ1RJT05fTUVUSE9EX0VYSEFVU1RJVkUQCBIbChdTRUxFQ1RJT05fTUVUSE9EX1JBTktFUhAJEhsKF1NFTEVDVElPTl9NRVRIT0RfSlVER0VTEAoqkgEKDEZpbmlzaFJlYXNvbhIdChlGSU5JU0hfUkVBU09OX1VOU1BFQ0lGSUVEEAASFgoSRklOSVNIX1JFQVNPTl9TVE9QEAESGAoURklOSVNIX1JFQVNPTl9MRU5HVEgQAhIYChRGSU5JU0hfUkVBU09OX1BSVU5FRBADEhcKE0ZJTklTSF9SRUFTT05fRVJST1IQBCpKCgZSZXBsYXkSFgoSUkVQTEFZX1VOU1BFQ0lGSUVEEAASEAoMUkVQTEFZX0VYQUNUEAESFgoSUkVQTEFZX0JFU1RfRUZGT1JUEAIy0AQKEFNob3J0bGlzdFNlcnZpY2USSQoIR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USVwoOU3RyZWFtR2VuZXJhdGUSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiQuc2hvcnRsaXN0LnYxLlN0cmVhbUdlbmVyYXRlUmVzcG9uc2UwARJBCgRSYW5rEhkuc2hvcnRsaXN0LnYxLlJhbmtSZXF1ZXN0Gh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2USSAoHRXh0cmFjdBIcLnNob3J0bGlzdC52MS5FeHRyYWN0UmVxdWVzdBodLnNob3J0bGlzdC52MS5FeHRyYWN0UmVzcG9uc2UwARJRCgxSZW5kZXJQcm9tcHQSHS5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXF1ZXN0GiIuc2hvcnRsaXN0LnYxLlJlbmRlclByb21wdFJlc3BvbnNlEl4KD0NoZWNrQ29uc3RyYWludBIkLnNob3J0bGlzdC52MS5DaGVja0NvbnN0cmFpbnRSZXF1ZXN0GiUuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlc3BvbnNlElgKDUdldFNlcnZlckluZm8SIi5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1JlcXVlc3QaIy5zaG9ydGxpc3QudjEuR2V0U2VydmVySW5mb1Jlc3BvbnNlQjsKEGRldi5zaG9ydGxpc3QudjFCDlNob3J0bGlzdFByb3RvUAFaFXNob3J0bGlzdC9zaG9ydGxpc3R2MWIGcHJvdG8z");
+  fileDesc("ChxzaG9ydGxpc3QvdjEvc2hvcnRsaXN0LnByb3RvEgxzaG9ydGxpc3QudjEikQYKD0dlbmVyYXRlUmVxdWVzdBIOCgR0ZXh0GAEgASgJSAASIgoEY2hhdBgCIAEoCzISLnNob3J0bGlzdC52MS5DaGF0SAASDgoBbhgDIAEoBUgBiAEBEhcKCm1heF90b2tlbnMYBCABKAVIAogBARIRCgRzZWVkGAUgASgNSAOIAQESDAoEc3RvcBgGIAMoCRIWCg50b2tlbl9sb2dwcm9icxgHIAEoCBIoCghzYW1wbGluZxgIIAEoCzIWLnNob3J0bGlzdC52MS5TYW1wbGluZxIsCgpjb25zdHJhaW50GAkgASgLMhguc2hvcnRsaXN0LnYxLkNvbnN0cmFpbnQSEwoGc291cmNlGAogASgJSASIAQESDgoGY2hlY2tzGAsgAygJEioKCXJlYXNvbmluZxgMIAEoCzIXLnNob3J0bGlzdC52MS5SZWFzb25pbmcSKgoJc2VsZWN0aW9uGA0gASgLMhcuc2hvcnRsaXN0LnYxLlNlbGVjdGlvbhIUCgx0b3BfbG9ncHJvYnMYDiABKAUSJwoIZXhhbXBsZXMYDyADKAsyFS5zaG9ydGxpc3QudjEuRXhhbXBsZRISCgVzaG90cxgQIAEoBUgFiAEBEjkKBmp1ZGdlcxgRIAMoCzIpLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QuSnVkZ2VzRW50cnkSGAoLdGltZV9idWRnZXQYEiABKAFIBogBARIQCghwYXJ0aWFscxgTIAEoCBINCgVtb2RlbBgUIAEoCRITCgtqdWRnZV9tb2RlbBgVIAEoCRIoCghlc2NhbGF0ZRgWIAEoCzIWLnNob3J0bGlzdC52MS5Fc2NhbGF0ZRIPCgdlbmNvZGVyGBcgASgJGi0KC0p1ZGdlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCAoGcHJvbXB0QgQKAl9uQg0KC19tYXhfdG9rZW5zQgcKBV9zZWVkQgkKB19zb3VyY2VCCAoGX3Nob3RzQg4KDF90aW1lX2J1ZGdldCIoCghFc2NhbGF0ZRINCgVtb2RlbBgBIAEoCRINCgViZWxvdxgCIAEoASJMCgtSYW5rUmVxdWVzdBIuCgdyZXF1ZXN0GAEgASgLMh0uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVxdWVzdBINCgV0ZXh0cxgCIAMoCSKuAQoORXh0cmFjdFJlcXVlc3QSLgoHcmVxdWVzdBgBIAEoCzIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QSEAoIZG9jdW1lbnQYAiABKAkSGQoMcGllY2VfdG9rZW5zGAMgASgFSACIAQESGwoOb3ZlcmxhcF90b2tlbnMYBCABKAVIAYgBAUIPCg1fcGllY2VfdG9rZW5zQhEKD19vdmVybGFwX3Rva2VucyJ4Cg9FeHRyYWN0UmVzcG9uc2USKgoIcHJvZ3Jlc3MYASABKAsyFi5zaG9ydGxpc3QudjEuUHJvZ3Jlc3NIABIwCgZyZXN1bHQYAiABKAsyHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZUgAQgcKBWV2ZW50IigKCFByb2dyZXNzEgwKBGRvbmUYASABKAUSDgoGcGllY2VzGAIgASgFIlgKBVBpZWNlEiAKBHNwYW4YASABKAsyEi5zaG9ydGxpc3QudjEuU3BhbhINCgV2YWxpZBgCIAEoBRIPCgdmYWlsdXJlGAMgASgJEg0KBW1vZGVsGAQgASgJIicKB1JlYWRpbmcSDQoFcGllY2UYASABKAUSDQoFc2hhcmUYAiABKAEiKAoHRXhhbXBsZRINCgVpbnB1dBgBIAEoCRIOCgZvdXRwdXQYAiABKAkieQoEQ2hhdBInCghtZXNzYWdlcxgBIAMoCzIVLnNob3J0bGlzdC52MS5NZXNzYWdlEh4KFmNvbnRpbnVlX2ZpbmFsX21lc3NhZ2UYAiABKAgSDAoEZGF0ZRgDIAEoCRIaChJ0ZW1wbGF0ZV9hcmd1bWVudHMYBCABKAkiiwEKB01lc3NhZ2USDAoEcm9sZRgBIAEoCRIPCgdjb250ZW50GAIgASgJEgwKBG5hbWUYAyABKAkSKgoKdG9vbF9jYWxscxgEIAMoCzIWLnNob3J0bGlzdC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSEQoJcmVhc29uaW5nGAYgASgJItICCghTYW1wbGluZxIYCgt0ZW1wZXJhdHVyZRgBIAEoAUgAiAEBEhIKBXRvcF9rGAIgASgFSAGIAQESEgoFdG9wX3AYAyABKAFIAogBARISCgVtaW5fcBgEIAEoAUgDiAEBEhsKDnJlcGVhdF9wZW5hbHR5GAUgASgBSASIAQESHQoQcHJlc2VuY2VfcGVuYWx0eRgGIAEoAUgFiAEBEh4KEWZyZXF1ZW5jeV9wZW5hbHR5GAcgASgBSAaIAQESKAoIbWlyb3N0YXQYCCABKAsyFi5zaG9ydGxpc3QudjEuTWlyb3N0YXRCDgoMX3RlbXBlcmF0dXJlQggKBl90b3Bfa0IICgZfdG9wX3BCCAoGX21pbl9wQhEKD19yZXBlYXRfcGVuYWx0eUITChFfcHJlc2VuY2VfcGVuYWx0eUIUChJfZnJlcXVlbmN5X3BlbmFsdHkiPgoITWlyb3N0YXQSEAoDdGF1GAEgASgBSACIAQESEAoDZXRhGAIgASgBSAGIAQFCBgoEX3RhdUIGCgRfZXRhIowCCgpDb25zdHJhaW50EhUKC2pzb25fc2NoZW1hGAEgASgJSAASDwoFcmVnZXgYAiABKAlIABIoCgdjaG9pY2VzGAMgASgLMhUuc2hvcnRsaXN0LnYxLkNob2ljZXNIABIOCgRsYXJrGAQgASgJSAASDgoEZ2JuZhgFIAEoCUgAEg4KBGtibmYYBiABKAlIABIqCgh0ZW1wbGF0ZRgHIAEoCzIWLnNob3J0bGlzdC52MS5UZW1wbGF0ZUgAEiQKBXRvb2xzGAkgASgLMhMuc2hvcnRsaXN0LnYxLlRvb2xzSAASFQoIZGVzY3JpYmUYCCABKAhIAYgBAUIGCgRraW5kQgsKCV9kZXNjcmliZSJlCgVUb29scxIhCgV0b29scxgBIAMoCzISLnNob3J0bGlzdC52MS5Ub29sEhAKCHJlcXVpcmVkGAIgASgIEhAKCHBhcmFsbGVsGAMgASgIEhUKDWFuc3dlcl9zY2hlbWEYBCABKAkiPQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhIKCnBhcmFtZXRlcnMYAyABKAkiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkijgEKB0Nob2ljZXMSDwoHb3B0aW9ucxgBIAMoCRI9CgxkZXNjcmlwdGlvbnMYAiADKAsyJy5zaG9ydGxpc3QudjEuQ2hvaWNlcy5EZXNjcmlwdGlvbnNFbnRyeRozChFEZXNjcmlwdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4BCghUZW1wbGF0ZRIOCgZmb3JtYXQYASABKAkSMAoFc2xvdHMYAiADKAsyIS5zaG9ydGxpc3QudjEuVGVtcGxhdGUuU2xvdHNFbnRyeRpACgpTbG90c0VudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnNob3J0bGlzdC52MS5TbG90OgI4ASL7AQoEU2xvdBIPCgVyZWdleBgBIAEoCUgAEigKB2Nob2ljZXMYAiABKAsyFS5zaG9ydGxpc3QudjEuQ2hvaWNlc0gAEiwKB2ludGVnZXIYAyABKAsyGS5zaG9ydGxpc3QudjEuSW50ZWdlclNsb3RIABIqCgZudW1iZXIYBCABKAsyGC5zaG9ydGxpc3QudjEuTnVtYmVyU2xvdEgAEiYKBHRleHQYBSABKAsyFi5zaG9ydGxpc3QudjEuVGV4dFNsb3RIABIuCgh2ZXJiYXRpbRgGIAEoCzIaLnNob3J0bGlzdC52MS5WZXJiYXRpbVNsb3RIAEIGCgRraW5kIg0KC0ludGVnZXJTbG90IgwKCk51bWJlclNsb3QiGAoIVGV4dFNsb3QSDAoEc3RvcBgBIAMoCSIOCgxWZXJiYXRpbVNsb3QiMwoJUmVhc29uaW5nEhcKCm1heF90b2tlbnMYASABKAVIAIgBAUINCgtfbWF4X3Rva2VucyLvAgoJU2VsZWN0aW9uEi0KBm1ldGhvZBgBIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEAoDdG9wGAIgASgFSACIAQESDQoFcHJ1bmUYAyABKAgSGAoLYW5zd2VyX3BhdGgYBCABKAlIAYgBARIcCg90YXJnZXRfc3VycHJpc2UYBSABKAFIAogBARIXCgpleHByZXNzaW9uGAYgASgJSAOIAQESEAoIZGlzdGluY3QYByABKAgSJAoGcmFua2VyGAggASgLMhQuc2hvcnRsaXN0LnYxLlJhbmtlchIMCgRmaWxsGAkgASgIEhsKDm1heF9zaW1pbGFyaXR5GAogASgBSASIAQESEAoIcmVyYW5rZXIYCyABKAlCBgoEX3RvcEIOCgxfYW5zd2VyX3BhdGhCEgoQX3RhcmdldF9zdXJwcmlzZUINCgtfZXhwcmVzc2lvbkIRCg9fbWF4X3NpbWlsYXJpdHki1gEKBlJhbmtlchIPCgd2ZXJzaW9uGAEgASgFEg0KBW1vZGVsGAIgASgJEhQKDG1vZGVsX2RpZ2VzdBgDIAEoCRIJCgFuGAQgASgFEjIKB3dlaWdodHMYBSADKAsyIS5zaG9ydGxpc3QudjEuUmFua2VyLldlaWdodHNFbnRyeRIPCgdlbmNvZGVyGAYgASgJEhYKDmVuY29kZXJfZGlnZXN0GAcgASgJGi4KDFdlaWdodHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBIqwEChBHZW5lcmF0ZVJlc3BvbnNlEiUKBGJlc3QYASABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlEisKCmNhbmRpZGF0ZXMYAiADKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlEg8KB3JhbmtpbmcYAyADKAUSEQoEc2VlZBgEIAEoDUgAiAEBEi0KBm1ldGhvZBgFIAEoDjIdLnNob3J0bGlzdC52MS5TZWxlY3Rpb25NZXRob2QSEwoLZmluZ2VycHJpbnQYBiABKAkSJAoGcmVwbGF5GAcgASgOMhQuc2hvcnRsaXN0LnYxLlJlcGxheRIiCgV1c2FnZRgIIAEoCzITLnNob3J0bGlzdC52MS5Vc2FnZRIkCgZ0aW1pbmcYCSABKAsyFC5zaG9ydGxpc3QudjEuVGltaW5nEhAKCHdhcm5pbmdzGAogAygJEg8KB3BhcnRpYWwYCyABKAgSSAoNcHJvYmFiaWxpdGllcxgMIAMoCzIxLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlc3BvbnNlLlByb2JhYmlsaXRpZXNFbnRyeRIMCgRkYXRlGA0gASgJEiMKBnBpZWNlcxgOIAMoCzITLnNob3J0bGlzdC52MS5QaWVjZRINCgVtb2RlbBgPIAEoCRo0ChJQcm9iYWJpbGl0aWVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgBOgI4AUIHCgVfc2VlZCKJBAoJQ2FuZGlkYXRlEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhEKBHNlZWQYBCABKA1IAIgBARIxCg1maW5pc2hfcmVhc29uGAUgASgOMhouc2hvcnRsaXN0LnYxLkZpbmlzaFJlYXNvbhINCgV2YWxpZBgGIAEoCBIWCg5pbnZhbGlkX3JlYXNvbhgHIAEoCRITCgt0b2tlbl9jb3VudBgIIAEoBRIkCgZzY29yZXMYCSABKAsyFC5zaG9ydGxpc3QudjEuU2NvcmVzEjcKCGNhcHR1cmVzGAogAygLMiUuc2hvcnRsaXN0LnYxLkNhbmRpZGF0ZS5DYXB0dXJlc0VudHJ5EiMKBmZpZWxkcxgLIAMoCzITLnNob3J0bGlzdC52MS5GaWVsZBIjCgZ0b2tlbnMYDCADKAsyEy5zaG9ydGxpc3QudjEuVG9rZW4SEgoKZm9yY2VkX2VuZBgNIAEoCBIqCgp0b29sX2NhbGxzGA4gAygLMhYuc2hvcnRsaXN0LnYxLlRvb2xDYWxsEhUKDXJlYXNvbmluZ19jdXQYDyABKAgSEAoId2FybmluZ3MYECADKAkaLwoNQ2FwdHVyZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9zZWVkIpIDCgZTY29yZXMSEgoFc2NvcmUYASABKAFIAIgBARIPCgdsb2dwcm9iGAIgASgBEhIKCnBlcnBsZXhpdHkYAyABKAESFgoOc2VsZl9jZXJ0YWludHkYBCABKAESGgoSY29uc3RyYWludF9sb2dwcm9iGAUgASgBEhYKCWFncmVlbWVudBgGIAEoAUgBiAEBEhgKC3Byb2JhYmlsaXR5GAcgASgBSAKIAQESEgoKcmVwZXRpdGlvbhgIIAEoARIwCgZqdWRnZXMYCSADKAsyIC5zaG9ydGxpc3QudjEuU2NvcmVzLkp1ZGdlc0VudHJ5EhcKCmNvbmZpZGVuY2UYCiABKAFIA4gBARIWCglyZWxldmFuY2UYCyABKAFIBIgBARotCgtKdWRnZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBQggKBl9zY29yZUIMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eUINCgtfY29uZmlkZW5jZUIMCgpfcmVsZXZhbmNlItYBCgVGaWVsZBIMCgRwYXRoGAEgASgJEhYKCWFncmVlbWVudBgCIAEoAUgAiAEBEg8KB2xvZ3Byb2IYAyABKAESEgoKY29uZmlkZW5jZRgEIAEoARIhCgVzcGFucxgFIAMoCzISLnNob3J0bGlzdC52MS5TcGFuEhgKC3Byb2JhYmlsaXR5GAYgASgBSAGIAQESJwoIcmVhZGluZ3MYByADKAsyFS5zaG9ydGxpc3QudjEuUmVhZGluZ0IMCgpfYWdyZWVtZW50Qg4KDF9wcm9iYWJpbGl0eSIiCgRTcGFuEg0KBXN0YXJ0GAEgASgFEgsKA2VuZBgCIAEoBSJpCgVUb2tlbhIKCgJpZBgBIAEoBRINCgVwaWVjZRgCIAEoDBIPCgdsb2dwcm9iGAMgASgBEiYKCWxpa2VsaWVzdBgEIAMoCzITLnNob3J0bGlzdC52MS5Ub2tlbhIMCgRuYW1lGAUgASgJIuoBCgVVc2FnZRIVCg1wcm9tcHRfdG9rZW5zGAEgASgFEhwKFGNhY2hlZF9wcm9tcHRfdG9rZW5zGAIgASgFEhkKEWNvbXBsZXRpb25fdG9rZW5zGAMgASgFEhgKEGV2YWx1YXRlZF90b2tlbnMYBCABKAUSFgoOZ3Vlc3NlZF90b2tlbnMYBSABKAUSFwoPYWNjZXB0ZWRfdG9rZW5zGAYgASgFEhQKDGp1ZGdlX3Rva2VucxgHIAEoBRIYChByZWFzb25pbmdfdG9rZW5zGAggASgFEhYKDmVuY29kZWRfdG9rZW5zGAkgASgFIkYKBlRpbWluZxINCgVxdWV1ZRgBIAEoARIOCgZwcm9tcHQYAiABKAESDgoGZGVjb2RlGAMgASgBEg0KBWp1ZGdlGAQgASgBIvoBChZTdHJlYW1HZW5lcmF0ZVJlc3BvbnNlEigKB3N0YXJ0ZWQYASABKAsyFS5zaG9ydGxpc3QudjEuU3RhcnRlZEgAEiQKBWRlbHRhGAIgASgLMhMuc2hvcnRsaXN0LnYxLkRlbHRhSAASKwoIZmluaXNoZWQYAyABKAsyFy5zaG9ydGxpc3QudjEuQ2FuZGlkYXRlSAASMAoGcmVzdWx0GAQgASgLMh4uc2hvcnRsaXN0LnYxLkdlbmVyYXRlUmVzcG9uc2VIABIoCgdwYXJ0aWFsGAUgASgLMhUuc2hvcnRsaXN0LnYxLlBhcnRpYWxIAEIHCgVldmVudCI0CgdQYXJ0aWFsEg0KBWluZGV4GAEgASgFEgwKBHRleHQYAiABKAkSDAoEanNvbhgDIAEoCSJtCgdTdGFydGVkEg0KBXNlZWRzGAEgAygNEhMKC2ZpbmdlcnByaW50GAIgASgJEiQKBnJlcGxheRgDIAEoDjIULnNob3J0bGlzdC52MS5SZXBsYXkSCQoBbhgEIAEoBRINCgVtb2RlbBgFIAEoCSJoCgVEZWx0YRINCgVpbmRleBgBIAEoBRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCRIvCgp0b29sX2NhbGxzGAQgAygLMhsuc2hvcnRsaXN0LnYxLlRvb2xDYWxsRGVsdGEiSwoNVG9vbENhbGxEZWx0YRINCgVpbmRleBgBIAEoBRIKCgJpZBgCIAEoCRIMCgRuYW1lGAMgASgJEhEKCWFyZ3VtZW50cxgEIAEoCSI0ChRSZW5kZXJQcm9tcHRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEg4KBnRva2VucxgCIAEoBSJ1ChZDaGVja0NvbnN0cmFpbnRSZXF1ZXN0EiwKCmNvbnN0cmFpbnQYASABKAsyGC5zaG9ydGxpc3QudjEuQ29uc3RyYWludBITCgZzb3VyY2UYAiABKAlIAIgBARINCgVtb2RlbBgDIAEoCUIJCgdfc291cmNlIkcKF0NoZWNrQ29uc3RyYWludFJlc3BvbnNlEhoKEmNoZWNrZWRfYWZ0ZXJ3YXJkcxgBIAMoCRIQCgh3YXJuaW5ncxgCIAMoCSI+CgxFbWJlZFJlcXVlc3QSDQoFbW9kZWwYASABKAkSDQoFdGV4dHMYAiADKAkSEAoIdHJ1bmNhdGUYAyABKAgiqQEKDUVtYmVkUmVzcG9uc2USKwoKZW1iZWRkaW5ncxgBIAMoCzIXLnNob3J0bGlzdC52MS5FbWJlZGRpbmcSEQoJdHJ1bmNhdGVkGAIgAygFEg4KBnRva2VucxgDIAEoBRINCgVtb2RlbBgEIAEoCRITCgtmaW5nZXJwcmludBgFIAEoCRIkCgZyZXBsYXkYBiABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5IhsKCUVtYmVkZGluZxIOCgZ2YWx1ZXMYASADKAIiTgoNUmVyYW5rUmVxdWVzdBINCgVtb2RlbBgBIAEoCRINCgVxdWVyeRgCIAEoCRINCgV0ZXh0cxgDIAMoCRIQCgh0cnVuY2F0ZRgEIAEoCCKeAQoOUmVyYW5rUmVzcG9uc2USDgoGc2NvcmVzGAEgAygCEg8KB3JhbmtpbmcYAiADKAUSEQoJdHJ1bmNhdGVkGAMgAygFEg4KBnRva2VucxgEIAEoBRINCgVtb2RlbBgFIAEoCRITCgtmaW5nZXJwcmludBgGIAEoCRIkCgZyZXBsYXkYByABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5IiUKFEdldFNlcnZlckluZm9SZXF1ZXN0Eg0KBW1vZGVsGAEgASgJIqkCChVHZXRTZXJ2ZXJJbmZvUmVzcG9uc2USDQoFbW9kZWwYASABKAkSEwoLZmluZ2VycHJpbnQYAiABKAkSJAoGbGltaXRzGAMgASgLMhQuc2hvcnRsaXN0LnYxLkxpbWl0cxIoCghkZWZhdWx0cxgEIAEoCzIWLnNob3J0bGlzdC52MS5EZWZhdWx0cxIkCgZyZXBsYXkYBSABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5Eg8KB3ZlcnNpb24YBiABKAkSJgoHa2VybmVscxgHIAEoCzIVLnNob3J0bGlzdC52MS5LZXJuZWxzEhQKDG1vZGVsX2RpZ2VzdBgIIAEoCRInCgZtb2RlbHMYCSADKAsyFy5zaG9ydGxpc3QudjEuTW9kZWxJbmZvIt8BCglNb2RlbEluZm8SDAoEbmFtZRgBIAEoCRIlCgRraW5kGAIgASgOMhcuc2hvcnRsaXN0LnYxLk1vZGVsS2luZBITCgtmaW5nZXJwcmludBgDIAEoCRIkCgZyZXBsYXkYBCABKA4yFC5zaG9ydGxpc3QudjEuUmVwbGF5Eg4KBmRpZ2VzdBgFIAEoCRImCgdrZXJuZWxzGAYgASgLMhUuc2hvcnRsaXN0LnYxLktlcm5lbHMSFgoOY29udGV4dF90b2tlbnMYByABKAUSEgoKZGltZW5zaW9ucxgIIAEoBSI+CgdLZXJuZWxzEhcKD2luc3RydWN0aW9uX3NldBgBIAEoCRILCgNvd24YAiADKAkSDQoFc3RvY2sYAyADKAki+QQKBkxpbWl0cxIWCg5jb250ZXh0X3Rva2VucxgBIAEoBRINCgVtYXhfbhgCIAEoBRIZChFtYXhfcmVxdWVzdF9ieXRlcxgDIAEoBRIUCgxtYXhfbWVzc2FnZXMYBCABKAUSEQoJbWF4X3N0b3BzGAUgASgFEhYKDm1heF9zdG9wX2J5dGVzGAYgASgFEhMKC21heF9jaG9pY2VzGAcgASgFEhIKCm1heF9jaGVja3MYCCABKAUSHAoUbWF4X2V4cHJlc3Npb25fYnl0ZXMYCSABKAUSHAoUbWF4X2NvbnN0cmFpbnRfYnl0ZXMYCiABKAUSHAoUbWF4X2NvbnN0cmFpbnRfZGVwdGgYCyABKAUSHAoUbWF4X2NvbnN0cmFpbnRfcnVsZXMYDCABKAUSGAoQbWF4X3NvdXJjZV9ieXRlcxgNIAEoBRITCgttYXhfcnVubmluZxgOIAEoBRISCgptYXhfcXVldWVkGA8gASgFEhgKEG1heF90b3BfbG9ncHJvYnMYECABKAUSGQoRbWF4X2xpc3RlZF90b2tlbnMYESABKAUSFAoMbWF4X2V4YW1wbGVzGBIgASgFEhEKCW1heF9zaG90cxgTIAEoBRIaChJtYXhfcmFua2VyX3dlaWdodHMYFCABKAUSEgoKbWF4X2p1ZGdlcxgVIAEoBRIaChJtYXhfcXVlc3Rpb25fYnl0ZXMYFiABKAUSHAoUbWF4X2p1ZGdlX25hbWVfYnl0ZXMYFyABKAUSEQoJbWF4X3Rvb2xzGBggASgFEhoKEm1heF9kb2N1bWVudF9ieXRlcxgZIAEoBRIRCgltYXhfdGV4dHMYGiABKAUi3AIKCERlZmF1bHRzEgkKAW4YASABKAUSEgoKbWF4X3Rva2VucxgCIAEoBRITCgt0ZW1wZXJhdHVyZRgDIAEoARIcChRyZWFzb25pbmdfbWF4X3Rva2VucxgEIAEoBRI0CgdtZXRob2RzGAUgAygLMiMuc2hvcnRsaXN0LnYxLkRlZmF1bHRzLk1ldGhvZHNFbnRyeRINCgVzaG90cxgGIAEoBRINCgV0b3BfaxgHIAEoBRINCgV0b3BfcBgIIAEoARINCgVtaW5fcBgJIAEoARIWCg5yZXBlYXRfcGVuYWx0eRgKIAEoARIPCgdwaWVjZV9uGAsgASgFEhQKDHBpZWNlX3Rva2VucxgMIAEoBRpNCgxNZXRob2RzRW50cnkSCwoDa2V5GAEgASgJEiwKBXZhbHVlGAIgASgOMh0uc2hvcnRsaXN0LnYxLlNlbGVjdGlvbk1ldGhvZDoCOAEqlAMKD1NlbGVjdGlvbk1ldGhvZBIgChxTRUxFQ1RJT05fTUVUSE9EX1VOU1BFQ0lGSUVEEAASHwobU0VMRUNUSU9OX01FVEhPRF9QRVJQTEVYSVRZEAESHAoYU0VMRUNUSU9OX01FVEhPRF9MT0dQUk9CEAISGQoVU0VMRUNUSU9OX01FVEhPRF9WT1RFEAMSHgoaU0VMRUNUSU9OX01FVEhPRF9DT05TRU5TVVMQBBIjCh9TRUxFQ1RJT05fTUVUSE9EX1NFTEZfQ0VSVEFJTlRZEAUSJAogU0VMRUNUSU9OX01FVEhPRF9UQVJHRVRfU1VSUFJJU0UQBhIfChtTRUxFQ1RJT05fTUVUSE9EX0VYUFJFU1NJT04QBxIfChtTRUxFQ1RJT05fTUVUSE9EX0VYSEFVU1RJVkUQCBIbChdTRUxFQ1RJT05fTUVUSE9EX1JBTktFUhAJEhsKF1NFTEVDVElPTl9NRVRIT0RfSlVER0VTEAoSHgoaU0VMRUNUSU9OX01FVEhPRF9SRUxFVkFOQ0UQCyqSAQoMRmluaXNoUmVhc29uEh0KGUZJTklTSF9SRUFTT05fVU5TUEVDSUZJRUQQABIWChJGSU5JU0hfUkVBU09OX1NUT1AQARIYChRGSU5JU0hfUkVBU09OX0xFTkdUSBACEhgKFEZJTklTSF9SRUFTT05fUFJVTkVEEAMSFwoTRklOSVNIX1JFQVNPTl9FUlJPUhAEKkoKBlJlcGxheRIWChJSRVBMQVlfVU5TUEVDSUZJRUQQABIQCgxSRVBMQVlfRVhBQ1QQARIWChJSRVBMQVlfQkVTVF9FRkZPUlQQAipzCglNb2RlbEtpbmQSGgoWTU9ERUxfS0lORF9VTlNQRUNJRklFRBAAEhgKFE1PREVMX0tJTkRfR0VORVJBVE9SEAESFwoTTU9ERUxfS0lORF9FTUJFRERFUhACEhcKE01PREVMX0tJTkRfUkVSQU5LRVIQAzLXBQoQU2hvcnRsaXN0U2VydmljZRJJCghHZW5lcmF0ZRIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZRJXCg5TdHJlYW1HZW5lcmF0ZRIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaJC5zaG9ydGxpc3QudjEuU3RyZWFtR2VuZXJhdGVSZXNwb25zZTABEkEKBFJhbmsSGS5zaG9ydGxpc3QudjEuUmFua1JlcXVlc3QaHi5zaG9ydGxpc3QudjEuR2VuZXJhdGVSZXNwb25zZRJICgdFeHRyYWN0Ehwuc2hvcnRsaXN0LnYxLkV4dHJhY3RSZXF1ZXN0Gh0uc2hvcnRsaXN0LnYxLkV4dHJhY3RSZXNwb25zZTABElEKDFJlbmRlclByb21wdBIdLnNob3J0bGlzdC52MS5HZW5lcmF0ZVJlcXVlc3QaIi5zaG9ydGxpc3QudjEuUmVuZGVyUHJvbXB0UmVzcG9uc2USXgoPQ2hlY2tDb25zdHJhaW50EiQuc2hvcnRsaXN0LnYxLkNoZWNrQ29uc3RyYWludFJlcXVlc3QaJS5zaG9ydGxpc3QudjEuQ2hlY2tDb25zdHJhaW50UmVzcG9uc2USQAoFRW1iZWQSGi5zaG9ydGxpc3QudjEuRW1iZWRSZXF1ZXN0Ghsuc2hvcnRsaXN0LnYxLkVtYmVkUmVzcG9uc2USQwoGUmVyYW5rEhsuc2hvcnRsaXN0LnYxLlJlcmFua1JlcXVlc3QaHC5zaG9ydGxpc3QudjEuUmVyYW5rUmVzcG9uc2USWAoNR2V0U2VydmVySW5mbxIiLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVxdWVzdBojLnNob3J0bGlzdC52MS5HZXRTZXJ2ZXJJbmZvUmVzcG9uc2VCOwoQZGV2LnNob3J0bGlzdC52MUIOU2hvcnRsaXN0UHJvdG9QAVoVc2hvcnRsaXN0L3Nob3J0bGlzdHYxYgZwcm90bzM");
 
 /**
  * One prompt, and how to sample, constrain and rank its candidates.
@@ -190,6 +190,40 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
    * @generated from field: bool partials = 19;
    */
   partials: boolean;
+
+  /**
+   * The model that answers. Wherever a request names a model, it gives a name from
+   * GetServerInfoResponse.models, or the reference that the server was started with. The default is
+   * the model that the `ranker` was fitted on, if the server has it, and else the first that
+   * generates.
+   *
+   * @generated from field: string model = 20;
+   */
+  model: string;
+
+  /**
+   * The model that answers the judges' questions. It needs `judges`. The default is the model that
+   * answers.
+   *
+   * @generated from field: string judge_model = 21;
+   */
+  judgeModel: string;
+
+  /**
+   * A second model to ask if the first has no good answer. By default there is none.
+   *
+   * @generated from field: shortlist.v1.Escalate escalate = 22;
+   */
+  escalate?: Escalate | undefined;
+
+  /**
+   * The embedding model that finds the nearest `examples`, and that helps a plain call to choose
+   * among choices. "none" goes without. For choices, the default is the server's first, if it has
+   * one. For other formats it is none. With a `ranker`, it is what that was fitted with.
+   *
+   * @generated from field: string encoder = 23;
+   */
+  encoder: string;
 };
 
 /**
@@ -198,6 +232,37 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
  */
 export const GenerateRequestSchema: GenMessage<GenerateRequest> = /*@__PURE__*/
   messageDesc(file_shortlist_v1_shortlist, 0);
+
+/**
+ * When to ask a second model. It gets the same request and seed, and the response is that of
+ * whichever model answered, with the usage of both. If only the first has a valid answer, that one
+ * is returned with a warning. A stream is held back until it is known whose answer counts.
+ *
+ * @generated from message shortlist.v1.Escalate
+ */
+export type Escalate = Message$1<"shortlist.v1.Escalate"> & {
+  /**
+   * The second model, which is required, and must not be the first.
+   *
+   * @generated from field: string model = 1;
+   */
+  model: string;
+
+  /**
+   * The second model is asked if the best answer's Scores.confidence is below this, from 0 to 1.
+   * The default is 0, so that it is asked only if no answer is valid.
+   *
+   * @generated from field: double below = 2;
+   */
+  below: number;
+};
+
+/**
+ * Describes the message shortlist.v1.Escalate.
+ * Use `create(EscalateSchema)` to create a new message.
+ */
+export const EscalateSchema: GenMessage<Escalate> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 1);
 
 /**
  * Answers to rank as if they had been sampled.
@@ -230,7 +295,7 @@ export type RankRequest = Message$1<"shortlist.v1.RankRequest"> & {
  * Use `create(RankRequestSchema)` to create a new message.
  */
 export const RankRequestSchema: GenMessage<RankRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 1);
+  messageDesc(file_shortlist_v1_shortlist, 2);
 
 /**
  * A document, which may be far longer than the context, and what to find in it.
@@ -243,11 +308,11 @@ export type ExtractRequest = Message$1<"shortlist.v1.ExtractRequest"> & {
    * the last user message of `chat`, which is optional here. If the chat already ends with a user's
    * message, that one joins the system message.
    *
-   * `n`, `max_tokens`, `reasoning`, `judges` and the method apply to each piece. The default `n`
-   * is Defaults.piece_n, and the default temperature is 1. The schema and `checks` apply to the
-   * merged answer, and a check cannot read `scores`. These are refused: `text`, `source`,
-   * `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`, `max_similarity`,
-   * `answer_path`, `prune` and `fill`.
+   * `n`, `max_tokens`, `reasoning`, `judges`, `escalate` and the method apply to each piece. The
+   * default `n` is Defaults.piece_n, and the default temperature is 1. The schema and `checks`
+   * apply to the merged answer, and a check cannot read `scores`. These are refused: `text`,
+   * `source`, `token_logprobs`, `partials`, `continue_final_message`, `top`, `distinct`,
+   * `max_similarity`, `answer_path`, `prune` and `fill`.
    *
    * @generated from field: shortlist.v1.GenerateRequest request = 1;
    */
@@ -282,7 +347,7 @@ export type ExtractRequest = Message$1<"shortlist.v1.ExtractRequest"> & {
  * Use `create(ExtractRequestSchema)` to create a new message.
  */
 export const ExtractRequestSchema: GenMessage<ExtractRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 2);
+  messageDesc(file_shortlist_v1_shortlist, 3);
 
 /**
  * One event of an extraction. `progress` comes first, and after each piece. `result` comes last.
@@ -321,7 +386,7 @@ export type ExtractResponse = Message$1<"shortlist.v1.ExtractResponse"> & {
  * Use `create(ExtractResponseSchema)` to create a new message.
  */
 export const ExtractResponseSchema: GenMessage<ExtractResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 3);
+  messageDesc(file_shortlist_v1_shortlist, 4);
 
 /**
  * How far an extraction has come.
@@ -349,7 +414,7 @@ export type Progress = Message$1<"shortlist.v1.Progress"> & {
  * Use `create(ProgressSchema)` to create a new message.
  */
 export const ProgressSchema: GenMessage<Progress> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 4);
+  messageDesc(file_shortlist_v1_shortlist, 5);
 
 /**
  * A stretch of a document that the model read at once.
@@ -377,6 +442,13 @@ export type Piece = Message$1<"shortlist.v1.Piece"> & {
    * @generated from field: string failure = 3;
    */
   failure: string;
+
+  /**
+   * The model that read it, if `escalate` had the second model read it. Otherwise it is empty.
+   *
+   * @generated from field: string model = 4;
+   */
+  model: string;
 };
 
 /**
@@ -384,7 +456,7 @@ export type Piece = Message$1<"shortlist.v1.Piece"> & {
  * Use `create(PieceSchema)` to create a new message.
  */
 export const PieceSchema: GenMessage<Piece> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 5);
+  messageDesc(file_shortlist_v1_shortlist, 6);
 
 /**
  * One piece in which a value was read.
@@ -413,7 +485,7 @@ export type Reading = Message$1<"shortlist.v1.Reading"> & {
  * Use `create(ReadingSchema)` to create a new message.
  */
 export const ReadingSchema: GenMessage<Reading> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 6);
+  messageDesc(file_shortlist_v1_shortlist, 7);
 
 /**
  * A user's message with its right answer.
@@ -443,7 +515,7 @@ export type Example = Message$1<"shortlist.v1.Example"> & {
  * Use `create(ExampleSchema)` to create a new message.
  */
 export const ExampleSchema: GenMessage<Example> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 7);
+  messageDesc(file_shortlist_v1_shortlist, 8);
 
 /**
  * A conversation that the model continues as the assistant.
@@ -490,7 +562,7 @@ export type Chat = Message$1<"shortlist.v1.Chat"> & {
  * Use `create(ChatSchema)` to create a new message.
  */
 export const ChatSchema: GenMessage<Chat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 8);
+  messageDesc(file_shortlist_v1_shortlist, 9);
 
 /**
  * One turn of a conversation.
@@ -547,7 +619,7 @@ export type Message = Message$1<"shortlist.v1.Message"> & {
  * Use `create(MessageSchema)` to create a new message.
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 9);
+  messageDesc(file_shortlist_v1_shortlist, 10);
 
 /**
  * How each token is drawn. The steps apply in this order: penalties, the constraint's mask,
@@ -626,7 +698,7 @@ export type Sampling = Message$1<"shortlist.v1.Sampling"> & {
  * Use `create(SamplingSchema)` to create a new message.
  */
 export const SamplingSchema: GenMessage<Sampling> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 10);
+  messageDesc(file_shortlist_v1_shortlist, 11);
 
 /**
  * Mirostat 2, which steers the surprise of the text to a target.
@@ -654,7 +726,7 @@ export type Mirostat = Message$1<"shortlist.v1.Mirostat"> & {
  * Use `create(MirostatSchema)` to create a new message.
  */
 export const MirostatSchema: GenMessage<Mirostat> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 11);
+  messageDesc(file_shortlist_v1_shortlist, 12);
 
 /**
  * The format that an answer must have, in at most Limits.max_constraint_bytes.
@@ -748,7 +820,7 @@ export type Constraint = Message$1<"shortlist.v1.Constraint"> & {
  * Use `create(ConstraintSchema)` to create a new message.
  */
 export const ConstraintSchema: GenMessage<Constraint> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 12);
+  messageDesc(file_shortlist_v1_shortlist, 13);
 
 /**
  * The tools that an answer may call. In checks, `output` is the list of the answer's calls, each as
@@ -795,7 +867,7 @@ export type Tools = Message$1<"shortlist.v1.Tools"> & {
  * Use `create(ToolsSchema)` to create a new message.
  */
 export const ToolsSchema: GenMessage<Tools> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 13);
+  messageDesc(file_shortlist_v1_shortlist, 14);
 
 /**
  * A function that the caller can run.
@@ -831,7 +903,7 @@ export type Tool = Message$1<"shortlist.v1.Tool"> & {
  * Use `create(ToolSchema)` to create a new message.
  */
 export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 14);
+  messageDesc(file_shortlist_v1_shortlist, 15);
 
 /**
  * One call to a tool.
@@ -868,7 +940,7 @@ export type ToolCall = Message$1<"shortlist.v1.ToolCall"> & {
  * Use `create(ToolCallSchema)` to create a new message.
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 15);
+  messageDesc(file_shortlist_v1_shortlist, 16);
 
 /**
  * A closed set of strings.
@@ -897,7 +969,7 @@ export type Choices = Message$1<"shortlist.v1.Choices"> & {
  * Use `create(ChoicesSchema)` to create a new message.
  */
 export const ChoicesSchema: GenMessage<Choices> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 16);
+  messageDesc(file_shortlist_v1_shortlist, 17);
 
 /**
  * Literal text with slots that the model fills in.
@@ -925,7 +997,7 @@ export type Template = Message$1<"shortlist.v1.Template"> & {
  * Use `create(TemplateSchema)` to create a new message.
  */
 export const TemplateSchema: GenMessage<Template> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 17);
+  messageDesc(file_shortlist_v1_shortlist, 18);
 
 /**
  * What one slot of a template may hold.
@@ -994,7 +1066,7 @@ export type Slot = Message$1<"shortlist.v1.Slot"> & {
  * Use `create(SlotSchema)` to create a new message.
  */
 export const SlotSchema: GenMessage<Slot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 18);
+  messageDesc(file_shortlist_v1_shortlist, 19);
 
 /**
  * A slot for a whole number.
@@ -1009,7 +1081,7 @@ export type IntegerSlot = Message$1<"shortlist.v1.IntegerSlot"> & {
  * Use `create(IntegerSlotSchema)` to create a new message.
  */
 export const IntegerSlotSchema: GenMessage<IntegerSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 19);
+  messageDesc(file_shortlist_v1_shortlist, 20);
 
 /**
  * A slot for any number.
@@ -1024,7 +1096,7 @@ export type NumberSlot = Message$1<"shortlist.v1.NumberSlot"> & {
  * Use `create(NumberSlotSchema)` to create a new message.
  */
 export const NumberSlotSchema: GenMessage<NumberSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 20);
+  messageDesc(file_shortlist_v1_shortlist, 21);
 
 /**
  * A slot for free text, which may be empty.
@@ -1046,7 +1118,7 @@ export type TextSlot = Message$1<"shortlist.v1.TextSlot"> & {
  * Use `create(TextSlotSchema)` to create a new message.
  */
 export const TextSlotSchema: GenMessage<TextSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 21);
+  messageDesc(file_shortlist_v1_shortlist, 22);
 
 /**
  * A slot for a quotation from the source.
@@ -1061,7 +1133,7 @@ export type VerbatimSlot = Message$1<"shortlist.v1.VerbatimSlot"> & {
  * Use `create(VerbatimSlotSchema)` to create a new message.
  */
 export const VerbatimSlotSchema: GenMessage<VerbatimSlot> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 22);
+  messageDesc(file_shortlist_v1_shortlist, 23);
 
 /**
  * Free thinking before the answer.
@@ -1083,7 +1155,7 @@ export type Reasoning = Message$1<"shortlist.v1.Reasoning"> & {
  * Use `create(ReasoningSchema)` to create a new message.
  */
 export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 23);
+  messageDesc(file_shortlist_v1_shortlist, 24);
 
 /**
  * How to rank the valid candidates. An option that the method does not use is refused.
@@ -1093,10 +1165,10 @@ export const ReasoningSchema: GenMessage<Reasoning> = /*@__PURE__*/
 export type Selection = Message$1<"shortlist.v1.Selection"> & {
   /**
    * The measure to rank by. By default the first of these options that is set implies it:
-   * `expression` (EXPRESSION), `judges` (JUDGES), `ranker` (RANKER), `answer_path` (VOTE),
-   * `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of them, Defaults.methods
-   * gives the method, except that a plain call with choices has EXHAUSTIVE unless it sets `fill`,
-   * or a `stop` that an option contains.
+   * `expression` (EXPRESSION), `judges` (JUDGES), `reranker` (RELEVANCE), `ranker` (RANKER),
+   * `answer_path` (VOTE), `target_surprise` (TARGET_SURPRISE) and `prune` (LOGPROB). With none of
+   * them, Defaults.methods gives the method, except that a plain call with choices has EXHAUSTIVE
+   * unless it sets `fill`, or a `stop` that an option contains.
    *
    * With no method named, a candidate whose Scores.repetition is 0.3 or more ranks after those with
    * less, unless it is one of the choices. With tools, the valid candidates then also vote on
@@ -1178,6 +1250,15 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
    * @generated from field: optional double max_similarity = 10;
    */
   maxSimilarity?: number | undefined;
+
+  /**
+   * A reranker among the server's models, which gives each valid answer a `relevance` to the last
+   * user message, or to the raw prompt. It implies RELEVANCE, which requires it. By default there
+   * is none.
+   *
+   * @generated from field: string reranker = 11;
+   */
+  reranker: string;
 };
 
 /**
@@ -1185,7 +1266,7 @@ export type Selection = Message$1<"shortlist.v1.Selection"> & {
  * Use `create(SelectionSchema)` to create a new message.
  */
 export const SelectionSchema: GenMessage<Selection> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 24);
+  messageDesc(file_shortlist_v1_shortlist, 25);
 
 /**
  * The weights that `shortlist fit` learnt, one for each of the server's own features. A ranker is
@@ -1230,6 +1311,22 @@ export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
    * @generated from field: map<string, double> weights = 5;
    */
   weights: { [key: string]: number };
+
+  /**
+   * The name of the embedding model that found the nearest examples during the fit. It is empty if
+   * they were found by their words.
+   *
+   * @generated from field: string encoder = 6;
+   */
+  encoder: string;
+
+  /**
+   * The digest of that model. A server that lacks it refuses the request, unless the request names
+   * an `encoder` of its own.
+   *
+   * @generated from field: string encoder_digest = 7;
+   */
+  encoderDigest: string;
 };
 
 /**
@@ -1237,7 +1334,7 @@ export type Ranker = Message$1<"shortlist.v1.Ranker"> & {
  * Use `create(RankerSchema)` to create a new message.
  */
 export const RankerSchema: GenMessage<Ranker> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 25);
+  messageDesc(file_shortlist_v1_shortlist, 26);
 
 /**
  * The candidates and their ranking.
@@ -1282,7 +1379,8 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
   method: SelectionMethod;
 
   /**
-   * An identifier of everything besides the request and `date` that decides the output.
+   * An identifier of everything besides the request and `date` that decides the output. It is the
+   * model's own, unless the request involves other models too.
    *
    * @generated from field: string fingerprint = 6;
    */
@@ -1350,6 +1448,13 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
    * @generated from field: repeated shortlist.v1.Piece pieces = 14;
    */
   pieces: Piece[];
+
+  /**
+   * The name of the model that answered. Under `escalate`, it may be either of the two.
+   *
+   * @generated from field: string model = 15;
+   */
+  model: string;
 };
 
 /**
@@ -1357,7 +1462,7 @@ export type GenerateResponse = Message$1<"shortlist.v1.GenerateResponse"> & {
  * Use `create(GenerateResponseSchema)` to create a new message.
  */
 export const GenerateResponseSchema: GenMessage<GenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 26);
+  messageDesc(file_shortlist_v1_shortlist, 27);
 
 /**
  * One answer: a sampled one, a scored option, or a text that was given to Rank.
@@ -1490,7 +1595,7 @@ export type Candidate = Message$1<"shortlist.v1.Candidate"> & {
  * Use `create(CandidateSchema)` to create a new message.
  */
 export const CandidateSchema: GenMessage<Candidate> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 27);
+  messageDesc(file_shortlist_v1_shortlist, 28);
 
 /**
  * A candidate's scores. Logarithms are natural. Token probabilities are those of the raw model: at
@@ -1577,6 +1682,14 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
    * @generated from field: optional double confidence = 10;
    */
   confidence?: number | undefined;
+
+  /**
+   * The reranker's score, on its own scale, as in RerankResponse. It is set only in the result, on
+   * the same candidates as `judges`.
+   *
+   * @generated from field: optional double relevance = 11;
+   */
+  relevance?: number | undefined;
 };
 
 /**
@@ -1584,7 +1697,7 @@ export type Scores = Message$1<"shortlist.v1.Scores"> & {
  * Use `create(ScoresSchema)` to create a new message.
  */
 export const ScoresSchema: GenMessage<Scores> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 28);
+  messageDesc(file_shortlist_v1_shortlist, 29);
 
 /**
  * The confidence in one leaf of a JSON answer, or one slot of a template.
@@ -1652,7 +1765,7 @@ export type Field = Message$1<"shortlist.v1.Field"> & {
  * Use `create(FieldSchema)` to create a new message.
  */
 export const FieldSchema: GenMessage<Field> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 29);
+  messageDesc(file_shortlist_v1_shortlist, 30);
 
 /**
  * A stretch of the source, in Unicode code points.
@@ -1680,7 +1793,7 @@ export type Span = Message$1<"shortlist.v1.Span"> & {
  * Use `create(SpanSchema)` to create a new message.
  */
 export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 30);
+  messageDesc(file_shortlist_v1_shortlist, 31);
 
 /**
  * One token of an answer.
@@ -1730,10 +1843,10 @@ export type Token = Message$1<"shortlist.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 31);
+  messageDesc(file_shortlist_v1_shortlist, 32);
 
 /**
- * The tokens that one request used.
+ * The tokens that one request used, on all its models together.
  *
  * @generated from message shortlist.v1.Usage
  */
@@ -1794,6 +1907,14 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
    * @generated from field: int32 reasoning_tokens = 8;
    */
   reasoningTokens: number;
+
+  /**
+   * The tokens that a reranker or an embedding model read. Embeddings of examples and of options
+   * are cached, and do not count.
+   *
+   * @generated from field: int32 encoded_tokens = 9;
+   */
+  encodedTokens: number;
 };
 
 /**
@@ -1801,7 +1922,7 @@ export type Usage = Message$1<"shortlist.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 32);
+  messageDesc(file_shortlist_v1_shortlist, 33);
 
 /**
  * Where one request's time went, in seconds.
@@ -1831,7 +1952,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
   decode: number;
 
   /**
-   * The judging, including any wait for room.
+   * The judging and reranking, including any wait for room.
    *
    * @generated from field: double judge = 4;
    */
@@ -1843,7 +1964,7 @@ export type Timing = Message$1<"shortlist.v1.Timing"> & {
  * Use `create(TimingSchema)` to create a new message.
  */
 export const TimingSchema: GenMessage<Timing> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 33);
+  messageDesc(file_shortlist_v1_shortlist, 34);
 
 /**
  * One event of a stream. `started` comes first and `result` last, with one `finished` per candidate
@@ -1906,7 +2027,7 @@ export type StreamGenerateResponse = Message$1<"shortlist.v1.StreamGenerateRespo
  * Use `create(StreamGenerateResponseSchema)` to create a new message.
  */
 export const StreamGenerateResponseSchema: GenMessage<StreamGenerateResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 34);
+  messageDesc(file_shortlist_v1_shortlist, 35);
 
 /**
  * The unverified answer so far of the leader, which is the candidate that looks likeliest to win.
@@ -1944,7 +2065,7 @@ export type Partial$ = Message$1<"shortlist.v1.Partial"> & {
  * Use `create(PartialSchema)` to create a new message.
  */
 export const PartialSchema: GenMessage<Partial$> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 35);
+  messageDesc(file_shortlist_v1_shortlist, 36);
 
 /**
  * What is known before the first token.
@@ -1981,6 +2102,13 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
    * @generated from field: int32 n = 4;
    */
   n: number;
+
+  /**
+   * The same as GenerateResponse.model.
+   *
+   * @generated from field: string model = 5;
+   */
+  model: string;
 };
 
 /**
@@ -1988,7 +2116,7 @@ export type Started = Message$1<"shortlist.v1.Started"> & {
  * Use `create(StartedSchema)` to create a new message.
  */
 export const StartedSchema: GenMessage<Started> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 36);
+  messageDesc(file_shortlist_v1_shortlist, 37);
 
 /**
  * New text of one candidate. A candidate's deltas join to exactly its text and its calls, unless
@@ -2032,7 +2160,7 @@ export type Delta = Message$1<"shortlist.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 37);
+  messageDesc(file_shortlist_v1_shortlist, 38);
 
 /**
  * More of one call.
@@ -2074,7 +2202,7 @@ export type ToolCallDelta = Message$1<"shortlist.v1.ToolCallDelta"> & {
  * Use `create(ToolCallDeltaSchema)` to create a new message.
  */
 export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 38);
+  messageDesc(file_shortlist_v1_shortlist, 39);
 
 /**
  * A prompt as the model reads it.
@@ -2103,7 +2231,7 @@ export type RenderPromptResponse = Message$1<"shortlist.v1.RenderPromptResponse"
  * Use `create(RenderPromptResponseSchema)` to create a new message.
  */
 export const RenderPromptResponseSchema: GenMessage<RenderPromptResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 39);
+  messageDesc(file_shortlist_v1_shortlist, 40);
 
 /**
  * A constraint to compile.
@@ -2124,6 +2252,13 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
    * @generated from field: optional string source = 2;
    */
   source?: string | undefined;
+
+  /**
+   * The model to compile it for. The default is the first that generates.
+   *
+   * @generated from field: string model = 3;
+   */
+  model: string;
 };
 
 /**
@@ -2131,7 +2266,7 @@ export type CheckConstraintRequest = Message$1<"shortlist.v1.CheckConstraintRequ
  * Use `create(CheckConstraintRequestSchema)` to create a new message.
  */
 export const CheckConstraintRequestSchema: GenMessage<CheckConstraintRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 40);
+  messageDesc(file_shortlist_v1_shortlist, 41);
 
 /**
  * The report on a constraint that compiles.
@@ -2160,14 +2295,241 @@ export type CheckConstraintResponse = Message$1<"shortlist.v1.CheckConstraintRes
  * Use `create(CheckConstraintResponseSchema)` to create a new message.
  */
 export const CheckConstraintResponseSchema: GenMessage<CheckConstraintResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 41);
+  messageDesc(file_shortlist_v1_shortlist, 42);
 
 /**
- * A request with no options.
+ * Texts to embed.
+ *
+ * @generated from message shortlist.v1.EmbedRequest
+ */
+export type EmbedRequest = Message$1<"shortlist.v1.EmbedRequest"> & {
+  /**
+   * The embedding model. The default is the server's first.
+   *
+   * @generated from field: string model = 1;
+   */
+  model: string;
+
+  /**
+   * From 1 to Limits.max_texts texts. Special tokens in them are plain text.
+   *
+   * @generated from field: repeated string texts = 2;
+   */
+  texts: string[];
+
+  /**
+   * Whether to cut the end off a text that is longer than ModelInfo.context_tokens. By default such
+   * a text is refused.
+   *
+   * @generated from field: bool truncate = 3;
+   */
+  truncate: boolean;
+};
+
+/**
+ * Describes the message shortlist.v1.EmbedRequest.
+ * Use `create(EmbedRequestSchema)` to create a new message.
+ */
+export const EmbedRequestSchema: GenMessage<EmbedRequest> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 43);
+
+/**
+ * The texts' vectors.
+ *
+ * @generated from message shortlist.v1.EmbedResponse
+ */
+export type EmbedResponse = Message$1<"shortlist.v1.EmbedResponse"> & {
+  /**
+   * One for each text, in order.
+   *
+   * @generated from field: repeated shortlist.v1.Embedding embeddings = 1;
+   */
+  embeddings: Embedding[];
+
+  /**
+   * The indexes of the texts that were truncated.
+   *
+   * @generated from field: repeated int32 truncated = 2;
+   */
+  truncated: number[];
+
+  /**
+   * The tokens that the model read, including its special tokens.
+   *
+   * @generated from field: int32 tokens = 3;
+   */
+  tokens: number;
+
+  /**
+   * The model's name.
+   *
+   * @generated from field: string model = 4;
+   */
+  model: string;
+
+  /**
+   * An identifier of everything besides a text that decides its vector.
+   *
+   * @generated from field: string fingerprint = 5;
+   */
+  fingerprint: string;
+
+  /**
+   * Under REPLAY_EXACT, a text's vector has the same bits in any request and under any load.
+   *
+   * @generated from field: shortlist.v1.Replay replay = 6;
+   */
+  replay: Replay;
+};
+
+/**
+ * Describes the message shortlist.v1.EmbedResponse.
+ * Use `create(EmbedResponseSchema)` to create a new message.
+ */
+export const EmbedResponseSchema: GenMessage<EmbedResponse> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 44);
+
+/**
+ * One text's vector.
+ *
+ * @generated from message shortlist.v1.Embedding
+ */
+export type Embedding = Message$1<"shortlist.v1.Embedding"> & {
+  /**
+   * ModelInfo.dimensions numbers. The vector has length 1, unless the model's files say otherwise.
+   *
+   * @generated from field: repeated float values = 1;
+   */
+  values: number[];
+};
+
+/**
+ * Describes the message shortlist.v1.Embedding.
+ * Use `create(EmbeddingSchema)` to create a new message.
+ */
+export const EmbeddingSchema: GenMessage<Embedding> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 45);
+
+/**
+ * Texts to order by their relevance to a query.
+ *
+ * @generated from message shortlist.v1.RerankRequest
+ */
+export type RerankRequest = Message$1<"shortlist.v1.RerankRequest"> & {
+  /**
+   * The reranker. The default is the server's first.
+   *
+   * @generated from field: string model = 1;
+   */
+  model: string;
+
+  /**
+   * The query, which is required.
+   *
+   * @generated from field: string query = 2;
+   */
+  query: string;
+
+  /**
+   * From 1 to Limits.max_texts texts. Special tokens in them and in the query are plain text.
+   *
+   * @generated from field: repeated string texts = 3;
+   */
+  texts: string[];
+
+  /**
+   * Whether to cut the end off the longer of the query and a text, if together they are longer than
+   * ModelInfo.context_tokens. By default such a text is refused.
+   *
+   * @generated from field: bool truncate = 4;
+   */
+  truncate: boolean;
+};
+
+/**
+ * Describes the message shortlist.v1.RerankRequest.
+ * Use `create(RerankRequestSchema)` to create a new message.
+ */
+export const RerankRequestSchema: GenMessage<RerankRequest> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 46);
+
+/**
+ * The texts' scores.
+ *
+ * @generated from message shortlist.v1.RerankResponse
+ */
+export type RerankResponse = Message$1<"shortlist.v1.RerankResponse"> & {
+  /**
+   * One for each text, in order. Higher is more relevant. The scale is the model's own: some give a
+   * logit, and some a number from 0 to 1.
+   *
+   * @generated from field: repeated float scores = 1;
+   */
+  scores: number[];
+
+  /**
+   * The indexes of the texts, the most relevant first. In a tie, the earlier one is first.
+   *
+   * @generated from field: repeated int32 ranking = 2;
+   */
+  ranking: number[];
+
+  /**
+   * The indexes of the texts that were truncated, or for which the query was.
+   *
+   * @generated from field: repeated int32 truncated = 3;
+   */
+  truncated: number[];
+
+  /**
+   * The tokens that the model read. The query counts once for each text.
+   *
+   * @generated from field: int32 tokens = 4;
+   */
+  tokens: number;
+
+  /**
+   * The model's name.
+   *
+   * @generated from field: string model = 5;
+   */
+  model: string;
+
+  /**
+   * An identifier of everything besides the query and a text that decides its score.
+   *
+   * @generated from field: string fingerprint = 6;
+   */
+  fingerprint: string;
+
+  /**
+   * Under REPLAY_EXACT, a text's score has the same bits in any request and under any load.
+   *
+   * @generated from field: shortlist.v1.Replay replay = 7;
+   */
+  replay: Replay;
+};
+
+/**
+ * Describes the message shortlist.v1.RerankResponse.
+ * Use `create(RerankResponseSchema)` to create a new message.
+ */
+export const RerankResponseSchema: GenMessage<RerankResponse> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 47);
+
+/**
+ * A request for a description of the server.
  *
  * @generated from message shortlist.v1.GetServerInfoRequest
  */
 export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"> & {
+  /**
+   * The model, of any kind, that the response's own fields describe. The default is the first that
+   * generates, or else the first.
+   *
+   * @generated from field: string model = 1;
+   */
+  model: string;
 };
 
 /**
@@ -2175,10 +2537,10 @@ export type GetServerInfoRequest = Message$1<"shortlist.v1.GetServerInfoRequest"
  * Use `create(GetServerInfoRequestSchema)` to create a new message.
  */
 export const GetServerInfoRequestSchema: GenMessage<GetServerInfoRequest> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 42);
+  messageDesc(file_shortlist_v1_shortlist, 48);
 
 /**
- * What this server runs, and what it accepts.
+ * What this server runs, and what it accepts. All the fields but `models` are about one model.
  *
  * @generated from message shortlist.v1.GetServerInfoResponse
  */
@@ -2238,6 +2600,13 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
    * @generated from field: string model_digest = 8;
    */
   modelDigest: string;
+
+  /**
+   * All the server's models, in the order in which they were given.
+   *
+   * @generated from field: repeated shortlist.v1.ModelInfo models = 9;
+   */
+  models: ModelInfo[];
 };
 
 /**
@@ -2245,7 +2614,78 @@ export type GetServerInfoResponse = Message$1<"shortlist.v1.GetServerInfoRespons
  * Use `create(GetServerInfoResponseSchema)` to create a new message.
  */
 export const GetServerInfoResponseSchema: GenMessage<GetServerInfoResponse> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 43);
+  messageDesc(file_shortlist_v1_shortlist, 49);
+
+/**
+ * One of a server's models.
+ *
+ * @generated from message shortlist.v1.ModelInfo
+ */
+export type ModelInfo = Message$1<"shortlist.v1.ModelInfo"> & {
+  /**
+   * The name by which a request asks for it.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * What it does.
+   *
+   * @generated from field: shortlist.v1.ModelKind kind = 2;
+   */
+  kind: ModelKind;
+
+  /**
+   * The fingerprint of a response that involves no other model.
+   *
+   * @generated from field: string fingerprint = 3;
+   */
+  fingerprint: string;
+
+  /**
+   * How closely a repeat of a request will match.
+   *
+   * @generated from field: shortlist.v1.Replay replay = 4;
+   */
+  replay: Replay;
+
+  /**
+   * An identifier of its weights, which does not depend on their file's name.
+   *
+   * @generated from field: string digest = 5;
+   */
+  digest: string;
+
+  /**
+   * Which code computes it.
+   *
+   * @generated from field: shortlist.v1.Kernels kernels = 6;
+   */
+  kernels?: Kernels | undefined;
+
+  /**
+   * The most tokens in a prompt and one candidate together. For an embedding model it is the most
+   * in a text, and for a reranker the most in a query and a text together.
+   *
+   * @generated from field: int32 context_tokens = 7;
+   */
+  contextTokens: number;
+
+  /**
+   * For an embedding model, the numbers in a vector.
+   *
+   * @generated from field: int32 dimensions = 8;
+   */
+  dimensions: number;
+};
+
+/**
+ * Describes the message shortlist.v1.ModelInfo.
+ * Use `create(ModelInfoSchema)` to create a new message.
+ */
+export const ModelInfoSchema: GenMessage<ModelInfo> = /*@__PURE__*/
+  messageDesc(file_shortlist_v1_shortlist, 50);
 
 /**
  * Which code computes the model. The parts are "attention", "experts", "recurrent layers", and the
@@ -2283,7 +2723,7 @@ export type Kernels = Message$1<"shortlist.v1.Kernels"> & {
  * Use `create(KernelsSchema)` to create a new message.
  */
 export const KernelsSchema: GenMessage<Kernels> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 44);
+  messageDesc(file_shortlist_v1_shortlist, 51);
 
 /**
  * The most that a request may ask.
@@ -2383,7 +2823,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
   maxSourceBytes: number;
 
   /**
-   * The most requests that generate at once.
+   * The most requests that generate at once on this model.
    *
    * @generated from field: int32 max_running = 14;
    */
@@ -2465,6 +2905,13 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
    * @generated from field: int32 max_document_bytes = 25;
    */
   maxDocumentBytes: number;
+
+  /**
+   * The most texts in a call to Embed or Rerank.
+   *
+   * @generated from field: int32 max_texts = 26;
+   */
+  maxTexts: number;
 };
 
 /**
@@ -2472,7 +2919,7 @@ export type Limits = Message$1<"shortlist.v1.Limits"> & {
  * Use `create(LimitsSchema)` to create a new message.
  */
 export const LimitsSchema: GenMessage<Limits> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 45);
+  messageDesc(file_shortlist_v1_shortlist, 52);
 
 /**
  * The values that apply when a request leaves a field out.
@@ -2572,7 +3019,7 @@ export type Defaults = Message$1<"shortlist.v1.Defaults"> & {
  * Use `create(DefaultsSchema)` to create a new message.
  */
 export const DefaultsSchema: GenMessage<Defaults> = /*@__PURE__*/
-  messageDesc(file_shortlist_v1_shortlist, 46);
+  messageDesc(file_shortlist_v1_shortlist, 53);
 
 /**
  * What `Scores.score` measures.
@@ -2663,6 +3110,13 @@ export enum SelectionMethod {
    * @generated from enum value: SELECTION_METHOD_JUDGES = 10;
    */
   JUDGES = 10,
+
+  /**
+   * Scores.relevance. It needs a `reranker`.
+   *
+   * @generated from enum value: SELECTION_METHOD_RELEVANCE = 11;
+   */
+  RELEVANCE = 11,
 }
 
 /**
@@ -2755,6 +3209,47 @@ export const ReplaySchema: GenEnum<Replay> = /*@__PURE__*/
   enumDesc(file_shortlist_v1_shortlist, 2);
 
 /**
+ * What a model does.
+ *
+ * @generated from enum shortlist.v1.ModelKind
+ */
+export enum ModelKind {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: MODEL_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It generates text.
+   *
+   * @generated from enum value: MODEL_KIND_GENERATOR = 1;
+   */
+  GENERATOR = 1,
+
+  /**
+   * It gives a text a vector.
+   *
+   * @generated from enum value: MODEL_KIND_EMBEDDER = 2;
+   */
+  EMBEDDER = 2,
+
+  /**
+   * It scores a text against a query.
+   *
+   * @generated from enum value: MODEL_KIND_RERANKER = 3;
+   */
+  RERANKER = 3,
+}
+
+/**
+ * Describes the enum shortlist.v1.ModelKind.
+ */
+export const ModelKindSchema: GenEnum<ModelKind> = /*@__PURE__*/
+  enumDesc(file_shortlist_v1_shortlist, 3);
+
+/**
  * Samples N candidates from one prompt and returns the best valid one.
  *
  * INVALID_ARGUMENT means that the request can never succeed. It carries a google.rpc.BadRequest
@@ -2834,7 +3329,27 @@ export const ShortlistService: GenService<{
     output: typeof CheckConstraintResponseSchema;
   },
   /**
-   * Describes the model, the limits and the defaults.
+   * Returns a vector for each text, from an embedding model.
+   *
+   * @generated from rpc shortlist.v1.ShortlistService.Embed
+   */
+  embed: {
+    methodKind: "unary";
+    input: typeof EmbedRequestSchema;
+    output: typeof EmbedResponseSchema;
+  },
+  /**
+   * Scores how relevant each text is to a query, with a reranker.
+   *
+   * @generated from rpc shortlist.v1.ShortlistService.Rerank
+   */
+  rerank: {
+    methodKind: "unary";
+    input: typeof RerankRequestSchema;
+    output: typeof RerankResponseSchema;
+  },
+  /**
+   * Describes the models, the limits and the defaults.
    *
    * @generated from rpc shortlist.v1.ShortlistService.GetServerInfo
    */
