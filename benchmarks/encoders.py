@@ -102,7 +102,7 @@ def turns(server: Shortlist, client: Client) -> Iterator[list[object]]:
     calls: dict[str, Callable[[], object]] = {
         "Embed one message": lambda: client.embed([f"Where is parcel {next(numbers)}?"]),
         "Eight tokens from 360M": lambda: client.generate(
-            f"Describe parcel {next(numbers)}.", model=MODEL, regex="[a-z ]{99}|.+", max_tokens=8
+            f"Describe parcel {next(numbers)}.", model=MODEL, max_tokens=8
         ),
     }
 

@@ -33,7 +33,7 @@ from shortlist.types.response import Kernels
 
 _BATCH = 256  # Also llama.cpp's limit on the sequences in a batch.
 _WORDS, _SEGMENTS = "token_embd.weight", "token_types.weight"
-_HEAD = _DENSE, _OUTPUT = "cls.weight", "cls.output.weight"
+_DENSE, _OUTPUT = "cls.weight", "cls.output.weight"
 
 _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
     ("madvise", ctypes.CDLL(None))
@@ -48,9 +48,10 @@ class EncoderContext:
     def __init__(self, weights: Weights, path: Path, *, max_tokens: int, threads: int) -> None:
         self._weights = weights
         self.crowding = Crowding(threads)
-        self._tensors = find_tensors(path, _WORDS, _SEGMENTS, *_HEAD)
-        self.is_reranker = not self._tensors.keys().isdisjoint(_HEAD)
-        _require_whole_head(weights, path, {*self._tensors})
+        self._tensors = find_tensors(path, _WORDS, _SEGMENTS, _DENSE, _OUTPUT)
+        last_layer = _DENSE if weights.architecture == "jina-bert-v2" else _OUTPUT
+        self.is_reranker = last_layer in self._tensors
+        _require_whole_head(weights, path, {*self._tensors}, is_reranker=self.is_reranker)
         self._width = int(llama.llama_model_n_embd(weights.pointer))
         self.dimensions = 0 if self.is_reranker else llama.llama_model_n_embd_out(weights.pointer)
         self.framing = _framing(weights, max_tokens, is_reranker=self.is_reranker)
@@ -156,10 +157,12 @@ class EncoderContext:
         return params
 
 
-def _require_whole_head(weights: Weights, path: Path, tensors: set[str]) -> None:
+def _require_whole_head(
+    weights: Weights, path: Path, tensors: set[str], *, is_reranker: bool
+) -> None:
     """Refuses a reranker whose scores would not be the model's own."""
     lacks_pooler = weights.architecture == "bert" and _OUTPUT in tensors and _DENSE not in tensors
-    lacks_head = weights.pooling == llama.LLAMA_POOLING_TYPE_RANK and tensors.isdisjoint(_HEAD)
+    lacks_head = weights.pooling == llama.LLAMA_POOLING_TYPE_RANK and not is_reranker
     if lacks_pooler or lacks_head:
         raise SetupError(
             f"{path} lacks a layer of the reranker's head, so its scores would be wrong. "

@@ -187,8 +187,12 @@ class _Extraction:
             self._first_timing = result.timing
         if result and is_doubtful(result, self._request):
             second, _ = await self._read_with(asking := call.escalated(), span, seed)
+            name = asking.model.info.name
             if second.piece.valid:
-                return replace(second, piece=replace(second.piece, model=asking.model.info.name))
+                return replace(second, piece=replace(second.piece, model=name))
+            self._warnings.add(
+                f"some pieces escalated to {name}, which had no valid answer for them"
+            )
         return read
 
     async def _read_with(

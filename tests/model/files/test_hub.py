@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gguf import GGUFReader, PoolingType
 from huggingface_hub import HfApi, constants, hf_hub_download
 
 from harness.servers import Shortlist
 from shortlist.errors import SetupError
 from shortlist.model.files.locate import locate
 from tests.support.checkpoints import WIDTH, safetensors_model
+from tests.support.encoders import encoder_files
 from tests.support.hub import MEMBER, STRANGER, UNSERVED_COMMIT, etag_of
 from tests.support.tools import ENVIRONMENT
 
@@ -252,6 +254,24 @@ def test_cached_safetensors_are_converted_offline(hub, go_offline):
     go_offline()
     path = locate("hf:o/r")
     assert path.name == "r-Q8_0.gguf" and path.read_bytes().endswith(tensor(3))
+
+
+def test_an_embedding_model_is_fetched_with_its_pooling(hub):
+    hub.push(encoder_files("cls"))
+    assert GGUFReader(locate("hf:o/r")).fields["bert.pooling_type"].contents() == PoolingType.CLS
+
+
+def test_offline_an_embedding_model_needs_its_pooling_in_the_cache(hub, go_offline):
+    hub.push(files := encoder_files("cls"))
+    cache_with_client(hub, encoder_files())
+    reason = go_offline()
+    with pytest.raises(SetupError, match=f"{reason}.* lacks modules.json"):
+        locate("hf:o/r")
+    (snapshot,) = hub.cache.glob("*/snapshots/*")
+    (snapshot / "1_Pooling").mkdir()
+    for name in files.keys() - encoder_files().keys():
+        (snapshot / name).write_bytes(files[name])
+    assert locate("hf:o/r").name == "r-F16.gguf"
 
 
 def test_the_client_finds_what_we_fetched(hub):

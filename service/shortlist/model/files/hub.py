@@ -48,6 +48,7 @@ def from_hub(reference: HubReference) -> Path:
             _log.warning("using %s from the cache: %s", snapshot / weights, problem)
             if weights.endswith(".gguf"):
                 return snapshot / weights
+            _require_pooling(snapshot, problem)
             return store.convert_folder(snapshot, reference.name, reference.wanted)
     try:
         names = list_files(reference)
@@ -98,6 +99,17 @@ def _convert(reference: HubReference, names: Sequence[str]) -> Path:
     check_settings(snapshot, config)
     snapshot = download(reference, [*settings, *weights])
     return store.conversion(snapshot, reference.name, reference.source, reference.wanted)
+
+
+def _require_pooling(snapshot: Path, problem: str) -> None:
+    """Transformers caches an embedding model without the files that say how to pool its states."""
+    from shortlist.model.files.encoders import EncoderConfig
+    from shortlist.model.files.families import read_config
+
+    config = read_config(snapshot)
+    is_embedder = isinstance(config, EncoderConfig) and not config.is_reranker
+    if is_embedder and not (snapshot / "modules.json").exists():
+        raise SetupError(f"{problem}, and {snapshot} lacks modules.json, which says how to pool")
 
 
 def _find_cached(reference: HubReference) -> tuple[Path, str] | None:
