@@ -71,3 +71,9 @@ def test_a_kept_key_or_a_labels_key_named_like_those_options_stays_data(choosing
 def test_a_batch_does_not_resume_with_another_model(choosing, flag):
     choosing.batch(lines({"prompt": "Go"}))
     assert f"since {flag} changed" in choosing.batch(None, flag, "large", status=1).stderr
+
+
+def test_a_batch_of_choices_does_not_resume_without_the_encoder_that_helped(choosing, command):
+    flags = "--choice", "1", "--choice", "2"
+    choosing.batch(lines({"prompt": "Go"}), *flags)
+    assert "since --encoder changed" in command.batch(None, *flags, status=1).stderr

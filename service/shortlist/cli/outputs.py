@@ -12,7 +12,7 @@ from shortlist.cli.request_options import Options, flag_of
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.workflows.batch import Output, Tally, is_stream
-from shortlist.workflows.calls import Record
+from shortlist.workflows.calls import Record, encoder_of
 from shortlist.workflows.records import Stamper, Stored, holds_json_lines
 from shortlist_client import Client
 
@@ -53,6 +53,8 @@ def stamper_of(options: Options, client: Client, **others: object) -> Stamper:
     given = {name: value for name, value in others.items() if value} | options
     given["model"] = weights_of(options.get("model"))
     given |= {name: weights_of(options[name]) for name in options.keys() & _OTHER_MODELS}
+    if encoder := encoder_of(client, options):
+        given["encoder"] = encoder.model_digest
     if escalate := options.get("escalate"):
         given["escalate"] = escalate | {"model": weights_of(escalate["model"])}
     by_flag: dict[str, list[object]] = {}

@@ -13,7 +13,7 @@ import grpc
 
 from shortlist.api.responses import as_json
 from shortlist.errors import InvalidRequest
-from shortlist.limits import MAX_REQUEST_BYTES, require_at_most
+from shortlist.limits import MAX_REQUEST_BYTES, NO_ENCODER, require_at_most
 from shortlist.workflows.items import Item
 from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -103,6 +103,14 @@ def generators_of(client: Client) -> list[str]:
     """The names of the server's models that generate."""
     models = client.server_info().models
     return [each.name for each in models if each.kind == pb.MODEL_KIND_GENERATOR]
+
+
+def encoder_of(client: Client, options: Mapping[str, Any]) -> pb.GetServerInfoResponse | None:
+    """The embedding model that the flat options name, or that helps with their choices unasked."""
+    models = client.server_info().models if "choices" in options else ()
+    embedders = (each.name for each in models if each.kind == pb.MODEL_KIND_EMBEDDER)
+    name = options.get("encoder") or next(embedders, NO_ENCODER)
+    return None if name == NO_ENCODER else client.server_info(model=name)
 
 
 def request_of(defaults: Mapping[str, Any], item: Item) -> pb.GenerateRequest:

@@ -14,11 +14,11 @@ from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from shortlist.api.requests import read_generate
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError, naming_file
-from shortlist.limits import FEWEST_LABELS, NO_ENCODER
+from shortlist.limits import FEWEST_LABELS
 from shortlist.scoring.features import FEATURES_VERSION
 from shortlist.scoring.select import Selector
 from shortlist.text_files import replacing
-from shortlist.workflows.calls import patiently
+from shortlist.workflows.calls import encoder_of, patiently
 from shortlist.workflows.evaluate import Study, distinct, each_label, respond, to_leave_out
 from shortlist.workflows.grades import oracle
 from shortlist.workflows.labels import Label, as_examples
@@ -61,7 +61,8 @@ class Pools:
     def __init__(self, client: Client, file: Path, options: Mapping[str, Any]) -> None:
         """`options` are the flat ones of all the requests, which name the models."""
         self.info = client.server_info(model=options.get("model"))
-        self.encoder = _encoder(client, self.info, options)
+        self.encoder = None if options.get("shots") == 0 else encoder_of(client, options)
+        """The embedding model that finds each call's nearest examples."""
         names = (options[name] for name in ("judge_model", "reranker") if name in options)
         self._helpers = [client.server_info(model=name).fingerprint for name in names]
         self._client = client
@@ -86,17 +87,6 @@ class Pools:
         options = rest.SerializeToString(deterministic=True).hex()
         facts = [self.info.fingerprint, prompt, options, *self._helpers]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-
-
-def _encoder(
-    client: Client, info: pb.GetServerInfoResponse, options: Mapping[str, Any]
-) -> pb.GetServerInfoResponse | None:
-    """The embedding model that will find each call's nearest examples, if any."""
-    embedders = (each.name for each in info.models if each.kind == pb.MODEL_KIND_EMBEDDER)
-    usual = next(embedders, NO_ENCODER) if "choices" in options else NO_ENCODER
-    name = options.get("encoder") or usual
-    is_unused = name == NO_ENCODER or options.get("shots") == 0
-    return None if is_unused else client.server_info(model=name)
 
 
 def _read(path: Path) -> Iterator[tuple[str, pb.GenerateResponse]]:
