@@ -15,6 +15,7 @@ from shortlist.api.grpc.servicer import Servicer
 from shortlist.server.parts import build_admission
 from shortlist.server.process import log_as_json, return_large_blocks
 from shortlist.server.settings import (
+    DEFAULT_MODEL,
     USUAL_MAX_RUNNING,
     CapacitySettings,
     ModelSettings,
@@ -35,7 +36,8 @@ def app(args: Mapping[str, Any]) -> Any:
     access = {name: rest.pop(name) for name in _ACCESS if name in rest}
     model, capacity = from_keywords(rest)
     # Ray queues without bound at its own limit, so that limit is set above ours, which refuses.
-    room = 4 * ((capacity.max_running or USUAL_MAX_RUNNING) + capacity.max_queued) + 16
+    running = (capacity.max_running or USUAL_MAX_RUNNING) * len(model.model or [DEFAULT_MODEL])
+    room = 4 * (running + capacity.max_queued) + 16
     model = replace(model, threads=model.threads or 1)
     deployment = serve.deployment(
         _Replica,

@@ -77,3 +77,16 @@ def test_a_batch_of_choices_does_not_resume_without_the_encoder_that_helped(choo
     flags = "--choice", "1", "--choice", "2"
     choosing.batch(lines({"prompt": "Go"}), *flags)
     assert "since --encoder changed" in command.batch(None, *flags, status=1).stderr
+
+
+def test_a_batch_names_the_flag_of_an_unknown_model(choosing):
+    refused = choosing.batch(lines({"prompt": "Go"}), "--escalate", "nope", status=1)
+    assert "--escalate is 'nope', which is no model here" in refused.stderr
+
+
+def test_a_task_is_compared_with_greedy_decoding_on_its_own_model(choosing):
+    labels = ({"prompt": f"Go {at}", "expected": "7"} for at in range(10))
+    Path("labels.jsonl").write_text(lines(*labels))
+    choosing("fit", "labels.jsonl", "-o", "task.json", "--regex", "[0-9]", "--model", "large")
+    report = json.loads(choosing("eval", "labels.jsonl", "--task", "task.json", "--json").stdout)
+    assert report["methods"]["greedy"]["exact_match"]["value"] == 1

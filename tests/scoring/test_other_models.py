@@ -6,8 +6,10 @@ from harness.servers import eventually
 from shortlist_client import Candidate
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.judging import CHANCES, JUDGES, TEMPLATE, judged
+from tests.support.reading import QUOTE, listing, names_in, reading
 from tests.support.scripted import endless, saying
 from tests.support.several import refusal, several_models
+from tests.support.trips import ASKING
 
 PROMPT = "Warm sun please"
 
@@ -72,6 +74,19 @@ def test_a_long_prompt_loses_its_middle_and_a_long_answer_its_end_with_warnings(
     ]
     long = several.ask(endless, "Go", regex="a{70}", reranker="reranker")
     assert "only part of a long answer" in long.warnings[0]
+
+
+def test_a_long_answer_does_not_push_out_the_end_of_a_long_prompt(several):
+    several.model.script = judged()
+    answer = several.client.rank(f"{'x' * 200} sun", [f"sun {'y' * 60}"], reranker="reranker")
+    assert answer.candidate.scores.relevance == 1
+
+
+def test_a_reranker_may_be_the_method_for_a_documents_pieces():
+    with several_models(template=ASKING, script=reading(names_in)) as several:
+        options = {"schema": listing(QUOTE), "describe": False, "reranker": "reranker"}
+        assert several.client.extract("Ann came", **options).value == ["Ann"]
+        assert several.reranker.texts == ['["Ann"]']
 
 
 def test_a_reranker_that_misses_the_time_budget_leaves_the_answers_unscored(several):

@@ -1,10 +1,12 @@
 """`escalate`: when the second model is asked, whose answer counts, and what the caller sees."""
 
+import asyncio
 from collections import defaultdict
 
 import pytest
 
 from harness.servers import eventually
+from shortlist.runtime.caches import KnownEmbeddings
 from shortlist_client import Candidate, Delta, Started
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.calling import written
@@ -16,6 +18,7 @@ from tests.support.trips import ASKING
 
 SURE, UNSURE, WRONG = saying({"1": 0.9, "2": 0.1}), saying({"1": 0.6, "2": 0.4}), saying({"0": 1})
 PLAIN = {"schema": {"type": "integer"}, "checks": "output > 0", "describe": False}
+LONG = "3" * 600
 BELOW = {"model": "large", "below": 0.8}
 
 
@@ -75,7 +78,7 @@ def test_the_seed_of_an_unseeded_call_replays_it_whichever_model_answered(ask):
 def test_an_unsure_answer_is_kept_if_the_second_model_has_none(ask):
     response = ask(UNSURE, WRONG, **PLAIN, escalate=BELOW)
     assert (response.model, response.best.text) == ("scripted", "1")
-    assert "escalated to large, which had no valid answer" in response.warnings[0]
+    assert "could not escalate to large: it had no valid answer" in response.warnings[0]
     assert "output > 0" in response.warnings[0] and response.usage.completion_tokens > 2
     neither = ask(WRONG, WRONG, **PLAIN, escalate=BELOW)
     assert neither.model == "large" and not neither.HasField("best")
@@ -86,6 +89,13 @@ def test_a_prompt_that_fits_only_the_first_model_keeps_its_result(ask, first):
     response = ask(first, SURE, "x" * 3000, **PLAIN, escalate=BELOW)
     assert response.model == "scripted" and response.HasField("best") == (first is UNSURE)
     assert "could not escalate to large: " in response.warnings[-1]
+
+
+def test_a_text_that_only_the_second_model_refuses_keeps_the_first_ranking(several):
+    several.model.script = UNSURE
+    response = several.client.rank("Go", ["1", "2", "x" * 2500], escalate=BELOW).response
+    assert (response.model, response.best.text) == ("scripted", "1")
+    assert "could not escalate to large: texts[2]" in response.warnings[-1]
 
 
 @pytest.mark.parametrize(
@@ -141,19 +151,35 @@ def test_a_call_that_has_run_out_of_time_does_not_escalate(several, ask):
     assert response.partial and response.model == "scripted" and several.large.steps == steps
 
 
-def test_the_first_answer_stands_if_time_runs_out_for_the_second(several, ask, monkeypatch):
+def test_a_call_that_went_without_its_slow_encoder_still_escalates(ask, monkeypatch):
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(KnownEmbeddings, "get", never)
+    options = {"choices": ["1", "2"], "examples": [("a", "1")], "time_budget": 6}
+    response = ask(UNSURE, SURE, **options, describe=False, escalate=BELOW)
+    assert (response.model, response.replay) == ("large", pb.REPLAY_BEST_EFFORT)
+
+
+@pytest.mark.parametrize("options", [PLAIN, {"choices": ["1", "2", LONG], "describe": False}])
+def test_the_first_answer_stands_if_time_runs_out_for_the_second(
+    several, ask, monkeypatch, options
+):
+    """Of the choices, the second model has scored only the short ones by then."""
     engine, expired = several.server.loaded.result().generator("large").engine, []
     send = engine.send
     monkeypatch.setattr(engine, "send", lambda m: (send(m), expired.append(type(m).__name__)))
 
     def stalling(text):
-        eventually(lambda: "Expire" in expired)
-        return saying({"123456": 1})(text)
+        if b"333" in text:
+            eventually(lambda: "Expire" in expired)
+        return saying({LONG: 0.9, "2": 0.09, "1": 0.01})(text)
 
-    ask(UNSURE, SURE, **PLAIN, escalate=BELOW)  # Compiles the schema for both.
-    response = ask(UNSURE, stalling, **PLAIN, escalate=BELOW, time_budget=2)
+    ask(UNSURE, SURE, **options, escalate=BELOW)  # Compiles the schema for both.
+    response = ask(UNSURE, stalling, **options, escalate=BELOW, time_budget=2)
     assert (response.model, response.best.text, response.partial) == ("scripted", "1", True)
     assert response.replay == pb.REPLAY_BEST_EFFORT
+    assert "could not escalate to large: the time_budget ran out" in response.warnings[-1]
 
 
 def test_what_cannot_escalate_is_refused(several):
@@ -180,6 +206,10 @@ def test_a_document_escalates_only_its_doubtful_pieces():
         several.model.script, several.large.script = choosing(unsure_of_bob), reading(names_in)
         alone = several.client.extract(document, **options, describe=False)
         answer = several.client.extract(document, **options, describe=False, escalate=BELOW)
+        too_long = {"prompt": "x" * 2100, "describe": False, "escalate": BELOW}
+        kept = several.client.extract(document, **options, **too_long)
+    assert kept.value == alone.value and len(kept.response.warnings) == 1
+    assert "could not escalate some pieces to large: " in kept.response.warnings[0]
     assert (alone.value, answer.value) == (["Cy", "Bob", "Di"], ["Cy", "Ann", "Bob", "Di"])
     assert [piece.model for piece in answer.response.pieces] == ["", "large", ""]
     assert answer.response.usage.prompt_tokens > alone.response.usage.prompt_tokens

@@ -12,9 +12,9 @@ from shortlist.cli.request_options import Options, flag_of
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.workflows.batch import Output, Tally, is_stream
-from shortlist.workflows.calls import Record, encoder_of
+from shortlist.workflows.calls import Record, encoder_of, name_by_digest
 from shortlist.workflows.records import Stamper, Stored, holds_json_lines
-from shortlist_client import Client
+from shortlist_client import CallError, Client
 
 _Kind = Literal["jsonl", "csv", "tsv", "xlsx"]
 OutputFormat = Annotated[_Kind | None, typer.Option(help="If the output's name does not show it.")]
@@ -42,21 +42,29 @@ def require_file_for_workbook(path: Path) -> None:
 
 def stamper_of(options: Options, client: Client, **others: object) -> Stamper:
     """Stamps records with the options and the models, which are identified by their weights."""
-    if "task" in options:
-        task = options["task"].SerializeToString(deterministic=True)
-        options = options | {"task": hashlib.sha256(task).hexdigest()}
+    model = options.get("model")
+    if task := options.get("task"):
+        fitted_on = task.selection.ranker.model_digest
+        model = model or name_by_digest(client.server_info().models, fitted_on)
+        digest = hashlib.sha256(task.SerializeToString(deterministic=True))
+        options = options | {"task": digest.hexdigest()}
 
-    def weights_of(name: str | None) -> str:
-        info = client.server_info(model=name)
+    def weights_of(option: str, name: str | None) -> str:
+        try:
+            info = client.server_info(model=name)
+        except CallError as error:
+            if error.field != "model":
+                raise
+            raise SetupError(flag_of(option) + error.message.removeprefix("model:")) from None
         return info.model_digest or info.model
 
     given = {name: value for name, value in others.items() if value} | options
-    given["model"] = weights_of(options.get("model"))
-    given |= {name: weights_of(options[name]) for name in options.keys() & _OTHER_MODELS}
+    given["model"] = weights_of("model", model)
+    given |= {name: weights_of(name, options[name]) for name in options.keys() & _OTHER_MODELS}
     if encoder := encoder_of(client, options):
         given["encoder"] = encoder.model_digest
     if escalate := options.get("escalate"):
-        given["escalate"] = escalate | {"model": weights_of(escalate["model"])}
+        given["escalate"] = escalate | {"model": weights_of("escalate", escalate["model"])}
     by_flag: dict[str, list[object]] = {}
     for name in sorted(given):
         by_flag.setdefault(flag_of(name), []).append(given[name])

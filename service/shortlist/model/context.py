@@ -79,7 +79,7 @@ class Context:
 
     max_batch_tokens = _BATCH
     kernels = Kernels()
-    _hook: Hook | None = None
+    hook: Hook | None = None
 
     def __init__(self, weights: Weights, *, cells: int, sequences: int, threads: int) -> None:
         self.cells = cells
@@ -132,7 +132,7 @@ class Context:
                 index += 1
         batch.n_tokens = index
         try:
-            seconds = decode(self._pointer, batch, self._hook, self.crowding)
+            seconds = decode(self._pointer, batch, self.hook, self.crowding)
         except MemoryError:
             for span in spans if self.can_roll_back else ():
                 self.truncate(span.sequence, self.lengths[span.sequence] - len(span.tokens))
@@ -184,8 +184,8 @@ class Context:
         params.kv_unified = True  # Without it, a fork copies the cache instead of sharing it.
         params.swa_full = True
         params.no_perf = True
-        if self._hook:
-            self._hook.install(params)
+        if self.hook:
+            self.hook.install(params)
         return params
 
     def _logits(self, indexes: Sequence[int]) -> list[Logits]:
@@ -213,8 +213,7 @@ class KernelContext(Context):
     ) -> None:
         """The default variant is the fastest that this CPU can run."""
         assert weights.uses_own_kernels
-        self.hook = Hook(variant or variants()[0], weights.packed, threads, exact=exact)
-        self._hook = self.hook
+        self.hook: Hook = Hook(variant or variants()[0], weights.packed, threads, exact=exact)
         super().__init__(weights, cells=cells, sequences=sequences, threads=threads)
         self.decode([Span(0, [0, 0], 2)])  # Shows the hook the model.
         self.free(0)

@@ -63,3 +63,9 @@ class Framing:
             len(second) if self.marks_second_segment else 0,
             asked + given > room or not (query.is_whole and text.is_whole),
         )
+
+    def after_query(self, query: Sequence[int], text: Tokenized) -> EncoderInput:
+        """A pair in which only the text is cut. The query must leave it some room."""
+        room = self.room - len(query)
+        kept = Tokenized(text.tokens[:room], text.is_whole and len(text.tokens) <= room)
+        return self.pair(Tokenized(query, True), kept)

@@ -145,6 +145,7 @@ class CallContext:
         """Whether the deadline cut any job short."""
         self.lost_candidates = False
         """Whether the deadline cut off candidates, and not just their scoring."""
+        self.has_emitted = False
         self._call = call
         self._tenant = call.record.tenant
         self._deadline = deadline
@@ -189,6 +190,7 @@ class CallContext:
 
     def emit(self, *events: Event) -> None:
         """Sends events to the caller, and never waits for it to read them."""
+        self.has_emitted = True
         self._emit(*events)
 
     async def prepare(self, request: Request, *, needs_mask: bool = True) -> Prepared:

@@ -51,7 +51,7 @@ class Relevance(Scorer):
                 read = await asyncio.to_thread(self._framing.read, text)
             except RefusedText as error:
                 return f"the reranker cannot read it, as it {error}"
-            self._inputs[text] = self._framing.pair(self._query._replace(is_whole=True), read)
+            self._inputs[text] = self._framing.after_query(self._query.tokens, read)
         return ""
 
     async def score(self, pool: Pool) -> list[Score]:

@@ -7,7 +7,7 @@ events are held back for as long as the other's answer might still count.
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from shortlist.errors import ContextExceeded, TemplateFailed
+from shortlist.errors import InvalidRequest
 from shortlist.request import Request
 from shortlist.runtime.context import CallContext
 from shortlist.types.response import Candidate, Delta, Event, Replay, Result
@@ -20,7 +20,7 @@ Answering = Callable[[Request, CallContext], Awaitable[Result]]
 async def run(request: Request, call: CallContext, answer: Answering) -> Result:
     held: list[Event] = []
     result = await answer(request, call.holding(held))
-    if is_doubtful(result, request):
+    if is_doubtful(result, request, call):
         if not request.is_plain:  # The response's seed must replay both models.
             request = replace(request, seed=result.seed)
         result, held = await _second_opinion(request, call, answer, result, held)
@@ -31,11 +31,27 @@ async def run(request: Request, call: CallContext, answer: Answering) -> Result:
     return result
 
 
-def is_doubtful(result: Result, request: Request) -> bool:
+def is_doubtful(result: Result, request: Request, call: CallContext) -> bool:
     """Whether to escalate. Once the time budget has run out, a second model could not answer."""
-    if request.escalate is None or result.partial:
+    if request.escalate is None or _was_cut_short(result, call):
         return False
     return not result.best or (result.best.scores.confidence or 0.0) < request.escalate.below
+
+
+def objection(first: Result, second: Result, call: CallContext) -> str:
+    """Why the first model's result stands after all. It is empty if the second's counts."""
+    if first.best and _was_cut_short(second, call):
+        return "the time_budget ran out before it had finished"
+    if first.best and not second.best:
+        return (
+            f"it had no valid answer; its first was invalid: {second.candidates[0].invalid_reason}"
+        )
+    return ""
+
+
+def _was_cut_short(result: Result, call: CallContext) -> bool:
+    """A result is also partial if it went without something that was slow to prepare."""
+    return result.partial and call.is_past_deadline
 
 
 async def _second_opinion(
@@ -44,19 +60,23 @@ async def _second_opinion(
     """The result that counts, with those of its events that are still to be sent."""
     held_later: list[Event] = []
     asking = call.escalated()
-    name = asking.model.info.name
+
+    def kept(problem: object) -> Result:
+        warning = f"could not escalate to {asking.model.info.name}: {problem}"
+        return replace(first, warnings=(*first.warnings, warning))
+
     try:
         second = await answer(request, asking.holding(held_later) if first.best else asking)
-    except (ContextExceeded, TemplateFailed) as error:
-        warning = f"could not escalate to {name}: {error}"
-        return replace(first, warnings=(*first.warnings, warning)), held
+    except InvalidRequest as error:
+        if asking.has_emitted:
+            raise
+        return kept(error), held
+    result, events = second, held_later
+    if problem := objection(first, second, call):
+        result, events = replace(kept(problem), partial=first.partial or second.partial), held
+    replay = Replay.BEST_EFFORT if first.partial or second.partial else result.replay
     usage, timing = first.usage + second.usage, first.timing + second.timing
-    if second.best or not first.best:
-        return replace(second, usage=usage, timing=timing), held_later
-    reason = second.candidates[0].invalid_reason
-    warning = f"escalated to {name}, which had no valid answer; its first was invalid: {reason}"
-    kept = replace(first, warnings=(*first.warnings, warning), usage=usage, timing=timing)
-    return replace(kept, partial=True, replay=Replay.BEST_EFFORT) if second.partial else kept, held
+    return replace(result, replay=replay, usage=usage, timing=timing), events
 
 
 def _whole_delta(candidate: Candidate) -> Delta:

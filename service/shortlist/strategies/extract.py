@@ -31,7 +31,7 @@ from shortlist.scoring.scorer import ScoringContext
 from shortlist.scoring.select import Selector
 from shortlist.strategies.best_of_n import sampling_phase
 from shortlist.strategies.contest import Contest
-from shortlist.strategies.escalate import is_doubtful
+from shortlist.strategies.escalate import is_doubtful, objection
 from shortlist.strategies.merged_answer import MergedAnswer, ReadPiece, sets_of_checks
 from shortlist.types.answer import Span
 from shortlist.types.response import (
@@ -94,9 +94,11 @@ class _Extraction:
         self._seed = secrets.randbits(32) if request.seed is None else request.seed
         self._n = request.n or limits.DEFAULT_PIECE_N
         self._piece_tokens = request.piece_tokens or limits.DEFAULT_PIECE_TOKENS
-        self._selector = Selector(self._for_piece(""))
+        self._selector = Selector(self._for_piece("."))
         self._warnings = set(plan.outline.warnings)
         """About the call, each once."""
+        self._not_escalated: dict[Span, str] = {}
+        """A warning for each such piece. Only the first is sent."""
         self._usage, self._first_timing = Usage(), Timing()
         self._is_partial = False
 
@@ -111,6 +113,8 @@ class _Extraction:
         call.emit(call.started(self._n, (self._seed,)))
         reads = await self._read_all(spans)
         answer = await MergedAnswer(call, self._plan, self._document, reads, checks).candidate()
+        if self._not_escalated:
+            self._warnings.add(self._not_escalated[min(self._not_escalated)])
         first, seconds = self._first_timing, time.perf_counter() - started
         return Result(
             candidates=(replace(answer, seed=self._seed),),
@@ -182,27 +186,35 @@ class _Extraction:
         if (call := self._call.part()).is_past_deadline:
             self._is_partial = True
             return ReadPiece(Piece(span, failure="the time_budget ran out first"))
-        read, result = await self._read_with(call, span, seed)
-        if is_first and result:
+        try:
+            read, result = await self._read_with(call, span, seed)
+        except ContextExceeded as error:
+            return ReadPiece(Piece(span, failure=str(error)))
+        if is_first:
             self._first_timing = result.timing
-        if result and is_doubtful(result, self._request):
-            second, _ = await self._read_with(asking := call.escalated(), span, seed)
-            name = asking.model.info.name
-            if second.piece.valid:
-                return replace(second, piece=replace(second.piece, model=name))
-            self._warnings.add(
-                f"some pieces escalated to {name}, which had no valid answer for them"
-            )
+        if is_doubtful(result, self._request, call):
+            return await self._read_again(call.escalated(), span, seed, result) or read
         return read
+
+    async def _read_again(
+        self, call: CallContext, span: Span, seed: int, first: Result
+    ) -> ReadPiece | None:
+        """Has the second model read a piece. None if the first model's reading stands."""
+        name = call.model.info.name
+        try:
+            read, second = await self._read_with(call, span, seed)
+        except InvalidRequest as error:
+            problem = str(error)
+        else:
+            if not (problem := objection(first, second, call)):
+                return replace(read, piece=replace(read.piece, model=name))
+        self._not_escalated[span] = f"could not escalate some pieces to {name}: {problem}"
+        return None
 
     async def _read_with(
         self, call: CallContext, span: Span, seed: int
-    ) -> tuple[ReadPiece, Result | None]:
-        """Has the context's model read a piece. There is no result if the piece does not fit."""
-        try:
-            prepared = await call.prepare(self._for_piece(text := self._document[slice(*span)]))
-        except ContextExceeded as error:
-            return ReadPiece(Piece(span, failure=str(error))), None
+    ) -> tuple[ReadPiece, Result]:
+        prepared = await call.prepare(self._for_piece(text := self._document[slice(*span)]))
         result, pool = await self._sample(call, prepared, candidate_seeds(seed, self._n))
         self._usage += result.usage
         self._is_partial |= result.partial

@@ -105,6 +105,11 @@ def generators_of(client: Client) -> list[str]:
     return [each.name for each in models if each.kind == pb.MODEL_KIND_GENERATOR]
 
 
+def name_by_digest(models: Iterable[pb.ModelInfo], digest: str) -> str:
+    """How a task finds the models that it was fitted with. It is empty if none has the digest."""
+    return next((each.name for each in models if each.digest == digest), "")
+
+
 def encoder_of(client: Client, options: Mapping[str, Any]) -> pb.GetServerInfoResponse | None:
     """The embedding model that the flat options name, or that helps with their choices unasked."""
     models = client.server_info().models if "choices" in options else ()

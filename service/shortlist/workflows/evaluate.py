@@ -14,10 +14,11 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.constraints.kinds import Choices, JsonSchema
 from shortlist.errors import InvalidRequest, SetupError
+from shortlist.limits import NO_ENCODER
 from shortlist.scoring.pool import ValidCandidate
 from shortlist.types.response import Candidate, Field, Finish, Scores
 from shortlist.words import words
-from shortlist.workflows.calls import in_order, patiently, request_of
+from shortlist.workflows.calls import in_order, name_by_digest, patiently, request_of
 from shortlist.workflows.grades import Comparer, grade, oracle, ranked_first
 from shortlist.workflows.labels import PLAIN_KEYS, Label
 from shortlist.workflows.report import Report, method_name
@@ -170,10 +171,11 @@ def evaluated(
     unusual = [label for label in study.labels if label.item.options.keys() - PLAIN_KEYS]
     for _ in each_label(study.request, unusual, 1):
         pass  # A line's bad option is refused before any time is spent.
+    models = client.server_info().models
 
     def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
         request = study.request(label, left_out.get(label.message, ()))
-        return respond(client, request), respond(client, as_greedy(request))
+        return respond(client, request), respond(client, as_greedy(request, models))
 
     greedy, chosen, pools, responses = [], [], [], []
     outcomes = each_label(work, study.labels, concurrency)
@@ -198,8 +200,14 @@ def evaluated(
     )
 
 
-def as_greedy(request: pb.GenerateRequest) -> pb.GenerateRequest:
+def as_greedy(request: pb.GenerateRequest, models: Sequence[pb.ModelInfo]) -> pb.GenerateRequest:
+    """The baseline for a request, on the same ones of the server's models."""
     greedy = build_request(request, n=1, temperature=0)
+    if request.selection.HasField("ranker"):
+        ranker = request.selection.ranker
+        greedy.model = request.model or name_by_digest(models, ranker.model_digest)
+        fitted_with = name_by_digest(models, ranker.encoder_digest)
+        greedy.encoder = request.encoder or fitted_with or NO_ENCODER
     greedy.sampling.ClearField("mirostat")
     for name in ("selection", "judges", "judge_model", "escalate"):
         greedy.ClearField(name)

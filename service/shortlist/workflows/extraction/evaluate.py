@@ -67,6 +67,7 @@ def evaluated_documents(
     sizes: Mapping[str, Any],
 ) -> Report:
     """`sizes` has the options for cutting. `advance` is called for each document that is done."""
+    models = client.server_info().models
 
     def respond(label: Label, request: pb.GenerateRequest) -> pb.GenerateResponse:
         return response_of(partial(client.extract, label.message, prompt=request, **sizes))
@@ -75,7 +76,7 @@ def evaluated_documents(
         request = build_request([], **study.options)
         if not request.HasField("seed"):
             request.seed = checksum(label.message)
-        return respond(label, request), respond(label, as_greedy(request))
+        return respond(label, request), respond(label, as_greedy(request, models))
 
     greedy, chosen, responses = [], [], []
     outcomes = each_label(work, study.labels, concurrency)
