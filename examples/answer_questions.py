@@ -46,8 +46,12 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
 
+if len(sys.argv) != 3:
+    sys.exit(__doc__)
 paragraphs = Path(sys.argv[1]).read_text("utf-8-sig").split("\n\n")
 passages = [" ".join(each.split()) for each in paragraphs if each.strip()]
 with shortlist.local(MODELS) as client:
     vectors = np.array([client.embed([each], truncate=True)[0] for each in passages])
-    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
+    print(f"Ready on port {server.server_port}", flush=True)
+    server.serve_forever()

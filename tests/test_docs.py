@@ -72,6 +72,10 @@ PRINTS = {
     "docs/local.md": ["^(Yes|No)$"],
     "docs/models.md": ["^Paris$"],
     "docs/operations.md": ["^SERVING SmolLM2"],
+    "docs/retrieval.md": [r"^\[0\.8\d 0\.0\d 0\.5\d\]\n0 [\d.]+ Paris.*\n2 -.*\n1 -"],
+    "docs/several-models.md": [
+        *(r"^weather_forecast from small [01].*\nbook_restaurant from large", r"^-?\d+\.\d \w"),
+    ],
     "docs/selection.md": [
         r'"ranking": \[(\s+\d+,){1,4}\s+\d+\s+\]',
         r"^weather_forecast \{'weather_forecast': 0\.[5-9]",

@@ -49,7 +49,9 @@ def test_a_line_chooses_its_model_and_its_record_says_which_answered(choosing):
         {"prompt": "Go", "escalate": {"model": "large", "below": 0.7}},
         {"prompt": "Go", "model": "x"},
     )
-    *answered, failed = choosing.batch(lines(*items), "--temperature", 0).rows
+    done = choosing.batch(lines(*items), "--temperature", 0)
+    *answered, failed = done.rows
+    assert "fingerprint" not in done.stderr
     assert [(row["text"], row.get("model")) for row in answered] == [
         ("1", None),
         *[("7", "large")] * 3,
@@ -81,7 +83,14 @@ def test_a_batch_of_choices_does_not_resume_without_the_encoder_that_helped(choo
 
 def test_a_batch_names_the_flag_of_an_unknown_model(choosing):
     refused = choosing.batch(lines({"prompt": "Go"}), "--escalate", "nope", status=1)
-    assert "--escalate is 'nope', which is no model here" in refused.stderr
+    assert "--escalate is 'nope', but no model has that name" in refused.stderr
+
+
+def test_eval_says_how_many_items_escalated(choosing):
+    Path("labels.jsonl").write_text(lines(*({"prompt": p, "expected": "7"} for p in "ab")))
+    flags = "eval", "labels.jsonl", "--temperature", 0, "--escalate", "large"
+    assert choosing(*flags).stdout.endswith("Items answered: 2 by scripted\n")
+    assert choosing(*flags, "--escalate-below", 0.7).stdout.endswith("answered: 2 by large\n")
 
 
 def test_a_task_is_compared_with_greedy_decoding_on_its_own_model(choosing):

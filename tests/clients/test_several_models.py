@@ -97,7 +97,7 @@ def test_the_servers_refusals_name_their_fields(run):
     refused = run(embed(["a", LONG]), embed([]), rerank("a", [LONG]), rerank("", ["a"]))
     assert fields(refused) == ["texts[1]", "texts", "texts[0]", "query"]
     for outcome in run(embed(["a"], model="words"), rerank("a", ["a"], model="letters")):
-        assert outcome["field"] == "model" and "which is no" in outcome["message"]
+        assert outcome["field"] == "model" and "has that name" in outcome["message"]
 
 
 @only("python", "asyncio", "typescript")

@@ -60,6 +60,11 @@ def test_relevance_may_be_read_by_an_expression_or_a_check_or_only_reported(seve
     )
 
 
+def test_a_reranker_with_nothing_to_choose_from_gets_a_warning(several):
+    response = several.ask(judged(), PROMPT, choices=[*CHANCES], reranker="reranker")
+    assert "only one candidate" in response.warnings[0]
+
+
 def test_given_texts_are_reranked(several):
     several.model.script = judged()
     assert several.client.rank(PROMPT, ["Tea", "sun"], reranker="reranker").text == "sun"
@@ -72,7 +77,7 @@ def test_a_long_prompt_loses_its_middle_and_a_long_answer_its_end_with_warnings(
     assert response.warnings == [
         "reranker takes 64 tokens, so it read only part of the prompt: its start and its end"
     ]
-    long = several.ask(endless, "Go", regex="a{70}", reranker="reranker")
+    long = several.ask(endless, "Go", n=1, regex="a{70}", reranker="reranker")
     assert "only part of a long answer" in long.warnings[0]
 
 

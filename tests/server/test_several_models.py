@@ -40,13 +40,14 @@ def test_a_request_names_its_model_and_the_response_says_which_answered(several)
 
 
 def test_every_call_takes_a_model_and_refuses_an_unknown_one_with_the_list(several):
-    client, expected = several.client, "which is no model that generates here; use scripted, large"
+    client, expected = several.client, "but no model that generates has that name"
+    expected += "; use scripted, large, or load it with another --model"
     for name in ("nobody", "embedder"):
         for call in (client.generate, client.render_prompt, client.extract):
             assert refusal(call, "a", schema={}, model=name) == f"model: is {name!r}, {expected}"
         assert expected in refusal(client.rank, "a", ["b"], model=name)
         assert expected in refusal(client.check_constraint, regex="a", model=name)
-    assert "no embedding model here; use embedder" in refusal(client.embed, ["a"], model="large")
+    assert "has that name; use embedder," in refusal(client.embed, ["a"], model="large")
     assert "use scripted, large, embedder, reranker" in refusal(client.server_info, model="x")
 
 

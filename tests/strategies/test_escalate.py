@@ -186,8 +186,9 @@ def test_what_cannot_escalate_is_refused(several):
     def refused(**options):
         return refusal(several.client.generate, "Go", **options)
 
-    assert refused(escalate="scripted") == "escalate.model: is the model that answers first"
-    assert refused(escalate="embedder").startswith("escalate.model: is 'embedder', which is no")
+    assert refused(escalate="scripted").startswith("escalate.model: is the model that answers")
+    assert refused(escalate="embedder").startswith("escalate.model: is 'embedder', but no")
+    assert refused(escalate=True).startswith("escalate: must be a model's name, or")
     assert refused(escalate={"below": 0.5}).startswith("escalate.model: is missing")
     assert refused(escalate={"model": "large", "below": 80}).startswith("escalate.below: is 80")
 

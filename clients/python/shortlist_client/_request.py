@@ -265,8 +265,10 @@ def _in_full(name: str, value: Any) -> object:
             refuse(_PATHS[name], f"must be an object, not {type(value).__name__}")
         case "stop" | "checks", str():
             return [value]
-        case "escalate", str():
+        case "escalate", str() if value:
             return {"model": value}
+        case "escalate", _ if not isinstance(value, Mapping):
+            refuse(name, 'must be a model\'s name, or {"model": ..., "below": ...}')
         case "reasoning", int():
             return {} if value is True else {"max_tokens": value}
         case "reasoning", _ if not isinstance(value, Mapping):

@@ -90,11 +90,15 @@ def batch(
         stamper = _stamper(defaults, reading, opened, client)
         items = written.resume(opened.items(), stamper, retry_failed=retry_failed)
         before = resumed(written)
+        has_several_models = len(client.server_info().models) > 1
+        lets_body_choose = "model" not in defaults and len(generators_of(client)) > 1
         with progress("Answering", total, before.records) as advance:
-            is_one_of_several = "model" not in defaults and len(generators_of(client)) > 1
-            answer = partial(outcome_of, client, defaults, takes_body_model=is_one_of_several)
+            answer = partial(outcome_of, client, defaults, takes_body_model=lets_body_choose)
             outcomes = in_order(answer, items, concurrency)
             for item, outcome in _warned(outcomes, written):
+                # Lines with options of their own may be meant for other models.
+                if not (has_several_models and opened.has_own_options):
+                    warn_of_fingerprint(f"line {item.line}", outcome, written)
                 written.add(item, outcome)
                 if not item.is_blank:
                     advance()
@@ -150,7 +154,6 @@ def _warned(
         given.update(new)
         if not written.format.shows_cuts:
             warn(f"line {item.line}: {text}" for text in cuts_of(outcome))
-        warn_of_fingerprint(f"line {item.line}", outcome, written)
         yield item, outcome
 
 

@@ -71,6 +71,9 @@ def evaluate(
     with connect(server, model) as client, progress("Answering", len(study.labels)) as advance:
         report = run(study, client, concurrency, advance)
     _print(report, whole)
+    if request.escalate and not whole:
+        counts = ", ".join(f"{count} by {name}" for name, count in report.answered_by.items())
+        print(printable(f"{'Pieces' if documents else 'Items'} answered: {counts}"))
     if plot:
         from shortlist.workflows.report import draw
 

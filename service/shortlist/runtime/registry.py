@@ -88,7 +88,8 @@ class Registry:
         if not models:
             problem = f"this server has no {what}, only {listed}; start it with another --model"
             raise UnknownModel(field, problem)
-        raise UnknownModel(field, f"is {shorten(name)!r}, which is no {what} here; use {listed}")
+        problem = f"is {shorten(name)!r}, but no {what} has that name"
+        raise UnknownModel(field, f"{problem}; use {listed}, or load it with another --model")
 
     def generator(self, name: str, field: str = "model") -> ServedModel:
         return cast(ServedModel, self.find(name, ModelKind.GENERATOR, field))
@@ -103,7 +104,8 @@ class Registry:
         if request.escalate:
             second = self.generator(request.escalate.model, "escalate.model")
             if second is model:
-                raise InvalidRequest("escalate.model", "is the model that answers first")
+                problem = "is the model that answers first; name another here, or in `model`"
+                raise InvalidRequest("escalate.model", problem)
         if request.judge_model:
             judge = self.generator(request.judge_model, "judge_model")
         if (name := request.selection.reranker) is not None:
@@ -151,7 +153,8 @@ class Registry:
                 raise InvalidRequest(
                     "selection.ranker.encoder",
                     f"the task was fitted with {shorten(ranker.encoder)} to find its examples, "
-                    "and this server lacks it; add it with --model, or fit the task again",
+                    "and this server lacks it; load that model too, fit the task again, "
+                    f"or go without by setting `encoder` to {NO_ENCODER!r}",
                 )
         return cast(ServedEncoder | None, found) if _has_use_for_encoder(request) else None
 

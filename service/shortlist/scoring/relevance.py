@@ -13,6 +13,7 @@ from shortlist.scoring.scorer import Scorer, ScoringContext
 
 _QUERY_SHARE = 0.75
 """The most of the reranker's room that the prompt may take."""
+_ONE_CANDIDATE = "the reranker has only one candidate to choose from; set n, or leave it out"
 
 
 class Relevance(Scorer):
@@ -31,10 +32,13 @@ class Relevance(Scorer):
 
     async def prepare(self, context: ScoringContext) -> None:
         await super().prepare(context)
-        reranker, question = context.call.team.reranker, self.request.question
+        request, reranker = self.request, context.call.team.reranker
+        question = request.question
         assert reranker
         if not question.text.strip():
             raise InvalidRequest(self.option, "needs a user's message, which is its query")
+        if not (request.n or request.texts or request.checks):
+            context.call.warnings.append(_ONE_CANDIDATE)
         self._framing = framing = reranker.framing
         with blaming(question.field):
             most = int(_QUERY_SHARE * framing.room)

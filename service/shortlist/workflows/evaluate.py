@@ -20,7 +20,8 @@ from shortlist.types.response import Candidate, Field, Finish, Scores
 from shortlist.words import words
 from shortlist.workflows.calls import in_order, name_by_digest, patiently, request_of
 from shortlist.workflows.grades import Comparer, grade, oracle, ranked_first
-from shortlist.workflows.labels import PLAIN_KEYS, Label
+from shortlist.workflows.items import PLAIN_KEYS
+from shortlist.workflows.labels import Label
 from shortlist.workflows.report import Report, method_name
 from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb

@@ -22,6 +22,7 @@ from shortlist_client import Options
 _MARK = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]+)\}|(?P<stray>[{}])")
 _HOW = "name a column as {Name}, and write {{ and }} for braces"
 
+PLAIN_KEYS = {"prompt", "expected"}
 _MODEL_KEYS = {"model", "escalate", "judge_model", "reranker", "encoder"}
 OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__} - _MODEL_KEYS
 """The keys of a JSON line that say what to ask, even if they are also kept.
@@ -112,6 +113,8 @@ class Reading:
         is_kept = column_key(self._id) in map(column_key, self.kept)
         self.shows_ids = not is_kept and (table.header is None or self._has_column(self._id))
         """Whether the output needs an id column: the input may have ids, and they are not kept."""
+        self.has_own_options = False
+        """Whether any item so far has had more than a prompt."""
         if table.header is not None:
             self._require_columns([*input.prompt_columns, input.id_column, *self.kept])
         elif input.id_column and input.is_pipe:
@@ -122,6 +125,7 @@ class Reading:
 
     def item(self, row: Row) -> Item:
         item = self._item(row)
+        self.has_own_options |= not item.options.keys() <= PLAIN_KEYS
         return replace(item, former=self._item(row.former)) if row.former else item
 
     def _item(self, row: Row) -> Item:

@@ -15,12 +15,11 @@ from shortlist.errors import InvalidRequest, SetupError, shorten
 from shortlist.types.answer import Example
 from shortlist.workflows.calls import CONSTRAINTS, Notice, flat_options_of
 from shortlist.workflows.columns import AnswerColumns
-from shortlist.workflows.items import OPTION_KEYS, Input, Item, Reading
+from shortlist.workflows.items import OPTION_KEYS, PLAIN_KEYS, Input, Item, Reading
 from shortlist.workflows.records import RUNNER_UP, text_digest, with_cuts
 from shortlist.workflows.tables.rows import Row
 from shortlist_client import CallError, build_request
 
-PLAIN_KEYS = {"prompt", "expected"}
 _FAULTS_SHOWN = 3
 _FAILURE = re.compile(r"[A-Z_]{8,}: ")
 _OUR_WARNING = re.compile("the (answer was cut|reasoning was cut|constraint) ")

@@ -1,7 +1,7 @@
 """The report of `eval` and `fit`, and its statistics. As a dictionary, it is their JSON output."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
@@ -169,6 +169,8 @@ class Report:
     """The calibration of the fields' and the answers' probabilities, where there are any."""
     mistakes: list[Mistake]
     seconds_an_item: float
+    answered_by: dict[str, int]
+    """How many items each model answered. For documents, it counts their pieces."""
     warnings: list[str]
 
     @classmethod
@@ -202,12 +204,17 @@ class Report:
             },
             mistakes=commonest(grades, by_value=by_value),
             seconds_an_item=fmean(r.timing.prompt + r.timing.decode for r in responses),
+            answered_by=dict(Counter(name for each in responses for name in _models_in(each))),
             warnings=list(dict.fromkeys([*warnings, *said, *_about_cuts(grades)])),
         )
 
 
 def method_name(response: pb.GenerateResponse) -> str:
     return pb.SelectionMethod.Name(response.method).removeprefix("SELECTION_METHOD_").lower()
+
+
+def _models_in(response: pb.GenerateResponse) -> list[str]:
+    return [piece.model or response.model for piece in response.pieces] or [response.model]
 
 
 def field_outcomes(grades: Sequence[Grade]) -> Outcomes:
