@@ -25,7 +25,7 @@ from shortlist.errors import SetupError
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
 from shortlist.workflows.batch import Output, open_output
-from shortlist.workflows.calls import Record, generators_of, in_order, outcome_of
+from shortlist.workflows.calls import Record, generators_among, in_order, outcome_of
 from shortlist.workflows.items import OPTION_KEYS, Input, Item, PromptTemplate, Reading
 from shortlist.workflows.records import JsonLines, Stamper, cuts_of
 from shortlist.workflows.tables.rows import column_key, find_name
@@ -90,14 +90,14 @@ def batch(
         stamper = _stamper(defaults, reading, opened, client)
         items = written.resume(opened.items(), stamper, retry_failed=retry_failed)
         before = resumed(written)
-        has_several_models = len(client.server_info().models) > 1
-        lets_body_choose = "model" not in defaults and len(generators_of(client)) > 1
+        models = client.server_info().models
+        takes_body_model = "model" not in defaults and len(generators_among(models)) > 1
         with progress("Answering", total, before.records) as advance:
-            answer = partial(outcome_of, client, defaults, takes_body_model=lets_body_choose)
+            answer = partial(outcome_of, client, defaults, takes_body_model=takes_body_model)
             outcomes = in_order(answer, items, concurrency)
             for item, outcome in _warned(outcomes, written):
                 # Lines with options of their own may be meant for other models.
-                if not (has_several_models and opened.has_own_options):
+                if len(models) <= 1 or not opened.has_own_options:
                     warn_of_fingerprint(f"line {item.line}", outcome, written)
                 written.add(item, outcome)
                 if not item.is_blank:

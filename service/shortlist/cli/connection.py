@@ -14,7 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from shortlist.cli.terminal import warn
 from shortlist.errors import SetupError
 from shortlist.server.settings import CapacitySettings, ModelSettings, Setting
-from shortlist.workflows.calls import generators_of
+from shortlist.workflows.calls import generators_among
 from shortlist_client import Client, Tls
 from shortlist_client._transport import Channels, fixed_metadata
 
@@ -75,14 +75,14 @@ def _as_setup_error() -> Iterator[None]:
 
 
 def model_option(options: ServerOptions, settings: ModelSettings) -> dict[str, Any]:
-    """Beside --server, --model names one of that server's models. Returns it as a flat option."""
+    """With --server, --model names one of that server's models. Returns it as a flat option."""
     if not (options.server and settings.model):
         return {}
     name, *others = settings.model
     if others:
         raise SetupError("with --server, --model names the one model to ask, so give it once")
     with options.client(options.server) as client:
-        served = generators_of(client)
+        served = generators_among(client.server_info().models)
         if len(served) > 1:
             return {"model": client.server_info(model=name).model}
     if name not in served:

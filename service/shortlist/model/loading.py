@@ -73,6 +73,8 @@ class LoadedModel:
     info: ModelInfo
     context: Context
     weights: Weights
+    chat_template: str
+    """The operator's template, which replaces the model's own. It is empty if there is none."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def _load_generator(
         context_tokens=context_tokens,
         sampling=weights.recommended_sampling,
     )
-    return LoadedModel(info, context, weights)
+    return LoadedModel(info, context, weights, spec.chat_template)
 
 
 def _load_encoder(

@@ -54,7 +54,7 @@ _SCORING, _PROPOSING, _MEASURING = range(3)
 """Within a call, scoring goes first, because the proposing job may be waiting for its verdict.
 Measuring a leaning goes last, because the call may have stopped waiting for it."""
 _SHARE_FOR_PREPARING = 0.5
-"""Of the time budget that is left. The candidates are still to come."""
+"""The share of the remaining time budget for leanings or embeddings. Candidates need the rest."""
 
 
 class RunningJob:
@@ -257,8 +257,8 @@ class CallContext:
     ) -> list[FinishedBranch]:
         """Runs a job that scores given tokens. Only judging counts in the call's usage."""
         started, model = time.perf_counter(), self.judge if is_judging else self.model
-        task = replace(self._task(model, prompt, _SCORING), phases=[phase])
-        task = replace(task, top_logprobs=top_logprobs)
+        task = self._task(model, prompt, _SCORING)
+        task = replace(task, phases=[phase], top_logprobs=top_logprobs)
         branches, done = await self._run(model, task, self._deadline)
         if is_judging:
             usage, tokens = done.usage, 0
@@ -301,7 +301,7 @@ class CallContext:
         return await self._in_time(known, _SHARE_FOR_PREPARING) or ()
 
     async def cosines(self, text: str, others: Sequence[str]) -> Nearness | None:
-        """By the team's encoder. None if it has none, or if there was no time for it.
+        """The cosine of `text` with each of `others`. None if there is no encoder, or no time.
 
         The tenant's calls share the embeddings of `others`, so those are in no call's usage.
         """

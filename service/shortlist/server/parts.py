@@ -77,8 +77,7 @@ def load_registry(
             facts |= {"sequences": sequences, "max_running": running}
             sandbox = Sandbox(each.weights.vocabulary, started.pop() if started else None)
             owned.callback(sandbox.close)
-            served.append(_serve(each, settings, capacity, template, running, turns, sandbox))
-            template = ""
+            served.append(_serve(each, settings, capacity, running, turns, sandbox))
         else:
             engine = EncoderEngine(each.context, turns)
             served.append(ServedEncoder(info, each.context.framing, engine, each.spread))
@@ -143,12 +142,11 @@ def _serve(
     loaded: "LoadedModel",
     settings: ModelSettings,
     capacity: CapacitySettings,
-    template: str,
     max_running: int,
     turns: Turns,
     sandbox: Sandbox,
 ) -> ServedModel:
-    renderer, tool_renderer = _renderers(loaded.weights, template)
+    renderer, tool_renderer = _renderers(loaded.weights, loaded.chat_template)
     scheduler = Scheduler(
         loaded.context,
         max_running=max_running,

@@ -38,19 +38,18 @@ def is_doubtful(result: Result, request: Request, call: CallContext) -> bool:
     return not result.best or (result.best.scores.confidence or 0.0) < request.escalate.below
 
 
-def objection(first: Result, second: Result, call: CallContext) -> str:
-    """Why the first model's result stands after all. It is empty if the second's counts."""
+def why_first_stands(first: Result, second: Result, call: CallContext) -> str:
+    """The reason to keep the first model's result. It is empty if the second's replaces it."""
     if first.best and _was_cut_short(second, call):
         return "the time_budget ran out before it had finished"
     if first.best and not second.best:
-        return (
-            f"it had no valid answer; its first was invalid: {second.candidates[0].invalid_reason}"
-        )
+        reason = second.candidates[0].invalid_reason
+        return f"it had no valid answer; its first was invalid: {reason}"
     return ""
 
 
 def _was_cut_short(result: Result, call: CallContext) -> bool:
-    """A result is also partial if it went without something that was slow to prepare."""
+    """`partial` alone does not tell: it is also set if a slow encoder or leaning was skipped."""
     return result.partial and call.is_past_deadline
 
 
@@ -72,7 +71,7 @@ async def _second_opinion(
             raise
         return kept(error), held
     result, events = second, held_later
-    if problem := objection(first, second, call):
+    if problem := why_first_stands(first, second, call):
         result, events = replace(kept(problem), partial=first.partial or second.partial), held
     replay = Replay.BEST_EFFORT if first.partial or second.partial else result.replay
     usage, timing = first.usage + second.usage, first.timing + second.timing

@@ -31,7 +31,7 @@ from shortlist.scoring.scorer import ScoringContext
 from shortlist.scoring.select import Selector
 from shortlist.strategies.best_of_n import sampling_phase
 from shortlist.strategies.contest import Contest
-from shortlist.strategies.escalate import is_doubtful, objection
+from shortlist.strategies.escalate import is_doubtful, why_first_stands
 from shortlist.strategies.merged_answer import MergedAnswer, ReadPiece, sets_of_checks
 from shortlist.types.answer import Span
 from shortlist.types.response import (
@@ -98,7 +98,7 @@ class _Extraction:
         self._warnings = set(plan.outline.warnings)
         """About the call, each once."""
         self._not_escalated: dict[Span, str] = {}
-        """A warning for each such piece. Only the first is sent."""
+        """A warning for each piece that failed to escalate. Only the earliest one is sent."""
         self._usage, self._first_timing = Usage(), Timing()
         self._is_partial = False
 
@@ -206,7 +206,7 @@ class _Extraction:
         except InvalidRequest as error:
             problem = str(error)
         else:
-            if not (problem := objection(first, second, call)):
+            if not (problem := why_first_stands(first, second, call)):
                 return replace(read, piece=replace(read.piece, model=name))
         self._not_escalated[span] = f"could not escalate some pieces to {name}: {problem}"
         return None

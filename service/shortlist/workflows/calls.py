@@ -99,14 +99,13 @@ def flat_options_of(item: Item) -> dict[str, Any]:
     return {"prompt": prompt, **options}
 
 
-def generators_of(client: Client) -> list[str]:
-    """The names of the server's models that generate."""
-    models = client.server_info().models
+def generators_among(models: Iterable[pb.ModelInfo]) -> list[str]:
+    """The names of the models that generate."""
     return [each.name for each in models if each.kind == pb.MODEL_KIND_GENERATOR]
 
 
 def name_by_digest(models: Iterable[pb.ModelInfo], digest: str) -> str:
-    """How a task finds the models that it was fitted with. It is empty if none has the digest."""
+    """The name of the model that has these weights. It is empty if none has them."""
     return next((each.name for each in models if each.digest == digest), "")
 
 

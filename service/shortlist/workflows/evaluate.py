@@ -202,7 +202,7 @@ def evaluated(
 
 
 def as_greedy(request: pb.GenerateRequest, models: Sequence[pb.ModelInfo]) -> pb.GenerateRequest:
-    """The baseline for a request, on the same ones of the server's models."""
+    """The baseline for a request. It drops a task's ranker, so it names that task's models."""
     greedy = build_request(request, n=1, temperature=0)
     if request.selection.HasField("ranker"):
         ranker = request.selection.ranker

@@ -27,7 +27,8 @@ _MODEL_KEYS = {"model", "escalate", "judge_model", "reranker", "encoder"}
 OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__} - _MODEL_KEYS
 """The keys of a JSON line that say what to ask, even if they are also kept.
 
-Those that choose a model are only data in a label, or once they are kept. A car has a `model`.
+The keys that choose a model are left out, since users' data has such names too: a car has a
+`model`. In a label, or once they are kept, they are only data.
 """
 
 

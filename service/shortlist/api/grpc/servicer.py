@@ -2,7 +2,15 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -32,7 +40,7 @@ from shortlist.api.responses import (
 )
 from shortlist.engine.sampler import SamplerSettings
 from shortlist.request import Request
-from shortlist.runtime.admission import Admission
+from shortlist.runtime.admission import Admission, Call
 from shortlist.runtime.metrics import Record
 from shortlist.runtime.registry import Registry
 from shortlist.scoring.select import DEFAULT_METHODS
@@ -75,10 +83,14 @@ class Servicer:
         self._admission = admission
 
     async def Generate(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
-        return await self._respond(Record("Generate"), read_generate, request, grpc_context)
+        answer = partial(_generate, read_generate)
+        return await self._unary(
+            Record("Generate"), answer, pb.GenerateResponse, request, grpc_context
+        )
 
     async def Rank(self, request: Incoming, grpc_context: Context) -> pb.GenerateResponse:
-        return await self._respond(Record("Rank"), read_rank, request, grpc_context)
+        answer = partial(_generate, read_rank)
+        return await self._unary(Record("Rank"), answer, pb.GenerateResponse, request, grpc_context)
 
     async def StreamGenerate(
         self, request: Incoming, grpc_context: Context
@@ -99,40 +111,24 @@ class Servicer:
     async def RenderPrompt(
         self, request: Incoming, grpc_context: Context
     ) -> pb.RenderPromptResponse:
-        record = Record("RenderPrompt")
-        with _reporting(record, grpc_context), self._entering(record, grpc_context):
-            async with self._admission.admit(record, partial(_receive, request)) as call:
-                rendered = await prompt_of(call, await call.read(read_generate))
-                return write(pb.RenderPromptResponse, rendered)
-        return pb.RenderPromptResponse()
+        return await self._unary(
+            Record("RenderPrompt"), _render, pb.RenderPromptResponse, request, grpc_context
+        )
 
     async def CheckConstraint(
         self, request: Incoming, grpc_context: Context
     ) -> pb.CheckConstraintResponse:
-        record = Record("CheckConstraint")
-        with _reporting(record, grpc_context), self._entering(record, grpc_context):
-            async with self._admission.admit(record, partial(_receive, request)) as call:
-                format, source, name = await call.read(read_check)
-                record.model = (model := call.models.generator(name)).info.name
-                checked = await model.check_constraint(format, source, record.tenant)
-                return write(pb.CheckConstraintResponse, checked)
-        return pb.CheckConstraintResponse()
+        return await self._unary(
+            Record("CheckConstraint"), _check, pb.CheckConstraintResponse, request, grpc_context
+        )
 
     async def Embed(self, request: Incoming, grpc_context: Context) -> pb.EmbedResponse:
-        record = Record("Embed")
-        with _reporting(record, grpc_context), self._entering(record, grpc_context):
-            async with self._admission.admit(record, partial(_receive, request)) as call:
-                encoded = await encoding_of(call, await call.read(read_embed))
-                return await asyncio.to_thread(write_embeddings, encoded)
-        return pb.EmbedResponse()
+        return await self._unary(Record("Embed"), _embed, pb.EmbedResponse, request, grpc_context)
 
     async def Rerank(self, request: Incoming, grpc_context: Context) -> pb.RerankResponse:
-        record = Record("Rerank")
-        with _reporting(record, grpc_context), self._entering(record, grpc_context):
-            async with self._admission.admit(record, partial(_receive, request)) as call:
-                encoded = await encoding_of(call, await call.read(read_rerank))
-                return write(pb.RerankResponse, encoded)
-        return pb.RerankResponse()
+        return await self._unary(
+            Record("Rerank"), _rerank, pb.RerankResponse, request, grpc_context
+        )
 
     async def GetServerInfo(
         self, request: Incoming, grpc_context: Context
@@ -143,14 +139,18 @@ class Servicer:
             return _write_info(call.models, await call.read(read_info))
         return pb.GetServerInfoResponse()
 
-    async def _respond(
-        self, record: Record, read: Callable[[bytes], Request], request: Incoming, context: Context
-    ) -> pb.GenerateResponse:
+    async def _unary(
+        self,
+        record: Record,
+        answer: Callable[[Call], Awaitable[_Message]],
+        response_type: type[_Message],
+        request: Incoming,
+        context: Context,
+    ) -> _Message:
         with _reporting(record, context), self._entering(record, context):
             async with self._admission.admit(record, partial(_receive, request)) as call:
-                result = await result_of(call, await call.read(read))
-                return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
-        return pb.GenerateResponse()
+                return await answer(call)
+        return response_type()
 
     async def _stream(
         self,
@@ -182,6 +182,31 @@ class Servicer:
             if "sec-fetch-site" in headers and not headers.keys() & {"authorization", "x-grpc-web"}:
                 raise errors.Unauthenticated("a web page may not call this port")
             yield
+
+
+async def _generate(read: Callable[[bytes], Request], call: Call) -> pb.GenerateResponse:
+    result = await result_of(call, await call.read(read))
+    return await asyncio.to_thread(write_result, result)  # Logprobs can make it large.
+
+
+async def _render(call: Call) -> pb.RenderPromptResponse:
+    return write(pb.RenderPromptResponse, await prompt_of(call, await call.read(read_generate)))
+
+
+async def _check(call: Call) -> pb.CheckConstraintResponse:
+    format, source, name = await call.read(read_check)
+    call.record.model = (model := call.models.generator(name)).info.name
+    checked = await model.check_constraint(format, source, call.record.tenant)
+    return write(pb.CheckConstraintResponse, checked)
+
+
+async def _embed(call: Call) -> pb.EmbedResponse:
+    encoded = await encoding_of(call, await call.read(read_embed))
+    return await asyncio.to_thread(write_embeddings, encoded)
+
+
+async def _rerank(call: Call) -> pb.RerankResponse:
+    return write(pb.RerankResponse, await encoding_of(call, await call.read(read_rerank)))
 
 
 async def _receive(request: Incoming) -> bytes:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gguf
 from pydantic import AliasChoices, AliasPath, Field, NonNegativeInt, RootModel
@@ -18,8 +18,10 @@ from tokenizers import Tokenizer, normalizers
 from shortlist.errors import SetupError
 from shortlist.model.files.names import NORMALIZES, POOLING_SETTINGS, SIGMOID
 from shortlist.model.files.settings import (
+    CommonConfig,
     Count,
     Expected,
+    Layers,
     Positive,
     Settings,
     Shapes,
@@ -86,17 +88,12 @@ def _also(*names: str | AliasPath, **options: Any) -> Any:
     return Field(validation_alias=AliasChoices(*names), **options)
 
 
-class EncoderConfig(Settings):
-    """config.json. The second names are DistilBERT's."""
+class EncoderConfig(CommonConfig):
+    """config.json, for an encoder. Where a field has two names, the second is DistilBERT's."""
 
-    model_type: str
-    architectures: list[str] | None = None
-    quantization_config: dict[str, Any] | None = None
-    vocab_size: Count
-    max_position_embeddings: Count
     hidden_size: Count = _also("hidden_size", "dim")
     intermediate_size: Count = _also("intermediate_size", "hidden_dim")
-    num_hidden_layers: Annotated[int, Field(gt=0, le=512)] = _also("num_hidden_layers", "n_layers")
+    num_hidden_layers: Layers = _also("num_hidden_layers", "n_layers")
     num_attention_heads: Count = _also("num_attention_heads", "n_heads")
     hidden_act: str = _also("hidden_act", "activation", default="gelu")
     layer_norm_eps: Positive = 1e-12
@@ -165,18 +162,13 @@ class _Usage(Settings):
     prompts: dict[str, str] = Field(default={})
 
 
-def read_encoder_config(folder: Path) -> EncoderConfig:
-    """Refuses a model that llama.cpp would not compute as Transformers does."""
-    config = read_settings(path := folder / "config.json", EncoderConfig)
-    if config.quantization_config:
-        raise Unsupported("weights that are already quantized")
+def check_encoder_config(config: EncoderConfig, path: Path) -> None:
     if feature := _unsupported_feature(config):
         raise Unsupported(f"a {config.model_type} model with {feature}")
     if config.hidden_size % config.num_attention_heads:
         raise SetupError(f"{path}: num_attention_heads does not divide hidden_size")
     if config.positions < 1:
         raise SetupError(f"{path}: pad_token_id leaves none of the max_position_embeddings")
-    return config
 
 
 def _unsupported_feature(config: EncoderConfig) -> str | None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
 
 import gguf
 import numpy as np
@@ -15,12 +14,14 @@ from shortlist.errors import SetupError
 from shortlist.model.files.encoders import (
     ENCODER_FAMILIES,
     EncoderConfig,
+    check_encoder_config,
     expected_of_encoder,
-    read_encoder_config,
 )
 from shortlist.model.files.settings import (
+    CommonConfig,
     Count,
     Expected,
+    Layers,
     Positive,
     Settings,
     Shapes,
@@ -101,17 +102,12 @@ class _Rope(Settings, extra="allow"):
     high_freq_factor: Positive = 4
 
 
-class Config(Settings):
-    """config.json."""
+class Config(CommonConfig):
+    """config.json, for a model that generates."""
 
-    model_type: str
-    architectures: list[str] | None = None
-    quantization_config: dict[str, Any] | None = None
-    vocab_size: Count
-    max_position_embeddings: Count
     hidden_size: Count
     intermediate_size: Count
-    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]  # llama.cpp aborts on more.
+    num_hidden_layers: Layers
     num_attention_heads: Count
     num_key_value_heads: Count | None = None
     head_dim: Count | None = None
@@ -187,14 +183,19 @@ class _Kind(Settings):
 def read_config(folder: Path) -> Config | EncoderConfig:
     """Refuses a model that llama.cpp would not compute as Transformers does."""
     kind = read_settings(path := folder / "config.json", _Kind).model_type
-    if kind in ENCODER_FAMILIES:
-        return read_encoder_config(folder)
-    if kind not in FAMILIES:
-        known = ", ".join([*FAMILIES, *ENCODER_FAMILIES])
-        raise Unsupported(f"the model_type {kind!r}, only these: {known}")
-    config = read_settings(path, Config)
+    if kind not in (known := [*FAMILIES, *ENCODER_FAMILIES]):
+        raise Unsupported(f"the model_type {kind!r}, only these: {', '.join(known)}")
+    config = read_settings(path, Config) if kind in FAMILIES else read_settings(path, EncoderConfig)
     if config.quantization_config:
         raise Unsupported("weights that are already quantized")
+    if isinstance(config, EncoderConfig):
+        check_encoder_config(config, path)
+    else:
+        _check_config(config, path)
+    return config
+
+
+def _check_config(config: Config, path: Path) -> None:
     if feature := _unsupported_feature(config):
         raise Unsupported(f"a {config.model_type} model with {feature}")
     _check_rope(config, path)
@@ -202,7 +203,6 @@ def read_config(folder: Path) -> Config | EncoderConfig:
         raise SetupError(f"{path}: num_key_value_heads does not divide num_attention_heads")
     if config.family.has_experts and config.num_experts_per_tok > config.num_local_experts:
         raise SetupError(f"{path}: num_experts_per_tok is more than num_local_experts")
-    return config
 
 
 def _unsupported_feature(config: Config) -> str | None:

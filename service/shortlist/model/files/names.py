@@ -19,7 +19,7 @@ SIGMOID = "shortlist.sigmoid"
 PLAIN_LABELS = ("Q8_0", "F16", "BF16", "F32")
 """Conversion writes these itself. The first is the default."""
 _ENCODER_LABEL = "F16"
-"""An encoder's default. In Q8_0, a reranker's scores stray from its own by more than 0.1."""
+"""An encoder's default. In Q8_0, a vector's cosine with the original falls below 0.999."""
 _QUANTIZED_LABELS = (
     "Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS Q3_K_L Q3_K_M Q3_K_S Q2_K"
 )

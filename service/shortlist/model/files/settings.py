@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import gguf
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
@@ -13,6 +13,7 @@ from shortlist.model.files.names import TEMPLATE_FOLDER
 from shortlist.text_files import read_text
 
 Count = Annotated[int, Field(gt=0, lt=2**31)]
+Layers = Annotated[int, Field(gt=0, le=512)]  # llama.cpp aborts on more.
 Number = Annotated[FiniteFloat, Field(ge=0, lt=1e38)]  # GGUF stores it in 32 bits.
 Positive = Annotated[Number, Field(gt=0)]
 Shapes = dict[str, tuple[int, ...]]
@@ -39,6 +40,16 @@ class Settings(BaseModel):
     """The part of a JSON file that conversion reads."""
 
     model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+
+class CommonConfig(Settings):
+    """What config.json has for a model of any kind."""
+
+    model_type: str
+    architectures: list[str] | None = None
+    quantization_config: dict[str, Any] | None = None
+    vocab_size: Count
+    max_position_embeddings: Count
 
 
 S = TypeVar("S", bound=Settings)
