@@ -33,6 +33,9 @@ MAX_EXAMPLES = 10_000
 MAX_SHOTS = 64
 MAX_RANKER_WEIGHTS = 4096
 MAX_WEIGHT = 1000
+MAX_READER_BYTES = 2 << 20
+MAX_READER_FIELDS = 64
+MAX_TASK_BYTES = MAX_REQUEST_BYTES - (256 << 10)  # The rest is for the message.
 MAX_JUDGES = 8
 MAX_QUESTION_BYTES = 8192
 MAX_JUDGE_NAME_BYTES = 64
@@ -42,6 +45,7 @@ MAX_MODEL_NAME = 128
 MAX_TEXTS = 2048
 MAX_ENCODED_TOKENS = 2048  # An encoder reads a text in one step, for which all other calls wait.
 MAX_CHARACTERS_PER_TOKEN = 32  # Times an encoder's tokens, this bounds the tokenizer's work.
+STATE_WINDOW_TOKENS = 256  # A reader's text is read in windows, each in one step.
 CHECK_ITERATIONS = 10_000  # CEL's library fixes it.
 
 # What llama.cpp's tokenizer may be given in one text.

@@ -20,6 +20,9 @@ from shortlist.types.tools import ToolCall
 ARGUMENTS_FIELD = "chat.template_arguments"
 KEEPS_EVERY_TOKEN = {"top_k": 0, "top_p": 1, "min_p": 0}
 """The sampling options that mirostat replaces, each with the value at which it does nothing."""
+READER_FIELD = "selection.ranker.reader"
+READER_VERSION = 1
+EMBEDDING, STATES, WORDS = CLASSIFIER_INPUTS = "embedding", "states", "words"
 
 _NOTATION_CHARACTERS = 24
 _KINDS_OF_DATA = ("json_schema", "template", "choices")
@@ -81,6 +84,34 @@ class Escalate:
 
 
 @dataclass(frozen=True)
+class Tagger:
+    fields: tuple[str, ...]
+    weights: bytes
+
+
+@dataclass(frozen=True)
+class Classifier:
+    field: str
+    values: tuple[str, ...]
+    inputs: tuple[str, ...]
+    weights: bytes
+
+
+@dataclass(frozen=True)
+class Reader:
+    weights: Mapping[str, float]
+    version: int = 0
+    tagger: Tagger | None = None
+    classifiers: tuple[Classifier, ...] = ()
+
+    @property
+    def inputs(self) -> set[str]:
+        """All that it reads, of CLASSIFIER_INPUTS."""
+        named = {name for each in self.classifiers for name in each.inputs}
+        return named | {STATES} if self.tagger else named
+
+
+@dataclass(frozen=True)
 class Ranker:
     weights: Mapping[str, float]
     version: int = 0
@@ -89,6 +120,7 @@ class Ranker:
     n: Annotated[int, Range(0, limits.MAX_N)] = 0
     encoder: str = ""
     encoder_digest: str = ""
+    reader: Reader | None = None
 
 
 @dataclass(frozen=True)
@@ -143,6 +175,7 @@ class Request:
     judge_model: str = ""
     escalate: Escalate | None = None
     encoder: str = ""
+    sample_below: Annotated[float | None, Range(0, 1)] = None
 
     # The proto has these in Chat, Constraint and RankRequest.
     continue_final_message: bool = False
@@ -173,6 +206,10 @@ class Request:
     @property
     def samples(self) -> int:
         return self.n or limits.DEFAULT_N
+
+    @property
+    def reader(self) -> Reader | None:
+        return self.selection.ranker.reader if self.selection.ranker else None
 
     @property
     def is_plain(self) -> bool:

@@ -26,9 +26,13 @@ from shortlist.limits import (
 )
 from shortlist.request import (
     ARGUMENTS_FIELD,
+    CLASSIFIER_INPUTS,
     KEEPS_EVERY_TOKEN,
+    READER_FIELD,
+    READER_VERSION,
     EncodeRequest,
     Message,
+    Reader,
     Request,
     Sampling,
 )
@@ -211,8 +215,12 @@ def _check_selection(request: Request) -> None:
     for place, check in enumerate(request.checks):
         require_size(f"checks[{place}]", check, limits.MAX_EXPRESSION_BYTES)
     require_size("selection.expression", selection.expression or "", limits.MAX_EXPRESSION_BYTES)
-    for name, weight in selection.ranker.weights.items() if selection.ranker else ():
-        _WEIGHT.require(f"selection.ranker.weights[{shorten(name, 40)!r}]", weight)
+    if selection.ranker:
+        _check_weights("selection.ranker.weights", selection.ranker.weights)
+    if request.reader:
+        _check_reader(request.reader)
+    elif request.sample_below is not None:
+        raise InvalidRequest("sample_below", "needs a task that has a reader")
     if selection.prune and selection.fill:
         problem = "cannot go with prune: it stops at enough valid candidates, and prune at the best"
         raise InvalidRequest("selection.fill", problem)
@@ -223,3 +231,28 @@ def _check_selection(request: Request) -> None:
         why_not = request.format.answer_path_problem(path) if request.format else HAS_NO_PARTS
         if why_not:
             raise InvalidRequest("selection.answer_path", why_not)
+
+
+def _check_weights(field: str, weights: Mapping[str, float]) -> None:
+    for name, weight in weights.items():
+        _WEIGHT.require(f"{field}[{shorten(name, 40)!r}]", weight)
+
+
+def _check_reader(reader: Reader) -> None:
+    """Whether each matrix has the right size depends on the model, and is checked later."""
+    field = READER_FIELD
+    if reader.version != READER_VERSION:
+        problem = f"is {reader.version}, and this server knows {READER_VERSION}"
+        raise InvalidRequest(f"{field}.version", f"{problem}; upgrade it, or fit the task again")
+    _check_weights(f"{field}.weights", reader.weights)
+    size = sum(len(each.weights) for each in (reader.tagger, *reader.classifiers) if each)
+    require_at_most(field, size, limits.MAX_READER_BYTES, "bytes in its matrices")
+    if reader.tagger and not reader.tagger.fields:
+        raise InvalidRequest(f"{field}.tagger.fields", "is empty")
+    for place, classifier in enumerate(reader.classifiers):
+        own, inputs = f"{field}.classifiers[{place}]", classifier.inputs
+        if not classifier.values:
+            raise InvalidRequest(f"{own}.values", "is empty")
+        if not inputs or len(inputs) > len({*inputs} & {*CLASSIFIER_INPUTS}):
+            problem = f"must be some of {', '.join(CLASSIFIER_INPUTS)}, each once"
+            raise InvalidRequest(f"{own}.inputs", problem)

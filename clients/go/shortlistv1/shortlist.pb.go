@@ -376,7 +376,12 @@ type GenerateRequest struct {
 	// The embedding model that finds the nearest `examples`, and that helps a plain call to choose
 	// among choices. "none" goes without. For choices, the default is the server's first, if it has
 	// one. For other formats it is none. With a `ranker`, it is what that was fitted with.
-	Encoder       string `protobuf:"bytes,23,opt,name=encoder,proto3" json:"encoder,omitempty"`
+	Encoder string `protobuf:"bytes,23,opt,name=encoder,proto3" json:"encoder,omitempty"`
+	// When the model is to answer beside a Reader: if the reader's own probability for its best
+	// answer is below this, from 0 to 1. So 0 reads alone, and 1 always samples too. The model also
+	// answers if none of the reader's answers is valid. It needs a `ranker` that has a reader. The
+	// default is 1, and a task has the value that its fit chose.
+	SampleBelow   *float64 `protobuf:"fixed64,24,opt,name=sample_below,json=sampleBelow,proto3,oneof" json:"sample_below,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +586,13 @@ func (x *GenerateRequest) GetEncoder() string {
 		return x.Encoder
 	}
 	return ""
+}
+
+func (x *GenerateRequest) GetSampleBelow() float64 {
+	if x != nil && x.SampleBelow != nil {
+		return *x.SampleBelow
+	}
+	return 0
 }
 
 type isGenerateRequest_Prompt interface {
@@ -2520,7 +2532,8 @@ type Ranker struct {
 	Version int32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The name of the model that the ranker was fitted on.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	// The digest of that model. On a server with another model, the response has a warning.
+	// The digest of that model. With another model, the response has a warning, or the request is
+	// refused if the reader uses the model's states.
 	ModelDigest string `protobuf:"bytes,3,opt,name=model_digest,json=modelDigest,proto3" json:"model_digest,omitempty"`
 	// The number of candidates per call that the ranker was fitted on, from 0 to Limits.max_n. A
 	// request with another `n` gets a warning. 0 means one candidate per option, as under EXHAUSTIVE,
@@ -2528,12 +2541,15 @@ type Ranker struct {
 	N int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
 	// The weights, by feature, each from -1000 to 1000. There may be up to Limits.max_ranker_weights.
 	Weights map[string]float64 `protobuf:"bytes,5,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	// The name of the embedding model that found the nearest examples during the fit. It is empty if
-	// they were found by their words.
+	// The name of the embedding model that found the nearest examples during the fit, and that the
+	// reader uses, if it uses one. It is empty if there was none.
 	Encoder string `protobuf:"bytes,6,opt,name=encoder,proto3" json:"encoder,omitempty"`
 	// The digest of that model. A server that lacks it refuses the request, unless the request names
-	// an `encoder` of its own.
+	// an `encoder` of its own and the reader uses none.
 	EncoderDigest string `protobuf:"bytes,7,opt,name=encoder_digest,json=encoderDigest,proto3" json:"encoder_digest,omitempty"`
+	// Proposes answers without sampling, and tells the ranker how likely each value is. By default
+	// there is none.
+	Reader        *Reader `protobuf:"bytes,8,opt,name=reader,proto3" json:"reader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2617,6 +2633,223 @@ func (x *Ranker) GetEncoderDigest() string {
 	return ""
 }
 
+func (x *Ranker) GetReader() *Reader {
+	if x != nil {
+		return x.Reader
+	}
+	return nil
+}
+
+// Linear models that `shortlist fit` trained to read fields from the source. Like the rest of a
+// ranker, they are only data. A field is named by a JSON pointer, by a slot's name, or by "" if it
+// is the whole answer.
+//
+// Under RANKER, the reader's answers are the first candidates. If it cannot read every field, `n`
+// candidates are sampled with the read fields filled in. See GenerateRequest.sample_below.
+//
+// Each matrix has little-endian 16-bit floats: a row for each input, and then a row of biases. All
+// of them together may have up to Limits.max_reader_bytes.
+type Reader struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The version of the inputs, which must be 1.
+	Version int32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Finds the fields that quote the source. By default there are none.
+	Tagger *Tagger `protobuf:"bytes,2,opt,name=tagger,proto3" json:"tagger,omitempty"`
+	// One for each field whose values are listed, up to Limits.max_reader_fields.
+	Classifiers []*Classifier `protobuf:"bytes,3,rep,name=classifiers,proto3" json:"classifiers,omitempty"`
+	// Used in place of Ranker.weights for a pool that the reader made alone. It has the same limits.
+	Weights       map[string]float64 `protobuf:"bytes,4,rep,name=weights,proto3" json:"weights,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reader) Reset() {
+	*x = Reader{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reader) ProtoMessage() {}
+
+func (x *Reader) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reader.ProtoReflect.Descriptor instead.
+func (*Reader) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Reader) GetVersion() int32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Reader) GetTagger() *Tagger {
+	if x != nil {
+		return x.Tagger
+	}
+	return nil
+}
+
+func (x *Reader) GetClassifiers() []*Classifier {
+	if x != nil {
+		return x.Classifiers
+	}
+	return nil
+}
+
+func (x *Reader) GetWeights() map[string]float64 {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+// Scores each word of the source, from the model's states at that word and just after it.
+type Tagger struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The strings and lists of strings that it finds, up to Limits.max_reader_fields.
+	Fields []string `protobuf:"bytes,1,rep,name=fields,proto3" json:"fields,omitempty"`
+	// A matrix with three columns per field: all the scores for being in a value, then those for
+	// starting one, and then those for ending one.
+	Weights       []byte `protobuf:"bytes,2,opt,name=weights,proto3" json:"weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tagger) Reset() {
+	*x = Tagger{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tagger) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tagger) ProtoMessage() {}
+
+func (x *Tagger) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tagger.ProtoReflect.Descriptor instead.
+func (*Tagger) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Tagger) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Tagger) GetWeights() []byte {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+// Scores each value of one field, from the source as a whole.
+type Classifier struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The field.
+	Field string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	// The JSON of each value, up to Limits.max_choices.
+	Values []string `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	// What it reads: any of "embedding", "states" and "words", in the order of the matrix's rows.
+	Inputs []string `protobuf:"bytes,3,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// A matrix with a column per value.
+	Weights       []byte `protobuf:"bytes,4,opt,name=weights,proto3" json:"weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Classifier) Reset() {
+	*x = Classifier{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Classifier) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Classifier) ProtoMessage() {}
+
+func (x *Classifier) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Classifier.ProtoReflect.Descriptor instead.
+func (*Classifier) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Classifier) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *Classifier) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *Classifier) GetInputs() []string {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *Classifier) GetWeights() []byte {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
 // The candidates and their ranking.
 type GenerateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2627,7 +2860,7 @@ type GenerateResponse struct {
 	// The indexes of valid candidates, best first.
 	Ranking []int32 `protobuf:"varint,3,rep,packed,name=ranking,proto3" json:"ranking,omitempty"`
 	// The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
-	// A plain call has one only if samples were added.
+	// A plain call, or one with a Reader, has one only if there are samples.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// The method that was used.
 	Method SelectionMethod `protobuf:"varint,5,opt,name=method,proto3,enum=shortlist.v1.SelectionMethod" json:"method,omitempty"`
@@ -2665,7 +2898,7 @@ type GenerateResponse struct {
 
 func (x *GenerateResponse) Reset() {
 	*x = GenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2677,7 +2910,7 @@ func (x *GenerateResponse) String() string {
 func (*GenerateResponse) ProtoMessage() {}
 
 func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[27]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2690,7 +2923,7 @@ func (x *GenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GenerateResponse.ProtoReflect.Descriptor instead.
 func (*GenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{27}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GenerateResponse) GetBest() *Candidate {
@@ -2798,7 +3031,7 @@ func (x *GenerateResponse) GetModel() string {
 	return ""
 }
 
-// One answer: a sampled one, a scored option, or a text that was given to Rank.
+// One answer: a sampled one, a scored option, a Reader's, or a text that was given to Rank.
 type Candidate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The candidate's position in GenerateResponse.candidates.
@@ -2810,7 +3043,8 @@ type Candidate struct {
 	Reasoning string `protobuf:"bytes,3,opt,name=reasoning,proto3" json:"reasoning,omitempty"`
 	// The same request with n=1, this seed and the response's `date` gives this candidate. A scored
 	// option or text has the seed of its reasoning, or none if there was no reasoning. A plain call's
-	// greedy answer has none.
+	// greedy answer has none, and nor has a reader's. With a reader, the replay has this candidate
+	// among those of the reader.
 	Seed *uint32 `protobuf:"varint,4,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	// Why the candidate ended.
 	FinishReason FinishReason `protobuf:"varint,5,opt,name=finish_reason,json=finishReason,proto3,enum=shortlist.v1.FinishReason" json:"finish_reason,omitempty"`
@@ -2839,14 +3073,17 @@ type Candidate struct {
 	ReasoningCut bool `protobuf:"varint,15,opt,name=reasoning_cut,json=reasoningCut,proto3" json:"reasoning_cut,omitempty"`
 	// For a valid candidate, one sentence for each way in which the constraint, `max_tokens`, the
 	// context or the reasoning budget cut or changed what the model meant to write.
-	Warnings      []string `protobuf:"bytes,16,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,16,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether a Reader gave all of the answer. It then has no tokens, and its `logprob` is the log of
+	// the reader's own probability.
+	FromReader    bool `protobuf:"varint,17,opt,name=from_reader,json=fromReader,proto3" json:"from_reader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2858,7 +3095,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[28]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2871,7 +3108,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{28}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Candidate) GetIndex() int32 {
@@ -2986,6 +3223,13 @@ func (x *Candidate) GetWarnings() []string {
 	return nil
 }
 
+func (x *Candidate) GetFromReader() bool {
+	if x != nil {
+		return x.FromReader
+	}
+	return false
+}
+
 // A candidate's scores. Logarithms are natural. Token probabilities are those of the raw model: at
 // temperature 1, and before any mask or penalty.
 type Scores struct {
@@ -3003,8 +3247,8 @@ type Scores struct {
 	// below zero means that the model wanted to write something outside the format.
 	ConstraintLogprob float64 `protobuf:"fixed64,5,opt,name=constraint_logprob,json=constraintLogprob,proto3" json:"constraint_logprob,omitempty"`
 	// The share of valid candidates with this answer, from 0 to 1. It is set only in the result, on
-	// valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, and if the time budget cut
-	// any candidate off.
+	// valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, if the time budget cut
+	// any candidate off, and if any valid one is from a Reader.
 	Agreement *float64 `protobuf:"fixed64,6,opt,name=agreement,proto3,oneof" json:"agreement,omitempty"`
 	// The calibrated probability that the whole answer is right, from 0 to 1. It is set only in the
 	// result, on valid candidates, and with a ranker.
@@ -3028,7 +3272,7 @@ type Scores struct {
 
 func (x *Scores) Reset() {
 	*x = Scores{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3040,7 +3284,7 @@ func (x *Scores) String() string {
 func (*Scores) ProtoMessage() {}
 
 func (x *Scores) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[29]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3053,7 +3297,7 @@ func (x *Scores) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scores.ProtoReflect.Descriptor instead.
 func (*Scores) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{29}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Scores) GetScore() float64 {
@@ -3161,7 +3405,7 @@ type Field struct {
 
 func (x *Field) Reset() {
 	*x = Field{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3173,7 +3417,7 @@ func (x *Field) String() string {
 func (*Field) ProtoMessage() {}
 
 func (x *Field) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[30]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3186,7 +3430,7 @@ func (x *Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Field.ProtoReflect.Descriptor instead.
 func (*Field) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{30}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Field) GetPath() string {
@@ -3251,7 +3495,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3263,7 +3507,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[31]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3276,7 +3520,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{31}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Span) GetStart() int32 {
@@ -3313,7 +3557,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3325,7 +3569,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[32]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3338,7 +3582,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{32}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Token) GetId() int32 {
@@ -3396,8 +3640,8 @@ type Usage struct {
 	JudgeTokens int32 `protobuf:"varint,7,opt,name=judge_tokens,json=judgeTokens,proto3" json:"judge_tokens,omitempty"`
 	// How many of the completion tokens were reasoning.
 	ReasoningTokens int32 `protobuf:"varint,8,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
-	// The tokens that a reranker or an embedding model read. Embeddings of examples and of options
-	// are cached, and do not count.
+	// The tokens that a reranker, an embedding model or a Reader read. Embeddings of examples and of
+	// options are cached, and do not count.
 	EncodedTokens int32 `protobuf:"varint,9,opt,name=encoded_tokens,json=encodedTokens,proto3" json:"encoded_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3405,7 +3649,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3417,7 +3661,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[33]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3430,7 +3674,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{33}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Usage) GetPromptTokens() int32 {
@@ -3501,7 +3745,7 @@ type Timing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The wait for room in the engine.
 	Queue float64 `protobuf:"fixed64,1,opt,name=queue,proto3" json:"queue,omitempty"`
-	// The prefill of the prompt, up to the first token.
+	// The prefill of the prompt, up to the first token, and a Reader's work.
 	Prompt float64 `protobuf:"fixed64,2,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// The generation of the candidates.
 	Decode float64 `protobuf:"fixed64,3,opt,name=decode,proto3" json:"decode,omitempty"`
@@ -3513,7 +3757,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3525,7 +3769,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[34]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3538,7 +3782,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{34}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Timing) GetQueue() float64 {
@@ -3589,7 +3833,7 @@ type StreamGenerateResponse struct {
 
 func (x *StreamGenerateResponse) Reset() {
 	*x = StreamGenerateResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3601,7 +3845,7 @@ func (x *StreamGenerateResponse) String() string {
 func (*StreamGenerateResponse) ProtoMessage() {}
 
 func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[35]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3614,7 +3858,7 @@ func (x *StreamGenerateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamGenerateResponse.ProtoReflect.Descriptor instead.
 func (*StreamGenerateResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{35}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *StreamGenerateResponse) GetEvent() isStreamGenerateResponse_Event {
@@ -3727,7 +3971,7 @@ type Partial struct {
 
 func (x *Partial) Reset() {
 	*x = Partial{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3739,7 +3983,7 @@ func (x *Partial) String() string {
 func (*Partial) ProtoMessage() {}
 
 func (x *Partial) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[36]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3752,7 +3996,7 @@ func (x *Partial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partial.ProtoReflect.Descriptor instead.
 func (*Partial) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{36}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Partial) GetIndex() int32 {
@@ -3787,7 +4031,7 @@ type Started struct {
 	// The same as GenerateResponse.replay.
 	Replay Replay `protobuf:"varint,3,opt,name=replay,proto3,enum=shortlist.v1.Replay" json:"replay,omitempty"`
 	// The number of candidates that will follow. If a plain call's one candidate is invalid, its
-	// samples follow too, with the next indexes.
+	// samples follow too, with the next indexes. So do those beside a Reader's candidates.
 	N int32 `protobuf:"varint,4,opt,name=n,proto3" json:"n,omitempty"`
 	// The same as GenerateResponse.model.
 	Model         string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
@@ -3797,7 +4041,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3809,7 +4053,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[37]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3822,7 +4066,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{37}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Started) GetSeeds() []uint32 {
@@ -3879,7 +4123,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3891,7 +4135,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[38]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3904,7 +4148,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{38}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Delta) GetIndex() int32 {
@@ -3952,7 +4196,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3964,7 +4208,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[39]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3977,7 +4221,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{39}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ToolCallDelta) GetIndex() int32 {
@@ -4022,7 +4266,7 @@ type RenderPromptResponse struct {
 
 func (x *RenderPromptResponse) Reset() {
 	*x = RenderPromptResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4034,7 +4278,7 @@ func (x *RenderPromptResponse) String() string {
 func (*RenderPromptResponse) ProtoMessage() {}
 
 func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[40]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4047,7 +4291,7 @@ func (x *RenderPromptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderPromptResponse.ProtoReflect.Descriptor instead.
 func (*RenderPromptResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{40}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RenderPromptResponse) GetText() string {
@@ -4079,7 +4323,7 @@ type CheckConstraintRequest struct {
 
 func (x *CheckConstraintRequest) Reset() {
 	*x = CheckConstraintRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4091,7 +4335,7 @@ func (x *CheckConstraintRequest) String() string {
 func (*CheckConstraintRequest) ProtoMessage() {}
 
 func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[41]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4104,7 +4348,7 @@ func (x *CheckConstraintRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintRequest.ProtoReflect.Descriptor instead.
 func (*CheckConstraintRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{41}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CheckConstraintRequest) GetConstraint() *Constraint {
@@ -4142,7 +4386,7 @@ type CheckConstraintResponse struct {
 
 func (x *CheckConstraintResponse) Reset() {
 	*x = CheckConstraintResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4154,7 +4398,7 @@ func (x *CheckConstraintResponse) String() string {
 func (*CheckConstraintResponse) ProtoMessage() {}
 
 func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[42]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4167,7 +4411,7 @@ func (x *CheckConstraintResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckConstraintResponse.ProtoReflect.Descriptor instead.
 func (*CheckConstraintResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{42}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CheckConstraintResponse) GetCheckedAfterwards() []string {
@@ -4200,7 +4444,7 @@ type EmbedRequest struct {
 
 func (x *EmbedRequest) Reset() {
 	*x = EmbedRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4212,7 +4456,7 @@ func (x *EmbedRequest) String() string {
 func (*EmbedRequest) ProtoMessage() {}
 
 func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[43]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4225,7 +4469,7 @@ func (x *EmbedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedRequest.ProtoReflect.Descriptor instead.
 func (*EmbedRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{43}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *EmbedRequest) GetModel() string {
@@ -4270,7 +4514,7 @@ type EmbedResponse struct {
 
 func (x *EmbedResponse) Reset() {
 	*x = EmbedResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4282,7 +4526,7 @@ func (x *EmbedResponse) String() string {
 func (*EmbedResponse) ProtoMessage() {}
 
 func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[44]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4295,7 +4539,7 @@ func (x *EmbedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EmbedResponse.ProtoReflect.Descriptor instead.
 func (*EmbedResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{44}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *EmbedResponse) GetEmbeddings() []*Embedding {
@@ -4351,7 +4595,7 @@ type Embedding struct {
 
 func (x *Embedding) Reset() {
 	*x = Embedding{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4363,7 +4607,7 @@ func (x *Embedding) String() string {
 func (*Embedding) ProtoMessage() {}
 
 func (x *Embedding) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[45]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4376,7 +4620,7 @@ func (x *Embedding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Embedding.ProtoReflect.Descriptor instead.
 func (*Embedding) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{45}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Embedding) GetValues() []float32 {
@@ -4404,7 +4648,7 @@ type RerankRequest struct {
 
 func (x *RerankRequest) Reset() {
 	*x = RerankRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4416,7 +4660,7 @@ func (x *RerankRequest) String() string {
 func (*RerankRequest) ProtoMessage() {}
 
 func (x *RerankRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[46]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4429,7 +4673,7 @@ func (x *RerankRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankRequest.ProtoReflect.Descriptor instead.
 func (*RerankRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{46}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RerankRequest) GetModel() string {
@@ -4484,7 +4728,7 @@ type RerankResponse struct {
 
 func (x *RerankResponse) Reset() {
 	*x = RerankResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[47]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4496,7 +4740,7 @@ func (x *RerankResponse) String() string {
 func (*RerankResponse) ProtoMessage() {}
 
 func (x *RerankResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[47]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4509,7 +4753,7 @@ func (x *RerankResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RerankResponse.ProtoReflect.Descriptor instead.
 func (*RerankResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{47}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RerankResponse) GetScores() []float32 {
@@ -4561,6 +4805,117 @@ func (x *RerankResponse) GetReplay() Replay {
 	return Replay_REPLAY_UNSPECIFIED
 }
 
+// A text for a generating model to read.
+type GetStatesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The model. The default is the first that generates.
+	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// The text, which is required, of at most ModelInfo.context_tokens tokens.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatesRequest) Reset() {
+	*x = GetStatesRequest{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatesRequest) ProtoMessage() {}
+
+func (x *GetStatesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatesRequest.ProtoReflect.Descriptor instead.
+func (*GetStatesRequest) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *GetStatesRequest) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *GetStatesRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+// The states that a Reader of version 1 is given. Each is a mean over some layers in the first half
+// of the model.
+type GetStatesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A row for each token, and one more for the end of the text, as little-endian 16-bit floats.
+	States []byte `protobuf:"bytes,1,opt,name=states,proto3" json:"states,omitempty"`
+	// For each token, the offset in the text's UTF-8 bytes at which it ends.
+	Ends          []int32 `protobuf:"varint,2,rep,packed,name=ends,proto3" json:"ends,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatesResponse) Reset() {
+	*x = GetStatesResponse{}
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatesResponse) ProtoMessage() {}
+
+func (x *GetStatesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatesResponse.ProtoReflect.Descriptor instead.
+func (*GetStatesResponse) Descriptor() ([]byte, []int) {
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *GetStatesResponse) GetStates() []byte {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *GetStatesResponse) GetEnds() []int32 {
+	if x != nil {
+		return x.Ends
+	}
+	return nil
+}
+
 // A request for a description of the server.
 type GetServerInfoRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4573,7 +4928,7 @@ type GetServerInfoRequest struct {
 
 func (x *GetServerInfoRequest) Reset() {
 	*x = GetServerInfoRequest{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[48]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4585,7 +4940,7 @@ func (x *GetServerInfoRequest) String() string {
 func (*GetServerInfoRequest) ProtoMessage() {}
 
 func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[48]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4598,7 +4953,7 @@ func (x *GetServerInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetServerInfoRequest) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{48}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *GetServerInfoRequest) GetModel() string {
@@ -4635,7 +4990,7 @@ type GetServerInfoResponse struct {
 
 func (x *GetServerInfoResponse) Reset() {
 	*x = GetServerInfoResponse{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[49]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4647,7 +5002,7 @@ func (x *GetServerInfoResponse) String() string {
 func (*GetServerInfoResponse) ProtoMessage() {}
 
 func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[49]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4660,7 +5015,7 @@ func (x *GetServerInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetServerInfoResponse) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{49}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *GetServerInfoResponse) GetModel() string {
@@ -4752,7 +5107,7 @@ type ModelInfo struct {
 
 func (x *ModelInfo) Reset() {
 	*x = ModelInfo{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[50]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4764,7 +5119,7 @@ func (x *ModelInfo) String() string {
 func (*ModelInfo) ProtoMessage() {}
 
 func (x *ModelInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[50]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4777,7 +5132,7 @@ func (x *ModelInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelInfo.ProtoReflect.Descriptor instead.
 func (*ModelInfo) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{50}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ModelInfo) GetName() string {
@@ -4854,7 +5209,7 @@ type Kernels struct {
 
 func (x *Kernels) Reset() {
 	*x = Kernels{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[51]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4866,7 +5221,7 @@ func (x *Kernels) String() string {
 func (*Kernels) ProtoMessage() {}
 
 func (x *Kernels) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[51]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4879,7 +5234,7 @@ func (x *Kernels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernels.ProtoReflect.Descriptor instead.
 func (*Kernels) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{51}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Kernels) GetInstructionSet() string {
@@ -4957,14 +5312,18 @@ type Limits struct {
 	// The most bytes in a document for Extract.
 	MaxDocumentBytes int32 `protobuf:"varint,25,opt,name=max_document_bytes,json=maxDocumentBytes,proto3" json:"max_document_bytes,omitempty"`
 	// The most texts in a call to Embed or Rerank.
-	MaxTexts      int32 `protobuf:"varint,26,opt,name=max_texts,json=maxTexts,proto3" json:"max_texts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxTexts int32 `protobuf:"varint,26,opt,name=max_texts,json=maxTexts,proto3" json:"max_texts,omitempty"`
+	// The most bytes in a reader's matrices.
+	MaxReaderBytes int32 `protobuf:"varint,27,opt,name=max_reader_bytes,json=maxReaderBytes,proto3" json:"max_reader_bytes,omitempty"`
+	// The most fields in a reader's tagger, and the most classifiers.
+	MaxReaderFields int32 `protobuf:"varint,28,opt,name=max_reader_fields,json=maxReaderFields,proto3" json:"max_reader_fields,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[52]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4976,7 +5335,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[52]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4989,7 +5348,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{52}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Limits) GetContextTokens() int32 {
@@ -5174,6 +5533,20 @@ func (x *Limits) GetMaxTexts() int32 {
 	return 0
 }
 
+func (x *Limits) GetMaxReaderBytes() int32 {
+	if x != nil {
+		return x.MaxReaderBytes
+	}
+	return 0
+}
+
+func (x *Limits) GetMaxReaderFields() int32 {
+	if x != nil {
+		return x.MaxReaderFields
+	}
+	return 0
+}
+
 // The values that apply when a request leaves a field out.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5209,7 +5582,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[53]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5221,7 +5594,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_shortlist_v1_shortlist_proto_msgTypes[53]
+	mi := &file_shortlist_v1_shortlist_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5234,7 +5607,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{53}
+	return file_shortlist_v1_shortlist_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Defaults) GetN() int32 {
@@ -5325,7 +5698,7 @@ var File_shortlist_v1_shortlist_proto protoreflect.FileDescriptor
 
 const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
-	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xf0\a\n" +
+	"\x1cshortlist/v1/shortlist.proto\x12\fshortlist.v1\"\xa9\b\n" +
 	"\x0fGenerateRequest\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12(\n" +
 	"\x04chat\x18\x02 \x01(\v2\x12.shortlist.v1.ChatH\x00R\x04chat\x12\x11\n" +
@@ -5355,7 +5728,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\vjudge_model\x18\x15 \x01(\tR\n" +
 	"judgeModel\x122\n" +
 	"\bescalate\x18\x16 \x01(\v2\x16.shortlist.v1.EscalateR\bescalate\x12\x18\n" +
-	"\aencoder\x18\x17 \x01(\tR\aencoder\x1a9\n" +
+	"\aencoder\x18\x17 \x01(\tR\aencoder\x12&\n" +
+	"\fsample_below\x18\x18 \x01(\x01H\aR\vsampleBelow\x88\x01\x01\x1a9\n" +
 	"\vJudgesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -5365,7 +5739,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x05_seedB\t\n" +
 	"\a_sourceB\b\n" +
 	"\x06_shotsB\x0e\n" +
-	"\f_time_budget\"6\n" +
+	"\f_time_budgetB\x0f\n" +
+	"\r_sample_below\"6\n" +
 	"\bEscalate\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x14\n" +
 	"\x05below\x18\x02 \x01(\x01R\x05below\"\\\n" +
@@ -5512,7 +5887,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\f_answer_pathB\x12\n" +
 	"\x10_target_surpriseB\r\n" +
 	"\v_expressionB\x11\n" +
-	"\x0f_max_similarity\"\xa3\x02\n" +
+	"\x0f_max_similarity\"\xd1\x02\n" +
 	"\x06Ranker\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x05R\aversion\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +
@@ -5520,10 +5895,28 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x01n\x18\x04 \x01(\x05R\x01n\x12;\n" +
 	"\aweights\x18\x05 \x03(\v2!.shortlist.v1.Ranker.WeightsEntryR\aweights\x12\x18\n" +
 	"\aencoder\x18\x06 \x01(\tR\aencoder\x12%\n" +
-	"\x0eencoder_digest\x18\a \x01(\tR\rencoderDigest\x1a:\n" +
+	"\x0eencoder_digest\x18\a \x01(\tR\rencoderDigest\x12,\n" +
+	"\x06reader\x18\b \x01(\v2\x14.shortlist.v1.ReaderR\x06reader\x1a:\n" +
 	"\fWeightsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xbc\x05\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x85\x02\n" +
+	"\x06Reader\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x05R\aversion\x12,\n" +
+	"\x06tagger\x18\x02 \x01(\v2\x14.shortlist.v1.TaggerR\x06tagger\x12:\n" +
+	"\vclassifiers\x18\x03 \x03(\v2\x18.shortlist.v1.ClassifierR\vclassifiers\x12;\n" +
+	"\aweights\x18\x04 \x03(\v2!.shortlist.v1.Reader.WeightsEntryR\aweights\x1a:\n" +
+	"\fWeightsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\":\n" +
+	"\x06Tagger\x12\x16\n" +
+	"\x06fields\x18\x01 \x03(\tR\x06fields\x12\x18\n" +
+	"\aweights\x18\x02 \x01(\fR\aweights\"l\n" +
+	"\n" +
+	"Classifier\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\x12\x16\n" +
+	"\x06inputs\x18\x03 \x03(\tR\x06inputs\x12\x18\n" +
+	"\aweights\x18\x04 \x01(\fR\aweights\"\xbc\x05\n" +
 	"\x10GenerateResponse\x12+\n" +
 	"\x04best\x18\x01 \x01(\v2\x17.shortlist.v1.CandidateR\x04best\x127\n" +
 	"\n" +
@@ -5546,7 +5939,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x12ProbabilitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01B\a\n" +
-	"\x05_seed\"\xb3\x05\n" +
+	"\x05_seed\"\xd4\x05\n" +
 	"\tCandidate\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1c\n" +
@@ -5567,7 +5960,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\n" +
 	"tool_calls\x18\x0e \x03(\v2\x16.shortlist.v1.ToolCallR\ttoolCalls\x12#\n" +
 	"\rreasoning_cut\x18\x0f \x01(\bR\freasoningCut\x12\x1a\n" +
-	"\bwarnings\x18\x10 \x03(\tR\bwarnings\x1a;\n" +
+	"\bwarnings\x18\x10 \x03(\tR\bwarnings\x12\x1f\n" +
+	"\vfrom_reader\x18\x11 \x01(\bR\n" +
+	"fromReader\x1a;\n" +
 	"\rCapturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
@@ -5706,7 +6101,13 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x06tokens\x18\x04 \x01(\x05R\x06tokens\x12\x14\n" +
 	"\x05model\x18\x05 \x01(\tR\x05model\x12 \n" +
 	"\vfingerprint\x18\x06 \x01(\tR\vfingerprint\x12,\n" +
-	"\x06replay\x18\a \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\",\n" +
+	"\x06replay\x18\a \x01(\x0e2\x14.shortlist.v1.ReplayR\x06replay\"<\n" +
+	"\x10GetStatesRequest\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"?\n" +
+	"\x11GetStatesResponse\x12\x16\n" +
+	"\x06states\x18\x01 \x01(\fR\x06states\x12\x12\n" +
+	"\x04ends\x18\x02 \x03(\x05R\x04ends\",\n" +
 	"\x14GetServerInfoRequest\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\"\xfe\x02\n" +
 	"\x15GetServerInfoResponse\x12\x14\n" +
@@ -5733,7 +6134,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\aKernels\x12'\n" +
 	"\x0finstruction_set\x18\x01 \x01(\tR\x0einstructionSet\x12\x10\n" +
 	"\x03own\x18\x02 \x03(\tR\x03own\x12\x14\n" +
-	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xf2\a\n" +
+	"\x05stock\x18\x03 \x03(\tR\x05stock\"\xc8\b\n" +
 	"\x06Limits\x12%\n" +
 	"\x0econtext_tokens\x18\x01 \x01(\x05R\rcontextTokens\x12\x13\n" +
 	"\x05max_n\x18\x02 \x01(\x05R\x04maxN\x12*\n" +
@@ -5766,7 +6167,9 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x14max_judge_name_bytes\x18\x17 \x01(\x05R\x11maxJudgeNameBytes\x12\x1b\n" +
 	"\tmax_tools\x18\x18 \x01(\x05R\bmaxTools\x12,\n" +
 	"\x12max_document_bytes\x18\x19 \x01(\x05R\x10maxDocumentBytes\x12\x1b\n" +
-	"\tmax_texts\x18\x1a \x01(\x05R\bmaxTexts\"\xdd\x03\n" +
+	"\tmax_texts\x18\x1a \x01(\x05R\bmaxTexts\x12(\n" +
+	"\x10max_reader_bytes\x18\x1b \x01(\x05R\x0emaxReaderBytes\x12*\n" +
+	"\x11max_reader_fields\x18\x1c \x01(\x05R\x0fmaxReaderFields\"\xdd\x03\n" +
 	"\bDefaults\x12\f\n" +
 	"\x01n\x18\x01 \x01(\x05R\x01n\x12\x1d\n" +
 	"\n" +
@@ -5813,7 +6216,7 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\x16MODEL_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14MODEL_KIND_GENERATOR\x10\x01\x12\x17\n" +
 	"\x13MODEL_KIND_EMBEDDER\x10\x02\x12\x17\n" +
-	"\x13MODEL_KIND_RERANKER\x10\x032\xd7\x05\n" +
+	"\x13MODEL_KIND_RERANKER\x10\x032\xa5\x06\n" +
 	"\x10ShortlistService\x12I\n" +
 	"\bGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a\x1e.shortlist.v1.GenerateResponse\x12W\n" +
 	"\x0eStreamGenerate\x12\x1d.shortlist.v1.GenerateRequest\x1a$.shortlist.v1.StreamGenerateResponse0\x01\x12A\n" +
@@ -5822,7 +6225,8 @@ const file_shortlist_v1_shortlist_proto_rawDesc = "" +
 	"\fRenderPrompt\x12\x1d.shortlist.v1.GenerateRequest\x1a\".shortlist.v1.RenderPromptResponse\x12^\n" +
 	"\x0fCheckConstraint\x12$.shortlist.v1.CheckConstraintRequest\x1a%.shortlist.v1.CheckConstraintResponse\x12@\n" +
 	"\x05Embed\x12\x1a.shortlist.v1.EmbedRequest\x1a\x1b.shortlist.v1.EmbedResponse\x12C\n" +
-	"\x06Rerank\x12\x1b.shortlist.v1.RerankRequest\x1a\x1c.shortlist.v1.RerankResponse\x12X\n" +
+	"\x06Rerank\x12\x1b.shortlist.v1.RerankRequest\x1a\x1c.shortlist.v1.RerankResponse\x12L\n" +
+	"\tGetStates\x12\x1e.shortlist.v1.GetStatesRequest\x1a\x1f.shortlist.v1.GetStatesResponse\x12X\n" +
 	"\rGetServerInfo\x12\".shortlist.v1.GetServerInfoRequest\x1a#.shortlist.v1.GetServerInfoResponseB;\n" +
 	"\x10dev.shortlist.v1B\x0eShortlistProtoP\x01Z\x15shortlist/shortlistv1b\x06proto3"
 
@@ -5839,7 +6243,7 @@ func file_shortlist_v1_shortlist_proto_rawDescGZIP() []byte {
 }
 
 var file_shortlist_v1_shortlist_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
+var file_shortlist_v1_shortlist_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(SelectionMethod)(0),            // 0: shortlist.v1.SelectionMethod
 	(FinishReason)(0),               // 1: shortlist.v1.FinishReason
@@ -5872,41 +6276,47 @@ var file_shortlist_v1_shortlist_proto_goTypes = []any{
 	(*Reasoning)(nil),               // 28: shortlist.v1.Reasoning
 	(*Selection)(nil),               // 29: shortlist.v1.Selection
 	(*Ranker)(nil),                  // 30: shortlist.v1.Ranker
-	(*GenerateResponse)(nil),        // 31: shortlist.v1.GenerateResponse
-	(*Candidate)(nil),               // 32: shortlist.v1.Candidate
-	(*Scores)(nil),                  // 33: shortlist.v1.Scores
-	(*Field)(nil),                   // 34: shortlist.v1.Field
-	(*Span)(nil),                    // 35: shortlist.v1.Span
-	(*Token)(nil),                   // 36: shortlist.v1.Token
-	(*Usage)(nil),                   // 37: shortlist.v1.Usage
-	(*Timing)(nil),                  // 38: shortlist.v1.Timing
-	(*StreamGenerateResponse)(nil),  // 39: shortlist.v1.StreamGenerateResponse
-	(*Partial)(nil),                 // 40: shortlist.v1.Partial
-	(*Started)(nil),                 // 41: shortlist.v1.Started
-	(*Delta)(nil),                   // 42: shortlist.v1.Delta
-	(*ToolCallDelta)(nil),           // 43: shortlist.v1.ToolCallDelta
-	(*RenderPromptResponse)(nil),    // 44: shortlist.v1.RenderPromptResponse
-	(*CheckConstraintRequest)(nil),  // 45: shortlist.v1.CheckConstraintRequest
-	(*CheckConstraintResponse)(nil), // 46: shortlist.v1.CheckConstraintResponse
-	(*EmbedRequest)(nil),            // 47: shortlist.v1.EmbedRequest
-	(*EmbedResponse)(nil),           // 48: shortlist.v1.EmbedResponse
-	(*Embedding)(nil),               // 49: shortlist.v1.Embedding
-	(*RerankRequest)(nil),           // 50: shortlist.v1.RerankRequest
-	(*RerankResponse)(nil),          // 51: shortlist.v1.RerankResponse
-	(*GetServerInfoRequest)(nil),    // 52: shortlist.v1.GetServerInfoRequest
-	(*GetServerInfoResponse)(nil),   // 53: shortlist.v1.GetServerInfoResponse
-	(*ModelInfo)(nil),               // 54: shortlist.v1.ModelInfo
-	(*Kernels)(nil),                 // 55: shortlist.v1.Kernels
-	(*Limits)(nil),                  // 56: shortlist.v1.Limits
-	(*Defaults)(nil),                // 57: shortlist.v1.Defaults
-	nil,                             // 58: shortlist.v1.GenerateRequest.JudgesEntry
-	nil,                             // 59: shortlist.v1.Choices.DescriptionsEntry
-	nil,                             // 60: shortlist.v1.Template.SlotsEntry
-	nil,                             // 61: shortlist.v1.Ranker.WeightsEntry
-	nil,                             // 62: shortlist.v1.GenerateResponse.ProbabilitiesEntry
-	nil,                             // 63: shortlist.v1.Candidate.CapturesEntry
-	nil,                             // 64: shortlist.v1.Scores.JudgesEntry
-	nil,                             // 65: shortlist.v1.Defaults.MethodsEntry
+	(*Reader)(nil),                  // 31: shortlist.v1.Reader
+	(*Tagger)(nil),                  // 32: shortlist.v1.Tagger
+	(*Classifier)(nil),              // 33: shortlist.v1.Classifier
+	(*GenerateResponse)(nil),        // 34: shortlist.v1.GenerateResponse
+	(*Candidate)(nil),               // 35: shortlist.v1.Candidate
+	(*Scores)(nil),                  // 36: shortlist.v1.Scores
+	(*Field)(nil),                   // 37: shortlist.v1.Field
+	(*Span)(nil),                    // 38: shortlist.v1.Span
+	(*Token)(nil),                   // 39: shortlist.v1.Token
+	(*Usage)(nil),                   // 40: shortlist.v1.Usage
+	(*Timing)(nil),                  // 41: shortlist.v1.Timing
+	(*StreamGenerateResponse)(nil),  // 42: shortlist.v1.StreamGenerateResponse
+	(*Partial)(nil),                 // 43: shortlist.v1.Partial
+	(*Started)(nil),                 // 44: shortlist.v1.Started
+	(*Delta)(nil),                   // 45: shortlist.v1.Delta
+	(*ToolCallDelta)(nil),           // 46: shortlist.v1.ToolCallDelta
+	(*RenderPromptResponse)(nil),    // 47: shortlist.v1.RenderPromptResponse
+	(*CheckConstraintRequest)(nil),  // 48: shortlist.v1.CheckConstraintRequest
+	(*CheckConstraintResponse)(nil), // 49: shortlist.v1.CheckConstraintResponse
+	(*EmbedRequest)(nil),            // 50: shortlist.v1.EmbedRequest
+	(*EmbedResponse)(nil),           // 51: shortlist.v1.EmbedResponse
+	(*Embedding)(nil),               // 52: shortlist.v1.Embedding
+	(*RerankRequest)(nil),           // 53: shortlist.v1.RerankRequest
+	(*RerankResponse)(nil),          // 54: shortlist.v1.RerankResponse
+	(*GetStatesRequest)(nil),        // 55: shortlist.v1.GetStatesRequest
+	(*GetStatesResponse)(nil),       // 56: shortlist.v1.GetStatesResponse
+	(*GetServerInfoRequest)(nil),    // 57: shortlist.v1.GetServerInfoRequest
+	(*GetServerInfoResponse)(nil),   // 58: shortlist.v1.GetServerInfoResponse
+	(*ModelInfo)(nil),               // 59: shortlist.v1.ModelInfo
+	(*Kernels)(nil),                 // 60: shortlist.v1.Kernels
+	(*Limits)(nil),                  // 61: shortlist.v1.Limits
+	(*Defaults)(nil),                // 62: shortlist.v1.Defaults
+	nil,                             // 63: shortlist.v1.GenerateRequest.JudgesEntry
+	nil,                             // 64: shortlist.v1.Choices.DescriptionsEntry
+	nil,                             // 65: shortlist.v1.Template.SlotsEntry
+	nil,                             // 66: shortlist.v1.Ranker.WeightsEntry
+	nil,                             // 67: shortlist.v1.Reader.WeightsEntry
+	nil,                             // 68: shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	nil,                             // 69: shortlist.v1.Candidate.CapturesEntry
+	nil,                             // 70: shortlist.v1.Scores.JudgesEntry
+	nil,                             // 71: shortlist.v1.Defaults.MethodsEntry
 }
 var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	13, // 0: shortlist.v1.GenerateRequest.chat:type_name -> shortlist.v1.Chat
@@ -5915,13 +6325,13 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	28, // 3: shortlist.v1.GenerateRequest.reasoning:type_name -> shortlist.v1.Reasoning
 	29, // 4: shortlist.v1.GenerateRequest.selection:type_name -> shortlist.v1.Selection
 	12, // 5: shortlist.v1.GenerateRequest.examples:type_name -> shortlist.v1.Example
-	58, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
+	63, // 6: shortlist.v1.GenerateRequest.judges:type_name -> shortlist.v1.GenerateRequest.JudgesEntry
 	5,  // 7: shortlist.v1.GenerateRequest.escalate:type_name -> shortlist.v1.Escalate
 	4,  // 8: shortlist.v1.RankRequest.request:type_name -> shortlist.v1.GenerateRequest
 	4,  // 9: shortlist.v1.ExtractRequest.request:type_name -> shortlist.v1.GenerateRequest
 	9,  // 10: shortlist.v1.ExtractResponse.progress:type_name -> shortlist.v1.Progress
-	31, // 11: shortlist.v1.ExtractResponse.result:type_name -> shortlist.v1.GenerateResponse
-	35, // 12: shortlist.v1.Piece.span:type_name -> shortlist.v1.Span
+	34, // 11: shortlist.v1.ExtractResponse.result:type_name -> shortlist.v1.GenerateResponse
+	38, // 12: shortlist.v1.Piece.span:type_name -> shortlist.v1.Span
 	14, // 13: shortlist.v1.Chat.messages:type_name -> shortlist.v1.Message
 	20, // 14: shortlist.v1.Message.tool_calls:type_name -> shortlist.v1.ToolCall
 	16, // 15: shortlist.v1.Sampling.mirostat:type_name -> shortlist.v1.Mirostat
@@ -5929,8 +6339,8 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	22, // 17: shortlist.v1.Constraint.template:type_name -> shortlist.v1.Template
 	18, // 18: shortlist.v1.Constraint.tools:type_name -> shortlist.v1.Tools
 	19, // 19: shortlist.v1.Tools.tools:type_name -> shortlist.v1.Tool
-	59, // 20: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
-	60, // 21: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
+	64, // 20: shortlist.v1.Choices.descriptions:type_name -> shortlist.v1.Choices.DescriptionsEntry
+	65, // 21: shortlist.v1.Template.slots:type_name -> shortlist.v1.Template.SlotsEntry
 	21, // 22: shortlist.v1.Slot.choices:type_name -> shortlist.v1.Choices
 	24, // 23: shortlist.v1.Slot.integer:type_name -> shortlist.v1.IntegerSlot
 	25, // 24: shortlist.v1.Slot.number:type_name -> shortlist.v1.NumberSlot
@@ -5938,70 +6348,76 @@ var file_shortlist_v1_shortlist_proto_depIdxs = []int32{
 	27, // 26: shortlist.v1.Slot.verbatim:type_name -> shortlist.v1.VerbatimSlot
 	0,  // 27: shortlist.v1.Selection.method:type_name -> shortlist.v1.SelectionMethod
 	30, // 28: shortlist.v1.Selection.ranker:type_name -> shortlist.v1.Ranker
-	61, // 29: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
-	32, // 30: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
-	32, // 31: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
-	0,  // 32: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
-	2,  // 33: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
-	37, // 34: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
-	38, // 35: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
-	62, // 36: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
-	10, // 37: shortlist.v1.GenerateResponse.pieces:type_name -> shortlist.v1.Piece
-	1,  // 38: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
-	33, // 39: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
-	63, // 40: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
-	34, // 41: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
-	36, // 42: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
-	20, // 43: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
-	64, // 44: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
-	35, // 45: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
-	11, // 46: shortlist.v1.Field.readings:type_name -> shortlist.v1.Reading
-	36, // 47: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
-	41, // 48: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
-	42, // 49: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
-	32, // 50: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
-	31, // 51: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
-	40, // 52: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
-	2,  // 53: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
-	43, // 54: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
-	17, // 55: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
-	49, // 56: shortlist.v1.EmbedResponse.embeddings:type_name -> shortlist.v1.Embedding
-	2,  // 57: shortlist.v1.EmbedResponse.replay:type_name -> shortlist.v1.Replay
-	2,  // 58: shortlist.v1.RerankResponse.replay:type_name -> shortlist.v1.Replay
-	56, // 59: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
-	57, // 60: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
-	2,  // 61: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
-	55, // 62: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
-	54, // 63: shortlist.v1.GetServerInfoResponse.models:type_name -> shortlist.v1.ModelInfo
-	3,  // 64: shortlist.v1.ModelInfo.kind:type_name -> shortlist.v1.ModelKind
-	2,  // 65: shortlist.v1.ModelInfo.replay:type_name -> shortlist.v1.Replay
-	55, // 66: shortlist.v1.ModelInfo.kernels:type_name -> shortlist.v1.Kernels
-	65, // 67: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
-	23, // 68: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
-	0,  // 69: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
-	4,  // 70: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
-	4,  // 71: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
-	6,  // 72: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
-	7,  // 73: shortlist.v1.ShortlistService.Extract:input_type -> shortlist.v1.ExtractRequest
-	4,  // 74: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
-	45, // 75: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
-	47, // 76: shortlist.v1.ShortlistService.Embed:input_type -> shortlist.v1.EmbedRequest
-	50, // 77: shortlist.v1.ShortlistService.Rerank:input_type -> shortlist.v1.RerankRequest
-	52, // 78: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
-	31, // 79: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
-	39, // 80: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
-	31, // 81: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
-	8,  // 82: shortlist.v1.ShortlistService.Extract:output_type -> shortlist.v1.ExtractResponse
-	44, // 83: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
-	46, // 84: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
-	48, // 85: shortlist.v1.ShortlistService.Embed:output_type -> shortlist.v1.EmbedResponse
-	51, // 86: shortlist.v1.ShortlistService.Rerank:output_type -> shortlist.v1.RerankResponse
-	53, // 87: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
-	79, // [79:88] is the sub-list for method output_type
-	70, // [70:79] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	66, // 29: shortlist.v1.Ranker.weights:type_name -> shortlist.v1.Ranker.WeightsEntry
+	31, // 30: shortlist.v1.Ranker.reader:type_name -> shortlist.v1.Reader
+	32, // 31: shortlist.v1.Reader.tagger:type_name -> shortlist.v1.Tagger
+	33, // 32: shortlist.v1.Reader.classifiers:type_name -> shortlist.v1.Classifier
+	67, // 33: shortlist.v1.Reader.weights:type_name -> shortlist.v1.Reader.WeightsEntry
+	35, // 34: shortlist.v1.GenerateResponse.best:type_name -> shortlist.v1.Candidate
+	35, // 35: shortlist.v1.GenerateResponse.candidates:type_name -> shortlist.v1.Candidate
+	0,  // 36: shortlist.v1.GenerateResponse.method:type_name -> shortlist.v1.SelectionMethod
+	2,  // 37: shortlist.v1.GenerateResponse.replay:type_name -> shortlist.v1.Replay
+	40, // 38: shortlist.v1.GenerateResponse.usage:type_name -> shortlist.v1.Usage
+	41, // 39: shortlist.v1.GenerateResponse.timing:type_name -> shortlist.v1.Timing
+	68, // 40: shortlist.v1.GenerateResponse.probabilities:type_name -> shortlist.v1.GenerateResponse.ProbabilitiesEntry
+	10, // 41: shortlist.v1.GenerateResponse.pieces:type_name -> shortlist.v1.Piece
+	1,  // 42: shortlist.v1.Candidate.finish_reason:type_name -> shortlist.v1.FinishReason
+	36, // 43: shortlist.v1.Candidate.scores:type_name -> shortlist.v1.Scores
+	69, // 44: shortlist.v1.Candidate.captures:type_name -> shortlist.v1.Candidate.CapturesEntry
+	37, // 45: shortlist.v1.Candidate.fields:type_name -> shortlist.v1.Field
+	39, // 46: shortlist.v1.Candidate.tokens:type_name -> shortlist.v1.Token
+	20, // 47: shortlist.v1.Candidate.tool_calls:type_name -> shortlist.v1.ToolCall
+	70, // 48: shortlist.v1.Scores.judges:type_name -> shortlist.v1.Scores.JudgesEntry
+	38, // 49: shortlist.v1.Field.spans:type_name -> shortlist.v1.Span
+	11, // 50: shortlist.v1.Field.readings:type_name -> shortlist.v1.Reading
+	39, // 51: shortlist.v1.Token.likeliest:type_name -> shortlist.v1.Token
+	44, // 52: shortlist.v1.StreamGenerateResponse.started:type_name -> shortlist.v1.Started
+	45, // 53: shortlist.v1.StreamGenerateResponse.delta:type_name -> shortlist.v1.Delta
+	35, // 54: shortlist.v1.StreamGenerateResponse.finished:type_name -> shortlist.v1.Candidate
+	34, // 55: shortlist.v1.StreamGenerateResponse.result:type_name -> shortlist.v1.GenerateResponse
+	43, // 56: shortlist.v1.StreamGenerateResponse.partial:type_name -> shortlist.v1.Partial
+	2,  // 57: shortlist.v1.Started.replay:type_name -> shortlist.v1.Replay
+	46, // 58: shortlist.v1.Delta.tool_calls:type_name -> shortlist.v1.ToolCallDelta
+	17, // 59: shortlist.v1.CheckConstraintRequest.constraint:type_name -> shortlist.v1.Constraint
+	52, // 60: shortlist.v1.EmbedResponse.embeddings:type_name -> shortlist.v1.Embedding
+	2,  // 61: shortlist.v1.EmbedResponse.replay:type_name -> shortlist.v1.Replay
+	2,  // 62: shortlist.v1.RerankResponse.replay:type_name -> shortlist.v1.Replay
+	61, // 63: shortlist.v1.GetServerInfoResponse.limits:type_name -> shortlist.v1.Limits
+	62, // 64: shortlist.v1.GetServerInfoResponse.defaults:type_name -> shortlist.v1.Defaults
+	2,  // 65: shortlist.v1.GetServerInfoResponse.replay:type_name -> shortlist.v1.Replay
+	60, // 66: shortlist.v1.GetServerInfoResponse.kernels:type_name -> shortlist.v1.Kernels
+	59, // 67: shortlist.v1.GetServerInfoResponse.models:type_name -> shortlist.v1.ModelInfo
+	3,  // 68: shortlist.v1.ModelInfo.kind:type_name -> shortlist.v1.ModelKind
+	2,  // 69: shortlist.v1.ModelInfo.replay:type_name -> shortlist.v1.Replay
+	60, // 70: shortlist.v1.ModelInfo.kernels:type_name -> shortlist.v1.Kernels
+	71, // 71: shortlist.v1.Defaults.methods:type_name -> shortlist.v1.Defaults.MethodsEntry
+	23, // 72: shortlist.v1.Template.SlotsEntry.value:type_name -> shortlist.v1.Slot
+	0,  // 73: shortlist.v1.Defaults.MethodsEntry.value:type_name -> shortlist.v1.SelectionMethod
+	4,  // 74: shortlist.v1.ShortlistService.Generate:input_type -> shortlist.v1.GenerateRequest
+	4,  // 75: shortlist.v1.ShortlistService.StreamGenerate:input_type -> shortlist.v1.GenerateRequest
+	6,  // 76: shortlist.v1.ShortlistService.Rank:input_type -> shortlist.v1.RankRequest
+	7,  // 77: shortlist.v1.ShortlistService.Extract:input_type -> shortlist.v1.ExtractRequest
+	4,  // 78: shortlist.v1.ShortlistService.RenderPrompt:input_type -> shortlist.v1.GenerateRequest
+	48, // 79: shortlist.v1.ShortlistService.CheckConstraint:input_type -> shortlist.v1.CheckConstraintRequest
+	50, // 80: shortlist.v1.ShortlistService.Embed:input_type -> shortlist.v1.EmbedRequest
+	53, // 81: shortlist.v1.ShortlistService.Rerank:input_type -> shortlist.v1.RerankRequest
+	55, // 82: shortlist.v1.ShortlistService.GetStates:input_type -> shortlist.v1.GetStatesRequest
+	57, // 83: shortlist.v1.ShortlistService.GetServerInfo:input_type -> shortlist.v1.GetServerInfoRequest
+	34, // 84: shortlist.v1.ShortlistService.Generate:output_type -> shortlist.v1.GenerateResponse
+	42, // 85: shortlist.v1.ShortlistService.StreamGenerate:output_type -> shortlist.v1.StreamGenerateResponse
+	34, // 86: shortlist.v1.ShortlistService.Rank:output_type -> shortlist.v1.GenerateResponse
+	8,  // 87: shortlist.v1.ShortlistService.Extract:output_type -> shortlist.v1.ExtractResponse
+	47, // 88: shortlist.v1.ShortlistService.RenderPrompt:output_type -> shortlist.v1.RenderPromptResponse
+	49, // 89: shortlist.v1.ShortlistService.CheckConstraint:output_type -> shortlist.v1.CheckConstraintResponse
+	51, // 90: shortlist.v1.ShortlistService.Embed:output_type -> shortlist.v1.EmbedResponse
+	54, // 91: shortlist.v1.ShortlistService.Rerank:output_type -> shortlist.v1.RerankResponse
+	56, // 92: shortlist.v1.ShortlistService.GetStates:output_type -> shortlist.v1.GetStatesResponse
+	58, // 93: shortlist.v1.ShortlistService.GetServerInfo:output_type -> shortlist.v1.GetServerInfoResponse
+	84, // [84:94] is the sub-list for method output_type
+	74, // [74:84] is the sub-list for method input_type
+	74, // [74:74] is the sub-list for extension type_name
+	74, // [74:74] is the sub-list for extension extendee
+	0,  // [0:74] is the sub-list for field type_name
 }
 
 func init() { file_shortlist_v1_shortlist_proto_init() }
@@ -6040,25 +6456,25 @@ func file_shortlist_v1_shortlist_proto_init() {
 	}
 	file_shortlist_v1_shortlist_proto_msgTypes[24].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[25].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[27].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[28].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[29].OneofWrappers = []any{}
 	file_shortlist_v1_shortlist_proto_msgTypes[30].OneofWrappers = []any{}
-	file_shortlist_v1_shortlist_proto_msgTypes[35].OneofWrappers = []any{
+	file_shortlist_v1_shortlist_proto_msgTypes[31].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[32].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[33].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[38].OneofWrappers = []any{
 		(*StreamGenerateResponse_Started)(nil),
 		(*StreamGenerateResponse_Delta)(nil),
 		(*StreamGenerateResponse_Finished)(nil),
 		(*StreamGenerateResponse_Result)(nil),
 		(*StreamGenerateResponse_Partial)(nil),
 	}
-	file_shortlist_v1_shortlist_proto_msgTypes[41].OneofWrappers = []any{}
+	file_shortlist_v1_shortlist_proto_msgTypes[44].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_shortlist_v1_shortlist_proto_rawDesc), len(file_shortlist_v1_shortlist_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   62,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,7 @@ const (
 	ShortlistService_CheckConstraint_FullMethodName = "/shortlist.v1.ShortlistService/CheckConstraint"
 	ShortlistService_Embed_FullMethodName           = "/shortlist.v1.ShortlistService/Embed"
 	ShortlistService_Rerank_FullMethodName          = "/shortlist.v1.ShortlistService/Rerank"
+	ShortlistService_GetStates_FullMethodName       = "/shortlist.v1.ShortlistService/GetStates"
 	ShortlistService_GetServerInfo_FullMethodName   = "/shortlist.v1.ShortlistService/GetServerInfo"
 )
 
@@ -65,6 +66,9 @@ type ShortlistServiceClient interface {
 	Embed(ctx context.Context, in *EmbedRequest, opts ...grpc.CallOption) (*EmbedResponse, error)
 	// Scores how relevant each text is to a query, with a reranker.
 	Rerank(ctx context.Context, in *RerankRequest, opts ...grpc.CallOption) (*RerankResponse, error)
+	// Returns a generating model's hidden states for a text, from which `shortlist fit` trains a
+	// Reader.
+	GetStates(ctx context.Context, in *GetStatesRequest, opts ...grpc.CallOption) (*GetStatesResponse, error)
 	// Describes the models, the limits and the defaults.
 	GetServerInfo(ctx context.Context, in *GetServerInfoRequest, opts ...grpc.CallOption) (*GetServerInfoResponse, error)
 }
@@ -175,6 +179,16 @@ func (c *shortlistServiceClient) Rerank(ctx context.Context, in *RerankRequest, 
 	return out, nil
 }
 
+func (c *shortlistServiceClient) GetStates(ctx context.Context, in *GetStatesRequest, opts ...grpc.CallOption) (*GetStatesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetStatesResponse)
+	err := c.cc.Invoke(ctx, ShortlistService_GetStates_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *shortlistServiceClient) GetServerInfo(ctx context.Context, in *GetServerInfoRequest, opts ...grpc.CallOption) (*GetServerInfoResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetServerInfoResponse)
@@ -220,6 +234,9 @@ type ShortlistServiceServer interface {
 	Embed(context.Context, *EmbedRequest) (*EmbedResponse, error)
 	// Scores how relevant each text is to a query, with a reranker.
 	Rerank(context.Context, *RerankRequest) (*RerankResponse, error)
+	// Returns a generating model's hidden states for a text, from which `shortlist fit` trains a
+	// Reader.
+	GetStates(context.Context, *GetStatesRequest) (*GetStatesResponse, error)
 	// Describes the models, the limits and the defaults.
 	GetServerInfo(context.Context, *GetServerInfoRequest) (*GetServerInfoResponse, error)
 	mustEmbedUnimplementedShortlistServiceServer()
@@ -255,6 +272,9 @@ func (UnimplementedShortlistServiceServer) Embed(context.Context, *EmbedRequest)
 }
 func (UnimplementedShortlistServiceServer) Rerank(context.Context, *RerankRequest) (*RerankResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rerank not implemented")
+}
+func (UnimplementedShortlistServiceServer) GetStates(context.Context, *GetStatesRequest) (*GetStatesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetStates not implemented")
 }
 func (UnimplementedShortlistServiceServer) GetServerInfo(context.Context, *GetServerInfoRequest) (*GetServerInfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetServerInfo not implemented")
@@ -410,6 +430,24 @@ func _ShortlistService_Rerank_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ShortlistService_GetStates_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetStatesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ShortlistServiceServer).GetStates(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ShortlistService_GetStates_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ShortlistServiceServer).GetStates(ctx, req.(*GetStatesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ShortlistService_GetServerInfo_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetServerInfoRequest)
 	if err := dec(in); err != nil {
@@ -458,6 +496,10 @@ var ShortlistService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Rerank",
 			Handler:    _ShortlistService_Rerank_Handler,
+		},
+		{
+			MethodName: "GetStates",
+			Handler:    _ShortlistService_GetStates_Handler,
 		},
 		{
 			MethodName: "GetServerInfo",

@@ -1,4 +1,4 @@
-"""What `embed` and `rerank` send and return."""
+"""What `embed`, `rerank` and `states` send and return."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
@@ -42,4 +42,10 @@ def encoding_request(request: _Request, texts: Iterable[str], **fields: object) 
     for name, value in fields.items():
         if value is not None:
             set_field(request, name, value)
+    return request
+
+
+def states_request(text: str, model: str | None) -> pb.GetStatesRequest:
+    set_field(request := pb.GetStatesRequest(), "text", text)
+    set_field(request, "model", "" if model is None else model)
     return request

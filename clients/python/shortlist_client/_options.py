@@ -92,6 +92,7 @@ class Options(ConstraintOptions, total=False):
     shots: int
     ranker: Mapping[str, Any]
     """A fitted ranker, as a task file holds it."""
+    sample_below: float
     partials: bool
     judge_model: str
     reranker: str

@@ -9,7 +9,7 @@ import grpc
 
 from shortlist_client._answer import Answer, Partial, Value_co, final_partial
 from shortlist_client._base import BaseClient, BaseStream, Event
-from shortlist_client._encoding import Embeddings, Reranking, encoding_request
+from shortlist_client._encoding import Embeddings, Reranking, encoding_request, states_request
 from shortlist_client._errors import unmasked_keywords
 from shortlist_client._options import (
     CallOptions,
@@ -150,6 +150,14 @@ class Client(BaseClient):
         fields = {"query": query, "model": model, "truncate": truncate}
         request = encoding_request(pb.RerankRequest(), texts, **fields)
         return Reranking(request, _call(self._route(timeout), "Rerank", request))
+
+    def states(
+        self, text: str, *, model: str | None = None, timeout: float | None = None
+    ) -> pb.GetStatesResponse:
+        """Returns a generating model's hidden states for a text, as `shortlist fit` uses them."""
+        request = states_request(text, model)
+        states: pb.GetStatesResponse = _call(self._route(timeout), "GetStates", request)
+        return states
 
     def render_prompt(
         self,

@@ -9,7 +9,7 @@ from google.protobuf import json_format
 
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-TASK_VERSION = 1
+TASK_VERSION = 2
 
 Task = str | os.PathLike[str] | pb.GenerateRequest
 """A task file, or the request that one holds."""
@@ -39,7 +39,7 @@ def _read(file: Path, *version: int) -> pb.GenerateRequest:
             raise ValueError(
                 f"has version {found}, and this Shortlist reads {TASK_VERSION}: upgrade"
             )
-        case {"version": 1, "request": dict(request)}:
+        case {"version": 1 | 2, "request": dict(request)}:
             try:
                 return json_format.ParseDict(request, pb.GenerateRequest())
             except (json_format.ParseError, TypeError, ValueError, ArithmeticError) as error:

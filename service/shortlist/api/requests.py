@@ -5,6 +5,7 @@ those annotations, for protobuf messages here and for JSON in http/options.py, s
 field needs no edit in either reader.
 """
 
+import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
@@ -21,7 +22,7 @@ from shortlist.constraints.constraint import Kind, TextConstraint
 from shortlist.constraints.kinds import KINDS, template
 from shortlist.constraints.tools.constraint import Tools
 from shortlist.errors import InvalidRequest, shorten
-from shortlist.limits import require_at_most
+from shortlist.limits import require_at_most, require_text
 from shortlist.request import EncodeRequest, Message, Request
 from shortlist.validation import check_source, validated, validated_encoding
 from shortlist_client._schema import NOT_UNICODE, is_unicode
@@ -44,6 +45,9 @@ _MAX_ITEMS = {
     "descriptions": limits.MAX_CHOICES,
     "tools": limits.MAX_TOOLS,
     "slots": limits.MAX_CONSTRAINT_RULES,
+    "fields": limits.MAX_READER_FIELDS,
+    "classifiers": limits.MAX_READER_FIELDS,
+    "values": limits.MAX_CHOICES,
 }
 """The limits on lists and maps, by field name. They are checked before any item is read."""
 _TYPE_NAMES = {
@@ -106,6 +110,13 @@ def read_embed(data: bytes) -> EncodeRequest:
 
 def read_rerank(data: bytes) -> EncodeRequest:
     return _encode_request(message := _parse(pb.RerankRequest(), data), message.query)
+
+
+def read_states(data: bytes) -> tuple[str, str]:
+    """Returns the text of a GetStatesRequest, and the model's name."""
+    message = _parse(pb.GetStatesRequest(), data)
+    require_text("text", message.text)
+    return message.text, message.model
 
 
 def read_info(data: bytes) -> str:
@@ -201,6 +212,8 @@ def read_value(kind: Any, value: Any, path: str) -> Any:
         return _method(value)
     if kind in _TYPE_NAMES:
         return _scalar(kind, value, path)
+    if kind is bytes:
+        return value if isinstance(value, bytes) else _from_base64(checked(path, value, str), path)
     if isinstance(kind, type):
         return kind(**_empty_fields(kind) | read_fields(kind, value, path))
     if kind == template.Slot:
@@ -257,6 +270,13 @@ def _scalar(kind: type, value: Any, path: str) -> Any:
     if kind is str and not is_unicode(value):
         raise InvalidRequest(path, NOT_UNICODE)
     return value
+
+
+def _from_base64(text: str, path: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        raise InvalidRequest(path, "is not base64") from None
 
 
 def _slot(value: object, path: str) -> Any:

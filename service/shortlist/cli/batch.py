@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from shortlist.cli.connection import ServerOptions, connect, model_option
+from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
 from shortlist.cli.outputs import (
     OutputFormat,
     format_by_name,
@@ -85,7 +85,7 @@ def batch(
     opened = Reading(input)
     with (
         _open(output, output_format or format_by_name(output), opened, asked, total) as written,
-        connect(server, model) as client,
+        connect(server, model, with_encoder=needs_default_encoder(asked)) as client,
     ):
         stamper = _stamper(defaults, reading, opened, client)
         items = written.resume(opened.items(), stamper, retry_failed=retry_failed)

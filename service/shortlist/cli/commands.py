@@ -15,7 +15,7 @@ import typer
 from google.protobuf.message import Message
 
 from shortlist.api.responses import as_json
-from shortlist.cli.connection import ServerOptions, connect, model_option
+from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
 from shortlist.cli.request_options import RequestOptions, is_inline, read_constraint, text_of
 from shortlist.cli.terminal import (
     follow_leader,
@@ -101,7 +101,7 @@ def generate(
     message = build_request(prompt, **request.for_client() | model_option(server, model))
     texts = read_lines(rank) if rank else None
     is_watched = sys.stdout.isatty() and not whole
-    with connect(server, model) as client:
+    with connect(server, model, with_encoder=needs_default_encoder(message)) as client:
         if show_prompt:
             _print_prompt(client.render_prompt(message), whole)
             return

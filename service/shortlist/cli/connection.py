@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -13,10 +13,17 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from shortlist.cli.terminal import warn
 from shortlist.errors import SetupError
-from shortlist.server.settings import CapacitySettings, ModelSettings, Setting
+from shortlist.server.settings import (
+    DEFAULT_ENCODER,
+    DEFAULT_MODEL,
+    CapacitySettings,
+    ModelSettings,
+    Setting,
+)
 from shortlist.workflows.calls import generators_among
 from shortlist_client import Client, Tls
 from shortlist_client._transport import Channels, fixed_metadata
+from shortlist_client.v1 import shortlist_pb2 as pb
 
 IS_IGNORED = "is ignored, as --server has its own model"
 
@@ -90,8 +97,17 @@ def model_option(options: ServerOptions, settings: ModelSettings) -> dict[str, A
     return {}
 
 
+def needs_default_encoder(request: pb.GenerateRequest) -> bool:
+    """Whether its task was fitted with the encoder that `fit` brings by itself."""
+    name = DEFAULT_ENCODER.rpartition("/")[2]
+    return not request.encoder and request.selection.ranker.encoder.startswith(name)
+
+
 @contextmanager
-def connect(options: ServerOptions, model: ModelSettings) -> Iterator[Client]:
+def connect(
+    options: ServerOptions, model: ModelSettings, *, with_encoder: bool = False
+) -> Iterator[Client]:
+    """`with_encoder` adds the default one to a private server, unless several models are named."""
     if options.server:
         with options.client(options.server) as client:
             yield client
@@ -99,5 +115,18 @@ def connect(options: ServerOptions, model: ModelSettings) -> Iterator[Client]:
 
     from shortlist.server.lifecycle import private_client  # A slow import.
 
+    given = model.model or [DEFAULT_MODEL]
+    if with_encoder and len(given) == 1 and _can_get(DEFAULT_ENCODER):
+        model = replace(model, model=[*given, DEFAULT_ENCODER])
     with private_client(model, CapacitySettings(), options.timeout) as client:
         yield client
+
+
+def _can_get(reference: str) -> bool:
+    from shortlist.model.files.locate import locate
+
+    try:
+        return bool(locate(reference))
+    except SetupError as error:
+        warn([f"going on without an embedding model: {error}"])
+        return False

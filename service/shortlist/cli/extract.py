@@ -8,7 +8,7 @@ from typing import Annotated, cast
 import typer
 
 from shortlist.cli.batch import Concurrency
-from shortlist.cli.connection import ServerOptions, connect, model_option
+from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
 from shortlist.cli.outputs import (
     OutputFormat,
     format_by_name,
@@ -73,7 +73,8 @@ def extract(
     if encoding:
         require_encoding(encoding)
     options = request.for_client(Input(STANDARD_STREAM, encoding=encoding))
-    if not (schema := build_request("", **options).constraint.json_schema):
+    asked = build_request("", **options)
+    if not (schema := asked.constraint.json_schema):
         raise SetupError("say what to extract with --schema, or with a --task that has a schema")
     options |= pieces.for_client() | model_option(server, model)
     if html:
@@ -81,7 +82,7 @@ def extract(
     files = Files(find_files(paths, output, html, request.files), encoding)
     with (
         _open(output, output_format or format_by_name(output), schema) as written,
-        connect(server, model) as client,
+        connect(server, model, with_encoder=needs_default_encoder(asked)) as client,
     ):
         try_options(client, options)
         stamper = stamper_of(options, client)

@@ -66,6 +66,13 @@ class RequestOptions:
     examples: Annotated[Path | None, _learn("Labelled items; the nearest go in as turns.")] = None
     shots: Annotated[int | None, _learn("How many of them.", usual=limits.DEFAULT_SHOTS)] = None
     ranker: Annotated[Path | None, _learn("A task file, to take only its ranker from.")] = None
+    sample_below: Annotated[
+        float | None,
+        _learn(
+            "Sample beside a task's reader if it is less sure than this: 0 is never, 1 always.",
+            usual="what `fit` finds best",
+        ),
+    ] = None
 
     schema: Annotated[str | None, _format("A JSON Schema: a file, or the JSON itself.")] = None
     regex: Annotated[str | None, _format("A regular expression.")] = None

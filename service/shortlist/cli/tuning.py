@@ -1,40 +1,34 @@
 """`shortlist eval` and `shortlist fit`. Their slow imports wait until one of them runs."""
 
-import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from shortlist.cli.batch import Concurrency, InputOptions
-from shortlist.cli.connection import ServerOptions, connect, model_option
+from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
 from shortlist.cli.request_options import Options, PieceOptions, RequestOptions, flag_of
 from shortlist.cli.terminal import printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS
-from shortlist.server.settings import ModelSettings
-from shortlist.workflows.items import Input
+from shortlist.server.settings import DEFAULT_ENCODER, ModelSettings
+from shortlist.workflows.calls import embedders_among
+from shortlist.workflows.items import PLAIN_KEYS, Input
+from shortlist_client import build_request
 
 if TYPE_CHECKING:
     from shortlist.workflows.evaluate import Study
-    from shortlist.workflows.report import Estimate, Report
+    from shortlist.workflows.fitting.fit import Fitted
 
 _BELOW_THE_MINIMUM = 4
 
-Labels = Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, or JSON Lines with `expected`.")]
+_LABELS = "CSV, TSV, xlsx, or JSON Lines with `expected`."
 Ordered = Annotated[bool, typer.Option("--ordered", help="The order within a list counts.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
-
-_PIPED_WIDTH = 140
 
 
 def evaluate(
@@ -43,7 +37,13 @@ def evaluate(
     reading: InputOptions,
     server: ServerOptions,
     model: ModelSettings,
-    labels: Labels,
+    labels: Annotated[Path, typer.Argument(help=_LABELS)],
+    against: Annotated[
+        Path | None, typer.Option(help="A second task to compare with, on the same items.")
+    ] = None,
+    certify: Annotated[
+        bool, typer.Option("--certify", help="Keep the thresholds that are found in the --task.")
+    ] = False,
     whole: AsJson = False,
     plot: Annotated[Path | None, typer.Option(help="Draw the report: .png, .svg or .pdf.")] = None,
     min_f1: Annotated[
@@ -56,8 +56,10 @@ def evaluate(
 
     Labels with a `file` or a `document` in place of a prompt are read as `extract` reads them.
     """
+    from shortlist.cli.reports import print_report
     from shortlist.workflows.evaluate import evaluated
     from shortlist.workflows.extraction.evaluate import document_column, evaluated_documents
+    from shortlist.workflows.tasks import write_task
 
     if plot:
         _require("matplotlib", "--plot")
@@ -67,10 +69,19 @@ def evaluate(
     if (documents := document_column(source)) is None and sizes:
         raise SetupError(f"{flag_of(min(sizes))} is for labels that have a `file` or a `document`")
     study = _study(request, model_option(server, model), source, ordered, documents)
+    rival = _rival(study, against) if against else None
+    if certify:
+        _require_certifiable(study, is_of_documents=bool(documents))
     run = partial(evaluated_documents, sizes=sizes) if documents else evaluated
-    with connect(server, model) as client, progress("Answering", len(study.labels)) as advance:
-        report = run(study, client, concurrency, advance)
-    _print(report, whole)
+    asked = (build_request("", **each.options) for each in (study, rival) if each)
+    with (
+        connect(server, model, with_encoder=any(map(needs_default_encoder, asked))) as client,
+        progress("Answering", len(study.labels)) as advance,
+    ):
+        report = run(study, rival, client, concurrency, advance)
+    print_report(report, whole)
+    if certify and request.task:
+        write_task(request.task, study.options["task"], report, by="eval")
     if request.escalate and not whole:
         counts = ", ".join(f"{count} by {name}" for name, count in report.answered_by.items())
         print(printable(f"{'Pieces' if documents else 'Items'} answered: {counts}"))
@@ -89,13 +100,15 @@ def fit(
     reading: InputOptions,
     server: ServerOptions,
     model: ModelSettings,
-    labels: Labels,
     output: Annotated[Path, typer.Option("--output", "-o", help="The task file to write.")],
+    labels: Annotated[
+        Path | None, typer.Argument(help=f"{_LABELS} A --task adds its own examples.")
+    ] = None,
     whole: AsJson = False,
     limit: Annotated[
         int,
         typer.Option(
-            help="Generate for only this many labels. All are examples.", min=FEWEST_LABELS
+            help="Sample for only this many labels. It learns from all.", min=FEWEST_LABELS
         ),
     ] = DEFAULT_FITTED_LABELS,
     ordered: Ordered = False,
@@ -105,33 +118,62 @@ def fit(
 
     Its pools are kept beside the task file, in one that ends in .pools.
     """
-    _require("scipy", "fit")
-    from shortlist.workflows.fit import Fitting, Pools
+    for module in ("scipy", "threadpoolctl"):
+        _require(module, "fit")
+    from shortlist.cli.reports import print_report
+    from shortlist.workflows.fitting.fit import Fitting
+    from shortlist.workflows.fitting.plan import Plan
+    from shortlist.workflows.fitting.pools import Pools
+    from shortlist.workflows.tasks import labels_in, write_task
 
-    fitting = Fitting(
-        _study(request, model_option(server, model), reading.of(labels), ordered), limit
-    )
+    if not (labels or request.task):
+        raise SetupError("give a file of labels, or a --task whose examples are to be fitted again")
+    source = reading.of(labels) if labels else None
+    study = _study(request, model_option(server, model), source, ordered)
+    if earlier := study.options.get("task"):
+        older = labels_in(earlier, study.constraint, study.labels)
+        study = replace(study, labels=[*older, *study.labels])
+    plan = Plan(study, limit)
     if output.is_dir() or not output.parent.is_dir():
         raise SetupError("--output takes a file, in a folder that exists")
-    if output.exists() and any(map(output.samefile, filter(Path.exists, [labels, *request.files]))):
+    inputs = (each for each in (labels, *request.files) if each and each != request.task)
+    if output.exists() and any(map(output.samefile, filter(Path.exists, inputs))):
         raise SetupError(f"{output} is an input too; write the task to another file")
     kept = output.with_name(f"{output.name}.pools")
-    with connect(server, model) as client, progress("Answering", len(fitting.labels)) as advance:
-        fitted = fitting.run(Pools(client, kept, fitting.study.options), concurrency, advance)
-    fitted.write(output)
-    _print(report := fitted.report, whole, "cross-validated")
-    plain = next(iter(report.methods))
-    verdict = f"beats {plain}"
-    if report.method == plain:
-        verdict = f"does not beat {plain}, so it only adds probabilities to that ranking"
-    summary = f"The ranker {verdict}. Wrote {output}; {kept} speeds up a refit."
+    with connect(server, model, with_encoder=plan.wants_encoder) as client:
+        has_encoder = embedders_among(client.server_info().models)
+        if server.server and plan.wants_encoder and not has_encoder:
+            warn([f"the server has no embedding model; --model {DEFAULT_ENCODER} there would help"])
+        fitted = Fitting(plan, Pools(client, kept), concurrency, progress).run()
+    write_task(output, fitted.request, fitted.report, by="fit")
+    print_report(fitted.report, whole, "cross-validated")
+    summary = f"{_verdict(fitted)} Wrote {output}; {kept} speeds up a refit."
     print(printable(summary), file=sys.stderr)
+
+
+def _verdict(fitted: "Fitted") -> str:
+    """What the task does, and what it needs besides the model."""
+    report, ranker = fitted.report, fitted.request.selection.ranker
+    plain = next(iter(report.methods))
+    if report.ways:
+        way = next(each for each in report.ways if each.sample_below == fitted.request.sample_below)
+        verdict = f"The task answers by {way.name}."
+        if fitted.unread:
+            verdict += f" The model fills in {shorten(', '.join(fitted.unread), 200)}."
+    elif report.method == plain:
+        verdict = f"The ranker does not beat {plain}, so it only adds probabilities to that."
+    else:
+        verdict = f"The ranker beats {plain}."
+    if ranker.encoder:
+        known = DEFAULT_ENCODER if needs_default_encoder(fitted.request) else ranker.encoder
+        verdict += f" A server for it needs a second --model, {known}."
+    return verdict
 
 
 def _study(
     request: RequestOptions,
     model: Options,
-    source: Input,
+    source: Input | None,
     ordered: bool,
     documents: str | None = None,
 ) -> "Study":
@@ -144,97 +186,45 @@ def _study(
     constraint = constraint_of(options := request.for_client(source) | model)
     if constraint and constraint.kind == "tools":
         raise SetupError("`eval` and `fit` cannot score calls to tools")
-    if documents:
+    if source and documents:
         labels = read_labelled_documents(source, documents, constraint)
     else:
-        labels = read_labels(source, constraint, options.get("source"))
+        labels = read_labels(source, constraint, options.get("source")) if source else []
     return Study(options, constraint, labels, ordered)
+
+
+def _rival(study: "Study", task: Path) -> "Study":
+    """The second task runs as its file has it. The flags are for the first."""
+    from shortlist.workflows.columns import constraint_of
+
+    options = {"task": build_request([], task=task)}
+    return replace(study, options=options, constraint=constraint_of(options))
+
+
+def _require_certifiable(study: "Study", *, is_of_documents: bool) -> None:
+    """A bound is for the task as it is, and needs items that are new to it and to each other."""
+    from shortlist.workflows.evaluate import distinct, to_leave_out
+
+    if not (task := study.options.get("task")):
+        raise SetupError("--certify needs a --task, to keep the thresholds in")
+    if others := sorted(study.options.keys() - {"task", "model"}):
+        raise SetupError(f"--certify is for the task as it is, so it takes no {flag_of(others[0])}")
+    if is_of_documents:
+        raise SetupError("--certify is for a task's own answers, and not for whole documents")
+    seen = to_leave_out(study.labels, (example.input for example in task.examples))
+    different = set(map(id, distinct(study.labels)))
+    for label in study.labels:
+        if label.item.options.keys() - PLAIN_KEYS:
+            problem = "has options of its own"
+        elif label.message in seen:
+            problem = "is one of the task's examples"
+        elif id(label) not in different:
+            problem = "repeats an earlier item"
+        else:
+            continue
+        raise SetupError(f"--certify needs plain, new items, and line {label.item.line} {problem}")
 
 
 def _require(module: str, needed_by: str) -> None:
     if find_spec(module) is None:
         raise SetupError(f"{needed_by} needs {module}: install Shortlist with its extra, [tuning]")
-
-
-def _print(report: "Report", whole: bool, how: str = "labelled") -> None:
-    warn(report.warnings)
-    if whole:
-        print(json.dumps(asdict(report), indent=2))
-        return
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _PIPED_WIDTH
-    console.print(
-        f"{report.items} {how} items, at {report.seconds_an_item:.2f} s an item. "
-        "Percent, with 95% intervals.\n"
-    )
-    for table in (_methods(report), _fields(report), _acceptance(report), _mistakes(report)):
-        if table.row_count:
-            console.print(table)
-    for name, own in report.calibration.items():
-        auroc = "" if own.auroc is None else f"AUROC {own.auroc:.3f}, "
-        console.print(f"Probabilities of {name}: {auroc}calibration error {own.expected_error:.3f}")
-
-
-def _methods(report: "Report") -> Table:
-    qualities = report.methods.values()
-    rows = [["exact match", *(_shown(quality.exact_match) for quality in qualities)]]
-    for name in ("precision", "recall", "F1"):
-        rows.append([name, *(_shown(getattr(each.overall, name.lower())) for each in qualities)])
-    return _table("", ["", *report.methods], rows)
-
-
-def _fields(report: "Report") -> Table:
-    others = {name: each.fields for name, each in report.methods.items() if name != report.method}
-
-    def rows() -> Iterator[list[str]]:
-        for name, own in report.methods[report.method].fields.items():
-            rivals = (theirs[name].f1 if name in theirs else None for theirs in others.values())
-            scores = map(_shown, (own.precision, own.recall, own.f1))
-            brief = (f"{100 * f1.value:.0f}" if f1 else "" for f1 in rivals)
-            if name:
-                yield [shorten(name, 40), str(own.expected), *scores, *brief]
-
-    headings = ["", "labels", "precision", "recall", "F1", *(f"{name} F1" for name in others)]
-    return _table(f"By field, under {report.method}", headings, rows())
-
-
-def _acceptance(report: "Report") -> Table:
-    rows = (
-        [
-            f"{level.right:.0%}",
-            f"{level.accepted} of {report.items}",
-            "" if level.threshold is None else str(level.threshold),
-        ]
-        for level in report.acceptance
-        if report.acceptance_curve
-    )
-    return _table("Without review", ["right", "accepted", "confidence from"], rows)
-
-
-def _mistakes(report: "Report") -> Table:
-    rows = (
-        [
-            shorten(f"{each.field} {each.kind}".strip(), 60),
-            *map(str, (each.count, each.line)),
-            *(shorten(json.dumps(v, ensure_ascii=False), 40) for v in (each.given, each.expected)),
-        ]
-        for each in report.mistakes
-    )
-    return _table("Commonest mistakes", ["", "times", "first line", "given", "expected"], rows)
-
-
-def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    columns = (Column(heading, overflow="fold") for heading in headings)
-    table = Table(
-        *columns, box=box.SIMPLE_HEAD, title=title, title_justify="left", padding=(0, 1, 0, 0)
-    )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
-
-
-def _shown(estimate: "Estimate | None") -> str:
-    if estimate is None:
-        return ""
-    return f"{100 * estimate.value:.1f} ({100 * estimate.low:.0f}-{100 * estimate.high:.0f})"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from shortlist.engine.engine import EngineStats
 from shortlist.engine.turns import Turns
+from shortlist.errors import InvalidRequest
 from shortlist.model.protocol import Encoder, EncoderInput, Vector
 
 
@@ -40,7 +41,7 @@ class _Batcher:
         started = time.perf_counter()
         try:
             outputs = self._encoder.encode([input for _, input in batch])
-        except MemoryError as error:
+        except (MemoryError, InvalidRequest) as error:
             for job, _ in batch:
                 job.end(error)
             return True

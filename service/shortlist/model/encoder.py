@@ -9,7 +9,8 @@ import ctypes
 import math
 import mmap
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -92,26 +93,13 @@ class EncoderContext:
         return [self._pooled(states[start:end]) for start, end in pairwise(ends)]
 
     def _compute(self, inputs: Sequence[EncoderInput]) -> None:
-        lengths = [len(each.tokens) for each in inputs]
-        tokens = np.concatenate([each.tokens for each in inputs], dtype=np.int32)
-        numbers = np.arange(len(inputs), dtype=np.int32)
-        addresses = numbers.ctypes.data + numbers.itemsize * np.arange(len(inputs))
-        arrays: dict[str, Any] = {  # They are the fields of llama_batch, and must outlive it.
-            "pos": np.concatenate([np.arange(length, dtype=np.int32) for length in lengths]),
-            "n_seq_id": np.ones(len(tokens), np.int32),
-            "seq_id": np.repeat(addresses, lengths),
-            "logits": np.ones(len(tokens), np.int8),
-        }
-        marks = self.framing.marks_second_segment
-        arrays |= {"embd": self._marked(inputs)} if marks else {"token": tokens}
-        batch = llama.llama_batch(len(tokens))
-        for name, array in arrays.items():
-            setattr(batch, name, array.ctypes.data_as(type(getattr(batch, name))))
+        embeddings = self._marked(inputs) if self.framing.marks_second_segment else None
         if memory := llama.llama_get_memory(self._pointer):  # A decoder that embeds, as Qwen3's.
             llama.llama_memory_clear(memory, False)
-        decode(self._pointer, batch, self.hook, self.crowding)
-        if len(tokens) > self._largest_batch and not (memory or self._weights.gpus):
-            self._largest_batch = len(tokens)
+        with batch_of(inputs, embeddings, has_outputs=True) as batch:
+            decode(self._pointer, batch, self.hook, self.crowding)
+        if batch.n_tokens > self._largest_batch and not (memory or self._weights.gpus):
+            self._largest_batch = batch.n_tokens
             self._release_logits()
 
     def _marked(self, inputs: Sequence[EncoderInput]) -> Vector:
@@ -155,6 +143,28 @@ class EncoderContext:
         if self.hook:
             self.hook.install(params)
         return params
+
+
+@contextmanager
+def batch_of(
+    inputs: Sequence[EncoderInput], embeddings: Vector | None = None, *, has_outputs: bool
+) -> Iterator[llama.llama_batch]:
+    """A batch with a sequence per input. `embeddings` take the place of the tokens' own."""
+    lengths = [len(each.tokens) for each in inputs]
+    tokens = np.concatenate([each.tokens for each in inputs], dtype=np.int32)
+    numbers = np.arange(len(inputs), dtype=np.int32)
+    addresses = numbers.ctypes.data + numbers.itemsize * np.arange(len(inputs))
+    arrays: dict[str, Any] = {  # They are the fields of llama_batch, and must outlive its use.
+        "pos": np.concatenate([np.arange(length, dtype=np.int32) for length in lengths]),
+        "n_seq_id": np.ones(len(tokens), np.int32),
+        "seq_id": np.repeat(addresses, lengths),
+        "logits": np.full(len(tokens), has_outputs, np.int8),
+    }
+    arrays |= {"token": tokens} if embeddings is None else {"embd": embeddings}
+    batch = llama.llama_batch(len(tokens))
+    for name, array in arrays.items():
+        setattr(batch, name, array.ctypes.data_as(type(getattr(batch, name))))
+    yield batch
 
 
 def _require_whole_head(

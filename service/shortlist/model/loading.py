@@ -29,6 +29,7 @@ from shortlist.model.probe import (
     why_never_exact,
     why_not_exact,
 )
+from shortlist.model.states import StateContext
 from shortlist.model.weights import Weights, cpu_features
 from shortlist.types.response import ModelInfo, ModelKind, Replay
 
@@ -72,6 +73,7 @@ class ModelSpec:
 class LoadedModel:
     info: ModelInfo
     context: Context
+    states: StateContext
     weights: Weights
     chat_template: str
     """The operator's template, which replaces the model's own. It is empty if there is none."""
@@ -126,7 +128,8 @@ def _load_generator(
         context_tokens=context_tokens,
         sampling=weights.recommended_sampling,
     )
-    return LoadedModel(info, context, weights, spec.chat_template)
+    states = owned.enter_context(closing(StateContext(weights, context, spec.threads)))
+    return LoadedModel(info, context, states, weights, spec.chat_template)
 
 
 def _load_encoder(

@@ -109,11 +109,14 @@ class EncoderInput:
 
 
 class Encoder(Protocol):
-    """An embedding model or a reranker. Only one thread may use it."""
+    """An embedding model, a reranker, or a generating model's states. Only one thread uses it."""
 
     @property
     def batch_tokens(self) -> int:
         """How many tokens to encode at once. A longer input goes alone."""
 
     def encode(self, inputs: Sequence[EncoderInput]) -> Sequence[Vector]:
-        """Each input's embedding, or a reranker's one score. A MemoryError does no harm."""
+        """Each input's embedding, its one score, or its tokens' states.
+
+        A MemoryError or an InvalidRequest does no harm.
+        """

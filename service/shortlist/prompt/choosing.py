@@ -59,6 +59,12 @@ def without_text(request: Request) -> Request:
     return replace(request, prompt=(*system, Message("user", _NO_TEXT)))
 
 
+def described(choices: Choices, names: Sequence[str]) -> list[str]:
+    """The options as an encoder sees them: each one's name, with any meaning."""
+    pairs = zip(names, map(dict(choices.descriptions).get, choices.options), strict=True)
+    return [f"{name}: {meaning}" if meaning else name for name, meaning in pairs]
+
+
 def plain_names(options: Sequence[str], message: str) -> Sequence[str]:
     """Spells `card_arrival`, `CardArrival` and `CARD-ARRIVAL` as "card arrival".
 

@@ -122,7 +122,7 @@ class Admission:
     def open(self, models: Registry) -> None:
         self._uploads = Uploads(max(_FEWEST_UPLOADS, models.running_places + models.max_queued))
         self._models = models
-        self._metrics.watch({each.info.name: each.engine.stats for each in models.models})
+        self._metrics.watch({each.info.name: each.stats for each in models.models})
 
     def close(self) -> None:
         """Refuses new calls. The admitted ones go on."""

@@ -36,14 +36,17 @@ from shortlist.limits import NO_ENCODER
 from shortlist.model.protocol import EncoderInput
 from shortlist.prompt.choosing import Wording
 from shortlist.prompt.examples import Nearness
+from shortlist.reader.guesses import Guesses
 from shortlist.request import EncodeRequest, Request, Sampling
 from shortlist.runtime.admission import Call
 from shortlist.runtime.caches import Leanings, Matrix
 from shortlist.runtime.model import Prepared, ServedModel
 from shortlist.runtime.registry import Team
+from shortlist.sandbox.calls import FillIn
 from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Event, Started, Timing, Usage
+from shortlist.types.constraint import Outline
+from shortlist.types.response import Candidate, Delta, Encoded, Event, Started, Timing, Usage
 
 _Outcome = TypeVar("_Outcome")
 
@@ -146,6 +149,8 @@ class CallContext:
         self.lost_candidates = False
         """Whether the deadline cut off candidates, and not just their scoring."""
         self.has_emitted = False
+        self.reading: tuple[Guesses, Outline] | None = None
+        """What runtime/reading.py has found."""
         self._call = call
         self._tenant = call.record.tenant
         self._deadline = deadline
@@ -195,6 +200,15 @@ class CallContext:
 
     async def prepare(self, request: Request, *, needs_mask: bool = True) -> Prepared:
         return await self.model.prepare(request, self._tenant, self.cosines, needs_mask=needs_mask)
+
+    async def narrowed(self, prepared: Prepared, fill_in: FillIn) -> Prepared:
+        """Swaps the mask for a stricter one. No other call could use that, so it is not cached."""
+        with as_refusal("constraint", "filling it in"):
+            stricter = await self.sandbox.run(fill_in)
+        request = prepared.request
+        source = stricter.quoted(None if request.is_piece else request.source_text)
+        compiled = await self.model.sandbox.compile(stricter, source, self._tenant)
+        return replace(prepared, compiled=compiled)
 
     @asynccontextmanager
     async def propose(
@@ -298,7 +312,7 @@ class CallContext:
             return found
 
         known = self.model.leanings.get(self._tenant, key, measure)
-        return await self._in_time(known, _SHARE_FOR_PREPARING) or ()
+        return await self.in_time(known, _SHARE_FOR_PREPARING) or ()
 
     async def cosines(self, text: str, others: Sequence[str]) -> Nearness | None:
         """The cosine of `text` with each of `others`. None if there is no encoder, or no time.
@@ -309,35 +323,34 @@ class CallContext:
             return None
 
         async def embed(texts: list[str]) -> Matrix:
-            encoded = await encoder.encode(EncodeRequest(tuple(texts), truncate=True))
-            return _of_length_one(encoded.outputs)
+            return _of_length_one((await self._embed(texts)).outputs)
 
         async def measure() -> Nearness:
             known = await encoder.embeddings.get(self._tenant, others, embed)
-            own = await encoder.encode(EncodeRequest((text,), truncate=True))
-            self.spend(own.model, Usage(encoded_tokens=own.tokens))
+            [own] = _of_length_one((await self.embedding(text))[None])
             # Not `@`, whose library has threads of its own, and rounds by their number.
-            cosines = np.einsum("td,d->t", known, _of_length_one(own.outputs)[0])
-            return np.asarray(cosines, np.float64)
+            return np.asarray(np.einsum("td,d->t", known, own), np.float64)
 
-        try:
-            return await self._in_time(measure(), _SHARE_FOR_PREPARING)
-        except InvalidRequest as error:
-            problem = f"{encoder.info.name} cannot read a text that {error.problem}"
-            raise InvalidRequest("encoder", f"{problem}; set it to {NO_ENCODER!r}") from None
+        return await self.in_time(measure(), _SHARE_FOR_PREPARING)
+
+    async def embedding(self, text: str) -> Matrix:
+        """From the team's encoder, which there must be."""
+        encoded = await self._embed([text])
+        self.spend(encoded.model, Usage(encoded_tokens=encoded.tokens))
+        return np.asarray(encoded.outputs[0])
 
     async def rerank(self, inputs: Sequence[EncoderInput]) -> Sequence[float | None]:
         """The scores of the team's reranker. They are all None if the time budget ran out."""
         reranker, started = self.team.reranker, time.perf_counter()
         assert reranker
-        scores = await self._in_time(reranker.run(inputs))
+        scores = await self.in_time(reranker.run(inputs))
         self.timing += Timing(judge=time.perf_counter() - started)
         if scores is None:
             return [None] * len(inputs)
         self.spend(reranker.info.name, Usage(encoded_tokens=sum(len(i.tokens) for i in inputs)))
         return list(scores[:, 0].tolist())
 
-    async def _in_time(self, work: Awaitable[_Outcome], share: float = 1.0) -> _Outcome | None:
+    async def in_time(self, work: Awaitable[_Outcome], share: float = 1.0) -> _Outcome | None:
         """None if the work takes more than that share of what is left of the time budget."""
         seconds = None if self._deadline is None else share * (self._deadline - time.perf_counter())
         with suppress(TimeoutError):
@@ -345,6 +358,15 @@ class CallContext:
                 return await work
         self.ran_out_of_time = True
         return None
+
+    async def _embed(self, texts: Sequence[str]) -> Encoded:
+        encoder = self.team.encoder
+        assert encoder
+        try:
+            return await encoder.encode(EncodeRequest(tuple(texts), truncate=True))
+        except InvalidRequest as error:
+            problem = f"{encoder.info.name} cannot read a text that {error.problem}"
+            raise InvalidRequest("encoder", f"{problem}; set it to {NO_ENCODER!r}") from None
 
     async def _matcher(self, compiled: Compiled, prepared: Prepared) -> RemoteMatcher:
         """The pieces of a document share a mask worker, which is told what each may quote."""

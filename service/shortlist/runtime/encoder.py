@@ -26,10 +26,11 @@ class ServedEncoder:
     ) -> None:
         self.info = info
         self.framing = framing
-        self.engine = engine
+        self.stats = engine.stats
         self.spread = spread
         """One minus the usual cosine of unrelated texts, which differs widely between models."""
         self.embeddings = KnownEmbeddings()
+        self._engine = engine
         self._slow_thread = ThreadPoolExecutor(1, "slow")
 
     async def encode(self, request: EncodeRequest) -> Encoded:
@@ -48,7 +49,7 @@ class ServedEncoder:
 
     async def run(self, inputs: Sequence[EncoderInput]) -> NDArray[np.float32]:
         """Returns a row per input."""
-        return np.stack(await asyncio.wrap_future(self.engine.submit(inputs)))
+        return np.stack(await asyncio.wrap_future(self._engine.submit(inputs)))
 
     def close(self) -> None:
         self._slow_thread.shutdown()

@@ -5,19 +5,22 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.tools.constraint import ToolCalls, Tools
-from shortlist.engine.engine import Engine
+from shortlist.engine.encoding import EncoderEngine
+from shortlist.engine.engine import Engine, EngineStats
 from shortlist.engine.task import AnswerFormat
 from shortlist.errors import TemplateFailed
 from shortlist.limits import DEFAULT_SHOTS
 from shortlist.prompt.examples import Indexed, IndexExamples, Nearness
-from shortlist.prompt.fitting import FittedPrompt, PromptFitter
+from shortlist.prompt.fitting import FittedPrompt, PromptFitter, blaming
 from shortlist.prompt.judging import JudgePrompts
 from shortlist.prompt.renderer import ChatRenderer
+from shortlist.reader.states import States, Windows
 from shortlist.request import Examples, Request, characters_in
 from shortlist.runtime.caches import CompiledConstraints, ExampleIndexes, known_leanings
 from shortlist.sandbox.masks import Compiled
@@ -45,6 +48,8 @@ class Prepared:
     fitted: FittedPrompt
     format: AnswerFormat
     warnings: tuple[str, ...]
+    is_read_alone: bool = False
+    """Whether all the candidates are a reader's, or have the reader's fields filled in."""
 
     @property
     def constraint(self) -> Constraint | None:
@@ -58,6 +63,7 @@ class ServedModel:
         info: ModelInfo,
         renderer: ChatRenderer,
         engine: Engine,
+        states: EncoderEngine,
         sandbox: Sandbox,
         *,
         tool_renderer: ChatRenderer | None = None,
@@ -73,6 +79,7 @@ class ServedModel:
         self.sandbox = sandbox
         self.constraints = CompiledConstraints(self.sandbox.compile)
         self.leanings = known_leanings()
+        self._states = states
         self._indexes = ExampleIndexes(self.sandbox.index)
         self._tool_prompts = self.prompts
         if tool_renderer and tool_renderer.tool_format.lists_tools:
@@ -108,6 +115,18 @@ class ServedModel:
         constraint = ToolCalls(format, self._tool_format) if isinstance(format, Tools) else format
         compiled = await self.constraints.get(tenant, constraint, source)
         return CheckedConstraint(compiled.checked_afterwards, compiled.outline.warnings)
+
+    async def states(self, text: str, field: str) -> States:
+        """The model's hidden states for a text. Errors name `field`."""
+        cut = partial(Windows, text, self.vocabulary, self.context_tokens, field)
+        with blaming(field):
+            windows = await self.tokenizing(cut, len(text))
+        outputs = await asyncio.wrap_future(self._states.submit(windows.inputs))
+        return await asyncio.to_thread(windows.joined, outputs)
+
+    def stats(self) -> EngineStats:
+        stats, reading = self.engine.stats(), self._states.stats()
+        return replace(stats, model_seconds=stats.model_seconds + reading.model_seconds)
 
     async def on_thread(self, work: Callable[[], _Outcome], *, is_slow: bool) -> _Outcome:
         """Slow work queues for a single thread, and leaves the others to quick calls."""

@@ -10,7 +10,7 @@ from shortlist.engine.turns import Turns
 from shortlist.errors import InvalidRequest, UnknownModel, shorten
 from shortlist.limits import NO_ENCODER
 from shortlist.prompt.choosing import can_be_reworded
-from shortlist.request import EncodeRequest, Request
+from shortlist.request import EMBEDDING, READER_FIELD, STATES, EncodeRequest, Request
 from shortlist.runtime.encoder import ServedEncoder
 from shortlist.runtime.model import ServedModel
 from shortlist.sandbox.sandbox import Sandbox
@@ -24,6 +24,8 @@ class Team:
     """The models that serve one request."""
 
     model: ServedModel
+    first: ServedModel
+    """It stays the first after a call has escalated, and a reader uses its states."""
     fingerprint: str
     replay: Replay
     second: ServedModel | None = None
@@ -32,7 +34,7 @@ class Team:
     """None if whichever model answers is also the judge."""
     reranker: ServedEncoder | None = None
     encoder: ServedEncoder | None = None
-    """It finds the nearest examples, or helps to choose among choices."""
+    """It finds the nearest examples, helps to choose among choices, or serves a reader."""
 
     def dated(self, request: Request) -> Request:
         """Gives the request a date if any of the models' templates states one."""
@@ -113,13 +115,15 @@ class Registry:
                 ServedEncoder, self.find(name, ModelKind.RERANKER, "selection.reranker")
             )
         helpers = second, judge, reranker, self._helping_encoder(request)
+        _require_readers_models(request, model, helpers[-1])
         infos = [each.info for each in (model, *helpers) if each]
         fingerprint = model.info.fingerprint
         if len({info.name for info in infos}) > 1:
             each = [helper and helper.info.fingerprint for helper in helpers]
             fingerprint = hashlib.sha256(repr([fingerprint, *each]).encode()).hexdigest()[:16]
         is_exact = all(info.replay is Replay.EXACT for info in infos)
-        return Team(model, fingerprint, Replay.EXACT if is_exact else Replay.BEST_EFFORT, *helpers)
+        replay = Replay.EXACT if is_exact else Replay.BEST_EFFORT
+        return Team(model, model, fingerprint, replay, *helpers)
 
     def close(self) -> None:
         self._turns.close()
@@ -143,20 +147,44 @@ class Registry:
         """
         ranker, found = request.selection.ranker, None
         helps_unasked = isinstance(request.constraint, Choices) and not ranker
+        embeds = bool(request.reader and EMBEDDING in request.reader.inputs)
         if request.encoder == NO_ENCODER:
             return None
         if request.encoder or (helps_unasked and self.of_kind(ModelKind.EMBEDDER)):
             found = self.find(request.encoder, ModelKind.EMBEDDER, "encoder")
         elif ranker and ranker.encoder_digest:
             found = self._with_digest(ranker.encoder_digest, ModelKind.EMBEDDER)
-            if found is None:
+            if found is None and not embeds:
                 raise InvalidRequest(
                     "selection.ranker.encoder",
                     f"the task was fitted with {shorten(ranker.encoder)} to find its examples, "
                     "and this server lacks it; load that model too, fit the task again, "
                     f"or go without by setting `encoder` to {NO_ENCODER!r}",
                 )
-        return cast(ServedEncoder | None, found) if _has_use_for_encoder(request) else None
+        return (
+            cast(ServedEncoder | None, found) if embeds or _has_use_for_encoder(request) else None
+        )
+
+
+def _require_readers_models(
+    request: Request, model: ServedModel, encoder: ServedEncoder | None
+) -> None:
+    """A reader's numbers would mean nothing on other weights than it was trained on."""
+    if not ((ranker := request.selection.ranker) and ranker.reader):
+        return
+    needs: list[tuple[str, Served | None, str, str]] = [
+        (STATES, model, ranker.model, ranker.model_digest),
+        (EMBEDDING, encoder, ranker.encoder, ranker.encoder_digest),
+    ]
+    for input, served, name, digest in needs:
+        if input in ranker.reader.inputs and not (served and served.info.digest == digest):
+            ours = served.info.name if served else "no embedding model"
+            ours = "other weights of that name" if ours == name else ours
+            raise InvalidRequest(
+                READER_FIELD,
+                f"was trained on the {input} of {shorten(name)}, and this call has {ours}; "
+                "load that model with --model, or fit the task again",
+            )
 
 
 def _has_use_for_encoder(request: Request) -> bool:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.changes import Wish, find_changes
 from shortlist.constraints.constraint import Constraint, Verify
+from shortlist.constraints.form import Form, Values, form_of
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.constraints.schema.document import Document
 from shortlist.constraints.schema.pieces import PiecePlan, plan_pieces
 from shortlist.constraints.source import KnownQuotations, Source
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Change, Harm, Verdict
-from shortlist.types.constraint import Part
+from shortlist.types.constraint import Outline, Part
 
 if TYPE_CHECKING:
     from shortlist.constraints.cel import Expression
@@ -35,6 +36,12 @@ def _verifier(constraint: Constraint, text: str) -> Verify:
     if not (source.is_known and source.text == text):
         source.become(text)
     return verify
+
+
+@lru_cache(16)
+def _described(constraint: Constraint) -> tuple[Form, Outline]:
+    _for_any_source(constraint)  # It makes the refusals.
+    return form_of(constraint), constraint.outline()
 
 
 @lru_cache(256)
@@ -121,6 +128,33 @@ class PlanPieces:
 
     def run(self, libraries: Libraries) -> PiecePlan:
         return plan_pieces(self.schema)
+
+
+@dataclass(frozen=True)
+class DescribeForm:
+    """What a reader needs of a constraint, without a mask. Raises InvalidRequest."""
+
+    constraint: Constraint
+
+    @property
+    def warm_up(self) -> "DescribeForm":
+        return DescribeForm(self.constraint.example())
+
+    def run(self, libraries: Libraries) -> tuple[Form, Outline]:
+        return _described(self.constraint)
+
+
+@dataclass(frozen=True, eq=False)
+class FillIn:
+    form: Form
+    values: Values
+
+    @property
+    def warm_up(self) -> PlanPieces:
+        return PlanPieces(JsonSchema.example_text)
+
+    def run(self, libraries: Libraries) -> Constraint:
+        return self.form.filled_in(self.values)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ class Agreement(Scorer):
     def report(self, pool: Pool) -> Pool:
         """Only for a fair sample. The candidates that beat a time budget are the short ones."""
         is_fair = not (self.context.scores_options or self.context.call.lost_candidates)
-        return with_agreement(pool) if is_fair else pool
+        has_read_ones = any(entry.candidate.from_reader for entry in pool)
+        return with_agreement(pool) if is_fair and not has_read_ones else pool
 
 
 class Consensus(Scorer):

@@ -6,7 +6,7 @@ means, here or in prompt/precedents.py, needs a new name or a new FEATURES_VERSI
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from shortlist.errors import shorten
 from shortlist.prompt.precedents import NO_FIELD, Evidence
+from shortlist.reader.guesses import Guesses
 from shortlist.scoring.pool import Pool, ValidCandidate, canonical
 from shortlist.types.answer import Span, facts_of, is_blank, spelling
 
@@ -21,7 +22,10 @@ FEATURES_VERSION = 1
 NEVER_NEGATIVE = {"blank: votes", "given: votes", "given: log votes", "given: known"}
 """A label is left out of its own examples, so its value is a little rarer there. A negative
 weight could learn only that."""
+AT_FACE_VALUE = {"blank: reader": 3.0, "given: reader": 3.0}
+"""With these weights alone, a claim gets the reader's own probability. A fit starts from them."""
 
+_READERS_FLOOR = 1e-4
 _FLOOR = 0.01  # The tagger is never believed beyond this.
 _WIDEST_GAP = 10.0
 
@@ -48,53 +52,75 @@ class Claims:
 
 
 class _Reading(NamedTuple):
-    value: object
+    """What the model thought of a claim in one candidate."""
+
     logprob: float
     gap: float
     """How far its candidate's logprob is below the pool's best."""
 
 
-def claims_of(pool: Pool, evidence: Evidence, *, is_complete: bool) -> Claims:
-    best = max((entry.candidate.scores.logprob for entry in pool), default=0.0)
-    each = [dict(_readings(entry, best)) for entry in pool]
-    readings: defaultdict[Key, list[_Reading]] = defaultdict(list)
-    for key, reading in (pair for own in each for pair in own.items()):
-        readings[key].append(reading)
-    contests: defaultdict[Hashable, dict[Key, Features]] = defaultdict(dict)
-    for key, all_of_it in readings.items():
-        reading = min(all_of_it, key=lambda reading: reading.gap)
-        features = _from_model(reading, len(all_of_it) / len(pool))
-        features |= _from_examples(key.field, reading.value, evidence)
-        kind = "blank" if is_blank(reading.value) else "given"
-        named = {f"{kind}: {name}": float(value) for name, value in features.items()}
-        contests[key.path if key.path == key.field else key][key] = named
-    return Claims(pool, [list(own) for own in each], list(contests.values()), is_complete)
+def claims_of(
+    pool: Pool, evidence: Evidence | None, guesses: Guesses | None = None, *, is_complete: bool
+) -> Claims:
+    keys = [keys_of(entry) for entry in pool]
+    rivals: defaultdict[Hashable, dict[Key, object]] = defaultdict(dict)
+    for entry, own in zip(pool, keys, strict=True):
+        for key, fact in zip(own, facts_of(entry.answer), strict=True):
+            rivals[key.path if key.path == key.field else key].setdefault(key, fact.value)
+    written = [entry for entry in pool if not entry.candidate.from_reader]
+    readings = _readings(written)
+
+    def contest(values: Mapping[Key, object]) -> Iterator[tuple[Key, Features]]:
+        odds = _readers_odds(values, guesses, is_complete) if guesses else {}
+        for key, value in values.items():
+            features = {"bias": 1.0, f"field {shorten(key.field)}": 1.0}
+            features |= _from_model(readings[key], len(written)) if key in readings else {}
+            features |= _from_examples(key.field, value, evidence) if evidence else {}
+            features |= {"reader": odds[key]} if key in odds else {}
+            kind = "blank" if is_blank(value) else "given"
+            yield key, {f"{kind}: {name}": float(each) for name, each in features.items()}
+
+    return Claims(pool, keys, [dict(contest(each)) for each in rivals.values()], is_complete)
 
 
 def keys_of(entry: ValidCandidate) -> list[Key]:
     return [Key(path, field, canonical(value)) for path, field, value in facts_of(entry.answer)]
 
 
-def _readings(entry: ValidCandidate, best: float) -> Iterator[tuple[Key, _Reading]]:
-    whole = entry.candidate.scores.logprob
-    logprobs = [field.logprob for field in entry.candidate.fields] or [whole]
-    for key, fact, logprob in zip(keys_of(entry), facts_of(entry.answer), logprobs, strict=True):
-        yield key, _Reading(fact.value, logprob, best - whole)
+def _readings(pool: Pool) -> dict[Key, list[_Reading]]:
+    best = max((entry.candidate.scores.logprob for entry in pool), default=0.0)
+    readings: dict[Key, list[_Reading]] = {}
+    for entry in pool:
+        whole = entry.candidate.scores.logprob
+        logprobs = [field.logprob for field in entry.candidate.fields] or [whole]
+        for key, logprob in zip(keys_of(entry), logprobs, strict=True):
+            readings.setdefault(key, []).append(_Reading(logprob, best - whole))
+    return readings
 
 
-def _from_model(reading: _Reading, agreement: float) -> dict[str, float]:
+def _readers_odds(
+    rivals: Mapping[Key, object], guesses: Guesses, is_complete: bool
+) -> dict[Key, float]:
+    """Each claim's log odds against "none of these", scaled as `_logit` is. Empty if unread."""
+    found = ((key, guesses.chance(key.field, value)) for key, value in rivals.items())
+    chances = {key: chance for key, chance in found if chance is not None}
+    none = 1 if is_complete else max(0, 1 - math.fsum(chances.values())) + _READERS_FLOOR
+    return {key: math.log((p + _READERS_FLOOR) / none) / 3 for key, p in chances.items()}
+
+
+def _from_model(readings: Sequence[_Reading], candidates: int) -> dict[str, float]:
+    reading = min(readings, key=lambda each: each.gap)
     return {
-        "bias": 1,
         "probability": math.exp(reading.logprob),
         "gap": min(reading.gap, _WIDEST_GAP) / 3,
         "log gap": math.log1p(reading.gap),
-        "agreement": agreement,
+        "agreement": len(readings) / candidates,
     }
 
 
 def _from_examples(field: str, value: object, evidence: Evidence) -> dict[str, float]:
     votes = evidence.votes_for(field, value)
-    features = {f"field {shorten(field)}": 1, "votes": votes.sum()}
+    features = {"votes": votes.sum()}
     if is_blank(value):
         return features | {"likeliest word": _logit(evidence.tags[field].max(initial=0))}
     features["known"] = len(votes) > 0

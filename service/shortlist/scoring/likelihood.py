@@ -78,11 +78,13 @@ def option_probabilities(
     if pruning or the time budget left a biased pool, or if no candidate is valid.
     """
     best = result.best
-    if best is None or result.partial or (is_sampled and best.scores.agreement is None):
+    if best is None or result.partial:
         return {}
     valid = [candidate for candidate in result.candidates if candidate.valid]
     if best.scores.probability is not None:
         known = {each.text: each.scores.probability or 0.0 for each in valid}
+    elif is_sampled and best.scores.agreement is None:
+        return {}
     elif is_sampled:
         known = _normalized(Counter(each.text for each in valid))
     else:

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from shortlist.constraints.kinds import Choices
 from shortlist.errors import InvalidRequest, shorten
+from shortlist.reader.guesses import BREAK_EVEN
 from shortlist.request import Request
+from shortlist.runtime.reading import read
 from shortlist.scoring.features import FEATURES_VERSION, Claims, Features, Key, claims_of
 from shortlist.scoring.pool import Pool, Score, ValidCandidate, canonical
 from shortlist.scoring.scorer import Needs, Scorer, ScoringContext
@@ -16,8 +18,6 @@ from shortlist.types.answer import BLANKS, is_blank
 
 Weights = Mapping[str, float]
 
-_BREAK_EVEN = 0.4
-"""Giving a value raises F1 if its probability is over half of that F1."""
 _NEVER_SURE = 1e-6
 _BLANKS = set(map(canonical, BLANKS))
 
@@ -40,8 +40,11 @@ class Probability(Scorer):
             raise InvalidRequest(f"{self.option}.version", f"{problem}; {advice}")
         if not self.request.examples:
             raise InvalidRequest(self.option, "needs the examples that it was fitted with")
-        self._weights, self._source = ranker.weights, self.request.source_text
-        context.call.warnings += _mismatches(self.request, context)
+        owner = ranker.reader if context.prepared.is_read_alone else None
+        self._weights = (owner or ranker).weights
+        self._source, call = self.request.source_text, context.call
+        self._guesses = reading[0] if (reading := await read(self.request, call)) else None
+        call.warnings += [w for w in _mismatches(self.request, context) if w not in call.warnings]
 
     async def score(self, pool: Pool) -> list[Score]:
         return await asyncio.to_thread(self._probabilities, pool)
@@ -50,12 +53,14 @@ class Probability(Scorer):
         return [with_probability(entry, entry.scores[self.name]) for entry in pool]
 
     def _probabilities(self, pool: Pool) -> list[Score]:
-        context, examples = self.context, self.context.prepared.examples
-        assert examples and examples.precedents
-        nearness = examples.index.nearness(self.request.question.text)
-        evidence = examples.precedents.about(self._source, nearness)
+        context, evidence = self.context, None
+        if examples := context.prepared.examples:  # A reader that works alone needs none.
+            assert examples.precedents
+            nearness = examples.index.nearness(self.request.question.text)
+            evidence = examples.precedents.about(self._source, nearness)
         is_complete = context.scores_options and not context.call.lost_candidates
-        return probabilities(claims_of(pool, evidence, is_complete=is_complete), self._weights)
+        claims = claims_of(pool, evidence, self._guesses, is_complete=is_complete)
+        return probabilities(claims, self._weights)
 
 
 class Ranker(Scorer):
@@ -100,7 +105,7 @@ def expected_gain(entry: ValidCandidate, probability: Score) -> float:
     if not (leaves := entry.answer.leaves):
         return probability.value or 0.0
     given = (leaf.path for leaf in leaves if not is_blank(leaf.value))
-    return math.fsum(probability.parts[path] - _BREAK_EVEN for path in given)
+    return math.fsum(probability.parts[path] - BREAK_EVEN for path in given)
 
 
 def claim_probabilities(claims: Claims, weights: Weights) -> dict[Key, float]:

@@ -156,8 +156,9 @@ def _serve(
     )
     engine = Engine(scheduler, loaded.weights.vocabulary, turns)
     date = settings.template_date.date().isoformat() if settings.template_date else ""
+    states = EncoderEngine(loaded.states, turns)
     return ServedModel(
-        loaded.info, renderer, engine, sandbox, tool_renderer=tool_renderer, fixed_date=date
+        loaded.info, renderer, engine, states, sandbox, tool_renderer=tool_renderer, fixed_date=date
     )
 
 

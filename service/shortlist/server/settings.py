@@ -11,6 +11,7 @@ from shortlist.errors import SetupError
 from shortlist.limits import MAX_N
 
 DEFAULT_MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 USUAL_MAX_RUNNING, USUAL_SEQUENCES = 16, 96
 _MAX_SEQUENCES = 256  # llama.cpp's limit.

@@ -20,7 +20,14 @@ import numpy as np
 from shortlist.constraints.kinds import Choices
 from shortlist.engine.task import AnswerFormat, FinishedBranch, ScoreOptions
 from shortlist.errors import ContextExceeded
-from shortlist.prompt.choosing import Wording, Wordings, can_be_reworded, plain_names, without_text
+from shortlist.prompt.choosing import (
+    Wording,
+    Wordings,
+    can_be_reworded,
+    described,
+    plain_names,
+    without_text,
+)
 from shortlist.request import Request
 from shortlist.runtime.caches import Logprobs
 from shortlist.runtime.context import CallContext
@@ -101,19 +108,12 @@ async def _as_text(
     tally = _Tally(call, selector, request, asked.as_text)
     leanings = await _leanings(request, asked, Wordings.as_text, call)
     if (encoder := call.team.encoder) is not None:
-        cosines = await call.cosines(request.question.text, _as_described(asked))
+        cosines = await call.cosines(request.question.text, described(asked.choices, asked.names))
         if cosines is not None:
             tally.favour(_NATS_PER_COSINE * cosines / encoder.spread)
     for wording in asked.as_text:
         await tally.add(wording, _LEANING_IN_TEXTS * next(leanings))
     return tally
-
-
-def _as_described(asked: Worded) -> list[str]:
-    """The options as an encoder sees them."""
-    meanings = dict(asked.choices.descriptions)
-    pairs = zip(asked.names, map(meanings.get, asked.choices.options), strict=True)
-    return [f"{name}: {meaning}" if meaning else name for name, meaning in pairs]
 
 
 async def _leanings(

@@ -44,13 +44,13 @@ def limit_top_logprobs(request: Request, tokens: int) -> None:
 
 
 class Contest:
-    """The candidates of one call. While none is valid, it may be run again for more."""
+    """The candidates of one call. It may be run again for more, or another may take it over."""
 
     def __init__(
         self, call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
     ) -> None:
         self._call = call
-        self._prepared = prepared
+        self.prepared = prepared
         self._request = prepared.request
         self._selector = selector
         self._phase = phase
@@ -66,10 +66,18 @@ class Contest:
 
     @classmethod
     async def open(
-        cls, call: CallContext, prepared: Prepared, selector: Selector, phase: Proposal
+        cls,
+        call: CallContext,
+        prepared: Prepared,
+        selector: Selector,
+        phase: Proposal,
+        after: "Contest | None" = None,
     ) -> Self:
-        """Makes the last refusals, before anything is generated."""
+        """Makes the last refusals, before anything is generated. It takes over from `after`."""
         contest = cls(call, prepared, selector, phase)
+        if after:
+            contest._seeds, contest._candidates = after._seeds, after._candidates
+            contest._pool = after._pool
         limit_top_logprobs(prepared.request, contest.most_tokens)
         await selector.prepare(call, prepared)
         return contest
@@ -77,7 +85,7 @@ class Contest:
     @property
     def most_tokens(self) -> int:
         """The most tokens that the candidates of the first run can have, with an echoed prompt."""
-        request, prompt = self._request, self._prepared.fitted.prompt
+        request, prompt = self._request, self.prepared.fitted.prompt
         match self._phase:
             case Sample(cap):
                 tokens = request.samples * (cap or self._call.model.context_tokens - prompt.length)
@@ -86,19 +94,22 @@ class Contest:
         return tokens + prompt.length * request.echo
 
     async def run(self, seeds: Sequence[int]) -> Result:
+        await self.sample(seeds)
+        return await self.conclude()
+
+    async def sample(self, seeds: Sequence[int]) -> None:
         """Samples a candidate per seed, or decodes greedily if there are no seeds.
 
         Options and texts need a seed only for their reasoning, which they share.
         """
         call = self._call
-        self._first, self._pool = len(self._candidates), {}
+        self._first = len(self._candidates)
         rule = None if self._first else self._selector.stopping_rule()
-        async with call.propose(self._prepared, self._phase, seeds, rule, self._on_deltas) as job:
+        async with call.propose(self.prepared, self._phase, seeds, rule, self._on_deltas) as job:
             self.start(job.n, tuple(seeds) if self._is_sampled else tuple(seeds) * job.n)
             while ended := await job.next_ended():
                 for candidate, answer in await self.check(ended):
                     job.tell(candidate, answer)
-        return await self.conclude()
 
     def start(self, n: int, seeds: tuple[int, ...] = ()) -> None:
         """With `check` and `conclude`, for a strategy that comes by its branches otherwise."""
@@ -106,7 +117,9 @@ class Contest:
         if not self._first:
             self._call.emit(self._call.started(n, seeds))
 
-    async def check(self, ended: Sequence[FinishedBranch]) -> list[tuple[Candidate, Answer | None]]:
+    async def check(
+        self, ended: Sequence[FinishedBranch], *, from_reader: bool = False
+    ) -> list[tuple[Candidate, Answer | None]]:
         """Decides the validity of branches that have ended. A branch's candidates are all alike."""
         ended = [replace(b, indexes=[self._first + at for at in b.indexes]) for b in ended]
         verified = [await self.verifier.verify(branch) for branch in ended]
@@ -117,7 +130,9 @@ class Contest:
             if first.index in rejected:
                 first, answer = rejected[first.index], None
             for index in branch.indexes:
-                candidate = replace(first, index=index, seed=self._seeds[index])
+                candidate = replace(
+                    first, index=index, seed=self._seeds[index], from_reader=from_reader
+                )
                 self._candidates[index] = candidate
                 verdicts.append((candidate, answer))
                 if answer:
@@ -137,6 +152,7 @@ class Contest:
         for own in (entry.candidate for entry in pool if selector.may_reject_later):
             final = self._candidates[own.index]
             self._announce(own if final.valid else final)
+        self._pool = {at: entry for at, entry in self._pool.items() if self._candidates[at].valid}
         candidates = [self._for_caller(each) for _, each in sorted(self._candidates.items())]
         return self._result(candidates, selected)
 
@@ -182,7 +198,7 @@ class Contest:
             chances = option_probabilities(choices.options, result, is_sampled=self._is_sampled)
             result = replace(result, probabilities=chances)
         of_best = result.best.warnings if result.best else ()
-        warnings = (*self._prepared.warnings, *call.warnings, *of_best, *self._shortfall(result))
+        warnings = (*self.prepared.warnings, *call.warnings, *of_best, *self._shortfall(result))
         return replace(result, warnings=warnings)
 
     def _shortfall(self, result: Result) -> Iterator[str]:

@@ -26,17 +26,9 @@ def applies(request: Request) -> bool:
 
 async def run(request: Request, call: CallContext) -> Result:
     selector = Selector(request)
-    choices, method = request.constraint, selector.method.name.upper()
+    choices = request.constraint
     assert isinstance(choices, Choices)  # The selector has refused any other constraint.
-    unused = {
-        "n": request.samples > 1,
-        "sampling": request.sampling and not request.reasoning,
-        "stop": request.stop and (request.selection.method or request.selection.ranker),
-        "selection.fill": request.selection.fill,
-    }
-    for field, is_given in unused.items():
-        if is_given:
-            raise InvalidRequest(field, f"has no effect with {method}, which samples no answer")
+    require_no_sampling(request)
     if asked := await worded(request, call.model):
         return await classify(request, asked, selector, call)
     prepared = await call.prepare(request, needs_mask=False)
@@ -47,6 +39,18 @@ async def run(request: Request, call: CallContext) -> Result:
     cap = request.max_tokens if request.selection.method else None
     phase = ScoreOptions(options, cap, replace(prepared.format, stop=Stops()))
     return await run_contest(call, prepared, selector, phase)
+
+
+def require_no_sampling(request: Request) -> None:
+    unused = {
+        "n": request.samples > 1,
+        "sampling": request.sampling and not request.reasoning,
+        "stop": request.stop and (request.selection.method or request.selection.ranker),
+        "selection.fill": request.selection.fill,
+    }
+    for field in (field for field, is_given in unused.items() if is_given):
+        method = method_of(request).name.upper()
+        raise InvalidRequest(field, f"has no effect with {method}, which samples no answer")
 
 
 def tokenized(choices: Choices, prompts: PromptFitter, prompt: Prompt) -> list[list[int]]:

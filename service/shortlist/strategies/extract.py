@@ -29,6 +29,7 @@ from shortlist.scoring.pool import Pool
 from shortlist.scoring.repetition import DEGENERATE
 from shortlist.scoring.scorer import ScoringContext
 from shortlist.scoring.select import Selector
+from shortlist.strategies import read as reading
 from shortlist.strategies.best_of_n import sampling_phase
 from shortlist.strategies.contest import Contest
 from shortlist.strategies.escalate import is_doubtful, why_first_stands
@@ -214,8 +215,10 @@ class _Extraction:
     async def _read_with(
         self, call: CallContext, span: Span, seed: int
     ) -> tuple[ReadPiece, Result]:
-        prepared = await call.prepare(self._for_piece(text := self._document[slice(*span)]))
-        result, pool = await self._sample(call, prepared, candidate_seeds(seed, self._n))
+        request = replace(self._for_piece(text := self._document[slice(*span)]), seed=seed)
+        run = reading.contest_for if reading.applies(request) else self._sample
+        contest, result = await run(request, call)
+        prepared, pool = contest.prepared, contest.ranked(result)
         self._usage += result.usage
         self._is_partial |= result.partial
         # Those of the outline would point into the piece's schema, which the caller never saw.
@@ -238,13 +241,12 @@ class _Extraction:
                 checked[chosen] = vote.findings(voters)
         return ReadPiece(Piece(span, len(pool)), vote.findings(everyone), checked)
 
-    async def _sample(
-        self, call: CallContext, prepared: Prepared, seeds: Sequence[int]
-    ) -> tuple[Result, Pool]:
+    async def _sample(self, request: Request, call: CallContext) -> tuple[Contest, Result]:
         """A few candidates that loop would cost more than all the others together.
 
         So answers are capped at first, and sampled again if those that were cut off could matter.
         """
+        prepared, seeds = await call.prepare(request), candidate_seeds(request.seed or 0, self._n)
         phase = sampling_phase(prepared, call.model)
         cap = max(_USUAL_ANSWER_PER_PIECE_TOKEN * self._piece_tokens, _SHORTEST_CAP)
         may_cap = self._request.max_tokens is None and cap < prepared.fitted.room
@@ -255,7 +257,7 @@ class _Extraction:
             sound = sum(each.scores.repetition < DEGENERATE for each in long)
             if len(long) <= len(pool) and sound <= AGAINST_IF_STOPPED * len(pool):
                 break
-        return result, pool
+        return contest, result
 
     async def _checks(self, prepared: Prepared, source: str) -> list[Check]:
         request = replace(self._request, source=source)

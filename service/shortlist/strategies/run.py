@@ -9,14 +9,24 @@ from functools import partial
 from typing import Protocol
 
 from shortlist.constraints.kinds import JsonSchema
+from shortlist.reader.states import States
 from shortlist.request import EncodeRequest, Request
 from shortlist.runtime.admission import Call
 from shortlist.runtime.context import CallContext
 from shortlist.scoring.partials import Partials
 from shortlist.scoring.select import Selector
-from shortlist.strategies import best_of_n, echo, escalate, exhaustive, extract, likeliest, rank
+from shortlist.strategies import (
+    best_of_n,
+    echo,
+    escalate,
+    exhaustive,
+    extract,
+    likeliest,
+    rank,
+    read,
+)
 from shortlist.strategies.classify import worded
-from shortlist.types.response import Delta, Encoded, Event, RenderedPrompt, Result
+from shortlist.types.response import Delta, Encoded, Event, RenderedPrompt, Result, Usage
 
 _BACKLOG = 256
 """A reader with this many unread events is slow."""
@@ -31,7 +41,7 @@ class Strategy(Protocol):
         """Emits `Started` and the candidates' events on the way. Raises InvalidRequest."""
 
 
-STRATEGIES: list[Strategy] = [extract, echo, rank, exhaustive, likeliest, best_of_n]
+STRATEGIES: list[Strategy] = [extract, echo, rank, read, exhaustive, likeliest, best_of_n]
 """The first that applies to a request runs it."""
 
 
@@ -92,6 +102,14 @@ async def encoding_of(call: Call, request: EncodeRequest) -> Encoded:
     call.record.model = encoder.info.name
     call.record.note_encoded(encoded := await encoder.encode(request))
     return encoded
+
+
+async def states_of(call: Call, text: str, name: str) -> States:
+    model = call.models.generator(name)
+    call.record.model = model.info.name
+    states = await model.states(text, "text")
+    call.record.spent[model.info.name] += Usage(encoded_tokens=len(states.ends))
+    return states
 
 
 def _partials(request: Request) -> Partials | None:

@@ -97,6 +97,7 @@ class Candidate:
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning_cut: bool = False
     warnings: tuple[str, ...] = ()
+    from_reader: bool = False
 
     @property
     def valid(self) -> bool:

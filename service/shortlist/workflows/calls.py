@@ -104,6 +104,10 @@ def generators_among(models: Iterable[pb.ModelInfo]) -> list[str]:
     return [each.name for each in models if each.kind == pb.MODEL_KIND_GENERATOR]
 
 
+def embedders_among(models: Iterable[pb.ModelInfo]) -> list[str]:
+    return [each.name for each in models if each.kind == pb.MODEL_KIND_EMBEDDER]
+
+
 def name_by_digest(models: Iterable[pb.ModelInfo], digest: str) -> str:
     """The name of the model that has these weights. It is empty if none has them."""
     return next((each.name for each in models if each.digest == digest), "")
@@ -112,8 +116,7 @@ def name_by_digest(models: Iterable[pb.ModelInfo], digest: str) -> str:
 def encoder_of(client: Client, options: Mapping[str, Any]) -> pb.GetServerInfoResponse | None:
     """The embedding model that the flat options name, or that helps with their choices unasked."""
     models = client.server_info().models if "choices" in options else ()
-    embedders = (each.name for each in models if each.kind == pb.MODEL_KIND_EMBEDDER)
-    name = options.get("encoder") or next(embedders, NO_ENCODER)
+    name = options.get("encoder") or next(iter(embedders_among(models)), NO_ENCODER)
     return None if name == NO_ENCODER else client.server_info(model=name)
 
 

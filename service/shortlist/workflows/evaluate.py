@@ -16,13 +16,14 @@ from shortlist.constraints.kinds import Choices, JsonSchema
 from shortlist.errors import InvalidRequest, SetupError
 from shortlist.limits import NO_ENCODER
 from shortlist.scoring.pool import ValidCandidate
+from shortlist.scoring.select import method_of
 from shortlist.types.response import Candidate, Field, Finish, Scores
 from shortlist.words import words
 from shortlist.workflows.calls import in_order, name_by_digest, patiently, request_of
-from shortlist.workflows.grades import Comparer, grade, oracle, ranked_first
+from shortlist.workflows.grades import Comparer, Grade, grade, oracle, ranked_first
 from shortlist.workflows.items import PLAIN_KEYS
 from shortlist.workflows.labels import Label
-from shortlist.workflows.report import Report, method_name
+from shortlist.workflows.report import RIVAL, Report, method_name
 from shortlist_client import Answer, CallError, Client, NoValidCandidate, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -68,6 +69,17 @@ class Study:
             for message in valid
             if not isinstance(answer := answers[message.text], str)
         ]
+
+    def best(self, label: Label, response: pb.GenerateResponse) -> Grade:
+        return grade(
+            self.comparer, label, ranked_first(self.pool(label, response), response.ranking)
+        )
+
+    @cached_property
+    def scores_options(self) -> bool:
+        """Whether the candidates are all the options of the choices."""
+        request = read_generate(build_request("?", **self.options).SerializeToString())
+        return method_of(request).needs_every_option
 
     @cached_property
     def _reader(self) -> ExampleReader:
@@ -154,6 +166,7 @@ def candidate_of(message: pb.Candidate) -> Candidate:
         forced_end=message.forced_end,
         reasoning_cut=message.reasoning_cut,
         warnings=tuple(message.warnings),
+        from_reader=message.from_reader,
     )
 
 
@@ -164,36 +177,45 @@ def _field(message: pb.Field) -> Field:
 
 
 def evaluated(
-    study: Study, client: Client, concurrency: int, advance: Callable[[], object]
+    study: Study,
+    rival: Study | None,
+    client: Client,
+    concurrency: int,
+    advance: Callable[[], object],
 ) -> Report:
-    """`advance` is called for each item that is done."""
-    examples = build_request("", **study.options).examples
-    left_out = to_leave_out(study.labels, (example.input for example in examples))
+    """A `rival` takes the place of greedy decoding. `advance` is called after each item."""
+    tasks = (build_request("", **each.options) for each in (study, rival) if each)
+    left_out = to_leave_out(study.labels, (e.input for task in tasks for e in task.examples))
     unusual = [label for label in study.labels if label.item.options.keys() - PLAIN_KEYS]
     for _ in each_label(study.request, unusual, 1):
         pass  # A line's bad option is refused before any time is spent.
     models = client.server_info().models
 
     def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
-        request = study.request(label, left_out.get(label.message, ()))
-        return respond(client, request), respond(client, as_greedy(request, models))
+        request = study.request(label, unseen := left_out.get(label.message, ()))
+        other = rival.request(label, unseen) if rival else as_greedy(request, models)
+        return respond(client, request), respond(client, other)
 
-    greedy, chosen, pools, responses = [], [], [], []
+    others, chosen, pools, responses = [], [], [], []
     outcomes = each_label(work, study.labels, concurrency)
     for label, (response, baseline) in zip(study.labels, outcomes, strict=True):
         pools.append((label, pool := study.pool(label, response)))
         chosen.append(grade(study.comparer, label, ranked_first(pool, response.ranking)))
-        greedy.append(grade(study.comparer, label, next(iter(study.pool(label, baseline)), None)))
+        others.append((rival or study).best(label, baseline))
         responses.append(response)
         advance()
     method = method_name(responses[0])
     seen = sum(label.message in left_out for label in study.labels)
     caution = (
-        f"{seen} of these items are among the examples. Each was left out of its own, but "
-        "other items are a fairer test of a fitted ranker"
+        f"{seen} of these items are among the examples. Each was left out of its own, but a "
+        "task has learnt from them, so test it on other items"
     )
     return Report.of(
-        {"greedy": greedy, method: chosen, "oracle": oracle(study.comparer, pools)},
+        {
+            RIVAL if rival else "greedy": others,
+            method: chosen,
+            "oracle": oracle(study.comparer, pools),
+        },
         method,
         responses,
         by_value=isinstance(study.constraint, Choices),
@@ -210,6 +232,6 @@ def as_greedy(request: pb.GenerateRequest, models: Sequence[pb.ModelInfo]) -> pb
         fitted_with = name_by_digest(models, ranker.encoder_digest)
         greedy.encoder = request.encoder or fitted_with or NO_ENCODER
     greedy.sampling.ClearField("mirostat")
-    for name in ("selection", "judges", "judge_model", "escalate"):
+    for name in ("selection", "judges", "judge_model", "escalate", "sample_below"):
         greedy.ClearField(name)
     return greedy

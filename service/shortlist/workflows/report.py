@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_FLOOR, Context
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shortlist.errors import naming_file, shorten
+from shortlist.workflows.certify import CONFIDENCE, LEVELS, Acceptance, Outcomes, certified
 from shortlist.workflows.grades import Grade, Mistake, commonest
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -20,12 +20,10 @@ _RESAMPLES = 1000
 _Z = 1.96
 _BINS = 10
 
-Outcomes = Sequence[tuple[float, bool]]
-"""Scores, each with whether the scored answer or field was right."""
-
-_LEVELS = (0.9, 0.95, 0.99)
-
 _MAX_PLOTTED_FIELDS = 25
+
+RIVAL = "against"
+"""The key in `methods` of a second task, which the first is compared with."""
 
 
 @dataclass(frozen=True)
@@ -141,12 +139,39 @@ class Quality:
 
 
 @dataclass(frozen=True)
-class Acceptance:
-    """The most answers that one threshold lets through, with this share of them exactly right."""
+class Comparison:
+    """How far one way of answering is ahead of another, on the same items."""
 
-    right: float
-    accepted: int
-    threshold: float | None
+    f1: Estimate
+    exact_match: Estimate
+
+
+def compared(grades: Sequence[Grade], others: Sequence[Grade]) -> Comparison:
+    """The intervals are from a paired bootstrap, which draws the same items for both."""
+    items = np.array([[(*g.tally, g.is_right) for g in own] for own in (grades, others)], np.int64)
+    rows, counts = np.unique(np.hstack([*items]), axis=0, return_counts=True)
+    draws = np.random.default_rng(0).multinomial(len(grades), counts / len(grades), _RESAMPLES)
+    right, values, exact = (np.vstack([counts, draws]) @ rows).reshape(-1, 2, 3).T
+    f1 = np.where(values, right / np.maximum(values, 1), 1)
+
+    def gain(shares: NDArray[np.float64]) -> Estimate:
+        gains = shares[0] - shares[1]
+        return Estimate(float(gains[0]), *np.percentile(gains[1:], [2.5, 97.5]).tolist())
+
+    return Comparison(gain(f1), gain(exact / len(grades)))
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way in which a task with a reader can answer."""
+
+    name: str
+    sample_below: float
+    sampled: float
+    """The share of items for which the model answers too."""
+    f1: Estimate
+    exact_match: Estimate
+    seconds_an_item: float
 
 
 @dataclass(frozen=True)
@@ -164,6 +189,7 @@ class Report:
     """The key in `methods` of the method that the fields below describe."""
     methods: dict[str, Quality]
     acceptance: list[Acceptance]
+    acceptance_confidence: float
     acceptance_curve: list[tuple[float, int, float]]
     calibration: dict[str, Calibration]
     """The calibration of the fields' and the answers' probabilities, where there are any."""
@@ -172,6 +198,10 @@ class Report:
     answered_by: dict[str, int]
     """How many items each model answered. For documents, it counts their pieces."""
     warnings: list[str]
+    comparison: Comparison | None = None
+    """The lead over a second task, if there is one."""
+    ways: Sequence[Way] = ()
+    """From a fit that trained a reader."""
 
     @classmethod
     def of(
@@ -184,8 +214,7 @@ class Report:
         warnings: Sequence[str] = (),
     ) -> Self:
         grades = columns[method]
-        answered = [grade for grade in grades if grade.entry]
-        curve = acceptance([(grade.confidence, grade.is_right) for grade in answered])
+        answered = [(grade.confidence, grade.is_right) for grade in grades if grade.entry]
         outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
         said = (
             text for each in responses for text in each.warnings if text not in each.best.warnings
@@ -195,18 +224,24 @@ class Report:
             items=len(grades),
             method=method,
             methods={name: Quality.of(own, by_value=by_value) for name, own in columns.items()},
-            acceptance=[_acceptance(level, curve) for level in _LEVELS],
-            acceptance_curve=curve,
+            acceptance=[certified(answered, level) for level in LEVELS],
+            acceptance_confidence=CONFIDENCE,
+            acceptance_curve=acceptance(answered),
             calibration={
                 name: Calibration(auroc(own), calibration_error(own), bins(own))
                 for name, own in outcomes.items()
                 if own
             },
             mistakes=commonest(grades, by_value=by_value),
-            seconds_an_item=fmean(r.timing.prompt + r.timing.decode for r in responses),
+            seconds_an_item=fmean(map(seconds_of, responses)),
             answered_by=dict(Counter(name for each in responses for name in _models_in(each))),
             warnings=list(dict.fromkeys([*warnings, *said, *_about_cuts(grades)])),
+            comparison=compared(grades, columns[RIVAL]) if RIVAL in columns else None,
         )
+
+
+def seconds_of(response: pb.GenerateResponse) -> float:
+    return response.timing.prompt + response.timing.decode
 
 
 def method_name(response: pb.GenerateResponse) -> str:
@@ -244,20 +279,6 @@ def _about_cuts(grades: Sequence[Grade]) -> Iterator[str]:
     if cuts:
         problem = f"{len(cuts)} of {len(grades)} answers were cut short or changed"
         yield f"{problem}, and are graded as they came out. The first is on {cuts[0]}"
-
-
-def _acceptance(level: float, curve: Sequence[tuple[float, int, float]]) -> Acceptance:
-    for place, (score, count, right) in reversed(list(enumerate(curve))):
-        if right >= level:
-            refused = curve[place + 1][0] if place + 1 < len(curve) else -1.0
-            return Acceptance(level, count, _roundest(refused, score))
-    return Acceptance(level, 0, None)
-
-
-def _roundest(above: float, most: float) -> float:
-    """The number with the fewest digits that is over `above` and at most `most`."""
-    floors = (Context(digits, ROUND_FLOOR).create_decimal(repr(most)) for digits in range(2, 18))
-    return next(floor for floor in map(float, floors) if floor > above)
 
 
 def draw(report: Report, path: Path) -> None:

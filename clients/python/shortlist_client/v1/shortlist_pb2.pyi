@@ -242,6 +242,7 @@ class GenerateRequest(_message.Message):
     JUDGE_MODEL_FIELD_NUMBER: _builtins.int
     ESCALATE_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
+    SAMPLE_BELOW_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """A raw prompt. Control tokens in it are parsed, and BOS is added if the model wants one. If
     the prompt ends inside a token, the answer may finish that token.
@@ -296,6 +297,12 @@ class GenerateRequest(_message.Message):
     """The embedding model that finds the nearest `examples`, and that helps a plain call to choose
     among choices. "none" goes without. For choices, the default is the server's first, if it has
     one. For other formats it is none. With a `ranker`, it is what that was fitted with.
+    """
+    sample_below: _builtins.float
+    """When the model is to answer beside a Reader: if the reader's own probability for its best
+    answer is below this, from 0 to 1. So 0 reads alone, and 1 always samples too. The model also
+    answers if none of the reader's answers is valid. It needs a `ranker` that has a reader. The
+    default is 1, and a task has the value that its fit chose.
     """
     @_builtins.property
     def chat(self) -> Global___Chat:
@@ -380,15 +387,18 @@ class GenerateRequest(_message.Message):
         judge_model: _builtins.str = ...,
         escalate: Global___Escalate | None = ...,
         encoder: _builtins.str = ...,
+        sample_below: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "constraint", b"constraint", "escalate", b"escalate", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text", "time_budget", b"time_budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_sample_below", b"_sample_below", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "constraint", b"constraint", "escalate", b"escalate", "max_tokens", b"max_tokens", "n", b"n", "prompt", b"prompt", "reasoning", b"reasoning", "sample_below", b"sample_below", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "text", b"text", "time_budget", b"time_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "encoder", b"encoder", "escalate", b"escalate", "examples", b"examples", "judge_model", b"judge_model", "judges", b"judges", "max_tokens", b"max_tokens", "model", b"model", "n", b"n", "partials", b"partials", "prompt", b"prompt", "reasoning", b"reasoning", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens", "_n", b"_n", "_sample_below", b"_sample_below", "_seed", b"_seed", "_shots", b"_shots", "_source", b"_source", "_time_budget", b"_time_budget", "chat", b"chat", "checks", b"checks", "constraint", b"constraint", "encoder", b"encoder", "escalate", b"escalate", "examples", b"examples", "judge_model", b"judge_model", "judges", b"judges", "max_tokens", b"max_tokens", "model", b"model", "n", b"n", "partials", b"partials", "prompt", b"prompt", "reasoning", b"reasoning", "sample_below", b"sample_below", "sampling", b"sampling", "seed", b"seed", "selection", b"selection", "shots", b"shots", "source", b"source", "stop", b"stop", "text", b"text", "time_budget", b"time_budget", "token_logprobs", b"token_logprobs", "top_logprobs", b"top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
     _WhichOneofReturnType__n: _TypeAlias = _typing.Literal["n"]  # noqa: Y015
     _WhichOneofArgType__n: _TypeAlias = _typing.Literal["_n", b"_n"]  # noqa: Y015
+    _WhichOneofReturnType__sample_below: _TypeAlias = _typing.Literal["sample_below"]  # noqa: Y015
+    _WhichOneofArgType__sample_below: _TypeAlias = _typing.Literal["_sample_below", b"_sample_below"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     _WhichOneofReturnType__shots: _TypeAlias = _typing.Literal["shots"]  # noqa: Y015
@@ -403,6 +413,8 @@ class GenerateRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_tokens) -> _WhichOneofReturnType__max_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__n) -> _WhichOneofReturnType__n | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sample_below) -> _WhichOneofReturnType__sample_below | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
     @_typing.overload
@@ -1499,28 +1511,37 @@ class Ranker(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     ENCODER_FIELD_NUMBER: _builtins.int
     ENCODER_DIGEST_FIELD_NUMBER: _builtins.int
+    READER_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The version of the features, which must be 1."""
     model: _builtins.str
     """The name of the model that the ranker was fitted on."""
     model_digest: _builtins.str
-    """The digest of that model. On a server with another model, the response has a warning."""
+    """The digest of that model. With another model, the response has a warning, or the request is
+    refused if the reader uses the model's states.
+    """
     n: _builtins.int
     """The number of candidates per call that the ranker was fitted on, from 0 to Limits.max_n. A
     request with another `n` gets a warning. 0 means one candidate per option, as under EXHAUSTIVE,
     and RANKER then scores the options instead of sampling.
     """
     encoder: _builtins.str
-    """The name of the embedding model that found the nearest examples during the fit. It is empty if
-    they were found by their words.
+    """The name of the embedding model that found the nearest examples during the fit, and that the
+    reader uses, if it uses one. It is empty if there was none.
     """
     encoder_digest: _builtins.str
     """The digest of that model. A server that lacks it refuses the request, unless the request names
-    an `encoder` of its own.
+    an `encoder` of its own and the reader uses none.
     """
     @_builtins.property
     def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The weights, by feature, each from -1000 to 1000. There may be up to Limits.max_ranker_weights."""
+
+    @_builtins.property
+    def reader(self) -> Global___Reader:
+        """Proposes answers without sampling, and tells the ranker how likely each value is. By default
+        there is none.
+        """
 
     def __init__(
         self,
@@ -1532,14 +1553,152 @@ class Ranker(_message.Message):
         weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         encoder: _builtins.str = ...,
         encoder_digest: _builtins.str = ...,
+        reader: Global___Reader | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reader", b"reader"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "encoder_digest", b"encoder_digest", "model", b"model", "model_digest", b"model_digest", "n", b"n", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "encoder_digest", b"encoder_digest", "model", b"model", "model_digest", b"model_digest", "n", b"n", "reader", b"reader", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Ranker: _TypeAlias = Ranker  # noqa: Y015
+
+@_typing.final
+class Reader(_message.Message):
+    """Linear models that `shortlist fit` trained to read fields from the source. Like the rest of a
+    ranker, they are only data. A field is named by a JSON pointer, by a slot's name, or by "" if it
+    is the whole answer.
+
+    Under RANKER, the reader's answers are the first candidates. If it cannot read every field, `n`
+    candidates are sampled with the read fields filled in. See GenerateRequest.sample_below.
+
+    Each matrix has little-endian 16-bit floats: a row for each input, and then a row of biases. All
+    of them together may have up to Limits.max_reader_bytes.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class WeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    TAGGER_FIELD_NUMBER: _builtins.int
+    CLASSIFIERS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """The version of the inputs, which must be 1."""
+    @_builtins.property
+    def tagger(self) -> Global___Tagger:
+        """Finds the fields that quote the source. By default there are none."""
+
+    @_builtins.property
+    def classifiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Classifier]:
+        """One for each field whose values are listed, up to Limits.max_reader_fields."""
+
+    @_builtins.property
+    def weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Used in place of Ranker.weights for a pool that the reader made alone. It has the same limits."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        tagger: Global___Tagger | None = ...,
+        classifiers: _abc.Iterable[Global___Classifier] | None = ...,
+        weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tagger", b"tagger"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classifiers", b"classifiers", "tagger", b"tagger", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reader: _TypeAlias = Reader  # noqa: Y015
+
+@_typing.final
+class Tagger(_message.Message):
+    """Scores each word of the source, from the model's states at that word and just after it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELDS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    weights: _builtins.bytes
+    """A matrix with three columns per field: all the scores for being in a value, then those for
+    starting one, and then those for ending one.
+    """
+    @_builtins.property
+    def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The strings and lists of strings that it finds, up to Limits.max_reader_fields."""
+
+    def __init__(
+        self,
+        *,
+        fields: _abc.Iterable[_builtins.str] | None = ...,
+        weights: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tagger: _TypeAlias = Tagger  # noqa: Y015
+
+@_typing.final
+class Classifier(_message.Message):
+    """Scores each value of one field, from the source as a whole."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """The field."""
+    weights: _builtins.bytes
+    """A matrix with a column per value."""
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The JSON of each value, up to Limits.max_choices."""
+
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it reads: any of "embedding", "states" and "words", in the order of the matrix's rows."""
+
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+        inputs: _abc.Iterable[_builtins.str] | None = ...,
+        weights: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "inputs", b"inputs", "values", b"values", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Classifier: _TypeAlias = Classifier  # noqa: Y015
 
 @_typing.final
 class GenerateResponse(_message.Message):
@@ -1584,7 +1743,7 @@ class GenerateResponse(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """The request's seed. It is absent under EXHAUSTIVE and from Rank, unless reasoning was sampled.
-    A plain call has one only if samples were added.
+    A plain call, or one with a Reader, has one only if there are samples.
     """
     method: Global___SelectionMethod.ValueType
     """The method that was used."""
@@ -1674,7 +1833,7 @@ Global___GenerateResponse: _TypeAlias = GenerateResponse  # noqa: Y015
 
 @_typing.final
 class Candidate(_message.Message):
-    """One answer: a sampled one, a scored option, or a text that was given to Rank."""
+    """One answer: a sampled one, a scored option, a Reader's, or a text that was given to Rank."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1714,6 +1873,7 @@ class Candidate(_message.Message):
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     REASONING_CUT_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    FROM_READER_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The candidate's position in GenerateResponse.candidates."""
     text: _builtins.str
@@ -1725,7 +1885,8 @@ class Candidate(_message.Message):
     seed: _builtins.int
     """The same request with n=1, this seed and the response's `date` gives this candidate. A scored
     option or text has the seed of its reasoning, or none if there was no reasoning. A plain call's
-    greedy answer has none.
+    greedy answer has none, and nor has a reader's. With a reader, the replay has this candidate
+    among those of the reader.
     """
     finish_reason: Global___FinishReason.ValueType
     """Why the candidate ended."""
@@ -1742,6 +1903,10 @@ class Candidate(_message.Message):
     """
     reasoning_cut: _builtins.bool
     """Whether the reasoning reached its budget, and was closed before the model had finished."""
+    from_reader: _builtins.bool
+    """Whether a Reader gave all of the answer. It then has no tokens, and its `logprob` is the log of
+    the reader's own probability.
+    """
     @_builtins.property
     def scores(self) -> Global___Scores:
         """The candidate's score by each measure."""
@@ -1789,10 +1954,11 @@ class Candidate(_message.Message):
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
         reasoning_cut: _builtins.bool = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        from_reader: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "scores", b"scores", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "reasoning_cut", b"reasoning_cut", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "tool_calls", b"tool_calls", "valid", b"valid", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "captures", b"captures", "fields", b"fields", "finish_reason", b"finish_reason", "forced_end", b"forced_end", "from_reader", b"from_reader", "index", b"index", "invalid_reason", b"invalid_reason", "reasoning", b"reasoning", "reasoning_cut", b"reasoning_cut", "scores", b"scores", "seed", b"seed", "text", b"text", "token_count", b"token_count", "tokens", b"tokens", "tool_calls", b"tool_calls", "valid", b"valid", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -1855,8 +2021,8 @@ class Scores(_message.Message):
     """
     agreement: _builtins.float
     """The share of valid candidates with this answer, from 0 to 1. It is set only in the result, on
-    valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, and if the time budget cut
-    any candidate off.
+    valid candidates. It is absent under EXHAUSTIVE, `fill` and `prune`, if the time budget cut
+    any candidate off, and if any valid one is from a Reader.
     """
     probability: _builtins.float
     """The calibrated probability that the whole answer is right, from 0 to 1. It is set only in the
@@ -2090,8 +2256,8 @@ class Usage(_message.Message):
     reasoning_tokens: _builtins.int
     """How many of the completion tokens were reasoning."""
     encoded_tokens: _builtins.int
-    """The tokens that a reranker or an embedding model read. Embeddings of examples and of options
-    are cached, and do not count.
+    """The tokens that a reranker, an embedding model or a Reader read. Embeddings of examples and of
+    options are cached, and do not count.
     """
     def __init__(
         self,
@@ -2127,7 +2293,7 @@ class Timing(_message.Message):
     queue: _builtins.float
     """The wait for room in the engine."""
     prompt: _builtins.float
-    """The prefill of the prompt, up to the first token."""
+    """The prefill of the prompt, up to the first token, and a Reader's work."""
     decode: _builtins.float
     """The generation of the candidates."""
     judge: _builtins.float
@@ -2254,7 +2420,7 @@ class Started(_message.Message):
     """The same as GenerateResponse.replay."""
     n: _builtins.int
     """The number of candidates that will follow. If a plain call's one candidate is invalid, its
-    samples follow too, with the next indexes.
+    samples follow too, with the next indexes. So do those beside a Reader's candidates.
     """
     model: _builtins.str
     """The same as GenerateResponse.model."""
@@ -2645,6 +2811,62 @@ class RerankResponse(_message.Message):
 Global___RerankResponse: _TypeAlias = RerankResponse  # noqa: Y015
 
 @_typing.final
+class GetStatesRequest(_message.Message):
+    """A text for a generating model to read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The model. The default is the first that generates."""
+    text: _builtins.str
+    """The text, which is required, of at most ModelInfo.context_tokens tokens."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetStatesRequest: _TypeAlias = GetStatesRequest  # noqa: Y015
+
+@_typing.final
+class GetStatesResponse(_message.Message):
+    """The states that a Reader of version 1 is given. Each is a mean over some layers in the first half
+    of the model.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATES_FIELD_NUMBER: _builtins.int
+    ENDS_FIELD_NUMBER: _builtins.int
+    states: _builtins.bytes
+    """A row for each token, and one more for the end of the text, as little-endian 16-bit floats."""
+    @_builtins.property
+    def ends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each token, the offset in the text's UTF-8 bytes at which it ends."""
+
+    def __init__(
+        self,
+        *,
+        states: _builtins.bytes = ...,
+        ends: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends", b"ends", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetStatesResponse: _TypeAlias = GetStatesResponse  # noqa: Y015
+
+@_typing.final
 class GetServerInfoRequest(_message.Message):
     """A request for a description of the server."""
 
@@ -2855,6 +3077,8 @@ class Limits(_message.Message):
     MAX_TOOLS_FIELD_NUMBER: _builtins.int
     MAX_DOCUMENT_BYTES_FIELD_NUMBER: _builtins.int
     MAX_TEXTS_FIELD_NUMBER: _builtins.int
+    MAX_READER_BYTES_FIELD_NUMBER: _builtins.int
+    MAX_READER_FIELDS_FIELD_NUMBER: _builtins.int
     context_tokens: _builtins.int
     """The most tokens in a prompt and one candidate together."""
     max_n: _builtins.int
@@ -2907,6 +3131,10 @@ class Limits(_message.Message):
     """The most bytes in a document for Extract."""
     max_texts: _builtins.int
     """The most texts in a call to Embed or Rerank."""
+    max_reader_bytes: _builtins.int
+    """The most bytes in a reader's matrices."""
+    max_reader_fields: _builtins.int
+    """The most fields in a reader's tagger, and the most classifiers."""
     def __init__(
         self,
         *,
@@ -2936,10 +3164,12 @@ class Limits(_message.Message):
         max_tools: _builtins.int = ...,
         max_document_bytes: _builtins.int = ...,
         max_texts: _builtins.int = ...,
+        max_reader_bytes: _builtins.int = ...,
+        max_reader_fields: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_document_bytes", b"max_document_bytes", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_texts", b"max_texts", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "max_checks", b"max_checks", "max_choices", b"max_choices", "max_constraint_bytes", b"max_constraint_bytes", "max_constraint_depth", b"max_constraint_depth", "max_constraint_rules", b"max_constraint_rules", "max_document_bytes", b"max_document_bytes", "max_examples", b"max_examples", "max_expression_bytes", b"max_expression_bytes", "max_judge_name_bytes", b"max_judge_name_bytes", "max_judges", b"max_judges", "max_listed_tokens", b"max_listed_tokens", "max_messages", b"max_messages", "max_n", b"max_n", "max_question_bytes", b"max_question_bytes", "max_queued", b"max_queued", "max_ranker_weights", b"max_ranker_weights", "max_reader_bytes", b"max_reader_bytes", "max_reader_fields", b"max_reader_fields", "max_request_bytes", b"max_request_bytes", "max_running", b"max_running", "max_shots", b"max_shots", "max_source_bytes", b"max_source_bytes", "max_stop_bytes", b"max_stop_bytes", "max_stops", b"max_stops", "max_texts", b"max_texts", "max_tools", b"max_tools", "max_top_logprobs", b"max_top_logprobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

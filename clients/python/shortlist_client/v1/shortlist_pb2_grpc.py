@@ -85,6 +85,11 @@ class ShortlistServiceStub:
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankRequest.SerializeToString,
                 response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankResponse.FromString,
                 _registered_method=True)
+        self.GetStates = channel.unary_unary(
+                '/shortlist.v1.ShortlistService/GetStates',
+                request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GetStatesRequest.SerializeToString,
+                response_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.GetStatesResponse.FromString,
+                _registered_method=True)
         self.GetServerInfo = channel.unary_unary(
                 '/shortlist.v1.ShortlistService/GetServerInfo',
                 request_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GetServerInfoRequest.SerializeToString,
@@ -165,6 +170,14 @@ class ShortlistServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStates(self, request, context):
+        """Returns a generating model's hidden states for a text, from which `shortlist fit` trains a
+        Reader.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetServerInfo(self, request, context):
         """Describes the models, the limits and the defaults.
         """
@@ -214,6 +227,11 @@ def add_ShortlistServiceServicer_to_server(servicer, server):
                     servicer.Rerank,
                     request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankRequest.FromString,
                     response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.RerankResponse.SerializeToString,
+            ),
+            'GetStates': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStates,
+                    request_deserializer=shortlist__client_dot_v1_dot_shortlist__pb2.GetStatesRequest.FromString,
+                    response_serializer=shortlist__client_dot_v1_dot_shortlist__pb2.GetStatesResponse.SerializeToString,
             ),
             'GetServerInfo': grpc.unary_unary_rpc_method_handler(
                     servicer.GetServerInfo,
@@ -448,6 +466,33 @@ class ShortlistService:
             '/shortlist.v1.ShortlistService/Rerank',
             shortlist__client_dot_v1_dot_shortlist__pb2.RerankRequest.SerializeToString,
             shortlist__client_dot_v1_dot_shortlist__pb2.RerankResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shortlist.v1.ShortlistService/GetStates',
+            shortlist__client_dot_v1_dot_shortlist__pb2.GetStatesRequest.SerializeToString,
+            shortlist__client_dot_v1_dot_shortlist__pb2.GetStatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -66,6 +66,10 @@ class ShortlistServiceStub:
     """Returns a vector for each text, from an embedding model."""
     Rerank: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.RerankRequest, _shortlist_pb2.RerankResponse]
     """Scores how relevant each text is to a query, with a reranker."""
+    GetStates: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GetStatesRequest, _shortlist_pb2.GetStatesResponse]
+    """Returns a generating model's hidden states for a text, from which `shortlist fit` trains a
+    Reader.
+    """
     GetServerInfo: _grpc.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]
     """Describes the models, the limits and the defaults."""
 
@@ -107,6 +111,10 @@ class ShortlistServiceAsyncStub(ShortlistServiceStub):
     """Returns a vector for each text, from an embedding model."""
     Rerank: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.RerankRequest, _shortlist_pb2.RerankResponse]  # type: ignore[assignment]
     """Scores how relevant each text is to a query, with a reranker."""
+    GetStates: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GetStatesRequest, _shortlist_pb2.GetStatesResponse]  # type: ignore[assignment]
+    """Returns a generating model's hidden states for a text, from which `shortlist fit` trains a
+    Reader.
+    """
     GetServerInfo: _aio.UnaryUnaryMultiCallable[_shortlist_pb2.GetServerInfoRequest, _shortlist_pb2.GetServerInfoResponse]  # type: ignore[assignment]
     """Describes the models, the limits and the defaults."""
 
@@ -193,6 +201,16 @@ class ShortlistServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_shortlist_pb2.RerankResponse, _abc.Awaitable[_shortlist_pb2.RerankResponse]]:
         """Scores how relevant each text is to a query, with a reranker."""
+
+    @_abc_1.abstractmethod
+    def GetStates(
+        self,
+        request: _shortlist_pb2.GetStatesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_shortlist_pb2.GetStatesResponse, _abc.Awaitable[_shortlist_pb2.GetStatesResponse]]:
+        """Returns a generating model's hidden states for a text, from which `shortlist fit` trains a
+        Reader.
+        """
 
     @_abc_1.abstractmethod
     def GetServerInfo(

@@ -29,6 +29,7 @@ from shortlist.api.requests import (
     read_info,
     read_rank,
     read_rerank,
+    read_states,
 )
 from shortlist.api.responses import (
     enum_number,
@@ -44,7 +45,7 @@ from shortlist.runtime.admission import Admission, Call
 from shortlist.runtime.metrics import Record
 from shortlist.runtime.registry import Registry
 from shortlist.scoring.select import DEFAULT_METHODS
-from shortlist.strategies.run import encoding_of, events_of, prompt_of, result_of
+from shortlist.strategies.run import encoding_of, events_of, prompt_of, result_of, states_of
 from shortlist.types.response import Event, is_large
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -130,6 +131,11 @@ class Servicer:
             Record("Rerank"), _rerank, pb.RerankResponse, request, grpc_context
         )
 
+    async def GetStates(self, request: Incoming, grpc_context: Context) -> pb.GetStatesResponse:
+        return await self._unary(
+            Record("GetStates"), _states, pb.GetStatesResponse, request, grpc_context
+        )
+
     async def GetServerInfo(
         self, request: Incoming, grpc_context: Context
     ) -> pb.GetServerInfoResponse:
@@ -207,6 +213,11 @@ async def _embed(call: Call) -> pb.EmbedResponse:
 
 async def _rerank(call: Call) -> pb.RerankResponse:
     return write(pb.RerankResponse, await encoding_of(call, await call.read(read_rerank)))
+
+
+async def _states(call: Call) -> pb.GetStatesResponse:
+    states = await states_of(call, *await call.read(read_states))
+    return pb.GetStatesResponse(states=states.rows.tobytes(), ends=states.ends.tolist())
 
 
 async def _receive(request: Incoming) -> bytes:

@@ -126,11 +126,20 @@ def plan_pieces(text: str) -> PiecePlan:
     document = Document(text, Source(None))
     planner = _Planner()
     root, layout = planner.plan(shape := document.shapes().root)
+    schema = PieceSchema(_around(text, document, [root], planner.definitions))
+    return PiecePlan(text, schema, layout, {*_listed_values(shape)}, outline_of(document))
+
+
+def with_further_rules(text: str, rules: Node) -> str:
+    """A schema for the values that satisfy both. Call this only in the sandbox."""
+    return _around(text, Document(text, Source(None)), [{"$ref": _WHOLE}, rules], {})
+
+
+def _around(text: str, document: Document, parts: list[Node], definitions: Node) -> str:
+    """A schema that is all of `parts`, and has the given one among its definitions."""
     whole = unwrapped(parse_schema(text))
     header = _make_embeddable(whole, document) if isinstance(whole, dict) else {}
-    schema = {**header, "allOf": [root], "definitions": {**planner.definitions, "whole": whole}}
-    listed = {*_listed_values(shape)}
-    return PiecePlan(text, PieceSchema(json.dumps(schema)), layout, listed, outline_of(document))
+    return json.dumps({**header, "allOf": parts, "definitions": {**definitions, "whole": whole}})
 
 
 def _listed_values(root: Shape) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterable
 from ctypes import POINTER, c_bool, c_int, c_uint64, c_void_p
+from functools import partial
 
 import llama_cpp as llama
 
@@ -68,17 +69,20 @@ class Hook:
     ) -> None:
         """With `exact`, a matmul that our kernels do not cover runs as plain dot products."""
         self._variant = variant
+        self.another = partial(Hook, variant, packed, threads, exact=exact)
+        """Makes a hook with the same settings, for a second context."""
         self._pointer = _new_hook(variant, _GGML, packed and packed.pointer, threads, exact)
         if not self._pointer:
             raise _NoMemory
         self._status = self._pointer.contents
+        self.address = ctypes.cast(self._pointer, c_void_p)
 
     def close(self) -> None:
         _free_hook(self._pointer)
 
     def install(self, params: llama.llama_context_params) -> None:
         params.cb_eval = _visit
-        params.cb_eval_user_data = ctypes.cast(self._pointer, c_void_p)
+        params.cb_eval_user_data = self.address
         params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED  # The node we replace.
 
     def before_decode(self, *, is_crowded: bool) -> None:

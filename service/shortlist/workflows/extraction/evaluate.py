@@ -26,7 +26,7 @@ from shortlist.workflows.evaluate import (
 from shortlist.workflows.grades import Grade, grade
 from shortlist.workflows.items import Input
 from shortlist.workflows.labels import Label, read_labels
-from shortlist.workflows.report import Report, method_name
+from shortlist.workflows.report import RIVAL, Report, method_name
 from shortlist.workflows.tables.rows import find_name
 from shortlist_client import Client, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -61,6 +61,7 @@ def read_labelled_documents(input: Input, column: str, schema: Constraint | None
 
 def evaluated_documents(
     study: Study,
+    rival: Study | None,
     client: Client,
     concurrency: int,
     advance: Callable[[], object],
@@ -72,21 +73,27 @@ def evaluated_documents(
     def respond(label: Label, request: pb.GenerateRequest) -> pb.GenerateResponse:
         return response_of(partial(client.extract, label.message, prompt=request, **sizes))
 
-    def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
-        request = build_request([], **study.options)
+    def request_of(own: Study, label: Label) -> pb.GenerateRequest:
+        request = build_request([], **own.options)
         if not request.HasField("seed"):
             request.seed = checksum(label.message)
-        return respond(label, request), respond(label, as_greedy(request, models))
+        return request
 
-    greedy, chosen, responses = [], [], []
+    def work(label: Label) -> tuple[pb.GenerateResponse, pb.GenerateResponse]:
+        request = request_of(study, label)
+        other = request_of(rival, label) if rival else as_greedy(request, models)
+        return respond(label, request), respond(label, other)
+
+    others, chosen, responses = [], [], []
     outcomes = each_label(work, study.labels, concurrency)
     for label, (response, baseline) in zip(study.labels, outcomes, strict=True):
         chosen.append(_grade(study, label, response))
-        greedy.append(_grade(study, label, baseline))
+        others.append(_grade(study, label, baseline))
         responses.append(response)
         advance()
     method = method_name(responses[0])
-    return Report.of({"greedy": greedy, method: chosen}, method, responses, by_value=False)
+    columns = {RIVAL if rival else "greedy": others, method: chosen}
+    return Report.of(columns, method, responses, by_value=False)
 
 
 def _text_of_file(labels: Input, name: str) -> str:

@@ -39,6 +39,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_variant(neon_dotprod -march=armv8.2-a+dotprod $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
-add_library(shortlist_kernels MODULE hook.c operations.c store.c)
+add_library(shortlist_kernels MODULE hook.c operations.c store.c tap.c)
 target_link_libraries(shortlist_kernels PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,kernels> -pthread)
 install(TARGETS shortlist_kernels DESTINATION shortlist/model/kernels)

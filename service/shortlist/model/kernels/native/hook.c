@@ -46,12 +46,6 @@ static void visit_lookup(Hook *hook, Tensor *node) {
         take(hook, node, run_lookup, (AttentionParams){0});
 }
 
-static bool has_contiguous_floats(const Tensor *tensor) {
-    return tensor->type == TYPE_F32 && tensor->nb[0] == sizeof(float) && tensor->ne[3] == 1 &&
-           tensor->nb[1] == tensor->nb[0] * tensor->ne[0] &&
-           tensor->nb[2] == tensor->nb[1] * tensor->ne[1];
-}
-
 // The experts' outputs are multiplied by their routing weights. ggml makes a call for each element
 // of such a product, which would take a third of a prompt's time. The result is the same.
 static void visit_product(Hook *hook, Tensor *node) {

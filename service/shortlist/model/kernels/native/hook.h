@@ -51,6 +51,14 @@ typedef struct {
 
 _Static_assert(sizeof(Params) <= sizeof((Tensor *)0)->op_params, "the parameters must fit a node");
 
+static inline bool has_contiguous_floats(const Tensor *tensor) {
+    return tensor->type == TYPE_F32 && tensor->nb[0] == sizeof(float) && tensor->ne[3] == 1 &&
+           tensor->nb[1] == tensor->nb[0] * tensor->ne[0] &&
+           tensor->nb[2] == tensor->nb[1] * tensor->ne[1];
+}
+
+EXPORT bool shortlist_hook_visit(Tensor *node, bool is_asking, void *hook);
+
 // Each operation's argument is the hook. Its `reserve` function must have returned true first.
 CustomOp run_matmul, run_dot_products, run_lookup, run_row_scaling, run_attention;
 bool reserve_matmul(Hook *hook, const Tensor *node);

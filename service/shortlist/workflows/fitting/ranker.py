@@ -1,4 +1,4 @@
-"""Learns a ranker's weights from labelled pools, and cross-validates them. It needs SciPy."""
+"""Learns a ranker's weights from labelled pools, and cross-validates them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -14,8 +14,17 @@ from scipy.sparse import csr_array
 
 from shortlist.limits import MAX_RANKER_WEIGHTS, MAX_WEIGHT
 from shortlist.prompt.examples import ExampleIndex
-from shortlist.prompt.precedents import Precedents
-from shortlist.scoring.features import NEVER_NEGATIVE, Claims, Features, Key, claims_of, keys_of
+from shortlist.prompt.precedents import Evidence, Precedents
+from shortlist.reader.guesses import Guesses
+from shortlist.scoring.features import (
+    AT_FACE_VALUE,
+    NEVER_NEGATIVE,
+    Claims,
+    Features,
+    Key,
+    claims_of,
+    keys_of,
+)
 from shortlist.scoring.ranker import (
     Weights,
     answer_features,
@@ -33,7 +42,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 _Vector = NDArray[np.float64]
 
-_FOLDS = 10
+FOLDS = 10
 _CLAIM_PENALTY = 0.5
 _ANSWER_PENALTY = 4.0
 _ANSWER_WEIGHTS = 2
@@ -54,7 +63,10 @@ class Contest:
 
 
 def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
-    """Fits a conditional logit by maximum likelihood, with an L2 penalty on the weights."""
+    """Fits a conditional logit by maximum likelihood, with an L2 penalty on the weights.
+
+    The penalty pulls them to 0, or to taking a reader at its word.
+    """
     contests = [each for each in contests if sum(each.right) or not each.is_complete]
     if not contests:
         return {}
@@ -69,15 +81,17 @@ def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
     offsets = np.repeat([contest.offset for contest in contests], sizes)
     none_of_these = np.array([-np.inf if each.is_complete else 0.0 for each in contests])
 
+    usual = np.array([AT_FACE_VALUE.get(name, 0.0) for name in names])
+
     def loss(weights: _Vector) -> tuple[float, _Vector]:
         scores = matrix @ weights + offsets
         totals = np.logaddexp(np.logaddexp.reduceat(scores, sizes.cumsum() - sizes), none_of_these)
         chances = np.exp(scores - np.repeat(totals, sizes))
-        value = totals.sum() - right @ scores + penalty * weights @ weights / 2
-        return value, matrix.T @ (chances - right) + penalty * weights
+        value = totals.sum() - right @ scores + penalty * np.square(weights - usual).sum() / 2
+        return value, matrix.T @ (chances - right) + penalty * (weights - usual)
 
     bounds = [(0 if name in NEVER_NEGATIVE else -MAX_WEIGHT, MAX_WEIGHT) for name in names]
-    found = minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B", bounds=bounds)
+    found = minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=bounds)
     return dict(zip(names, found.x.tolist(), strict=True))
 
 
@@ -116,7 +130,7 @@ class Trial:
 
 def trials(
     study: Study,
-    answered: Sequence[tuple[Label, pb.GenerateResponse]],
+    answered: Sequence[tuple[Label, pb.GenerateResponse, Guesses | None]],
     examples: Sequence[Example],
     left_out: Collection[str] = (),
 ) -> list[Trial]:
@@ -124,40 +138,49 @@ def trials(
     examples = [example for example in examples if example.input not in left_out]
     index, precedents = ExampleIndex(examples), Precedents(examples)
 
-    def trial(label: Label, response: pb.GenerateResponse) -> Trial:
-        evidence = precedents.about(label.example.input, index.nearness(label.message))
-        is_complete = response.method == pb.SELECTION_METHOD_EXHAUSTIVE
-        claims = claims_of(study.pool(label, response), evidence, is_complete=is_complete)
-        return Trial(label, claims, response.ranking, study.comparer)
+    def evidence(label: Label) -> Evidence:
+        return precedents.about(label.example.input, index.nearness(label.message))
 
-    return [trial(*pair) for pair in answered]
+    return [trial_of(study, *each, evidence(each[0])) for each in answered]
+
+
+def trial_of(
+    study: Study,
+    label: Label,
+    response: pb.GenerateResponse,
+    guesses: Guesses | None,
+    evidence: Evidence | None,
+) -> Trial:
+    pool = study.pool(label, response)
+    claims = claims_of(pool, evidence, guesses, is_complete=study.scores_options)
+    return Trial(label, claims, response.ranking, study.comparer)
 
 
 class Learner:
     """Each tenth of the trials is judged by weights that were fitted to the others."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
-        self._trials = trials
-        self._folds = [place % _FOLDS for place in range(len(trials))]
-        self._claim_weights = [self._for_claims(fold) for fold in range(_FOLDS)]
+        self.trials = trials
+        self._folds = [place % FOLDS for place in range(len(trials))]
+        self._claim_weights = [self._for_claims(fold) for fold in range(FOLDS)]
 
-    def cross_validated(self, *, is_plain: bool) -> list[Grade]:
+    def cross_validated(self, *, is_plain: bool = False) -> list[Grade]:
         contests = self._answer_contests(is_plain)
         weights = [
             own | _for_answers([c for at, c in contests if at != fold])
             for fold, own in enumerate(self._claim_weights)
         ]
-        pairs = zip(self._trials, self._folds, strict=True)
+        pairs = zip(self.trials, self._folds, strict=True)
         return [trial.winner(weights[fold], is_plain=is_plain) for trial, fold in pairs]
 
-    def weights(self, *, is_plain: bool) -> dict[str, float]:
+    def weights(self, *, is_plain: bool = False) -> dict[str, float]:
         """The final weights, fitted to all the trials."""
         answers = _for_answers([contest for _, contest in self._answer_contests(is_plain)])
         weights = self._for_claims(None) | answers
         return {name: round(weights[name], _DIGITS) for name in sorted(weights)}
 
     def _for_claims(self, held_out: int | None) -> dict[str, float]:
-        kept = (t for t, fold in zip(self._trials, self._folds, strict=True) if fold != held_out)
+        kept = (t for t, fold in zip(self.trials, self._folds, strict=True) if fold != held_out)
         weights = fitted([contest for t in kept for contest in t.contests], _CLAIM_PENALTY)
         largest = sorted(weights, key=lambda name: -abs(weights[name]))
         return {name: weights[name] for name in largest[: MAX_RANKER_WEIGHTS - _ANSWER_WEIGHTS]}
@@ -165,7 +188,7 @@ class Learner:
     def _answer_contests(self, is_plain: bool) -> list[tuple[int, Contest]]:
         """Winners are right more often than their rivals, so only they calibrate whole answers."""
         contests = []
-        for trial, fold in zip(self._trials, self._folds, strict=True):
+        for trial, fold in zip(self.trials, self._folds, strict=True):
             winner = trial.winner(weights := self._claim_weights[fold], is_plain=is_plain)
             if winner.entry and winner.entry.answer.leaves:
                 chances = claim_probabilities(trial.claims, weights)

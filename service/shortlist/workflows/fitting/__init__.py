@@ -1,0 +1,1 @@
+"""`shortlist fit`: trains a reader and a ranker from labels, and makes a task. It needs SciPy."""

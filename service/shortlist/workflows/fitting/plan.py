@@ -1,0 +1,91 @@
+"""What a fit is asked for, with its defaults and with every check that needs no server."""
+
+from shortlist.api.requests import read_generate
+from shortlist.constraints.kinds import Choices, JsonSchema, Template
+from shortlist.errors import SetupError
+from shortlist.limits import FEWEST_LABELS, MAX_READER_BYTES, MAX_TASK_BYTES
+from shortlist.scoring.select import Selector
+from shortlist.workflows.evaluate import Study, distinct
+from shortlist.workflows.fitting.reader import Curriculum
+from shortlist.workflows.labels import as_examples
+from shortlist_client import build_request
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+_N, _N_BESIDE_A_READER = 16, 8
+_TEMPERATURE = 1.2
+"""High, so that a pool with no reader is varied enough to hold the right answer."""
+_RANKER_BYTES = 256 << 10
+_REFUSED = {
+    "raw": "examples need a chat",
+    "source": "each label's own message is its source",
+    "date": "a task should be told the day on which it is used",
+    "prune": "a ranker needs the whole pool",
+    "fill": "a ranker needs the whole pool",
+    "time_budget": "a ranker needs the whole pool",
+    "escalate": "a ranker is fitted on one model; give it where the task is used",
+    "examples": "the labels are the examples",
+    "ranker": "it makes one",
+}
+
+
+class Plan:
+    def __init__(self, study: Study, limit: int) -> None:
+        """`limit` is the most labels to sample for. Raises SetupError."""
+        for name, reason in _REFUSED.items():
+            if name in study.options:
+                raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
+        self.study, self.limit, self.labels = study, limit, distinct(study.labels)
+        if len(self.labels) < FEWEST_LABELS:
+            problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
+            advice = "use them with --examples"
+            raise SetupError(f"{problem}, and there are {len(self.labels)}; {advice}")
+        options = {**study.options, "examples": as_examples(study.labels)}
+        if earlier := options.get("task"):
+            options["task"] = _as_first_asked(build_request([], task=earlier))
+        self.sample_below: float | None = options.pop("sample_below", None)
+        if not 0 <= (self.sample_below or 0) <= 1:
+            raise SetupError(f"--sample-below is {self.sample_below}; it must be from 0 to 1")
+        self.asked = build_request([], **options)
+        size, most = self.asked.ByteSize(), MAX_TASK_BYTES - _RANKER_BYTES
+        if size > most:
+            raise SetupError(f"the labels and options have {size} bytes, and a task holds {most}")
+        self.reader_bytes = min(most - size, MAX_READER_BYTES)
+        # This refuses options that do not go together.
+        trial = build_request("?", task=self.request(has_reader=False))
+        Selector(read_generate(trial.SerializeToString()))
+        self.curriculum = Curriculum(study.constraint, self.labels)
+
+    @property
+    def wants_encoder(self) -> bool:
+        """Whether an embedding model could help, and the options say nothing of one."""
+        return bool(self.curriculum.classified) and not self.asked.encoder
+
+    def request(self, *, has_reader: bool) -> pb.GenerateRequest:
+        """The request for a pool. Choices are all scored, unless an option asks for samples."""
+        asked, constraint = build_request([], task=self.asked), self.study.constraint
+        reasons = asked.HasField("reasoning")
+        is_sampled = asked.stop or asked.n or asked.HasField("sampling") or reasons
+        if isinstance(constraint, Choices) and not (is_sampled or asked.selection.method):
+            asked.selection.method = pb.SELECTION_METHOD_EXHAUSTIVE
+        if asked.selection.method == pb.SELECTION_METHOD_EXHAUSTIVE:
+            return asked
+        if not asked.HasField("n"):
+            asked.n = _N_BESIDE_A_READER if has_reader else _N
+        is_wide = isinstance(constraint, JsonSchema | Template) and asked.n >= _N and not reasons
+        if is_wide and not asked.sampling.HasField("temperature"):
+            asked.sampling.temperature = _TEMPERATURE
+        return asked
+
+
+def _as_first_asked(task: pb.GenerateRequest) -> pb.GenerateRequest:
+    """Takes out of a task what its fit chose. A value that equals a default counts as chosen."""
+    if task.n == (_N_BESIDE_A_READER if task.selection.ranker.HasField("reader") else _N):
+        task.ClearField("n")
+    if task.sampling.temperature == _TEMPERATURE:
+        task.sampling.ClearField("temperature")
+    if not task.sampling.ListFields():
+        task.ClearField("sampling")
+    task.ClearField("sample_below")
+    task.selection.ClearField("ranker")
+    task.selection.ClearField("method")
+    return task

@@ -1,0 +1,52 @@
+"""Writes a task file, and takes its examples back as labels. The clients read it for calls."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from google.protobuf.json_format import MessageToDict
+
+from shortlist.constraints.constraint import Constraint
+from shortlist.constraints.examples import ExampleReader
+from shortlist.errors import InvalidRequest, SetupError, naming_file
+from shortlist.text_files import replacing
+from shortlist.workflows.certify import CONFIDENCE
+from shortlist.workflows.items import Item
+from shortlist.workflows.labels import Label
+from shortlist.workflows.report import Report
+from shortlist_client._task import TASK_VERSION
+from shortlist_client.v1 import shortlist_pb2 as pb
+
+
+def write_task(path: Path, request: pb.GenerateRequest, report: Report, *, by: str) -> None:
+    """`by` names the command whose report certifies the thresholds."""
+    task = {
+        "version": TASK_VERSION,
+        "request": MessageToDict(request, preserving_proto_field_name=True),
+        "certified": {
+            "by": by,
+            "items": report.items,
+            "confidence": CONFIDENCE,
+            "thresholds": [asdict(each) for each in report.acceptance],
+        },
+    }
+    text = json.dumps(task, indent=1, ensure_ascii=False, sort_keys=True)
+    with naming_file("write", path), replacing(path, Path(f"{path}.partial")) as partial:
+        partial.write_text(f"{text}\n", encoding="utf-8")
+
+
+def labels_in(
+    task: pb.GenerateRequest, constraint: Constraint | None, newer: Sequence[Label]
+) -> list[Label]:
+    """The task's examples, but for those that a newer label corrects. Each's line is its number."""
+    reader, corrected, labels = ExampleReader(constraint), {each.message for each in newer}, []
+    for number, example in enumerate(task.examples, 1):
+        if example.input not in corrected:
+            try:
+                read = reader.read(example.input, example.output)
+            except InvalidRequest as error:
+                problem = f"breaks the format: {error.problem}"
+                raise SetupError(f"example {number} of the task {problem}") from None
+            labels.append(Label(Item(number, options={"prompt": read.input}), read.input, read))
+    return labels
