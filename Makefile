@@ -66,7 +66,7 @@ bench: .venv/installed-dev build/peer/bin/llama-server
 	for name in scaling speed drafting fairness sharing shortlisting long_answers; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-all: bench $(LANGEXTRACT)/installed $(CONVERTER)/installed
-	for name in formats limits exactness starting accuracy memory vocabulary schemas setup_costs quality encoders encoder_help escalation documents judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in formats limits exactness starting accuracy memory vocabulary schemas setup_costs quality learning encoders encoder_help escalation documents judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The source of the llama.cpp that is installed, so that both servers run the same kernels.
 $(LLAMA)/PKG-INFO: | .venv/installed-dev

@@ -3,18 +3,17 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from itertools import groupby
 
 import pycrfsuite
 
-from benchmarks.datasets import Utterance
+from benchmarks.labelled_documents import Labelled, Mention
 
 _WORD = re.compile(r"\w+|[^\w\s]")
 _TRAINING = {"c1": 0.01, "c2": 0.01, "max_iterations": 200, "feature.possible_transitions": True}
 
 
-def crf_slots(labels: Sequence[Utterance], texts: Sequence[str]) -> list[dict[str, str]]:
-    """Trains on the labels, and tags the texts. A slot that is found twice keeps its first."""
+def crf_tagged(labels: Sequence[Labelled], texts: Sequence[str]) -> list[Labelled]:
+    """Trains on the labels, with the true place of each value, and tags the texts."""
     trainer = pycrfsuite.Trainer(params=_TRAINING, verbose=False)
     for label in labels:
         trainer.append(_features(label.text), _tags(label))
@@ -22,7 +21,7 @@ def crf_slots(labels: Sequence[Utterance], texts: Sequence[str]) -> list[dict[st
     with tempfile.NamedTemporaryFile() as model:
         trainer.train(model.name)
         tagger.open(model.name)
-    return [_slots(text, tagger.tag(_features(text))) for text in texts]
+    return [Labelled(text, _mentions(text, tagger.tag(_features(text)))) for text in texts]
 
 
 def _features(text: str) -> list[list[str]]:
@@ -39,21 +38,19 @@ def _features(text: str) -> list[list[str]]:
     ]
 
 
-def _tags(label: Utterance) -> list[str]:
+def _tags(label: Labelled) -> list[str]:
     def tag(place: int) -> str:
-        inside = (
-            (name, start) for name, (start, end) in label.spans.items() if start <= place < end
-        )
-        return next((f"{'B' if place == start else 'I'}-{name}" for name, start in inside), "O")
+        around = (each for each in label.mentions if each.start <= place < each.end)
+        return next((f"{'B' if place == m.start else 'I'}-{m.field}" for m in around), "O")
 
     return [tag(word.start()) for word in _WORD.finditer(label.text)]
 
 
-def _slots(text: str, tags: Sequence[str]) -> dict[str, str]:
-    slots: dict[str, str] = {}
-    tagged = zip(_WORD.finditer(text), (tag[2:] for tag in tags), strict=True)
-    for name, run in groupby(tagged, lambda pair: pair[1]):
-        words = [word for word, _ in run]
-        if name:
-            slots.setdefault(name, text[words[0].start() : words[-1].end()])
-    return slots
+def _mentions(text: str, tags: Sequence[str]) -> list[Mention]:
+    mentions: list[Mention] = []
+    for word, before, tag in zip(_WORD.finditer(text), ["O", *tags], tags, strict=False):
+        if tag[0] == "I" and tag[2:] == before[2:]:
+            mentions[-1] = mentions[-1]._replace(end=word.end())
+        elif tag != "O":
+            mentions.append(Mention(*word.span(), tag[2:]))
+    return mentions

@@ -106,7 +106,7 @@ def _slots(*, tuning: bool) -> Iterator[Item]:
         split = Split.of(intent)
         labels = [(text, json.dumps(slots)) for text, slots in split.labelled(split.labels)]
         options = {"schema": SlotFilling(intent).schema(verbatim=True), "examples": labels}
-        for each in split.test[:10] if tuning else split.test[10:30]:
+        for each in split.test[30:40] if tuning else split.test[40:60]:
             yield Item(asking(each.text), options, partial(tally_slots, each.slots))
 
 

@@ -1,22 +1,20 @@
 """What examples cost in time: a stage of the quality benchmark."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 from benchmarks.datasets import INTENTS, SlotFilling, utterances
-from benchmarks.fitted import Fitter
-from benchmarks.learning import TUNED_ON, Split
+from benchmarks.learning import Split
 from benchmarks.report import print_table
 from shortlist_client import Client, NoValidCandidate, build_request
 
 _CALLS, _ROUNDS = 5, 200
 _MANY = 2000
+_INTENTS = ("AddToPlaylist", "RateBook", "GetWeather")
 
 
 def example_costs(client: Client) -> None:
@@ -27,21 +25,18 @@ def example_costs(client: Client) -> None:
 def _print_calls(client: Client) -> None:
     """For one caller. Each way has had one call already, so what it can share is cached."""
     times: dict[str, list[float]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for split in map(Split.of, TUNED_ON):
-            schema, labels = split.task.schema(verbatim=True), split.labelled(split.labels)
-            Fitter(client).fit(labels, schema=schema)[0].write(task := Path(folder, "task.json"))
-            fixed = {"schema": schema, "describe": False}
-            ways: dict[str, tuple[Callable[[str], Any], dict[str, Any]]] = {
-                "Six fixed examples, n=1": (split.task.messages, fixed),
-                "Six fixed examples, n=8": (split.task.messages, fixed | {"n": 8}),
-                "The six nearest, n=1": (str, {"schema": schema, "examples": labels}),
-                "The fitted task, n=16": (str, {"task": task}),
-            }
-            for place, (name, (prompt, options)) in enumerate(ways.items()):
-                items = split.test[place * (_CALLS + 1) :][: _CALLS + 1]  # No way warms another.
-                seconds = [_seconds(client.generate, prompt(u.text), **options) for u in items]
-                times.setdefault(name, []).extend(seconds[1:])
+    for split in map(Split.of, _INTENTS):
+        schema, labels = split.task.schema(verbatim=True), split.labelled(split.labels)
+        fixed = {"schema": schema, "describe": False}
+        ways: dict[str, tuple[Callable[[str], Any], dict[str, Any]]] = {
+            "Six fixed examples, n=1": (split.task.messages, fixed),
+            "Six fixed examples, n=8": (split.task.messages, fixed | {"n": 8}),
+            "The six nearest, n=1": (str, {"schema": schema, "examples": labels}),
+        }
+        for place, (name, (prompt, options)) in enumerate(ways.items()):
+            items = split.test[place * (_CALLS + 1) :][: _CALLS + 1]  # No way warms another.
+            seconds = [_seconds(client.generate, prompt(u.text), **options) for u in items]
+            times.setdefault(name, []).extend(seconds[1:])
     print_table(("A call", "Seconds"), ([name, f"{fmean(own):.2f}"] for name, own in times.items()))
 
 

@@ -1,37 +1,42 @@
-"""What a few dozen labels are worth: stages of the quality benchmark."""
+"""What a few dozen labels are worth, beside a CRF and an encoder that learn from the same ones."""
 
+import argparse
 import json
-from collections.abc import Iterator, Sequence
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Self
+from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 
-from benchmarks.crf import crf_slots
-from benchmarks.datasets import INTENTS, SlotFilling, Utterance, intent_messages, utterances
-from benchmarks.fitted import Fitter, Labelled, Tried
-from benchmarks.measures import Tallies, against, f1, served
-from benchmarks.pools import Item, pools, slot_item, tally_answer, tally_slots
-from benchmarks.report import print_table
+from benchmarks.crf import crf_tagged
+from benchmarks.datasets import INTENTS, SlotFilling, Utterance, banking_messages, utterances
+from benchmarks.fitted import Items, Task, fit
+from benchmarks.labelled_documents import Labelled, Mention, abstracts, diseases
+from benchmarks.measures import Tallies, against, f1
+from benchmarks.pools import tally_slots
+from benchmarks.report import print_machine, print_table
+from harness.commits import python_with
+from harness.servers import EMBEDDER, MODEL, SMOLLM3, Shortlist, model_flags
 from shortlist.constraints.source import Source
+from shortlist.model.files.locate import locate
+from shortlist.workflows.certify import Outcomes
 from shortlist.workflows.grades import Grade
-from shortlist.workflows.report import (
-    Outcomes,
-    acceptance,
-    answer_outcomes,
-    auroc,
-    calibration_error,
-    field_outcomes,
-)
+from shortlist.workflows.report import answer_outcomes, auroc, calibration_error, field_outcomes
 from shortlist_client import Client
 
-LABELS, TEST = 60, 60
-TUNED_ON = ("AddToPlaylist", "RateBook", "GetWeather")
-"""The features and the defaults were chosen by cross-validation within these intents' labels."""
-UNSEEN = ("PlayMusic", "SearchScreeningEvent")
-CURVE, CURVE_INTENTS = (10, 20, 60, 200), ("AddToPlaylist", "PlayMusic")
-_TEST_A_CLASS = 30
+LABELS, TEST = 60, 90
+"""The reader's design was chosen on each intent's first 200 requests, and the test is its last."""
+_CURVE = (10, 20, 60, 200)
+_TUNING_ABSTRACTS, _ABSTRACTS, _TEST_ABSTRACTS, _DRAWS = 70, 20, 100, 3
+_PER_CLASS, _TEST_PER_CLASS = 5, 10
+_VERSION_1 = "d208c67"
+_TIMED_FITS, _TIMED_CALLS = 3, 15
+_ALONE = ("--sample-below", "0")
 
 
 @dataclass(frozen=True)
@@ -47,129 +52,252 @@ class Split:
         quotable = [u for u in rest if all(map(Source(u.text).contains, u.slots.values()))]
         return cls(SlotFilling(intent), quotable[:labels], test)
 
-    def labelled(self, items: Sequence[Utterance]) -> Labelled:
+    def labelled(self, items: Sequence[Utterance]) -> Items:
         return [(u.text, {name: u.slots.get(name) for name in self.task.slots}) for u in items]
 
-    def tried(self, fitter: Fitter) -> Tried:
-        schema = self.task.schema(verbatim=True)
-        return fitter.tried(self.labelled(self.labels), self.labelled(self.test), schema=schema)
+    def fit(self, server: Shortlist, name: str, *flags: str, **how: Any) -> Task:
+        schema = json.dumps(self.task.schema(verbatim=True))
+        name = f"{name}-{self.test[0].intent}-{len(self.labels)}"
+        return fit(server, name, self.labelled(self.labels), "--schema", schema, *flags, **how)
 
     def tallies(self, texts: Sequence[str | None]) -> Tallies:
         return np.array([tally_slots(u.slots, t) for u, t in zip(self.test, texts, strict=True)])
 
-    def columns(self, tried: Tried) -> dict[str, Tallies]:
-        tagged = crf_slots(self.labels, [u.text for u in self.test])
-        return {
-            "CRF": self.tallies(list(map(json.dumps, tagged))),
-            "Nearest examples": self.tallies(_texts(tried.plain)),
-            "Fitted task": self.tallies(_texts(tried.task)),
-            "Oracle": self.tallies(_texts(tried.oracle)),
-        }
-
-    def with_fixed_examples(self, client: Client) -> Tallies:
-        items = [slot_item(self.task, utterance, verbatim=True) for utterance in self.test]
-        return served(items, pools(client, items, n=8))
-
-
-def learning(client: Client, *, with_fixed: bool = True) -> None:
-    fitter, rows, grades = Fitter(client), {}, {}
-    for intent in (*TUNED_ON, *UNSEEN):
-        tried = (split := Split.of(intent)).tried(fitter)
-        fixed = {"Fixed examples": split.with_fixed_examples(client)} if with_fixed else {}
-        rows[intent], grades[intent] = fixed | split.columns(tried), tried.task
-    for name, intents in (("The two unseen", UNSEEN), ("All", (*TUNED_ON, *UNSEEN))):
-        rows[name] = _joined([rows[intent] for intent in intents])
-        grades[name] = [grade for intent in intents for grade in grades[intent]]
-    _print_f1("Slot F1", rows)
-    if with_fixed:
-        print(
-            "\nOver fixed examples:",
-            against(rows["All"]["Fitted task"], rows["All"]["Fixed examples"]),
-        )
-    _print_probabilities(grades)
-
-
-def curve(client: Client) -> None:
-    fitter, rows = Fitter(client), {}
-    for size in CURVE:
-        splits = [Split.of(intent, size) for intent in CURVE_INTENTS]
-        rows[str(size)] = _joined([split.columns(split.tried(fitter)) for split in splits])
-    _print_f1("Labels", rows)
-
-
-def pool_shapes(client: Client) -> None:
-    """Why `fit` asks for 16 candidates at 1.2. It uses only labels, and no test item."""
-    fitter = Fitter(client)
-
-    def row(name: str, **options: int) -> list[str]:
-        cells = []
-        for split in map(Split.of, TUNED_ON):
-            schema = split.task.schema(verbatim=True)
-            report = fitter.fit(split.labelled(split.labels), schema=schema, **options)[0].report
-            cells.append(", ".join(f"{100 * each.f1:.1f}" for each in report.methods.values()))
-        return [name, *cells]
-
-    print_table(("LOGPROB, ranker, oracle", *TUNED_ON), [row("8 at 0.8", n=8), row("16 at 1.2")])
-
-
-def classes(client: Client) -> None:
-    test = [(u.text, u.intent) for name in INTENTS for u in utterances(name)[-_TEST_A_CLASS:]]
-    options = {"choices": INTENTS, "describe": False, "method": "exhaustive"}
-    items = [Item(intent_messages(t), options, partial(tally_answer, str, i)) for t, i in test]
-    fixed, fitter, grades = served(items, pools(client, items)), Fitter(client), {}
-
-    def rows() -> Iterator[list[object]]:
-        for each in (10, LABELS):
-            labels = [(utterances(name)[at].text, name) for at in range(each) for name in INTENTS]
-            tried = fitter.tried(labels, test, choices=INTENTS)
-            grades[f"{each} labels a class"] = tried.task
-            columns = ([(g.is_right, 1, 1) for g in own] for own in (tried.plain, tried.task))
-            yield [each, f"{f1(fixed):.1f}", *(against(np.array(c), fixed) for c in columns)]
-
-    print_table(("Labels a class", "Fixed examples", "Nearest examples", "Fitted task"), rows())
-    _print_probabilities(grades)
-
-
-def _texts(grades: Sequence[Grade]) -> list[str | None]:
-    return [grade.entry.candidate.text if grade.entry else None for grade in grades]
-
-
-def _joined(parts: Sequence[dict[str, Tallies]]) -> dict[str, Tallies]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _print_f1(title: str, rows: dict[str, dict[str, Tallies]]) -> None:
-    """The task's cell has its lead over the CRF."""
-
-    def cell(name: str, row: dict[str, Tallies]) -> str:
-        return against(row[name], row["CRF"]) if name == "Fitted task" else f"{f1(row[name]):.1f}"
-
-    cells = ([name, *(cell(column, row) for column in row)] for name, row in rows.items())
-    print_table((title, *next(iter(rows.values()))), cells)
-
-
-def _print_probabilities(grades: dict[str, list[Grade]]) -> None:
-    def pair(outcomes: Outcomes) -> str:
-        area, error = auroc(outcomes), calibration_error(outcomes)
-        return "" if area is None else f"{area:.3f}, {error:.3f}"
-
-    def row(name: str, own: list[Grade]) -> list[str]:
-        given = [
-            (field.probability or 0.0, grade.is_right_at(field.path))
-            for grade in own
-            for field in (grade.entry.candidate.fields if grade.entry else ())
-            if grade.entry and grade.entry.values[field.path] is not None
+    def by_crf(self) -> Tallies:
+        """A slot that is found twice keeps its first."""
+        marked = [
+            Labelled(u.text, [Mention(*span, name) for name, span in u.spans.items()])
+            for u in self.labels
         ]
-        answers = answer_outcomes(own)
-        kept = [(count, right) for score, count, right in acceptance(answers) if score >= 0.8]
-        accepted = f"{kept[-1][0]} of {len(own)}, {kept[-1][1]:.0%} right" if kept else "none"
-        return [name, *map(pair, (field_outcomes(own), given, answers)), accepted]
+        found = crf_tagged(marked, [u.text for u in self.test])
+        slots = (each.values(self.task.slots).items() for each in found)
+        return self.tallies([json.dumps({k: v[0] for k, v in own if v}) for own in slots])
 
-    headings = (
-        "AUROC, calibration error",
-        "Fields",
-        "Those not null",
-        "Answers",
-        "Answers from 0.8",
+
+@dataclass(frozen=True)
+class Bench:
+    server: Shortlist
+    client: Client
+    name: str
+    flags: Sequence[str]
+    """For every fit."""
+
+    def slots(self) -> None:
+        for size in (20, LABELS):
+            rows, grades = {}, []
+            for split in (Split.of(intent, size) for intent in INTENTS):
+                task, test = (
+                    split.fit(self.server, self.name, *self.flags),
+                    split.labelled(split.test),
+                )
+                grades += (own := task.tried(self.client, test))
+                alone = task.tried(self.client, test, sample_below=0)
+                rows[f"{split.test[0].intent}, {task.way}"] = (
+                    split.by_crf(),
+                    _tallies(alone),
+                    _tallies(own),
+                )
+            _print_f1(f"Slot F1, {size} labels", rows)
+            _print_probabilities(grades)
+
+    def curve(self) -> None:
+        rows, promises = [], []
+        for size in _CURVE:
+            crf, grades = [], []
+            for split in (Split.of(intent, size) for intent in INTENTS):
+                task = split.fit(self.server, f"{self.name}-alone", *_ALONE)
+                grades += (own := task.tried(self.client, split.labelled(split.test)))
+                crf.append(split.by_crf())
+                promises.append((task, own))
+            baseline, error = np.vstack(crf), calibration_error(answer_outcomes(grades))
+            rows.append(
+                [size, f"{f1(baseline):.1f}", against(_tallies(grades), baseline), f"{error:.3f}"]
+            )
+        print_table(("Labels", "CRF", "Reading alone", "Answers' calibration error"), rows)
+        _print_promises(promises)
+
+    def lists(self) -> None:
+        corpus, shuffled = diseases(), [*abstracts()]
+        random.Random(2).shuffle(shuffled)
+        unused = (
+            a
+            for a in shuffled[_TUNING_ABSTRACTS:]
+            if not any(a.text in d.text for d in corpus.test)
+        )
+        test, rest = (fresh := [*unused])[:_TEST_ABSTRACTS], fresh[_TEST_ABSTRACTS:]
+
+        def labelled(items: Sequence[Labelled]) -> Items:
+            return [(each.text, each.values(corpus.fields)) for each in items]
+
+        def tallies(items: Sequence[Labelled], found: Sequence[Mapping[str, list[str]]]) -> Tallies:
+            pairs = zip(items, found, strict=True)
+            sets = (({*a.values(corpus.fields)["diseases"]}, {*b["diseases"]}) for a, b in pairs)
+            return np.array([(len(a & b), len(b), len(a)) for a, b in sets])
+
+        def by_crf(labels: Sequence[Labelled], items: Sequence[Labelled]) -> Tallies:
+            found = crf_tagged(labels, [each.text for each in items])
+            return tallies(items, [each.values(corpus.fields) for each in found])
+
+        quotable = [
+            a
+            for a in rest
+            if all(map(Source(a.text).contains, a.values(corpus.fields)["diseases"]))
+        ]
+        flags = "--schema", json.dumps(corpus.options["schema"]), "--system", corpus.instructions
+        rows, documents, grades = {}, {}, []
+        for draw in range(_DRAWS):
+            labels = quotable[draw * _ABSTRACTS :][:_ABSTRACTS]
+            task = fit(
+                self.server, f"{self.name}-NCBI-{draw}", labelled(labels), *flags, *self.flags
+            )
+            grades += (own := task.tried(self.client, labelled(test)))
+            alone = task.tried(self.client, labelled(test), sample_below=0)
+            rows[f"Draw {draw + 1}, {task.way}"] = (
+                by_crf(labels, test),
+                _tallies(alone),
+                _tallies(own),
+            )
+            extracted = [
+                self.client.extract(d.text, task=task.path, sample_below=0).value
+                for d in corpus.test
+            ]
+            documents[f"Draw {draw + 1}"] = (
+                by_crf(labels, corpus.test),
+                tallies(corpus.test, extracted),
+            )
+        _print_f1("NCBI abstracts, F1", rows)
+        _print_probabilities(grades)
+        _print_f1("NCBI documents through Extract, F1", documents)
+
+    def classes(self) -> None:
+        by_class = banking_messages()
+        labels = [(t, name) for name, own in by_class.items() for t in own[:_PER_CLASS]]
+        test = [(t, name) for name, own in by_class.items() for t in own[-_TEST_PER_CLASS:]]
+        choices = (part for name in by_class for part in ("--choice", name))
+        task = fit(self.server, f"{self.name}-Banking77", labels, *choices, *self.flags)
+        grades, alone = (task.tried(self.client, test, **o) for o in ({}, {"sample_below": 0}))
+        baseline = _by_encoder(self.client, labels, test)
+        row = {f"Banking77, {task.way}": (baseline, _tallies(alone), _tallies(grades))}
+        _print_f1("% right", row, peer="The encoder alone")
+        _print_probabilities(grades)
+        _print_promises([(task, grades)])
+
+    def costs(self) -> None:
+        """Version 1's tasks come from that release's fit. A short fit's calls cost the same."""
+        python, fits, calls = python_with(_VERSION_1), [], dict[str, list[float]]()
+        with Shortlist("--model", locate(MODEL), python=python) as released:
+            for place, split in enumerate(map(Split.of, INTENTS)):
+                is_timed = place < _TIMED_FITS
+                flags = () if is_timed else ("--limit", "10")
+                old = split.fit(released, "version-1", *flags, python=python, is_timed=is_timed)
+                new = split.fit(self.server, self.name, is_timed=is_timed)
+                if is_timed:
+                    quick = split.fit(self.server, f"{self.name}-alone", *_ALONE, is_timed=True)
+                    fits.append((old.seconds, new.seconds, quick.seconds))
+                ways: dict[str, dict[str, Any]] = {
+                    "A task of version 1": {"task": old.path},
+                    "The fitted task": {"task": new.path},
+                    "Reading alone": {"task": new.path, "sample_below": 0},
+                }
+                for name, options in ways.items():
+                    calls.setdefault(name, []).extend(self._seconds(split, options))
+        means = [fmean(each) for each in calls.values()]
+        rows = zip(calls, means, np.mean(fits, axis=0), strict=True)
+        cells = ([n, f"{s:.3f}", f"{means[0] / s:.1f}", f"{fit:.0f}"] for n, s, fit in rows)
+        print_table(("", "Seconds a call", "Times faster", "Seconds to fit"), cells)
+
+    def _seconds(self, split: Split, options: Mapping[str, Any]) -> Iterator[float]:
+        """For one caller, after a call that fills the caches."""
+        self.client.generate(split.test[-1].text, **options)
+        for seed, item in enumerate(split.test[:_TIMED_CALLS]):
+            started = time.perf_counter()
+            self.client.generate(item.text, seed=seed, **options)
+            yield time.perf_counter() - started
+
+
+def _tallies(grades: Sequence[Grade]) -> Tallies:
+    counts = [
+        [(p.is_right, p.given is not None, p.expected is not None) for p in g.pairs] for g in grades
+    ]
+    return np.array([np.reshape(each, (-1, 3)).sum(axis=0) for each in counts], np.int64)
+
+
+def _by_encoder(client: Client, labels: Items, test: Items) -> Tallies:
+    """Logistic regression on the embeddings, with the penalty that does best on the test itself."""
+    names = sorted({str(name) for _, name in labels})
+    known, new = (np.array(client.embed([text for text, _ in items])) for items in (labels, test))
+    known, new = known - known.mean(axis=0), new - known.mean(axis=0)
+    marks = np.array([[name == each for each in names] for _, name in labels], float)
+
+    def tallies(penalty: float) -> Tallies:
+        def loss(weights: Any) -> tuple[float, Any]:
+            logprobs = log_softmax(known @ weights.reshape(-1, len(names)), axis=1)
+            gradient = (known.T @ (np.exp(logprobs) - marks)).ravel() + penalty * weights
+            return -(logprobs * marks).sum() + penalty * weights @ weights / 2, gradient
+
+        found = minimize(loss, np.zeros(known.shape[1] * len(names)), jac=True, method="L-BFGS-B")
+        chosen = (new @ found.x.reshape(-1, len(names))).argmax(axis=1)
+        return np.array(
+            [(names[at] == name, 1, 1) for at, (_, name) in zip(chosen, test, strict=True)]
+        )
+
+    return max(map(tallies, (1, 0.1, 0.01, 0.001)), key=f1)
+
+
+def _print_f1(title: str, rows: Mapping[str, Sequence[Tallies]], peer: str = "CRF") -> None:
+    """A row's first tallies are the peer's, and each other cell has its lead over those."""
+    everything = {**rows, "All": [*map(np.vstack, zip(*rows.values(), strict=True))]}
+    cells = (
+        [name, f"{f1(theirs):.1f}", *(against(each, theirs) for each in ours)]
+        for name, (theirs, *ours) in everything.items()
     )
-    print_table(headings, (row(*each) for each in grades.items()))
+    print_table((title, peer, "Reading alone", "Fitted task")[: 1 + len(everything["All"])], cells)
+
+
+def _print_probabilities(grades: Sequence[Grade]) -> None:
+    def cell(outcomes: Outcomes) -> str:
+        return f"{auroc(outcomes):.3f}, {calibration_error(outcomes):.3f}" if outcomes else ""
+
+    row = ["AUROC, calibration error", cell(field_outcomes(grades)), cell(answer_outcomes(grades))]
+    print_table(("", "Fields", "Answers"), [row])
+
+
+def _print_promises(tried: Sequence[tuple[Task, Sequence[Grade]]]) -> None:
+    """How the thresholds that the fits certified did on the tests."""
+    accepted: dict[float, list[list[bool]]] = {}
+    for task, grades in tried:
+        for level in (each for each in task.report["acceptance"] if each["threshold"] is not None):
+            own = [g.is_right for g in grades if g.entry and g.confidence >= level["threshold"]]
+            accepted.setdefault(level["right"], []).append(own)
+    rows = (
+        [
+            f"{right:.0%}",
+            len(own),
+            sum(map(len, own)),
+            f"{100 * sum(map(sum, own)) / sum(map(len, own)):.1f}",
+            f"{100 * min(map(fmean, own)):.1f}",
+        ]
+        for right, own in accepted.items()
+    )
+    print_table(("Certified", "Fits", "Accepted in their tests", "% right", "In the worst"), rows)
+
+
+def main() -> None:
+    """SmolLM3 only reads, since its pools would take hours."""
+    models = {"360M": (MODEL, ()), "SmolLM3": (SMOLLM3, _ALONE)}
+    stages = ("slots", "curve", "lists", "classes", "costs")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
+    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    arguments = parser.parse_args()
+    print_machine()
+    for name in arguments.models:
+        model, flags = models[name]
+        with Shortlist(*model_flags([model, EMBEDDER])) as server, server.client() as client:
+            for stage in (each for each in arguments.stages if each != "costs" or model == MODEL):
+                print(f"\n{name}: {stage}")
+                getattr(Bench(server, client, name, flags), stage)()
+
+
+if __name__ == "__main__":
+    main()

@@ -13,7 +13,6 @@ from benchmarks import tool_choice
 from benchmarks.choosing import choosing, choosing_costs, choosing_otherwise
 from benchmarks.example_costs import example_costs
 from benchmarks.first_try import describing, describing_others, first_try
-from benchmarks.learning import classes, curve, learning, pool_shapes
 from benchmarks.lists import lists
 from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by, served
 from benchmarks.pools import Item, intent_items, pools, slot_items, word_problem_items
@@ -188,11 +187,9 @@ def _stages() -> dict[str, tuple[str, _Stages]]:
     on_all |= {"choosing": choosing, "choosing-costs": choosing_costs}
     on_both: _Stages = {**on_all, "describing-others": describing_others}
     on_small: _Stages = {"tune": tune, "test": test, "draws": draws, "plot": plot, **on_both}
-    on_small |= {"learning": learning, "curve": curve, "classes": classes}
-    on_small |= {"pool-shapes": pool_shapes, "example-costs": example_costs, "lists": lists}
+    on_small |= {"example-costs": example_costs, "lists": lists}
     on_small |= {"choosing-otherwise": choosing_otherwise}
-    on_large: _Stages = {**on_both, "learning-large": partial(learning, with_fixed=False)}
-    on_large |= {"tools-tune": tool_choice.tune}
+    on_large: _Stages = {**on_both, "tools-tune": tool_choice.tune}
 
     def with_tools(model: str, stages: _Stages) -> tuple[str, _Stages]:
         return model, stages | {"tools": partial(tool_choice.test, model=model)}

@@ -122,7 +122,7 @@ class Contest:
     ) -> list[tuple[Candidate, Answer | None]]:
         """Decides the validity of branches that have ended. A branch's candidates are all alike."""
         ended = [replace(b, indexes=[self._first + at for at in b.indexes]) for b in ended]
-        verified = [await self.verifier.verify(branch) for branch in ended]
+        verified = await self.verifier.verify(ended)
         valid = {own.index: ValidCandidate(own, answer) for own, answer in verified if answer}
         rejected = await self._selector.screen(list(valid.values()))
         verdicts = []

@@ -1,8 +1,9 @@
 """Turns a branch that has ended into a candidate, with the constraint's verdict on its text."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from shortlist.constraints.changes import WishReader
 from shortlist.engine.task import FinishedBranch, Sample, ScoreOptions
@@ -29,13 +30,14 @@ class Verifier:
         self.has_found_conflict = False
         """Whether a candidate was invalid because the constraint forbade what the model meant."""
 
-    async def verify(self, branch: FinishedBranch) -> tuple[Candidate, Answer | None]:
-        """Returns the branch's first candidate, and its answer if it satisfies the constraint."""
-        verdict = await self._verdict(branch)
-        candidate = branch.candidate(branch.indexes[0], verdict if isinstance(verdict, str) else "")
-        if branch.finish is not Finish.PRUNED:
-            candidate = await asyncio.to_thread(self._measured, candidate, branch, verdict)
-        return candidate, verdict if isinstance(verdict, Answer) else None
+    async def verify(
+        self, ended: Sequence[FinishedBranch]
+    ) -> list[tuple[Candidate, Answer | None]]:
+        """Each branch's first candidate, with its answer if it satisfies the constraint."""
+        verdicts = [await self._verdict(branch) for branch in ended]
+        candidates = await asyncio.to_thread(list, map(self._measured, ended, verdicts))
+        answers = (verdict if isinstance(verdict, Answer) else None for verdict in verdicts)
+        return [*zip(candidates, answers, strict=True)]
 
     async def _verdict(self, branch: FinishedBranch) -> Verdict:
         request, constraint = self._request, self._constraint
@@ -55,7 +57,8 @@ class Verifier:
         if branch.finish is Finish.LENGTH and not constraint.may_be_cut(branch.text):
             return self._why_cut(branch)
         pieces = [token.piece for token in branch.tokens]
-        wishes = await asyncio.to_thread(self._wishes.read, branch.text, pieces, branch.overruled)
+        read = partial(self._wishes.read, branch.text, pieces, branch.overruled)
+        wishes = await asyncio.to_thread(read) if branch.overruled else ()
         source = request.source_text if constraint.quotes_source else ""
         with as_refusal(constraint.field, "confirming a candidate"):
             verdict = await self._call.sandbox.run(
@@ -67,9 +70,10 @@ class Verifier:
         self.has_found_conflict |= bool(wrong)
         return wrong[0] if wrong else verdict
 
-    def _measured(
-        self, candidate: Candidate, branch: FinishedBranch, verdict: Verdict
-    ) -> Candidate:
+    def _measured(self, branch: FinishedBranch, verdict: Verdict) -> Candidate:
+        candidate = branch.candidate(branch.indexes[0], verdict if isinstance(verdict, str) else "")
+        if branch.finish is Finish.PRUNED:
+            return candidate
         if isinstance(verdict, str):
             scores = replace(branch.scores, repetition=repetition(branch.text))
             return replace(candidate, scores=scores)
