@@ -39,7 +39,11 @@ FLAT |= (
 
 
 @pytest.mark.parametrize(
-    "name", ["Escalate", "Message", "Mirostat", "Ranker", "Reasoning", "Sampling", "Selection"]
+    "name",
+    [
+        *("Escalate", "Message", "Mirostat", "Reasoning", "Sampling", "Selection"),
+        *("Ranker", "Reader", "Tagger", "Classifier"),
+    ],
 )
 def test_each_part_of_a_request_has_its_declaration(name):
     assert own_names(getattr(plain, name)) == names(getattr(pb, name))

@@ -106,6 +106,13 @@ func (p plan) review(
 		sampling.N, sampling.Seed = proto.Int32(fallbackN), proto.Uint32(fallbackSeed)
 		return sampling, nil
 	}
+	isReadAlone := response.Candidates[0].FromReader && response.Seed == nil
+	maySample := sent.GetSampleBelow() < 1 && !p.ranking.isOfOptions(response)
+	if response.Best == nil && isReadAlone && maySample {
+		sampling := p.repeated(sent, response)
+		sampling.SampleBelow = proto.Float64(1)
+		return sampling, nil
+	}
 	top, n := max(int(sent.GetSelection().GetTop()), 1), len(response.Candidates)
 	hasMore := sent.GetSelection().GetFill() && !response.Partial && top <= offered && offered < n
 	if hasMore && counted < p.top {
@@ -118,7 +125,7 @@ func (p plan) review(
 
 func (p plan) isGreedy(response *pb.GenerateResponse) bool {
 	isSampledOrScored := response.Seed != nil || p.ranking.isOfOptions(response)
-	return len(response.Candidates) == 1 && !isSampledOrScored
+	return len(response.Candidates) == 1 && !response.Candidates[0].FromReader && !isSampledOrScored
 }
 
 // repeated copies the request, with the response's date and what is left of the time budget.

@@ -12,7 +12,7 @@ import (
 	pb "shortlist/shortlistv1"
 )
 
-const taskVersion = 1
+const taskVersion = 2
 
 // A Task is what `shortlist fit` wrote: a request that lacks only the user's message.
 type Task struct {
@@ -38,7 +38,7 @@ func LoadTask(path string) (*Task, error) {
 	if file.Version > taskVersion {
 		return refuse("has version %d, and this Shortlist reads %d: upgrade", file.Version, taskVersion)
 	}
-	if file.Version != taskVersion || file.Request == nil {
+	if file.Version < 1 || file.Request == nil {
 		return refuse("is not a task file, which has a `version` and a `request`")
 	}
 	request := &pb.GenerateRequest{}

@@ -12,7 +12,7 @@ GOOD = {
     **dict.fromkeys(("raw", "token_logprobs", "prune", "distinct", "describe", "fill"), True),
     **dict.fromkeys(("n", "max_tokens", "seed", "top_logprobs", "top_k", "top", "shots"), 1),
     **dict.fromkeys(("temperature", "top_p", "min_p", "target_surprise"), 0.5),
-    **dict.fromkeys(("max_similarity", "time_budget"), 0.5),
+    **dict.fromkeys(("max_similarity", "time_budget", "sample_below"), 0.5),
     **dict.fromkeys(("continue_final_message", "parallel_tool_calls", "partials"), True),
     **dict.fromkeys(("model", "judge_model", "reranker", "encoder"), "a"),
     "escalate": {"model": "a", "below": 0.5},

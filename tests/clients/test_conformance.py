@@ -110,7 +110,7 @@ def test_all_clients_read_a_task_alike(drive, scripted, tmp_path):
     files = {
         "good": "\ufeff" + whole,
         "is damaged": whole[:-9],
-        "has version 2": json.dumps({"version": 2}),
+        "has version 3": json.dumps({"version": 3}),
         "from a newer Shortlist": json.dumps({"version": 1, "request": {"novelty": 1}}),
         "is not a task file": json.dumps({"type": "object"}),
     }

@@ -63,6 +63,22 @@ def test_no_other_response_is_followed_by_samples(drive):
     assert len(requests) == len(plays)
 
 
+@pytest.mark.parametrize("words", [["q"], ["q", "qx"]])
+def test_if_all_of_a_readers_answers_are_rejected_the_model_samples_too(drive, words):
+    read = [{"text": word, "from_reader": True} for word in words]
+
+    def respond(request):
+        return [sent(*read, "a", seed=7) if request.sample_below else sent(*read)]
+
+    plays, cases = (
+        {"Go": respond, "Stuck": [sent(*read)]},
+        (voting(prompt=p, **ANY_WORD) for p in ("Go", "Stuck")),
+    )
+    (rescued, stuck), requests = play(drive, plays, *cases)
+    assert texts(rescued) == ["a"] and texts(stuck) == []
+    assert [(each.sample_below, each.n) for each in requests] == [(0, 0), (1, 0)] * 2
+
+
 def test_samples_are_asked_for_only_once(drive):
     (outcome,), requests = play(drive, {"Go": [sent("q")]}, voting(**ANY_WORD))
     assert texts(outcome) == [] and [request.n for request in requests] == [0, 4]

@@ -5,6 +5,7 @@ import threading
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -12,9 +13,12 @@ import numpy as np
 from harness.servers import read_metric
 from harness.vocabularies import longest_match_vocabulary
 from shortlist.access import Tokens
+from shortlist.engine.encoding import EncoderEngine
 from shortlist.engine.engine import Engine
 from shortlist.engine.scheduler import Scheduler
 from shortlist.engine.turns import Turns
+from shortlist.errors import InvalidRequest
+from shortlist.limits import STATE_WINDOW_TOKENS
 from shortlist.model.protocol import State, StepCost
 from shortlist.prompt.renderer import ChatRenderer
 from shortlist.runtime.model import ServedModel
@@ -137,6 +141,34 @@ class Holdable:
             self.is_waiting = False
 
 
+class ScriptedStates:
+    """A token's state tells the token, its word so far, and the word before."""
+
+    batch_tokens = STATE_WINDOW_TOKENS
+
+    def __init__(self, vocabulary):
+        self.vocabulary = vocabulary
+        self.is_readable = True
+        self.inputs = 0
+
+    def encode(self, inputs):
+        if not self.is_readable:
+            raise InvalidRequest("model", "has no states")
+        assert sum(len(each.tokens) for each in inputs) <= self.batch_tokens
+        self.inputs += len(inputs)
+        return [np.array([*self._rows(each.tokens)], np.float32) for each in inputs]
+
+    def _rows(self, tokens):
+        for end in range(1, len(tokens) + 1):
+            *_, before, word = b"", *self.vocabulary.join(tokens[:end]).split(b" ")
+            yield np.concatenate([_vector(before), _vector(word), _vector(word[-1:])])
+
+
+@cache
+def _vector(text):
+    return np.random.default_rng(zlib.crc32(text)).normal(size=16)
+
+
 class ScriptedModel(Holdable):
     max_batch_tokens = 32
     step_cost = StepCost(16.0, 1.0)  # So slow that the time for guessing never counts.
@@ -152,6 +184,7 @@ class ScriptedModel(Holdable):
         can_roll_back=True,
     ):
         self.vocabulary = vocabulary
+        self.states = ScriptedStates(vocabulary)
         self.script, self.cells, self.sequences, self.can_trim = script, cells, sequences, can_trim
         self.can_roll_back = can_roll_back
         self.held = {}
@@ -264,7 +297,8 @@ def scripted_server(
         mark = "" if own is model else name
         facts = f"f{mark}", Replay.EXACT, f"d{mark}", Kernels(), own.cells
         info = ModelInfo(name, ModelKind.GENERATOR, *facts)
-        return ServedModel(info, renderer, engine, Sandbox(own.vocabulary))
+        states = EncoderEngine(own.states, turns)
+        return ServedModel(info, renderer, engine, states, Sandbox(own.vocabulary))
 
     def build(on_death):
         turns, models = Turns(on_death), {"scripted": model, **(others or {})}

@@ -7,6 +7,7 @@ import re
 from functools import cache
 
 from tests.support.scripted import MARK, saying
+from tests.support.tools import shortlist
 
 ASKING = (
     "{% for m in messages[:-1] %}<{{ m.role }}>{{ m.content }}{% endfor %}"
@@ -56,3 +57,26 @@ def travel_agent(right):
 def write_lines(path, items):
     path.write_text("".join(f"{json.dumps(item)}\n" for item in items))
     return path
+
+
+class Desk:
+    """Runs commands in a folder that has schema.json, labels.jsonl and others.jsonl."""
+
+    def __init__(self, scripted, folder, labels, others):
+        self.scripted, self.folder = scripted, folder
+        (folder / "schema.json").write_text(json.dumps(SCHEMA))
+        write_lines(folder / "labels.jsonl", labels)
+        write_lines(folder / "others.jsonl", others)
+
+    def arguments(self, line):
+        return [*line.split(), "--server", self.scripted.addresses["grpc"]]
+
+    def run(self, line, script=None, status=0):
+        self.scripted.model.script = script or travel_agent(0.4)
+        return shortlist(*self.arguments(line), cwd=self.folder, status=status)
+
+    def calls(self):
+        return self.scripted.metric("requests_total", route="Generate", outcome="ok")
+
+    def task(self, name):
+        return json.loads((self.folder / name).read_text())

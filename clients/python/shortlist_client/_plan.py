@@ -3,7 +3,7 @@
 The server cannot know what a validator, a scorer or a key will reject, so the client makes the cut
 at `top`. Usually it asks for the whole ranking. Under `fill` and `prune`, `top` also decides how
 much is sampled, so there it asks again, with the same seed and twice the `top`, until enough are
-left. If the only candidate was decoded greedily and is rejected, the client asks for samples.
+left. If a lone greedy answer is rejected, or all of a reader's are, the client asks for samples.
 """
 
 import copy
@@ -109,6 +109,12 @@ class Plan:
             sampling = self._repeated(sent, response)
             sampling.n, sampling.seed = _FALLBACK_N, _FALLBACK_SEED
             return sampling
+        is_read_alone = response.candidates[0].from_reader and not response.HasField("seed")
+        may_sample = sent.sample_below < 1 and not self._ranking.is_of_options(response)
+        if not response.ranking and is_read_alone and may_sample:
+            sampling = self._repeated(sent, response)
+            sampling.sample_below = 1
+            return sampling
         top, n = sent.selection.top or 1, len(response.candidates)
         has_more = self._stops_early and not response.partial and top <= offered < n
         if has_more and counted < (self._top or 1):
@@ -119,7 +125,8 @@ class Plan:
 
     def _is_greedy(self, response: pb.GenerateResponse) -> bool:
         is_sampled_or_scored = response.HasField("seed") or self._ranking.is_of_options(response)
-        return len(response.candidates) == 1 and not is_sampled_or_scored
+        is_lone = len(response.candidates) == 1 and not response.candidates[0].from_reader
+        return is_lone and not is_sampled_or_scored
 
     def _repeated(
         self, sent: pb.GenerateRequest, response: pb.GenerateResponse

@@ -159,6 +159,8 @@ export interface FlatOptions<Value, Tools> {
   shots: number;
   /** A fitted ranker, as a task file holds it. */
   ranker: MessageInitShape<typeof RankerSchema>;
+  /** The model answers beside a task's reader if that is less sure than this, from 0 to 1. */
+  sampleBelow: number;
   partials: boolean;
   /** Which of the server's models answers. */
   model: string;

@@ -107,6 +107,11 @@ export class Plan {
     if (response.ranking.length === 0 && this.#isGreedy(response) && sent.seed === undefined) {
       return { ...this.#repeated(sent, response), ...FALLBACK };
     }
+    const isReadAlone = response.candidates[0]?.fromReader && response.seed === undefined;
+    const maySample = (sent.sampleBelow ?? 0) < 1 && !this.#ranking.isOfOptions(response);
+    if (response.ranking.length === 0 && isReadAlone && maySample) {
+      return { ...this.#repeated(sent, response), sampleBelow: 1 };
+    }
     const [top, n] = [sent.selection?.top ?? 1, response.candidates.length];
     const hasMore = this.#stopsEarly && !response.partial && top <= offered && offered < n;
     if (hasMore && counted < (this.#top ?? 1)) {
@@ -120,7 +125,8 @@ export class Plan {
 
   #isGreedy(response: GenerateResponse): boolean {
     const isSampledOrScored = response.seed !== undefined || this.#ranking.isOfOptions(response);
-    return response.candidates.length === 1 && !isSampledOrScored;
+    const isLone = response.candidates.length === 1 && !response.candidates[0]?.fromReader;
+    return isLone && !isSampledOrScored;
   }
 
   /** A copy of the request, with the response's date and what is left of the time budget. */

@@ -7,7 +7,7 @@ import { reflect } from "@bufbuild/protobuf/reflect";
 import { ShortlistError } from "./errors.js";
 import { type GenerateRequest, GenerateRequestSchema } from "./gen/shortlist/v1/shortlist_pb.js";
 
-const VERSION = 1;
+const VERSION = 2;
 
 /** What `shortlist fit` wrote: a request that lacks only the user's message. */
 export interface Task {
@@ -33,7 +33,7 @@ export async function loadTask(path: string | URL): Promise<Task> {
   if (version > VERSION) {
     throw refusal(`has version ${version}, and this Shortlist reads ${VERSION}: upgrade`);
   }
-  if (version !== VERSION || request === undefined) {
+  if (![1, VERSION].includes(version) || request === undefined) {
     throw refusal("is not a task file, which has a `version` and a `request`");
   }
   try {

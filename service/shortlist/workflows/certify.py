@@ -11,8 +11,7 @@ with an equal part of that 5%.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import ROUND_FLOOR, Context
-from itertools import count, takewhile
+from decimal import Context, Decimal
 
 import numpy as np
 
@@ -26,7 +25,7 @@ _MOST_TESTS = 10
 _GROWTH_PER_TEST = 1.25
 """Each further test makes them all stricter, so it is added only when there are this many more."""
 _MOST_LABELS = 100_000
-_DIGITS = Context(3, ROUND_FLOOR)
+_DIGITS = Context(prec=3)
 
 
 @dataclass(frozen=True)
@@ -44,17 +43,22 @@ class Acceptance:
 
 def certified(outcomes: Outcomes, level: float) -> Acceptance:
     """`outcomes` are those of the items that got an answer. `level` is below 1."""
-    ranked = sorted(((_DIGITS.create_decimal(repr(s)), ok) for s, ok in outcomes), reverse=True)
+    ranked = sorted(outcomes, key=lambda each: (-each[0], each[1]))
     wrong = np.cumsum([0, *(not is_right for _, is_right in ranked)])
     ranks = _ranks(len(ranked), level)
     for rank in reversed(ranks):
-        threshold = _DIGITS.next_plus(ranked[rank][0]) if rank < len(ranked) else 0
-        accepted = sum(score >= threshold for score, _ in ranked[:rank])  # Ties are refused.
+        threshold = _round_number_above(ranked[rank][0]) if rank < len(ranked) else 0.0
+        accepted = sum(score >= threshold for score, _ in ranked)
         if _passes(accepted, wrong[accepted], level, len(ranks)):
-            # Just above 0, the next decimal is too small for a float.
-            return Acceptance(level, accepted, max(float(threshold), math.ulp(0) * bool(threshold)))
-    ties_wrong_first = sorted(ranked, key=lambda pair: (-pair[0], pair[1]))
-    return Acceptance(level, 0, None, _more_labels([ok for _, ok in ties_wrong_first], level))
+            return Acceptance(level, accepted, threshold)
+    return Acceptance(level, 0, None, _more_labels(wrong.tolist(), level))
+
+
+def _round_number_above(score: float) -> float:
+    """It has three digits of its own, counted from 0 or from 1, whichever is nearer."""
+    exact = Decimal(repr(score))
+    above = _DIGITS.next_plus(exact) if score < 0.5 else 1 - _DIGITS.next_minus(1 - exact)
+    return max(float(above), math.nextafter(score, math.inf))
 
 
 def _ranks(answers: int, level: float) -> list[int]:
@@ -77,13 +81,14 @@ def _passes(accepted: int, wrong: int, level: float, tests: int) -> bool:
     return bool(np.logaddexp.reduce(terms) <= math.log((1 - CONFIDENCE) / tests))
 
 
-def _more_labels(is_right: Sequence[bool], level: float) -> int | None:
-    """Supposes that further answers are wrong as often as these, at each rank of confidence."""
-    have, wrong = len(is_right), np.cumsum([0, *(not each for each in is_right)])
-    sizes = (have + max(step, round(have * (1.03**step - 1))) for step in count(1))
-    for size in takewhile(lambda size: have and size <= _MOST_LABELS, sizes):
+def _more_labels(wrong: Sequence[int], level: float) -> int | None:
+    """`wrong[k]` of the surest k answers are wrong. It supposes that further ones will be alike."""
+    have = len(wrong) - 1
+    size = have
+    while have and (size := size + max(1, size // 300)) <= _MOST_LABELS:
         for rank in (ranks := _ranks(size, level)):
             like = math.ceil(rank * have / size)
-            if _passes(rank, math.ceil(wrong[like] * rank / like), level, len(ranks)):
+            is_hopeful = (share := wrong[like] / like) < 1 - level
+            if is_hopeful and _passes(rank, math.ceil(share * rank), level, len(ranks)):
                 return size - have
     return None

@@ -1,4 +1,7 @@
-"""`fit`, `eval` and `--task`, against a model that mostly gets trips the wrong way round."""
+"""`fit`, `eval` and `--task`, against a model that mostly gets trips the wrong way round.
+
+Its states cannot be read, so these tasks have no tagger.
+"""
 
 import json
 import subprocess
@@ -9,35 +12,15 @@ import pytest
 
 from harness.servers import eventually, fetch
 from shortlist.workflows.calls import outcome_of
-from shortlist.workflows.columns import constraint_of
-from shortlist.workflows.evaluate import Study
-from shortlist.workflows.fit import Fitting, Pools
-from shortlist.workflows.items import Input, Item
-from shortlist.workflows.labels import read_labels
+from shortlist.workflows.fitting.pools import Pools
+from shortlist.workflows.items import Item
 from shortlist_client import CallError, build_request
+from tests.support.fitting import fit
 from tests.support.scripted import scripted_server
-from tests.support.tools import ENVIRONMENT, shortlist
-from tests.support.trips import ASKING, SCHEMA, answering, travel_agent, trips, write_lines
+from tests.support.tools import ENVIRONMENT
+from tests.support.trips import ASKING, SCHEMA, Desk, answering, travel_agent, trips, write_lines
 
 LABELS, OTHERS = trips()[:16], trips()[16:24]
-
-
-class Desk:
-    def __init__(self, scripted, folder):
-        self.scripted, self.folder = scripted, folder
-        (folder / "schema.json").write_text(json.dumps(SCHEMA))
-        write_lines(folder / "labels.jsonl", LABELS)
-        write_lines(folder / "others.jsonl", OTHERS)
-
-    def arguments(self, line):
-        return [*line.split(), "--server", self.scripted.addresses["grpc"]]
-
-    def run(self, line, script=None, status=0):
-        self.scripted.model.script = script or travel_agent(0.4)
-        return shortlist(*self.arguments(line), cwd=self.folder, status=status)
-
-    def calls(self):
-        return self.scripted.metric("requests_total", route="Generate", outcome="ok")
 
 
 FIT = "fit labels.jsonl --schema schema.json --shots 1 --no-describe"
@@ -46,7 +29,8 @@ FIT = "fit labels.jsonl --schema schema.json --shots 1 --no-describe"
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
     with scripted_server(template=ASKING) as scripted:
-        yield Desk(scripted, tmp_path_factory.mktemp("tuning"))
+        scripted.model.states.is_readable = False
+        yield Desk(scripted, tmp_path_factory.mktemp("tuning"), LABELS, OTHERS)
 
 
 @pytest.fixture(scope="module")
@@ -55,15 +39,15 @@ def fitted(desk):
 
 
 def test_a_fit_learns_the_models_mistake_and_eval_confirms_it_on_other_items(desk, fitted):
-    fit = json.loads(fitted.stdout)
-    assert fit["method"] == "ranker" and "The ranker beats logprob" in fitted.stderr
-    assert [each["overall"]["f1"]["value"] for each in fit["methods"].values()] == [0, 1, 1]
+    own = json.loads(fitted.stdout)
+    assert own["method"] == "ranker" and "The ranker beats logprob" in fitted.stderr
+    assert [each["overall"]["f1"]["value"] for each in own["methods"].values()] == [0, 1, 1]
     done = desk.run("eval others.jsonl --task task.json --json --min-f1 99 --plot eval.png")
     report = json.loads(done.stdout)
     exact = {name: each["exact_match"]["value"] for name, each in report["methods"].items()}
     assert exact == {"greedy": 0, "ranker": 1, "oracle": 1} and not report["warnings"]
     assert report["methods"]["ranker"]["fields"]["/to"]["expected"] == len(OTHERS)
-    assert report["acceptance"][2]["accepted"] == len(OTHERS)
+    assert [each["more_labels"] for each in report["acceptance"]] == [21, 51, 291]
     assert report["calibration"]["fields"]["expected_error"] < 0.1
     assert (desk.folder / "eval.png").read_bytes().startswith(b"\x89PNG")
 
@@ -74,7 +58,9 @@ def test_eval_names_the_commonest_mistakes_and_fails_below_a_minimum(desk):
     assert "F1 is 0.00, below the minimum of 50" in done.stderr
     assert "16 of these items are among the examples" in done.stderr
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert "F1 0.0 (0-6) 0.0 (0-6) 100.0 (94-100)" in rows and "90% 0 of 16" in rows
+    assert "F1 0.0 (0-6) 0.0 (0-6) 100.0 (94-100)" in rows and any(
+        r.startswith("90% 0 of 16 none:") for r in rows
+    )
     assert any(row.startswith("/from belongs in /to 16 1 ") for row in rows)
 
 
@@ -124,11 +110,7 @@ def test_an_interrupted_fit_keeps_its_pools(desk, fitted):
 
 
 def test_no_label_or_twin_of_it_is_among_its_own_examples(desk, tmp_path):
-    options = {"schema": SCHEMA}
     twins = [label | {"prompt": f"{label['prompt']}! "} for label in LABELS]
-    path = write_lines(tmp_path / "twice.jsonl", LABELS + twins)
-    constraint = constraint_of(options)
-    fitting = Fitting(Study(options, constraint, read_labels(Input(path), constraint)), 12)
     asked = []
 
     class Listening(Pools):
@@ -137,7 +119,10 @@ def test_no_label_or_twin_of_it_is_among_its_own_examples(desk, tmp_path):
             return super().answer(request)
 
     desk.scripted.model.script = travel_agent(1 - 1e-9)
-    fitted = fitting.run(Listening(desk.scripted.client, tmp_path / "pools", {}), 2, lambda: None)
+    with pytest.warns(match="has no states, so no quotation can be read"):
+        fitted = fit(
+            desk.scripted.client, tmp_path, LABELS + twins, limit=12, pools=Listening, schema=SCHEMA
+        )
     assert len(asked) == 12 and len(fitted.request.examples) == 32
     assert all(
         {message, f"{message}! "}.isdisjoint(shown) and len(shown) == 30 for message, shown in asked
@@ -189,8 +174,8 @@ def test_options_override_a_tasks_and_a_changed_file_is_read_again(desk, fitted,
     request = build_request("Go", task=path, system="Mine", n=2, regex="a")
     assert [m.content for m in request.chat.messages] == ["Mine", "Go"]
     assert (request.n, request.constraint.regex, len(request.examples)) == (2, "a", len(LABELS))
-    path.write_text(json.dumps(task | {"version": 2}))
-    with pytest.raises(CallError, match="has version 2"):
+    path.write_text(json.dumps(task | {"version": 3}))
+    with pytest.raises(CallError, match="has version 3"):
         build_request("Go", task=path)
 
 

@@ -12,11 +12,9 @@ from shortlist.constraints.kinds import JsonSchema
 from shortlist.scoring.pool import ValidCandidate, canonical
 from shortlist.types.answer import Answer
 from shortlist.workflows import report as measures
+from shortlist.workflows.fitting.ranker import Contest, fitted
 from shortlist.workflows.grades import Comparer, grade, oracle
 from shortlist.workflows.items import Item
-from shortlist.workflows.learn import Contest, fitted
-from shortlist.workflows.report import Report
-from shortlist_client import GenerateResponse
 
 VALUES = st.recursive(
     st.sampled_from([None, "", "a", "b", 0, 1, 1.0, True, False]),
@@ -133,8 +131,10 @@ def test_no_choice_of_candidates_beats_the_oracle(items):
     assert f1(oracle(Comparer(), pools)) == max(map(f1, product(*graded)))
 
 
-def test_a_threshold_has_the_digits_that_it_needs_to_keep_wrong_answers_out():
-    outcomes = [("a", 0.999991), ("b", 0.99992)]
-    grades = [grade(Comparer(), label("a"), entry(*outcome)) for outcome in outcomes]
-    report = Report.of({"ranker": grades}, "ranker", [GenerateResponse()], by_value=False)
-    assert (report.acceptance[0].accepted, report.acceptance[0].threshold) == (1, 0.99999)
+def test_a_paired_interval_is_narrow_where_two_tasks_agree_item_by_item():
+    def grades(values):
+        return [grade(Comparer(), label("a"), entry(value)) for value in values]
+
+    lead = measures.compared(grades("a" * 55 + "b" * 45), grades("a" * 45 + "b" * 55))
+    assert lead.f1 == lead.exact_match and lead.f1.value == pytest.approx(0.1)
+    assert 0.03 < lead.f1.low < 0.06 and 0.14 < lead.f1.high < 0.18

@@ -13,9 +13,9 @@ from shortlist.constraints.examples import ExampleReader
 from shortlist.scoring import ranker
 from shortlist.workflows.columns import constraint_of
 from shortlist.workflows.evaluate import Study
+from shortlist.workflows.fitting.ranker import trials
 from shortlist.workflows.items import Item
 from shortlist.workflows.labels import Label
-from shortlist.workflows.learn import trials
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -40,7 +40,7 @@ def test_a_task_of_version_1_gives_a_pool_the_probabilities_that_it_gave():
     asked = Label(Item(1), ASKED, reader.read(ASKED, response.candidates[0].text))
 
     study = Study(options, constraint, [asked])
-    [trial] = trials(study, [(asked, response)], shown)
+    [trial] = trials(study, [(asked, response, None)], shown)
     pool = list(
         map(
             ranker.with_probability,

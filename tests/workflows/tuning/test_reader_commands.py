@@ -1,0 +1,148 @@
+"""`fit` and `eval` with a reader: the ways to answer, refitting, comparing and certifying."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from shortlist.errors import SetupError
+from shortlist.limits import MAX_TASK_BYTES
+from shortlist.workflows.calls import Notice
+from tests.support.fitting import fit
+from tests.support.scripted import scripted_server
+from tests.support.trips import ASKING, SCHEMA, Desk, answering, travel_agent, trips, write_lines
+
+LABELS, OTHERS = trips()[:30], trips()[30:]
+FIT = "fit labels.jsonl --schema schema.json --shots 1 --no-describe"
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    with scripted_server(template=ASKING) as scripted:
+        yield Desk(scripted, tmp_path_factory.mktemp("reader"), LABELS, OTHERS)
+
+
+@pytest.fixture(scope="module")
+def fitted(desk):
+    return desk.run(f"{FIT} -o task.json")
+
+
+def test_a_fit_reports_each_way_and_takes_the_cheapest_that_is_as_good(desk, fitted):
+    rows = [" ".join(line.split()) for line in fitted.stdout.splitlines()]
+    for start in (
+        "reading alone 0 0% 100.0",
+        "sampling where unsure",
+        "reading and sampling 1 100%",
+    ):
+        assert any(row.startswith(start) for row in rows)
+    assert "The task answers by reading alone" in fitted.stderr
+    task = desk.task("task.json")
+    assert (task["version"], task["request"]["sample_below"]) == (2, 0)
+    assert (task["certified"]["by"], task["certified"]["items"]) == ("fit", 30)
+    lacking = [each["more_labels"] for each in task["certified"]["thresholds"]]
+    assert lacking == [None, 29, 269] and "it would take about 29 more labels" in fitted.stdout
+
+
+def test_a_flag_overrides_the_way_and_reading_alone_samples_nothing(desk, fitted):
+    shutil.copy(desk.folder / "task.json.pools", desk.folder / "both.json.pools")
+    steps = desk.scripted.model.steps
+    for name, limit in (("both", 1), ("alone", 0)):
+        desk.run(f"{FIT} -o {name}.json --sample-below {limit}")
+        assert desk.task(f"{name}.json")["request"]["sample_below"] == limit
+    assert desk.scripted.model.steps == steps
+
+
+def test_a_fit_samples_where_only_the_model_knows(desk, tmp_path):
+    """The reader is sure of the texts that name their class. Only the model knows the numbers."""
+    moods = {f"{n * 7919 % 997}": ("up", "down")[n * n % 7 % 2] for n in range(12)}
+    moods |= {f"it is {mood} {'x' * n}": mood for n in range(24) for mood in ("up", "down")}
+    labels = [{"prompt": text, "expected": mood} for text, mood in moods.items()]
+    desk.scripted.model.script = answering(lambda text: {moods[text]: 1})
+    fitted = fit(desk.scripted.client, tmp_path, labels, choices=["up", "down"], shots=0)
+    alone, unsure, both = fitted.report.ways
+    assert alone.f1.value < unsure.f1.value == both.f1.value == 1
+    assert fitted.request.sample_below == unsure.sample_below and unsure.sampled <= 0.5
+
+
+def test_a_server_with_no_encoder_is_told_the_flag_and_the_fit_goes_on(desk):
+    lines = ({"prompt": e["prompt"], "expected": e["prompt"][:2].strip()} for e in LABELS)
+    write_lines(desk.folder / "starts.jsonl", lines)
+    choices = "--choice fl --choice a --choice fr --sample-below 0"
+    done = desk.run(f"fit starts.jsonl {choices} -o starts.json --json")
+    assert "--model hf:sentence-transformers/all-MiniLM-L6-v2 there would help" in done.stderr
+    assert json.loads(done.stdout)["methods"]["ranker"]["exact_match"]["value"] == 1
+
+
+def test_a_task_of_version_1_is_fitted_again_from_its_own_examples(desk):
+    shutil.copy(Path(__file__).with_name("stored") / "task-1.json", desk.folder / "old.json")
+    old = desk.task("old.json")["request"]
+    digits = answering(lambda question: {old["examples"][0]["output"]: 1})
+    desk.run("fit --task old.json -o old.json --sample-below 0 --shots 0 --max-tokens 150", digits)
+    new = desk.task("old.json")["request"]
+    assert (new["examples"], new["constraint"]) == (old["examples"], old["constraint"])
+    assert new["selection"]["ranker"]["reader"]["tagger"] and new["n"] == 8
+
+
+def test_new_labels_add_to_a_tasks_examples_and_correct_them(desk, fitted):
+    swapped = LABELS[0] | {
+        "expected": dict(zip(("to", "from"), LABELS[0]["expected"].values(), strict=True))
+    }
+    write_lines(desk.folder / "more.jsonl", [swapped, OTHERS[0]])
+    desk.run("fit more.jsonl --task task.json -o more.json --sample-below 0")
+    request = desk.task("more.json")["request"]
+    outputs = {each["input"]: json.loads(each["output"]) for each in request["examples"]}
+    assert len(request["examples"]) == 31 and outputs[swapped["prompt"]] == swapped["expected"]
+    assert request["shots"] == 1
+
+
+def test_eval_compares_two_tasks_on_the_same_items(desk, fitted):
+    task = desk.task("task.json")
+    task["request"]["selection"]["method"] = "SELECTION_METHOD_LOGPROB"
+    (desk.folder / "plain.json").write_text(json.dumps(task))
+    line = "eval others.jsonl --task task.json --against plain.json"
+    report = json.loads(desk.run(f"{line} --json", travel_agent(1e-9)).stdout)
+    assert [*report["methods"]] == ["against", "ranker", "oracle"]
+    assert report["comparison"]["f1"] == {"value": 1, "low": 1, "high": 1}
+    assert "+0.0 (+0.0 to +0.0)" in desk.run(line.replace("plain", "task")).stdout
+
+
+def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk, fitted):
+    shutil.copy(desk.folder / "task.json", desk.folder / "sure.json")
+    desk.run("eval others.jsonl --task sure.json --certify")
+    task = desk.task("sure.json")
+    assert task["request"] == desk.task("task.json")["request"]
+    assert (task["certified"]["by"], task["certified"]["items"]) == ("eval", len(OTHERS))
+    assert task["certified"]["thresholds"][0]["accepted"] == len(OTHERS)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("eval labels.jsonl --task task.json --certify", "line 1 is one of the task's examples"),
+        ("eval twice.jsonl --task task.json --certify", "line 2 repeats an earlier item"),
+        ("eval others.jsonl --task task.json --certify -n 2", "so it takes no -n"),
+        ("eval others.jsonl --schema schema.json --certify", "needs a --task"),
+        ("eval others.jsonl --task task.json --against nothing.json", "cannot read nothing.json"),
+        ("fit -o t.json", "give a file of labels, or a --task"),
+        ("fit --task task.json --choice a -o t.json", "example 1 of the task breaks the format"),
+        (f"{FIT} -o t.json --sample-below 2", "it must be from 0 to 1"),
+        ("fit labels.jsonl -o t.json --sample-below 0", "these labels can train none"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_cause(desk, fitted, line, problem):
+    write_lines(desk.folder / "twice.jsonl", OTHERS[:1] * 2)
+    assert problem in desk.run(line, status=1).stderr
+
+
+def test_a_task_has_a_limit_on_its_size(desk, tmp_path, monkeypatch):
+    client, desk.scripted.model.script = desk.scripted.client, travel_agent(0.9)
+    with pytest.raises(SetupError, match="and a task holds"):
+        fit(client, tmp_path, LABELS, schema=SCHEMA, system="a" * MAX_TASK_BYTES)
+    monkeypatch.setattr("shortlist.workflows.fitting.plan.MAX_READER_BYTES", 1000)
+    with pytest.warns(Notice, match="no room to read /to"):
+        fitted = fit(client, tmp_path, LABELS, schema=SCHEMA, shots=0, n=1, sample_below=0)
+    assert (
+        fitted.unread == ["/to"]
+        and len(fitted.request.selection.ranker.reader.tagger.weights) < 1000
+    )
