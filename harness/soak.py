@@ -80,6 +80,8 @@ class Soak:
             return self._encode(chance)
         if other == 1 and not chance.randrange(4):
             return self._extract(chance)
+        if other == 2 and not chance.randrange(4):
+            return self._read(chance)
         kind, pattern = chance.choice(_KINDS + _WITH_OTHER_MODELS)
         options: dict[str, Any] = {
             "prompt": f"Is Ann {number} here?",
@@ -137,6 +139,12 @@ class Soak:
             return "reranked"
         assert together[place] == alone[0]
         return "embedded"
+
+    def _read(self, chance: random.Random) -> str:
+        text = filler(chance.choice((1, 1, 30)), chance.randrange(99))
+        read = partial(self.client.states, text, timeout=_HANG_SECONDS)
+        assert read() == read()
+        return "read and replayed"
 
     def _extract(self, chance: random.Random) -> str:
         document, seed = filler(4, chance.randrange(99)), chance.randrange(99)

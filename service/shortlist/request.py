@@ -105,6 +105,11 @@ class Reader:
     classifiers: tuple[Classifier, ...] = ()
 
     @property
+    def fields(self) -> set[str]:
+        tagged = self.tagger.fields if self.tagger else ()
+        return {*tagged, *(each.field for each in self.classifiers)}
+
+    @property
     def inputs(self) -> set[str]:
         """All that it reads, of CLASSIFIER_INPUTS."""
         named = {name for each in self.classifiers for name in each.inputs}

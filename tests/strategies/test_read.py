@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict
 
 from harness.servers import fetch
 from shortlist.limits import MAX_READER_BYTES
-from shortlist_client import Candidate, Delta, NoValidCandidate, Started, build_request
+from shortlist_client import Candidate, Delta, NoValidCandidate, Started, TaskWarning, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.fitting import fit
 from tests.support.scripted import endless, respond
@@ -132,12 +132,10 @@ def test_a_time_budget_that_runs_out_while_reading_gives_a_reason(client, task):
 def test_a_reader_is_refused_on_other_weights_but_a_call_may_escalate(served, client, task):
     message = refusal(client.generate, ASKED, task=task, model="large")
     assert "trained on the states of scripted, and this call has large" in message
-    with pytest.warns(match="escalated to large"):
-        response = client.generate(
-            ASKED, task=task, escalate={"model": "large", "below": 1}
-        ).response
-    assert response.model == "large" and response.HasField("seed")
-    assert json.loads(response.best.text) == RIGHT and not served.large.states.inputs
+    escalate = {"model": "large", "below": 1}
+    response = client.generate(ASKED, task=task, escalate=escalate, seed=3).response
+    assert (response.model, response.seed, len(response.candidates)) == ("large", 3, task.n)
+    assert json.loads(response.best.text) == WRONG and not served.large.states.inputs
 
 
 def damaged(task, change):
@@ -264,3 +262,39 @@ def test_states_are_refused_for_an_empty_text_or_an_encoder(client):
     assert isinstance(client.states("a b"), pb.GetStatesResponse)
     assert "text: is empty" in refusal(client.states, "")
     assert "model: is 'embedder'" in refusal(client.states, "a", model="embedder")
+
+
+@pytest.fixture(scope="module")
+def moods(served, tmp_path_factory):
+    """Fitted with no samples, on a schema whose enum is never null."""
+    schema = {
+        "properties": {"mood": {"enum": ["up", "down"]}},
+        "required": ["mood"],
+        "type": "object",
+    }
+    labels = [
+        {"prompt": f"{m} {'x' * n}", "expected": {"mood": m}}
+        for n in range(8)
+        for m in ("up", "down")
+    ]
+    folder = tmp_path_factory.mktemp("moods")
+    return fit(served.client, folder, labels, schema=schema, shots=0, sample_below=0).request
+
+
+def test_a_piece_that_says_nothing_does_not_vote_for_a_class(served, moods):
+    served.model.script = answering(
+        lambda text: {json.dumps({"mood": "up" if "up" in text else None}): 1}
+    )
+    document = "\n\n".join(["dawn dawn dawn dawn dawn dawn"] * 6 + ["it is up"])
+    assert served.client.extract(document, task=moods, piece_tokens=32).value == {"mood": "up"}
+
+
+def test_the_model_decides_among_values_that_the_reader_never_learnt(served, moods):
+    odds = {"up": 0.1, "down": 0.1, "flat": 0.8}
+    served.model.script = answering(lambda _: {json.dumps({"mood": m}): p for m, p in odds.items()})
+    schema = {"properties": {"mood": {"enum": [*odds]}}, "required": ["mood"], "type": "object"}
+    with pytest.warns(TaskWarning, match="another format for /mood"):
+        answer = served.client.generate(
+            "up", task=moods, schema=schema, seed=1, n=32, distinct=True, top=2
+        )
+    assert answer.value == {"mood": "flat"} and answer.probability > 1.5 * answer.top[1].probability

@@ -12,9 +12,13 @@ from shortlist.workflows.labels import read_labels
 from tests.support.trips import write_lines
 
 
-def fit(client, folder, labels, *, limit=200, pools=Pools, **options):
+def study_of(folder, labels, **options):
     constraint = constraint_of(options)
     read = read_labels(Input(write_lines(folder / "labels.jsonl", labels)), constraint)
+    return Study(options, constraint, read)
+
+
+def fit(client, folder, labels, *, limit=200, pools=Pools, **options):
     (kept := folder / "pools").unlink(missing_ok=True)
-    plan = Plan(Study(options, constraint, read), limit)
+    plan = Plan(study_of(folder, labels, **options), limit)
     return Fitting(plan, pools(client, kept), 2, lambda *_: nullcontext(lambda: None)).run()

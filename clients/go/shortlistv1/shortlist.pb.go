@@ -379,8 +379,8 @@ type GenerateRequest struct {
 	Encoder string `protobuf:"bytes,23,opt,name=encoder,proto3" json:"encoder,omitempty"`
 	// When the model is to answer beside a Reader: if the reader's own probability for its best
 	// answer is below this, from 0 to 1. So 0 reads alone, and 1 always samples too. The model also
-	// answers if none of the reader's answers is valid. It needs a `ranker` that has a reader. The
-	// default is 1, and a task has the value that its fit chose.
+	// answers if none of the reader's answers is valid, unless those were all the options of choices.
+	// It needs a `ranker` that has a reader. The default is 1, and a task has what its fit chose.
 	SampleBelow   *float64 `protobuf:"fixed64,24,opt,name=sample_below,json=sampleBelow,proto3,oneof" json:"sample_below,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -616,7 +616,8 @@ func (*GenerateRequest_Chat) isGenerateRequest_Prompt() {}
 
 // When to ask a second model. It gets the same request and seed, and the response is that of
 // whichever model answered, with the usage of both. If only the first has a valid answer, that one
-// is returned with a warning. A stream is held back until it is known whose answer counts.
+// is returned with a warning. A stream is held back until it is known whose answer counts. Under
+// RANKER with a Reader, the second model goes without the ranker, and so uses the default method.
 type Escalate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The second model, which is required, and must not be the first.

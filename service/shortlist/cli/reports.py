@@ -80,13 +80,13 @@ def _acceptance(report: Report) -> Table:
     rows = (
         [
             f"{level.right:.0%}",
-            f"{level.accepted} of {report.items}",
+            f"{level.accepted} of {report.acceptance_items}",
             _threshold(level),
         ]
         for level in report.acceptance
-        if report.acceptance_curve
+        if report.acceptance_curve and report.acceptance_items
     )
-    title = f"Without review: each bound holds for {report.acceptance_confidence:.0%} of label sets"
+    title = f"Without review, at {report.acceptance_confidence:.0%} statistical confidence"
     return _table(title, ["right at least", "accepted", "confidence from"], rows)
 
 

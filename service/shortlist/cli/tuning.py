@@ -81,6 +81,8 @@ def evaluate(
         report = run(study, rival, client, concurrency, advance)
     print_report(report, whole)
     if certify and request.task:
+        if any(text.startswith("the ranker ") for text in report.warnings):
+            raise SetupError("nothing is certified, since the task did not run as it was fitted")
         write_task(request.task, study.options["task"], report, by="eval")
     if request.escalate and not whole:
         counts = ", ".join(f"{count} by {name}" for name, count in report.answered_by.items())
@@ -140,7 +142,8 @@ def fit(
     if output.exists() and any(map(output.samefile, filter(Path.exists, inputs))):
         raise SetupError(f"{output} is an input too; write the task to another file")
     kept = output.with_name(f"{output.name}.pools")
-    with connect(server, model, with_encoder=plan.wants_encoder) as client:
+    with_encoder = plan.wants_encoder or bool(earlier and needs_default_encoder(earlier))
+    with connect(server, model, with_encoder=with_encoder) as client:
         has_encoder = embedders_among(client.server_info().models)
         if server.server and plan.wants_encoder and not has_encoder:
             warn([f"the server has no embedding model; --model {DEFAULT_ENCODER} there would help"])
@@ -195,10 +198,13 @@ def _study(
 
 def _rival(study: "Study", task: Path) -> "Study":
     """The second task runs as its file has it. The flags are for the first."""
+    from shortlist.constraints.form import form_of
     from shortlist.workflows.columns import constraint_of
 
     options = {"task": build_request([], task=task)}
-    return replace(study, options=options, constraint=constraint_of(options))
+    if form_of(constraint := constraint_of(options)).paths != form_of(study.constraint).paths:
+        raise SetupError(f"{task} has other fields, so its answers cannot be compared with these")
+    return replace(study, options=options, constraint=constraint)
 
 
 def _require_certifiable(study: "Study", *, is_of_documents: bool) -> None:

@@ -17,6 +17,7 @@ from shortlist.constraints.kinds.template import ChoicesSlot, Layout, NumberSlot
 from shortlist.constraints.schema.pieces import with_further_rules
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.types.answer import Answer, child_pointer, is_blank, spelling, value_at
+from shortlist.types.constraint import Outline
 
 NULL, ABSENT = "null", ""
 Values = Mapping[str, str]
@@ -50,6 +51,12 @@ class FormField:
 class Form:
     constraint: Constraint | None
     fields: tuple[FormField, ...]
+    outline: Outline = Outline()  # noqa: RUF009 - it is frozen
+    """Only a server fills it in, for the checks of a call that compiles no mask."""
+
+    @property
+    def paths(self) -> set[str]:
+        return {each.path for each in self.fields}
 
     def write(self, values: Values) -> str:
         """The text of an answer, as the mask would write it. Every field needs a value."""
@@ -77,14 +84,14 @@ class Form:
         assert isinstance(self.constraint, JsonSchema)
         rules: dict[str, Any] = {}
         for field, text in self._spelled(values):
-            node = rules
+            parent = node = rules
             for key in field.keys:
                 parent, node = node, node.setdefault("properties", {}).setdefault(key, {})
             if text == ABSENT:
                 node["allOf"] = [{"type": "null"}, {"type": "string"}]  # Draft 4 has no `false`.
             else:
                 node["enum"] = [json.loads(text)]
-                parent.setdefault("required", []).append(field.keys[-1])
+                parent.setdefault("required", []).extend(field.keys[-1:])
         return JsonSchema(with_further_rules(self.constraint.text, rules))
 
     def value_in(self, answer: Answer, field: FormField) -> object:
@@ -137,8 +144,11 @@ def _of_shape(shape: Shape, keys: tuple[str, ...], is_written: bool) -> Iterator
     filled = [each for each in variants if each.types != ["null"]]
     holds, values = Holds.OTHER, list[str]()
     if variants and None not in (lists := [*map(_listed, variants)]):
-        spelled = (spelling(value) for each in lists for value in each or ())
-        holds, values = Holds.LISTED, [*dict.fromkeys([*spelled, *[NULL] * (blank is not None)])]
+        spelled = [spelling(value) for each in lists for value in each or ()]
+        holds, values = (
+            Holds.LISTED,
+            [*dict.fromkeys(spelled if blank is None else [*spelled, NULL])],
+        )
     elif filled and all(map(_is_string, filled)):
         holds = Holds.STRING
     elif filled and all(map(_is_list_of_strings, filled)):

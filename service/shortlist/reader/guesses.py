@@ -102,13 +102,12 @@ class Guesses:
         row = np.concatenate([text.input(each) for each in classifier.inputs])
         [scores] = scored(row[None], classifier.weights, len(classifier.values), name)
         known = dict(zip(classifier.values, scores.tolist(), strict=True))
-        listed = field.values if (field := self._fields.get(classifier.field)) else ()
-        # A piece of a document may be null where the whole may not.
-        values = [each for each in listed if each in known or each != NULL]
-        if values and known.keys() >= {*values}:
-            total = np.logaddexp.reduce([known[each] for each in values])
-            chances = {each: math.exp(known[each] - total) for each in values}
-            self._chances[classifier.field] = _in_order(chances)
+        # A piece of a document may be null where no label was. Only the model can say that it is.
+        field = self._fields.get(classifier.field)
+        if field and field.values and known.keys() >= {*field.values}:
+            total = np.logaddexp.reduce([known[each] for each in field.values])
+            chances = {each: math.exp(known[each] - total) for each in field.values}
+            self._chances[field.path] = _in_order(chances)
 
     def _values(self, threshold: float) -> Values:
         """Quotations less likely than the threshold are left out. Single ones never overlap."""
@@ -131,7 +130,8 @@ class Guesses:
     def _list(self, field: FormField, threshold: float) -> str:
         chances = self._chances[field.path]
         items = [value for value, chance in chances.items() if chance >= threshold]
-        items = items or [*islice(chances, field.blank is None)]
+        if not items and field.blank is None:
+            items = [*chances][:1]
         items.sort(key=lambda value: self._places[field.path, value].first)
         return f"[{', '.join(items)}]" if items else NULL
 

@@ -45,7 +45,6 @@ from shortlist.runtime.registry import Team
 from shortlist.sandbox.calls import FillIn
 from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.types.answer import Answer
-from shortlist.types.constraint import Outline
 from shortlist.types.response import Candidate, Delta, Encoded, Event, Started, Timing, Usage
 
 _Outcome = TypeVar("_Outcome")
@@ -149,8 +148,8 @@ class CallContext:
         self.lost_candidates = False
         """Whether the deadline cut off candidates, and not just their scoring."""
         self.has_emitted = False
-        self.reading: tuple[Guesses, Outline] | None = None
-        """What runtime/reading.py has found."""
+        self.guesses: Guesses | None = None
+        """What the request's reader has found, once runtime/reading.py has run it."""
         self._call = call
         self._tenant = call.record.tenant
         self._deadline = deadline

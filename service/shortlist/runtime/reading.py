@@ -9,24 +9,23 @@ from shortlist.reader.inputs import Text
 from shortlist.request import EMBEDDING, STATES, Request
 from shortlist.runtime.context import CallContext
 from shortlist.sandbox.calls import DescribeForm
-from shortlist.types.constraint import Outline
 from shortlist.types.response import Timing, Usage
 
 
-async def read(request: Request, call: CallContext) -> tuple[Guesses, Outline] | None:
+async def read(request: Request, call: CallContext) -> Guesses | None:
     """None if there is no reader, or no time. A call reads once, however often it asks."""
-    if request.reader and request.constraint and call.reading is None:
+    if request.reader and request.constraint and call.guesses is None:
         started = time.perf_counter()
-        call.reading = await call.in_time(_read(request, call))
+        call.guesses = await call.in_time(_read(request, call))
         call.timing += Timing(prompt=time.perf_counter() - started)
-    return call.reading
+    return call.guesses
 
 
-async def _read(request: Request, call: CallContext) -> tuple[Guesses, Outline]:
+async def _read(request: Request, call: CallContext) -> Guesses:
     reader, constraint, source = request.reader, request.constraint, request.source_text
     assert reader and constraint
     with as_refusal(constraint.field, "compiling it"):
-        form, outline = await call.sandbox.run(DescribeForm(constraint))
+        form = await call.sandbox.run(DescribeForm(constraint))
     states = embedding = None
     if STATES in reader.inputs:
         field = request.question.field if request.source is None else "source"
@@ -34,4 +33,4 @@ async def _read(request: Request, call: CallContext) -> tuple[Guesses, Outline]:
         call.spend(model.info.name, Usage(encoded_tokens=len(states.ends)))
     if EMBEDDING in reader.inputs:
         embedding = await call.embedding(source)
-    return await asyncio.to_thread(Guesses, reader, form, Text(source, states, embedding)), outline
+    return await asyncio.to_thread(Guesses, reader, form, Text(source, states, embedding))

@@ -114,8 +114,9 @@ class Registry:
             reranker = cast(
                 ServedEncoder, self.find(name, ModelKind.RERANKER, "selection.reranker")
             )
-        helpers = second, judge, reranker, self._helping_encoder(request)
-        _require_readers_models(request, model, helpers[-1])
+        encoder = self._helping_encoder(request)
+        _require_readers_models(request, model, encoder)
+        helpers = second, judge, reranker, encoder
         infos = [each.info for each in (model, *helpers) if each]
         fingerprint = model.info.fingerprint
         if len({info.name for info in infos}) > 1:

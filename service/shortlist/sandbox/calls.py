@@ -17,7 +17,7 @@ from shortlist.constraints.schema.pieces import PiecePlan, plan_pieces
 from shortlist.constraints.source import KnownQuotations, Source
 from shortlist.errors import InvalidRequest
 from shortlist.types.answer import Change, Harm, Verdict
-from shortlist.types.constraint import Outline, Part
+from shortlist.types.constraint import Part
 
 if TYPE_CHECKING:
     from shortlist.constraints.cel import Expression
@@ -39,9 +39,9 @@ def _verifier(constraint: Constraint, text: str) -> Verify:
 
 
 @lru_cache(16)
-def _described(constraint: Constraint) -> tuple[Form, Outline]:
+def _form(constraint: Constraint) -> Form:
     _for_any_source(constraint)  # It makes the refusals.
-    return form_of(constraint), constraint.outline()
+    return replace(form_of(constraint), outline=constraint.outline())
 
 
 @lru_cache(256)
@@ -140,8 +140,8 @@ class DescribeForm:
     def warm_up(self) -> "DescribeForm":
         return DescribeForm(self.constraint.example())
 
-    def run(self, libraries: Libraries) -> tuple[Form, Outline]:
-        return _described(self.constraint)
+    def run(self, libraries: Libraries) -> Form:
+        return _form(self.constraint)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ class Probability(Scorer):
         owner = ranker.reader if context.prepared.is_read_alone else None
         self._weights = (owner or ranker).weights
         self._source, call = self.request.source_text, context.call
-        self._guesses = reading[0] if (reading := await read(self.request, call)) else None
+        self._guesses = await read(self.request, call)
         call.warnings += [w for w in _mismatches(self.request, context) if w not in call.warnings]
 
     async def score(self, pool: Pool) -> list[Score]:
@@ -158,6 +158,14 @@ def _mismatches(request: Request, context: ScoringContext) -> Iterator[str]:
             f"the ranker was fitted on another model, {shorten(ranker.model)}, and this server "
             f"runs {ours}: its ranking and probabilities may be off, so fit the task again"
         )
+    if ranker.reader and (guesses := context.call.guesses) and not request.is_piece:
+        for path in sorted(ranker.reader.fields.intersection(guesses.unread)):
+            yield (
+                f"the ranker was fitted on another format for {shorten(path) or 'the answer'}, so "
+                "its reader cannot read that, and its probabilities may be off"
+            )
+    if context.prepared.examples is None:  # The reader works alone, so `n` plays no part.
+        return
     n = len(request.texts) or request.samples
     if context.scores_options and isinstance(request.constraint, Choices):
         lacks_some = request.texts and {*request.constraint.options} - {*request.texts}

@@ -48,7 +48,7 @@ def require_no_sampling(request: Request) -> None:
         "stop": request.stop and (request.selection.method or request.selection.ranker),
         "selection.fill": request.selection.fill,
     }
-    for field in (field for field, is_given in unused.items() if is_given):
+    if field := next((field for field, is_given in unused.items() if is_given), None):
         method = method_of(request).name.upper()
         raise InvalidRequest(field, f"has no effect with {method}, which samples no answer")
 

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 
 from shortlist import limits
@@ -216,8 +217,9 @@ class _Extraction:
         self, call: CallContext, span: Span, seed: int
     ) -> tuple[ReadPiece, Result]:
         request = replace(self._for_piece(text := self._document[slice(*span)]), seed=seed)
-        run = reading.contest_for if reading.applies(request) else self._sample
-        contest, result = await run(request, call)
+        if reading.applies(request) and call.model is not call.team.first:
+            request = reading.unfitted(request)
+        contest, result = await self._sample(request, call)
         prepared, pool = contest.prepared, contest.ranked(result)
         self._usage += result.usage
         self._is_partial |= result.partial
@@ -246,13 +248,15 @@ class _Extraction:
 
         So answers are capped at first, and sampled again if those that were cut off could matter.
         """
-        prepared, seeds = await call.prepare(request), candidate_seeds(request.seed or 0, self._n)
-        phase = sampling_phase(prepared, call.model)
         cap = max(_USUAL_ANSWER_PER_PIECE_TOKEN * self._piece_tokens, _SHORTEST_CAP)
-        may_cap = self._request.max_tokens is None and cap < prepared.fitted.room
-        for tried in [replace(phase, max_tokens=cap), phase] if may_cap else [phase]:
-            contest = await Contest.open(call, prepared, Selector(prepared.request), tried)
-            pool = contest.ranked(result := await contest.run(seeds))
+        if reading.applies(request):
+            run, room = partial(reading.contest_for, request, call), call.model.context_tokens
+        else:
+            prepared = await call.prepare(request)
+            run, room = partial(_contest_for, prepared, call), prepared.fitted.room
+        for tried in [cap, None] if request.max_tokens is None and cap < room else [None]:
+            contest, result = await run(tried)
+            pool = contest.ranked(result)
             long = [each for each in result.candidates if each.finish_reason is Finish.LENGTH]
             sound = sum(each.scores.repetition < DEGENERATE for each in long)
             if len(long) <= len(pool) and sound <= AGAINST_IF_STOPPED * len(pool):
@@ -267,6 +271,15 @@ class _Extraction:
         for check in checks:
             await check.prepare(context)
         return checks
+
+
+async def _contest_for(
+    prepared: Prepared, call: CallContext, cap: int | None
+) -> tuple[Contest, Result]:
+    request, phase = prepared.request, sampling_phase(prepared, call.model)
+    phase = replace(phase, max_tokens=cap or phase.max_tokens)
+    contest = await Contest.open(call, prepared, Selector(request), phase)
+    return contest, await contest.run(candidate_seeds(request.seed or 0, request.samples))
 
 
 async def _run_each(

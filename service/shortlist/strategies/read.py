@@ -5,7 +5,9 @@ samples the other fields, under a mask that has the read ones filled in.
 """
 
 import secrets
+from contextlib import suppress
 from dataclasses import replace
+from itertools import starmap
 
 from shortlist.engine.task import (
     AnswerFormat,
@@ -25,10 +27,8 @@ from shortlist.runtime.reading import read
 from shortlist.sandbox.calls import FillIn
 from shortlist.scoring.ranker import Ranker
 from shortlist.scoring.select import Selector, method_of
-from shortlist.strategies import exhaustive
-from shortlist.strategies.best_of_n import sampling_phase
+from shortlist.strategies import best_of_n, exhaustive
 from shortlist.strategies.contest import Contest
-from shortlist.types.constraint import Outline
 from shortlist.types.response import Delta, Finish, Result, Scores
 
 _NO_PROMPT = FittedPrompt("", Prompt(()), None, 0)
@@ -40,55 +40,76 @@ def applies(request: Request) -> bool:
 
 
 async def run(request: Request, call: CallContext) -> Result:
-    if Selector(request).method.needs_every_option:
+    scores_options = Selector(request).method.needs_every_option
+    if call.model is not call.team.first:
+        answer = exhaustive.run if scores_options else best_of_n.run
+        return await answer(unfitted(request), call)
+    if scores_options:
         return await _among_options(request, call)
     _, result = await contest_for(request, call)
     return result
 
 
-async def contest_for(request: Request, call: CallContext) -> tuple[Contest, Result]:
+def unfitted(request: Request) -> Request:
+    """For a second model. Beside the reader, it would only repeat the first model's answer."""
+    method = "exhaustive" if method_of(request).needs_every_option else None
+    return replace(request, selection=replace(request.selection, ranker=None, method=method))
+
+
+async def contest_for(
+    request: Request, call: CallContext, cap: int | None = None
+) -> tuple[Contest, Result]:
+    """`cap` takes the place of the request's own on a sample's tokens."""
     seed = secrets.randbits(32) if request.seed is None else request.seed
-    seeds, first = candidate_seeds(seed, request.samples), None
-    if (reading := await read(request, call)) and reading[0].best:
-        guesses, outline = reading
-        if guesses.is_complete:
-            first = await _proposed(request, call, outline, guesses.proposals())
-        else:
-            first = await _filled_in(request, call, guesses, seeds)
-        if first and _is_enough(guesses, request, call):
-            result = await first.conclude()
-            if result.best or result.partial:
-                return first, result
-    prepared = await call.prepare(request)
-    phase = sampling_phase(prepared, call.model)
-    contest = await Contest.open(call, prepared, Selector(request), phase, after=first)
-    return contest, await contest.run(seeds)
+
+    async def sampled(prepared: Prepared, after: Contest | None = None) -> Contest:
+        phase = best_of_n.sampling_phase(prepared, call.model)
+        phase = replace(phase, max_tokens=cap or phase.max_tokens)
+        contest = await Contest.open(call, prepared, Selector(request), phase, after)
+        await contest.sample(candidate_seeds(seed, request.samples))
+        return contest
+
+    guesses, first = await read(request, call), None
+    if guesses and guesses.is_complete:
+        first = await _proposed(request, call, guesses, guesses.proposals())
+    elif guesses and (narrowed := await _filled_in(request, call, guesses)):
+        first = await sampled(narrowed)
+    if guesses and first and _is_sure(guesses, request):
+        result = await first.conclude()
+        if result.best or result.partial:
+            return first, result
+    contest = await sampled(await call.prepare(request), after=first)
+    return contest, await contest.conclude()
 
 
 async def _among_options(request: Request, call: CallContext) -> Result:
     """Each option is a candidate, whether the reader scores them alone or the model does too."""
     exhaustive.require_no_sampling(request)
-    if reading := await read(request, call):
-        guesses, outline = reading
-        if guesses.is_complete and _is_enough(guesses, request, call):
-            return await (
-                await _proposed(request, call, outline, guesses.every_option())
-            ).conclude()
-    return await exhaustive.run(request, call)
+    guesses = await read(request, call)
+    if not (guesses and guesses.is_complete and _is_sure(guesses, request)):
+        return await exhaustive.run(request, call)
+    contest = await _proposed(request, call, guesses, guesses.every_option())
+    return await contest.conclude()
 
 
-def _is_enough(guesses: Guesses, request: Request, call: CallContext) -> bool:
-    """It never is for a second model, which would otherwise repeat the first one's answer."""
-    least = 1 if request.sample_below is None else request.sample_below
-    return guesses.sureness >= least and call.model is call.team.first
+def _is_sure(guesses: Guesses, request: Request) -> bool:
+    return request.sample_below is not None and guesses.sureness >= request.sample_below
 
 
 async def _proposed(
-    request: Request, call: CallContext, outline: Outline, proposals: list[Proposal]
+    request: Request, call: CallContext, guesses: Guesses, proposals: list[Proposal]
 ) -> Contest:
     """A contest in which the reader's answers have been checked."""
     prepared = Prepared(
-        request, None, None, outline, None, _NO_PROMPT, AnswerFormat(), outline.warnings, True
+        request,
+        tools=None,
+        compiled=None,
+        outline=guesses.form.outline,
+        examples=None,
+        fitted=_NO_PROMPT,
+        format=AnswerFormat(),
+        warnings=guesses.form.outline.warnings,
+        is_read_alone=True,
     )
     selector = Selector(request)
     phase = ScoreOptions(()) if selector.method.needs_every_option else ScoreTexts(())
@@ -96,23 +117,17 @@ async def _proposed(
     contest.start(len(proposals))
     if call.streams:
         call.emit(*(Delta(index, each.text) for index, each in enumerate(proposals)))
-    await contest.check([*map(_as_branch, range(len(proposals)), proposals)], from_reader=True)
+    await contest.check([*starmap(_as_branch, enumerate(proposals))], from_reader=True)
     return contest
 
 
-async def _filled_in(
-    request: Request, call: CallContext, guesses: Guesses, seeds: tuple[int, ...]
-) -> Contest | None:
-    """A contest whose samples have ended. None if the constraint forbids what was read."""
-    prepared = replace(await call.prepare(request), is_read_alone=True)
-    try:
-        prepared = await call.narrowed(prepared, FillIn(guesses.form, guesses.best))
-    except InvalidRequest:
-        return None
-    phase = sampling_phase(prepared, call.model)
-    contest = await Contest.open(call, prepared, Selector(request), phase)
-    await contest.sample(seeds)
-    return contest
+async def _filled_in(request: Request, call: CallContext, guesses: Guesses) -> Prepared | None:
+    """None if nothing was read, or if the constraint forbids what was."""
+    if guesses.best:
+        prepared = replace(await call.prepare(request), is_read_alone=True)
+        with suppress(InvalidRequest):
+            return await call.narrowed(prepared, FillIn(guesses.form, guesses.best))
+    return None
 
 
 def _as_branch(index: int, proposal: Proposal) -> FinishedBranch:

@@ -24,6 +24,7 @@ CONFIDENCE = 0.95
 _MOST_TESTS = 10
 _GROWTH_PER_TEST = 1.25
 """Each further test makes them all stricter, so it is added only when there are this many more."""
+_FEWEST_TO_GO_BY = 20
 _MOST_LABELS = 100_000
 _DIGITS = Context(prec=3)
 
@@ -87,7 +88,7 @@ def _more_labels(wrong: Sequence[int], level: float) -> int | None:
     size = have
     while have and (size := size + max(1, size // 300)) <= _MOST_LABELS:
         for rank in (ranks := _ranks(size, level)):
-            like = math.ceil(rank * have / size)
+            like = min(have, max(_FEWEST_TO_GO_BY, math.ceil(rank * have / size)))
             is_hopeful = (share := wrong[like] / like) < 1 - level
             if is_hopeful and _passes(rank, math.ceil(share * rank), level, len(ranks)):
                 return size - have

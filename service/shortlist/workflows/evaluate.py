@@ -88,7 +88,7 @@ class Study:
 
 def distinct(labels: Sequence[Label]) -> list[Label]:
     """Drops near-duplicate labels, and orders the rest independently of the file's order."""
-    firsts = {_gist(label.message): label for label in reversed(labels)}
+    firsts = {gist_of(label.message): label for label in reversed(labels)}
     return sorted(firsts.values(), key=lambda label: (checksum(label.message), label.message))
 
 
@@ -100,15 +100,15 @@ def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, fr
     """
     duplicates = defaultdict(list)
     for text in inputs:
-        duplicates[_gist(text)].append(text)
-    gists = [gist for label in distinct(labels) if (gist := _gist(label.message)) in duplicates]
+        duplicates[gist_of(text)].append(text)
+    gists = [gist for label in distinct(labels) if (gist := gist_of(label.message)) in duplicates]
     groups: dict[str, frozenset[str]] = {}
     for group in (gists[start::_MAX_GROUPS] for start in range(_MAX_GROUPS)):
         groups |= dict.fromkeys(
             group, frozenset(text for gist in group for text in duplicates[gist])
         )
     messages = (label.message for label in labels)
-    return {message: groups[gist] for message in messages if (gist := _gist(message)) in groups}
+    return {message: groups[gist] for message in messages if (gist := gist_of(message)) in groups}
 
 
 def each_label(
@@ -141,7 +141,7 @@ def _is_plain(request: pb.GenerateRequest) -> bool:
     return read_generate(request.SerializeToString()).is_plain
 
 
-def _gist(message: str) -> str:
+def gist_of(message: str) -> str:
     """A message without case, spacing and punctuation. Near-duplicates have the same gist."""
     kept = (word for word in words(message) if not unicodedata.category(word[0]).startswith("P"))
     return " ".join(kept).casefold()
@@ -220,6 +220,7 @@ def evaluated(
         responses,
         by_value=isinstance(study.constraint, Choices),
         warnings=[caution] if seen else [],
+        independent=[label for label in distinct(study.labels) if label.message not in left_out],
     )
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from shortlist.errors import naming_file, shorten
 from shortlist.workflows.certify import CONFIDENCE, LEVELS, Acceptance, Outcomes, certified
 from shortlist.workflows.grades import Grade, Mistake, commonest
+from shortlist.workflows.labels import Label
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 _RESAMPLES = 1000
@@ -189,6 +190,8 @@ class Report:
     """The key in `methods` of the method that the fields below describe."""
     methods: dict[str, Quality]
     acceptance: list[Acceptance]
+    acceptance_items: int
+    """The items that it counts: those that are no example, and no twin of an earlier item."""
     acceptance_confidence: float
     acceptance_curve: list[tuple[float, int, float]]
     calibration: dict[str, Calibration]
@@ -212,9 +215,12 @@ class Report:
         *,
         by_value: bool,
         warnings: Sequence[str] = (),
+        independent: Sequence[Label] | None = None,
     ) -> Self:
+        """`independent` are the labels that can certify a threshold. By default, all can."""
         grades = columns[method]
-        answered = [(grade.confidence, grade.is_right) for grade in grades if grade.entry]
+        kept = None if independent is None else set(map(id, independent))
+        counted = [grade for grade in grades if kept is None or id(grade.label) in kept]
         outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
         said = (
             text for each in responses for text in each.warnings if text not in each.best.warnings
@@ -224,9 +230,10 @@ class Report:
             items=len(grades),
             method=method,
             methods={name: Quality.of(own, by_value=by_value) for name, own in columns.items()},
-            acceptance=[certified(answered, level) for level in LEVELS],
+            acceptance=[certified(_confidences(counted), level) for level in LEVELS],
+            acceptance_items=len(counted),
             acceptance_confidence=CONFIDENCE,
-            acceptance_curve=acceptance(answered),
+            acceptance_curve=acceptance(_confidences(grades)),
             calibration={
                 name: Calibration(auroc(own), calibration_error(own), bins(own))
                 for name, own in outcomes.items()
@@ -250,6 +257,10 @@ def method_name(response: pb.GenerateResponse) -> str:
 
 def _models_in(response: pb.GenerateResponse) -> list[str]:
     return [piece.model or response.model for piece in response.pieces] or [response.model]
+
+
+def _confidences(grades: Sequence[Grade]) -> Outcomes:
+    return [(grade.confidence, grade.is_right) for grade in grades if grade.entry]
 
 
 def field_outcomes(grades: Sequence[Grade]) -> Outcomes:

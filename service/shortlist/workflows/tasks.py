@@ -12,6 +12,7 @@ from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import InvalidRequest, SetupError, naming_file
 from shortlist.text_files import replacing
 from shortlist.workflows.certify import CONFIDENCE
+from shortlist.workflows.evaluate import gist_of
 from shortlist.workflows.items import Item
 from shortlist.workflows.labels import Label
 from shortlist.workflows.report import Report
@@ -20,13 +21,16 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 
 
 def write_task(path: Path, request: pb.GenerateRequest, report: Report, *, by: str) -> None:
-    """`by` names the command whose report certifies the thresholds."""
+    """`by` names the command whose report certifies the thresholds.
+
+    A task with no reader keeps version 1, which older clients can read.
+    """
     task = {
-        "version": TASK_VERSION,
+        "version": TASK_VERSION if request.selection.ranker.HasField("reader") else 1,
         "request": MessageToDict(request, preserving_proto_field_name=True),
         "certified": {
             "by": by,
-            "items": report.items,
+            "items": report.acceptance_items,
             "confidence": CONFIDENCE,
             "thresholds": [asdict(each) for each in report.acceptance],
         },
@@ -40,9 +44,9 @@ def labels_in(
     task: pb.GenerateRequest, constraint: Constraint | None, newer: Sequence[Label]
 ) -> list[Label]:
     """The task's examples, but for those that a newer label corrects. Each's line is its number."""
-    reader, corrected, labels = ExampleReader(constraint), {each.message for each in newer}, []
+    reader, corrected, labels = ExampleReader(constraint), {gist_of(e.message) for e in newer}, []
     for number, example in enumerate(task.examples, 1):
-        if example.input not in corrected:
+        if gist_of(example.input) not in corrected:
             try:
                 read = reader.read(example.input, example.output)
             except InvalidRequest as error:

@@ -59,7 +59,10 @@ def test_with_no_mistake_it_says_exactly_how_many_labels_are_lacking(level, need
         assert (found.threshold, found.accepted, found.more_labels) == (None, 0, needed - have)
 
 
-@pytest.mark.parametrize("outcomes", [[], [(0.9, False), (0.9, True)] * 50])
+@pytest.mark.parametrize(
+    "outcomes",
+    [[], [(0.9, False), (0.9, True)] * 50, [(1 - at / 99, at % 5 < 3) for at in range(60)]],
+)
 def test_more_labels_do_not_help_if_the_surest_answers_are_wrong(outcomes):
     assert certified(outcomes, 0.9).more_labels is None
 

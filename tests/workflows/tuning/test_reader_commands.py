@@ -9,8 +9,10 @@ import pytest
 from shortlist.errors import SetupError
 from shortlist.limits import MAX_TASK_BYTES
 from shortlist.workflows.calls import Notice
-from tests.support.fitting import fit
+from shortlist.workflows.fitting.plan import Plan
+from tests.support.fitting import fit, study_of
 from tests.support.scripted import scripted_server
+from tests.support.several import several_models
 from tests.support.trips import ASKING, SCHEMA, Desk, answering, travel_agent, trips, write_lines
 
 LABELS, OTHERS = trips()[:30], trips()[30:]
@@ -124,6 +126,7 @@ def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk,
         ("eval others.jsonl --task task.json --certify -n 2", "so it takes no -n"),
         ("eval others.jsonl --schema schema.json --certify", "needs a --task"),
         ("eval others.jsonl --task task.json --against nothing.json", "cannot read nothing.json"),
+        ("eval others.jsonl --task task.json --against other.json", "has other fields"),
         ("fit -o t.json", "give a file of labels, or a --task"),
         ("fit --task task.json --choice a -o t.json", "example 1 of the task breaks the format"),
         (f"{FIT} -o t.json --sample-below 2", "it must be from 0 to 1"),
@@ -132,6 +135,7 @@ def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk,
 )
 def test_what_cannot_work_is_refused_with_its_cause(desk, fitted, line, problem):
     write_lines(desk.folder / "twice.jsonl", OTHERS[:1] * 2)
+    (desk.folder / "other.json").write_text('{"version": 1, "request": {}}')
     assert problem in desk.run(line, status=1).stderr
 
 
@@ -140,9 +144,66 @@ def test_a_task_has_a_limit_on_its_size(desk, tmp_path, monkeypatch):
     with pytest.raises(SetupError, match="and a task holds"):
         fit(client, tmp_path, LABELS, schema=SCHEMA, system="a" * MAX_TASK_BYTES)
     monkeypatch.setattr("shortlist.workflows.fitting.plan.MAX_READER_BYTES", 1000)
-    with pytest.warns(Notice, match="no room to read /to"):
+    with pytest.warns(Notice, match="/to is left to the model, since the task has no room"):
         fitted = fit(client, tmp_path, LABELS, schema=SCHEMA, shots=0, n=1, sample_below=0)
     assert (
         fitted.unread == ["/to"]
         and len(fitted.request.selection.ranker.reader.tagger.weights) < 1000
     )
+
+
+def test_repeated_items_and_examples_certify_nothing(desk, fitted):
+    write_lines(desk.folder / "seen.jsonl", LABELS + OTHERS[:1] * 30)
+    report = json.loads(desk.run("eval seen.jsonl --task task.json --json").stdout)
+    assert (report["items"], report["acceptance_items"]) == (60, 1)
+    assert report["acceptance"][0]["threshold"] is None
+
+
+def test_a_refit_keeps_the_tasks_models_or_says_that_it_cannot(desk, tmp_path):
+    options = {"sample_below": 0}
+    with several_models() as served:
+        first = fit(
+            served.client,
+            tmp_path,
+            LABELS,
+            schema=SCHEMA,
+            model="large",
+            encoder="embedder",
+            **options,
+        )
+        again = fit(served.client, tmp_path, LABELS, task=first.request, **options)
+    assert again.request == first.request and again.request.selection.ranker.model == "large"
+    with pytest.warns(Notice, match="was fitted with (large|embedder), and is now fitted without"):
+        fit(desk.scripted.client, tmp_path, LABELS, task=first.request, **options)
+
+
+def test_a_field_is_read_despite_a_stray_label_but_not_if_it_overlaps_another(tmp_path):
+    text = {"type": "string"}
+    schema = {"type": "object", "properties": dict.fromkeys(("from", "to", "stay"), text)}
+    labels = [
+        e
+        | {
+            "expected": e["expected"]
+            | ({"stay": e["expected"]["to"]} if at % 3 == 0 else {"stay": e["prompt"].split()[0]})
+        }
+        for at, e in enumerate(LABELS)
+    ]
+    labels[1]["expected"]["from"] = "OSLO"
+    with pytest.warns(Notice, match="/stay is left to the model, since 10 of its values.* line 1$"):
+        plan = Plan(study_of(tmp_path, labels, schema=schema), 200)
+    assert [each.path for each in plan.curriculum.tagged] == ["/from", "/to"]
+
+
+def test_answers_that_only_the_model_got_right_count_as_sampled(desk, tmp_path):
+    desk.scripted.model.script, checks = travel_agent(0.9), ["scores.self_certainty > 0.0"]
+    fitted = fit(desk.scripted.client, tmp_path, LABELS[:12], schema=SCHEMA, shots=0, checks=checks)
+    assert fitted.report.ways[0].sampled == 1
+
+
+def test_a_reader_that_loses_to_the_model_is_dropped(desk, tmp_path, monkeypatch):
+    monkeypatch.setattr("shortlist.workflows.fitting.fit.is_better", lambda *_: True)
+    desk.scripted.model.script = travel_agent(0.9)
+    with pytest.warns(Notice, match="better without a reader"):
+        task = fit(desk.scripted.client, tmp_path, LABELS[:10], schema=SCHEMA, shots=0).request
+    assert (task.n, task.sampling.temperature) == (16, 1.2)
+    assert not (task.HasField("sample_below") or task.selection.ranker.HasField("reader"))

@@ -1,7 +1,8 @@
 """A stored task must go on meaning what it meant when it was fitted.
 
-Both files are frozen: what `fit` made of the bookings example, and a pool that the server then
-ranked with it. The pool is replayed, not sampled again, since seeds may change with a release.
+The files are frozen. For version 1, they are what `fit` made of the bookings example, and a pool
+that the server then ranked with it. The pool is replayed, not sampled again, since seeds may change
+with a release. Version 2 has a reader for the scripted model's states and embedding.
 """
 
 from pathlib import Path
@@ -18,6 +19,7 @@ from shortlist.workflows.items import Item
 from shortlist.workflows.labels import Label
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
+from tests.support.several import several_models
 
 STORED = Path(__file__).with_name("stored")
 ASKED = "Book Olive Tree in Graz for 2 on Friday, under Huber"
@@ -51,3 +53,13 @@ def test_a_task_of_version_1_gives_a_pool_the_probabilities_that_it_gave():
 
     today = probabilities(entry.candidate for entry in pool)
     assert today == pytest.approx(probabilities(response.candidates))
+
+
+def test_a_task_of_version_2_reads_as_it_did():
+    stored = json_format.Parse((STORED / "response-2.json").read_text(), pb.GenerateResponse())
+    with several_models() as served:
+        today = served.client.generate(
+            "a cab to Bern or Rome", task=STORED / "task-2.json"
+        ).response
+    assert [each.text for each in today.candidates] == [each.text for each in stored.candidates]
+    assert probabilities(today.candidates) == pytest.approx(probabilities(stored.candidates), 1e-3)

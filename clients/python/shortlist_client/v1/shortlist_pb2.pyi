@@ -301,8 +301,8 @@ class GenerateRequest(_message.Message):
     sample_below: _builtins.float
     """When the model is to answer beside a Reader: if the reader's own probability for its best
     answer is below this, from 0 to 1. So 0 reads alone, and 1 always samples too. The model also
-    answers if none of the reader's answers is valid. It needs a `ranker` that has a reader. The
-    default is 1, and a task has the value that its fit chose.
+    answers if none of the reader's answers is valid, unless those were all the options of choices.
+    It needs a `ranker` that has a reader. The default is 1, and a task has what its fit chose.
     """
     @_builtins.property
     def chat(self) -> Global___Chat:
@@ -432,7 +432,8 @@ Global___GenerateRequest: _TypeAlias = GenerateRequest  # noqa: Y015
 class Escalate(_message.Message):
     """When to ask a second model. It gets the same request and seed, and the response is that of
     whichever model answered, with the usage of both. If only the first has a valid answer, that one
-    is returned with a warning. A stream is held back until it is known whose answer counts.
+    is returned with a warning. A stream is held back until it is known whose answer counts. Under
+    RANKER with a Reader, the second model goes without the ranker, and so uses the default method.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

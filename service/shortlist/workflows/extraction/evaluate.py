@@ -20,6 +20,7 @@ from shortlist.workflows.evaluate import (
     as_greedy,
     candidate_of,
     checksum,
+    distinct,
     each_label,
     response_of,
 )
@@ -93,7 +94,7 @@ def evaluated_documents(
         advance()
     method = method_name(responses[0])
     columns = {RIVAL if rival else "greedy": others, method: chosen}
-    return Report.of(columns, method, responses, by_value=False)
+    return Report.of(columns, method, responses, by_value=False, independent=distinct(study.labels))
 
 
 def _text_of_file(labels: Input, name: str) -> str:

@@ -1,5 +1,6 @@
 """Fits a task to labels: the options, the examples, a ranker and, if it helps, a reader."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -8,12 +9,12 @@ from functools import partial
 from typing import TypeVar
 
 from shortlist.constraints.kinds import Choices
-from shortlist.errors import SetupError
+from shortlist.errors import SetupError, shorten
 from shortlist.limits import NO_ENCODER
 from shortlist.reader.guesses import Guesses
 from shortlist.request import EMBEDDING, Reader
-from shortlist.scoring.features import FEATURES_VERSION
-from shortlist.workflows.calls import embedders_among, in_order
+from shortlist.scoring.features import FEATURES_VERSION, UNSAMPLED
+from shortlist.workflows.calls import Notice, embedders_among, in_order, name_by_digest
 from shortlist.workflows.evaluate import each_label, respond, to_leave_out
 from shortlist.workflows.fitting.plan import Plan
 from shortlist.workflows.fitting.pools import Pools
@@ -52,24 +53,40 @@ class Fitting:
         self._plan, self._pools, self._progress = plan, pools, progress
         self._concurrency, self._client = concurrency, pools.client
         self._left_out = to_leave_out(plan.labels, (each.message for each in plan.study.labels))
-        self._model = self._client.server_info(model=plan.asked.model)
-        embedders = embedders_among(self._model.models) if plan.wants_encoder else ()
-        name = plan.asked.encoder or next(iter(embedders), NO_ENCODER)
+        self._models = self._client.server_info().models
+        earlier = plan.earlier
+        self._model_name = plan.asked.model or self._as_before(earlier.model, earlier.model_digest)
+        self._model = self._client.server_info(model=self._model_name)
+        self._encoder_name = plan.asked.encoder or self._as_before(
+            earlier.encoder, earlier.encoder_digest
+        )
+        """The encoder that the task is to have, whether or not its reader needs one."""
+        offered = embedders_among(self._models) if plan.wants_encoder else ()
+        name = self._encoder_name or next(iter(offered), NO_ENCODER)
         self._encoder = None if name == NO_ENCODER else self._client.server_info(model=name)
+        self._study = plan.study
+        """Its options are those of a pool, once `_settle` has run."""
 
     def run(self) -> Fitted:
         plan, trained = self._plan, self._trained()
         if trained is None and plan.sample_below is not None:
             raise SetupError("--sample-below is for a reader, and these labels can train none")
-        if not (plan.asked.encoder or (trained and EMBEDDING in trained.reader.inputs)):
+        if not (self._encoder_name or (trained and EMBEDDING in trained.reader.inputs)):
             self._encoder = None
-        self._asked = plan.request(has_reader=trained is not None)
-        self._asked.encoder = self._encoder.model if self._encoder else NO_ENCODER
-        self._study = replace(plan.study, options={"task": self._asked})
-        if trained:
-            return self._with_reader(trained)
-        labels = plan.labels[: plan.limit]
-        return self._without_reader(labels, self._sampled(labels))
+        return (trained and self._with_reader(trained)) or self._without_reader()
+
+    def _as_before(self, name: str, digest: str) -> str:
+        """The server's name for a model of the task that is being fitted again, if it has it."""
+        if not (found := name_by_digest(self._models, digest)) and name:
+            problem = f"the task was fitted with {shorten(name)}, and is now fitted without it"
+            warnings.warn(f"{problem}; to keep it, give it with --model", Notice, stacklevel=1)
+        return found
+
+    def _settle(self, *, has_reader: bool) -> None:
+        asked = self._plan.request(has_reader=has_reader)
+        asked.model = self._model_name
+        asked.encoder = self._encoder.model if self._encoder else NO_ENCODER
+        self._study = replace(self._plan.study, options={"task": asked})
 
     def _trained(self) -> Trained | None:
         curriculum = self._plan.curriculum
@@ -82,8 +99,10 @@ class Fitting:
             names = [text for _, text in in_order(source.text, curriculum.names, self._concurrency)]
             return curriculum.trained(texts, names, source.inputs, self._plan.reader_bytes)
 
-    def _without_reader(self, labels: Sequence[Label], responses: _Responses) -> Fitted:
-        _require_some_valid(responses)
+    def _without_reader(self) -> Fitted:
+        self._settle(has_reader=False)
+        labels = self._plan.labels[: self._plan.limit]
+        _require_some_valid(responses := self._sampled(labels))
         learner, plain = Learner(self._trials(labels, responses)), method_name(responses[0])
         columns = {
             plain: learner.cross_validated(is_plain=True),
@@ -95,39 +114,42 @@ class Fitting:
         task = self._task(self._ranker(learner.weights(is_plain=is_plain)), method)
         return Fitted(task, self._report(columns, plain if is_plain else "ranker", responses))
 
-    def _with_reader(self, trained: Trained) -> Fitted:
-        plan, guesses = self._plan, trained.guesses
-        own, alone = self._read_alone(trained)
-        tried_alone, tried_both = Tried(alone.cross_validated(), own), None
-        both, columns = alone, dict[str, Sequence[Grade]]()
-        labels = plan.curriculum.labels[: plan.limit]
-        if sampled := self._sampled(labels) if plan.sample_below != 0 else ():
-            joined = [*map(_joined, own, sampled)]
-            both = Learner(self._trials(labels, joined, guesses))
-            tried_both = Tried(both.cross_validated(), joined)
-            columns[method_name(sampled[0])] = [*map(self._study.best, labels, sampled)]
-        _require_some_valid((tried_both or tried_alone).responses)
-        ways = Ways([each.sureness for each in guesses], tried_alone, tried_both)
-        outcomes, chosen = ways.outcomes(plan.sample_below)
-        if plan.sample_below is None and is_better(columns[method_name(sampled[0])], chosen.grades):
-            return self._without_reader(labels, sampled)
-        reader = replace(trained.reader, weights=alone.weights())
-        task = self._task(self._ranker(both.weights(), reader), pb.SELECTION_METHOD_RANKER)
+    def _with_reader(self, trained: Trained) -> Fitted | None:
+        """None if the model does clearly better by itself."""
+        self._settle(has_reader=True)
+        given, labels = self._plan.sample_below, self._plan.curriculum.labels[: self._plan.limit]
+        alone, both, plain = self._read_alone(trained), None, dict[str, Sequence[Grade]]()
+        if given != 0:
+            sampled = self._sampled(labels)
+            joined = [*map(_joined, alone.responses, sampled)]
+            both = Tried(Learner(self._trials(labels, joined, trained.guesses)), joined)
+            plain = {method_name(sampled[0]): [*map(self._study.best, labels, sampled)]}
+        _require_some_valid((widest := both or alone).responses)
+        ways = Ways([each.sureness for each in trained.guesses], alone, both)
+        outcomes, chosen = ways.outcomes(given)
+        if given is None and any(is_better(each, chosen.grades) for each in plain.values()):
+            warnings.warn("the model does better without a reader", Notice, stacklevel=1)
+            return None
+
+        own, with_samples = (UNSAMPLED | each.learner.weights() for each in (alone, widest))
+        ranker = self._ranker(with_samples, replace(trained.reader, weights=own))
+        task = self._task(ranker, pb.SELECTION_METHOD_RANKER)
         task.sample_below = chosen.way.sample_below
-        columns |= {"ranker": chosen.grades, "oracle": self._oracle(both)}
-        if not task.sample_below and len(own) > len(chosen.grades):  # More labels say more.
-            columns = {"ranker": tried_alone.grades, "oracle": self._oracle(alone)}
+        columns = {**plain, "ranker": chosen.grades, "oracle": self._oracle(widest.learner)}
+        if task.sample_below == 0 and len(alone.grades) > len(chosen.grades):  # They say more.
+            columns = {"ranker": alone.grades, "oracle": self._oracle(alone.learner)}
         report = replace(
-            self._report(columns, "ranker", own),
+            self._report(columns, "ranker", alone.responses),
             ways=[each.way for each in outcomes],
             seconds_an_item=chosen.way.seconds_an_item,
         )
-        return Fitted(task, report, guesses[0].unread)
+        return Fitted(task, report, trained.guesses[0].unread)
 
-    def _read_alone(self, trained: Trained) -> tuple[_Responses, Learner]:
+    def _read_alone(self, trained: Trained) -> Tried:
         """Has the server answer each label with the reader that was trained without it."""
-        plan, guesses, is_complete = self._plan, trained.guesses, trained.guesses[0].is_complete
-        labels = plan.curriculum.labels[: max(plan.limit, is_complete * _MOST_READ_LABELS)]
+        guesses, is_complete = trained.guesses, trained.guesses[0].is_complete
+        most = max(self._plan.limit, _MOST_READ_LABELS) if is_complete else self._plan.limit
+        labels = self._plan.curriculum.labels[:most]
         rankers = [self._ranker({}, reader) for reader in trained.by_fold]
         folds = {label.message: place % FOLDS for place, label in enumerate(labels)}
         answer = partial(respond, self._client) if is_complete else self._pools.answer
@@ -136,13 +158,13 @@ class Fitting:
             request = self._request(label)
             _rank_by(request, rankers[folds[label.message]], pb.SELECTION_METHOD_RANKER)
             request.sample_below = 0
-            return answer(request)
+            return _without_fallback(answer(request))
 
         responses = self._each("Trying the reader", work, labels)
         if not is_complete:
-            return responses, Learner(self._trials(labels, responses, guesses))
+            return Tried(Learner(self._trials(labels, responses, guesses)), responses)
         answered = zip(labels, responses, guesses, strict=False)
-        return responses, Learner([trial_of(self._study, *each, None) for each in answered])
+        return Tried(Learner([trial_of(self._study, *each, None) for each in answered]), responses)
 
     def _sampled(self, labels: Sequence[Label]) -> _Responses:
         """The model's own pools, in which no reader or ranker has a part."""
@@ -189,7 +211,7 @@ class Fitting:
             version=FEATURES_VERSION,
             model=self._model.model,
             model_digest=self._model.model_digest,
-            n=0 if self._study.scores_options else self._asked.n,
+            n=0 if self._study.scores_options else self._study.options["task"].n,
             weights=weights,
             encoder=encoder.model,
             encoder_digest=encoder.model_digest,
@@ -197,7 +219,7 @@ class Fitting:
         )
 
     def _task(self, ranker: pb.Ranker, method: pb.SelectionMethod.ValueType) -> pb.GenerateRequest:
-        task = build_request([], task=self._asked)
+        task = build_request([], **self._study.options)
         task.ClearField("model")  # The ranker finds its models by digest, under any name.
         task.ClearField("encoder")
         _rank_by(task, ranker, method)
@@ -217,16 +239,27 @@ def _rank_by(
         request.ClearField("judge_model")
 
 
+def _without_fallback(response: pb.GenerateResponse) -> pb.GenerateResponse:
+    """Drops the samples that the server added because none of the reader's candidates was valid.
+
+    They start with the response's seed, as do any samples that had fields filled in.
+    """
+    seeded = (
+        c.index for c in response.candidates if c.HasField("seed") and c.seed == response.seed
+    )
+    if first := max(seeded, default=0):
+        return pb.GenerateResponse(candidates=response.candidates[:first], model=response.model)
+    return response
+
+
 def _joined(own: pb.GenerateResponse, sampled: pb.GenerateResponse) -> pb.GenerateResponse:
     """The pool that the server has if it both reads and samples. Options are in it only once."""
     joined = pb.GenerateResponse()
     joined.CopyFrom(sampled)
     joined.timing.prompt += seconds_of(own)
     if sampled.method != pb.SELECTION_METHOD_EXHAUSTIVE:
-        # If none of the reader's candidates was valid, `own` already ends with these samples.
-        is_whole = any(c.HasField("seed") and c.seed == own.seed for c in own.candidates[1:])
         del joined.candidates[:]
-        joined.candidates.extend([*own.candidates, *([] if is_whole else sampled.candidates)])
+        joined.candidates.extend([*own.candidates, *sampled.candidates])
         for index, candidate in enumerate(joined.candidates):
             candidate.index = index
     return joined

@@ -40,8 +40,11 @@ class Plan:
             advice = "use them with --examples"
             raise SetupError(f"{problem}, and there are {len(self.labels)}; {advice}")
         options = {**study.options, "examples": as_examples(study.labels)}
-        if earlier := options.get("task"):
-            options["task"] = _as_first_asked(build_request([], task=earlier))
+        self.earlier = pb.Ranker()
+        """That of the task which is being fitted again, for the models that it names."""
+        if task := options.get("task"):
+            self.earlier.CopyFrom((task := build_request([], task=task)).selection.ranker)
+            options["task"] = _as_first_asked(task)
         self.sample_below: float | None = options.pop("sample_below", None)
         if not 0 <= (self.sample_below or 0) <= 1:
             raise SetupError(f"--sample-below is {self.sample_below}; it must be from 0 to 1")

@@ -2,10 +2,12 @@
 
 import json
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, takewhile
+from itertools import accumulate, islice, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.form import FormField, Holds, form_of
 from shortlist.constraints.kinds import Choices
 from shortlist.constraints.source import Source
-from shortlist.limits import FEWEST_LABELS, MAX_READER_FIELDS
+from shortlist.errors import shorten
+from shortlist.limits import FEWEST_LABELS, MAX_CHOICES, MAX_READER_FIELDS
 from shortlist.prompt.choosing import described, plain_names
 from shortlist.reader.guesses import Guesses
 from shortlist.reader.inputs import Scores, Text
@@ -32,6 +35,15 @@ _MOST_TAGGED_WORDS, _MOST_WORDS = 40_000, 200_000
 _INPUT_SETS = ((EMBEDDING, STATES, WORDS), (STATES, WORDS), (EMBEDDING,), (STATES,), (WORDS,))
 """What a classifier may read. In a tie the first wins, since inputs together are seldom worse."""
 _BESIDE_AN_EMBEDDING = 0.7
+_NO_ROOM = "the task has no room for its reader"
+_MOST_UNPLACED = 0.1
+"""The share of a field's values that a tagger may be unable to give."""
+
+
+class _Place(NamedTuple):
+    field: FormField
+    value: str
+    words: range
 
 
 @dataclass(frozen=True)
@@ -49,11 +61,10 @@ class Curriculum:
 
     def __init__(self, constraint: Constraint | None, labels: Sequence[Label]) -> None:
         self._form = form = form_of(constraint)
-        sources = [Source(label.example.input) for label in labels]
         strings = (f for f in form.fields if f.holds in (Holds.STRING, Holds.STRINGS))
-        self.tagged = [f for f in strings if self._is_quoted(f, labels, sources)]
-        self.classified = [f for f in form.fields if len(f.values) > 1]
-        del self.tagged[MAX_READER_FIELDS:], self.classified[MAX_READER_FIELDS:]
+        self.tagged = self._quoted([*islice(strings, MAX_READER_FIELDS)], labels)
+        listed = (f for f in form.fields if 1 < len(f.values) <= MAX_CHOICES)
+        self.classified = [*islice(listed, MAX_READER_FIELDS)]
         most = _MOST_TAGGED_WORDS if self.tagged else _MOST_WORDS
         totals = accumulate(len(words(label.example.input)) for label in labels)
         within = sum(1 for _ in takewhile(lambda total: total <= most, totals))
@@ -95,16 +106,46 @@ class Curriculum:
         guesses = [Guesses(by_fold[at % FOLDS], self._form, t) for at, t in enumerate(texts)]
         return Trained(reader, by_fold, guesses)
 
-    def _is_quoted(
-        self, field: FormField, labels: Sequence[Label], sources: Sequence[Source]
-    ) -> bool:
-        """Whether every label's values stand in its text, verbatim or not in the constraint."""
-        return all(
-            (values or field.blank is not None)
-            and all(source.contains(v) and len(words(v)) <= MOST_WORDS_IN_A_VALUE for v in values)
-            for label, source in zip(labels, sources, strict=True)
-            for values in [self._strings(label, field)]
-        )
+    def _quoted(self, fields: Sequence[FormField], labels: Sequence[Label]) -> list[FormField]:
+        """Those whose values nearly all have a place of their own in the text, verbatim or not."""
+        placed, missed = Counter[FormField](), defaultdict[FormField, list[Label]](list)
+        for label in labels if fields else ():
+            runs = self._places(label, Text(label.example.input), fields)
+            for field in fields:
+                found = len({run.value for run in runs if run.field is field})
+                wanted = max(len(self._strings(label, field)), field.blank is None)
+                placed[field] += found
+                missed[field] += [label] * (wanted - found)
+        quoted = []
+        for field in fields:
+            if len(missed[field]) <= _MOST_UNPLACED * (placed[field] + len(missed[field])):
+                quoted.append(field)
+            elif placed[field] > len(missed[field]):
+                line = min(each.item.line for each in missed[field])
+                why = (
+                    f"{len(missed[field])} of its values are not quoted, repeat, or overlap others"
+                )
+                _warn_of_unread(field, f"{why}, the first on line {line}")
+        return quoted
+
+    def _places(self, label: Label, text: Text, fields: Sequence[FormField]) -> list[_Place]:
+        """Labels give values and not places. Longer values choose first, and none may overlap.
+
+        A single value takes its first free place, and an item of a list takes them all.
+        """
+        source, taken, places = Source(text.text), set[int](), []
+        firsts = {word.start: at for at, word in enumerate(text.words)}
+        lasts = {word.end: at for at, word in enumerate(text.words)}
+        values = [(field, value) for field in fields for value in self._strings(label, field)]
+        for field, value in sorted(values, key=lambda pair: -len(pair[1])):
+            for start, end in source.spans(value):
+                run = range(firsts[start], lasts[end] + 1)
+                if len(run) <= MOST_WORDS_IN_A_VALUE and taken.isdisjoint(run):
+                    taken.update(run)
+                    places.append(_Place(field, value, run))
+                    if field.holds is Holds.STRING:
+                        break
+        return places
 
     def _strings(self, label: Label, field: FormField) -> list[str]:
         value = self._form.value_in(label.example.answer, field)
@@ -114,7 +155,7 @@ class Curriculum:
         rows = [text.word_rows() for text in texts]
         most = room // _matrix_bytes(rows[0].shape[1], COLUMNS_PER_FIELD)
         for field in self.tagged[most:]:
-            _warn_of_size(field)
+            _warn_of_unread(field, _NO_ROOM)
         if not (fields := self.tagged[:most]):
             return []
         marks = [self._marks(*pair, fields) for pair in zip(self.labels, texts, strict=True)]
@@ -122,23 +163,11 @@ class Curriculum:
         return [Tagger(paths, trainer.weights(kept)) for kept in folds]
 
     def _marks(self, label: Label, text: Text, fields: Sequence[FormField]) -> Scores:
-        """Labels give values and not places. Longer values choose first, and none may overlap.
-
-        A single value takes its first free place, and an item of a list takes them all.
-        """
-        source = Source(text.text)
         marks = np.zeros((len(text.words), COLUMNS_PER_FIELD, len(fields)))
         inside, starts, ends = marks.swapaxes(0, 1)
-        firsts = {word.start: at for at, word in enumerate(text.words)}
-        lasts = {word.end: at for at, word in enumerate(text.words)}
-        values = [(at, v) for at, field in enumerate(fields) for v in self._strings(label, field)]
-        for column, value in sorted(values, key=lambda pair: -len(pair[1])):
-            for start, end in source.spans(value):
-                if not inside[(first := firsts[start]) : (last := lasts[end]) + 1].any():
-                    inside[first : last + 1, column] = 1
-                    starts[first, column] = ends[last, column] = 1
-                    if fields[column].holds is Holds.STRING:
-                        break
+        for field, _, run in self._places(label, text, fields):
+            column = fields.index(field)
+            inside[run, column] = starts[run[0], column] = ends[run[-1], column] = 1
         return marks.reshape(len(marks), -1)
 
     def _classifiers(
@@ -171,7 +200,7 @@ class Curriculum:
 
         offered = dict.fromkeys(tuple(filter(inputs.__contains__, each)) for each in _INPUT_SETS)
         if not (possible := [each for each in offered if each and fits(each)]):
-            _warn_of_size(field)
+            _warn_of_unread(field, _NO_ROOM)
             return []
         return max(map(tried, possible), key=lambda pair: pair[0])[1]
 
@@ -190,6 +219,6 @@ def _matrix_bytes(inputs: int, columns: int) -> int:
     return (inputs + 1) * columns * HALF_FLOAT.itemsize
 
 
-def _warn_of_size(field: FormField) -> None:
-    problem = f"the task has no room to read {field.path or 'the answer'}, so the model answers"
-    warnings.warn(problem, Notice, stacklevel=1)
+def _warn_of_unread(field: FormField, why: str) -> None:
+    name = shorten(field.path) or "the answer"
+    warnings.warn(f"{name} is left to the model, since {why}", Notice, stacklevel=1)

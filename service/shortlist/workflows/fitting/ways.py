@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
+from shortlist.workflows.fitting.ranker import Learner
 from shortlist.workflows.grades import Grade
 from shortlist.workflows.report import Quality, Way, compared, seconds_of
 from shortlist_client.v1 import shortlist_pb2 as pb
@@ -15,12 +16,12 @@ _LEAST_GAIN = 0.005
 _NAMES = {0.0: "reading alone", 1.0: "reading and sampling"}
 
 
-@dataclass(frozen=True)
 class Tried:
-    """What a way gave for each label, cross-validated."""
+    """One kind of pool for each label, with what a ranker makes of it, cross-validated."""
 
-    grades: Sequence[Grade]
-    responses: Sequence[pb.GenerateResponse]
+    def __init__(self, learner: Learner, responses: Sequence[pb.GenerateResponse]) -> None:
+        self.learner, self.responses = learner, responses
+        self.grades = learner.cross_validated()
 
 
 @dataclass(frozen=True)

@@ -228,8 +228,8 @@ export type GenerateRequest = Message$1<"shortlist.v1.GenerateRequest"> & {
   /**
    * When the model is to answer beside a Reader: if the reader's own probability for its best
    * answer is below this, from 0 to 1. So 0 reads alone, and 1 always samples too. The model also
-   * answers if none of the reader's answers is valid. It needs a `ranker` that has a reader. The
-   * default is 1, and a task has the value that its fit chose.
+   * answers if none of the reader's answers is valid, unless those were all the options of choices.
+   * It needs a `ranker` that has a reader. The default is 1, and a task has what its fit chose.
    *
    * @generated from field: optional double sample_below = 24;
    */
@@ -246,7 +246,8 @@ export const GenerateRequestSchema: GenMessage<GenerateRequest> = /*@__PURE__*/
 /**
  * When to ask a second model. It gets the same request and seed, and the response is that of
  * whichever model answered, with the usage of both. If only the first has a valid answer, that one
- * is returned with a warning. A stream is held back until it is known whose answer counts.
+ * is returned with a warning. A stream is held back until it is known whose answer counts. Under
+ * RANKER with a Reader, the second model goes without the ranker, and so uses the default method.
  *
  * @generated from message shortlist.v1.Escalate
  */
