@@ -37,6 +37,11 @@ class Task:
         ways = {each["sample_below"]: each["name"] for each in self.report.get("ways", ())}
         return str(ways.get(request.get("sample_below"), "sampling"))
 
+    def tried_both(self, client: Client, test: Items) -> tuple[list[Grade], list[Grade]]:
+        """Reading alone, and as it was fitted."""
+        own = self.tried(client, test)
+        return own if self.way == "reading alone" else self.tried(client, test, sample_below=0), own
+
     def tried(self, client: Client, test: Items, **options: Any) -> list[Grade]:
         """The test's answers need not satisfy the task's schema."""
         constraint = constraint_of(options := {"task": self.path, **options})

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any, Self
 
@@ -86,17 +87,11 @@ class Bench:
         for size in (20, LABELS):
             rows, grades = {}, []
             for split in (Split.of(intent, size) for intent in INTENTS):
-                task, test = (
-                    split.fit(self.server, self.name, *self.flags),
-                    split.labelled(split.test),
-                )
-                grades += (own := task.tried(self.client, test))
-                alone = task.tried(self.client, test, sample_below=0)
-                rows[f"{split.test[0].intent}, {task.way}"] = (
-                    split.by_crf(),
-                    _tallies(alone),
-                    _tallies(own),
-                )
+                task = split.fit(self.server, self.name, *self.flags)
+                alone, own = task.tried_both(self.client, split.labelled(split.test))
+                name = f"{split.test[0].intent}, {task.way}"
+                rows[name] = split.by_crf(), _tallies(alone), _tallies(own)
+                grades += own
             _print_f1(f"Slot F1, {size} labels", rows)
             _print_probabilities(grades)
 
@@ -117,54 +112,22 @@ class Bench:
         _print_promises(promises)
 
     def lists(self) -> None:
-        corpus, shuffled = diseases(), [*abstracts()]
-        random.Random(2).shuffle(shuffled)
-        unused = (
-            a
-            for a in shuffled[_TUNING_ABSTRACTS:]
-            if not any(a.text in d.text for d in corpus.test)
-        )
-        test, rest = (fresh := [*unused])[:_TEST_ABSTRACTS], fresh[_TEST_ABSTRACTS:]
-
-        def labelled(items: Sequence[Labelled]) -> Items:
-            return [(each.text, each.values(corpus.fields)) for each in items]
-
-        def tallies(items: Sequence[Labelled], found: Sequence[Mapping[str, list[str]]]) -> Tallies:
-            pairs = zip(items, found, strict=True)
-            sets = (({*a.values(corpus.fields)["diseases"]}, {*b["diseases"]}) for a, b in pairs)
-            return np.array([(len(a & b), len(b), len(a)) for a, b in sets])
-
-        def by_crf(labels: Sequence[Labelled], items: Sequence[Labelled]) -> Tallies:
-            found = crf_tagged(labels, [each.text for each in items])
-            return tallies(items, [each.values(corpus.fields) for each in found])
-
-        quotable = [
-            a
-            for a in rest
-            if all(map(Source(a.text).contains, a.values(corpus.fields)["diseases"]))
-        ]
-        flags = "--schema", json.dumps(corpus.options["schema"]), "--system", corpus.instructions
+        corpus, unused = diseases(), _unused_abstracts()
+        test, rest = unused[:_TEST_ABSTRACTS], unused[_TEST_ABSTRACTS:]
+        quotable = [each for each in rest if all(map(Source(each.text).contains, _named(each)))]
+        schema = json.dumps(corpus.options["schema"])
+        flags = "--schema", schema, "--system", corpus.instructions, *self.flags
         rows, documents, grades = {}, {}, []
         for draw in range(_DRAWS):
             labels = quotable[draw * _ABSTRACTS :][:_ABSTRACTS]
-            task = fit(
-                self.server, f"{self.name}-NCBI-{draw}", labelled(labels), *flags, *self.flags
-            )
-            grades += (own := task.tried(self.client, labelled(test)))
-            alone = task.tried(self.client, labelled(test), sample_below=0)
-            rows[f"Draw {draw + 1}, {task.way}"] = (
-                by_crf(labels, test),
-                _tallies(alone),
-                _tallies(own),
-            )
-            extracted = [
-                self.client.extract(d.text, task=task.path, sample_below=0).value
-                for d in corpus.test
-            ]
-            documents[f"Draw {draw + 1}"] = (
-                by_crf(labels, corpus.test),
-                tallies(corpus.test, extracted),
-            )
+            task = fit(self.server, f"{self.name}-NCBI-{draw}", _as_items(labels), *flags)
+            alone, own = task.tried_both(self.client, _as_items(test))
+            name = f"Draw {draw + 1}, {task.way}"
+            rows[name] = _lists_by_crf(labels, test), _tallies(alone), _tallies(own)
+            grades += own
+            extract = partial(self.client.extract, task=task.path, sample_below=0)
+            found = [extract(each.text).value["diseases"] for each in corpus.test]
+            documents[name] = _lists_by_crf(labels, corpus.test), _list_tallies(corpus.test, found)
         _print_f1("NCBI abstracts, F1", rows)
         _print_probabilities(grades)
         _print_f1("NCBI documents through Extract, F1", documents)
@@ -175,7 +138,7 @@ class Bench:
         test = [(t, name) for name, own in by_class.items() for t in own[-_TEST_PER_CLASS:]]
         choices = (part for name in by_class for part in ("--choice", name))
         task = fit(self.server, f"{self.name}-Banking77", labels, *choices, *self.flags)
-        grades, alone = (task.tried(self.client, test, **o) for o in ({}, {"sample_below": 0}))
+        alone, grades = task.tried_both(self.client, test)
         baseline = _by_encoder(self.client, labels, test)
         row = {f"Banking77, {task.way}": (baseline, _tallies(alone), _tallies(grades))}
         _print_f1("% right", row, peer="The encoder alone")
@@ -213,6 +176,30 @@ class Bench:
             started = time.perf_counter()
             self.client.generate(item.text, seed=seed, **options)
             yield time.perf_counter() - started
+
+
+def _unused_abstracts() -> list[Labelled]:
+    """Those that nothing was chosen on, and that are in none of the long documents."""
+    shuffled, documents = [*abstracts()], diseases().test
+    random.Random(2).shuffle(shuffled)
+    return [a for a in shuffled[_TUNING_ABSTRACTS:] if not any(a.text in d.text for d in documents)]
+
+
+def _named(text: Labelled) -> list[str]:
+    return text.values(["diseases"])["diseases"]
+
+
+def _as_items(texts: Sequence[Labelled]) -> Items:
+    return [(each.text, {"diseases": _named(each)}) for each in texts]
+
+
+def _list_tallies(texts: Sequence[Labelled], found: Sequence[Sequence[str]]) -> Tallies:
+    sets = (({*_named(text)}, {*given}) for text, given in zip(texts, found, strict=True))
+    return np.array([(len(wanted & given), len(given), len(wanted)) for wanted, given in sets])
+
+
+def _lists_by_crf(labels: Sequence[Labelled], texts: Sequence[Labelled]) -> Tallies:
+    return _list_tallies(texts, [*map(_named, crf_tagged(labels, [each.text for each in texts]))])
 
 
 def _tallies(grades: Sequence[Grade]) -> Tallies:

@@ -293,8 +293,9 @@ def test_the_model_decides_among_values_that_the_reader_never_learnt(served, moo
     odds = {"up": 0.1, "down": 0.1, "flat": 0.8}
     served.model.script = answering(lambda _: {json.dumps({"mood": m}): p for m, p in odds.items()})
     schema = {"properties": {"mood": {"enum": [*odds]}}, "required": ["mood"], "type": "object"}
-    with pytest.warns(TaskWarning, match="another format for /mood"):
+    with pytest.warns(TaskWarning, match="another format for /mood|fitted on n=8") as caught:
         answer = served.client.generate(
             "up", task=moods, schema=schema, seed=1, n=32, distinct=True, top=2
         )
+    assert len(caught) == 2
     assert answer.value == {"mood": "flat"} and answer.probability > 1.5 * answer.top[1].probability

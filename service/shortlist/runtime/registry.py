@@ -162,9 +162,8 @@ class Registry:
                     "and this server lacks it; load that model too, fit the task again, "
                     f"or go without by setting `encoder` to {NO_ENCODER!r}",
                 )
-        return (
-            cast(ServedEncoder | None, found) if embeds or _has_use_for_encoder(request) else None
-        )
+        is_used = embeds or _has_use_for_encoder(request)
+        return cast(ServedEncoder | None, found) if is_used else None
 
 
 def _require_readers_models(

@@ -24,8 +24,8 @@ NEVER_NEGATIVE = {"blank: votes", "given: votes", "given: log votes", "given: kn
 weight could learn only that."""
 AT_FACE_VALUE = {"blank: reader": 3.0, "given: reader": 3.0}
 """With these weights alone, a claim gets the reader's own probability. A fit starts from them."""
-UNSAMPLED = {"blank: gap": -1.0, "given: gap": -1.0}
-"""For a fit that saw no sample. Without them, the model could never count in a later call."""
+IF_NEVER_SEEN = AT_FACE_VALUE | {"blank: gap": -1.0, "given: gap": -1.0}
+"""For a reader's fit that saw no blank or no sample. A later call may have either."""
 
 _READERS_FLOOR = 1e-4
 _FLOOR = 0.01  # The tagger is never believed beyond this.

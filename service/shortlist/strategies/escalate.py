@@ -21,9 +21,8 @@ async def run(request: Request, call: CallContext, answer: Answering) -> Result:
     held: list[Event] = []
     result = await answer(request, call.holding(held))
     if is_doubtful(result, request, call):
-        if (
-            not request.is_plain and result.seed is not None
-        ):  # The response's seed must replay both models.
+        # The response's seed must replay both models.
+        if not request.is_plain and result.seed is not None:
             request = replace(request, seed=result.seed)
         result, held = await _second_opinion(request, call, answer, result, held)
     for event in held:

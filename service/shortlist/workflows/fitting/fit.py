@@ -13,7 +13,7 @@ from shortlist.errors import SetupError, shorten
 from shortlist.limits import NO_ENCODER
 from shortlist.reader.guesses import Guesses
 from shortlist.request import EMBEDDING, Reader
-from shortlist.scoring.features import FEATURES_VERSION, UNSAMPLED
+from shortlist.scoring.features import FEATURES_VERSION, IF_NEVER_SEEN
 from shortlist.workflows.calls import Notice, embedders_among, in_order, name_by_digest
 from shortlist.workflows.evaluate import each_label, respond, to_leave_out
 from shortlist.workflows.fitting.plan import Plan
@@ -54,12 +54,10 @@ class Fitting:
         self._concurrency, self._client = concurrency, pools.client
         self._left_out = to_leave_out(plan.labels, (each.message for each in plan.study.labels))
         self._models = self._client.server_info().models
-        earlier = plan.earlier
-        self._model_name = plan.asked.model or self._as_before(earlier.model, earlier.model_digest)
+        asked, old = plan.asked, plan.earlier
+        self._model_name = asked.model or self._as_before(old.model, old.model_digest)
         self._model = self._client.server_info(model=self._model_name)
-        self._encoder_name = plan.asked.encoder or self._as_before(
-            earlier.encoder, earlier.encoder_digest
-        )
+        self._encoder_name = asked.encoder or self._as_before(old.encoder, old.encoder_digest)
         """The encoder that the task is to have, whether or not its reader needs one."""
         offered = embedders_among(self._models) if plan.wants_encoder else ()
         name = self._encoder_name or next(iter(offered), NO_ENCODER)
@@ -131,7 +129,7 @@ class Fitting:
             warnings.warn("the model does better without a reader", Notice, stacklevel=1)
             return None
 
-        own, with_samples = (UNSAMPLED | each.learner.weights() for each in (alone, widest))
+        own, with_samples = (IF_NEVER_SEEN | each.learner.weights() for each in (alone, widest))
         ranker = self._ranker(with_samples, replace(trained.reader, weights=own))
         task = self._task(ranker, pb.SELECTION_METHOD_RANKER)
         task.sample_below = chosen.way.sample_below
@@ -244,10 +242,8 @@ def _without_fallback(response: pb.GenerateResponse) -> pb.GenerateResponse:
 
     They start with the response's seed, as do any samples that had fields filled in.
     """
-    seeded = (
-        c.index for c in response.candidates if c.HasField("seed") and c.seed == response.seed
-    )
-    if first := max(seeded, default=0):
+    seeded = (each for each in response.candidates if each.HasField("seed"))
+    if first := max((each.index for each in seeded if each.seed == response.seed), default=0):
         return pb.GenerateResponse(candidates=response.candidates[:first], model=response.model)
     return response
 

@@ -113,7 +113,7 @@ class Curriculum:
             runs = self._places(label, Text(label.example.input), fields)
             for field in fields:
                 found = len({run.value for run in runs if run.field is field})
-                wanted = max(len(self._strings(label, field)), field.blank is None)
+                wanted = len(self._strings(label, field)) or int(field.blank is None)
                 placed[field] += found
                 missed[field] += [label] * (wanted - found)
         quoted = []
@@ -122,10 +122,8 @@ class Curriculum:
                 quoted.append(field)
             elif placed[field] > len(missed[field]):
                 line = min(each.item.line for each in missed[field])
-                why = (
-                    f"{len(missed[field])} of its values are not quoted, repeat, or overlap others"
-                )
-                _warn_of_unread(field, f"{why}, the first on line {line}")
+                why = "of its values are not quoted, repeat, or overlap others"
+                _warn_of_unread(field, f"{len(missed[field])} {why}, the first on line {line}")
         return quoted
 
     def _places(self, label: Label, text: Text, fields: Sequence[FormField]) -> list[_Place]:
