@@ -4,6 +4,7 @@ import argparse
 import json
 import random
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ from shortlist.model.files.locate import locate
 from shortlist.workflows.certify import Outcomes
 from shortlist.workflows.grades import Grade
 from shortlist.workflows.report import answer_outcomes, auroc, calibration_error, field_outcomes
-from shortlist_client import Client
+from shortlist_client import Client, CutWarning
 
 LABELS, TEST = 60, 90
 """The reader's design was chosen on each intent's first 200 requests, and the test is its last."""
@@ -277,6 +278,7 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
     parser.add_argument("--models", nargs="+", choices=models, default=list(models))
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", CutWarning)
     print_machine()
     for name in arguments.models:
         model, flags = models[name]

@@ -71,9 +71,8 @@ class Study:
         ]
 
     def best(self, label: Label, response: pb.GenerateResponse) -> Grade:
-        return grade(
-            self.comparer, label, ranked_first(self.pool(label, response), response.ranking)
-        )
+        entry = ranked_first(self.pool(label, response), response.ranking)
+        return grade(self.comparer, label, entry)
 
     @cached_property
     def scores_options(self) -> bool:
@@ -210,12 +209,9 @@ def evaluated(
         f"{seen} of these items are among the examples. Each was left out of its own, but a "
         "task has learnt from them, so test it on other items"
     )
+    other = RIVAL if rival else "greedy"
     return Report.of(
-        {
-            RIVAL if rival else "greedy": others,
-            method: chosen,
-            "oracle": oracle(study.comparer, pools),
-        },
+        {other: others, method: chosen, "oracle": oracle(study.comparer, pools)},
         method,
         responses,
         by_value=isinstance(study.constraint, Choices),

@@ -45,6 +45,9 @@ _Vector = NDArray[np.float64]
 FOLDS = 10
 _CLAIM_PENALTY = 0.5
 _ANSWER_PENALTY = 4.0
+_READ_ANSWER_PENALTY, _READ_ANSWER_PRIOR = 10.0, {"answer: bias": 0.5}
+"""A reader's mistake often spoils two fields, so whole answers are right more often than the
+product of their fields' probabilities says."""
 _ANSWER_WEIGHTS = 2
 _DIGITS = 4
 
@@ -62,11 +65,10 @@ class Contest:
     """Added to each row's score."""
 
 
-def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
-    """Fits a conditional logit by maximum likelihood, with an L2 penalty on the weights.
-
-    The penalty pulls them to 0, or to taking a reader at its word.
-    """
+def fitted(
+    contests: Sequence[Contest], penalty: float, prior: Weights = AT_FACE_VALUE
+) -> dict[str, float]:
+    """Fits a conditional logit. An L2 penalty pulls each weight to its `prior`, or else to 0."""
     contests = [each for each in contests if sum(each.right) or not each.is_complete]
     if not contests:
         return {}
@@ -81,7 +83,7 @@ def fitted(contests: Sequence[Contest], penalty: float) -> dict[str, float]:
     offsets = np.repeat([contest.offset for contest in contests], sizes)
     none_of_these = np.array([-np.inf if each.is_complete else 0.0 for each in contests])
 
-    usual = np.array([AT_FACE_VALUE.get(name, 0.0) for name in names])
+    usual = np.array([prior.get(name, 0.0) for name in names])
 
     def loss(weights: _Vector) -> tuple[float, _Vector]:
         scores = matrix @ weights + offsets
@@ -103,6 +105,7 @@ class Trial:
     claims: Claims
     plain_ranking: Sequence[int]
     comparer: Comparer
+    has_reader: bool
 
     @cached_property
     def contests(self) -> list[Contest]:
@@ -153,7 +156,7 @@ def trial_of(
 ) -> Trial:
     pool = study.pool(label, response)
     claims = claims_of(pool, evidence, guesses, is_complete=study.scores_options)
-    return Trial(label, claims, response.ranking, study.comparer)
+    return Trial(label, claims, response.ranking, study.comparer, guesses is not None)
 
 
 class Learner:
@@ -167,7 +170,7 @@ class Learner:
     def cross_validated(self, *, is_plain: bool = False) -> list[Grade]:
         contests = self._answer_contests(is_plain)
         weights = [
-            own | _for_answers([c for at, c in contests if at != fold])
+            own | self._for_answers([c for at, c in contests if at != fold])
             for fold, own in enumerate(self._claim_weights)
         ]
         pairs = zip(self.trials, self._folds, strict=True)
@@ -175,7 +178,7 @@ class Learner:
 
     def weights(self, *, is_plain: bool = False) -> dict[str, float]:
         """The final weights, fitted to all the trials."""
-        answers = _for_answers([contest for _, contest in self._answer_contests(is_plain)])
+        answers = self._for_answers([contest for _, contest in self._answer_contests(is_plain)])
         weights = self._for_claims(None) | answers
         return {name: round(weights[name], _DIGITS) for name in sorted(weights)}
 
@@ -196,6 +199,7 @@ class Learner:
                 contests.append((fold, Contest([features], [winner.is_right], offset=offset)))
         return contests
 
-
-def _for_answers(contests: Sequence[Contest]) -> dict[str, float]:
-    return fitted(contests, _ANSWER_PENALTY)
+    def _for_answers(self, contests: Sequence[Contest]) -> dict[str, float]:
+        if self.trials[0].has_reader:
+            return fitted(contests, _READ_ANSWER_PENALTY, _READ_ANSWER_PRIOR)
+        return fitted(contests, _ANSWER_PENALTY)

@@ -57,6 +57,7 @@ class Ways:
             for at, sureness in enumerate(self._sureness)
         ]
         grades = [source.grades[at] for at, source in enumerate(sources)]
+        responses = [source.responses[at] for at, source in enumerate(sources)]
         quality = Quality.of(grades)
         way = Way(
             name=_NAMES.get(sample_below, "sampling where unsure"),
@@ -64,15 +65,13 @@ class Ways:
             sampled=fmean(source is not alone for source in sources),
             f1=quality.overall.f1 or quality.exact_match,
             exact_match=quality.exact_match,
-            seconds_an_item=fmean(
-                seconds_of(each.responses[at]) for at, each in enumerate(sources)
-            ),
+            seconds_an_item=fmean(map(seconds_of, responses)),
         )
         return Outcome(way, grades)
 
 
 def is_better(grades: Sequence[Grade], others: Sequence[Grade]) -> bool:
-    """Whether F1 is higher by more than the standard error of the difference."""
+    """Whether F1 is higher by more than a standard error, which is a quarter of its interval."""
     gain = compared(grades, others).f1
     return gain.value > max(_LEAST_GAIN, (gain.high - gain.low) / 4)
 
