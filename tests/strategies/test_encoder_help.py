@@ -96,7 +96,7 @@ def test_a_task_keeps_the_models_that_it_was_fitted_with(tmp_path):
     write_lines(tmp_path / "labels.jsonl", labels)
     ways = {
         "words": ["--choice", 1, "--choice", 2, "--encoder", "none"],
-        "meaning": ["--choice", 1, "--choice", 2, "--model", "large"],
+        "meaning": ["--regex", "[12]", "--encoder", "embedder", "--model", "large"],
         "regex": ["--regex", "[12]"],
     }
     script, tasks = saying({"1": 1, "2": 1}), {}

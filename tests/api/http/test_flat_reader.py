@@ -42,6 +42,8 @@ FORMATS = [
         for is_parallel, answer in ((True, {}), (False, {"schema": SCHEMA}))
     ),
 ]
+READER = {"version": 1, "tagger": {"fields": ["/a"], "weights": "AAE="}}
+READING = {"version": 1, "reader": READER}
 VALUES = {
     "system": ["Be brief", ""],
     **{name: [True, False] for name in ("continue_final_message", "describe", "partials")},
@@ -65,9 +67,14 @@ VALUES = {
     **{name: ["m"] for name in ("model", "judge_model", "reranker", "encoder")},
     "escalate": ["m", {"model": "m", "below": 0.5}, {"below": 1}],
     "examples": [[{"input": "a", "output": "b"}, ["c", {"é": [1, None]}]], []],
-    "ranker": [{"version": 1, "model": "m", "n": 3, "weights": {"logprob": 1, "bias": 0.5}}],
+    "ranker": [
+        {"version": 1, "model": "m", "n": 3, "weights": {"logprob": 1, "bias": 0.5}},
+        READING,
+    ],
+    "sample_below": [0, 0.5],
 }
 NEEDED_BY = {
+    "sample_below": {"ranker": READING},
     "judge_model": {"judges": {"a": "True?"}},
     "top_logprobs": {"token_logprobs": True},
     "shots": {"examples": [["a", "b"]]},
