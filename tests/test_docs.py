@@ -67,7 +67,7 @@ PRINTS = {
         *(rf'^"3",.*,"{CHANCE}","\d+","",', "3 answered"),
         rf"'guests': 3.* {CHANCE} \{{'/restaurant",
         r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<",
-        *("answers by reading and sampling", "ranker less against"),
+        *("ranker less against", "answers by reading and sampling"),
     ],
     "docs/install.md": ["^make.* 'install'|scripts/install.py"],
     "docs/local.md": ["^(Yes|No)$"],

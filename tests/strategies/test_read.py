@@ -211,6 +211,15 @@ def test_a_field_that_the_call_adds_to_the_schema_is_sampled(served, client, tas
     assert client.generate(f"{ASKED} x7", task=task, schema=schema).value == RIGHT | {"seats": 7}
 
 
+def test_overruling_the_model_in_a_field_that_was_read_is_no_cause_for_a_warning(served, task):
+    odds = {None: 0.99, RIGHT["from"]: 0.01}
+    texts = {json.dumps(RIGHT | {"from": city, "seats": 7}): p for city, p in odds.items()}
+    served.model.script = answering(lambda _: texts)
+    schema = SCHEMA | {"properties": SCHEMA["properties"] | {"seats": {"type": "integer"}}}
+    answer = served.client.generate(ASKED, task=task, schema=schema)
+    assert answer.value == RIGHT | {"seats": 7} and not answer.response.warnings
+
+
 def test_a_template_is_read_too(served, tmp_path):
     slots = {"from": "verbatim", "to": "verbatim"}
     options = {"template": "{from} > {to}.", "slots": slots, "sample_below": 0}

@@ -207,7 +207,7 @@ class CallContext:
         request = prepared.request
         source = stricter.quoted(None if request.is_piece else request.source_text)
         compiled = await self.model.sandbox.compile(stricter, source, self._tenant)
-        return replace(prepared, compiled=compiled)
+        return replace(prepared, compiled=compiled, filled=frozenset(fill_in.values))
 
     @asynccontextmanager
     async def propose(

@@ -50,6 +50,8 @@ class Prepared:
     warnings: tuple[str, ...]
     is_read_alone: bool = False
     """Whether all the candidates are a reader's, or have the reader's fields filled in."""
+    filled: frozenset[str] = frozenset()
+    """The paths of the fields that the mask has filled in."""
 
     @property
     def constraint(self) -> Constraint | None:

@@ -13,7 +13,7 @@ from shortlist.runtime.model import Prepared
 from shortlist.sandbox.calls import VerifyText
 from shortlist.scoring.confidence import fields_of
 from shortlist.scoring.repetition import repetition, repetition_of
-from shortlist.types.answer import Answer, Harm, Verdict
+from shortlist.types.answer import Answer, Change, Harm, Verdict
 from shortlist.types.response import Candidate, Finish
 
 _MOST_CHANGES = 10
@@ -24,6 +24,7 @@ class Verifier:
         self._call = call
         self._request = request = prepared.request
         self._constraint = prepared.constraint
+        self._filled = prepared.filled
         self._phase = phase
         self._users_text = request.source or request.question.text
         self._wishes = WishReader(self._users_text)
@@ -66,9 +67,14 @@ class Verifier:
             )
         if isinstance(verdict, str) or request.texts:  # No mask has changed a supplied text.
             return verdict
+        verdict = replace(verdict, changes=tuple(filter(self._is_models_own, verdict.changes)))
         wrong = [each.message for each in verdict.changes if each.harm is Harm.WRONG]
         self.has_found_conflict |= bool(wrong)
         return wrong[0] if wrong else verdict
+
+    def _is_models_own(self, change: Change) -> bool:
+        """The model is meant to have no say in a field that a reader filled in, or in its items."""
+        return self._filled.isdisjoint((change.path, change.path.rpartition("/")[0]))
 
     def _measured(self, branch: FinishedBranch, verdict: Verdict) -> Candidate:
         candidate = branch.candidate(branch.indexes[0], verdict if isinstance(verdict, str) else "")
