@@ -212,7 +212,7 @@ def test_a_field_that_the_call_adds_to_the_schema_is_sampled(served, client, tas
 
 
 def test_overruling_the_model_in_a_field_that_was_read_is_no_cause_for_a_warning(served, task):
-    odds = {None: 0.99, RIGHT["from"]: 0.01}
+    odds = {RIGHT["from"][:2]: 0.99, RIGHT["from"]: 0.01}
     texts = {json.dumps(RIGHT | {"from": city, "seats": 7}): p for city, p in odds.items()}
     served.model.script = answering(lambda _: texts)
     schema = SCHEMA | {"properties": SCHEMA["properties"] | {"seats": {"type": "integer"}}}
