@@ -58,9 +58,14 @@ class Text:
         return np.asarray(counts / np.sqrt(max(1, len(runs))), np.float32)
 
 
+def matrix_bytes(inputs: int, columns: int) -> int:
+    """The size of a stored matrix: a row for each input, and then a row of biases."""
+    return (inputs + 1) * columns * HALF_FLOAT.itemsize
+
+
 def scored(rows: Vector, weights: bytes, columns: int, field: str) -> Scores:
-    """Multiplies by a stored matrix, whose last row has the biases. Errors name `field`."""
-    size = (rows.shape[1] + 1) * columns * HALF_FLOAT.itemsize
+    """Multiplies by a stored matrix, and adds its biases. Errors name `field`."""
+    size = matrix_bytes(rows.shape[1], columns)
     if len(weights) != size:
         raise InvalidRequest(field, f"has {len(weights)} bytes, not {size}; fit the task again")
     matrix = np.frombuffer(weights, HALF_FLOAT).reshape(-1, columns).astype(np.float32)

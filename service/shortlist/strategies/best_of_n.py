@@ -20,10 +20,11 @@ async def run(request: Request, call: CallContext) -> Result:
     return await run_contest(call, prepared, selector, sampling_phase(prepared, call.model))
 
 
-def sampling_phase(prepared: Prepared, model: ServedModel) -> Sample:
+def sampling_phase(prepared: Prepared, model: ServedModel, own_cap: int | None = None) -> Sample:
+    """`own_cap` limits a sample's tokens in place of the request's `max_tokens`."""
     request, room = prepared.request, model.context_tokens - prepared.fitted.prompt.length
     cap = request.max_tokens if request.max_tokens and request.max_tokens <= room else None
     if cap is None and request.top_logprobs and room > USUAL_ANSWER_TOKENS:
         # This bounds the response. It ignores `n`, so that a candidate still replays with n=1.
         cap = USUAL_ANSWER_TOKENS
-    return Sample(cap, prepared.format)
+    return Sample(own_cap or cap, prepared.format)

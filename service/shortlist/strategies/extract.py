@@ -276,8 +276,7 @@ class _Extraction:
 async def _contest_for(
     prepared: Prepared, call: CallContext, cap: int | None
 ) -> tuple[Contest, Result]:
-    request, phase = prepared.request, sampling_phase(prepared, call.model)
-    phase = replace(phase, max_tokens=cap or phase.max_tokens)
+    request, phase = prepared.request, sampling_phase(prepared, call.model, cap)
     contest = await Contest.open(call, prepared, Selector(request), phase)
     return contest, await contest.run(candidate_seeds(request.seed or 0, request.samples))
 

@@ -51,7 +51,7 @@ async def run(request: Request, call: CallContext) -> Result:
 
 
 def unfitted(request: Request) -> Request:
-    """For a second model. Beside the reader, it would only repeat the first model's answer."""
+    """The request for a second model. With the reader, it would repeat the first one's answer."""
     method = "exhaustive" if method_of(request).needs_every_option else None
     return replace(request, selection=replace(request.selection, ranker=None, method=method))
 
@@ -59,12 +59,11 @@ def unfitted(request: Request) -> Request:
 async def contest_for(
     request: Request, call: CallContext, cap: int | None = None
 ) -> tuple[Contest, Result]:
-    """`cap` takes the place of the request's own on a sample's tokens."""
+    """`cap` limits a sample's tokens in place of the request's `max_tokens`."""
     seed = secrets.randbits(32) if request.seed is None else request.seed
 
     async def sampled(prepared: Prepared, after: Contest | None = None) -> Contest:
-        phase = best_of_n.sampling_phase(prepared, call.model)
-        phase = replace(phase, max_tokens=cap or phase.max_tokens)
+        phase = best_of_n.sampling_phase(prepared, call.model, cap)
         contest = await Contest.open(call, prepared, Selector(request), phase, after)
         await contest.sample(candidate_seeds(seed, request.samples))
         return contest

@@ -29,7 +29,7 @@ from shortlist.strategies.classify import worded
 from shortlist.types.response import Delta, Encoded, Event, RenderedPrompt, Result, Usage
 
 _BACKLOG = 256
-"""A reader with this many unread events is slow."""
+"""A client with this many unread events is slow."""
 
 
 class Strategy(Protocol):

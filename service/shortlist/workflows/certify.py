@@ -23,7 +23,7 @@ CONFIDENCE = 0.95
 
 _MOST_TESTS = 10
 _GROWTH_PER_TEST = 1.25
-"""Each further test makes them all stricter, so it is added only when there are this many more."""
+"""Each further test makes them all stricter, so it takes this many times as many answers."""
 _FEWEST_TO_GO_BY = 20
 _MOST_LABELS = 100_000
 _DIGITS = Context(prec=3)

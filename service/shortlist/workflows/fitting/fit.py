@@ -134,7 +134,8 @@ class Fitting:
         task = self._task(ranker, pb.SELECTION_METHOD_RANKER)
         task.sample_below = chosen.way.sample_below
         columns = {**plain, "ranker": chosen.grades, "oracle": self._oracle(widest.learner)}
-        if task.sample_below == 0 and len(alone.grades) > len(chosen.grades):  # They say more.
+        # Reading alone may have been tried on more labels, which give the better estimate.
+        if task.sample_below == 0 and len(alone.grades) > len(chosen.grades):
             columns = {"ranker": alone.grades, "oracle": self._oracle(alone.learner)}
         report = replace(
             self._report(columns, "ranker", alone.responses),

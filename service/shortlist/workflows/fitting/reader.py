@@ -19,9 +19,8 @@ from shortlist.errors import shorten
 from shortlist.limits import FEWEST_LABELS, MAX_CHOICES, MAX_READER_FIELDS
 from shortlist.prompt.choosing import described, plain_names
 from shortlist.reader.guesses import Guesses
-from shortlist.reader.inputs import Scores, Text
+from shortlist.reader.inputs import Scores, Text, matrix_bytes
 from shortlist.reader.lattice import COLUMNS_PER_FIELD, MOST_WORDS_IN_A_VALUE
-from shortlist.reader.states import HALF_FLOAT
 from shortlist.request import EMBEDDING, READER_VERSION, STATES, WORDS, Classifier, Reader, Tagger
 from shortlist.types.answer import spelling
 from shortlist.words import words
@@ -151,7 +150,7 @@ class Curriculum:
 
     def _taggers(self, texts: Sequence[Text], folds: Sequence[Kept], room: int) -> list[Tagger]:
         rows = [text.word_rows() for text in texts]
-        most = room // _matrix_bytes(rows[0].shape[1], COLUMNS_PER_FIELD)
+        most = room // matrix_bytes(rows[0].shape[1], COLUMNS_PER_FIELD)
         for field in self.tagged[most:]:
             _warn_of_unread(field, _NO_ROOM)
         if not (fields := self.tagged[:most]):
@@ -194,7 +193,7 @@ class Curriculum:
 
         def fits(chosen: tuple[str, ...]) -> bool:
             width = sum(len(texts[0].input(name)) for name in chosen)
-            return _matrix_bytes(width, len(field.values)) <= room
+            return matrix_bytes(width, len(field.values)) <= room
 
         offered = dict.fromkeys(tuple(filter(inputs.__contains__, each)) for each in _INPUT_SETS)
         if not (possible := [each for each in offered if each and fits(each)]):
@@ -211,10 +210,6 @@ def _names_of(field: FormField, constraint: Constraint | None) -> dict[str, str]
         values = tuple(each for each in field.values if each.startswith('"'))
         names = list(plain_names([*map(json.loads, values)], ""))
     return {value: name for value, name in zip(values, names, strict=True) if name.strip()}
-
-
-def _matrix_bytes(inputs: int, columns: int) -> int:
-    return (inputs + 1) * columns * HALF_FLOAT.itemsize
 
 
 def _warn_of_unread(field: FormField, why: str) -> None:
