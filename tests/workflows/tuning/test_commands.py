@@ -12,10 +12,11 @@ import pytest
 
 from harness.servers import eventually, fetch
 from shortlist.workflows.calls import outcome_of
+from shortlist.workflows.fitting.plan import Plan
 from shortlist.workflows.fitting.pools import Pools
 from shortlist.workflows.items import Item
 from shortlist_client import CallError, build_request
-from tests.support.fitting import fit
+from tests.support.fitting import fit, study_of
 from tests.support.scripted import scripted_server
 from tests.support.tools import ENVIRONMENT
 from tests.support.trips import ASKING, SCHEMA, Desk, answering, travel_agent, trips, write_lines
@@ -133,6 +134,17 @@ def test_a_ranker_that_is_no_better_leaves_the_ranking_alone_and_says_so(desk):
     assert "does not beat logprob" in done.stderr and "16 cross-validated items" in done.stdout
     selection = json.loads((desk.folder / "plain.json").read_text())["request"]["selection"]
     assert selection["method"] == "SELECTION_METHOD_LOGPROB" and selection["ranker"]["weights"]
+
+
+@pytest.mark.parametrize("method", [None, "perplexity"])
+def test_a_refit_names_a_method_only_if_the_first_fit_did(desk, tmp_path, method):
+    desk.scripted.model.script = travel_agent(1 - 1e-9)
+    options = {"schema": SCHEMA, "shots": 0, "n": 2, "method": method}
+    first = fit(desk.scripted.client, tmp_path, LABELS, **options)
+    assert first.report.method == (method or "logprob")
+    plans = (Plan(study_of(tmp_path, LABELS, **o), 200) for o in (options, {"task": first.request}))
+    before, after = (each.asked.selection.method for each in plans)
+    assert before == after
 
 
 def test_a_fit_corrects_the_models_bias_among_choices(desk):

@@ -4,7 +4,8 @@ from shortlist.api.requests import read_generate
 from shortlist.constraints.kinds import Choices, JsonSchema, Template
 from shortlist.errors import SetupError
 from shortlist.limits import FEWEST_LABELS, MAX_READER_BYTES, MAX_TASK_BYTES
-from shortlist.scoring.select import Selector
+from shortlist.request import Request
+from shortlist.scoring.select import Selector, method_of
 from shortlist.workflows.evaluate import Study, distinct
 from shortlist.workflows.fitting.reader import Curriculum
 from shortlist.workflows.labels import as_examples
@@ -53,9 +54,7 @@ class Plan:
         if size > most:
             raise SetupError(f"the labels and options have {size} bytes, and a task holds {most}")
         self.reader_bytes = min(most - size, MAX_READER_BYTES)
-        # This refuses options that do not go together.
-        trial = build_request("?", task=self.request(has_reader=False))
-        Selector(read_generate(trial.SerializeToString()))
+        Selector(_as_read(self.request(has_reader=False)))  # Refuses options that conflict.
         self.curriculum = Curriculum(study.constraint, self.labels)
 
     @property
@@ -90,5 +89,15 @@ def _as_first_asked(task: pb.GenerateRequest) -> pb.GenerateRequest:
         task.ClearField("sampling")
     task.ClearField("sample_below")
     task.selection.ClearField("ranker")
-    task.selection.ClearField("method")
-    return task
+    unnamed = build_request([], task=task)
+    unnamed.selection.ClearField("method")
+    return unnamed if _method_of(task) in ("ranker", _method_of(unnamed)) else task
+
+
+def _method_of(task: pb.GenerateRequest) -> str:
+    return method_of(_as_read(task)).name
+
+
+def _as_read(task: pb.GenerateRequest) -> Request:
+    """What the server would make of a call with this task."""
+    return read_generate(build_request("?", task=task).SerializeToString())
