@@ -11,6 +11,8 @@ from google.protobuf.json_format import MessageToDict
 
 from harness.servers import fetch
 from shortlist.limits import MAX_READER_BYTES
+from shortlist.model.framing import Framing
+from shortlist.model.vocabulary import RefusedText
 from shortlist_client import Candidate, Delta, NoValidCandidate, Started, TaskWarning, build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 from tests.support.fitting import fit
@@ -265,6 +267,19 @@ def test_a_classifier_takes_the_input_that_tells_the_classes_apart(served, tmp_p
     served.model.script = endless
     scored = respond(served.client, "xcxdxcxexcxfxcxgxc", task=task, sample_below=1)
     assert scored.best.text == "C" and not scored.best.from_reader and len(scored.candidates) == 3
+
+
+def test_a_text_that_the_readers_encoder_refuses_is_blamed(served, tmp_path, monkeypatch):
+    labels = [each for each in letters(45) if re.search("(.*[abc]){4}", each["prompt"])]
+    task = fit(served.client, tmp_path, labels, choices=[*"ABC"], sample_below=0).request
+
+    def refuse(*_):
+        raise RefusedText("is odd")
+
+    monkeypatch.setattr(Framing, "read", refuse)
+    assert refusal(served.client.generate, "a", task=task) == "chat.messages[0]: is odd"
+    without_reader = {"choices": [*"AB"], "examples": [("a", "A"), ("b", "B")], "shots": 1}
+    assert "is odd; set it to 'none'" in refusal(served.client.generate, "a", **without_reader)
 
 
 def test_states_are_refused_for_an_empty_text_or_an_encoder(client):

@@ -45,7 +45,7 @@ from shortlist.runtime.registry import Team
 from shortlist.sandbox.calls import FillIn
 from shortlist.sandbox.masks import Compiled, RemoteMatcher
 from shortlist.types.answer import Answer
-from shortlist.types.response import Candidate, Delta, Encoded, Event, Started, Timing, Usage
+from shortlist.types.response import Candidate, Delta, Event, Started, Timing, Usage
 
 _Outcome = TypeVar("_Outcome")
 
@@ -322,7 +322,8 @@ class CallContext:
             return None
 
         async def embed(texts: list[str]) -> Matrix:
-            return _of_length_one((await self._embed(texts)).outputs)
+            encoded = await encoder.encode(EncodeRequest(tuple(texts), truncate=True))
+            return _of_length_one(encoded.outputs)
 
         async def measure() -> Nearness:
             known = await encoder.embeddings.get(self._tenant, others, embed)
@@ -330,11 +331,19 @@ class CallContext:
             # Not `@`, whose library has threads of its own, and rounds by their number.
             return np.asarray(np.einsum("td,d->t", known, own), np.float64)
 
-        return await self.in_time(measure(), _SHARE_FOR_PREPARING)
+        try:
+            return await self.in_time(measure(), _SHARE_FOR_PREPARING)
+        except InvalidRequest as error:
+            problem = f"{encoder.info.name} cannot read a text that {error.problem}"
+            raise InvalidRequest("encoder", f"{problem}; set it to {NO_ENCODER!r}") from None
 
-    async def embedding(self, text: str) -> Matrix:
-        """From the team's encoder, which there must be."""
-        encoded = await self._embed([text])
+    async def embedding(self, text: str, field: str = "text") -> Matrix:
+        """From the team's encoder, which there must be. A refusal of the text names `field`."""
+        assert self.team.encoder
+        try:
+            encoded = await self.team.encoder.encode(EncodeRequest((text,), truncate=True))
+        except InvalidRequest as error:
+            raise InvalidRequest(field, error.problem) from None
         self.spend(encoded.model, Usage(encoded_tokens=encoded.tokens))
         return np.asarray(encoded.outputs[0])
 
@@ -357,15 +366,6 @@ class CallContext:
                 return await work
         self.ran_out_of_time = True
         return None
-
-    async def _embed(self, texts: Sequence[str]) -> Encoded:
-        encoder = self.team.encoder
-        assert encoder
-        try:
-            return await encoder.encode(EncodeRequest(tuple(texts), truncate=True))
-        except InvalidRequest as error:
-            problem = f"{encoder.info.name} cannot read a text that {error.problem}"
-            raise InvalidRequest("encoder", f"{problem}; set it to {NO_ENCODER!r}") from None
 
     async def _matcher(self, compiled: Compiled, prepared: Prepared) -> RemoteMatcher:
         """The pieces of a document share a mask worker, which is told what each may quote."""

@@ -27,10 +27,10 @@ async def _read(request: Request, call: CallContext) -> Guesses:
     with as_refusal(constraint.field, "compiling it"):
         form = await call.sandbox.run(DescribeForm(constraint))
     states = embedding = None
+    field = request.question.field if request.source is None else "source"
     if STATES in reader.inputs:
-        field = request.question.field if request.source is None else "source"
         states = await (model := call.team.first).states(source, field)
         call.spend(model.info.name, Usage(encoded_tokens=len(states.ends)))
     if EMBEDDING in reader.inputs:
-        embedding = await call.embedding(source)
+        embedding = await call.embedding(source, field)
     return await asyncio.to_thread(Guesses, reader, form, Text(source, states, embedding))
