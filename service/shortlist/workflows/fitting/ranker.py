@@ -18,6 +18,7 @@ from shortlist.prompt.precedents import Evidence, Precedents
 from shortlist.reader.guesses import Guesses
 from shortlist.scoring.features import (
     AT_FACE_VALUE,
+    IF_NEVER_SEEN,
     NEVER_NEGATIVE,
     Claims,
     Features,
@@ -49,6 +50,7 @@ _READ_ANSWER_PENALTY, _READ_ANSWER_PRIOR = 10.0, {"answer: bias": 0.5}
 """A reader's mistake often spoils two fields, so whole answers are right more often than the
 product of their fields' probabilities says."""
 _ANSWER_WEIGHTS = 2
+_MOST_CLAIM_WEIGHTS = MAX_RANKER_WEIGHTS - _ANSWER_WEIGHTS - len(IF_NEVER_SEEN)
 _DIGITS = 4
 
 
@@ -186,7 +188,7 @@ class Learner:
         kept = (t for t, fold in zip(self.trials, self._folds, strict=True) if fold != held_out)
         weights = fitted([contest for t in kept for contest in t.contests], _CLAIM_PENALTY)
         largest = sorted(weights, key=lambda name: -abs(weights[name]))
-        return {name: weights[name] for name in largest[: MAX_RANKER_WEIGHTS - _ANSWER_WEIGHTS]}
+        return {name: weights[name] for name in largest[:_MOST_CLAIM_WEIGHTS]}
 
     def _answer_contests(self, is_plain: bool) -> list[tuple[int, Contest]]:
         """Winners are right more often than their rivals, so only they calibrate whole answers."""
