@@ -62,9 +62,6 @@ class Split:
         name = f"{name}-{self.test[0].intent}-{len(self.labels)}"
         return fit(server, name, self.labelled(self.labels), "--schema", schema, *flags, **how)
 
-    def tallies(self, texts: Sequence[str | None]) -> Tallies:
-        return np.array([tally_slots(u.slots, t) for u, t in zip(self.test, texts, strict=True)])
-
     def by_crf(self) -> Tallies:
         """A slot that is found twice keeps its first."""
         marked = [
@@ -73,7 +70,8 @@ class Split:
         ]
         found = crf_tagged(marked, [u.text for u in self.test])
         slots = (each.values(self.task.slots).items() for each in found)
-        return self.tallies([json.dumps({k: v[0] for k, v in own if v}) for own in slots])
+        answers = (json.dumps({name: values[0] for name, values in own if values}) for own in slots)
+        return np.array([*map(tally_slots, (u.slots for u in self.test), answers)])
 
 
 @dataclass(frozen=True)
@@ -147,7 +145,11 @@ class Bench:
         _print_promises([(task, grades)])
 
     def costs(self) -> None:
-        """Version 1's tasks come from that release's fit. A short fit's calls cost the same."""
+        """Version 1's tasks come from that release's fit.
+
+        To save time, the fits that are not timed sample only 10 labels. That changes the ranker's
+        weights, and not the work of a call.
+        """
         python, fits, calls = python_with(_VERSION_1), [], dict[str, list[float]]()
         with Shortlist("--model", locate(MODEL), python=python) as released:
             for place, split in enumerate(map(Split.of, INTENTS)):
@@ -244,7 +246,8 @@ def _print_f1(title: str, rows: Mapping[str, Sequence[Tallies]], peer: str = "CR
 
 def _print_probabilities(grades: Sequence[Grade]) -> None:
     def cell(outcomes: Outcomes) -> str:
-        return f"{auroc(outcomes):.3f}, {calibration_error(outcomes):.3f}" if outcomes else ""
+        area = auroc(outcomes)
+        return "" if area is None else f"{area:.3f}, {calibration_error(outcomes):.3f}"
 
     row = ["AUROC, calibration error", cell(field_outcomes(grades)), cell(answer_outcomes(grades))]
     print_table(("", "Fields", "Answers"), [row])

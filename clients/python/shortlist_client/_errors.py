@@ -102,10 +102,14 @@ def warn_of_cut(winner: pb.Candidate, request: pb.GenerateRequest) -> None:
         warnings.warn("; ".join(winner.warnings), CutWarning, stacklevel=5)
 
 
+def is_about_ranker(warning: str) -> bool:
+    """Whether a response's warning says that a task did not run as it was fitted."""
+    return warning.startswith("the ranker ")
+
+
 def warn_of_ranker(response: pb.GenerateResponse) -> None:
-    for warning in response.warnings:
-        if warning.startswith("the ranker "):
-            warnings.warn(warning, TaskWarning, stacklevel=5)
+    for warning in filter(is_about_ranker, response.warnings):
+        warnings.warn(warning, TaskWarning, stacklevel=5)
 
 
 def unmasked_keywords(response: pb.CheckConstraintResponse) -> list[str]:

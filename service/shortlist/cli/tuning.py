@@ -19,6 +19,7 @@ from shortlist.server.settings import DEFAULT_ENCODER, ModelSettings
 from shortlist.workflows.calls import embedders_among
 from shortlist.workflows.items import PLAIN_KEYS, Input
 from shortlist_client import build_request
+from shortlist_client._errors import is_about_ranker
 
 if TYPE_CHECKING:
     from shortlist.workflows.evaluate import Study
@@ -81,7 +82,7 @@ def evaluate(
         report = run(study, rival, client, concurrency, advance)
     print_report(report, whole)
     if certify and request.task:
-        if any(text.startswith("the ranker ") for text in report.warnings):
+        if any(map(is_about_ranker, report.warnings)):
             raise SetupError("nothing is certified, since the task did not run as it was fitted")
         write_task(request.task, study.options["task"], report, by="eval")
     if request.escalate and not whole:
