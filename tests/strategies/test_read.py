@@ -229,7 +229,8 @@ def test_a_template_is_read_too(served, tmp_path):
     assert served.client.generate(ASKED, task=task).text == "{from} > {to}.".format_map(RIGHT)
 
 
-def test_extract_reads_a_list_piece_by_piece(served, tmp_path):
+@pytest.fixture(scope="module")
+def destinations(served, tmp_path_factory):
     schema = {"type": "object", "properties": {"to": {"type": "array", "items": CITY}}}
     labels = [
         {
@@ -238,12 +239,28 @@ def test_extract_reads_a_list_piece_by_piece(served, tmp_path):
         }
         for a, b in pairwise(LABELS)
     ]
-    task = fit(served.client, tmp_path, labels, schema=schema, sample_below=0).request
+    folder = tmp_path_factory.mktemp("lists")
+    return fit(served.client, folder, labels, schema=schema, sample_below=0).request
+
+
+def test_extract_reads_a_list_piece_by_piece(served, destinations):
     document, steps = " \n\n ".join(each["prompt"] for each in OTHERS), served.model.steps
-    answer = served.client.extract(document, task=task, piece_tokens=64)
+    answer = served.client.extract(document, task=destinations, piece_tokens=64)
     assert answer.value == {"to": [*dict.fromkeys(each["expected"]["to"] for each in OTHERS)]}
     assert len(answer.response.pieces) > 3 and served.model.steps == steps
     assert all(field.probability > 0.5 for field in answer.candidate.fields)
+
+
+def test_extract_cuts_off_samples_that_loop_beside_a_reader(served, destinations):
+    odds = {json.dumps({"to": ["on and on"] * 30}): 0.3, json.dumps({"to": [RIGHT["to"]]}): 0.7}
+    served.model.script = answering(lambda _: odds)
+    schema = {"type": "object", "properties": {"to": {"type": "array"}}}
+    options = {"task": destinations, "schema": schema, "sample_below": 1, "piece_tokens": 64}
+    capped, uncapped = (
+        served.client.extract(ASKED, seed=1, max_tokens=most, **options).response.pieces[0]
+        for most in (None, 1000)
+    )
+    assert capped.valid < uncapped.valid
 
 
 def letters(size):
