@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -12,7 +13,7 @@ from rich.text import Text
 from shortlist.cli.terminal import printable, warn
 from shortlist.errors import shorten
 from shortlist.workflows.certify import Acceptance
-from shortlist.workflows.report import RIVAL, Estimate, Report
+from shortlist.workflows.report import RIVAL, Calibration, Comparison, Estimate, Report
 
 _PIPED_WIDTH = 140
 
@@ -33,8 +34,29 @@ def print_report(report: Report, whole: bool, how: str = "labelled") -> None:
         if (table := part(report)).row_count:
             console.print(table)
     for name, own in report.calibration.items():
-        auroc = "" if own.auroc is None else f"AUROC {own.auroc:.3f}, "
-        console.print(f"Probabilities of {name}: {auroc}calibration error {own.expected_error:.3f}")
+        console.print(f"Probabilities of {name}: {_calibration(own)}")
+
+
+def about_rival(lead: Comparison, rival: Path) -> str:
+    if lead.f1.low <= 0 <= lead.f1.high:
+        verdict = "These items cannot tell whether its F1 is better or worse"
+    else:
+        verdict = f"Its F1 is {'worse' if lead.f1.low > 0 else 'better'}"
+    return f"The column `{RIVAL}` is {rival}. {verdict}."
+
+
+def about_thresholds(report: Report) -> str:
+    """What a task that was written with this report now promises."""
+    levels = [f"{each.right:.0%}" for each in report.acceptance if each.threshold is not None]
+    return f"a threshold for {' and for '.join(levels)}" if levels else "no threshold"
+
+
+def _calibration(own: Calibration) -> str:
+    """With the counts, since an AUROC that rests on one wrong answer means little."""
+    right = round(sum(count * share for count, _, share in own.bins))
+    wrong = sum(count for count, _, _ in own.bins) - right
+    auroc = "" if own.auroc is None else f"AUROC {own.auroc:.3f}, "
+    return f"{auroc}calibration error {own.expected_error:.3f}, on {right} right and {wrong} wrong"
 
 
 def _methods(report: Report) -> Table:

@@ -57,7 +57,7 @@ def evaluate(
 
     Labels with a `file` or a `document` in place of a prompt are read as `extract` reads them.
     """
-    from shortlist.cli.reports import print_report
+    from shortlist.cli.reports import about_rival, about_thresholds, print_report
     from shortlist.workflows.evaluate import evaluated
     from shortlist.workflows.extraction.evaluate import document_column, evaluated_documents
     from shortlist.workflows.tasks import write_task
@@ -81,10 +81,13 @@ def evaluate(
     ):
         report = run(study, rival, client, concurrency, advance)
     print_report(report, whole)
+    if against and report.comparison and not whole:
+        print(printable(about_rival(report.comparison, against)))
     if certify and request.task:
         if any(map(is_about_ranker, report.warnings)):
             raise SetupError("nothing is certified, since the task did not run as it was fitted")
         write_task(request.task, study.options["task"], report, by="eval")
+        print(printable(f"{request.task} now has {about_thresholds(report)}."), file=sys.stderr)
     if request.escalate and not whole:
         counts = ", ".join(f"{count} by {name}" for name, count in report.answered_by.items())
         print(printable(f"{'Pieces' if documents else 'Items'} answered: {counts}"))
@@ -123,20 +126,19 @@ def fit(
     """
     for module in ("scipy", "threadpoolctl"):
         _require(module, "fit")
-    from shortlist.cli.reports import print_report
+    from shortlist.cli.reports import about_thresholds, print_report
     from shortlist.workflows.fitting.fit import Fitting
     from shortlist.workflows.fitting.plan import Plan
     from shortlist.workflows.fitting.pools import Pools
-    from shortlist.workflows.tasks import labels_in, write_task
+    from shortlist.workflows.tasks import labels_in, latest, write_task
 
     if not (labels or request.task):
         raise SetupError("give a file of labels, or a --task whose examples are to be fitted again")
     source = reading.of(labels) if labels else None
     study = _study(request, model_option(server, model), source, ordered)
-    if earlier := study.options.get("task"):
-        older = labels_in(earlier, study.constraint, study.labels)
-        study = replace(study, labels=[*older, *study.labels])
-    plan = Plan(study, limit)
+    earlier = study.options.get("task")
+    older = labels_in(earlier, study.constraint, study.labels) if earlier else []
+    plan = Plan(replace(study, labels=[*older, *latest(study.labels)]), limit)
     if output.is_dir() or not output.parent.is_dir():
         raise SetupError("--output takes a file, in a folder that exists")
     inputs = (each for each in (labels, *request.files) if each and each != request.task)
@@ -151,7 +153,8 @@ def fit(
         fitted = Fitting(plan, Pools(client, kept), concurrency, progress).run()
     write_task(output, fitted.request, fitted.report, by="fit")
     print_report(fitted.report, whole, "cross-validated")
-    summary = f"{_verdict(fitted)} Wrote {output}; {kept} speeds up a refit."
+    wrote = f"Wrote {output}, with {about_thresholds(fitted.report)}"
+    summary = f"{_verdict(fitted)} {wrote}; {kept} speeds up a refit."
     print(printable(summary), file=sys.stderr)
 
 
@@ -210,6 +213,7 @@ def _rival(study: "Study", task: Path) -> "Study":
 
 def _require_certifiable(study: "Study", *, is_of_documents: bool) -> None:
     """A bound is for the task as it is, and needs items that are new to it and to each other."""
+    from shortlist.workflows.certify import LEVELS, fewest_answers
     from shortlist.workflows.evaluate import distinct, to_leave_out
 
     if not (task := study.options.get("task")):
@@ -229,7 +233,9 @@ def _require_certifiable(study: "Study", *, is_of_documents: bool) -> None:
             problem = "repeats an earlier item"
         else:
             continue
-        raise SetupError(f"--certify needs plain, new items, and line {label.item.line} {problem}")
+        raise SetupError(f"--certify cannot use line {label.item.line}, which {problem}")
+    if len(study.labels) < (fewest := fewest_answers(min(LEVELS))):
+        raise SetupError(f"--certify needs at least {fewest} items, and has {len(study.labels)}")
 
 
 def _require(module: str, needed_by: str) -> None:

@@ -62,15 +62,16 @@ def _round_number_above(score: float) -> float:
     return max(float(above), math.nextafter(score, math.inf))
 
 
+def fewest_answers(level: float, tests: int = 1) -> int:
+    """How many answers it takes to pass one of this many tests, if none of them is wrong."""
+    return math.ceil(math.log((1 - CONFIDENCE) / tests, level))
+
+
 def _ranks(answers: int, level: float) -> list[int]:
     """How many answers each test accepts: evenly spread, from the fewest that could pass to all."""
-
-    def fewest(tests: int) -> int:
-        return math.ceil(math.log((1 - CONFIDENCE) / tests, level))
-
     for tests in range(_MOST_TESTS, 0, -1):
-        if fewest(tests) * _GROWTH_PER_TEST ** (tests - 1) <= answers:
-            return sorted(np.linspace(answers, fewest(tests), tests).round().astype(int).tolist())
+        if (fewest := fewest_answers(level, tests)) * _GROWTH_PER_TEST ** (tests - 1) <= answers:
+            return sorted(np.linspace(answers, fewest, tests).round().astype(int).tolist())
     return []
 
 

@@ -151,8 +151,11 @@ class AnswerColumns:
 
     def _from_fields(self, cells: "_Cells") -> str:
         if self._fields == [()]:
-            has_value = "value" in map(_key, cells.columns)
-            return self._from_one_cell(cells, "value" if has_value else _EXPECTED)
+            names = set(map(_key, cells.columns))
+            if not self._constraint and names.isdisjoint(("value", _EXPECTED)):
+                problem = f"needs one column {_EXPECTED!r}, or a --schema for its other columns"
+                raise SetupError(f"{problem}; it has {list(cells.row.header)}")
+            return self._from_one_cell(cells, "value" if "value" in names else _EXPECTED)
         value: Mapping[str, object]
         if self._shape:
             value = cells.members(self._shape, "")

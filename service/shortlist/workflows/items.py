@@ -195,6 +195,8 @@ class Reading:
                     problem += f"; its header {NOT_TEXT}"
                 elif header[-1:] == ["digest"]:
                     problem += "; a batch's output has only the input columns of --keep"
+                elif name == "prompt":
+                    problem += "; --prompt-column names another"
                 raise SetupError(f"{self._input.name} {problem}")
 
     def _with_ids(self, rows: Iterator[Row]) -> Iterator[Row]:

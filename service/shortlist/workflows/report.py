@@ -20,6 +20,8 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 _RESAMPLES = 1000
 _Z = 1.96
 _BINS = 10
+_ONE_WIN_EACH = ((2, 2, 1, 0, 2, 0), (0, 2, 0, 2, 2, 1))
+"""Two made-up items of one value, as `compared` counts them. Each side gets one of them right."""
 
 _MAX_PLOTTED_FIELDS = 25
 
@@ -147,19 +149,25 @@ class Comparison:
     exact_match: Estimate
 
 
-def compared(grades: Sequence[Grade], others: Sequence[Grade]) -> Comparison:
-    """The intervals are from a paired bootstrap, which draws the same items for both."""
-    items = np.array([[(*g.tally, g.is_right) for g in own] for own in (grades, others)], np.int64)
-    rows, counts = np.unique(np.hstack([*items]), axis=0, return_counts=True)
-    draws = np.random.default_rng(0).multinomial(len(grades), counts / len(grades), _RESAMPLES)
-    right, values, exact = (np.vstack([counts, draws]) @ rows).reshape(-1, 2, 3).T
+def compared(grades: Sequence[Grade], others: Sequence[Grade], *, is_cautious: bool) -> Comparison:
+    """The intervals are from a paired bootstrap, which draws the same items for both.
+
+    A cautious one draws from two made-up items too, so three wins in three do not look certain.
+    """
+    pairs = zip(grades, others, strict=True)
+    items = np.array([(*a.tally, a.is_right, *b.tally, b.is_right) for a, b in pairs])
+    drawn_from = np.vstack([items, _ONE_WIN_EACH]) if is_cautious else items
+    rows, counts = np.unique(drawn_from, axis=0, return_counts=True)
+    draws = np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
+    right, values, exact = np.vstack([items.sum(axis=0), draws @ rows]).reshape(-1, 2, 3).T
     f1 = np.where(values, right / np.maximum(values, 1), 1)
+    sizes = np.array([len(items), *draws.sum(axis=1)])
 
     def gain(shares: NDArray[np.float64]) -> Estimate:
         gains = shares[0] - shares[1]
         return Estimate(float(gains[0]), *np.percentile(gains[1:], [2.5, 97.5]).tolist())
 
-    return Comparison(gain(f1), gain(exact / len(grades)))
+    return Comparison(gain(f1), gain(exact / sizes))
 
 
 @dataclass(frozen=True)
@@ -218,7 +226,7 @@ class Report:
         independent: Sequence[Label] | None = None,
     ) -> Self:
         """`independent` are the labels that can certify a threshold. By default, all can."""
-        grades = columns[method]
+        grades, rival = columns[method], columns.get(RIVAL)
         kept = None if independent is None else set(map(id, independent))
         counted = [grade for grade in grades if kept is None or id(grade.label) in kept]
         outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
@@ -243,7 +251,7 @@ class Report:
             seconds_an_item=fmean(map(seconds_of, responses)),
             answered_by=dict(Counter(name for each in responses for name in _models_in(each))),
             warnings=list(dict.fromkeys([*warnings, *said, *_about_cuts(grades)])),
-            comparison=compared(grades, columns[RIVAL]) if RIVAL in columns else None,
+            comparison=compared(grades, rival, is_cautious=True) if rival else None,
         )
 
 

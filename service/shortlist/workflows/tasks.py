@@ -1,6 +1,7 @@
-"""Writes a task file, and takes its examples back as labels. The clients read it for calls."""
+"""Writes a task file, and settles which labels a new one gets. The clients read it for calls."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,7 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import InvalidRequest, SetupError, naming_file
 from shortlist.text_files import replacing
+from shortlist.workflows.calls import Notice
 from shortlist.workflows.certify import CONFIDENCE
 from shortlist.workflows.evaluate import gist_of
 from shortlist.workflows.items import Item
@@ -54,3 +56,14 @@ def labels_in(
                 raise SetupError(f"example {number} of the task {problem}") from None
             labels.append(Label(Item(number, options={"prompt": read.input}), read.input, read))
     return labels
+
+
+def latest(labels: Sequence[Label]) -> list[Label]:
+    """Leaves out each label whose message has another answer further on, as its correction."""
+    last = {label.message: label for label in labels}
+    stale = [each for each in labels if each.example.text != last[each.message].example.text]
+    if stale:
+        lines = f"{stale[0].item.line} and {last[stale[0].message].item.line}"
+        problem = f"left out {len(stale)} of the labels for a later answer to the same prompt"
+        warnings.warn(f"{problem}, such as on lines {lines}", Notice, stacklevel=1)
+    return [each for each in labels if each.example.text == last[each.message].example.text]

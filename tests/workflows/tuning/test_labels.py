@@ -100,6 +100,19 @@ def test_a_bad_label_is_named_by_its_line(read, name, text, problem):
         read(text, name)
 
 
+@pytest.mark.parametrize(
+    ("options", "text", "advice"),
+    [
+        ({"system": "No format"}, "prompt,city\nGo,Rome", "'expected', or a --schema for its"),
+        ({"choices": ["a,b"]}, "prompt,expected\nGo,a", r'not one of the choices \["a,b"\]'),
+        ({"choices": ["a"]}, "body,expected\nGo,a", "--prompt-column names another"),
+    ],
+)
+def test_a_slip_in_the_flags_shows_in_the_error(read, options, text, advice):
+    with pytest.raises(SetupError, match=advice):
+        read(text, **options)
+
+
 def test_an_item_with_its_own_options_can_be_judged_but_is_no_example(read):
     line = {"prompt": "Who?", "source": "Ann did", "expected": "Ann"}
     labels = read(json.dumps(line), "a.jsonl", schema={"type": "string", "x-verbatim": True})

@@ -135,6 +135,11 @@ def test_a_paired_interval_is_narrow_where_two_tasks_agree_item_by_item():
     def grades(values):
         return [grade(Comparer(), label("a"), entry(value)) for value in values]
 
-    lead = measures.compared(grades("a" * 55 + "b" * 45), grades("a" * 45 + "b" * 55))
+    def compared(own, others):
+        return measures.compared(grades(own), grades(others), is_cautious=True)
+
+    lead = compared("a" * 55 + "b" * 45, "a" * 45 + "b" * 55)
     assert lead.f1 == lead.exact_match and lead.f1.value == pytest.approx(0.1)
     assert 0.03 < lead.f1.low < 0.06 and 0.14 < lead.f1.high < 0.18
+    few = compared("aaa", "bbb")
+    assert few.f1.value == few.exact_match.value == 1 and max(few.f1.low, few.exact_match.low) < 0

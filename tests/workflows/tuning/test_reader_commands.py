@@ -38,7 +38,8 @@ def test_a_fit_reports_each_way_and_takes_the_cheapest_that_is_as_good(desk, fit
         "reading and sampling 1 100%",
     ):
         assert any(row.startswith(start) for row in rows)
-    assert "The task answers by reading alone" in fitted.stderr
+    assert "answers by reading alone. Wrote task.json, with a threshold for 90%;" in fitted.stderr
+    assert rows[-1].endswith("on 30 right and 0 wrong")
     task = desk.task("task.json")
     assert (task["version"], task["request"]["sample_below"]) == (2, 0)
     assert (task["certified"]["by"], task["certified"]["items"]) == ("fit", 30)
@@ -98,6 +99,17 @@ def test_new_labels_add_to_a_tasks_examples_and_correct_them(desk, fitted):
     assert request["shots"] == 1
 
 
+def test_of_two_answers_to_one_prompt_in_a_file_the_later_is_learnt(desk):
+    right, other = LABELS[0], LABELS[1:12]
+    wrong = right | {"expected": dict.fromkeys(("from", "to"), right["expected"]["to"])}
+    write_lines(desk.folder / "mended.jsonl", [wrong, *other, right])
+    done = desk.run("fit mended.jsonl --schema schema.json -o mended.json --sample-below 0")
+    assert "left out 1 of the labels" in done.stderr and "lines 1 and 13" in done.stderr
+    assert "Wrote mended.json, with no threshold" in done.stderr
+    examples = desk.task("mended.json")["request"]["examples"]
+    assert [json.loads(e["output"]) for e in examples] == [e["expected"] for e in (*other, right)]
+
+
 def test_eval_compares_two_tasks_on_the_same_items(desk, fitted):
     task = desk.task("task.json")
     task["request"]["selection"]["method"] = "SELECTION_METHOD_LOGPROB"
@@ -105,13 +117,16 @@ def test_eval_compares_two_tasks_on_the_same_items(desk, fitted):
     line = "eval others.jsonl --task task.json --against plain.json"
     report = json.loads(desk.run(f"{line} --json", travel_agent(1e-9)).stdout)
     assert [*report["methods"]] == ["against", "ranker", "oracle"]
-    assert report["comparison"]["f1"] == {"value": 1, "low": 1, "high": 1}
-    assert "+0.0 (+0.0 to +0.0)" in desk.run(line.replace("plain", "task")).stdout
+    assert report["comparison"]["f1"]["value"] == 1 and report["comparison"]["f1"]["low"] > 0.8
+    assert "is plain.json. Its F1 is worse" in desk.run(line, travel_agent(1e-9)).stdout
+    same = desk.run(line.replace("plain", "task")).stdout
+    assert "+0.0 (-" in same and "is task.json. These items cannot tell" in same
 
 
 def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk, fitted):
     shutil.copy(desk.folder / "task.json", desk.folder / "sure.json")
-    desk.run("eval others.jsonl --task sure.json --certify")
+    done = desk.run("eval others.jsonl --task sure.json --certify")
+    assert "sure.json now has a threshold for 90%" in done.stderr
     task = desk.task("sure.json")
     assert task["request"] == desk.task("task.json")["request"]
     assert (task["certified"]["by"], task["certified"]["items"]) == ("eval", len(OTHERS))
@@ -121,8 +136,9 @@ def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk,
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("eval labels.jsonl --task task.json --certify", "line 1 is one of the task's examples"),
-        ("eval twice.jsonl --task task.json --certify", "line 2 repeats an earlier item"),
+        ("eval labels.jsonl --task task.json --certify", "line 1, which is one of the task's"),
+        ("eval twice.jsonl --task task.json --certify", "line 2, which repeats an earlier item"),
+        ("eval few.jsonl --task task.json --certify", "needs at least 29 items, and has 28"),
         ("eval others.jsonl --task task.json --certify -n 2", "so it takes no -n"),
         ("eval others.jsonl --schema schema.json --certify", "needs a --task"),
         ("eval others.jsonl --task task.json --against nothing.json", "cannot read nothing.json"),
@@ -130,11 +146,12 @@ def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk,
         ("fit -o t.json", "give a file of labels, or a --task"),
         ("fit --task task.json --choice a -o t.json", "example 1 of the task breaks the format"),
         (f"{FIT} -o t.json --sample-below 2", "it must be from 0 to 1"),
-        ("fit labels.jsonl -o t.json --sample-below 0", "these labels can train none"),
+        ("fit labels.jsonl -o t.json --sample-below 0", "can train none without a format"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_cause(desk, fitted, line, problem):
     write_lines(desk.folder / "twice.jsonl", OTHERS[:1] * 2)
+    write_lines(desk.folder / "few.jsonl", OTHERS[:28])
     (desk.folder / "other.json").write_text('{"version": 1, "request": {}}')
     assert problem in desk.run(line, status=1).stderr
 

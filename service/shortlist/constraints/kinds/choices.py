@@ -77,4 +77,5 @@ class Choices(Kind):
         return Mask(libraries.guidance.matcher(lark_grammar(lark)), self.outline())
 
     def _verifier(self, source: Source) -> Verify:
-        return accepting(set(self.options).__contains__, "is not one of the choices")
+        listed = shorten(json.dumps(self.options, ensure_ascii=False))
+        return accepting(set(self.options).__contains__, f"is not one of the choices {listed}")

@@ -287,7 +287,8 @@ def _verbatim_keyword(source: Source) -> type:
 
         def validate(self, value: object) -> None:
             if self._wanted and isinstance(value, str) and not source.contains(value):
-                raise ValueError(f"{shorten(value)!r} is not a run of whole words from the source")
+                rule = "a run of whole words from the source, in the same case"
+                raise ValueError(f"{shorten(value)!r} is not {rule}")
 
     return Verbatim
 

@@ -68,7 +68,9 @@ class Fitting:
     def run(self) -> Fitted:
         plan, trained = self._plan, self._trained()
         if trained is None and plan.sample_below is not None:
-            raise SetupError("--sample-below is for a reader, and these labels can train none")
+            advice = "" if plan.study.constraint else " without a format, such as --schema"
+            problem = f"these labels can train none{advice}"
+            raise SetupError(f"--sample-below is for a reader, and {problem}")
         if not (self._encoder_name or (trained and EMBEDDING in trained.reader.inputs)):
             self._encoder = None
         return (trained and self._with_reader(trained)) or self._without_reader()

@@ -72,7 +72,7 @@ class Ways:
 
 def is_better(grades: Sequence[Grade], others: Sequence[Grade]) -> bool:
     """Whether F1 leads by over _LEAST_GAIN and a standard error, a quarter of its interval."""
-    gain = compared(grades, others).f1
+    gain = compared(grades, others, is_cautious=False).f1
     return gain.value > max(_LEAST_GAIN, (gain.high - gain.low) / 4)
 
 
