@@ -13,7 +13,16 @@ from shortlist.workflows.fitting.plan import Plan
 from tests.support.fitting import fit, study_of
 from tests.support.scripted import scripted_server
 from tests.support.several import several_models
-from tests.support.trips import ASKING, SCHEMA, Desk, answering, travel_agent, trips, write_lines
+from tests.support.trips import (
+    ASKING,
+    CITY,
+    SCHEMA,
+    Desk,
+    answering,
+    travel_agent,
+    trips,
+    write_lines,
+)
 
 LABELS, OTHERS = trips()[:30], trips()[30:]
 FIT = "fit labels.jsonl --schema schema.json --shots 1 --no-describe"
@@ -209,6 +218,16 @@ def test_a_field_is_read_despite_a_stray_label_but_not_if_it_overlaps_another(tm
     with pytest.warns(Notice, match="/stay is left to the model, since 10 of its values.* line 1$"):
         plan = Plan(study_of(tmp_path, labels, schema=schema), 200)
     assert [each.path for each in plan.curriculum.tagged] == ["/from", "/to"]
+
+
+def test_a_list_is_trusted_less_than_the_same_values_in_fields(desk, tmp_path):
+    def bias(schema, labels):
+        task = fit(desk.scripted.client, tmp_path, labels, schema=schema, sample_below=0).request
+        return task.selection.ranker.reader.weights["answer: bias"]
+
+    lists = [each | {"expected": {"stops": [*each["expected"].values()]}} for each in LABELS]
+    schema = {"type": "object", "properties": {"stops": {"type": "array", "items": CITY}}}
+    assert bias(schema, lists) < 0 < bias(SCHEMA, LABELS)
 
 
 def test_answers_that_only_the_model_got_right_count_as_sampled(desk, tmp_path):

@@ -35,7 +35,7 @@ from shortlist.scoring.ranker import (
     with_probability,
 )
 from shortlist.scoring.ranking import Ranking
-from shortlist.types.answer import Example
+from shortlist.types.answer import Example, facts_of
 from shortlist.workflows.evaluate import Study
 from shortlist.workflows.grades import Comparer, Grade, grade, ranked_first
 from shortlist.workflows.labels import Label
@@ -46,9 +46,12 @@ _Vector = NDArray[np.float64]
 FOLDS = 10
 _CLAIM_PENALTY = 0.5
 _ANSWER_PENALTY = 4.0
-_READ_ANSWER_PENALTY, _READ_ANSWER_PRIOR = 10.0, {"answer: bias": 0.5}
+_READ_ANSWER_PENALTY = 10.0
+_READ_ANSWER_BIAS = 0.5
 """A reader's mistake often spoils two fields, so whole answers are right more often than the
 product of their fields' probabilities says."""
+_READ_LIST_BIAS = -0.5
+"""With a list they are right less often, since it may lack an item that no candidate has."""
 _ANSWER_WEIGHTS = 2
 _MOST_CLAIM_WEIGHTS = MAX_RANKER_WEIGHTS - _ANSWER_WEIGHTS - len(IF_NEVER_SEEN)
 _DIGITS = 4
@@ -202,6 +205,9 @@ class Learner:
         return contests
 
     def _for_answers(self, contests: Sequence[Contest]) -> dict[str, float]:
-        if self.trials[0].has_reader:
-            return fitted(contests, _READ_ANSWER_PENALTY, _READ_ANSWER_PRIOR)
-        return fitted(contests, _ANSWER_PENALTY)
+        if not self.trials[0].has_reader:
+            return fitted(contests, _ANSWER_PENALTY)
+        facts = (fact for each in self.trials for fact in facts_of(each.label.example.answer))
+        has_lists = any(fact.path != fact.field for fact in facts)
+        bias = _READ_LIST_BIAS if has_lists else _READ_ANSWER_BIAS
+        return fitted(contests, _READ_ANSWER_PENALTY, {"answer: bias": bias})
