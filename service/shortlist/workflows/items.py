@@ -195,7 +195,7 @@ class Reading:
                     problem += f"; its header {NOT_TEXT}"
                 elif header[-1:] == ["digest"]:
                     problem += "; a batch's output has only the input columns of --keep"
-                elif name == "prompt":
+                elif self._input.prompt_columns == [name] and not self._input.template:
                     problem += "; --prompt-column names another"
                 raise SetupError(f"{self._input.name} {problem}")
 

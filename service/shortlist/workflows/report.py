@@ -20,8 +20,6 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 _RESAMPLES = 1000
 _Z = 1.96
 _BINS = 10
-_ONE_WIN_EACH = ((2, 2, 1, 0, 2, 0), (0, 2, 0, 2, 2, 1))
-"""Two made-up items of one value, as `compared` counts them. Each side gets one of them right."""
 
 _MAX_PLOTTED_FIELDS = 25
 
@@ -156,7 +154,7 @@ def compared(grades: Sequence[Grade], others: Sequence[Grade], *, is_cautious: b
     """
     pairs = zip(grades, others, strict=True)
     items = np.array([(*a.tally, a.is_right, *b.tally, b.is_right) for a, b in pairs])
-    drawn_from = np.vstack([items, _ONE_WIN_EACH]) if is_cautious else items
+    drawn_from = np.vstack([items, _one_win_each(items)]) if is_cautious else items
     rows, counts = np.unique(drawn_from, axis=0, return_counts=True)
     draws = np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
     right, values, exact = np.vstack([items.sum(axis=0), draws @ rows]).reshape(-1, 2, 3).T
@@ -168,6 +166,14 @@ def compared(grades: Sequence[Grade], others: Sequence[Grade], *, is_cautious: b
         return Estimate(float(gains[0]), *np.percentile(gains[1:], [2.5, 97.5]).tolist())
 
     return Comparison(gain(f1), gain(exact / sizes))
+
+
+def _one_win_each(items: NDArray[np.int64]) -> list[tuple[int, ...]]:
+    """Two rows like those of `compared`. Each side wins one, by as much as a usual real win."""
+    margins = np.abs(items[:, 0] - items[:, 3])
+    margin = round(margins[margins > 0].mean()) if margins.any() else 2
+    won, lost = (margin, margin, 1), (0, margin, 0)
+    return [won + lost, lost + won]
 
 
 @dataclass(frozen=True)

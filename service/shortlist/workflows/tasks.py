@@ -63,7 +63,7 @@ def latest(labels: Sequence[Label]) -> list[Label]:
     last = {label.message: label for label in labels}
     stale = [each for each in labels if each.example.text != last[each.message].example.text]
     if stale:
-        lines = f"{stale[0].item.line} and {last[stale[0].message].item.line}"
         problem = f"left out {len(stale)} of the labels for a later answer to the same prompt"
-        warnings.warn(f"{problem}, such as on lines {lines}", Notice, stacklevel=1)
+        first = f"line {last[stale[0].message].item.line} replaces line {stale[0].item.line}"
+        warnings.warn(f"{problem}; for example, {first}", Notice, stacklevel=1)
     return [each for each in labels if each.example.text == last[each.message].example.text]

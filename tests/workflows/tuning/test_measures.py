@@ -141,5 +141,13 @@ def test_a_paired_interval_is_narrow_where_two_tasks_agree_item_by_item():
     lead = compared("a" * 55 + "b" * 45, "a" * 45 + "b" * 55)
     assert lead.f1 == lead.exact_match and lead.f1.value == pytest.approx(0.1)
     assert 0.03 < lead.f1.low < 0.06 and 0.14 < lead.f1.high < 0.18
-    few = compared("aaa", "bbb")
-    assert few.f1.value == few.exact_match.value == 1 and max(few.f1.low, few.exact_match.low) < 0
+
+
+@pytest.mark.parametrize(("values", "wrong"), [(1, 1), (9, 1), (9, 9)])
+def test_three_wins_in_three_are_no_certain_lead(values, wrong):
+    right = {str(place): "a" for place in range(values)}
+    answers = right, right | {str(place): "b" for place in range(wrong)}
+    columns = ([grade(Comparer(), label(right), entry(each))] * 3 for each in answers)
+    lead = measures.compared(*columns, is_cautious=True)
+    assert lead.f1.value == pytest.approx(wrong / values) and lead.exact_match.value == 1
+    assert max(lead.f1.low, lead.exact_match.low) < 0

@@ -113,10 +113,25 @@ def test_of_two_answers_to_one_prompt_in_a_file_the_later_is_learnt(desk):
     wrong = right | {"expected": dict.fromkeys(("from", "to"), right["expected"]["to"])}
     write_lines(desk.folder / "mended.jsonl", [wrong, *other, right])
     done = desk.run("fit mended.jsonl --schema schema.json -o mended.json --sample-below 0")
-    assert "left out 1 of the labels" in done.stderr and "lines 1 and 13" in done.stderr
+    assert "left out 1 of the labels" in done.stderr and "line 13 replaces line 1" in done.stderr
     assert "Wrote mended.json, with no threshold" in done.stderr
     examples = desk.task("mended.json")["request"]["examples"]
     assert [json.loads(e["output"]) for e in examples] == [e["expected"] for e in (*other, right)]
+
+
+def test_of_twins_the_later_is_learnt_and_both_are_examples(tmp_path):
+    twin = LABELS[0] | {"prompt": f"{LABELS[0]['prompt']}!"}
+    plan = Plan(study_of(tmp_path, [*LABELS, twin], schema=SCHEMA), 200)
+    assert {each.item.line for each in plan.labels} == {*range(2, 32)}
+    assert len(plan.asked.examples) == 31
+
+
+def test_a_refit_with_n_samples_choices_that_the_first_fit_chose_to_score(tmp_path):
+    labels = [each | {"expected": "a"} for each in LABELS]
+    first = Plan(study_of(tmp_path, labels, choices=["a", "b"], seed=1), 200)
+    task = first.request(has_reader=False)
+    again = Plan(study_of(tmp_path, labels, task=task, n=4), 200).request(has_reader=False)
+    assert task.selection.method and not again.selection.method
 
 
 def test_eval_compares_two_tasks_on_the_same_items(desk, fitted):

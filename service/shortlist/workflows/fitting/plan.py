@@ -1,7 +1,7 @@
 """What a fit is asked for, with its defaults and with every check that needs no server."""
 
 from shortlist.api.requests import read_generate
-from shortlist.constraints.kinds import Choices, JsonSchema, Template
+from shortlist.constraints.kinds import JsonSchema, Template
 from shortlist.errors import SetupError
 from shortlist.limits import FEWEST_LABELS, MAX_READER_BYTES, MAX_TASK_BYTES
 from shortlist.request import Request
@@ -35,7 +35,9 @@ class Plan:
         for name, reason in _REFUSED.items():
             if name in study.options:
                 raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
-        self.study, self.limit, self.labels = study, limit, distinct(study.labels)
+        self.study, self.limit = study, limit
+        self.labels = distinct(study.labels[::-1])
+        """Those to learn from. Of near-duplicates it has the last, which may be a correction."""
         if len(self.labels) < FEWEST_LABELS:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
             advice = "use them with --examples"
@@ -66,8 +68,7 @@ class Plan:
         """The request for a pool. Choices are all scored, unless an option asks for samples."""
         asked, constraint = build_request([], task=self.asked), self.study.constraint
         reasons = asked.HasField("reasoning")
-        is_sampled = asked.stop or asked.n or asked.HasField("sampling") or reasons
-        if isinstance(constraint, Choices) and not (is_sampled or asked.selection.method):
+        if _scores_every_option(asked) and not asked.selection.method:
             asked.selection.method = pb.SELECTION_METHOD_EXHAUSTIVE
         if asked.selection.method == pb.SELECTION_METHOD_EXHAUSTIVE:
             return asked
@@ -77,6 +78,12 @@ class Plan:
         if is_wide and not asked.sampling.HasField("temperature"):
             asked.sampling.temperature = _TEMPERATURE
         return asked
+
+
+def _scores_every_option(asked: pb.GenerateRequest) -> bool:
+    """Whether a fit does so, if no method is named."""
+    is_sampled = asked.stop or asked.n or asked.HasField("sampling") or asked.HasField("reasoning")
+    return asked.constraint.HasField("choices") and not is_sampled
 
 
 def _as_first_asked(task: pb.GenerateRequest) -> pb.GenerateRequest:
@@ -91,7 +98,8 @@ def _as_first_asked(task: pb.GenerateRequest) -> pb.GenerateRequest:
     task.selection.ClearField("ranker")
     unnamed = build_request([], task=task)
     unnamed.selection.ClearField("method")
-    return unnamed if _method_of(task) in ("ranker", _method_of(unnamed)) else task
+    usual = "exhaustive" if _scores_every_option(unnamed) else _method_of(unnamed)
+    return unnamed if _method_of(task) in ("ranker", usual) else task
 
 
 def _method_of(task: pb.GenerateRequest) -> str:
