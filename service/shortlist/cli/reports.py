@@ -52,7 +52,7 @@ def about_thresholds(report: Report) -> str:
 
 
 def _calibration(own: Calibration) -> str:
-    """With the counts, since an AUROC that rests on one wrong answer means little."""
+    """The counts are shown too, since an AUROC that rests on one wrong answer means little."""
     right = round(sum(count * share for count, _, share in own.bins))
     wrong = sum(count for count, _, _ in own.bins) - right
     auroc = "" if own.auroc is None else f"AUROC {own.auroc:.3f}, "

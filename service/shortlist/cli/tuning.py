@@ -130,7 +130,7 @@ def fit(
     from shortlist.workflows.fitting.fit import Fitting
     from shortlist.workflows.fitting.plan import Plan
     from shortlist.workflows.fitting.pools import Pools
-    from shortlist.workflows.tasks import labels_in, latest, write_task
+    from shortlist.workflows.tasks import labels_in, without_superseded, write_task
 
     if not (labels or request.task):
         raise SetupError("give a file of labels, or a --task whose examples are to be fitted again")
@@ -138,7 +138,7 @@ def fit(
     study = _study(request, model_option(server, model), source, ordered)
     earlier = study.options.get("task")
     older = labels_in(earlier, study.constraint, study.labels) if earlier else []
-    plan = Plan(replace(study, labels=[*older, *latest(study.labels)]), limit)
+    plan = Plan(replace(study, labels=[*older, *without_superseded(study.labels)]), limit)
     if output.is_dir() or not output.parent.is_dir():
         raise SetupError("--output takes a file, in a folder that exists")
     inputs = (each for each in (labels, *request.files) if each and each != request.task)

@@ -169,9 +169,13 @@ def compared(grades: Sequence[Grade], others: Sequence[Grade], *, is_cautious: b
 
 
 def _one_win_each(items: NDArray[np.int64]) -> list[tuple[int, ...]]:
-    """Two rows like those of `compared`. Each side wins one, by as much as a usual real win."""
-    margins = np.abs(items[:, 0] - items[:, 3])
-    margin = round(margins[margins > 0].mean()) if margins.any() else 2
+    """Two made-up items. Each side wins one by the real wins' mean margin, or else by one value.
+
+    A row has each side's F1 numerator, F1 denominator and exact match.
+    """
+    own_right, _, _, other_right, _, _ = items.T
+    margins = np.abs(own_right - other_right)
+    margin = round(margins[margins > 0].mean()) if margins.any() else 2  # F1 counts a value twice.
     won, lost = (margin, margin, 1), (0, margin, 0)
     return [won + lost, lost + won]
 

@@ -58,12 +58,16 @@ def labels_in(
     return labels
 
 
-def latest(labels: Sequence[Label]) -> list[Label]:
-    """Leaves out each label whose message has another answer further on, as its correction."""
+def without_superseded(labels: Sequence[Label]) -> list[Label]:
+    """Where one message has different answers, keeps only the last answer, and warns."""
     last = {label.message: label for label in labels}
-    stale = [each for each in labels if each.example.text != last[each.message].example.text]
-    if stale:
-        problem = f"left out {len(stale)} of the labels for a later answer to the same prompt"
-        first = f"line {last[stale[0].message].item.line} replaces line {stale[0].item.line}"
-        warnings.warn(f"{problem}; for example, {first}", Notice, stacklevel=1)
-    return [each for each in labels if each.example.text == last[each.message].example.text]
+    kept, replacements = [], []
+    for label in labels:
+        if label.example.text == (final := last[label.message]).example.text:
+            kept.append(label)
+        else:
+            replacements.append(f"line {final.item.line} replaces line {label.item.line}")
+    if count := len(replacements):
+        problem = f"left out {count} of the labels for a later answer to the same prompt"
+        warnings.warn(f"{problem}; for example, {replacements[0]}", Notice, stacklevel=1)
+    return kept

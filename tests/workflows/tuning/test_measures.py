@@ -135,10 +135,8 @@ def test_a_paired_interval_is_narrow_where_two_tasks_agree_item_by_item():
     def grades(values):
         return [grade(Comparer(), label("a"), entry(value)) for value in values]
 
-    def compared(own, others):
-        return measures.compared(grades(own), grades(others), is_cautious=True)
-
-    lead = compared("a" * 55 + "b" * 45, "a" * 45 + "b" * 55)
+    own, others = grades("a" * 55 + "b" * 45), grades("a" * 45 + "b" * 55)
+    lead = measures.compared(own, others, is_cautious=True)
     assert lead.f1 == lead.exact_match and lead.f1.value == pytest.approx(0.1)
     assert 0.03 < lead.f1.low < 0.06 and 0.14 < lead.f1.high < 0.18
 

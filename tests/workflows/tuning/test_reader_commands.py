@@ -160,7 +160,10 @@ def test_eval_keeps_what_it_certifies_in_the_task_and_changes_nothing_else(desk,
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("eval labels.jsonl --task task.json --certify", "line 1, which is one of the task's"),
+        (
+            "eval labels.jsonl --task task.json --certify",
+            "line 1, which is one of the task's examples",
+        ),
         ("eval twice.jsonl --task task.json --certify", "line 2, which repeats an earlier item"),
         ("eval few.jsonl --task task.json --certify", "needs at least 29 items, and has 28"),
         ("eval others.jsonl --task task.json --certify -n 2", "so it takes no -n"),

@@ -37,7 +37,7 @@ class Plan:
                 raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
         self.study, self.limit = study, limit
         self.labels = distinct(study.labels[::-1])
-        """Those to learn from. Of near-duplicates it has the last, which may be a correction."""
+        """The labels to learn from. The last of near-duplicates is kept, as it may correct them."""
         if len(self.labels) < FEWEST_LABELS:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
             advice = "use them with --examples"
@@ -81,7 +81,7 @@ class Plan:
 
 
 def _scores_every_option(asked: pb.GenerateRequest) -> bool:
-    """Whether a fit does so, if no method is named."""
+    """Whether a fit's default is to score every choice, because no option asks for samples."""
     is_sampled = asked.stop or asked.n or asked.HasField("sampling") or asked.HasField("reasoning")
     return asked.constraint.HasField("choices") and not is_sampled
 

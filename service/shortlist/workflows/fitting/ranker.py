@@ -51,7 +51,7 @@ _READ_ANSWER_BIAS = 0.5
 """A reader's mistake often spoils two fields, so whole answers are right more often than the
 product of their fields' probabilities says."""
 _READ_LIST_BIAS = -0.5
-"""With a list they are right less often, since it may lack an item that no candidate has."""
+"""Answers with a list are right less often: every candidate may have missed the same item."""
 _ANSWER_WEIGHTS = 2
 _MOST_CLAIM_WEIGHTS = MAX_RANKER_WEIGHTS - _ANSWER_WEIGHTS - len(IF_NEVER_SEEN)
 _DIGITS = 4
@@ -207,7 +207,10 @@ class Learner:
     def _for_answers(self, contests: Sequence[Contest]) -> dict[str, float]:
         if not self.trials[0].has_reader:
             return fitted(contests, _ANSWER_PENALTY)
-        facts = (fact for each in self.trials for fact in facts_of(each.label.example.answer))
-        has_lists = any(fact.path != fact.field for fact in facts)
-        bias = _READ_LIST_BIAS if has_lists else _READ_ANSWER_BIAS
+        bias = _READ_LIST_BIAS if self._has_lists else _READ_ANSWER_BIAS
         return fitted(contests, _READ_ANSWER_PENALTY, {"answer: bias": bias})
+
+    @cached_property
+    def _has_lists(self) -> bool:
+        facts = (fact for each in self.trials for fact in facts_of(each.label.example.answer))
+        return any(fact.path != fact.field for fact in facts)
