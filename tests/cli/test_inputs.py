@@ -62,10 +62,11 @@ def test_a_line_in_openais_batch_format_is_answered_under_its_id(command, script
     messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": parts}]
     body = {"model": "gpt-5", "messages": messages, "max_completion_tokens": 5, "seed": 3}
     call = {"method": "POST", "url": "/v1/chat/completions", "body": body}
+    raw = {"prompt": "Go", "max_tokens": 2, "seed": 3}
     lines = [
         {"custom_id": "first", **call},
         {"id": "flat", "messages": messages, "max_tokens": 5, "seed": 3},
-        {"custom_id": "raw", "url": "/v1/completions", "body": {"prompt": "Go", "max_tokens": 2}},
+        {"custom_id": "raw", "url": "/v1/completions", "body": raw},
         {"custom_id": "bad", **call, "url": "/v1/embeddings"},
         {"custom_id": "worse", **call, "body": [1]},
     ]
