@@ -1,7 +1,7 @@
 """The failures that callers and operators are told about."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -74,6 +74,15 @@ class InternalError(ShortlistError):
 
 class SetupError(ShortlistError):
     """A model, file or option that the command cannot start with."""
+
+
+class BadLabels(SetupError):
+    """Every fault in some labels, so that they can all be mended at one sitting."""
+
+    def __init__(self, faults: Sequence[str]) -> None:
+        self.faults = faults
+        self.lines = [f"{len(faults)} labels need mending:", *faults] if faults[1:] else faults
+        super().__init__("\n".join(self.lines))
 
 
 class MaskError(ShortlistError):

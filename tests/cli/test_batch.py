@@ -117,7 +117,7 @@ def test_it_never_writes_over_another_batch_or_its_own_input(files):
     files.run("in.jsonl", numbered(3))
     before = files.output.read_bytes()
     assert "not from this input" in files.run("in.jsonl", numbered(3), "-n", 2, status=1).stderr
-    assert "is the input" in files.run("out.jsonl", before, status=1).stderr
+    assert "is an input too" in files.run("out.jsonl", before, status=1).stderr
     assert files.output.read_bytes() == before
 
 

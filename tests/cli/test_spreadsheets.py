@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shortlist.errors import SetupError
-from shortlist.workflows.batch import open_output
+from shortlist.workflows.batch import Redo, open_output
 from shortlist.workflows.calls import in_order
 from shortlist.workflows.columns import AnswerColumns, constraint_of
 from shortlist.workflows.items import Input, Item, PromptTemplate, Reading
@@ -109,7 +109,7 @@ def test_a_kill_at_any_byte_resumes_to_the_same_file(tmp_path, format):
     def run():
         with open_output(path, format) as output:
             all = (Item(line, note, kept={"Note": note}) for line, note in enumerate(notes, 1))
-            for item in output.resume(all, STAMPER, retry_failed=False):
+            for item in output.resume(all, STAMPER, Redo()):
                 output.add(item, answer(item.id) if item.id else FAILURE)
         assert (output.tally.records, output.tally.errors) == (3, 1)
         return path.read_bytes()
@@ -187,7 +187,7 @@ def test_rows_are_written_resumed_and_redone_in_constant_memory(tmp_path):
             [lambda item: answer(1) if item.id % 9 else FAILURE, lambda _: answer(2)]
         ):
             with open_output(path, sheet()) as output:
-                todo = output.resume(Reading(Input(file)).items(), STAMPER, retry_failed=retry)
+                todo = output.resume(Reading(Input(file)).items(), STAMPER, Redo(failed=retry))
                 for item, outcome in in_order(work, todo, 4):
                     output.add(item, outcome)
                 output.finish()

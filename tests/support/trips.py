@@ -68,12 +68,13 @@ class Desk:
         write_lines(folder / "labels.jsonl", labels)
         write_lines(folder / "others.jsonl", others)
 
-    def arguments(self, line):
-        return [*line.split(), "--server", self.scripted.addresses["grpc"]]
+    def arguments(self, line, words=()):
+        return [*line.split(), *words, "--server", self.scripted.addresses["grpc"]]
 
-    def run(self, line, script=None, status=0):
+    def run(self, line, script=None, status=0, words=()):
+        """`words` are further arguments, which may have spaces."""
         self.scripted.model.script = script or travel_agent(0.4)
-        return shortlist(*self.arguments(line), cwd=self.folder, status=status)
+        return shortlist(*self.arguments(line, words), cwd=self.folder, status=status)
 
     def calls(self):
         return self.scripted.metric("requests_total", route="Generate", outcome="ok")

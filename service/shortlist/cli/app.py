@@ -19,9 +19,10 @@ from shortlist.cli.commands import check, generate, health, serve, status
 from shortlist.cli.connection import IS_IGNORED
 from shortlist.cli.extract import extract
 from shortlist.cli.request_options import flag_of
+from shortlist.cli.review import review
 from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.cli.tuning import evaluate, fit
-from shortlist.errors import ShortlistError
+from shortlist.errors import BadLabels, ShortlistError
 from shortlist.server.naming import listed_in
 from shortlist.server.settings import ModelSettings, Setting
 from shortlist.workflows.calls import Notice
@@ -100,7 +101,7 @@ def _only_if_given(context: typer.Context, option: typer.CallbackParam, value: A
     return None if _source(context, str(option.name)) == "DEFAULT" else value
 
 
-for _command in (serve, generate, batch, extract, evaluate, fit, check, status, health):
+for _command in (serve, generate, batch, extract, evaluate, fit, review, check, status, health):
     app.command("eval" if _command is evaluate else None)(with_groups(_command))
 
 
@@ -139,5 +140,7 @@ def main() -> None:
     try:
         app(prog_name="shortlist")
     except (ShortlistError, shortlist_client.ShortlistError, OSError) as error:
-        print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        lines = error.lines if isinstance(error, BadLabels) else [str(error)]
+        shown = (printable(" ".join(line.splitlines())) for line in lines)
+        print("error:", "\n  ".join(shown), file=sys.stderr)
         sys.exit(NO_ANSWER if isinstance(error, shortlist_client.NoValidCandidate) else _FAILED)

@@ -1,57 +1,47 @@
 """`shortlist batch`."""
 
-from collections.abc import Iterator
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
+from shortlist.cli.inputs import Concurrency, InputOptions, task_at
 from shortlist.cli.outputs import (
     OutputFormat,
+    Overwrite,
     format_by_name,
     require_file_for_workbook,
+    require_no_input,
     resumed,
     stamper_of,
     sum_up,
     warn_of_fingerprint,
 )
-from shortlist.cli.request_options import Options, RequestOptions
-from shortlist.cli.terminal import progress, warn
+from shortlist.cli.request_options import Options, RequestOptions, flag_of
+from shortlist.cli.terminal import printable, progress, warn
 from shortlist.errors import SetupError
 from shortlist.limits import MAX_CHOICES
 from shortlist.server.settings import ModelSettings
-from shortlist.workflows.batch import Output, open_output
+from shortlist.workflows.batch import Output, Redo, open_output
 from shortlist.workflows.calls import Record, generators_among, in_order, outcome_of
-from shortlist.workflows.items import OPTION_KEYS, Input, Item, PromptTemplate, Reading
+from shortlist.workflows.items import OPTION_KEYS, Input, Item, Reading
 from shortlist.workflows.records import JsonLines, Stamper, cuts_of
-from shortlist.workflows.tables.rows import column_key, find_name
+from shortlist.workflows.tables.rows import BATCH_COLUMNS, column_key, find_name
 from shortlist_client import Client, GenerateRequest, build_request
 
-Concurrency = Annotated[int, typer.Option(help="Calls in flight.", min=1, max=256)]
+if TYPE_CHECKING:
+    from shortlist.workflows.tasks import Task
+    from shortlist.workflows.triage import Bar
 
-
-@dataclass(frozen=True)
-class InputOptions:
-    prompt_column: Annotated[
-        str | None, typer.Option(help="The column of prompts, if not prompt.")
-    ] = None
-    prompt_template: Annotated[
-        str | None, typer.Option(help='Build prompts from columns: "Review of {Shop}: {Note}".')
-    ] = None
-    id_column: Annotated[str | None, typer.Option(help="The column of ids, if not id.")] = None
-    encoding: Annotated[str | None, typer.Option(help="If not Unicode: cp1252, say.")] = None
-    sheet: Annotated[str | None, typer.Option(help="Which sheet of a workbook to read.")] = None
-
-    def of(self, file: Path, keep: list[str] | None = None) -> Input:
-        if self.prompt_column and self.prompt_template is not None:
-            raise SetupError("give --prompt-column or --prompt-template, not both")
-        template = None if self.prompt_template is None else PromptTemplate(self.prompt_template)
-        columns = self.prompt_column, self.id_column, template, keep or ()
-        return Input(file, *columns, encoding=self.encoding, sheet=self.sheet)
+_KEEP_THE_THRESHOLD = {"task", "model", "seed", "date", "top"}
+"""The options that leave a task's answers as good as they were in its test."""
 
 
 def batch(
@@ -67,28 +57,42 @@ def batch(
     keep: Annotated[
         list[str] | None, typer.Option(help="A column to carry to the output; repeat it.")
     ] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(help="Mark rows for review, so that this % of the rest are right. Up to 99."),
+    ] = None,
+    reviewed: Annotated[
+        list[Path] | None,
+        typer.Option(help="Labels whose answers go in. Other rows are redone if the task is new."),
+    ] = None,
     retry_failed: Annotated[
         bool,
         typer.Option("--retry-failed", help="Redo the output's errors. The options may change."),
     ] = False,
+    overwrite: Overwrite = False,
     concurrency: Concurrency = 4,
 ) -> None:
     """Answer each row of a file. Run it again to resume. Exits 3 if every row fails.
 
     A JSON line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
     """
-    defaults = request.for_client(input := reading.of(file, keep)) | model_option(server, model)
+    input = reading.of(file, task := task_at(request.task), keep or ())
+    defaults = request.for_client(input, task) | model_option(server, model)
     asked = build_request("", **defaults)  # A bad flag fails once, not on every line.
+    bar = None if precision is None else _bar(task, defaults, precision)
+    if bar and (input.is_pipe or input.has_columns(input.prompt_columns)):
+        input = replace(input, keep=[*input.keep, *input.prompt_columns])  # For the reviewer.
     total = input.count()
-    if output.is_file() and not input.is_pipe and output.samefile(file):
-        raise SetupError(f"{output} is the input; write to another file")
-    opened = Reading(input)
+    require_no_input(output, [file, *request.files, *(reviewed or () if overwrite else ())])
+    settled = _settler([reading.among_several(each, task) for each in reviewed or ()], asked)
+    opened, kind = Reading(input), output_format or format_by_name(output, overwrite)
     with (
-        _open(output, output_format or format_by_name(output), opened, asked, total) as written,
+        _open(output, kind, opened, asked, total, is_marked=bool(bar)) as written,
         connect(server, model, with_encoder=needs_default_encoder(asked)) as client,
     ):
-        stamper = _stamper(defaults, reading, opened, client)
-        items = written.resume(opened.items(), stamper, retry_failed=retry_failed)
+        stamper = _stamper(defaults, input, opened, bar, client)
+        redo = Redo(failed=retry_failed, outdated=bool(reviewed), everything=overwrite)
+        items = written.resume(map(settled, opened.items()), stamper, redo)
         before = resumed(written)
         models = client.server_info().models
         takes_body_model = "model" not in defaults and len(generators_among(models)) > 1
@@ -99,6 +103,8 @@ def batch(
                 # Lines with options of their own may be meant for other models.
                 if len(models) <= 1 or not opened.has_own_options:
                     warn_of_fingerprint(f"line {item.line}", outcome, written)
+                if bar and not item.is_blank:
+                    outcome = {"review": bar.review_of(item, outcome)} | outcome
                 written.add(item, outcome)
                 if not item.is_blank:
                     advance()
@@ -106,10 +112,44 @@ def batch(
     cuts = written.tally.cuts
     counted = f"{cuts} of the answers {'was' if cuts == 1 else 'were'} cut short or changed"
     sum_up(written, before, counted)
+    for line in _about_review(written, output, request.task, bar) if bar or reviewed else ():
+        print(printable(line), file=sys.stderr)
+
+
+def _bar(task: "Task | None", options: Options, precision: float) -> "Bar":
+    from shortlist.workflows.triage import Bar, level_of  # A slow import.
+
+    if task is None:
+        raise SetupError("--precision needs a --task, whose labels say which answers to trust")
+    if others := sorted(options.keys() - _KEEP_THE_THRESHOLD):
+        raise SetupError(
+            f"--precision is for the task as it is, so it takes no {flag_of(others[0])}"
+        )
+    if (bar := Bar.of(task.notes.certified, level_of(precision))).threshold is None:
+        warn([f"every row is marked for review. To certify {bar.level:.0%}, {bar.obstacle}"])
+    return bar
+
+
+def _settler(inputs: Sequence[Input], asked: GenerateRequest) -> Callable[[Item], Item]:
+    """A function that gives an item the answer that these files of labels have for it."""
+    if not inputs:
+        return lambda item: item
+    from shortlist.workflows.columns import constraint_in  # Slow imports.
+    from shortlist.workflows.labels import read_each, read_labels
+    from shortlist.workflows.triage import Reviewed
+
+    read = partial(read_labels, constraint=constraint_in(asked), quoted=asked.source or None)
+    return Reviewed(read_each(inputs, read)).settled
 
 
 def _open(
-    path: Path, kind: str, reading: Reading, asked: GenerateRequest, total: int | None
+    path: Path,
+    kind: str,
+    reading: Reading,
+    asked: GenerateRequest,
+    total: int | None,
+    *,
+    is_marked: bool,
 ) -> AbstractContextManager[Output]:
     if kind == "jsonl":
         return open_output(path, JsonLines())
@@ -124,6 +164,7 @@ def _open(
         answer=AnswerColumns(constraint_in(asked)),
         places=max(1, min(asked.selection.top, MAX_CHOICES)),  # No call ranks more.
         is_for_workbook=kind == "xlsx",
+        last_columns=("review", *BATCH_COLUMNS) if is_marked else BATCH_COLUMNS,
     )
     if not sheet.is_for_workbook:
         return open_output(path, sheet)
@@ -133,14 +174,41 @@ def _open(
     return open_output(path, sheet, WorkbookOutput)
 
 
-def _stamper(defaults: Options, reading: InputOptions, opened: Reading, client: Client) -> Stamper:
+def _stamper(
+    defaults: Options, input: Input, opened: Reading, bar: "Bar | None", client: Client
+) -> Stamper:
     others = {
-        "prompt_template": reading.prompt_template,
-        "prompt_column": column_key(reading.prompt_column or ""),
-        "id_column": column_key(reading.id_column or ""),
+        "prompt_template": input.template and input.template.text,
+        "prompt_column": column_key(input.prompt_column or ""),
+        "id_column": column_key(input.id_column or ""),
         "keep": opened.kept,
+        "precision": bar and [bar.level, bar.threshold],
     }
     return stamper_of(defaults, client, **others)
+
+
+def _about_review(
+    written: Output, output: Path, task: Path | None, bar: "Bar | None"
+) -> Iterator[str]:
+    tally = written.tally
+    counts = [f"{tally.reviewed} reviewed"] * bool(tally.reviewed or not bar)
+    if bar:
+        counts.append(f"{tally.to_review} to review")
+    if bar and bar.threshold is not None:
+        accepted = tally.records - tally.reviewed - tally.to_review
+        counts.append(f"{accepted} accepted at {bar.level:.0%} precision")
+    yield f"{', '.join(counts)}."
+    if bar and tally.to_review and output.is_file():
+        words = [
+            "shortlist",
+            "review",
+            output,
+            "--task",
+            task,
+            "--precision",
+            f"{100 * bar.level:g}",
+        ]
+        yield f"To review them: {shlex.join(map(str, words))}"
 
 
 def _warned(

@@ -7,12 +7,14 @@ from typing import Annotated, cast
 
 import typer
 
-from shortlist.cli.batch import Concurrency
 from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
+from shortlist.cli.inputs import Concurrency
 from shortlist.cli.outputs import (
     OutputFormat,
+    Overwrite,
     format_by_name,
     require_file_for_workbook,
+    require_no_input,
     resumed,
     stamper_of,
     sum_up,
@@ -23,7 +25,7 @@ from shortlist.cli.terminal import ReadingProgress, warn
 from shortlist.errors import SetupError
 from shortlist.server.settings import ModelSettings
 from shortlist.text_files import STANDARD_STREAM
-from shortlist.workflows.batch import Output, open_output
+from shortlist.workflows.batch import Output, Redo, open_output
 from shortlist.workflows.calls import Record, in_order
 from shortlist.workflows.documents import require_encoding
 from shortlist.workflows.extraction.files import Document, Files, find_files
@@ -62,6 +64,7 @@ def extract(
             "--retry-failed", help="Redo errors and missing pieces. The options may change."
         ),
     ] = False,
+    overwrite: Overwrite = False,
     concurrency: Concurrency = 1,
 ) -> None:
     """Find a schema's values in long documents. Run it again to resume. Exits 3 if all fail.
@@ -79,14 +82,16 @@ def extract(
     options |= pieces.for_client() | model_option(server, model)
     if html:
         require_room_for_page(html, output)
+    require_no_input(output, [*request.files, *(paths if overwrite else ())])
     files = Files(find_files(paths, output, html, request.files), encoding)
     with (
-        _open(output, output_format or format_by_name(output), schema) as written,
+        _open(output, output_format or format_by_name(output, overwrite), schema) as written,
         connect(server, model, with_encoder=needs_default_encoder(asked)) as client,
     ):
         try_options(client, options)
         stamper = stamper_of(options, client)
-        to_do = written.resume(files.documents(), stamper, retry_failed=retry_failed)
+        redo = Redo(failed=retry_failed, everything=overwrite)
+        to_do = written.resume(files.documents(), stamper, redo)
         before = resumed(written)
         done = written.kept if isinstance(written, DocumentOutput) else 0
         with ReadingProgress(len(files), done) as bars:

@@ -1,7 +1,7 @@
 """What `batch` and `extract` share: an output's format, its stamps, and what is said about it."""
 
-import hashlib
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -13,26 +13,35 @@ from shortlist.cli.terminal import NO_ANSWER, printable, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.workflows.batch import Output, Tally, is_stream
 from shortlist.workflows.calls import Record, encoder_of, name_by_digest
-from shortlist.workflows.records import Stamper, Stored, holds_json_lines
+from shortlist.workflows.records import Stamper, Stored, holds_json_lines, task_digest
 from shortlist_client import CallError, Client
 
 _Kind = Literal["jsonl", "csv", "tsv", "xlsx"]
 OutputFormat = Annotated[_Kind | None, typer.Option(help="If the output's name does not show it.")]
+
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Start again, and lose all that the output holds.")
+]
 
 _OTHER_SPREADSHEETS = ("xls", "xlsm", "xlsb", "ods", "numbers")
 _OTHER_MODELS = {"judge_model", "reranker"}
 _LONGEST_REASON = 300
 
 
-def format_by_name(output: Path) -> str:
+def format_by_name(output: Path, overwrite: bool) -> str:
     name = output.suffix.lower().removeprefix(".")
-    if holds_json_lines(output):
+    if not overwrite and holds_json_lines(output):
         if name in ("xlsx", *_OTHER_SPREADSHEETS):
             warn([f"{output} holds JSON Lines, and goes on so; for a workbook, name a new file"])
         return "jsonl"
     if name in _OTHER_SPREADSHEETS:
         raise SetupError(f"cannot write a .{name} file; name a .xlsx or .csv one")
     return name if name in get_args(_Kind) else "jsonl"
+
+
+def require_no_input(output: Path, inputs: Iterable[Path]) -> None:
+    if output.is_file() and any(map(output.samefile, filter(Path.is_file, inputs))):
+        raise SetupError(f"{output} is an input too; write to another file")
 
 
 def require_file_for_workbook(path: Path) -> None:
@@ -46,8 +55,7 @@ def stamper_of(options: Options, client: Client, **others: object) -> Stamper:
     if task := options.get("task"):
         fitted_on = task.selection.ranker.model_digest
         model = model or name_by_digest(client.server_info().models, fitted_on)
-        digest = hashlib.sha256(task.SerializeToString(deterministic=True))
-        options = options | {"task": digest.hexdigest()}
+        options = options | {"task": task_digest(task)}
 
     def weights_of(option: str, name: str | None) -> str:
         try:
@@ -81,7 +89,8 @@ def resumed(written: Output) -> Tally:
 def warn_of_fingerprint(place: str, outcome: Record, written: Output) -> None:
     """Call this before the outcome is added."""
     earlier = written.tally.fingerprints
-    if earlier and "value" in outcome and outcome["fingerprint"] not in earlier:
+    is_generated = outcome.keys() >= {"value", "fingerprint"}
+    if earlier and is_generated and outcome["fingerprint"] not in earlier:
         others = "do not say theirs, so they may be from another model"
         if known := ", ".join(sorted(filter(None, earlier))):
             others = f"{known}: the model or the server has changed"

@@ -124,12 +124,12 @@ def _mistakes(report: Report) -> Table:
     rows = (
         [
             shorten(f"{each.field} {each.kind}".strip(), 60),
-            *map(str, (each.count, each.line)),
+            *(str(each.count), each.place),
             *(shorten(json.dumps(v, ensure_ascii=False), 40) for v in (each.given, each.expected)),
         ]
         for each in report.mistakes
     )
-    return _table("Commonest mistakes", ["", "times", "first line", "given", "expected"], rows)
+    return _table("Commonest mistakes", ["", "times", "first on", "given", "expected"], rows)
 
 
 def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

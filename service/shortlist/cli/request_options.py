@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import typer
 from google.protobuf.json_format import MessageToDict
@@ -15,6 +15,9 @@ from shortlist.errors import SetupError, shorten
 from shortlist.text_files import read_lines, read_text, read_trimmed
 from shortlist.workflows.items import Input
 from shortlist_client import build_request
+
+if TYPE_CHECKING:
+    from shortlist.workflows.tasks import Task
 
 Options = dict[str, Any]
 
@@ -196,8 +199,11 @@ class RequestOptions:
         paths = [Path(given) for given in named if given and not is_inline(given)]
         return paths + [value for value in vars(self).values() if isinstance(value, Path)]
 
-    def for_client(self, input: Input | None = None) -> Options:
-        """The client's flat options. A file of examples is read like the command's `input`."""
+    def for_client(self, input: Input | None = None, task: "Task | None" = None) -> Options:
+        """The client's flat options. A file of examples is read like the command's `input`.
+
+        `task` is what --task names, if the command has read that already.
+        """
         options = {k: v for k, v in vars(self).items() if v is not None and v is not False}
         options |= {} if self.describe is None else {"describe": self.describe}
         for name in ("system", "regex", "source", "choices"):
@@ -225,7 +231,7 @@ class RequestOptions:
             if (value := options.pop(f"mirostat_{name}", None)) is not None:
                 options.setdefault("mirostat", {})[name] = value
         if self.task:  # Once, since a fit may replace the file during a batch.
-            options["task"] = build_request([], task=self.task)
+            options["task"] = task.request if task else build_request([], task=self.task)
         if path := options.pop("ranker", None):
             options["ranker"] = MessageToDict(build_request("", task=path).selection.ranker)
         if path := options.pop("examples", None):

@@ -1,22 +1,24 @@
 """`shortlist eval` and `shortlist fit`. Their slow imports wait until one of them runs."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shortlist.cli.batch import Concurrency, InputOptions
 from shortlist.cli.connection import ServerOptions, connect, model_option, needs_default_encoder
+from shortlist.cli.inputs import Concurrency, InputOptions, task_at
+from shortlist.cli.outputs import require_no_input
 from shortlist.cli.request_options import Options, PieceOptions, RequestOptions, flag_of
 from shortlist.cli.terminal import printable, progress, warn
 from shortlist.errors import SetupError, shorten
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS
 from shortlist.server.settings import DEFAULT_ENCODER, ModelSettings
 from shortlist.workflows.calls import embedders_among
+from shortlist.workflows.fitting import require_extra
 from shortlist.workflows.items import PLAIN_KEYS, Input
 from shortlist_client import build_request
 from shortlist_client._errors import is_about_ranker
@@ -24,10 +26,14 @@ from shortlist_client._errors import is_about_ranker
 if TYPE_CHECKING:
     from shortlist.workflows.evaluate import Study
     from shortlist.workflows.fitting.fit import Fitted
+    from shortlist.workflows.tasks import Task
 
 _BELOW_THE_MINIMUM = 4
 
-_LABELS = "CSV, TSV, xlsx, or JSON Lines with `expected`."
+_LABELS = "Files of labels: CSV, TSV, xlsx, or JSON Lines with `expected`."
+ExpectedColumn = Annotated[
+    str | None, typer.Option(help="The column of right answers, if not expected.")
+]
 Ordered = Annotated[bool, typer.Option("--ordered", help="The order within a list counts.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
@@ -38,7 +44,8 @@ def evaluate(
     reading: InputOptions,
     server: ServerOptions,
     model: ModelSettings,
-    labels: Annotated[Path, typer.Argument(help=_LABELS)],
+    labels: Annotated[list[Path], typer.Argument(help=_LABELS)],
+    expected_column: ExpectedColumn = None,
     against: Annotated[
         Path | None, typer.Option(help="A second task to compare with, on the same items.")
     ] = None,
@@ -58,21 +65,24 @@ def evaluate(
     Labels with a `file` or a `document` in place of a prompt are read as `extract` reads them.
     """
     from shortlist.cli.reports import about_rival, about_thresholds, print_report
-    from shortlist.workflows.evaluate import evaluated
-    from shortlist.workflows.extraction.evaluate import document_column, evaluated_documents
-    from shortlist.workflows.tasks import write_task
+    from shortlist.workflows.evaluate import evaluated, to_measure
+    from shortlist.workflows.extraction.evaluate import evaluated_documents
+    from shortlist.workflows.tasks import Certified
 
     if plot:
-        _require("matplotlib", "--plot")
+        require_extra("--plot", "matplotlib")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():
             raise SetupError("--plot takes a .png, .svg or .pdf file, in a folder that exists")
-    source, sizes = reading.of(labels), pieces.for_client()
-    if (documents := document_column(source)) is None and sizes:
+    sources = reading.of_labels(labels, task := task_at(request.task), expected_column)
+    sizes, documents = pieces.for_client(), _are_documents(sources)
+    if sizes and not documents:
         raise SetupError(f"{flag_of(min(sizes))} is for labels that have a `file` or a `document`")
-    study = _study(request, model_option(server, model), source, ordered, documents)
+    study = _study(request, task, model_option(server, model), sources, ordered)
+    measured, cautions = to_measure(study.labels)
+    study = replace(study, labels=measured)
     rival = _rival(study, against) if against else None
     if certify:
-        _require_certifiable(study, is_of_documents=bool(documents))
+        _require_certifiable(study, is_of_documents=documents)
     run = partial(evaluated_documents, sizes=sizes) if documents else evaluated
     asked = (build_request("", **each.options) for each in (study, rival) if each)
     with (
@@ -80,13 +90,14 @@ def evaluate(
         progress("Answering", len(study.labels)) as advance,
     ):
         report = run(study, rival, client, concurrency, advance)
-    print_report(report, whole)
+    print_report(report := replace(report, warnings=[*cautions, *report.warnings]), whole)
     if against and report.comparison and not whole:
         print(printable(about_rival(report.comparison, against)))
-    if certify and request.task:
+    if certify and task and request.task:
         if any(map(is_about_ranker, report.warnings)):
             raise SetupError("nothing is certified, since the task did not run as it was fitted")
-        write_task(request.task, study.options["task"], report, by="eval")
+        notes = replace(task.notes, certified=Certified.of(report, by="eval"))
+        replace(task, notes=notes).write(request.task)
         print(printable(f"{request.task} now has {about_thresholds(report)}."), file=sys.stderr)
     if request.escalate and not whole:
         counts = ", ".join(f"{count} by {name}" for name, count in report.answered_by.items())
@@ -108,8 +119,9 @@ def fit(
     model: ModelSettings,
     output: Annotated[Path, typer.Option("--output", "-o", help="The task file to write.")],
     labels: Annotated[
-        Path | None, typer.Argument(help=f"{_LABELS} A --task adds its own examples.")
+        list[Path] | None, typer.Argument(help=f"{_LABELS} A --task adds its own examples.")
     ] = None,
+    expected_column: ExpectedColumn = None,
     whole: AsJson = False,
     limit: Annotated[
         int,
@@ -124,34 +136,34 @@ def fit(
 
     Its pools are kept beside the task file, in one that ends in .pools.
     """
-    for module in ("scipy", "threadpoolctl"):
-        _require(module, "fit")
+    require_extra("fit")
     from shortlist.cli.reports import about_thresholds, print_report
+    from shortlist.workflows.extraction.labels import passages_of
     from shortlist.workflows.fitting.fit import Fitting
     from shortlist.workflows.fitting.plan import Plan
-    from shortlist.workflows.fitting.pools import Pools
-    from shortlist.workflows.tasks import labels_in, without_superseded, write_task
+    from shortlist.workflows.fitting.pools import Pools, pools_beside
+    from shortlist.workflows.tasks import Notes, Task
 
     if not (labels or request.task):
         raise SetupError("give a file of labels, or a --task whose examples are to be fitted again")
-    source = reading.of(labels) if labels else None
-    study = _study(request, model_option(server, model), source, ordered)
-    earlier = study.options.get("task")
-    older = labels_in(earlier, study.constraint, study.labels) if earlier else []
-    plan = Plan(replace(study, labels=[*older, *without_superseded(study.labels)]), limit)
+    sources = reading.of_labels(labels or (), earlier := task_at(request.task), expected_column)
+    study = _study(request, earlier, model_option(server, model), sources, ordered)
+    new = passages_of(study.labels, study.constraint) if _are_documents(sources) else study.labels
+    plan = Plan(
+        replace(study, labels=earlier.labels(study.constraint, new) if earlier else new), limit
+    )
     if output.is_dir() or not output.parent.is_dir():
         raise SetupError("--output takes a file, in a folder that exists")
-    inputs = (each for each in (labels, *request.files) if each and each != request.task)
-    if output.exists() and any(map(output.samefile, filter(Path.exists, inputs))):
-        raise SetupError(f"{output} is an input too; write the task to another file")
-    kept = output.with_name(f"{output.name}.pools")
-    with_encoder = plan.wants_encoder or bool(earlier and needs_default_encoder(earlier))
+    require_no_input(output, [*(labels or ()), *(e for e in request.files if e != request.task)])
+    kept = pools_beside(output)
+    with_encoder = plan.wants_encoder or bool(earlier and needs_default_encoder(earlier.request))
     with connect(server, model, with_encoder=with_encoder) as client:
         has_encoder = embedders_among(client.server_info().models)
         if server.server and plan.wants_encoder and not has_encoder:
             warn([f"the server has no embedding model; --model {DEFAULT_ENCODER} there would help"])
         fitted = Fitting(plan, Pools(client, kept), concurrency, progress).run()
-    write_task(output, fitted.request, fitted.report, by="fit")
+    notes = (earlier.notes if earlier else Notes()).with_prompts_of(sources)
+    Task(fitted.request, notes.after_fit(plan.study.labels, fitted.report)).write(output)
     print_report(fitted.report, whole, "cross-validated")
     wrote = f"Wrote {output}, with {about_thresholds(fitted.report)}"
     summary = f"{_verdict(fitted)} {wrote}; {kept} speeds up a refit."
@@ -177,27 +189,39 @@ def _verdict(fitted: "Fitted") -> str:
     return verdict
 
 
+def _are_documents(sources: Sequence[Input]) -> bool:
+    from shortlist.workflows.extraction.labels import document_column
+
+    kinds = {bool(document_column(each)): each.name for each in sources}
+    if len(kinds) > 1:
+        raise SetupError(
+            f"{kinds[True]} has documents, and {kinds[False]} has prompts; give one kind"
+        )
+    return True in kinds
+
+
 def _study(
     request: RequestOptions,
+    task: "Task | None",
     model: Options,
-    source: Input | None,
+    sources: Sequence[Input],
     ordered: bool,
-    documents: str | None = None,
 ) -> "Study":
-    """`documents` is the column that has them, if the labels are for documents."""
     from shortlist.workflows.columns import constraint_of
     from shortlist.workflows.evaluate import Study
-    from shortlist.workflows.extraction.evaluate import read_labelled_documents
-    from shortlist.workflows.labels import read_labels
+    from shortlist.workflows.extraction.labels import document_column, read_labelled_documents
+    from shortlist.workflows.labels import Label, read_each, read_labels
 
-    constraint = constraint_of(options := request.for_client(source) | model)
-    if constraint and constraint.kind == "tools":
+    options = request.for_client(next(iter(sources), None), task) | model
+    if (constraint := constraint_of(options)) and constraint.kind == "tools":
         raise SetupError("`eval` and `fit` cannot score calls to tools")
-    if source and documents:
-        labels = read_labelled_documents(source, documents, constraint)
-    else:
-        labels = read_labels(source, constraint, options.get("source")) if source else []
-    return Study(options, constraint, labels, ordered)
+
+    def read(source: Input) -> list[Label]:
+        if column := document_column(source):
+            return read_labelled_documents(source, column, constraint)
+        return read_labels(source, constraint, options.get("source"))
+
+    return Study(options, constraint, read_each(sources, read), ordered)
 
 
 def _rival(study: "Study", task: Path) -> "Study":
@@ -227,17 +251,14 @@ def _require_certifiable(study: "Study", *, is_of_documents: bool) -> None:
     for label in study.labels:
         if label.item.options.keys() - PLAIN_KEYS:
             problem = "has options of its own"
+        elif label.is_doubtful:
+            problem = "was labelled because it was in doubt"
         elif label.message in seen:
             problem = "is one of the task's examples"
         elif id(label) not in different:
             problem = "repeats an earlier item"
         else:
             continue
-        raise SetupError(f"--certify cannot use line {label.item.line}, which {problem}")
+        raise SetupError(f"--certify cannot use {label.place}, which {problem}")
     if len(study.labels) < (fewest := fewest_answers(min(LEVELS))):
         raise SetupError(f"--certify needs at least {fewest} items, and has {len(study.labels)}")
-
-
-def _require(module: str, needed_by: str) -> None:
-    if find_spec(module) is None:
-        raise SetupError(f"{needed_by} needs {module}: install Shortlist with its extra, [tuning]")

@@ -10,7 +10,7 @@ import os
 import pickle
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -22,11 +22,22 @@ from shortlist.errors import SetupError, naming_file
 from shortlist.text_files import STANDARD_STREAM, replacing
 from shortlist.workflows.calls import Record
 from shortlist.workflows.items import Item
-from shortlist.workflows.records import Format, LaterFormat, Stamp, Stamper, Stored
+from shortlist.workflows.records import NEEDED, Format, LaterFormat, Stamp, Stamper, Stored
 
 _MISMATCH = "is not from this input and these options"
+_START_AGAIN = "write to another file; or add --overwrite to start again"
 _ITEM_FLAGS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}
 """When one of these flags changes, a record can no longer be matched to its row."""
+
+
+@dataclass(frozen=True)
+class Redo:
+    """Which of an output's records are made again. By default, none are."""
+
+    failed: bool = False
+    outdated: bool = False
+    """Those that were made with other options, unless a person has reviewed them."""
+    everything: bool = False
 
 
 @dataclass
@@ -36,6 +47,8 @@ class Tally:
     records: int = 0
     errors: int = 0
     cuts: int = 0
+    reviewed: int = 0
+    to_review: int = 0
     first_error: Stored | None = None
     first_cut: Stored | None = None
     fingerprints: set[str] = field(default_factory=set)
@@ -45,6 +58,10 @@ class Tally:
         if stored.is_blank:
             return
         self.records += 1
+        self.to_review += stored.review == NEEDED
+        if stored.is_reviewed:
+            self.reviewed += 1
+            return
         if stored.error:
             self.errors, self.first_error = self.errors + 1, self.first_error or stored
             return
@@ -65,13 +82,13 @@ class Output:
         self._file = file
         self._stamper = Stamper({}, {})
 
-    def resume(
-        self, items: Iterator[Item], stamper: Stamper, *, retry_failed: bool
-    ) -> Iterator[Item]:
+    def resume(self, items: Iterator[Item], stamper: Stamper, redo: Redo) -> Iterator[Item]:
         """Counts the records that stay, and returns the items to answer."""
         self._stamper = stamper
         with naming_file("write", self.name):
-            return self._unanswered(items, retry_failed)
+            if redo.everything:
+                self._clear()
+            return self._unanswered(items, redo)
 
     def add(self, item: Item, outcome: Record) -> Stored:
         stored = self.format.encode(item, self._stamper.stamp(item), outcome)
@@ -83,8 +100,11 @@ class Output:
     def finish(self) -> None:
         """Completes the output, once every item has its record."""
 
-    def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
-        if retry_failed:
+    def _clear(self) -> None:
+        """Drops all that an earlier run wrote."""
+
+    def _unanswered(self, items: Iterator[Item], redo: Redo) -> Iterator[Item]:
+        if redo.failed:
             raise SetupError(f"--retry-failed needs an earlier output, and {self.name} is no file")
         _write(self._file, self.format.header)
         return items
@@ -97,6 +117,11 @@ class FileOutput(Output):
     """An output file that can resume. It is locked until `files` is closed."""
 
     _job = "batch"
+    _ways_on: Sequence[str] = (
+        "add --retry-failed to keep its answers and do the rest with these",
+        "add --reviewed LABELS to redo only the rows that nobody has reviewed",
+    )
+    """How to go on with other options."""
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         self.name = name
@@ -117,25 +142,27 @@ class FileOutput(Output):
                 for stored in self._stored(self._file):
                     self.tally.add(stored)
 
-    def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
+    def _clear(self) -> None:
+        self._redone_path.unlink(missing_ok=True)
+        self._file.truncate(0)
+
+    def _unanswered(self, items: Iterator[Item], redo: Redo) -> Iterator[Item]:
         self._take_columns()
         if self._redone_path.exists():  # What a killed run had redone.
             self._merge()
-        if not retry_failed and (changed := self._fewest_changes()):
-            advice = "write to another file"
-            if _ITEM_FLAGS.isdisjoint(changed):
-                advice += ", or add --retry-failed to keep its answers and do the rest with these"
-            raise self._mismatch("it", changed, advice)
+        if not (redo.failed or redo.outdated) and (changed := self._fewest_changes()):
+            ways = self._ways_on if _ITEM_FLAGS.isdisjoint(changed) else ()
+            raise self._mismatch("it", changed, "; or ".join([_START_AGAIN, *ways]))
         again = self._files.enter_context(TemporaryFile())  # noqa: SIM115
-        rest = self._match(items, lambda item: pickle.dump(item, again), retry_failed)
+        rest = self._match(items, lambda item: pickle.dump(item, again), redo)
         return chain(_unpickled(again), rest)
 
     def _match(
-        self, items: Iterator[Item], redo: Callable[[Item], None], retry_failed: bool
+        self, items: Iterator[Item], set_aside: Callable[[Item], None], redo: Redo
     ) -> Iterator[Item]:
         """Matches records to items, and returns the items that come after the last match.
 
-        The others that need an answer go to `redo`. They wait in a file, as a pipe is read once.
+        The others that need an answer are set aside. They wait in a file, as a pipe is read once.
         """
         size, item = len(self.format.header), next(items, None)
         for stored in self._stored(self._file):
@@ -143,8 +170,8 @@ class FileOutput(Output):
                 item = next(items, None)
             if not (item and item.line == stored.line):
                 raise self._mismatch(f"its record for line {stored.line}")
-            if self._is_redone(stored, stamp := self._stamper.stamp(item), retry_failed):
-                redo(item)
+            if self._is_redone(stored, stamp := self._stamper.stamp(item), redo):
+                set_aside(item)
             else:
                 self._keep(stored, stamp)
             size, self._last_line, item = size + len(stored.data), item.line, next(items, None)
@@ -159,7 +186,7 @@ class FileOutput(Output):
 
     def _keep(self, stored: Stored, new: Stamp) -> None:
         self.tally.add(stored)
-        if not (stored.error or stored.is_blank):
+        if not (stored.error or stored.is_blank or stored.is_reviewed):
             self.changed_flags.update(stored.stamp.changed_flags(new))
 
     def _take_columns(self) -> None:
@@ -171,18 +198,23 @@ class FileOutput(Output):
 
     def _fewest_changes(self) -> Iterable[str]:
         """The flags that differ from the nearest set of options. A retried file has several."""
-        ours, stamps = self._stamper.stamp(Item(0)), (s.stamp for s in self._stored(self._file))
+        ours = self._stamper.stamp(Item(0))
+        stamps = (each.stamp for each in self._stored(self._file) if not each.is_reviewed)
         changes = {tuple(stamp.changed_flags(ours)) for stamp in stamps if stamp.parts}
         return min(sorted(changes), key=len, default=())
 
-    def _is_redone(self, stored: Stored, new: Stamp, retry_failed: bool) -> bool:
+    def _is_redone(self, stored: Stored, new: Stamp, redo: Redo) -> bool:
         """Whether to answer this record's item again. Raises if the record is another item's."""
         changed = stored.stamp.changed_flags(new)
-        may_be_mended = bool(stored.error) and stored.stamp.has_id_of(new)
-        if may_be_mended and (retry_failed or stored.error.startswith("BAD_LINE")):
-            return retry_failed
         if stored.stamp.is_of_same_item(new):
-            return retry_failed and bool(stored.cut and changed)
+            if (label := new.parts.get("label")) or stored.is_reviewed:
+                return label not in (None, stored.stamp.parts.get("label"))
+            if stored.error and redo.failed:
+                return True
+            return bool(changed) and (redo.outdated or (redo.failed and bool(stored.cut)))
+        may_be_mended = bool(stored.error) and stored.stamp.has_id_of(new)
+        if may_be_mended and (redo.failed or stored.error.startswith("BAD_LINE")):
+            return redo.failed
         advice = ""
         if may_be_mended:
             advice = "if that line was mended, add --retry-failed"
@@ -249,7 +281,7 @@ class FileOutput(Output):
     def _mismatch(self, part: str, changed: Iterable[str] = (), advice: str = "") -> SetupError:
         flags = " and ".join(changed)
         cause = f"since {flags} changed" if flags else "or has been edited"
-        advice = advice or "write to another file"
+        advice = advice or _START_AGAIN
         return SetupError(f"cannot resume {self.name}: {part} {_MISMATCH}, {cause}; {advice}")
 
 
@@ -280,8 +312,8 @@ def is_stream(path: Path) -> bool:
 
 
 def may_replace(new: Stored, old: Stored) -> bool:
-    """Whether a second try is kept. A failure never replaces an answer that was only cut short."""
-    return bool(old.error or (old.cut and not new.error))
+    """Whether a second try is kept. A failure never replaces an answer."""
+    return bool(old.error or not new.error)
 
 
 def _write(file: BinaryIO, data: bytes) -> None:

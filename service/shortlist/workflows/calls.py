@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from queue import Queue
 from typing import Any, TypeVar
 
@@ -142,6 +143,8 @@ def outcome_of(
     """
     if item.is_blank:
         return {}
+    if item.reviewed:
+        return item.reviewed | {"confidence": 1.0}
     if item.problem:
         return failure("BAD_LINE", f"line {item.line} {item.problem}")
     try:
@@ -168,8 +171,16 @@ def outcome_of(
         "warnings": [*answer.response.warnings],
     }
     record = _record(answer) | {"fingerprint": answer.response.fingerprint}
-    record["confidence"] = float(f"{answer.candidate.scores.confidence:.4g}")
+    record["confidence"] = rounded_down(answer.candidate.scores.confidence)
     return record | {name: value for name, value in extras.items() if value}
+
+
+def rounded_down(confidence: float) -> float:
+    """Four digits, counted from 0 or from 1. A threshold has three, so none is crossed."""
+    exact = Decimal(repr(confidence))
+    if confidence < 0.5:
+        return float(Context(4, ROUND_FLOOR).plus(exact))
+    return float(1 - Context(4, ROUND_CEILING).plus(1 - exact))
 
 
 def _record(answer: Answer[Any]) -> Record:

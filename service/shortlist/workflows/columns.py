@@ -62,6 +62,13 @@ def fields_of(shapes: Sequence[Shape]) -> dict[Keys, Sequence[Shape]]:
     return dict(islice(_leaves(shapes, (), set()), _MAX_FIELDS))
 
 
+def items_of(shapes: Sequence[Shape]) -> list[Shape]:
+    """The shapes of the items, if the value may be a list. A tuple is a single value."""
+    variants = (variant for shape in shapes for variant in shape.variants)
+    lists = (each for each in variants if "array" in each.types and each.values is None)
+    return [each.item(0) for each in lists if not each.fixed_items]
+
+
 def types_in(shapes: Sequence[Shape]) -> set[str]:
     return {name for shape in shapes for name in types_of(shape)}
 
@@ -69,14 +76,17 @@ def types_in(shapes: Sequence[Shape]) -> set[str]:
 class AnswerColumns:
     """One column for the whole answer, or one for each field: `address.city` for a nested one."""
 
-    def __init__(self, constraint: Constraint | None) -> None:
-        self._constraint = constraint
-        self._shape = constraint.shape() if isinstance(constraint, JsonSchema) else None
+    def __init__(self, format: Constraint | Shape | None, expected: str | None = None) -> None:
+        """A Shape stands for a part of an answer. `expected` names a column of whole answers."""
+        self._expected = expected or _EXPECTED
+        self._constraint = None if isinstance(format, Shape) else format
+        shape = format.shape() if isinstance(format, JsonSchema) else format
+        self._shape = shape if isinstance(shape, Shape) else None
         fields: dict[Keys, set[str]] = {(): {"string"}}
         if self._shape:
             fields = {keys: types_in(shapes) for keys, shapes in fields_of([self._shape]).items()}
-        elif isinstance(constraint, Template):
-            fields = {(name,): {"string"} for name, _ in constraint.slots}
+        elif isinstance(format, Template):
+            fields = {(name,): {"string"} for name, _ in format.slots}
         self._fields = list(fields)
         self.names = [".".join(keys) or "value" for keys in fields]
         self.are_numbers = [types <= NUMERIC for types in fields.values()]
@@ -109,14 +119,19 @@ class AnswerColumns:
         is_text = isinstance(value, str) and not self._shape
         return as_text(value) if is_text else json.dumps(value, ensure_ascii=False)
 
+    def value_of(self, output: str) -> object:
+        """Undoes `output`. Raises ValueError."""
+        return output if self._fields == [()] and not self._shape else parse_json(output)
+
     def is_empty(self, row: Row) -> bool:
-        return not any((row.get(column) or "").strip() for column in [*self.of(row), _EXPECTED])
+        return not any((row.get(name) or "").strip() for name in [*self.of(row), self._expected])
 
     def has_expected(self, row: Row) -> bool:
         """Whether the label is under `expected`, which a reviewer may fill for only some rows."""
-        if _EXPECTED in map(_key, self.names) or find_name(_EXPECTED, row.header) is None:
+        name = self._expected
+        if _key(name) in map(_key, self.names) or find_name(name, row.header) is None:
             return False
-        return not row.is_output or bool((row.get(_EXPECTED) or "").strip())
+        return not row.is_output or bool((row.get(name) or "").strip())
 
     def read(self, row: Row) -> str:
         """Reads a row's label. Raises ValueError for a bad cell, SetupError for a lost column."""
@@ -124,7 +139,7 @@ class AnswerColumns:
         columns = {name: name for name in row.header}
         columns |= {name: column for name, column in own.items() if column in columns}
         if self.has_expected(row):
-            return self._from_one_cell(_Cells(row, columns, {}), _EXPECTED)
+            return self._from_one_cell(_Cells(row, columns, {}), self._expected)
         unedited = {}
         for value in self._written(row):
             parts = zip(self.names, (member_at(value, keys) for keys in self._fields), strict=True)
@@ -132,6 +147,16 @@ class AnswerColumns:
             if len(unedited) == len(own):
                 return self.output(value)
         return self._from_fields(_Cells(row, columns, unedited))
+
+    def edited(self, value: object, cells: Sequence[str]) -> str:
+        """What a person made of a value by typing over its cells. Raises ValueError."""
+        typed = dict(zip(self.names, cells, strict=True))
+        parts = zip(self.names, (member_at(value, keys) for keys in self._fields), strict=True)
+        unedited = {name: part for name, part in parts if typed[name] == as_text(part)}
+        if self._fields == [()] and unedited and value is not None:
+            return self.output(value)
+        row = Row(0, typed, "", self.names, is_output=True)
+        return self._from_fields(_Cells(row, {name: name for name in typed}, unedited))
 
     def of(self, row: Row) -> list[str]:
         """Each field's column. In a batch's output, a name that was taken has `value.` in front."""
@@ -152,10 +177,12 @@ class AnswerColumns:
     def _from_fields(self, cells: "_Cells") -> str:
         if self._fields == [()]:
             names = set(map(_key, cells.columns))
-            if not self._constraint and names.isdisjoint(("value", _EXPECTED)):
-                problem = f"needs one column {_EXPECTED!r}, or a --schema for its other columns"
-                raise SetupError(f"{problem}; it has {list(cells.row.header)}")
-            return self._from_one_cell(cells, "value" if "value" in names else _EXPECTED)
+            if names.isdisjoint(("value", _key(self._expected))):
+                other = "" if self._constraint else ", or a --schema for its other columns"
+                problem = f"needs one column {self._expected!r}{other}"
+                advice = "--expected-column names another"
+                raise SetupError(f"{problem}; it has {list(cells.row.header)}; {advice}")
+            return self._from_one_cell(cells, "value" if "value" in names else self._expected)
         value: Mapping[str, object]
         if self._shape:
             value = cells.members(self._shape, "")

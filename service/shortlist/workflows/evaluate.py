@@ -14,7 +14,7 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.constraints.kinds import Choices, JsonSchema
 from shortlist.errors import InvalidRequest, SetupError
-from shortlist.limits import NO_ENCODER
+from shortlist.limits import FEWEST_LABELS, NO_ENCODER
 from shortlist.scoring.pool import ValidCandidate
 from shortlist.scoring.select import method_of
 from shortlist.types.response import Candidate, Field, Finish, Scores
@@ -91,6 +91,20 @@ def distinct(labels: Sequence[Label]) -> list[Label]:
     return sorted(firsts.values(), key=lambda label: (checksum(label.message), label.message))
 
 
+def to_measure(labels: Sequence[Label]) -> tuple[list[Label], list[str]]:
+    """The labels that a report should count, and what it should say of that choice.
+
+    Doubtful items are harder than most, so they would make any task look worse than it is.
+    """
+    typical = [label for label in labels if not label.is_doubtful]
+    if len(typical) == len(labels):
+        return typical, []
+    doubtful = f"{len(labels) - len(typical)} of the labels are for rows that were in doubt"
+    if len(typical) < FEWEST_LABELS:
+        return [*labels], [f"{doubtful}, and too few are not, so these figures may be too low"]
+    return typical, [f"{doubtful}. Those are harder than most, so these figures leave them out"]
+
+
 def to_leave_out(labels: Sequence[Label], inputs: Iterable[str]) -> dict[str, frozenset[str]]:
     """For each message that is also an example's input: the inputs that its call must not see.
 
@@ -119,7 +133,7 @@ def each_label(
         try:
             return work(label)
         except (CallError, InvalidRequest) as error:
-            raise SetupError(f"line {label.item.line}: {error}") from error
+            raise SetupError(f"{label.place}: {error}") from error
 
     return (outcome for _, outcome in in_order(named, labels, concurrency))
 

@@ -164,22 +164,27 @@ class Mistake:
     kind: str
     line: int
     """The line of the first such mistake, which `given` and `expected` also come from."""
+    place: str
+    """That line in words, with its file if there are several."""
     given: object
     expected: object
 
 
 def commonest(grades: Sequence[Grade], *, by_value: bool) -> list[Mistake]:
     """Groups the mistakes by kind or, with `by_value`, by which class was taken for which."""
-    cases: defaultdict[tuple[str, str], list[tuple[int, object, object]]] = defaultdict(list)
+    cases: defaultdict[tuple[str, str], list[tuple[Label, object, object]]] = defaultdict(list)
     for grade in grades:
-        line = grade.label.item.line
+        label = grade.label
         if grade.entry is None:
-            cases["", "no valid candidate"].append((line, None, grade.label.example.answer.value))
+            cases["", "no valid candidate"].append((label, None, label.example.answer.value))
             continue
         for pair in (pair for pair in grade.pairs if not pair.is_right):
             kind = f"{pair.expected} taken for {pair.given}" if by_value else _kind(pair, grade)
-            cases[pair.field, kind].append((line, pair.given, pair.expected))
-    mistakes = (Mistake(len(own), field, kind, *own[0]) for (field, kind), own in cases.items())
+            cases[pair.field, kind].append((label, pair.given, pair.expected))
+    mistakes = (
+        Mistake(1 + len(others), field, kind, first.item.line, first.place, given, expected)
+        for (field, kind), [(first, given, expected), *others] in cases.items()
+    )
     return sorted(mistakes, key=lambda mistake: -mistake.count)[:_MISTAKES_SHOWN]
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from shortlist.errors import SetupError, shorten
 from shortlist.workflows.tables.json_lines import as_text
@@ -21,6 +21,8 @@ from shortlist_client import Options
 
 _MARK = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]+)\}|(?P<stray>[{}])")
 _HOW = "name a column as {Name}, and write {{ and }} for braces"
+
+_WHOLE_PROMPTS = ("prompt", "messages", "body", "file", "document")
 
 PLAIN_KEYS = {"prompt", "expected"}
 _MODEL_KEYS = {"model", "escalate", "judge_model", "reranker", "encoder"}
@@ -43,13 +45,13 @@ class PromptTemplate:
         self.columns = [mark["name"].strip() for mark in marks if mark["name"]]
         if not self.columns:
             raise SetupError(f"--prompt-template names no column; {_HOW}")
-        self._text = text
+        self.text = text
 
     def fill(self, value_of: Callable[[str], object]) -> str:
         def filled(mark: re.Match[str]) -> str:
             return as_text(value_of(mark["name"])).strip() if mark["name"] else mark[0][0]
 
-        return _MARK.sub(filled, self._text)
+        return _MARK.sub(filled, self.text)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,15 @@ class Item:
     """An empty row, which holds its place in a spreadsheet and is not answered."""
     former: "Item | None" = None
     """The item as the release with output format 1 read it, where that may differ."""
+    reviewed: dict[str, Any] | None = None
+    """If a person has answered the item: the `value` and the `text` of that answer."""
+
+    @property
+    def plain_prompt(self) -> str | None:
+        """The prompt, if it is one message and the item has no options of its own."""
+        prompt = self.options.get("prompt")
+        is_plain = not self.problem and self.options.keys() & OPTION_KEYS == {"prompt"}
+        return prompt if is_plain and isinstance(prompt, str) else None
 
     @property
     def may_lack_a_record(self) -> bool:
@@ -80,10 +91,28 @@ class Input(Source):
     id_column: str | None = None
     template: PromptTemplate | None = None
     keep: Sequence[str] = ()
+    expected_column: str | None = None
 
     @property
     def prompt_columns(self) -> Sequence[str]:
         return self.template.columns if self.template else [self.prompt_column or "prompt"]
+
+    def has_columns(self, names: Sequence[str]) -> bool:
+        """Whether the header has them, or else the first JSON line. Do not ask this of a pipe."""
+        table = self.open(set(map(column_key, names)))
+        first = next((row.values for row in table.rows if row.values), {})
+        kept = first.get("kept")  # The columns that a batch's record has carried along.
+        present = table.header or [*first, *(kept if isinstance(kept, dict) else ())]
+        return set(map(column_key, names)) <= set(map(column_key, present))
+
+    def or_with_whole_prompts(self) -> Self:
+        """Forgets the prompt's columns if the file lacks them, and has whole prompts instead."""
+        is_named = self.prompt_column or self.template
+        if not is_named or self.is_pipe or self.has_columns(self.prompt_columns):
+            return self
+        if any(self.has_columns([name]) for name in _WHOLE_PROMPTS):
+            return replace(self, prompt_column=None, template=None)
+        return self
 
     def count(self) -> int | None:
         """Counts the items, or gives None for a pipe. Raises SetupError for a bad file."""
@@ -195,7 +224,9 @@ class Reading:
                     problem += f"; its header {NOT_TEXT}"
                 elif header[-1:] == ["digest"]:
                     problem += "; a batch's output has only the input columns of --keep"
-                elif self._input.prompt_columns == [name] and not self._input.template:
+                elif (template := self._input.template) and name in template.columns:
+                    problem += f"; the prompt's template is {shorten(template.text)!r}"
+                elif self._input.prompt_columns == [name]:
                     problem += "; --prompt-column names another"
                 raise SetupError(f"{self._input.name} {problem}")
 

@@ -11,11 +11,14 @@ from shortlist.workflows.calls import Record
 from shortlist.workflows.items import Item
 from shortlist.workflows.tables import json_lines
 from shortlist.workflows.tables.rows import tidied
+from shortlist_client import GenerateRequest
 
 VERSION = 2
 """The version of the output's format. Version 1 had only the digest."""
 
 RUNNER_UP = "runner-up"
+NEEDED, NOT_NEEDED, DONE = "yes", "no", "done"
+"""What `review` may say of a row, under --precision."""
 _START = b'{"line": '
 _AT_THE_LIMIT = "FINISH_REASON_LENGTH"
 
@@ -27,7 +30,7 @@ class Stamp:
     digest: str
     """A hash of the item and the request's options together."""
     parts: Mapping[str, str]
-    """Hashes of the `item`, its `id`, and each option by its flag. Empty in version 1."""
+    """Hashes of the `item`, its `id`, any `label`, and each flag's option. Empty in version 1."""
     former_digest: str = ""
     """The digest that version 1 gave the same line, where it read that line in another way."""
 
@@ -72,9 +75,15 @@ class Stamper:
         facts = json.dumps(item.options)
         facts += json.dumps(kept) if kept else ""
         id = {} if item.id in (None, "") else {"id": _hash(json.dumps(item.id))[:6]}
-        parts = {"item": _hash(facts), **id, **self._flags}
+        label = {"label": _hash(json.dumps(item.reviewed))} if item.reviewed else {}
+        parts = {"item": _hash(facts), **id, **label, **self._flags}
         former = self.stamp(item.former).digest if item.former else ""
         return Stamp(_hash(self._options + facts), parts, former)
+
+
+def task_digest(task: GenerateRequest) -> str:
+    """What stands for a task among a Stamper's options."""
+    return hashlib.sha256(task.SerializeToString(deterministic=True)).hexdigest()
 
 
 def text_digest(text: object) -> str:
@@ -102,6 +111,12 @@ class Stored:
     """Whether the record only holds the place of an empty row."""
     file: str = ""
     """In the output of `extract`, the document that the record is about."""
+    review: str = ""
+
+    @property
+    def is_reviewed(self) -> bool:
+        """Whether the answer is a person's, from a label or from an edit of the output itself."""
+        return "label" in self.stamp.parts or self.review == DONE
 
     @property
     def place(self) -> str:
@@ -204,4 +219,5 @@ def with_cuts(record: Record) -> Record:
 
 def _stored(data: bytes, line: int, stamp: Stamp, outcome: Record) -> Stored:
     cut = "; ".join(cuts_of(outcome))
-    return Stored(data, line, stamp, error_of(outcome), cut, outcome.get("fingerprint", ""))
+    fingerprint, review = (outcome.get(key, "") for key in ("fingerprint", "review"))
+    return Stored(data, line, stamp, error_of(outcome), cut, fingerprint, review=review)

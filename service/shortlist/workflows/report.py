@@ -209,7 +209,7 @@ class Report:
     methods: dict[str, Quality]
     acceptance: list[Acceptance]
     acceptance_items: int
-    """The items that it counts: those that are no example, and no twin of an earlier item."""
+    """The items that it counts: no example, doubtful item or twin of an earlier item."""
     acceptance_confidence: float
     acceptance_curve: list[tuple[float, int, float]]
     calibration: dict[str, Calibration]
@@ -235,10 +235,11 @@ class Report:
         warnings: Sequence[str] = (),
         independent: Sequence[Label] | None = None,
     ) -> Self:
-        """`independent` are the labels that can certify a threshold. By default, all can."""
+        """`independent` are the labels that can certify a threshold. No doubtful one can."""
         grades, rival = columns[method], columns.get(RIVAL)
         kept = None if independent is None else set(map(id, independent))
-        counted = [grade for grade in grades if kept is None or id(grade.label) in kept]
+        typical = (grade for grade in grades if not grade.label.is_doubtful)
+        counted = [grade for grade in typical if kept is None or id(grade.label) in kept]
         outcomes = {"fields": field_outcomes(grades), "answers": answer_outcomes(grades)}
         said = (
             text for each in responses for text in each.warnings if text not in each.best.warnings
@@ -301,7 +302,7 @@ def answer_outcomes(grades: Sequence[Grade]) -> Outcomes:
 def _about_cuts(grades: Sequence[Grade]) -> Iterator[str]:
     """One warning for all cut answers, since a limit that cuts many lowers every figure."""
     cuts = [
-        f"line {grade.label.item.line}: {'; '.join(grade.entry.candidate.warnings)}"
+        f"{grade.label.place}: {'; '.join(grade.entry.candidate.warnings)}"
         for grade in grades
         if grade.entry and grade.entry.candidate.warnings
     ]

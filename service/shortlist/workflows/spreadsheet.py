@@ -14,7 +14,7 @@ from typing import BinaryIO, Protocol, Self, cast
 
 from shortlist.errors import SetupError
 from shortlist.text_files import replacing
-from shortlist.workflows.batch import FileOutput
+from shortlist.workflows.batch import FileOutput, Redo
 from shortlist.workflows.calls import Record
 from shortlist.workflows.columns import AnswerColumns
 from shortlist.workflows.items import Item
@@ -56,6 +56,7 @@ class Spreadsheet:
     """How many answers of the ranking get columns."""
     is_for_workbook: bool = False
     last_columns: Sequence[str] = BATCH_COLUMNS
+    """Under --precision, these start with `review`."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -89,6 +90,7 @@ class Spreadsheet:
         values = [each["value"] for each in outcome.get("top", [outcome]) if "value" in each]
         shown = [*values, *[None] * self.places][: self.places]
         last = {
+            "review": outcome.get("review"),
             "confidence": outcome.get("confidence"),
             "seed": outcome.get("seed"),
             "error": error_of(outcome),
@@ -109,7 +111,8 @@ class Spreadsheet:
         if self.shows_cuts:
             row["warnings"] = workbook.truncated(cut)
         data, fingerprint = delimited.encode(row.values(), self.delimiter), row["fingerprint"]
-        return Stored(data, item.line, stamp, row["error"], cut, fingerprint, item.is_blank)
+        stored = Stored(data, item.line, stamp, row["error"], cut, fingerprint, item.is_blank)
+        return replace(stored, review=outcome.get("review", ""))
 
     def records(self, file: BinaryIO) -> Iterator[Stored]:
         """Reads by the file's own header, so that an error can name the options that changed."""
@@ -136,6 +139,8 @@ class Spreadsheet:
         return next((each for each in self._versions() if each.header == header), None)
 
     def _versions(self) -> list[Self]:
+        if "review" in self.last_columns:
+            return [self]
         return [replace(self, last_columns=last) for last in (BATCH_COLUMNS, _COLUMNS_IN_VERSION_1)]
 
     def _rest(self, values: Sequence[object]) -> str:
@@ -195,7 +200,8 @@ def _stored(data: bytes, row: dict[str, str], cut: str) -> Stored:
     digest, _, parts = row["digest"].removeprefix(f"v{version}-").partition(" ")
     is_blank = not (row["error"] or row["confidence"])
     stamp = Stamp.parse(digest, parts)
-    return Stored(data, int(row["line"]), stamp, row["error"], cut, row["fingerprint"], is_blank)
+    stored = Stored(data, int(row["line"]), stamp, row["error"], cut, row["fingerprint"], is_blank)
+    return replace(stored, review=row["review"]) if "--precision" in stamp.parts else stored
 
 
 class WorkbookOutput(FileOutput):
@@ -214,7 +220,6 @@ class WorkbookOutput(FileOutput):
         """Whether the CSV file has rows that the workbook lacks."""
         self._has_resumed = False
         files.callback(self._close)
-        self._require_unsaved()
         if self._has_book:
             shutil.copymode(self._book, self._path)
 
@@ -226,12 +231,18 @@ class WorkbookOutput(FileOutput):
     def _has_book(self) -> bool:
         return self._book.exists() and self._book.stat().st_size > 0
 
-    def _unanswered(self, items: Iterator[Item], retry_failed: bool) -> Iterator[Item]:
+    def _clear(self) -> None:
+        super()._clear()
+        self._book.unlink(missing_ok=True)
+        self._is_ahead = False
+
+    def _unanswered(self, items: Iterator[Item], redo: Redo) -> Iterator[Item]:
+        self._require_unsaved()
         if self._has_book and not self._is_ahead:
             rows = (delimited.encode(row, ",") for row in workbook.written_rows(self._book))
             self._replace(chain([delimited.BOM.encode()], rows))
         try:
-            unanswered = super()._unanswered(items, retry_failed)
+            unanswered = super()._unanswered(items, redo)
         except SetupError as error:
             if self._is_ahead:
                 raise SetupError(f"{error}. A killed run left its rows in {self._path}") from None

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.browser import opened_in_browser
+from harness.browser import chromium
 from tests.support.documents import pdf
 from tests.support.reading import QUOTE, holding, listing
+from tests.support.tools import require
 
 TRICKY = (
     "\n<script>document.title = 'run'</script> met </style><img src=x> at &amp; &lt;b&gt;.\n"
@@ -55,7 +56,9 @@ def test_in_a_browser_the_document_stays_text_and_each_value_is_marked(extract):
     extract.answer_for = lambda piece: FOUND
     extract.write({"<i>.txt": TRICKY + "and so on.\n" * 60})
     extract(".", "--html", "page.html", "--piece-tokens", 2000, "--max-tokens", 400)
-    with opened_in_browser(Path("page.html"), width=360) as tab:
+    require("chromium")
+    with chromium() as browser:
+        tab = browser.open(Path("page.html").resolve().as_uri(), width=360)
         each, evaluate = tab.each, tab.evaluate
         assert each("article") == [TRICKY + "and so on.\n" * 60]
         assert each("script, img, b, i") == [] and evaluate("document.title").startswith("<i>.txt")
@@ -82,7 +85,9 @@ def test_in_a_browser_the_document_stays_text_and_each_value_is_marked(extract):
 def test_in_a_browser_a_pdf_shows_its_pages_and_its_missing_pieces(extract):
     extract.write({"a.pdf": pdf("Ann came in first.", "it is all garbled.", "then came Bob.")})
     extract("a.pdf", "--html", "page.html", "--piece-tokens", 24, "--overlap-tokens", 0)
-    with opened_in_browser(Path("page.html")) as tab:
+    require("chromium")
+    with chromium() as browser:
+        tab = browser.open(Path("page.html").resolve().as_uri())
         labels = tab.each("article p", "getComputedStyle(e, ':before').content")
         assert labels == ['"Page 1"', '"Page 2"', '"Page 3"']
         tab.evaluate("document.querySelector('nav a').click()")

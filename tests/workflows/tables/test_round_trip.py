@@ -12,7 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from shortlist.errors import SetupError
-from shortlist.workflows.batch import FileOutput, open_output
+from shortlist.workflows.batch import FileOutput, Redo, open_output
 from shortlist.workflows.calls import Notice
 from shortlist.workflows.columns import AnswerColumns, constraint_of
 from shortlist.workflows.items import Input, Item
@@ -89,7 +89,7 @@ def write(path, constraint, rows):
         for line, (prompt, _) in enumerate(rows, 1)
     )
     with open_output(path, format, WorkbookOutput if is_workbook else FileOutput) as output:
-        unanswered = output.resume(items, Stamper({}, {}), retry_failed=False)
+        unanswered = output.resume(items, Stamper({}, {}), Redo())
         resumed = output.tally.records
         for item in unanswered:
             output.add(item, rows[item.line - 1][1])

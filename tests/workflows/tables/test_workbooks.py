@@ -74,7 +74,7 @@ def test_a_cell_has_one_text_whatever_its_style(tmp_path, value, style, text):
 def test_a_cell_that_has_lost_its_value_is_refused_by_line(tmp_path, value, cause):
     book_of(path := tmp_path / "in.xlsx", Sheet=[["prompt", "expected"], [value, 1], ["Go", value]])
     assert cause in next(Reading(Input(path)).items()).problem
-    with pytest.raises(SetupError, match=f"line 2 .*{cause}.*; line 3 .*{cause}"):
+    with pytest.raises(SetupError, match=f"line 2 .*{cause}.*\n.* line 3 .*{cause}"):
         read_labels(Input(path), None)
 
 

@@ -60,7 +60,7 @@ def test_eval_names_the_commonest_mistakes_and_fails_below_a_minimum(desk):
     assert "16 of these items are among the examples" in done.stderr
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert "F1 0.0 (0-6) 0.0 (0-6) 100.0 (94-100)" in rows and "Without review" not in done.stdout
-    assert any(row.startswith("/from belongs in /to 16 1 ") for row in rows)
+    assert any(row.startswith("/from belongs in /to 16 line 1 ") for row in rows)
 
 
 def test_the_task_serves_a_batch_and_the_client_alike(desk, fitted):

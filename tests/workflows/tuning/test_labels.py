@@ -87,7 +87,7 @@ def test_every_kind_of_answer_has_its_columns(read, options, text, spelled):
         ("a.csv", HEADER + "Go,1,,,,[a", "which is not JSON"),
         ("a.csv", HEADER + "Go,1,,,XL,,,", "line 2 breaks the format: enum fails at /size"),
         ("a.csv", HEADER + ",1", "line 2 has nothing under 'prompt'"),
-        ("a.csv", HEADER + "Go,\n" * 5, r"line 4 has nothing under 'count'; and 2 more"),
+        ("a.csv", HEADER + "Go,\n" * 5, r"(?s)^5 labels need .* line 6 has nothing under 'count'$"),
         ("a.jsonl", '{"prompt": "Go"}', "line 1 has no `expected`"),
         ("a.jsonl", '\n{"prompt": "Go", ', "line 2 is not JSON"),
         ("a.jsonl", '{"prompt": 5, "expected": 1}', "line 1 .*must be a string"),

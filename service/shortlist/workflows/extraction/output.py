@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, Protocol, Self
 
-from shortlist.workflows.batch import FileOutput, may_replace
+from shortlist.workflows.batch import FileOutput, Redo, may_replace
 from shortlist.workflows.calls import Notice, Record
 from shortlist.workflows.documents import spelled_pages
 from shortlist.workflows.extraction.files import identity
@@ -89,6 +89,7 @@ def is_of_same_text(one: Stamp, other: Stamp) -> bool:
 
 class DocumentOutput(FileOutput):
     _job = "extraction"
+    _ways_on = FileOutput._ways_on[:1]
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         super().__init__(name, path, files, format)
@@ -100,7 +101,7 @@ class DocumentOutput(FileOutput):
         return list(self._stored(self._file))
 
     def _match(
-        self, items: Iterator[Item], redo: Callable[[Item], None], retry_failed: bool
+        self, items: Iterator[Item], set_aside: Callable[[Item], None], redo: Redo
     ) -> Iterator[Item]:
         records = self.records()
         whole = [self.format.header, *(each.data for each in records)]
@@ -113,10 +114,10 @@ class DocumentOutput(FileOutput):
                 self._stamper.stamp(document),
             )
             if stored is None:
-                redo(document)
-            elif self._is_outdated(stored, document, retry_failed):
+                set_aside(document)
+            elif self._is_outdated(stored, document, redo.failed):
                 self._redoing.add(document.id)
-                redo(document)
+                set_aside(document)
             else:
                 self.kept += 1
                 self._keep(stored, stamp)

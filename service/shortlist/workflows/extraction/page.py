@@ -108,7 +108,7 @@ def write_page(
     )
     helpers = (about_missing, as_text, label, shown_fields, spelled_pages)
     environment.filters |= {helper.__name__: helper for helper in helpers}
-    parts = environment.from_string(_resource("page.html")).generate(
+    parts = environment.from_string(_resource("extraction/page.html")).generate(
         sections=[Section(*each, paragraphs(*each)) for each in own],
         colours=colours,
         style=style,
@@ -167,8 +167,8 @@ def _paragraphs(document: DocumentText, marks: Iterable[Mark]) -> Iterator[Parag
 def _style(colours: Mapping[str, int]) -> str:
     hues = ((index, (_FIRST_HUE + index * _GOLDEN_ANGLE) % 360) for index in colours.values())
     rules = (f".f{at} {{ --hue: {hue} }} .o{at} {{ --outer: {hue} }}\n" for at, hue in hues)
-    return _resource("page.css") + "".join(rules)
+    return _resource("theme.css") + _resource("extraction/page.css") + "".join(rules)
 
 
 def _resource(name: str) -> str:
-    return resources(__package__).joinpath(name).read_text("utf-8")
+    return resources("shortlist.workflows").joinpath(name).read_text("utf-8")

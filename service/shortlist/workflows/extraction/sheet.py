@@ -14,10 +14,9 @@ from io import BytesIO
 from typing import BinaryIO, Self
 
 from shortlist.constraints.kinds import JsonSchema
-from shortlist.constraints.schema.shapes import Shape
 from shortlist.types.answer import child_pointer
 from shortlist.workflows.calls import Record, failure
-from shortlist.workflows.columns import NUMERIC, Keys, fields_of, member_at, types_in
+from shortlist.workflows.columns import NUMERIC, Keys, fields_of, items_of, member_at, types_in
 from shortlist.workflows.extraction.output import (
     VERSION,
     DocumentOutput,
@@ -60,7 +59,7 @@ class DocumentSheet:
         """The fields of each list's items. Fields of the same name share a column."""
         types = defaultdict[Keys, set[str]](set)
         for keys, shapes in fields_of([JsonSchema(schema).shape()]).items():
-            items = _items_of(shapes)
+            items = items_of(shapes)
             if not (items and types_in(shapes) <= {"array", "null"}):
                 self._singles.append(keys)
                 types[keys] |= types_in(shapes)
@@ -164,13 +163,6 @@ class DocumentSheet:
 
 class DocumentWorkbook(WorkbookOutput, DocumentOutput):
     """Resumes by document, from the rows of a workbook."""
-
-
-def _items_of(shapes: Sequence[Shape]) -> list[Shape]:
-    """The shapes of the items, if the value may be a list. A tuple is a single value."""
-    variants = (variant for shape in shapes for variant in shape.variants)
-    lists = (each for each in variants if "array" in each.types and each.values is None)
-    return [each.item(0) for each in lists if not each.fixed_items]
 
 
 def _label(keys: Keys) -> str:

@@ -109,7 +109,8 @@ class Fitting:
             "ranker": learner.cross_validated(),
             "oracle": self._oracle(learner),
         }
-        is_plain = Quality.of(columns["ranker"]).f1 <= Quality.of(columns[plain]).f1
+        own, usual = (Quality.of(self._measured(columns[name])).f1 for name in ("ranker", plain))
+        is_plain = own <= usual
         method = responses[0].method if is_plain else pb.SELECTION_METHOD_RANKER
         task = self._task(self._ranker(learner.weights(is_plain=is_plain)), method)
         return Fitted(task, self._report(columns, plain if is_plain else "ranker", responses))
@@ -117,15 +118,17 @@ class Fitting:
     def _with_reader(self, trained: Trained) -> Fitted | None:
         """None if the model does clearly better by itself."""
         self._settle(has_reader=True)
-        given, labels = self._plan.sample_below, self._plan.curriculum.labels[: self._plan.limit]
+        given, labels = self._plan.way, self._plan.curriculum.labels[: self._plan.limit]
         alone, both, plain = self._read_alone(trained), None, dict[str, Sequence[Grade]]()
         if given != 0:
             sampled = self._sampled(labels)
             joined = [*map(_joined, alone.responses, sampled)]
             both = Tried(Learner(self._trials(labels, joined, trained.guesses)), joined)
-            plain = {method_name(sampled[0]): [*map(self._study.best, labels, sampled)]}
+            plain = {
+                method_name(sampled[0]): [*map(self._study.best, self._measured(labels), sampled)]
+            }
         _require_some_valid((widest := both or alone).responses)
-        ways = Ways([each.sureness for each in trained.guesses], alone, both)
+        ways = Ways([each.sureness for each in self._measured(trained.guesses)], alone, both)
         outcomes, chosen = ways.outcomes(given)
         if given is None and any(is_better(each, chosen.grades) for each in plain.values()):
             warnings.warn("the model does better without a reader", Notice, stacklevel=1)
@@ -137,7 +140,7 @@ class Fitting:
         task.sample_below = chosen.way.sample_below
         columns = {**plain, "ranker": chosen.grades, "oracle": self._oracle(widest.learner)}
         # Reading alone may have been tried on more labels, which give the better estimate.
-        if task.sample_below == 0 and len(alone.grades) > len(chosen.grades):
+        if task.sample_below == 0 and len(self._measured(alone.grades)) > len(chosen.grades):
             columns = {"ranker": alone.grades, "oracle": self._oracle(alone.learner)}
         report = replace(
             self._report(columns, "ranker", alone.responses),
@@ -198,13 +201,19 @@ class Fitting:
         return [found[place] for place in range(len(labels))]
 
     def _oracle(self, learner: Learner) -> list[Grade]:
-        return oracle(self._study.comparer, [(t.label, t.claims.pool) for t in learner.trials])
+        pools = [(each.label, each.claims.pool) for each in self._measured(learner.trials)]
+        return oracle(self._study.comparer, pools)
 
     def _report(
         self, columns: Mapping[str, Sequence[Grade]], method: str, responses: _Responses
     ) -> Report:
         by_value = isinstance(self._study.constraint, Choices)
-        return Report.of(columns, method, responses, by_value=by_value)
+        columns = {name: self._measured(grades) for name, grades in columns.items()}
+        responses, said = self._measured(responses), self._plan.warnings
+        return Report.of(columns, method, responses, by_value=by_value, warnings=said)
+
+    def _measured(self, by_label: Sequence[_Outcome]) -> Sequence[_Outcome]:
+        return by_label[: self._plan.measured]
 
     def _ranker(self, weights: Mapping[str, float], reader: Reader | None = None) -> pb.Ranker:
         encoder = self._encoder or pb.GetServerInfoResponse()

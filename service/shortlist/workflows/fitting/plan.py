@@ -1,14 +1,16 @@
 """What a fit is asked for, with its defaults and with every check that needs no server."""
 
+from dataclasses import replace
+
 from shortlist.api.requests import read_generate
 from shortlist.constraints.kinds import JsonSchema, Template
 from shortlist.errors import SetupError
 from shortlist.limits import FEWEST_LABELS, MAX_READER_BYTES, MAX_TASK_BYTES
 from shortlist.request import Request
 from shortlist.scoring.select import Selector, method_of
-from shortlist.workflows.evaluate import Study, distinct
+from shortlist.workflows.evaluate import Study, distinct, to_measure
 from shortlist.workflows.fitting.reader import Curriculum
-from shortlist.workflows.labels import as_examples
+from shortlist.workflows.labels import as_examples, latest
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -30,14 +32,21 @@ _REFUSED = {
 
 
 class Plan:
-    def __init__(self, study: Study, limit: int) -> None:
-        """`limit` is the most labels to sample for. Raises SetupError."""
+    def __init__(self, study: Study, limit: int, way: float | None = None) -> None:
+        """`limit` is the most labels to sample for. Raises SetupError.
+
+        `way` is the `sample_below` of any reader, if the options have none. None tries each way.
+        """
         for name, reason in _REFUSED.items():
             if name in study.options:
                 raise SetupError(f"fit takes no --{name.replace('_', '-')}: {reason}")
+        study = replace(study, labels=latest(study.labels))
         self.study, self.limit = study, limit
-        self.labels = distinct(study.labels[::-1])
-        """The labels to learn from. The last of near-duplicates is kept, as it may correct them."""
+        self.labels = sorted(distinct(study.labels[::-1]), key=lambda label: label.is_doubtful)
+        """The labels to learn from. Of near-duplicates, only the last is among them."""
+        measured, self.warnings = to_measure(self.labels)
+        self.measured = len(measured)
+        """How many of them, from the first, the report counts."""
         if len(self.labels) < FEWEST_LABELS:
             problem = f"a fit needs at least {FEWEST_LABELS} different labelled items"
             advice = "use them with --examples"
@@ -49,6 +58,7 @@ class Plan:
             self.earlier.CopyFrom((task := build_request([], task=task)).selection.ranker)
             options["task"] = _as_first_asked(task)
         self.sample_below: float | None = options.pop("sample_below", None)
+        self.way = way if self.sample_below is None else self.sample_below
         if not 0 <= (self.sample_below or 0) <= 1:
             raise SetupError(f"--sample-below is {self.sample_below}; it must be from 0 to 1")
         self.asked = build_request([], **options)

@@ -50,6 +50,10 @@ class Pools:
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
+def pools_beside(task: Path) -> Path:
+    return task.with_name(f"{task.name}.pools")
+
+
 def _read(path: Path) -> Iterator[tuple[str, pb.GenerateResponse]]:
     with path.open("a+b") as file:
         file.seek(0)

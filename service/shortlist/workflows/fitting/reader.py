@@ -120,9 +120,9 @@ class Curriculum:
             if len(missed[field]) <= _MOST_UNPLACED * (placed[field] + len(missed[field])):
                 quoted.append(field)
             elif placed[field] > len(missed[field]):
-                line = min(each.item.line for each in missed[field])
+                first = min(missed[field], key=lambda each: each.item.line).place
                 why = "of its values are not quoted, repeat, or overlap others"
-                _warn_of_unread(field, f"{len(missed[field])} {why}, the first on line {line}")
+                _warn_of_unread(field, f"{len(missed[field])} {why}, the first on {first}")
         return quoted
 
     def _places(self, label: Label, text: Text, fields: Sequence[FormField]) -> list[_Place]:

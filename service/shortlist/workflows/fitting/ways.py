@@ -32,7 +32,7 @@ class Outcome:
 
 class Ways:
     def __init__(self, sureness: Sequence[float], alone: Tried, both: Tried | None) -> None:
-        """`sureness` is the reader's. `both` may have fewer labels, and is None if it has none."""
+        """`sureness` is the reader's, for the labels that count. `both` may have fewer, or none."""
         self._both, self._alone = both, alone
         self._sureness = sureness[: len((both or alone).grades)]
 

@@ -65,7 +65,8 @@ class Source:
                 raise SetupError(f"{self.name} {problem}; save it as plain xlsx or as CSV")
             if self.sheet is not None:
                 raise SetupError(f"{self.name} is no workbook, so it has no sheet {self.sheet!r}")
-            encoding = self.encoding or json.detect_encoding(start)
+            named = None if start.startswith(codecs.BOM_UTF8) else self.encoding
+            encoding = named or json.detect_encoding(start)
             try:
                 text = io.TextIOWrapper(data, encoding, "shortlist", "")
             except LookupError:

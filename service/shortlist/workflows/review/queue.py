@@ -1,0 +1,130 @@
+"""Decides which row a person sees next, and counts those that still need one.
+
+The rows have a fixed random order. Labels for an unbroken start of that order are a fair sample, so
+they can measure a task. Labels for the most doubtful rows cannot, though they teach it more.
+"""
+
+import hashlib
+import os
+import pickle
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shortlist.workflows.review.rows import Entry
+
+_NO_ANSWER = np.nan
+
+
+class State(IntEnum):
+    OPEN = 0
+    SKIPPED = 1
+    DECIDED = 2
+
+
+class Queue:
+    """A row goes by its place in the random order. Rows with one key share a place."""
+
+    def __init__(self, keyed: Iterable[tuple[str, Entry, float | None]], spool: IO[bytes]) -> None:
+        """Takes each entry with its key and its confidence. The entries wait in `spool`."""
+        found: dict[int, tuple[int, int, float, int]] = {}
+        for key, entry, confidence in keyed:
+            start, size, least, copies = found.get(hash := _hash(key), (0, 0, np.inf, 0))
+            own = _NO_ANSWER if confidence is None else confidence
+            if not copies or own < least:
+                start, size, least = spool.tell(), spool.write(pickle.dumps(entry)), own
+            found[hash] = start, size, least, copies + 1
+        spool.flush()
+        self._spool = spool
+        self._hashes = np.array(sorted(found), np.uint64)
+        table = np.array([found[hash] for hash in self._hashes.tolist()]).reshape(-1, 4)
+        self._starts, self._sizes, self._copies = table[:, [0, 1, 3]].astype(np.int64).T
+        self._confidences = table[:, 2].copy()
+        self._states = np.full(len(table), State.OPEN, np.int8)
+        self.threshold: float | None = None
+        """From this confidence, a row needs no person. None means that every row does."""
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def entry(self, place: int) -> Entry:
+        data = os.pread(self._spool.fileno(), self._sizes[place], self._starts[place])
+        entry: Entry = pickle.loads(data)
+        return entry
+
+    def place_of(self, key: str) -> int | None:
+        place = int(self._hashes.searchsorted(hash := np.uint64(_hash(key))))
+        return place if place < len(self) and self._hashes[place] == hash else None
+
+    def state(self, place: int) -> State:
+        return State(self._states[place])
+
+    def mark(self, place: int, state: State) -> None:
+        self._states[place] = state
+
+    def reopen_skipped(self) -> None:
+        self._states[self._states == State.SKIPPED] = State.OPEN
+
+    def rate(self, place: int, confidence: float) -> None:
+        """Gives a row its confidence, if it has none."""
+        if np.isnan(self._confidences[place]):
+            self._confidences[place] = confidence
+
+    def forget_confidences(self) -> None:
+        self._confidences[:] = _NO_ANSWER
+
+    @property
+    def sample_size(self) -> int:
+        """How many places at the start of the order have all been seen by a person."""
+        return next(self.at_random(), len(self))
+
+    def at_random(self) -> Iterator[int]:
+        return map(int, np.flatnonzero(self._states == State.OPEN))
+
+    def unrated(self) -> Iterator[int]:
+        return map(int, np.flatnonzero(self._is_unrated))
+
+    def by_doubt(self) -> Iterator[int]:
+        """The open rows that are known to need a person. Those with no confidence come last."""
+        places = np.flatnonzero((self._states == State.OPEN) & self._is_needy)
+        ranks = np.nan_to_num(self._confidences[places], nan=2.0)
+        for _ in places:
+            yield int(places[least := ranks.argmin()])
+            ranks[least] = np.inf
+
+    def count(self, *states: State) -> int:
+        """How many of the file's rows are in these states."""
+        return self._rows(np.isin(self._states, states))
+
+    def count_unrated(self) -> int:
+        return self._rows(self._is_unrated)
+
+    def count_needy(self) -> int:
+        """How many rows still need a person. The unrated ones are taken to be like the others."""
+        is_left = self._states != State.DECIDED
+        known = self._rows(is_left & self._is_needy)
+        if self.threshold is None:
+            return known
+        unrated, left = self.count_unrated(), self._rows(is_left)
+        return round(known * left / (left - unrated)) if left > unrated else left
+
+    @property
+    def _is_unrated(self) -> NDArray[np.bool_]:
+        return np.isnan(self._confidences) & np.not_equal(self._states, State.DECIDED)
+
+    @property
+    def _is_needy(self) -> NDArray[np.bool_]:
+        if self.threshold is None:
+            return np.ones(len(self), bool)
+        return self._confidences < self.threshold
+
+    def _rows(self, chosen: NDArray[np.bool_]) -> int:
+        return int(self._copies @ chosen)
+
+
+def _hash(key: str) -> int:
+    data = key.encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())

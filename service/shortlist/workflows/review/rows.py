@@ -1,0 +1,186 @@
+"""Reads what is to be reviewed: a batch's output, an extraction's, or inputs with no answers."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from shortlist.constraints.constraint import Constraint
+from shortlist.errors import SetupError
+from shortlist.workflows.answered import as_input, is_record, review_of
+from shortlist.workflows.calls import Record
+from shortlist.workflows.columns import AnswerColumns
+from shortlist.workflows.documents import read_document
+from shortlist.workflows.extraction.labels import (
+    FILE,
+    document_column,
+    is_extractions_sheet,
+    path_of,
+)
+from shortlist.workflows.items import Input, Item, Reading
+from shortlist.workflows.labels import prompt_key, warn_of_left_out
+from shortlist.workflows.records import DONE
+from shortlist.workflows.tables.json_lines import as_text
+from shortlist.workflows.tables.rows import Row
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row or document to review."""
+
+    line: int
+    id: object
+    subject: str
+    """The prompt, or else a document's text or the real path of its file."""
+    stored: Row | Record | None = None
+    """The answer that it has already. A table's row is only parsed if it is shown."""
+    confidence: float | None = None
+    made_from: str = ""
+    """The stamp of that answer."""
+
+
+class Rows:
+    def __init__(self, input: Input, asked: Input | None, constraint: Constraint | None) -> None:
+        """`asked` is a batch's input, for an output that lacks the prompts."""
+        self.input, self._asked = input, asked
+        self.prompts = asked or input
+        """The file that has the prompts."""
+        self._columns = AnswerColumns(constraint)
+        self.is_batchs_output = input.has_columns(["line", "digest"])
+        self.documents = None if self.is_batchs_output else document_column(input)
+        """The column that has documents, if the rows have those in place of prompts."""
+        self.has_done_rows = False
+        """Whether any row so far was marked as reviewed in the file itself."""
+        if asked and not self.is_batchs_output:
+            raise SetupError(f"--input is for a batch's output, and {input.name} is none")
+        if self.is_batchs_output and not (asked or input.has_columns(input.prompt_columns)):
+            lacking = f"{input.name} lacks the prompts ({', '.join(input.prompt_columns)})"
+            advice = "name the batch's input with --input, or the column with --prompt-column"
+            raise SetupError(f"{lacking}; {advice}")
+
+    def entries(self) -> Iterator[Entry]:
+        """Raises SetupError. A warning lists the rows that cannot be labelled."""
+        column = "digest" if self._asked else self.documents
+        reading = Reading(replace(self.input, prompt_column=column) if column else self.input)
+        asked = {item.line: item for item in Reading(self._asked).items()} if self._asked else None
+        left_out = defaultdict[str, list[int]](list)
+        for row, others in self._grouped(row for row in reading.rows if not row.is_blank):
+            try:
+                item = reading.item(as_input(row)) if asked is None else _asked_for(row, asked)
+                yield self._entry(item, row, others)
+            except ValueError as error:
+                left_out[f"the row {error}"].append(row.line)
+        for why, lines in left_out.items():
+            warn_of_left_out(lines, self.input.name, why)
+
+    def text_of(self, entry: Entry) -> str:
+        """Raises SetupError."""
+        if self.documents != FILE:
+            return entry.subject
+        return read_document(Path(entry.subject), self.input.encoding).text
+
+    def answer_of(self, entry: Entry) -> Record:
+        """The stored answer, as a record of JSON Lines. It is empty if there is none to read."""
+        if not isinstance(row := entry.stored, Row):
+            return row or {}
+        if not self._columns.is_empty(row) or row.get("confidence"):
+            with suppress(ValueError, SetupError):
+                value = self._columns.value_of(self._columns.read(row))
+                warnings = [*filter(None, [row.get("warnings")])]
+                return {"value": value, "confidence": entry.confidence, "warnings": warnings}
+        return {}
+
+    def subject_of(self, cell: str, input: Input) -> str:
+        """What a file means by the cell that has its prompt or its document."""
+        return os.path.realpath(path_of(cell, input)) if self.documents == FILE else cell
+
+    def key_of(self, subject: str) -> str:
+        """Equal for the rows that one label settles."""
+        return subject if self.documents == FILE else prompt_key(subject)
+
+    def _grouped(self, rows: Iterator[Row]) -> Iterator[tuple[Row, list[Row]]]:
+        """Each entry's first row, and all its rows if it is a document in a spreadsheet."""
+        if self.documents and is_extractions_sheet(self.input):
+            for _, group in groupby(rows, lambda row: row.get(FILE)):
+                yield (own := [*group])[0], own
+        else:
+            yield from ((row, []) for row in rows)
+
+    def _entry(self, item: Item, row: Row, sheet: list[Row]) -> Entry:
+        if (prompt := item.plain_prompt) is None:
+            raise ValueError(item.problem or "has options of its own, or is a conversation")
+        if not prompt.strip():
+            raise ValueError("has an empty prompt")
+        entry = Entry(item.line, item.id, self.subject_of(prompt, self.input))
+        values = dict(row.values)
+        if sheet:
+            stored: Row | Record = (values := _record_in(sheet))
+        elif row.is_output:
+            stored = replace(row, former=None)
+        elif is_record(row) or (self.documents and "made_from" in values):
+            stored = values
+        else:
+            return entry
+        self.has_done_rows |= review_of(row, self._columns) == DONE
+        is_spoilt = any(map(values.get, ("error", "cut", "missing_pieces")))
+        is_spoilt |= row.is_output and bool(values.get("warnings"))
+        confidence = 0.0 if is_spoilt else _number(values.get("confidence"))
+        made_from = as_text(values.get("made_from") or values.get("digest"))
+        return replace(entry, stored=stored, confidence=confidence, made_from=made_from)
+
+
+def _asked_for(row: Row, asked: dict[int, Item]) -> Item:
+    if row.problem:
+        raise ValueError(row.problem)
+    if (item := asked.get(int(_number(row.get("line")) or 0))) is None or item.is_blank:
+        raise SetupError(f"--input has no item on line {row.get('line')}, so it is another file")
+    return item
+
+
+def _number(cell: object) -> float | None:
+    """A spreadsheet may have saved it with a decimal comma."""
+    try:
+        return float(as_text(cell).replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _record_in(sheet: Iterable[Row]) -> Record:
+    """Puts a document's answer together from the `details` of its rows."""
+    first, *_ = rows = [*sheet]
+    record: Record = {"made_from": first.get("made_from"), "error": first.get("error")}
+    try:
+        details = [json.loads(row.get("details") or "{}") for row in rows]
+        fields = [field for each in details for field in each.get("fields", ())]
+        answer: dict[str, Any] = {}
+        for field in fields:
+            *parents, key = (
+                step.replace("~1", "/").replace("~0", "~") for step in field["path"].split("/")
+            )
+            holder = answer
+            for name in parents:
+                holder = holder.setdefault(name, {})
+            holder[key] = field["value"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return record  # A cell was edited, or was cut to fit a workbook.
+    confidences = (_number(row.get("confidence")) for row in rows)
+    return record | {
+        "value": _with_lists(answer.get("")),
+        "fields": fields,
+        "confidence": min((each for each in confidences if each is not None), default=0.0),
+        "missing_pieces": [piece for each in details for piece in each.get("missing_pieces", ())],
+        "warnings": [*filter(None, (row.get("warnings") for row in rows))],
+    }
+
+
+def _with_lists(value: object) -> object:
+    """Turns each object whose keys are all positions into a list."""
+    if not isinstance(value, dict):
+        return value
+    members = {key: _with_lists(each) for key, each in value.items()}
+    return [*members.values()] if all(map(str.isdigit, members)) else members

@@ -1,0 +1,74 @@
+"""Sorts a batch's rows into those that need a person, those that do not, and those that had one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from shortlist.errors import SetupError
+from shortlist.workflows.calls import Record
+from shortlist.workflows.certify import LEVELS, fewest_answers
+from shortlist.workflows.items import Item
+from shortlist.workflows.labels import Label, prompt_key
+from shortlist.workflows.records import DONE, NEEDED, NOT_NEEDED
+from shortlist.workflows.tasks import Certified
+from shortlist_client._errors import is_about_ranker
+
+
+def level_of(precision: float) -> float:
+    """Takes a percentage or a share. One between two of the certified levels gets the higher."""
+    wanted, most = precision / 100 if precision > 1 else precision, max(LEVELS)
+    if not 0 < wanted <= most:
+        raise SetupError(
+            f"--precision is {precision:g}; it must be above 0, and at most {most:.0%}"
+        )
+    return min(level for level in LEVELS if level >= wanted)
+
+
+@dataclass(frozen=True)
+class Bar:
+    """The confidence that an answer must reach to go without review."""
+
+    level: float
+    """The share of those answers that are to be right."""
+    threshold: float | None
+    """None if the task's labels cannot certify that much, so that every answer needs review."""
+    obstacle: str = ""
+    """In that case, what it would take."""
+
+    @classmethod
+    def of(cls, certified: Certified | None, level: float) -> Self:
+        found = [e for e in certified.thresholds if e.right >= level] if certified else []
+        if passed := [each for each in found if each.threshold is not None]:
+            return cls(passed[0].right, passed[0].threshold)
+        if not (certified and found):
+            return cls(level, None, "the task has no thresholds until it is fitted again")
+        more = found[0].more_labels if certified.items else fewest_answers(level)
+        if more is None:
+            problem = "too many of the task's surest answers are wrong, and more labels may help"
+            return cls(level, None, problem)
+        return cls(level, None, f"it would take about {more} more labels of rows picked at random")
+
+    def review_of(self, item: Item, outcome: Record) -> str:
+        """The threshold says nothing of a line with its own options, or of another model."""
+        if item.reviewed:
+            return DONE
+        is_as_fitted = item.plain_prompt and not any(
+            map(is_about_ranker, outcome.get("warnings", ()))
+        )
+        if self.threshold is None or not is_as_fitted or "error" in outcome or "cut" in outcome:
+            return NEEDED
+        return NEEDED if outcome["confidence"] < self.threshold else NOT_NEEDED
+
+
+class Reviewed:
+    """People's answers, by their prompts. The last of several wins."""
+
+    def __init__(self, labels: Iterable[Label]) -> None:
+        plain = (label for label in labels if label.item.plain_prompt)
+        self._examples = {prompt_key(label.message): label.example for label in plain}
+
+    def settled(self, item: Item) -> Item:
+        """The item, with a person's answer if it has one."""
+        if example := self._examples.get(prompt_key(item.plain_prompt or "")):
+            return replace(item, reviewed={"value": example.answer.value, "text": example.text})
+        return item
