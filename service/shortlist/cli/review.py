@@ -66,8 +66,9 @@ def review(
     from shortlist.workflows.review import web
     from shortlist.workflows.review.adviser import Adviser
     from shortlist.workflows.review.decisions import Decisions
+    from shortlist.workflows.review.queue import Queue
     from shortlist.workflows.review.rows import Rows
-    from shortlist.workflows.review.session import Session, Settings, queue_of
+    from shortlist.workflows.review.session import Session
     from shortlist.workflows.triage import level_of
 
     if not file.is_file():
@@ -79,7 +80,7 @@ def review(
         labels, task_file, [file, *filter(None, [input]), *replace(request, task=None).files]
     )
     task = task_at(task_file if task_file.exists() else None)
-    settings = Settings(level_of(precision), concurrency, not (task and request.task))
+    level, is_given = level_of(precision), bool(task and request.task)
     options = replace(request, task=task_file if task else None).for_client(None, task)
     if name := next((name for name in _REFUSED if name in options), None):
         raise SetupError(f"review takes no {flag_of(name)}: {_REFUSED[name]}")
@@ -92,17 +93,20 @@ def review(
     rows = Rows(Input(file), asked, constraint) if input else Rows(asked, None, constraint)
     decisions = Decisions(Input(labels), rows, constraint)
     options |= model_option(server, model)
-    adviser = Adviser(options, constraint, task, task_file, bool(rows.documents))
     with decisions.locked(), web.listening(port) as listener, TemporaryFile() as spool:
         with progress(f"Reading {file.name}", None):
-            queue = queue_of(rows, adviser, spool)
+            queue = Queue(rows, task, spool)
         with connect(server, model, with_encoder=_has_choices(constraint)) as client:
-            session = Session(client, rows, queue, decisions, adviser, settings)
+            adviser = Adviser(
+                client, options, constraint, task, task_file, rows, level, concurrency
+            )
+            session = Session(rows, queue, decisions, adviser, fits_by_itself=not is_given)
             with session.running(), suppress(KeyboardInterrupt):
                 asyncio.run(web.serve(session, listener, _announce))
             state = session.state()
-    reviewed = f"{state['reviewed']} of {state['rows']} are reviewed."
-    print(printable(" ".join([reviewed, *state["next_step"]]).strip()), file=sys.stderr)
+    words = [f"Reviewed {state['reviewed']} of {state['rows']}."]
+    words += filter(None, state["next_step"] if state["reviewed"] else ())
+    print(printable(" ".join(words)), file=sys.stderr)
 
 
 def _require_places(labels: Path, task: Path, inputs: list[Path]) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from shortlist.workflows.certify import CONFIDENCE, Acceptance
 from shortlist.workflows.evaluate import checksum
 from shortlist.workflows.items import Input, Item
 from shortlist.workflows.labels import THE_TASK, Label, prompt_key
+from shortlist.workflows.records import Stamper, task_digest
 from shortlist.workflows.report import Report
 from shortlist_client import build_request
 from shortlist_client._task import TASK_VERSION
@@ -81,6 +83,12 @@ class Task:
             place = ".".join(map(str, fault["loc"]))
             raise SetupError(f"{path} is damaged at `{place}`: {fault['msg']}") from None
         return cls(ParseDict(document["request"], pb.GenerateRequest()), notes)
+
+    @cached_property
+    def stamp(self) -> str:
+        """What an output's `made_from` has in each record that this task answered."""
+        stamper = Stamper({}, {"--task": [task_digest(self.request)]})
+        return f"--task={stamper.stamp(Item(0)).parts['--task']}"
 
     def write(self, path: Path) -> None:
         """A task with no reader keeps version 1, which older clients can read."""

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
-from shortlist.limits import DEFAULT_FITTED_LABELS, MAX_TASK_BYTES
+from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS, MAX_TASK_BYTES
+from shortlist.types.answer import Example
 from shortlist.workflows import calls
 from shortlist.workflows.calls import Record
 from shortlist.workflows.documents import DocumentText
@@ -17,10 +18,11 @@ from shortlist.workflows.extraction import outcomes
 from shortlist.workflows.extraction.files import Document
 from shortlist.workflows.extraction.labels import passages_of
 from shortlist.workflows.fitting import require_extra
-from shortlist.workflows.items import Input, Item
+from shortlist.workflows.items import Item
 from shortlist.workflows.labels import Label
-from shortlist.workflows.records import Stamper, task_digest
+from shortlist.workflows.review.rows import Rows
 from shortlist.workflows.tasks import Certified, Notes, Task
+from shortlist.workflows.triage import Bar
 from shortlist_client import Client, build_request
 
 if TYPE_CHECKING:
@@ -33,12 +35,16 @@ _GUESSES = 8
 class Adviser:
     """A fit makes a new one."""
 
+    client: Client
     options: Mapping[str, Any]
     """The client's flat options, with any task among them."""
     constraint: Constraint | None
     task: Task | None
     task_file: Path
-    reads_documents: bool
+    rows: Rows
+    level: float
+    """The share of unreviewed rows that must be right."""
+    concurrency: int
     examples: Sequence[tuple[str, str]] = ()
     """Until there is a task, the labels so far."""
 
@@ -49,40 +55,43 @@ class Adviser:
         is_as_fitted = self.task and build_request([], **own) == self.task.request
         return self.task.notes.certified if self.task and is_as_fitted else None
 
-    def stands_by(self, made_from: str) -> bool:
-        """Whether a stored answer with this stamp is as good as any that it would give now."""
-        return self.task is None or self._stamp in made_from.split()
+    @property
+    def bar(self) -> Bar:
+        """A task's threshold is for one passage, so it says nothing of a whole document."""
+        if self.rows.documents or self.task is None:
+            return Bar(self.level, None)
+        return Bar.of(self.certified, self.level)
 
-    def with_examples(self, examples: Sequence[tuple[str, str]]) -> Self:
-        if self.task or self.reads_documents:
+    @property
+    def fewest_labels(self) -> int:
+        """How many a fit needs. One document may have enough passages."""
+        return 0 if self.task else 1 if self.rows.documents else FEWEST_LABELS
+
+    def with_examples(self, examples: Sequence[Example]) -> Self:
+        if self.task or self.rows.documents:
             return self
         room, kept = MAX_TASK_BYTES // 4, list[tuple[str, str]]()  # A character may take 4 bytes.
         for example in reversed(examples):
-            if (room := room - sum(map(len, example))) > 0:
-                kept.append(example)
+            if (room := room - len(example.input) - len(example.text)) > 0:
+                kept.append((example.input, example.text))
         return replace(self, examples=kept[::-1])
 
-    def answer(self, client: Client, text: str, on_progress: Callable[[], None]) -> Record:
+    def answer(self, text: str, on_progress: Callable[[], None]) -> Record:
         """A record with any runners-up under `top`. Raises if the fault is the server's."""
-        if self.reads_documents:
+        if self.rows.documents:
             document = Document(0, id="", content=DocumentText(text))
-            return outcomes.outcome_of(client, self.options, document, lambda *_: on_progress())
+            return outcomes.outcome_of(
+                self.client, self.options, document, lambda *_: on_progress()
+            )
         options = {**self.options, "top": _GUESSES, "distinct": True}
         if not (self.task or isinstance(self.constraint, Choices)):
             options.setdefault("n", _GUESSES)
         if self.examples:
             options["examples"] = self.examples
-        return calls.outcome_of(client, options, Item(0, options={"prompt": text}))
+        return calls.outcome_of(self.client, options, Item(0, options={"prompt": text}))
 
-    def fitted(
-        self,
-        client: Client,
-        labels: Sequence[Label],
-        inputs: Sequence[Input],
-        concurrency: int,
-        progress: "Progress",
-    ) -> Self:
-        """Fits the task to these labels too, and writes it. `inputs` show how prompts are made.
+    def fitted(self, labels: Sequence[Label], progress: "Progress") -> Self:
+        """Fits the task to these labels too, and writes it.
 
         A person is waiting, so the task only reads if it can, unless it already samples.
         """
@@ -92,20 +101,13 @@ class Adviser:
         from shortlist.workflows.fitting.pools import Pools, pools_beside
 
         old, constraint = self.task, self.constraint
-        labels = passages_of(labels, constraint) if self.reads_documents else labels
+        labels = passages_of(labels, constraint) if self.rows.documents else labels
         study = Study(self.options, constraint, old.labels(constraint, labels) if old else labels)
         plan = Plan(study, DEFAULT_FITTED_LABELS, way=old.request.sample_below if old else 0)
-        pools = Pools(client, pools_beside(self.task_file))
-        made = Fitting(plan, pools, concurrency, progress).run()
-        notes = (old.notes if old else Notes()).with_prompts_of(inputs)
+        pools = Pools(self.client, pools_beside(self.task_file))
+        made = Fitting(plan, pools, self.concurrency, progress).run()
+        notes = (old.notes if old else Notes()).with_prompts_of([self.rows.prompts])
         task = Task(made.request, notes.after_fit(plan.study.labels, made.report))
         task.write(self.task_file)
         options = {name: self.options[name] for name in self.options.keys() & {"model"}}
         return replace(self, options=options | {"task": task.request}, task=task, examples=())
-
-    @cached_property
-    def _stamp(self) -> str:
-        """The part of a stamp that names the task."""
-        assert self.task
-        stamper = Stamper({}, {"--task": [task_digest(self.task.request)]})
-        return stamper.stamp(Item(0)).spelled_parts.split()[-1]

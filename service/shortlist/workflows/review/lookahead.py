@@ -16,7 +16,6 @@ from shortlist.workflows.records import error_of
 from shortlist.workflows.review.adviser import Adviser
 from shortlist.workflows.review.queue import Queue
 from shortlist.workflows.review.rows import Entry, Rows
-from shortlist_client import Client
 
 FAILURES = (ShortlistError, shortlist_client.ShortlistError, OSError)
 """Those that the person is told of, and that end nothing."""
@@ -44,20 +43,21 @@ class Suggestion:
 class Lookahead:
     """Hold `changed` to use it or its queue, and notify that after any change to the queue."""
 
-    def __init__(self, client: Client, rows: Rows, queue: Queue, adviser: Adviser) -> None:
+    def __init__(self, rows: Rows, queue: Queue, adviser: Adviser) -> None:
         self.changed = threading.Condition()
         self.adviser = adviser
         self.rates_others = True
         self.fault = ""
         """Why the last call to the server failed, if it did."""
-        self._client, self._rows, self._queue = client, rows, queue
+        self._rows, self._queue = rows, queue
         self._ready: dict[int, Suggestion] = {}
         self._taken: set[int] = set()
         self._is_closed = False
+        queue.threshold = adviser.bar.threshold
 
     @contextmanager
-    def running(self, threads: int) -> Iterator[None]:
-        for _ in range(threads):
+    def running(self) -> Iterator[None]:
+        for _ in range(self.adviser.concurrency):
             self.start(self._work)
         try:
             yield
@@ -90,12 +90,13 @@ class Lookahead:
         self.adviser = adviser
         self._ready.clear()
         self._queue.forget_confidences()
+        self._queue.threshold = adviser.bar.threshold
 
     def _upcoming(self) -> list[int]:
         """The rows that may be shown next. Rows come at random only while there is no threshold."""
         at_random = self._queue.at_random() if self._queue.threshold is None else ()
-        pairs = islice(self._queue.by_doubt(), _AHEAD), islice(at_random, _AHEAD)
-        return [*dict.fromkeys(chain(*pairs))]
+        ahead = islice(self._queue.by_doubt(), _AHEAD), islice(at_random, _AHEAD)
+        return [*dict.fromkeys(chain(*ahead))]
 
     def _job(self) -> int | None:
         wanted = (place for place in self._upcoming() if place not in self._ready)
@@ -133,11 +134,11 @@ class Lookahead:
             text = self._rows.text_of(entry)
         except SetupError as error:
             return Suggestion("", [], [str(error)])
-        stored = self._rows.answer_of(entry) if adviser.stands_by(entry.made_from) else {}
+        stored = self._rows.answer_of(entry) if entry.is_answered_by(adviser.task) else {}
         records, fault = [stored] if _guesses(stored) else [], ""
-        if not (records and adviser.reads_documents):  # A document's answer has no runners-up.
+        if not (records and self._rows.documents):  # A document's answer has no runners-up.
             try:
-                records.append(adviser.answer(self._client, text, self.require_open))
+                records.append(adviser.answer(text, self.require_open))
             except FAILURES as error:
                 fault = str(error)
         shown = next(iter(records), {})

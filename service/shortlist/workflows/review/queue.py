@@ -7,14 +7,16 @@ they can measure a task. Labels for the most doubtful rows cannot, though they t
 import hashlib
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shortlist.workflows.review.rows import Entry
+from shortlist.errors import SetupError
+from shortlist.workflows.review.rows import Entry, Rows
+from shortlist.workflows.tasks import Task
 
 _NO_ANSWER = np.nan
 
@@ -28,19 +30,23 @@ class State(IntEnum):
 class Queue:
     """A row goes by its place in the random order. Rows with one key share a place."""
 
-    def __init__(self, keyed: Iterable[tuple[str, Entry, float | None]], spool: IO[bytes]) -> None:
-        """Takes each entry with its key and its confidence. The entries wait in `spool`."""
+    def __init__(self, rows: Rows, task: Task | None, spool: IO[bytes]) -> None:
+        """The entries wait in `spool`. An answer from another task has no say in the order."""
         found: dict[int, tuple[int, int, float, int]] = {}
-        for key, entry, confidence in keyed:
+        for entry in rows.entries():
+            key = rows.key_of(entry.subject)
+            confidence = entry.confidence if entry.is_answered_by(task) else None
             start, size, least, copies = found.get(hash := _hash(key), (0, 0, np.inf, 0))
             own = _NO_ANSWER if confidence is None else confidence
             if not copies or own < least:
                 start, size, least = spool.tell(), spool.write(pickle.dumps(entry)), own
             found[hash] = start, size, least, copies + 1
+        if not found:
+            raise SetupError(f"{rows.input.name} has nothing to review")
         spool.flush()
         self._spool = spool
         self._hashes = np.array(sorted(found), np.uint64)
-        table = np.array([found[hash] for hash in self._hashes.tolist()]).reshape(-1, 4)
+        table = np.array([found[hash] for hash in self._hashes.tolist()])
         self._starts, self._sizes, self._copies = table[:, [0, 1, 3]].astype(np.int64).T
         self._confidences = table[:, 2].copy()
         self._states = np.full(len(table), State.OPEN, np.int8)
@@ -113,7 +119,7 @@ class Queue:
 
     @property
     def _is_unrated(self) -> NDArray[np.bool_]:
-        return np.isnan(self._confidences) & np.not_equal(self._states, State.DECIDED)
+        return np.isnan(np.where(self._states == State.DECIDED, 0.0, self._confidences))
 
     @property
     def _is_needy(self) -> NDArray[np.bool_]:

@@ -27,6 +27,7 @@ from shortlist.workflows.labels import prompt_key, warn_of_left_out
 from shortlist.workflows.records import DONE
 from shortlist.workflows.tables.json_lines import as_text
 from shortlist.workflows.tables.rows import Row
+from shortlist.workflows.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Entry:
     confidence: float | None = None
     made_from: str = ""
     """The stamp of that answer."""
+
+    def is_answered_by(self, task: Task | None) -> bool:
+        """Whether the stored answer is this task's. With no task, any stored answer will do."""
+        return task is None or task.stamp in self.made_from.split()
 
 
 class Rows:

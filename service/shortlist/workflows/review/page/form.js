@@ -2,47 +2,40 @@
 
 import { button, element, isPlain, percent } from "./dom.js";
 import { Options, search } from "./options.js";
+import { standsInText } from "./quote.js";
 import { COLOURS } from "./text.js";
 
 const MOST_RUNNERS_UP = 4;
+const LEAST_CONFIDENCE_TO_OFFER = 0.01;
 const LOW_CONFIDENCE = 0.7;
 const PLACEHOLDERS = { choice: "Search the choices", json: "JSON" };
 
-const standsInText = (cell) => ["quotation", "text", "number"].includes(cell.kind);
-
 export class Form {
   onchange = () => {};
+  fields = [];
+  /** The cell that has the focus, as its field, row and column. */
+  current = null;
   #box;
-  #menu;
   #text;
   #options = new Options();
-  #fields = [];
-  /** The cell that has the focus, as its field, row and column. */
-  #current = null;
 
-  /** `menu` is where the person says which field a selection of the text is for. */
-  constructor(box, menu, text) {
-    [this.#box, this.#menu, this.#text] = [box, menu, text];
-    let target = null;
-    document.addEventListener("pointerdown", (event) => {
-      if (!menu.contains(event.target)) [target, menu.hidden] = [this.#current, true];
-    });
-    document.addEventListener("pointerup", (event) => {
-      if (!menu.contains(event.target)) this.#useSelection(target);
-    });
-    // A finger selects by dragging handles, which send no pointer events.
-    document.addEventListener("selectionchange", () => {
-      if (matchMedia("(pointer: coarse)").matches) this.#offerSelection();
-    });
+  constructor(box, text) {
+    [this.#box, this.#text] = [box, text];
   }
 
   show(fields) {
     let colours = 0;
     for (const cell of fields.flatMap((field) => field.cells)) cell.colour = colours++ % COLOURS;
-    [this.#fields, this.#current, this.#menu.hidden] = [fields, null, true];
+    [this.fields, this.current] = [fields, null];
     this.#box.replaceChildren(...fields.map(() => element("div", { role: "group" })));
-    this.#box.scrollTop = 0;
     fields.forEach((field) => this.#draw(field));
+    this.#refresh();
+  }
+
+  change(field, rows) {
+    field.rows = rows;
+    document.activeElement.blur();
+    this.#draw(field);
     this.#refresh();
   }
 
@@ -55,12 +48,9 @@ export class Form {
 
   /** Takes a key that was pressed outside any cell, and tells whether it did anything. */
   press(key) {
-    if (key === "escape") this.#menu.hidden = true;
-    else if (/^[1-9]$/.test(key)) {
-      const buttons = this.#menu.hidden ? this.#runnersUp() : this.#menu.children;
-      buttons[key - 1]?.click();
-    } else if (["e", "/"].includes(key)) this.#leastSure()?.focus();
-    else if (/^arrow(up|down)$/.test(key) && document.activeElement.id !== "text") {
+    if (/^[1-9]$/.test(key)) this.#runnersUp()[key - 1]?.click();
+    else if (["e", "/"].includes(key)) this.#leastSure()?.focus();
+    else if (/^arrow(up|down)$/.test(key) && !this.#text.takesArrows) {
       this.#step(key === "arrowdown" ? 1 : -1);
     } else return false;
     return true;
@@ -68,7 +58,10 @@ export class Form {
 
   #draw(field) {
     const box = this.#boxOf(field);
-    const add = () => this.#change(field, [...field.rows, field.cells.map(() => "")], field.rows.length);
+    const add = () => {
+      this.change(field, [...field.rows, field.cells.map(() => "")]);
+      [...box.querySelectorAll(".row")].at(-1).querySelector("textarea").focus();
+    };
     box.className = `field colour-${field.cells[0].colour}${field.is_list ? " list" : ""}`;
     box.ariaLabel = field.name;
     box.replaceChildren(
@@ -81,10 +74,16 @@ export class Form {
 
   #row(field, row, place) {
     const cells = field.cells.map((_, column) => this.#cell({ field, row, column }));
-    const remove = () => this.#change(field, field.rows.toSpliced(place, 1), Math.max(place - 1, 0));
-    const cross = field.is_list && Object.assign(button("remove", remove, "×"), { ariaLabel: "Remove" });
-    const meter = element("span", { className: "confidence" });
-    return element("div", { className: "row" }, element("div", { className: "cells" }, ...cells), meter, cross);
+    const remove = (event) => {
+      this.change(field, field.rows.toSpliced(place, 1));
+      if (!event.detail) this.#boxOf(field).querySelector(".add").focus(); // It was by a key.
+    };
+    const parts = [
+      element("div", { className: "cells" }, ...cells),
+      element("span", { className: "confidence" }),
+      field.is_list && Object.assign(button("remove", remove, "×"), { ariaLabel: "Remove" }),
+    ];
+    return element("div", { className: "row" }, ...parts);
   }
 
   #cell(at) {
@@ -107,7 +106,8 @@ export class Form {
       this.#rate(field);
       this.#refresh();
     };
-    const open = (found, active) => this.#options.open(cell, found, active, (v) => set((cell.value = v)));
+    const open = (found, active) =>
+      this.#options.open(cell, found, active, (v) => set((cell.value = v)));
     cell.oninput = () => {
       set(cell.value);
       if (kind === "choice") open(search(options, cell.value), cell.value ? 0 : -1);
@@ -116,12 +116,12 @@ export class Form {
     cell.onclick = () => kind === "choice" && open(options, options.indexOf(cell.value));
     cell.onfocus = () => {
       if (kind !== "json") cell.select();
-      this.#current = at;
+      this.current = at;
       this.#highlight();
       this.#text.reveal(cell.value);
     };
     cell.onblur = () => {
-      this.#current = null;
+      this.current = null;
       this.#options.close();
       this.#highlight();
     };
@@ -134,24 +134,15 @@ export class Form {
 
   #pressInCell(event, { field, row }) {
     if (!isPlain(event)) return false;
-    const isOneLine = event.target.scrollHeight < 2 * parseFloat(getComputedStyle(event.target).lineHeight) + 12;
+    const lineHeight = parseFloat(getComputedStyle(event.target).lineHeight);
+    const isOneLine = event.target.scrollHeight < 2 * lineHeight;
     if (event.key === "Escape") event.target.blur();
-    else if (/^Arrow(Up|Down)$/.test(event.key) && isOneLine) this.#step(event.key === "ArrowDown" ? 1 : -1);
+    else if (/^Arrow(Up|Down)$/.test(event.key) && isOneLine)
+      this.#step(event.key === "ArrowDown" ? 1 : -1);
     else if (event.key === "Backspace" && field.is_list && !row.some(Boolean) && !event.repeat) {
       event.target.closest(".row").querySelector(".remove").click();
     } else return false;
     return true;
-  }
-
-  /** Gives a field new rows, and the focus to one of them if `focused` is a position. */
-  #change(field, rows, focused) {
-    field.rows = rows;
-    document.activeElement.blur();
-    this.#draw(field);
-    this.#refresh();
-    if (focused === undefined) return;
-    const box = this.#boxOf(field);
-    (box.querySelectorAll(".row")[focused]?.querySelector("textarea") ?? box.querySelector(".add")).focus();
   }
 
   /** Shows the confidence in each row, and offers the likeliest values that the field lacks. */
@@ -161,18 +152,23 @@ export class Form {
     for (const [place, meter] of box.querySelectorAll(".confidence").entries()) {
       const found = known.get(JSON.stringify(field.rows[place]));
       const confidence = found?.confidence ?? null;
-      meter.textContent = confidence === null ? (found || !field.known.length ? "" : "edited") : percent(confidence);
+      const isEdited = !found && field.known.length > 0;
+      meter.textContent = confidence === null ? (isEdited ? "edited" : "") : percent(confidence);
       meter.dataset.confidence = confidence ?? 1;
       meter.classList.toggle("low", confidence !== null && confidence < LOW_CONFIDENCE);
     }
     for (const row of field.rows) known.delete(JSON.stringify(row));
-    const others = [...known.values()].sort((one, other) => (other.confidence ?? 1) - (one.confidence ?? 1));
+    const chance = (each) => each.confidence ?? 1;
+    const others = [...known.values()].filter((each) => chance(each) >= LEAST_CONFIDENCE_TO_OFFER);
+    others.sort((one, other) => chance(other) - chance(one));
     for (const old of box.querySelectorAll(".runner-up")) old.remove();
-    box.lastChild.append(...others.slice(0, MOST_RUNNERS_UP).map((each) => this.#runnerUp(field, each)));
+    box.lastChild.append(
+      ...others.slice(0, MOST_RUNNERS_UP).map((each) => this.#runnerUp(field, each)),
+    );
   }
 
   #runnerUp(field, { cells, confidence }) {
-    const take = () => this.#change(field, [...(field.is_list ? field.rows : []), [...cells]]);
+    const take = () => this.change(field, [...(field.is_list ? field.rows : []), [...cells]]);
     const words = cells.filter(Boolean).join(" · ");
     const value = words ? element("bdi", {}, words) : element("i", {}, "none");
     const share = confidence !== null && element("small", {}, percent(confidence));
@@ -192,55 +188,19 @@ export class Form {
   }
 
   #highlight() {
-    const values = this.#fields.flatMap(({ cells, rows }) =>
-      rows.flatMap((row) => cells.flatMap((cell, at) => (standsInText(cell) ? [[row[at], cell.colour]] : []))),
+    const values = this.fields.flatMap(({ cells, rows }) =>
+      rows.flatMap((row) =>
+        cells.flatMap((cell, at) => (standsInText(cell) ? [[row[at], cell.colour]] : [])),
+      ),
     );
-    this.#text.highlight(values, this.#current?.row[this.#current.column]);
-  }
-
-  /** A selection goes to the cell that was being edited. With no such cell, the person is asked. */
-  #useSelection(target) {
-    const selected = this.#text.selection();
-    if (selected && target && standsInText(target.field.cells[target.column])) {
-      this.#quote(selected.value, target);
-    } else this.#offerSelection();
-  }
-
-  #offerSelection() {
-    const selected = this.#text.selection();
-    if (!selected) return;
-    const targets = this.#fields.flatMap((field) =>
-      field.cells.flatMap((cell, column) => (standsInText(cell) ? [{ field, column }] : [])),
-    );
-    const offer = (target, place) => {
-      const { field, column } = target;
-      const name = [field.name, field.cells[column].name].filter(Boolean).join(" · ");
-      const key = place < 9 && element("kbd", {}, `${place + 1}`);
-      const className = `colour-${field.cells[column].colour}`;
-      const take = () => this.#quote(selected.value, target);
-      const made = button(className, take, key, field.is_list && "+ ", element("bdi", {}, name));
-      return Object.assign(made, { role: "menuitem" });
-    };
-    this.#menu.replaceChildren(...targets.map(offer));
-    this.#menu.hidden = !targets.length;
-    const { offsetWidth, offsetHeight } = this.#menu;
-    this.#menu.style.left = `${Math.max(8, Math.min(selected.box.left, innerWidth - offsetWidth - 8))}px`;
-    this.#menu.style.top = `${Math.min(selected.box.bottom + 8, innerHeight - offsetHeight - 8)}px`;
-  }
-
-  /** With no row named, a list's last item gets the value if it lacks one, or else a new item does. */
-  #quote(value, { field, column, row }) {
-    const last = field.rows.at(-1);
-    row ??= field.is_list && last?.[column] !== "" ? field.cells.map(() => "") : last;
-    row[column] = value;
-    getSelection().removeAllRanges();
-    this.#menu.hidden = true;
-    this.#change(field, field.rows.includes(row) ? field.rows : [...field.rows, row]);
+    this.#text.highlight(values, this.current?.row[this.current.column]);
   }
 
   #leastSure() {
     const sureness = (row) => Number(row.querySelector(".confidence").dataset.confidence);
-    const [row] = [...this.#box.querySelectorAll(".row")].sort((one, other) => sureness(one) - sureness(other));
+    const [row] = [...this.#box.querySelectorAll(".row")].sort(
+      (one, other) => sureness(one) - sureness(other),
+    );
     return (row ?? this.#box).querySelector("textarea, .add");
   }
 
@@ -251,6 +211,6 @@ export class Form {
   }
 
   #boxOf(field) {
-    return this.#box.children[this.#fields.indexOf(field)];
+    return this.#box.children[this.fields.indexOf(field)];
   }
 }

@@ -2,14 +2,17 @@
 
 import { byId, element, isPlain, percent } from "./dom.js";
 import { Form } from "./form.js";
+import { Quoting } from "./quote.js";
 import { showPause, showState } from "./status.js";
 import { Text } from "./text.js";
 
 const POLL_MILLISECONDS = 1000;
-const GONE = "Shortlist has stopped. All that you accepted is saved: run the command again to go on.";
+const GONE =
+  "Shortlist has stopped. All that you accepted is saved: run the command again to go on.";
 
 const text = new Text(byId("text"));
-const form = new Form(byId("fields"), byId("targets"), text);
+const form = new Form(byId("fields"), text);
+const quoting = new Quoting(byId("targets"), text, form);
 /** This tab's decisions and skips, with each item as it was left. */
 const history = [];
 let item = null;
@@ -21,7 +24,7 @@ async function call(action, body = {}) {
   const options = { method: "POST", body: JSON.stringify(body) };
   const response = await fetch(action, options).catch(() => null);
   const reply = await response?.json().catch(() => null);
-  if (!response?.ok) throw new Error(reply?.error ? `Not saved: ${reply.error}` : GONE);
+  if (!response?.ok) throw new Error(reply?.error ? `That failed: ${reply.error}` : GONE);
   if (reply.state) showState(reply.state);
   return reply;
 }
@@ -36,9 +39,10 @@ function show(shown) {
   byId("item").hidden = !item;
   byId("pause").hidden = Boolean(item);
   byId("item").inert = false;
+  quoting.close();
   updateButtons();
   if (!item) return;
-  byId("name").textContent = item.id === null ? item.name : `${item.name} · ${item.id}`;
+  byId("name").textContent = item.name;
   const sureness = item.confidence === null ? "No answer" : `${percent(item.confidence)} sure`;
   byId("why").textContent = item.is_at_random ? `Picked at random · ${sureness}` : sureness;
   byId("notes").replaceChildren(...item.notes.map((note) => element("li", {}, note)));
@@ -119,15 +123,16 @@ form.onchange = () => say("");
 document.addEventListener("keydown", (event) => {
   if (event.defaultPrevented || !isPlain(event)) return;
   // On a keyboard with no Latin letters, a key goes by its position.
-  const key = /^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "");
+  const name = /^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "");
+  const key = name.toLowerCase();
   const isTyping = event.target.matches("textarea");
-  if (key === "Enter" && !event.shiftKey && !event.target.matches("button")) {
+  if (key === "enter" && !event.shiftKey && !event.target.matches("button")) {
     event.preventDefault();
     if (!event.repeat) act(actions.accept);
   } else if (!isTyping) {
-    const action = { s: actions.skip, u: actions.undo, f: actions.fit }[key.toLowerCase()];
+    const action = { s: actions.skip, u: actions.undo, f: actions.fit }[key];
     if (action && !event.repeat) act(action);
-    if (action || (item && form.press(key.toLowerCase()))) event.preventDefault();
+    if (action || (item && (quoting.press(key) || form.press(key)))) event.preventDefault();
   }
 });
 

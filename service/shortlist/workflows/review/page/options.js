@@ -55,7 +55,8 @@ export class Options {
     if (!this.#cell || !isPlain(event)) return false;
     const count = this.#list.children.length;
     if (event.key === "ArrowDown") this.#activate((this.#active + 1) % count);
-    else if (event.key === "ArrowUp") this.#activate((Math.max(this.#active, 0) + count - 1) % count);
+    else if (event.key === "ArrowUp")
+      this.#activate((Math.max(this.#active, 0) + count - 1) % count);
     else if (event.key === "Enter" && this.#active >= 0) this.#choose(this.#active);
     else if (event.key === "Escape") this.close();
     else return false;
@@ -64,7 +65,8 @@ export class Options {
 
   #activate(place) {
     this.#active = place;
-    for (const [at, item] of [...this.#list.children].entries()) item.ariaSelected = `${at === place}`;
+    for (const [at, item] of [...this.#list.children].entries())
+      item.ariaSelected = `${at === place}`;
     this.#list.children[place]?.scrollIntoView({ block: "nearest" });
     this.#cell.setAttribute("aria-activedescendant", this.#list.children[place]?.id ?? "");
   }

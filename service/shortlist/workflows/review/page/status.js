@@ -54,7 +54,9 @@ function statusOf(state) {
 /** What stands in place of an item: a wait for the model, or the end. */
 export function showPause(state, isFinished) {
   const [advice, command] = isFinished ? state.next_step : ["", ""];
-  const end = state.skipped ? `Only skipped ${state.unit}s are left` : "Nothing more needs a person";
+  const end = state.skipped
+    ? `Only skipped ${state.unit}s are left`
+    : "Nothing more needs a person";
   const wait = state.is_certified ? "Looking for doubtful rows…" : "The model is answering…";
   for (const [id, words] of Object.entries({
     "pause-title": isFinished ? end : wait,

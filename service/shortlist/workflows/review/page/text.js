@@ -30,6 +30,11 @@ export class Text {
     this.#box.scrollTop = 0;
   }
 
+  /** Whether the arrow keys are for scrolling it. */
+  get takesArrows() {
+    return document.activeElement === this.#box && this.#box.scrollHeight > this.#box.clientHeight;
+  }
+
   /** Takes pairs of a value and its colour, and the value that is being edited. */
   highlight(values, current) {
     const ranges = Array.from({ length: COLOURS }, () => new Highlight());
@@ -96,7 +101,8 @@ export class Text {
     const words = value.split(/\s+/).map((word) => word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"));
     const places = [];
     for (const found of this.#text.matchAll(new RegExp(words.join("\\s+"), `g${flags}`))) {
-      if (!this.#isInsideAWord(found.index)) places.push([found.index, found.index + found[0].length]);
+      if (!this.#isInsideAWord(found.index))
+        places.push([found.index, found.index + found[0].length]);
       if (places.length === MOST_PLACES) break;
     }
     return places;
