@@ -94,12 +94,12 @@ class Editor:
         pairs = zip(fields, edited, strict=True)
         return self._columns.edited(suggested, [_cell(*pair, suggested) for pair in pairs])
 
-    def blamed(self, suggested: object, problem: str) -> int | None:
-        """The position of the field that a problem names."""
+    def blamed(self, suggested: object, problem: str) -> Record | None:
+        """The positions of the `field` that a problem names, and of its `item` if it names one."""
         for place, field in enumerate(self._fields_for(suggested)):
-            pointer = re.escape(child_pointer("", *field.keys))
-            if re.search(rf"at {pointer}[/: ]|under {re.escape(repr(field.name))}", f"{problem} "):
-                return place
+            pointer, name = map(re.escape, (child_pointer("", *field.keys), repr(field.name)))
+            if found := re.search(rf"at {pointer}(?:/(\d+))?[/: ]|under {name}", f"{problem} "):
+                return {"field": place, "item": int(found[1]) if found[1] else None}
         return None
 
     def _fields_for(self, suggested: object) -> list[Field]:

@@ -15,7 +15,8 @@ from shortlist.workflows.calls import Record
 from shortlist.workflows.records import error_of
 from shortlist.workflows.review.adviser import Adviser
 from shortlist.workflows.review.queue import Queue
-from shortlist.workflows.review.rows import Entry, Rows
+from shortlist.workflows.review.rows import Entry, Rows, confidence_of
+from shortlist_client._errors import is_about_ranker
 
 FAILURES = (ShortlistError, shortlist_client.ShortlistError, OSError)
 """Those that the person is told of, and that end nothing."""
@@ -142,9 +143,11 @@ class Lookahead:
             except FAILURES as error:
                 fault = str(error)
         shown = next(iter(records), {})
-        notes = [*filter(None, [error_of(shown), *shown.get("warnings", ())])]
-        is_spoilt = any(map(shown.get, ("error", "cut", "missing_pieces")))
-        confidence = 0.0 if is_spoilt else shown.get("confidence") or 0.0
+        said = shown.get("warnings", ())
+        if not self._rows.documents:  # The other warnings are about the call, and not the answer.
+            said = [*shown.get("cut", ()), *filter(is_about_ranker, said)]
+        notes = [*filter(None, [error_of(shown), *said])]
+        confidence = confidence_of(shown) or 0.0
         guesses = [guess for record in records for guess in _guesses(record)]
         return Suggestion(text, guesses, notes, confidence, fault)
 

@@ -34,7 +34,8 @@ from shortlist.workflows.tasks import Task
 class Entry:
     """One row or document to review."""
 
-    line: int
+    name: str
+    """Its line, or its file."""
     id: object
     subject: str
     """The prompt, or else a document's text or the real path of its file."""
@@ -96,8 +97,8 @@ class Rows:
         if not self._columns.is_empty(row) or row.get("confidence"):
             with suppress(ValueError, SetupError):
                 value = self._columns.value_of(self._columns.read(row))
-                warnings = [*filter(None, [row.get("warnings")])]
-                return {"value": value, "confidence": entry.confidence, "warnings": warnings}
+                cut = [*filter(None, [row.get("warnings")])]
+                return {"value": value, "confidence": _number(row.get("confidence")), "cut": cut}
         return {}
 
     def subject_of(self, cell: str, input: Input) -> str:
@@ -121,22 +122,26 @@ class Rows:
             raise ValueError(item.problem or "has options of its own, or is a conversation")
         if not prompt.strip():
             raise ValueError("has an empty prompt")
-        entry = Entry(item.line, item.id, self.subject_of(prompt, self.input))
+        name = prompt if self.documents == FILE else f"Line {item.line}"
+        entry = Entry(name, item.id, self.subject_of(prompt, self.input))
         values = dict(row.values)
         if sheet:
             stored: Row | Record = (values := _record_in(sheet))
         elif row.is_output:
-            stored = replace(row, former=None)
+            stored, values["cut"] = replace(row, former=None), values.get("warnings")
         elif is_record(row) or (self.documents and "made_from" in values):
             stored = values
         else:
             return entry
         self.has_done_rows |= review_of(row, self._columns) == DONE
-        is_spoilt = any(map(values.get, ("error", "cut", "missing_pieces")))
-        is_spoilt |= row.is_output and bool(values.get("warnings"))
-        confidence = 0.0 if is_spoilt else _number(values.get("confidence"))
         made_from = as_text(values.get("made_from") or values.get("digest"))
-        return replace(entry, stored=stored, confidence=confidence, made_from=made_from)
+        return replace(entry, stored=stored, confidence=confidence_of(values), made_from=made_from)
+
+
+def confidence_of(record: Record) -> float | None:
+    """An answer that failed, was cut short or lacks a piece is the most doubtful of all."""
+    is_spoilt = any(map(record.get, ("error", "cut", "missing_pieces")))
+    return 0.0 if is_spoilt else _number(record.get("confidence"))
 
 
 def _asked_for(row: Row, asked: dict[int, Item]) -> Item:

@@ -1,7 +1,6 @@
 """One sitting of a review: what the page is shown, and what its buttons do."""
 
 import json
-import os
 import shlex
 import warnings
 from collections import defaultdict
@@ -17,7 +16,6 @@ from shortlist.errors import InvalidRequest
 from shortlist.limits import FEWEST_LABELS
 from shortlist.types.answer import Example
 from shortlist.workflows.calls import Notice, Record
-from shortlist.workflows.extraction.labels import FILE
 from shortlist.workflows.labels import read_labels
 from shortlist.workflows.review.adviser import Adviser
 from shortlist.workflows.review.decisions import Decisions
@@ -113,7 +111,7 @@ class Session:
                 example = self._reader.read(text, self._editor.answer(original, fields))
             except (ValueError, InvalidRequest) as error:
                 problem = f"Not saved: {getattr(error, 'problem', f'the answer {error}')}"
-                return {"problem": problem, "field": self._editor.blamed(original, problem)}
+                return {"problem": problem, "blamed": self._editor.blamed(original, problem)}
             record = self._decisions.record(entry, example, is_doubtful=place > self._sample_size)
             self._decisions.add([record])
             self._note(self._rows.key_of(entry.subject), example)
@@ -166,11 +164,9 @@ class Session:
         if (place := self._place) is None or not (suggestion := self._ahead.suggestion(place)):
             return None
         entry, first = self._queue.entry(place), next(iter(suggestion.guesses), {})
-        is_file = self._rows.documents == FILE
-        name = os.path.relpath(entry.subject) if is_file else f"Line {entry.line}"
         return {
             "place": place,
-            "name": name if entry.id in (None, "") else f"{name} · id {entry.id}",
+            "name": entry.name if entry.id in (None, "") else f"{entry.name} · id {entry.id}",
             "is_at_random": place <= self._sample_size and self._queue.threshold is None,
             "text": suggestion.text,
             "confidence": first.get("confidence"),
@@ -194,7 +190,7 @@ class Session:
         records = []
         for label in labels:
             if (key := self._rows.key_of(label.message)) not in self._labelled:
-                entry = Entry(label.item.line, label.item.id, label.message)
+                entry = Entry(label.place, label.item.id, label.message)
                 records.append(self._decisions.record(entry, label.example, is_doubtful=True))
                 self._note(key, label.example)
         if records:

@@ -39,11 +39,13 @@ export class Form {
     this.#refresh();
   }
 
-  /** Marks the field that keeps the answer from being saved, by its position. */
-  blame(place) {
-    const box = this.#box.children[place];
-    box?.classList.add("blamed");
-    if (!box?.contains(document.activeElement)) box?.querySelector("textarea, button")?.focus();
+  /** Marks the field or the item that keeps the answer from being saved. Empty rows are no items. */
+  blame({ field, item }) {
+    const box = this.#box.children[field];
+    const isItem = (row) => [...row.querySelectorAll("textarea")].some((cell) => cell.value.trim());
+    const blamed = [...box.querySelectorAll(".row")].filter(isItem)[item] ?? box;
+    blamed.classList.add("blamed");
+    if (!blamed.contains(document.activeElement)) blamed.querySelector("textarea, .add").focus();
   }
 
   /** Takes a key that was pressed outside any cell, and tells whether it did anything. */
@@ -94,7 +96,6 @@ export class Form {
       rows: 1,
       dir: "auto",
       spellcheck: false,
-      className: kind,
       role: "combobox",
       ariaExpanded: "false",
       ariaLabel: `${field.name} ${name}`.trim(),
@@ -102,7 +103,7 @@ export class Form {
     });
     const set = (value) => {
       row[column] = value;
-      this.#boxOf(field).classList.remove("blamed");
+      cell.closest(".blamed")?.classList.remove("blamed");
       this.#rate(field);
       this.#refresh();
     };
@@ -129,7 +130,7 @@ export class Form {
       if (this.#options.press(event) || this.#pressInCell(event, at)) event.preventDefault();
     };
     const caption = name && element("span", { dir: "auto" }, name);
-    return element("div", { className: `cell colour-${colour}` }, caption, cell);
+    return element("div", { className: `cell ${kind} colour-${colour}` }, caption, cell);
   }
 
   #pressInCell(event, { field, row }) {

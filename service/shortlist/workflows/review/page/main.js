@@ -95,7 +95,7 @@ const actions = {
     const reply = await call("accept", { place: item.place, suggested: item.suggested, fields });
     if (!reply.problem) return moveOn(reply);
     say(reply.problem);
-    form.blame(reply.field);
+    if (reply.blamed) form.blame(reply.blamed);
   },
   async skip() {
     if (item) moveOn(await call("skip", { place: item.place }));

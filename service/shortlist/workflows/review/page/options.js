@@ -52,6 +52,7 @@ export class Options {
 
   /** Tells whether the key was for the list. */
   press(event) {
+    if (event.key === "Enter" && this.#active < 0) this.close();
     if (!this.#cell || !isPlain(event)) return false;
     const count = this.#list.children.length;
     if (event.key === "ArrowDown") this.#activate((this.#active + 1) % count);
