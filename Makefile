@@ -13,7 +13,7 @@ LANGEXTRACT := build/langextract
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 BY_FILE := --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-frameworks test-converter test-models test-all install proto lint bench bench-all
+.PHONY: demo test test-slow test-frameworks test-converter test-models test-all install proto lint bench bench-quality
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
@@ -62,11 +62,14 @@ lint: .venv/installed-dev
 	test -z "$$(gofmt -l clients/go tests/clients/go)"
 	go vet -C clients/go ./...
 
-bench: .venv/installed-dev build/peer/bin/llama-server
-	for name in scaling speed drafting fairness sharing shortlisting long_answers; do $(BIN)/python -m benchmarks.$$name || exit; done
+run_benchmarks = for name in $(1); do $(BIN)/python -m benchmarks.$$name || exit; done
 
-bench-all: bench $(LANGEXTRACT)/installed $(CONVERTER)/installed
-	for name in formats limits exactness starting accuracy memory vocabulary schemas setup_costs quality learning encoders encoder_help escalation documents judges leader proxy soak isolation footprint; do $(BIN)/python -m benchmarks.$$name || exit; done
+# These measure time or peak memory, so they need a quiet machine.
+bench: .venv/installed-dev build/peer/bin/llama-server $(CONVERTER)/installed
+	$(call run_benchmarks,scaling speed formats exactness shortlisting costs encoders fairness memory footprint soak isolation)
+
+bench-quality: .venv/installed-dev $(LANGEXTRACT)/installed
+	$(call run_benchmarks,models classifying confidence escalation encoder_help sampling lists sql tool_choice judges learning documents accuracy schemas proxy)
 
 # The source of the llama.cpp that is installed, so that both servers run the same kernels.
 $(LLAMA)/PKG-INFO: | .venv/installed-dev

@@ -1,20 +1,30 @@
 """Items for `choices=`: texts to classify, and prompts that are themselves the question.
 
-Each function gives the items that the wording was chosen on if `tuning` is set, and else others.
+The server's wordings were chosen on other items.
 """
 
 import random
 import sqlite3
+from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple, TypeVar
 
-from benchmarks.datasets import INTENTS, Messages, asking, banking_messages, data_path, utterances
+from benchmarks.datasets import (
+    INTENTS,
+    Messages,
+    asking,
+    banking_messages,
+    data_path,
+    held_out,
+    utterances,
+)
+from benchmarks.pools import Item, tally_answer
 
 _Each = TypeVar("_Each")
 
 _CLASSES_PER_SET = 11
-_INTENTS_IN_A_WORD = ("playlist", "restaurant", "weather", "music", "rating", "search", "cinema")
 _FACTS = """
     ice cold hot, fire hot wet, sugar sweet salty, grass green purple, a feather light heavy,
     a cheetah fast slow, the sea salty dry, a ball round square, coal black white, steel hard soft,
@@ -82,45 +92,31 @@ class Case(NamedTuple):
     right: str
 
 
-def intents(*, tuning: bool) -> list[Case]:
-    places = slice(200, 215) if tuning else slice(100, 130)
+def items_of(cases: Iterable[Case]) -> list[Item]:
     return [
-        Case(asking(each.text), INTENTS, intent)
-        for intent in INTENTS
-        for each in utterances(intent)[places]
+        Item(messages, {"choices": choices}, partial(tally_answer, str, right))
+        for messages, choices, right in cases
     ]
 
 
-def intents_otherwise(*, tuning: bool) -> dict[str, list[Case]]:
-    """Other ways in which a caller may ask for the same classes."""
-    task, cases = f"Classify the request as one of: {', '.join(INTENTS)}.", intents(tuning=tuning)
-    system = {"role": "system", "content": task}
-    words = dict(zip(INTENTS, _INTENTS_IN_A_WORD, strict=True))
-    return {
-        "Names of one word": [
-            Case(case.messages, _INTENTS_IN_A_WORD, words[case.right]) for case in cases[::3]
-        ],
-        "Listed in the system message": [
-            case._replace(messages=[system, *case.messages]) for case in cases[::3]
-        ],
-        "Listed in the user's message": [
-            case._replace(messages=asking(f"{task}\n\n{case.messages[0]['content']}"))
-            for case in cases[::3]
-        ],
-    }
+def intents() -> list[Case]:
+    return [Case(asking(u.text), INTENTS, intent) for intent in INTENTS for u in held_out(intent)]
 
 
-def banking_sets(*, tuning: bool) -> list[list[Case]]:
-    """Banking77's classes in seven sets. Two are for tuning, so the others have new classes."""
+def banking() -> list[Case]:
+    """Banking77's classes in sets of 11. The wordings were chosen on the first two sets."""
     messages, size = banking_messages(), _CLASSES_PER_SET
     sets = [tuple(messages)[start : start + size] for start in range(0, len(messages), size)]
     return [
-        [Case(asking(text), names, name) for name in names for text in messages[name][:5]]
-        for names in (sets[:2] if tuning else sets[2:])
+        Case(asking(text), names, name)
+        for names in sets[2:]
+        for name in names
+        for text in messages[name][:5]
     ]
 
 
-def questions(*, tuning: bool) -> dict[str, list[Case]]:
+def questions() -> dict[str, list[Case]]:
+    """By kind. The wordings were chosen on the other half of each kind."""
     kinds = {
         "Yes or no": _facts(),
         "Everyday knowledge": _everyday(),
@@ -134,7 +130,7 @@ def questions(*, tuning: bool) -> dict[str, list[Case]]:
         "A question and a text": _reviews(),
         "The question in the system message": _about_weather(),
     }
-    return {name: _shuffled(cases)[tuning::2] for name, cases in kinds.items()}
+    return {name: _shuffled(cases)[::2] for name, cases in kinds.items()}
 
 
 def _facts() -> list[Case]:

@@ -15,7 +15,7 @@ INTENTS = (
     *("AddToPlaylist", "BookRestaurant", "GetWeather", "PlayMusic", "RateBook"),
     *("SearchCreativeWork", "SearchScreeningEvent"),
 )
-_EXAMPLES = 6
+_EXAMPLES, _HELD_OUT = 6, 30
 
 Messages = list[dict[str, str]]
 
@@ -47,6 +47,11 @@ def utterances(intent: str) -> list[Utterance]:
             found.append(Utterance(intent, text, dict(pairs), _spans(row["data"])))
     random.Random(0).shuffle(found)
     return found
+
+
+def held_out(intent: str) -> list[Utterance]:
+    """An intent's last requests. Nothing was tuned on them, and none is an example or a label."""
+    return utterances(intent)[-_HELD_OUT:]
 
 
 def _spans(parts: list[dict[str, str]]) -> dict[str, tuple[int, int]]:

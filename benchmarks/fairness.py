@@ -1,15 +1,14 @@
-"""What a cold 2,000-token prompt does to a short call and to a stream, and what busy cores do."""
+"""What a cold 2,000-token prompt does to a short call."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from itertools import count, pairwise
+from itertools import count
 from statistics import median
 
 from benchmarks.report import print_machine, print_table
 from harness.prompts import filler
-from harness.servers import MODEL, Shortlist, busy_process, eventually
-from shortlist_client import Client, Delta
+from harness.servers import MODEL, Shortlist, eventually
+from shortlist_client import Client
 
 _REPEATS = 3
 _LONG, _SHORT = 197, 14  # Sentences, for 2,000 and 170 tokens.
@@ -46,30 +45,6 @@ def behind(server: Shortlist, client: Client, max_tokens: int) -> list[object]:
     ]
 
 
-def gaps(client: Client, *, beside_a_long_prompt: bool) -> list[str]:
-    """Between the deltas of one stream: for 100 of them, or until the long call ends."""
-    times: list[float] = []
-    with (
-        ThreadPoolExecutor(1) as pool,
-        client.stream("Write a story.", regex="[a-z ]{4000}", max_tokens=4000, seed=1) as stream,
-    ):
-        deltas = (event for event in stream if isinstance(event, Delta))
-        next(deltas)
-        long = pool.submit(cold_call, client, _LONG, 1) if beside_a_long_prompt else None
-        while not long.done() if long else len(times) < 100:
-            next(deltas)
-            times.append(time.perf_counter())
-    waits = [1000 * (later - earlier) for earlier, later in pairwise(times)]
-    return [f"{median(waits):.0f}", f"{max(waits):.0f}", f"{long.result()[0]:.2f}" if long else ""]
-
-
-def on_busy_cores(client: Client, processes: int) -> list[object]:
-    with ExitStack() as stack:
-        for _ in range(processes):
-            stack.enter_context(busy_process())
-        return [processes, *gaps(client, beside_a_long_prompt=False)[:2]]
-
-
 def main() -> None:
     print_machine()
     with Shortlist("--model", MODEL) as server, server.client() as client:
@@ -77,18 +52,6 @@ def main() -> None:
         print_table(
             ("The short call's answer", "Prompts", "Short / long, s", "Share"),
             (behind(server, client, max_tokens) for max_tokens in (1, 16, 32)),
-        )
-        print_table(
-            ("A stream", "Median gap, ms", "Longest gap, ms", "The long call, s"),
-            [
-                ["Alone", *gaps(client, beside_a_long_prompt=False)],
-                ["Beside the long prompt", *gaps(client, beside_a_long_prompt=True)],
-                ["No stream", "", "", f"{cold_call(client, _LONG, 1)[0]:.2f}"],
-            ],
-        )
-        print_table(
-            ("Busy processes", "Median gap, ms", "Longest gap, ms"),
-            (on_busy_cores(client, processes) for processes in (0, 1, 2, 4, 8)),
         )
 
 

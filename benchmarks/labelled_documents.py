@@ -43,10 +43,8 @@ class Corpus:
     instructions: str
     fields: Sequence[str]
     examples: Sequence[Labelled]
-    tuning: Sequence[Labelled]
-    """The documents on which the defaults were chosen."""
     test: Sequence[Labelled]
-    """Ten other documents, of about 2,000 words each."""
+    """Ten documents of about 2,000 words each. The defaults were chosen on those before them."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -59,15 +57,11 @@ class Corpus:
         }
 
 
-def joined(parts: Sequence[Labelled]) -> Labelled:
-    offsets = zip(parts, starts_of(parts), strict=True)
+def _joined(parts: Sequence[Labelled]) -> Labelled:
+    starts = accumulate((len(part.text + _GAP) for part in parts[:-1]), initial=0)
+    offsets = zip(parts, starts, strict=True)
     mentions = [_moved(each, start) for part, start in offsets for each in part.mentions]
     return Labelled(_GAP.join(part.text for part in parts), mentions)
-
-
-def starts_of(parts: Sequence[Labelled]) -> list[int]:
-    """Where each part starts, once they are joined."""
-    return [*accumulate((len(part.text + _GAP) for part in parts[:-1]), initial=0)]
 
 
 def diseases() -> Corpus:
@@ -78,10 +72,10 @@ def diseases() -> Corpus:
     for abstract in (each for each in shuffled if each not in examples):
         parts.append(abstract)
         if sum(len(part.text.split()) for part in parts) >= _WORDS - 100:
-            documents.append(joined(parts))
+            documents.append(_joined(parts))
             parts = []
     instructions = "List the diseases that the text mentions. Copy each exactly."
-    return Corpus("NCBI", instructions, ["diseases"], examples, documents[:3], documents[3:13])
+    return Corpus("NCBI", instructions, ["diseases"], examples, documents[3:13])
 
 
 def people_and_places() -> Corpus:
@@ -98,7 +92,7 @@ def people_and_places() -> Corpus:
         "Copy each exactly."
     )
     fields = ["people", "places"]
-    return Corpus("LitBank", instructions, fields, examples, passages[:2], passages[2:])
+    return Corpus("LitBank", instructions, fields, examples, passages[2:])
 
 
 def _moved(mention: Mention, by: int) -> Mention:

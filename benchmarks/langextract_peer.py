@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from typing import Any
 
 import langextract as lx
@@ -45,9 +44,8 @@ def _mentions(job: dict[str, Any], text: str) -> list[tuple[int, int, str]]:
 
 def main() -> None:
     OpenAILanguageModel._process_single_prompt = _forgiving
-    job, started = json.load(sys.stdin), time.perf_counter()
-    mentions = [_mentions(job, text) for text in job["documents"]]
-    print(json.dumps({"mentions": mentions, "seconds": time.perf_counter() - started}))
+    job = json.load(sys.stdin)
+    print(json.dumps([_mentions(job, text) for text in job["documents"]]))
 
 
 if __name__ == "__main__":

@@ -3,75 +3,34 @@
 import argparse
 import json
 import random
-import time
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from benchmarks.crf import crf_tagged
-from benchmarks.datasets import INTENTS, SlotFilling, Utterance, banking_messages, utterances
-from benchmarks.fitted import Items, Task, fit
+from benchmarks.datasets import INTENTS, banking_messages
+from benchmarks.fitted import LABELS, READING_ALONE, Items, Split, Task, fit, tallies_of
 from benchmarks.labelled_documents import Labelled, Mention, abstracts, diseases
+from benchmarks.lineup import serving
 from benchmarks.measures import Tallies, against, f1
 from benchmarks.pools import tally_slots
 from benchmarks.report import print_machine, print_table
-from harness.commits import python_with
-from harness.servers import EMBEDDER, MODEL, SMOLLM3, Shortlist, model_flags
+from harness.servers import EMBEDDER, Shortlist
 from shortlist.constraints.source import Source
-from shortlist.model.files.locate import locate
 from shortlist.workflows.certify import Outcomes
 from shortlist.workflows.grades import Grade
 from shortlist.workflows.report import answer_outcomes, auroc, calibration_error, field_outcomes
-from shortlist_client import Client, CutWarning
+from shortlist_client import Client
 
-LABELS, TEST = 60, 90
-"""The reader's design was chosen on each intent's first 200 requests, and the test is its last."""
 _CURVE = (10, 20, 60, 200)
 _TUNING_ABSTRACTS, _ABSTRACTS, _TEST_ABSTRACTS, _DRAWS = 70, 20, 100, 3
 _PER_CLASS, _TEST_PER_CLASS = 5, 10
-_VERSION_1 = "d208c67"
-_TIMED_FITS, _TIMED_CALLS = 3, 15
-_ALONE = ("--sample-below", "0")
-
-
-@dataclass(frozen=True)
-class Split:
-    task: SlotFilling
-    labels: list[Utterance]
-    test: list[Utterance]
-
-    @classmethod
-    def of(cls, intent: str, labels: int = LABELS) -> Self:
-        """A value that starts within a word cannot be quoted. The test keeps such items."""
-        rest, test = utterances(intent)[:-TEST], utterances(intent)[-TEST:]
-        quotable = [u for u in rest if all(map(Source(u.text).contains, u.slots.values()))]
-        return cls(SlotFilling(intent), quotable[:labels], test)
-
-    def labelled(self, items: Sequence[Utterance]) -> Items:
-        return [(u.text, {name: u.slots.get(name) for name in self.task.slots}) for u in items]
-
-    def fit(self, server: Shortlist, name: str, *flags: str, **how: Any) -> Task:
-        schema = json.dumps(self.task.schema(verbatim=True))
-        name = f"{name}-{self.test[0].intent}-{len(self.labels)}"
-        return fit(server, name, self.labelled(self.labels), "--schema", schema, *flags, **how)
-
-    def by_crf(self) -> Tallies:
-        """A slot that is found twice keeps its first."""
-        marked = [
-            Labelled(u.text, [Mention(*span, name) for name, span in u.spans.items()])
-            for u in self.labels
-        ]
-        found = crf_tagged(marked, [u.text for u in self.test])
-        slots = (each.values(self.task.slots).items() for each in found)
-        answers = (json.dumps({name: values[0] for name, values in own if values}) for own in slots)
-        return np.array([*map(tally_slots, (u.slots for u in self.test), answers)])
 
 
 @dataclass(frozen=True)
@@ -89,7 +48,7 @@ class Bench:
                 task = split.fit(self.server, self.name, *self.flags)
                 alone, own = task.tried_both(self.client, split.labelled(split.test))
                 name = f"{split.test[0].intent}, {task.way}"
-                rows[name] = split.by_crf(), _tallies(alone), _tallies(own)
+                rows[name] = _slots_by_crf(split), tallies_of(alone), tallies_of(own)
                 grades += own
             _print_f1(f"Slot F1, {size} labels", rows)
             _print_probabilities(grades)
@@ -99,13 +58,13 @@ class Bench:
         for size in _CURVE:
             crf, grades = [], []
             for split in (Split.of(intent, size) for intent in INTENTS):
-                task = split.fit(self.server, f"{self.name}-alone", *_ALONE)
+                task = split.fit(self.server, f"{self.name}-alone", *READING_ALONE)
                 grades += (own := task.tried(self.client, split.labelled(split.test)))
-                crf.append(split.by_crf())
+                crf.append(_slots_by_crf(split))
                 promises.append((task, own))
             baseline, error = np.vstack(crf), calibration_error(answer_outcomes(grades))
             rows.append(
-                [size, f"{f1(baseline):.1f}", against(_tallies(grades), baseline), f"{error:.3f}"]
+                [size, f"{f1(baseline):.1f}", against(tallies_of(grades), baseline), f"{error:.3f}"]
             )
         print_table(("Labels", "CRF", "Reading alone", "Answers' calibration error"), rows)
         _print_promises(promises)
@@ -122,7 +81,7 @@ class Bench:
             task = fit(self.server, f"{self.name}-NCBI-{draw}", _as_items(labels), *flags)
             alone, own = task.tried_both(self.client, _as_items(test))
             name = f"Draw {draw + 1}, {task.way}"
-            rows[name] = _lists_by_crf(labels, test), _tallies(alone), _tallies(own)
+            rows[name] = _lists_by_crf(labels, test), tallies_of(alone), tallies_of(own)
             grades += own
             extract = partial(self.client.extract, task=task.path, sample_below=0)
             found = [extract(each.text).value["diseases"] for each in corpus.test]
@@ -139,46 +98,10 @@ class Bench:
         task = fit(self.server, f"{self.name}-Banking77", labels, *choices, *self.flags)
         alone, grades = task.tried_both(self.client, test)
         baseline = _by_encoder(self.client, labels, test)
-        row = {f"Banking77, {task.way}": (baseline, _tallies(alone), _tallies(grades))}
+        row = {f"Banking77, {task.way}": (baseline, tallies_of(alone), tallies_of(grades))}
         _print_f1("% right", row, peer="The encoder alone")
         _print_probabilities(grades)
         _print_promises([(task, grades)])
-
-    def costs(self) -> None:
-        """Version 1's tasks come from that release's fit.
-
-        To save time, the fits that are not timed sample only 10 labels. That changes the ranker's
-        weights, and not the work of a call.
-        """
-        python, fits, calls = python_with(_VERSION_1), [], dict[str, list[float]]()
-        with Shortlist("--model", locate(MODEL), python=python) as released:
-            for place, split in enumerate(map(Split.of, INTENTS)):
-                is_timed = place < _TIMED_FITS
-                flags = () if is_timed else ("--limit", "10")
-                old = split.fit(released, "version-1", *flags, python=python, is_timed=is_timed)
-                new = split.fit(self.server, self.name, is_timed=is_timed)
-                if is_timed:
-                    quick = split.fit(self.server, f"{self.name}-alone", *_ALONE, is_timed=True)
-                    fits.append((old.seconds, new.seconds, quick.seconds))
-                ways: dict[str, dict[str, Any]] = {
-                    "A task of version 1": {"task": old.path},
-                    "The fitted task": {"task": new.path},
-                    "Reading alone": {"task": new.path, "sample_below": 0},
-                }
-                for name, options in ways.items():
-                    calls.setdefault(name, []).extend(self._seconds(split, options))
-        means = [fmean(each) for each in calls.values()]
-        rows = zip(calls, means, np.mean(fits, axis=0), strict=True)
-        cells = ([n, f"{s:.3f}", f"{means[0] / s:.1f}", f"{fit:.0f}"] for n, s, fit in rows)
-        print_table(("", "Seconds a call", "Times faster", "Seconds to fit"), cells)
-
-    def _seconds(self, split: Split, options: Mapping[str, Any]) -> Iterator[float]:
-        """For one caller, after a call that fills the caches."""
-        self.client.generate(split.test[-1].text, **options)
-        for seed, item in enumerate(split.test[:_TIMED_CALLS]):
-            started = time.perf_counter()
-            self.client.generate(item.text, seed=seed, **options)
-            yield time.perf_counter() - started
 
 
 def _unused_abstracts() -> list[Labelled]:
@@ -201,15 +124,20 @@ def _list_tallies(texts: Sequence[Labelled], found: Sequence[Sequence[str]]) -> 
     return np.array([(len(wanted & given), len(given), len(wanted)) for wanted, given in sets])
 
 
+def _slots_by_crf(split: Split) -> Tallies:
+    """A slot that is found twice keeps its first."""
+    marked = [
+        Labelled(u.text, [Mention(*span, name) for name, span in u.spans.items()])
+        for u in split.labels
+    ]
+    found = crf_tagged(marked, [u.text for u in split.test])
+    slots = (each.values(split.task.slots).items() for each in found)
+    answers = (json.dumps({name: values[0] for name, values in own if values}) for own in slots)
+    return np.array([*map(tally_slots, (u.slots for u in split.test), answers)])
+
+
 def _lists_by_crf(labels: Sequence[Labelled], texts: Sequence[Labelled]) -> Tallies:
     return _list_tallies(texts, [*map(_named, crf_tagged(labels, [each.text for each in texts]))])
-
-
-def _tallies(grades: Sequence[Grade]) -> Tallies:
-    counts = [
-        [(p.is_right, p.given is not None, p.expected is not None) for p in g.pairs] for g in grades
-    ]
-    return np.array([np.reshape(each, (-1, 3)).sum(axis=0) for each in counts], np.int64)
 
 
 def _by_encoder(client: Client, labels: Items, test: Items) -> Tallies:
@@ -275,20 +203,18 @@ def _print_promises(tried: Sequence[tuple[Task, Sequence[Grade]]]) -> None:
 
 def main() -> None:
     """SmolLM3 only reads, since its pools would take hours."""
-    models = {"360M": (MODEL, ()), "SmolLM3": (SMOLLM3, _ALONE)}
-    stages = ("slots", "curve", "lists", "classes", "costs")
+    flags = {"360M": (), "SmolLM3": READING_ALONE}
+    stages = ("slots", "curve", "lists", "classes")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
-    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    parser.add_argument("--models", nargs="+", choices=flags, default=list(flags))
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", CutWarning)
     print_machine()
     for name in arguments.models:
-        model, flags = models[name]
-        with Shortlist(*model_flags([model, EMBEDDER])) as server, server.client() as client:
-            for stage in (each for each in arguments.stages if each != "costs" or model == MODEL):
+        with serving(name, EMBEDDER) as (server, client):
+            for stage in arguments.stages:
                 print(f"\n{name}: {stage}")
-                getattr(Bench(server, client, name, flags), stage)()
+                getattr(Bench(server, client, name, flags[name]), stage)()
 
 
 if __name__ == "__main__":

@@ -1,85 +1,36 @@
-"""What `uniqueItems` in the mask gains, against leaving it out or rejecting repeats afterwards."""
+"""What `uniqueItems` gains in a list, and whether the best of 8 adds to that."""
 
 import json
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from benchmarks.datasets import INTENTS, chat, data_path, utterances
-from benchmarks.measures import Responses, Tallies, against, f1
+from benchmarks.lineup import serving
+from benchmarks.measures import against, f1, served
 from benchmarks.pools import Item, Tally, pools
-from benchmarks.report import print_table
+from benchmarks.report import print_machine, print_table
 from shortlist_client import Client
-from shortlist_client.v1 import shortlist_pb2 as pb
 
 _EXAMPLES, _TEST = slice(3), slice(20, 50)
 """The mask's behaviour was chosen on the items between the two."""
 _LONGEST_ABSTRACT = 1000
-_DECODINGS: dict[str, dict[str, Any]] = {
-    "Greedy": {"n": 1, "temperature": 0},
-    "Best of 8": {"n": 8, "temperature": 0.8, "method": "logprob"},
-}
-_HEADINGS = ("Task", "Decoding", "Repeats are", "Valid", "Answered", "Items")
+_GREEDY: dict[str, Any] = {"n": 1, "temperature": 0}
+_BEST_OF_8: dict[str, Any] = {"n": 8, "temperature": 0.8, "method": "logprob"}
 
 _Labelled = tuple[str, list[str]]
 """A text, and the values that it should give."""
 
 
-def lists(client: Client) -> None:
-    rows = (
-        [task, decoding, *row]
-        for task, items in {"Diseases": _diseases, "Intents": _intents}.items()
-        for decoding, options in _DECODINGS.items()
-        for row in _compare(client, partial(items, _TEST), options)
-    )
-    print_table((*_HEADINGS, "Precision", "Recall", "F1"), rows)
-
-
-def _compare(
-    client: Client, items: Callable[..., list[Item]], options: dict[str, Any]
-) -> Iterator[list[object]]:
-    """A check does not change what is sampled, so its row is read from the pools without one."""
-    plain, unique = items(unique=False), items(unique=True)
-    free, masked = pools(client, plain, **options), pools(client, unique, **options)
-    ways = {
-        "Allowed": (free, _valid),
-        "Rejected by a check": (free, _without_repeats),
-        "Masked": (masked, _valid),
-    }
-    baseline = _served(plain, free, _without_repeats)
-    for name, (responses, passing) in ways.items():
-        valid = [passing(response) for response in responses]
-        lengths = [len(json.loads(text)) for texts in valid for text in texts]
-        tallies = _served(plain, responses, passing)
-        right, given, wanted = tallies.sum(axis=0)
-        yield [
-            name,
-            f"{len(lengths)} of {sum(len(response.candidates) for response in responses)}",
-            f"{sum(map(bool, valid))} of {len(valid)}",
-            f"{np.mean(lengths):.1f}",
-            f"{100 * right / given:.1f}",
-            f"{100 * right / wanted:.1f}",
-            f"{f1(tallies):.1f}" if passing is _without_repeats else against(tallies, baseline),
-        ]
-
-
-def _valid(response: pb.GenerateResponse) -> list[str]:
-    """The valid candidates, the best first."""
-    return [response.candidates[index].text for index in response.ranking]
-
-
-def _without_repeats(response: pb.GenerateResponse) -> list[str]:
-    return [text for text in _valid(response) if len(set(v := json.loads(text))) == len(v)]
-
-
-def _served(
-    items: Sequence[Item], responses: Responses, passing: Callable[[pb.GenerateResponse], list[str]]
-) -> Tallies:
-    best = (next(iter(passing(response)), None) for response in responses)
-    return np.array([item.tally(text) for item, text in zip(items, best, strict=True)])
+def row(client: Client, name: str, make: Callable[..., list[Item]]) -> list[str]:
+    plain, unique = make(_TEST, unique=False), make(_TEST, unique=True)
+    ways = (plain, _GREEDY), (unique, _GREEDY), (unique, _BEST_OF_8)
+    answers = [pools(client, items, **options) for items, options in ways]
+    baseline, *others = (served(plain, responses) for responses in answers)
+    scores = f"{f1(baseline):.1f}", *(against(tallies, baseline) for tallies in others)
+    valid = (sum(each.HasField("best") for each in responses) for responses in answers)
+    return [name, *(f"{count} valid: {score}" for count, score in zip(valid, scores, strict=True))]
 
 
 def _tally(wanted: list[str], text: str | None) -> Tally:
@@ -124,3 +75,15 @@ def _intents(places: slice, *, unique: bool) -> list[Item]:
         labelled.append((text, [*dict.fromkeys(intents)]))
     task = f"List the intents of the requests as JSON, each once. They are: {', '.join(INTENTS)}."
     return _items(task, {"enum": INTENTS}, labelled, places, unique=unique)
+
+
+def main() -> None:
+    print_machine()
+    tasks = {"Diseases": _diseases, "Intents": _intents}
+    with serving("360M") as (_, client):
+        headings = ("F1", "Greedy", "With `uniqueItems`", "And the best of 8")
+        print_table(headings, map(partial(row, client), tasks, tasks.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -16,7 +16,6 @@ from shortlist.scoring.ranking import Ranking
 from shortlist.scoring.select import method_of
 from shortlist.types.answer import Answer
 from shortlist.types.response import Candidate, Finish, Scores
-from shortlist.workflows.report import auroc, calibration_error
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 Tallies = NDArray[np.int64]
@@ -62,13 +61,6 @@ def against(tallies: Tallies, baseline: Tallies) -> str:
 def with_interval(tallies: Tallies) -> str:
     low, high = interval(len(tallies), lambda some: f1(tallies[some]))
     return f"{f1(tallies):.1f} ({low:.1f} to {high:.1f})"
-
-
-def calibration(outcomes: Sequence[tuple[float, bool]]) -> str:
-    """The share that is right, the mean confidence, AUROC and the calibration error."""
-    confidence, right = np.mean(outcomes, axis=0)
-    figures = right, confidence, auroc(outcomes), calibration_error(outcomes)
-    return ", ".join("none" if each is None else f"{each:.2f}" for each in figures)
 
 
 def interval(items: int, measure: Callable[[NDArray[np.int64]], float]) -> NDArray[np.float64]:

@@ -92,6 +92,11 @@ def tally_answer(read: Callable[[str], object], wanted: object, text: str | None
     return int(text is not None and read(text) == wanted), 1, 1
 
 
+def plain_calls(client: Client, items: Sequence[Item], **options: Any) -> list[pb.GenerateResponse]:
+    """With no seed, since a seed asks for a sample."""
+    return pools(client, items, seed=None, **options)
+
+
 def pools(client: Client, items: Sequence[Item], **options: Any) -> list[pb.GenerateResponse]:
     """Each item has its place as its seed, unless the options have `seed=None`."""
     fingerprint = client.server_info().fingerprint.encode()

@@ -25,12 +25,11 @@ def print_machine() -> None:
 
 
 @contextmanager
-def figure(name: str, rows: int, columns: int) -> Iterator[Any]:
-    """Gives a grid of axes, and saves it in docs/."""
+def figure(name: str) -> Iterator[Any]:
+    """Gives axes, and saves their picture in docs/."""
     from matplotlib.figure import Figure
 
-    drawing = Figure(figsize=(4.2 * columns, 3.2 * rows), layout="constrained")
-    yield drawing.subplots(rows, columns, squeeze=False)
-    for axes in drawing.axes:
-        axes.grid(alpha=0.3)
+    drawing = Figure(figsize=(4.2, 3.2), layout="constrained")
+    yield (axes := drawing.subplots())
+    axes.grid(alpha=0.3)
     drawing.savefig(ROOT / "docs" / f"{name}.png", dpi=90)

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jsonschema_rs
-import numpy as np
 
 from benchmarks.datasets import data_path
 from benchmarks.report import print_machine, print_table
 from harness.masks import can_write
-from harness.servers import MODEL, Shortlist
+from harness.servers import MODEL
 from shortlist.constraints.backends.libraries import Libraries
 from shortlist.constraints.kinds import JsonSchema
 from shortlist.errors import InvalidRequest
@@ -23,7 +21,6 @@ from shortlist.model.files.locate import locate
 from shortlist.model.vocabulary import Vocabulary
 from shortlist.model.weights import Weights
 from shortlist.types.answer import Answer, value_at
-from shortlist_client import CallError
 
 
 @dataclass(frozen=True)
@@ -36,14 +33,11 @@ class Subject:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._libraries = Libraries(vocabulary)
-        self.seconds: list[float] = []
 
     def compile(self, schema: object) -> Callable[[object], Outcome]:
         """Raises InvalidRequest."""
         constraint = JsonSchema(json.dumps(schema))
-        started = time.perf_counter()
-        mask = constraint.compile(self._libraries, "")  # It computes the first mask too.
-        self.seconds.append(time.perf_counter() - started)
+        mask = constraint.compile(self._libraries, "")
         verify = constraint.verifier("")
 
         def outcome(instance: object) -> Outcome:
@@ -74,7 +68,6 @@ def real_world(subject: Subject) -> None:
         counts["declared"] += _are_right(declared)
         counts["invalid"] += sum(not is_valid for is_valid, _ in outcomes)
         counts["missed"] += sum(o.is_called_valid and not is_valid for is_valid, o in outcomes)
-    middle, tail = np.percentile(subject.seconds, [50, 99]) * 1000
     print_table(
         (f"{len(cases)} real-world schemas", "Measured"),
         [
@@ -82,8 +75,6 @@ def real_world(subject: Subject) -> None:
             ("Right on every instance", f"{counts['right'] / len(cases):.1%}"),
             ("The same, without undeclared keys", f"{counts['declared'] / len(cases):.1%}"),
             ("Invalid instances called valid", f"{counts['missed']} of {counts['invalid']}"),
-            ("Compile and first mask", f"median {middle:.1f} ms, p99 {tail:.0f} ms"),
-            ("The whole of CheckConstraint", _through_the_socket([c["schema"] for c in cases])),
         ],
     )
 
@@ -112,21 +103,6 @@ def _declared_part(schema: Any, test: dict[str, Any]) -> object:
                 for key in members.keys() - keys:
                     del members[key]
     return instance if validator.is_valid(instance) else test["data"]
-
-
-def _through_the_socket(schemas: list[dict[str, object]]) -> str:
-    """It adds the sandbox's trial, and the call itself."""
-    seconds = []
-    with Shortlist("--model", MODEL) as server, server.client() as client:
-        for schema in schemas:
-            started = time.perf_counter()
-            try:
-                client.check_constraint(schema=schema)
-            except CallError:
-                continue
-            seconds.append(time.perf_counter() - started)
-    middle, tail = np.percentile(seconds, [50, 99]) * 1000
-    return f"median {middle:.1f} ms, p99 {tail:.0f} ms"
 
 
 def test_suite(subject: Subject) -> None:

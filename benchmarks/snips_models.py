@@ -1,7 +1,5 @@
 """A plain Pydantic model for each SNIPS intent, as a new user might write it."""
 
-from typing import Any
-
 from pydantic import BaseModel, Field, create_model
 
 _DESCRIPTIONS = {
@@ -85,11 +83,10 @@ MEANINGS = {
 }
 
 
-def model_for(intent: str, *, verbatim: bool = False) -> type[BaseModel]:
-    """Each field is `name: str | None = Field(None, description=...)`."""
-    extra: dict[str, Any] | None = {"x-verbatim": True} if verbatim else None
+def model_for(intent: str) -> type[BaseModel]:
+    """Each field is `name: str | None = Field(None, description=...)`, and is verbatim."""
     fields = {
-        name: (str | None, Field(None, description=text, json_schema_extra=extra))
+        name: (str | None, Field(None, description=text, json_schema_extra={"x-verbatim": True}))
         for name, text in _DESCRIPTIONS[intent].items()
     }
     return create_model(intent, **fields)  # type: ignore[call-overload, no-any-return]

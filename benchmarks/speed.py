@@ -30,6 +30,7 @@ from shortlist_client.v1 import shortlist_pb2 as pb
 _CONTEXT = 8192
 _CELLS = 9216  # What we allocate for that context, with the eighth that is kept for small requests.
 _ALWAYS_NEW = 1000
+_TEMPERATURE = 0.8
 # How many tokens must match, and how many are then guessed. Its defaults are 12 and 48.
 _PEER_DRAFTS = [
     f"--spec-type ngram-simple --spec-ngram-simple-size-n {n} --spec-ngram-simple-size-m {m}"
@@ -51,7 +52,6 @@ class Work:
     """In each repeat."""
     callers: int = 1
     max_tokens: int = 128
-    temperature: float = 0.8
     schema: dict[str, Any] | None = None
     prune: bool = False
     model: tuple[str, str | None] = (MODEL, None)
@@ -78,6 +78,10 @@ def behind(prompt: Prompt, sentences: int, *, versions: int = 1) -> Prompt:
     return longer
 
 
+def free_text(n: int) -> Work:
+    return Work(f"free text, n={n}", essay, n=n, peer_n=n, calls=1, max_tokens=64)
+
+
 def cold_prompt(name: str, sentences: int) -> Work:
     """It ends at the first token."""
     prompt = behind(essay, sentences, versions=_ALWAYS_NEW)
@@ -91,12 +95,9 @@ def all_work() -> dict[str, Work]:
         return task.messages(task.items[number].text)
 
     extract = partial(Work, prompt=extraction, n=8, peer_n=8, calls=6, schema=task.schema())
-    write = partial(Work, prompt=essay, n=8, peer_n=8, calls=1, max_tokens=64)
-    write_one = partial(write, n=1, peer_n=1)
     large = (LARGE_MODEL, "Q4_K_M")
     return {
         "all": extract("Extraction, all 8"),
-        "best8": extract("Extraction, best of 8, pruned", prune=True),
         "best20": extract("Best of 20, pruned, against its n=1", n=20, peer_n=1, prune=True),
         "callers": extract(
             "Four callers, n=4, two 1,000-token system prompts",
@@ -106,7 +107,6 @@ def all_work() -> dict[str, Work]:
             callers=4,
             calls=8,
         ),
-        "free": write("Free text, n=8"),
         "long": extract(
             "All 8 behind 3,500 cached tokens", prompt=behind(extraction, 305), calls=1, tokens=3840
         ),
@@ -117,9 +117,13 @@ def all_work() -> dict[str, Work]:
             tokens=3840,
             is_cold=True,
         ),
-        "one": write_one("Free text, n=1, behind 450 tokens", prompt=behind(essay, 42), calls=2),
-        "one-long": write_one("The same behind 4,000", prompt=behind(essay, 397), tokens=4352),
-        "large": write("1.7B Q4_K_M: free text, n=8", model=large),
+        "one": replace(
+            free_text(1),
+            name="Free text, n=1, behind 4,000 tokens",
+            prompt=behind(essay, 397),
+            tokens=4352,
+        ),
+        "large": replace(free_text(8), name="1.7B Q4_K_M: free text, n=8", model=large),
         "large-cold": replace(cold_prompt("1.7B Q4_K_M: a cold 450-token prompt", 42), model=large),
     }
 
@@ -131,7 +135,7 @@ def request_of(work: Work, number: int) -> pb.GenerateRequest:
         describe=False,  # Both servers read the same prompt.
         n=work.n,
         seed=number,
-        temperature=work.temperature,
+        temperature=_TEMPERATURE,
         max_tokens=work.max_tokens,
         prune=work.prune,
     )
@@ -149,7 +153,7 @@ def call_peer(peer: Peer, work: Work, number: int) -> None:
         n=work.peer_n,
         seed=number,
         max_tokens=work.max_tokens,
-        **{"temperature": work.temperature, "top_k": 0, "top_p": 1, "min_p": 0},
+        **{"temperature": _TEMPERATURE, "top_k": 0, "top_p": 1, "min_p": 0},
     )
     assert len(reply["choices"]) == work.peer_n
 
@@ -182,12 +186,12 @@ def warm_peer(work: Work, setting: str, threads: int) -> Iterator[Peer]:
 
 @contextmanager
 def warm_server(
-    work: Work, threads: int, *options: str, python: str | Path = sys.executable
+    work: Work, threads: int, python: str | Path = sys.executable
 ) -> Iterator[tuple[Shortlist, Client]]:
     slots = work.n * work.callers + work.callers
     capacity = ["--context", _CONTEXT, "--max-running", work.callers, "--sequences", slots]
     model = ["--model", model_file(*work.model), "--threads", threads]
-    with Shortlist(*model, *capacity, *options, python=python) as server, server.client() as client:
+    with Shortlist(*model, *capacity, python=python) as server, server.client() as client:
         warm_up(partial(call_ours, client), work)
         yield server, client
 
@@ -220,14 +224,10 @@ def race(
         numbers = [next(fresh) for _ in range(work.calls)]
         for call in (ours, theirs) if repeat % 2 else (theirs, ours):
             times[call].append(seconds_a_call(call, work, numbers))
-    return summary(times[ours], times[theirs], digits)
-
-
-def summary(ours: Sequence[float], theirs: Sequence[float], digits: int = 2) -> list[str]:
-    ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
+    ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
     return [
-        f"{median(ours):.{digits}f}",
-        f"{median(theirs):.{digits}f}",
+        f"{median(times[ours]):.{digits}f}",
+        f"{median(times[theirs]):.{digits}f}",
         f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f}-{max(ratios):.{digits}f})",
     ]
 

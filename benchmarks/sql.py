@@ -2,25 +2,23 @@
 
 import copy
 import json
-import statistics
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from benchmarks.datasets import data_path, geography_questions
+from benchmarks.lineup import serving
 from benchmarks.measures import Responses, Tallies, against, served
 from benchmarks.pools import Item, Tally, pools
-from benchmarks.report import print_table
+from benchmarks.report import print_machine, print_table
 from examples.ask_database import ANY_QUERY, SAMPLING, Database, Row
-from shortlist_client import Client, NoValidCandidate, Rejected
+from shortlist_client import NoValidCandidate, Rejected
 from shortlist_client._plan import Plan
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-_QUESTIONS, _TIMED_CALLS = 100, 9
+_QUESTIONS = 100
 
 _QUERIES_OF_A_TABLE = """
 T-query ::= "SELECT " "DISTINCT "? T-value (", " T-value)* gap "FROM " TABLE T-clauses
@@ -43,49 +41,21 @@ gap ::= [ \n]
 """
 
 
-def sql(client: Client) -> None:
+def geography() -> Database:
+    return Database(data_path("geoquery/geography.sqlite"))
+
+
+def items_by_constraint(database: Database) -> dict[str, list[Item]]:
     """The prompt, the sampling, the scorer and the grammar were chosen on the "dev" questions."""
-    database = Database(data_path("geoquery/geography.sqlite"))
-    questions = _answerable(database, "train")
+    questions = _answerable(database, "train")[:_QUESTIONS]
     grammar = {"gbnf": _grammar(database.columns), "max_tokens": ANY_QUERY["max_tokens"]}
-    constraints = {"Any SELECT": ANY_QUERY, "The tables' grammar": grammar}
-    columns: dict[str, dict[str, Tallies]] = {}
-    costs = []
-    for name, constraint in constraints.items():
-        items = [
+    return {
+        name: [
             Item(database.messages(text), constraint, partial(_tally, database, rows))
             for text, rows in questions
         ]
-        tested, timed = items[:_QUESTIONS], items[_QUESTIONS:][:_TIMED_CALLS]
-        responses = pools(client, tested, **SAMPLING)
-        columns[name] = {
-            "Greedy": served(tested, pools(client, tested, temperature=0)),
-            **dict(_replayed(database, tested, responses)),
-        }
-        texts = [each.text for r in responses for each in r.candidates if each.valid]
-        running = sum(_rows(database, text) is not None for text in texts)
-        costs.append(
-            [
-                name,
-                f"{running} of {len(tested) * SAMPLING['n']}",
-                _seconds(client, timed, temperature=0),
-                _seconds(client, timed, scorer=database.score, key=database.key, **SAMPLING),
-            ]
-        )
-    free, held = columns.values()
-    print_table(
-        ("Chosen by", *columns),
-        ([way, *(against(own[way], free["Greedy"]) for own in (free, held))] for way in free),
-    )
-    print_table(
-        ("Added", "To", "Right"),
-        [
-            ["`key`", "A scorer", against(free["Scorer and key"], free["Scorer"])],
-            ["`key`", "A scorer and the grammar", against(held["Scorer and key"], held["Scorer"])],
-            ["The grammar", "Both", against(held["Scorer and key"], free["Scorer and key"])],
-        ],
-    )
-    print_table(("Constraint", "Queries that run", "Greedy, s", "Scorer and key, s"), costs)
+        for name, constraint in {"Any `SELECT`": ANY_QUERY, "The tables' grammar": grammar}.items()
+    }
 
 
 def _answerable(database: Database, split: str) -> list[tuple[str, set[Row]]]:
@@ -138,13 +108,21 @@ def _tally(database: Database, wanted: set[Row], query: str | None) -> Tally:
     return int(query is not None and _rows(database, query) == wanted), 1, 1
 
 
-def _seconds(client: Client, items: Sequence[Item], **options: Any) -> str:
-    """The median for one caller, with the tables in the cache and the question not."""
-    times = []
-    for seed, item in enumerate(items):
-        client.generate([*item.messages[:-1], {"role": "user", "content": "?"}], max_tokens=1)
-        started = time.perf_counter()
-        with suppress(NoValidCandidate):
-            client.generate(item.messages, seed=seed, **item.options, **options)
-        times.append(time.perf_counter() - started)
-    return f"{statistics.median(times):.1f}"
+def main() -> None:
+    print_machine()
+    database, columns = geography(), {}
+    with serving("SmolLM3") as (_, client):
+        for name, items in items_by_constraint(database).items():
+            columns[name] = {
+                "Greedy": served(items, pools(client, items, temperature=0)),
+                **dict(_replayed(database, items, pools(client, items, **SAMPLING))),
+            }
+    free, held = columns.values()
+    print_table(
+        ("% right, chosen by", *columns),
+        ([way, *(against(own[way], free["Greedy"]) for own in (free, held))] for way in free),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,32 +1,24 @@
-"""The seven SNIPS intents as tools, and their slots as arguments, beside llama-server."""
+"""The seven SNIPS intents as tools, and their slots as arguments."""
 
-import hashlib
 import json
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
+from itertools import chain
 from typing import Any, NamedTuple
-from urllib.error import HTTPError
 
 import jsonschema_rs
 import numpy as np
 
-from benchmarks.datasets import INTENTS, Utterance, utterances
-from benchmarks.measures import Responses, Tallies, against, entry_of, f1, ranking_by
-from benchmarks.peer import Peer
-from benchmarks.pools import KEPT, Item, pools, share, tally_slots
-from benchmarks.report import print_table
-from harness import llama_source
-from harness.servers import LARGE_MODEL
-from shortlist.model.files.locate import locate
-from shortlist.request import Selection
-from shortlist_client import Client
+from benchmarks.datasets import INTENTS, Utterance, asking, utterances
+from benchmarks.lineup import models_asked, serving
+from benchmarks.measures import Tallies, against, f1
+from benchmarks.pools import Item, pools, share, tally_slots
+from benchmarks.report import print_machine, print_table
 from shortlist_client.v1 import shortlist_pb2 as pb
 
-TEST, TUNING = range(140), range(180, 390)
+_TEST = range(140)
+"""The default method was chosen on later requests."""
 _MEANINGS = {
     "AddToPlaylist": "Add a song, album or artist to a playlist.",
     "BookRestaurant": "Book a table at a restaurant.",
@@ -36,17 +28,10 @@ _MEANINGS = {
     "SearchCreativeWork": "Find a book, show, game, song or other work by its title.",
     "SearchScreeningEvent": "Find movie showtimes at cinemas.",
 }
-_METHODS = ("vote", "logprob", "perplexity", "consensus", "self_certainty")
-_PEER_CALLERS = 4
 _OPTIONS = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 160}
-_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
-"""SmolLM3 thinks by default on llama-server, and would use up its tokens."""
-_OUR_PROMPT = Path(__file__).with_name("tools.jinja")
 
 Call = tuple[str, str] | None
-"""The name and the arguments of the one call that a server returned."""
-Reply = dict[str, Any]
-"""A message from llama-server."""
+"""The name and the arguments of the one call that the server returned."""
 
 
 class Outcome(NamedTuple):
@@ -99,119 +84,40 @@ def _fits(schema: dict[str, Any], text: str) -> bool:
         return False
 
 
-def ours(client: Client, asked: Sequence[Utterance], **options: Any) -> Outcome:
-    return outcome(asked, [_call_of(r.best) for r in _pools(client, asked, **options)])
-
-
-def _pools(client: Client, asked: Sequence[Utterance], **options: Any) -> Responses:
-    given = {"tools": tools(), **_OPTIONS}
-    items = [Item(_chat(u), given, partial(tally_slots, u.slots)) for u in asked]
-    return pools(client, items, **options)
-
-
 def _call_of(candidate: pb.Candidate) -> Call:
     return next(((call.name, call.arguments) for call in candidate.tool_calls), None)
 
 
-def _replayed(response: pb.GenerateResponse, method: str) -> Call:
-    """What the service would have returned under that method."""
-    pool = [
-        entry_of(each, f'{{"{call[0]}": {call[1]}}}', is_json=True)
-        for each in response.candidates
-        if (call := _call_of(each))
-    ]
-    ranking = ranking_by(Selection(method), pool)
-    return _call_of(response.candidates[ranking[0]]) if ranking else None
-
-
-def theirs(model: str, asked: Sequence[Utterance], *flags: object) -> list[Reply]:
-    """Greedy, which is its best. The replies are kept, as our pools are."""
-    shared = {"tools": tools(), "temperature": 0, **_OPTIONS, **_NO_THINKING}
-    bodies = [{"messages": _chat(utterance), **shared} for utterance in asked]
-    key = json.dumps([llama_source.PACKAGE.name, model, flags, bodies])
-    if not (path := KEPT / f"{hashlib.sha256(key.encode()).hexdigest()}.json").exists():
-        settings = ("--model", locate(model), "--parallel", _PEER_CALLERS, "--ctx-size", 8192)
-        with Peer(*settings, *flags) as peer, ThreadPoolExecutor(_PEER_CALLERS) as callers:
-            replies = list(callers.map(partial(_ask, peer), bodies))
-        KEPT.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(replies))
-    return list(json.loads(path.read_text()))
-
-
-def _ask(peer: Peer, body: dict[str, object]) -> Reply:
-    try:
-        return dict(peer.chat(**body)["choices"][0]["message"])
-    except HTTPError as error:
-        if error.code != 500:  # That is its answer to a reply that it cannot parse.
-            raise
-        return {}
-
-
-def _returned(reply: Reply) -> Call:
-    functions = (call["function"] for call in reply.get("tool_calls", ()))
-    return next(((each["name"], each["arguments"]) for each in functions), None)
-
-
-def _read_from_text(reply: Reply) -> Call:
-    """The first JSON object in the text, which is what a caller's own parser could recover."""
-    text = reply.get("content") or ""
-    with suppress(ValueError, KeyError):
-        call, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
-        return call["name"], json.dumps(call["arguments"])
-    return _returned(reply)
-
-
-def _chat(utterance: Utterance) -> list[dict[str, str]]:
-    return [{"role": "user", "content": utterance.text}]
-
-
-def tune(client: Client) -> None:
-    """On items that the test never sees."""
-    asked = requests(TUNING)
-
-    responses = _pools(client, asked, n=8)
-    rows = {"Greedy": ours(client, asked, temperature=0)}
-    for method in _METHODS:
-        rows[method.upper()] = outcome(asked, [_replayed(each, method) for each in responses])
-    print_table(
-        (f"{len(asked)} requests", "Right tool", "Argument F1"),
-        ([name, f"{f1(own.tools):.1f}", f"{f1(own.arguments):.1f}"] for name, own in rows.items()),
-    )
-
-
-def test(client: Client, model: str) -> None:
-    asked = requests(TEST)
-    replies = theirs(model, asked)
-    calls = {"llama-server": [*map(_returned, replies)]}
-    if model == LARGE_MODEL:  # Its own template has no tools.
-        replies = theirs(model, asked, "--chat-template", _OUR_PROMPT.read_text())
-        calls["llama-server, with our prompt as its template"] = [*map(_returned, replies)]
-    else:
-        calls["llama-server, with calls read from its text"] = [*map(_read_from_text, replies)]
-    peers = {name: outcome(asked, each) for name, each in calls.items()}
-    firsts = [_call_of(response.candidates[0]) for response in _pools(client, asked, n=8)]
-    own = {
-        "Shortlist, n=1": outcome(asked, firsts),  # The first of a pool is the pool of n=1.
-        "Shortlist, greedy": ours(client, asked, temperature=0),
-        "Shortlist, greedy, auto": ours(client, asked, temperature=0, tool_choice="auto"),
-        "Shortlist, best of 8": (best := ours(client, asked, n=8)),
+def rows(name: str) -> Iterator[list[object]]:
+    asked, options = requests(_TEST), {"tools": tools(), **_OPTIONS}
+    items = [Item(asking(u.text), options, partial(tally_slots, u.slots)) for u in asked]
+    with serving(name) as (_, client):
+        likeliest, sampled = pools(client, items, temperature=0), pools(client, items, n=8)
+    greedy = outcome(asked, [_call_of(each.best) for each in likeliest])
+    others = {
+        # The first of a pool is the pool of n=1.
+        "one sample": outcome(asked, [_call_of(each.candidates[0]) for each in sampled]),
+        "best of 8": outcome(asked, [_call_of(each.best) for each in sampled]),
     }
-    rival = max(peers.values(), key=lambda each: f1(each.tools))
-    print_table(
-        (f"{len(asked)} requests", "Calls", "Valid", "Right tool", "Argument F1"),
-        (
-            [
-                name,
-                o.returned,
-                o.valid,
-                against(o.tools, rival.tools),
-                against(o.arguments, rival.arguments),
-            ]
-            for name, o in (peers | own).items()
-        ),
-    )
-    if any(each.valid < each.returned for each in own.values()):
+    if any(each.valid < each.returned for each in (greedy, *others.values())):
         sys.exit("a call that we returned is not valid")
-    for peer in peers.values():
-        if f1(best.tools) < f1(peer.tools) or f1(best.arguments) < f1(peer.arguments):
-            sys.exit("our best of 8 is behind llama-server")
+    yield [
+        f"{name}, greedy",
+        greedy.valid,
+        f"{f1(greedy.tools):.1f}",
+        f"{f1(greedy.arguments):.1f}",
+    ]
+    for way, own in others.items():
+        scores = against(own.tools, greedy.tools), against(own.arguments, greedy.arguments)
+        yield [f"{name}, {way}", own.valid, *scores]
+
+
+def main() -> None:
+    names = models_asked(__doc__, ("1.7B", "Granite", "SmolLM3"))
+    print_machine()
+    headings = ("Model", "Valid calls", "Right tool, %", "Argument F1")
+    print_table(headings, chain.from_iterable(map(rows, names)))
+
+
+if __name__ == "__main__":
+    main()
