@@ -1,20 +1,18 @@
 """Runs every example in the README and the docs, in order, against the small model."""
 
 import re
-import shlex
-import sys
 
 import pytest
 import typer
 
-from harness.servers import ROOT, Process, free_port
+from harness.servers import ROOT
 from shortlist.cli.app import app
 from shortlist.runtime.metrics import Metrics
 from shortlist.scoring import select
 from shortlist_client.v1 import shortlist_pb2 as pb
-from tests.support.pages import BLOCK
+from tests.support.pages import BLOCK, GUIDES, is_in, name_of, run_page
 from tests.support.scripted import saying
-from tests.support.tools import ENVIRONMENT, require, run
+from tests.support.tools import require, run
 
 PAGES = [
     ROOT / "README.md",
@@ -25,8 +23,6 @@ INTERNALS = ROOT / "docs/internals.md"
 # The internals page has its own test below, and tests/frameworks runs the frameworks page.
 RUN_ELSEWHERE = (INTERNALS, ROOT / "docs/frameworks.md")
 NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
-# The demo runs. The rest would run this suite again, take an hour, or change the environment.
-DRY_RUNS = re.compile(r"^(make (?!demo)|pip install )", re.MULTILINE)
 
 SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
 CHANCE = r"(0\.\d+|\d(\.\d+)?e-\d+)"  # Below 0.0001 it is written with an exponent.
@@ -110,56 +106,45 @@ PRINTS = {
 }
 
 
-def name_of(page):
-    return str(page.relative_to(ROOT))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if page not in RUN_ELSEWHERE], ids=name_of)
 def test_every_example_runs_and_prints_what_it_should(
     page, server, model_path, certificates, tmp_path
 ):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "proto").symlink_to(ROOT / "proto")
     for file in certificates.iterdir():
         (tmp_path / file.name).symlink_to(file)
     (tmp_path / "tokens.txt").write_text("secret")
-    env = {"SHORTLIST": ROOT, "SHORTLIST_SERVER": server.address(), "SHORTLIST_MODEL": model_path}
-    env = {name: str(value) for name, value in env.items()}
     if start := NEW_PROJECT.get(page.parent.name):
         require(start.split()[0])
         run(*start.split(), cwd=tmp_path)
-    done = []
-    for language, code in BLOCK.findall(page.read_text()):
-        assert language in ("sh", "python", "js", "text"), f"cannot run {language!r}"
-        if code.startswith("shortlist serve"):
-            serve(code, env, tmp_path)
-            continue
-        code = code.replace("127.0.0.1:50051", server.address())
-        code = code.replace("127.0.0.1:8080", server.address("http"))
-        code = code.replace("shortlist.local()", f"shortlist.local({str(model_path)!r})")
-        if language == "python":
-            done.append(run(sys.executable, "-c", code, cwd=tmp_path))
-        elif language == "js":
-            done.append(run("node", "--input-type=module", "-e", code, cwd=tmp_path))
-        elif language == "sh":
-            require(*re.findall(r"^(grpcurl|curl|make)\b", code, re.MULTILINE))
-            code = DRY_RUNS.sub(r"\1--dry-run ", code)
-            code = re.sub(r"(?m)^(?=make )", f"cd {shlex.quote(str(ROOT))}; ", code)
-            code = code.replace("source .venv", f"source {shlex.quote(str(ROOT))}/.venv")
-            done.append(run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=tmp_path))
-    printed = "".join(each.stdout + each.stderr for each in done)
+    done = run_page(page, tmp_path, server, model_path)
+    printed = "".join(example.printed for example in done)
     for pattern in PRINTS[name_of(page)] if done else ():
         found = re.search(pattern, printed, re.MULTILINE)
         assert found, f"{pattern} is not in:\n{printed[:2000]}"
         printed = printed[found.end() :]
 
 
-def serve(code, env, folder):
-    on_loopback = re.sub(r"[\d.]+:\d+", lambda _: f"127.0.0.1:{free_port()}", code)
-    env = ENVIRONMENT | env | {"SHORTLIST_LISTEN": "127.0.0.1:0"}
-    with Process(["bash", "-c", f"cd {folder}; exec {on_loopback}"], env) as process:
-        process.wait_for(lambda: '"event": "ready"' in process.log)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", GUIDES, ids=name_of)
+def test_every_example_in_a_guide_runs(page, server, model_path, tmp_path):
+    """This model's answers are not the page's. real_models/test_guides.py checks those."""
+    assert run_page(page, tmp_path, server, model_path)
+
+
+@pytest.mark.parametrize(
+    "shown, matches",
+    [
+        ("total=168 0.81", True),
+        ("total=168 0.80", True),
+        ("...\ntotal=... at 127.0.0.1:8080 in 2 s\n...", True),
+        ("total=16", False),
+        ("total=168 0.61", False),
+        ("done ... total", False),
+    ],
+)
+def test_a_shown_output_may_differ_only_in_what_varies_between_runs(shown, matches):
+    assert is_in(shown, "total=168 0.81 at 127.0.0.1:4001 in 0.5 s\ndone\n") == matches
 
 
 def test_the_scorers_in_the_internals_page_work_once_they_are_listed(scripted, monkeypatch):
@@ -173,7 +158,7 @@ def test_the_scorers_in_the_internals_page_work_once_they_are_listed(scripted, m
     assert best.text == "bb"
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, *GUIDES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose_of(page)):
         target = page.parent / file if file else page

@@ -1,9 +1,7 @@
 import pytest
 
 from harness.servers import GRANITE, SMOLLM3, Shortlist
-from shortlist.errors import SetupError
-from shortlist.model.files.locate import locate
-from tests.support.tools import ENVIRONMENT
+from tests.support.tools import ENVIRONMENT, require_model
 
 MODELS = {"smollm3": SMOLLM3, "granite": GRANITE}
 
@@ -15,13 +13,8 @@ def family(request):
 
 @pytest.fixture(scope="session")
 def server(family):
-    """Started by name, as a user would. Only a model that cannot be fetched is skipped."""
-    try:
-        locate(MODELS[family])
-    except SetupError as error:
-        if "convert" in str(error) or "damaged" in str(error):
-            raise
-        pytest.skip(f"{MODELS[family]} cannot be downloaded: {error}")
+    """Started by name, as a user would."""
+    require_model(MODELS[family])
     with Shortlist("--model", MODELS[family], "--http", "127.0.0.1:0", env=ENVIRONMENT) as server:
         yield server
 

@@ -15,6 +15,8 @@ import pytest
 import typer
 
 from shortlist.cli.app import main
+from shortlist.errors import SetupError
+from shortlist.model.files.locate import locate
 
 ENVIRONMENT = {
     **{name: value for name, value in os.environ.items() if not name.startswith("SHORTLIST_")},
@@ -33,6 +35,16 @@ def require(*programs):
     for program in programs:
         if not shutil.which(program, path=ENVIRONMENT["PATH"]):
             skip_outside_ci(f"needs {program}")
+
+
+def require_model(name):
+    """Only a model that cannot be fetched is skipped."""
+    try:
+        locate(name)
+    except SetupError as error:
+        if "convert" in str(error) or "damaged" in str(error):
+            raise
+        pytest.skip(f"{name} cannot be downloaded: {error}")
 
 
 def run(*command, env=None, status=0, **options):
