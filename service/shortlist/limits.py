@@ -77,6 +77,7 @@ DEFAULT_N = 1
 FALLBACK_SAMPLES = 4
 """What a plain call samples if its likeliest answer is invalid."""
 DEFAULT_TEMPERATURE = 0.8
+"""0.5 picks as good a winner, but leaves fewer right answers in the pool for checks to find."""
 DEFAULT_REASONING_TOKENS = 256
 DEFAULT_SHOTS = 6
 DEFAULT_PIECE_N = 16

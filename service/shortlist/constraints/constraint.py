@@ -144,7 +144,7 @@ class Kind(Constraint):
 
     @property
     def is_described(self) -> bool:
-        """Whether the prompt describes it by default. docs/quality.md has the measurements."""
+        """Whether the prompt describes it by default. A template gains nothing clear from that."""
         return False
 
     def answer_path_problem(self, path: str) -> str | None:

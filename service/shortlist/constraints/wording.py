@@ -1,4 +1,4 @@
-"""Phrases of the descriptions that a model reads. docs/quality.md has how they were chosen."""
+"""Phrases of the descriptions that a model reads, chosen by trials on four small models."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,10 +9,12 @@ NULLS = (
     "Write each value that the message states. A field that it does not state is null: "
     "do not guess."
 )
+"""Asked more mildly, SmolLM3 fills fields that the message does not give."""
 NULLABLE = ", if stated"
 """Follows a field's type. Told "or null" there, small models write null for what is stated."""
 NUMBER = "Give only the result, as a bare {}. Do not restate the question or explain."
 BOOLEAN = "Answer with one word: true or false."
+"""Neither mentions JSON, since a model would then start an object or a code fence."""
 STRINGS = 'Answer with a JSON {}, like ["...", "..."].'
 """Without the sample, SmolLM2 seldom starts the list on one line."""
 OTHER_JSON = "Answer with only JSON, on one line ({})"

@@ -91,6 +91,7 @@ class StateContext:
             decode(self._pointer, batch, self._hook, self._beside.crowding)
         if tap.copied < tap.wanted:
             raise InvalidRequest("model", "has an architecture whose states cannot be read")
+        # A tagger does better if each state has the same spread.
         sizes = np.sqrt(np.square(layers).mean(axis=2, keepdims=True))
         return np.split((layers / np.maximum(sizes, 1e-6)).mean(axis=0), starts)
 

@@ -3,7 +3,7 @@
 A message may be a question that an option answers, or a text that an option describes. Either is
 asked twice: as the caller wrote it, and with the options listed. A small model does better without
 the list, from which it copies blindly, and a larger one does better with it. The two together beat
-either. docs/quality.md has the measurements.
+either.
 """
 
 import textwrap

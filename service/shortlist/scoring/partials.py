@@ -1,7 +1,7 @@
 """Turns a stream's events into `partial` events: one value that grows, for a screen to show.
 
 The value is that of the leader, which is the candidate that looks likeliest to win so far.
-docs/clients.md gives the rule, and benchmarks/leader.py measures it.
+docs/clients.md gives the rule.
 """
 
 import json

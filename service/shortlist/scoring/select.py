@@ -47,7 +47,10 @@ DEFAULT_METHODS = {
     **dict.fromkeys(("json_schema", "template"), "logprob"),
     **dict.fromkeys(("choices", "regex", "lark", "gbnf", "kbnf"), "vote"),
 }
-"""For sampled candidates, by kind of constraint. docs/quality.md has the measurements."""
+"""For sampled candidates, by kind of constraint.
+
+docs/quality.md measures those for schemas, choices, a regex and tools. The rest are by analogy.
+"""
 
 
 class Selected(NamedTuple):

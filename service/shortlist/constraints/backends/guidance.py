@@ -79,6 +79,7 @@ class GuidanceMatcher:
         return self._matcher.is_stopped()
 
     def copy(self) -> Self:
+        """Its time grows with the length of an open JSON array."""
         twin = copy.copy(self)
         twin._matcher = self._matcher.deep_copy()
         return twin

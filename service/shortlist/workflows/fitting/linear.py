@@ -1,7 +1,8 @@
 """Trains a reader's linear models: the tagger and the classifiers.
 
 Both maximize the likelihood of the labels under a Gaussian prior, which is all that keeps a few
-dozen labels from overfitting thousands of inputs. docs/quality.md says how the priors were chosen.
+dozen labels from overfitting thousands of inputs. A separate weight for each tag does worse than
+the priors here, in which fields share how values start and end.
 """
 
 from collections.abc import Callable, Sequence
