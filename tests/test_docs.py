@@ -25,7 +25,6 @@ RUN_ELSEWHERE = (INTERNALS, ROOT / "docs/frameworks.md")
 NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 
 SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
-CHANCE = r"(0\.\d+|\d(\.\d+)?e-\d+)"  # Below 0.0001 it is written with an exponent.
 # What each page's examples print, in order.
 PRINTS = {
     "README.md": [
@@ -58,11 +57,9 @@ PRINTS = {
         "^people.csv: 1 answered",
     ],
     "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + [r"^ Paris -\d", "^(yes|no) completed$"],
+    "docs/labels.md": [r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
-        *(rf'^"3",.*,"{CHANCE}","\d+","",', "3 answered"),
-        rf"'guests': 3.* {CHANCE} \{{'/restaurant",
-        r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<",
         *("ranker less against", "answers by reading and sampling"),
     ],
     "docs/install.md": ["^make.* 'install'|scripts/install.py"],

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.browser import chromium
+from harness.reviewing import reviewing, shown_text, turn
 from harness.servers import ROOT
 from tests.support.tools import require, run, skip_outside_ci
 
@@ -19,7 +21,7 @@ def environment(folder):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_command_works_when_installed(origin, model_path, tmp_path):
+def test_the_command_and_its_review_page_work_when_installed(origin, model_path, tmp_path):
     if origin == "git":
         require("git")
         if not (ROOT / ".git").exists():
@@ -37,6 +39,17 @@ def test_the_command_works_when_installed(origin, model_path, tmp_path):
     assert json.loads(done.stdout)["best"]["text"] in ("yes", "no")
     where = run(bin / "python", "-c", "import shortlist; print(shortlist.__file__)", cwd=tmp_path)
     assert Path(where.stdout).is_relative_to(packages)
+    (tmp_path / "in.csv").write_text("prompt\nIs ice cold?\n")
+    arguments = ("in.csv", "--regex", "yes|no", "--model", model_path)
+    require("chromium")
+    with (
+        reviewing(tmp_path, *arguments, command=[bin / "shortlist"]) as (_, address),
+        chromium() as browser,
+    ):
+        tab = browser.open(address)
+        assert shown_text(tab) == "Is ice cold?"
+        turn(tab)
+    assert json.loads((tmp_path / "in.labels.jsonl").read_text())["expected"] in ("yes", "no")
 
 
 def test_the_client_installs_alone_with_nothing_to_compile(server, tmp_path):

@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from harness.servers import ROOT, SMOLLM3, Process, free_port
+from harness.servers import MODEL, ROOT, SMOLLM3, Process, free_port
 from tests.support.tools import ENVIRONMENT, require, run
 
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
@@ -47,7 +47,8 @@ def run_page(page, folder, server=None, model=None):
     swaps = {address: _free_address() for address in (_GRPC, _HTTP)}
     if server:
         env |= {"SHORTLIST_SERVER": server.address(), "SHORTLIST_MODEL": str(model)}
-        swaps = {_GRPC: server.address(), _HTTP: server.address("http"), SMOLLM3: str(model)}
+        swaps = {_GRPC: server.address(), _HTTP: server.address("http")}
+        swaps |= dict.fromkeys((MODEL, SMOLLM3), str(model))
         swaps["shortlist.local()"] = f"shortlist.local({str(model)!r})"
     examples = []
     with ExitStack() as servers:
