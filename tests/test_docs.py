@@ -27,13 +27,9 @@ NEW_PROJECT = {"go": "go mod init app", "typescript": "npm init -y"}
 SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
 # What each page's examples print, in order.
 PRINTS = {
-    "README.md": [
-        r"^\d+ of 16 candidates passed",
-        r"^In \d{4}\.$",
-        r"^bookings.csv: \d+ answered",
-        r"^item='.+' count=\d+ \d+ \{'/item'",
-        "^(delivery|refund|other)$",
-        r"(^[01]\.\d\d .{10,}\n){5}",
+    "README.md": [  # The rest is in real_models/test_guides.py, on the models that it names.
+        *(r"^\d+ of 16 candidates passed", r"^Shipment\(product='.+", "^SELECT ", r"^Terms\("),
+        *(r"^\d+ to review", "^Review at http://127.0.0.1:", r"^quantity=\d+ price"),
     ],
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
     "docs/clients.md": [r"^\d \{'city': '", r"^\d \{'city': '.+', 'nights': \d+\} wins$"],
