@@ -164,7 +164,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = (ROOT / "README.md").read_text().partition("## The manual")[2]
-    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in listed] == []
+    assert [name for name in map(name_of, PAGES[1:] + GUIDES) if f"({name})" not in listed] == []
 
 
 def prose_of(page):

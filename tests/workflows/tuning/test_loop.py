@@ -263,6 +263,12 @@ def test_a_reviewed_spreadsheet_gives_its_answers_to_a_new_output(desk):
     assert "review" not in rows_of("out.xlsx")[0]
 
 
+def test_marks_still_count_if_the_header_is_put_in_capitals(desk):
+    desk.run("batch others.jsonl --task task.json -o out.csv --precision 95")
+    write_table("out.csv", [{k.upper(): v for k, v in row.items()} for row in rows_of("out.csv")])
+    assert "write `done` there" in desk.run("eval out.csv --task task.json", status=1).stderr
+
+
 def test_a_users_own_column_named_review_is_no_mark(desk):
     write_table("in.csv", [{"review": each["prompt"]} for each in OTHERS])
     desk.run(f"{BATCH} -o out.csv --keep review")

@@ -1,6 +1,7 @@
 """Reads what is to be reviewed: a batch's output, an extraction's, or inputs with no answers."""
 
 import json
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -155,9 +156,10 @@ def _asked_for(row: Row, asked: dict[int, Item]) -> Item:
 def _number(cell: object) -> float | None:
     """A spreadsheet may have saved it with a decimal comma."""
     try:
-        return float(as_text(cell).replace(",", "."))
+        number = float(as_text(cell).replace(",", "."))
     except ValueError:
         return None
+    return number if math.isfinite(number) else None
 
 
 def _record_in(sheet: Iterable[Row]) -> Record:

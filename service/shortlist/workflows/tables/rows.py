@@ -128,7 +128,12 @@ def tidied(cell: str) -> str:
 
 
 def header_of(cells: Iterable[str]) -> tuple[str, ...]:
-    return tuple(unescaped(tidied(cell)).strip() for cell in cells)
+    """If someone has changed the case of a batch's own columns, they get their names back."""
+    names = tuple(unescaped(tidied(cell)).strip() for cell in cells)
+    if "digest" in names or not {"fingerprint", "digest"} <= set(map(column_key, names)):
+        return names
+    ours = (*BATCH_COLUMNS, "review")
+    return tuple(column_key(name) if column_key(name) in ours else name for name in names)
 
 
 def matches(header: Sequence[str], wanted: Set[str]) -> int:
