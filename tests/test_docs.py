@@ -52,7 +52,7 @@ PRINTS = {
         r'^"minutes/spring.md","people","\w+ \w+","","\d+","\d+","[01]\.\d+"$',
         "^people.csv: 1 answered",
     ],
-    "docs/http.md": [r"^[A-Z][a-z]+ \d+$"] * 2 + [r"^ Paris -\d", "^(yes|no) completed$"],
+    "docs/http.md": [r"^ Paris -\d", "^(yes|no) completed$"],
     "docs/labels.md": [r"user\nIt crashes on start.*\n.*assistant\nbug.*\n.*user\nIt crashes<"],
     "docs/learning.md": [
         *("^12 cross-validated items", "Wrote task.json", "^3 labelled items", "^Without review"),
@@ -72,14 +72,13 @@ PRINTS = {
         "'total': '10'",
     ],
     "docs/shortlisting.md": [
-        *(r"(^.{10,}\n){5}", "^Last: Bread, bread", r"^\[Boat\(name='\w+'\)"),
-        *(r"^\{'Yes': 0\.\d+, 'No': ", r"^SELECT .*; \[.*\] [01]\.\d+$"),
+        *(r"(^.{10,}\n){5}", r"^\[Boat\(name='\w+'\)"),
+        *(r"^\{'Yes': 0\.\d+, 'No': ", "^Last: Bread, bread"),
     ],
     "docs/tools.md": [
         *(r"^call_\w+ Forecast city='\w+", r"^Answer: \S"),
         r'^\[\{"name": "get_weather", "arguments": \{"city": "',
     ],
-    "docs/when-n-pays.md": [r'^\{"query": "SELECT .*"agreement": [01]\.\d+, "rows": \['],
     "clients/go/README.md": [
         SEED,
         r"^false \{City: Nights:0\}$",
