@@ -60,7 +60,7 @@ def run_page(page, folder, server=None, model=None):
                 code = code.replace(old, new)
             command = " ".join(code.split()[:2])
             if command not in _READY_LINES:
-                printed = _run(language, code, env, folder, interleave=not server)
+                printed = _run(language, code, env, folder, as_written=not server)
             elif command == "shortlist serve" and not server:
                 listening = env | {"SHORTLIST_LISTEN": swaps[_GRPC]}
                 printed = _start(command, code, listening, folder, servers)
@@ -84,10 +84,12 @@ def _start(command, code, env, folder, stack):
     return process.log
 
 
-def _run(language, code, env, folder, interleave):
-    """Gives a shell's standard error after its output, or interleaved as in a terminal."""
+def _run(language, code, env, folder, as_written):
     if language == "python":
-        done = run(sys.executable, "-c", code, cwd=folder)
+        done = run(sys.executable, "-c", code, cwd=folder, status=None)
+        # A smaller model may find no answer that passes the page's checks.
+        is_excused = not as_written and ".NoValidCandidate: " in done.stderr
+        assert done.returncode == 0 or is_excused, done.stdout + done.stderr
     elif language == "js":
         done = run("node", "--input-type=module", "-e", code, cwd=folder)
     else:
@@ -96,7 +98,7 @@ def _run(language, code, env, folder, interleave):
         code = _DRY_RUNS.sub(r"\1--dry-run ", code)
         code = re.sub(r"(?m)^(?=make )", f"cd {shlex.quote(str(ROOT))}; ", code)
         code = code.replace("source .venv", f"source {shlex.quote(str(ROOT))}/.venv")
-        code = f"exec 2>&1\n{code}" if interleave else code
+        code = f"exec 2>&1\n{code}" if as_written else code  # In the order of a terminal.
         done = run("bash", "-euo", "pipefail", "-c", code, env=env, cwd=folder)
     return done.stdout + done.stderr
 
