@@ -64,7 +64,10 @@ def test_a_released_batch_resumes_and_its_records_keep_their_shape(server, tmp_p
     (output := tmp_path / name).write_bytes(whole + (released[3][:70] if kept % 1 else b""))
     arguments = (RELEASED / "batch/input.jsonl", "-o", output, "--server", server.address())
     summary = shortlist("batch", *arguments, *BATCH_FLAGS).stderr
-    assert f"4 answered and 3 failed; {int(kept)} were there already" in summary
+    assert (
+        "4 answered and 3 failed" + f"; {int(kept)} were there already" * bool(kept) + "."
+        in summary
+    )
     assert output.read_bytes().startswith(whole)
     assert ("may be from another model" in summary) == (0 < kept < 7)
     lines = output.read_bytes().splitlines()

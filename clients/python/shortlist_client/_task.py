@@ -30,8 +30,13 @@ def read_task(path: Task) -> pb.GenerateRequest:
 
 @lru_cache(16)
 def _read(file: Path, *version: int) -> pb.GenerateRequest:
+    return parsed_task(file.read_bytes())[1]
+
+
+def parsed_task(data: bytes) -> tuple[object, pb.GenerateRequest]:
+    """The JSON and its request. Raises ValueError, whose message follows the file's name."""
     try:
-        document = json.loads(file.read_bytes())
+        document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is damaged, or is not a task file: it is not JSON: {error}") from None
     match document:
@@ -41,7 +46,7 @@ def _read(file: Path, *version: int) -> pb.GenerateRequest:
             )
         case {"version": 1 | 2, "request": dict(request)}:
             try:
-                return json_format.ParseDict(request, pb.GenerateRequest())
+                return document, json_format.ParseDict(request, pb.GenerateRequest())
             except (json_format.ParseError, TypeError, ValueError, ArithmeticError) as error:
                 cause = str(error).partition("\n")[0]
                 raise ValueError(f"is damaged, or is from a newer Shortlist: {cause}") from None

@@ -40,9 +40,6 @@ if TYPE_CHECKING:
     from shortlist.workflows.tasks import Task
     from shortlist.workflows.triage import Bar
 
-_KEEP_THE_THRESHOLD = {"task", "model", "seed", "date", "top"}
-"""The options that leave a task's answers as good as they were in its test."""
-
 
 def batch(
     request: RequestOptions,
@@ -76,11 +73,12 @@ def batch(
 
     A JSON line is {"id": ..., "prompt": ...}, with any of the options below for that line alone.
     """
+    redo = Redo(failed=retry_failed, outdated=bool(reviewed), everything=overwrite)
     input = reading.of(file, task := task_at(request.task), keep or ())
     defaults = request.for_client(input, task) | model_option(server, model)
     asked = build_request("", **defaults)  # A bad flag fails once, not on every line.
     bar = None if precision is None else _bar(task, defaults, precision)
-    if bar and (input.is_pipe or input.has_columns(input.prompt_columns)):
+    if bar:
         input = replace(input, keep=[*input.keep, *input.prompt_columns])  # For the reviewer.
     total = input.count()
     require_no_input(output, [file, *request.files, *(reviewed or () if overwrite else ())])
@@ -91,7 +89,6 @@ def batch(
         connect(server, model, with_encoder=needs_default_encoder(asked)) as client,
     ):
         stamper = _stamper(defaults, input, opened, bar, client)
-        redo = Redo(failed=retry_failed, outdated=bool(reviewed), everything=overwrite)
         items = written.resume(map(settled, opened.items()), stamper, redo)
         before = resumed(written)
         models = client.server_info().models
@@ -117,11 +114,11 @@ def batch(
 
 
 def _bar(task: "Task | None", options: Options, precision: float) -> "Bar":
-    from shortlist.workflows.triage import Bar, level_of  # A slow import.
+    from shortlist.workflows.triage import KEEP_THE_THRESHOLD, Bar, level_of  # A slow import.
 
     if task is None:
         raise SetupError("--precision needs a --task, whose labels say which answers to trust")
-    if others := sorted(options.keys() - _KEEP_THE_THRESHOLD):
+    if others := sorted(options.keys() - KEEP_THE_THRESHOLD):
         raise SetupError(
             f"--precision is for the task as it is, so it takes no {flag_of(others[0])}"
         )

@@ -71,6 +71,7 @@ def extract(
 
     Each document is read in pieces. -n, --max-tokens and the like apply to each piece.
     """
+    redo = Redo(failed=retry_failed, everything=overwrite)
     if request.raw:
         raise SetupError("--raw cannot go with a document, since each piece is a message of a chat")
     if encoding:
@@ -90,7 +91,6 @@ def extract(
     ):
         try_options(client, options)
         stamper = stamper_of(options, client)
-        redo = Redo(failed=retry_failed, everything=overwrite)
         to_do = written.resume(files.documents(), stamper, redo)
         before = resumed(written)
         done = written.kept if isinstance(written, DocumentOutput) else 0

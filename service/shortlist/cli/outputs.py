@@ -102,7 +102,8 @@ def sum_up(written: Output, before: Tally, about_cuts: str) -> None:
     tally = written.tally
     answered = f"{tally.records - tally.errors} answered and {tally.errors} failed"
     hint = " --retry-failed redoes the failures." if before.errors else ""
-    lines = [f"{written.name}: {answered}; {before.records} were there already.{hint}"]
+    resumed = f"; {before.records} {'was' if before.records == 1 else 'were'} there already"
+    lines = [f"{written.name}: {answered}{resumed * bool(before.records)}.{hint}"]
     if first := tally.first_error:
         lines.append(f"The first failure is {_quoted(first, first.error)}")
     if first := tally.first_cut:

@@ -63,6 +63,7 @@ def review(
     "Fit again" there writes the --task, which by default is FILE with .task.json.
     """
     from shortlist.workflows.columns import constraint_of
+    from shortlist.workflows.extraction.labels import FILE
     from shortlist.workflows.review import web
     from shortlist.workflows.review.adviser import Adviser
     from shortlist.workflows.review.decisions import Decisions
@@ -80,7 +81,7 @@ def review(
         labels, task_file, [file, *filter(None, [input]), *replace(request, task=None).files]
     )
     task = task_at(task_file if task_file.exists() else None)
-    level, is_given = level_of(precision), bool(task and request.task)
+    level = level_of(precision)
     options = replace(request, task=task_file if task else None).for_client(None, task)
     if name := next((name for name in _REFUSED if name in options), None):
         raise SetupError(f"review takes no {flag_of(name)}: {_REFUSED[name]}")
@@ -90,17 +91,27 @@ def review(
             f"{lacking}say what an answer looks like, with --task, --schema or --choice"
         )
     asked = reading.of(input or file, task)
-    rows = Rows(Input(file), asked, constraint) if input else Rows(asked, None, constraint)
-    decisions = Decisions(Input(labels), rows, constraint)
+    rows = (
+        Rows(reading.among_several(file, task), asked, constraint)
+        if input
+        else Rows(asked, None, constraint)
+    )
+    decisions = Decisions(
+        Input(labels, encoding=reading.encoding if rows.documents == FILE else None),
+        rows,
+        constraint,
+    )
     options |= model_option(server, model)
     with decisions.locked(), web.listening(port) as listener, TemporaryFile() as spool:
-        with progress(f"Reading {file.name}", None):
+        with progress("Reading", None):
             queue = Queue(rows, task, spool)
         with connect(server, model, with_encoder=_has_choices(constraint)) as client:
             adviser = Adviser(
                 client, options, constraint, task, task_file, rows, level, concurrency
             )
-            session = Session(rows, queue, decisions, adviser, fits_by_itself=not is_given)
+            session = Session(
+                rows, queue, decisions, adviser, _shared_flags(reading, server, model)
+            )
             with session.running(), suppress(KeyboardInterrupt):
                 asyncio.run(web.serve(session, listener, _announce))
             state = session.state()
@@ -117,6 +128,13 @@ def _require_places(labels: Path, task: Path, inputs: list[Path]) -> None:
         require_no_input(path, inputs)
         if path.is_dir() or not os.access(path.parent, os.W_OK):
             raise SetupError(f"cannot write {path}; name another file with --labels or --task")
+
+
+def _shared_flags(reading: InputOptions, server: ServerOptions, model: ModelSettings) -> list[str]:
+    """Those that the task does not remember."""
+    given = [(name, vars(reading)[name]) for name in ("id_column", "encoding", "sheet")]
+    given += [("server", server.server), *(("model", each) for each in model.model or ())]
+    return [word for name, value in given if value for word in (flag_of(name), value)]
 
 
 def _has_choices(constraint: "Constraint") -> bool:

@@ -26,6 +26,7 @@ from shortlist.workflows.records import NEEDED, Format, LaterFormat, Stamp, Stam
 
 _MISMATCH = "is not from this input and these options"
 _START_AGAIN = "write to another file; or add --overwrite to start again"
+_RETRY = "add --retry-failed to keep its answers and do the rest with these"
 _ITEM_FLAGS = {"--prompt-template", "--prompt-column", "--id-column", "--keep"}
 """When one of these flags changes, a record can no longer be matched to its row."""
 
@@ -38,6 +39,10 @@ class Redo:
     outdated: bool = False
     """Those that were made with other options, unless a person has reviewed them."""
     everything: bool = False
+
+    def __post_init__(self) -> None:
+        if self.failed and self.everything:
+            raise SetupError("--retry-failed keeps the answers and --overwrite does not; give one")
 
 
 @dataclass
@@ -117,11 +122,8 @@ class FileOutput(Output):
     """An output file that can resume. It is locked until `files` is closed."""
 
     _job = "batch"
-    _ways_on: Sequence[str] = (
-        "add --retry-failed to keep its answers and do the rest with these",
-        "add --reviewed LABELS to redo only the rows that nobody has reviewed",
-    )
-    """How to go on with other options."""
+    _other_ways: Sequence[str] = ("add --reviewed LABELS to redo only the unreviewed rows",)
+    """How to go on with other options, apart from the ways that every job has."""
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         self.name = name
@@ -151,7 +153,8 @@ class FileOutput(Output):
         if self._redone_path.exists():  # What a killed run had redone.
             self._merge()
         if not (redo.failed or redo.outdated) and (changed := self._fewest_changes()):
-            ways = self._ways_on if _ITEM_FLAGS.isdisjoint(changed) else ()
+            ways = [] if self._stamper.stamp(Item(0)).is_marked else [_RETRY]
+            ways = [*ways, *self._other_ways] if _ITEM_FLAGS.isdisjoint(changed) else []
             raise self._mismatch("it", changed, "; or ".join([_START_AGAIN, *ways]))
         again = self._files.enter_context(TemporaryFile())  # noqa: SIM115
         rest = self._match(items, lambda item: pickle.dump(item, again), redo)
@@ -211,7 +214,9 @@ class FileOutput(Output):
                 return label not in (None, stored.stamp.parts.get("label"))
             if stored.error and redo.failed:
                 return True
-            return bool(changed) and (redo.outdated or (redo.failed and bool(stored.cut)))
+            # A mark holds only for the task and the threshold that it was made with.
+            is_due = redo.outdated or new.is_marked or (redo.failed and bool(stored.cut))
+            return bool(changed) and is_due
         may_be_mended = bool(stored.error) and stored.stamp.has_id_of(new)
         if may_be_mended and (redo.failed or stored.error.startswith("BAD_LINE")):
             return redo.failed
@@ -312,8 +317,8 @@ def is_stream(path: Path) -> bool:
 
 
 def may_replace(new: Stored, old: Stored) -> bool:
-    """Whether a second try is kept. A failure never replaces an answer."""
-    return bool(old.error or not new.error)
+    """Whether a second try is kept. A failure replaces an answer only to renew its mark."""
+    return bool(old.error or not new.error or new.stamp.is_marked)
 
 
 def _write(file: BinaryIO, data: bytes) -> None:

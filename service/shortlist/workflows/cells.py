@@ -18,7 +18,15 @@ from shortlist.constraints.examples import types_of
 from shortlist.constraints.json_text import parse_json
 from shortlist.constraints.schema.shapes import Shape, Variant
 from shortlist.errors import shorten
-from shortlist.workflows.tables.rows import Number, Row, Unreadable, escaped, tidied, unescaped
+from shortlist.workflows.tables.rows import (
+    Number,
+    Row,
+    Typed,
+    Unreadable,
+    escaped,
+    tidied,
+    unescaped,
+)
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _IN_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -45,13 +53,15 @@ class Cell:
     text: str
     column: str
     has_decimal_point: bool
+    is_typed: bool
 
     @classmethod
     def of(cls, row: Row, column: str) -> Self:
         saved = row.values.get(column, "")
         # Our escaping apostrophe is still there if the row lost its digest or was pasted elsewhere.
         text = tidied(saved if row.is_output else unescaped(saved)).strip()
-        cell = cls(text, column, row.has_decimal_points or isinstance(saved, Number))
+        has_decimal_point = row.has_decimal_points or isinstance(saved, Number)
+        cell = cls(text, column, has_decimal_point, isinstance(saved, Typed))
         if isinstance(saved, Unreadable):
             cell._refuse(saved.problem)
         return cell
@@ -86,7 +96,7 @@ class Cell:
         """The option that matches in any case, since spreadsheets change case, or else the text."""
         text = self.text.casefold()
         alike = [each for each in options if isinstance(each, str) and each.casefold() == text]
-        if not alike:
+        if not (alike or self.is_typed):
             self._require_intact()
         return alike[0] if len(alike) == 1 else self.text
 

@@ -30,7 +30,7 @@ from shortlist.workflows.cells import (
     spreadsheet_would_change,
 )
 from shortlist.workflows.tables.json_lines import as_text
-from shortlist.workflows.tables.rows import Row, Text, find_name, tidied
+from shortlist.workflows.tables.rows import Row, Text, Typed, find_name, tidied
 from shortlist_client import build_request
 from shortlist_client.v1 import shortlist_pb2 as pb
 
@@ -150,7 +150,7 @@ class AnswerColumns:
 
     def edited(self, value: object, cells: Sequence[str]) -> str:
         """What a person made of a value by typing over its cells. Raises ValueError."""
-        typed = dict(zip(self.names, cells, strict=True))
+        typed = dict(zip(self.names, map(Typed, cells), strict=True))
         parts = zip(self.names, (member_at(value, keys) for keys in self._fields), strict=True)
         unedited = {name: part for name, part in parts if typed[name] == as_text(part)}
         if self._fields == [()] and unedited and value is not None:

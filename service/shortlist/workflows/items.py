@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Self
 
 from shortlist.errors import SetupError, shorten
@@ -22,8 +22,11 @@ from shortlist_client import Options
 _MARK = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]+)\}|(?P<stray>[{}])")
 _HOW = "name a column as {Name}, and write {{ and }} for braces"
 
-_WHOLE_PROMPTS = ("prompt", "messages", "body", "file", "document")
+_WHOLE_PROMPTS = ("prompt", "messages", "body")
+_LINES_TO_LOOK_AT = 100
 
+FOR_DOUBT, AT_RANDOM = "for doubt", "at random"
+"""What a label from the review page says under `picked`. Its `prompt` is always whole."""
 PLAIN_KEYS = {"prompt", "expected"}
 _MODEL_KEYS = {"model", "escalate", "judge_model", "reranker", "encoder"}
 OPTION_KEYS = {"prompt", "messages", "schema", "task", *Options.__annotations__} - _MODEL_KEYS
@@ -92,25 +95,28 @@ class Input(Source):
     template: PromptTemplate | None = None
     keep: Sequence[str] = ()
     expected_column: str | None = None
+    may_have_whole_prompts: bool = False
+    """Whether a JSON line that lacks the prompt's columns may have a `prompt` instead."""
 
     @property
     def prompt_columns(self) -> Sequence[str]:
         return self.template.columns if self.template else [self.prompt_column or "prompt"]
 
     def has_columns(self, names: Sequence[str]) -> bool:
-        """Whether the header has them, or else the first JSON line. Do not ask this of a pipe."""
-        table = self.open(set(map(column_key, names)))
-        first = next((row.values for row in table.rows if row.values), {})
-        kept = first.get("kept")  # The columns that a batch's record has carried along.
-        present = table.header or [*first, *(kept if isinstance(kept, dict) else ())]
-        return set(map(column_key, names)) <= set(map(column_key, present))
+        """Whether the header has them, or one of the first JSON lines. It is not for a pipe."""
+        table = self.open(wanted := set(map(column_key, names)))
+        lines = (_keys_in(row) for row in islice(table.rows, _LINES_TO_LOOK_AT))
+        headers = [table.header] if table.header is not None else lines
+        return any(wanted <= set(map(column_key, header)) for header in headers)
 
     def or_with_whole_prompts(self) -> Self:
         """Forgets the prompt's columns if the file lacks them, and has whole prompts instead."""
         is_named = self.prompt_column or self.template
-        if not is_named or self.is_pipe or self.has_columns(self.prompt_columns):
+        if is_named and self.is_pipe:
+            return replace(self, may_have_whole_prompts=True)
+        if not is_named or self.has_columns(self.prompt_columns):
             return self
-        if any(self.has_columns([name]) for name in _WHOLE_PROMPTS):
+        if any(self.has_columns([name]) for name in (*_WHOLE_PROMPTS, "file", "document")):
             return replace(self, prompt_column=None, template=None)
         return self
 
@@ -120,6 +126,7 @@ class Input(Source):
             return None
         reading, total, has_good_line = Reading(self), 0, False
         unseen = [] if reading.header else [*reading.kept, *filter(None, [self.id_column])]
+        unseen = [name for name in unseen if name not in self.prompt_columns]
         for row in reading.rows:
             total, has_good_line = total + (not row.is_blank), has_good_line or not row.problem
             unseen = [name for name in unseen if row.name_of(name) is None]
@@ -127,6 +134,16 @@ class Input(Source):
             use = "to keep" if unseen[0] in reading.kept else "for --id-column"
             raise SetupError(f"no line of {self.name} has {unseen[0]!r}, {use}")
         return total
+
+
+def _is_decision(line: Row) -> bool:
+    return line.values.get("picked") in (FOR_DOUBT, AT_RANDOM) and "prompt" in line.values
+
+
+def _keys_in(line: Row) -> list[str]:
+    """A JSON line's keys, and those that a batch's record has carried along."""
+    kept = line.values.get("kept")
+    return [*line.values, *(kept if isinstance(kept, dict) else ())]
 
 
 class Reading:
@@ -167,9 +184,16 @@ class Reading:
         item = Item(row.line, row.text(self._id), {}, row.problem, kept, bool(self.header))
         if not row.values and row.problem:
             return item
-        if self.header or self._input.template or self._input.prompt_column:
+        if self.header or not self._has_whole_prompt(row):
             return self._from_columns(item, row)
         return self._from_options(item, row)
+
+    def _has_whole_prompt(self, line: Row) -> bool:
+        if not (self._input.template or self._input.prompt_column) or _is_decision(line):
+            return True
+        lacks_columns = None in map(line.name_of, self._input.prompt_columns)
+        has_prompt = not line.values.keys().isdisjoint(_WHOLE_PROMPTS)
+        return self._input.may_have_whole_prompts and lacks_columns and has_prompt
 
     def _from_columns(self, item: Item, row: Row) -> Item:
         """Takes the prompt from columns. A JSON line's keys then count as columns, not options."""
@@ -195,7 +219,7 @@ class Reading:
             }
             is_named = self._input.id_column or "custom_id" not in row.values
             return replace(item, id=item.id if is_named else row.values["custom_id"], options=call)
-        carried = {"id", *map(column_key, [self._id, *self.kept])}
+        carried = {"id", *map(column_key, [self._id, *self.kept]), *["picked"] * _is_decision(row)}
         options = {
             key: value
             for key, value in row.values.items()

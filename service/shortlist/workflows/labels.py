@@ -13,16 +13,19 @@ from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.examples import ExampleReader
 from shortlist.errors import BadLabels, InvalidRequest, SetupError, shorten
 from shortlist.types.answer import Example
-from shortlist.workflows.answered import as_input, is_record, review_of
+from shortlist.workflows.answered import (
+    as_input,
+    is_of_batch_with_no_threshold,
+    is_record,
+    review_of,
+)
 from shortlist.workflows.calls import CONSTRAINTS, Notice, flat_options_of
 from shortlist.workflows.columns import AnswerColumns
-from shortlist.workflows.items import OPTION_KEYS, PLAIN_KEYS, Input, Item, Reading
+from shortlist.workflows.items import FOR_DOUBT, OPTION_KEYS, PLAIN_KEYS, Input, Item, Reading
 from shortlist.workflows.records import DONE, NEEDED, NOT_NEEDED, RUNNER_UP, text_digest, with_cuts
 from shortlist.workflows.tables.rows import Row
 from shortlist_client import CallError, build_request
 
-FOR_DOUBT, AT_RANDOM = "for doubt", "at random"
-"""What a JSON line's `picked` may say of how its item came to be labelled."""
 THE_TASK = "the task"
 
 _LINES_SHOWN = 3
@@ -69,6 +72,7 @@ def read_labels(
     reading, name = Reading(input), input.name
     reader, columns = ExampleReader(constraint), AnswerColumns(constraint, input.expected_column)
     labels, faults, left_out = [], [], defaultdict(list)
+    was_all_in_doubt = True
     for row in reading.rows:
         if row.is_blank or (row.header and tuple(row.values.values()) == tuple(row.header)):
             continue  # Files that were joined have a header each.
@@ -81,6 +85,7 @@ def read_labels(
             _require_no_other_text(row, label, reader)
             is_doubtful = is_reviewed or row.values.get("picked") == FOR_DOUBT
             labels.append(replace(label, is_doubtful=is_doubtful))
+            was_all_in_doubt &= is_of_batch_with_no_threshold(row)
         except _NoLabel as reason:
             left_out[str(reason)].append(row.line)
         except SetupError as error:
@@ -97,6 +102,8 @@ def read_labels(
         warn_of_left_out(lines, name, why)
     if not labels:
         raise SetupError(f"{name} has no labels")
+    if was_all_in_doubt and _UNREVIEWED not in left_out:  # Then no row was picked over another.
+        return [replace(label, is_doubtful=False) for label in labels]
     return labels
 
 
@@ -127,6 +134,18 @@ def latest(labels: Sequence[Label]) -> list[Label]:
         problem = f"left out {count} of the labels for a later answer to the same prompt"
         warnings.warn(f"{problem}; for example, {corrections[0]}", Notice, stacklevel=1)
     return [*kept.values()]
+
+
+def example_of(reader: ExampleReader, source: str, output: str) -> Example:
+    """Like `reader.read`, but refuses a template's slots if their text would divide otherwise."""
+    example, slots = reader.read(source, output), {}
+    if example.answer.captures and output != example.text:
+        slots = json.loads(output)
+    for name, text in example.answer.captures.items():
+        if isinstance(slots.get(name), str) and slots[name] != text:
+            problem = f"the text {shorten(example.text)!r} would be read with {shorten(text)!r}"
+            raise InvalidRequest("output", f"{problem} under {name!r}")
+    return example
 
 
 def prompt_key(prompt: str) -> str:
@@ -264,7 +283,7 @@ def _label(
     message = next((m.content for m in reversed(request.chat.messages) if m.role == "user"), "")
     message = text_of(message)
     try:
-        return Label(item, message, reader.read(request.source or message, output))
+        return Label(item, message, example_of(reader, request.source or message, output))
     except InvalidRequest as error:
         if error.field == "input":
             raise ValueError("has an empty prompt") from None

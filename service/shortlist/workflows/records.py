@@ -43,6 +43,11 @@ class Stamp:
     def spelled_parts(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.parts.items())
 
+    @property
+    def is_marked(self) -> bool:
+        """Whether its record says if it needs review."""
+        return "--precision" in self.parts
+
     def changed_flags(self, other: "Stamp") -> list[str]:
         """The flags in which two stamps are known to differ."""
         if not (self.parts and other.parts):
@@ -64,10 +69,7 @@ class Stamper:
     def __init__(self, options: Mapping[str, Any], by_flag: Mapping[str, Any]) -> None:
         """`options` are the request's. `by_flag` has them and all else that shapes an answer."""
         self._options = json.dumps(options, sort_keys=True)
-        self._flags = {
-            flag: _hash(json.dumps(value, sort_keys=True))[:6]
-            for flag, value in sorted(by_flag.items())
-        }
+        self._flags = {flag: _short_hash(value) for flag, value in sorted(by_flag.items())}
 
     def stamp(self, item: Item) -> Stamp:
         """The stamp does not depend on how the input file was saved."""
@@ -81,6 +83,11 @@ class Stamper:
         return Stamp(_hash(self._options + facts), parts, former)
 
 
+def part_for(flag: str, option: object) -> str:
+    """How a stamp spells that this flag gave this one option."""
+    return f"{flag}={_short_hash([option])}"
+
+
 def task_digest(task: GenerateRequest) -> str:
     """What stands for a task among a Stamper's options."""
     return hashlib.sha256(task.SerializeToString(deterministic=True)).hexdigest()
@@ -89,6 +96,10 @@ def task_digest(task: GenerateRequest) -> str:
 def text_digest(text: object) -> str:
     """A hash that shows whether someone has edited a record's `text`."""
     return _hash(json.dumps(text))
+
+
+def _short_hash(value: object) -> str:
+    return _hash(json.dumps(value, sort_keys=True))[:6]
 
 
 def _hash(text: str) -> str:
@@ -219,5 +230,6 @@ def with_cuts(record: Record) -> Record:
 
 def _stored(data: bytes, line: int, stamp: Stamp, outcome: Record) -> Stored:
     cut = "; ".join(cuts_of(outcome))
-    fingerprint, review = (outcome.get(key, "") for key in ("fingerprint", "review"))
+    review = DONE if "expected" in outcome else str(outcome.get("review", "")).strip().casefold()
+    fingerprint = outcome.get("fingerprint", "")
     return Stored(data, line, stamp, error_of(outcome), cut, fingerprint, review=review)

@@ -201,7 +201,7 @@ def _stored(data: bytes, row: dict[str, str], cut: str) -> Stored:
     is_blank = not (row["error"] or row["confidence"])
     stamp = Stamp.parse(digest, parts)
     stored = Stored(data, int(row["line"]), stamp, row["error"], cut, row["fingerprint"], is_blank)
-    return replace(stored, review=row["review"]) if "--precision" in stamp.parts else stored
+    return replace(stored, review=row["review"].strip().casefold() if stamp.is_marked else "")
 
 
 class WorkbookOutput(FileOutput):

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.json_format import MessageToDict
 from pydantic import TypeAdapter, ValidationError
 
 from shortlist.constraints.constraint import Constraint
@@ -18,10 +18,9 @@ from shortlist.workflows.certify import CONFIDENCE, Acceptance
 from shortlist.workflows.evaluate import checksum
 from shortlist.workflows.items import Input, Item
 from shortlist.workflows.labels import THE_TASK, Label, prompt_key
-from shortlist.workflows.records import Stamper, task_digest
+from shortlist.workflows.records import task_digest
 from shortlist.workflows.report import Report
-from shortlist_client import build_request
-from shortlist_client._task import TASK_VERSION
+from shortlist_client._task import TASK_VERSION, parsed_task
 from shortlist_client.v1 import shortlist_pb2 as pb
 
 
@@ -53,6 +52,8 @@ class Notes:
     prompt_template: str | None = None
     doubtful: list[int] = field(default_factory=list)
     """The checksum of each example's input, if it was labelled because its answer was in doubt."""
+    made_in_review: bool = False
+    """Whether the review page made the task from nothing, and so may replace it unasked."""
 
     def with_prompts_of(self, inputs: Sequence[Input]) -> Self:
         """Remembers how these inputs' prompts are made, unless they all have them whole."""
@@ -61,9 +62,16 @@ class Notes:
         template = input.template.text if input.template else None
         return replace(self, prompt_column=input.prompt_column, prompt_template=template)
 
-    def after_fit(self, labels: Sequence[Label], report: Report) -> Self:
+    def after_fit(
+        self, labels: Sequence[Label], report: Report, *, made_in_review: bool = False
+    ) -> Self:
         doubtful = sorted(checksum(label.message) for label in labels if label.is_doubtful)
-        return replace(self, certified=Certified.of(report, by="fit"), doubtful=doubtful)
+        return replace(
+            self,
+            certified=Certified.of(report, by="fit"),
+            doubtful=doubtful,
+            made_in_review=made_in_review,
+        )
 
 
 @dataclass(frozen=True)
@@ -73,22 +81,21 @@ class Task:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Both parts come from one reading, since a fit may replace the file at any moment."""
-        build_request([], task=path)  # The client says what is wrong with a bad file.
-        document = json.loads(path.read_bytes())
         try:
+            with naming_file("read", path):
+                document, request = parsed_task(path.read_bytes())
             notes = TypeAdapter(Notes).validate_python(document)
         except ValidationError as error:
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
             raise SetupError(f"{path} is damaged at `{place}`: {fault['msg']}") from None
-        return cls(ParseDict(document["request"], pb.GenerateRequest()), notes)
+        except ValueError as error:
+            raise SetupError(f"{path} {error}") from None
+        return cls(request, notes)
 
     @cached_property
-    def stamp(self) -> str:
-        """What an output's `made_from` has in each record that this task answered."""
-        stamper = Stamper({}, {"--task": [task_digest(self.request)]})
-        return f"--task={stamper.stamp(Item(0)).parts['--task']}"
+    def digest(self) -> str:
+        return task_digest(self.request)
 
     def write(self, path: Path) -> None:
         """A task with no reader keeps version 1, which older clients can read."""

@@ -9,9 +9,23 @@ from shortlist.workflows.calls import Record
 from shortlist.workflows.certify import LEVELS, fewest_answers
 from shortlist.workflows.items import Item
 from shortlist.workflows.labels import Label, prompt_key
-from shortlist.workflows.records import DONE, NEEDED, NOT_NEEDED
-from shortlist.workflows.tasks import Certified
+from shortlist.workflows.records import DONE, NEEDED, NOT_NEEDED, part_for
+from shortlist.workflows.tasks import Certified, Task
 from shortlist_client._errors import is_about_ranker
+
+KEEP_THE_THRESHOLD = {"task", "model", "seed", "date", "top"}
+"""The options that leave a task's answers as good as they were in its test."""
+_ABOUT_THE_TABLE = {"keep", "precision", "prompt-column", "prompt-template", "id-column"}
+
+
+def is_by(task: Task, stamp: str, *, is_exactly: bool) -> bool:
+    """Whether a stamp is from this task. `is_exactly` also asks for its model, and no changes."""
+    parts, model = set(stamp.split()), task.request.selection.ranker.model_digest
+    flags = {part.removeprefix("--").partition("=")[0] for part in parts if part.startswith("-")}
+    is_plain = (
+        flags <= KEEP_THE_THRESHOLD | _ABOUT_THE_TABLE and part_for("--model", model) in parts
+    )
+    return part_for("--task", task.digest) in parts and (is_plain or not is_exactly)
 
 
 def level_of(precision: float) -> float:

@@ -24,9 +24,11 @@ class Review:
         replies = iter(lambda: self.call("next"), None)
         return next(each for each in replies if each["item"] or each["is_finished"])["item"]
 
-    def accept(self, item, fields=None):
+    def accept(self, item, fields=None, **more):
         fields = fields or [field["rows"] for field in item["fields"]]
-        return self.call("accept", place=item["place"], suggested=item["suggested"], fields=fields)
+        return self.call(
+            "accept", place=item["place"], suggested=item["suggested"], fields=fields, **more
+        )
 
     def settled(self):
         """The state, once no fit runs and every row is rated."""

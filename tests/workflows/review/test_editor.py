@@ -64,6 +64,7 @@ def test_an_answer_can_be_typed_from_nothing():
         ({"regex": "[0-9]+"}, "1", {"answer": [["007"]]}, "007"),
         ({"schema": list[int]}, [1], {"answer": [["1"], ["2"]]}, [1, 2]),
         ({"schema": list[int]}, [1], {"answer": []}, []),
+        ({"schema": list[str]}, [], {"answer": [["#N/A"], ["1.2E+11"]]}, ["#N/A", "1.2E+11"]),
         ({"schema": list[int]}, None, {}, []),
         ({"schema": {"type": "string"}}, "a", {"answer": [["null"]]}, "null"),
         (

@@ -184,3 +184,33 @@ def test_two_tabs_keep_both_decisions_and_a_stopped_server_is_reported(start, br
     one.press("Enter")
     assert "has stopped" in one.wait_for("document.querySelector('#problem').textContent")
     assert shown_text(one) == text
+
+
+def test_no_slip_of_a_key_or_a_click_decides_a_row(start, browser):
+    review = start("others.jsonl --schema schema.json")
+    tab = browser.open(review.url)
+    shown_text(tab)
+    turn(tab)
+    text = shown_text(tab)
+    tab.press("ArrowDown", "Tab", *"Baku")
+    assert values(tab)[1] == "Baku"
+    tab.press("Escape", "Escape")
+    select(tab, text[:1])
+    tab.press("Enter")
+    assert tab.evaluate("document.activeElement.role") == "menuitem"
+    tab.press("Enter", "ArrowUp", *text.split()[-1])
+    tab.evaluate(
+        "document.querySelector('#accept').dispatchEvent(new MouseEvent('click', {detail: 2}))"
+    )
+    assert shown_text(tab) == text and len(review.labels) == 1
+
+
+def test_the_page_recovers_from_a_lost_connection(start, browser):
+    review = start("others.jsonl --task task.json")
+    tab = browser.open(review.url)
+    text = shown_text(tab)
+    tab.send("Network.setBlockedURLs", urls=["*/next"])
+    tab.press("Enter")
+    tab.wait_for("!document.querySelector('#problem').hidden")
+    tab.send("Network.setBlockedURLs", urls=[])
+    assert shown_text(tab) != text and tab.each("#problem", "e.hidden") == [True]

@@ -90,7 +90,8 @@ def test_a_kill_a_second_tab_and_an_editor_lose_nothing(desk, start):
     review = start(line := "others.jsonl --task task.json --labels mine.jsonl")
     item = review.next()
     review.accept(item, right(item))
-    second = review.accept(item, right(item)[::-1])
+    assert "Another tab has saved" in review.accept(item, right(item)[::-1])["problem"]
+    second = review.accept(item, right(item)[::-1], overrules=True)
     assert [each["prompt"] for each in review.labels[1:]] == [item["text"]] * 2
     assert "another review is writing mine.jsonl" in desk.run(f"review {line}", status=1).stderr
     with Path("mine.jsonl").open("a") as file:
@@ -137,6 +138,82 @@ def test_an_output_with_no_prompts_takes_them_from_its_input(desk, start):
     assert json.loads(item["suggested"]) == TRUTH[item["text"]]
 
 
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+@pytest.mark.parametrize("keep", ["n", "n,id"])
+def test_an_input_that_has_changed_since_its_batch_is_refused(desk, start, output, keep):
+    rows = [f"{n},{n}0,{text}\n" for n, text in enumerate(list(TRUTH)[:3])]
+    Path("in.csv").write_text("".join(["id,n,prompt\n", *rows]))
+    desk.run(f"batch in.csv --schema schema.json --keep {keep} -o {output}")
+    line = f"{output} --schema schema.json --input in.csv"
+    assert start(f"{line} --labels a.jsonl").next()
+    Path("in.csv").write_text("".join(["id,n,prompt\n", *rows[::-1]]))
+    assert "line 2 of in.csv is not what the batch" in desk.run(f"review {line}", status=1).stderr
+
+
+def test_the_page_is_never_more_lenient_than_the_batch(desk, start):
+    desk.run("batch others.jsonl --task task.json --precision 99 -o strict.csv")
+    assert start("strict.csv --task task.json --precision 90").settled()["needy"] == 42
+    desk.run("batch others.jsonl --task task.json --keep prompt --system Lie -o other.jsonl")
+    before = desk.calls()
+    assert start("other.jsonl --task task.json --precision 90").settled()["needy"] == 0
+    assert desk.calls() - before == 42
+
+
+def test_under_a_threshold_no_decision_counts_as_random(desk, start):
+    certify(desk, 1.0)
+    review = start("others.jsonl --task task.json")
+    while item := review.next():
+        review.accept(item)
+    assert [each["picked"] for each in review.labels] == ["for doubt"] * 42
+
+
+def test_a_fit_starts_from_the_task_as_it_is_now_and_never_runs_unasked(desk, start):
+    write_lines(Path("mine.jsonl"), trips()[50:])
+    review = start("others.jsonl --task task.json --labels mine.jsonl")
+    assert review.settled() and len(desk.task("task.json")["request"]["examples"]) == 30
+    write_lines(Path("more.jsonl"), trips()[30:35])
+    desk.run("fit more.jsonl --task task.json --sample-below 0 -o task.json")
+    review.call("fit")
+    assert review.settled() and len(desk.task("task.json")["request"]["examples"]) == 57
+
+
+def test_a_task_that_the_page_made_goes_on_growing_after_a_restart(desk, start):
+    for labels, name in ((10, "a.jsonl"), (20, "b.jsonl")):
+        write_lines(Path(name), trips()[:labels])
+        start(f"others.jsonl --schema schema.json --task new.json --labels {name}").settled()
+        assert len(desk.task("new.json")["request"]["examples"]) == labels
+
+
+def test_a_fit_keeps_the_model_where_a_reader_would_do_worse(desk, start):
+    moods = {f"{n * 7919 % 997}": ("up", "down")[n * n % 7 % 2] for n in range(30)}
+    write_lines(Path("moods.jsonl"), [{"prompt": k, "expected": v} for k, v in moods.items()])
+    desk.scripted.model.script = answering(lambda text: {moods.get(text, "up"): 1})
+    review = start("others.jsonl --choice up --choice down --shots 0 --labels moods.jsonl")
+    assert review.settled()["quality"]["exact"] == 1
+
+
+def test_a_record_that_was_edited_out_of_shape_still_shows_its_value(desk, start):
+    desk.run("batch others.jsonl --schema schema.json --keep prompt -o out.jsonl")
+    damage = [{"warnings": None}, {"top": 1}, {"error": "bad"}, {"fields": [{}]}]
+    value = {"from": "fly", "to": "fly"}
+    lines = (each | more | {"value": value} for each, more in zip(records(), damage, strict=False))
+    write_lines(Path("out.jsonl"), [*lines])
+    review = start("out.jsonl --schema schema.json")
+    for _ in damage:
+        item = review.next()
+        assert json.loads(item["suggested"]) == value
+        review.call("skip", place=item["place"])
+
+
+def test_an_encoding_is_for_the_documents_and_not_for_our_own_files(desk, start):
+    Path("a.txt").write_bytes("fly from Århus to Rome".encode("cp1252"))
+    desk.run("extract a.txt --schema schema.json --encoding cp1252 -o out.jsonl")
+    review = start(line := "out.jsonl --schema schema.json --encoding cp1252")
+    assert "number" in review.accept(review.next())
+    Path("b.jsonl").write_bytes(Path("out.labels.jsonl").read_bytes())
+    assert start(f"{line} --labels b.jsonl").call("state")["reviewed"] == 1
+
+
 def test_rows_that_were_done_in_a_spreadsheet_become_labels_and_edits_are_shown(desk, start):
     desk.run("batch others.jsonl --task task.json --precision 95 -o out.csv")
     with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -174,7 +251,7 @@ def test_an_extraction_is_corrected_and_its_passages_train_a_task(desk, start, o
     wanted = [[city for city in ("Oslo", "Rome") if city in each] for each in passages]
     assert [json.loads(each["output"])["to"] for each in examples] == wanted
     desk.run("fit out.labels.jsonl --schema to.json --sample-below 0 -o again.json")
-    assert desk.task("again.json") == desk.task("out.task.json")
+    assert desk.task("again.json")["request"] == desk.task("out.task.json")["request"]
 
 
 def test_a_fit_that_fails_says_why_and_labelling_goes_on(start):

@@ -220,3 +220,10 @@ def test_a_row_without_its_label_is_refused(read, options, text, problem):
 def test_fields_that_may_be_null_may_all_be_missing(read, text):
     (label,) = read(text, "labels", schema=an_object(["string", "null"]))
     assert label.example.answer.value == {"a": None, "b": None}
+
+
+def test_slots_whose_text_would_divide_in_another_way_are_refused(read):
+    options = {"template": "{first} {last}", "slots": {"first": "text", "last": "text"}}
+    assert read("prompt,first,last\nGo,Mary,Ann Lee", **options)
+    with pytest.raises(SetupError, match="would be read with 'Mary' under 'first'"):
+        read("prompt,first,last\nGo,Mary Ann,Lee", **options)

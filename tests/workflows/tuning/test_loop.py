@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from shortlist.workflows.calls import rounded_down
 from shortlist.workflows.certify import Acceptance, certified
 from tests.support.scripted import scripted_server
+from tests.support.tools import run
 from tests.support.trips import ASKING, Desk, trips, write_lines
 
 LABELS, OTHERS = trips()[:30], trips()[30:42]
@@ -150,7 +152,7 @@ def test_a_written_confidence_is_on_the_same_side_of_any_threshold():
     rng = random.Random(0)
     for _ in range(300):
         low = rng.choice([rng.random(), 1 - rng.random() ** 20, rng.random() ** 20])
-        threshold = certified([(low, False)] * 200 + [(1.0, True)] * 100, 0.9).threshold or 1.0
+        threshold = certified([(low, False)] * 200 + [(2.0, True)] * 100, 0.9).threshold
         for step in (0, 1e-15, 1e-9, 1e-5, -1e-15, -1e-9, -1e-5):
             exact = min(1.0, threshold * (1 + step))
             assert (rounded_down(exact) >= threshold) == (exact >= threshold)
@@ -177,6 +179,7 @@ def test_a_line_with_options_of_its_own_is_never_accepted(desk):
         ("batch in.csv --schema schema.json --precision 95 -o o", "--precision needs a --task"),
         (f"{BATCH} --precision 95 -n 2 -o o", "so it takes no -n"),
         (f"{BATCH} --precision 99.9 -o o", "at most 99%"),
+        (f"{BATCH} --overwrite --retry-failed -o o", "give one"),
         (f"{BATCH} --overwrite -o task.json", "task.json is an input too"),
         (f"{BATCH} --overwrite --reviewed labels.jsonl -o labels.jsonl", "is an input too"),
     ],
@@ -282,3 +285,60 @@ def test_an_encoding_for_one_file_does_not_garble_the_others(desk):
     Path("c.jsonl").write_text('{"prompt": "Å", "expected": {"from": "Å", "to": "Å"}}', "utf-8")
     desk.run(f"fit a.csv b.csv c.jsonl --encoding cp1252 --task task.json {QUICK} -o t.json")
     assert all("Å" in each["input"] for each in desk.task("t.json")["request"]["examples"][30:])
+
+
+@OUTPUTS
+@pytest.mark.parametrize("way", ["--retry-failed", "--reviewed labels.jsonl"])
+def test_no_mark_outlives_its_threshold(desk, output, way):
+    desk.run(f"{BATCH} -o {output} --precision 90")
+    assert {row["review"] for row in rows_of(output)} == {"no"}
+    assert "12 to review" in desk.run(f"{BATCH} -o {output} --precision 99 {way}").stderr
+
+
+def test_an_old_mark_does_not_stand_in_for_an_answer_that_now_fails(desk):
+    desk.run(line := f"{BATCH} -o out.csv --precision 90")
+    task = desk.task("task.json")
+    task["request"] |= {"checks": ["false"], "n": 1}
+    Path("task.json").write_text(json.dumps(task))
+    assert "12 failed" in desk.run(f"{line} --reviewed labels.jsonl", status=3).stderr
+    assert {row["review"] for row in rows_of("out.csv")} == {"yes"}
+
+
+def test_a_record_that_was_given_an_expected_is_never_redone(desk):
+    desk.run(f"{BATCH} -o out.jsonl --precision 90")
+    first, *others = Path("out.jsonl").read_text().splitlines(keepends=True)
+    corrected = json.dumps(json.loads(first) | {"expected": swapped(OTHERS[0])["expected"]})
+    Path("out.jsonl").write_text("".join([f"{corrected}\n", *others]))
+    desk.run(f"{BATCH} -o out.jsonl --precision 99 --reviewed labels.jsonl")
+    assert Path("out.jsonl").read_text().startswith(corrected)
+
+
+@pytest.mark.parametrize(("precision", "measured"), [(95, 42), (90, 30)])
+def test_rows_that_are_all_done_are_typical_only_if_all_were_marked(desk, precision, measured):
+    """With a threshold, the file may be what was left when the sure rows were deleted."""
+    desk.run(f"{BATCH} -o out.csv --precision {precision}")
+    write_table("out.csv", [row | {"review": "done"} for row in rows_of("out.csv")])
+    done = desk.run(f"fit out.csv --task task.json {QUICK} -o task.json --json")
+    assert json.loads(done.stdout)["acceptance_items"] == measured
+
+
+def test_the_pages_labels_have_whole_prompts_under_any_template(desk):
+    template = ["--prompt-template", "Trip: {prompt}"]
+    label = OTHERS[0] | {"prompt": f"Trip: {OTHERS[0]['prompt']}", "picked": "for doubt"}
+    write_lines(Path("mine.jsonl"), [label])
+    line = "batch others.jsonl --task task.json -o out.jsonl --reviewed mine.jsonl"
+    assert "1 reviewed" in desk.run(line, words=template).stderr
+    assert "1 answered" in desk.run("batch mine.jsonl --task task.json -o again.jsonl").stderr
+
+
+def test_the_task_and_whole_prompts_may_both_come_through_pipes(desk):
+    batch = shlex.join(["shortlist", *desk.arguments("batch - -o -")])
+    done = run("bash", "-c", f"cat others.jsonl | {batch} --task <(cat task.json)")
+    assert "12 answered and 0 failed" in done.stderr
+
+
+def test_a_first_line_of_messages_does_not_lose_the_other_lines_prompts(desk):
+    chat = {"messages": [{"role": "user", "content": OTHERS[0]["prompt"]}]}
+    write_lines(Path("in.jsonl"), [chat, OTHERS[1]])
+    desk.run("batch in.jsonl --task task.json -o out.jsonl --precision 90")
+    assert rows_of("out.jsonl")[1]["kept"] == {"prompt": OTHERS[1]["prompt"]}

@@ -52,7 +52,13 @@ def read_labelled_documents(input: Input, column: str, schema: Constraint | None
     if not isinstance(schema, JsonSchema):
         raise SetupError("labelled documents need --schema, or a --task that has a schema")
     text_of = partial(_text_of_file, input) if column == FILE else str
-    return read_labels(replace(input, prompt_column=column), schema, text_of=text_of)
+    return read_labels(table_of(input, column), schema, text_of=text_of)
+
+
+def table_of(input: Input, column: str) -> Input:
+    """If JSON Lines names the files, then the encoding is only for those files."""
+    is_for_files = column == FILE and input.is_named_as_json
+    return replace(input, prompt_column=column, encoding=None if is_for_files else input.encoding)
 
 
 def path_of(name: str, input: Input) -> Path:

@@ -89,7 +89,7 @@ def is_of_same_text(one: Stamp, other: Stamp) -> bool:
 
 class DocumentOutput(FileOutput):
     _job = "extraction"
-    _ways_on = FileOutput._ways_on[:1]
+    _other_ways = ()
 
     def __init__(self, name: str, path: Path, files: ExitStack, format: Format) -> None:
         super().__init__(name, path, files, format)

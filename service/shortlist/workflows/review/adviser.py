@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.constraints.kinds import Choices
+from shortlist.errors import SetupError
 from shortlist.limits import DEFAULT_FITTED_LABELS, FEWEST_LABELS, MAX_TASK_BYTES
 from shortlist.types.answer import Example
 from shortlist.workflows import calls
@@ -63,6 +64,10 @@ class Adviser:
         return Bar.of(self.certified, self.level)
 
     @property
+    def fits_by_itself(self) -> bool:
+        return self.task is None or self.task.notes.made_in_review
+
+    @property
     def fewest_labels(self) -> int:
         """How many a fit needs. One document may have enough passages."""
         return 0 if self.task else 1 if self.rows.documents else FEWEST_LABELS
@@ -93,21 +98,48 @@ class Adviser:
     def fitted(self, labels: Sequence[Label], progress: "Progress") -> Self:
         """Fits the task to these labels too, and writes it.
 
-        A person is waiting, so the task only reads if it can, unless it already samples.
+        It starts from the task's file as that is now, since a command may have changed it.
         """
         require_extra("a fit")
         from shortlist.workflows.fitting.fit import Fitting  # These need the extra.
         from shortlist.workflows.fitting.plan import Plan
         from shortlist.workflows.fitting.pools import Pools, pools_beside
 
-        old, constraint = self.task, self.constraint
+        old, constraint = self._task_on_disk(), self.constraint
         labels = passages_of(labels, constraint) if self.rows.documents else labels
-        study = Study(self.options, constraint, old.labels(constraint, labels) if old else labels)
-        plan = Plan(study, DEFAULT_FITTED_LABELS, way=old.request.sample_below if old else 0)
+        if not old and len(labels) < FEWEST_LABELS:
+            raise SetupError(f"it needs {FEWEST_LABELS} passages, and these have {len(labels)}")
+        options = {**self.options, "task": old.request} if old else self.options
+        study = Study(options, constraint, old.labels(constraint, labels) if old else labels)
+        plan = Plan(study, DEFAULT_FITTED_LABELS, _way(old, constraint))
         pools = Pools(self.client, pools_beside(self.task_file))
         made = Fitting(plan, pools, self.concurrency, progress).run()
-        notes = (old.notes if old else Notes()).with_prompts_of([self.rows.prompts])
-        task = Task(made.request, notes.after_fit(plan.study.labels, made.report))
+        if self._task_on_disk() != old:
+            raise SetupError(
+                f"{self.task_file} was changed meanwhile; fit again to start from that"
+            )
+        notes = (old.notes if old else Notes(made_in_review=True)).with_prompts_of(
+            [self.rows.prompts]
+        )
+        is_own = notes.made_in_review
+        task = Task(
+            made.request, notes.after_fit(plan.study.labels, made.report, made_in_review=is_own)
+        )
         task.write(self.task_file)
         options = {name: self.options[name] for name in self.options.keys() & {"model"}}
         return replace(self, options=options | {"task": task.request}, task=task, examples=())
+
+    def _task_on_disk(self) -> Task | None:
+        return Task.read(self.task_file) if self.task_file.exists() else self.task
+
+
+def _way(old: Task | None, constraint: Constraint | None) -> float | None:
+    """A person is waiting, so a new task only reads, and a task with a reader keeps its way.
+
+    Choices are quick to try in every way. A task with no reader may have been better without one.
+    """
+    if isinstance(constraint, Choices):
+        return None
+    if old is None:
+        return 0
+    return old.request.sample_below if old.request.selection.ranker.HasField("reader") else None

@@ -20,8 +20,8 @@ from shortlist.types.answer import Example
 from shortlist.workflows.calls import Record
 from shortlist.workflows.extraction.labels import FILE, read_labelled_documents
 from shortlist.workflows.extraction.output import readable_json
-from shortlist.workflows.items import Input
-from shortlist.workflows.labels import AT_RANDOM, FOR_DOUBT, Label, read_labels
+from shortlist.workflows.items import AT_RANDOM, FOR_DOUBT, Input
+from shortlist.workflows.labels import Label, read_labels
 from shortlist.workflows.review.rows import Entry, Rows
 
 

@@ -119,11 +119,14 @@ def _cell(field: Field, rows: Sequence[Cells], suggested: object) -> str:
         [[text]] = rows
         return text
     unedited = {cells: item for _, item, cells in field.rows(suggested)}
-    items = [
-        json.dumps(unedited[cells]) if cells in unedited else field.items.edited(None, cells)
-        for cells in map(tuple, rows)
-        if cells in unedited or any(map(str.strip, cells))
-    ]
+    try:
+        items = [
+            json.dumps(unedited[cells]) if cells in unedited else field.items.edited(None, cells)
+            for cells in map(tuple, rows)
+            if cells in unedited or any(map(str.strip, cells))
+        ]
+    except ValueError as error:
+        raise ValueError(f"has an item under {field.name!r} that {error}") from None
     was_list = isinstance(member_at(suggested, field.keys), list)
     return f"[{', '.join(items)}]" if items or was_list else ""
 

@@ -135,7 +135,7 @@ class Lookahead:
             text = self._rows.text_of(entry)
         except SetupError as error:
             return Suggestion("", [], [str(error)])
-        stored = self._rows.answer_of(entry) if entry.is_answered_by(adviser.task) else {}
+        stored = self._rows.answer_of(entry) if self._rows.stands(entry, adviser.task) else {}
         records, fault = [stored] if _guesses(stored) else [], ""
         if not (records and self._rows.documents):  # A document's answer has no runners-up.
             try:

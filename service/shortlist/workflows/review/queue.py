@@ -9,7 +9,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,29 +27,42 @@ class State(IntEnum):
     DECIDED = 2
 
 
+class _Found(NamedTuple):
+    """The rows with one key. The most doubtful of them is at `start` in the spool."""
+
+    start: int
+    size: int
+    confidence: float
+    copies: int
+    is_marked: bool
+
+
 class Queue:
     """A row goes by its place in the random order. Rows with one key share a place."""
 
     def __init__(self, rows: Rows, task: Task | None, spool: IO[bytes]) -> None:
         """The entries wait in `spool`. An answer from another task has no say in the order."""
-        found: dict[int, tuple[int, int, float, int]] = {}
+        found: dict[int, _Found] = {}
         for entry in rows.entries():
-            key = rows.key_of(entry.subject)
-            confidence = entry.confidence if entry.is_answered_by(task) else None
-            start, size, least, copies = found.get(hash := _hash(key), (0, 0, np.inf, 0))
-            own = _NO_ANSWER if confidence is None else confidence
-            if not copies or own < least:
-                start, size, least = spool.tell(), spool.write(pickle.dumps(entry)), own
-            found[hash] = start, size, least, copies + 1
+            stands, hash = rows.stands(entry, task), _hash(rows.key_of(entry.subject))
+            own = entry.confidence if stands and entry.confidence is not None else _NO_ANSWER
+            kept = found.get(hash, _Found(0, 0, own, 0, False))
+            if not kept.copies or own < kept.confidence:
+                start, size = spool.tell(), spool.write(pickle.dumps(entry))
+                kept = kept._replace(start=start, size=size, confidence=own)
+            is_marked = kept.is_marked or (stands and entry.is_marked)
+            found[hash] = kept._replace(copies=kept.copies + 1, is_marked=is_marked)
         if not found:
             raise SetupError(f"{rows.input.name} has nothing to review")
         spool.flush()
         self._spool = spool
         self._hashes = np.array(sorted(found), np.uint64)
-        table = np.array([found[hash] for hash in self._hashes.tolist()])
-        self._starts, self._sizes, self._copies = table[:, [0, 1, 3]].astype(np.int64).T
-        self._confidences = table[:, 2].copy()
-        self._states = np.full(len(table), State.OPEN, np.int8)
+        starts, sizes, confidences, copies, marks = zip(
+            *(found[hash] for hash in sorted(found)), strict=True
+        )
+        self._starts, self._sizes, self._copies = map(np.array, (starts, sizes, copies))
+        self._confidences, self._is_marked = np.array(confidences), np.array(marks)
+        self._states = np.full(len(found), State.OPEN, np.int8)
         self.threshold: float | None = None
         """From this confidence, a row needs no person. None means that every row does."""
 
@@ -80,7 +93,7 @@ class Queue:
             self._confidences[place] = confidence
 
     def forget_confidences(self) -> None:
-        self._confidences[:] = _NO_ANSWER
+        self._confidences[:], self._is_marked[:] = _NO_ANSWER, False
 
     @property
     def sample_size(self) -> int:
@@ -125,7 +138,8 @@ class Queue:
     def _is_needy(self) -> NDArray[np.bool_]:
         if self.threshold is None:
             return np.ones(len(self), bool)
-        return self._confidences < self.threshold
+        is_needy: NDArray[np.bool_] = self._is_marked | (self._confidences < self.threshold)
+        return is_needy
 
     def _rows(self, chosen: NDArray[np.bool_]) -> int:
         return int(self._copies @ chosen)

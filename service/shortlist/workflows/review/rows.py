@@ -11,10 +11,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import SetupError
-from shortlist.workflows.answered import as_input, is_record, review_of
-from shortlist.workflows.calls import Record
+from shortlist.workflows.answered import AskedItems, as_input, is_record, review_of, stamp_in
+from shortlist.workflows.calls import Record, failure
 from shortlist.workflows.columns import AnswerColumns
 from shortlist.workflows.documents import read_document
 from shortlist.workflows.extraction.labels import (
@@ -22,13 +24,16 @@ from shortlist.workflows.extraction.labels import (
     document_column,
     is_extractions_sheet,
     path_of,
+    table_of,
 )
 from shortlist.workflows.items import Input, Item, Reading
 from shortlist.workflows.labels import prompt_key, warn_of_left_out
-from shortlist.workflows.records import DONE
+from shortlist.workflows.records import DONE, NEEDED
 from shortlist.workflows.tables.json_lines import as_text
 from shortlist.workflows.tables.rows import Row
 from shortlist.workflows.tasks import Task
+from shortlist.workflows.triage import is_by
+from shortlist_client._errors import is_about_ranker
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,10 @@ class Entry:
     stored: Row | Record | None = None
     """The answer that it has already. A table's row is only parsed if it is shown."""
     confidence: float | None = None
-    made_from: str = ""
-    """The stamp of that answer."""
-
-    def is_answered_by(self, task: Task | None) -> bool:
-        """Whether the stored answer is this task's. With no task, any stored answer will do."""
-        return task is None or task.stamp in self.made_from.split()
+    stamp: str = ""
+    """What that answer was made from."""
+    is_marked: bool = False
+    """Whether its batch says that it needs review."""
 
 
 class Rows:
@@ -72,18 +75,22 @@ class Rows:
 
     def entries(self) -> Iterator[Entry]:
         """Raises SetupError. A warning lists the rows that cannot be labelled."""
-        column = "digest" if self._asked else self.documents
-        reading = Reading(replace(self.input, prompt_column=column) if column else self.input)
-        asked = {item.line: item for item in Reading(self._asked).items()} if self._asked else None
+        asked = self._asked and AskedItems(self.input, self._asked, self._columns)
+        table = table_of(self.input, self.documents) if self.documents else self.input
+        reading = Reading(replace(table, prompt_column="digest", template=None) if asked else table)
         left_out = defaultdict[str, list[int]](list)
         for row, others in self._grouped(row for row in reading.rows if not row.is_blank):
             try:
-                item = reading.item(as_input(row)) if asked is None else _asked_for(row, asked)
+                item = asked.item_for(row) if asked else reading.item(as_input(row))
                 yield self._entry(item, row, others)
             except ValueError as error:
                 left_out[f"the row {error}"].append(row.line)
         for why, lines in left_out.items():
             warn_of_left_out(lines, self.input.name, why)
+
+    def stands(self, entry: Entry, task: Task | None) -> bool:
+        """Whether the stored answer is this task's. With no task, any stored answer will do."""
+        return task is None or is_by(task, entry.stamp, is_exactly=not self.documents)
 
     def text_of(self, entry: Entry) -> str:
         """Raises SetupError."""
@@ -94,7 +101,7 @@ class Rows:
     def answer_of(self, entry: Entry) -> Record:
         """The stored answer, as a record of JSON Lines. It is empty if there is none to read."""
         if not isinstance(row := entry.stored, Row):
-            return row or {}
+            return _sound(row or {})
         if not self._columns.is_empty(row) or row.get("confidence"):
             with suppress(ValueError, SetupError):
                 value = self._columns.value_of(self._columns.read(row))
@@ -134,23 +141,48 @@ class Rows:
             stored = values
         else:
             return entry
-        self.has_done_rows |= review_of(row, self._columns) == DONE
-        made_from = as_text(values.get("made_from") or values.get("digest"))
-        return replace(entry, stored=stored, confidence=confidence_of(values), made_from=made_from)
+        self.has_done_rows |= (review := review_of(row, self._columns)) == DONE
+        entry = replace(entry, stored=stored, confidence=confidence_of(values), stamp=stamp_in(row))
+        return replace(entry, is_marked=review == NEEDED)
 
 
 def confidence_of(record: Record) -> float | None:
-    """An answer that failed, was cut short or lacks a piece is the most doubtful of all."""
+    """An answer that failed, is incomplete or is not the task's own is the most doubtful of all."""
     is_spoilt = any(map(record.get, ("error", "cut", "missing_pieces")))
+    said = record.get("warnings")
+    is_spoilt |= isinstance(said, list) and any(is_about_ranker(str(text)) for text in said)
     return 0.0 if is_spoilt else _number(record.get("confidence"))
 
 
-def _asked_for(row: Row, asked: dict[int, Item]) -> Item:
-    if row.problem:
-        raise ValueError(row.problem)
-    if (item := asked.get(int(_number(row.get("line")) or 0))) is None or item.is_blank:
-        raise SetupError(f"--input has no item on line {row.get('line')}, so it is another file")
-    return item
+class _Field(BaseModel, strict=True):
+    path: str
+    confidence: float
+
+
+class _Error(BaseModel):
+    code: str
+    message: str
+
+
+class _Record(BaseModel, strict=True, allow_inf_nan=False):
+    """What the page reads of a record, beside its value."""
+
+    confidence: float | None = None
+    scores: dict[str, object] = {}
+    fields: list[_Field] = []
+    warnings: list[str] = []
+    cut: list[str] = []
+    error: _Error | None = None
+    top: list["_Record"] = []
+
+
+def _sound(record: Record) -> Record:
+    """Of a record that has been edited out of shape, only the value is used."""
+    try:
+        _Record.model_validate(record)
+    except ValidationError:
+        return {key: record[key] for key in record.keys() & {"value"}}
+    return record
 
 
 def _number(cell: object) -> float | None:
@@ -165,7 +197,9 @@ def _number(cell: object) -> float | None:
 def _record_in(sheet: Iterable[Row]) -> Record:
     """Puts a document's answer together from the `details` of its rows."""
     first, *_ = rows = [*sheet]
-    record: Record = {"made_from": first.get("made_from"), "error": first.get("error")}
+    record: Record = {"made_from": first.get("made_from")}
+    if error := first.get("error"):
+        record |= failure(*error.partition(": ")[::2])
     try:
         details = [json.loads(row.get("details") or "{}") for row in rows]
         fields = [field for each in details for field in each.get("fields", ())]

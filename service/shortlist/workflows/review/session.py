@@ -12,11 +12,11 @@ from typing import NamedTuple
 from pydantic import NonNegativeInt
 
 from shortlist.constraints.examples import ExampleReader
-from shortlist.errors import InvalidRequest
+from shortlist.errors import InvalidRequest, shorten
 from shortlist.limits import FEWEST_LABELS
 from shortlist.types.answer import Example
 from shortlist.workflows.calls import Notice, Record
-from shortlist.workflows.labels import read_labels
+from shortlist.workflows.labels import example_of, read_labels, warn_of_left_out
 from shortlist.workflows.review.adviser import Adviser
 from shortlist.workflows.review.decisions import Decisions
 from shortlist.workflows.review.editor import Cells, Editor
@@ -26,6 +26,7 @@ from shortlist.workflows.review.refit import Refit
 from shortlist.workflows.review.rows import Entry, Rows
 
 _LONGEST_WAIT = 1.0
+_LONGEST_QUOTED = 300
 
 
 class _Turn(NamedTuple):
@@ -40,11 +41,11 @@ class Session:
     """Any thread may call it. Each of the page's actions returns what the page needs next."""
 
     def __init__(
-        self, rows: Rows, queue: Queue, decisions: Decisions, adviser: Adviser, fits_by_itself: bool
+        self, rows: Rows, queue: Queue, decisions: Decisions, adviser: Adviser, flags: Sequence[str]
     ) -> None:
-        """With `fits_by_itself`, it fits at ten labels, and whenever they have doubled."""
+        """`flags` are those that a batch of these rows would need too."""
         self._rows, self._queue, self._decisions = rows, queue, decisions
-        self._fits_by_itself = fits_by_itself
+        self._flags = flags
         self._editor, self._reader = Editor(adviser.constraint), ExampleReader(adviser.constraint)
         self._ahead = Lookahead(rows, queue, adviser)
         self._lock = self._ahead.changed
@@ -59,7 +60,8 @@ class Session:
             self._note(decisions.key_of(label.item.options["prompt"]), label.example)
         if rows.has_done_rows:
             self._take_done_rows()
-        self._refit = Refit(self._ahead, decisions, len(self._labelled) if adviser.task else 0)
+        learnt = len(adviser.task.request.examples) if adviser.task else 0
+        self._refit = Refit(self._ahead, decisions, min(learnt, len(self._labelled)))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -91,7 +93,9 @@ class Session:
                 "fit": self._refit.progress,
                 "fit_error": self._refit.error,
                 "fault": self._ahead.fault,
-                "next_step": _next_step(self._rows, self._decisions.input.name, adviser),
+                "next_step": _next_step(
+                    self._rows, self._decisions.input.name, adviser, self._flags
+                ),
             }
 
     def next(self) -> Record:
@@ -101,20 +105,34 @@ class Session:
             return {"item": self._item(), "is_finished": self._is_finished, "state": self.state()}
 
     def accept(
-        self, place: NonNegativeInt, suggested: str, fields: Sequence[Sequence[Cells]]
+        self,
+        place: NonNegativeInt,
+        suggested: str,
+        fields: Sequence[Sequence[Cells]],
+        overrules: bool = False,
     ) -> Record:
-        """Saves the answer, or else returns its `problem`. `suggested` is as the item had it."""
+        """Saves the answer, or else returns its `problem`. `suggested` is as the item had it.
+
+        Unless it `overrules`, another tab's different answer for the row is a problem too.
+        """
         entry, original = self._queue.entry(place), json.loads(suggested)
-        text = self._rows.text_of(entry)
+        text, key = self._rows.text_of(entry), self._rows.key_of(entry.subject)
         with self._lock:
             try:
-                example = self._reader.read(text, self._editor.answer(original, fields))
+                example = example_of(self._reader, text, self._editor.answer(original, fields))
             except (ValueError, InvalidRequest) as error:
                 problem = f"Not saved: {getattr(error, 'problem', f'the answer {error}')}"
                 return {"problem": problem, "blamed": self._editor.blamed(original, problem)}
-            record = self._decisions.record(entry, example, is_doubtful=place > self._sample_size)
-            self._decisions.add([record])
-            self._note(self._rows.key_of(entry.subject), example)
+            theirs = self._labelled.get(key, [example])[-1].text
+            if theirs != example.text and not overrules:
+                problem = f"Another tab has saved {shorten(theirs, _LONGEST_QUOTED)}"
+                advice = "Skip to keep that, or accept again to overrule it."
+                return {"problem": f"{problem}. {advice}", "is_disputed": True}
+            is_doubtful = not self._is_in_sample(place)
+            self._decisions.add(
+                [record := self._decisions.record(entry, example, is_doubtful=is_doubtful)]
+            )
+            self._note(key, example)
             return self._took(_Turn(place, record, example))
 
     def skip(self, place: NonNegativeInt) -> Record:
@@ -167,13 +185,17 @@ class Session:
         return {
             "place": place,
             "name": entry.name if entry.id in (None, "") else f"{entry.name} · id {entry.id}",
-            "is_at_random": place <= self._sample_size and self._queue.threshold is None,
+            "is_at_random": self._is_in_sample(place),
             "text": suggestion.text,
             "confidence": first.get("confidence"),
             "notes": suggestion.notes,
             "suggested": json.dumps(first.get("value")),
             "fields": self._editor.layout(suggestion.guesses),
         }
+
+    def _is_in_sample(self, place: int) -> bool:
+        """With a threshold, sure rows are not shown, so the sample would gain only hard ones."""
+        return place < self._sample_size + (self._queue.threshold is None)
 
     def _key_at(self, place: int) -> str:
         return self._rows.key_of(self._queue.entry(place).subject)
@@ -187,12 +209,17 @@ class Session:
         """Copies into the labels what someone has reviewed in the batch's output itself."""
         with warnings.catch_warnings(action="ignore", category=Notice):
             labels = read_labels(self._rows.input, self._ahead.adviser.constraint)
-        records = []
+        records, overruled = [], []
         for label in labels:
             if (key := self._rows.key_of(label.message)) not in self._labelled:
                 entry = Entry(label.place, label.item.id, label.message)
                 records.append(self._decisions.record(entry, label.example, is_doubtful=True))
                 self._note(key, label.example)
+            elif self._labelled[key][-1].text != label.example.text:
+                overruled.append(label.item.line)
+        if overruled:
+            why = f"{self._decisions.input.name} has another answer; delete that to use the row's"
+            warn_of_left_out(overruled, self._rows.input.name, why)
         if records:
             self._decisions.add(records)
 
@@ -202,17 +229,19 @@ class Session:
         return {"number": number}
 
     def _after_a_change(self) -> None:
-        if reached := range(self._sample_size, self._queue.sample_size):
+        reached = range(self._sample_size, self._queue.sample_size)
+        if reached and self._queue.threshold is None:
             self._decisions.count_as_random(set(map(self._key_at, reached)))
             self._sample_size = reached.stop
         examples = [own[-1] for own in self._labelled.values()]
         self._ahead.adviser = self._ahead.adviser.with_examples(examples)
-        if self._fits_by_itself and len(examples) >= max(FEWEST_LABELS, 2 * self._refit.labels):
+        is_due = len(examples) >= max(FEWEST_LABELS, 2 * self._refit.labels)
+        if is_due and self._ahead.adviser.fits_by_itself:
             self._refit.start(len(examples))
         self._lock.notify_all()
 
 
-def _next_step(rows: Rows, labels: str, adviser: Adviser) -> tuple[str, str]:
+def _next_step(rows: Rows, labels: str, adviser: Adviser, given: Sequence[str]) -> tuple[str, str]:
     """What to do with the labels afterwards: in words, and as a command or its flags."""
     file, task = rows.input.name, ["--task", str(adviser.task_file)] if adviser.task else []
     if rows.is_batchs_output:
@@ -220,5 +249,7 @@ def _next_step(rows: Rows, labels: str, adviser: Adviser) -> tuple[str, str]:
         return f"To put your answers into {file}, run its batch again with:", flags
     if rows.documents or not task:
         return f"Your answers are in {labels}.", ""
-    flags = shlex.join([*task, "--precision", f"{100 * adviser.level:g}", "--reviewed", labels])
+    flags = shlex.join(
+        [*given, *task, "--precision", f"{100 * adviser.level:g}", "--reviewed", labels]
+    )
     return "To answer every row:", f"shortlist batch {shlex.quote(file)} {flags} -o answers.csv"

@@ -39,6 +39,10 @@ class Text(str):
     """A workbook's cell that holds text, so that no spreadsheet has reinterpreted it."""
 
 
+class Typed(str):
+    """A cell that a person has just typed, so that it means what it says."""
+
+
 class Unreadable(str):
     """A workbook's cell that has lost its author's value, such as `#N/A`. `problem` says how."""
 

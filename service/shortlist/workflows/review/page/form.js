@@ -51,6 +51,7 @@ export class Form {
   /** Takes a key that was pressed outside any cell, and tells whether it did anything. */
   press(key) {
     if (/^[1-9]$/.test(key)) this.#runnersUp()[key - 1]?.click();
+    else if (key === "escape") document.activeElement.blur();
     else if (["e", "/"].includes(key)) this.#leastSure()?.focus();
     else if (/^arrow(up|down)$/.test(key) && !this.#text.takesArrows) {
       this.#step(key === "arrowdown" ? 1 : -1);
@@ -183,6 +184,7 @@ export class Form {
   #refresh() {
     for (const [place, { firstChild: key }] of this.#runnersUp().entries()) {
       [key.textContent, key.hidden] = [place + 1, place >= 9];
+      key.parentNode.tabIndex = key.hidden ? 0 : -1; // Tab passes those that have a key.
     }
     this.#highlight();
     this.onchange();

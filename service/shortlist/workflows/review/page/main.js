@@ -25,9 +25,12 @@ async function call(action, body = {}) {
   const response = await fetch(action, options).catch(() => null);
   const reply = await response?.json().catch(() => null);
   if (!response?.ok) throw new Error(reply?.error ? `That failed: ${reply.error}` : GONE);
+  if (byId("problem").textContent === GONE) say("");
   if (reply.state) showState(reply.state);
   return reply;
 }
+
+const pause = () => new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
 
 function say(problem) {
   byId("problem").textContent = problem;
@@ -61,13 +64,17 @@ async function advance() {
   item = null;
   byId("item").inert = true;
   while (own === turn) {
-    const reply = await call("next");
+    const reply = await call("next").catch(complain);
     if (own !== turn) return;
+    if (!reply) {
+      await pause();
+      continue;
+    }
     show(reply.item);
     if (reply.item) return;
     showPause(reply.state, reply.is_finished);
     // A fit, or an undo in another tab, may bring more rows.
-    if (reply.is_finished) await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
+    if (reply.is_finished) await pause();
   }
 }
 
@@ -85,16 +92,18 @@ const complain = (error) => say(error.message);
 function moveOn({ number }) {
   history.push({ number, item });
   document.activeElement.blur();
-  advance().catch(complain);
+  advance();
 }
 
 const actions = {
   async accept() {
     if (!item) return;
     const fields = item.fields.map((field) => field.rows);
-    const reply = await call("accept", { place: item.place, suggested: item.suggested, fields });
+    const { place, suggested, overrules } = item;
+    const reply = await call("accept", { place, suggested, fields, overrules });
     if (!reply.problem) return moveOn(reply);
     say(reply.problem);
+    item.overrules ||= reply.is_disputed;
     if (reply.blamed) form.blame(reply.blamed);
   },
   async skip() {
@@ -115,7 +124,7 @@ const actions = {
 for (const [name, action] of Object.entries(actions)) {
   byId(name).onclick = (event) => {
     if (event.detail) event.currentTarget.blur(); // After a click, Enter must not repeat it.
-    act(action);
+    if (event.detail <= 1) act(action); // A double click would reach a row that nobody has seen.
   };
 }
 form.onchange = () => say("");
@@ -125,16 +134,18 @@ document.addEventListener("keydown", (event) => {
   // On a keyboard with no Latin letters, a key goes by its position.
   const name = /^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "");
   const key = name.toLowerCase();
-  const isTyping = event.target.matches("textarea");
-  if (key === "enter" && !event.shiftKey && !event.target.matches("button")) {
+  const isInAField = byId("fields").contains(event.target);
+  if (quoting.press(key)) event.preventDefault();
+  else if (key === "enter" && !event.shiftKey && !event.target.matches("button")) {
     event.preventDefault();
     if (!event.repeat) act(actions.accept);
-  } else if (!isTyping) {
-    const action = { s: actions.skip, u: actions.undo, f: actions.fit }[key];
+  } else if (!event.target.matches("textarea")) {
+    // Among the fields, a letter may have been meant for a cell.
+    const action = !isInAField && { s: actions.skip, u: actions.undo, f: actions.fit }[key];
     if (action && !event.repeat) act(action);
-    if (action || (item && (quoting.press(key) || form.press(key)))) event.preventDefault();
+    if (action || (item && form.press(key))) event.preventDefault();
   }
 });
 
 setInterval(() => call("state").catch(complain), POLL_MILLISECONDS);
-advance().catch(complain);
+advance();

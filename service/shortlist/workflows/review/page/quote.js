@@ -42,6 +42,8 @@ export class Quoting {
   press(key) {
     if (this.#menu.hidden) return false;
     if (key === "escape") this.close();
+    else if (key === "enter" && !this.#menu.contains(document.activeElement))
+      this.#menu.firstChild.focus();
     else if (/^[1-9]$/.test(key)) this.#menu.children[key - 1]?.click();
     else return false;
     return true;
