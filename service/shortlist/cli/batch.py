@@ -196,16 +196,8 @@ def _about_review(
         counts.append(f"{accepted} accepted at {bar.level:.0%} precision")
     yield f"{', '.join(counts)}."
     if bar and tally.to_review and output.is_file():
-        words = [
-            "shortlist",
-            "review",
-            output,
-            "--task",
-            task,
-            "--precision",
-            f"{100 * bar.level:g}",
-        ]
-        yield f"To review them: {shlex.join(map(str, words))}"
+        command = shlex.join(["shortlist", "review", str(output), "--task", str(task)])
+        yield f"To review them: {command} --precision {100 * bar.level:g}"
 
 
 def _warned(

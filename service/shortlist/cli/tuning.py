@@ -162,8 +162,9 @@ def fit(
         if server.server and plan.wants_encoder and not has_encoder:
             warn([f"the server has no embedding model; --model {DEFAULT_ENCODER} there would help"])
         fitted = Fitting(plan, Pools(client, kept), concurrency, progress).run()
-    notes = (earlier.notes if earlier else Notes()).with_prompts_of(sources)
-    Task(fitted.request, notes.after_fit(plan.study.labels, fitted.report)).write(output)
+    notes = replace(earlier.notes, made_in_review=False) if earlier else Notes()
+    notes = notes.with_prompts_of(sources).after_fit(plan.study.labels, fitted.report)
+    Task(fitted.request, notes).write(output)
     print_report(fitted.report, whole, "cross-validated")
     wrote = f"Wrote {output}, with {about_thresholds(fitted.report)}"
     summary = f"{_verdict(fitted)} {wrote}; {kept} speeds up a refit."

@@ -62,16 +62,9 @@ class Notes:
         template = input.template.text if input.template else None
         return replace(self, prompt_column=input.prompt_column, prompt_template=template)
 
-    def after_fit(
-        self, labels: Sequence[Label], report: Report, *, made_in_review: bool = False
-    ) -> Self:
+    def after_fit(self, labels: Sequence[Label], report: Report) -> Self:
         doubtful = sorted(checksum(label.message) for label in labels if label.is_doubtful)
-        return replace(
-            self,
-            certified=Certified.of(report, by="fit"),
-            doubtful=doubtful,
-            made_in_review=made_in_review,
-        )
+        return replace(self, certified=Certified.of(report, by="fit"), doubtful=doubtful)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,8 @@ def is_by(task: Task, stamp: str, *, is_exactly: bool) -> bool:
     """Whether a stamp is from this task. `is_exactly` also asks for its model, and no changes."""
     parts, model = set(stamp.split()), task.request.selection.ranker.model_digest
     flags = {part.removeprefix("--").partition("=")[0] for part in parts if part.startswith("-")}
-    is_plain = (
-        flags <= KEEP_THE_THRESHOLD | _ABOUT_THE_TABLE and part_for("--model", model) in parts
-    )
+    is_unchanged = flags <= KEEP_THE_THRESHOLD | _ABOUT_THE_TABLE
+    is_plain = is_unchanged and part_for("--model", model) in parts
     return part_for("--task", task.digest) in parts and (is_plain or not is_exactly)
 
 
@@ -66,10 +65,9 @@ class Bar:
         """The threshold says nothing of a line with its own options, or of another model."""
         if item.reviewed:
             return DONE
-        is_as_fitted = item.plain_prompt and not any(
-            map(is_about_ranker, outcome.get("warnings", ()))
-        )
-        if self.threshold is None or not is_as_fitted or "error" in outcome or "cut" in outcome:
+        is_unlike_the_fit = any(map(is_about_ranker, outcome.get("warnings", ())))
+        is_spoilt = is_unlike_the_fit or "error" in outcome or "cut" in outcome
+        if self.threshold is None or is_spoilt or item.plain_prompt is None:
             return NEEDED
         return NEEDED if outcome["confidence"] < self.threshold else NOT_NEEDED
 

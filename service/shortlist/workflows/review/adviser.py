@@ -115,16 +115,10 @@ class Adviser:
         pools = Pools(self.client, pools_beside(self.task_file))
         made = Fitting(plan, pools, self.concurrency, progress).run()
         if self._task_on_disk() != old:
-            raise SetupError(
-                f"{self.task_file} was changed meanwhile; fit again to start from that"
-            )
-        notes = (old.notes if old else Notes(made_in_review=True)).with_prompts_of(
-            [self.rows.prompts]
-        )
-        is_own = notes.made_in_review
-        task = Task(
-            made.request, notes.after_fit(plan.study.labels, made.report, made_in_review=is_own)
-        )
+            raise SetupError(f"{self.task_file} has changed meanwhile; fit again to start from it")
+        notes = old.notes if old else Notes(made_in_review=True)
+        notes = notes.with_prompts_of([self.rows.prompts]).after_fit(plan.study.labels, made.report)
+        task = Task(made.request, notes)
         task.write(self.task_file)
         options = {name: self.options[name] for name in self.options.keys() & {"model"}}
         return replace(self, options=options | {"task": task.request}, task=task, examples=())

@@ -15,7 +15,8 @@ from shortlist.workflows.calls import Record
 from shortlist.workflows.records import error_of
 from shortlist.workflows.review.adviser import Adviser
 from shortlist.workflows.review.queue import Queue
-from shortlist.workflows.review.rows import Entry, Rows, confidence_of
+from shortlist.workflows.review.rows import Entry, Rows
+from shortlist.workflows.review.stored import confidence_of
 from shortlist_client._errors import is_about_ranker
 
 FAILURES = (ShortlistError, shortlist_client.ShortlistError, OSError)

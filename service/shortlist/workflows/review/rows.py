@@ -1,22 +1,17 @@
 """Reads what is to be reviewed: a batch's output, an extraction's, or inputs with no answers."""
 
-import json
-import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, ValidationError
 
 from shortlist.constraints.constraint import Constraint
 from shortlist.errors import SetupError
 from shortlist.workflows.answered import AskedItems, as_input, is_record, review_of, stamp_in
-from shortlist.workflows.calls import Record, failure
+from shortlist.workflows.calls import Record
 from shortlist.workflows.columns import AnswerColumns
 from shortlist.workflows.documents import read_document
 from shortlist.workflows.extraction.labels import (
@@ -29,11 +24,10 @@ from shortlist.workflows.extraction.labels import (
 from shortlist.workflows.items import Input, Item, Reading
 from shortlist.workflows.labels import prompt_key, warn_of_left_out
 from shortlist.workflows.records import DONE, NEEDED
-from shortlist.workflows.tables.json_lines import as_text
+from shortlist.workflows.review.stored import confidence_of, number_in, record_in, sound
 from shortlist.workflows.tables.rows import Row
 from shortlist.workflows.tasks import Task
 from shortlist.workflows.triage import is_by
-from shortlist_client._errors import is_about_ranker
 
 
 @dataclass(frozen=True)
@@ -101,12 +95,12 @@ class Rows:
     def answer_of(self, entry: Entry) -> Record:
         """The stored answer, as a record of JSON Lines. It is empty if there is none to read."""
         if not isinstance(row := entry.stored, Row):
-            return _sound(row or {})
+            return sound(row or {})
         if not self._columns.is_empty(row) or row.get("confidence"):
             with suppress(ValueError, SetupError):
                 value = self._columns.value_of(self._columns.read(row))
                 cut = [*filter(None, [row.get("warnings")])]
-                return {"value": value, "confidence": _number(row.get("confidence")), "cut": cut}
+                return {"value": value, "confidence": number_in(row.get("confidence")), "cut": cut}
         return {}
 
     def subject_of(self, cell: str, input: Input) -> str:
@@ -134,7 +128,7 @@ class Rows:
         entry = Entry(name, item.id, self.subject_of(prompt, self.input))
         values = dict(row.values)
         if sheet:
-            stored: Row | Record = (values := _record_in(sheet))
+            stored: Row | Record = (values := record_in(sheet))
         elif row.is_output:
             stored, values["cut"] = replace(row, former=None), values.get("warnings")
         elif is_record(row) or (self.documents and "made_from" in values):
@@ -144,89 +138,3 @@ class Rows:
         self.has_done_rows |= (review := review_of(row, self._columns)) == DONE
         entry = replace(entry, stored=stored, confidence=confidence_of(values), stamp=stamp_in(row))
         return replace(entry, is_marked=review == NEEDED)
-
-
-def confidence_of(record: Record) -> float | None:
-    """An answer that failed, is incomplete or is not the task's own is the most doubtful of all."""
-    is_spoilt = any(map(record.get, ("error", "cut", "missing_pieces")))
-    said = record.get("warnings")
-    is_spoilt |= isinstance(said, list) and any(is_about_ranker(str(text)) for text in said)
-    return 0.0 if is_spoilt else _number(record.get("confidence"))
-
-
-class _Field(BaseModel, strict=True):
-    path: str
-    confidence: float
-
-
-class _Error(BaseModel):
-    code: str
-    message: str
-
-
-class _Record(BaseModel, strict=True, allow_inf_nan=False):
-    """What the page reads of a record, beside its value."""
-
-    confidence: float | None = None
-    scores: dict[str, object] = {}
-    fields: list[_Field] = []
-    warnings: list[str] = []
-    cut: list[str] = []
-    error: _Error | None = None
-    top: list["_Record"] = []
-
-
-def _sound(record: Record) -> Record:
-    """Of a record that has been edited out of shape, only the value is used."""
-    try:
-        _Record.model_validate(record)
-    except ValidationError:
-        return {key: record[key] for key in record.keys() & {"value"}}
-    return record
-
-
-def _number(cell: object) -> float | None:
-    """A spreadsheet may have saved it with a decimal comma."""
-    try:
-        number = float(as_text(cell).replace(",", "."))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
-def _record_in(sheet: Iterable[Row]) -> Record:
-    """Puts a document's answer together from the `details` of its rows."""
-    first, *_ = rows = [*sheet]
-    record: Record = {"made_from": first.get("made_from")}
-    if error := first.get("error"):
-        record |= failure(*error.partition(": ")[::2])
-    try:
-        details = [json.loads(row.get("details") or "{}") for row in rows]
-        fields = [field for each in details for field in each.get("fields", ())]
-        answer: dict[str, Any] = {}
-        for field in fields:
-            *parents, key = (
-                step.replace("~1", "/").replace("~0", "~") for step in field["path"].split("/")
-            )
-            holder = answer
-            for name in parents:
-                holder = holder.setdefault(name, {})
-            holder[key] = field["value"]
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return record  # A cell was edited, or was cut to fit a workbook.
-    confidences = (_number(row.get("confidence")) for row in rows)
-    return record | {
-        "value": _with_lists(answer.get("")),
-        "fields": fields,
-        "confidence": min((each for each in confidences if each is not None), default=0.0),
-        "missing_pieces": [piece for each in details for piece in each.get("missing_pieces", ())],
-        "warnings": [*filter(None, (row.get("warnings") for row in rows))],
-    }
-
-
-def _with_lists(value: object) -> object:
-    """Turns each object whose keys are all positions into a list."""
-    if not isinstance(value, dict):
-        return value
-    members = {key: _with_lists(each) for key, each in value.items()}
-    return [*members.values()] if all(map(str.isdigit, members)) else members
