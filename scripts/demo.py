@@ -17,11 +17,11 @@ import shortlist
 from shortlist.cli.terminal import printable, watch
 from shortlist_client import Candidate, Client, GenerateResponse, NoValidCandidate
 
-PROMPT = "Please ship 24 mugs at $12 each to Lisbon."
+PROMPT = "Please ship 12 mugs at $24 each to Lisbon."
 SCHEMA = "examples/order.json"
 CHECK = "output.quantity * output.price == output.total"
 N = 16
-RIGHT = {"city": "Lisbon", "quantity": 24, "price": 12, "total": 288}
+RIGHT = {"city": "Lisbon", "quantity": 12, "price": 24, "total": 288}
 
 _SCHEMA_TEXT = (Path(__file__).parent.parent / SCHEMA).read_text()
 

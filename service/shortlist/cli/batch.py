@@ -123,7 +123,7 @@ def _bar(task: "Task | None", options: Options, precision: float) -> "Bar":
             f"--precision is for the task as it is, so it takes no {flag_of(others[0])}"
         )
     if (bar := Bar.of(task.notes.certified, level_of(precision))).threshold is None:
-        warn([f"every row is marked for review. To certify {bar.level:.0%}, {bar.obstacle}"])
+        warn([f"every row is marked for review. {bar.obstacle}"])
     return bar
 
 

@@ -167,7 +167,7 @@ def fit(
     Task(fitted.request, notes).write(output)
     print_report(fitted.report, whole, "cross-validated")
     wrote = f"Wrote {output}, with {about_thresholds(fitted.report)}"
-    summary = f"{_verdict(fitted)} {wrote}; {kept} speeds up a refit."
+    summary = f"{_verdict(fitted)} {wrote}" + f"; {kept} speeds up a refit" * kept.exists() + "."
     print(printable(summary), file=sys.stderr)
 
 

@@ -46,20 +46,22 @@ class Bar:
     threshold: float | None
     """None if the task's labels cannot certify that much, so that every answer needs review."""
     obstacle: str = ""
-    """In that case, what it would take."""
+    """In that case, what it would take, as a sentence."""
+    accepted: float = 0.0
+    """The share of the task's labels that reached the threshold."""
 
     @classmethod
     def of(cls, certified: Certified | None, level: float) -> Self:
         found = [e for e in certified.thresholds if e.right >= level] if certified else []
-        if passed := [each for each in found if each.threshold is not None]:
-            return cls(passed[0].right, passed[0].threshold)
         if not (certified and found):
-            return cls(level, None, "the task has no thresholds until it is fitted again")
+            return cls(level, None, "The task has no thresholds until it is fitted again.")
+        if met := next((each for each in found if each.threshold is not None), None):
+            return cls(met.right, met.threshold, accepted=met.accepted / max(certified.items, 1))
         more = found[0].more_labels if certified.items else fewest_answers(level)
         if more is None:
-            problem = "too many of the task's surest answers are wrong, and more labels may help"
-            return cls(level, None, problem)
-        return cls(level, None, f"it would take about {more} more labels of rows picked at random")
+            return cls(level, None, f"The task is not accurate enough for {level:.0%} yet.")
+        lack = f"about {more} more labels, of rows picked at random"
+        return cls(level, None, f"To promise {level:.0%}, the task needs {lack}.")
 
     def review_of(self, item: Item, outcome: Record) -> str:
         """The threshold says nothing of a line with its own options, or of another model."""

@@ -94,7 +94,7 @@ def test_the_whole_loop_from_no_labels_with_the_keyboard_alone(start, browser, d
     tab.press("f")
     tab.wait_for("document.querySelector('#status').textContent.startsWith('Fitting. Reading')")
     desk.scripted.model.release()
-    tab.wait_for("document.querySelector('#status').textContent.startsWith('At least 90%')")
+    tab.wait_for("document.querySelector('#status').textContent.includes('at least 90% right')")
 
 
 def test_the_mouse_takes_a_runner_up_selects_text_and_edits_a_list(page):
@@ -181,7 +181,6 @@ def test_two_tabs_keep_both_decisions_and_a_stopped_server_is_reported(start, br
     one.prefer("dark")
     assert one.each("body", "getComputedStyle(e).backgroundColor") != before
     review.process.process.kill()
-    one.press("Enter")
     assert "has stopped" in one.wait_for("document.querySelector('#problem').textContent")
     assert shown_text(one) == text
 
@@ -214,3 +213,13 @@ def test_the_page_recovers_from_a_lost_connection(start, browser):
     tab.wait_for("!document.querySelector('#problem').hidden")
     tab.send("Network.setBlockedURLs", urls=[])
     assert shown_text(tab) != text and tab.each("#problem", "e.hidden") == [True]
+
+
+def test_a_fit_is_seen_to_end_while_the_person_waits(start, browser, desk):
+    tab = browser.open(start("labels.jsonl --task task.json").url)
+    shown_text(tab)
+    desk.scripted.model.hold()
+    tab.press("f")
+    tab.wait_for("document.querySelector('#status').textContent.startsWith('Fitting. Reading')")
+    desk.scripted.model.release()
+    tab.wait_for("!document.querySelector('#fit').disabled")

@@ -46,7 +46,7 @@ def test_the_rows_that_a_batch_marked_come_by_doubt_and_go_back_into_it(desk, st
         review.accept(item)
     assert review.next() is None
     review.process.process.send_signal(signal.SIGINT)
-    assert review.process.process.wait(30) == 0
+    assert review.process.process.wait(30) == 0 and not [*Path().glob(".*")]
     assert review.process.log.endswith(flags := "--task task.json --reviewed out.labels.jsonl\n")
     assert f"{len(doubtful)} reviewed, 0 to review" in desk.run(f"{batch} {flags}").stderr
 
@@ -175,6 +175,18 @@ def test_a_fit_starts_from_the_task_as_it_is_now_and_never_runs_unasked(desk, st
     desk.run("fit more.jsonl --task task.json --sample-below 0 -o task.json")
     review.call("fit")
     assert review.settled() and len(desk.task("task.json")["request"]["examples"]) == 57
+
+
+def test_a_fit_that_would_leave_more_to_review_is_not_taken(desk, start):
+    certify(desk, 0.0)  # A fit of these labels finds no threshold.
+    before = desk.task("task.json")
+    write_lines(Path("mine.jsonl"), [trips()[30] | {"picked": "for doubt"}])
+    review = start("others.jsonl --task task.json --labels mine.jsonl")
+    review.call("fit")
+    assert "present task stays" in review.settled()["fit_note"] and desk.task("task.json") == before
+    write_lines(Path("mine.jsonl"), [trips()[30]])  # A typical label is evidence about the task.
+    review.call("fit")
+    assert not review.settled()["is_certified"]
 
 
 def test_a_task_that_the_page_made_goes_on_growing_after_a_restart(desk, start):

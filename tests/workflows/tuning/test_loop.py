@@ -161,7 +161,7 @@ def test_a_written_confidence_is_on_the_same_side_of_any_threshold():
 
 def test_with_too_few_labels_every_row_is_marked_and_the_lack_is_counted(desk):
     said = desk.run(f"{BATCH} -o out.csv --precision 95").stderr
-    assert "To certify 95%, it would take about 29 more labels" in said and "12 to review." in said
+    assert "To promise 95%, the task needs about 29 more labels" in said and "12 to review." in said
     assert {row["review"] for row in rows_of("out.csv")} == {"yes"}
 
 

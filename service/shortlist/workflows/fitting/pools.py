@@ -25,7 +25,7 @@ class Pools:
     def __init__(self, client: Client, file: Path) -> None:
         self.client = client
         self._file = file
-        self._kept = dict(_read(file))
+        self._kept = dict(_read(file) if file.exists() else ())
         self._lock = threading.Lock()
         self._fingerprint_of = cache(lambda name: client.server_info(model=name).fingerprint)
 

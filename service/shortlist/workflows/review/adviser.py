@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 _GUESSES = 8
 
 
+class NoBetter(Exception):
+    """A fit has worked, but its task is not taken. The message says why."""
+
+
 @dataclass(frozen=True)
 class Adviser:
     """A fit makes a new one."""
@@ -119,9 +123,23 @@ class Adviser:
         notes = old.notes if old else Notes(made_in_review=True)
         notes = notes.with_prompts_of([self.rows.prompts]).after_fit(plan.study.labels, made.report)
         task = Task(made.request, notes)
+        if self.task == old and not self._has_new_typical(plan.labels):
+            self._require_no_worse(task)
         task.write(self.task_file)
         options = {name: self.options[name] for name in self.options.keys() & {"model"}}
         return replace(self, options=options | {"task": task.request}, task=task, examples=())
+
+    def _has_new_typical(self, labels: Sequence[Label]) -> bool:
+        """Whether any label could show that the present task's threshold was wrong."""
+        known = {each.input for each in self.task.request.examples} if self.task else set()
+        return any(not (label.is_doubtful or label.message in known) for label in labels)
+
+    def _require_no_worse(self, task: Task) -> None:
+        """One more wrong answer can raise a threshold a long way, and so multiply the work."""
+        before, after = self.bar.accepted, Bar.of(task.notes.certified, self.level).accepted
+        if after < before:
+            shares = f"{after:.0%} of rows without review, and the present one {before:.0%}"
+            raise NoBetter(f"The new fit would accept {shares}, so the present task stays.")
 
     def _task_on_disk(self) -> Task | None:
         return Task.read(self.task_file) if self.task_file.exists() else self.task

@@ -33,7 +33,7 @@ class Decisions:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        lock = FileLock(self._path.with_name(f".{self._path.name}.lock"))
+        lock = FileLock(lock_path := self._path.with_name(f".{self._path.name}.lock"))
         with naming_file("write", self.input.name):
             try:
                 lock.acquire(blocking=False)
@@ -42,6 +42,7 @@ class Decisions:
         try:
             yield
         finally:
+            lock_path.unlink(missing_ok=True)
             lock.release()
 
     def labels(self) -> list[Label]:

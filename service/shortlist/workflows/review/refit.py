@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from shortlist.workflows.calls import Record
-from shortlist.workflows.review.adviser import Adviser
+from shortlist.workflows.review.adviser import NoBetter
 from shortlist.workflows.review.decisions import Decisions
 from shortlist.workflows.review.lookahead import FAILURES, Lookahead
 
@@ -19,6 +19,8 @@ class Refit:
         self.progress: Record | None = None
         """While a fit runs: its `stage`, and how many steps are `done` of a `total`."""
         self.error = ""
+        self.note = ""
+        """Why the last fit's task was not taken, if it was not."""
 
     def start(self, labels: int) -> None:
         """Does nothing if a fit is running."""
@@ -28,20 +30,20 @@ class Refit:
             self._ahead.start(self._run)
 
     def _run(self) -> None:
-        fitted, error = None, "the terminal says why"
+        fitted, error, note = None, "the terminal says why", ""
         try:
-            fitted = self._ahead.adviser.fitted(self._decisions.labels(), self._stage)
+            fitted, error = self._ahead.adviser.fitted(self._decisions.labels(), self._stage), ""
+        except NoBetter as reason:
+            error, note = "", str(reason)
         except FAILURES as failure:
             error = str(failure)
         finally:
-            self._end(fitted, "" if fitted else error)
-
-    def _end(self, fitted: Adviser | None, error: str) -> None:
-        with self._ahead.changed:
-            self.progress, self.error, self._ahead.rates_others = None, error, True
-            if fitted:
-                self._ahead.adopt(fitted)
-            self._ahead.changed.notify_all()
+            with self._ahead.changed:
+                self.progress, self.error, self.note = None, error, note
+                self._ahead.rates_others = True
+                if fitted:
+                    self._ahead.adopt(fitted)
+                self._ahead.changed.notify_all()
 
     @contextmanager
     def _stage(self, name: str, steps: int | None) -> Iterator[Callable[[], None]]:

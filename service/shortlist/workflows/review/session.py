@@ -1,12 +1,14 @@
 """One sitting of a review: what the page is shown, and what its buttons do."""
 
 import json
+import re
 import shlex
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import NonNegativeInt
@@ -27,6 +29,8 @@ from shortlist.workflows.review.rows import Entry, Rows
 
 _LONGEST_WAIT = 1.0
 _LONGEST_QUOTED = 300
+_RULE = re.compile(r"^\S+ fails at /")
+"""A schema's keyword means nothing to most reviewers, and what follows it is enough."""
 
 
 class _Turn(NamedTuple):
@@ -92,6 +96,7 @@ class Session:
                 "labels_lacking": max(0, adviser.fewest_labels - len(self._labelled)),
                 "fit": self._refit.progress,
                 "fit_error": self._refit.error,
+                "fit_note": self._refit.note,
                 "fault": self._ahead.fault,
                 "next_step": _next_step(
                     self._rows, self._decisions.input.name, adviser, self._flags
@@ -121,8 +126,9 @@ class Session:
             try:
                 example = example_of(self._reader, text, self._editor.answer(original, fields))
             except (ValueError, InvalidRequest) as error:
-                problem = f"Not saved: {getattr(error, 'problem', f'the answer {error}')}"
-                return {"problem": problem, "blamed": self._editor.blamed(original, problem)}
+                cause = getattr(error, "problem", f"the answer {error}")
+                problem = f"Not saved: {_RULE.sub('', cause)}"
+                return {"problem": problem, "blamed": self._editor.blamed(original, cause)}
             theirs = self._labelled.get(key, [example])[-1].text
             if theirs != example.text and not overrules:
                 problem = f"Another tab has saved {shorten(theirs, _LONGEST_QUOTED)}"
@@ -252,4 +258,5 @@ def _next_step(rows: Rows, labels: str, adviser: Adviser, given: Sequence[str]) 
     flags = shlex.join(
         [*given, *task, "--precision", f"{100 * adviser.level:g}", "--reviewed", labels]
     )
-    return "To answer every row:", f"shortlist batch {shlex.quote(file)} {flags} -o answers.csv"
+    output = shlex.quote(f"{Path(labels).stem.removesuffix('.labels')}.answers.csv")
+    return "To answer every row:", f"shortlist batch {shlex.quote(file)} {flags} -o {output}"

@@ -66,6 +66,7 @@ export class Form {
       [...box.querySelectorAll(".row")].at(-1).querySelector("textarea").focus();
     };
     box.className = `field colour-${field.cells[0].colour}${field.is_list ? " list" : ""}`;
+    box.classList.toggle("wide", field.cells.length > 1);
     box.ariaLabel = field.name;
     box.replaceChildren(
       element("h3", { dir: "auto" }, field.name),

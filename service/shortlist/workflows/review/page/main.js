@@ -48,7 +48,9 @@ function show(shown) {
   byId("name").textContent = item.name;
   const sureness = item.confidence === null ? "No answer" : `${percent(item.confidence)} sure`;
   byId("why").textContent = item.is_at_random ? `Picked at random · ${sureness}` : sureness;
-  byId("notes").replaceChildren(...item.notes.map((note) => element("li", {}, note)));
+  byId("notes").replaceChildren(
+    ...item.notes.map((note) => element("li", {}, `About this suggestion: ${note}`)),
+  );
   text.show(item.text);
   form.show(item.fields);
   scrollTo(0, 0);
@@ -147,5 +149,5 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-setInterval(() => call("state").catch(complain), POLL_MILLISECONDS);
+setInterval(() => call("state").then(showState, complain), POLL_MILLISECONDS);
 advance();

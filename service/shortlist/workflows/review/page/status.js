@@ -13,7 +13,8 @@ export function showState(state) {
   const isEstimate = state.is_certified && state.unrated;
   byId("needy").replaceChildren(isEstimate ? faint("about ") : "", number(state.needy));
   const { exact = null, f1, items } = state.quality ?? {};
-  const details = () => faint(` F1 ${(100 * f1).toFixed(0)}, on ${counted(items, "label")}`);
+  const details = () =>
+    faint(` of ${counted(items, "typical label")} · F1 ${(100 * f1).toFixed(0)}`);
   byId("quality").replaceChildren(
     ...(exact === null ? [faint("not measured yet")] : [percent(exact), details()]),
   );
@@ -44,8 +45,9 @@ function statusOf(state) {
   }
   const level = percent(state.level);
   const parts = [
-    state.is_certified && `At least ${level} of the rows that need no person are right.`,
-    state.obstacle && `Every row needs a person for now. To certify ${level}, ${state.obstacle}.`,
+    state.fit_note,
+    state.is_certified && `The rows that you are not shown are at least ${level} right.`,
+    state.obstacle && `Every row needs a person for now. ${state.obstacle}`,
     state.unrated && `The task has ${counted(state.unrated, state.unit)} left to rate.`,
   ];
   return parts.filter(Boolean).join(" ") || `Decisions go to ${state.labels_file}.`;
