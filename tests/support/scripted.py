@@ -141,7 +141,7 @@ class Holdable:
             self.is_waiting = False
 
 
-class ScriptedStates:
+class ScriptedStates(Holdable):
     """A token's state tells the token, its word so far, and the word before."""
 
     batch_tokens = STATE_WINDOW_TOKENS
@@ -155,6 +155,7 @@ class ScriptedStates:
         if not self.is_readable:
             raise InvalidRequest("model", "has no states")
         assert sum(len(each.tokens) for each in inputs) <= self.batch_tokens
+        self.wait_for_turn()
         self.inputs += len(inputs)
         return [np.array([*self._rows(each.tokens)], np.float32) for each in inputs]
 

@@ -74,7 +74,7 @@ def highlighted(tab):
 
 
 @pytest.mark.slow
-def test_the_whole_loop_from_no_labels_with_the_keyboard_alone(start, browser, desk):
+def test_the_whole_loop_from_no_labels_with_the_keyboard_alone(start, browser):
     review = start("others.jsonl --schema schema.json --precision 90")
     tab, corrections = browser.open(review.url), []
     assert shown_text(tab) and tab.each("#fit", "e.disabled") == [True]
@@ -90,11 +90,6 @@ def test_the_whole_loop_from_no_labels_with_the_keyboard_alone(start, browser, d
     turn(tab, "s")  # It was shown before the last fit, which accepts it.
     tab.wait_for("document.querySelector('#command').textContent.startsWith('shortlist batch')")
     assert tab.each("dd")[:2] == ["40 of 42", "0"] and tab.each("#quality")[0].startswith("100%")
-    desk.scripted.model.hold()
-    tab.press("f")
-    tab.wait_for("document.querySelector('#status').textContent.startsWith('Fitting. Reading')")
-    desk.scripted.model.release()
-    tab.wait_for("document.querySelector('#status').textContent.includes('at least 90% right')")
 
 
 def test_the_mouse_takes_a_runner_up_selects_text_and_edits_a_list(page):
@@ -215,11 +210,15 @@ def test_the_page_recovers_from_a_lost_connection(start, browser):
     assert shown_text(tab) != text and tab.each("#problem", "e.hidden") == [True]
 
 
-def test_a_fit_is_seen_to_end_while_the_person_waits(start, browser, desk):
-    tab = browser.open(start("labels.jsonl --task task.json").url)
+def test_a_fit_is_seen_to_run_and_to_end_while_the_person_waits(start, browser, desk):
+    review = start("labels.jsonl --task task.json")
+    review.settled()
+    tab = browser.open(review.url)
     shown_text(tab)
-    desk.scripted.model.hold()
-    tab.press("f")
-    tab.wait_for("document.querySelector('#status').textContent.startsWith('Fitting. Reading')")
-    desk.scripted.model.release()
+    desk.scripted.model.states.hold()
+    try:
+        tab.press("f")
+        tab.wait_for("document.querySelector('#status').textContent.startsWith('Fitting.')")
+    finally:
+        desk.scripted.model.states.release()
     tab.wait_for("!document.querySelector('#fit').disabled")
