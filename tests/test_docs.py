@@ -28,8 +28,8 @@ SUM, SEED = r"^\d\d?( \+ \d\d?)+$", r"^(positive|negative) \(seed \d+\)$"
 # What each page's examples print, in order.
 PRINTS = {
     "README.md": [  # The rest is in real_models/test_guides.py, on the models that it names.
-        *(r"^\d+ of 16 candidates passed", r"^Shipment\(product='.+", "^SELECT ", r"^Terms\("),
-        *(r"^\d+ to review", "^Review at http://127.0.0.1:", r"^quantity=\d+ price"),
+        *(r"^\d+ of 16 candidates passed", r"^Shipment\(product='.+"),
+        *(r"^\d+ to review", "^Review at http://127.0.0.1:"),
     ],
     "docs/api.md": [r'"best": \{[^}]*"text": "(Yes|No)"'],
     "docs/clients.md": [r"^\d \{'city': '", r"^\d \{'city': '.+', 'nights': \d+\} wins$"],
@@ -60,6 +60,7 @@ PRINTS = {
     ],
     "docs/install.md": ["^make.* 'install'|scripts/install.py"],
     "docs/local.md": ["^(Yes|No)$"],
+    "docs/model-files.md": ['"event": "ready"'],
     "docs/models.md": ["^Paris$"],
     "docs/operations.md": ["^SERVING SmolLM2"],
     "docs/retrieval.md": [r"^\[0\.8\d 0\.0\d 0\.5\d\]\n0 [\d.]+ Paris.*\n2 -.*\n1 -"],

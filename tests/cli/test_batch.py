@@ -150,9 +150,9 @@ def test_a_piped_input_resumes_a_file(files):
 
 def test_an_id_and_what_is_kept_come_back_as_they_came(files):
     line = '{"id": [1e999, 1.10], "prompt": "Go", "Price": 2.50, "seed": 5}\n'
-    for resumed in (0, 1):
+    for resumed in (".", "; 1 was there"):
         summary = files.run("in.jsonl", line, "--keep", "price,seed", "--keep", "prompt").stderr
-        assert f"1 answered and 0 failed; {resumed} were" in summary
+        assert f"1 answered and 0 failed{resumed}" in summary
     written = files.output.read_text()
     assert '"id": [1e999, 1.10]' in written and files.records()[0]["seed"] == 5
     assert '"kept": {"price": 2.50, "seed": 5, "prompt": "Go"}' in written
@@ -161,7 +161,7 @@ def test_an_id_and_what_is_kept_come_back_as_they_came(files):
 def test_a_record_that_an_older_release_spelled_or_could_not_read_still_resumes(files):
     files.run("in.jsonl", line := '{"id": 1e999, "prompt": "Go"}\n')
     files.output.write_text(files.output.read_text().replace("1e999", "Infinity"))
-    assert "1 were there" in files.run("in.jsonl", line).stderr
+    assert "1 was there" in files.run("in.jsonl", line).stderr
     files.output.unlink()
     files.run("in.csv", text := 'prompt,id\n"Hello" she said,1\nGo,2\n')  # As TSV was read.
     assert "1 failed; 2 were there" in files.run("in.tsv", text.replace(",", "\t")).stderr

@@ -57,7 +57,7 @@ def test_another_model_is_refused_and_the_same_one_under_another_name_is_not(com
     command.address, options = None, ("--max-tokens", 2, "--threads", 1, "--model")
     command.batch(numbered(1), *options, tiny_model)
     assert "since --model changed" in command.batch(None, *options, other, status=1).stderr
-    assert "1 were there" in command.batch(None, *options, shutil.copy(tiny_model, "b.gguf")).stderr
+    assert "1 was there" in command.batch(None, *options, shutil.copy(tiny_model, "b.gguf")).stderr
 
 
 @OUTPUTS
@@ -71,7 +71,7 @@ def test_failures_are_redone_with_new_options_and_the_answers_stay(command, scri
 
     done = command.batch(None, *long, RETRY, output=output)
     assert done.rows[0] == stays and done.rows[1]["value"] == "abababab"
-    assert "2 answered and 0 failed; 1 were there" in done.stderr
+    assert "2 answered and 0 failed; 1 was there" in done.stderr
     assert "keeps answers that were made before --max-tokens changed" in done.stderr
     assert "2 were there" in command.batch(None, *long, output=output).stderr
     edited = lines.replace("Go", "Stay", 1)
@@ -157,5 +157,5 @@ def test_an_id_with_half_a_surrogate_pair_resumes(command, output):
     options = ("--regex", "a", "--keep", "Note")
     command.batch(line, *options, output=output)
     assert (
-        "2 answered and 0 failed; 1 were" in command.batch(line * 2, *options, output=output).stderr
+        "2 answered and 0 failed; 1 was" in command.batch(line * 2, *options, output=output).stderr
     )

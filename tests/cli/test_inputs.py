@@ -19,9 +19,9 @@ SHEETS = pytest.mark.parametrize("output", ["out.csv", "out.xlsx"])
 @SHEETS
 def test_kept_cells_are_as_they_were_and_the_rows_line_up(command, output):
     text = 'prompt,Note\r\nGo,"  two\r\nlines"\r\n,\r\n\r\nGo,  spaced\r\n\r\n'
-    for resumed in (0, 2):
+    for resumed in (".", "; 2 were there"):
         done = command.batch(text, *ANY, "--keep", "Note", name="in.csv", output=output)
-        assert f"2 answered and 0 failed; {resumed} were" in done.stderr
+        assert f"2 answered and 0 failed{resumed}" in done.stderr
     line_end = "_x000D_\n" if output == "out.xlsx" else "\r\n"  # openpyxl leaves it coded.
     assert [(row["Note"], row["value"], row["error"]) for row in done.rows] == [
         (f"  two{line_end}lines", "a", ""),
@@ -95,7 +95,7 @@ def test_a_workbook_resumes_after_a_kill_and_one_that_was_edited_is_left_alone(c
     rows = command.batch(numbered(2), *ANY, output="out.csv").output.read_bytes()
     Path("out.xlsx.partial").write_bytes(rows[:-9])
     done = command.batch(numbered(3), *ANY, output="out.xlsx")
-    assert "1 were there" in done.stderr and done.rows == whole
+    assert "1 was there" in done.stderr and done.rows == whole
     assert not list(Path().glob("out.xlsx.*"))
 
     openpyxl.load_workbook("out.xlsx").save("out.xlsx")
@@ -153,7 +153,7 @@ def test_an_output_of_d208c67_resumes_though_its_input_is_now_read_otherwise(com
     Path("out.jsonl").write_bytes(stored := (folder / f"{name}.out").read_bytes())
     text, flags = (folder / name).read_bytes().decode(), (*ANY, "--keep", "prompt")
     done = command.batch(text, *flags, name=name)
-    assert f"; {len(stored.splitlines())} were there" in done.stderr
+    assert f"0 failed; {len(stored.splitlines())} w" in done.stderr
     assert done.output.read_bytes() == stored
     edited = text.replace("Hello", "Bye")
     assert "cannot resume" in command.batch(edited, *flags, name=name, status=1).stderr

@@ -73,7 +73,7 @@ def test_a_line_that_was_mended_is_redone_but_an_answer_is_never_replaced(files,
         "for line 1" in files.run("in.jsonl", mended.replace('"x"', '"y"'), RETRY, status=1).stderr
     )
     assert "add --retry-failed" in files.run("in.jsonl", mended, status=1).stderr
-    assert "3 answered and 0 failed; 1 were" in files.run("in.jsonl", mended, RETRY).stderr
+    assert "3 answered and 0 failed; 1 was" in files.run("in.jsonl", mended, RETRY).stderr
 
 
 def test_what_was_redone_for_a_deleted_output_is_dropped(files):
