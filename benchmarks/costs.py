@@ -135,6 +135,7 @@ def documents() -> None:
         with serving(name) as (_, client):
             for corpus in (diseases(), people_and_places()):
                 extract = partial(seconds, client.extract, seed=0, **corpus.options)
+                extract("This fills the cache with the examples.")
                 texts = [each.text for each in corpus.test[:_DOCUMENTS]]
                 greedy = fmean(extract(text, n=1, temperature=0) for text in texts)
                 yield [

@@ -28,7 +28,8 @@ def choices(name: str) -> Iterator[list[str]]:
     with serving(name) as (_, alone), serving(name, EMBEDDER) as (_, helped):
         for task, cases in tasks.items():
             items = items_of(cases)
-            without, both = (served(items, plain_calls(each, items)) for each in (alone, helped))
+            without = served(items, plain_calls(alone, items))
+            both = served(items, plain_calls(helped, items, encoder=EMBEDDER))
             by_cosine = np.mean([_nearest(helped, case) == case.right for case in cases])
             yield [f"{name}, {task}", f"{100 * by_cosine:.1f}", against(both, without)]
 

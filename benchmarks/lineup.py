@@ -19,8 +19,8 @@ from shortlist_client import Client, CutWarning
 MODELS = {
     "135M": SMALL_MODEL,
     "360M": MODEL,
-    "1.7B": LARGE_MODEL,
     "Granite": GRANITE,
+    "1.7B": LARGE_MODEL,
     "SmolLM3": SMOLLM3,
 }
 

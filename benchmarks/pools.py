@@ -98,7 +98,11 @@ def plain_calls(client: Client, items: Sequence[Item], **options: Any) -> list[p
 
 
 def pools(client: Client, items: Sequence[Item], **options: Any) -> list[pb.GenerateResponse]:
-    """Each item has its place as its seed, unless the options have `seed=None`."""
+    """Each item has its place as its seed, unless the options have `seed=None`.
+
+    A response is kept by its request and the server's first model, so a request that uses another
+    model must name it.
+    """
     fingerprint = client.server_info().fingerprint.encode()
     KEPT.mkdir(parents=True, exist_ok=True)
 

@@ -113,7 +113,7 @@ def rows(name: str) -> Iterator[list[object]]:
 
 
 def main() -> None:
-    names = models_asked(__doc__, ("1.7B", "Granite", "SmolLM3"))
+    names = models_asked(__doc__, ("Granite", "1.7B", "SmolLM3"))
     print_machine()
     headings = ("Model", "Valid calls", "Right tool, %", "Argument F1")
     print_table(headings, chain.from_iterable(map(rows, names)))
