@@ -127,7 +127,7 @@ def test_arguments_that_come_first_never_swap_one_tool_for_another(granite, choi
     begun = '<tool_call>[{"arguments": {"id": "7"}, "name": "file_'
     script = wishing(begun, "r", begun + 'wipe"}]')
     (candidate,) = granite.ask(script, tools=tools, tool_choice=choice).candidates
-    assert "was calling 'file_r', whose schema does not allow" in candidate.invalid_reason
+    assert "was calling 'file_read', whose schema does not allow" in candidate.invalid_reason
 
 
 def test_a_name_that_the_model_would_split_otherwise_is_the_same_name(granite):

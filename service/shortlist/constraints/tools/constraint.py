@@ -12,6 +12,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from os.path import commonprefix
 from typing import ClassVar, Self
 
 from shortlist.constraints.backends.libraries import Libraries
@@ -142,7 +143,8 @@ class ToolCalls(Constraint):
         meant, word = text[name.start : offset] + wanted, re.match(r"[^\W_]+", wanted)
         if str(name.value).startswith(meant):  # The same name, in other tokens.
             return ""
-        if any(tool.name.startswith(meant) for tool in self.offered.tools):
+        if fitting := [tool.name for tool in self.offered.tools if tool.name.startswith(meant)]:
+            meant = commonprefix(fitting)  # noqa: RUF071 - they are not paths
             cause = "whose schema does not allow the arguments"
         elif self.offered.required or not word or word[0].casefold() in str(name.value).casefold():
             return ""
