@@ -153,7 +153,8 @@ def test_an_output_of_d208c67_resumes_though_its_input_is_now_read_otherwise(com
     Path("out.jsonl").write_bytes(stored := (folder / f"{name}.out").read_bytes())
     text, flags = (folder / name).read_bytes().decode(), (*ANY, "--keep", "prompt")
     done = command.batch(text, *flags, name=name)
-    assert f"0 failed; {len(stored.splitlines())} w" in done.stderr
+    records, failures = len(stored.splitlines()), stored.count(b'"error"')
+    assert f"{records - failures} answered and {failures} failed; {records} w" in done.stderr
     assert done.output.read_bytes() == stored
     edited = text.replace("Hello", "Bye")
     assert "cannot resume" in command.batch(edited, *flags, name=name, status=1).stderr
