@@ -23,13 +23,15 @@ from benchmarks.speed import (
 
 _SIZES, _FEWER_SIZES = (1, 2, 4, 8, 20), (1, 8, 20)
 _REPEATS = 5
+_TRIALS = 3
+"""Calls for each of the peer's settings. One call is too noisy to choose by."""
 _OURS, _PEER = "Shortlist", "llama-server"
 
 
 def measure(threads: int) -> dict[str, dict[int, list[float]]]:
     """Each repeat goes through every n on both servers, so that a drift in speed touches all."""
     work = {n: free_text(n) for n in _SIZES}
-    settings = {n: fastest_setting(work[n], threads) for n in _SIZES}
+    settings = {n: fastest_setting(replace(work[n], calls=_TRIALS), threads) for n in _SIZES}
     print_table(("n", "The peer's setting"), ((n, f"`{settings[n]}`") for n in _SIZES))
     seconds: dict[str, dict[int, list[float]]] = {
         _OURS: defaultdict(list),
