@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 import trustme
@@ -15,6 +16,11 @@ settings.load_profile("seeded")
 
 BUILD_IN_THE_CHECKOUT = ("tests/clients/", "tests/test_docs.py", "tests/test_packaging.py")
 """The slow tests here run npm, Go or pip on the same folders, so they must take turns."""
+
+
+def pytest_sessionstart():
+    """A suite that a shell runs in the background ignores Ctrl-C, and its children would too."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

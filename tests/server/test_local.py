@@ -71,15 +71,6 @@ def test_leaving_ends_the_calls_that_are_running_and_another_may_be_open(model):
     assert not is_mapped(model)
 
 
-@pytest.fixture
-def ctrl_c():
-    """A job that a shell has put in the background starts with it ignored."""
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, usual)
-
-
-@pytest.mark.usefixtures("ctrl_c")
 def test_a_model_whose_loading_is_interrupted_is_freed_when_that_ends(model, monkeypatch):
     load, may_end = loading.load, threading.Event()
 

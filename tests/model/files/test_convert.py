@@ -300,8 +300,6 @@ def test_a_start_that_is_stopped_while_quantizing_leaves_no_process_or_file(hub,
         [sys.executable, "-c", program, f"{large_model}:Q4_K_M"],
         env=ENVIRONMENT | hub.env,
         stderr=subprocess.DEVNULL,
-        # A shell starts its background jobs with Ctrl-C ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         eventually(lambda: list(cache.rglob("*.partial")), 120)
         (child,) = psutil.Process(process.pid).children()

@@ -29,14 +29,6 @@ def hub(hub):
     return hub
 
 
-@pytest.fixture(autouse=True)
-def interruptible():
-    """A suite that runs in the background ignores SIGINT, and its children would too."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def interrupt(hub, command, number):
     """Gives the exit status."""
     hub.stall_at = CHUNK + 100
