@@ -94,7 +94,8 @@ class Decisions:
         places = []
         for place, line in enumerate(lines):
             with suppress(ValueError, LookupError, TypeError, AttributeError):  # It is not ours.
-                places += [place] if test(json.loads(line)) else []
+                if test(json.loads(line)):
+                    places.append(place)
         return places
 
     def _lines(self) -> list[str]:

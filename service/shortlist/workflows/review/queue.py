@@ -56,9 +56,9 @@ class Queue:
             raise SetupError(f"{rows.input.name} has nothing to review")
         spool.flush()
         self._spool = spool
-        self._hashes = np.array(sorted(found), np.uint64)
+        self._hashes = np.array(hashes := sorted(found), np.uint64)
         starts, sizes, confidences, copies, marks = zip(
-            *(found[hash] for hash in sorted(found)), strict=True
+            *(found[hash] for hash in hashes), strict=True
         )
         self._starts, self._sizes, self._copies = map(np.array, (starts, sizes, copies))
         self._confidences, self._is_marked = np.array(confidences), np.array(marks)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from aiohttp import web
-from pydantic import ValidationError, validate_call
+from pydantic import validate_call
 
 from shortlist.errors import SetupError, ShortlistError
 from shortlist.limits import MAX_REQUEST_BYTES
@@ -95,7 +95,7 @@ class _Site:
             reply, status = await asyncio.to_thread(action, **await request.json()), 200
         except ShortlistError as error:
             reply, status = {"error": str(error)}, 500
-        except (ValueError, TypeError, LookupError, ValidationError):
+        except (ValueError, TypeError, LookupError):
             reply, status = {"error": "the page sent a request that makes no sense"}, 400
         return web.json_response(reply, status=status, headers=_HEADERS)
 
